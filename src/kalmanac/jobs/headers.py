@@ -1,0 +1,63 @@
+"""What a column's name says about it."""
+
+import re
+from collections.abc import Collection, Iterable
+
+from kalmanac.jobs.errors import TableError, quoted
+
+LATITUDE = {"lat", "latitude", "latitud", "latitudine", "breite", "breitengrad"}
+LONGITUDE = {"lon", "lng", "long", "longitude", "longitud", "longitudine", "länge", "längengrad"}
+# Words that may stand beside those and still leave a coordinate: `gps_lat` is one, `lat_accel` and `lat_std` are not.
+_FILLER = {"deg", "degree", "degrees", "decimal", "dd", "gps", "gnss", "pos", "position", "location", "wgs", "84"}
+_FILLER |= {"n", "e", "north", "east", "coords", "geo", "raw"}
+_COUNTERS = {"id", "index", "idx", "row", "unnamed"}
+_IDENTITIES = {"id", "uuid", "serial", "mmsi", "imei"}
+_SUBJECTS = {"device", "vehicle", "station", "user", "animal"}
+
+
+def words(name: str) -> list[str]:
+    """The lower-case words of a name: `GPS Time[ms]` and `gpsTimeMs` both give gps, time, ms."""
+    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
+def is_identity(name: str) -> bool:
+    """Whether the column says which vehicle or sensor a row is about."""
+    return bool(_IDENTITIES & set(words(name)[-1:])) or "".join(words(name)) in _SUBJECTS
+
+
+def is_label(name: str) -> bool:
+    """Whether the column numbers or identifies rows, so that its numbers are not readings."""
+    return bool(_COUNTERS & set(words(name)[:1])) or bool(_IDENTITIES & set(words(name)[-1:]))
+
+
+def find(name: str, names: Collection[str], option: str) -> str:
+    """The column that the user means by `name`, in any letter case."""
+    matches = [name] if name in names else [known for known in names if words(known) == words(name)]
+    if len(matches) != 1:
+        raise TableError(f"{{option}} names {quoted(name)}, but the columns are {quoted(*names)}", option=option)
+    return matches[0]
+
+
+def coordinates(names: Collection[str]) -> tuple[str, str] | None:
+    """The latitude and longitude columns, or None if the table lacks either."""
+    lats, lons = _named(names, LATITUDE), _named(names, LONGITUDE)
+    if not lats or not lons:
+        return None
+    if len(lats) > 1 or len(lons) > 1:
+        cause = f"{quoted(*lats, *lons)} all look like coordinates; name one latitude and one longitude with {{option}}"
+        raise TableError(cause, option="columns")
+    return lats[0], lons[0]
+
+
+def _named(names: Iterable[str], spellings: set[str]) -> list[str]:
+    """The names that are one of the spellings or, failing that, that end in one (`pickup_latitude`)."""
+    cores = {name: [word for word in words(name) if word not in _FILLER] for name in names}
+    ending = [name for name, core in cores.items() if core and core[-1].removeprefix("gps") in spellings]
+    return [name for name in ending if len(cores[name]) == 1] or ending
+
+
+def unused(name: str, taken: Collection[str], suffix: str) -> str:
+    """The name, with the suffix added until it is not taken."""
+    while name in taken:
+        name += suffix
+    return name

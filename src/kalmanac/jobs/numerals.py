@@ -1,0 +1,76 @@
+"""Numbers as people write them in a table."""
+
+import numpy as np
+import polars as pl
+
+from kalmanac.jobs.errors import TableError, quoted
+
+MISSING = ["", "na", "n/a", "nan", "-nan", "nat", "null", "none", "nil", "<na>", "\\n", "-", "--", "–", "—", "?", "."]
+MISSING += ["#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "#nv"]
+
+_GROUPING = {".": "[,'’ \u00a0\u202f]", ",": "[.'’ \u00a0\u202f]"}
+NUMERAL = {
+    mark: rf"^[-+−]?(([1-9][0-9]{{0,2}}({group}[0-9]{{3}})+|[0-9]+)([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][-+]?[0-9]+)?$"
+    for mark, group in _GROUPING.items()
+}
+
+
+def cells(column: pl.Series) -> pl.Series:
+    """A column as trimmed text, with null for each spelling of "no value"."""
+    text = column.cast(pl.String).str.strip_chars()
+    return text.set(text.str.to_lowercase().is_in(MISSING).fill_null(False), None)
+
+
+def holds_numbers(column: pl.Series) -> bool:
+    """Whether a column is meant as numbers, even if some cells are mistyped. Codes such as 007 are not."""
+    if column.dtype != pl.String:
+        return column.dtype.is_numeric()
+    text = cells(column).drop_nulls()
+    text = text.gather_every(len(text) // 1000 + 1)
+    numeric = text.str.contains(NUMERAL["."]) | text.str.contains(NUMERAL[","])
+    numeric |= text.str.contains(r"^(\([\d.,]+\)|[\d.,]+-)$")  # an accountant's negatives: refused by name, later
+    return 2 * numeric.sum() >= len(text) > 0 and not text.str.contains(r"^0[0-9]{2,}$").all()
+
+
+def decimal_mark(frame: pl.DataFrame) -> str:
+    """The table's decimal mark: the one that most cells need in order to be numbers at all."""
+    texts = [column for column in frame if column.dtype == pl.String]
+    commas = [column for column in texts if column.str.contains(",", literal=True).any() and holds_numbers(column)]
+    if not commas:
+        return "."
+    lead = 0
+    for text in map(cells, filter(holds_numbers, texts)):
+        lead += int(text.str.contains(NUMERAL["."]).sum()) - int(text.str.contains(NUMERAL[","]).sum())
+    if lead == 0:
+        row = commas[0].str.contains(",", literal=True).arg_true()[0]
+        cause = f"the comma in {quoted(commas[0][row])} may mark decimals or thousands"
+        raise TableError(cause + "; give the decimal mark with {option}", row, "decimal")
+    return "." if lead > 0 else ","
+
+
+def with_decimal_point(column: pl.Series, decimal: str) -> pl.Series:
+    """A column that is wholly numbers with decimal commas, respelled with points; any other column as it is."""
+    if decimal == "." or column.dtype != pl.String or not column.str.contains(",", literal=True).any():
+        return column
+    text = cells(column)
+    return _respelled(text, decimal).fill_null(column) if text.str.contains(NUMERAL[decimal]).all() else column
+
+
+def numbers(column: pl.Series, decimal: str = ".") -> np.ndarray:
+    """A column as floats, with NaN where there is no value. Any other cell that is no finite number is an error."""
+    if column.dtype.is_numeric():
+        values = column.cast(pl.Float64)
+        bad = values.is_infinite()
+    else:
+        text = cells(column)
+        values = _respelled(text, decimal).cast(pl.Float64, strict=False)
+        bad = ~text.str.contains(NUMERAL[decimal]) | values.is_infinite()
+    if bad.any():
+        row = bad.arg_true()[0]
+        cause = f"{quoted(column[row])} in column {quoted(column.name)} is not a finite number"
+        raise TableError(f"{cause} such as -12{decimal}5; correct it or leave the cell empty", row)
+    return values.to_numpy(writable=True)
+
+
+def _respelled(text: pl.Series, decimal: str) -> pl.Series:
+    return text.str.replace_all(_GROUPING[decimal], "").str.replace_many([decimal, "−"], [".", "-"])

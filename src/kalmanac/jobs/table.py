@@ -1,0 +1,89 @@
+"""`smooth_table`, for pandas and Polars frames. Importing this module loads neither."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from kalmanac.errors import DataError
+from kalmanac.jobs.errors import quoted
+from kalmanac.jobs.headers import unused
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
+
+
+def smooth_table(
+    frame: Any,
+    *,
+    time: str | None = None,
+    columns: str | Sequence[str] | None = None,
+    time_format: str | None = None,
+    interval: float | None = None,
+    decimal: str | None = None,
+) -> Any:
+    """Smooth the GPS track in a table or, if it has none, each numeric column, with the noise fitted from the data.
+
+    `frame` is a pandas or Polars DataFrame, and is not changed. The result is of the same kind, with the same rows
+    in the same order: `time`, then `lat, lon, position_std, speed, course, outlier` (degrees, metres per axis, m/s,
+    degrees from north) or `c, c_std, c_rate` for each column c, then the other columns. A pandas result keeps the
+    index, and says what was done in `attrs["summary"]`.
+
+    The arguments are needed only where the table is ambiguous. `time` and `columns` name columns. `time_format` is
+    "dmy", "mdy", a unit such as "ms", or a strptime format. `interval` is the seconds between rows of a table with
+    no times. `decimal` is the decimal mark of numbers that are held as text.
+    """
+    import polars as pl
+
+    from kalmanac.jobs.smoothing import smooth_frame
+
+    names = None if columns is None else [columns] if isinstance(columns, str) else list(map(str, columns))
+    options: dict[str, Any] = {"columns": names, "time_format": time_format, "interval": interval, "decimal": decimal}
+    if isinstance(frame, pl.DataFrame):
+        return smooth_frame(frame, time=time, **options).table()
+
+    import pandas as pd
+
+    from kalmanac.jobs.times import is_time_name
+
+    if not isinstance(frame, pd.DataFrame):
+        raise DataError(f"frame must be a pandas or Polars DataFrame, not {type(frame).__name__}")
+    given = {str(name): column for name, column in frame.items()}
+    if len(given) < frame.shape[1]:
+        raise DataError(f"the columns {quoted(*frame.columns)} repeat a name; rename one")
+    index = unused(str(frame.index.name or "time"), given, "_index")
+    is_timed = isinstance(frame.index, pd.DatetimeIndex | pd.TimedeltaIndex | pd.PeriodIndex)
+    is_named = frame.index.name is not None and index == frame.index.name and (index == time or is_time_name(index))
+    if (is_timed or is_named) and interval is None and time in (None, index):
+        time, given[index] = index, frame.index.to_series()
+    table = pl.DataFrame([_to_polars(name, column) for name, column in given.items()])
+    smoothed = smooth_frame(table, time=None if time is None else str(time), **options)
+
+    # What was not smoothed is taken from the original, so that it keeps its type.
+    sources = smoothed.times.columns
+    result = {"time": given[sources[0]].array if len(sources) == 1 else smoothed.times.label.to_numpy()}
+    result |= {column.name: column.to_numpy() for column in smoothed.estimates}
+    result |= {name: given[column.name].array for name, column in smoothed.carried.items()}
+    answer = pd.DataFrame(result, index=frame.index)
+    answer.attrs["summary"] = "\n".join(smoothed.summary)
+    return answer
+
+
+def _to_polars(name: str, column: "pd.Series") -> "pl.Series":
+    """A column as numbers, times or text. Polars' own conversion would need PyArrow."""
+    import pandas as pd
+    import polars as pl
+
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.to_timestamp()
+    if column.dtype.kind == "M":
+        moments = pd.DatetimeIndex(column).as_unit("us")
+        if moments.tz is None:
+            return pl.Series(name, moments.to_numpy())
+        return pl.Series(name, moments.tz_convert(None).to_numpy()).dt.replace_time_zone("UTC")
+    if column.dtype.kind == "m":
+        return pl.Series(name, column.to_numpy("timedelta64[ns]"))
+    if column.dtype.kind in "iu" and not column.hasnans:
+        return pl.Series(name, column.to_numpy(f"{column.dtype.kind}8"))
+    if column.dtype.kind in "iuf":
+        return pl.Series(name, column.to_numpy(float, na_value=float("nan")), nan_to_null=True)
+    return pl.Series(name, column.astype("string").to_numpy(object, na_value=None).tolist(), pl.String)

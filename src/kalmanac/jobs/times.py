@@ -1,0 +1,234 @@
+"""Which columns of a table give each row's time, and what those times are."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from kalmanac.jobs import dates
+from kalmanac.jobs.errors import TableError, quoted
+from kalmanac.jobs.headers import find, words
+from kalmanac.jobs.numerals import cells, holds_numbers, numbers
+
+HOUR, DAY = 3600.0, 86_400.0
+UNITS = {
+    spelling: seconds
+    for seconds, spellings in {
+        1e-9: "ns nanos nanoseconds",
+        1e-6: "us μs usec micros microseconds",
+        1e-3: "ms msec millis milliseconds",
+        1.0: "s sec secs second seconds",
+        60.0: "min minute minutes",
+        HOUR: "h hour hours",
+        DAY: "d day days",
+    }.items()
+    for spelling in spellings.split()
+}
+_TIME_WORDS = {"time", "timestamp", "datetime", "date", "stamp", "utc", "epoch", "elapsed", "zeit", "datum", "uhrzeit"}
+_QUALIFIERS = {"gps", "unix", "local", "iso", "in", "since", "t", "ts", "unixtime", "gpstime"}
+_COUNTS = {"year", "month", "week", "period", "step", "frame", "sample"}
+_UNIX_SECONDS = (3e8, 4.2e9)  # 1979 to 2103
+_SPREADSHEET_DAYS = (29_000, 74_000)  # the same years
+_CLOCK_PARTS = {"hour": HOUR, "minute": 60.0, "second": 1.0}
+
+
+@dataclass(frozen=True)
+class Times:
+    """Each row's time. `values` has NaN for a row with none, and is in seconds if `in_seconds`, else as written."""
+
+    values: np.ndarray
+    label: pl.Series  # as the table gave it
+    columns: tuple[str, ...]
+    meaning: str
+    in_seconds: bool = True
+
+    def order(self) -> np.ndarray:
+        """The rows that have a time, earliest first. Ties keep the order in which they were logged."""
+        rows = np.flatnonzero(~np.isnan(self.values))
+        if self.values[rows[0]] > self.values[rows[-1]]:
+            rows = rows[::-1]
+        return rows[np.argsort(self.values[rows], kind="stable")]
+
+
+def is_time_name(name: str) -> bool:
+    """Whether the name says "time" and nothing else, as `GPS Time[s]` does and `response_time` does not."""
+    parts = set(words(name))
+    if len(parts) == 1 and len(word := next(iter(parts))) == 1:
+        return word == "t"
+    return bool(parts) and (parts <= _TIME_WORDS | _QUALIFIERS | set(UNITS) or any(parts == {c} for c in _COUNTS))
+
+
+def find_times(frame: pl.DataFrame, name: str | None, form: str | None, interval: float | None, decimal: str) -> Times:
+    """The table's times: from the named column, at a fixed interval in seconds, or from what looks like time."""
+    if form and form not in UNITS and form not in dates.ORDERS and "%" not in form:
+        cause = f"{{option}} is dmy, mdy, a unit (ns, us, ms, s, min, h, d) or a strptime format, not {quoted(form)}"
+        raise TableError(cause, option="time_format")
+    if interval is not None:
+        if name is not None or not 0 < interval < np.inf:
+            raise TableError("{option} is a positive number of seconds, for a table with no time", option="interval")
+        values = np.arange(frame.height) * float(interval)
+        return Times(values, pl.Series(values.round(9)), (), f"one row every {interval:g} s")
+    if name is not None:
+        return _read(frame[find(name, frame.columns, "time")], form, decimal)
+    dated = [column for column in frame if _is_dated(column, decimal)]
+    if found := _from_parts(frame, dated, form, decimal):
+        return found
+    counts = [column for column in frame if holds_numbers(column)]
+    for rivals in (
+        [column for column in dated if is_time_name(column.name)],
+        dated,
+        [column for column in counts if is_time_name(column.name) and not _COUNTS & set(words(column.name))],
+        [column for column in frame if is_time_name(column.name) and cells(column).count()],
+        [column for column in counts if _TIME_WORDS & set(words(column.name)) and is_sorted(numbers(column, decimal))],
+    ):
+        if rivals:
+            return _agreed([_read(column, form, decimal) for column in rivals])
+    cause = f"none of the columns {quoted(*frame.columns)} holds times"
+    raise TableError(cause + "; name the time column, or give the seconds between rows with {option}", None, "interval")
+
+
+def as_seconds(times: Times) -> Times:
+    """Times for a job that needs real seconds. Bare numbers are taken as seconds unless they look like another unit."""
+    if times.in_seconds:
+        return times
+    t = np.unique(times.values[times.order()])
+    step = np.median(np.diff(t)) if len(t) > 1 else 1.0
+    if t[0] // 100 != t[-1] // 100 and (t % 100 < 60).all() and (t % 10_000 < 6000).all() and step < 60:
+        guess = "%H%M%S"
+    elif t[0] > _SPREADSHEET_DAYS[0] and t[-1] < _SPREADSHEET_DAYS[1] and step < 0.005:
+        guess = "d"
+    elif step >= 100 or step < 0.001:
+        guess = "ms" if step >= 100 else "h"
+    else:
+        return replace(times, meaning="taken as seconds", in_seconds=True)
+    cause = f"the numbers in {quoted(*times.columns)} may not be seconds; give their unit with {{option}}"
+    raise TableError(f"{cause}, such as s or {guess}", option="time_format")
+
+
+def _read(column: pl.Series, form: str | None, decimal: str) -> Times:
+    text = None if column.dtype.is_temporal() else cells(column)
+    if not (column if text is None else text).count():
+        raise TableError(f"the time column {quoted(column.name)} is empty; name another with {{option}}", None, "time")
+    if text is None:
+        moments = column.cast(pl.Datetime) if column.dtype == pl.Date else column
+        moments = moments.cast(pl.Duration) if column.dtype == pl.Time else moments
+        return _from_moments(moments, column, has_date=column.dtype != pl.Time)
+    if form and "%" in form:
+        if form.startswith("%H%M%S"):  # kept as a number, such a clock loses its leading zeros
+            text = ("000000" + text).str.replace(r"^0*(\d{6})(\.|$)", "${1}${2}")
+        return _from_moments(dates.parse(text, form), column, has_date=not form.startswith(("%H", "%I")))
+    if not holds_numbers(column):
+        moments = dates.parse(text, None if form in UNITS else form)
+        return _from_moments(moments, column, has_date=not dates.is_time_of_day(text))
+    values = numbers(column, decimal)
+    unit = UNITS.get(form or "") or next((UNITS[word] for word in words(column.name)[::-1] if word in UNITS), None)
+    if not unit and (compact := _compact_form(text)):
+        return _from_moments(dates.parse(text, compact), column)
+    if unit := unit or _unix_unit(values):
+        symbol = next(spelling for spelling, seconds in UNITS.items() if seconds == unit)
+        return Times((values - np.nanmin(values)) * unit, column, (column.name,), f"in {symbol}")
+    return Times(values, column, (column.name,), "plain numbers", in_seconds=False)
+
+
+def _from_moments(moments: pl.Series, label: pl.Series, has_date: bool = True) -> Times:
+    values = (moments - moments.drop_nulls()[:1]).dt.total_nanoseconds(fractional=True).to_numpy() / 1e9
+    known = ~np.isnan(values)
+    meaning = "dates and times" if has_date else "times of day"
+    if not has_date:
+        values[known] = np.unwrap(values[known], period=DAY)
+    if (
+        isinstance(moments.dtype, pl.Datetime)
+        and not moments.dtype.time_zone
+        and (change := _clock_change(values[known])).any()
+    ):
+        values[known] += change
+        meaning += ", on a clock that goes back an hour"
+    return Times(values, label, (label.name,), meaning)
+
+
+def _clock_change(t: np.ndarray) -> np.ndarray:
+    """What to add so that the hour which local clocks repeat in autumn is not shuffled into the hour before it."""
+    steps = np.diff(t, prepend=t[0])
+    usual = np.median(steps)
+    back = steps * usual < 0
+    if (abs(steps[back] + np.sign(usual) * HOUR - usual) > 2 * abs(usual)).any() or abs(usual) > HOUR / 4:
+        return np.zeros(len(t))
+    return np.sign(usual) * HOUR * np.cumsum(back)
+
+
+def _from_parts(frame: pl.DataFrame, dated: list[pl.Series], form: str | None, decimal: str) -> Times | None:
+    """Times spread over columns: a date and a time of day, or year, month and so on."""
+    texts = [cells(column) for column in dated]
+    clocks = [text for text in texts if dates.is_time_of_day(text)]
+    days = [text for text in texts if not text.str.contains(r":|\d{9}").any()]
+    if len(clocks) == len(days) == 1 and is_time_name(clocks[0].name):
+        return replace(_read(days[0] + " " + clocks[0], form, decimal), columns=(days[0].name, clocks[0].name))
+    parts = {"".join(words(column.name)): column for column in frame if is_calendar_part(column)}
+    if len(days) == len(dated) == 1 and "hour" in parts:
+        used, start = [days[0].name], _read(days[0], form, decimal).values
+        label = days[0]
+    elif not dated and "year" in parts and ("month" in parts or "quarter" in parts):
+        keys = [key for key in ("year", "month" if "month" in parts else "quarter", "day") if key in parts]
+        year, month, *day = (pl.Series(numbers(parts[key], decimal)).cast(pl.Int64, strict=False) for key in keys)
+        month = month if "month" in parts else 3 * month - 2
+        fields = [field.cast(pl.String).str.zfill(2) for field in (year, month, *day)]
+        label = (fields[0] + "-" + fields[1] + "-" + (fields[2] if day else "01")).alias(parts["year"].name)
+        used, start = [parts[key].name for key in keys], _read(label, None, decimal).values
+    else:
+        return None
+    for key, seconds in _CLOCK_PARTS.items():
+        if key not in parts:
+            break
+        start = start + seconds * numbers(parts[key], decimal)
+        label = label + (" " if key == "hour" else ":") + cells(parts[key]).str.zfill(2)
+        used.append(parts[key].name)
+    label = label + ":00" if "hour" in parts and "minute" not in parts else label
+    return Times(start, label, tuple(used), "dates and times")
+
+
+def is_calendar_part(column: pl.Series) -> bool:
+    """Whether the column is a numbered year, quarter, month, day, hour, minute or second."""
+    return "".join(words(column.name)) in {"year", "quarter", "month", "day", *_CLOCK_PARTS} and holds_numbers(column)
+
+
+def _agreed(rivals: list[Times]) -> Times:
+    """The finest of several time columns, provided that they tell one story."""
+    distinct = [len(np.unique(times.values)) if len(rivals) > 1 else 0 for times in rivals]
+    best = rivals[int(np.argmax(distinct))]
+    for other, count in zip(rivals, distinct, strict=True):
+        if count > 1 and other is not best:
+            apart = other.values - best.values
+            apart = apart[~np.isnan(apart)]
+            # A coarser column, such as a bare date, may lag by one of its ticks. An equally fine one may not.
+            tick = np.nanmin(np.diff(np.unique((other if count < max(distinct) else best).values)))
+            if not len(apart) or np.ptp(apart) > 1.01 * tick:
+                names = quoted(*(times.columns[0] for times in rivals))
+                raise TableError(f"{names} could each be the time; choose one with {{option}}", option="time")
+    return best
+
+
+def _is_dated(column: pl.Series, decimal: str) -> bool:
+    """Whether the column holds calendar or clock times, rather than a count of some unit."""
+    if column.dtype.is_temporal():
+        return column.count() > 0
+    if not holds_numbers(column):
+        return column.dtype == pl.String and dates.looks_like_times(cells(column))
+    return is_time_name(column.name) and bool(_compact_form(cells(column)) or _unix_unit(numbers(column, decimal)))
+
+
+def _compact_form(text: pl.Series) -> str | None:
+    day = r"^(19|20)\d\d(0[1-9]|1[012])(0[1-9]|[12]\d|3[01])"
+    forms = {"%Y%m%d": "$", "%Y%m%d%H%M": r"[012]\d[0-5]\d$", "%Y%m%d%H%M%S": r"[012]\d[0-5]\d[0-5]\d$"}
+    return next((form for form, clock in forms.items() if text.count() and text.str.contains(day + clock).all()), None)
+
+
+def _unix_unit(values: np.ndarray) -> float | None:
+    known = values[~np.isnan(values)]
+    middle = np.median(known) if len(known) else 0.0
+    return next((unit for unit in (1.0, 1e-3, 1e-6, 1e-9) if _UNIX_SECONDS[0] < middle * unit < _UNIX_SECONDS[1]), None)
+
+
+def is_sorted(values: np.ndarray) -> bool:
+    """Whether the values only rise or only fall."""
+    steps = np.diff(values)
+    return bool((steps > 0).any() != (steps < 0).any())

@@ -1,0 +1,138 @@
+"""`smooth_table` on GPS tracks, against simulated and recorded truth."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pymap3d
+import pytest
+
+import kalmanac as km
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+route, gps_error, log, example = map(
+    runpy.run_path(EXAMPLES / "drive.py").get, ("route", "gps_error", "log", "example")
+)
+
+
+def distance(a, b):
+    return np.hypot(*pymap3d.geodetic2enu(*a[["lat", "lon"]].to_numpy().T, 0, *b[["lat", "lon"]].to_numpy().T, 0)[:2])
+
+
+def rms(values):
+    return np.sqrt(np.nanmean(np.square(values)))
+
+
+def assert_honest(found, truth):
+    error = distance(found, truth)
+    assert np.mean(error < np.sqrt(5.99) * found.position_std) > 0.8
+    assert found.position_std.median() < 1.5 * rms(error)
+
+
+@pytest.fixture(scope="module")
+def drive():
+    rng = np.random.default_rng(1)
+    return route(600, rng), gps_error(600, rng)
+
+
+def test_the_shipped_drive_is_what_its_script_makes():
+    pd.testing.assert_frame_equal(pd.read_csv(EXAMPLES / "drive.csv"), example()[0], rtol=0, atol=2e-7)
+
+
+def test_the_shipped_drive_comes_out_accurate_and_honest():
+    fixes, truth = example()
+    found = km.smooth_table(fixes)
+    assert list(found) == ["time", "lat", "lon", "position_std", "speed", "course", "outlier", "source"]
+    assert np.flatnonzero(found.outlier).tolist() == [0, 95, 96, 260, 410, 555]
+    assert rms(distance(found, truth)) < 0.85 * rms(distance(fixes, truth)[~found.outlier])
+    assert found.position_std[335] > 1.5 * found.position_std[320]
+    assert_honest(found, truth)
+
+
+@pytest.mark.parametrize(("name", "limit"), [("highway", 2.7), ("downtown", 39)])
+def test_recorded_drives(recordings, name, limit):
+    fixes, truth = (pd.read_csv(recordings / "gps/drives" / name / file) for file in ("fixes.csv", "truth.csv"))
+    found = km.smooth_table(fixes)
+    assert rms(distance(found, truth)) < limit
+    assert_honest(found, truth)
+
+
+@pytest.mark.parametrize("rows", [[0], [0, 1, 2], [1], [598, 599], range(300, 312), range(8)], ids=str)
+@pytest.mark.parametrize("metres", [150, 2e6])
+def test_spikes_count_for_no_more_than_empty_rows(drive, rows, metres):
+    truth, error = drive
+    spiked, emptied, rows = truth + error, log(truth + error), list(rows)
+    spiked[0, rows] += metres
+    emptied.loc[rows, ["lat", "lon"]] = np.nan
+    found, expected = km.smooth_table(log(spiked)), km.smooth_table(emptied)
+    assert np.flatnonzero(found.outlier).tolist() == rows
+    assert (distance(found, expected) < 0.5 * expected.position_std).all()
+
+
+@pytest.mark.parametrize("origin", [(0, 0), (-17, 180), (90, 0), (-89.999, 45)])
+def test_a_drive_is_the_same_anywhere_on_earth(drive, origin):
+    truth, error = (metres - metres[:, [300]] for metres in drive)
+    here, there = (km.smooth_table(log(truth + error + 5, place)) for place in ((48, 11), origin))
+    misses = distance(here, log(truth + 5, (48, 11))), distance(there, log(truth + 5, origin))
+    np.testing.assert_allclose(*misses, atol=0.1)
+    np.testing.assert_allclose(here[["speed", "position_std"]], there[["speed", "position_std"]], atol=0.05)
+
+
+def test_speed_and_course_hold_along_a_flight_round_the_world():
+    t = np.arange(0.0, 90_000, 10)
+    lon = np.degrees(250 * t / (pymap3d.rcurve.parallel(55.0)))
+    found = km.smooth_table(pd.DataFrame({"t": t, "lat": 55.0, "lon": lon % 360}))
+    np.testing.assert_allclose(found.speed, 250, atol=0.1)
+    np.testing.assert_allclose(found.course, 90, atol=0.1)
+    np.testing.assert_allclose(found.lon[1:], lon[1:] % 360, atol=1e-4)
+
+
+def test_a_short_trip_in_a_long_parked_log_survives():
+    rng = np.random.default_rng(2)
+    truth = route(12_000, rng, parked=11_850)
+    found = km.smooth_table(log(truth + gps_error(12_000, rng)))
+    assert distance(found, log(truth)).max() < 12 and not found.outlier.any()
+    assert found.speed[:11_000].median() < 0.2
+
+
+@pytest.mark.parametrize("every", [5, 15, 60])
+def test_corners_between_sparse_fixes_are_not_taken_for_noise(every):
+    rng = np.random.default_rng(3)
+    truth = route(6000, rng)
+    fixes, truth = log(truth + gps_error(6000, rng))[::every], log(truth)[::every]
+    assert rms(distance(km.smooth_table(fixes), truth)) < 1.1 * rms(distance(fixes, truth))
+
+
+def test_a_fix_repeated_until_the_next_counts_once(drive):
+    fixes = log(sum(drive)).assign(time=np.arange(600.0))
+    held = fixes.loc[fixes.index.repeat(5)].assign(time=np.arange(3000) / 5)
+    once, found = km.smooth_table(fixes), km.smooth_table(held)[::5]
+    assert distance(found, once).max() < 2
+    assert found.position_std.median() == pytest.approx(once.position_std.median(), rel=0.1)
+
+
+def test_zero_zero_is_no_fix(drive):
+    zeros, empty = log(sum(drive)), log(sum(drive))
+    zeros.loc[:399, ["lat", "lon"]], empty.loc[:399, ["lat", "lon"]] = 0.0, np.nan
+    pd.testing.assert_frame_equal(km.smooth_table(zeros), km.smooth_table(empty))
+
+
+def test_rows_keep_their_order_and_rows_with_no_time_their_fix(drive):
+    fixes = log(sum(drive))
+    fixes.loc[7, "time"] = None
+    found = km.smooth_table(fixes.sample(frac=1, random_state=0))
+    pd.testing.assert_frame_equal(found.sort_index(), km.smooth_table(fixes))
+    assert found.lat[7] == fixes.lat[7] and np.isnan(found.position_std[7])
+
+
+@pytest.mark.parametrize("count", [3, 9, 10, 100])
+def test_a_receiver_that_never_moves_stays_put(count):
+    found = km.smooth_table(pd.DataFrame({"t": range(count), "lat": 10.0, "lon": 20.0}))
+    np.testing.assert_allclose(found[["lat", "lon", "speed"]], [[10, 20, 0]] * count, atol=1e-8)
+
+
+def test_interleaved_vehicles_are_not_averaged(drive):
+    both = pd.concat([log(sum(drive)).assign(car="a"), log(sum(drive), (48.2, 11.5)).assign(car="b")])
+    with pytest.raises(km.DataError, match="'car' tells apart 2 series"):
+        km.smooth_table(both)
