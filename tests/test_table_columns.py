@@ -42,6 +42,8 @@ def seconds(columns, name=None, form=None):
         ({"timestamp": "1714813200000|1714813200100"}, [0, 0.1]),
         ({"ts": "1714813200000000|1714813200100000"}, [0, 0.1]),
         ({"t": "1714813200000000000|1714813201000000000"}, [0, 1]),
+        ({"timestamp": "1714813200|0|1714813202"}, [0, np.nan, 2]),
+        ({"Date": "45306|45307.5"}, [0, 1.5 * DAY]),
         ({"Time [ms]": "0|250"}, [0, 0.25]),
         ({"elapsed_min": "0|2"}, [0, 120]),
         ({"t": "5|NA|7", "response_time": "1|2|3"}, [0, np.nan, 2]),
@@ -69,6 +71,7 @@ def test_times_are_recognised(columns, expected):
         ({"time": "2024.124|2024.125x"}, "row 1: '2024.125x'", None, None),
         ({"time": "2024-01-01|2024-01-02|Total"}, "row 2: cannot read 'Total'", None, None),
         ({"time": "2024-01-01 10:00Z|2024-01-01 11:00Z|2024-01-01 12:00"}, "row 2: cannot read", None, None),
+        ({"year": "2023|2023|2024|2024", "day": "1|2|1|2"}, "part of the time", {"name": "day"}, DAY),
         ({"x": "1|2"}, "holds times.*interval=", {"name": "x"}, 1),
     ],
 )

@@ -66,8 +66,9 @@ def test_spikes_count_for_no_more_than_empty_rows(drive, rows, metres):
     spiked[0, rows] += metres
     emptied.loc[rows, ["lat", "lon"]] = np.nan
     found, expected = km.smooth_table(log(spiked)), km.smooth_table(emptied)
+    assert (distance(found, log(truth)) < 4 * found.position_std).all()
     assert np.flatnonzero(found.outlier).tolist() == rows
-    assert (distance(found, expected) < 0.5 * expected.position_std).all()
+    assert np.nanmax(distance(found, expected) / expected.position_std) < 0.5
 
 
 @pytest.mark.parametrize("origin", [(0, 0), (-17, 180), (90, 0), (-89.999, 45)])
@@ -112,10 +113,13 @@ def test_a_fix_repeated_until_the_next_counts_once(drive):
     assert found.position_std.median() == pytest.approx(once.position_std.median(), rel=0.1)
 
 
-def test_zero_zero_is_no_fix(drive):
+def test_zero_zero_is_no_fix_and_is_filled_only_between_fixes(drive):
     zeros, empty = log(sum(drive)), log(sum(drive))
-    zeros.loc[:399, ["lat", "lon"]], empty.loc[:399, ["lat", "lon"]] = 0.0, np.nan
-    pd.testing.assert_frame_equal(km.smooth_table(zeros), km.smooth_table(empty))
+    rows = [*range(400), 450, 599]
+    zeros.loc[rows, ["lat", "lon"]], empty.loc[rows, ["lat", "lon"]] = 0.0, np.nan
+    found = km.smooth_table(zeros)
+    pd.testing.assert_frame_equal(found, km.smooth_table(empty))
+    assert found.lat.dropna().index.tolist() == list(range(400, 599))
 
 
 def test_rows_keep_their_order_and_rows_with_no_time_their_fix(drive):

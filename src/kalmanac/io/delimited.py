@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,7 +14,7 @@ from kalmanac.io.source import MAX_COLUMNS, MAX_ROWS, FileError, Source
 from kalmanac.jobs.numerals import NUMERAL
 
 _HEAD_LINES = 400
-_BATCH_CELLS = 50_000
+_BATCH_CELLS = 200_000
 
 
 def read_delimited(path: Path, encoding: str) -> Source:
@@ -41,33 +41,39 @@ def read_delimited(path: Path, encoding: str) -> Source:
 
 
 def _batches(path: Path, text: Iterable[str], layout: Layout) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
-    """The rows, a few thousand at a time: as Python strings they take many times the room."""
-    numbered, count = _rows(path, text, layout), 0
-    while batch := list(islice(numbered, _BATCH_CELLS // len(layout.names))):
-        lines, rows = zip(*batch, strict=True)
-        if (count := count + len(rows)) > MAX_ROWS:
+    """The rows and their lines, some thousands at a time: as Python strings they take many times the room."""
+    # The standard reader, unlike faster ones, takes quotes and line ends as spreadsheets do, and counts lines.
+    reader = csv.reader(text, delimiter=layout.separator, skipinitialspace=True, strict=True)
+    width, count, line = len(layout.names), 0, None
+    next_line = layout.skip + 1
+    while line != next_line:
+        cells: list[str] = []  # flat, since rows kept as lists would set off the garbage collector
+        lines, line = [], next_line
+        try:
+            for row in islice(reader, _BATCH_CELLS // width):
+                line, next_line = next_line, layout.skip + reader.line_num + 1
+                is_plain = len(row) == width > 1 and row[0] > " "
+                if (is_plain or not is_filler(row)) and row != layout.header:
+                    cells += row if is_plain else _fitted(row, layout, path, line)
+                    lines.append(line)
+        except csv.Error as error:
+            raise FileError(path, f"{error}; check the quotation marks from here on", next_line) from None
+        if (count := count + len(lines)) > MAX_ROWS:
             raise FileError(path, f"has more than the limit of {MAX_ROWS:,} rows; split it")
-        columns = zip_longest(layout.names, islice(zip_longest(*rows), len(layout.names)), fillvalue=[None] * len(rows))
-        frame = pl.DataFrame([pl.Series(str(name), column, pl.String) for name, column in columns])
-        yield frame.select(pl.all().replace("", None)), np.array(lines)
+        flat = pl.Series(cells, dtype=pl.String).replace("", None)
+        columns = {name: flat.gather_every(width, k) for k, name in enumerate(layout.names)}
+        yield pl.DataFrame(columns), np.array(lines, int)
     if not count:
         raise FileError(path, "has column names but no rows")
 
 
-def _rows(path: Path, text: Iterable[str], layout: Layout) -> Iterator[tuple[int, list[str]]]:
-    # The standard reader, unlike faster ones, takes quotes and line ends as spreadsheets do, and counts lines.
-    reader = csv.reader(text, delimiter=layout.separator, skipinitialspace=True, strict=True)
-    line, width = layout.skip + 1, len(layout.names)
-    try:
-        for row in reader:
-            if len(row) > width and "".join(row[width:]).strip():
-                cause = f"has {len(row)} cells under {width} column names"
-                raise FileError(path, f"{cause}; put quotes around a cell that holds {layout.separator!r}", line)
-            if not is_filler(row) and row != layout.header:
-                yield line, row
-            line = layout.skip + reader.line_num + 1
-    except csv.Error as error:
-        raise FileError(path, f"{error}; check the quotation marks from here on", line) from None
+def _fitted(row: list[str], layout: Layout, path: Path, line: int) -> list[str]:
+    """The row with as many cells as the header has names."""
+    width = len(layout.names)
+    if "".join(row[width:]).strip():
+        cause = f"has {len(row)} cells under {width} column names"
+        raise FileError(path, f"{cause}; put quotes around a cell that holds {layout.separator!r}", line)
+    return row[:width] + [""] * (width - len(row))
 
 
 def write_delimited(frame: pl.DataFrame, file: BinaryIO, separator: str) -> None:
@@ -80,5 +86,7 @@ def write_delimited(frame: pl.DataFrame, file: BinaryIO, separator: str) -> None
 
 
 def _inert(text: pl.Series) -> pl.Series:
-    formula = text.str.contains(r"(?s)^\s*([=@]|[-+].*[^-\s])|^[\t\r]") & ~text.str.strip_chars().str.contains(NUMERAL["."])
+    formula = text.str.contains(r"(?s)^\s*([=@]|[-+].*[^-\s])|^[\t\r]") & ~text.str.strip_chars().str.contains(
+        NUMERAL["."]
+    )
     return ("'" + text).zip_with(formula.fill_null(False), text).alias(text.name) if formula.any() else text

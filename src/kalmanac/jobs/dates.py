@@ -4,6 +4,7 @@ import polars as pl
 
 from kalmanac.jobs.errors import TableError, quoted
 
+_ISO = ["%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f"]
 _YEAR_FIRST = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y:%m:%d", "%Y%m%d"]
 _DAY_FIRST = [f"%d{mark}%m{mark}%{year}" for year in "yY" for mark in "./-"]
 _MONTH_FIRST = [f"%m{mark}%d{mark}%{year}" for year in "yY" for mark in "/-"]
@@ -43,6 +44,9 @@ def parse(text: pl.Series, form: str | None = None) -> pl.Series:
             return _complete(text.str.to_datetime(form, time_unit="us", strict=False), text)
         except pl.exceptions.PolarsError:
             raise TableError(f"{{option}} {quoted(form)} is not a complete format", option="time_format") from None
+    for iso in _ISO:  # most logs, and several times quicker than the search below
+        if _strptime(text.drop_nulls()[:1], iso).count() and (found := _strptime(text, iso)).count() == text.count():
+            return found
     tidy = "1970-01-01 " + text if is_time_of_day(text) else text
     for pattern, replacement in _REWRITES:
         tidy = tidy.str.replace_all(pattern, replacement)

@@ -7,6 +7,7 @@ from kalmanac.jobs.errors import TableError, quoted
 
 MISSING = ["", "na", "n/a", "nan", "-nan", "nat", "null", "none", "nil", "<na>", "\\n", "-", "--", "–", "—", "?", "."]
 MISSING += ["#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "#nv"]
+_LONGEST_MISSING = max(map(len, MISSING))
 
 _GROUPING = {".": "[,'’ \u00a0\u202f]", ",": "[.'’ \u00a0\u202f]"}
 NUMERAL = {
@@ -18,7 +19,9 @@ NUMERAL = {
 def cells(column: pl.Series) -> pl.Series:
     """A column as trimmed text, with null for each spelling of "no value"."""
     text = column.cast(pl.String).str.strip_chars()
-    return text.set(text.str.to_lowercase().is_in(MISSING).fill_null(False), None)
+    short = text.filter(text.str.len_bytes() <= _LONGEST_MISSING).unique()
+    missing = short.filter(short.str.to_lowercase().is_in(MISSING))
+    return text.replace(missing.to_list(), None) if len(missing) else text
 
 
 def holds_numbers(column: pl.Series) -> bool:
@@ -63,8 +66,11 @@ def numbers(column: pl.Series, decimal: str = ".") -> np.ndarray:
         bad = values.is_infinite()
     else:
         text = cells(column)
-        values = _respelled(text, decimal).cast(pl.Float64, strict=False)
-        bad = ~text.str.contains(NUMERAL[decimal]) | values.is_infinite()
+        values = text.cast(pl.Float64, strict=False)
+        bad = ~values.is_finite()
+        if decimal == "," or values.null_count() > text.null_count():
+            values = _respelled(text, decimal).cast(pl.Float64, strict=False)
+            bad = ~text.str.contains(NUMERAL[decimal]) | values.is_infinite()
     if bad.any():
         row = bad.arg_true()[0]
         cause = f"{quoted(column[row])} in column {quoted(column.name)} is not a finite number"

@@ -86,7 +86,10 @@ def _track(
     lat, lon = _degrees(lats, -90, 90, decimal), _degrees(lons, -180, 360, decimal)
     has_fix = ~np.isnan(lat + lon) & ((lat != 0) | (lon != 0))  # receivers write 0, 0 for "no fix"
     _require_readings(has_fix[rows], lats.name, lons.name)
-    track = smooth_fixes(times.values[rows], *(np.where(has_fix, degrees, np.nan)[rows] for degrees in (lat, lon)))
+    lat[rows[~has_fix[rows]]] = lon[rows[~has_fix[rows]]] = np.nan
+    first, last = np.flatnonzero(has_fix[rows])[[0, -1]]
+    outside, rows = len(rows) - (last + 1 - first), rows[first : last + 1]  # beyond its ends a track is anyone's guess
+    track = smooth_fixes(times.values[rows], lat[rows], lon[rows])
     east = track.lon % 360 if (lon[has_fix] > 180).any() else track.lon
     found = {
         "lat": _in_place(track.lat.round(9), rows, lat),
@@ -103,6 +106,8 @@ def _track(
     ]
     if empty := np.count_nonzero(~has_fix[rows]):
         notes.append(f"Filled in {counted(empty, 'row')} with no fix.")
+    if outside:
+        notes.append(f"Left {counted(outside, 'row')} before the first fix or after the last empty.")
     if track.repeats:
         notes.append(f"Filled in {counted(track.repeats, 'row')} that only repeated the last fix.")
     return found, notes

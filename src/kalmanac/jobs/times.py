@@ -82,7 +82,7 @@ def find_times(frame: pl.DataFrame, name: str | None, form: str | None, interval
         [column for column in counts if _TIME_WORDS & set(words(column.name)) and is_sorted(numbers(column, decimal))],
     ):
         if rivals:
-            return _agreed([_read(column, form, decimal) for column in rivals])
+            return _whole(_agreed([_read(column, form, decimal) for column in rivals]), frame)
     cause = f"none of the columns {quoted(*frame.columns)} holds times"
     raise TableError(cause + "; name the time column, or give the seconds between rows with {option}", None, "interval")
 
@@ -95,7 +95,7 @@ def as_seconds(times: Times) -> Times:
     step = np.median(np.diff(t)) if len(t) > 1 else 1.0
     if t[0] // 100 != t[-1] // 100 and (t % 100 < 60).all() and (t % 10_000 < 6000).all() and step < 60:
         guess = "%H%M%S"
-    elif t[0] > _SPREADSHEET_DAYS[0] and t[-1] < _SPREADSHEET_DAYS[1] and step < 0.005:
+    elif _is_spreadsheet_day(t) and step < 0.005:
         guess = "d"
     elif step >= 100 or step < 0.001:
         guess = "ms" if step >= 100 else "h"
@@ -124,6 +124,10 @@ def _read(column: pl.Series, form: str | None, decimal: str) -> Times:
     unit = UNITS.get(form or "") or next((UNITS[word] for word in words(column.name)[::-1] if word in UNITS), None)
     if not unit and (compact := _compact_form(text)):
         return _from_moments(dates.parse(text, compact), column)
+    if _unix_unit(values):
+        values[values == 0] = np.nan  # what a logger writes before its clock is set
+    if not unit and {"date", "datetime", "datum"} & set(words(column.name)) and _is_spreadsheet_day(values):
+        unit = DAY
     if unit := unit or _unix_unit(values):
         symbol = next(spelling for spelling, seconds in UNITS.items() if seconds == unit)
         return Times((values - np.nanmin(values)) * unit, column, (column.name,), f"in {symbol}")
@@ -207,6 +211,16 @@ def _agreed(rivals: list[Times]) -> Times:
     return best
 
 
+def _whole(times: Times, frame: pl.DataFrame) -> Times:
+    """The times, unless they repeat only because the rest of each is in another column."""
+    distinct = pl.Series(times.values).n_unique()
+    for name in filter(is_time_name, frame.columns if distinct < 0.9 * frame.height else ()):
+        if pl.DataFrame({"found": times.values, "other": frame[name]}).n_unique() > 1.1 * distinct:
+            cause = f"{quoted(*times.columns, name)} each seem to hold part of the time; join them in one column"
+            raise TableError(cause + ", or choose one with {option}", option="time")
+    return times
+
+
 def _is_dated(column: pl.Series, decimal: str) -> bool:
     """Whether the column holds calendar or clock times, rather than a count of some unit."""
     if column.dtype.is_temporal():
@@ -226,6 +240,10 @@ def _unix_unit(values: np.ndarray) -> float | None:
     known = values[~np.isnan(values)]
     middle = np.median(known) if len(known) else 0.0
     return next((unit for unit in (1.0, 1e-3, 1e-6, 1e-9) if _UNIX_SECONDS[0] < middle * unit < _UNIX_SECONDS[1]), None)
+
+
+def _is_spreadsheet_day(values: np.ndarray) -> bool:
+    return bool(_SPREADSHEET_DAYS[0] < np.nanmin(values) and np.nanmax(values) < _SPREADSHEET_DAYS[1])
 
 
 def is_sorted(values: np.ndarray) -> bool:
