@@ -1,0 +1,1 @@
+"""Time kalmanac beside its peers: `python -m benchmarks`."""

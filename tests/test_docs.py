@@ -1,0 +1,34 @@
+"""Every python block of the README and the docs runs, top to bottom per page, in an empty folder."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = [
+    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text("utf-8"))
+]
+
+
+def script(page):
+    """The page's code with its prose blanked, so that a traceback gives the page's own line numbers."""
+    text, source = page.read_text("utf-8"), ""
+    for block in BLOCK.finditer(text):
+        source += "\n" * (text.count("\n", 0, block.start(1)) - source.count("\n")) + block[1]
+    return source
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_run(page, tmp_path):
+    path, folder = tmp_path / f"{page.stem}_md.py", tmp_path / "empty"
+    path.write_text(script(page), "utf-8")
+    folder.mkdir()
+    # As an error, UserWarning also catches an example that falls off the compiled path.
+    command = [sys.executable, "-W", "error::UserWarning", "-W", "error::RuntimeWarning", path]
+    done = subprocess.run(command, cwd=folder, env=os.environ | {"MPLBACKEND": "agg"}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

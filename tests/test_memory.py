@@ -1,0 +1,71 @@
+"""Memory grows with the result, and with nothing else."""
+
+import gc
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+from specimens import run_script, track, vehicle
+
+import kalmanac as km
+
+PEAK = """
+import re, sys
+import numpy as np, kalmanac as km
+from oracle import random_system
+from specimens import linear_model, vehicle, walk
+
+def peak():
+    return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+
+verb, name, rows = getattr(km, sys.argv[1]), sys.argv[2], int(sys.argv[3])
+models = {"walk": (walk(), 1), "vehicle": (vehicle(), 2), "large": (linear_model(random_system(0, 13, 7)), 7)}
+model, width = models[name]
+y, t = np.ones((rows, width)), np.arange(rows, dtype=float)
+verb(model, y[:9], t[:9])
+before = peak()
+path = verb(model, y, t)
+assert np.isfinite(path.loglik)
+# A result keeps its own times and readings, for what it computes on demand.
+result = path.mean.nbytes + path.cov.nbytes + t.nbytes + y.nbytes
+print((peak() - before) / result)"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+@pytest.mark.parametrize(
+    ("verb", "model", "rows", "limit"),
+    [
+        ("filter", "walk", 10_000_000, 1.1),
+        ("filter", "vehicle", 1_000_000, 1.1),
+        ("filter", "large", 100_000, 1.1),
+        ("smooth", "walk", 10_000_000, 3),
+        ("smooth", "vehicle", 1_000_000, 3),
+        ("smooth", "large", 50_000, 3),
+    ],
+)
+def test_peak_memory_as_a_multiple_of_the_result(verb, model, rows, limit):
+    assert float(run_script(PEAK, verb, model, rows)) <= limit
+
+
+def bytes_kept(action, repeats):
+    """What `action(k)` leaves allocated, once it has warmed up."""
+    action(0)
+    tracemalloc.start()
+    try:
+        for k in range(1, repeats):
+            action(k)
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_live_filter_keeps_no_history():
+    live, reading = km.Live(vehicle()), np.ones(2)
+    assert bytes_kept(lambda k: live.update(reading, t=0.1 * k), 20_000) < 50_000
+
+
+def test_new_noise_values_leave_nothing_behind():
+    y, t = track(50)
+    assert bytes_kept(lambda k: km.smooth(vehicle(diffusion=0.3 + k / 997), y, t), 300) < 200_000
