@@ -1,0 +1,71 @@
+"""Estimate hidden state from noisy sensors. A model is a prior plus plain functions that return distributions."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .errors import DataError, ModelError, SlowModelWarning
+from .fitting.fit import Fit, fit
+from .fitting.parameters import Between, Covariance, Positive, Real
+from .methods.extended import Extended
+from .model.constraint import Constraint
+from .model.distribution import Distribution
+from .model.gaussian import Gaussian
+from .model.kinematic import ConstantAcceleration, ConstantVelocity, RandomWalk
+from .model.linear import Linear
+from .model.manifold import Angle
+from .model.model import Model
+from .model.student import StudentT
+from .run.live import Live
+from .run.simulate import simulate
+from .run.trajectory import Trajectory
+from .run.verbs import filter, smooth
+from .timeline.timeline import Stream
+
+if TYPE_CHECKING:
+    from .jobs.table import smooth_table
+
+# These load when first used, so that a program pays only for what it calls.
+_LAZY = {
+    "smooth_table": "jobs.table",
+}
+
+__all__ = [
+    "Angle",
+    "Between",
+    "ConstantAcceleration",
+    "ConstantVelocity",
+    "Constraint",
+    "Covariance",
+    "DataError",
+    "Distribution",
+    "Extended",
+    "Fit",
+    "Gaussian",
+    "Linear",
+    "Live",
+    "Model",
+    "ModelError",
+    "Positive",
+    "RandomWalk",
+    "Real",
+    "SlowModelWarning",
+    "Stream",
+    "StudentT",
+    "Trajectory",
+    "filter",
+    "fit",
+    "simulate",
+    "smooth",
+    "smooth_table",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'kalmanac' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

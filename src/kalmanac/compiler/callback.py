@@ -1,0 +1,36 @@
+"""Python functions that generated code can call."""
+
+import ctypes
+import os
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+_registry: "WeakValueDictionary[float, Callback]" = WeakValueDictionary()
+
+
+class Callback:
+    """A function from a vector to a vector, which a program finds by `handle` for as long as this object lives.
+
+    If it raises, the program gets NaN and the exception waits in `error`.
+    """
+
+    def __init__(self, function: Callable[[np.ndarray], Any]) -> None:
+        self.function = function
+        self.error: BaseException | None = None
+        self.handle = float(int.from_bytes(os.urandom(6)) + 2)
+        _registry[self.handle] = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Callback, (self.function,)
+
+
+@ctypes.CFUNCTYPE(None, ctypes.c_double, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
+def trampoline(handle: float, given: int, count: int, results: int, wanted: int) -> None:
+    callback, out = _registry[handle], np.frombuffer((ctypes.c_double * wanted).from_address(results))
+    try:
+        out[:] = callback.function(np.frombuffer((ctypes.c_double * count).from_address(given)).copy())
+    except BaseException as error:  # Ctrl-C too: it cannot unwind through generated code
+        out[:], callback.error = np.nan, error

@@ -1,0 +1,155 @@
+"""The boundary between Python and generated code: a CPython function that checks every argument, then runs the body.
+
+The body does no bounds checks, so this is the one place where type, byte order, alignment, writability, shape and
+strides are tested. A call costs tens of nanoseconds. It returns the result array or None, the code of a `stop`, or
+one of the two negative codes below.
+"""
+
+import sys
+
+import numpy as np
+
+from .graph import FLOAT, Node
+from .llvm import LLVMPrinter
+from .program import Memory, Program
+
+REFUSED, OUT_OF_MEMORY = -1, -2
+_FINISHED = -3
+
+# Offsets into objects, fixed by the stable ABIs of CPython and NumPy.
+_HEAD = object.__basicsize__
+_TYPE, _FLOAT_VALUE = _HEAD - 8, _HEAD
+_DATA, _NDIM, _SHAPE, _STRIDES, _DTYPE, _FLAGS = (_HEAD + 8 * i for i in (0, 1, 2, 3, 5, 6))
+_DTYPE_KIND, _DTYPE_CHAR, _DTYPE_ORDER = _HEAD + 8, _HEAD + 9, _HEAD + 10
+_ALIGNED, _WRITABLE = 0x100, 0x400
+_FOREIGN_ORDER = ord(">" if sys.byteorder == "little" else "<")
+
+PYTHON_API = {
+    "PyEval_SaveThread": "ptr @{}()",
+    "PyEval_RestoreThread": "void @{}(ptr)",
+    "PyLong_FromLongLong": "ptr @{}(i64)",
+    "PyLong_AsLongLongAndOverflow": "i64 @{}(ptr, ptr)",
+    "PyMem_RawCalloc": "ptr @{}(i64, i64)",
+    "PyMem_RawFree": "void @{}(ptr)",
+    "Py_IncRef": "void @{}(ptr)",
+    "Py_DecRef": "void @{}(ptr)",
+}
+_NEW_ARRAY = "declare ptr @kalmanac_new_array(ptr, i32, ptr, i32, ptr, ptr, i32, i32, ptr)"
+
+
+def _pointer(x: object) -> str:
+    return f"inttoptr (i64 {id(x)} to ptr)"
+
+
+class _Entry:
+    def __init__(self, program: Program) -> None:
+        memories = [argument for argument in program.arguments if isinstance(argument, Memory)]
+        given = [argument for argument in program.arguments if isinstance(argument, Node)]
+        given += [stride for memory in memories for stride in memory.strides if type(stride) is Node]
+        self.program, self.printer = program, LLVMPrinter(program, [*given, *program.sizes.values()])
+        self.lines: list[str] = []
+        self.bound: set[str] = set()
+
+    def let(self, expression: str) -> str:
+        return self.printer.assign(self.lines, expression)
+
+    def field(self, base: str, offset: int, of: str = "i64") -> str:
+        return self.let(f"load {of}, ptr {self.let(f'getelementptr i8, ptr {base}, i64 {offset}')}")
+
+    def require(self, *tests: str, otherwise: str = "refuse") -> None:
+        """Go on only if one of the tests holds."""
+        holds, label = self.let(tests[0]), self.printer.fresh()
+        for test in tests[1:]:
+            holds = self.let(f"or i1 {holds}, {self.let(test)}")
+        self.lines += [f"br i1 {holds}, label %ok{label}, label %{otherwise}", f"ok{label}:"]
+
+    def require_type(self, argument: str, *types: type) -> None:
+        found = self.field(argument, _TYPE, "ptr")
+        self.require(*(f"icmp eq ptr {found}, {_pointer(each)}" for each in types))
+
+    def number(self, argument: str, node: Node) -> None:
+        if node.kind == FLOAT:
+            self.require_type(argument, float, np.float64)
+            self.lines.append(
+                f"%s{node.index} = bitcast double {self.field(argument, _FLOAT_VALUE, 'double')} to double"
+            )
+        else:
+            self.require_type(argument, int)
+            self.lines.append(f"%s{node.index} = call i64 @PyLong_AsLongLongAndOverflow(ptr {argument}, ptr %word)")
+            self.require(f"icmp eq i32 {self.field('%word', 0, 'i32')}, 0")
+
+    def array(self, argument: str, memory: Memory) -> None:
+        self.require_type(argument, np.ndarray)
+        self.require(f"icmp eq i32 {self.field(argument, _NDIM, 'i32')}, {len(memory.shape)}")
+        dtype = self.field(argument, _DTYPE, "ptr")
+        char = self.field(dtype, _DTYPE_CHAR, "i8")
+        self.require(f"icmp eq i8 {char}, {ord(np.dtype(float if memory.kind == FLOAT else np.int64).char)}")
+        self.require(f"icmp ne i8 {self.field(dtype, _DTYPE_ORDER, 'i8')}, {_FOREIGN_ORDER}")
+        wanted = _ALIGNED | _WRITABLE * memory.writable
+        flags = self.let(f"and i32 {self.field(argument, _FLAGS, 'i32')}, {wanted}")
+        self.require(f"icmp eq i32 {flags}, {wanted}")
+        shape, strides = self.field(argument, _SHAPE, "ptr"), self.field(argument, _STRIDES, "ptr")
+        for i, (axis, step) in enumerate(zip(memory.shape, memory.strides, strict=True)):
+            length, stride = self.field(shape, 8 * i), self.field(strides, 8 * i)
+            if isinstance(axis, int):
+                self.require(f"icmp eq i64 {length}, {axis}")
+                if axis > 1:
+                    self.require(f"icmp eq i64 {stride}, {8 * step}")
+                continue
+            size, single = f"%s{self.program.sizes[axis].index}", f"icmp eq i64 {length}, 1"
+            if axis in self.bound:
+                self.require(f"icmp eq i64 {length}, {size}", *([] if memory.writable else [single]))
+            else:
+                self.bound.add(axis)
+                self.lines.append(f"{size} = add i64 {length}, 0")
+            elements = self.let(f"ashr i64 {stride}, 3")  # whole, since the array is aligned
+            self.lines.append(f"%s{step.index} = select i1 {self.let(single)}, i64 0, i64 {elements}")
+        self.lines.append(f"%{memory.name} = getelementptr i8, ptr {self.field(argument, _DATA, 'ptr')}, i64 0")
+
+    def reserve_scratch(self) -> None:
+        starts = np.cumsum([0] + [-(-int(memory.shape[0]) // 8) * 8 for memory in self.program.scratches])
+        self.lines.append(f"%heap = call ptr @PyMem_RawCalloc(i64 {starts[-1] + 8}, i64 8)")
+        self.require("icmp ne ptr %heap, null", otherwise="exhausted")
+        gap = self.let(f"and i64 {self.let('sub i64 0, ' + self.let('ptrtoint ptr %heap to i64'))}, 63")
+        aligned = self.let(f"getelementptr i8, ptr %heap, i64 {gap}")
+        for memory, start in zip(self.program.scratches, starts, strict=False):
+            self.lines.append(f"%{memory.name} = getelementptr inbounds double, ptr {aligned}, i64 {start}")
+
+    def reserve_result(self, memory: Memory) -> None:
+        self.lines.append(f"store i64 {memory.shape[0]}, ptr %word")
+        layout = f"i32 1, ptr %word, i32 {np.dtype(float).num}, ptr null, ptr null, i32 0, i32 0, ptr null"
+        self.lines.append(f"%made = call ptr @kalmanac_new_array(ptr {_pointer(np.ndarray)}, {layout})")
+        self.require("icmp ne ptr %made, null", otherwise="raised")
+        self.lines.append(f"%result = getelementptr i8, ptr {self.field('%made', _DATA, 'ptr')}, i64 0")
+
+
+def module(program: Program, release_gil: bool) -> str:
+    """The IR of a function `entry` with CPython's METH_FASTCALL convention."""
+    entry = _Entry(program)
+    entry.require(f"icmp eq i64 %count, {len(program.arguments)}")
+    for i, argument in enumerate(program.arguments):
+        if isinstance(argument, Memory):
+            entry.array(entry.field("%args", 8 * i, "ptr"), argument)
+        else:
+            entry.number(entry.field("%args", 8 * i, "ptr"), argument)
+    if program.returned:
+        entry.reserve_result(program.returned)
+    else:
+        entry.lines += [f"%made = getelementptr i8, ptr {_pointer(None)}, i64 0", "call void @Py_IncRef(ptr %made)"]
+    if program.scratches:
+        entry.reserve_scratch()
+    lines = [
+        "define ptr @entry(ptr %self, ptr %args, i64 %count) nounwind {",
+        *["%code = alloca i64", "%word = alloca i64", *entry.printer.allocations(), *entry.lines],
+        *["%thread = call ptr @PyEval_SaveThread()"] * release_gil,
+        *[f"store i64 {_FINISHED}, ptr %code", *entry.printer.body(), "br label %done", "done:"],
+        *["call void @PyEval_RestoreThread(ptr %thread)"] * release_gil,
+        *["call void @PyMem_RawFree(ptr %heap)"] * bool(program.scratches),
+        *["%status = load i64, ptr %code", f"%finished = icmp eq i64 %status, {_FINISHED}"],
+        *["br i1 %finished, label %succeed, label %stopped", "succeed:", "ret ptr %made", "raised:", "ret ptr null"],
+    ]
+    for label, code in (("stopped", "%status"), ("exhausted", OUT_OF_MEMORY), ("refuse", REFUSED)):
+        lines += [f"{label}:", *["call void @Py_DecRef(ptr %made)"] * (label != "refuse")]
+        lines += [f"%{label}.code = call ptr @PyLong_FromLongLong(i64 {code})", f"ret ptr %{label}.code"]
+    declarations = ["declare " + signature.format(name) for name, signature in PYTHON_API.items()]
+    return "\n".join([*lines, "}", _NEW_ARRAY, *declarations, *sorted(entry.printer.declarations)])

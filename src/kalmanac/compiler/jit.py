@@ -1,0 +1,89 @@
+"""Turn a program into a callable, for the processor that is running."""
+
+import ctypes
+import os
+import threading
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from . import entry
+from .callback import trampoline
+from .program import Program
+
+Kernel = Callable[..., Any]
+_METH_FASTCALL, _PYARRAY_NEW = 0x80, 93  # the second is a place in NumPy's table of C functions
+
+lock = threading.RLock()  # held while compiling, and over a fork, so that no child inherits half a compilation
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+
+
+def _python(name: str, result: Any, *arguments: Any) -> Any:
+    return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
+
+
+@cache
+def _llvm() -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
+    table = _python("PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)
+    llvm.add_symbol("kalmanac_new_array", table(capsule, None)[_PYARRAY_NEW])
+    llvm.add_symbol("kalmanac_call_back", ctypes.cast(trampoline, ctypes.c_void_p).value)
+    for name in entry.PYTHON_API:
+        llvm.add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
+    return llvm
+
+
+@cache
+def host() -> tuple[str, str]:
+    """The processor's name and features. KALMANAC_CPU=generic keeps to the architecture's baseline."""
+    with lock:
+        if name := os.environ.get("KALMANAC_CPU"):
+            return name, ""
+        return _llvm().get_host_cpu_name(), _llvm().get_host_cpu_features().flatten()
+
+
+@cache
+def lane_count() -> int:
+    """How many doubles a SIMD operation takes. AVX-512 also gets four: rows are short, and wider code clocks lower."""
+    return 4 if "+avx" in host()[1].split(",") else 2
+
+
+def compile_program(program: Program, *, release_gil: bool = True) -> Kernel:
+    """A built-in function that runs the program. See `entry` for what it checks and returns."""
+    text = entry.module(program, release_gil)
+    with lock:
+        llvm, (cpu, features) = _llvm(), host()
+        target = llvm.Target.from_triple(llvm.get_process_triple())
+        machine = target.create_target_machine(cpu=cpu, features=features, opt=1, jit=True)
+        module = llvm.parse_assembly(text)
+        module.triple, module.data_layout = target.triple, str(machine.target_data)
+        # Folding, sharing and hoisting are done already. What is left is to put variables in registers.
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_dead_code_elimination_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
+        engine = llvm.create_mcjit_compiler(module, machine)
+        engine.finalize_object()
+        definition = _MethodDef(b"kernel", engine.get_function_address("entry"), _METH_FASTCALL, None)
+    create = _python("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    return create(ctypes.addressof(definition), (definition, engine), None)  # the function keeps its code alive
+
+
+def checked(outcome: Any) -> Any:
+    """What a kernel returned, unless it refused to run."""
+    if type(outcome) is int and outcome < 0:
+        if outcome == entry.OUT_OF_MEMORY:
+            raise MemoryError("no memory is left for a kernel's working space")
+        raise TypeError("a kernel refused an argument of the wrong type, shape or layout")
+    return outcome

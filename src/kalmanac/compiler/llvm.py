@@ -1,0 +1,156 @@
+"""Print a program's body as LLVM IR."""
+
+import struct
+
+from .elementary import EXPANSIONS
+from .graph import BOOL, FLOAT, INT, Node
+from .printer import Printer
+from .program import Memory, Program, Statement, Variable
+
+TYPES = {FLOAT: "double", INT: "i64", BOOL: "i1"}
+_INTRINSICS = {"sqrt", "fabs", "floor", "ceil", "rint", "trunc", "copysign", "fma"}
+# Fusing a multiply and an add is the only liberty taken with floating point.
+_FLOAT_OPS = {op: f"f{op} contract" for op in ("add", "sub", "mul")} | {"div": "fdiv"}
+_FLOAT_OPS |= {"lt": "fcmp olt", "le": "fcmp ole", "eq": "fcmp oeq", "ne": "fcmp une"}
+_INT_OPS = {op: op for op in ("add", "sub", "mul", "and", "or", "xor", "shl")} | {"shr": "lshr"}
+_INT_OPS |= {"lt": "icmp slt", "le": "icmp sle", "eq": "icmp eq", "ne": "icmp ne"}
+_CONVERSIONS = {(BOOL, FLOAT): "uitofp", (BOOL, INT): "zext", (INT, FLOAT): "sitofp", (FLOAT, INT): "fptosi"}
+
+
+def _type(kind: str, width: int) -> str:
+    return TYPES[kind] if width == 1 else f"<{width} x {TYPES[kind]}>"
+
+
+class LLVMPrinter(Printer):
+    """Expects `%name` for each memory and `%s<index>` for each argument's node, and jumps to `done` with `%code`."""
+
+    expansions = EXPANSIONS
+
+    def __init__(self, program: Program, given: list[Node]) -> None:
+        super().__init__(program)
+        self.names.update({node.index: f"%s{node.index}" for node in given})
+        self.declarations: set[str] = set()
+        self.exits: list[int] = []
+
+    def body(self) -> list[str]:
+        self.run(self.program.blocks[0])
+        return self.lines[0]
+
+    def allocations(self) -> list[str]:
+        variables = [f"%v{v.number} = alloca {_type(v.kind, v.width)}" for v in self.program.variables]
+        return variables + [f"%counter{depth} = alloca i64" for depth in range(16)]
+
+    def assign(self, lines: list[str], expression: str) -> str:
+        self.count += 1
+        lines.append(f"%t{self.count} = {expression}")
+        return f"%t{self.count}"
+
+    def literal(self, node: Node) -> str:
+        return "0x" + struct.pack(">d", node.value).hex() if node.kind == FLOAT else str(node.value)
+
+    def widen(self, node: Node, name: str, width: int, lines: list[str]) -> str:
+        if node.width == width:
+            return name
+        scalar, vector = TYPES[node.kind], _type(node.kind, width)
+        if node.op == "literal":
+            return f"splat ({scalar} {name})"
+        first = self.assign(lines, f"insertelement {vector} poison, {scalar} {name}, i64 0")
+        return self.assign(lines, f"shufflevector {vector} {first}, {vector} poison, <{width} x i32> zeroinitializer")
+
+    def gather(self, kind: str, names: list[str], lines: list[str]) -> str:
+        vector = "poison"
+        for i, name in enumerate(names):
+            vector = self.assign(
+                lines, f"insertelement {_type(kind, len(names))} {vector}, {TYPES[kind]} {name}, i64 {i}"
+            )
+        return vector
+
+    def call(self, function: str, of: str, args: list[str], lines: list[str]) -> str:
+        self.declarations.add(f"declare {of} @{function}({', '.join([of] * len(args))}) nounwind memory(none)")
+        return self.assign(lines, f"call {of} @{function}({', '.join(f'{of} {arg}' for arg in args)})")
+
+    def define(self, node: Node, args: list[str], lines: list[str]) -> str:
+        op, width, last = node.op, node.width, node.args[-1]
+        if op == "pack":
+            return self.gather(node.kind, args, lines)
+        if op == "lane":
+            return self.assign(lines, f"extractelement {_type(node.kind, node.args[0].width)} {args[0]}, i64 {args[1]}")
+        if op == "any":
+            bits = self.assign(lines, f"bitcast {_type(BOOL, last.width)} {args[0]} to i{last.width}")
+            return self.assign(lines, f"icmp ne i{last.width} {bits}, 0")
+        if width > 1:
+            args = [self.widen(arg, name, width, lines) for arg, name in zip(node.args, args, strict=True)]
+        of, to = _type(last.kind, width), _type(node.kind, width)
+        if instruction := (_FLOAT_OPS if last.kind == FLOAT else _INT_OPS).get(op):
+            expression = f"{instruction} {of} {args[0]}, {args[1]}"
+        elif op == "select":
+            expression = f"select {_type(BOOL, width)} {args[0]}, {of} {args[1]}, {of} {args[2]}"
+        elif op == "neg":
+            expression = f"fneg {of} {args[0]}" if last.kind == FLOAT else f"sub {of} zeroinitializer, {args[0]}"
+        elif op == "convert" and node.kind == BOOL:
+            expression = f"{'fcmp une' if last.kind == FLOAT else 'icmp ne'} {of} {args[0]}, zeroinitializer"
+        elif op in ("convert", "bits"):
+            expression = f"{'bitcast' if op == 'bits' else _CONVERSIONS[last.kind, node.kind]} {of} {args[0]} to {to}"
+        elif op in _INTRINSICS:
+            return self.call(f"llvm.{op}.{f'v{width}' if width > 1 else ''}f64", of, args, lines)
+        elif width == 1:
+            return self.call(op, of, args, lines)
+        else:  # the C library, a lane at a time
+            each = [[self.assign(lines, f"extractelement {of} {arg}, i64 {i}") for arg in args] for i in range(width)]
+            return self.gather(FLOAT, [self.call(op, "double", scalars, lines) for scalars in each], lines)
+        return self.assign(lines, expression)
+
+    def address(self, memory: Memory, start: Node, shift: int) -> str:
+        pointer, lines = f"%{memory.name}", self.lines[-1]
+        for offset in (self.name(start), str(shift)):
+            if offset != "0":
+                pointer = self.assign(lines, f"getelementptr inbounds double, ptr {pointer}, i64 {offset}")
+        return pointer
+
+    def typed(self, node: Node, width: int) -> str:
+        return f"{_type(node.kind, width)} {self.widen(node, self.name(node), width, self.lines[-1])}"
+
+    def print_load(self, node: Node, memory: Memory, start: Node, shift: int) -> None:
+        load = f"load {_type(node.kind, node.width)}, ptr {self.address(memory, start, shift)}, align 8"
+        self.names[node.index] = self.assign(self.lines[-1], load)
+
+    def print_store(self, node: Node, memory: Memory, start: Node, shift: int, width: int) -> None:
+        self.write(f"store {self.typed(node, width)}, ptr {self.address(memory, start, shift)}, align 8")
+
+    def print_get(self, node: Node, variable: Variable) -> None:
+        load = f"load {_type(node.kind, node.width)}, ptr %v{variable.number}"
+        self.names[node.index] = self.assign(self.lines[-1], load)
+
+    def print_set(self, node: Node, variable: Variable) -> None:
+        self.write(f"store {self.typed(node, variable.width)}, ptr %v{variable.number}")
+
+    def print_if(self, condition: Node, body: list[Statement]) -> None:
+        k, test = self.fresh(), self.name(condition)
+        lines = self.nested(body)
+        self.write(f"br i1 {test}, label %then{k}, label %end{k}", f"then{k}:", *lines, f"br label %end{k}", f"end{k}:")
+
+    def print_loop(self, counter: Node, start: Node, stop: Node, step: int, body: list[Statement]) -> None:
+        k, first, last, slot = self.fresh(), self.name(start), self.name(stop), f"%counter{len(self.loops)}"
+        self.names[counter.index] = f"%i{k}"
+        self.exits.append(k)
+        lines = self.nested(body, loop=True)
+        self.exits.pop()
+        before = "slt" if step > 0 else "sgt"
+        self.write(f"store i64 {first}, ptr {slot}", f"%any{k} = icmp {before} i64 {first}, {last}")
+        self.write(
+            f"br i1 %any{k}, label %body{k}, label %end{k}", f"body{k}:", f"%i{k} = load i64, ptr {slot}", *lines
+        )
+        self.write(f"%next{k} = add nsw i64 %i{k}, {step}", f"store i64 %next{k}, ptr {slot}")
+        self.write(f"%more{k} = icmp {before} i64 %next{k}, {last}")
+        self.write(f"br i1 %more{k}, label %body{k}, label %end{k}", f"end{k}:")
+
+    def print_break(self) -> None:
+        self.write(f"br label %end{self.exits[-1]}", f"dead{self.fresh()}:")
+
+    def print_stop(self, code: Node) -> None:
+        self.write(f"store i64 {self.name(code)}, ptr %code", "br label %done", f"dead{self.fresh()}:")
+
+    def print_call(self, handle: Node, given: Memory, results: Memory) -> None:
+        self.declarations.add("declare void @kalmanac_call_back(double, ptr, i64, ptr, i64)")
+        arrays = ", ".join(f"ptr %{memory.name}, i64 {memory.shape[0]}" for memory in (given, results))
+        self.write(f"call void @kalmanac_call_back(double {self.name(handle)}, {arrays})")

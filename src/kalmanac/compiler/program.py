@@ -1,0 +1,253 @@
+"""Programs around the graph: arguments, variables, memory, loops and branches.
+
+Python code that runs against a `Program` does not compute; it records statements for a printer.
+
+    p = Program()
+    x, out = p.array("x", ("rows",)), p.array("out", (1,), writable=True)
+    total = p.variable(0.0)
+    for k in p.loop(p.size("rows")):
+        total.value += x[k]
+    out[0] = total.value
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from . import symbols  # noqa: F401 (it teaches nodes NumPy's protocols)
+from .graph import BOOL, FLOAT, INT, Graph, Node, Value, any_lane, both, kind_of, lane, pack, select
+
+Statement = tuple[Any, ...]
+
+
+@dataclass(eq=False)
+class Memory:
+    """An argument, the result, or scratch space. A named axis takes its length and stride from the caller."""
+
+    name: str
+    shape: tuple[int | str, ...]
+    kind: str = FLOAT
+    writable: bool = True
+    strides: list[Value] = field(default_factory=list)
+
+
+class Lanes(tuple[Value, ...]):
+    """One index for each SIMD lane."""
+
+
+class View:
+    """A window on memory. Indexing with nodes or numbers narrows it, and the last index loads or stores."""
+
+    def __init__(self, program: Program, memory: Memory, shape: Any, strides: Any, starts: Any = (0,), shift: int = 0):
+        self.program, self.memory, self.shape, self.strides = program, memory, tuple(shape), tuple(strides)
+        self.starts, self.shift = starts, shift  # the fixed part of an address stays apart, to fold into the access
+
+    def at(self, *indices: Value) -> View:
+        starts, shift = self.starts, self.shift
+        for index, stride in zip(indices, self.strides[: len(indices)], strict=True):
+            if isinstance(index, Lanes):
+                starts = [starts[i % len(starts)] + each * stride for i, each in enumerate(index)]
+            elif type(step := index * stride) is Node:
+                starts = [start + step for start in starts]
+            else:
+                shift += int(step)
+        return View(self.program, self.memory, self.shape[len(indices) :], self.strides[len(indices) :], starts, shift)
+
+    def part(self, start: Value, *shape: int) -> View:
+        """A stretch of a one-dimensional view, seen with another shape."""
+        first = self.at(start)
+        return View(self.program, self.memory, shape, _packed(shape, self.strides[0]), first.starts, first.shift)
+
+    def __getitem__(self, index: Any) -> Any:
+        view = self.at(*index) if type(index) is tuple else self.at(index)
+        return view if view.shape else view.load()
+
+    def __setitem__(self, index: Any, value: Value) -> None:
+        (self.at(*index) if type(index) is tuple else self.at(index)).write(value)
+
+    def load(self, width: int = 1) -> Value:
+        """The first element, or `width` neighbours as one SIMD value."""
+        program, kind = self.program, self.memory.kind
+        loaded = [program.pinned(kind, width) for _ in self.starts]
+        for node, start in zip(loaded, self.starts, strict=True):
+            program.emit("load", node, self.memory, program.graph.operand(start, INT), self.shift)
+        return pack(loaded)
+
+    def store(self, value: Value, width: int = 1) -> None:
+        assert self.memory.writable
+        operand = self.program.graph.operand
+        for i, start in enumerate(self.starts):
+            node = operand(lane(value, i) if len(self.starts) > 1 else value, self.memory.kind)
+            assert node.width in (1, width)
+            self.program.emit("store", node, self.memory, operand(start, INT), self.shift, width)
+
+    def read(self) -> Any:
+        """Every element: an object array, or one value for shape ()."""
+        values = np.empty(self.shape, object)
+        for index in np.ndindex(self.shape):
+            values[index] = self.at(*index).load()
+        return values[()]
+
+    def write(self, values: Any) -> None:
+        values = np.broadcast_to(np.asarray(values, object), self.shape)
+        for index in np.ndindex(self.shape):
+            self.at(*index).store(values[index])
+
+
+def _packed(shape: Any, step: int = 1) -> list[int]:
+    return [step * math.prod(shape[i + 1 :]) for i in range(len(shape))]
+
+
+class Variable:
+    """A value that changes as the program runs. Under a condition that differs by lane, only those lanes change."""
+
+    def __init__(self, program: Program, kind: str, width: int) -> None:
+        self.program, self.kind, self.width, self.number = program, kind, width, len(program.variables)
+        self.masks_outside = len(program.masks)
+        program.variables.append(self)
+
+    @property
+    def value(self) -> Value:
+        program = self.program
+        if self not in program.known:
+            program.known[self] = program.pinned(self.kind, self.width)
+            program.emit("get", program.known[self], self)
+        return program.known[self]
+
+    @value.setter
+    def value(self, value: Value) -> None:
+        program = self.program
+        if len(program.masks) > self.masks_outside:
+            value = select(program.masks[-1], value, self.value)
+        node = program.graph.operand(value, self.kind)
+        assert node.width in (1, self.width)
+        program.emit("set", node, self)
+        program.known[self] = value
+        program.changed[-1].add(self)
+
+
+class Program:
+    """One function. `lanes` is the width of its variables unless they say otherwise."""
+
+    def __init__(self, lanes: int = 1) -> None:
+        self.graph, self.lanes = Graph(), lanes
+        self.arguments: list[Memory | Node] = []
+        self.sizes: dict[str, Node] = {}
+        self.variables: list[Variable] = []
+        self.scratches: list[Memory] = []
+        self.returned: Memory | None = None
+        self.blocks: list[list[Statement]] = [[]]
+        self.masks: list[Value] = []
+        self.known: dict[Variable, Value] = {}
+        self.changed: list[set[Variable]] = [set()]
+
+    def emit(self, *statement: Any) -> None:
+        self.blocks[-1].append(statement)
+
+    def pinned(self, kind: str, width: int = 1) -> Node:
+        """A node that a statement at this place defines."""
+        return self.graph.symbol(kind, width, len(self.blocks) - 1)
+
+    def array(self, name: str, shape: tuple[int | str, ...], *, writable: bool = False, kind: str = FLOAT) -> View:
+        """The next argument: a float64 or int64 array, with named axes first.
+
+        Axes of one name must agree, except that a read-only one of length 1 is shared if it is not the first to
+        bear the name. Named axes may have any stride; the others must be packed.
+        """
+        named = [axis for axis in shape if isinstance(axis, str)]
+        strides = [self.graph.symbol(INT) for _ in named] + _packed(shape[len(named) :])
+        for axis in named:
+            self.sizes.setdefault(axis, self.graph.symbol(INT))
+        memory = Memory(name, shape, kind, writable, strides)
+        self.arguments.append(memory)
+        return View(self, memory, shape, strides)
+
+    def number(self, kind: str = FLOAT) -> Node:
+        """The next argument: a Python float or int."""
+        node = self.graph.symbol(kind)
+        self.arguments.append(node)
+        return node
+
+    def size(self, axis: str) -> Node:
+        return self.sizes[axis]
+
+    def result(self, size: int) -> View:
+        """A new array, which a call returns unless it stops."""
+        self.returned = Memory("result", (size,))
+        return View(self, self.returned, (size,), (1,))
+
+    def scratch(self, *shape: int, kind: str = FLOAT) -> View:
+        """Working memory, zero at the start of each call."""
+        self.scratches.append(Memory(f"work{len(self.scratches)}", (math.prod(shape),), kind))
+        return View(self, self.scratches[-1], shape, _packed(shape))
+
+    def variable(self, value: Value, width: int = 0) -> Variable:
+        variable = Variable(self, kind_of(value), width or self.lanes)
+        variable.value = value
+        return variable
+
+    @contextmanager
+    def _block(self, *head: Any) -> Iterator[None]:
+        known = self.known
+        self.known = dict(known) if head[0] == "if" else {}
+        self.blocks.append([])
+        self.changed.append(set())
+        yield
+        changed, body = self.changed.pop(), self.blocks.pop()
+        self.changed[-1] |= changed
+        self.known = {variable: value for variable, value in known.items() if variable not in changed}
+        self.emit(*head, body)
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        """Run the body if the condition holds in any lane. Stores to memory in it are not masked."""
+        if type(condition) is not Node and condition:
+            yield
+            return
+        varies = type(condition) is Node and condition.width > 1
+        if varies:
+            condition = both(condition, self.masks[-1] if self.masks else True)
+            self.masks.append(condition)
+        with self._block("if", self.graph.operand(any_lane(condition), BOOL)):
+            yield
+        if varies:
+            self.masks.pop()
+
+    def loop(self, start: Value, stop: Value = None, step: int = 1) -> Iterator[Node]:
+        """Like `range`, but the Python body runs once, on a symbolic counter."""
+        start, stop = (0, start) if stop is None else (start, stop)
+        counter = self.graph.symbol(INT, 1, len(self.blocks))
+        with self._block("loop", counter, self.graph.operand(start, INT), self.graph.operand(stop, INT), step):
+            yield counter
+
+    def leave(self, condition: Value) -> None:
+        """Break out of the innermost loop if the condition holds."""
+        with self.when(condition):
+            self.emit("break")
+
+    def stop(self, condition: Value, code: Value) -> None:
+        """If the condition holds in any lane, return `code`, an integer of at least 0."""
+        with self.when(condition):
+            self.emit("stop", self.graph.operand(code, INT))
+
+    @contextmanager
+    def earlier(self, depth: int) -> Iterator[None]:
+        """Put the body's statements in the enclosing block at `depth`, ahead of the blocks now open."""
+        blocks, known = self.blocks, self.known
+        self.blocks, self.known = blocks[: depth + 1], {}
+        yield
+        self.blocks, self.known = blocks, known
+
+    def call_back(self, handle: Value, values: Any, count: int) -> np.ndarray:
+        """`count` results of the `Callback` with this handle."""
+        given, results = self.scratch(len(values)), self.scratch(count)
+        given.write(values)
+        results[0] = math.nan  # stays if the call is cut short
+        self.emit("call", self.graph.operand(handle), given.memory, results.memory)
+        return results.read()

@@ -1,0 +1,136 @@
+"""`fit`, and its result."""
+
+import inspect
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..errors import DataError, ModelError, SlowModelWarning
+from ..model.gaussian import describe
+from ..model.model import Model
+from ..run.verbs import settings
+from ..timeline.build import build_timeline
+from .parameters import UNBOUNDED, Parameter
+from .search import Optimum, Search
+
+_BATCH = 64  # models alive at once
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The most likely parameters, by name, with their standard errors, and the model that they build.
+
+    `converged` means that no parameter, near or far, could raise `loglik` by more than about 0.001. A standard error is
+    infinite where the readings say nothing of a parameter, or cannot tell it from another.
+    """
+
+    params: dict[str, Any]
+    stderr: dict[str, Any]
+    loglik: float
+    converged: bool
+    model: Model = field(repr=False)
+
+    def __repr__(self) -> str:
+        params = ", ".join(f"{name}={describe(x)} ± {describe(self.stderr[name])}" for name, x in self.params.items())
+        return f"Fit({params}, loglik={self.loglik:.6g}, converged={self.converged})"
+
+
+class Unknowns:
+    """The parameters that a function's defaults declare, as one vector of free coordinates."""
+
+    def __init__(self, build: Callable[..., Model]) -> None:
+        if isinstance(build, Model) or not callable(build):
+            raise ModelError("fit takes a function that builds a Model, such as def build(noise=km.Positive(1.0)): ...")
+        arguments = inspect.signature(build).parameters
+        self.declared = {name: x.default for name, x in arguments.items() if isinstance(x.default, Parameter)}
+        for name, x in arguments.items():
+            if x.default is x.empty and x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD):
+                raise ModelError(f"build's argument {name!r} needs a default, such as {name}=km.Positive(1.0)")
+        if not self.declared:
+            raise ModelError("build declares no parameter: give an argument a default such as km.Positive(1.0)")
+        ends = np.cumsum([len(each.free) for each in self.declared.values()]).tolist()
+        self.parts = [slice(*pair) for pair in zip([0, *ends], ends, strict=False)]
+        self.kinds = [kind for each in self.declared.values() for kind in each.kinds]
+        start = np.concatenate([each.free for each in self.declared.values()])
+        # A value of exactly 0 or 1, or equal to another, would be compiled in as structure.
+        scale = np.where((np.array(self.kinds) == UNBOUNDED) & (start != 0), abs(start), 1.0)
+        self.start = start + 1e-3 * scale * np.sin(np.arange(1.0, len(start) + 1))
+
+    def values(self, free: np.ndarray) -> dict[str, Any]:
+        return {
+            name: each.value(free[part]) for (name, each), part in zip(self.declared.items(), self.parts, strict=True)
+        }
+
+    def errors(self, optimum: Optimum) -> dict[str, Any]:
+        """By the delta method. For a parameter at the edge of its range, it is how far in costs a half of loglik."""
+        errors = {}
+        for (name, each), part in zip(self.declared.items(), self.parts, strict=True):
+            x, spread = optimum.point[part], optimum.spread[part]
+            value = lambda free, each=each: np.ravel(each.value(free))
+            steps = 1e-5 * np.where(np.array(each.kinds) == UNBOUNDED, 1 + abs(x), 1)
+            slopes = np.array([value(x + step) - value(x - step) for step in np.diag(steps)]).T / (2 * steps)
+            endless = np.isinf(spread).any(axis=1)
+            variance = np.sum((slopes @ np.where(np.isinf(spread), 0, spread)) ** 2, axis=1)
+            for i, edge in optimum.loose.items():
+                if part.start <= i < part.stop:
+                    own = np.arange(len(x)) == i - part.start
+                    endless |= own & np.isnan(edge)
+                    variance += 0 if np.isnan(edge) else (value(np.where(own, edge, x)) - value(x)) ** 2
+            error = np.where(slopes[:, endless].any(axis=1), np.inf, np.sqrt(variance))
+            errors[name] = error.reshape(each.start.shape) if each.start.ndim else float(error[0])
+        return errors
+
+
+def fit(
+    build: Callable[..., Model],
+    y: Any,
+    t: Any = None,
+    *,
+    inputs: Any = None,
+    method: Any = None,
+    gate: Any = None,
+    t0: Any = None,
+) -> Fit:
+    """The parameters of `build` under which the readings are most likely. The other arguments are those of `filter`.
+
+    `build` returns a Model, and its defaults declare the parameters: `Positive`, `Real`, `Between` or `Covariance`.
+    Many series share one set of parameters.
+
+    >>> import kalmanac as km
+    >>> def build(noise=km.Positive(1.0)):
+    ...     return km.Model(km.Gaussian(0.0, std=np.inf), None, lambda x: km.Gaussian(x, var=noise))
+    >>> round(km.fit(build, [1, 3, 5]).params["noise"], 2)
+    4.0
+    """
+    unknowns, (method, gate) = Unknowns(build), settings(method, gate)
+    first = build(**unknowns.values(unknowns.start))
+    if not isinstance(first, Model):
+        raise ModelError(f"build must return a km.Model, not {first!r:.60}")
+    timeline = build_timeline(first, y, t, inputs, t0)
+    run = method.prepare(first, timeline, gate)  # here a fault in the model is an error, and not a bad point
+    if not any((feed.values == feed.values).any() for feed in timeline.feeds.values()):
+        raise DataError("y has no readings, so there is nothing to fit")
+
+    def cost(points: np.ndarray) -> np.ndarray:
+        logliks = np.full(len(points), np.nan)
+        for low in range(0, len(points), _BATCH):
+            models = {}
+            for i in range(low, min(low + _BATCH, len(points))):
+                try:
+                    models[i] = build(**unknowns.values(points[i]))
+                except (ValueError, ArithmeticError):  # outside the range in which the model makes sense
+                    continue
+            logliks[list(models)] = method.logliks(list(models.values()), timeline, gate)
+        return np.where(np.isfinite(logliks), -logliks, np.inf)
+
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore", SlowModelWarning)
+        if not np.isfinite(start_cost := cost(unknowns.start[None])[0]):
+            run.estimate(timeline, "filter")  # which names the row and the function
+            raise ModelError("the readings are impossible under the model at the starting values: give it some noise")
+        optimum = Search(cost, unknowns.start, start_cost, unknowns.kinds).run()
+        params, stderr = unknowns.values(optimum.point), unknowns.errors(optimum)
+    return Fit(params, stderr, -optimum.cost, optimum.converged, build(**params))

@@ -1,0 +1,47 @@
+"""The kernels' answers for matrices of plain numbers, by LAPACK where that is safe."""
+
+import numpy as np
+
+from .factors import Factors, decompose, triangularize
+from .workspace import Workspace
+
+_WELL_CONDITIONED = 1e-6  # the least share of a variance that a Cholesky pivot may keep
+
+
+def triangle_of(factors: Factors) -> Factors:
+    """The same covariance as a triangle."""
+    symbolic = object in (factors.columns.dtype, factors.weights.dtype)
+    ws = Workspace() if symbolic else Workspace(float, unknown=bool(np.isinf(factors.weights).any()))
+    n = factors.columns.shape[1]
+    triangle = Factors(ws.identity(n), ws.zeros(n))
+    with np.errstate(all="ignore"):  # both sides of each select are computed
+        triangularize(ws, triangle, Factors(*map(ws.copy, factors)))
+    return triangle
+
+
+def factorize(cov: np.ndarray) -> Factors | None:
+    """A finite covariance as a triangle, or None if it is not symmetric and positive semidefinite."""
+    diagonal = cov.diagonal()
+    if diagonal.min() > 0 and (abs(cov - cov.T) <= 1e-12 * np.sqrt(diagonal) * np.sqrt(diagonal)[:, None]).all():
+        try:
+            root = np.linalg.cholesky(cov[::-1, ::-1])[::-1, ::-1]
+        except np.linalg.LinAlgError:
+            pass
+        else:
+            pivots = root.diagonal()
+            weights = diagonal if np.count_nonzero(root) == len(root) else pivots * pivots
+            if (weights > _WELL_CONDITIONED * diagonal).all():
+                return Factors(np.ascontiguousarray((root / pivots).T), weights.copy())
+    factors, valid = decompose(Workspace(float), cov)
+    return triangle_of(factors) if valid else None
+
+
+def dense(factors: Factors) -> np.ndarray:
+    """The covariance. An infinite weight makes infinite exactly the entries that its column touches."""
+    columns, weights = factors
+    if weights.dtype == object or columns.dtype == object:
+        return (columns.T * weights) @ columns
+    endless = np.isinf(weights)
+    cov = (columns.T * np.where(endless, 0, weights)) @ columns
+    directions = columns[endless].T @ columns[endless]
+    return np.where(directions == 0, (cov + cov.T) / 2, np.copysign(np.inf, directions))

@@ -1,0 +1,95 @@
+"""Where a kernel's matrices live and how its loops run. This one is NumPy: it computes on numbers and unrolls on symbols.
+
+A kernel indexes scalars as `M[j, i]` and the front of a row as `M[j, :width]`, and takes its loops from `span` and
+`triangle`. `looped.Looped` gives the same source another meaning.
+"""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from ..compiler.graph import Value, is_zero, select
+
+Matrix = Vector = Any
+CANCELLED = 1e-11  # a sum this much smaller than its terms is a rounded zero
+
+
+class Workspace:
+    """With `unknown`, weights may be infinite."""
+
+    looped = False
+    epsilon = 2.0**-52
+    underflow = 1e-150  # a predicted variance below this has decayed to nothing
+
+    def __init__(self, dtype: type = object, unknown: bool = False) -> None:
+        self.dtype, self.unknown = dtype, unknown
+        self.exact_zeros = unknown  # whether `add` turns rounded zeros into true ones
+
+    def zeros(self, *shape: int) -> Matrix:
+        return np.full(shape, 0.0, self.dtype)
+
+    def identity(self, n: int) -> Matrix:
+        matrix = self.zeros(n, n)
+        for j in self.span(n):
+            matrix[j, j] = 1.0
+        return matrix
+
+    def given(self, values: Any) -> Matrix:
+        """An array of values as a matrix or vector that no kernel may change."""
+        return np.asarray(values, self.dtype)
+
+    def copy(self, matrix: Matrix) -> Matrix:
+        return np.array(matrix, self.dtype)
+
+    def values(self, matrix: Matrix) -> np.ndarray:
+        return np.array(matrix, self.dtype)
+
+    def registers(self, n: int) -> Vector:
+        """A vector of zeros that is only ever sliced, so it need not be in memory."""
+        return self.zeros(n)
+
+    def cell(self, value: Value) -> Any:
+        """A holder for a `value` that a loop changes."""
+        return SimpleNamespace(value=value)
+
+    def padded(self, n: int) -> int:
+        """The next place at which a block may start within a row."""
+        return n
+
+    def span(self, start: Value, stop: Value = None) -> Iterable[Value]:
+        return range(start) if stop is None else range(start, stop)
+
+    def triangle(self, n: int, reverse: bool = False) -> Iterable[tuple[Value, int]]:
+        """Each j below n, with a width of more than j."""
+        return ((j, j + 1) for j in (reversed(range(n)) if reverse else range(n)))
+
+    def only_if(self, condition: Value) -> AbstractContextManager[None]:
+        """Marks work that may be skipped when the condition fails, because it would change nothing."""
+        return nullcontext()
+
+    def row(self, matrix: Matrix, index: Value) -> Vector:
+        """A copy of the row at an index that depends on the data."""
+        if isinstance(index, int):
+            return matrix[index].copy()
+        row = matrix[0]
+        for j in range(1, len(matrix)):
+            row = choose(index == j, matrix[j], row)
+        return row
+
+    def add(self, a: Vector, b: Vector) -> Vector:
+        """`a + b` for slices whose zeros decide which variances are infinite or nil."""
+        if not self.exact_zeros:
+            return a + b
+        sums = a + b
+        for i, (x, y) in enumerate(zip(a, b, strict=True)):
+            if not (is_zero(x) or is_zero(y)):
+                sums[i] = select(abs(sums[i]) < CANCELLED * abs(x), 0.0, sums[i])
+        return sums
+
+
+def choose(condition: Value, a: Vector, b: Vector) -> Vector:
+    """One of two slices."""
+    return np.array([select(condition, x, y) for x, y in zip(a, b, strict=True)], a.dtype)

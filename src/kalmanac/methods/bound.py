@@ -1,0 +1,55 @@
+"""A traced function inside a program, where it can be evaluated at the program's own values."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..compiler.callback import Callback
+from ..compiler.derive import evaluate
+from ..compiler.program import Program, View
+from ..model.traced import Table, Traced
+from ..model.tracer import Tracer
+
+
+class Constants:
+    """A tracer's run-time numbers, in the memory that `Tracer.constants` fills."""
+
+    def __init__(self, tracer: Tracer, view: View) -> None:
+        slots = len(tracer.graph.slots)
+        self.view, self.slots = view, list(view.part(0, slots).read())
+        self.starts = np.cumsum([slots, *(1 if isinstance(x, Callback) else x.size for x in tracer.tables)]).tolist()
+
+    def __getitem__(self, table: Table) -> View:
+        return self.view.part(self.starts[table.number], *table.shape)
+
+
+class Bound:
+    def __init__(self, program: Program, constants: Constants, traced: Traced) -> None:
+        self.program, self.constants, self.traced = program, constants, traced
+
+    def _given(self, x: np.ndarray, arguments: dict[str, Any], extras: Any = ()) -> list[Any]:
+        parts = [x, *(arguments[name] for name in self.traced.arguments), list(extras)]
+        return [value for part in parts for value in np.asarray(part, object).ravel().tolist()]
+
+    def __call__(self, x: np.ndarray, arguments: dict[str, Any], extras: Any = ()) -> list[Any]:
+        """The reader's arrays at the state x. A `Table` comes back as it is."""
+        traced, given = self.traced, self._given(x, arguments, extras)
+        if traced.opaque:
+            return traced.regroup(
+                self.program.call_back(self.constants[traced.opaque[0]][0], given, len(traced.outputs))
+            )
+        leaves = {node.index: value for node, value in zip(traced.leaves, given, strict=True)}
+        return traced.regroup(evaluate(traced.outputs, leaves, self.constants.slots)[0])
+
+    def slopes(self, x: np.ndarray, arguments: dict[str, Any], variances: Any) -> np.ndarray:
+        """The Jacobian of the first array, by columns. `variances()` sizes the steps if it must be differenced."""
+        traced, given = self.traced, self._given(x, arguments)
+        shape = traced.domain.dims, traced.space.dims
+        if traced.opaque:
+            handle = self.constants[traced.opaque[1]][0]
+            return self.program.call_back(handle, [*given, *variances()], math.prod(shape)).reshape(shape)
+        leaves = {node.index: value for node, value in zip(traced.leaves, given, strict=True)}
+        seeds = {node.index: seed for node, seed in zip(traced.state, traced.domain.seeds(x), strict=True)}
+        values, tangents = evaluate(traced.arrays[0].tolist(), leaves, self.constants.slots, seeds)
+        return traced.space.jacobian(np.array(values, object), tangents, shape[0])

@@ -1,0 +1,28 @@
+"""The Kalman filter, extended to nonlinear models by exact Jacobians."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..errors import ModelError
+from ..linalg.factors import Factors
+from .gaussian.local import Function, Local
+from .gaussian.method import GaussianMethod
+
+
+@dataclass(frozen=True)
+class Extended(GaussianMethod):
+    """The exact Kalman filter on a linear model, and otherwise the extended one.
+
+    With more `iterations`, each update linearises the sensor again at its last estimate, which suits a sharp
+    sensor and a vague prediction.
+    """
+
+    iterations: int = 1
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.iterations, int | np.integer) or not 1 <= self.iterations <= 1000:
+            raise ModelError(f"iterations must be a whole number from 1 to 1000, not {self.iterations!r}")
+
+    def approximate(self, function: Function, mean: np.ndarray, belief: Factors) -> Local:
+        return function.linearize(mean, belief)

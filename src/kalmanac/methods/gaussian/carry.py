@@ -1,0 +1,159 @@
+"""What a program carries from row to row, and how it goes to and from memory.
+
+Unrolled, each entry of a matrix is a variable, and entries between independent groups of states are known zeros that
+cost nothing. The groups begin apart, and merge when tracing shows that the model couples them.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ...compiler.graph import Value, is_zero
+from ...compiler.program import Program, View
+from ...linalg.looped import Looped
+from ...linalg.workspace import Matrix, Workspace
+from .state import Layout
+
+
+class Coupled(Exception):
+    """Groups have merged, so the program must be traced again."""
+
+
+def merge(groups: list[int], pairs: Any) -> None:
+    for a, b in pairs:
+        old, new = groups[a], groups[b]
+        groups[:] = [new if group == old else group for group in groups]
+
+
+class Frame:
+    """A program being written, with its workspace. Without `groups` it is looped, in rows of `chunk` lanes."""
+
+    def __init__(self, program: Program, n: int, groups: list[int] | None, unknown: bool, chunk: int) -> None:
+        self.program, self.n, self.groups = program, n, groups
+        self.ws = Looped(program, chunk, unknown) if groups is None else Workspace(object, unknown)
+
+    def entries(self, triangle: bool) -> Iterator[tuple[Value, Value]]:
+        """The places of a matrix that can vary."""
+        for j in self.ws.span(self.n):
+            for i in self.ws.span(j if triangle else self.n):
+                if self.groups is None or self.groups[i] == self.groups[j]:
+                    yield j, i
+
+    def count(self, triangle: bool) -> int:
+        sizes = [self.n] if self.groups is None else np.unique(self.groups, return_counts=True)[1].tolist()
+        return sum(k * (k - 1) // 2 if triangle else k * k for k in sizes)
+
+
+class Vector:
+    def __init__(self, program: Program, values: Any) -> None:
+        self.variables = [program.variable(x) for x in values]
+
+    @property
+    def value(self) -> np.ndarray:
+        return np.array([variable.value for variable in self.variables], object)
+
+    @value.setter
+    def value(self, values: Any) -> None:
+        for variable, x in zip(self.variables, values, strict=True):
+            variable.value = x
+
+
+class Carried:
+    """A matrix, or a vector of weights. Kernels may change what `value` gives, which must then be set again."""
+
+    def __init__(self, frame: Frame, start: Matrix, triangle: bool = False) -> None:
+        self.frame, self.start, self.triangle = frame, start, triangle
+        if frame.groups is not None:
+            self.places: list[Any] = list(frame.entries(triangle)) if start.ndim == 2 else list(range(len(start)))
+            self.vector = Vector(frame.program, [start[place] for place in self.places])
+
+    @property
+    def value(self) -> Matrix:
+        if self.frame.groups is None:
+            return self.start
+        matrix = self.frame.ws.identity(self.frame.n) if self.triangle else self.frame.ws.zeros(*self.start.shape)
+        for place, x in zip(self.places, self.vector.value, strict=True):
+            matrix[place] = x
+        return matrix
+
+    @value.setter
+    def value(self, matrix: Matrix) -> None:
+        groups = self.frame.groups
+        if groups is None:
+            if matrix is not self.start:
+                self.start[:] = matrix[:]
+            return
+        if matrix.ndim == 2:
+            strays = [(j, i) for (j, i), x in np.ndenumerate(matrix) if groups[i] != groups[j] and not is_zero(x)]
+            if strays:
+                merge(groups, strays)
+                raise Coupled
+        self.vector.value = [matrix[place] for place in self.places]
+
+
+class Belief:
+    """A Gaussian in factored form, and the running sums beside it, loaded from a state vector."""
+
+    def __init__(self, frame: Frame, layout: Layout, state: View) -> None:
+        self.frame, self.layout, p, ws, n = frame, layout, frame.program, frame.ws, frame.n
+        columns, weights, stored = ws.identity(n), ws.zeros(n), state.part(layout.columns, n, n)
+        for j, i in frame.entries(triangle=True):
+            columns[j, i] = stored[j, i]
+        for j in ws.span(n):
+            weights[j] = state[layout.weights + j]
+        self.columns, self.weights = Carried(frame, columns, triangle=True), Carried(frame, weights)
+        self.mean = Vector(p, state.part(0, layout.weights).read())
+        self.sums = Vector(p, state.part(layout.deviance, layout.size - layout.deviance).read())
+        self.deviance, self.mantissa, self.time, *self.rejections = self.sums.variables
+
+    def save(self, state: View) -> None:
+        layout, n, columns, weights = self.layout, self.frame.n, self.columns.value, self.weights.value
+        state.part(0, layout.weights).write(self.mean.value)
+        for j in self.frame.ws.span(n):
+            state[layout.weights + j] = weights[j]
+        for j, i in self.frame.entries(triangle=True):
+            state.part(layout.columns, n, n)[j, i] = columns[j, i]
+        state.part(layout.deviance, len(self.sums.variables)).write(self.sums.value)
+
+
+class Link:
+    """The last row's z given this row's: offset + slopes z + noise. It is all that the backward pass needs."""
+
+    def __init__(self, frame: Frame) -> None:
+        ws, n = frame.ws, frame.n
+        self.offset, self.slopes = Vector(frame.program, [0.0] * n), Carried(frame, ws.identity(n))
+        self.columns, self.weights = Carried(frame, ws.identity(n), triangle=True), Carried(frame, ws.zeros(n))
+
+
+class Record:
+    """One row of what the forward pass leaves for the backward pass, written and read in the same order."""
+
+    @staticmethod
+    def size(frame: Frame, layout: Layout) -> int:
+        return layout.weights + 2 * frame.n + 2 * frame.count(triangle=True) + frame.count(triangle=False)
+
+    def __init__(self, frame: Frame, view: View) -> None:
+        self.frame, self.view, self.place = frame, view, frame.ws.cell(0)
+
+    def _next(self) -> View:
+        view = self.view.at(self.place.value)
+        self.place.value += 1
+        return view
+
+    def put_vector(self, values: Any) -> None:
+        for x in values:
+            self._next().store(x, self.frame.program.lanes)
+
+    def put(self, matrix: Matrix, triangle: bool) -> None:
+        self.put_vector(matrix[place] for place in self.frame.entries(triangle))
+
+    def get_vector(self, size: int) -> np.ndarray:
+        return np.array([self._next().load(self.frame.program.lanes) for _ in range(size)], object)
+
+    def get(self, triangle: bool) -> Matrix:
+        ws, n = self.frame.ws, self.frame.n
+        matrix = ws.identity(n) if triangle else ws.zeros(n, n)
+        for place in self.frame.entries(triangle):
+            matrix[place] = self._next().load(self.frame.program.lanes)
+        return matrix

@@ -1,0 +1,251 @@
+"""Run the compiled programs over a timeline, in tiles: blocks of series across threads, and stretches of rows in turn.
+
+Python regains control between tiles, so Ctrl-C works, and a run switches to faster code once nothing is unknown.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...compiler import jit
+from ...compiler.threads import parallel_map, thread_count
+from ...errors import DataError, ModelError
+from ...model.model import CLOCK, Model
+from ...model.space import Space
+from ...timeline.timeline import Feed, Timeline
+from ..base import Estimate, Run, Task, breakdown, gaussian_of
+from .programs import CONSTRAINTS, FIRST_SENSOR, MOTION, Feeding, backward, forward, plan_for
+from .recipe import Recipe
+from .report import innovation_shapes, innovation_size, split_innovation
+from .state import Layout
+
+TILE_WORK = 2e7  # multiplications, roughly, in one call: some milliseconds
+TILE_RECORDS = 1 << 18  # numbers that the smoother keeps for a block of short series, so that they stay in cache
+WORTH_SWITCHING = 3000  # steps, below which the code that allows unknowns runs throughout
+
+
+def infeasible(where: str) -> ModelError:
+    return ModelError(
+        f"the constraints are infeasible {where}: no state that the belief allows satisfies them all. Check that they "
+        "agree with each other, and that the prior and the motion leave some variance in the constrained directions"
+    )
+
+
+class Batch:
+    """One task on one timeline. `states` is (S, size) and is advanced in place; `constants` is (S or 1, count)."""
+
+    def __init__(
+        self, recipe: Recipe, timeline: Timeline, task: str, states: np.ndarray, constants: np.ndarray
+    ) -> None:
+        self.recipe, self.timeline, self.task, self.states = recipe, timeline, task, states
+        self.layout, self.constants, self.cancelled = Layout(recipe.space, len(recipe.names)), constants, False
+        self.arrays = [timeline.t, constants]
+        if recipe.motion:
+            self.arrays += [timeline.inputs[name] for name in recipe.motion.arguments if name not in CLOCK]
+        feedings = []
+        for name, sensor in recipe.sensors.items():
+            feed, names = timeline.feeds[name], [key for key in sensor.arguments if key != "t"]
+            feedings.append(Feeding(feed.bounds is not None, tuple(key for key in names if key in feed.inputs)))
+            self.arrays += [feed.values] if feed.bounds is None else [feed.values, feed.bounds[:-1], feed.bounds[1:]]
+            self.arrays += [feed.inputs[key] if key in feed.inputs else timeline.inputs[key] for key in names]
+        self.options = "smooth" if task == "sample" else task, tuple(feedings)
+        wide = len(states) > 2 and task in ("filter", "smooth", "loglik") and not (recipe.constraints or recipe.opaque)
+        self.plan = plan_for(recipe, self.options, jit.lane_count() if wide else 1, self.layout.couplings(states))
+        n, m = recipe.space.dims, sum(sensor.space.dims for sensor in recipe.sensors.values())
+        self.tile_steps = 1 + int(TILE_WORK / (100 + n * n * (n + m)))
+
+    def run(self, *outputs: np.ndarray) -> None:
+        """Fill the task's outputs, each (S, ...)."""
+        count, rows = len(self.states), self.timeline.rows
+        if count == 1:
+            return self._block(slice(0, 1), outputs)
+        self.plan.kernel(forward, self.layout.unknown(self.states), *self.options)  # settles the lanes
+        steps = (
+            min(self.tile_steps, TILE_RECORDS // self.plan.record_size) if self.task == "smooth" else self.tile_steps
+        )
+        if count * rows * 40 > self.tile_steps:
+            steps = min(steps, -(-count // thread_count()) * rows)
+        size = self.plan.lanes * -(-max(1, steps // rows) // self.plan.lanes)
+        blocks = [slice(first, first + size) for first in range(0, count, size)]
+        try:
+            if self.recipe.opaque:
+                return self._block(slice(0, count), outputs)
+            parallel_map(lambda block: self._block(block, outputs), blocks)
+        finally:
+            self.cancelled = True
+        return None
+
+    def _stretches(self, states: np.ndarray) -> Iterator[tuple[int, int, bool]]:
+        """Runs of rows, and whether anything is unknown at the start of each."""
+        rows, low, unknown = self.timeline.rows, 0, True
+        while low < rows and not self.cancelled:
+            unknown, length = unknown and self.layout.unknown(states), max(1, self.tile_steps // len(states))
+            if unknown and rows * len(self.states) > WORTH_SWITCHING:
+                length = min(length, max(16, 2 * low))
+            yield low, min(low + length, rows), unknown
+            low += length
+
+    def forward(self, block: slice, outputs: Any) -> tuple[np.ndarray | None, list[tuple[int, int, bool]]]:
+        """Returns the smoother's records, if it is one, and the stretches."""
+        states, arrays, stretches, records = self.states[block], self.arrays, [], None
+        if len(states) < len(self.states):
+            arrays = [x[block] if x.ndim > 1 and len(x) > 1 else x for x in arrays]
+        for stretch in self._stretches(states):
+            kernel = self.plan.kernel(forward, stretch[2], *self.options)
+            if self.options[0] == "smooth" and records is None:
+                lanes = self.plan.lanes
+                outputs = [
+                    records := np.empty((-(-len(states) // lanes), self.timeline.rows, self.plan.record_size, lanes))
+                ]
+            self._raise(kernel(states, *stretch[:2], *arrays, *outputs), block)
+            stretches.append(stretch)
+        return records, stretches
+
+    def backward(self, block: slice, passed: Any, *outputs: np.ndarray) -> None:
+        (records, stretches), layout = passed, self.layout
+        states = np.zeros((len(outputs[0]), layout.size))
+        states[:, layout.weights : layout.columns] = self.states[block, layout.weights : layout.columns]
+        constants = self.constants[block] if len(self.constants) > 1 else self.constants
+        for low, high, unknown in reversed(stretches):
+            if not self.cancelled:
+                kernel = self.plan.kernel(backward, unknown, self.task == "sample")
+                self._raise(kernel(states, low, high, *outputs, constants, records), block)
+
+    def _block(self, block: slice, outputs: Any) -> None:
+        outputs = [x[block] for x in outputs] if len(self.states) > 1 else outputs
+        passed = self.forward(block, outputs)
+        if self.task == "smooth":
+            self.backward(block, passed, *outputs)
+
+    def _raise(self, outcome: Any, block: slice) -> None:
+        recipe, timeline, error = self.recipe, self.timeline, self.recipe.tracer.pending_error()
+        if jit.checked(outcome) is None:
+            if error is not None and not isinstance(error, Exception):
+                raise error
+            return
+        place, stage = divmod(outcome, FIRST_SENSOR + len(recipe.names))
+        series, row = divmod(place, timeline.rows)
+        series = block.start + series * (self.task != "sample")
+        where = f"at {timeline.place(row, series)}"
+        if stage == CONSTRAINTS:
+            raise infeasible(where) if error is None else breakdown("constraint", where, {}, error)
+        if stage == MOTION:
+            assert recipe.motion
+            arguments = timeline.arguments(recipe.motion.arguments, series, max(row - 1, 0))
+            if not all(np.isfinite(x).all() for x in arguments.values()):
+                where = f"at {timeline.place(max(row - 1, 0), series)}"
+            raise breakdown("motion", where, arguments, error)
+        name = recipe.names[stage - FIRST_SENSOR]
+        sensor, feed = recipe.sensors[name], timeline.feeds[name]
+        failures = []
+        for reading in feed.span(row):
+            own = (
+                where if feed.bounds is None else f"at reading {reading} of its stream ({timeline.place(row, series)})"
+            )
+            failures.append(
+                breakdown(sensor.name, own, timeline.arguments(sensor.arguments, series, row, feed, reading), error)
+            )
+        raise next((failure for failure in failures if isinstance(failure, DataError)), failures[0])
+
+
+class GaussianRun(Run):
+    def __init__(self, model: Model, method: Any, timeline: Timeline, gate: float | None) -> None:
+        motion = None if model.motion is None else timeline.examples(model.motion)
+        sensors = {name: timeline.examples(model.sensors[name], feed) for name, feed in timeline.feeds.items()}
+        self.recipe = recipe = Recipe(model, method, gate, motion, sensors)
+        for name, sensor in recipe.sensors.items():
+            timeline.require_sizes(name, sensor.space)
+        self.layout = Layout(recipe.space, len(recipe.names))
+        self.prior = self.layout.pack(model.prior)
+
+    def _batch(self, timeline: Timeline, task: str, start: np.ndarray | None = None) -> Batch:
+        states = np.empty((timeline.series, self.layout.size))
+        states[:] = self.prior if start is None else start
+        states[:, self.layout.time] = timeline.start
+        return Batch(self.recipe, timeline, task, states, self.recipe.constants[None])
+
+    def estimate(self, timeline: Timeline, task: Task, after: Estimate | None = None) -> Estimate:
+        space, batch = self.recipe.space, self._batch(timeline, task, after and after.final)
+        mean = np.empty((timeline.series, timeline.rows, space.size))
+        cov = np.empty((timeline.series, timeline.rows, space.dims, space.dims))
+        batch.run(mean, cov)
+        return Estimate(space, mean, cov, self.layout.loglik(batch.states), batch.states)
+
+    def innovations(
+        self, timeline: Timeline, gain: bool = False
+    ) -> dict[str | None, tuple[Space, dict[str, np.ndarray]]]:
+        return self._innovations(self._batch(timeline, "gain" if gain else "innovations"))
+
+    def _innovations(self, batch: Batch) -> dict[str | None, tuple[Space, dict[str, np.ndarray]]]:
+        spaces = {name: sensor.space for name, sensor in self.recipe.sensors.items()}
+        shapes = {
+            name: innovation_shapes(self.recipe.space, space, batch.task == "gain") for name, space in spaces.items()
+        }
+        rows = {name: feed.values.shape[1] for name, feed in batch.timeline.feeds.items()}
+        outputs = {name: np.zeros((len(batch.states), rows[name], innovation_size(shapes[name]))) for name in spaces}
+        batch.run(*outputs.values())
+        return {name: (spaces[name], split_innovation(outputs[name], shapes[name])) for name in spaces}
+
+    def forecast(self, states: Estimate, t: np.ndarray, inputs: dict[str, np.ndarray]) -> dict[str | None, Estimate]:
+        """Each state becomes a series of one row whose reading is missing."""
+        recipe, shape = self.recipe, states.mean.shape[:2]
+        each = lambda x: np.ascontiguousarray(np.broadcast_to(x, shape + x.shape[2:])).reshape(-1, 1, *x.shape[2:])
+        asked = {name: x.shape for function in recipe.functions for name, x in function.arguments.items()}
+        for sensor in recipe.sensors.values():
+            if missing := [name for name in sensor.arguments if name not in inputs and name != "t"]:
+                raise DataError(
+                    f"the {sensor.name} asks for {missing[0]!r}: pass it as inputs, with one row for each time"
+                )
+        given = {
+            name: each(inputs[name]) if name in inputs else np.zeros((1, 1, *rest)) for name, rest in asked.items()
+        }
+        feeds = {name: Feed(np.full((1, 1, sensor.space.size), np.nan)) for name, sensor in recipe.sensors.items()}
+        timeline = Timeline(each(t), each(t)[:, 0], given, feeds, shape[0] * shape[1])
+        starts = [self.layout.pack(gaussian_of(recipe.space, states.mean[i], states.cov[i])) for i in np.ndindex(shape)]
+        found = {}
+        for name, (space, parts) in self._innovations(self._batch(timeline, "innovations", np.array(starts))).items():
+            mean, cov = (parts[key].reshape(shape + parts[key].shape[2:]) for key in ("expected", "cov"))
+            if (bad := np.argwhere(np.isnan(mean).any(axis=-1) | np.isnan(cov).any(axis=(-1, -2)))).size:
+                arguments = {key: x[bad[0, 0] % len(x), bad[0, 1]] for key, x in inputs.items()}
+                raise breakdown(recipe.sensors[name].name, f"at time number {bad[0, 1]}", arguments)
+            found[name] = Estimate(space, mean, cov)
+        return found
+
+    def sample(self, timeline: Timeline, count: int, rng: Any) -> np.ndarray:
+        space, batch, rng = self.recipe.space, self._batch(timeline, "sample"), np.random.default_rng(rng)
+        paths = np.empty((timeline.series, count, timeline.rows, space.size))
+        for series in range(timeline.series):
+            block = slice(series, series + 1)
+            batch.backward(
+                block, batch.forward(block, ()), paths[series], rng.standard_normal((count, timeline.rows, space.dims))
+            )
+        if not np.isfinite(paths).all():
+            raise ModelError("part of the state is still unknown after all the readings, so it cannot be sampled")
+        return paths
+
+
+def logliks(runs: Sequence[GaussianRun], timeline: Timeline) -> np.ndarray:
+    """On one series, models of the same structure run side by side in SIMD lanes."""
+    groups: dict[Any, list[int]] = {}
+    for i, run in enumerate(runs):
+        groups.setdefault(run.recipe.key if timeline.series == 1 and not run.recipe.opaque else i, []).append(i)
+    found = np.empty(len(runs))
+    for members in groups.values():
+        first = runs[members[0]]
+        if timeline.series > 1 or first.recipe.opaque:
+            batch = first._batch(timeline, "loglik")
+        else:
+            chosen = (members * 3)[: max(3, len(members))]  # a lone model runs in lanes too, which saves a compilation
+            states, constants = (
+                np.array([runs[i].prior for i in chosen]),
+                np.array([runs[i].recipe.constants for i in chosen]),
+            )
+            states[:, first.layout.time] = timeline.start
+            batch = Batch(first.recipe, timeline, "loglik", states, constants)
+        batch.run()
+        each = first.layout.loglik(batch.states)
+        found[members] = each.sum() if timeline.series > 1 else each[: len(members)]
+    return found

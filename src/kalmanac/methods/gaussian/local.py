@@ -1,0 +1,126 @@
+"""A model function near a belief: a mean, slopes along the belief's columns, and noise in factored form."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...compiler.graph import Node, Value, both, is_zero, select
+from ...linalg.factors import Factors, apply, decompose, product
+from ...linalg.workspace import Matrix, Workspace
+from ...model.traced import Table
+from ..bound import Bound
+from .carry import merge
+
+
+class Noise(NamedTuple):
+    """A triangle (with no columns if it is diagonal), and further columns to fold into it."""
+
+    weights: np.ndarray
+    columns: Matrix | None
+    extra: list[Factors]
+
+
+class Local(NamedTuple):
+    """function(mean + U z) ≈ N(mean + slopes z, noise). `jacobian` and `slopes` are by columns."""
+
+    mean: np.ndarray
+    slopes: Matrix
+    noise: Noise
+    df: Value | None
+    jacobian: Matrix | None = None
+
+
+class Function:
+    """A motion, a sensor or a constraint at one row."""
+
+    def __init__(self, ws: Workspace, bound: Bound, arguments: dict[str, Any]) -> None:
+        self.ws, self.bound, self.arguments, self.traced = ws, bound, arguments, bound.traced
+        table = bound.traced.matrix
+        self.matrix = ws.given(bound.constants[table]) if table else None
+
+    def mean(self, x: np.ndarray) -> np.ndarray:
+        return self._complete(self.bound(x, self.arguments)[0], x)
+
+    def _complete(self, mean: np.ndarray, x: np.ndarray) -> np.ndarray:
+        return mean if self.matrix is None else mean + apply(self.ws, self.matrix, x)
+
+    def jacobian(self, x: np.ndarray, belief: Factors) -> Matrix:
+        if self.matrix is not None:
+            return self.matrix
+        return self.bound.slopes(x, self.arguments, lambda: self.ws.values(belief.weights))
+
+    def linearize(self, x: np.ndarray, belief: Factors) -> Local:
+        """To first order at x."""
+        jacobian = self.ws.given(self.jacobian(x, belief))
+        return self.at(x)._replace(slopes=product(self.ws, jacobian, belief.columns), jacobian=jacobian)
+
+    def at(self, x: np.ndarray) -> Local:
+        """The value at x, with no slopes."""
+        mean, *rest = self.bound(x, self.arguments)
+        if not rest:
+            return Local(mean, None, Noise(np.zeros(0), None, []), None)
+        weights, columns, matrix, df = rest
+        noise = self._sort(columns, _checked(weights)) if matrix is None else self._factor(matrix)
+        return Local(self._complete(mean, x), None, noise, None if df is None else df[0])
+
+    def _sort(self, columns: Any, weights: np.ndarray) -> Noise:
+        """A column that ends in a one can take its place in the triangle as it is."""
+        ws, n = self.ws, self.traced.space.dims
+        if columns is None:
+            return Noise(weights, None, [])
+        pivots = np.full(n, 0.0, object)
+        if isinstance(columns, Table):
+            given = ws.given(self.bound.constants[columns])
+            return (
+                Noise(weights, given, [])
+                if columns.triangle
+                else Noise(pivots, None, [Factors(given, ws.given(weights))])
+            )
+        triangle, rest = np.eye(n).astype(object), []
+        for k, column in enumerate(columns):
+            last = max((i for i, x in enumerate(column) if not is_zero(x)), default=None)
+            if last is None or is_zero(weights[k]):
+                continue
+            if is_zero(pivots[last]) and type(column[last]) is not Node and column[last] == 1:
+                triangle[last], pivots[last] = column, weights[k]
+            else:
+                rest.append(k)
+        diagonal = all(is_zero(x) for x in triangle[np.tril_indices(n, -1)])
+        extra = [Factors(ws.given(columns[rest]), ws.given(weights[rest]))] if rest else []
+        return Noise(pivots, None if diagonal else ws.given(triangle), extra)
+
+    def _factor(self, cov: Any) -> Noise:
+        """A covariance known only at run time, one independent block at a time."""
+        cov = self.bound.constants[cov].read() if isinstance(cov, Table) else cov
+        ws, n, groups = self.ws, len(cov), list(range(len(cov)))
+        merge(groups, [place for place, x in np.ndenumerate(cov) if not is_zero(x)])
+        columns, weights, valid = np.eye(n).astype(object), cov.diagonal().copy(), True
+        for group in set(groups):
+            members = np.flatnonzero(np.equal(groups, group))
+            if len(members) > 1:
+                block = np.ix_(members, members)
+                factors, sound = decompose(ws, ws.given(cov[block]))
+                columns[block], weights[members], valid = (
+                    ws.values(factors.columns),
+                    ws.values(factors.weights),
+                    both(valid, sound),
+                )
+        return self._sort(columns, _checked(weights) + select(valid, 0.0, math.nan))
+
+
+def _checked(weights: np.ndarray) -> np.ndarray:
+    """A negative variance becomes NaN, so that the row is reported."""
+    return np.array([select(weight < 0, math.nan, weight) for weight in weights], object)
+
+
+def stack(ws: Workspace, parts: list[Factors], size: int, offset: int = 0) -> Factors:
+    """A copy of all the parts' columns, moved `offset` places into columns of `size`."""
+    count = sum(len(part.columns) for part in parts)
+    columns, weights, start = ws.zeros(count, size), ws.zeros(count), 0
+    for part in parts:
+        columns[start : start + len(part.columns), offset:] = part.columns
+        for k in ws.span(len(part.columns)):
+            weights[start + k] = part.weights[k]
+        start += len(part.columns)
+    return Factors(columns, weights)

@@ -1,0 +1,108 @@
+"""A model as the Gaussian methods read it: means, noises and constraints, with the numbers apart from the structure."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ...errors import ModelError
+from ...model.gaussian import Gaussian
+from ...model.model import Model, title
+from ...model.space import Space
+from ...model.spread import Spread
+from ...model.student import StudentT
+from ...model.traced import Arrays, Examples, Reader, Table, Take, Traced
+from ...model.tracer import Tracer
+from ..readers import Values, require_distribution, same_state
+
+
+def require_gaussian(distribution: Any, role: str) -> None:
+    require_distribution(distribution)
+    if not isinstance(distribution, Gaussian):
+        raise ModelError(
+            f"a {type(distribution).__name__} as the {role} is beyond a Gaussian method: "
+            "pass method=km.Particles(...) or method=km.Grid(...)"
+        )
+
+
+class Moments(Reader):
+    """Reads the mean, the three parts of a `Spread`, and the degrees of freedom of a heavy-tailed sensor."""
+
+    tables = True
+
+    def __init__(self, state: Space | None = None) -> None:
+        self.state = state  # for a motion, the space that it must return
+
+    def __call__(self, result: Any, take: Take, general: bool) -> tuple[Space, Arrays]:
+        if isinstance(result, StudentT) and self.state is None:
+            return result.space, (result.centre, result.scales * result.scales, None, None, np.array([result.df]))
+        require_gaussian(result, "sensor" if self.state is None else "motion")
+        spread = Spread(None, None, result.spread.cov()) if general else result.spread
+        return same_state(result.space, self.state), (result.centre, *spread, None)
+
+    def comparable(self, arrays: Arrays) -> np.ndarray:
+        mean, *spread, df = arrays
+        return super().comparable((mean, Spread(*spread).cov(), df))
+
+
+@cache
+def gate_limits(gate: float, most: int) -> np.ndarray:
+    """The chi-square quantile for readings of 1 to `most` components."""
+    from scipy.special import gammaincinv
+
+    return 2 * gammaincinv(np.arange(1, most + 1) / 2, gate)
+
+
+class Recipe:
+    """The functions that one program needs. `motion` is the arguments' examples, or None to leave the motion out."""
+
+    def __init__(
+        self,
+        model: Model,
+        method: Any,
+        gate: float | None,
+        motion: Examples | None,
+        sensors: dict[str | None, Examples],
+    ) -> None:
+        require_gaussian(model.prior, "prior")
+        self.method, self.space, self.names = method, model.prior.space, list(model.sensors)
+        self.tracer = tracer = Tracer(self.space, model.prior.centre)
+        self.motion: Traced | None = None
+        if model.motion is not None and motion is not None:
+            self.motion = tracer.trace(model.motion, "motion", motion, Moments(self.space))
+        self.sensors = {
+            name: tracer.trace(model.sensors[name], title(name), x, Moments()) for name, x in sensors.items()
+        }
+        self.gate: Table | None = None
+        if gate is not None and sensors:
+            self.gate = tracer.table(gate_limits(gate, max(each.space.dims for each in self.sensors.values())))
+        self.constraints: list[tuple[Traced, Table, tuple[tuple[bool, bool, bool], ...]]] = []
+        for i, constraint in enumerate(model.constraints):
+            traced = tracer.trace(constraint.function, f"constraint {i}", {}, Values())
+            lower, upper = constraint.bounds(traced.space.size)
+            sides = tuple(zip(*(x.tolist() for x in (lower > -np.inf, upper < np.inf, lower == upper)), strict=True))
+            self.constraints.append((traced, tracer.table(np.concatenate([lower, upper])), sides))
+        self.constants = tracer.constants()
+
+    @property
+    def functions(self) -> list[Traced]:
+        return [*[self.motion] * bool(self.motion), *self.sensors.values(), *(each[0] for each in self.constraints)]
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        """Equal for recipes that compile to the same code."""
+        places = [self.names.index(name) for name in self.sensors]
+        parts = [each.key for each in self.functions] + [each[1:] for each in self.constraints]
+        head = self.method, self.space.key, len(self.names), self.motion is None, self.gate, len(self.constants)
+        return *head, self.tracer.graph.structure, *places, *parts
+
+    @property
+    def opaque(self) -> bool:
+        return any(each.opaque for each in self.functions)
+
+    @property
+    def large(self) -> bool:
+        """Whether a function has a matrix that is too big to unroll."""
+        return any(each.matrix or Table in map(type, each.arrays) for each in self.functions)

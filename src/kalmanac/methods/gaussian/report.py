@@ -1,0 +1,82 @@
+"""Write a belief or an innovation to memory."""
+
+import math
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from ...compiler.graph import both, either, select
+from ...compiler.program import View
+from ...linalg.condition import condition, revise
+from ...linalg.factors import Factors, covariance
+from ...linalg.workspace import Workspace
+from ...model.gaussian import presence, residuals
+from ...model.space import Space
+from .carry import Belief
+from .local import Function, Local, stack
+from .step import Step, factors_of
+
+
+def write_cov(ws: Workspace, view: View, factors: Factors, triangular: bool = True) -> None:
+    lower = covariance(ws, factors, triangular)
+    for i in ws.span(len(lower)):
+        for k in ws.span(i + 1):
+            view[i, k] = entry = lower[i, k]
+            if ws.looped or k < i:
+                view[k, i] = entry
+
+
+def innovation_shapes(state: Space, reading: Space, gain: bool) -> dict[str, tuple[int, ...]]:
+    """The parts of an innovation, in the order in which they are stored."""
+    m = reading.dims
+    shapes = {"expected": (reading.size,), "residual": (m,), "cov": (m, m), "nis": (), "accepted": ()}
+    return shapes | ({"gain": (state.dims, m)} if gain else {})
+
+
+def innovation_size(shapes: dict[str, tuple[int, ...]]) -> int:
+    return sum(map(math.prod, shapes.values()))
+
+
+def split_innovation(array: np.ndarray, shapes: dict[str, tuple[int, ...]]) -> dict[str, np.ndarray]:
+    ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
+    parts = zip(shapes.items(), np.split(array, ends[:-1], axis=-1), strict=True)
+    found = {name: part.reshape(array.shape[:-1] + shape) for (name, shape), part in parts}
+    return found | {"accepted": found["accepted"] != 0}
+
+
+def report_update(
+    step: Step, belief: Belief, sensor: Function, reading: np.ndarray, number: int, out: View, gain: bool
+) -> None:
+    """`Step.update`, with the innovation written out. A missing reading still has an expected value and a spread."""
+    p, ws, space, views, start = step.program, step.ws, sensor.traced.space, {}, 0
+    for name, shape in innovation_shapes(step.space, space, gain).items():
+        views[name], start = out.part(start, *shape) if shape else out.at(start), start + math.prod(shape)
+    before = Factors(*map(ws.copy, factors_of(belief)))
+    local = step.recipe.method.approximate(sensor, belief.mean.value, before)
+    views["expected"].write(space.canonical(local.mean))
+    write_cov(ws, views["cov"], _reading_factors(ws, local, before, space.dims), triangular=False)
+    errors, seen = residuals(space, reading, local.mean)
+    views["residual"].write([select(here, error, math.nan) for here, error in zip(seen, errors, strict=True)])
+    views["nis"].write(math.nan)
+    views["accepted"].write(0.0)
+    with p.when(any_present(space, reading)):
+        comparison, noise, nis, accepted = step.update(belief, sensor, reading, number)
+        views["nis"].write(nis)
+        views["accepted"].write(accepted)
+        for i in p.loop(space.dims) if gain else ():
+            unit = np.array([select(both(here, i == k), 1.0, 0.0) for k, here in enumerate(seen)], object)
+            probe = step.whitened(comparison.local, seen, unit)
+            learnt = condition(ws, Factors(probe.slopes, before.weights), noise, probe.whitened)
+            for row, x in enumerate(revise(ws, ws.copy(before.columns), learnt, triangular=True)):
+                views["gain"][row, i] = select(accepted, x, 0.0)
+
+
+def _reading_factors(ws: Workspace, local: Local, belief: Factors, m: int) -> Factors:
+    noise = local.noise
+    own = Factors(ws.identity(m) if noise.columns is None else noise.columns, ws.given(noise.weights))
+    return stack(ws, [Factors(local.slopes, belief.weights), own, *noise.extra], m)
+
+
+def any_present(space: Space, reading: np.ndarray) -> Any:
+    return reduce(either, presence(space, reading))

@@ -1,0 +1,276 @@
+"""Predict and update: the mathematics that every Gaussian method, driver and export shares.
+
+A belief is mean ⊞ U z with z ~ N(0, diag d). A method only says how a function looks near it (`approximate`).
+"""
+
+import math
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...compiler.elementary import split
+from ...compiler.graph import Value, both, call, divide, either, negate, select, total
+from ...compiler.program import View
+from ...linalg.condition import Conditioning, condition, revise, whiten
+from ...linalg.factors import Factors, apply, triangularize, variances
+from ...model.gaussian import residuals
+from ...model.student import log_gamma_ratio
+from ...model.traced import Traced
+from ..bound import Bound, Constants
+from .carry import Belief, Frame, Link, Vector
+from .local import Function, Local, stack
+from .recipe import Recipe
+
+PATIENCE = 3  # rejections in a row after which the belief, and not the sensor, is doubted
+WIDENING = 4.0  # the factor by which each further rejection multiplies the variances
+REWEIGHTINGS = 4  # a fixed number keeps the likelihood smooth for `fit`
+
+
+class Comparison(NamedTuple):
+    """A reading set against its prediction. Missing components are zero in `residual` and `slopes`."""
+
+    local: Local
+    seen: list[Value]
+    residual: np.ndarray
+    slopes: Any  # whitened, as are the next two
+    whitened: Any
+    noise: Any
+
+
+class Verdict(NamedTuple):
+    comparison: Comparison
+    noise: Any  # after reweighting
+    nis: Value
+    accepted: Value
+
+
+class Step:
+    """Writes the steps of one recipe into a program. While `link` is set, it is kept up for the smoother."""
+
+    def __init__(self, frame: Frame, recipe: Recipe, constants: View) -> None:
+        self.frame, self.program, self.ws, self.n = frame, frame.program, frame.ws, frame.n
+        self.recipe, self.space, self.constants = recipe, recipe.space, Constants(recipe.tracer, constants)
+        self.link: Link | None = None
+
+    def function(self, traced: Traced, arguments: dict[str, Any]) -> Function:
+        return Function(self.ws, Bound(self.program, self.constants, traced), arguments)
+
+    def predict(self, belief: Belief, motion: Function) -> None:
+        """Triangularise [F U, G]. For the smoother, z is stacked on top, which leaves z given the new state."""
+        ws, n, link, factors = self.ws, self.n, self.link, factors_of(belief)
+        mean, slopes, noise, *_ = self.recipe.method.approximate(motion, belief.mean.value, factors)
+        top = ws.padded(n) if link else 0
+        joint = Factors(ws.identity(top + n), ws.zeros(top + n))
+        joint.weights[top:] = ws.given(noise.weights)[:]
+        if noise.columns is not None:
+            joint.columns[top:, top:] = noise.columns
+        extra = stack(ws, [Factors(slopes, factors.weights), *noise.extra], top + n, top)
+        for j in ws.span(n) if link else ():
+            extra.columns[j, j] = 1.0
+        triangularize(ws, joint, extra, guarded=top)
+        belief.columns.value, belief.weights.value = joint.columns[top:, top:], joint.weights[top:]
+        belief.mean.value = self.space.canonical(mean)
+        if link:
+            link.slopes.value, link.columns.value = joint.columns[top:, :n], joint.columns[:n, :n]
+            link.weights.value = joint.weights[:n]
+
+    def update(self, belief: Belief, sensor: Function, reading: np.ndarray, number: int) -> Verdict:
+        """Apply a reading of the model's sensor with this number, unless the gate rejects it."""
+        ws, weights = self.ws, self.ws.copy(belief.weights.value)
+        comparison = self.compare(belief, sensor, reading)
+        seen, noise, tails = Factors(comparison.slopes, weights), comparison.noise, 0.0
+        heavy = comparison.local.df is not None
+        learnt = condition(ws, seen, noise, comparison.whitened, whole=heavy)
+        nis, accepted, count = self._nis(learnt), True, total(select(here, 1.0, 0.0) for here in comparison.seen)
+        if self.recipe.gate:
+            limits, limit = self.constants[self.recipe.gate], math.inf
+            for k in range(len(comparison.seen)):
+                limit = select(count == k + 1, limits[k], limit)
+            accepted = negate(nis > limit)
+            run = belief.rejections[number]
+            run.value = select(accepted, 0.0, run.value + 1)
+            with self.program.when(~accepted):
+                # The reading counts as one at the edge of the gate, or `fit` would gain by rejecting everything.
+                self._account(belief, learnt, reading, limit / nis)
+                with self.program.when(run.value >= PATIENCE):
+                    self._widen(belief, comparison)
+        if heavy:
+            noise, tails = self._reweight(seen, comparison, learnt, count)
+            learnt = condition(ws, seen, noise, comparison.whitened)
+        with self.program.when(accepted):
+            self._account(belief, learnt, reading)
+            belief.deviance.value += tails
+            self.absorb(belief, learnt)
+        return Verdict(comparison, noise, nis, accepted)
+
+    def compare(self, belief: Belief, sensor: Function, reading: np.ndarray) -> Comparison:
+        """With iterations, the sensor is linearised again at each new estimate (Gauss-Newton)."""
+        ws, method, mean, factors = self.ws, self.recipe.method, belief.mean.value, factors_of(belief)
+        if method.iterations == 1:
+            local = method.approximate(sensor, mean, factors)
+            errors, seen = residuals(sensor.traced.space, reading, local.mean)
+            return self.whitened(local, seen, np.array(errors, object))
+
+        def about(shift: np.ndarray) -> Comparison:
+            local = sensor.linearize(self.space.plus(mean, shift), factors)
+            errors, seen = residuals(sensor.traced.space, reading, local.mean)
+            moved = apply(ws, local.jacobian, shift)
+            return self.whitened(
+                local, seen, errors + np.array([select(*x, 0.0) for x in zip(seen, moved, strict=True)])
+            )
+
+        shift = Vector(self.program, [0.0] * self.n)
+        for _ in self.program.loop(method.iterations - 1):
+            trial = about(shift.value)
+            learnt = condition(ws, Factors(trial.slopes, factors.weights), trial.noise, trial.whitened)
+            shift.value = revise(ws, ws.copy(factors.columns), learnt, triangular=True)
+        return about(shift.value)
+
+    def whitened(self, local: Local, seen: list[Value], residual: np.ndarray) -> Comparison:
+        """Zero what is missing, and make the noise of what is left independent."""
+        ws, m, n, noise = self.ws, len(seen), self.n, local.noise
+        present = ws.given([select(here, 1.0, 0.0) for here in seen])
+        gaps = negate(reduce(both, seen))
+
+        def mask(columns: Any) -> None:
+            for j in ws.span(len(columns)):
+                columns[j, :] = np.array(
+                    [select(*x, 0.0) for x in zip(_flags(ws, present, seen), columns[j, :], strict=True)]
+                )
+
+        both_sides = ws.zeros(n + 1, m)
+        both_sides[:n] = local.slopes
+        with ws.only_if(gaps):
+            mask(both_sides)
+        both_sides[n, :] = ws.given(residual)[:]
+        weights = ws.given([select(*x, 0.0) for x in zip(seen, noise.weights, strict=True)])
+        if noise.columns is not None or noise.extra:
+            columns = ws.identity(m) if noise.columns is None else noise.columns
+            triangle = Factors(ws.copy(columns), ws.copy(weights))
+            with ws.only_if(either(gaps, bool(noise.extra))):
+                # A missing component's own column still carries noise of the others.
+                orphans = [select(here, 0.0, weight) for here, weight in zip(seen, noise.weights, strict=True)]
+                own = [] if noise.columns is None else [Factors(noise.columns, ws.given(orphans))]
+                extra = stack(ws, [*own, *noise.extra], m)
+                mask(extra.columns)
+                mask(triangle.columns)
+                for j in ws.span(m):
+                    triangle.columns[j, j] = 1.0
+                    if own:
+                        extra.columns[j, j] = 0.0
+                triangularize(ws, triangle, extra)
+            whiten(ws, triangle.columns, both_sides)
+            weights = triangle.weights
+        return Comparison(local, seen, residual, both_sides[:n], both_sides[n], weights)
+
+    def absorb(self, belief: Belief, learnt: Conditioning) -> None:
+        columns = belief.columns.value
+        shift = revise(self.ws, columns, learnt, triangular=True)
+        belief.columns.value, belief.weights.value = columns, learnt.weights
+        belief.mean.value = self.space.canonical(self.space.plus(belief.mean.value, shift))
+        if self.link:
+            slopes = self.link.slopes.value
+            self.link.offset.value += revise(self.ws, slopes, learnt)
+            self.link.slopes.value = slopes
+
+    def _nis(self, learnt: Conditioning) -> Value:
+        nis = self.ws.cell(0.0)
+        for i in self.ws.span(len(learnt.variances)):
+            error, variance = learnt.innovations[i], learnt.variances[i]
+            nis.value += select(variance == 0, 0.0, error * divide(error, variance))
+        return nis.value
+
+    def _account(self, belief: Belief, learnt: Conditioning, reading: np.ndarray, share: Value = 1.0) -> None:
+        """Add to -2 loglik. The variances are multiplied up, with the exponent taken out, so no row needs a logarithm.
+
+        A reading that only pins down something unknown adds nothing, and nor does one that was certain.
+        """
+        rounding = 1e-8 * total(select(x == x, abs(x), 0.0) for x in reading)
+        for i in self.ws.span(len(learnt.variances)):
+            error, variance = learnt.innovations[i], learnt.variances[i]
+            certain = variance < 1e-300
+            void = either(certain, self.ws.unknown and variance == math.inf)
+            belief.mantissa.value, exponent = split(belief.mantissa.value * select(void, 1.0, variance))
+            impossible = select(both(certain, abs(error) > rounding), math.inf, 0.0)
+            usual = share * error * divide(error, variance) + math.log(2 * math.pi)
+            belief.deviance.value += select(void, impossible, usual) + exponent * math.log(2)
+
+    def _reweight(self, seen: Factors, comparison: Comparison, learnt: Conditioning, count: Value) -> tuple[Any, Value]:
+        """Student's t as a Gaussian whose noise is divided by a weight, found by variational Bayes.
+
+        Returns the noise, and what the weight adds to -2 loglik (a bound, exact when the state is known).
+        """
+        ws, df, noise, m = self.ws, comparison.local.df, comparison.noise, len(comparison.seen)
+
+        def weight_after(learnt: Conditioning) -> Value:
+            finite = choose_finite(ws, learnt.weights)
+            spread, surprise = variances(ws, Factors(learnt.posterior, finite)), ws.cell(0.0)
+            for i in ws.span(m):
+                surprise.value += select(noise[i] == 0, 0.0, divide(learnt.misfit[i] ** 2 + spread[i], noise[i]))
+            return (df + count) / (df + surprise.value)
+
+        def scaled(weight: Value) -> Any:
+            result = ws.zeros(m)
+            result[:] = noise[:] * (1 / weight)
+            return result
+
+        weight = self.program.variable(weight_after(learnt))
+        for _ in self.program.loop(REWEIGHTINGS - 1):
+            weight.value = weight_after(condition(ws, seen, scaled(weight.value), comparison.whitened, whole=True))
+        w, shape = weight.value, (df + count) / 2
+        bound = (
+            log_gamma_ratio(df, count, m) + df / 2 * (call("log", w * df / 2) - w) + shape * (1 - call("log", shape))
+        )
+        return scaled(w), -2 * bound
+
+    def _widen(self, belief: Belief, comparison: Comparison) -> None:
+        """Add variance to the parts of z that the sensor sees, for as long as their spread falls short of the residual."""
+        ws, n, weights = self.ws, self.n, belief.weights.value
+        finite, slopes = choose_finite(ws, weights), comparison.slopes
+        spread, short = variances(ws, Factors(slopes, finite)), ws.cell(False)
+        for i in ws.span(len(spread)):
+            short.value = either(short.value, both(spread[i] > 0, spread[i] < comparison.whitened[i] ** 2))
+        lost, link = Factors(None, ws.zeros(n)), self.link
+        links = link.slopes.value if link else None
+        if link:
+            lost = Factors(ws.copy(links), lost.weights)
+        for j in ws.span(n):
+            matters = ws.cell(False)
+            for i in ws.span(len(spread)):
+                matters.value = either(matters.value, finite[j] * slopes[j, i] ** 2 > 1e-3 / n * spread[i])
+            factor = select(both(short.value, matters.value), WIDENING, 1.0)
+            weights[j], lost.weights[j] = weights[j] * factor, finite[j] * (1 - 1 / factor)
+            if link:
+                links[j, :] = links[j, :] * (1 / factor)
+        belief.weights.value = weights
+        if link:  # to the smoother this is process noise, so a jump stays where it happened
+            noise = Factors(link.columns.value, link.weights.value)
+            triangularize(ws, noise, lost)
+            link.slopes.value, link.columns.value, link.weights.value = links, *noise
+
+    def broken(self, belief: Belief) -> Value:
+        """Whether the belief has stopped being numbers."""
+        spread = total(self.ws.values(belief.weights.value))
+        if self.ws.unknown:
+            spread = select(spread == math.inf, 0.0, spread)
+        deviance = belief.deviance.value
+        return either(negate(abs(total(belief.mean.value) + spread) < math.inf), deviance != deviance)
+
+
+def factors_of(belief: Belief) -> Factors:
+    return Factors(belief.columns.value, belief.weights.value)
+
+
+def choose_finite(ws: Any, weights: Any) -> Any:
+    """The weights, with zero for each that is infinite."""
+    if not ws.unknown:
+        return weights
+    finite = ws.zeros(len(weights))
+    finite[:] = np.array([select(weight == math.inf, 0.0, weight) for weight in weights[:]], object)
+    return finite
+
+
+def _flags(ws: Any, present: Any, seen: list[Value]) -> list[Value]:
+    """Whether each element of a slice is present."""
+    return [x != 0 for x in present[:]] if ws.looped else seen

@@ -1,0 +1,126 @@
+"""The Gaussian methods one call at a time."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ...compiler import jit
+from ...compiler.program import Program
+from ...model.gaussian import Gaussian
+from ...model.model import CLOCK, Model, signature
+from ...model.space import Space
+from ..base import Stepper, breakdown
+from .driver import infeasible
+from .programs import CONSTRAINTS, plan_for, single
+from .recipe import Recipe, require_gaussian
+from .report import innovation_shapes, split_innovation
+from .state import Layout
+
+MOTION, SHOW = 0, 1  # keys beside the sensors' names
+
+
+@cache
+def _mean_getter(state_size: int, mean_size: int, scalar: bool) -> jit.Kernel:
+    """Copies the mean out of a state in half the time that NumPy takes."""
+    if scalar:
+        return lambda state: state[0]
+    p = Program()
+    state, mean = p.array("state", (state_size,)), p.result(mean_size)
+    for i in p.loop(mean_size):
+        mean[i] = state[i]
+    return jit.compile_program(p, release_gil=False)
+
+
+class GaussianStepper(Stepper):
+    """Each function is read at once if it takes no inputs, and else when their shapes are first seen."""
+
+    def __init__(self, model: Model, method: Any, gate: float | None) -> None:
+        require_gaussian(model.prior, "prior")
+        self.model, self.method, self.gate = model, method, gate
+        self.layout = Layout(model.prior.space, len(model.sensors))
+        self.recipes: dict[Any, Recipe] = {}
+        self.kernels: dict[Any, jit.Kernel] = {}
+        functions: dict[Any, Any] = {MOTION: model.motion, **model.sensors}
+        for key, function in functions.items():
+            if function is not None and set(names := signature(function, "a function").names) <= set(CLOCK):
+                self._recipe(key, dict.fromkeys(names, 1.0))
+        if model.constraints:
+            self._recipe(SHOW, {})
+        self.starts_unknown = self.layout.unknown(self.start())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"kernels": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        for recipe in self.recipes.values():
+            recipe.constants = recipe.tracer.constants()  # callbacks have new handles
+
+    def _recipe(self, key: Any, arguments: dict[str, Any]) -> Recipe:
+        if (recipe := self.recipes.get((key, *arguments))) is None:
+            examples = {name: np.asarray(x)[None, None] for name, x in arguments.items()}
+            sensors = {} if key in (MOTION, SHOW) else {key: examples}
+            recipe = Recipe(self.model, self.method, self.gate, examples if key == MOTION else None, sensors)
+            self.recipes[key, *arguments] = recipe
+        return recipe
+
+    def _kernel(self, recipe: Recipe, task: str, unknown: bool) -> jit.Kernel:
+        if (kernel := self.kernels.get((recipe, task, unknown))) is None:
+            kernel = plan_for(recipe, task).kernel(single, unknown, task, release_gil=recipe.space.dims > 30)
+            self.kernels[recipe, task, unknown] = kernel
+        return kernel
+
+    def _call(self, key: Any, task: str, state: np.ndarray, arguments: dict[str, Any], *reading: Any) -> np.ndarray:
+        recipe = self._recipe(key, arguments)
+        kernel = self._kernel(recipe, task, self.starts_unknown and self.layout.unknown(state))
+        outcome = kernel(recipe.constants, state, *reading, *arguments.values())
+        if type(outcome) is not int:
+            return outcome
+        jit.checked(outcome)
+        error = recipe.tracer.pending_error()
+        if outcome == CONSTRAINTS and error is None:
+            raise infeasible("now")
+        raise breakdown(recipe.functions[0].name, "in this call", arguments, error)
+
+    def start(self) -> np.ndarray:
+        return self.layout.pack(self.model.prior)
+
+    def predict(self, state: np.ndarray, arguments: dict[str, Any]) -> np.ndarray:
+        return self._call(MOTION, "predict", state, arguments)
+
+    def reading_space(self, sensor: str | None, arguments: dict[str, Any]) -> Space:
+        return self._recipe(sensor, arguments).sensors[sensor].space
+
+    def update(self, state: np.ndarray, sensor: str | None, reading: Any, arguments: dict[str, Any]) -> np.ndarray:
+        return self._call(sensor, "update", state, arguments, reading)
+
+    def innovation(self, state: np.ndarray, sensor: str | None, reading: Any, arguments: dict[str, Any]) -> Any:
+        space = self.reading_space(sensor, arguments)
+        found = self._call(sensor, "innovation", state, arguments, reading)
+        return space, split_innovation(found, innovation_shapes(self.layout.space, space, gain=True))
+
+    def _shown(self, state: np.ndarray) -> np.ndarray:
+        return self._call(SHOW, "show", state, {}) if self.model.constraints else state
+
+    def mean(self, state: np.ndarray) -> np.ndarray:
+        return self._shown(state)[: self.layout.weights]
+
+    def belief(self, state: np.ndarray) -> Gaussian:
+        return self.layout.belief(self._shown(state))
+
+    def loglik(self, state: np.ndarray) -> float:
+        return float(self.layout.loglik(state))
+
+    def shortcut(self, state: np.ndarray, task: str, sensor: str | None = None) -> Any:
+        space = self.layout.space
+        if task == "mean":
+            plain = space.form is None and space.euclidean and not self.model.constraints
+            return _mean_getter(self.layout.size, space.size, space.scalar) if plain else None
+        key = MOTION if task == "predict" else sensor
+        recipe = next((recipe for (of, *_), recipe in self.recipes.items() if of == key), None)
+        if recipe is None or recipe.opaque or self.layout.unknown(state):
+            return None
+        if task == "update" and recipe.sensors[sensor].space.size != recipe.sensors[sensor].space.dims:
+            return None  # its readings need checking first
+        return self._kernel(recipe, task, False), recipe.constants, tuple(recipe.functions[0].arguments)

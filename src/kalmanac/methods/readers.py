@@ -1,0 +1,47 @@
+"""What methods read from the distribution that a model function returns."""
+
+from types import SimpleNamespace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..errors import ModelError
+from ..model.distribution import Distribution
+from ..model.space import Space, flatten
+from ..model.traced import Arrays, Reader, Take
+
+
+def require_distribution(result: Any) -> None:
+    if not isinstance(result, Distribution):
+        raise ModelError(f"it must return a distribution, such as km.Gaussian(mean, std=...), not {result!r:.60}")
+
+
+def same_state(returned: Space, state: Space | None) -> Space:
+    """The space of a function's result. A motion, which gives its `state`, may return a plain array for a named one."""
+    if state is not None and (returned.size, returned.dims) != (state.size, state.dims):
+        raise ModelError(f"it returns a state of {returned.size} numbers, but the prior has {state.size}")
+    if state is not None and returned.form and state.form and returned.form._fields != state.form._fields:
+        raise ModelError(f"it returns the fields {returned.form._fields}, but the prior has {state.form._fields}")
+    return state or returned
+
+
+class Values(Reader):
+    """Reads plain numbers."""
+
+    def __call__(self, result: Any, take: Take, general: bool) -> tuple[Space, Arrays]:
+        space, values = flatten(result)
+        return space, (values,)
+
+
+class Draws(Reader):
+    """Reads one sample, as a function of extras of the kinds "normal" and "uniform"."""
+
+    probes: ClassVar = {"normal": 0.0}  # a covariance has many square roots, so samples agree only at no noise
+
+    def __init__(self, state: Space | None = None) -> None:
+        self.state = state
+
+    def __call__(self, result: Any, take: Take, general: bool) -> tuple[Space, Arrays]:
+        require_distribution(result)
+        random = SimpleNamespace(normal=lambda: take("normal"), uniform=lambda: take("uniform"))
+        return same_state(result.space, self.state), (np.asarray(result.draw(random)).reshape(-1),)

@@ -1,0 +1,1 @@
+"""What a user describes: state spaces, distributions, the model, and the built-in motions and sensors."""

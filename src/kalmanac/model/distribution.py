@@ -1,0 +1,77 @@
+"""What every distribution offers, and the two methods that a new one must write."""
+
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..compiler.graph import Value
+from ..errors import DataError
+from .space import Space, flatten
+
+
+class Randomness(Protocol):
+    """Independent random values. Each may be a symbol or a batch, so use them only through NumPy, with no `if`."""
+
+    def normal(self) -> Value: ...
+
+    def uniform(self) -> Value: ...
+
+
+class _Batch:
+    def __init__(self, rng: Any, count: int) -> None:
+        generator = np.random.default_rng(rng)
+        self.normal, self.uniform = lambda: generator.standard_normal(count), lambda: generator.random(count)
+
+
+class Distribution:
+    """A distribution over `space`.
+
+    `log_density` and `draw` see components along the first axis, as numbers, batches or symbols.
+    """
+
+    space: Space
+
+    def log_density(self, x: np.ndarray) -> Value:
+        """The log density at the coordinates x. A NaN component is missing, and is left out."""
+        raise NotImplementedError
+
+    def draw(self, random: Randomness) -> Any:
+        """The coordinates of one sample."""
+        raise NotImplementedError
+
+    def typical(self) -> np.ndarray:
+        """The coordinates of some likely point, at which a model's functions can be tried."""
+        centre = getattr(self, "centre", None)
+        return np.array(self.draw(_Batch(0, 1)), float)[:, 0] if centre is None else centre
+
+    def logpdf(self, x: Any) -> Any:
+        """The log density at one point, or at each along the leading axes."""
+        space = self.space
+        marked = hasattr(x, "_fields") or hasattr(x, "manifold")
+        points = flatten(x)[1] if marked else np.asarray(x, float)
+        points = points[..., None] if space.scalar and not marked else np.atleast_1d(points)
+        if points.shape[-1] != space.size:
+            raise DataError(f"x has shape {np.shape(x)}, but its last axis must have length {space.size}")
+        with np.errstate(all="ignore"):
+            found = self.log_density(points.reshape(-1, space.size).T)
+        return np.reshape(found, points.shape[:-1])[()]
+
+    def pdf(self, x: Any) -> Any:
+        """The density at one point, or at each along the leading axes."""
+        return np.exp(self.logpdf(x))
+
+    def sample(self, count: int | None = None, *, rng: Any = None) -> Any:
+        """One sample in the form of the mean, or an array with `count` rows."""
+        points = self.space.canonical(np.array(self.draw(_Batch(rng, 1 if count is None else count)), float)).T
+        return self.space.report(points[0]) if count is None else points[:, 0] if self.space.scalar else points
+
+
+def against(vector: np.ndarray, batch: np.ndarray) -> np.ndarray:
+    """A vector of components, shaped to broadcast against a batch of them."""
+    return vector.reshape(vector.shape + (1,) * (batch.ndim - 1))
+
+
+def probability(p: float, name: str = "p") -> float:
+    if not 0 < p < 1:
+        raise DataError(f"{name} is a probability between 0 and 1, such as 0.95, not {p!r}")
+    return p

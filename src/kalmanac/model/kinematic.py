@@ -1,0 +1,101 @@
+"""Motions in which white noise drives a position, a velocity or an acceleration. Each is exact for any time step."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import ModelError
+from .gaussian import Gaussian
+from .model import Signature
+from .space import flatten
+from .spread import Spread, per_component, spread_of
+
+
+class RandomWalk:
+    """A state of any form that drifts. `diffusion` is variance per unit time: a number, one per component, or a matrix."""
+
+    signature = Signature(("dt",))
+
+    def __init__(self, *, diffusion: Any) -> None:
+        self.diffusion, self.correlated = diffusion, np.ndim(diffusion) == 2
+        self._spread(len(diffusion) if np.ndim(diffusion) else 1)
+
+    def _spread(self, dims: int) -> Spread:
+        if self.correlated:
+            return spread_of(dims, cov=self.diffusion)
+        return Spread(per_component(self.diffusion, dims, "diffusion"))
+
+    def __call__(self, state: Any, dt: float) -> Gaussian:
+        space, centre = flatten(state)
+        weights, columns, matrix = self._spread(space.dims)
+        return Gaussian.of(
+            space, centre, Spread(weights * dt, columns) if matrix is None else Spread(None, None, matrix * dt)
+        )
+
+    def __repr__(self) -> str:
+        return f"RandomWalk(diffusion={self.diffusion})"
+
+
+class _Kinematic:
+    """Along each axis, the noise's covariance is U diag(d) Uᵀ in closed form, so it needs no factoring."""
+
+    State: Any
+    signature = Signature(("dt",))
+
+    def __init__(self, dims: int = 1, *, diffusion: Any) -> None:
+        if not isinstance(dims, int | np.integer) or dims < 1:
+            raise ModelError(f"dims is the number of axes, such as 2, not {dims!r}")
+        self.dims, self.diffusion = int(dims), per_component(diffusion, dims, "diffusion")
+
+    def _axis(self, dt: Any, *state: Any) -> tuple[list[Any], list[Any], list[Any]]:
+        """The next state, d for unit diffusion, and the entries of U above its diagonal, column by column."""
+        raise NotImplementedError
+
+    def __call__(self, state: Any, dt: float) -> Gaussian:
+        (space, x), dims, order = flatten(state), self.dims, len(self.State._fields)
+        if space.size != order * dims or space.dims != space.size:
+            raise ModelError(
+                f"{self!r} moves a state of {order * dims} numbers: give the prior's mean as motion.State(...)"
+            )
+        dtype = float if isinstance(dt, int | float) and x.dtype == self.diffusion.dtype == float else object
+        mean, weights, columns = (
+            np.empty(space.size, dtype),
+            np.empty(space.size, dtype),
+            np.eye(space.size, dtype=dtype),
+        )
+        for axis, diffusion in enumerate(self.diffusion.tolist()):
+            moved, unit, above = self._axis(dt, *x[axis::dims])
+            for j in range(order):
+                mean[j * dims + axis], weights[j * dims + axis] = moved[j], unit[j] * diffusion
+                for i in range(j):
+                    columns[j * dims + axis, i * dims + axis] = above.pop(0)
+        return Gaussian.of(space, mean, Spread(weights, columns))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.dims}, diffusion={self.diffusion.tolist()})"
+
+
+class ConstantVelocity(_Kinematic):
+    """Position and velocity along `dims` axes. `diffusion` is the velocity's variance per unit time, such as m²/s³."""
+
+    class State(NamedTuple):
+        position: Any
+        velocity: Any
+
+    def _axis(self, dt: Any, *state: Any) -> tuple[list[Any], list[Any], list[Any]]:
+        position, velocity = state
+        return [position + velocity * dt, velocity], [dt * dt * dt * (1 / 12), dt], [dt * 0.5]
+
+
+class ConstantAcceleration(_Kinematic):
+    """Position, velocity and acceleration along `dims` axes. `diffusion` is the acceleration's variance per unit time."""
+
+    class State(NamedTuple):
+        position: Any
+        velocity: Any
+        acceleration: Any
+
+    def _axis(self, dt: Any, *state: Any) -> tuple[list[Any], list[Any], list[Any]]:
+        (position, velocity, acceleration), half = state, dt * 0.5
+        moved = [position + (velocity + acceleration * half) * dt, velocity + acceleration * dt, acceleration]
+        return moved, [dt**5 * (1 / 720), dt**3 * (1 / 12), dt], [half, dt * dt * (1 / 6), half]

@@ -1,0 +1,51 @@
+"""The value and the Jacobian of a plain function at a point: exact if it can be traced, else by differences."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..compiler.derive import evaluate
+from ..compiler.graph import Graph, Node, Untraceable
+from ..compiler.rebind import Rebinder
+from ..compiler.trace import explore, merge_arrays, symbols, tracing_graph
+from .space import Space, flatten, numbers
+from .spread import Spread
+
+Linearized = tuple[Space, np.ndarray, np.ndarray]  # the result's space, its coordinates, and the Jacobian by columns
+
+
+def linearize(function: Callable[[Any], Any], space: Space, point: np.ndarray, spread: Spread) -> Linearized:
+    outer = tracing_graph()  # inside a model function, `function` may refer to that function's symbols
+    for attempt in (lambda: function, lambda: Rebinder()(function)):
+        try:
+            return _exact(attempt(), outer or Graph(abstract=True), space, point, keep_constants=outer is not None)
+        except Exception as error:
+            failure = error
+    if outer:
+        raise Untraceable(str(failure)) from failure
+    result, value = flatten(function(space.present(point)))
+    at = lambda x: flatten(function(space.present(x)))[1]
+    return result, value, differences(at, space, result, point, spread.var())
+
+
+def _exact(function: Any, graph: Graph, space: Space, point: np.ndarray, keep_constants: bool) -> Linearized:
+    def merge(condition: Node, a: Any, b: Any) -> Any:
+        return a[0], merge_arrays(condition, a[1], b[1])
+
+    state = np.asarray(symbols(graph, (space.size,)))
+    result, outputs = explore(graph, lambda: flatten(function(space.present(state))), merge)
+    indices, constants = [x.index for x in state], None if keep_constants else graph.constants
+    leaves, seeds = (dict(zip(indices, part, strict=True)) for part in (point.tolist(), space.seeds(point)))
+    values, tangents = evaluate(outputs.tolist(), leaves, constants, seeds)
+    value = numbers(values, "the result")
+    return result, value, numbers(result.jacobian(value, tangents, space.dims), "the derivative")
+
+
+def differences(at: Any, space: Space, result: Space, point: np.ndarray, var: np.ndarray) -> np.ndarray:
+    """The Jacobian, by columns, from central differences. Steps follow the spread, within what rounding allows."""
+    size = np.array([abs(point[span[0]]) if len(span) == 1 else 1.0 for span in space.sources()])
+    std = np.where(var > 0, np.sqrt(var), np.inf)
+    steps = np.clip(1e-2 * std, 1e-8 * size, 6e-6 * np.maximum(size, np.minimum(std, 1)))
+    pairs = ((at(space.plus(point, step)), at(space.plus(point, -step))) for step in np.diag(steps))
+    return np.array([result.minus(*pair) for pair in pairs]) / (2 * steps[:, None])

@@ -1,0 +1,122 @@
+"""A model: a prior, and plain functions that return distributions."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from types import CodeType, FunctionType, MappingProxyType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import ModelError
+from .constraint import Constraint
+from .distribution import Distribution
+
+ModelFunction = Callable[..., Any]
+CLOCK = ("dt", "t")
+
+
+class Signature(NamedTuple):
+    """What a model function asks for after the state. One with a default is passed only if it is given."""
+
+    required: tuple[str, ...]
+    optional: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.required + self.optional
+
+
+@lru_cache(1024)
+def _of_code(code: CodeType, defaults: int, keyword_defaults: tuple[str, ...]) -> Signature | None:
+    if not code.co_argcount:
+        return None
+    names = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
+    optional = (*code.co_varnames[max(1, code.co_argcount - defaults) : code.co_argcount], *keyword_defaults)
+    return Signature(tuple(name for name in names if name not in optional), optional)
+
+
+def signature(function: ModelFunction, name: str) -> Signature:
+    if type(function) is FunctionType and not hasattr(function, "__wrapped__"):
+        found = _of_code(function.__code__, len(function.__defaults__ or ()), tuple(function.__kwdefaults__ or ()))
+    else:
+        found = getattr(function, "signature", None)
+    if isinstance(found, Signature):
+        return found
+    if not callable(function):
+        raise ModelError(f"{name} must be a function of the state that returns a distribution, not {function!r:.60}")
+    parameters = list(inspect.signature(function).parameters.values())
+    if not parameters:
+        raise ModelError(f"{name} must take the state as its first argument")
+    named = [p for p in parameters[1:] if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    return Signature(*(tuple(p.name for p in named if (p.default is p.empty) == needed) for needed in (True, False)))
+
+
+class Model:
+    """A prior, a motion and one or more sensors. It is immutable, and can be pickled with its lambdas.
+
+    `motion(state, ...)` and `sensor(state, ...)` are pure functions that return distributions. After the state they
+    ask by name for `dt`, `t` or any input. `motion=None` is a state that stays put; `sensor` may be a dict by name.
+    """
+
+    __slots__ = ("constraints", "motion", "prior", "sensor", "sensors")
+    prior: Any
+    motion: Any
+    sensor: Any
+    sensors: Mapping[str | None, ModelFunction]  # a lone sensor is under None
+    constraints: tuple[Constraint, ...]
+
+    def __init__(
+        self,
+        prior: Distribution,
+        motion: ModelFunction | None,
+        sensor: ModelFunction | Mapping[str, ModelFunction],
+        *,
+        constraints: Sequence[Constraint] = (),
+    ) -> None:
+        if not isinstance(prior, Distribution):
+            raise ModelError(f"prior must be a distribution, such as km.Gaussian(mean, std=...), not {prior!r:.60}")
+        if not np.isfinite(getattr(prior, "centre", 0.0)).all():
+            raise ModelError("the prior's mean must be finite: for an unknown start give any mean and std=np.inf")
+        sensors: Any = {None: sensor}
+        if not callable(sensor) and isinstance(sensor, Mapping):
+            sensors = sensor = MappingProxyType(dict(sensor))
+            if not sensor or not all(isinstance(name, str) for name in sensor):
+                raise ModelError("a dict of sensors needs at least one, and strings as names")
+        if motion is not None:
+            signature(motion, "motion")
+        for name, function in sensors.items():
+            signature(function, title(name))
+        constraints = (constraints,) if isinstance(constraints, Constraint) else tuple(constraints)
+        if not all(isinstance(each, Constraint) for each in constraints):
+            raise ModelError("constraints must be a list of km.Constraint")
+        for slot, value in zip(self.__slots__, (constraints, motion, prior, sensor, sensors), strict=True):
+            object.__setattr__(self, slot, value)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"a Model is immutable: build a new one to change its {name}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import cloudpickle
+
+        sensor = self.sensor if None in self.sensors else dict(self.sensors)
+        return _unpickle, (cloudpickle.dumps((self.prior, self.motion, sensor, self.constraints)),)
+
+    def __repr__(self) -> str:
+        show = lambda f: getattr(f, "__name__", None) or repr(f)
+        sensor = show(self.sensor) if None in self.sensors else list(self.sensors)
+        return f"Model({self.prior!r}, motion={show(self.motion)}, sensor={sensor})"
+
+
+def _unpickle(data: bytes) -> Model:
+    import pickle
+
+    prior, motion, sensor, constraints = pickle.loads(data)
+    return Model(prior, motion, sensor, constraints=constraints)
+
+
+def title(sensor: str | None) -> str:
+    """How messages refer to a sensor."""
+    return "sensor" if sensor is None else f"sensor {sensor!r}"

@@ -1,0 +1,109 @@
+"""Check a spread, given as `std`, `var`, `cov` or `factor`, and keep it in the form that costs least."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..compiler.graph import NUMBERS, Node, select
+from ..errors import ModelError
+from ..linalg.factors import Factors, decompose
+from ..linalg.numeric import dense, factorize, triangle_of
+from ..linalg.workspace import Workspace
+from .space import flatten, numbers
+
+
+class Spread(NamedTuple):
+    """Weighted columns (none for independent components), or else a symbolic `matrix` yet to be factored."""
+
+    weights: Any
+    columns: Any = None
+    matrix: Any = None
+
+    @property
+    def symbolic(self) -> bool:
+        return any(part is not None and part.dtype == object for part in self)
+
+    @property
+    def independent(self) -> bool:
+        return self.columns is None and self.matrix is None
+
+    def factors(self) -> Factors:
+        if self.matrix is not None:
+            (columns, weights), valid = decompose(Workspace(), self.matrix)
+            return Factors(columns, weights * select(valid, 1.0, math.nan))
+        return Factors(np.eye(len(self.weights)) if self.columns is None else self.columns, self.weights)
+
+    def triangle(self) -> Factors:
+        columns, weights = factors = self.factors()
+        square = columns.dtype == float and len(columns) == columns.shape[1]
+        return factors if square and (np.triu(columns) == np.eye(len(weights))).all() else triangle_of(factors)
+
+    def cov(self) -> np.ndarray:
+        if self.matrix is not None:
+            return self.matrix
+        return np.diag(self.weights) if self.columns is None else dense(self.factors())
+
+    def var(self) -> np.ndarray:
+        return self.weights.copy() if self.independent else self.cov().diagonal().copy()
+
+
+def per_component(value: Any, dims: int, name: str) -> np.ndarray:
+    """One non-negative number for each component."""
+    if type(value) is Node or isinstance(value, NUMBERS):
+        array, least = np.empty(dims, object if type(value) is Node else float), value
+        array.fill(value)
+    else:
+        array = flatten(value)[1] if hasattr(value, "_fields") else numbers(value, name)
+        if array.shape not in ((), (dims,)):
+            hint = ", or pass a matrix as cov=" if array.ndim == 2 else ""
+            raise ModelError(f"{name} has shape {array.shape}: give one number or {dims}{hint}")
+        array = array if array.ndim else np.full(dims, array)
+        least = array.min() if array.dtype == float else min(x for x in [0, *array] if type(x) is not Node)
+    if type(least) is not Node and not least >= 0:
+        raise ModelError(f"{name} must be zero or more, not {least}")
+    return array
+
+
+def _matrix(value: Any, dims: int) -> Spread:
+    cov = numbers(value, "cov")
+    if cov.shape != (dims, dims) and not (dims == 1 and cov.ndim == 0):
+        raise ModelError(f"cov has shape {cov.shape}: give a {dims} × {dims} matrix, or variances as var=")
+    cov = cov.reshape(dims, dims)
+    if cov.dtype == object:
+        return Spread(None, None, cov)
+    unknown = cov.diagonal() == math.inf
+    cov[unknown, unknown] = 0
+    if not np.isfinite(cov).all() or cov[unknown].any():
+        raise ModelError(
+            "cov must be finite, except that an unknown component has inf on the diagonal and zeros beside it"
+        )
+    factors = factorize(cov)
+    if factors is None:
+        if not np.allclose(cov, cov.T, rtol=1e-6, atol=0):
+            raise ModelError("cov is not symmetric: check for a missing transpose, or pass a square root as factor=")
+        raise ModelError("cov is not positive semidefinite: a variance is negative or a correlation is beyond ±1")
+    factors.weights[unknown] = math.inf
+    return Spread(factors.weights, factors.columns)
+
+
+def spread_of(dims: int, std: Any = None, var: Any = None, cov: Any = None, factor: Any = None) -> Spread:
+    if (std is None) + (var is None) + (cov is None) + (factor is None) != 3:
+        raise ModelError("give exactly one spread: std=, var=, cov= or factor=")
+    if var is not None:
+        return Spread(per_component(var, dims, "var"))
+    if std is not None:
+        std = per_component(std, dims, "std")
+        return Spread(std * std)
+    if cov is not None:
+        return _matrix(cov, dims)
+    root = numbers(factor, "factor")
+    if root.ndim != 2 or len(root) != dims or not root.size:
+        raise ModelError(
+            f"factor has shape {root.shape}: give a matrix with {dims} rows, a column for each source of noise"
+        )
+    if root.dtype == float and not np.isfinite(root).all():
+        raise ModelError("factor must be finite")
+    return Spread(np.ones(root.shape[1]), root.T)

@@ -1,0 +1,84 @@
+"""The recent past of a live filter: enough to slot in a late reading, or to smooth with a fixed lag."""
+
+from bisect import bisect_right
+from typing import Any
+
+import numpy as np
+
+from ..errors import DataError
+from ..methods.base import Estimate, Method, Run
+from ..timeline.timeline import Feed, Timeline
+from .session import Moment, Move, Reading, Session, same_time
+
+
+class History:
+    """`calls[i]` leads from `moments[i]` to `moments[i + 1]`. The first moment is no later than `rewind` ago."""
+
+    def __init__(self, session: Session, method: Method, gate: float | None, start: Moment, rewind: float) -> None:
+        self.session, self.method, self.gate, self.rewind = session, method, gate, rewind
+        self.moments, self.runs = [start], dict[Any, Run]()
+        self.calls: list[Move | Reading] = []
+
+    def extend(self, calls: list[Move | Reading], moments: list[Moment]) -> None:
+        self.calls += calls
+        self.moments += moments
+        now = self.moments[-1].t
+        stale = bisect_right(self.moments, now - self.rewind - 1e-12 * abs(now), key=lambda moment: moment.t) - 1
+        if 4 * stale > len(self.calls):  # in batches, so that a call costs the same however long the window is
+            del self.calls[:stale], self.moments[:stale]
+
+    def _split(self, t: float) -> tuple[int, list[Move | Reading], list[Move | Reading]]:
+        """The last moment at or before t, the move from it to t, and the calls from t on."""
+        place = bisect_right(self.moments, t, key=lambda moment: t if same_time(moment.t, t) else moment.t) - 1
+        if place < 0:
+            raise DataError("that time is before t0, when the prior holds: start the filter earlier")
+        start, (move, *later) = self.moments[place].t, self.calls[place:]
+        assert isinstance(move, Move)
+        if same_time(start, t):
+            return place, [], [move, *later]
+        return place, [Move(t, t - start, move.inputs)], [Move(move.to, move.to - t, {}), *later]
+
+    def insert(self, t: float, reading: Reading) -> tuple[Moment, Moment]:
+        """Replay with a reading at t. Returns the moment just before that reading, and the new present."""
+        place, approach, later = self._split(t)
+        calls, moments = [*approach, reading, *later], [self.moments[place]]
+        for call in calls:
+            moments.append(self.session.apply(moments[-1], call))
+        self.calls[place:], self.moments[place:] = calls, moments
+        return moments[len(approach)], moments[-1]
+
+    def smoothed(self, t: float) -> Any:
+        """The belief at t, given the readings since as well."""
+        place, approach, later = self._split(t)
+        start, session = self.moments[place], self.session
+        if approach and session.stepwise:
+            raise DataError("that time is between two steps of a motion that takes neither dt nor t")
+        times, held, leaving = [start.t], start.held, []
+        readings: dict[str | None, list[tuple[int, Any, dict[str, Any]]]] = {}
+        for call in (*approach, *later):
+            if isinstance(call, Reading):
+                arguments = session.sensor_arguments(start._replace(held=held), call.sensor, call.inputs)
+                readings.setdefault(call.sensor, []).append((len(times) - 1, call.values, arguments))
+            held = held | {name: x for name, x in call.inputs.items() if name in session.motion_inputs}
+            if isinstance(call, Move):
+                times.append(call.to)
+                leaving.append(held)
+        feeds = {}
+        for name in filter(readings.__contains__, session.sensors):
+            rows, values, arguments = zip(*readings[name], strict=True)
+            bounds = np.searchsorted(rows, np.arange(len(times) + 1)).astype(np.int64)
+            feeds[name] = Feed(np.reshape(values, (1, len(rows), -1)), bounds, _stacked(arguments))
+        timeline = Timeline(np.array([times]), np.array(times[:1]), _stacked([*leaving, held]), feeds)
+        key = tuple(timeline.inputs), *((name, *feed.inputs) for name, feed in feeds.items())
+        if key not in self.runs:
+            self.runs[key] = self.method.prepare(session.model, timeline, self.gate)
+        after = Estimate(session.model.prior.space, np.empty(0), None, final=start.state)
+        return self.runs[key].estimate(timeline, "smooth", after).belief(0, len(approach))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"runs": {}}
+
+
+def _stacked(rows: Any) -> dict[str, np.ndarray]:
+    last = {name: x for name, x in rows[-1].items() if name != "t"}
+    return {name: np.array([[row.get(name, np.full(np.shape(x), np.nan)) for row in rows]]) for name, x in last.items()}

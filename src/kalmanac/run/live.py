@@ -1,0 +1,248 @@
+"""A filter that takes one call at a time."""
+
+from __future__ import annotations
+
+import math
+import threading
+from typing import Any
+
+import numpy as np
+
+from ..errors import DataError, ModelError
+from ..model.model import Model
+from ..timeline.clock import Clock
+from .history import History
+from .innovations import Parts, Surprise
+from .session import Moment, Move, Reading, Session, same_time
+from .verbs import settings
+
+_blank = object.__new__
+
+
+class Innovation(Surprise):
+    """How one reading differed from its prediction. It is worked out when first read."""
+
+    __slots__ = ("_call", "_found")
+    _call: tuple[Any, ...]
+
+    def _parts(self, gain: bool = False) -> Parts:
+        if not hasattr(self, "_found"):
+            stepper, state, sensor, reading, arguments = self._call
+            reading = np.frombuffer(reading).copy() if type(reading) is bytes else reading
+            self._found = stepper.innovation(state, sensor, reading, arguments or {})
+        return self._found
+
+    def __repr__(self) -> str:
+        return f"Innovation(residual={self.residual}, nis={self.nis:.3g}, accepted={self.accepted})"
+
+
+class Live:
+    """A filter for readings as they arrive. A call that raises leaves it as it was.
+
+    The prior holds at `t0`. A reading up to `rewind` seconds late gives exactly the in-order result. The model's
+    functions are read once, so whatever changes must be an input.
+
+    >>> import kalmanac as km
+    >>> live = km.Live(km.Model(km.Gaussian(0, var=1), km.RandomWalk(diffusion=1), lambda x: km.Gaussian(x, var=2)))
+    >>> innovation = live.update(3.0, t=1.0)
+    >>> live.belief
+    Gaussian(1.5, std=1)
+    """
+
+    def __init__(self, model: Model, method: Any = None, gate: Any = None, t0: Any = 0.0, rewind: float = 0.0) -> None:
+        if not isinstance(model, Model):
+            raise ModelError(f"model must be a km.Model(prior, motion, sensor), not {model!r:.60}")
+        if not 0 <= rewind < math.inf:
+            raise DataError(f"rewind is how many seconds late a reading may be: finite, and 0 or more, not {rewind!r}")
+        method, gate = settings(method, gate)
+        self._stepper, self._clock = method.stepper(model, gate), Clock()
+        self._session = Session(model, self._stepper)
+        start = Moment(self._stepper.start(), self._seconds(t0, "t0"), {}, None)
+        self._state, self._t, self._held, self._step = start
+        self._history = History(self._session, method, gate, start, float(rewind)) if rewind else None
+        self._reset()
+
+    def _reset(self) -> None:
+        # Shortcuts straight to compiled code. Such code refuses what it is unsure of, which then takes the full path.
+        self._quick_predict: Any = None
+        self._quick_mean: Any = None
+        self._quick_updates: dict[str | None, Any] = {}
+        self._lock = threading.RLock()
+
+    def predict(self, dt: Any = None, *, to: Any = None, **inputs: Any) -> None:
+        """Move on by one step, by `dt`, or `to` a time. Inputs hold until they are given again."""
+        if self._quick_predict and (to is None or (dt is None and type(to) is float and self._clock.origin is None)):
+            kernel, constants, names = self._quick_predict
+            state, t, held, step = self._state, self._t, self._held, self._step
+            span = (step or 1.0) if dt is None and to is None else to - t if dt is None else dt
+            if type(span) is float and 1e-9 < span < math.inf and (step is None or span == step):
+                if not names:
+                    new = -1 if inputs else kernel(constants, state)
+                elif inputs.keys() <= self._session.motion_inputs and inputs.keys() <= held.keys():
+                    held = (
+                        held | {name: x.copy() if type(x) is np.ndarray else x for name, x in inputs.items()}
+                        if inputs
+                        else held
+                    )
+                    new = kernel(constants, state, *[span if x == "dt" else t if x == "t" else held[x] for x in names])
+                else:
+                    new = -1
+                if type(new) is not int and self._state is state:
+                    self._state, self._t, self._held = new, t + span if to is None else to, held
+                    return
+        self._commit(self._move, dt, to, inputs)
+        self._quick_predict = self._shortcut("predict") if self._step or not self._session.stepwise else None
+
+    def update(self, reading: Any, sensor: str | None = None, *, t: Any = None, **inputs: Any) -> Innovation:
+        """Take in a reading, first predicting to its time `t` if that is given. NaN or None is missing."""
+        innovation, quick = _blank(Innovation), self._quick_updates.get(sensor)
+        if quick and (t is None or (type(t) is float and self._clock.origin is None)):
+            kernel, constants, names, name = quick
+            start = state = self._state
+            if t is not None and t != self._t:
+                state = self._quickly_to(t)
+            arguments = None
+            if names or inputs:
+                arguments = self._own_arguments(names, inputs, self._t if t is None else t)
+                new = -1 if arguments is None else kernel(constants, state, reading, *arguments.values())
+            else:
+                new = kernel(constants, state, reading)
+            if type(new) is not int and self._state is start:
+                self._state, self._t = new, self._t if t is None else t
+                kept = reading.tobytes() if type(reading) is np.ndarray else reading
+                innovation._call = self._stepper, state, name, kept, arguments
+                return innovation
+        innovation._call = call = self._commit(self._read, reading, sensor, t, inputs)
+        if quick := self._shortcut("update", call[2]):
+            self._quick_updates[sensor] = *quick, call[2]
+        return innovation
+
+    def _quickly_to(self, to: float) -> Any:
+        t, held = self._t, self._held
+        if not self._quick_predict or self._step or not 1e-9 < to - t < math.inf or same_time(to, t):
+            return None
+        kernel, constants, names = self._quick_predict
+        return kernel(constants, self._state, *[to - t if x == "dt" else t if x == "t" else held[x] for x in names])
+
+    def _own_arguments(self, names: tuple[str, ...], inputs: dict[str, Any], t: float) -> dict[str, Any] | None:
+        """A sensor's arguments, if the call gave just those, and none of them is to be held for the motion."""
+        if len(inputs) != len(names) - ("t" in names) or not self._session.motion_inputs.isdisjoint(inputs):
+            return None
+        return {
+            name: t if name == "t" else x.copy() if type(x := inputs.get(name)) is np.ndarray else x for name in names
+        }
+
+    def _shortcut(self, task: str, sensor: str | None = None) -> Any:
+        return None if self._history else self._stepper.shortcut(self._state, task, sensor)
+
+    def _seconds(self, time: Any, name: str) -> float:
+        seconds = self._clock.seconds(time, name)
+        if seconds.ndim:
+            raise DataError(f"{name} must be one time, not an array of shape {seconds.shape}")
+        return float(seconds)
+
+    def _commit(self, work: Any, *arguments: Any) -> Any:
+        """Do the work from the present moment, and make its outcome the present unless another thread came between."""
+        with self._lock:
+            while True:
+                state = self._state
+                after, result = work(Moment(state, self._t, self._held, self._step), *arguments)
+                if self._state is state:
+                    self._state, self._t, self._held, self._step = after
+                    return result
+
+    def _apply(self, now: Moment, calls: list[Any]) -> list[Moment]:
+        moments = [now]
+        for call in calls:
+            moments.append(self._session.apply(moments[-1], call))
+        if self._history:
+            self._history.extend(calls, moments[1:])
+        return moments
+
+    def _move(self, now: Moment, dt: Any, to: Any, inputs: dict[str, Any]) -> tuple[Moment, None]:
+        if dt is not None and to is not None:
+            raise DataError("give dt or to, not both")
+        if to is not None:
+            to = self._seconds(to, "to")
+            dt = 0.0 if same_time(to, now.t) else to - now.t
+        else:
+            dt = now.step or 1.0 if dt is None else Clock().seconds(dt, "dt")
+            if np.ndim(dt):
+                raise DataError(f"dt must be one number, not an array of shape {np.shape(dt)}")
+            dt, to = float(dt), now.t + float(dt)
+        if dt < 0:
+            raise DataError(
+                f"time cannot run backwards, from {now.t:g} to {to:g}: for a late reading use update(t=) and rewind="
+            )
+        return self._apply(now, [Move(to, dt, self._session.inputs(inputs))])[-1], None
+
+    def _read(self, now: Moment, values: Any, sensor: str | None, t: Any, inputs: dict[str, Any]) -> tuple[Moment, Any]:
+        reading = self._session.reading(now, values, sensor, inputs)
+        t = now.t if t is None or same_time(t := self._seconds(t, "t"), now.t) else t
+        if t < now.t:
+            before, after = self._past(t, "the reading").insert(t, reading)
+        else:
+            first = {name: x for name, x in reading.inputs.items() if name not in now.held}
+            calls: list[Move | Reading] = [Move(t, t - now.t, first), reading] if t > now.t else [reading]
+            *_, before, after = self._apply(now, calls)
+        arguments = self._session.sensor_arguments(before, reading.sensor, reading.inputs)
+        return after, (self._stepper, before.state, reading.sensor, reading.values, arguments)
+
+    def _past(self, t: float, what: str) -> History:
+        rewind, late = self._history.rewind if self._history else 0, self._t - t
+        if not self._history or (late > rewind and not same_time(t + rewind, self._t)):
+            raise DataError(
+                f"{what} is {late:g} s before the filter's time, and rewind is {rewind:g}: pass a longer rewind="
+            )
+        return self._history
+
+    def at(self, t: Any, **inputs: Any) -> Any:
+        """The belief at another time, without moving the filter: predicted, or smoothed as far back as `rewind`."""
+        with self._lock:
+            now, t = Moment(self._state, self._t, self._held, self._step), self._seconds(t, "t")
+            if t < now.t and not same_time(t, now.t):
+                return self._past(t, "that time").smoothed(t)
+            dt, given = 0.0 if same_time(t, now.t) else t - now.t, self._session.inputs(inputs)
+            steps = max(1, round(dt / (now.step or 1.0))) if self._session.stepwise else 1
+            for _ in range(steps):
+                now = self._session.apply(now, Move(now.t + dt / steps, dt / steps, given))
+            return self._stepper.belief(now.state)
+
+    @property
+    def mean(self) -> Any:
+        """The estimate, in the form of the prior's mean."""
+        if quick := self._quick_mean:
+            return quick(self._state)
+        if quick is None:
+            self._quick_mean = self._stepper.shortcut(self._state, "mean") or False
+        return self._session.model.prior.space.report(self._stepper.mean(self._state))
+
+    @property
+    def belief(self) -> Any:
+        return self._stepper.belief(self._state)
+
+    @property
+    def t(self) -> Any:
+        return self._clock.times(self._t)
+
+    @property
+    def loglik(self) -> float:
+        """The log-likelihood of all the readings so far."""
+        return self._stepper.loglik(self._state)
+
+    def __getstate__(self) -> bytes:
+        import cloudpickle
+
+        with self._lock:
+            return cloudpickle.dumps(
+                {name: x for name, x in vars(self).items() if not name.startswith(("_quick", "_lock"))}
+            )
+
+    def __setstate__(self, state: bytes) -> None:
+        import pickle
+
+        vars(self).update(pickle.loads(state))
+        self._reset()
+
+    def __repr__(self) -> str:
+        return f"Live(t={self.t}, {self.belief!r})"

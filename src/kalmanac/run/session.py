@@ -1,0 +1,109 @@
+"""A live filter's calls as values, so that they can be checked before they count, and replayed around a late reading."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import DataError, ModelError
+from ..methods.base import Stepper
+from ..model.model import CLOCK, Model, Signature, signature, title
+from ..timeline.arrays import floats
+from ..timeline.build import is_stepwise, require_sensor
+from ..timeline.clock import slack
+
+
+class Moment(NamedTuple):
+    state: Any
+    t: float
+    held: dict[str, Any]  # the motion's inputs as last given
+    step: float | None  # the time that one step takes, for a motion that knows nothing of time
+
+
+class Move(NamedTuple):
+    to: float
+    dt: float
+    inputs: dict[str, Any]
+
+
+class Reading(NamedTuple):
+    sensor: str | None
+    values: Any
+    inputs: dict[str, Any]
+
+
+def same_time(a: float, b: float) -> bool:
+    """Times summed from steps drift by some roundings."""
+    return abs(a - b) <= 1e-12 * max(abs(a), 1e-3) if abs(a) < 1e6 else abs(a - b) <= 4 * math.ulp(a)
+
+
+class Session:
+    """Checks calls against a model, and applies them to moments."""
+
+    def __init__(self, model: Model, stepper: Stepper) -> None:
+        self.model, self.stepper, self.stepwise = model, stepper, is_stepwise(model)
+        self.motion = Signature(()) if model.motion is None else signature(model.motion, "motion")
+        self.motion_inputs = frozenset(self.motion.names) - set(CLOCK)
+        self.sensors = {name: signature(function, title(name)) for name, function in model.sensors.items()}
+        self.shapes: dict[str, tuple[int, ...]] = {}
+        for name, asked in self.sensors.items():
+            if "dt" in asked.required:
+                raise ModelError(f"the {title(name)} asks for dt, which only a motion has")
+
+    def inputs(self, given: dict[str, Any], *also: str) -> dict[str, Any]:
+        """Inputs as floats and as arrays of our own. They are the motion's, or among `also`."""
+        checked = {}
+        for name, value in given.items():
+            if name in CLOCK or (name not in self.motion_inputs and name not in also):
+                wanted = ", ".join(map(repr, sorted({*self.motion_inputs, *also} - set(CLOCK)))) or "none"
+                raise DataError(f"nothing in this call asks for an input {name!r} (the inputs asked for are {wanted})")
+            array = floats(value, f"the input {name!r}")
+            if array.shape != self.shapes.get(name, array.shape):
+                raise DataError(f"the input {name!r} has shape {array.shape}, but it had {self.shapes[name]} before")
+            checked[name] = array.copy() if array.ndim else float(array)
+        return checked
+
+    def reading(self, moment: Moment, values: Any, sensor: str | None, given: dict[str, Any]) -> Reading:
+        sensor = next(iter(self.sensors)) if sensor is None and len(self.sensors) == 1 else sensor
+        require_sensor(self.model, sensor)
+        inputs = self.inputs(given, *self.sensors[sensor].names)
+        space = self.stepper.reading_space(sensor, self.sensor_arguments(moment, sensor, inputs))
+        array = np.full(space.size, np.nan) if values is None else floats(values, "the reading")
+        if array.shape != (space.size,) and (space.size, array.ndim) != (1, 0):
+            raise DataError(
+                f"the reading has shape {array.shape}, but the {title(sensor)} returns {space.size} numbers"
+            )
+        if np.count_nonzero(np.isinf(array)):
+            raise DataError(f"the reading of the {title(sensor)} is infinite: mark what is missing with NaN")
+        for field in space.fields if not space.euclidean else ():
+            if bad := field.manifold.invalid(array.reshape(-1)[field.coordinates]):
+                raise DataError(f"the reading of the {title(sensor)}: {bad[1]}")
+        return Reading(sensor, array.item() if space.scalar else array.reshape(-1).copy(), inputs)
+
+    def sensor_arguments(self, moment: Moment, sensor: str | None, inputs: dict[str, Any]) -> dict[str, Any]:
+        return _pick(self.sensors[sensor], {**moment.held, **inputs, "t": moment.t}, title(sensor))
+
+    def apply(self, moment: Moment, call: Move | Reading) -> Moment:
+        state, t, held, step = moment
+        held = held | {name: x for name, x in call.inputs.items() if name in self.motion_inputs}
+        if isinstance(call, Reading):
+            arguments = self.sensor_arguments(moment, call.sensor, call.inputs)
+            state = self.stepper.update(state, call.sensor, call.values, arguments)
+        elif call.dt > 0 and self.model.motion is not None:
+            if self.stepwise and abs(call.dt - (step := step or call.dt)) > slack(step, call.to):
+                raise DataError(
+                    f"time advances by {call.dt:g}, but the motion takes neither dt nor t, and its step so far is "
+                    f"{step:g}: give it a dt argument, or call predict() once for each step"
+                )
+            state = self.stepper.predict(state, _pick(self.motion, {**held, "t": t, "dt": call.dt}, "motion"))
+        else:
+            return Moment(state, call.to, held, step)
+        self.shapes |= {name: np.shape(x) for name, x in call.inputs.items() if name not in self.shapes}
+        return Moment(state, t if isinstance(call, Reading) else call.to, held, step)
+
+
+def _pick(asked: Signature, known: dict[str, Any], who: str) -> dict[str, Any]:
+    for name in asked.required:
+        if name not in known:
+            raise DataError(f"the {who} asks for {name!r}: pass it by name, as in {name}=...")
+    return {name: known[name] for name in asked.names if name in known}

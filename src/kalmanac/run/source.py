@@ -1,0 +1,56 @@
+"""What a trajectory came from, kept so that what few callers read can be computed on demand."""
+
+import numpy as np
+
+from ..errors import DataError
+from ..methods.base import Estimate, Run, Task
+from ..model.model import Model
+from ..timeline.build import is_stepwise
+from ..timeline.extend import last_row, on_steps, with_rows
+from ..timeline.timeline import Timeline
+
+COPIED = 1 << 20  # bytes. A larger array of the user's is not copied, but must then not change
+
+
+class Source:
+    def __init__(self, model: Model, run: Run, timeline: Timeline, task: Task) -> None:
+        self.model, self.run, self.task = model, run, task
+        self.estimate = run.estimate(timeline, task)
+        self._borrowed: list[tuple[np.ndarray, int]] = []
+        timeline.t, timeline.start = self._keep(timeline.t), timeline.start.copy()
+        timeline.inputs = {name: self._keep(x) for name, x in timeline.inputs.items()}
+        for feed in timeline.feeds.values():
+            feed.values, feed.inputs = self._keep(feed.values), {name: self._keep(x) for name, x in feed.inputs.items()}
+        self._timeline = timeline
+
+    def _keep(self, array: np.ndarray) -> np.ndarray:
+        if array.nbytes <= COPIED:
+            return array.copy()
+        self._borrowed.append((array, _checksum(array)))
+        return array
+
+    @property
+    def timeline(self) -> Timeline:
+        if any(_checksum(array) != checksum for array, checksum in self._borrowed):
+            raise DataError("y, t or an input was changed in place after this run: run it again, or pass it a copy")
+        return self._timeline
+
+    def at(self, t: np.ndarray, inputs: dict[str, np.ndarray]) -> Estimate:
+        """The estimates at other times, as if rows with no readings had been there."""
+        timeline, wanted, after = self.timeline, t.shape[1], None
+        if is_stepwise(self.model):
+            t = np.concatenate(_same_series(*on_steps(timeline, t)), axis=1)
+        if self.estimate.final is not None and (t >= timeline.t[:, -1:]).all():
+            timeline, after = last_row(timeline), self.estimate
+        extended, rows = with_rows(timeline, t, {name: x for name, x in inputs.items() if name in timeline.inputs})
+        found = self.run.estimate(extended, "filter" if after else self.task, after).at_rows(rows[:, :wanted])
+        found.loglik = self.estimate.loglik
+        return found
+
+
+def _same_series(*arrays: np.ndarray) -> list[np.ndarray]:
+    return [np.broadcast_to(x, (max(map(len, arrays)), x.shape[1])) for x in arrays]
+
+
+def _checksum(array: np.ndarray) -> int:
+    return int(np.add.reduce(array.reshape(-1).view(np.uint64)))

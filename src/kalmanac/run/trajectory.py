@@ -1,0 +1,201 @@
+"""The result of `filter` and `smooth`."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from ..errors import DataError
+from ..methods.base import Estimate
+from ..model.space import Field, Space
+from ..timeline.extend import asked_for
+from ..timeline.timeline import Timeline
+from .innovations import Innovations, Parts
+from .source import Source
+
+
+class _FieldEstimate(Estimate):
+    def __init__(self, whole: Estimate, field: Field, space: Space) -> None:
+        super().__init__(space, whole.mean[..., field.coordinates], None, whole.loglik)
+        self.whole, self.field = whole, field
+
+    @cached_property
+    def cov(self) -> np.ndarray:
+        return self.whole.cov[..., self.field.errors, self.field.errors]
+
+    @cached_property
+    def var(self) -> np.ndarray:
+        return self.whole.var[..., self.field.errors]
+
+    def belief(self, series: int, row: int) -> Any:
+        return self.whole.belief(series, row)[self.field.name]
+
+    def interval(self, p: float) -> tuple[np.ndarray, np.ndarray]:
+        if self.whole.space.size != self.whole.space.dims:
+            return super().interval(p)
+        low, high = self.whole.interval(p)
+        return low[..., self.field.errors], high[..., self.field.errors]
+
+
+class Trajectory:
+    """A belief about the state at each of T rows. With many series, every array has a leading axis S.
+
+    `path["field"]` is one field's trajectory, and `path[k]` the belief at row k (`path[s, k]` with many series).
+    """
+
+    def __init__(self, estimate: Estimate, timeline: Timeline, source: Source | None = None, field: str | None = None):
+        self._estimate, self._timeline, self._source, self._field = estimate, timeline, source, field
+
+    def _shaped(self, array: np.ndarray, vector: bool = False) -> Any:
+        array = array[..., 0] if vector and self.space.scalar else array
+        return array if self._timeline.many else array[0]
+
+    @property
+    def space(self) -> Space:
+        """The layout of the state: its fields and their labels."""
+        return self._estimate.space
+
+    @cached_property
+    def t(self) -> np.ndarray:
+        """The time of each row, as numbers or as datetimes in UTC."""
+        timeline = self._timeline
+        times = timeline.clock.times(timeline.t)
+        return np.broadcast_to(times, (timeline.series, timeline.rows)) if timeline.many else times[0].copy()
+
+    @property
+    def mean(self) -> np.ndarray:
+        """(T, n), or (T,) for a scalar state."""
+        return self._shaped(self._estimate.mean, vector=True)
+
+    @property
+    def var(self) -> np.ndarray:
+        return self._shaped(self._estimate.var, vector=True)
+
+    @cached_property
+    def std(self) -> np.ndarray:
+        return np.sqrt(self.var)
+
+    @property
+    def cov(self) -> np.ndarray:
+        """(T, n, n)."""
+        return self._shaped(self._estimate.cov)
+
+    @property
+    def loglik(self) -> Any:
+        """The log-likelihood of the readings: a number, or one for each series."""
+        return None if self._estimate.loglik is None else self._shaped(self._estimate.loglik)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name not in self._estimate.extras:
+            return object.__getattribute__(self, name)
+        return self._shaped(self._estimate.extras[name])
+
+    def __len__(self) -> int:
+        return self._timeline.rows
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str):
+            return Trajectory(_FieldEstimate(self._estimate, *self.space.field(key)), self._timeline, self._source, key)
+        if isinstance(key, tuple) != self._timeline.many:
+            raise TypeError(
+                "index a trajectory by a field's name, or by a row: path[k], or path[s, k] with many series"
+            )
+        series, row = map(operator.index, key if self._timeline.many else (0, key))
+        return self._estimate.belief(range(self._timeline.series)[series], range(len(self))[row])
+
+    def interval(self, p: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
+        """For each component, the bounds of the central interval that holds probability p."""
+        low, high = self._estimate.interval(p)
+        return self._shaped(low, vector=True), self._shaped(high, vector=True)
+
+    def _origin(self) -> Source:
+        if self._source is None:
+            raise DataError("this trajectory has no readings of its own: ask the one that filter or smooth returned")
+        return self._source
+
+    def _derived(self, estimate: Estimate, timeline: Timeline) -> Trajectory:
+        path = Trajectory(estimate, timeline)
+        return path[self._field] if self._field else path
+
+    def at(self, times: Any, inputs: Any = None) -> Trajectory:
+        """The state at other times, between the rows or after them, as if rows with no readings had been there.
+
+        `inputs` has one row for each time; one that is left out holds its last value.
+        """
+        t, inputs = asked_for(self._timeline, times, inputs)
+        return self._derived(self._origin().at(t, inputs), replace(self._timeline, t=t, index=None))
+
+    def forecast(self, times: Any, inputs: Any = None) -> Any:
+        """The readings to expect at these times, with their spread: a trajectory, or a dict of them by sensor."""
+        source, (t, inputs) = self._origin(), asked_for(self._timeline, times, inputs)
+        found = source.run.forecast(source.at(t, inputs), t, inputs)
+        paths = {name: Trajectory(each, replace(self._timeline, t=t, index=None)) for name, each in found.items()}
+        return paths.get(None, paths)
+
+    @cached_property
+    def predicted(self) -> Trajectory:
+        """The state at each row, given only the readings of earlier rows."""
+        source = self._origin()
+        return self._derived(source.run.estimate(source.timeline, "predicted"), self._timeline)
+
+    def sample(self, count: int, rng: Any = None) -> np.ndarray:
+        """Whole paths drawn from the posterior given all the readings, (count, T, n)."""
+        if not isinstance(count, int | np.integer) or count < 1:
+            raise DataError(f"count must be a whole number of paths, at least 1, not {count!r}")
+        source = self._origin()
+        paths = source.run.sample(source.timeline, int(count), rng)
+        paths = paths[..., source.estimate.space.field(self._field)[0].coordinates] if self._field else paths
+        return self._shaped(paths, vector=True)
+
+    @cached_property
+    def innovations(self) -> Any:
+        """How each reading differed from the filter's prediction: `Innovations`, or a dict of them by sensor."""
+        source, timeline, found = self._origin(), self._timeline, {}
+        computed: dict[bool, dict[str | None, Parts]] = {}
+
+        def compute(name: str | None, gain: bool) -> Parts:
+            if gain not in computed:
+                computed[gain] = source.run.innovations(source.timeline, gain)
+            return computed[gain][name]
+
+        for name, feed in timeline.feeds.items():
+            t = self.t if feed.bounds is None else np.repeat(self.t, np.diff(feed.bounds), axis=-1)
+            found[name] = Innovations(partial(compute, name), t, feed.values, timeline.many)
+        return found.get(None, found)
+
+    def to_pandas(self) -> Any:
+        """A frame with a column for each component and one for its std, indexed by time (after series, if many)."""
+        import pandas as pd
+
+        timeline, estimate = self._timeline, self._estimate
+        columns: dict[str, np.ndarray] = {}
+        for field in self.space.fields:
+            name = self._field or field.name
+            for suffix, array, errors in (
+                ("", estimate.mean[..., field.coordinates], False),
+                ("_std", np.sqrt(estimate.var[..., field.errors]), True),
+            ):
+                labels = field.manifold.labels(name, errors)
+                columns |= {label + suffix: array[..., i].ravel() for i, label in enumerate(labels)}
+        index = pd.Index(self.t.ravel(), name="time") if timeline.index is None else timeline.index
+        if timeline.index is None and timeline.clock.zone is not None:
+            index = index.tz_localize("UTC").tz_convert(timeline.clock.zone)
+        if timeline.many:
+            index = pd.MultiIndex.from_arrays(
+                [np.arange(timeline.series).repeat(len(self)), index], names=["series", "time"]
+            )
+        return pd.DataFrame(columns, index)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name.startswith("_")}
+
+    def __repr__(self) -> str:
+        size = f"{self._timeline.series} series of " * self._timeline.many + f"{len(self)} rows"
+        labels = [self._field] if self._field else [field.name for field in self.space.fields]
+        loglik = "" if self.loglik is None else f", loglik={np.sum(self.loglik):.6g}"
+        last = "" if self._timeline.many or self.space.dims > 8 else f", last={self[-1]!r}"
+        return f"Trajectory({size} of {', '.join(labels)}{loglik}{last})"

@@ -1,0 +1,54 @@
+"""`filter` and `smooth`."""
+
+from typing import Any
+
+from ..errors import DataError, ModelError
+from ..methods.base import Method, Task
+from ..methods.extended import Extended
+from ..model.distribution import probability
+from ..model.model import Model
+from ..timeline.build import build_timeline
+from .source import Source
+from .trajectory import Trajectory
+
+_DEFAULT = Extended()
+
+
+def settings(method: Any, gate: Any) -> tuple[Method, float | None]:
+    """The `method=` and `gate=` of any verb, checked."""
+    if method is not None and not isinstance(method, Method):
+        raise ModelError(f"method must be a value such as km.Extended() or km.Unscented(), not {method!r:.60}")
+    return method or _DEFAULT, None if gate is None else float(probability(gate, "gate"))
+
+
+def _run(task: Task, model: Model, y: Any, t: Any, inputs: Any, method: Any, gate: Any, t0: Any) -> Trajectory:
+    if y is None:
+        raise DataError("y is None: give the readings, with NaN for those that are missing")
+    method, gate = settings(method, gate)
+    timeline = build_timeline(model, y, t, inputs, t0)
+    source = Source(model, method.prepare(model, timeline, gate), timeline, task)
+    return Trajectory(source.estimate, timeline, source)
+
+
+def filter(
+    model: Model, y: Any, t: Any = None, *, inputs: Any = None, method: Any = None, gate: Any = None, t0: Any = None
+) -> Trajectory:
+    """The state at each row, given the readings up to and including that row.
+
+    `y` is (T, m), or (S, T, m) for many series, a `Stream`, or a dict of those by sensor; NaN is missing. `t` is numbers
+    or datetimes, by default the pandas time index or 0, 1, 2… The prior holds at the first time, or at `t0`. `inputs`
+    has one row for each row of `y`. `gate` is the probability within which a reading is accepted, such as 0.999.
+
+    >>> import kalmanac as km
+    >>> model = km.Model(km.Gaussian(0, var=1), km.RandomWalk(diffusion=1), lambda x: km.Gaussian(x, var=1))
+    >>> km.filter(model, [2, 3.5]).mean
+    array([1. , 2.5])
+    """
+    return _run("filter", model, y, t, inputs, method, gate, t0)
+
+
+def smooth(
+    model: Model, y: Any, t: Any = None, *, inputs: Any = None, method: Any = None, gate: Any = None, t0: Any = None
+) -> Trajectory:
+    """The state at each row, given all the readings. The arguments are those of `filter`."""
+    return _run("smooth", model, y, t, inputs, method, gate, t0)

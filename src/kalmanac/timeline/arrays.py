@@ -1,0 +1,69 @@
+"""Users' numbers as float64 arrays that generated code accepts."""
+
+from typing import Any
+
+import numpy as np
+
+from ..errors import DataError
+from ..model.space import flatten
+
+_SCAN = 1 << 16  # elements looked at in one go, so that a check needs no memory to speak of
+
+
+def floats(value: Any, name: str) -> np.ndarray:
+    """A packed, native float64 array, with NaN for masked entries and None. It is copied only if it must be."""
+    if type(value) is not np.ndarray or value.dtype != np.float64:
+        try:
+            value = _convert(value)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise DataError(
+                f"{name} must be real numbers, in rows of one length, with NaN or None for gaps: {error}"
+            ) from None
+    flags = value.flags
+    return value if flags.c_contiguous and flags.aligned else np.array(value, order="C")
+
+
+def _convert(value: Any) -> np.ndarray:
+    if hasattr(value, "iloc"):
+        kinds = {dtype.kind for dtype in (value.dtypes if value.ndim == 2 else [value.dtype])}
+        if kinds & set("Mmc"):
+            raise TypeError("it holds times or complex numbers")
+        return np.asarray(value.to_numpy(float, na_value=np.nan))
+    if hasattr(value, "_fields") or hasattr(value, "manifold"):
+        return flatten(value)[1] if not isinstance(value, float) else np.array(float(value))
+    if isinstance(value, list | tuple) and not all(type(row) is float for row in value):
+        rows = [None if row is None else row if type(row) in (float, int) else _convert(row) for row in value]
+        gap = np.full(next((np.shape(row) for row in rows if row is not None), ()), np.nan)
+        return np.array([gap if row is None else row for row in rows], float)
+    array = np.asanyarray(value)
+    if array.dtype.kind not in "fiubO" or (array.dtype == object and any(isinstance(x, str) for x in array.flat)):
+        raise TypeError(f"it holds {'text' if array.dtype.kind in 'USO' else array.dtype.name}")
+    array = array.astype(np.float64)
+    return np.asarray(array.filled(np.nan) if hasattr(array, "filled") else array)
+
+
+def first_where(test: Any, array: np.ndarray) -> tuple[int, ...] | None:
+    """The index of the first element of a packed array that passes `test`."""
+    flat = array.reshape(-1)
+    for start in range(0, len(flat), _SCAN):
+        found = test(flat[start : start + _SCAN])
+        if np.count_nonzero(found):
+            return tuple(map(int, np.unravel_index(start + found.argmax(), array.shape)))
+    return None
+
+
+def first_pair(test: Any, t: np.ndarray) -> tuple[int, int] | None:
+    """The series and row of the first time that passes `test(previous, time)`. `t` is (S, T)."""
+    rows, series = min(_SCAN, t.shape[1]), max(1, _SCAN // t.shape[1])
+    for s in range(0, len(t), series):
+        for k in range(1, t.shape[1], rows):
+            block = t[s : s + series, k - 1 : k + rows]
+            found = test(block[:, :-1], block[:, 1:])
+            if np.count_nonzero(found):
+                i, j = np.unravel_index(found.argmax(), found.shape)
+                return s + int(i), k + int(j)
+    return None
+
+
+def place(row: int, series: int, many: bool) -> str:
+    return f"row {row} of series {series}" if many else f"row {row}"

@@ -1,0 +1,250 @@
+"""Check what a verb was given, and lay it on a timeline."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..errors import DataError, ModelError
+from ..model.linear import Linear
+from ..model.model import CLOCK, Model, signature, title
+from .arrays import first_where, floats, place
+from .clock import Clock, even_step, require_order
+from .timeline import Feed, Stream, Timeline
+
+
+def build_timeline(model: Model, y: Any, t: Any, inputs: Any, t0: Any) -> Timeline:
+    """`y` may be None for a timeline with no readings, if `t` is given."""
+    if not isinstance(model, Model):
+        raise ModelError(f"model must be a km.Model(prior, motion, sensor), not {model!r:.60}")
+    if inputs is not None and not isinstance(inputs, Mapping):
+        raise DataError('inputs must be a dict by name, such as {"u": array}')
+    given, inputs, clock = {} if y is None else by_sensor(model, y), dict(inputs or {}), Clock()
+    _check_names(model, given, inputs)
+    plain = {name: x for name, x in inputs.items() if not isinstance(x, Stream)}
+    plain_inputs = {name: floats(x, f"inputs[{name!r}]") for name, x in plain.items()}
+    feeds, many = _feeds(model, given, inputs | plain_inputs)
+    series = max((len(feed.values) for feed in feeds.values()), default=1)
+
+    tabled = {name: x for name, x in given.items() if not isinstance(x, Stream)}
+    index = next((x.index for x in tabled.values() if hasattr(x, "iloc")), None) if not many else None
+    by_index = t is None and index is not None and (index.dtype.kind in "Mm" or hasattr(index, "to_timestamp"))
+    streams = len(tabled) < len(given) or len(plain) < len(inputs)
+    times = None
+    if tabled or plain or not streams or t is not None:
+        rows = next((feeds[name].values.shape[1] for name in tabled), None)
+        times = _times(index if by_index else t, rows, clock, streams)
+        if not given:
+            many, series = times.ndim == 2, len(np.atleast_2d(times))
+        if times.ndim == 2 and (not many or len(times) not in (1, series)):
+            raise DataError(f"t has shape {times.shape}: give (T,)" + f" or ({series}, T)" * many)
+        times = np.atleast_2d(times)
+        require_order(times, "t")
+        for name in tabled:
+            if feeds[name].values.shape[1] != times.shape[1]:
+                raise DataError(
+                    f"{_label(name)} has {feeds[name].values.shape[1]} rows, but there are {times.shape[1]} times"
+                )
+        plain_inputs = {n: per_row(x, f"inputs[{n!r}]", times.shape[1], series, many) for n, x in plain_inputs.items()}
+    if streams:
+        times, plain_inputs = _merge_streams(times, given, inputs, feeds, plain_inputs, clock, series, many)
+    assert times is not None
+    if not times.size:
+        raise DataError("there are no rows: give at least one reading or time")
+
+    timeline = Timeline(
+        times, _start(t0, times, clock), plain_inputs, feeds, series, many, clock, None if streams else index
+    )
+    if is_stepwise(model) and not by_index:
+        timeline.step = 1.0 if t is None and t0 is None and not streams else even_step(times, timeline.start)
+    return timeline
+
+
+def is_stepwise(model: Model) -> bool:
+    """Whether the motion knows nothing of time."""
+    return model.motion is not None and not set(CLOCK) & set(signature(model.motion, "motion").names)
+
+
+def _label(sensor: str | None) -> str:
+    return "y" if sensor is None else f"y[{sensor!r}]"
+
+
+def by_sensor(model: Model, y: Any) -> dict[str | None, Any]:
+    if None in model.sensors:
+        if isinstance(y, Mapping):
+            raise DataError(
+                "y is a dict, but the model has one unnamed sensor: give an array, or the model a dict of sensors"
+            )
+        return {None: y}
+    if not isinstance(y, Mapping) or not y:
+        raise DataError(f"y must be a dict of readings by sensor name: {', '.join(map(repr, model.sensors))}")
+    for name in y:
+        require_sensor(model, name)
+    return dict(y)
+
+
+def require_sensor(model: Model, name: Any) -> None:
+    if name not in model.sensors:
+        known = (
+            "its one sensor has no name" if None in model.sensors else f"it has {', '.join(map(repr, model.sensors))}"
+        )
+        raise DataError(f"the model has no sensor {name!r}: {known}" if name else f"name the sensor: {known}")
+
+
+def _check_names(model: Model, given: dict[str | None, Any], inputs: dict[str, Any]) -> None:
+    users = [("motion", model.motion, {}, CLOCK)] if model.motion is not None else []
+    for name, function in model.sensors.items():
+        if name in given or not given:
+            users.append((title(name), function, getattr(given.get(name), "inputs", {}), ("t",)))  # type: ignore[arg-type]
+    used: set[str] = set()
+    for who, function, own, clock in users:
+        asked = signature(function, who)
+        used.update(name for name in asked.names if name not in own)
+        for name in own:
+            if name not in asked.names or name in CLOCK:
+                raise DataError(f"the stream of the {who} has an input {name!r}, which that sensor does not ask for")
+        for name in asked.required:
+            if name == "dt" and name not in clock:
+                raise ModelError(
+                    f"the {who} asks for dt, which only a motion has: ask for t, or for an input of another name"
+                )
+            if name not in inputs and name not in own and name not in clock:
+                raise DataError(f"the {who} asks for {name!r}: pass it as inputs={{{name!r}: ...}}")
+    for name, value in inputs.items():
+        if name in CLOCK:
+            raise DataError(f"inputs has {name!r}, which comes from the times: pass those as t")
+        if name not in used:
+            wanted = ", ".join(map(repr, sorted(used - set(CLOCK)))) or "none"
+            raise DataError(f"inputs has {name!r}, which no function asks for (they ask for {wanted})")
+        if getattr(value, "inputs", None):
+            raise DataError(f"the stream of input {name!r} has inputs of its own, which only a sensor's stream can")
+
+
+def _feeds(model: Model, given: dict[str | None, Any], inputs: dict[str, Any]) -> tuple[dict[str | None, Feed], bool]:
+    feeds, layouts = {}, set()
+    for name, data in given.items():
+        label, stream = _label(name), isinstance(data, Stream)
+        values = floats(data.values if stream else data, label)
+        own = {key: floats(x, f"{key} of {label}") for key, x in data.inputs.items()} if stream else {}
+        if not 1 <= values.ndim <= 3:
+            raise DataError(f"{label} has shape {values.shape}: give (T,), (T, m), or (S, T, m) for many series")
+        unsure = (values.ndim == 2 and values.shape[1] != 1) or (values.ndim == 1 and not len(values))
+        size = _reading_size(model, name, inputs | own, values.shape) if unsure else None
+        many = values.ndim == 3 or (values.ndim == 2 and size == 1)
+        if values.ndim == 1:
+            values = values.reshape(1, len(values), size or 1)
+        elif values.ndim == 2:
+            if many and hasattr(data, "iloc"):
+                raise DataError(
+                    f"{label} is a table of {values.shape[1]} columns, but the {title(name)} returns one number: "
+                    "pick a column, or pass `y.to_numpy().T` to treat each as a series"
+                )
+            values = values[:, :, None] if many else values[None]
+        if not len(values):
+            raise DataError(f"{label} has no series")
+        if bad := first_where(np.isinf, values):
+            raise DataError(f"{label} is infinite at {place(bad[1], bad[0], many)}: mark a missing reading with NaN")
+        own = {key: per_row(x, f"{key} of {label}", values.shape[1], len(values), many) for key, x in own.items()}
+        feeds[name] = Feed(values, None, own)
+        layouts.add((many, len(values)))
+    if len(layouts) > 1:
+        raise DataError("the sensors in y have different numbers of series")
+    return feeds, any(many for many, _ in layouts)
+
+
+def _reading_size(model: Model, name: str | None, inputs: dict[str, Any], shape: tuple[int, ...]) -> int | None:
+    """How many numbers a sensor returns. Whether inputs have an axis of series is not yet known, so both are tried."""
+    sensor = model.sensors[name]
+    if isinstance(sensor, Linear):
+        return len(sensor.matrix)
+    state, sizes = model.prior.space.present(model.prior.typical()), []
+    names = [name for name in signature(sensor, "sensor").names if name in inputs or name == "t"]
+    arrays = {n: floats(getattr(inputs[n], "values", inputs[n]), f"inputs[{n!r}]") for n in names if n != "t"}
+    for first in [(0,), (0, 0)][: 1 + bool(arrays)]:
+        try:
+            with np.errstate(all="ignore"):
+                arguments = {n: 0.0 if n == "t" else np.nan_to_num(arrays[n][first], nan=1.0) for n in names}
+                sizes.append(sensor(state, **arguments).space.size)
+        except Exception:  # tracing will say what is wrong
+            continue
+    if len(sizes) == 2 and sizes[1] == 1 and all(x.shape[1:2] == shape[1:] for x in arrays.values()):
+        one_series = sizes[0] == shape[-1] and all(len(x) == shape[0] for x in arrays.values())
+        return sizes[0] if one_series else 1
+    return sizes[0] if sizes else None
+
+
+def per_row(array: np.ndarray, name: str, rows: int, series: int, many: bool) -> np.ndarray:
+    """An input with its axis of series."""
+    if not many and array.shape[:1] == (rows,):
+        return array[None]
+    if many and array.shape[1:2] == (rows,) and len(array) in (1, series):
+        return array
+    wanted = f"({series}, {rows}, ...), or (1, {rows}, ...) if the series share it" if many else f"({rows}, ...)"
+    raise DataError(f"{name} has shape {array.shape}: it needs one row for each time, so give {wanted}")
+
+
+def _times(t: Any, rows: int | None, clock: Clock, streams: bool) -> np.ndarray:
+    if t is None:
+        if streams or rows is None:
+            raise DataError("t is needed for the arrays that are not streams: pass t, or make each a km.Stream")
+        clock.started = True
+        return np.arange(rows, dtype=float)
+    times = clock.seconds(t, "t")
+    if times.ndim not in (1, 2) or (streams and times.ndim == 2):
+        raise DataError(f"t has shape {times.shape}: give one time for each row")
+    return times
+
+
+def _start(t0: Any, times: np.ndarray, clock: Clock) -> np.ndarray:
+    if t0 is None:
+        return times[:, 0]
+    start = np.atleast_1d(clock.seconds(t0, "t0"))
+    if start.shape not in ((1,), times.shape[:1]):
+        raise DataError(f"t0 has shape {start.shape}: give one time, or one for each row of t")
+    if (start > times[:, 0]).any():
+        raise DataError("t0 is after the first row: the prior must hold at or before it")
+    return start
+
+
+def _merge_streams(
+    shared: np.ndarray | None,
+    given: dict[str | None, Any],
+    inputs: dict[str, Any],
+    feeds: dict[str | None, Feed],
+    plain: dict[str, np.ndarray],
+    clock: Clock,
+    series: int,
+    many: bool,
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """One row for each distinct time. Sets each feed's bounds, and returns the times and the inputs held at them."""
+
+    def clock_of(data: Any, label: str) -> np.ndarray:
+        if not isinstance(data, Stream):
+            assert shared is not None
+            return shared[0]
+        t = clock.seconds(data.t, f"the times of {label}")
+        if t.ndim != 1:
+            raise DataError(f"the times of {label} have shape {t.shape}: a stream has one clock, shared by all series")
+        require_order(t[None], f"the time of {label}")
+        return t
+
+    read_at = {name: clock_of(data, _label(name)) for name, data in given.items()}
+    set_at = {name: clock_of(data, f"inputs[{name!r}]") for name, data in inputs.items()}
+    times = np.unique(np.concatenate([*read_at.values(), *set_at.values(), [] if shared is None else shared[0]]))
+    for name, t in read_at.items():
+        feed = feeds[name]
+        if feed.values.shape[1] != len(t):
+            raise DataError(f"{_label(name)} has {feed.values.shape[1]} readings but {len(t)} times")
+        feed.bounds = np.append(np.searchsorted(t, times), len(t)).astype(np.int64)
+        if not isinstance(given[name], Stream):
+            feed.inputs = plain  # rows that share a time keep their own inputs
+    held = {}
+    for name, t in set_at.items():
+        label, values = f"inputs[{name!r}]", plain.get(name)
+        if not len(t):
+            raise DataError(f"{label} is empty: an input needs at least one value")
+        if values is None:
+            values = floats(inputs[name].values, label)
+            values = per_row(values, label, len(t), series, many and values.shape[1:2] == (len(t),))
+        held[name] = values.take(np.maximum(np.searchsorted(t, times, side="right") - 1, 0), axis=1)
+    return times[None], held

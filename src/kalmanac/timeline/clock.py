@@ -1,0 +1,102 @@
+"""Times as numbers. Datetimes become seconds since the first, which keeps their precision."""
+
+import datetime
+from typing import Any
+
+import numpy as np
+
+from ..errors import DataError
+from .arrays import first_pair, first_where, floats, place
+
+_SECOND = np.timedelta64(1, "s")
+
+
+def _calendar(t: Any) -> np.ndarray | None:
+    """`t` as datetime64 (in UTC) or timedelta64, or None if it is numbers."""
+    if hasattr(t, "iloc") and t.ndim == 1:
+        t = t.array
+    if hasattr(t, "to_timestamp") and hasattr(t, "freq"):
+        t = t.to_timestamp()
+    if getattr(t, "tz", None) is not None:
+        t = t.tz_convert(None)
+    try:
+        array = np.asarray(t)
+    except ValueError:
+        return None
+    if array.dtype == object and array.size and isinstance(array.flat[0], datetime.date | datetime.timedelta):
+        try:
+            array = np.array([_one(x) for x in array.flat]).reshape(array.shape)
+        except (TypeError, ValueError):
+            raise DataError("times must be all numbers or all datetimes") from None
+    if array.dtype.kind not in "Mm":
+        return None
+    return array.astype(array.dtype.kind + "8[s]") if np.datetime_data(array.dtype)[0] in "YMWDhm" else array
+
+
+def _one(time: Any) -> Any:
+    if hasattr(time, "to_numpy"):
+        return time.to_numpy()
+    if getattr(time, "tzinfo", None):
+        time = time.astimezone(datetime.UTC).replace(tzinfo=None)
+    return np.timedelta64(time) if isinstance(time, datetime.timedelta) else np.datetime64(time, "us")
+
+
+class Clock:
+    """Converts times. The first that it sees decide whether it takes numbers or datetimes."""
+
+    def __init__(self) -> None:
+        self.origin: Any = None  # a datetime64 or timedelta64, if times are not numbers
+        self.zone: Any = None
+        self.started = False
+
+    def seconds(self, t: Any, name: str) -> np.ndarray:
+        times = None if type(t) is np.ndarray and t.dtype == np.float64 else _calendar(t)
+        if times is None and not np.size(t := floats(t, name)):
+            return t
+        if not self.started and times is not None and times.size:
+            self.origin = times.flat[0] if times.dtype.kind == "M" else np.timedelta64(0, "ns")
+            self.zone = getattr(getattr(t, "dtype", None), "tz", None)
+        self.started = True
+        kinds = [None if x is None else x.dtype.kind for x in (times, self.origin)]
+        if kinds[0] != kinds[1]:
+            wanted = {None: "numbers", "M": "datetimes", "m": "durations"}[kinds[1]]
+            raise DataError(f"{name} must be {wanted}, like the other times")
+        seconds = t if times is None else np.asarray((times - self.origin) / _SECOND, order="C")
+        if (bad := first_where(lambda x: ~np.isfinite(x), seconds)) is not None:
+            where = f" at {place(bad[-1], bad[0], len(bad) > 1)}" if bad else ""
+            raise DataError(f"{name} is missing or infinite{where}: every row needs a time")
+        return seconds
+
+    def times(self, seconds: Any) -> Any:
+        """The inverse of `seconds`."""
+        if self.origin is None:
+            return seconds
+        unit = "ns" if np.max(np.abs(seconds), initial=0) < 1e6 or self.origin.dtype.name.endswith("[ns]") else "us"
+        return self.origin + np.rint(np.multiply(seconds, 1e9 if unit == "ns" else 1e6)).astype(f"m8[{unit}]")
+
+
+def require_order(t: np.ndarray, name: str) -> None:
+    """`t` is (S, T)."""
+    if t.size and (bad := first_pair(np.greater, t)):
+        raise DataError(f"{name} runs backwards at {place(bad[1], bad[0], len(t) > 1)}: sort the rows by time")
+
+
+def slack(step: Any, time: Any) -> Any:
+    """How far two steps may differ and still be the same: a millionth, and the rounding of the times."""
+    return 1e-6 * step + 4 * np.spacing(np.abs(time))
+
+
+def even_step(t: np.ndarray, start: np.ndarray) -> float | None:
+    """The one step by which the times advance, if they do. Raises if there are several."""
+    lead = np.column_stack(np.broadcast_arrays(start, t[:, 0]))
+    step = None
+    for times, shift in ((t, 0), (lead, 1)):
+        if step is None and (first := first_pair(np.less, times)):
+            step = float(times[first] - times[first[0], first[1] - 1])
+        uneven = lambda a, b, step=step: (b > a) & (abs(b - a - step) > slack(step, np.maximum(abs(a), abs(b))))
+        if step is not None and (bad := first_pair(uneven, times)):
+            raise DataError(
+                f"t is uneven at {place(bad[1] - shift, bad[0], len(t) > 1)}, but the motion takes neither dt nor t, so it "
+                f"makes one step of {step:g} per row. Give it a dt argument, or add rows of NaN for the gaps"
+            )
+    return step

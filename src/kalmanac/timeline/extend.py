@@ -1,0 +1,126 @@
+"""Add rows with no readings to a timeline, which is how estimates between and after the rows are made."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..errors import DataError
+from .arrays import floats
+from .build import per_row
+from .clock import slack
+from .timeline import Feed, Timeline
+
+MOST_STEPS = 100_000_000
+
+
+def asked_for(timeline: Timeline, times: Any, inputs: Any) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The times, (S or 1, K), and inputs, (S or 1, K, ...), that `at` or `forecast` was given."""
+    t = timeline.clock.seconds(times, "times")
+    if t.ndim > 1 + timeline.many or not t.size or (t.ndim == 2 and len(t) not in (1, timeline.series)):
+        raise DataError(f"times has shape {t.shape}: give a list of at least one time")
+    t = np.atleast_2d(t)
+    if (t < timeline.start[:, None]).any():
+        raise DataError("times has one before the prior holds: pass an earlier t0 to the filter")
+    known = {name: x for feed in timeline.feeds.values() for name, x in feed.inputs.items()} | timeline.inputs
+    given = {}
+    for name, value in (inputs or {}).items():
+        label = f"inputs[{name!r}]"
+        if name not in known:
+            raise DataError(
+                f"inputs has {name!r}, which this run had not (it had {', '.join(map(repr, known)) or 'none'})"
+            )
+        given[name] = per_row(floats(value, label), label, t.shape[1], timeline.series, timeline.many)
+        if given[name].shape[2:] != known[name].shape[2:]:
+            raise DataError(
+                f"{label} has rows of shape {given[name].shape[2:]}, but had {known[name].shape[2:]} before"
+            )
+    return t, given
+
+
+def on_steps(timeline: Timeline, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For a motion that knows nothing of time: the times moved onto its steps, and the further steps that they need."""
+    last = timeline.t[:, -1:]
+    if timeline.step is None and timeline.index is not None:
+        ahead = _calendar_steps(timeline, t.max())[None]
+    else:
+        step = timeline.step or 1.0
+        count = max(0, round(float((t - last).max()) / step))
+        if count > MOST_STEPS:
+            raise DataError(f"times reaches {count:,} steps of {step:g} ahead, and the limit is {MOST_STEPS:,}")
+        ahead = last + step * np.arange(1, count + 1)
+    grid = np.concatenate([np.broadcast_to(timeline.start[:, None], last.shape), timeline.t, ahead], axis=1)
+    snapped = np.empty((max(len(t), len(grid)), t.shape[1]))
+    for s in range(len(snapped)):
+        steps, wanted = grid[s % len(grid)], t[s % len(t)]
+        room = slack(timeline.step or 0.0, wanted)
+        snapped[s] = steps[np.minimum(np.searchsorted(steps, wanted - room), len(steps) - 1)]
+        if (abs(snapped[s] - wanted) > room).any():
+            raise DataError(
+                "times has one between two steps of a motion that takes neither dt nor t: give it a dt argument"
+            )
+    return snapped, ahead
+
+
+def _calendar_steps(timeline: Timeline, until: float) -> np.ndarray:
+    if until <= timeline.t[0, -1]:
+        return np.empty(0)
+    import pandas as pd
+
+    index, end = timeline.index, timeline.clock.times(until)
+    if isinstance(index, pd.PeriodIndex):
+        return timeline.clock.seconds(pd.period_range(index[-1], end, freq=index.freq)[1:], "times")
+    if (frequency := index.freq or index.inferred_freq) is None:
+        raise DataError(
+            "the index has no regular frequency, so its next steps are unknown: give the motion a dt argument"
+        )
+    if isinstance(index, pd.TimedeltaIndex):
+        return timeline.clock.seconds(pd.timedelta_range(index[-1], end, freq=frequency)[1:], "times")
+    end = pd.Timestamp(end) if index.tz is None else pd.Timestamp(end, tz="UTC").tz_convert(index.tz)
+    return timeline.clock.seconds(pd.date_range(index[-1], end, freq=frequency)[1:], "times")
+
+
+def last_row(timeline: Timeline) -> Timeline:
+    """The last row alone, without its readings."""
+    inputs = {name: x[:, -1:] for name, x in timeline.inputs.items()}
+    feeds = {name: replace(feed, bounds=np.zeros(2, np.int64)) for name, feed in timeline.feeds.items()}
+    for feed, old in zip(feeds.values(), timeline.feeds.values(), strict=True):
+        if old.bounds is None:
+            feed.values, feed.bounds = np.full_like(old.values[:, -1:], np.nan), None
+    return replace(timeline, t=timeline.t[:, -1:], start=timeline.t[:, -1], inputs=inputs, feeds=feeds)
+
+
+def with_rows(timeline: Timeline, t: np.ndarray, inputs: dict[str, np.ndarray]) -> tuple[Timeline, np.ndarray]:
+    """The timeline with empty rows at `t`, and where those are. Inputs that are not given hold from the row before."""
+    rows, joined = timeline.rows, _join(timeline.t, t)
+    order = np.argsort(joined, axis=1, kind="stable")
+    if len(order) > 1 and any(feed.bounds is not None for feed in timeline.feeds.values()):
+        raise DataError("with streams all series share one clock, so give one list of times")
+    is_old = order < rows
+    held = np.maximum.accumulate(np.where(is_old, order, 0), axis=1)
+    given = next((x.shape[1] for x in inputs.values()), 0)  # rows past these only fill in steps
+    latest = np.maximum.accumulate(np.where(order < rows + given, np.arange(order.shape[1]), 0), axis=1)
+    supplied = np.take_along_axis(order, latest, axis=1)
+    merged = {
+        name: _take(_join(x, inputs[name]), supplied) if name in inputs else _take(x, held)
+        for name, x in timeline.inputs.items()
+    }
+    feeds = {}
+    for name, feed in timeline.feeds.items():
+        if feed.bounds is None:
+            values = _take(feed.values, held)
+            values[np.broadcast_to(~is_old, values.shape[:2])] = np.nan
+            feeds[name] = Feed(values)
+        else:
+            feeds[name] = replace(feed, bounds=feed.bounds[np.append(0, np.cumsum(is_old[0]))])
+    extended = replace(timeline, t=np.take_along_axis(joined, order, axis=1), inputs=merged, feeds=feeds, index=None)
+    return extended, np.argsort(order, axis=1)[:, rows:]
+
+
+def _join(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    series = max(len(a), len(b))
+    return np.concatenate([np.broadcast_to(x, (series, *x.shape[1:])) for x in (a, b)], axis=1)
+
+
+def _take(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(array[np.arange(len(array))[:, None], rows])

@@ -1,0 +1,94 @@
+"""The checked form of a run's data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..errors import DataError
+from ..model.model import ModelFunction, signature, title
+from ..model.space import Space
+from ..model.traced import Examples
+from .arrays import place
+from .clock import Clock
+
+
+class Stream:
+    """Values on a clock of their own: a sensor's readings, or an input that holds each value until the next.
+
+    `values` has one row for each time, and so has each keyword, which is an input that comes with the reading.
+
+    >>> fixes = Stream([0.0, 1.0], [[0, 0], [1, 2]], accuracy=[3.0, 5.0])
+    """
+
+    def __init__(self, t: Any, values: Any, /, **inputs: Any) -> None:
+        self.t, self.values, self.inputs = t, values, inputs
+
+    def __repr__(self) -> str:
+        return f"Stream({len(self.t)} rows{''.join(f', {name}=...' for name in self.inputs)})"
+
+
+@dataclass
+class Feed:
+    """One sensor's readings, (S, R, size). Row k has those from `bounds[k]` up to `bounds[k + 1]`, or else reading k."""
+
+    values: np.ndarray
+    bounds: np.ndarray | None = None
+    inputs: dict[str, np.ndarray] = field(default_factory=dict)  # (S or 1, R, ...)
+
+    def span(self, row: int) -> range:
+        return range(row, row + 1) if self.bounds is None else range(self.bounds[row], self.bounds[row + 1])
+
+
+@dataclass
+class Timeline:
+    """Every array has a leading axis of series, which has length 1 where they share it."""
+
+    t: np.ndarray  # (S or 1, T), in seconds if `clock` has an origin
+    start: np.ndarray  # (S or 1,): when the prior holds
+    inputs: dict[str, np.ndarray]  # (S or 1, T, ...)
+    feeds: dict[str | None, Feed]
+    series: int = 1
+    many: bool = False  # whether results keep the axis of series
+    clock: Clock = field(default_factory=Clock)
+    index: Any = None  # the pandas index that the rows came with
+    step: float | None = None  # for a motion that knows nothing of time, the time that one step takes
+
+    @property
+    def rows(self) -> int:
+        return self.t.shape[1]
+
+    def examples(self, function: ModelFunction, feed: Feed | None = None) -> Examples:
+        """Values of the arguments that a function asks for, to trace it with."""
+        known = {**self.inputs, **(feed.inputs if feed else {}), "t": self.t}
+        names = signature(function, "a model function").names
+        if "dt" in names and feed is None:
+            known["dt"] = self.t[:1, 1:9] - self.t[:1, : min(8, self.rows - 1)]
+        return {name: known[name] for name in names if name in known}
+
+    def arguments(
+        self, names: Any, series: int, row: int, feed: Feed | None = None, reading: int = 0
+    ) -> dict[str, Any]:
+        """The inputs of these names that a sensor sees at a row, or that the motion sees on leaving it."""
+        own = feed.inputs if feed else {}
+        found = {name: (own[name], reading) if name in own else (self.inputs.get(name), row) for name in names}
+        return {name: x[series % len(x), k] for name, (x, k) in found.items() if x is not None}
+
+    def place(self, row: int, series: int) -> str:
+        return place(row, series, self.many)
+
+    def require_sizes(self, sensor: str | None, space: Space) -> None:
+        """Check a feed against the space of its sensor's readings."""
+        values, name = self.feeds[sensor].values, "y" if sensor is None else f"y[{sensor!r}]"
+        if values.shape[2] != space.size:
+            shapes = "(T,), (T, 1) or (S, T)" if space.size == 1 else f"(T, {space.size}) or (S, T, {space.size})"
+            raise DataError(
+                f"{name} has {values.shape[2]} numbers in a reading, but the {title(sensor)} returns {space.size}: "
+                f"give it the shape {shapes}"
+            )
+        for part in space.fields if not space.euclidean else ():
+            if (bad := part.manifold.invalid(np.moveaxis(values[..., part.coordinates], -1, 0))) is not None:
+                (series, row), cause = bad
+                raise DataError(f"{name} at {self.place(row, series)}: {cause}")
