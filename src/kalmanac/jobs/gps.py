@@ -97,8 +97,12 @@ def smooth_fixes(t: np.ndarray, lat: np.ndarray, lon: np.ndarray) -> Track:
 
 def _smoothed(readings: Readings, model: Any, activity: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean of each axis (3, T, 3), and the covariance (T, 3, 3) that the axes share."""
-    path = readings.run(km.smooth, model, activity=activity)
-    return path.mean, path.cov[0].copy()
+
+    def along(axis: int) -> Any:  # one at a time, in a third of the memory
+        return readings._replace(y=readings.y[[axis]]).run(km.smooth, model, activity=activity)
+
+    means = [along(0).mean, along(1).mean, (last := along(2)).mean]
+    return np.stack(means), last.cov
 
 
 def _time_alone(readings: Readings) -> np.ndarray:

@@ -65,10 +65,11 @@ def smooth_series(t: np.ndarray, values: np.ndarray) -> Series:
             break
         jump = jump + found
         kind, model, noise = _fit(readings, jump, resolution)
-    for refit in (False, True, False):
+    suspects = readings.outlier
+    for may_refit in (False, True, False):
         path = readings.run(km.smooth, model, jump=jump)
         readings = reweighted(readings, path.mean[None, :, 0], path.var[:, 0], noise, leeway)
-        if refit:
+        if may_refit and (readings.outlier != suspects).any():
             kind, model, noise = _fit(readings, jump, resolution)
     path = readings.run(km.smooth, model, jump=jump)
     level = path.mean[:, 0]
