@@ -27,10 +27,14 @@ class Callback:
         return Callback, (self.function,)
 
 
+def _array(address: int, size: int) -> np.ndarray:
+    return np.frombuffer(memoryview((ctypes.c_double * size).from_address(address)))
+
+
 @ctypes.CFUNCTYPE(None, ctypes.c_double, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
 def trampoline(handle: float, given: int, count: int, results: int, wanted: int) -> None:
-    callback, out = _registry[handle], np.frombuffer((ctypes.c_double * wanted).from_address(results))
+    callback, out = _registry[handle], _array(results, wanted)
     try:
-        out[:] = callback.function(np.frombuffer((ctypes.c_double * count).from_address(given)).copy())
+        out[:] = callback.function(_array(given, count).copy())
     except BaseException as error:  # Ctrl-C too: it cannot unwind through generated code
         out[:], callback.error = np.nan, error

@@ -113,8 +113,7 @@ def _operator(function: Callable[[Value, Value], Value], flip: bool = False) -> 
         if type(other) is Node or isinstance(other, NUMBERS):
             return function(other, self) if flip else function(self, other)
         if isinstance(other, np.ndarray):
-            out = np.empty(other.shape, object)
-            out.flat = [method(self, x) for x in other.ravel().tolist()]  # type: ignore[misc]
+            out = np.fromiter([method(self, x) for x in other.ravel().tolist()], object).reshape(other.shape)
             return out.view(Node.array_type) if self.graph.abstract else out
         return NotImplemented
 
@@ -310,14 +309,14 @@ class Node:
     __floordiv__, __rfloordiv__ = _operator(floor_divide), _operator(floor_divide, True)
     __lt__, __gt__ = _operator(less), _operator(less, True)
     __le__, __ge__ = _operator(less_equal), _operator(less_equal, True)
-    __eq__, __ne__ = _operator(equal), _operator(not_equal)  # type: ignore[assignment]
+    __eq__, __ne__ = _operator(equal), _operator(not_equal)
     __and__ = __rand__ = _operator(_bitwise("and", both))
     __or__ = __ror__ = _operator(_bitwise("or", either))
     __xor__ = __rxor__ = _operator(_bitwise("xor", not_equal))
     __lshift__ = _operator(_bitwise("shl", _refuse))
     __rshift__ = _operator(_bitwise("shr", _refuse))  # logical: zeros come in
     __neg__, __invert__ = negative, negate
-    __float__ = __int__ = __index__ = __complex__ = __round__ = __hash__ = _refuse  # type: ignore[assignment]
+    __float__ = __int__ = __index__ = __complex__ = __round__ = __hash__ = _refuse
 
     def __pos__(self) -> Node:
         return self

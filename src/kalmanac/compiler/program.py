@@ -219,7 +219,7 @@ class Program:
         if varies:
             self.masks.pop()
 
-    def loop(self, start: Value, stop: Value = None, step: int = 1) -> Iterator[Node]:
+    def loop(self, start: Value, stop: Value = None, step: int = 1) -> Iterator[Value]:
         """Like `range`, but the Python body runs once, on a symbolic counter."""
         start, stop = (0, start) if stop is None else (start, stop)
         counter = self.graph.symbol(INT, 1, len(self.blocks))

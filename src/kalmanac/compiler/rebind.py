@@ -33,7 +33,7 @@ def _make(maker: Callable[..., Any], *args: Any, **options: Any) -> Any:
     if has_symbols(args):
         args = tuple(x for x in args if x is not _Float and x is not _Float64)
         options.pop("dtype", None)
-    result = maker(*lower(args), **options)
+    result = maker(*map(lower, args), **options)
     return wrap(objects(result)) if result.dtype.kind in "fO" else result
 
 

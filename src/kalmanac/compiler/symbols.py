@@ -76,13 +76,13 @@ def lower(x: Any) -> Any:
         return objects(x)
     if isinstance(x, Symbols):
         return objects(x) if has_symbols(x) else np.asarray(x, float)
-    return type(x)(map(lower, x)) if type(x) in (list, tuple) else x
+    return type(x)(item if type(item) is Node else lower(item) for item in x) if type(x) in (list, tuple) else x
 
 
 def _array_ufunc(_: Any, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **options: Any) -> Any:
     name = ufunc.__name__
     if name not in _OBJECT_LOOPS and not has_symbols(inputs):
-        result = getattr(ufunc, method)(*lower(inputs), **options)
+        result = getattr(ufunc, method)(*map(lower, inputs), **options)
     elif name not in _OBJECT_LOOPS and name not in _SCALAR:
         raise Untraceable(f"{name} has no compiled form")
     elif method == "__call__" and not any(isinstance(x, np.ndarray | list | tuple) for x in inputs):
@@ -172,7 +172,8 @@ def dispatch(function: Callable[..., Any], args: tuple[Any, ...], options: dict[
     """Call a NumPy function on arguments that may hold symbols."""
     if function in _FUNCTIONS and has_symbols(args):
         return wrap(_FUNCTIONS[function](*map(wrap, args), **options))
-    result = function(*lower(args), **{name: lower(value) for name, value in options.items()})
+    plain = getattr(function, "_implementation", function)  # the function itself would dispatch here again
+    result = plain(*map(lower, args), **{name: lower(value) for name, value in options.items()})
     return wrap(objects(result) if function in _LIKE else result)
 
 
@@ -183,19 +184,19 @@ def _array_function(_: Any, function: Callable[..., Any], types: Any, args: Any,
 class Symbols(np.ndarray):
     """An array of nodes and numbers."""
 
-    __array_ufunc__ = _array_ufunc  # type: ignore[assignment]
+    __array_ufunc__ = _array_ufunc
     __array_function__ = _array_function  # type: ignore[assignment]
 
     def astype(self, dtype: Any, *args: Any, **options: Any) -> Any:
-        return self.copy() if dtype in (float, np.float64) else np.asarray(self).astype(dtype, *args, **options)
+        return self.copy() if np.dtype(dtype) == float else np.asarray(self).astype(dtype, *args, **options)
 
 
 def _as_method(scalar: Callable[..., Value]) -> Callable[..., Value]:
-    return lambda *args: scalar(*args)
+    return lambda *args, **options: scalar(*args, **options)
 
 
 Node.array_type = Symbols
-for _name, _method in {**_SCALAR, "__array_ufunc__": _array_ufunc, "__array_function__": _array_function}.items():
-    setattr(Node, _name, _as_method(_method) if _name in _SCALAR else _method)  # on object arrays, np.sin calls x.sin()
-for _name in ("item", "copy", "sum"):
-    setattr(Node, _name, Node.__pos__)
+_METHODS: dict[str, Any] = {"__array_ufunc__": _array_ufunc, "__array_function__": _array_function}
+_METHODS |= dict.fromkeys(("item", "copy", "sum", "astype"), lambda x, *_: g.convert(x, g.FLOAT))
+for _name, _method in (_SCALAR | _METHODS).items():
+    setattr(Node, _name, _as_method(_method))  # on an array of objects, np.sin(x) calls each element's sin()

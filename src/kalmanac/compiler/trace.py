@@ -1,5 +1,6 @@
 """Run a function once for each path through its `if`s, and merge the results with selects."""
 
+import math
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -23,9 +24,7 @@ def symbols(graph: Graph, shape: tuple[int, ...]) -> Any:
     """Fresh symbols: one node for shape (), else an array."""
     if not shape:
         return graph.symbol()
-    array = np.empty(shape, object)
-    array.flat = [graph.symbol() for _ in range(array.size)]  # type: ignore[misc]
-    return array.view(Symbols)
+    return np.fromiter([graph.symbol() for _ in range(math.prod(shape))], object).reshape(shape).view(Symbols)
 
 
 def explore(graph: Graph, run: Callable[[], T], merge: Callable[[Node, T, T], T]) -> T:

@@ -57,7 +57,7 @@ class Search:
             reach = reach / 4 if best is None else reach * (3 if best > 1 else 1)
 
     def differences(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The cost a step up and down each coordinate, less the cost here, and those steps, each fitted to the curvature."""
+        """The change of cost a step up and a step down each coordinate, and the steps, fitted to the curvature."""
         wanted, todo = 1e-4 + 1e-8 * abs(self.cost), np.arange(self.size)
         up, down, used = np.empty((3, self.size))
         for _ in range(12):
@@ -123,7 +123,7 @@ class Search:
         return found
 
     def escape(self, coordinates: np.ndarray) -> tuple[bool, dict[int, float]]:
-        """Look far along flat coordinates. Returns whether that found a better point, and else where each stops being flat."""
+        """Look far along flat coordinates. Returns whether a better point was there, or else where each rises."""
         edges, reaches = {}, np.cumsum(np.r_[np.ones(12), np.full(14, 2.0), np.full(24, 4.0)])
         for i in coordinates.tolist():
             axis, edges[i] = np.eye(self.size)[i], np.nan
@@ -169,7 +169,7 @@ class Search:
         )
 
     def _spread(self, hessian: np.ndarray, steps: np.ndarray, firm: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        """A root of the covariance of the firm coordinates, infinite along a ridge, and a way down if this is a saddle."""
+        """A root of the firm coordinates' covariance, infinite along a ridge, and a way down from a saddle."""
         values, vectors = np.linalg.eigh((hessian * np.outer(steps, steps))[np.ix_(firm, firm)])
         directions = np.zeros((self.size, len(values)))
         directions[firm] = vectors

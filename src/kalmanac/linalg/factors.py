@@ -44,7 +44,7 @@ def rotate(pivot: Value, weight: Value, x: Value, floor: Value = 0.0, unknown: b
 
 def triangularize(ws: Workspace, triangle: Factors, extra: Factors, guarded: int | None = None) -> None:
     """Fold the `extra` columns, which are used up, into the triangle. Pivots from `guarded` on may underflow."""
-    needs_rotations = True
+    needs_rotations: Value = True
     if ws.looped and not ws.unknown:
         trial = Factors(*map(ws.copy, triangle))
         needs_rotations = _reflect(ws, trial, Factors(ws.copy(extra.columns), extra.weights))

@@ -125,7 +125,7 @@ class Looped(Workspace):
     def values(self, matrix: Matrix) -> np.ndarray:
         if not isinstance(matrix, Block):
             return super().values(matrix)
-        return np.array([matrix[index] for index in np.ndindex(matrix.shape)], object).reshape(matrix.shape)
+        return np.fromiter([matrix[index] for index in np.ndindex(matrix.shape)], object).reshape(matrix.shape)
 
     def registers(self, n: int) -> Vector:
         return _Registers(self.program, self.chunk, n)

@@ -1,4 +1,4 @@
-"""Where a kernel's matrices live and how its loops run. This one is NumPy: it computes on numbers and unrolls on symbols.
+"""Where a kernel's matrices live and how its loops run. This one computes on numbers, and unrolls on symbols.
 
 A kernel indexes scalars as `M[j, i]` and the front of a row as `M[j, :width]`, and takes its loops from `span` and
 `triangle`. `looped.Looped` gives the same source another meaning.
@@ -13,7 +13,8 @@ import numpy as np
 
 from ..compiler.graph import Value, is_zero, select
 
-Matrix = Vector = Any
+Matrix = Any
+Vector = Any
 CANCELLED = 1e-11  # a sum this much smaller than its terms is a rounded zero
 
 

@@ -35,6 +35,8 @@ class Gaussian(Distribution):
     def __init__(self, mean: Any, *, std: Any = None, var: Any = None, cov: Any = None, factor: Any = None) -> None:
         self.space, self.centre = flatten(mean)
         self.spread = spread_of(self.space.dims, std, var, cov, factor)
+        if self.centre.dtype == float and np.count_nonzero(np.isfinite(self.centre)) < self.space.size:
+            raise ModelError(f"the mean is non-finite: {mean!r:.60}. For an unknown start give any mean and std=np.inf")
 
     @staticmethod
     def of(space: Space, centre: np.ndarray, spread: Spread) -> Gaussian:

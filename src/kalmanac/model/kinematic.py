@@ -12,7 +12,7 @@ from .spread import Spread, per_component, spread_of
 
 
 class RandomWalk:
-    """A state of any form that drifts. `diffusion` is variance per unit time: a number, one per component, or a matrix."""
+    """A state that drifts. `diffusion` is variance per unit time: a number, one per component, or a matrix."""
 
     signature = Signature(("dt",))
 
@@ -88,7 +88,7 @@ class ConstantVelocity(_Kinematic):
 
 
 class ConstantAcceleration(_Kinematic):
-    """Position, velocity and acceleration along `dims` axes. `diffusion` is the acceleration's variance per unit time."""
+    """Position, velocity and acceleration along `dims` axes. `diffusion` is the last's variance per unit time."""
 
     class State(NamedTuple):
         position: Any

@@ -72,7 +72,7 @@ class Circle(Manifold):
 
 
 class Angle(float):
-    """Radians on a circle. Annotate a field with it, or wrap a lone mean in it, and every method honours the turn at ±π."""
+    """Radians. Annotate a field with it, or wrap a lone mean in it, and every method honours the turn at ±π."""
 
     manifold: ClassVar[Manifold] = Circle()
 

@@ -8,8 +8,6 @@ from functools import lru_cache
 from types import CodeType, FunctionType, MappingProxyType
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ..errors import ModelError
 from .constraint import Constraint
 from .distribution import Distribution
@@ -78,8 +76,6 @@ class Model:
     ) -> None:
         if not isinstance(prior, Distribution):
             raise ModelError(f"prior must be a distribution, such as km.Gaussian(mean, std=...), not {prior!r:.60}")
-        if not np.isfinite(getattr(prior, "centre", 0.0)).all():
-            raise ModelError("the prior's mean must be finite: for an unknown start give any mean and std=np.inf")
         sensors: Any = {None: sensor}
         if not callable(sensor) and isinstance(sensor, Mapping):
             sensors = sensor = MappingProxyType(dict(sensor))
@@ -115,6 +111,12 @@ def _unpickle(data: bytes) -> Model:
 
     prior, motion, sensor, constraints = pickle.loads(data)
     return Model(prior, motion, sensor, constraints=constraints)
+
+
+def named(role: str, function: Any) -> str:
+    """A function's role, with its own name if it has one."""
+    name = getattr(function, "__name__", "<")
+    return role if name.startswith("<") or name in role else f"{role} `{name}`"
 
 
 def title(sensor: str | None) -> str:

@@ -66,12 +66,9 @@ class Space:
             return _with_array(self.form)._make(value)
         return Angle(value) if isinstance(self.manifolds[0], Circle) else value
 
-    def coordinates_of(self, value: Any, what: str) -> np.ndarray:
-        """A value that should belong to this space, as a flat vector."""
-        flat = flatten(value)[1]
-        if len(flat) != self.size:
-            raise ModelError(f"{what} has {len(flat)} numbers where {self.size} are expected")
-        return flat
+    def beside(self, x: np.ndarray) -> np.ndarray:
+        """A point close to x at which to try a function, because zeros hide mistakes and provoke false ones."""
+        return self.plus(x, _nudge(self.dims))
 
     def _by_field(self, method: str, a: np.ndarray, b: np.ndarray, part: str) -> np.ndarray:
         parts = [getattr(f.manifold, method)(a[f.coordinates], b[getattr(f, part)]) for f in self.fields]
@@ -118,6 +115,11 @@ class Space:
     def labels(self, errors: bool = False) -> list[str]:
         """A name for each coordinate, or for each error component."""
         return [label for field in self.fields for label in field.manifold.labels(field.name, errors)]
+
+
+@lru_cache(64)
+def _nudge(dims: int) -> np.ndarray:
+    return 0.01 * np.sin(np.arange(1.0, dims + 1)) ** 2
 
 
 @lru_cache(1024)
@@ -173,6 +175,7 @@ def numbers(value: Any, what: str) -> np.ndarray:
 def _part(value: Any, what: str, declared: Manifold | None = None) -> tuple[int | Manifold, Any]:
     marked = getattr(type(value), "manifold", None)
     declared, value = declared or marked, getattr(value, "coordinates", value) if marked else value
+    flat: Any
     if type(value) is Node or isinstance(value, NUMBERS):
         shape, flat = -1, [value]
     else:
@@ -193,7 +196,8 @@ def flatten(value: Any) -> tuple[Space, np.ndarray]:
         part, flat = _part(value, "the mean")
         return _space(None, (part,)), _array(flat) if type(flat) is list else flat
     form, declared = _declared(type(value))
-    parts, items = [], []
+    parts: list[int | Manifold] = []
+    items: list[Any] = []
     for name, item, manifold in zip(form._fields, value, declared, strict=True):
         part, flat = _part(item, f"the field {name}", manifold)
         parts.append(part)

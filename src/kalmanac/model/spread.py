@@ -96,7 +96,7 @@ def spread_of(dims: int, std: Any = None, var: Any = None, cov: Any = None, fact
         return Spread(per_component(var, dims, "var"))
     if std is not None:
         std = per_component(std, dims, "std")
-        return Spread(std * std)
+        return Spread(std * abs(std))  # one that is negative at run time stays so, and is reported
     if cov is not None:
         return _matrix(cov, dims)
     root = numbers(factor, "factor")

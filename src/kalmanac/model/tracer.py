@@ -12,7 +12,7 @@ from ..compiler.rebind import Rebinder
 from ..compiler.trace import explore, merge_arrays, symbols
 from ..errors import ModelError
 from .linear import Linear
-from .model import ModelFunction
+from .model import ModelFunction, named
 from .space import Space
 from .traced import LITERALS, Arrays, Examples, Reader, Table, Traced
 from .untraced import AsPython, Impure, warn_slow
@@ -31,7 +31,7 @@ class Tracer:
 
     def table(self, values: Any) -> Table:
         self.tables.append(values)
-        shape = (1,) if isinstance(values, Callback) else values.shape
+        shape: Any = (1,) if isinstance(values, Callback) else values.shape
         square = len(shape) == 2 and shape[0] == shape[1]
         return Table(len(self.tables) - 1, shape, square and bool((np.triu(values) == np.eye(shape[0])).all()))
 
@@ -50,7 +50,7 @@ class Tracer:
 
     def trace(self, function: ModelFunction, name: str, examples: Examples, reader: Reader) -> Traced:
         arguments = {name: symbols(self.graph, example.shape[2:]) for name, example in examples.items()}
-        traced = Traced(name, self.space, self.state, arguments)
+        traced = Traced(name := named(name, function), self.space, self.state, arguments)
         ours = type(function).__module__.startswith("kalmanac.") and not hasattr(function, "rebound")
         large = isinstance(function, Linear) and np.count_nonzero(function.matrix) > DENSE
         if isinstance(function, Linear) and large and reader.tables and self.space.size == self.space.dims:

@@ -55,10 +55,9 @@ class AsPython:
         return arrays
 
     def probe(self, space: Space, point: np.ndarray, examples: Examples) -> tuple[np.ndarray, Arrays]:
-        """A run at or beside `point`: beside it first, because zeros hide mistakes."""
+        """A run beside `point`, or else at it."""
         arguments = [_first_usable(name, example).ravel() for name, example in examples.items()]
-        nudge = 0.01 * np.sin(np.arange(1.0, space.dims + 1)) ** 2
-        for state in (space.plus(point, nudge), point):
+        for state in (space.beside(point), point):
             given = np.concatenate([state, *arguments])
             try:
                 runs = [self.run(given) for _ in range(3)]
@@ -100,7 +99,7 @@ def warn_slow(name: str, failure: BaseException) -> None:
     frames = [f for f in traceback.extract_tb(failure.__traceback__) if not f.filename.startswith(_PACKAGE)]
     own = [f for f in frames if "site-packages" not in f.filename and not f.filename.startswith(sys.base_prefix)]
     where = ""
-    if frame := (own or frames[:1] or [None])[-1]:
+    for frame in own[-1:] or frames[:1]:
         line = linecache.getline(frame.filename, frame.lineno or 0).strip()
         where = f" at {frame.filename}, line {frame.lineno}" + f": `{line}`" * bool(line)
     message = f"{name} runs as Python, which is far slower, because it cannot be compiled{where} ({failure})"

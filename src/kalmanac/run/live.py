@@ -74,7 +74,7 @@ class Live:
         if self._quick_predict and (to is None or (dt is None and type(to) is float and self._clock.origin is None)):
             kernel, constants, names = self._quick_predict
             state, t, held, step = self._state, self._t, self._held, self._step
-            span = (step or 1.0) if dt is None and to is None else to - t if dt is None else dt
+            span = to - t if to is not None else (step or 1.0) if dt is None else dt
             if type(span) is float and 1e-9 < span < math.inf and (step is None or span == step):
                 if not names:
                     new = -1 if inputs else kernel(constants, state)

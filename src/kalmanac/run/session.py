@@ -1,4 +1,4 @@
-"""A live filter's calls as values, so that they can be checked before they count, and replayed around a late reading."""
+"""A live filter's calls as values, which are checked before they count, and replayed around a late reading."""
 
 import math
 from typing import Any, NamedTuple

@@ -1,7 +1,12 @@
 """What a trajectory came from, kept so that what few callers read can be computed on demand."""
 
+from functools import cache
+
 import numpy as np
 
+from ..compiler import jit
+from ..compiler.graph import INT, reinterpret
+from ..compiler.program import Program
 from ..errors import DataError
 from ..methods.base import Estimate, Run, Task
 from ..model.model import Model
@@ -9,6 +14,7 @@ from ..timeline.build import is_stepwise
 from ..timeline.extend import last_row, on_steps, with_rows
 from ..timeline.timeline import Timeline
 
+_STRANDS = 6
 COPIED = 1 << 20  # bytes. A larger array of the user's is not copied, but must then not change
 
 
@@ -53,4 +59,20 @@ def _same_series(*arrays: np.ndarray) -> list[np.ndarray]:
 
 
 def _checksum(array: np.ndarray) -> int:
-    return int(np.add.reduce(array.reshape(-1).view(np.uint64)))
+    words = array.reshape(-1).view(np.int64)
+    whole = len(words) // _STRANDS * _STRANDS
+    return hash((jit.checked(_hasher()(words[:whole].reshape(-1, _STRANDS))).tobytes(), words[whole:].tobytes()))
+
+
+@cache
+def _hasher() -> jit.Kernel:
+    """A hash that keeps up with memory, where a library's CRC would take as long as the filter."""
+    p = Program()
+    words, result = p.array("words", ("rows", _STRANDS), kind=INT), p.result(_STRANDS)
+    strands = [p.variable(0) for _ in range(_STRANDS)]
+    for k in p.loop(p.size("rows")):
+        for strand, word in zip(strands, words[k].read(), strict=True):
+            mixed = (strand.value ^ word) * 0x2545F4914F6CDD1D
+            strand.value = mixed ^ mixed >> 32
+    result.write([reinterpret(strand.value) for strand in strands])
+    return jit.compile_program(p)

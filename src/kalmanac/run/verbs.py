@@ -35,7 +35,7 @@ def filter(
 ) -> Trajectory:
     """The state at each row, given the readings up to and including that row.
 
-    `y` is (T, m), or (S, T, m) for many series, a `Stream`, or a dict of those by sensor; NaN is missing. `t` is numbers
+    `y` is (T, m), (S, T, m) for many series, a `Stream`, or a dict of those by sensor; NaN is missing. `t` is numbers
     or datetimes, by default the pandas time index or 0, 1, 2… The prior holds at the first time, or at `t0`. `inputs`
     has one row for each row of `y`. `gate` is the probability within which a reading is accepted, such as 0.999.
 

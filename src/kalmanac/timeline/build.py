@@ -92,10 +92,10 @@ def require_sensor(model: Model, name: Any) -> None:
 
 
 def _check_names(model: Model, given: dict[str | None, Any], inputs: dict[str, Any]) -> None:
-    users = [("motion", model.motion, {}, CLOCK)] if model.motion is not None else []
+    users: list[Any] = [("motion", model.motion, {}, CLOCK)] if model.motion is not None else []
     for name, function in model.sensors.items():
         if name in given or not given:
-            users.append((title(name), function, getattr(given.get(name), "inputs", {}), ("t",)))  # type: ignore[arg-type]
+            users.append((title(name), function, getattr(given.get(name), "inputs", {}), ("t",)))
     used: set[str] = set()
     for who, function, own, clock in users:
         asked = signature(function, who)
@@ -154,10 +154,10 @@ def _feeds(model: Model, given: dict[str | None, Any], inputs: dict[str, Any]) -
 
 def _reading_size(model: Model, name: str | None, inputs: dict[str, Any], shape: tuple[int, ...]) -> int | None:
     """How many numbers a sensor returns. Whether inputs have an axis of series is not yet known, so both are tried."""
-    sensor = model.sensors[name]
+    sensor, space = model.sensors[name], model.prior.space
     if isinstance(sensor, Linear):
         return len(sensor.matrix)
-    state, sizes = model.prior.space.present(model.prior.typical()), []
+    state, sizes = space.present(space.beside(model.prior.typical())), []
     names = [name for name in signature(sensor, "sensor").names if name in inputs or name == "t"]
     arrays = {n: floats(getattr(inputs[n], "values", inputs[n]), f"inputs[{n!r}]") for n in names if n != "t"}
     for first in [(0,), (0, 0)][: 1 + bool(arrays)]:
@@ -167,9 +167,8 @@ def _reading_size(model: Model, name: str | None, inputs: dict[str, Any], shape:
                 sizes.append(sensor(state, **arguments).space.size)
         except Exception:  # tracing will say what is wrong
             continue
-    if len(sizes) == 2 and sizes[1] == 1 and all(x.shape[1:2] == shape[1:] for x in arrays.values()):
-        one_series = sizes[0] == shape[-1] and all(len(x) == shape[0] for x in arrays.values())
-        return sizes[0] if one_series else 1
+    if 1 in sizes[1:] and all(x.shape[1:2] == shape[1:] for x in arrays.values()):
+        return 1
     return sizes[0] if sizes else None
 
 

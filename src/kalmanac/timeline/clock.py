@@ -96,7 +96,7 @@ def even_step(t: np.ndarray, start: np.ndarray) -> float | None:
         uneven = lambda a, b, step=step: (b > a) & (abs(b - a - step) > slack(step, np.maximum(abs(a), abs(b))))
         if step is not None and (bad := first_pair(uneven, times)):
             raise DataError(
-                f"t is uneven at {place(bad[1] - shift, bad[0], len(t) > 1)}, but the motion takes neither dt nor t, so it "
-                f"makes one step of {step:g} per row. Give it a dt argument, or add rows of NaN for the gaps"
+                f"t is uneven at {place(bad[1] - shift, bad[0], len(t) > 1)}, but the motion takes neither dt nor "
+                f"t, so it makes one step of {step:g} per row. Give it a dt argument, or add rows of NaN for the gaps"
             )
     return step

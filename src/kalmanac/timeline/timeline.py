@@ -32,7 +32,7 @@ class Stream:
 
 @dataclass
 class Feed:
-    """One sensor's readings, (S, R, size). Row k has those from `bounds[k]` up to `bounds[k + 1]`, or else reading k."""
+    """One sensor's readings, (S, R, size). Row k has those from `bounds[k]` to `bounds[k + 1]`, or else reading k."""
 
     values: np.ndarray
     bounds: np.ndarray | None = None

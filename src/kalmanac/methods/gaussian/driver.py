@@ -168,7 +168,7 @@ class GaussianRun(Run):
         return Batch(self.recipe, timeline, task, states, self.recipe.constants[None])
 
     def estimate(self, timeline: Timeline, task: Task, after: Estimate | None = None) -> Estimate:
-        space, batch = self.recipe.space, self._batch(timeline, task, after and after.final)
+        space, batch = self.recipe.space, self._batch(timeline, task, after.final if after else None)
         mean = np.empty((timeline.series, timeline.rows, space.size))
         cov = np.empty((timeline.series, timeline.rows, space.dims, space.dims))
         batch.run(mean, cov)

@@ -88,7 +88,7 @@ class Recipe:
 
     @property
     def functions(self) -> list[Traced]:
-        return [*[self.motion] * bool(self.motion), *self.sensors.values(), *(each[0] for each in self.constraints)]
+        return [*filter(None, [self.motion]), *self.sensors.values(), *(each[0] for each in self.constraints)]
 
     @property
     def key(self) -> tuple[Any, ...]:

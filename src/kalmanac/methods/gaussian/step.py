@@ -201,7 +201,8 @@ class Step:
 
         Returns the noise, and what the weight adds to -2 loglik (a bound, exact when the state is known).
         """
-        ws, df, noise, m = self.ws, comparison.local.df, comparison.noise, len(comparison.seen)
+        ws, noise, m = self.ws, comparison.noise, len(comparison.seen)
+        df: Value = comparison.local.df
 
         def weight_after(learnt: Conditioning) -> Value:
             finite = choose_finite(ws, learnt.weights)
@@ -225,16 +226,14 @@ class Step:
         return scaled(w), -2 * bound
 
     def _widen(self, belief: Belief, comparison: Comparison) -> None:
-        """Add variance to the parts of z that the sensor sees, for as long as their spread falls short of the residual."""
+        """Add variance to the parts of z that the sensor sees, while their spread falls short of the residual."""
         ws, n, weights = self.ws, self.n, belief.weights.value
         finite, slopes = choose_finite(ws, weights), comparison.slopes
         spread, short = variances(ws, Factors(slopes, finite)), ws.cell(False)
         for i in ws.span(len(spread)):
             short.value = either(short.value, both(spread[i] > 0, spread[i] < comparison.whitened[i] ** 2))
-        lost, link = Factors(None, ws.zeros(n)), self.link
-        links = link.slopes.value if link else None
-        if link:
-            lost = Factors(ws.copy(links), lost.weights)
+        links = link.slopes.value if (link := self.link) else ws.zeros(1, 1)
+        lost = Factors(ws.copy(links), ws.zeros(n))
         for j in ws.span(n):
             matters = ws.cell(False)
             for i in ws.span(len(spread)):
