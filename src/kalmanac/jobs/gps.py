@@ -13,9 +13,10 @@ DRIFT_SECONDS = 30.0
 # Drift and slow motion look alike, so a free fit would find no drift at all, or let it swallow stops and corners.
 DRIFT_PER_NOISE = (0.7, 2.75)
 # Receivers that filter their own fixes show almost no noise, and are still off by about this many metres.
-UNSEEN_ERROR = 1.0
+UNSEEN_DRIFT = 1.0
 _TYPICAL = {"noise": 3.0, "drift_per_noise": 1.0, "agility": 1.0}
 _FEWEST_TO_FIT = 10
+_HARD_MANOEUVRE = 4.0  # m/s in a second; what looks sharper is a jump in the fixes
 _GENTLE_TURN = 0.5  # m/s²
 _MOST_SPARSE_NOISE = 5.0
 _LONGEST_SPIKE = 30
@@ -44,9 +45,13 @@ class Track:
     agility: float
 
 
+def _drift(noise: Any, drift_per_noise: Any) -> Any:
+    return np.hypot(noise * drift_per_noise, UNSEEN_DRIFT)
+
+
 def axis_model(noise: Any, drift_per_noise: Any, agility: Any) -> Any:
     """One axis of a track. `noise` is in metres, and `agility` is the typical change of velocity in a second."""
-    drift = noise * drift_per_noise
+    drift = _drift(noise, drift_per_noise)
 
     def move(axis: Axis, dt: float, activity: float) -> Any:
         kept = np.exp(-dt / DRIFT_SECONDS)
@@ -74,6 +79,7 @@ def smooth_fixes(t: np.ndarray, lat: np.ndarray, lon: np.ndarray) -> Track:
             with_fix = cov[:, 0, 0] + cov[:, 0, 2]
             say = readings.weight * with_fix / noise
             activity = _activity(t, mean[..., 1] / figures["agility"], say)
+            activity = np.minimum(activity, max(1.0, _HARD_MANOEUVRE / figures["agility"]) ** 2)
             if is_settled:  # a manoeuvre gets the chance to raise the activity before it is taken for spikes
                 variance = with_fix + cov[:, 0, 2] + cov[:, 2, 2]
                 leeway = figures["agility"] * _time_alone(readings) ** 2 / 2
@@ -84,13 +90,13 @@ def smooth_fixes(t: np.ndarray, lat: np.ndarray, lon: np.ndarray) -> Track:
     return Track(
         lat=lat,
         lon=lon,
-        std=np.sqrt(cov[:, 0, 0] + UNSEEN_ERROR**2),
+        std=np.sqrt(cov[:, 0, 0]),
         speed=np.hypot(east, north),
         course=np.degrees(np.arctan2(east, north)) % 360,
         outlier=readings.outlier,
         repeats=int(stale.sum()),
         noise=figures["noise"],
-        drift=figures["noise"] * figures["drift_per_noise"],
+        drift=float(_drift(figures["noise"], figures["drift_per_noise"])),
         agility=figures["agility"] * float(np.sqrt(activity.mean())),
     )
 
