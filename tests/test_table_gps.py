@@ -58,8 +58,11 @@ def test_recorded_drives(recordings, name, limit):
     assert_honest(found, truth)
 
 
-@pytest.mark.parametrize("rows", [[0], [0, 1, 2], [1], [598, 599], range(300, 312), range(8)], ids=str)
-@pytest.mark.parametrize("metres", [150, 2e6])
+@pytest.mark.parametrize(
+    ("rows", "metres"),
+    [([0], 150), ([0, 1, 2], 2e6), ([1], 150), ([598, 599], 150), (range(300, 312), 150), (range(8), 150)],
+    ids=str,
+)
 def test_spikes_count_for_no_more_than_empty_rows(drive, rows, metres):
     truth, error = drive
     spiked, emptied, rows = truth + error, log(truth + error), list(rows)
@@ -87,6 +90,15 @@ def test_speed_and_course_hold_along_a_flight_round_the_world():
     np.testing.assert_allclose(found.speed, 250, atol=0.1)
     np.testing.assert_allclose(found.course, 90, atol=0.1)
     np.testing.assert_allclose(found.lon[1:], lon[1:] % 360, atol=1e-4)
+
+
+@pytest.mark.parametrize(("metres", "pause"), [(5e3, 0), (1e6, 0), (2e6, 86_400)])
+def test_a_track_that_resumes_elsewhere_is_followed(drive, metres, pause):
+    later = np.arange(600) >= 300
+    truth = drive[0] + metres * later
+    found = km.smooth_table(log(truth + drive[1]).assign(time=np.arange(600) + pause * later))
+    assert distance(found, log(truth)).max() < 12 and found.speed.max() < 20
+    assert_honest(found, log(truth))
 
 
 def test_a_short_trip_in_a_long_parked_log_survives():

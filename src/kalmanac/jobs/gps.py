@@ -7,7 +7,7 @@ import numpy as np
 
 import kalmanac as km
 from kalmanac.jobs import geodesy
-from kalmanac.jobs.robust import Readings, reweighted, rows_to_fit, screened, usual_step
+from kalmanac.jobs.robust import OUTLIER, Readings, jolts, jump_variance, reweighted, rows_to_fit, screened, usual_step
 
 DRIFT_SECONDS = 30.0
 # Drift and slow motion look alike, so a free fit would find no drift at all, or let it swallow stops and corners.
@@ -17,7 +17,7 @@ UNSEEN_DRIFT = 1.0
 _TYPICAL = {"noise": 3.0, "drift_per_noise": 1.0, "agility": 1.0}
 _FEWEST_TO_FIT = 10
 _HARD_MANOEUVRE = 4.0  # m/s in a second; what looks sharper is a jump in the fixes
-_GENTLE_TURN = 0.5  # m/s²
+_GENTLE_TURN, _HARDEST_TURN = 0.5, 20.0  # m/s²
 _MOST_SPARSE_NOISE = 5.0
 _LONGEST_SPIKE = 30
 _ACTIVITY_ROWS, _ACTIVITY_PRIOR = 31, 3.0
@@ -40,6 +40,7 @@ class Track:
     course: np.ndarray
     outlier: np.ndarray
     repeats: int
+    jumps: int
     noise: float
     drift: float
     agility: float
@@ -53,10 +54,11 @@ def axis_model(noise: Any, drift_per_noise: Any, agility: Any) -> Any:
     """One axis of a track. `noise` is in metres, and `agility` is the typical change of velocity in a second."""
     drift = _drift(noise, drift_per_noise)
 
-    def move(axis: Axis, dt: float, activity: float) -> Any:
+    def move(axis: Axis, dt: float, activity: float, jump: float) -> Any:
         kept = np.exp(-dt / DRIFT_SECONDS)
         push, wander = agility * np.sqrt(activity * dt), drift * np.sqrt(1 - kept * kept)
-        factor = np.array([[push * dt / 2, push * dt / 12**0.5, 0.0], [push, 0.0, 0.0], [0.0, 0.0, wander]])
+        shift = np.sqrt((push * dt) ** 2 / 12 + jump)
+        factor = np.array([[push * dt / 2, shift, 0.0], [push, 0.0, 0.0], [0.0, 0.0, wander]])
         return km.Gaussian(Axis(axis.position + axis.velocity * dt, axis.velocity, kept * axis.drift), factor=factor)
 
     def receiver(axis: Axis, doubt: float) -> Any:
@@ -71,11 +73,12 @@ def smooth_fixes(t: np.ndarray, lat: np.ndarray, lon: np.ndarray) -> Track:
     unchanged, stale = _repeats(t, points)
     points[:, stale] = np.nan
     readings, activity = screened(t, points, _LONGEST_SPIKE), np.ones(len(t))
+    jump = _jumps(readings)
     for _ in range(2):
-        figures = _fit(readings, activity, unchanged)
+        figures = _fit(readings, activity, jump, unchanged)
         model, noise = axis_model(**figures), figures["noise"] ** 2
         for is_settled in (False, True, True):
-            mean, cov = _smoothed(readings, model, activity)
+            mean, cov = _smoothed(readings, model, activity=activity, jump=jump)
             with_fix = cov[:, 0, 0] + cov[:, 0, 2]
             say = readings.weight * with_fix / noise
             activity = _activity(t, mean[..., 1] / figures["agility"], say)
@@ -84,7 +87,7 @@ def smooth_fixes(t: np.ndarray, lat: np.ndarray, lon: np.ndarray) -> Track:
                 variance = with_fix + cov[:, 0, 2] + cov[:, 2, 2]
                 leeway = figures["agility"] * _time_alone(readings) ** 2 / 2
                 readings = reweighted(readings, mean[..., 0] + mean[..., 2], variance, noise, leeway, axes=2)
-    mean, cov = _smoothed(readings, model, activity)
+    mean, cov = _smoothed(readings, model, activity=activity, jump=jump)
     lat, lon = geodesy.to_degrees(mean[..., 0])
     east, north = geodesy.east_north(mean[..., 1], lat, lon)
     return Track(
@@ -95,20 +98,31 @@ def smooth_fixes(t: np.ndarray, lat: np.ndarray, lon: np.ndarray) -> Track:
         course=np.degrees(np.arctan2(east, north)) % 360,
         outlier=readings.outlier,
         repeats=int(stale.sum()),
+        jumps=int(np.count_nonzero(jump)),
         noise=figures["noise"],
         drift=float(_drift(figures["noise"], figures["drift_per_noise"])),
         agility=figures["agility"] * float(np.sqrt(activity.mean())),
     )
 
 
-def _smoothed(readings: Readings, model: Any, activity: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _smoothed(readings: Readings, model: Any, **inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean of each axis (3, T, 3), and the covariance (T, 3, 3) that the axes share."""
 
     def along(axis: int) -> Any:  # one at a time, in a third of the memory
-        return readings._replace(y=readings.y[[axis]]).run(km.smooth, model, activity=activity)
+        return readings._replace(y=readings.y[[axis]]).run(km.smooth, model, **inputs)
 
     means = [along(0).mean, along(1).mean, (last := along(2)).mean]
     return np.stack(means), last.cov
+
+
+def _jumps(readings: Readings) -> np.ndarray:
+    """Lets the track break where the fixes move for good, as no vehicle could: logs were joined, or a lock regained."""
+    rows = np.flatnonzero(readings.weight > 0)
+    t = readings.t[rows]
+    steps, usual = jolts(t, readings.y[:, rows])
+    size = np.linalg.norm(steps, axis=0)
+    leaps = size > 3 * OUTLIER * np.maximum(usual, UNSEEN_DRIFT) + _HARDEST_TURN * np.diff(t) ** 2 / 2
+    return jump_variance(readings.t, rows[1:][leaps], size[leaps])
 
 
 def _time_alone(readings: Readings) -> np.ndarray:
@@ -133,7 +147,7 @@ def _repeats(t: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return unchanged, stale
 
 
-def _fit(readings: Readings, activity: np.ndarray, unchanged: np.ndarray) -> dict[str, float]:
+def _fit(readings: Readings, activity: np.ndarray, jump: np.ndarray, unchanged: np.ndarray) -> dict[str, float]:
     rows = rows_to_fit((readings.weight > 0) & ~unchanged)  # a pinned position would pass for a perfect receiver
     if len(rows) < _FEWEST_TO_FIT:
         return _TYPICAL
@@ -153,7 +167,7 @@ def _fit(readings: Readings, activity: np.ndarray, unchanged: np.ndarray) -> dic
     ) -> Any:
         return axis_model(noise, drift_per_noise, agility)
 
-    found = sample.run(km.fit, build, activity=activity[rows]).params
+    found = sample.run(km.fit, build, activity=activity[rows], jump=np.add.reduceat(jump, rows)).params
     figures = {name: float(value) for name, value in found.items()}
     return figures | {"agility": max(figures["agility"], 0.01)}  # what stood still in the sample may move elsewhere
 

@@ -59,19 +59,32 @@ def running_median(values: np.ndarray, width: int) -> np.ndarray:
     return np.pad(inner, (width // 2, (width - 1) // 2), mode="edge")
 
 
+def jolts(t: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each change between readings less what the local slope explains (S, T - 1), and its usual size there (T - 1,)."""
+    steps, spans = np.diff(y), np.diff(t)
+    if (moving := spans > 0).any():
+        for step in steps:
+            step[moving] -= spans[moving] * running_median(step[moving] / spans[moving], _SLOPE_ROWS)
+    size = np.linalg.norm(steps, axis=0)
+    return steps, np.maximum(running_median(size, _SPREAD_ROWS), np.median(size))
+
+
+def jump_variance(t: np.ndarray, rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The motion's input `jump` (T,) that lets the state leap by about these sizes on its way to these rows."""
+    variance = np.zeros(len(t))
+    variance[np.searchsorted(t, t[rows]) - 1] = (10 * sizes) ** 2  # a state moves only when time advances
+    variance[-1] = 0.0
+    return variance
+
+
 def screened(t: np.ndarray, y: np.ndarray, longest_spike: int, resolution: float = 0.0) -> Readings:
     """Readings with no weight on those far from a running median: a first guess that needs no model."""
     seen = np.flatnonzero(~np.isnan(y[0]))
-    steps, spans = np.diff(y[:, seen]), np.diff(t[seen])
-    if (moving := spans > 0).any():
-        for step in steps:  # take out the local slope, beside which a spike would look small
-            step[moving] -= spans[moving] * running_median(step[moving] / spans[moving], _SLOPE_ROWS)
+    steps, usual = jolts(t[seen], y[:, seen])  # beside a steep slope a spike would look small
     level = np.cumsum(np.pad(steps, ((0, 0), (1, 0))), axis=1)
     distance = np.linalg.norm([axis - running_median(axis, 2 * longest_spike + 1) for axis in level], axis=0)
-    jitter = np.linalg.norm(steps, axis=0)
-    usual = np.maximum(running_median(np.append(jitter, jitter[-1]), _SPREAD_ROWS), max(np.median(jitter), resolution))
     weight = np.zeros(len(t))
-    weight[seen] = distance <= OUTLIER * usual
+    weight[seen] = distance <= OUTLIER * np.maximum(np.append(usual, usual[-1]), resolution)
     return Readings(t, y, _or_everything(weight, y))
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import kalmanac as km
-from kalmanac.jobs.robust import Readings, reweighted, rows_to_fit, running_median, screened, usual_step
+from kalmanac.jobs.robust import Readings, jump_variance, reweighted, rows_to_fit, running_median, screened, usual_step
 
 _LONGEST_SPIKE = 3  # in rows: a change that lasts longer is a pair of steps
 _STEP_SEARCHES = 4
@@ -120,12 +120,9 @@ def _steps(readings: Readings, model: Any, jump: np.ndarray) -> np.ndarray:
     rows = np.flatnonzero(weight > 0)
     # Noise alone reaches about sqrt(2 ln T). A step also raises the score around it, so only the peak of a run counts.
     high = np.flatnonzero(score[rows] > np.sqrt(2 * np.log(len(rows))) + 1.2)
-    found = np.zeros(len(t))
-    for run in np.split(rows[high], np.flatnonzero(np.diff(high) > _LONGEST_SPIKE) + 1) if len(high) else ():
-        row = run[np.argmax(score[run])]
-        found[np.searchsorted(t, t[row]) - 1] = (10 * size[row]) ** 2
-    found[-1] = 0.0
-    return np.where(jump > 0, 0.0, found)
+    runs = np.split(rows[high], np.flatnonzero(np.diff(high) > _LONGEST_SPIKE) + 1)
+    peaks = np.array([run[np.argmax(score[run])] for run in runs if len(run)], int)
+    return np.where(jump > 0, 0.0, jump_variance(t, peaks, size[peaks]))
 
 
 def _slope(t: np.ndarray, level: np.ndarray, jump: np.ndarray) -> np.ndarray:

@@ -106,6 +106,8 @@ def _track(
     ]
     if empty := np.count_nonzero(~has_fix[rows]):
         notes.append(f"Filled in {counted(empty, 'row')} with no fix.")
+    if track.jumps:
+        notes.append(f"Kept {counted(track.jumps, 'jump')} where the fixes moved at once and stayed.")
     if outside:
         notes.append(f"Left {counted(outside, 'row')} before the first fix or after the last empty.")
     if track.repeats:

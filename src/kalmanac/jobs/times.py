@@ -135,7 +135,7 @@ def _read(column: pl.Series, form: str | None, decimal: str) -> Times:
 
 
 def _from_moments(moments: pl.Series, label: pl.Series, has_date: bool = True) -> Times:
-    values = (moments - moments.drop_nulls()[:1]).dt.total_nanoseconds(fractional=True).to_numpy() / 1e9
+    values = (moments - moments.drop_nulls()[:1]).to_numpy() / np.timedelta64(1, "s")
     known = ~np.isnan(values)
     meaning = "dates and times" if has_date else "times of day"
     if not has_date:
