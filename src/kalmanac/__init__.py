@@ -7,6 +7,7 @@ from .errors import DataError, ModelError, SlowModelWarning
 from .fitting.fit import Fit, fit
 from .fitting.parameters import Between, Covariance, Positive, Real
 from .methods.extended import Extended
+from .methods.unscented import Unscented
 from .model.constraint import Constraint
 from .model.distribution import Distribution
 from .model.gaussian import Gaussian
@@ -14,6 +15,7 @@ from .model.kinematic import ConstantAcceleration, ConstantVelocity, RandomWalk
 from .model.linear import Linear
 from .model.manifold import Angle
 from .model.model import Model
+from .model.rotation import Rotation
 from .model.student import StudentT
 from .run.live import Live
 from .run.simulate import simulate
@@ -48,10 +50,12 @@ __all__ = [
     "Positive",
     "RandomWalk",
     "Real",
+    "Rotation",
     "SlowModelWarning",
     "Stream",
     "StudentT",
     "Trajectory",
+    "Unscented",
     "filter",
     "fit",
     "simulate",

@@ -49,11 +49,11 @@ class Search:
         self.x, self.cost = points[best], float(costs[best])
         return best
 
-    def scan(self, direction: np.ndarray) -> None:
-        """Find the right order of magnitude along a direction."""
+    def scan(self, direction: np.ndarray, reaches: tuple[int, ...] = (-1, 1, -3, 3)) -> None:
+        """Find the right order of magnitude along a direction. The two longest reaches come last."""
         reach = 1.0
         while reach >= 1:
-            best = self._take_best(reach * np.outer([-1, 1, -3, 3], direction), 0.5)
+            best = self._take_best(reach * np.outer(reaches, direction), 0.5)
             reach = reach / 4 if best is None else reach * (3 if best > 1 else 1)
 
     def differences(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -141,10 +141,24 @@ class Search:
         return False, edges
 
     def run(self) -> Optimum:
-        if self.logs.sum() > 1:
+        if self.logs.any():
             self.scan(1.0 * self.logs)
-        for i in np.flatnonzero(self.logs):
-            self.scan(np.eye(self.size)[i])
+        scaled = self.x
+        for i in np.flatnonzero(self.logs) if self.logs.sum() > 1 else ():
+            self.scan(np.eye(self.size)[i], (1, 3, 8, 20))  # only up: while the rest is wrong, down leads to a plateau
+        if self.x is not scaled:
+            self.scan(1.0 * self.logs)
+        start, found = self.x, self.refine()
+        if not self.logs[loose := list(found.loose)].all():
+            # A saturated correlation and a vanished variance can hold each other on a plateau, so free them together.
+            again = found.point.copy()
+            again[loose] = start[loose]
+            if np.isfinite(cost := self.evaluate(again[None])[0]):
+                self.x, self.cost = again, cost
+                return min(found, self.refine(), key=lambda optimum: optimum.cost)
+        return found
+
+    def refine(self) -> Optimum:
         up, down, steps = self.differences()
         hessian = self.curvature(up, down, steps) if self.size <= 6 else np.diag((up + down) / steps**2)
         for _ in range(MOST_ROUNDS):

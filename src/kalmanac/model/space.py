@@ -14,9 +14,10 @@ from ..compiler.graph import NUMBERS, Node, is_zero
 from ..compiler.symbols import Symbols
 from ..errors import ModelError
 from .manifold import Angle, Circle, Manifold
+from .rotation import Rotation
 
 _NUMBER = Manifold()
-MARKERS: dict[str, type] = {"Angle": Angle}  # by name, for annotations that are strings and cannot be resolved
+MARKERS: dict[str, type] = {"Angle": Angle, "Rotation": Rotation}  # for annotations that cannot be resolved
 
 
 class Field(NamedTuple):
@@ -187,6 +188,10 @@ def _part(value: Any, what: str, declared: Manifold | None = None) -> tuple[int 
         return declared if shape < 0 else Circle(shape, False), flat
     if declared and len(flat) != declared.size:
         raise ModelError(f"{what} has {len(flat)} numbers, but its type takes {declared.size}")
+    if declared and not marked and flat.dtype == float:
+        if bad := declared.invalid(flat):
+            raise ModelError(f"{what}: {bad[1]}")
+        flat = declared.canonical(flat)
     return declared or shape, flat
 
 

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from ..compiler.derive import affine
 from ..compiler.graph import Node, Value
 from .space import Space
 
@@ -74,6 +75,16 @@ class Traced:
     @property
     def outputs(self) -> list[Value]:
         return _flat(*(array for array in self.arrays if isinstance(array, np.ndarray)))
+
+    def straight(self) -> list[bool]:
+        """Whether each error component of the first array is affine in the state's errors."""
+        sources = self.space.sources()
+        if self.opaque:
+            return [False] * len(sources)
+        flat = [field.manifold.flat for field in self.domain.fields for _ in range(field.manifold.size)]
+        linear, curved = ([x for x, f in zip(self.state, flat, strict=True) if f == kind] for kind in (True, False))
+        each = affine(self.arrays[0].tolist(), linear, curved)
+        return [len(span) == 1 and each[span[0]] for span in sources]
 
     def regroup(self, values: Any) -> list[Any]:
         """Values for `outputs`, in the layout of `arrays`."""

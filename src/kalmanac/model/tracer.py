@@ -1,6 +1,7 @@
 """Read a model's functions into a graph, once, or arrange for them to run as Python if they cannot be read."""
 
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -101,7 +102,7 @@ class Tracer:
 
     def _agrees(self, traced: Traced, function: ModelFunction, examples: Examples, reader: Reader) -> bool:
         """Whether the graph gives what the function does. Each function and structure is tried once."""
-        mark = getattr(function, "__code__", type(function)), type(reader), self.graph.structure
+        mark = _lineage(function), type(reader), self.graph.structure
         if mark in _checked:
             return True
         python = AsPython(traced, function, reader, general=False)
@@ -132,6 +133,21 @@ class Tracer:
         traced.arrays = tuple(None if shape is None else np.zeros(shape) for shape in python.shapes)
         traced.extras = [(kind, self.graph.symbol()) for kind in python.kinds]
         traced.opaque = self.table(Callback(python.values)), self.table(Callback(python.slopes))
+
+
+def _lineage(function: Any, depth: int = 3) -> Any:
+    """The code of a function and of the helpers that it refers to."""
+    if type(function) is not FunctionType:
+        return _lineage(function.func, depth) if isinstance(function, partial) else type(function)
+    code = function.__code__
+    try:
+        named = [
+            *(cell.cell_contents for cell in function.__closure__ or ()),
+            *map(function.__globals__.get, code.co_names),
+        ]
+    except ValueError:  # a variable not yet assigned
+        return code
+    return code, *[_lineage(x, depth - 1) for x in named if depth and callable(x)]
 
 
 class _Unlike(Untraceable):

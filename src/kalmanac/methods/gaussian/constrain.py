@@ -5,12 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...compiler.derive import affine
 from ...compiler.graph import Value, both, call, either, maximum, negate, select, total
 from ...compiler.program import Program, View
 from ...linalg.condition import Conditioning, condition, revise
 from ...linalg.factors import Factors, apply
-from ...model.traced import Traced
 from .carry import Belief, Vector
 from .step import Step
 
@@ -25,23 +23,12 @@ class Projection(NamedTuple):
     infeasible: Value
 
 
-def straight(traced: Traced) -> list[bool]:
-    """Whether each error component of a function's mean is affine in the state's errors."""
-    sources = traced.space.sources()
-    if traced.opaque:
-        return [False] * len(sources)
-    flat = [field.manifold.flat for field in traced.domain.fields for _ in range(field.manifold.size)]
-    linear, curved = ([x for x, f in zip(traced.state, flat, strict=True) if f == kind] for kind in (True, False))
-    each = affine(traced.arrays[0].tolist(), linear, curved)
-    return [len(span) == 1 and each[span[0]] for span in sources]
-
-
 def project(step: Step, mean: np.ndarray, factors: Factors) -> Projection:
     """Sequential quadratic programming in z, with steps that shorten when they begin to swing."""
     p, ws, n = step.program, step.ws, step.n
     constraints = step.recipe.constraints
     sides = [side for _, _, each in constraints for side in each]
-    linear = [flag for traced, _, _ in constraints for flag in straight(traced)]
+    linear = [flag for traced, _, _ in constraints for flag in traced.straight()]
     rows = [(i, sign) for i, side in enumerate(sides) for sign, bounded in zip((-1, 1), side, strict=False) if bounded]
     weights = ws.values(factors.weights)
     if ws.unknown:  # so much larger that what is unknown moves first

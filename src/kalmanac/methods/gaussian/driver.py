@@ -137,7 +137,7 @@ class Batch:
             arguments = timeline.arguments(recipe.motion.arguments, series, max(row - 1, 0))
             if not all(np.isfinite(x).all() for x in arguments.values()):
                 where = f"at {timeline.place(max(row - 1, 0), series)}"
-            raise breakdown("motion", where, arguments, error)
+            raise breakdown(recipe.motion.name, where, arguments, error)
         name = recipe.names[stage - FIRST_SENSOR]
         sensor, feed = recipe.sensors[name], timeline.feeds[name]
         failures = []

@@ -23,6 +23,9 @@ class GaussianMethod(Method):
         """The function as linear in the belief's z, with Gaussian noise."""
         raise NotImplementedError
 
+    def require_size(self, dims: int) -> None:
+        """Raise if the settings do not suit a state of this size."""
+
     def prepare(self, model: Model, timeline: Timeline, gate: float | None) -> Run:
         return GaussianRun(model, self, timeline, gate)
 

@@ -72,7 +72,7 @@ class Plan:
             except TooLarge:
                 self.groups, self.lanes = None, 1
             else:
-                self.record_size = Record.size(frame, self.layout)
+                self.record_size, program.graph.limit = Record.size(frame, self.layout), math.inf
                 return program
 
 

@@ -67,6 +67,7 @@ class Recipe:
         sensors: dict[str | None, Examples],
     ) -> None:
         require_gaussian(model.prior, "prior")
+        method.require_size(model.prior.space.dims)
         self.method, self.space, self.names = method, model.prior.space, list(model.sensors)
         self.tracer = tracer = Tracer(self.space, model.prior.centre)
         self.motion: Traced | None = None

@@ -1,0 +1,97 @@
+"""The unscented filter: slopes and extra noise from sigma points, in place of a Jacobian."""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..compiler.graph import Node, call, divide, either, select
+from ..errors import ModelError
+from ..linalg.factors import Factors, apply
+from ..model.manifold import Circle
+from .gaussian.local import Function, Local
+from .gaussian.method import GaussianMethod
+
+
+@dataclass(frozen=True)
+class Unscented(GaussianMethod):
+    """Sigma points at ±`alpha`·√(n + `kappa`) standard deviations. The default is the cubature rule.
+
+    The covariance is built from central and second differences, each with a positive weight, so neither a singular
+    covariance nor a negative centre weight can break it. Linear parts of a model are treated exactly.
+    """
+
+    alpha: float = 1.0
+    beta: float = 0.0
+    kappa: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not (0 < self.alpha < math.inf and math.isfinite(self.beta) and math.isfinite(self.kappa)):
+            raise ModelError(f"{self} needs a positive alpha, and a finite beta and kappa")
+
+    def require_size(self, dims: int) -> None:
+        if dims + self.kappa <= 0:
+            raise ModelError(f"{self} has no sigma points for {dims} states: kappa must be above {-dims}")
+        if self._shift_weight(dims) < 0:
+            least = -(self.alpha**2) * self.kappa / dims
+            raise ModelError(
+                f"{self} can give a negative variance for {dims} states: raise beta to {least:.3g} or more"
+            )
+
+    def _shift_weight(self, dims: int) -> float:
+        return self.beta + self.alpha**2 * self.kappa / dims
+
+    def approximate(self, function: Function, mean: np.ndarray, belief: Factors) -> Local:
+        ws, domain, space = function.ws, function.traced.domain, function.traced.space
+        straight, n, m = function.traced.straight(), domain.dims, space.dims
+        if all(straight):
+            return function.linearize(mean, belief)
+        local = function.linearize(mean, belief) if any(straight) or ws.unknown else function.at(mean)
+        share, turns = 1 / (self.alpha**2 * (n + self.kappa)), _turns(function, mean, belief)
+        slopes, bends = ws.zeros(n, m), ws.zeros(n + 1, m)
+        for j in ws.span(n):
+            endless = ws.unknown and belief.weights[j] == math.inf
+            reach = select(endless, 0.0, call("sqrt", belief.weights[j] * (1 / share)))
+            step, sides = reach * ws.values(belief.columns[j]), []
+            for move in (step, -step):
+                lead = move @ turns
+                point = function.mean(domain.plus(mean, move))
+                sides.append(lead + space.minus(point, space.plus(local.mean, lead)))
+            scale = select(reach == 0, 0.0, divide(0.5, reach))
+            for i, (ahead, behind) in enumerate(zip(*sides, strict=True)):
+                exact = either(straight[i], endless)
+                slopes[j, i] = select(
+                    exact, 0.0 if local.slopes is None else local.slopes[j, i], (ahead - behind) * scale
+                )
+                bends[j, i] = 0.0 if straight[i] else 0.5 * (ahead + behind)
+        average = apply(ws, bends, [*[1 / n] * n, 0.0])
+        centre = ws.given(average)[:]
+        for j in ws.span(n):
+            bends[j, :] -= centre
+        bends[n, :] = centre * (n * share)
+        extra = Factors(bends, ws.given([*[share] * n, self._shift_weight(n)]))
+        noise = local.noise._replace(extra=[*local.noise.extra, extra])
+        return Local(space.plus(local.mean, average * (n * share)), slopes, noise, local.df)
+
+
+def _turns(function: Function, mean: np.ndarray, belief: Factors) -> np.ndarray:
+    """The fixed slopes of angles on angles. Differences wrap about these, so a wide heading does not fold over."""
+    spaces = function.traced.domain, function.traced.space
+    turns = np.full([space.dims for space in spaces], 0.0, object)
+    angles = [
+        [i for f in space.fields if isinstance(f.manifold, Circle) for i in range(space.dims)[f.errors]]
+        for space in spaces
+    ]
+    if all(angles):
+        jacobian = function.jacobian(mean, belief)
+        for place in itertools.product(*angles):
+            slope = jacobian[place]
+            turns[place] = (
+                call("rint", slope) * (abs(abs(slope) - 1) < 1e-4) if function.traced.opaque else _fixed(slope)
+            )
+    return turns
+
+
+def _fixed(slope: object) -> object:
+    return 0.0 if type(slope) is Node else slope

@@ -1,0 +1,188 @@
+"""Rotations in three dimensions, as unit quaternions whose error is a rotation vector in the body frame."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..compiler.graph import call, select, total
+from ..compiler.symbols import has_symbols, wrap
+from ..errors import ModelError
+from .manifold import Manifold
+
+
+def _array(components: Any) -> np.ndarray:
+    return np.array(components, object) if has_symbols(components) else np.array(components, float)
+
+
+def multiply(a: Any, b: Any) -> np.ndarray:
+    (w, x, y, z), (s, i, j, k) = a, b
+    return _array(
+        [
+            w * s - x * i - y * j - z * k,
+            w * i + x * s + y * k - z * j,
+            w * j - x * k + y * s + z * i,
+            w * k + x * j - y * i + z * s,
+        ]
+    )
+
+
+def conjugate(q: Any) -> np.ndarray:
+    return _array([q[0], -q[1], -q[2], -q[3]])
+
+
+def exp(v: Any) -> np.ndarray:
+    """The quaternion of a rotation vector. Near zero a series keeps it, and its derivative, finite."""
+    square = total(x * x for x in v)
+    small = square < 1e-6
+    angle = call("sqrt", select(small, 1.0, square))
+    real = select(small, 1 - square * (1 / 8 - square * (1 / 384)), call("cos", 0.5 * angle))
+    scale = select(small, 0.5 - square * (1 / 48 - square * (1 / 3840)), call("sin", 0.5 * angle) / angle)
+    return _array([real, *(scale * x for x in v)])
+
+
+def log(q: Any) -> np.ndarray:
+    """The shortest rotation vector of a quaternion of any length."""
+    w, square = q[0], total(x * x for x in q[1:])
+    small = square < 1e-8 * w * w
+    sine, safe = call("sqrt", select(small, 1.0, square)), select(small, w, 1.0)
+    far = select(w < 0, -2.0, 2.0) * call("atan2", sine, abs(w)) / sine
+    scale = select(small, 2 / safe * (1 - square / (3 * safe * safe)), far)
+    return _array([scale * x for x in q[1:]])
+
+
+@dataclass(frozen=True)
+class Rotations(Manifold):
+    size: int = 4
+    scalar: bool = False
+    flat: ClassVar[bool] = False
+
+    @property
+    def dims(self) -> int:
+        return 3
+
+    def plus(self, x: np.ndarray, step: np.ndarray) -> np.ndarray:
+        return multiply(x, exp(step))
+
+    def minus(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return log(multiply(conjugate(b), a))
+
+    def canonical(self, x: np.ndarray) -> np.ndarray:
+        scale = 1 / call("sqrt", total(part * part for part in x))
+        return _array([part * scale for part in x])
+
+    def push(self, x: np.ndarray) -> Any:
+        return np.array([multiply(x, 0.5 * axis) for axis in np.eye(4)[1:]], object).T
+
+    def pull(self, x: np.ndarray) -> Any:
+        return self.push(x).T * (4 / total(part * part for part in x))
+
+    def invalid(self, x: np.ndarray) -> tuple[tuple[int, ...], str] | None:
+        zero = ~x.any(axis=0)
+        cause = "a zero quaternion is no rotation: give (w, x, y, z), or NaN if it is missing"
+        return (tuple(np.argwhere(zero)[0].tolist()), cause) if zero.any() else None
+
+    def present(self, x: np.ndarray) -> Rotation:
+        return Rotation.of(np.asarray(x))
+
+    def labels(self, name: str, errors: bool = False) -> list[str]:
+        return [f"{name}_{axis}" for axis in ("xyz" if errors else "wxyz")]
+
+
+class Rotation:
+    """A rotation from the body frame to the world, given as a quaternion (w, x, y, z); by default, none.
+
+    As a field of a state or a reading it takes four columns of `mean`, and three of `std` and `cov`. `a @ b` composes
+    (b first) and `a @ vector` rotates, so a body that turns by `v` in its own frame is `a @ Rotation.from_rotvec(v)`.
+
+    >>> (Rotation.from_rotvec([0, 0, np.pi / 2]) @ [1, 0, 0]).round(6) + 0
+    array([0., 1., 0.])
+    """
+
+    manifold: ClassVar[Rotations] = Rotations()
+    __array_ufunc__ = None
+
+    def __init__(self, *quaternion: Any) -> None:
+        q = _shaped(
+            (quaternion[0] if len(quaternion) == 1 else quaternion) if quaternion else [1, 0, 0, 0],
+            (4,),
+            "a quaternion",
+        )
+        if q.dtype == float and (bad := self.manifold.invalid(q)):
+            raise ModelError(bad[1])
+        self.coordinates = self.manifold.canonical(q)
+
+    @staticmethod
+    def of(coordinates: np.ndarray) -> Rotation:
+        """From a quaternion that is already of unit length."""
+        made = Rotation.__new__(Rotation)
+        made.coordinates = coordinates
+        return made
+
+    @staticmethod
+    def identity() -> Rotation:
+        return Rotation()
+
+    @staticmethod
+    def from_rotvec(vector: Any) -> Rotation:
+        """From an axis times an angle in radians."""
+        return Rotation.of(exp(_shaped(vector, (3,), "a rotation vector")))
+
+    @staticmethod
+    def from_matrix(matrix: Any) -> Rotation:
+        """From a 3 × 3 rotation matrix, by the largest of the quaternion's components (Shepperd's method)."""
+        m = _shaped(matrix, (3, 3), "a rotation matrix")
+        if m.dtype == float and (np.linalg.det(m) <= 0 or abs(m @ m.T - np.eye(3)).max() > 1e-2):
+            raise ModelError("a rotation matrix must be orthonormal, with determinant +1")
+        (a, b, c), (d, e, f), (g, h, i) = m
+        rows = [
+            [1 + a + e + i, h - f, c - g, d - b],
+            [h - f, 1 + a - e - i, b + d, c + g],
+            [c - g, b + d, 1 - a + e - i, f + h],
+            [d - b, c + g, f + h, 1 - a - e + i],
+        ]
+        best, size = rows[0], rows[0][0]
+        for k, row in enumerate(rows[1:], 1):
+            best = [select(row[k] > size, new, old) for new, old in zip(row, best, strict=True)]
+            size = select(row[k] > size, row[k], size)
+        return Rotation(best)
+
+    @property
+    def quaternion(self) -> np.ndarray:
+        """(w, x, y, z)."""
+        return wrap(self.coordinates.copy())
+
+    def as_rotvec(self) -> np.ndarray:
+        return wrap(log(self.coordinates))
+
+    def as_matrix(self) -> np.ndarray:
+        w, x, y, z = self.coordinates
+        rows = [
+            [0.5 - y * y - z * z, x * y - w * z, x * z + w * y],
+            [x * y + w * z, 0.5 - x * x - z * z, y * z - w * x],
+            [x * z - w * y, y * z + w * x, 0.5 - x * x - y * y],
+        ]
+        return wrap(2 * _array(rows))
+
+    def inv(self) -> Rotation:
+        return Rotation.of(conjugate(self.coordinates))
+
+    def __matmul__(self, other: Any) -> Any:
+        if isinstance(other, Rotation):
+            return Rotation.of(multiply(self.coordinates, other.coordinates))
+        return self.as_matrix() @ (_array(other) if isinstance(other, list | tuple) else other)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.array(self.coordinates, dtype)
+
+    def __repr__(self) -> str:
+        return f"Rotation({np.array2string(self.coordinates, precision=4, separator=', ')})"
+
+
+def _shaped(value: Any, shape: tuple[int, ...], what: str) -> np.ndarray:
+    array = _array(value)
+    if array.shape != shape:
+        raise ModelError(f"{what} has shape {shape}, not {array.shape}")
+    return array
