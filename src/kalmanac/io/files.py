@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -54,11 +54,14 @@ def writer_for(target: Path | None, *sources: Path) -> Writer:
 def write_table(frame: pl.DataFrame, target: Path | None, *sources: Path) -> None:
     """Write the table whole or not at all, and never over one of its sources. No target means standard output."""
     write = writer_for(target, *sources)
-    if target is None:
-        write(frame, sys.stdout.buffer)
-    else:
-        with replacing(target) as file:
+    try:
+        with nullcontext(sys.stdout.buffer) if target is None else replacing(target) as file:
             write(frame, file)
+            file.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has all it wants
+        raise
+    except OSError as error:
+        raise FileError(target or Path("standard output"), f"cannot be written: {error.strerror}") from None
 
 
 @contextmanager
@@ -74,8 +77,6 @@ def replacing(target: Path) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(final)
-    except OSError as error:
-        raise FileError(target, f"cannot be written: {error.strerror}") from None
     finally:
         with suppress(OSError):
             draft.unlink()

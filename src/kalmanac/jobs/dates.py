@@ -83,7 +83,7 @@ def _first_fit(text: pl.Series, forms: list[str]) -> pl.Series:
 
 def _strptime(text: pl.Series, form: str) -> pl.Series:
     found = text.str.to_datetime(form, time_unit="us", strict=False, cache=False)
-    return found.set((found.dt.year() < 1000).fill_null(False), None)  # %Y also takes the 24 of 1/2/24
+    return pl.select(pl.when(found.dt.year() >= 1000).then(found)).to_series()  # %Y also takes the 24 of 1/2/24
 
 
 def _complete(found: pl.Series, text: pl.Series) -> pl.Series:
