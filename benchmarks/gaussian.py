@@ -243,7 +243,7 @@ print(*km.filter(model, y).mean[-1])"""
 COLD_PEER = """from filterpy.kalman import KalmanFilter
 peer = KalmanFilter(dim_x=4, dim_z=2)
 peer.F, peer.H = F, H
-print(*peer.batch_filter(y, update_first=True)[0][-1].ravel())"""
+print(*peer.batch_filter(y[:, :, None], update_first=True)[0][-1].ravel())"""
 
 
 @workload("cold", "Start Python, import, build a model and filter 100 rows", "filterpy")

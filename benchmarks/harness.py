@@ -4,17 +4,17 @@ import statistics
 import timeit
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 
 @dataclass(frozen=True)
 class Race:
     """Two ways to one answer. Each does the whole job when called; its data and its set-up are ready beforehand."""
 
-    ours: Callable[[], ArrayLike]
-    peer: Callable[[], ArrayLike]
+    ours: Callable[[], Any]
+    peer: Callable[[], Any]
     tolerance: float = 1e-6  # absolute, on every number returned
 
 

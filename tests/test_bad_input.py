@@ -30,7 +30,7 @@ def refused(kind, words, call, *arguments, **options):
     with pytest.raises(kind) as caught:
         call(*arguments, **options)
     for word in words.split():
-        caught.match(rf"(?i)\b{word}")
+        caught.match(rf"(?i)(?<!\w){word}")
 
 
 def test_both_errors_are_value_errors():
@@ -42,8 +42,8 @@ def test_both_errors_are_value_errors():
     [
         (0, {}, "std var cov"),
         (0, {"std": 1, "var": 1}, "std var"),
-        (0, {"std": -1}, "std negative"),
-        ([0, 0], {"var": [1, -1e-30]}, "var negative"),
+        (0, {"std": -1}, "std -1"),
+        ([0, 0], {"var": [1, -1e-30]}, "var -1e-30"),
         (0, {"var": np.nan}, "var"),
         (0, {"var": "wide"}, "var"),
         ([0, 0], {"std": [1, 1, 1]}, "std"),
@@ -83,11 +83,12 @@ BAD_MODELS = {
     "control of another size": ("control", lambda: km.Model(PAIR, None, km.Linear([[1, 0]], var=1, control=np.eye(2)))),
     "negative diffusion": ("diffusion", lambda: vehicle(diffusion=-1)),
     "no dimensions": ("dims", lambda: km.ConstantVelocity(0, diffusion=1)),
-    "negative noise": ("negative", lambda: walk(noise=-1)),
+    "negative noise": ("sensor var -1", lambda: walk(noise=-1)),
     "infinite motion noise": ("", lambda: km.Model(PRIOR, lambda x: Gaussian(x, var=np.inf), same)),
     "np.random": ("random", lambda: km.Model(PRIOR, lambda x: same(x + np.random.normal()), same)),
     "a generator": ("random", lambda: km.Model(PRIOR, same, lambda x: same(x + GENERATOR.normal()))),
     "random": ("random", lambda: km.Model(PRIOR, lambda x: same(x + random.random()), same)),
+    "a rare draw": ("random", lambda: km.Model(PRIOR, lambda x: same(x + (GENERATOR.random() < 1e-3)), same)),
     "random and untraceable": ("random", lambda: km.Model(PRIOR, lambda x: same(opaque(x) + random.random()), same)),
 }
 
@@ -185,9 +186,9 @@ def test_a_model_that_turns_non_finite_names_the_row_and_the_function(verb, shap
         return Gaussian(x + np.sqrt(route(level)), var=1)
 
     use_tier(monkeypatch, tier)
-    inputs = {"level": spoiled(-1, shape)}
-    refused(km.ModelError, "drain row.7", verb, km.Model(PRIOR, same, drain), np.ones(shape), inputs=inputs)
-    refused(km.ModelError, "drain row.[78]", verb, km.Model(PRIOR, drain, same), np.ones(shape), inputs=inputs)
+    y, inputs = np.ones((*shape, 1)), {"level": spoiled(-1, shape)}
+    refused(km.ModelError, "drain row.7", verb, km.Model(PRIOR, same, drain), y, inputs=inputs)
+    refused(km.ModelError, "drain row.[78]", verb, km.Model(PRIOR, drain, same), y, inputs=inputs)
 
 
 @both_tiers

@@ -124,9 +124,9 @@ def test_any_shapes_are_either_the_documented_ones_or_refused(verb, data):
 
 @both_verbs
 @pytest.mark.parametrize("shape", [(0, 2), (0, 5, 2), (3, 0, 2)])
-def test_no_rows_give_no_rows_or_a_clear_error(verb, shape):
-    with contextlib.suppress(km.DataError):
-        assert verb(vehicle(), np.empty(shape)).mean.shape == (*shape[:-1], 4)
+def test_no_rows_are_refused(verb, shape):
+    with pytest.raises(km.DataError):
+        verb(vehicle(), np.empty(shape))
 
 
 @quick
@@ -212,7 +212,7 @@ print(found == [work(power) for power in (3, 4, 5)])"""
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 def test_ctrl_c_stops_a_long_run_and_leaves_the_library_usable():
-    """Left alone, these runs would outlast the script's time limit several times over."""
+    """Left alone, these runs would outlast the script's time limit."""
     script = """
 import os, signal, threading
 import numpy as np, kalmanac as km

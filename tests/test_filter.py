@@ -7,7 +7,7 @@ import oracle
 import pytest
 from oracle import System, random_covariance, random_system
 from scipy.linalg import solve_discrete_are
-from specimens import both_tiers, close, linear_model, same_moments, same_path, track, use_tier, vehicle
+from specimens import both_tiers, both_verbs, close, linear_model, same_moments, same_path, track, use_tier, vehicle
 
 import kalmanac as km
 from kalmanac import Gaussian
@@ -188,3 +188,22 @@ def test_a_variance_may_decay_to_nothing(tier, monkeypatch):
     path, head = km.smooth(linear_model(system), y), oracle.smoothed(replace(system, y=y[:100]))
     same_moments(path, oracle.Moments(head.mean[:50], head.cov[:50], None), rows=slice(50))
     close(path.var[200:, 1], 0)
+
+
+@both_tiers
+@both_verbs
+@pytest.mark.parametrize("seed", range(3))
+def test_a_repeated_exact_reading_teaches_nothing_more(seed, verb, tier, monkeypatch):
+    use_tier(monkeypatch, tier)
+    system = replace(random_system(seed, 3, 1), R=np.zeros((1, 1)), y=np.ones((1, 1)))
+    model = km.Model(Gaussian(system.x0, cov=system.P0), None, km.Linear(system.H, var=0))
+    same_moments(verb(model, np.ones(5)), oracle.smoothed(system), rows=-1)
+
+
+@both_tiers
+def test_a_rounded_zero_does_not_pin_an_unknown_start(tier, monkeypatch):
+    use_tier(monkeypatch, tier)
+    cos, sin = np.cos(np.pi / 2), np.sin(np.pi / 2)
+    quarter_turn, y = np.array([[cos, sin], [-sin, cos]]), np.array([[1], [np.nan], [2], [3], [1]])
+    system = System(np.zeros(2), np.diag([np.inf] * 2), quarter_turn, 0.1 * np.eye(2), np.eye(1, 2), np.eye(1), y)
+    same_path(km.smooth(linear_model(system), y), oracle.smoothed(system), 1e-6)

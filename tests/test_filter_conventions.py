@@ -1,11 +1,12 @@
 """Axes, times, inputs and missing readings."""
 
+import contextlib
 import datetime
 
 import numpy as np
 import pandas as pd
 import pytest
-from specimens import both_verbs, close, pushed_walk, same_path, track, vehicle, walk
+from specimens import both_verbs, close, pushed_walk, robot, same_path, track, vehicle, walk
 
 import kalmanac as km
 from kalmanac import Gaussian
@@ -153,3 +154,13 @@ def test_an_input_may_be_nan_where_it_is_not_used(verb):
 def test_a_sensor_need_not_be_defined_where_there_is_no_reading():
     model = km.Model(Gaussian(-1.0, var=1), counter().motion, lambda x: Gaussian(np.log(x), var=1))
     close(km.smooth(model, [np.nan, np.nan, 0]).mean, [-1, 0, 1])
+
+
+def test_columns_named_after_the_fields_are_never_swapped():
+    y, inputs = pd.DataFrame({"y": [2.0], "compass": [0.1], "x": [1.0]}), {"turn": [0]}
+    with contextlib.suppress(km.DataError):
+        same_path(km.filter(robot(), y, inputs=inputs), km.filter(robot(), [[1, 2, 0.1]], inputs=inputs))
+
+
+def test_integer_nanoseconds_are_not_rounded():
+    close(km.filter(walk(diffusion=1), EMPTY, 1_700_000_000 * 10**9 + np.array([0, 1, 3, 10])).var, [2, 3, 5, 12])

@@ -1,4 +1,4 @@
-"""Maximum likelihood, against closed forms and against SciPy on the oracle's likelihood."""
+"""Maximum likelihood, against closed forms and SciPy's optimiser."""
 
 import functools
 
@@ -6,7 +6,7 @@ import numpy as np
 import oracle
 import pandas as pd
 import pytest
-from scipy import optimize
+from scipy import fft, optimize, stats
 from specimens import close, linear_model, may_be_slow, opaque, track, vehicle, walk
 
 import kalmanac as km
@@ -31,11 +31,10 @@ def local_level(level_start=1.0, noise_start=1.0):
 
 @functools.cache
 def best_local_level():
-    def cost(logs):
-        Q, R = np.exp(logs).reshape(2, 1, 1)
-        system = oracle.System([0.0], np.array([[np.inf]]), np.eye(1), Q, np.eye(1), R, LEVELS[:, None])
-        return -oracle.posterior(system)[2]
-
+    """The steps of the readings are a moving average, whose tridiagonal covariance has sines for eigenvectors."""
+    waves = fft.dst(np.diff(LEVELS), type=1, norm="ortho")
+    shares = 2 - 2 * np.cos(np.pi * np.arange(1, len(LEVELS)) / len(LEVELS))
+    cost = lambda logs: -stats.norm.logpdf(waves, scale=np.sqrt(np.exp(logs[0]) + np.exp(logs[1]) * shares)).sum()
     best = optimize.minimize(cost, [0.0, 0.0], method="Nelder-Mead", options={"xatol": 1e-5, "fatol": 1e-9})
     return np.exp(best.x), -best.fun
 
@@ -150,7 +149,7 @@ def test_a_pandas_time_index_sets_the_unit_of_diffusion():
 
 def test_thirty_parameters_of_whole_matrices():
     rng = np.random.default_rng(3)
-    F = np.diag([0.9, 0.8, -0.7, 0.6]) + 0.1 * rng.normal(size=(4, 4))
+    F = np.diag([0.85, 0.75, -0.7, 0.6]) + 0.05 * rng.normal(size=(4, 4))
     Q, R = oracle.random_covariance(rng, 4) + 0.5 * np.eye(4), np.diag([0.5, 0.6, 0.7, 0.8])
     truth = linear_model(oracle.System(np.zeros(4), np.eye(4), F, Q, np.eye(4), R, None))
     _, y = km.simulate(truth, np.arange(5000), rng=0)

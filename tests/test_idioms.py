@@ -244,3 +244,10 @@ def test_tracing_leaves_numpy_and_math_alone():
     before = (np.zeros, np.array, math.sin, zeros, sin)
     assert_linearised_rightly(imported_names, 1e-8)
     assert before == (np.zeros, np.array, math.sin, zeros, sin)
+
+
+@pytest.mark.parametrize("speed", [np.linalg.norm, lambda v: np.hypot(*v)], ids=["norm", "hypot"])
+def test_quadratic_drag_may_start_from_rest(speed):
+    drag = lambda v: Gaussian(v - 0.1 * speed(v) * v, var=1)
+    path = km.filter(km.Model(Gaussian([0, 0], var=1), drag, lambda v: Gaussian(v[0], var=1)), [np.nan] * 2)
+    close(path.cov[1], 2 * np.eye(2))

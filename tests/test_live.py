@@ -228,3 +228,11 @@ def test_a_stored_belief_starts_a_new_filter():
         each.update([2, 3], t=2.5)
     close(resumed.mean, live.mean)
     close(resumed.belief.cov, live.belief.cov)
+
+
+def test_a_timeless_motion_looks_ahead_to_where_it_will_go():
+    live = km.Live(linear_model(random_system(0, 3, 2)))
+    ahead = live.at(3.0)
+    with contextlib.suppress(km.DataError):  # refusing to guess the number of steps is right too
+        live.predict(to=3.0)
+        close(live.mean, ahead.mean)

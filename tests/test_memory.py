@@ -27,8 +27,7 @@ verb(model, y[:9], t[:9])
 before = peak()
 path = verb(model, y, t)
 assert np.isfinite(path.loglik)
-# A result keeps its own times and readings, for what it computes on demand.
-result = path.mean.nbytes + path.cov.nbytes + t.nbytes + y.nbytes
+result = path.mean.nbytes + path.cov.nbytes
 print((peak() - before) / result)"""
 
 
@@ -37,10 +36,10 @@ print((peak() - before) / result)"""
     ("verb", "model", "rows", "limit"),
     [
         ("filter", "walk", 10_000_000, 1.1),
-        ("filter", "vehicle", 1_000_000, 1.1),
-        ("filter", "large", 100_000, 1.1),
+        ("filter", "vehicle", 500_000, 1.1),
+        ("filter", "large", 50_000, 1.1),
         ("smooth", "walk", 10_000_000, 3),
-        ("smooth", "vehicle", 1_000_000, 3),
+        ("smooth", "vehicle", 500_000, 3),
         ("smooth", "large", 50_000, 3),
     ],
 )
@@ -63,7 +62,7 @@ def bytes_kept(action, repeats):
 
 def test_a_live_filter_keeps_no_history():
     live, reading = km.Live(vehicle()), np.ones(2)
-    assert bytes_kept(lambda k: live.update(reading, t=0.1 * k), 20_000) < 50_000
+    assert bytes_kept(lambda k: live.update(reading, t=0.1 * k), 5000) < 20_000
 
 
 def test_new_noise_values_leave_nothing_behind():

@@ -1,5 +1,6 @@
 """What a Trajectory offers beyond its means."""
 
+import contextlib
 import pickle
 from dataclasses import replace
 
@@ -198,3 +199,12 @@ def test_a_trajectory_survives_pickle():
     twin = pickle.loads(pickle.dumps(path))
     same_path(twin, path, 0)
     same_moments(twin.at([T[-1] + 1]), path.at([T[-1] + 1]))
+
+
+@pytest.mark.parametrize("change", [lambda y: y.sort(), lambda y: np.negative(y, out=y), lambda y: y.fill(0)])
+def test_a_large_array_changed_after_the_run_is_never_used_silently(change):
+    y = np.random.default_rng(0).normal(size=400_000)
+    expected, path = km.filter(walk(), y).predicted.mean, km.filter(walk(), y)
+    change(y)
+    with contextlib.suppress(km.DataError):
+        close(path.predicted.mean, expected)
