@@ -212,9 +212,9 @@ print(found == [work(power) for power in (3, 4, 5)])"""
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 def test_ctrl_c_stops_a_long_run_and_leaves_the_library_usable():
-    """Left alone, these runs would outlast the script's time limit."""
+    """Left alone, these runs would take minutes of CPU time, and the system would kill the script."""
     script = """
-import os, signal, threading
+import os, resource, signal, threading
 import numpy as np, kalmanac as km
 
 def motion(x):
@@ -225,6 +225,7 @@ def motion(x):
 def build(noise=km.Positive(1.0)):
     return km.Model(km.Gaussian(0.0, var=1), motion, lambda x: km.Gaussian(x, var=noise))
 
+resource.setrlimit(resource.RLIMIT_CPU, (35, 35))
 signal.signal(signal.SIGINT, signal.default_int_handler)
 for verb, model, series in [(km.filter, build(2.0), ()), (km.smooth, build(2.0), (16,)), (km.fit, build, ())]:
     km.filter(build(2.0), np.ones(5)) if verb is km.fit else verb(model, np.ones((*series, 5)))
