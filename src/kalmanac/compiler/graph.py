@@ -36,6 +36,7 @@ class Graph:
     def __init__(self, abstract: bool = False) -> None:
         self.table: dict[tuple[Any, ...], Node] = {}
         self.abstract = abstract
+        self.constants: list[float] = []
         self.slots: dict[float, Node] = {}
         self.limit: float = math.inf
         self.decide: Callable[[Node], bool] | None = None
@@ -44,9 +45,10 @@ class Graph:
     def structure(self) -> tuple[Any, ...]:
         return tuple(self.table)
 
-    @property
-    def constants(self) -> list[float]:
-        return list(self.slots)
+    def constant(self, value: float) -> Node:
+        """A slot that no other number shares."""
+        self.constants.append(value)
+        return self.leaf("constant", len(self.constants) - 1)
 
     def leaf(self, op: str, value: Any, kind: str = FLOAT, width: int = 1, depth: int = 0) -> Node:
         key = (op, value, kind)
@@ -72,7 +74,7 @@ class Graph:
             return self.leaf("literal", x)
         node = self.slots.get(x)
         if node is None:
-            node = self.slots[x] = self.leaf("constant", len(self.slots))
+            node = self.slots[x] = self.constant(x)
         return node
 
     def node(self, op: str, args: tuple[Node, ...], kind: str, width: int = 0) -> Node:
@@ -100,7 +102,7 @@ def _rebuild(structure: tuple[Any, ...], constants: list[float]) -> Graph:
             nodes.append(graph.leaf(op, first, *rest))
         else:
             nodes.append(graph.node(op, tuple(nodes[i] for i in rest), first))
-    graph.slots = {constants[node.value]: node for node in nodes if node.op == "constant"}
+    graph.constants = constants
     return graph
 
 

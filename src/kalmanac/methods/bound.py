@@ -5,28 +5,37 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.callback import Callback
 from ..compiler.derive import evaluate
 from ..compiler.program import Program, View
-from ..model.traced import Table, Traced
+from ..model.traced import Table, Tables, Traced
 from ..model.tracer import Tracer
 
 
-class Constants:
-    """A tracer's run-time numbers, in the memory that `Tracer.constants` fills."""
+class _Numbers:
+    """Slots, then tables, from `start` on."""
 
-    def __init__(self, tracer: Tracer, view: View) -> None:
-        slots = len(tracer.graph.slots)
-        self.view, self.slots = view, list(view.part(0, slots).read())
-        self.starts = np.cumsum([slots, *(1 if isinstance(x, Callback) else x.size for x in tracer.tables)]).tolist()
+    def __init__(self, view: View, start: int, slots: int, tables: Tables) -> None:
+        self.view, self.slots = view, list(view.part(start, slots).read())
+        self.starts = np.cumsum([start + slots, *map(len, tables.numbers())]).tolist()
 
     def __getitem__(self, table: Table) -> View:
         return self.view.part(self.starts[table.number], *table.shape)
 
 
+class Constants(_Numbers):
+    """The memory that `Tracer.constants` fills. Indexing gives the tracer's own tables."""
+
+    def __init__(self, tracer: Tracer, view: View) -> None:
+        self.functions, start = {}, 0
+        for each in tracer.functions:
+            self.functions[each] = _Numbers(view, start, len(each.constants), each.tables)
+            start = self.functions[each].starts[-1]
+        super().__init__(view, start, 0, tracer.tables)
+
+
 class Bound:
     def __init__(self, program: Program, constants: Constants, traced: Traced) -> None:
-        self.program, self.constants, self.traced = program, constants, traced
+        self.program, self.constants, self.traced = program, constants.functions[traced], traced
 
     def _given(self, x: np.ndarray, arguments: dict[str, Any], extras: Any = ()) -> list[Any]:
         parts = [x, *(arguments[name] for name in self.traced.arguments), list(extras)]

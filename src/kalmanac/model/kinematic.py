@@ -78,6 +78,8 @@ class _Kinematic:
 class ConstantVelocity(_Kinematic):
     """Position and velocity along `dims` axes. `diffusion` is the velocity's variance per unit time, such as m²/s³."""
 
+    lifted = ("diffusion",)
+
     class State(NamedTuple):
         position: Any
         velocity: Any
@@ -89,6 +91,8 @@ class ConstantVelocity(_Kinematic):
 
 class ConstantAcceleration(_Kinematic):
     """Position, velocity and acceleration along `dims` axes. `diffusion` is the last's variance per unit time."""
+
+    lifted = ("diffusion",)
 
     class State(NamedTuple):
         position: Any

@@ -29,6 +29,8 @@ class Linear:
     >>> motion = Linear([[1, 1], [0, 1]], var=[0.1, 0.01])
     """
 
+    lifted = ("matrix", "spread", "control", "offset")
+
     def __init__(
         self,
         matrix: Any,

@@ -1,17 +1,25 @@
 """What reading a model function leaves: expressions with the numbers taken out, and a key for their structure."""
 
+from __future__ import annotations
+
+import itertools
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from ..compiler.callback import Callback
 from ..compiler.derive import affine
-from ..compiler.graph import Node, Value
+from ..compiler.graph import Graph, Node, Value
+from ..compiler.trace import symbols
 from .space import Space
 
 Arrays = tuple[Any, ...]
 Examples = dict[str, np.ndarray]  # values of each argument, with two leading axes
 Take = Callable[[str], Value]
+DENSE = 80  # a constant matrix with more nonzero entries is a table in memory, and not part of the graph
+_identities: dict[Any, int] = {}
+_counter = itertools.count()
 LITERALS = {0.0: -1, 1.0: -2, -1.0: -3}  # the numbers that are structure, and their keys
 
 
@@ -45,28 +53,56 @@ class Table(NamedTuple):
     triangle: bool = False
 
 
-class Traced:
-    """One function. `arrays` are expressions in the `state`, `arguments` and `extras`, unless it is `opaque`."""
+class Tables(list[Any]):
+    """Arrays and callbacks that a program finds among its run-time constants."""
 
-    def __init__(self, name: str, domain: Space, state: np.ndarray, arguments: dict[str, Any]) -> None:
-        self.name, self.domain, self.state, self.arguments = name, domain, state, arguments
+    def add(self, values: np.ndarray | Callback) -> Table:
+        self.append(values if isinstance(values, Callback) else values.copy())
+        shape: Any = (1,) if isinstance(values, Callback) else values.shape
+        square = isinstance(values, np.ndarray) and len(shape) == 2 and shape[0] == shape[1]
+        return Table(len(self) - 1, shape, square and bool((np.triu(self[-1]) == np.eye(shape[0])).all()))
+
+    def numbers(self) -> list[Any]:
+        return [[table.handle] if isinstance(table, Callback) else table.ravel() for table in self]
+
+
+class Traced:
+    """One function. `arrays` are expressions in the `state`, `arguments` and `extras`, unless it is `opaque`.
+
+    Its run-time numbers are the graph's `constants`, then each of its `tables`. Functions with one `identity` differ in
+    nothing else, so they share compiled code.
+    """
+
+    identity: int
+
+    def __init__(self, name: str, domain: Space, shapes: dict[str, tuple[int, ...]]) -> None:
+        self.name, self.domain, self.space, self.graph = name, domain, domain, Graph(abstract=True)
+        self.state = np.asarray(symbols(self.graph, (domain.size,)))
+        self.arguments = {name: symbols(self.graph, shape) for name, shape in shapes.items()}
         self.extras: list[tuple[str, Node]] = []
-        self.space = domain
         self.arrays: Arrays = ()
+        self.constants, self.tables = self.graph.constants, Tables()
         self.matrix: Table | None = None  # its product with the state is to be added to the first array
         self.opaque: tuple[Table, Table] | None = None  # handles of callbacks for the value and for the Jacobian
 
-    @property
-    def key(self) -> tuple[Any, ...]:
+    def identify(self) -> None:
+        """Set `identity`, once the rest is in place."""
         shapes = [(name, x.shape) for name, x in self.arguments.items()]
-        return (
-            self.space.key,
-            self.matrix,
-            self.opaque,
-            *shapes,
-            *[kind for kind, _ in self.extras],
-            *map(_key, self.arrays),
-        )
+        parts = *shapes, *[kind for kind, _ in self.extras], *map(_key, self.arrays)
+        key = self.domain.key, self.space.key, self.matrix, self.opaque, self.graph.structure, *parts
+        if len(_identities) > 2000:
+            _identities.clear()
+        self.identity = _identities.setdefault(key, next(_counter))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.identify()
+
+    def renumbered(self, name: str, numbers: list[float]) -> Traced:
+        """The same with other numbers in its first slots."""
+        twin = Traced.__new__(Traced)
+        twin.__dict__ = self.__dict__ | {"name": name, "constants": numbers + self.constants[len(numbers) :]}
+        return twin
 
     @property
     def leaves(self) -> list[Node]:

@@ -1,113 +1,97 @@
-"""Read a model's functions into a graph, once, or arrange for them to run as Python if they cannot be read."""
+"""Read a model's functions into graphs, or arrange for them to run as Python if they cannot be read."""
 
 from functools import partial
-from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from ..compiler.callback import Callback
 from ..compiler.derive import evaluate
-from ..compiler.graph import Graph, Node, Untraceable, Value
+from ..compiler.graph import Node, Untraceable, Value
 from ..compiler.rebind import Rebinder
-from ..compiler.trace import explore, merge_arrays, symbols
+from ..compiler.trace import explore, merge_arrays
 from ..errors import ModelError
+from .fingerprint import fingerprint, lift, lineage, remember, with_symbols
 from .linear import Linear
 from .model import ModelFunction, named
 from .space import Space
-from .traced import LITERALS, Arrays, Examples, Reader, Table, Traced
+from .traced import DENSE, LITERALS, Arrays, Examples, Reader, Table, Tables, Traced
 from .untraced import AsPython, Impure, warn_slow
 
-DENSE = 80  # a constant matrix with more nonzero entries is a table in memory, and not part of the graph
+_known: dict[Any, Traced] = {}  # by fingerprint
 _checked: dict[Any, None] = {}
 
 
 class Tracer:
-    """Reads functions of one state into one graph. `point` is a plausible state at which to try them."""
+    """Reads functions of one state, and gathers their numbers. `point` is a plausible state at which to try them."""
 
     def __init__(self, space: Space, point: np.ndarray) -> None:
-        self.graph, self.space, self.point = Graph(abstract=True), space, point
-        self.state = np.asarray(symbols(self.graph, (space.size,)))
-        self.tables: list[np.ndarray | Callback] = []
+        self.space, self.point, self.tables = space, point, Tables()
+        self.functions: list[Traced] = []
 
-    def table(self, values: Any) -> Table:
-        self.tables.append(values)
-        shape: Any = (1,) if isinstance(values, Callback) else values.shape
-        square = len(shape) == 2 and shape[0] == shape[1]
-        return Table(len(self.tables) - 1, shape, square and bool((np.triu(values) == np.eye(shape[0])).all()))
+    def table(self, values: np.ndarray) -> Table:
+        """Add run-time numbers that belong to no function."""
+        return self.tables.add(values)
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        """Equal for tracers that differ only in their `constants`."""
+        return self.space.key, *[each.identity for each in self.functions], *[table.shape for table in self.tables]
 
     def constants(self) -> np.ndarray:
-        """Every number that is left out of the structure: the graph's, then each table."""
-        tables = ([table.handle] if isinstance(table, Callback) else table.ravel() for table in self.tables)
-        return np.concatenate([self.graph.constants, *tables]) if self.tables else np.array(self.graph.constants)
+        """Every number that is left out of the structure: each function's in turn, then the tables."""
+        parts = [part for each in self.functions for part in (each.constants, *each.tables.numbers())]
+        return np.concatenate([*parts, *self.tables.numbers(), ()])
 
     def pending_error(self) -> BaseException | None:
         """What a function that runs as Python has raised since this was last asked."""
-        for table in self.tables:
+        for table in (table for each in self.functions if each.opaque for table in each.tables):
             if isinstance(table, Callback) and (error := table.error):
                 table.error = None
                 return error
         return None
 
     def trace(self, function: ModelFunction, name: str, examples: Examples, reader: Reader) -> Traced:
-        arguments = {name: symbols(self.graph, example.shape[2:]) for name, example in examples.items()}
-        traced = Traced(name := named(name, function), self.space, self.state, arguments)
+        name, shapes = named(name, function), {name: example.shape[2:] for name, example in examples.items()}
+        mark, numbers = lift(function) or (fingerprint(function), [])
+        key = mark, self.space, type(reader), *vars(reader).values(), *shapes.items()
+        if mark is None or (traced := _known.get(key)) is None:
+            traced = self._fresh(function, partial(Traced, name, self.space, shapes), examples, reader, numbers)
+            traced.identify()
+            if mark is not None and not traced.opaque:
+                remember(_known, key, traced)
+        self.functions.append(traced.renumbered(name, numbers))
+        return self.functions[-1]
+
+    def _fresh(self, function: Any, blank: Any, examples: Examples, reader: Reader, numbers: list[float]) -> Traced:
         ours = type(function).__module__.startswith("kalmanac.") and not hasattr(function, "rebound")
         large = isinstance(function, Linear) and np.count_nonzero(function.matrix) > DENSE
-        if isinstance(function, Linear) and large and reader.tables and self.space.size == self.space.dims:
-            traced.matrix, function = self.table(function.matrix.T), function.without_state
         failure: BaseException = Untraceable("its traced form gives other values than the function itself")
         for rebind in (False, True):
+            traced, stand_in = blank(), function
+            if numbers:
+                stand_in = with_symbols(function, map(traced.graph.constant, numbers))
+            elif large and reader.tables and self.space.size == self.space.dims:
+                traced.matrix, stand_in = traced.tables.add(function.matrix.T), function.without_state
             try:
-                self._read(traced, Rebinder()(function) if rebind else function, reader)
+                _read(traced, Rebinder()(stand_in) if rebind else stand_in, reader)
             except Exception as error:
                 failure = error
                 continue
             if ours or self._agrees(traced, function, examples, reader):
-                traced.arrays = tuple(self._abstract(array, reader) for array in traced.arrays)
+                traced.arrays = tuple(_abstract(traced, array, reader) for array in traced.arrays)
                 return traced
-        self._leave_to_python(traced, function, examples, reader)
-        warn_slow(name, failure)
+        traced = self._left_to_python(blank(), function, examples, reader)
+        warn_slow(traced.name, failure)
         return traced
-
-    def _read(self, traced: Traced, function: ModelFunction, reader: Reader) -> None:
-        def run(general: bool) -> tuple[Space, Arrays]:
-            unused = list(traced.extras)  # by an earlier path
-
-            def take(kind: str) -> Value:
-                for i, (other, _) in enumerate(unused):
-                    if other == kind:
-                        return unused.pop(i)[1]
-                traced.extras.append((kind, self.graph.symbol()))
-                return traced.extras[-1][1]
-
-            arguments = {name: x.copy() for name, x in traced.arguments.items()}
-            return reader(function(self.space.present(self.state), **arguments), take, general)
-
-        traced.extras = []
-        try:
-            traced.space, traced.arrays = explore(self.graph, partial(run, False), _merge)
-        except _Unlike:
-            traced.space, traced.arrays = explore(self.graph, partial(run, True), _merge)
-
-    def _abstract(self, array: Any, reader: Reader) -> Any:
-        """An array with its numbers moved out of the structure."""
-        if array is None:
-            return None
-        array, operand = np.asarray(array), self.graph.operand
-        if reader.tables and array.dtype == float and array.ndim == 2 and np.count_nonzero(array) > DENSE:
-            return self.table(array)
-        items = [float(x) if type(x) is not Node and x in LITERALS else operand(x) for x in array.ravel().tolist()]
-        return np.fromiter(items, object, len(items)).reshape(array.shape)
 
     def _agrees(self, traced: Traced, function: ModelFunction, examples: Examples, reader: Reader) -> bool:
         """Whether the graph gives what the function does. Each function and structure is tried once."""
-        mark = _lineage(function), type(reader), self.graph.structure
+        mark = lineage(function), type(reader), traced.graph.structure
         if mark in _checked:
             return True
-        python = AsPython(traced, function, reader, general=False)
         try:
-            given, arrays = python.probe(self.space, self.point, examples)
+            given, arrays = AsPython(traced, function, reader, general=False).probe(self.space, self.point, examples)
         except Impure:
             raise
         except ModelError:
@@ -115,39 +99,54 @@ class Tracer:
         extras = [reader.probe(kind) for kind, _ in traced.extras]
         leaves = {node.index: x for node, x in zip(traced.leaves, [*given, *extras], strict=True)}
         with np.errstate(all="ignore"):
-            values = traced.regroup(evaluate(traced.outputs, leaves, self.graph.constants)[0])
+            values = traced.regroup(evaluate(traced.outputs, leaves, traced.constants)[0])
             found = reader.comparable(tuple(None if x is None else x.astype(float) for x in values))
             wanted = reader.comparable(arrays).astype(float)
         slack = 1e-9 * abs(wanted[np.isfinite(wanted)]).max(initial=0)
         if found.shape != wanted.shape or not np.allclose(found, wanted, rtol=1e-7, atol=slack, equal_nan=True):
             return False
-        if len(_checked) > 1000:
-            _checked.clear()
-        _checked[mark] = None
+        remember(_checked, mark, None)
         return True
 
-    def _leave_to_python(self, traced: Traced, function: ModelFunction, examples: Examples, reader: Reader) -> None:
+    def _left_to_python(self, traced: Traced, function: ModelFunction, examples: Examples, reader: Reader) -> Traced:
         python = AsPython(traced, function, reader, general=self.space.dims <= 8)
         _, arrays = python.probe(self.space, self.point, examples)
         traced.space, python.shapes = python.space, [None if x is None else np.shape(x) for x in arrays]
         traced.arrays = tuple(None if shape is None else np.zeros(shape) for shape in python.shapes)
-        traced.extras = [(kind, self.graph.symbol()) for kind in python.kinds]
-        traced.opaque = self.table(Callback(python.values)), self.table(Callback(python.slopes))
+        traced.extras = [(kind, traced.graph.symbol()) for kind in python.kinds]
+        traced.opaque = traced.tables.add(Callback(python.values)), traced.tables.add(Callback(python.slopes))
+        return traced
 
 
-def _lineage(function: Any, depth: int = 3) -> Any:
-    """The code of a function and of the helpers that it refers to."""
-    if type(function) is not FunctionType:
-        return _lineage(function.func, depth) if isinstance(function, partial) else type(function)
-    code = function.__code__
+def _read(traced: Traced, function: ModelFunction, reader: Reader) -> None:
+    def run(general: bool) -> tuple[Space, Arrays]:
+        unused = list(traced.extras)  # by an earlier path
+
+        def take(kind: str) -> Value:
+            for i, (other, _) in enumerate(unused):
+                if other == kind:
+                    return unused.pop(i)[1]
+            traced.extras.append((kind, traced.graph.symbol()))
+            return traced.extras[-1][1]
+
+        arguments = {name: x.copy() for name, x in traced.arguments.items()}
+        return reader(function(traced.domain.present(traced.state), **arguments), take, general)
+
     try:
-        named = [
-            *(cell.cell_contents for cell in function.__closure__ or ()),
-            *map(function.__globals__.get, code.co_names),
-        ]
-    except ValueError:  # a variable not yet assigned
-        return code
-    return code, *[_lineage(x, depth - 1) for x in named if depth and callable(x)]
+        traced.space, traced.arrays = explore(traced.graph, partial(run, False), _merge)
+    except _Unlike:
+        traced.space, traced.arrays = explore(traced.graph, partial(run, True), _merge)
+
+
+def _abstract(traced: Traced, array: Any, reader: Reader) -> Any:
+    """An array with its numbers moved out of the structure."""
+    if array is None:
+        return None
+    array, operand = np.asarray(array), traced.graph.operand
+    if reader.tables and array.dtype == float and array.ndim == 2 and np.count_nonzero(array) > DENSE:
+        return traced.tables.add(array)
+    items = [float(x) if type(x) is not Node and x in LITERALS else operand(x) for x in array.ravel().tolist()]
+    return np.fromiter(items, object, len(items)).reshape(array.shape)
 
 
 class _Unlike(Untraceable):

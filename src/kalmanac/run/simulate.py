@@ -63,7 +63,7 @@ class _Simulation:
 
     def __init__(self, tracer: Tracer, motion: Traced | None, sensors: list[Traced]) -> None:
         self.tracer, self.motion, self.sensors = tracer, motion, sensors
-        self.key = tracer.space.key, tracer.graph.structure, motion and motion.key, *(each.key for each in sensors)
+        self.key = tracer.key, motion is None
 
     def __hash__(self) -> int:
         return hash(self.key)

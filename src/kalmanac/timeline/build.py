@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError, ModelError
+from ..model.fingerprint import fingerprint, remember
 from ..model.linear import Linear
 from ..model.model import CLOCK, Model, signature, title
 from .arrays import first_where, floats, place
 from .clock import Clock, even_step, require_order
 from .timeline import Feed, Stream, Timeline
+
+_sizes: dict[Any, int] = {}  # of a reading, by the sensor's fingerprint
 
 
 def build_timeline(model: Model, y: Any, t: Any, inputs: Any, t0: Any) -> Timeline:
@@ -157,6 +160,9 @@ def _reading_size(model: Model, name: str | None, inputs: dict[str, Any], shape:
     sensor, space = model.sensors[name], model.prior.space
     if isinstance(sensor, Linear):
         return len(sensor.matrix)
+    mark = None if inputs else fingerprint(sensor)
+    if mark and (size := _sizes.get((mark, space))):
+        return size
     state, sizes = space.present(space.beside(model.prior.typical())), []
     names = [name for name in signature(sensor, "sensor").names if name in inputs or name == "t"]
     arrays = {n: floats(getattr(inputs[n], "values", inputs[n]), f"inputs[{n!r}]") for n in names if n != "t"}
@@ -167,6 +173,8 @@ def _reading_size(model: Model, name: str | None, inputs: dict[str, Any], shape:
                 sizes.append(sensor(state, **arguments).space.size)
         except Exception:  # tracing will say what is wrong
             continue
+    if mark and sizes:
+        remember(_sizes, (mark, space), sizes[0])
     if 1 in sizes[1:] and all(x.shape[1:2] == shape[1:] for x in arrays.values()):
         return 1
     return sizes[0] if sizes else None

@@ -58,7 +58,7 @@ class Plan:
         return self.kernels[key]
 
     def program(self, write: Callable[..., None], unknown: bool, *options: Any, budget: float | None = None) -> Program:
-        own = 3 * len(self.recipe.tracer.graph.table)
+        own = 3 * sum(len(each.graph.table) for each in self.recipe.functions)
         while True:
             program = Program(self.lanes)
             if self.groups is not None and not self.kernels:

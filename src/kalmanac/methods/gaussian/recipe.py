@@ -85,23 +85,14 @@ class Recipe:
             lower, upper = constraint.bounds(traced.space.size)
             sides = tuple(zip(*(x.tolist() for x in (lower > -np.inf, upper < np.inf, lower == upper)), strict=True))
             self.constraints.append((traced, tracer.table(np.concatenate([lower, upper])), sides))
-        self.constants = tracer.constants()
-
-    @property
-    def functions(self) -> list[Traced]:
-        return [*filter(None, [self.motion]), *self.sensors.values(), *(each[0] for each in self.constraints)]
+        self.functions, self.constants = tracer.functions, tracer.constants()
+        self.opaque = any(each.opaque for each in self.functions)
 
     @property
     def key(self) -> tuple[Any, ...]:
         """Equal for recipes that compile to the same code."""
-        places = [self.names.index(name) for name in self.sensors]
-        parts = [each.key for each in self.functions] + [each[1:] for each in self.constraints]
-        head = self.method, self.space.key, len(self.names), self.motion is None, self.gate, len(self.constants)
-        return *head, self.tracer.graph.structure, *places, *parts
-
-    @property
-    def opaque(self) -> bool:
-        return any(each.opaque for each in self.functions)
+        places, sides = map(self.names.index, self.sensors), [each[2] for each in self.constraints]
+        return self.method, self.tracer.key, len(self.names), self.motion is None, self.gate, *places, *sides
 
     @property
     def large(self) -> bool:

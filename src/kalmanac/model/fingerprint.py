@@ -1,0 +1,134 @@
+"""Tell, without calling a model function, that it would trace as an earlier one did. In any doubt, say nothing.
+
+A plain function has a fingerprint if all that it can reach is numbers, arrays, NumPy, `math`, this package, named
+tuples and other such functions. A built-in model has one apart from its numbers, which it lists in `lifted`.
+"""
+
+import copy
+import dis
+import sys
+from collections.abc import Iterator
+from functools import lru_cache, partial
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .traced import DENSE, LITERALS
+
+_PLAIN = {float, int, bool, str, type(None), np.float64, np.int64, np.ufunc}
+_LIBRARIES = {"numpy", "math", "kalmanac"}
+_BUILTINS = {"abs", "enumerate", "float", "len", "list", "max", "min", "pow", "range", "sum", "tuple", "zip"}
+_MOST = 4096  # numbers in an array or a list
+_TUPLE_MEMBERS = {*vars(NamedTuple("Plain", [])), "__annotations__", "__firstlineno__", "__static_attributes__"}
+
+
+class _Doubt(Exception):
+    pass
+
+
+def remember(memory: dict[Any, Any], key: Any, value: Any) -> None:
+    """Add to a cache that stays small."""
+    if len(memory) >= 500:
+        memory.clear()
+    memory[key] = value
+
+
+def fingerprint(function: Any) -> Any:
+    """Equal for functions that are sure to give equal results, or None."""
+    try:
+        return _of(function, 6)
+    except (_Doubt, ValueError):  # the second is a variable not yet assigned
+        return None
+
+
+def _of(x: Any, depth: int) -> Any:
+    kind = type(x)
+    if kind in _PLAIN:
+        return kind, x
+    if isinstance(x, type):
+        return _of_class(x)
+    if kind is ModuleType and x.__name__ in _LIBRARIES:
+        return x
+    if kind is np.ndarray and x.dtype.kind in "fib" and x.size <= _MOST:
+        return x.shape, x.dtype, x.tobytes()
+    if kind in (tuple, list) and depth and len(x) <= _MOST:
+        return kind, *[_of(item, depth - 1) for item in x]
+    if kind is BuiltinFunctionType and x.__self__ is sys.modules["math"]:
+        return x
+    if kind is not FunctionType or not depth or x.__dict__ or x.__kwdefaults__:
+        raise _Doubt
+    scope, names = x.__globals__, _globals_of(x.__code__)
+    if names is None or any(name not in scope and name not in _BUILTINS for name in names):
+        raise _Doubt
+    reached = [*map(scope.get, names), *[cell.cell_contents for cell in x.__closure__ or ()], *(x.__defaults__ or ())]
+    return x.__code__, *[_of(item, depth - 1) for item in reached]
+
+
+@lru_cache(256)
+def _of_class(kind: type) -> type:
+    bare_tuple = kind.__bases__ == (tuple,) and vars(kind).keys() <= {*_TUPLE_MEMBERS, *getattr(kind, "_fields", ())}
+    if not (bare_tuple or kind.__module__.partition(".")[0] in _LIBRARIES):
+        raise _Doubt
+    return kind
+
+
+@lru_cache(1024)
+def _globals_of(code: CodeType) -> tuple[str, ...] | None:
+    """The global names that code reads, or None if it reaches further."""
+    steps = list(dis.get_instructions(code))
+    inner = [_globals_of(each) for each in code.co_consts if isinstance(each, CodeType)]
+    writes = any(step.opname in ("IMPORT_NAME", "STORE_GLOBAL", "STORE_ATTR") for step in steps)
+    if writes or None in inner or {"random", "load", "loadtxt", "fromfile", "genfromtxt"} & set(code.co_names):
+        return None
+    own = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
+    return tuple(sorted(own.union(*filter(None, inner))))
+
+
+def lineage(function: Any, depth: int = 3) -> Any:
+    """The code of a function and of the helpers that it refers to, whatever its numbers are."""
+    if type(function) is not FunctionType:
+        return lineage(function.func, depth) if isinstance(function, partial) else type(function)
+    code = function.__code__
+    try:
+        reached = [
+            *(cell.cell_contents for cell in function.__closure__ or ()),
+            *map(function.__globals__.get, code.co_names),
+        ]
+    except ValueError:
+        return code
+    return code, *[lineage(x, depth - 1) for x in reached if depth and callable(x)]
+
+
+def lift(function: Any) -> tuple[Any, list[float]] | None:
+    """A built-in model's fingerprint, and its numbers other than 0 and ±1, if they are few."""
+    names = vars(type(function)).get("lifted")  # not inherited, because a subclass may hold more
+    if names is None:
+        return None
+    shapes, numbers = [], []
+    for name in names:
+        value = getattr(function, name)
+        for array in value if isinstance(value, tuple) else (value,):
+            if array is not None:
+                if array.dtype != float or (
+                    array.size > DENSE and (array.size > 4 * DENSE or np.count_nonzero(array) > DENSE)
+                ):
+                    return None
+                numbers += array.ravel().tolist()
+            shapes.append(None if array is None else array.shape)
+    return (type(function), *shapes, *map(LITERALS.get, numbers)), [x for x in numbers if x not in LITERALS]
+
+
+def with_symbols(function: Any, symbols: Iterator[Any]) -> Any:
+    """A copy of a built-in model with these in place of the numbers that `lift` gives."""
+
+    def replace(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            items = [x if x in LITERALS else next(symbols) for x in value.ravel().tolist()]
+            return np.fromiter(items, object).reshape(value.shape)
+        return value and type(value)(*map(replace, value))
+
+    twin = copy.copy(function)
+    for name in function.lifted:
+        setattr(twin, name, replace(getattr(function, name)))
+    return twin
