@@ -53,7 +53,10 @@ class View:
         for index, stride in zip(indices, self.strides[: len(indices)], strict=True):
             if isinstance(index, Lanes):
                 starts = [starts[i % len(starts)] + each * stride for i, each in enumerate(index)]
-            elif type(step := index * stride) is Node:
+                continue
+            if type(index) is Node and index.op == "add" and index.args[1].op == "literal" and type(stride) is int:
+                index, shift = index.args[0], shift + index.args[1].value * stride
+            if type(step := index * stride) is Node:
                 starts = [start + step for start in starts]
             else:
                 shift += int(step)

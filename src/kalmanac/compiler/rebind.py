@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from . import graph as g
-from .symbols import Symbols, dispatch, has_symbols, lower, objects, wrap
+from .symbols import Symbols, dispatch, has_symbols, length, lower, objects, wrap
 
 _CONSTRUCTORS = "array asarray asanyarray ascontiguousarray zeros ones empty full eye identity zeros_like ones_like"
 _MAKERS = [getattr(np, name) for name in (*_CONSTRUCTORS.split(), "empty_like", "full_like", "diag", "copy")]
@@ -22,8 +22,8 @@ _MATH: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("log2", "log10", "exp2", "radians", "degrees", "isnan", "isfinite")},
     "pow": g.power,
     "log": lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base),
-    "hypot": lambda *xs: g.call("sqrt", g.total(x * x for x in xs)),
-    "dist": lambda p, q: g.call("sqrt", g.total((a - b) ** 2 for a, b in zip(p, q, strict=True))),
+    "hypot": lambda *xs: length(g.total(x * x for x in xs)),
+    "dist": lambda p, q: length(g.total((a - b) ** 2 for a, b in zip(p, q, strict=True))),
     "fsum": g.total,
 }
 

@@ -15,6 +15,11 @@ def _or_nan(choose: Callable[[Value, Value], Value]) -> Callable[[Value, Value],
     return lambda a, b: select(b != b, b, choose(a, b)) if type(b) is Node else choose(a, b)
 
 
+def length(square: Value) -> Value:
+    """The root of a sum of squares, with a slope of zero at the origin, where it has none."""
+    return select(square == 0, 0.0, call("sqrt", square))
+
+
 _SCALAR: dict[str, Callable[..., Value]] = {
     **{ufunc.__name__: partial(call, name) for name, ufunc in g.FUNCTIONS.items() if isinstance(ufunc, np.ufunc)},
     **{name: partial(call, name) for name in ("erf", "erfc")},
@@ -36,7 +41,7 @@ _SCALAR: dict[str, Callable[..., Value]] = {
     "clip": lambda a, low, high: g.minimum(g.maximum(a, low), high),
     "square": lambda a: a * a,
     "reciprocal": lambda a: g.divide(1.0, a),
-    "hypot": lambda a, b: call("sqrt", a * a + b * b),
+    "hypot": lambda a, b: length(a * a + b * b),
     "sign": lambda a: select(a > 0, 1.0, select(a < 0, -1.0, a)),
     "heaviside": lambda a, middle: select(a > 0, 1.0, select(a < 0, 0.0, middle)),
     "exp2": lambda a: call("exp", a * math.log(2)),
@@ -102,7 +107,7 @@ def _array_ufunc(_: Any, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = 
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     x = objects(x).view(Symbols)
     if ord is None or (x.ndim == 1 and ord == 2):
-        return np.sqrt(np.sum(x * x, axis=axis, keepdims=keepdims))
+        return np.frompyfunc(length, 1, 1)(objects(np.sum(x * x, axis=axis, keepdims=keepdims)))
     if x.ndim == 1 and ord in (1, math.inf):
         return np.sum(abs(x)) if ord == 1 else np.max(abs(x))
     raise Untraceable("this norm has no compiled form")

@@ -47,7 +47,7 @@ def condition(ws: Workspace, seen: Factors, noise: Vector, residual: Vector, who
     """Take in readings with these residuals and noise variances. `seen` holds F, by columns, and d."""
     F, d, misfit = ws.copy(seen.columns), ws.copy(seen.weights), ws.copy(residual)
     n, m = F.shape
-    result = Conditioning(ws.zeros(m, n), ws.zeros(m, n), ws.zeros(m, n), ws.zeros(m), ws.zeros(m), d, F, misfit)
+    result = Conditioning(ws.empty(m, n), ws.empty(m, n), ws.empty(m, n), ws.empty(m), ws.empty(m), d, F, misfit)
     for i, width in ((i, m) for i in ws.span(m)) if whole else ws.triangle(m, reverse=True):
         variance, gain, turn = ws.cell(noise[i]), ws.registers(width), i if whole else m - 1 - i
         for j in ws.span(n):

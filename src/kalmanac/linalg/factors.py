@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..compiler.graph import Node, Value, both, call, divide, either, is_zero, select
+from ..compiler.graph import Node, Value, both, call, divide, either, is_zero, minimum, select
 from .workspace import Matrix, Vector, Workspace, choose
 
-_TRUSTED = 1e-10  # a reflection whose pivot keeps less of its row's variance has lost five digits to cancellation
+_TRUSTED = 1e-6  # a Cholesky pivot that keeps less of its variance has lost six of its sixteen digits
 _ASYMMETRY = 1e-6  # of a correlation; single precision leaves less
 
 
@@ -45,9 +45,8 @@ def rotate(pivot: Value, weight: Value, x: Value, floor: Value = 0.0, unknown: b
 def triangularize(ws: Workspace, triangle: Factors, extra: Factors, guarded: int | None = None) -> None:
     """Fold the `extra` columns, which are used up, into the triangle. Pivots from `guarded` on may underflow."""
     needs_rotations: Value = True
-    if ws.looped and not ws.unknown:
-        trial = Factors(*map(ws.copy, triangle))
-        needs_rotations = _reflect(ws, trial, Factors(ws.copy(extra.columns), extra.weights))
+    if ws.looped and not ws.exact_zeros:
+        trial, needs_rotations = _by_cholesky(ws, triangle, extra)
         with ws.only_if(~needs_rotations):
             triangle.columns[:], triangle.weights[:] = trial.columns[:], trial.weights[:]
     with ws.only_if(needs_rotations):
@@ -70,26 +69,23 @@ def _rotate_in(ws: Workspace, triangle: Factors, extra: Factors, guarded: int | 
                 U[j, j] = 1.0
 
 
-def _reflect(ws: Workspace, triangle: Factors, extra: Factors) -> Node:
-    """The same by Householder reflections, which suit long rows. Returns whether the result is not to be trusted."""
-    (U, d), (W, w), n = triangle, extra, len(triangle.columns)
-    before, sums, doubtful = variances(ws, triangle), ws.zeros(n), ws.cell(False)
-    before[:] += variances(ws, extra)[:]
+def _by_cholesky(ws: Workspace, triangle: Factors, extra: Factors) -> tuple[Factors, Node]:
+    """The same by forming the covariance and factoring it, which suits long rows, and whether that lost too much."""
+    n, sums, doubtful = len(triangle.columns), _outer_sum(ws, *triangle, triangular=True), ws.cell(False)
+    _outer_sum(ws, *extra, triangular=False, onto=sums)
+    U, d, places = ws.empty(n, n), ws.empty(n), ws.given(np.arange(n))
     for j, width in ws.triangle(n, reverse=True):
-        total, old = ws.registers(width), U[j, :width]
-        total[:] = d[j] * old
-        for k in ws.span(len(W)):
-            total[:] += w[k] * W[k, j] * W[k, :width]
-        sums[:width] = total[:]
-        pivot = sums[j]
-        sound = both(pivot > _TRUSTED * before[j], pivot > ws.underflow)
-        doubtful.value |= ~(sound | (before[j] == 0))
-        U[j, :width] = new = choose(sound, total[:] / pivot, old)
-        root = call("sqrt", d[j])
-        mix, d[j] = new + (old - new) * select(sound, root / (root + call("sqrt", pivot)), 0.0), pivot
-        for k in ws.span(len(W)):
-            W[k, :width] -= W[k, j] * mix
-    return doubtful.value
+        rest, whole = ws.registers(width), sums[j, j]
+        rest[:] = sums[j, :width]
+        for k in ws.span(j + 1, n):
+            rest[:] -= d[k] * U[k, j] * U[k, :width]
+        sums[j, :width] = rest[:]
+        d[j] = pivot = sums[j, j]
+        sound = both(pivot > _TRUSTED * whole, pivot > ws.underflow)
+        doubtful.value |= ~(sound | (whole == 0))
+        shares = zip(places[:width], rest[:] * select(sound, 1 / pivot, 0.0), strict=True)
+        U[j, :width] = [select(place < j, share, select(place == j, 1.0, 0.0)) for place, share in shares]
+    return Factors(U, d), doubtful.value
 
 
 def variances(ws: Workspace, factors: Factors) -> Vector:
@@ -122,39 +118,26 @@ def covariance(ws: Workspace, factors: Factors, triangular: bool = False) -> Mat
     return P
 
 
-def _outer_sum(ws: Workspace, columns: Matrix, weights: Vector, triangular: bool) -> Matrix:
-    n = columns.shape[1]
-    P = ws.zeros(n, n)
-    for i, width in ws.triangle(n):
-        total = ws.registers(width)
-        for j in ws.span(i if triangular else 0, len(columns)):
-            if not is_zero(columns[j, i]):
-                total[:] += weights[j] * columns[j, i] * columns[j, :width]
-        P[i, :width] = total[:]
-    return P
-
-
-def combine(ws: Workspace, shares: Vector, columns: Matrix, count: Value = None) -> np.ndarray:
-    """The sum of the first `count` columns, each times its share, as a slice."""
-    total = ws.registers(columns.shape[1])
-    for k in ws.span(len(columns) if count is None else count):
-        if not is_zero(share := shares[k]):
-            total[:] = ws.add(total[:], share * columns[k, :])
-    return total[:]
+def _outer_sum(ws: Workspace, columns: Matrix, weights: Vector, triangular: bool, onto: Matrix = None) -> Matrix:
+    scaled, n = ws.empty(*columns.shape), columns.shape[1]
+    for j in ws.span(len(columns)):
+        scaled[j, :] = weights[j] * columns[j, :]
+    terms = lambda first, last: (first if triangular else 0, len(columns))
+    return ws.multiply(lambda i, j: scaled[j, i], columns, n, terms, lower=True, onto=onto)
 
 
 def product(ws: Workspace, matrix: Matrix, triangle: Matrix) -> Matrix:
     """The matrix times the triangle, both given by columns."""
-    result = ws.zeros(len(triangle), matrix.shape[1])
-    for j in ws.span(len(triangle)):
-        result[j, :] = combine(ws, triangle[j], matrix, j + 1)
-    return result
+    n = len(triangle)
+    return ws.multiply(lambda j, k: triangle[j, k], matrix, n, lambda first, last: (0, minimum(last + 1, n)))
 
 
 def apply(ws: Workspace, matrix: Matrix, vector: Vector) -> np.ndarray:
     """The values of a matrix, given by columns, times a vector."""
-    result = ws.zeros(matrix.shape[1])
-    result[:] = combine(ws, ws.given(vector), matrix)
+    shares, total, result = ws.given(vector), ws.registers(matrix.shape[1]), ws.empty(matrix.shape[1])
+    for k in ws.span(len(matrix)):
+        total[:] = ws.add(total[:], shares[k] * matrix[k, :])
+    result[:] = total[:]
     return ws.values(result)
 
 

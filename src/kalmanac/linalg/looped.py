@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from ..compiler.graph import Node, Value, is_zero
 from ..compiler.program import Program, View
 from .workspace import Matrix, Vector, Workspace
 
+TILE_ROWS, TILE_CHUNKS = 4, 3  # of a product: twelve sums and their operands fill sixteen registers
 MOST_WIDTHS = 5  # a triangular loop is compiled once for each
 
 
@@ -89,11 +91,12 @@ class Looped(Workspace):
         super().__init__(object, unknown)
         self.program, self.chunk = program, chunk
 
-    def _block(self, *shape: int) -> Block:
-        return Block(self, self.program.scratch(*shape[:-1], self.padded(shape[-1])), shape)
+    def empty(self, *shape: int) -> Block:
+        spare = [length + TILE_ROWS for length in shape[:-1]]  # for a tile that overhangs
+        return Block(self, self.program.scratch(*spare, self.padded(shape[-1])), shape)
 
     def zeros(self, *shape: int) -> Matrix:
-        block = self._block(*shape)
+        block = self.empty(*shape)
         block[:] = 0.0
         return block
 
@@ -102,14 +105,14 @@ class Looped(Workspace):
         if isinstance(values, Block):
             return values
         if isinstance(values, View):
-            block = self._block(*values.shape)
+            block = self.empty(*values.shape)
             with self.program.earlier(max((start.depth for start in values.starts if type(start) is Node), default=0)):
                 for j in self.span(values.shape[0]):
                     for i in self.span(values.shape[1]):
                         block[j, i] = values[j, i]
             return block
         values = np.asarray(values, object)
-        block = self._block(*values.shape)
+        block = self.empty(*values.shape)
         for index, value in zip(np.ndindex(values.shape), values.flat, strict=True):
             if not is_zero(value):
                 with self.program.earlier(value.depth if type(value) is Node else 0):
@@ -118,7 +121,7 @@ class Looped(Workspace):
 
     def copy(self, matrix: Matrix) -> Matrix:
         matrix = self.given(matrix)
-        block = self._block(*matrix.shape)
+        block = self.empty(*matrix.shape)
         block[:] = matrix[:]
         return block
 
@@ -148,6 +151,29 @@ class Looped(Workspace):
 
     def only_if(self, condition: Value) -> AbstractContextManager[None]:
         return self.program.when(condition)
+
+    def multiply(
+        self, share: Any, rows: Matrix, count: int, terms: Any, lower: bool = False, onto: Matrix = None
+    ) -> Matrix:
+        """A tile at a time, held in registers, so that each load serves several sums."""
+        p, chunk, width = self.program, self.chunk, self.padded(rows.shape[1])
+        result, panel = self.empty(count, rows.shape[1]) if onto is None else onto, TILE_CHUNKS * chunk
+        whole = width // panel * panel
+        for start, stop in ((0, whole), (whole, width)):
+            offsets = range(0, min(panel, stop - start), chunk)
+            for left in p.loop(start, stop, panel) if offsets else ():
+                for top in p.loop(left & -TILE_ROWS if lower else 0, count, TILE_ROWS):
+                    places = [[result.view.at(top + i, left + offset) for offset in offsets] for i in range(TILE_ROWS)]
+                    sums = [[p.variable(0.0 if onto is None else x.load(chunk), chunk) for x in row] for row in places]
+                    for k in p.loop(*terms(top, top + TILE_ROWS - 1)):
+                        row = np.array([rows.view.at(k, left + offset).load(chunk) for offset in offsets], object)
+                        for i, totals in enumerate(sums):
+                            added = self.add(np.array([x.value for x in totals], object), share(top + i, k) * row)
+                            for total, value in zip(totals, added, strict=True):
+                                total.value = value
+                    for place, total in zip(chain(*places), chain(*sums), strict=True):
+                        place.store(total.value, chunk)
+        return result
 
     def row(self, matrix: Matrix, index: Value) -> Vector:
         return self.copy(matrix[index])

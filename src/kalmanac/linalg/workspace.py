@@ -32,6 +32,10 @@ class Workspace:
     def zeros(self, *shape: int) -> Matrix:
         return np.full(shape, 0.0, self.dtype)
 
+    def empty(self, *shape: int) -> Matrix:
+        """Zeros at first, and later whatever the last run of this code left there."""
+        return self.zeros(*shape)
+
     def identity(self, n: int) -> Matrix:
         matrix = self.zeros(n, n)
         for j in self.span(n):
@@ -79,6 +83,21 @@ class Workspace:
         for j in range(1, len(matrix)):
             row = choose(index == j, matrix[j], row)
         return row
+
+    def multiply(
+        self, share: Any, rows: Matrix, count: int, terms: Any, lower: bool = False, onto: Matrix = None
+    ) -> Matrix:
+        """The matrix whose row i, for i below `count`, is Σ share(i, k) · rows[k], added to `onto` if that is given.
+
+        `terms(first, last)` is the range of k outside which the shares of rows first to last are zero. With `lower`,
+        only entries up to the diagonal are wanted.
+        """
+        result = self.zeros(count, rows.shape[1]) if onto is None else onto
+        for i, width in self.triangle(count) if lower else ((i, rows.shape[1]) for i in self.span(count)):
+            for k in self.span(*terms(i, i)):
+                if not is_zero(factor := share(i, k)):
+                    result[i, :width] = self.add(result[i, :width], factor * rows[k, :width])
+        return result
 
     def add(self, a: Vector, b: Vector) -> Vector:
         """`a + b` for slices whose zeros decide which variances are infinite or nil."""

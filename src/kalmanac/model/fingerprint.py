@@ -6,8 +6,10 @@ tuples and other such functions. A built-in model has one apart from its numbers
 
 import copy
 import dis
+import random
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache, partial
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -85,19 +87,35 @@ def _globals_of(code: CodeType) -> tuple[str, ...] | None:
     return tuple(sorted(own.union(*filter(None, inner))))
 
 
-def lineage(function: Any, depth: int = 3) -> Any:
-    """The code of a function and of the helpers that it refers to, whatever its numbers are."""
-    if type(function) is not FunctionType:
-        return lineage(function.func, depth) if isinstance(function, partial) else type(function)
-    code = function.__code__
-    try:
-        reached = [
-            *(cell.cell_contents for cell in function.__closure__ or ()),
-            *map(function.__globals__.get, code.co_names),
-        ]
-    except ValueError:
-        return code
-    return code, *[lineage(x, depth - 1) for x in reached if depth and callable(x)]
+def _reach(function: Any, depth: int = 3) -> Iterator[Any]:
+    """A function, and what it and its helpers refer to."""
+    yield function
+    if depth and type(function) is FunctionType:
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):
+                yield from _reach(cell.cell_contents, depth - 1)
+        for x in (*map(function.__globals__.get, function.__code__.co_names), *(function.__defaults__ or ())):
+            yield from _reach(x, depth - 1)
+    elif isinstance(function, partial):
+        yield from _reach(function.func, depth)
+
+
+def lineage(function: Any) -> tuple[Any, ...]:
+    """The code of a function and of its helpers, whatever their numbers are."""
+    return tuple(x.__code__ if type(x) is FunctionType else type(x) for x in _reach(function) if callable(x))
+
+
+def random_states(function: Any) -> str:
+    """The states of the random generators that a function refers to."""
+    states: list[Any] = []
+    for x in _reach(function):
+        if x is random or isinstance(x, random.Random):
+            states.append(x.getstate())
+        elif type(x) is FunctionType and "random" in x.__code__.co_names:
+            states.append(np.random.get_state())
+        elif type(x).__module__.startswith("numpy.random"):
+            states.append(getattr(getattr(x, "bit_generator", getattr(x, "_bit_generator", None)), "state", None))
+    return repr(states)
 
 
 def lift(function: Any) -> tuple[Any, list[float]] | None:

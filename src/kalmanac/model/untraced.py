@@ -11,6 +11,7 @@ import numpy as np
 
 from ..compiler.graph import Value
 from ..errors import ModelError, SlowModelWarning
+from .fingerprint import random_states
 from .linearize import differences
 from .model import ModelFunction
 from .space import Space
@@ -58,17 +59,18 @@ class AsPython:
         """A run beside `point`, or else at it."""
         arguments = [_first_usable(name, example).ravel() for name, example in examples.items()]
         for state in (space.beside(point), point):
-            given = np.concatenate([state, *arguments])
+            given, generators = np.concatenate([state, *arguments]), random_states(self.function)
             try:
                 runs = [self.run(given) for _ in range(3)]
             except Exception as error:
                 failure = error
                 continue
             first, *rest = (self.reader.comparable(arrays).astype(float) for arrays in runs)
-            if not all(np.array_equal(first, other, equal_nan=True) for other in rest):
+            repeats = all(np.array_equal(first, other, equal_nan=True) for other in rest)
+            if not repeats or generators != random_states(self.function):
                 raise Impure(
-                    f"{self.name} gives different results for the same arguments. It must not draw random numbers or "
-                    "keep state: return the noise as the distribution's spread"
+                    f"{self.name} draws random numbers or keeps state, but it must be a pure function: "
+                    "return the noise as the distribution's spread"
                 )
             return given, runs[0]
         cause = str(failure) if isinstance(failure, ModelError) else f"{type(failure).__name__}: {failure}"

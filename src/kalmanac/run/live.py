@@ -16,7 +16,7 @@ from .innovations import Parts, Surprise
 from .session import Moment, Move, Reading, Session, same_time
 from .verbs import settings
 
-_blank = object.__new__
+_ARRAY = np.ndarray
 
 
 class Innovation(Surprise):
@@ -65,22 +65,32 @@ class Live:
     def _reset(self) -> None:
         # Shortcuts straight to compiled code. Such code refuses what it is unsure of, which then takes the full path.
         self._quick_predict: Any = None
+        self._quick_step: Any = None
+        self._quick_read: Any = None
         self._quick_mean: Any = None
         self._quick_updates: dict[str | None, Any] = {}
         self._lock = threading.RLock()
 
     def predict(self, dt: Any = None, *, to: Any = None, **inputs: Any) -> None:
         """Move on by one step, by `dt`, or `to` a time. Inputs hold until they are given again."""
+        if dt is None and to is None and not inputs and self._quick_step:
+            kernel, constants, _ = self._quick_step
+            new = kernel(constants, state := self._state)
+            if type(new) is not int and self._state is state:
+                self._state = new
+                self._t += self._step  # type: ignore[operator]
+                return
+        self._predict(dt, to, inputs)
+
+    def _predict(self, dt: Any, to: Any, inputs: dict[str, Any]) -> None:
         if self._quick_predict and (to is None or (dt is None and type(to) is float and self._clock.origin is None)):
             kernel, constants, names = self._quick_predict
             state, t, held, step = self._state, self._t, self._held, self._step
             span = to - t if to is not None else (step or 1.0) if dt is None else dt
             if type(span) is float and 1e-9 < span < math.inf and (step is None or span == step):
-                if not names:
-                    new = -1 if inputs else kernel(constants, state)
-                elif inputs.keys() <= self._session.motion_inputs and inputs.keys() <= held.keys():
+                if inputs.keys() <= self._session.motion_inputs and inputs.keys() <= held.keys():
                     held = (
-                        held | {name: x.copy() if type(x) is np.ndarray else x for name, x in inputs.items()}
+                        held | {name: x.copy() if type(x) is _ARRAY else x for name, x in inputs.items()}
                         if inputs
                         else held
                     )
@@ -92,10 +102,28 @@ class Live:
                     return
         self._commit(self._move, dt, to, inputs)
         self._quick_predict = self._shortcut("predict") if self._step or not self._session.stepwise else None
+        if self._quick_predict and not self._quick_predict[2]:
+            self._quick_step = self._quick_predict
 
     def update(self, reading: Any, sensor: str | None = None, *, t: Any = None, **inputs: Any) -> Innovation:
         """Take in a reading, first predicting to its time `t` if that is given. NaN or None is missing."""
-        innovation, quick = _blank(Innovation), self._quick_updates.get(sensor)
+        if sensor is None and t is None and not inputs and self._quick_read:
+            kernel, constants, _ = self._quick_read
+            new = kernel(constants, state := self._state, reading)
+            if type(new) is not int and self._state is state:
+                self._state, innovation = new, Innovation()
+                innovation._call = (
+                    self._stepper,
+                    state,
+                    None,
+                    reading.tobytes() if type(reading) is _ARRAY else reading,
+                    None,
+                )
+                return innovation
+        return self._update(reading, sensor, t, inputs)
+
+    def _update(self, reading: Any, sensor: str | None, t: Any, inputs: dict[str, Any]) -> Innovation:
+        innovation, quick = Innovation(), self._quick_updates.get(sensor)
         if quick and (t is None or (type(t) is float and self._clock.origin is None)):
             kernel, constants, names, name = quick
             start = state = self._state
@@ -109,12 +137,19 @@ class Live:
                 new = kernel(constants, state, reading)
             if type(new) is not int and self._state is start:
                 self._state, self._t = new, self._t if t is None else t
-                kept = reading.tobytes() if type(reading) is np.ndarray else reading
-                innovation._call = self._stepper, state, name, kept, arguments
+                innovation._call = (
+                    self._stepper,
+                    state,
+                    name,
+                    reading.tobytes() if type(reading) is _ARRAY else reading,
+                    arguments,
+                )
                 return innovation
         innovation._call = call = self._commit(self._read, reading, sensor, t, inputs)
         if quick := self._shortcut("update", call[2]):
             self._quick_updates[sensor] = *quick, call[2]
+            if call[2] is None and not quick[2]:
+                self._quick_read = quick
         return innovation
 
     def _quickly_to(self, to: float) -> Any:
@@ -128,9 +163,7 @@ class Live:
         """A sensor's arguments, if the call gave just those, and none of them is to be held for the motion."""
         if len(inputs) != len(names) - ("t" in names) or not self._session.motion_inputs.isdisjoint(inputs):
             return None
-        return {
-            name: t if name == "t" else x.copy() if type(x := inputs.get(name)) is np.ndarray else x for name in names
-        }
+        return {name: t if name == "t" else x.copy() if type(x := inputs.get(name)) is _ARRAY else x for name in names}
 
     def _shortcut(self, task: str, sensor: str | None = None) -> Any:
         return None if self._history else self._stepper.shortcut(self._state, task, sensor)

@@ -24,6 +24,8 @@ from .state import Layout
 
 TILE_WORK = 2e7  # multiplications, roughly, in one call: some milliseconds
 TILE_RECORDS = 1 << 18  # numbers that the smoother keeps for a block of short series, so that they stay in cache
+RECORD_ROOM = 64 << 20  # bytes that the smoother may keep, however small its result
+Stretch = tuple[int, int, bool]  # the first row, the end, and whether anything is unknown at the start
 WORTH_SWITCHING = 3000  # steps, below which the code that allows unknowns runs throughout
 
 
@@ -78,8 +80,7 @@ class Batch:
             self.cancelled = True
         return None
 
-    def _stretches(self, states: np.ndarray) -> Iterator[tuple[int, int, bool]]:
-        """Runs of rows, and whether anything is unknown at the start of each."""
+    def _stretches(self, states: np.ndarray) -> Iterator[Stretch]:
         rows, low, unknown = self.timeline.rows, 0, True
         while low < rows and not self.cancelled:
             unknown, length = unknown and self.layout.unknown(states), max(1, self.tile_steps // len(states))
@@ -88,37 +89,44 @@ class Batch:
             yield low, min(low + length, rows), unknown
             low += length
 
-    def forward(self, block: slice, outputs: Any) -> tuple[np.ndarray | None, list[tuple[int, int, bool]]]:
-        """Returns the smoother's records, if it is one, and the stretches."""
-        states, arrays, stretches, records = self.states[block], self.arrays, [], None
+    def _forward(self, block: slice, states: np.ndarray, stretch: Stretch, outputs: Any = None) -> Any:
+        """Filter one stretch. With no `outputs`, returns its records for the smoother."""
+        (low, high, unknown), arrays, plan, records = stretch, self.arrays, self.plan, None
         if len(states) < len(self.states):
             arrays = [x[block] if x.ndim > 1 and len(x) > 1 else x for x in arrays]
-        for stretch in self._stretches(states):
-            kernel = self.plan.kernel(forward, stretch[2], *self.options)
-            if self.options[0] == "smooth" and records is None:
-                lanes = self.plan.lanes
-                outputs = [
-                    records := np.empty((-(-len(states) // lanes), self.timeline.rows, self.plan.record_size, lanes))
-                ]
-            self._raise(kernel(states, *stretch[:2], *arrays, *outputs), block)
-            stretches.append(stretch)
-        return records, stretches
+        kernel = plan.kernel(forward, unknown, *self.options)
+        if outputs is None:
+            outputs = [records := np.empty((-(-len(states) // plan.lanes), high - low, plan.record_size, plan.lanes))]
+        self._raise(kernel(states, low, high, *arrays, *outputs), block)
+        return records
 
-    def backward(self, block: slice, passed: Any, *outputs: np.ndarray) -> None:
-        (records, stretches), layout = passed, self.layout
-        states = np.zeros((len(outputs[0]), layout.size))
-        states[:, layout.weights : layout.columns] = self.states[block, layout.weights : layout.columns]
+    def smooth(self, block: slice, means: np.ndarray, other: np.ndarray) -> None:
+        """Once the records would outgrow the result, a stretch keeps only its first state, and is filtered again."""
+        states, layout, passed = self.states[block], self.layout, []
+        room = max(RECORD_ROOM, means.nbytes + other.nbytes)
+        for stretch in self._stretches(states):
+            before = states.copy()
+            records = self._forward(block, states, stretch)
+            room -= records.nbytes
+            passed.append((stretch, before, records if room > 0 else None))
+        smoothed = np.zeros((len(means), layout.size))
+        smoothed[:, layout.weights : layout.columns] = states[:, layout.weights : layout.columns]
         constants = self.constants[block] if len(self.constants) > 1 else self.constants
-        for low, high, unknown in reversed(stretches):
-            if not self.cancelled:
-                kernel = self.plan.kernel(backward, unknown, self.task == "sample")
-                self._raise(kernel(states, low, high, *outputs, constants, records), block)
+        while passed and not self.cancelled:
+            stretch, before, records = passed.pop()
+            records = self._forward(block, before, stretch) if records is None else records
+            kernel = self.plan.kernel(backward, stretch[2], self.task == "sample")
+            self._raise(kernel(smoothed, *stretch[:2], means, other, constants, records), block)
 
     def _block(self, block: slice, outputs: Any) -> None:
-        outputs = [x[block] for x in outputs] if len(self.states) > 1 else outputs
-        passed = self.forward(block, outputs)
+        states = self.states
+        if len(states) > 1:
+            states, outputs = states[block], [x[block] for x in outputs]
         if self.task == "smooth":
-            self.backward(block, passed, *outputs)
+            self.smooth(block, *outputs)
+        else:
+            for stretch in self._stretches(states):
+                self._forward(block, states, stretch, outputs)
 
     def _raise(self, outcome: Any, block: slice) -> None:
         recipe, timeline, error = self.recipe, self.timeline, self.recipe.tracer.pending_error()
@@ -218,10 +226,8 @@ class GaussianRun(Run):
         space, batch, rng = self.recipe.space, self._batch(timeline, "sample"), np.random.default_rng(rng)
         paths = np.empty((timeline.series, count, timeline.rows, space.size))
         for series in range(timeline.series):
-            block = slice(series, series + 1)
-            batch.backward(
-                block, batch.forward(block, ()), paths[series], rng.standard_normal((count, timeline.rows, space.dims))
-            )
+            normals = rng.standard_normal((count, timeline.rows, space.dims))
+            batch.smooth(slice(series, series + 1), paths[series], normals)
         if not np.isfinite(paths).all():
             raise ModelError("part of the state is still unknown after all the readings, so it cannot be sampled")
         return paths

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...compiler.graph import Node, Value, both, is_zero, select
+from ...compiler.graph import Node, Value, both, is_zero, maximum, select
 from ...linalg.factors import Factors, apply, decompose, product
 from ...linalg.workspace import Matrix, Workspace
 from ...model.traced import Table
@@ -53,7 +53,10 @@ class Function:
     def linearize(self, x: np.ndarray, belief: Factors) -> Local:
         """To first order at x."""
         jacobian = self.ws.given(self.jacobian(x, belief))
-        return self.at(x)._replace(slopes=product(self.ws, jacobian, belief.columns), jacobian=jacobian)
+        slopes = product(self.ws, jacobian, belief.columns)
+        if self.ws.unknown:
+            _drop_rounded_zeros(self.ws, slopes, belief.weights)
+        return self.at(x)._replace(slopes=slopes, jacobian=jacobian)
 
     def at(self, x: np.ndarray) -> Local:
         """The value at x, with no slopes."""
@@ -107,6 +110,16 @@ class Function:
                     both(valid, sound),
                 )
         return self._sort(columns, _checked(weights) + select(valid, 0.0, math.nan))
+
+
+def _drop_rounded_zeros(ws: Workspace, slopes: Matrix, weights: Any) -> None:
+    """A slope such as cos(π/2) is nothing beside the others, but an infinite weight would make it everything."""
+    largest = ws.zeros(slopes.shape[1])
+    for j in ws.span(len(slopes)):
+        largest[:] = [maximum(a, abs(b)) for a, b in zip(largest[:], slopes[j, :], strict=True)]
+    for j in ws.span(len(slopes)):
+        noise = select(weights[j] == math.inf, 64 * ws.epsilon, 0.0) * largest[:]
+        slopes[j, :] = [select(abs(x) < least, 0.0, x) for x, least in zip(slopes[j, :], noise, strict=True)]
 
 
 def _checked(weights: np.ndarray) -> np.ndarray:

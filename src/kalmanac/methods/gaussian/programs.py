@@ -18,7 +18,7 @@ from ...model.gaussian import presence
 from .carry import Belief, Coupled, Frame, Link, Record, merge
 from .constrain import project, settle
 from .local import Function
-from .recipe import Recipe
+from .recipe import Recipe, may_be_exact
 from .report import any_present, innovation_shapes, innovation_size, report_update, write_cov
 from .state import Layout
 from .step import Step, factors_of
@@ -120,7 +120,7 @@ def observe(
 ) -> None:
     """Apply a reading if any of it is present. `report` is where to write the innovation, and whether with its gain."""
     sensor, number = step.function(step.recipe.sensors[name], arguments), step.recipe.names.index(name)
-    space = sensor.traced.space
+    space, step.ws.exact_zeros = sensor.traced.space, step.ws.unknown or may_be_exact(sensor.traced)
     if report:
         report_update(step, belief, sensor, reading, number, *report)
     with step.program.when(any_present(space, reading)):
@@ -128,6 +128,7 @@ def observe(
             step.update(belief, sensor, reading, number)
         whole = reduce(both, presence(space, reading))
         fail(step.broken(belief) | both(whole, _holes(sensor)), FIRST_SENSOR + number)
+    step.ws.exact_zeros = step.ws.unknown
 
 
 def forward(plan: Plan, frame: Frame, task: str, feedings: tuple[Feeding, ...]) -> None:
@@ -154,7 +155,7 @@ def forward(plan: Plan, frame: Frame, task: str, feedings: tuple[Feeding, ...]) 
         means = p.array("means", (*table, recipe.space.size), writable=True)
         covs = p.array("covs", (*table, n, n), writable=True)
     elif task == "smooth":
-        records = _records(plan, frame, writable=True)
+        records = _records(plan, frame, low, high, writable=True)
     elif task in ("innovations", "gain"):
         for i, (name, axis, *_) in enumerate(feeds):
             size = innovation_size(innovation_shapes(recipe.space, recipe.sensors[name].space, task == "gain"))
@@ -204,17 +205,19 @@ def forward(plan: Plan, frame: Frame, task: str, feedings: tuple[Feeding, ...]) 
                     observe(step, belief, name, values[s, r].read(), {"t": now, **inputs}, fail, *report)
             show(final=True)
             if link := step.link:
-                record = Record(frame, records[block, k])
+                record = Record(frame, records[block, k - low])
                 record.put_vector([*belief.mean.value, *link.offset.value, *ws.values(link.weights.value)])
                 for carried in (belief.columns, link.columns, link.slopes):
                     record.put(carried.value, carried.triangle)
         belief.save(state.at(s))
 
 
-def _records(plan: Plan, frame: Frame, writable: bool, shared: bool = False) -> View:
+def _records(plan: Plan, frame: Frame, low: Value, high: Value, writable: bool, shared: bool = False) -> View:
+    """What the forward pass leaves for the backward pass, for rows `low` to `high`."""
     p = frame.program
-    records = p.array("records", ("blocks", "rows", Record.size(frame, plan.layout), p.lanes), writable=writable)
+    records = p.array("records", ("blocks", "kept", Record.size(frame, plan.layout), p.lanes), writable=writable)
     p.stop(p.size("blocks") * p.lanes < (1 if shared else p.size("series")), REFUSED)
+    p.stop((low < 0) | (p.size("kept") < high - low), REFUSED)
     return records
 
 
@@ -229,12 +232,15 @@ def backward(plan: Plan, frame: Frame, sampling: bool) -> None:
     low, high = p.number(INT), p.number(INT)
     means = p.array("means", ("series", "rows", space.size), writable=True)
     other = p.array("other", ("series", "rows", *[n] * (1 if sampling else 2)), writable=not sampling)
-    constants, records = p.array("constants", ("series", len(recipe.constants))), _records(plan, frame, False, sampling)
+    constants, records = (
+        p.array("constants", ("series", len(recipe.constants))),
+        _records(plan, frame, low, high, False, sampling),
+    )
     for block, s in _series(p):
         step, belief = Step(frame, recipe, constants.at(s)), Belief(frame, plan.layout, state.at(s))
         first, end = _rows(p, low, high)
         for k in p.loop(end - 1, first - 1, -1):
-            record = Record(frame, records[0 if sampling else block, k])
+            record = Record(frame, records[0 if sampling else block, k - low])
             mean, offset, weights = (record.get_vector(size) for size in (space.size, n, n))
             columns, noise, slopes = record.get(triangle=True), record.get(triangle=True), record.get(triangle=False)
             z, spread = belief.mean.value[:n], factors_of(belief)

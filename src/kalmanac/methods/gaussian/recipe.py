@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...compiler.graph import ancestors, is_zero
 from ...errors import ModelError
 from ...model.gaussian import Gaussian
 from ...model.model import Model, title
@@ -45,6 +46,16 @@ class Moments(Reader):
     def comparable(self, arrays: Arrays) -> np.ndarray:
         mean, *spread, df = arrays
         return super().comparable((mean, Spread(*spread).cov(), df))
+
+
+def may_be_exact(sensor: Traced) -> bool:
+    """Whether a sensor's noise could vanish, so that a slope left by rounding would pass for perfect information."""
+    _, weights, columns, *_ = sensor.arrays
+    if weights is None or len(weights) < sensor.space.dims or any(map(is_zero, weights)):
+        return True
+    return any(
+        node.op == "symbol" for node in ancestors([*weights, *(columns.flat if type(columns) is np.ndarray else ())])
+    )
 
 
 @cache
