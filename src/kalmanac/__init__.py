@@ -9,13 +9,16 @@ from .fitting.parameters import Between, Covariance, Positive, Real
 from .methods.extended import Extended
 from .methods.unscented import Unscented
 from .model.constraint import Constraint
+from .model.continuous import Continuous
 from .model.distribution import Distribution
 from .model.gaussian import Gaussian
 from .model.kinematic import ConstantAcceleration, ConstantVelocity, RandomWalk
 from .model.linear import Linear
 from .model.manifold import Angle
 from .model.model import Model
+from .model.planar import ConstantTurn, Odometry
 from .model.rotation import Rotation
+from .model.sensors import Position, Radar, Range, RangeBearing
 from .model.student import StudentT
 from .run.live import Live
 from .run.simulate import simulate
@@ -35,8 +38,10 @@ __all__ = [
     "Angle",
     "Between",
     "ConstantAcceleration",
+    "ConstantTurn",
     "ConstantVelocity",
     "Constraint",
+    "Continuous",
     "Covariance",
     "DataError",
     "Distribution",
@@ -47,8 +52,13 @@ __all__ = [
     "Live",
     "Model",
     "ModelError",
+    "Odometry",
+    "Position",
     "Positive",
+    "Radar",
     "RandomWalk",
+    "Range",
+    "RangeBearing",
     "Real",
     "Rotation",
     "SlowModelWarning",
