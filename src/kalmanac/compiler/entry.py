@@ -18,8 +18,8 @@ _FINISHED = -3
 
 # Offsets into objects, fixed by the stable ABIs of CPython and NumPy.
 _HEAD = object.__basicsize__
-_TYPE, _FLOAT_VALUE = _HEAD - 8, _HEAD
-_DATA, _NDIM, _SHAPE, _STRIDES, _DTYPE, _FLAGS = (_HEAD + 8 * i for i in (0, 1, 2, 3, 5, 6))
+TYPE, _FLOAT_VALUE = _HEAD - 8, _HEAD
+DATA, _NDIM, _SHAPE, _STRIDES, _DTYPE, _FLAGS = (_HEAD + 8 * i for i in (0, 1, 2, 3, 5, 6))
 _DTYPE_KIND, _DTYPE_CHAR, _DTYPE_ORDER = _HEAD + 8, _HEAD + 9, _HEAD + 10
 _ALIGNED, _WRITABLE = 0x100, 0x400
 _FOREIGN_ORDER = ord(">" if sys.byteorder == "little" else "<")
@@ -37,7 +37,7 @@ PYTHON_API = {
 _NEW_ARRAY = "declare ptr @kalmanac_new_array(ptr, i32, ptr, i32, ptr, ptr, i32, i32, ptr)"
 
 
-def _pointer(x: object) -> str:
+def pointer(x: object) -> str:
     return f"inttoptr (i64 {id(x)} to ptr)"
 
 
@@ -64,8 +64,8 @@ class _Entry:
         self.lines += [f"br i1 {holds}, label %ok{label}, label %{otherwise}", f"ok{label}:"]
 
     def require_type(self, argument: str, *types: type) -> None:
-        found = self.field(argument, _TYPE, "ptr")
-        self.require(*(f"icmp eq ptr {found}, {_pointer(each)}" for each in types))
+        found = self.field(argument, TYPE, "ptr")
+        self.require(*(f"icmp eq ptr {found}, {pointer(each)}" for each in types))
 
     def number(self, argument: str, node: Node) -> None:
         if node.kind == FLOAT:
@@ -104,7 +104,7 @@ class _Entry:
                 self.lines.append(f"{size} = add i64 {length}, 0")
             elements = self.let(f"ashr i64 {stride}, 3")  # whole, since the array is aligned
             self.lines.append(f"%s{step.index} = select i1 {self.let(single)}, i64 0, i64 {elements}")
-        self.lines.append(f"%{memory.name} = getelementptr i8, ptr {self.field(argument, _DATA, 'ptr')}, i64 0")
+        self.lines.append(f"%{memory.name} = getelementptr i8, ptr {self.field(argument, DATA, 'ptr')}, i64 0")
 
     def reserve_scratch(self) -> None:
         starts = np.cumsum([0] + [-(-int(memory.shape[0]) // 8) * 8 for memory in self.program.scratches])
@@ -118,9 +118,9 @@ class _Entry:
     def reserve_result(self, memory: Memory) -> None:
         self.lines.append(f"store i64 {memory.shape[0]}, ptr %word")
         layout = f"i32 1, ptr %word, i32 {np.dtype(float).num}, ptr null, ptr null, i32 0, i32 0, ptr null"
-        self.lines.append(f"%made = call ptr @kalmanac_new_array(ptr {_pointer(np.ndarray)}, {layout})")
+        self.lines.append(f"%made = call ptr @kalmanac_new_array(ptr {pointer(np.ndarray)}, {layout})")
         self.require("icmp ne ptr %made, null", otherwise="raised")
-        self.lines.append(f"%result = getelementptr i8, ptr {self.field('%made', _DATA, 'ptr')}, i64 0")
+        self.lines.append(f"%result = getelementptr i8, ptr {self.field('%made', DATA, 'ptr')}, i64 0")
 
 
 def module(program: Program, release_gil: bool) -> str:
@@ -135,7 +135,7 @@ def module(program: Program, release_gil: bool) -> str:
     if program.returned:
         entry.reserve_result(program.returned)
     else:
-        entry.lines += [f"%made = getelementptr i8, ptr {_pointer(None)}, i64 0", "call void @Py_IncRef(ptr %made)"]
+        entry.lines += [f"%made = getelementptr i8, ptr {pointer(None)}, i64 0", "call void @Py_IncRef(ptr %made)"]
     if program.scratches:
         entry.reserve_scratch()
     lines = [

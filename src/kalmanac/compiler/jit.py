@@ -3,7 +3,7 @@
 import ctypes
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
@@ -14,7 +14,8 @@ from .callback import trampoline
 from .program import Program
 
 Kernel = Callable[..., Any]
-_METH_FASTCALL, _PYARRAY_NEW = 0x80, 93  # the second is a place in NumPy's table of C functions
+_METH_FASTCALL, _METH_KEYWORDS = 0x80, 0x2
+_PYARRAY_NEW = 93  # a place in NumPy's table of C functions
 
 lock = threading.RLock()  # held while compiling, and over a fork, so that no child inherits half a compilation
 if hasattr(os, "register_at_fork"):
@@ -39,8 +40,6 @@ def _llvm() -> Any:
     table = _python("PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)
     llvm.add_symbol("kalmanac_new_array", table(capsule, None)[_PYARRAY_NEW])
     llvm.add_symbol("kalmanac_call_back", ctypes.cast(trampoline, ctypes.c_void_p).value)
-    for name in entry.PYTHON_API:
-        llvm.add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
     return llvm
 
 
@@ -59,25 +58,37 @@ def lane_count() -> int:
     return 4 if "+avx" in host()[1].split(",") else 2
 
 
+class Compiled:
+    """Machine code from IR that defines `entry`, in CPython's fast calling convention, and calls `python_api`."""
+
+    def __init__(self, text: str, python_api: Iterable[str], keywords: bool = False) -> None:
+        with lock:
+            llvm, (cpu, features) = _llvm(), host()
+            for name in python_api:
+                llvm.add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
+            target = llvm.Target.from_triple(llvm.get_process_triple())
+            machine = target.create_target_machine(cpu=cpu, features=features, opt=1, jit=True)
+            module = llvm.parse_assembly(text)
+            module.triple, module.data_layout = target.triple, str(machine.target_data)
+            # Folding, sharing and hoisting are done already. What is left is to put variables in registers.
+            passes = llvm.create_new_module_pass_manager()
+            passes.add_sroa_pass()
+            passes.add_dead_code_elimination_pass()
+            passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
+            self.engine = llvm.create_mcjit_compiler(module, machine)
+            self.engine.finalize_object()
+            address, flags = self.engine.get_function_address("entry"), _METH_FASTCALL | _METH_KEYWORDS * keywords
+        self.definition = _MethodDef(b"kernel", address, flags, None)
+
+    def function(self, *bound: Any) -> Kernel:
+        """A built-in function whose `self` is a tuple of `bound`, and which keeps this code alive."""
+        create = _python("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+        return create(ctypes.addressof(self.definition), (*bound, self), None)
+
+
 def compile_program(program: Program, *, release_gil: bool = True) -> Kernel:
     """A built-in function that runs the program. See `entry` for what it checks and returns."""
-    text = entry.module(program, release_gil)
-    with lock:
-        llvm, (cpu, features) = _llvm(), host()
-        target = llvm.Target.from_triple(llvm.get_process_triple())
-        machine = target.create_target_machine(cpu=cpu, features=features, opt=1, jit=True)
-        module = llvm.parse_assembly(text)
-        module.triple, module.data_layout = target.triple, str(machine.target_data)
-        # Folding, sharing and hoisting are done already. What is left is to put variables in registers.
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_sroa_pass()
-        passes.add_dead_code_elimination_pass()
-        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
-        engine = llvm.create_mcjit_compiler(module, machine)
-        engine.finalize_object()
-        definition = _MethodDef(b"kernel", engine.get_function_address("entry"), _METH_FASTCALL, None)
-    create = _python("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    return create(ctypes.addressof(definition), (definition, engine), None)  # the function keeps its code alive
+    return Compiled(entry.module(program, release_gil), entry.PYTHON_API).function()
 
 
 def checked(outcome: Any) -> Any:

@@ -96,8 +96,13 @@ class Search:
     def noise(self) -> float:
         return 1e-11 + 1e-14 * abs(self.cost)
 
-    def line(self, move: np.ndarray) -> bool:
-        """Go along a Newton move, further or less far if that is better."""
+    def line(self, move: np.ndarray, promise: float) -> bool:
+        """Go along a Newton move, further or less far if it does not lower the cost by about what it promises."""
+        if promise < 100 and abs(move[~self.unbounded]).max(initial=0) < 0.5:
+            (point,), (cost,) = self._try(move[None])
+            if 0.5 * promise < self.cost - cost < 1.4 * promise:
+                self.x, self.cost = point, float(cost)
+                return True
         long = ~self.unbounded & (abs(move) > LONGEST_STEP)
         shortened = move * LONGEST_STEP / max(LONGEST_STEP, abs(move[~self.unbounded]).max(initial=0))
         clipped = np.where(long, LONGEST_STEP * np.sign(move), move) if long.any() else 0.6 * move
@@ -111,7 +116,7 @@ class Search:
         """BFGS. Returns the differences where it ends."""
         for _ in range(30 + 3 * self.size):
             before, cost = self.x, self.cost
-            moved = self.line(-inverse @ gradient)
+            moved = self.line(-inverse @ gradient, gradient @ inverse @ gradient / 2)
             up, down, steps = found = self.differences()
             s, y = self.x - before, (up - down) / (2 * steps) - gradient
             gradient = gradient + y

@@ -59,12 +59,14 @@ class Model:
     ask by name for `dt`, `t` or any input. `motion=None` is a state that stays put; `sensor` may be a dict by name.
     """
 
-    __slots__ = ("constraints", "motion", "prior", "sensor", "sensors")
     prior: Any
     motion: Any
     sensor: Any
     sensors: Mapping[str | None, ModelFunction]  # a lone sensor is under None
     constraints: tuple[Constraint, ...]
+    motion_signature: Signature
+    sensor_signatures: dict[str | None, Signature]
+    stepwise: bool  # whether the motion knows nothing of time
 
     def __init__(
         self,
@@ -81,18 +83,20 @@ class Model:
             sensors = sensor = MappingProxyType(dict(sensor))
             if not sensor or not all(isinstance(name, str) for name in sensor):
                 raise ModelError("a dict of sensors needs at least one, and strings as names")
-        if motion is not None:
-            signature(motion, "motion")
-        for name, function in sensors.items():
-            signature(function, title(name))
+        asked = Signature(()) if motion is None else signature(motion, "motion")
+        signatures = {name: signature(function, title(name)) for name, function in sensors.items()}
+        stepwise = motion is not None and "dt" not in asked.names and "t" not in asked.names
         constraints = (constraints,) if isinstance(constraints, Constraint) else tuple(constraints)
-        if not all(isinstance(each, Constraint) for each in constraints):
+        if constraints and not all(isinstance(each, Constraint) for each in constraints):
             raise ModelError("constraints must be a list of km.Constraint")
-        for slot, value in zip(self.__slots__, (constraints, motion, prior, sensor, sensors), strict=True):
-            object.__setattr__(self, slot, value)
+        vars(self).update(prior=prior, motion=motion, sensor=sensor, sensors=sensors, constraints=constraints)
+        vars(self).update(motion_signature=asked, sensor_signatures=signatures, stepwise=stepwise)
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"a Model is immutable: build a new one to change its {name}")
+
+    def __delattr__(self, name: str) -> None:
+        self.__setattr__(name, None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle

@@ -161,6 +161,8 @@ def numbers(value: Any, what: str) -> np.ndarray:
     """A new array: of floats, or of objects if there are symbols in it."""
     try:
         array = np.array(value)
+        if array.dtype == np.float64:
+            return array
         if array.dtype.kind == "O":
             items = array.ravel().tolist()
             if any(type(x) is Node for x in items) and all(type(x) is Node or isinstance(x, NUMBERS) for x in items):
@@ -174,6 +176,11 @@ def numbers(value: Any, what: str) -> np.ndarray:
 
 
 def _part(value: Any, what: str, declared: Manifold | None = None) -> tuple[int | Manifold, Any]:
+    if declared is None:  # the usual cases first, because short runs spend their time here
+        if type(value) is np.ndarray and value.ndim == 1 and value.dtype.char == "d" and 0 < len(value) < 64:
+            return len(value), value.tolist()
+        if type(value) is float or type(value) is Node:
+            return -1, [value]
     marked = getattr(type(value), "manifold", None)
     declared, value = declared or marked, getattr(value, "coordinates", value) if marked else value
     flat: Any

@@ -40,8 +40,12 @@ class Tracer:
 
     def constants(self) -> np.ndarray:
         """Every number that is left out of the structure: each function's in turn, then the tables."""
-        parts = [part for each in self.functions for part in (each.constants, *each.tables.numbers())]
-        return np.concatenate([*parts, *self.tables.numbers(), ()])
+        parts: list[Any] = [[]]
+        for each in self.functions:
+            parts[-1] += each.constants
+            if each.tables:
+                parts += [*each.tables.numbers(), []]
+        return np.concatenate(parts + self.tables.numbers()) if self.tables or len(parts) > 1 else np.array(parts[0])
 
     def pending_error(self) -> BaseException | None:
         """What a function that runs as Python has raised since this was last asked."""

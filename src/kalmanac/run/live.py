@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..compiler import stateful
 from ..errors import DataError, ModelError
 from ..model.model import Model
 from ..timeline.clock import Clock
@@ -58,6 +59,7 @@ class Live:
         self._stepper, self._clock = method.stepper(model, gate), Clock()
         self._session = Session(model, self._stepper)
         start = Moment(self._stepper.start(), self._seconds(t0, "t0"), {}, None)
+        self._step: Any
         self._state, self._t, self._held, self._step = start
         self._history = History(self._session, method, gate, start, float(rewind)) if rewind else None
         self._reset()
@@ -65,99 +67,72 @@ class Live:
     def _reset(self) -> None:
         # Shortcuts straight to compiled code. Such code refuses what it is unsure of, which then takes the full path.
         self._quick_predict: Any = None
-        self._quick_step: Any = None
-        self._quick_read: Any = None
         self._quick_mean: Any = None
         self._quick_updates: dict[str | None, Any] = {}
         self._lock = threading.RLock()
 
     def predict(self, dt: Any = None, *, to: Any = None, **inputs: Any) -> None:
         """Move on by one step, by `dt`, or `to` a time. Inputs hold until they are given again."""
-        if dt is None and to is None and not inputs and self._quick_step:
-            kernel, constants, _ = self._quick_step
-            new = kernel(constants, state := self._state)
-            if type(new) is not int and self._state is state:
-                self._state = new
-                self._t += self._step  # type: ignore[operator]
+        if self._quick_predict and (to is None or dt is None) and (held := self._with_held(inputs)) is not None:
+            state, t = self._state, self._t
+            span: Any = dt if to is None else isinstance(to, float) and self._clock.origin is None and to - t
+            span = (self._step or 1.0) if span is None else span
+            if type(new := self._quickly(span, held)) is not int and self._state is state:
+                self._state, self._t, self._held = new, t + span if to is None else to, held
                 return
-        self._predict(dt, to, inputs)
-
-    def _predict(self, dt: Any, to: Any, inputs: dict[str, Any]) -> None:
-        if self._quick_predict and (to is None or (dt is None and type(to) is float and self._clock.origin is None)):
-            kernel, constants, names = self._quick_predict
-            state, t, held, step = self._state, self._t, self._held, self._step
-            span = to - t if to is not None else (step or 1.0) if dt is None else dt
-            if type(span) is float and 1e-9 < span < math.inf and (step is None or span == step):
-                if inputs.keys() <= self._session.motion_inputs and inputs.keys() <= held.keys():
-                    held = (
-                        held | {name: x.copy() if type(x) is _ARRAY else x for name, x in inputs.items()}
-                        if inputs
-                        else held
-                    )
-                    new = kernel(constants, state, *[span if x == "dt" else t if x == "t" else held[x] for x in names])
-                else:
-                    new = -1
-                if type(new) is not int and self._state is state:
-                    self._state, self._t, self._held = new, t + span if to is None else to, held
-                    return
         self._commit(self._move, dt, to, inputs)
-        self._quick_predict = self._shortcut("predict") if self._step or not self._session.stepwise else None
-        if self._quick_predict and not self._quick_predict[2]:
-            self._quick_step = self._quick_predict
+        self._quick_predict = quick = self._shortcut("predict")
+        if quick and not quick[2] and self._bare("predict"):
+            self.predict = stateful.stepping(self, self.predict, quick[0], quick[1], self._step)  # type: ignore[method-assign]
 
     def update(self, reading: Any, sensor: str | None = None, *, t: Any = None, **inputs: Any) -> Innovation:
         """Take in a reading, first predicting to its time `t` if that is given. NaN or None is missing."""
-        if sensor is None and t is None and not inputs and self._quick_read:
-            kernel, constants, _ = self._quick_read
-            new = kernel(constants, state := self._state, reading)
-            if type(new) is not int and self._state is state:
-                self._state, innovation = new, Innovation()
-                innovation._call = (
-                    self._stepper,
-                    state,
-                    None,
-                    reading.tobytes() if type(reading) is _ARRAY else reading,
-                    None,
-                )
-                return innovation
-        return self._update(reading, sensor, t, inputs)
-
-    def _update(self, reading: Any, sensor: str | None, t: Any, inputs: dict[str, Any]) -> Innovation:
-        innovation, quick = Innovation(), self._quick_updates.get(sensor)
-        if quick and (t is None or (type(t) is float and self._clock.origin is None)):
-            kernel, constants, names, name = quick
+        innovation = Innovation()
+        if sensor in self._quick_updates and (t is None or (isinstance(t, float) and self._clock.origin is None)):
+            kernel, constants, names, name = self._quick_updates[sensor]
             start = state = self._state
-            if t is not None and t != self._t:
-                state = self._quickly_to(t)
-            arguments = None
+            if t is None:
+                t = self._t
+            elif t != self._t:
+                state = self._quickly(t - self._t, self._held)
             if names or inputs:
-                arguments = self._own_arguments(names, inputs, self._t if t is None else t)
-                new = -1 if arguments is None else kernel(constants, state, reading, *arguments.values())
+                given = self._own_arguments(names, inputs, t)
+                new = -1 if given is None else kernel(constants, state, reading, *given.values())
             else:
-                new = kernel(constants, state, reading)
+                given, new = None, kernel(constants, state, reading)
             if type(new) is not int and self._state is start:
-                self._state, self._t = new, self._t if t is None else t
-                innovation._call = (
-                    self._stepper,
-                    state,
-                    name,
-                    reading.tobytes() if type(reading) is _ARRAY else reading,
-                    arguments,
-                )
+                self._state, self._t, kept = new, t, reading.tobytes() if type(reading) is _ARRAY else reading
+                innovation._call = self._stepper, state, name, kept, given
                 return innovation
         innovation._call = call = self._commit(self._read, reading, sensor, t, inputs)
+        self._quick_predict = self._shortcut("predict")
         if quick := self._shortcut("update", call[2]):
             self._quick_updates[sensor] = *quick, call[2]
-            if call[2] is None and not quick[2]:
-                self._quick_read = quick
+            if call[2] is None and not quick[2] and t is None and self._bare("update"):
+                bound: Any = *quick[:2], np.size(call[3]) * np.ndim(call[3]), self._stepper, Innovation
+                self.update = stateful.reading(self, self.update, *bound)  # type: ignore[method-assign]
         return innovation
 
-    def _quickly_to(self, to: float) -> Any:
-        t, held = self._t, self._held
-        if not self._quick_predict or self._step or not 1e-9 < to - t < math.inf or same_time(to, t):
-            return None
+    def _bare(self, name: str) -> bool:
+        """Whether a method is still this class's own, and so may give way to a built-in one."""
+        return getattr(getattr(self, name), "__func__", None) is getattr(Live, name)
+
+    def _with_held(self, inputs: dict[str, Any]) -> dict[str, Any] | None:
+        """The held inputs with these in place, if each has been given before."""
+        if not inputs:
+            return self._held
+        held = self._held | {name: x.copy() if type(x) is _ARRAY else x for name, x in inputs.items()}
+        return held if len(held) == len(self._held) else None
+
+    def _quickly(self, dt: Any, held: dict[str, Any]) -> Any:
+        """The state after a step that is plainly in order, or else an integer."""
+        t = self._t
+        if not (self._quick_predict and isinstance(dt, float) and 1e-12 * abs(t) < dt < math.inf):
+            return -1
         kernel, constants, names = self._quick_predict
-        return kernel(constants, self._state, *[to - t if x == "dt" else t if x == "t" else held[x] for x in names])
+        if (self._step and dt != self._step) or len(held) != len(names) - ("dt" in names) - ("t" in names):
+            return -1
+        return kernel(constants, self._state, *[dt if x == "dt" else t if x == "t" else held.get(x) for x in names])
 
     def _own_arguments(self, names: tuple[str, ...], inputs: dict[str, Any], t: float) -> dict[str, Any] | None:
         """A sensor's arguments, if the call gave just those, and none of them is to be held for the motion."""
@@ -166,7 +141,9 @@ class Live:
         return {name: t if name == "t" else x.copy() if type(x := inputs.get(name)) is _ARRAY else x for name in names}
 
     def _shortcut(self, task: str, sensor: str | None = None) -> Any:
-        return None if self._history else self._stepper.shortcut(self._state, task, sensor)
+        if self._history or (task == "predict" and self._session.stepwise and not self._step):
+            return None
+        return self._stepper.shortcut(self._state, task, sensor)
 
     def _seconds(self, time: Any, name: str) -> float:
         seconds = self._clock.seconds(time, name)
@@ -268,7 +245,11 @@ class Live:
 
         with self._lock:
             return cloudpickle.dumps(
-                {name: x for name, x in vars(self).items() if not name.startswith(("_quick", "_lock"))}
+                {
+                    name: x
+                    for name, x in vars(self).items()
+                    if not name.startswith(("_quick", "_lock", "predict", "update"))
+                }
             )
 
     def __setstate__(self, state: bytes) -> None:

@@ -7,9 +7,9 @@ import numpy as np
 
 from ..errors import DataError, ModelError
 from ..methods.base import Stepper
-from ..model.model import CLOCK, Model, Signature, signature, title
-from ..timeline.arrays import floats
-from ..timeline.build import is_stepwise, require_sensor
+from ..model.model import CLOCK, Model, Signature, title
+from ..timeline.arrays import floats, in_field_order
+from ..timeline.build import require_sensor
 from ..timeline.clock import slack
 
 
@@ -41,10 +41,10 @@ class Session:
     """Checks calls against a model, and applies them to moments."""
 
     def __init__(self, model: Model, stepper: Stepper) -> None:
-        self.model, self.stepper, self.stepwise = model, stepper, is_stepwise(model)
-        self.motion = Signature(()) if model.motion is None else signature(model.motion, "motion")
+        self.model, self.stepper, self.stepwise = model, stepper, model.stepwise
+        self.motion = model.motion_signature
         self.motion_inputs = frozenset(self.motion.names) - set(CLOCK)
-        self.sensors = {name: signature(function, title(name)) for name, function in model.sensors.items()}
+        self.sensors = model.sensor_signatures
         self.shapes: dict[str, tuple[int, ...]] = {}
         for name, asked in self.sensors.items():
             if "dt" in asked.required:
@@ -68,7 +68,7 @@ class Session:
         require_sensor(self.model, sensor)
         inputs = self.inputs(given, *self.sensors[sensor].names)
         space = self.stepper.reading_space(sensor, self.sensor_arguments(moment, sensor, inputs))
-        array = np.full(space.size, np.nan) if values is None else floats(values, "the reading")
+        array = np.full(space.size, np.nan) if values is None else floats(in_field_order(values, space), "the reading")
         if array.shape != (space.size,) and (space.size, array.ndim) != (1, 0):
             raise DataError(
                 f"the reading has shape {array.shape}, but the {title(sensor)} returns {space.size} numbers"

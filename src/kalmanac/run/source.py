@@ -10,7 +10,6 @@ from ..compiler.program import Program
 from ..errors import DataError
 from ..methods.base import Estimate, Run, Task
 from ..model.model import Model
-from ..timeline.build import is_stepwise
 from ..timeline.extend import last_row, on_steps, with_rows
 from ..timeline.timeline import Timeline
 
@@ -24,9 +23,10 @@ class Source:
         self.estimate = run.estimate(timeline, task)
         self._borrowed: list[tuple[np.ndarray, int]] = []
         timeline.t, timeline.start = self._keep(timeline.t), timeline.start.copy()
-        timeline.inputs = {name: self._keep(x) for name, x in timeline.inputs.items()}
         for feed in timeline.feeds.values():
-            feed.values, feed.inputs = self._keep(feed.values), {name: self._keep(x) for name, x in feed.inputs.items()}
+            feed.values = self._keep(feed.values)
+            feed.inputs = feed.inputs and {name: self._keep(x) for name, x in feed.inputs.items()}
+        timeline.inputs = timeline.inputs and {name: self._keep(x) for name, x in timeline.inputs.items()}
         self._timeline = timeline
 
     def _keep(self, array: np.ndarray) -> np.ndarray:
@@ -44,7 +44,7 @@ class Source:
     def at(self, t: np.ndarray, inputs: dict[str, np.ndarray]) -> Estimate:
         """The estimates at other times, as if rows with no readings had been there."""
         timeline, wanted, after = self.timeline, t.shape[1], None
-        if is_stepwise(self.model):
+        if self.model.stepwise:
             t = np.concatenate(_same_series(*on_steps(timeline, t)), axis=1)
         if self.estimate.final is not None and (t >= timeline.t[:, -1:]).all():
             timeline, after = last_row(timeline), self.estimate

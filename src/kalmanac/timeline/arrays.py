@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError
-from ..model.space import flatten
+from ..model.space import Space, flatten
 
 _SCAN = 1 << 16  # elements looked at in one go, so that a check needs no memory to speak of
 
@@ -40,6 +40,15 @@ def _convert(value: Any) -> np.ndarray:
         raise TypeError(f"it holds {'text' if array.dtype.kind in 'USO' else array.dtype.name}")
     array = array.astype(np.float64)
     return np.asarray(array.filled(np.nan) if hasattr(array, "filled") else array)
+
+
+def in_field_order(readings: Any, space: Space) -> Any:
+    """A pandas table or row whose labels are those of the space's fields, in the order of the fields."""
+    if space.form and hasattr(readings, "iloc"):
+        labels, given = space.labels(), readings.axes[-1]
+        if len(given) == len(labels) and set(given) == set(labels):
+            return readings[labels]
+    return readings
 
 
 def first_where(test: Any, array: np.ndarray) -> tuple[int, ...] | None:

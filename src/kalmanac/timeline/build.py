@@ -1,5 +1,6 @@
 """Check what a verb was given, and lay it on a timeline."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,17 +10,20 @@ from ..errors import DataError, ModelError
 from ..model.fingerprint import fingerprint, remember
 from ..model.linear import Linear
 from ..model.model import CLOCK, Model, signature, title
-from .arrays import first_where, floats, place
-from .clock import Clock, even_step, require_order
+from ..model.space import Space, flatten
+from .arrays import first_where, floats, in_field_order, place
+from .clock import Clock, even_step, require_order, slack
 from .timeline import Feed, Stream, Timeline
 
-_sizes: dict[Any, int] = {}  # of a reading, by the sensor's fingerprint
+_spaces: dict[Any, Space] = {}  # of a reading, by the sensor's fingerprint
 
 
 def build_timeline(model: Model, y: Any, t: Any, inputs: Any, t0: Any) -> Timeline:
     """`y` may be None for a timeline with no readings, if `t` is given."""
     if not isinstance(model, Model):
         raise ModelError(f"model must be a km.Model(prior, motion, sensor), not {model!r:.60}")
+    if type(y) is np.ndarray and inputs is None and t0 is None and (plainly := _plain_timeline(model, y, t)):
+        return plainly
     if inputs is not None and not isinstance(inputs, Mapping):
         raise DataError('inputs must be a dict by name, such as {"u": array}')
     given, inputs, clock = {} if y is None else by_sensor(model, y), dict(inputs or {}), Clock()
@@ -50,7 +54,7 @@ def build_timeline(model: Model, y: Any, t: Any, inputs: Any, t0: Any) -> Timeli
                 )
         plain_inputs = {n: per_row(x, f"inputs[{n!r}]", times.shape[1], series, many) for n, x in plain_inputs.items()}
     if streams:
-        times, plain_inputs = _merge_streams(times, given, inputs, feeds, plain_inputs, clock, series, many)
+        times, plain_inputs = _merge_streams(model, times, given, inputs, feeds, plain_inputs, clock, series, many)
     assert times is not None
     if not times.size:
         raise DataError("there are no rows: give at least one reading or time")
@@ -58,14 +62,34 @@ def build_timeline(model: Model, y: Any, t: Any, inputs: Any, t0: Any) -> Timeli
     timeline = Timeline(
         times, _start(t0, times, clock), plain_inputs, feeds, series, many, clock, None if streams else index
     )
-    if is_stepwise(model) and not by_index:
+    if model.stepwise and not by_index:
         timeline.step = 1.0 if t is None and t0 is None and not streams else even_step(times, timeline.start)
     return timeline
 
 
-def is_stepwise(model: Model) -> bool:
-    """Whether the motion knows nothing of time."""
-    return model.motion is not None and not set(CLOCK) & set(signature(model.motion, "motion").names)
+def _plain_timeline(model: Model, y: np.ndarray, t: Any) -> Timeline | None:
+    """The commonest call, in a third of the time: one short, clean series of floats. None for anything else."""
+    sensor = model.sensor_signatures.get(None)
+    if sensor is None or sensor.required or model.motion_signature.required not in ((), ("dt",)):
+        return None
+    if y.dtype != np.float64 or y.ndim not in (1, 2) or not 0 < y.size < 10_000 or np.count_nonzero(np.isinf(y)):
+        return None
+    if y.ndim == 2 and y.shape[1] > 1 and getattr(_reading_space(model, None, {}, y.shape), "size", 0) != y.shape[1]:
+        return None
+    if t is None:
+        t = np.arange(len(y), dtype=float)
+    elif (
+        model.stepwise
+        or type(t) is not np.ndarray
+        or t.dtype != np.float64
+        or t.shape != y.shape[:1]
+        or np.count_nonzero(t[:-1] <= t[1:]) < len(t) - 1
+        or not math.isfinite(t.item(-1) - t.item(0))
+    ):
+        return None
+    feed, clock, t = Feed(floats(y, "y").reshape(1, len(y), -1)), Clock(), floats(t, "t")
+    clock.started = True
+    return Timeline(t[None], t[:1], {}, {None: feed}, clock=clock, step=1.0 if model.stepwise else None)
 
 
 def _label(sensor: str | None) -> str:
@@ -127,12 +151,15 @@ def _feeds(model: Model, given: dict[str | None, Any], inputs: dict[str, Any]) -
     feeds, layouts = {}, set()
     for name, data in given.items():
         label, stream = _label(name), isinstance(data, Stream)
-        values = floats(data.values if stream else data, label)
+        values = floats(table := data.values if stream else data, label)
         own = {key: floats(x, f"{key} of {label}") for key, x in data.inputs.items()} if stream else {}
         if not 1 <= values.ndim <= 3:
             raise DataError(f"{label} has shape {values.shape}: give (T,), (T, m), or (S, T, m) for many series")
         unsure = (values.ndim == 2 and values.shape[1] != 1) or (values.ndim == 1 and not len(values))
-        size = _reading_size(model, name, inputs | own, values.shape) if unsure else None
+        space = _reading_space(model, name, inputs | own, values.shape) if unsure else None
+        size = space.size if space else None
+        if space and hasattr(table, "iloc"):
+            values = floats(in_field_order(table, space), label)
         many = values.ndim == 3 or (values.ndim == 2 and size == 1)
         if values.ndim == 1:
             values = values.reshape(1, len(values), size or 1)
@@ -155,29 +182,29 @@ def _feeds(model: Model, given: dict[str | None, Any], inputs: dict[str, Any]) -
     return feeds, any(many for many, _ in layouts)
 
 
-def _reading_size(model: Model, name: str | None, inputs: dict[str, Any], shape: tuple[int, ...]) -> int | None:
-    """How many numbers a sensor returns. Whether inputs have an axis of series is not yet known, so both are tried."""
+def _reading_space(model: Model, name: str | None, inputs: dict[str, Any], shape: tuple[int, ...]) -> Space | None:
+    """What a sensor returns. Whether inputs have an axis of series is not yet known, so both are tried."""
     sensor, space = model.sensors[name], model.prior.space
     if isinstance(sensor, Linear):
-        return len(sensor.matrix)
+        return flatten(np.zeros(len(sensor.matrix)))[0]
     mark = None if inputs else fingerprint(sensor)
-    if mark and (size := _sizes.get((mark, space))):
-        return size
-    state, sizes = space.present(space.beside(model.prior.typical())), []
-    names = [name for name in signature(sensor, "sensor").names if name in inputs or name == "t"]
+    if mark and (known := _spaces.get((mark, space))):
+        return known
+    state, spaces = space.present(space.beside(model.prior.typical())), []
+    names = [n for n in model.sensor_signatures[name].names if n in inputs or n == "t"]
     arrays = {n: floats(getattr(inputs[n], "values", inputs[n]), f"inputs[{n!r}]") for n in names if n != "t"}
     for first in [(0,), (0, 0)][: 1 + bool(arrays)]:
         try:
             with np.errstate(all="ignore"):
                 arguments = {n: 0.0 if n == "t" else np.nan_to_num(arrays[n][first], nan=1.0) for n in names}
-                sizes.append(sensor(state, **arguments).space.size)
+                spaces.append(sensor(state, **arguments).space)
         except Exception:  # tracing will say what is wrong
             continue
-    if mark and sizes:
-        remember(_sizes, (mark, space), sizes[0])
-    if 1 in sizes[1:] and all(x.shape[1:2] == shape[1:] for x in arrays.values()):
-        return 1
-    return sizes[0] if sizes else None
+    if mark and spaces:
+        remember(_spaces, (mark, space), spaces[0])
+    if len(spaces) == 2 and spaces[1].size == 1 and all(x.shape[1:2] == shape[1:] for x in arrays.values()):
+        return spaces[1]
+    return spaces[0] if spaces else None
 
 
 def per_row(array: np.ndarray, name: str, rows: int, series: int, many: bool) -> np.ndarray:
@@ -214,6 +241,7 @@ def _start(t0: Any, times: np.ndarray, clock: Clock) -> np.ndarray:
 
 
 def _merge_streams(
+    model: Model,
     shared: np.ndarray | None,
     given: dict[str | None, Any],
     inputs: dict[str, Any],
@@ -238,11 +266,15 @@ def _merge_streams(
     read_at = {name: clock_of(data, _label(name)) for name, data in given.items()}
     set_at = {name: clock_of(data, f"inputs[{name!r}]") for name, data in inputs.items()}
     times = np.unique(np.concatenate([*read_at.values(), *set_at.values(), [] if shared is None else shared[0]]))
+    if model.stepwise and len(times) > 1:  # two clocks may round the same step differently
+        gaps = np.diff(times)
+        times = times[np.append(True, gaps > slack(gaps.max(), times[1:]))]
+    row_of = lambda t: np.searchsorted(times, t, side="right") - 1
     for name, t in read_at.items():
         feed = feeds[name]
         if feed.values.shape[1] != len(t):
             raise DataError(f"{_label(name)} has {feed.values.shape[1]} readings but {len(t)} times")
-        feed.bounds = np.append(np.searchsorted(t, times), len(t)).astype(np.int64)
+        feed.bounds = np.searchsorted(row_of(t), np.arange(len(times) + 1)).astype(np.int64)
         if not isinstance(given[name], Stream):
             feed.inputs = plain  # rows that share a time keep their own inputs
     held = {}
@@ -253,5 +285,7 @@ def _merge_streams(
         if values is None:
             values = floats(inputs[name].values, label)
             values = per_row(values, label, len(t), series, many and values.shape[1:2] == (len(t),))
-        held[name] = values.take(np.maximum(np.searchsorted(t, times, side="right") - 1, 0), axis=1)
+        held[name] = values.take(
+            np.maximum(np.searchsorted(row_of(t), np.arange(len(times)), side="right") - 1, 0), axis=1
+        )
     return times[None], held

@@ -41,6 +41,19 @@ def _one(time: Any) -> Any:
     return np.timedelta64(time) if isinstance(time, datetime.timedelta) else np.datetime64(time, "us")
 
 
+def _numbers(t: Any, name: str) -> np.ndarray:
+    """Times as floats, unless they are integers so large that their steps would be lost."""
+    rounded = floats(t, name)
+    if rounded.ndim and rounded.size and rounded.flat[-1] > 2**53 and (exact := np.asarray(t)).dtype.kind in "iu":
+        steps = np.diff(exact.astype(np.int64))
+        if (abs(np.diff(rounded) - steps) > 1e-3 * abs(steps)).any():
+            raise DataError(
+                f"{name} has integers too large for their steps to survive as floats: subtract the first time, or if "
+                "they are Unix nanoseconds pass `t.astype('datetime64[ns]')`"
+            )
+    return rounded
+
+
 class Clock:
     """Converts times. The first that it sees decide whether it takes numbers or datetimes."""
 
@@ -51,7 +64,7 @@ class Clock:
 
     def seconds(self, t: Any, name: str) -> np.ndarray:
         times = None if type(t) is np.ndarray and t.dtype == np.float64 else _calendar(t)
-        if times is None and not np.size(t := floats(t, name)):
+        if times is None and not np.size(t := _numbers(t, name)):
             return t
         if not self.started and times is not None and times.size:
             self.origin = times.flat[0] if times.dtype.kind == "M" else np.timedelta64(0, "ns")

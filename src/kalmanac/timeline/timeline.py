@@ -62,8 +62,9 @@ class Timeline:
 
     def examples(self, function: ModelFunction, feed: Feed | None = None) -> Examples:
         """Values of the arguments that a function asks for, to trace it with."""
+        if not (names := signature(function, "a model function").names):
+            return {}
         known = {**self.inputs, **(feed.inputs if feed else {}), "t": self.t}
-        names = signature(function, "a model function").names
         if "dt" in names and feed is None:
             known["dt"] = self.t[:1, 1:9] - self.t[:1, : min(8, self.rows - 1)]
         return {name: known[name] for name in names if name in known}

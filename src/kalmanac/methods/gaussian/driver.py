@@ -20,7 +20,6 @@ from ..base import Estimate, Run, Task, breakdown, gaussian_of
 from .programs import CONSTRAINTS, FIRST_SENSOR, MOTION, Feeding, backward, forward, plan_for
 from .recipe import Recipe
 from .report import innovation_shapes, innovation_size, split_innovation
-from .state import Layout
 
 TILE_WORK = 2e7  # multiplications, roughly, in one call: some milliseconds
 TILE_RECORDS = 1 << 18  # numbers that the smoother keeps for a block of short series, so that they stay in cache
@@ -43,7 +42,7 @@ class Batch:
         self, recipe: Recipe, timeline: Timeline, task: str, states: np.ndarray, constants: np.ndarray
     ) -> None:
         self.recipe, self.timeline, self.task, self.states = recipe, timeline, task, states
-        self.layout, self.constants, self.cancelled = Layout(recipe.space, len(recipe.names)), constants, False
+        self.layout, self.constants, self.cancelled = recipe.layout, constants, False
         self.arrays = [timeline.t, constants]
         if recipe.motion:
             self.arrays += [timeline.inputs[name] for name in recipe.motion.arguments if name not in CLOCK]
@@ -129,6 +128,8 @@ class Batch:
                 self._forward(block, states, stretch, outputs)
 
     def _raise(self, outcome: Any, block: slice) -> None:
+        if outcome is None and not self.recipe.opaque:
+            return
         recipe, timeline, error = self.recipe, self.timeline, self.recipe.tracer.pending_error()
         if jit.checked(outcome) is None:
             if error is not None and not isinstance(error, Exception):
@@ -166,7 +167,7 @@ class GaussianRun(Run):
         self.recipe = recipe = Recipe(model, method, gate, motion, sensors)
         for name, sensor in recipe.sensors.items():
             timeline.require_sizes(name, sensor.space)
-        self.layout = Layout(recipe.space, len(recipe.names))
+        self.layout = recipe.layout
         self.prior = self.layout.pack(model.prior)
 
     def _batch(self, timeline: Timeline, task: str, start: np.ndarray | None = None) -> Batch:

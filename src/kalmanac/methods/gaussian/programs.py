@@ -20,7 +20,6 @@ from .constrain import project, settle
 from .local import Function
 from .recipe import Recipe, may_be_exact
 from .report import any_present, innovation_shapes, innovation_size, report_update, write_cov
-from .state import Layout
 from .step import Step, factors_of
 
 UNROLL_BUDGET = 4000  # operations, beyond the model's own, past which loops compile much faster and run as fast
@@ -39,7 +38,7 @@ class Plan:
 
     def __init__(self, recipe: Recipe, lanes: int, couplings: tuple[int, ...] | None) -> None:
         n = recipe.space.dims
-        self.recipe, self.layout, self.lanes = recipe, Layout(recipe.space, len(recipe.names)), lanes
+        self.recipe, self.layout, self.lanes = recipe, recipe.layout, lanes
         self.groups: list[int] | None = [0] * n if couplings is None else list(range(n))
         merge(self.groups, (divmod(place, n) for place in couplings or ()))
         if recipe.large or n > 60:
@@ -89,6 +88,22 @@ def plan_for(recipe: Recipe, purpose: Any, lanes: int = 1, couplings: tuple[int,
                 del _plans[next(iter(_plans))]
             plan = _plans.setdefault(key, Plan(recipe, lanes, couplings))
     return plan
+
+
+def shared_couplings(calls: list[tuple[Recipe, str]], couplings: tuple[int, ...]) -> tuple[int, ...] | None:
+    """The couplings that `single` calls, in any order, can lead to from these. None if a call is too large to tell."""
+    while True:
+        before = couplings
+        for recipe, task in calls:
+            plan = plan_for(recipe, task, 1, couplings)
+            if not plan.record_size:
+                with jit.lock:
+                    plan.program(single, False, task)
+            if (groups := plan.groups) is None:
+                return None
+            couplings = tuple(j * len(groups) + groups.index(x) for j, x in enumerate(groups) if groups.index(x) < j)
+        if couplings == before:
+            return couplings
 
 
 def _series(p: Program) -> Any:
@@ -297,4 +312,7 @@ def single(plan: Plan, frame: Frame, task: str) -> None:
             observe(step, belief, name, reading, arguments(sensor), p.stop, out, True)
             return
         observe(step, belief, name, reading, arguments(sensor), p.stop)
-    belief.save(p.result(layout.size))
+    out = p.result(layout.size)
+    if frame.groups and len(set(frame.groups)) > 1:
+        out.part(layout.columns, frame.n**2).write(0.0)  # the places between groups
+    belief.save(out)

@@ -17,6 +17,7 @@ from ...model.student import StudentT
 from ...model.traced import Arrays, Examples, Reader, Table, Take, Traced
 from ...model.tracer import Tracer
 from ..readers import Values, require_distribution, same_state
+from .state import Layout
 
 
 def require_gaussian(distribution: Any, role: str) -> None:
@@ -80,6 +81,7 @@ class Recipe:
         require_gaussian(model.prior, "prior")
         method.require_size(model.prior.space.dims)
         self.method, self.space, self.names = method, model.prior.space, list(model.sensors)
+        self.layout = Layout(self.space, len(self.names))
         self.tracer = tracer = Tracer(self.space, model.prior.centre)
         self.motion: Traced | None = None
         if model.motion is not None and motion is not None:

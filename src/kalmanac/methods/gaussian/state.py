@@ -39,11 +39,12 @@ class Layout:
         )
 
     def loglik(self, state: np.ndarray) -> np.ndarray:
-        return -0.5 * (state[..., self.deviance] + np.log(state[..., self.mantissa])) + 0.0
+        return 0.0 - 0.5 * (state[..., self.deviance] + np.log(state[..., self.mantissa]))
 
     def unknown(self, state: np.ndarray) -> bool:
         return bool(np.count_nonzero(state[..., self.weights : self.columns] == np.inf))
 
     def couplings(self, states: np.ndarray) -> tuple[int, ...]:
         """The places in U that are not zero in some state."""
-        return tuple(sorted(set(states[:, self.columns : self.deviance].nonzero()[1].tolist())))
+        columns = states[:, self.columns : self.deviance]
+        return tuple(np.flatnonzero(columns.any(axis=0)).tolist()) if np.count_nonzero(columns) else ()

@@ -12,7 +12,7 @@ from ...model.model import CLOCK, Model, signature
 from ...model.space import Space
 from ..base import Stepper, breakdown
 from .driver import infeasible
-from .programs import CONSTRAINTS, plan_for, single
+from .programs import CONSTRAINTS, plan_for, shared_couplings, single
 from .recipe import Recipe, require_gaussian
 from .report import innovation_shapes, split_innovation
 from .state import Layout
@@ -47,7 +47,10 @@ class GaussianStepper(Stepper):
                 self._recipe(key, dict.fromkeys(names, 1.0))
         if model.constraints:
             self._recipe(SHOW, {})
-        self.starts_unknown = self.layout.unknown(self.start())
+        self.starts_unknown, self.couplings = self.layout.unknown(start := self.start()), None
+        if len(self.recipes) == len(model.sensors) + bool(model.motion) and not model.constraints:
+            calls = [(recipe, "predict" if recipe.motion else "update") for recipe in self.recipes.values()]
+            self.couplings = shared_couplings(calls, self.layout.couplings(start[None]))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"kernels": {}}
@@ -67,7 +70,9 @@ class GaussianStepper(Stepper):
 
     def _kernel(self, recipe: Recipe, task: str, unknown: bool) -> jit.Kernel:
         if (kernel := self.kernels.get((recipe, task, unknown))) is None:
-            kernel = plan_for(recipe, task).kernel(single, unknown, task, release_gil=recipe.space.dims > 30)
+            kernel = plan_for(recipe, task, 1, self.couplings).kernel(
+                single, unknown, task, release_gil=recipe.space.dims > 30
+            )
             self.kernels[recipe, task, unknown] = kernel
         return kernel
 
@@ -118,7 +123,7 @@ class GaussianStepper(Stepper):
             plain = space.form is None and space.euclidean and not self.model.constraints
             return _mean_getter(self.layout.size, space.size, space.scalar) if plain else None
         key = MOTION if task == "predict" else sensor
-        recipe = next((recipe for (of, *_), recipe in self.recipes.items() if of == key), None)
+        recipe = next((recipe for (of, *_), recipe in reversed(self.recipes.items()) if of == key), None)
         if recipe is None or recipe.opaque or self.layout.unknown(state):
             return None
         if task == "update" and recipe.sensors[sensor].space.size != recipe.sensors[sensor].space.dims:
