@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from numbers import Real
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from ..compiler.graph import Node, call, divide, either, select
 from ..errors import ModelError
 from ..linalg.factors import Factors, apply
 from ..model.manifold import Circle
+from ..model.rotation import Rotations
+from ..model.space import Space
 from .gaussian.local import Function, Local
 from .gaussian.method import GaussianMethod
 
@@ -27,7 +30,7 @@ class Unscented(GaussianMethod):
     kappa: float = 0.0
 
     def __post_init__(self) -> None:
-        if not (0 < self.alpha < math.inf and math.isfinite(self.beta) and math.isfinite(self.kappa)):
+        if not all(isinstance(x, Real) and math.isfinite(x) for x in astuple(self)) or self.alpha <= 0:
             raise ModelError(f"{self} needs a positive alpha, and a finite beta and kappa")
 
     def require_size(self, dims: int) -> None:
@@ -55,9 +58,10 @@ class Unscented(GaussianMethod):
             reach = select(endless, 0.0, call("sqrt", belief.weights[j] * (1 / share)))
             step, sides = reach * ws.values(belief.columns[j]), []
             for move in (step, -step):
-                lead = move @ turns
-                point = function.mean(domain.plus(mean, move))
-                sides.append(lead + space.minus(point, space.plus(local.mean, lead)))
+                change, hint = space.minus(function.mean(domain.plus(mean, move)), local.mean), move @ turns
+                sides.append(
+                    np.concatenate([f.manifold.unwind(change[f.errors], hint[f.errors]) for f in space.fields])
+                )
             scale = select(reach == 0, 0.0, divide(0.5, reach))
             for i, (ahead, behind) in enumerate(zip(*sides, strict=True)):
                 exact = either(straight[i], endless)
@@ -76,22 +80,27 @@ class Unscented(GaussianMethod):
 
 
 def _turns(function: Function, mean: np.ndarray, belief: Factors) -> np.ndarray:
-    """The fixed slopes of angles on angles. Differences wrap about these, so a wide heading does not fold over."""
+    """The slopes of angles on angles, and of rotations on rotations, by which a wide one is kept from folding over.
+
+    Of an angle's slopes only the fixed ones count: the others, such as a bearing's close by, say little half a turn on.
+    """
     spaces = function.traced.domain, function.traced.space
     turns = np.full([space.dims for space in spaces], 0.0, object)
-    angles = [
-        [i for f in space.fields if isinstance(f.manifold, Circle) for i in range(space.dims)[f.errors]]
-        for space in spaces
-    ]
-    if all(angles):
+    angles, rotations = (
+        list(itertools.product(*(_components(space, kind) for space in spaces))) for kind in (Circle, Rotations)
+    )
+    if angles or rotations:
         jacobian = function.jacobian(mean, belief)
-        for place in itertools.product(*angles):
+        for place in rotations:
+            turns[place] = jacobian[place]
+        for place in angles:
             slope = jacobian[place]
-            turns[place] = (
-                call("rint", slope) * (abs(abs(slope) - 1) < 1e-4) if function.traced.opaque else _fixed(slope)
-            )
+            if function.traced.opaque:
+                turns[place] = call("rint", slope) * (abs(abs(slope) - 1) < 1e-4)
+            elif type(slope) is not Node:
+                turns[place] = slope
     return turns
 
 
-def _fixed(slope: object) -> object:
-    return 0.0 if type(slope) is Node else slope
+def _components(space: Space, kind: type) -> list[int]:
+    return [i for field in space.fields if isinstance(field.manifold, kind) for i in range(space.dims)[field.errors]]

@@ -36,6 +36,10 @@ class Manifold:
         """The coordinates in which a point is reported."""
         return x
 
+    def unwind(self, step: np.ndarray, hint: np.ndarray) -> np.ndarray:
+        """Of the steps that end where `step` does, the one nearest to `hint`."""
+        return step
+
     def push(self, x: np.ndarray) -> Any:
         """Unless `flat`: the derivative of `plus` at a zero step, (size, dims)."""
         raise NotImplementedError
@@ -56,9 +60,14 @@ class Manifold:
         return [name] if self.scalar else [f"{name}_{i}" for i in range(self.size)]
 
 
+def whole_turns(angle: Value) -> Value:
+    """The nearest multiple of 2π."""
+    return 2 * math.pi * call("rint", angle * (0.5 / math.pi))
+
+
 def wrap(angle: Value) -> Value:
     """The same direction in [-π, π)."""
-    inside = angle - 2 * math.pi * call("rint", angle * (0.5 / math.pi))
+    inside = angle - whole_turns(angle)
     return select(abs(inside) >= math.pi, -math.pi, inside)
 
 
@@ -69,6 +78,9 @@ class Circle(Manifold):
 
     def canonical(self, x: np.ndarray) -> np.ndarray:
         return np.array([wrap(angle) for angle in x], x.dtype)
+
+    def unwind(self, step: np.ndarray, hint: np.ndarray) -> np.ndarray:
+        return step + np.array([whole_turns(angle) for angle in hint - step], step.dtype)
 
 
 class Angle(float):

@@ -10,7 +10,7 @@ import numpy as np
 from ..compiler.graph import call, select, total
 from ..compiler.symbols import has_symbols, wrap
 from ..errors import ModelError
-from .manifold import Manifold
+from .manifold import Manifold, whole_turns
 
 
 def _array(components: Any) -> np.ndarray:
@@ -72,6 +72,11 @@ class Rotations(Manifold):
     def canonical(self, x: np.ndarray) -> np.ndarray:
         scale = 1 / call("sqrt", total(part * part for part in x))
         return _array([part * scale for part in x])
+
+    def unwind(self, step: np.ndarray, hint: np.ndarray) -> np.ndarray:
+        square = total(step * step)
+        angle = call("sqrt", select(square == 0, 1.0, square))
+        return step * (1 + whole_turns(total(hint * step) / angle - angle) / angle)
 
     def push(self, x: np.ndarray) -> Any:
         return np.array([multiply(x, 0.5 * axis) for axis in np.eye(4)[1:]], object).T
@@ -172,6 +177,10 @@ class Rotation:
     def __matmul__(self, other: Any) -> Any:
         if isinstance(other, Rotation):
             return Rotation.of(multiply(self.coordinates, other.coordinates))
+        if np.shape(other)[:1] != (3,):
+            raise ModelError(
+                f"a rotation turns 3 numbers, or the columns of a (3, k) array, not shape {np.shape(other)}"
+            )
         return self.as_matrix() @ (_array(other) if isinstance(other, list | tuple) else other)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
@@ -182,7 +191,10 @@ class Rotation:
 
 
 def _shaped(value: Any, shape: tuple[int, ...], what: str) -> np.ndarray:
-    array = _array(value)
+    try:
+        array = _array(value)
+    except (TypeError, ValueError):
+        raise ModelError(f"{what} must be real numbers, not {value!r:.60}") from None
     if array.shape != shape:
         raise ModelError(f"{what} has shape {shape}, not {array.shape}")
     return array

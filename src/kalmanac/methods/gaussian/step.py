@@ -10,21 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...compiler.elementary import split
-from ...compiler.graph import Value, both, call, divide, either, negate, select, total
+from ...compiler.graph import Value, both, divide, either, negate, select, total
 from ...compiler.program import View
 from ...linalg.condition import Conditioning, condition, revise, whiten
-from ...linalg.factors import Factors, apply, triangularize, variances
+from ...linalg.factors import Factors, apply, triangularize
 from ...model.gaussian import residuals
-from ...model.student import log_gamma_ratio
 from ...model.traced import Traced
 from ..bound import Bound, Constants
 from .carry import Belief, Frame, Link, Vector
 from .local import Function, Local, stack
 from .recipe import Recipe
-
-PATIENCE = 3  # rejections in a row after which the belief, and not the sensor, is doubted
-WIDENING = 4.0  # the factor by which each further rejection multiplies the variances
-REWEIGHTINGS = 4  # a fixed number keeps the likelihood smooth for `fit`
+from .robust import PATIENCE, TAIL_PATIENCE, divided, in_far_tail, nis_of, reweight, widen
 
 
 class Comparison(NamedTuple):
@@ -79,29 +75,32 @@ class Step:
         """Apply a reading of the model's sensor with this number, unless the gate rejects it."""
         ws, weights = self.ws, self.ws.copy(belief.weights.value)
         comparison = self.compare(belief, sensor, reading)
-        seen, noise, tails = Factors(comparison.slopes, weights), comparison.noise, 0.0
-        heavy = comparison.local.df is not None
-        learnt = condition(ws, seen, noise, comparison.whitened, whole=heavy)
-        nis, accepted, count = self._nis(learnt), True, total(select(here, 1.0, 0.0) for here in comparison.seen)
+        seen, noise, df = Factors(comparison.slopes, weights), comparison.noise, comparison.local.df
+        learnt, run = condition(ws, seen, noise, comparison.whitened), belief.rejections[number]
+        nis, count = nis_of(ws, learnt), total(select(here, 1.0, 0.0) for here in comparison.seen)
+        accepted, doubted, patience = True, False, PATIENCE if df is None else TAIL_PATIENCE
         if self.recipe.gate:
             limits, limit = self.constants[self.recipe.gate], math.inf
             for k in range(len(comparison.seen)):
                 limit = select(count == k + 1, limits[k], limit)
-            accepted = negate(nis > limit)
-            run = belief.rejections[number]
-            run.value = select(accepted, 0.0, run.value + 1)
-            with self.program.when(~accepted):
+            doubted = nis > limit
+            accepted = negate(doubted)
+            with self.program.when(doubted):
                 # The reading counts as one at the edge of the gate, or `fit` would gain by rejecting everything.
                 self._account(belief, learnt, reading, limit / nis)
-                with self.program.when(run.value >= PATIENCE):
-                    self._widen(belief, comparison)
-        if heavy:
-            noise, tails = self._reweight(seen, comparison, learnt, count)
-            learnt = condition(ws, seen, noise, comparison.whitened)
+        taken, tails = learnt, 0.0
+        if df is not None:
+            weight, tails = reweight(self.frame, seen, noise, comparison.whitened, df, count)
+            noise, doubted = divided(ws, noise, weight), either(doubted, in_far_tail(weight, df))
+            taken = condition(ws, seen, noise, comparison.whitened)
         with self.program.when(accepted):
-            self._account(belief, learnt, reading)
+            self._account(belief, taken, reading)
             belief.deviance.value += tails
-            self.absorb(belief, learnt)
+            self.absorb(belief, taken)
+        if self.recipe.gate or df is not None:
+            run.value = select(doubted, run.value + 1, 0.0)
+            with self.program.when(run.value >= patience):
+                widen(belief, self.link, learnt)  # a doubted reading has left z all but as it was
         return Verdict(comparison, noise, nis, accepted)
 
     def compare(self, belief: Belief, sensor: Function, reading: np.ndarray) -> Comparison:
@@ -174,13 +173,6 @@ class Step:
             self.link.offset.value += revise(self.ws, slopes, learnt)
             self.link.slopes.value = slopes
 
-    def _nis(self, learnt: Conditioning) -> Value:
-        nis = self.ws.cell(0.0)
-        for i in self.ws.span(len(learnt.variances)):
-            error, variance = learnt.innovations[i], learnt.variances[i]
-            nis.value += select(variance == 0, 0.0, error * divide(error, variance))
-        return nis.value
-
     def _account(self, belief: Belief, learnt: Conditioning, reading: np.ndarray, share: Value = 1.0) -> None:
         """Add to -2 loglik. The variances are multiplied up, with the exponent taken out, so no row needs a logarithm.
 
@@ -196,58 +188,6 @@ class Step:
             usual = share * error * divide(error, variance) + math.log(2 * math.pi)
             belief.deviance.value += select(void, impossible, usual) + exponent * math.log(2)
 
-    def _reweight(self, seen: Factors, comparison: Comparison, learnt: Conditioning, count: Value) -> tuple[Any, Value]:
-        """Student's t as a Gaussian whose noise is divided by a weight, found by variational Bayes.
-
-        Returns the noise, and what the weight adds to -2 loglik (a bound, exact when the state is known).
-        """
-        ws, noise, m = self.ws, comparison.noise, len(comparison.seen)
-        df: Value = comparison.local.df
-
-        def weight_after(learnt: Conditioning) -> Value:
-            finite = choose_finite(ws, learnt.weights)
-            spread, surprise = variances(ws, Factors(learnt.posterior, finite)), ws.cell(0.0)
-            for i in ws.span(m):
-                surprise.value += select(noise[i] == 0, 0.0, divide(learnt.misfit[i] ** 2 + spread[i], noise[i]))
-            return (df + count) / (df + surprise.value)
-
-        def scaled(weight: Value) -> Any:
-            result = ws.zeros(m)
-            result[:] = noise[:] * (1 / weight)
-            return result
-
-        weight = self.program.variable(weight_after(learnt))
-        for _ in self.program.loop(REWEIGHTINGS - 1):
-            weight.value = weight_after(condition(ws, seen, scaled(weight.value), comparison.whitened, whole=True))
-        w, shape = weight.value, (df + count) / 2
-        bound = (
-            log_gamma_ratio(df, count, m) + df / 2 * (call("log", w * df / 2) - w) + shape * (1 - call("log", shape))
-        )
-        return scaled(w), -2 * bound
-
-    def _widen(self, belief: Belief, comparison: Comparison) -> None:
-        """Add variance to the parts of z that the sensor sees, while their spread falls short of the residual."""
-        ws, n, weights = self.ws, self.n, belief.weights.value
-        finite, slopes = choose_finite(ws, weights), comparison.slopes
-        spread, short = variances(ws, Factors(slopes, finite)), ws.cell(False)
-        for i in ws.span(len(spread)):
-            short.value = either(short.value, both(spread[i] > 0, spread[i] < comparison.whitened[i] ** 2))
-        links = link.slopes.value if (link := self.link) else ws.zeros(1, 1)
-        lost = Factors(ws.copy(links), ws.zeros(n))
-        for j in ws.span(n):
-            matters = ws.cell(False)
-            for i in ws.span(len(spread)):
-                matters.value = either(matters.value, finite[j] * slopes[j, i] ** 2 > 1e-3 / n * spread[i])
-            factor = select(both(short.value, matters.value), WIDENING, 1.0)
-            weights[j], lost.weights[j] = weights[j] * factor, finite[j] * (1 - 1 / factor)
-            if link:
-                links[j, :] = links[j, :] * (1 / factor)
-        belief.weights.value = weights
-        if link:  # to the smoother this is process noise, so a jump stays where it happened
-            noise = Factors(link.columns.value, link.weights.value)
-            triangularize(ws, noise, lost)
-            link.slopes.value, link.columns.value, link.weights.value = links, *noise
-
     def broken(self, belief: Belief) -> Value:
         """Whether the belief has stopped being numbers."""
         spread = total(self.ws.values(belief.weights.value))
@@ -259,15 +199,6 @@ class Step:
 
 def factors_of(belief: Belief) -> Factors:
     return Factors(belief.columns.value, belief.weights.value)
-
-
-def choose_finite(ws: Any, weights: Any) -> Any:
-    """The weights, with zero for each that is infinite."""
-    if not ws.unknown:
-        return weights
-    finite = ws.zeros(len(weights))
-    finite[:] = np.array([select(weight == math.inf, 0.0, weight) for weight in weights[:]], object)
-    return finite
 
 
 def _flags(ws: Any, present: Any, seen: list[Value]) -> list[Value]:

@@ -1,0 +1,114 @@
+"""Wild readings: the weight of a heavy-tailed one, and the widening that keeps a doubted sensor from being locked out.
+
+Everything here works on z, with readings already whitened: `seen` holds their slopes and the weights d.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ...compiler.graph import Value, both, call, divide, either, maximum, minimum, select, total
+from ...linalg.condition import Conditioning, condition, revise
+from ...linalg.factors import Factors, triangularize, variances
+from ...linalg.workspace import Workspace
+from ...model.student import log_gamma_ratio
+from .carry import Belief, Frame, Link
+
+PATIENCE = 3  # rejections in a row after which the belief, and not the sensor, is doubted
+TAIL_PATIENCE = 6  # the same for readings far out in a heavy tail, where some are expected
+WIDENING = 4.0  # the factor by which each further one multiplies the variances
+REWEIGHTINGS = 4  # a fixed number keeps the likelihood smooth for `fit`
+
+
+def nis_of(ws: Workspace, learnt: Conditioning) -> Value:
+    """The residual's squared length in standard deviations."""
+    nis = ws.cell(0.0)
+    for i in ws.span(len(learnt.variances)):
+        error, variance = learnt.innovations[i], learnt.variances[i]
+        nis.value += select(variance == 0, 0.0, error * divide(error, variance))
+    return nis.value
+
+
+def reweight(frame: Frame, seen: Factors, noise: Any, residual: Any, df: Value, count: Value) -> tuple[Value, Value]:
+    """Student's t as a Gaussian whose noise is divided by a weight, found by variational Bayes.
+
+    Either the reading or the prediction may be the one that is far out, so the search starts from believing each, and
+    keeps the likelier end. Returns the weight, and what it adds to -2 loglik (a bound, exact when the state is known).
+    """
+    p, ws, m = frame.program, frame.ws, len(noise)
+
+    def weight_for(factors: Factors, misfit: Any) -> Value:
+        spread, surprise = variances(ws, Factors(factors.columns, finite_part(ws, factors.weights))), ws.cell(0.0)
+        for i in ws.span(m):
+            surprise.value += select(noise[i] == 0, 0.0, divide(misfit[i] ** 2 + spread[i], noise[i]))
+        return (df + count) / (df + surprise.value)
+
+    def tails(weight: Value) -> Value:
+        return df * (weight - 1 - call("log", weight))
+
+    best, least, doubting = p.variable(1.0), p.variable(math.inf), weight_for(seen, residual)
+    for start in p.loop(2):
+        weight = p.variable(select(start == 0, 1.0, doubting))
+        for turn in p.loop(REWEIGHTINGS + 1):
+            learnt = condition(ws, seen, divided(ws, noise, weight.value), residual, whole=True)
+            with p.when(turn == REWEIGHTINGS):
+                deviance = nis_of(ws, learnt) + _log_volume(ws, learnt) + tails(weight.value)
+                best.value = select(deviance < least.value, weight.value, best.value)
+                least.value = select(deviance < least.value, deviance, least.value)
+            weight.value = weight_for(Factors(learnt.posterior, learnt.weights), learnt.misfit)
+    shape = (df + count) / 2
+    constant = log_gamma_ratio(df, count, m) + df / 2 * (call("log", df / 2) - 1) + shape * (1 - call("log", shape))
+    return best.value, tails(best.value) - 2 * constant
+
+
+def in_far_tail(weight: Value, df: Value) -> Value:
+    """Whether a reading of this weight is all but ignored. With df=4, one in a hundred is."""
+    return weight < minimum(0.2, df / 20)
+
+
+def divided(ws: Workspace, noise: Any, weight: Value) -> Any:
+    result = ws.zeros(len(noise))
+    result[:] = noise[:] * (1 / weight)
+    return result
+
+
+def widen(belief: Belief, link: Link | None, learnt: Conditioning) -> None:
+    """Add variance to the parts of z that would move if the reading behind `learnt` were believed.
+
+    A part is left alone once it dominates the sensor's noise and covers its move, so nothing grows without end.
+    """
+    ws, n, weights = belief.frame.ws, belief.frame.n, belief.weights.value
+    finite, moves = finite_part(ws, weights), revise(ws, ws.identity(n), learnt, triangular=True)
+    strains = [select(d > 0, x * divide(x, d), 0.0) for x, d in zip(moves, ws.values(finite), strict=True)]
+    notable, strain = 1e-3 / n * total(strains), ws.given(strains)
+    links = link.slopes.value if link else ws.zeros(1, 1)
+    lost = Factors(ws.copy(links), ws.zeros(n))
+    for j in ws.span(n):
+        short = either(strain[j] > 1, learnt.weights[j] > 0.5 * finite[j])
+        # The last stride is long: a reading let in at the edge of the gate would drag correlated states too far.
+        stride = select(strain[j] < WIDENING**3, maximum(WIDENING, strain[j]), WIDENING)
+        factor = select(both(short, strain[j] > notable), stride, 1.0)
+        weights[j], lost.weights[j] = weights[j] * factor, finite[j] * (1 - 1 / factor)
+        if link:
+            links[j, :] = links[j, :] * (1 / factor)
+    belief.weights.value = weights
+    if link:  # to the smoother this is process noise, so a jump is not smeared over the rows before it
+        noise = Factors(link.columns.value, link.weights.value)
+        triangularize(ws, noise, lost)
+        link.slopes.value, link.columns.value, link.weights.value = links, *noise
+
+
+def _log_volume(ws: Workspace, learnt: Conditioning) -> Value:
+    volume = ws.cell(0.0)
+    for i in ws.span(len(learnt.variances)):
+        variance = learnt.variances[i]
+        volume.value += call("log", select(both(variance > 0, variance < math.inf), variance, 1.0))
+    return volume.value
+
+
+def finite_part(ws: Workspace, weights: Any) -> Any:
+    """A copy of the weights, with zero for each that is infinite."""
+    finite = ws.zeros(len(weights))
+    finite[:] = np.array([select(ws.unknown and weight == math.inf, 0.0, weight) for weight in weights[:]], object)
+    return finite
