@@ -27,10 +27,12 @@ from .run.verbs import filter, smooth
 from .timeline.timeline import Stream
 
 if TYPE_CHECKING:
+    from .jobs.orientation import orientation
     from .jobs.table import smooth_table
 
 # These load when first used, so that a program pays only for what it calls.
 _LAZY = {
+    "orientation": "jobs.orientation",
     "smooth_table": "jobs.table",
 }
 
@@ -68,6 +70,7 @@ __all__ = [
     "Unscented",
     "filter",
     "fit",
+    "orientation",
     "simulate",
     "smooth",
     "smooth_table",

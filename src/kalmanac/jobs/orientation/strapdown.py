@@ -1,0 +1,122 @@
+"""The work done at the sensor's full rate: integrating the gyro, and summing rows into the filters' longer steps."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+import kalmanac as km
+from kalmanac.model.rotation import Rotation
+
+STEP = 0.1  # s between updates. Sums over a step lose nothing that the models use, and they cancel vibration
+AGILITY = 1.0  # rad/s² that a gap may hide, and as much again for each rad/s
+UNKNOWN = np.pi**2 / 3  # the variance of an angle that could be anything
+
+
+class _Pose(NamedTuple):
+    rotation: Rotation
+
+
+def _turn(pose: _Pose, turn: np.ndarray) -> km.Gaussian:
+    return km.Gaussian(_Pose(pose.rotation @ Rotation.from_rotvec(turn)), std=0)
+
+
+_GYRO = km.Model(km.Gaussian(_Pose(Rotation()), std=0), _turn, lambda pose: km.Gaussian(0.0, std=1))
+
+
+def integrate(turns: np.ndarray) -> np.ndarray:
+    """Quaternions (4, T) after each of these body-frame rotation vectors (T, 3). The first is not applied."""
+    return np.ascontiguousarray(km.filter(_GYRO, np.full(len(turns), np.nan), inputs={"turn": ahead(turns)}).mean.T)
+
+
+def matrices(quaternions: np.ndarray) -> np.ndarray:
+    """Rotation matrices (T, 3, 3) of quaternions (4, T)."""
+    return np.ascontiguousarray(Rotation.of(quaternions).as_matrix().transpose(2, 0, 1))
+
+
+def rotated(rotations: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    return np.einsum("tij,tj->ti", rotations, vectors)
+
+
+def squared(vectors: np.ndarray) -> np.ndarray:
+    return np.einsum("ti,ti->t", vectors, vectors)
+
+
+def along(cov: np.ndarray, direction: np.ndarray) -> np.ndarray:
+    """The variance (N,) of a random vector's product with `direction`."""
+    return np.maximum(np.einsum("ti,ti->t", direction, rotated(cov, direction)), 0)
+
+
+def ahead(values: np.ndarray) -> np.ndarray:
+    """Each row's successor. A motion sees the row that it leaves, but a reading tells of the time before it."""
+    return np.concatenate([values[1:], values[-1:]])
+
+
+def trailing_mean(t: np.ndarray, values: np.ndarray, span: float | np.ndarray) -> np.ndarray:
+    """The mean over the last `span` seconds, and at least two rows, skipping NaN; zero where there is nothing."""
+    first = np.minimum(np.searchsorted(t, t - span), np.maximum(np.arange(len(t)) - 1, 0))
+    seen = ~np.isnan(values)
+    sums, counts = (np.insert(np.cumsum(x, axis=0), 0, 0, axis=0) for x in (np.where(seen, values, 0), seen))
+    return np.asarray((sums[1:] - sums[first]) / np.maximum(counts[1:] - counts[first], 1))
+
+
+class Gyro(NamedTuple):
+    """What the gyro says of the time since the row before."""
+
+    rate: np.ndarray  # (T, 3) the last reading
+    seen: np.ndarray  # (T,) whether that reading is this row's
+    turns: np.ndarray  # (T, 3) rotation vectors
+    lost: np.ndarray  # (T,) rad² of turning that a gap may have hidden
+
+
+def bridge(t: np.ndarray, gyro: np.ndarray) -> Gyro:
+    """Turns from rates that may be NaN. A gap holds the last rate, and the reading that ends it mends that to a ramp."""
+    seen = ~np.isnan(squared(gyro))
+    readings, times, spans = gyro[seen], t[seen], np.diff(t, prepend=t[0])
+    latest = np.cumsum(seen)
+    rate = np.vstack([np.zeros(3), readings]).take(latest, axis=0)
+    turns = rate * spans[:, None]
+
+    waits = np.diff(times, prepend=times[0])
+    overdue = np.maximum(waits - np.r_[waits[:2], waits[1:-1]], 0)
+    change = np.diff(readings, axis=0, prepend=readings[:1])
+    turns[seen] += change * (waits - spans[seen] - overdue / 2)[:, None]
+
+    age = t - np.r_[t[0], times][latest]
+    age[seen] = overdue
+    hidden = ((1 + np.sqrt(squared(rate))) * AGILITY * age**2 / 2) ** 2
+    lost = np.maximum(hidden - np.r_[0, np.where(seen, 0, hidden)[:-1]], 0)
+    lost[seen] += squared(change) * overdue**2 / 12
+    return Gyro(rate, seen, turns, np.minimum(lost, UNKNOWN))
+
+
+class Steps:
+    """Rows grouped into steps. A step closes on the first row past a tick, so no later row decides where it ends."""
+
+    def __init__(self, t: np.ndarray, causal: bool) -> None:
+        closes = np.diff(np.floor((t - t[0]) / STEP + 1e-3), prepend=-1) > 0
+        closes[-1] |= not causal
+        self.causal, self.row_times, self.row_spans = causal, t, np.diff(t, prepend=t[0])
+        self.ends, self.latest = np.flatnonzero(closes), np.cumsum(closes) - 1
+        self.t = t[self.ends]
+        self.spans = np.diff(self.t, prepend=t[0])
+        self.estimate = km.filter if causal else km.smooth
+
+    def sum(self, values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values[: self.ends[-1] + 1], np.r_[0, self.ends[:-1] + 1])
+
+    def mean(self, values: np.ndarray, seen: np.ndarray | bool = True) -> np.ndarray:
+        """Each step's mean over time of the rows that are `seen`; NaN if there are none."""
+        weights = (np.maximum(self.row_spans, 1e-9) * seen).reshape(-1, *[1] * (values.ndim - 1))
+        with np.errstate(invalid="ignore"):
+            return np.asarray(self.sum(values * weights) / self.sum(weights))
+
+    def around(self, values: np.ndarray, span: float) -> np.ndarray:
+        """The mean of steps' values over the last `span` seconds or, offline, as far on either side."""
+        past = trailing_mean(self.t, values, span)
+        return past if self.causal else (past + trailing_mean(-self.t[::-1], values[::-1], span)[::-1]) / 2
+
+    def to_rows(self, values: np.ndarray) -> np.ndarray:
+        """Steps' values (N, k) at every row: held or, offline, interpolated."""
+        if self.causal:
+            return values.take(self.latest, axis=0)
+        return np.column_stack([np.interp(self.row_times, self.t, column) for column in values.T])
