@@ -230,9 +230,10 @@ def test_a_stored_belief_starts_a_new_filter():
     close(resumed.belief.cov, live.belief.cov)
 
 
-def test_a_timeless_motion_looks_ahead_to_where_it_will_go():
-    live = km.Live(linear_model(random_system(0, 3, 2)))
-    ahead = live.at(3.0)
-    with contextlib.suppress(km.DataError):  # refusing to guess the number of steps is right too
-        live.predict(to=3.0)
-        close(live.mean, ahead.mean)
+def test_the_first_move_of_a_timeless_motion_sets_its_step():
+    live = km.Live(km.Model(Gaussian(0.0, var=1), lambda x: Gaussian(x + 1, var=1), walk().sensor))
+    assert live.at(3.0).mean == 3  # until time advances, a step is one unit
+    live.predict(to=3.0)
+    assert [live.mean, live.at(9.0).mean] == [1, 3]
+    with pytest.raises(km.DataError, match="dt"):
+        live.predict(to=4.0)
