@@ -46,9 +46,14 @@ def triangularize(ws: Workspace, triangle: Factors, extra: Factors, guarded: int
     """Fold the `extra` columns, which are used up, into the triangle. Pivots from `guarded` on may underflow."""
     needs_rotations: Value = True
     if ws.looped and not ws.exact_zeros:
-        trial, needs_rotations = _by_cholesky(ws, triangle, extra)
-        with ws.only_if(~needs_rotations):
-            triangle.columns[:], triangle.weights[:] = trial.columns[:], trial.weights[:]
+        rank, doubtful = ws.cell(len(extra.columns)), ws.cell(True)
+        for j in ws.span(len(triangle.columns)):
+            rank.value += select(triangle.weights[j] > 0, 1, 0)
+        with ws.only_if(rank.value + ws.padded(1) > len(triangle.columns)):  # else it is sure to be singular
+            trial, doubtful.value = _by_cholesky(ws, triangle, extra)
+            with ws.only_if(~doubtful.value):
+                triangle.columns[:], triangle.weights[:] = trial.columns[:], trial.weights[:]
+        needs_rotations = doubtful.value
     with ws.only_if(needs_rotations):
         _rotate_in(ws, triangle, extra, guarded)
 
@@ -61,7 +66,7 @@ def _rotate_in(ws: Workspace, triangle: Factors, extra: Factors, guarded: int | 
             x = W[k, j]
             if is_zero(x):
                 continue
-            with ws.only_if(x != 0):
+            with ws.only_if(both(x != 0, weight.value != 0)):
                 floor = 0.0 if guarded is None else select(j >= guarded, ws.underflow, 0.0)
                 keep, take, d[j], weight.value = rotate(d[j], weight.value, x, floor, ws.unknown)
                 new, old = W[k, :width], U[j, :width]

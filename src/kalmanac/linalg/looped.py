@@ -18,7 +18,7 @@ from ..compiler.program import Program, View
 from .workspace import Matrix, Vector, Workspace
 
 TILE_ROWS, TILE_CHUNKS = 4, 3  # of a product: twelve sums and their operands fill sixteen registers
-MOST_WIDTHS = 5  # a triangular loop is compiled once for each
+WIDTH_BUDGET = 200  # a triangular loop is compiled at up to five widths, and at fewer once they would sum past this
 
 
 class Block:
@@ -143,7 +143,7 @@ class Looped(Workspace):
         return self.program.loop(start, stop)
 
     def triangle(self, n: int, reverse: bool = False) -> Iterator[tuple[Value, int]]:
-        step = self.padded(-(-n // MOST_WIDTHS))
+        step = self.padded(-(-n // min(5, max(2, WIDTH_BUDGET // n))))
         for low in reversed(range(0, n, step)) if reverse else range(0, n, step):
             high = min(low + step, n)
             for j in self.program.loop(high - 1, low - 1, -1) if reverse else self.program.loop(low, high):

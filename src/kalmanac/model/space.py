@@ -62,9 +62,10 @@ class Space:
 
     def report(self, flat: np.ndarray) -> Any:
         """As `present`, for users: a lone angle stays marked, and NumPy sees a named tuple as its flat vector."""
-        value = self.present(flat)
         if self.form:
-            return _with_array(self.form)._make(value)
+            flat = flat.copy().view(Symbols) if flat.dtype == object else flat.copy()
+            return _with_array(self.form)._make([f.manifold.present(flat[f.coordinates]) for f in self.fields])
+        value = self.present(flat)
         return Angle(value) if isinstance(self.manifolds[0], Circle) else value
 
     def beside(self, x: np.ndarray) -> np.ndarray:

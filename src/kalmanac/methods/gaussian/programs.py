@@ -22,7 +22,9 @@ from .recipe import Recipe, may_be_exact
 from .report import any_present, innovation_shapes, innovation_size, report_update, write_cov
 from .step import Step, factors_of
 
-UNROLL_BUDGET = 4000  # operations, beyond the model's own, past which loops compile much faster and run as fast
+# Past either of these, loops compile much faster than unrolled code, and run about as fast.
+LARGEST_GROUP = 7  # coupled states; fewer when each costs more, and more when lanes repay it
+UNROLL_BUDGET = 7000  # operations, beyond the model's own
 MOTION, CONSTRAINTS, FIRST_SENSOR = range(3)  # what was running when a program stopped
 
 
@@ -56,13 +58,15 @@ class Plan:
                     )
         return self.kernels[key]
 
-    def program(self, write: Callable[..., None], unknown: bool, *options: Any, budget: float | None = None) -> Program:
+    def program(self, write: Callable[..., None], unknown: bool, *options: Any) -> Program:
         own = 3 * sum(len(each.graph.table) for each in self.recipe.functions)
+        largest = LARGEST_GROUP - unknown - ("smooth" in options) + 2 * (self.lanes > 1)
         while True:
+            if self.groups and not self.kernels and max(map(self.groups.count, self.groups)) > largest:
+                self.groups, self.lanes = None, 1
             program = Program(self.lanes)
-            if self.groups is not None and not self.kernels:
-                allowed = UNROLL_BUDGET * (1 + 2 * unknown) if budget is None else budget
-                program.graph.limit = allowed + own * bool(allowed)
+            if self.groups and not self.kernels:
+                program.graph.limit = UNROLL_BUDGET and UNROLL_BUDGET + own
             frame = Frame(program, self.recipe.space.dims, self.groups, unknown, jit.lane_count())
             try:
                 write(self, frame, *options)
