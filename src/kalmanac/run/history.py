@@ -1,5 +1,6 @@
 """The recent past of a live filter: enough to slot in a late reading, or to smooth with a fixed lag."""
 
+import inspect
 from bisect import bisect_right
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from ..errors import DataError
 from ..methods.base import Estimate, Method, Run
+from ..model.model import signature
 from ..timeline.timeline import Feed, Timeline
 from .session import Moment, Move, Reading, Session, same_time
 
@@ -67,8 +69,12 @@ class History:
         for name in filter(readings.__contains__, session.sensors):
             rows, values, arguments = zip(*readings[name], strict=True)
             bounds = np.searchsorted(rows, np.arange(len(times) + 1)).astype(np.int64)
-            feeds[name] = Feed(np.reshape(values, (1, len(rows), -1)), bounds, _stacked(arguments))
-        timeline = Timeline(np.array([times]), np.array(times[:1]), _stacked([*leaving, held]), feeds)
+            feeds[name] = Feed(
+                np.reshape(values, (1, len(rows), -1)), bounds, _stacked(arguments, session.model.sensors[name])
+            )
+        timeline = Timeline(
+            np.array([times]), np.array(times[:1]), _stacked([*leaving, held], session.model.motion), feeds
+        )
         key = tuple(timeline.inputs), *((name, *feed.inputs) for name, feed in feeds.items())
         if key not in self.runs:
             self.runs[key] = self.method.prepare(session.model, timeline, self.gate)
@@ -79,6 +85,12 @@ class History:
         return vars(self) | {"runs": {}}
 
 
-def _stacked(rows: Any) -> dict[str, np.ndarray]:
-    last = {name: x for name, x in rows[-1].items() if name != "t"}
-    return {name: np.array([[row.get(name, np.full(np.shape(x), np.nan)) for row in rows]]) for name, x in last.items()}
+def _stacked(rows: Any, function: Any) -> dict[str, np.ndarray]:
+    """Inputs by name. A call that left one out had the function's default."""
+    stacked = {}
+    for name, example in {name: x for row in rows for name, x in row.items() if name != "t"}.items():
+        filler = np.full(np.shape(example), np.nan)
+        if any(name not in row for row in rows) and name not in signature(function, "a function").required:
+            filler[...] = inspect.signature(function).parameters[name].default
+        stacked[name] = np.array([[row.get(name, filler) for row in rows]])
+    return stacked

@@ -47,7 +47,8 @@ def reweight(frame: Frame, seen: Factors, noise: Any, residual: Any, df: Value, 
     def tails(weight: Value) -> Value:
         return df * (weight - 1 - call("log", weight))
 
-    best, least, doubting = p.variable(1.0), p.variable(math.inf), weight_for(seen, residual)
+    doubting = weight_for(seen, residual)
+    best, least = p.variable(doubting), p.variable(math.inf)
     for start in p.loop(2):
         weight = p.variable(select(start == 0, 1.0, doubting))
         for turn in p.loop(REWEIGHTINGS + 1):
