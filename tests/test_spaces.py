@@ -220,3 +220,16 @@ def test_a_zero_quaternion_is_named_and_changes_nothing():
 def test_bad_rotations(make, message):
     with pytest.raises(km.ModelError, match=message):
         make()
+
+
+@pytest.mark.parametrize("method", [km.Extended(), km.Unscented()])
+def test_a_reading_that_turns_with_the_heading_is_an_angle_undeclared(method):
+    class Boat(NamedTuple):
+        x: float
+        heading: km.Angle
+
+    prior = km.Gaussian(Boat(0.0, 3.0), var=1)
+    bare = km.Model(prior, None, lambda b: km.Gaussian(b.heading, var=1))
+    mixed = km.Model(prior, None, lambda b: km.Gaussian([b.x, b.heading + 0.1], var=1))
+    np.testing.assert_allclose(km.filter(bare, [3.2 - 2 * np.pi], method=method).mean, [[0, 3.1]], atol=1e-12)
+    np.testing.assert_allclose(km.filter(mixed, [[10, 3.3 - 2 * np.pi]], method=method).mean, [[5, 3.1]])

@@ -160,3 +160,10 @@ def test_fit_over_streams():
 def test_bad_streams(y, message):
     with pytest.raises(km.DataError, match=message):
         km.filter(cart(), y, inputs={"push": Stream(T_PUSH, PUSH)})
+
+
+def test_an_empty_stream_has_empty_innovations():
+    seen = lambda x: km.Gaussian([x, x], var=1)
+    model = km.Model(km.Gaussian(0.0, var=1), None, {"a": seen, "b": seen})
+    found = km.filter(model, {"a": km.Stream([0], [[1.0, 1.0]]), "b": km.Stream([], [])}).innovations
+    assert found["a"].accepted.tolist() == [True] and found["b"].nis.shape == (0,)

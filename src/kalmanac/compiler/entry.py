@@ -89,14 +89,16 @@ class _Entry:
         flags = self.let(f"and i32 {self.field(argument, _FLAGS, 'i32')}, {wanted}")
         self.require(f"icmp eq i32 {flags}, {wanted}")
         shape, strides = self.field(argument, _SHAPE, "ptr"), self.field(argument, _STRIDES, "ptr")
+        empty: list[str] = []  # NumPy gives an empty array any strides
         for i, (axis, step) in enumerate(zip(memory.shape, memory.strides, strict=True)):
             length, stride = self.field(shape, 8 * i), self.field(strides, 8 * i)
             if isinstance(axis, int):
                 self.require(f"icmp eq i64 {length}, {axis}")
                 if axis > 1:
-                    self.require(f"icmp eq i64 {stride}, {8 * step}")
+                    self.require(f"icmp eq i64 {stride}, {8 * step}", *empty)
                 continue
             size, single = f"%s{self.program.sizes[axis].index}", f"icmp eq i64 {length}, 1"
+            empty.append(f"icmp eq i64 {length}, 0")
             if axis in self.bound:
                 self.require(f"icmp eq i64 {length}, {size}", *([] if memory.writable else [single]))
             else:

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .traced import DENSE, LITERALS
+from .turning import InSpace
 
 _PLAIN = {float, int, bool, str, type(None), np.float64, np.int64, np.ufunc}
 _LIBRARIES = {"numpy", "math", "kalmanac"}
@@ -96,7 +97,7 @@ def _reach(function: Any, depth: int = 3) -> Iterator[Any]:
                 yield from _reach(cell.cell_contents, depth - 1)
         for x in (*map(function.__globals__.get, function.__code__.co_names), *(function.__defaults__ or ())):
             yield from _reach(x, depth - 1)
-    elif isinstance(function, partial):
+    elif isinstance(function, partial | InSpace):
         yield from _reach(function.func, depth)
 
 

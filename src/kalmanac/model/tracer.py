@@ -16,7 +16,8 @@ from .linear import Linear
 from .model import ModelFunction, named
 from .space import Space
 from .traced import DENSE, LITERALS, Arrays, Examples, Reader, Table, Tables, Traced
-from .untraced import AsPython, Impure, warn_slow
+from .turning import InSpace, reading_space
+from .untraced import AsPython, Impure, first_usable, warn_slow
 
 _known: dict[Any, Traced] = {}  # by fingerprint
 _checked: dict[Any, None] = {}
@@ -71,6 +72,11 @@ class Tracer:
         ours = type(function).__module__.startswith("kalmanac.") and not hasattr(function, "rebound")
         large = isinstance(function, Linear) and np.count_nonzero(function.matrix) > DENSE
         failure: BaseException = Untraceable("its traced form gives other values than the function itself")
+        declared = lambda function: function
+        if vars(reader).get("state", True) is None:  # a sensor
+            arguments = {name: first_usable(name, example)[()] for name, example in examples.items()}
+            if space := reading_space(function, self.space, self.point, arguments):
+                declared = lambda function: InSpace(function, space)
         for rebind in (False, True):
             traced, stand_in = blank(), function
             if numbers:
@@ -78,14 +84,14 @@ class Tracer:
             elif large and reader.tables and self.space.size == self.space.dims:
                 traced.matrix, stand_in = traced.tables.add(function.matrix.T), function.without_state
             try:
-                _read(traced, Rebinder()(stand_in) if rebind else stand_in, reader)
+                _read(traced, declared(Rebinder()(stand_in) if rebind else stand_in), reader)
             except Exception as error:
                 failure = error
                 continue
-            if ours or self._agrees(traced, function, examples, reader):
+            if ours or self._agrees(traced, declared(function), examples, reader):
                 traced.arrays = tuple(_abstract(traced, array, reader) for array in traced.arrays)
                 return traced
-        traced = self._left_to_python(blank(), function, examples, reader)
+        traced = self._left_to_python(blank(), declared(function), examples, reader)
         warn_slow(traced.name, failure)
         return traced
 

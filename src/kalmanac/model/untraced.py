@@ -57,7 +57,7 @@ class AsPython:
 
     def probe(self, space: Space, point: np.ndarray, examples: Examples) -> tuple[np.ndarray, Arrays]:
         """A run beside `point`, or else at it."""
-        arguments = [_first_usable(name, example).ravel() for name, example in examples.items()]
+        arguments = [first_usable(name, example).ravel() for name, example in examples.items()]
         for state in (space.beside(point), point):
             given, generators = np.concatenate([state, *arguments]), random_states(self.function)
             try:
@@ -89,7 +89,7 @@ class AsPython:
         return differences(at, self.domain, self.space, given[:size], given[-dims:]).ravel()
 
 
-def _first_usable(name: str, example: np.ndarray) -> np.ndarray:
+def first_usable(name: str, example: np.ndarray) -> np.ndarray:
     for value in example[0, :1000]:
         if np.isfinite(value).all() and (name != "dt" or value > 0):
             return np.asarray(value)
