@@ -40,30 +40,99 @@ def test_a_chain_of_integrators_is_constant_acceleration(dt):
     assert_allclose(cov, wanted.cov, rtol=1e-12)
 
 
-@pytest.mark.parametrize(("dt", "tolerance"), [(0.01, 1e-6), (1, 1e-4), (6, 1e-2)])
-def test_a_pendulum_matches_scipy(dt, tolerance):
-    mean, F, Q = pendulum([1, 0], dt)
-    found, cov = predict(PENDULUM, [1, 0], dt, var=1e-3)
-    assert_allclose(found, mean, atol=tolerance / 100)
-    assert_same_cov(cov, 1e-3 * F @ F.T + Q, tolerance)
-    assert_same_cov(predict(PENDULUM, [1, 0], dt)[1], Q, tolerance)
-
-
 @pytest.mark.parametrize("start", [[1, 0], [0, 0]])
-def test_a_gap_too_long_is_refused_and_empty_rows_cure_it(start):
-    model = km.Model(G(start, var=0), PENDULUM, lambda s: G(s[0], var=1))
-    with pytest.raises(km.ModelError, match=r"Continuous.*row 2"):
-        km.filter(model, np.full(3, np.nan), [0, 1, 100])
-    mean, _, Q = pendulum(start, 100)
-    path = km.filter(model, np.full(101, np.nan), np.arange(101))
-    assert_allclose(path.mean[-1], mean, atol=1e-5)
-    assert_same_cov(path.cov[-1], Q, 1e-3)
+@pytest.mark.parametrize(("dt", "tolerance"), [(1e-4, 1e-9), (1, 1e-9), (6, 1e-8), (100, 1e-7)])
+def test_a_pendulum_matches_scipy(start, dt, tolerance):
+    mean, F, Q = pendulum(start, dt)
+    found, cov = predict(PENDULUM, start, dt, var=1e-3)
+    assert_allclose(found, mean, atol=tolerance / 10)
+    assert_same_cov(cov, 1e-3 * F @ F.T + Q, tolerance)
+    assert_same_cov(predict(PENDULUM, start, dt)[1], Q, tolerance)
 
 
-def test_a_fast_cycle_of_three_states_is_noticed():
-    motion = km.Continuous(lambda s: [s[1], s[2], -np.sin(s[0])], diffusion=1)
+def test_a_call_on_numbers_is_as_accurate():
+    (mean, _, Q), found = pendulum([1, 0], 20), PENDULUM(np.array([1.0, 0]), dt=20)
+    assert_allclose(found.mean, mean, atol=1e-8)
+    assert_same_cov(found.cov, Q, 1e-8)
+    assert_allclose(PENDULUM(np.array([1.0, 0]), dt=0).mean, [1, 0])
+
+
+def test_traced_whole_it_takes_fixed_steps_and_checks_them():
+    wrapped = lambda s, dt: PENDULUM(s, dt)
+    (mean, _, Q), (found, cov) = pendulum([1, 0], 3), predict(wrapped, [1, 0], 3)
+    assert_allclose(found, mean, atol=1e-6)
+    assert_same_cov(cov, Q, 1e-5)
+    assert_allclose(predict(wrapped, [1, 0], 5)[0], pendulum([1, 0], 5)[0], atol=1e-3)
     with pytest.raises(km.ModelError, match="row 1"):
-        predict(motion, [0, 0, 0], 100)
+        predict(wrapped, [1, 0], 100)
+    decay = km.Continuous(lambda x: 1 - x, diffusion=2)
+    assert_allclose(predict(lambda x, dt: decay(x, dt), 3.0, 1e4)[1], 1, rtol=1e-12)
+
+
+@pytest.mark.parametrize(("rate", "dt"), [(lambda x: np.sin(-x), 1e12), (lambda x: x * x, 2)])
+def test_too_many_substeps_or_a_blow_up_is_refused_with_the_remedy(rate, dt):
+    model = km.Model(G(1.0, var=0), km.Continuous(rate, diffusion=1), lambda x: G(x, var=1))
+    for verb in (lambda t: km.filter(model, [np.nan] * 2, t), lambda t: km.simulate(model, t, rng=0)):
+        with pytest.raises(km.ModelError, match=r"Continuous.*row 1.*1,000,000 substeps"):
+            verb([0, dt])
+
+
+def test_a_function_of_ones_own_may_offer_a_remedy():
+    def root(x):
+        return G(np.sqrt(x), var=1)
+
+    root.remedy = "Keep the level positive"
+    with pytest.raises(km.ModelError, match=r"non-finite.*\. Keep the level positive$"):
+        km.filter(km.Model(G(-1.0, var=1), None, root), [1.0])
+
+
+def test_substeps_grow_as_a_decay_slows():
+    assert_allclose(predict(km.Continuous(lambda x: -x * x, diffusion=0), 1.0, 1e12)[0], 1 / (1 + 1e12), rtol=1e-8)
+
+
+def test_slopes_that_vary_in_time_are_followed_while_the_mean_rests():
+    _, cov = predict(km.Continuous(lambda x, t: np.sin(t) * x, diffusion=0), 0.0, 50, var=1)
+    assert_allclose(cov, np.exp(2 - 2 * np.cos(50)), rtol=1e-8)
+
+
+def test_dry_friction_stops_a_slide():
+    mean, _ = predict(km.Continuous(lambda s: [s[1], -np.sign(s[1])], diffusion=[0, 0.01]), [0, 1], 3)
+    assert_allclose(mean, [0.5, 0], atol=2e-3)
+
+
+@pytest.mark.parametrize("n", [4, 12])
+def test_a_ring_of_states_matches_scipy_under_each_method(n):
+    rate = lambda x, t=0: (np.roll(x, -1) - np.roll(x, 2)) * np.roll(x, 1) - x + 2
+    slopes = lambda x, t: np.array([rate(x + 1e-30j * step).imag * 1e30 for step in np.eye(n)]).T
+    start, D = np.cos(np.arange(n)), 1e-9 * (np.eye(n) + 0.5)
+    mean, F, Q = moments(rate, slopes, lambda _: D * 1e9, start, 3)
+    for method, tolerance in zip(METHODS, (1e-8, 1e-5), strict=True):
+        found, cov = predict(km.Continuous(lambda x: rate(x), diffusion=D), start, 3, var=1e-9, method=method)
+        assert_allclose(found, mean, atol=tolerance)
+        assert_same_cov(cov, 1e-9 * (F @ F.T + Q), tolerance)
+
+
+def test_a_large_linear_equation_is_exact_and_simulates():
+    rng = np.random.default_rng(0)
+    A, start = rng.normal(size=(12, 12)) - 4 * np.eye(12), rng.normal(size=12)
+    motion, F, settled = km.Continuous(lambda x: A @ x, diffusion=1), expm(A), solve_continuous_lyapunov(A, -np.eye(12))
+    mean, cov = predict(motion, start, 1)
+    assert_allclose(mean, F @ start, atol=1e-13)
+    assert_same_cov(cov, settled - F @ settled @ F.T, 1e-12)
+    model = km.Model(G(start, var=0), motion, lambda x: G(x[0], var=1))
+    assert_same_cov(np.cov(km.simulate(model, np.arange(4000) * 50, rng=0)[0].T), settled, 0.1)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_series_side_by_side_take_their_own_substeps(method):
+    model = km.Model(G([1, 0], std=0.1), PENDULUM, lambda s: G(s[0], std=0.1))
+    t = np.cumsum(np.random.default_rng(0).choice([0, 0.01, 1, 9], (9, 12)), axis=1)
+    y = km.simulate(model, t, rng=0)[1]
+    together = km.smooth(model, y, t, method=method)
+    for s in range(len(t)):
+        alone = km.smooth(model, y[s], t[s], method=method)
+        assert_allclose(together.mean[s], alone.mean, atol=1e-7)
+        assert_allclose(together.cov[s], alone.cov, atol=1e-7)
 
 
 def test_a_stiff_linear_equation_settles():
@@ -79,8 +148,8 @@ def test_time_advances_within_a_step_and_ifs_compile():
 
 def test_an_equation_that_cannot_compile_still_works():
     with pytest.warns(km.SlowModelWarning):
-        mean, cov = predict(km.Continuous(lambda x: -x + 0 * j0(x), diffusion=2, steps=4), 1.0, 3, var=0.5)
-    assert_allclose([mean[0], cov[0, 0]], [np.exp(-3), 1 - 0.5 * np.exp(-6)], rtol=1e-3)
+        mean, cov = predict(km.Continuous(lambda x: -x + 0 * j0(x), diffusion=2), 1.0, 3, var=0.5)
+    assert_allclose([mean[0], cov[0, 0]], [np.exp(-3), 1 - 0.5 * np.exp(-6)], rtol=1e-7)
 
 
 class Body(NamedTuple):
@@ -97,7 +166,7 @@ def test_a_rotation_turns_at_its_body_rates():
 @pytest.mark.parametrize("method", METHODS)
 def test_every_verb_takes_it(method):
     def build(drag=km.Positive(1.0)):
-        motion = km.Continuous(lambda v, push: push - drag * v * abs(v), diffusion=0.01, steps=8)
+        motion = km.Continuous(lambda v, push: push - drag * v * abs(v), diffusion=0.01)
         return km.Model(G(1.0, std=0.1), motion, lambda v: G(v, std=0.1))
 
     model, t, inputs = build(0.5), np.arange(200) * 0.2, {"push": np.ones((1, 200))}
@@ -117,7 +186,7 @@ def test_every_verb_takes_it(method):
     ("call", "message"),
     [
         (lambda: km.Continuous(lambda x, dt: x, diffusion=1), "cannot ask for dt"),
-        (lambda: km.Continuous(lambda x: x, diffusion=1, steps=5), "even"),
+        (lambda: km.Continuous(lambda x: x, diffusion=1, steps=0), "whole number"),
         (lambda: predict(km.Continuous(lambda x: x[0], diffusion=1), [1, 2], 1), "1 rates"),
     ],
 )

@@ -157,4 +157,5 @@ def breakdown(name: str, where: str, arguments: dict[str, Any], error: BaseExcep
     return ModelError(
         f"the {name} turned non-finite {where}: its mean, spread or slope is NaN or infinite at that state, or its "
         "spread is not a valid variance. Look for a division by zero, or a root or logarithm of a negative number"
+        + (f". {remedy}" if (remedy := getattr(name, "remedy", "")) else "")
     )

@@ -48,8 +48,16 @@ class Bound:
             return traced.regroup(
                 self.program.call_back(self.constants[traced.opaque[0]][0], given, len(traced.outputs))
             )
+        return traced.regroup(self.evaluate(traced.outputs, x, arguments, extras)[0])
+
+    def evaluate(
+        self, outputs: list[Any], x: np.ndarray, arguments: dict[str, Any], extras: Any = (), slopes: bool = False
+    ) -> tuple[list[Any], list[Any]]:
+        """Some of the function's expressions at x and, with `slopes`, their tangents along the state's errors."""
+        traced, given = self.traced, self._given(x, arguments, extras)
         leaves = {node.index: value for node, value in zip(traced.leaves, given, strict=True)}
-        return traced.regroup(evaluate(traced.outputs, leaves, self.constants.slots)[0])
+        seeds = zip(traced.state, traced.domain.seeds(x), strict=True) if slopes else ()
+        return evaluate(outputs, leaves, self.constants.slots, {node.index: seed for node, seed in seeds})
 
     def slopes(self, x: np.ndarray, arguments: dict[str, Any], variances: Any) -> np.ndarray:
         """The Jacobian of the first array, by columns. `variances()` sizes the steps if it must be differenced."""
@@ -58,7 +66,5 @@ class Bound:
         if traced.opaque:
             handle = self.constants[traced.opaque[1]][0]
             return self.program.call_back(handle, [*given, *variances()], math.prod(shape)).reshape(shape)
-        leaves = {node.index: value for node, value in zip(traced.leaves, given, strict=True)}
-        seeds = {node.index: seed for node, seed in zip(traced.state, traced.domain.seeds(x), strict=True)}
-        values, tangents = evaluate(traced.arrays[0].tolist(), leaves, self.constants.slots, seeds)
+        values, tangents = self.evaluate(traced.arrays[0].tolist(), x, arguments, slopes=True)
         return traced.space.jacobian(np.array(values, object), tangents, shape[0])

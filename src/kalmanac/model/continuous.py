@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
@@ -11,35 +10,40 @@ from typing import Any
 import numpy as np
 
 from ..compiler.derive import affine, evaluate
-from ..compiler.graph import Graph, Node, Value, both, call, divide, maximum, select, total
+from ..compiler.graph import Graph, Value, ancestors, call, divide, either, maximum, minimum, select, total
 from ..compiler.rebind import Rebinder
 from ..compiler.trace import explore, merge_arrays, symbols, tracing_graph
 from ..errors import ModelError
-from ..linalg.factors import Factors
-from .gaussian import Gaussian
+from .flow import Flow, Flowing
 from .kinematic import RandomWalk
 from .linearize import differences
 from .model import Signature, signature
-from .space import Space, flatten, numbers
-from .spread import spread_of
+from .space import flatten, numbers
 
-_ORDER = 12  # of a linear equation's series, which is then exact to rounding for a tenth of a time constant
-_WIDEST = 0.4  # the longest substep, in time constants or radians of oscillation
-_MOST_STEPS = 1 << 13
+# Dormand and Prince's Runge-Kutta pair. The last stage is at the fifth-order result, and serves only its error.
+_STAGES = (
+    (),
+    (1 / 5,),
+    (3 / 40, 9 / 40),
+    (44 / 45, -56 / 15, 32 / 9),
+    (19372 / 6561, -25360 / 2187, 64448 / 6561, -212 / 729),
+    (9017 / 3168, -355 / 33, 46732 / 5247, 49 / 176, -5103 / 18656),
+    (35 / 384, 0, 500 / 1113, 125 / 192, -2187 / 6784, 11 / 84),
+)
+_ERROR = (71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40)
+_TOLERANCE = 1e-7  # of the way travelled, at fourth order and in one piece; what is kept errs thousands of times less
 
 
-class Continuous:
+class Continuous(Flowing):
     """The motion d(state)/dt = f(state, ...) + white noise. After the state, `f` asks by name for `t` or any input.
 
     `f` returns a rate for each component; that of a `Rotation` is its three body rates. `diffusion` is variance per
-    unit time, as for `RandomWalk`. A linear equation is solved exactly. Any other takes `steps` Runge-Kutta substeps
-    a row, by default 32, 16 or 8 as the state grows, and a row too long for them is an error.
+    unit time, as for `RandomWalk`. A linear equation is solved exactly, and any other in as many substeps as the row
+    needs. `steps` is their number where it must be fixed: under a sampler, or inside another model function.
 
     >>> Continuous(lambda x: -x, diffusion=2)(1.0, dt=50).var.round(9).item()
     1.0
     """
-
-    remedy = "If dt is long, raise Continuous's steps=, or put rows with no reading (NaN) in the gap"
 
     def __init__(self, f: Callable[..., Any], *, diffusion: Any, steps: int | None = None) -> None:
         if not callable(f):
@@ -47,8 +51,8 @@ class Continuous:
         asks = signature(f, "f")
         if "dt" in asks.names:
             raise ModelError("f returns the state's rate of change, so it cannot ask for dt")
-        if steps is not None and (not isinstance(steps, int | np.integer) or not 4 <= steps <= 1024 or steps % 2):
-            raise ModelError(f"steps must be an even number from 4 to 1024, not {steps!r}")
+        if steps is not None and (not isinstance(steps, int | np.integer) or not 1 <= steps <= 256):
+            raise ModelError(f"steps must be a whole number from 1 to 256, not {steps!r}")
         self.f, self.noise, self.steps = f, RandomWalk(diffusion=diffusion), steps
         self.signature, self.__name__ = Signature(("dt", *asks.required), asks.optional), repr(self)
 
@@ -57,40 +61,27 @@ class Continuous:
         twin.f = rebind(self.f)
         return twin
 
-    def __call__(self, state: Any, /, dt: float, **inputs: Any) -> Gaussian:
-        (space, x), noise = flatten(state), self.noise(state, 1.0).spread
-        equation, t = _Equation(self.f, space, x, inputs), inputs.get("t", 0.0)
-        if equation.linear:
-            mean, cov, accurate = _solve(equation, x, dt, noise.cov())
-        else:
-            steps = int(self.steps or (32 if space.dims <= 3 else 16 if space.dims <= 6 else 8))
-            mean, cov, accurate = _integrate(equation, x, t, dt, noise.factors(), steps)
-            while not (equation.outputs or accurate or steps >= _MOST_STEPS):  # as Python, it can try again
-                steps *= 4
-                mean, cov, accurate = _integrate(equation, x, t, dt, noise.factors(), steps)
-        if type(accurate) is not Node and not accurate:
-            raise ModelError(f"{self!r} has no accurate, finite solution over dt={dt}. {self.remedy}")
-        spoil = select(accurate, 1.0, math.nan)  # compiled code reports the row at which the noise turns non-finite
-        spread = spread_of(space.dims, cov=cov * spoil)
-        return Gaussian.of(space, numbers(mean, "the state"), spread)
+    def flow(self, state: Any, /, dt: float, **inputs: Any) -> Flow:
+        return _Equation(self, state, dt, inputs)
 
     def __repr__(self) -> str:
         return f"Continuous({getattr(self.f, '__name__', 'f')}{f', steps={self.steps}' * bool(self.steps)})"
 
 
-class _Equation:
-    """f on flat vectors. It is traced once, so that its `if`s do not multiply over the substeps."""
+class _Equation(Flow):
+    """f on flat vectors. It is traced once, so that its `if`s do not multiply over the stages."""
 
-    def __init__(self, f: Callable[..., Any], space: Space, x: np.ndarray, inputs: dict[str, Any]) -> None:
-        self.f, self.space, self.inputs, self.outer = f, space, inputs, tracing_graph()
+    def __init__(self, motion: Continuous, state: Any, dt: Value, inputs: dict[str, Any]) -> None:
+        (self.space, self.start), self.noise = flatten(state), motion.noise(state, 1.0).spread.triangle()
+        self.f, self.dt, self.inputs, self.t, self.outer = motion.f, dt, inputs, inputs.get("t", 0.0), tracing_graph()
         self.graph = graph = self.outer or Graph(abstract=True)
-        self.state, self.time = np.asarray(symbols(graph, (space.size,))), graph.symbol()
-        if self.outer:
-            self.outputs = self._trace(f)
-        else:
-            self.outputs = self._trace_if_faithful(x, inputs.get("t", 0.0))
-        flat = bool(self.outputs) and space.size == space.dims
+        self.state, self.time = np.asarray(symbols(graph, (self.space.size,))), graph.symbol()
+        self.outputs = self._trace(self.f) if self.outer else self._trace_if_faithful()
+        flat = bool(self.outputs) and self.space.size == self.space.dims
         self.linear = flat and all(affine(self.outputs, list(self.state), [self.time]))
+        forks = [node for node in ancestors(self.outputs) if node.op in ("select", "copysign")]
+        tests = [node.args[0] if node.op == "select" else node.args[1] < 0 for node in forks]
+        self.switches = [x for x, free in zip(tests, affine(tests, [], list(self.state)), strict=True) if not free]
 
     def _call(self, f: Callable[..., Any], x: np.ndarray, t: Value) -> np.ndarray:
         space = self.space
@@ -106,123 +97,67 @@ class _Equation:
     def _trace(self, f: Callable[..., Any]) -> list[Value]:
         return explore(self.graph, lambda: self._call(f, self.state, self.time), merge_arrays).tolist()
 
-    def _trace_if_faithful(self, x: np.ndarray, t: float) -> list[Value]:
+    def _trace_if_faithful(self) -> list[Value]:
         """Outside a compiled model, f may also run as it is: then there are no outputs."""
-        wanted = self._call(self.f, x, t)
+        wanted = self._call(self.f, self.start, self.t)
         try:
-            self.outputs = self._trace(Rebinder()(self.f))
-            return self.outputs if np.allclose(self.rate(x, t), wanted, rtol=1e-7, atol=0) else []
+            outputs = self._trace(Rebinder()(self.f))
+            return outputs if np.allclose(self._evaluate(outputs, self.start, self.t)[0], wanted, 1e-7, 0) else []
         except Exception:
             return []
 
-    def _evaluate(self, x: np.ndarray, t: Value, seeds: Any = ()) -> tuple[list[Value], list[Any]]:
+    def _evaluate(self, outputs: list[Value], x: np.ndarray, t: Value, seeds: Any = ()) -> tuple[list[Any], list[Any]]:
         places = [node.index for node in self.state]
-        leaves = dict(zip(places, x.tolist(), strict=True)) | {self.time.index: t}
+        leaves = dict(zip(places, x, strict=True)) | {self.time.index: t}
         constants = None if self.outer else self.graph.constants
-        return evaluate(self.outputs, leaves, constants, dict(zip(places, seeds, strict=False)))
+        return evaluate(outputs, leaves, constants, dict(zip(places, seeds, strict=False)))
 
-    def rate(self, x: np.ndarray, t: Value) -> np.ndarray:
-        return np.array(self._evaluate(x, t)[0]) if self.outputs else self._call(self.f, x, t)
-
-    def jacobian(self, x: np.ndarray, t: Value) -> np.ndarray:
-        """Of the coordinates' rates by the coordinates, (size, size)."""
-        size = self.space.size
+    def _rates(self, z: np.ndarray, t: Value) -> np.ndarray:
+        """Of the coordinates, in row 0, and of the small departures from them in any further rows."""
+        x, departures = z[0], z[1:]
         if not self.outputs:
-            flat = flatten(x)[0]
-            return differences(lambda y: self.rate(y, t), flat, flat, x, np.zeros(size)).T
-        tangents = self._evaluate(x, t, [{i: 1.0} for i in range(size)])[1]
-        return np.array([[tangent.get(j, 0.0) for j in range(size)] for tangent in tangents])
+            rate, flat = lambda y: self._call(self.f, y, t), flatten(x)[0]
+            slopes = [departures @ differences(rate, flat, flat, x, np.zeros(len(x)))] if len(departures) else []
+            return np.vstack([rate(x), *slopes])
+        values, tangents = self._evaluate(self.outputs, x, t, [dict(enumerate(each)) for each in departures.T])
+        return np.array([values, *([each.get(j, 0.0) for each in tangents] for j in range(len(departures)))], z.dtype)
+
+    def _stages(self, rows: Any, elapsed: Value, h: Value, count: int) -> tuple[list[Any], list[np.ndarray]]:
+        """Each stage's place and time, and its rates."""
+        z, places = np.array(rows, object if self.outer else float), []
+        rates: list[np.ndarray] = []
+        for shares in _STAGES[:count]:
+            places.append((z + _mix(shares, rates) * h, self.t + (elapsed + sum(shares) * h)))
+            rates.append(self._rates(*places[-1]))
+        return places, rates
+
+    def change(self, x: np.ndarray, elapsed: Value, length: Value) -> np.ndarray:
+        return _mix(_STAGES[6], self._stages([x], elapsed, length, 6)[1])[0] * length
+
+    def slopes(self, x: np.ndarray, elapsed: Value, length: Value) -> tuple[np.ndarray, list[Any]]:
+        seeds = list(self.space.seeds(x))
+        rows = [x, *([seed.get(j, 0.0) for seed in seeds] for j in range(self.space.dims))]
+        change = _mix(_STAGES[6], self._stages(rows, elapsed, length, 6)[1]) * length
+        return change[0], [dict(enumerate(each)) for each in change[1:].T]
+
+    def longest(self, x: np.ndarray, elapsed: Value, length: Value) -> Value:
+        """By the error of the mean, and of one departure from it, since a mean at rest says nothing of the slopes."""
+        departure = 1.5 + np.sin(np.arange(1.0, len(x) + 1) ** 2)
+        places, rates = self._stages([x, departure], elapsed, length, 7)
+        way = (abs(rates[0]) + abs(rates[3]) + abs(rates[6])) * (length * (_TOLERANCE / 3))
+        allowed = way + np.array([1e-13 * abs(x) + 1e-290, 1e-10 * departure])
+        excess = (abs(_mix(_ERROR, rates)) * length / allowed)[int(self.linear) :]
+        worst = call("sqrt", call("sqrt", call("sqrt", total((excess * excess).flat))))
+        longest = length * minimum(maximum(0.02, divide(1.0, worst)), 5.0)  # NaN counts as far too long
+        least = 0.0 if self.linear else 1e-14 * elapsed + 1e-20 * self.dt
+        if self.switches:  # a state may chatter about a jump in its rate, which no length resolves
+            first, *rest = (self._evaluate(self.switches, z[0], t)[0] for z, t in places)
+            jumps = reduce(either, (a != b for later in rest for a, b in zip(first, later, strict=True)))
+            bend = self._rates(np.array([x, rates[0][1]]), self.t + elapsed)[1]
+            span = minimum(self.dt, divide(1.0, call("sqrt", total(abs(bend)))))
+            least = select(jumps, maximum(least, span * 1e-3), least)
+        return maximum(longest, least)
 
 
-def _solve(
-    equation: _Equation, x: np.ndarray, dt: Value, diffusion: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, Value]:
-    """x' = A x + b by Taylor series over a sliver of the step, which is then doubled up to the whole.
-
-    It carries exp(A h) − I, since beside the identity a sliver's effect would be lost to rounding.
-    """
-    n, zero = len(x), np.zeros(len(x))
-    A, b = equation.jacobian(zero, 0.0), equation.rate(zero, 0.0)
-    chain = not np.linalg.matrix_power(np.array([[type(a) is Node or a != 0 for a in row] for row in A]), n).any()
-    order, doublings = (
-        (2 * n, 0) if chain else (_ORDER, 48 if n <= 3 else 24)
-    )  # the series of a chain of integrators ends
-    h = dt * 0.5**doublings
-    A, term, noise = A * h, np.column_stack([A, b]) * h, diffusion * h
-    change, cov = term, noise
-    for k in range(2, order + 1):
-        term, noise = A @ term * (1 / k), _symmetric(A @ noise) * (1 / k)
-        change, cov = change + term, cov + noise
-    for _ in range(doublings):
-        E = change[:, :n]
-        moved = cov + E @ cov
-        change, cov = 2 * change + E @ change, _mirror(cov + moved + moved @ E.T)
-    return x + change[:, :n] @ x + change[:, n], cov, _slow([A], 1.0)
-
-
-def _symmetric(matrix: np.ndarray) -> np.ndarray:
-    return matrix + matrix.T
-
-
-def _mirror(matrix: np.ndarray) -> np.ndarray:
-    return np.where(np.tri(len(matrix), dtype=bool), matrix, matrix.T)
-
-
-def _slow(slopes: list[np.ndarray], limit: float) -> Value:
-    """Whether no substep decays or turns by more than the limit, by a measure that no change of units alters.
-
-    The spectral radius of a non-negative M is below the limit just when limit · I − M has positive pivots.
-    """
-    largest = reduce(np.frompyfunc(maximum, 2, 1), (abs(each.astype(object)) for each in slopes))
-    rest: np.ndarray = limit * np.eye(len(largest)) - largest
-    slow: Value = True
-    while len(rest):
-        slow = both(slow, rest[0, 0] > 0)
-        rest = rest[1:, 1:] - np.outer(rest[1:, 0], [divide(x, rest[0, 0]) for x in rest[0, 1:]])
-    return slow
-
-
-def _runge_kutta(rate: Callable[[Any, int], Any], x: np.ndarray, h: Value) -> np.ndarray:
-    """The classical step. `rate` also gets the number of half steps gone."""
-    a = rate(x, 0)
-    b = rate(x + a * (0.5 * h), 1)
-    c = rate(x + b * (0.5 * h), 1)
-    return x + (a + 2 * (b + c) + rate(x + c * h, 2)) * (h * (1 / 6))
-
-
-def _path(equation: _Equation, x: np.ndarray, t: Value, h: Value, steps: int) -> list[np.ndarray]:
-    path = [x]
-    for k in range(steps):
-        path.append(_runge_kutta(lambda y, half, k=k: equation.rate(y, t + (k + half / 2) * h), path[-1], h))  # type: ignore[misc]
-    return path
-
-
-@np.errstate(all="ignore")
-def _integrate(
-    equation: _Equation, x: np.ndarray, t: Value, dt: Value, noise: Factors, steps: int
-) -> tuple[np.ndarray, np.ndarray, Value]:
-    """The mean by Runge-Kutta, and the noise by Simpson's rule over each moment's effect on the end.
-
-    That makes the covariance a sum of squares. Integrating its own equation can turn a singular one indefinite.
-    """
-    space, h = equation.space, dt * (1 / steps)
-    path, rough = _path(equation, x, t, h, steps), _path(equation, x, t, 2 * h, steps // 2)[-1]
-    slopes = [equation.jacobian(y, t + k * h) * h for k, y in enumerate(path)]
-    # effect is the derivative of the end's error by the coordinates at substep k, carried back from the end.
-    effect = space.jacobian(path[-1], [{i: 1.0} for i in range(space.size)], space.size).T
-    cov: Any = 0.0
-    for k in range(steps, -1, -1):
-        lift = np.array([[seed.get(j, 0.0) for j in range(space.dims)] for seed in space.seeds(path[k])])
-        shocks, share = effect @ (lift @ noise.columns.T), (1 if k in (0, steps) else 4 if k % 2 else 2) / 3
-        cov = cov + _mirror((shocks * (noise.weights * (share * h))) @ shocks.T)
-        if k:
-            middle = equation.jacobian(0.5 * (path[k] + path[k - 1]), t + (k - 0.5) * h) * h
-            stages = slopes[k], middle, slopes[k - 1]
-            effect = _runge_kutta(lambda m, half, stages=stages: m @ stages[half], effect, 1.0)  # type: ignore[misc]
-    accurate = _slow(slopes, _WIDEST)
-    # Half as many steps err 16 times as much. Allow a tenth of the noise, or 1e-4 of the way travelled.
-    for i, (gap, span) in enumerate(zip(space.minus(path[-1], rough), space.sources(), strict=True)):
-        way = total(abs(path[k + 2][j] - path[k][j]) for k in range(0, steps, 2) for j in span)
-        allowed = 0.1 * call("sqrt", cov[i, i]) + 1e-4 * way + 1e-13 * abs(x[span[0]])
-        accurate = both(accurate, abs(gap) <= 15 * allowed)
-    return space.canonical(path[-1]) if space.size != space.dims else path[-1], cov, accurate
+def _mix(shares: tuple[float, ...], rates: list[np.ndarray]) -> Any:
+    return total(share * rate for share, rate in zip(shares, rates, strict=True))

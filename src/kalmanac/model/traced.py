@@ -20,6 +20,7 @@ Take = Callable[[str], Value]
 DENSE = 80  # a constant matrix with more nonzero entries is a table in memory, and not part of the graph
 _identities: dict[Any, int] = {}
 _counter = itertools.count()
+FLOW = ("elapsed", "length")  # the extras of a function that is read as one substep
 LITERALS = {0.0: -1, 1.0: -2, -1.0: -3}  # the numbers that are structure, and their keys
 
 
@@ -27,6 +28,7 @@ class Reader:
     """What a method wants of the distribution that a function returns."""
 
     tables = False  # whether large constant matrices may be `Table`s
+    flows = False  # whether a `Flowing` motion may be read as one substep, for the method to loop over
     probes: ClassVar[dict[str, float]] = {}  # a value for each kind of extra, at which to try a function
 
     def __call__(self, result: Any, take: Take, general: bool) -> tuple[Space, Arrays]:
@@ -43,6 +45,12 @@ class Reader:
     def comparable(self, arrays: Arrays) -> np.ndarray:
         """The numbers in `arrays`, in a form that does not depend on the layout."""
         return np.concatenate([np.ravel(array) for array in arrays if array is not None])
+
+
+class Name(str):
+    """How messages refer to a function, with the function's own `remedy` for a result that is not finite."""
+
+    remedy = ""
 
 
 class Table(NamedTuple):
@@ -105,6 +113,11 @@ class Traced:
         return twin
 
     @property
+    def flows(self) -> bool:
+        """Whether `arrays` are those of a `Substep`."""
+        return tuple(kind for kind, _ in self.extras) == FLOW
+
+    @property
     def leaves(self) -> list[Node]:
         return _flat(self.state, *self.arguments.values(), [node for _, node in self.extras])
 
@@ -120,6 +133,8 @@ class Traced:
         flat = [field.manifold.flat for field in self.domain.fields for _ in range(field.manifold.size)]
         linear, curved = ([x for x, f in zip(self.state, flat, strict=True) if f == kind] for kind in (True, False))
         each = affine(self.arrays[0].tolist(), linear, curved)
+        if self.flows:  # over many substeps, a bend in one component may reach any other
+            each = [all(each)] * len(each)
         return [len(span) == 1 and each[span[0]] for span in sources]
 
     def regroup(self, values: Any) -> list[Any]:

@@ -12,10 +12,11 @@ from ..compiler.rebind import Rebinder
 from ..compiler.trace import explore, merge_arrays
 from ..errors import ModelError
 from .fingerprint import fingerprint, lift, lineage, remember, with_symbols
+from .flow import Flowing, FlowOf, Substep, as_if_traced
 from .linear import Linear
 from .model import ModelFunction, named
 from .space import Space
-from .traced import DENSE, LITERALS, Arrays, Examples, Reader, Table, Tables, Traced
+from .traced import DENSE, LITERALS, Arrays, Examples, Name, Reader, Table, Tables, Traced
 from .turning import InSpace, reading_space
 from .untraced import AsPython, Impure, first_usable, warn_slow
 
@@ -57,7 +58,8 @@ class Tracer:
         return None
 
     def trace(self, function: ModelFunction, name: str, examples: Examples, reader: Reader) -> Traced:
-        name, shapes = named(name, function), {name: example.shape[2:] for name, example in examples.items()}
+        name, shapes = Name(named(name, function)), {name: example.shape[2:] for name, example in examples.items()}
+        name.remedy = getattr(function, "remedy", "")
         mark, numbers = lift(function) or (fingerprint(function), [])
         key = mark, self.space, type(reader), *vars(reader).values(), *shapes.items()
         if mark is None or (traced := _known.get(key)) is None:
@@ -77,6 +79,9 @@ class Tracer:
             arguments = {name: first_usable(name, example)[()] for name, example in examples.items()}
             if space := reading_space(function, self.space, self.point, arguments):
                 declared = lambda function: InSpace(function, space)
+        whole = declared(function), examples, reader
+        if reader.flows and isinstance(function, Flowing):
+            function, reader = FlowOf(function), Substep()
         for rebind in (False, True):
             traced, stand_in = blank(), function
             if numbers:
@@ -91,7 +96,7 @@ class Tracer:
             if ours or self._agrees(traced, declared(function), examples, reader):
                 traced.arrays = tuple(_abstract(traced, array, reader) for array in traced.arrays)
                 return traced
-        traced = self._left_to_python(blank(), declared(function), examples, reader)
+        traced = self._left_to_python(blank(), *whole)
         warn_slow(traced.name, failure)
         return traced
 
@@ -100,8 +105,10 @@ class Tracer:
         mark = lineage(function), type(reader), traced.graph.structure
         if mark in _checked:
             return True
+        python = AsPython(traced, function, reader, general=False)
         try:
-            given, arrays = AsPython(traced, function, reader, general=False).probe(self.space, self.point, examples)
+            with as_if_traced():
+                given, arrays = python.probe(self.space, self.point, examples)
         except Impure:
             raise
         except ModelError:

@@ -10,8 +10,12 @@ from ..compiler import jit
 from ..compiler.graph import INT, call, maximum, minimum, negate, total
 from ..compiler.program import Program
 from ..errors import ModelError
+from ..linalg.factors import apply
+from ..linalg.looped import Looped
+from ..linalg.workspace import Workspace
 from ..methods.base import breakdown
 from ..methods.bound import Bound, Constants
+from ..methods.gaussian.flowing import Crossing
 from ..methods.readers import Draws
 from ..model.model import CLOCK, Model, title
 from ..model.traced import Traced
@@ -20,6 +24,11 @@ from ..timeline.build import build_timeline
 from ..timeline.timeline import Feed
 
 _STRETCH = 1 << 16  # rows in one call
+_UNROLLED = 5  # states, past which a flow's matrices are left to loops
+
+
+class _Moves(Draws):
+    flows = True
 
 
 def simulate(model: Model, t: Any, *, inputs: Any = None, rng: Any = None) -> tuple[np.ndarray, Any]:
@@ -36,7 +45,7 @@ def simulate(model: Model, t: Any, *, inputs: Any = None, rng: Any = None) -> tu
         raise ModelError("simulate cannot draw within constraints: simulate a model whose motion keeps to them")
     rng, space, series, rows = np.random.default_rng(rng), model.prior.space, timeline.series, timeline.rows
     tracer, feed = Tracer(space, model.prior.typical()), Feed(np.empty(0))
-    motion = model.motion and tracer.trace(model.motion, "motion", timeline.examples(model.motion), Draws(space))
+    motion = model.motion and tracer.trace(model.motion, "motion", timeline.examples(model.motion), _Moves(space))
     sensors = [tracer.trace(f, title(name), timeline.examples(f, feed), Draws()) for name, f in model.sensors.items()]
     functions, constants = [*[motion] * bool(motion), *sensors], tracer.constants()
     kernel = _kernel(_Simulation(tracer, motion, sensors))
@@ -46,7 +55,7 @@ def simulate(model: Model, t: Any, *, inputs: Any = None, rng: Any = None) -> tu
     for s in range(0, series, block := max(1, _STRETCH // rows)):
         for low in range(0, rows, _STRETCH):
             part = lambda x, s=s: x[s : s + block] if len(x) > 1 else x
-            shape = len(part(outputs[0])), min(_STRETCH, rows - low), sum(len(each.extras) for each in functions)
+            shape = len(part(outputs[0])), min(_STRETCH, rows - low), sum(map(_draws, functions))
             code = kernel(*map(part, (*outputs, timeline.t, *arrays)), constants, low, rng.standard_normal(shape))
             if jit.checked(code) is not None:
                 (which, row), failed = divmod(code // len(functions), rows), functions[code % len(functions)]
@@ -72,6 +81,23 @@ class _Simulation:
         return isinstance(other, _Simulation) and self.key == other.key
 
 
+def _draws(function: Traced) -> int:
+    return function.space.dims if function.flows else len(function.extras)
+
+
+def _draw(bound: Bound, x: np.ndarray, arguments: dict[str, Any], normals: list[Any]) -> np.ndarray:
+    """One sample of the function at x."""
+    traced = bound.traced
+    if traced.flows:
+        ws = Looped(bound.program, jit.lane_count()) if traced.space.dims > _UNROLLED else Workspace()
+        end = Crossing(ws, bound, x, arguments)
+        shocks = [call("sqrt", w) * z for w, z in zip(ws.values(end.weights.value), normals, strict=True)]
+        return traced.space.plus(end.x.value, apply(ws, end.columns.value, shocks))
+    kinds = zip(normals, traced.extras, strict=True)
+    extras = [z if kind == "normal" else 0.5 * call("erfc", z * math.sqrt(0.5)) for z, (kind, _) in kinds]
+    return bound(x, arguments, extras)[0]
+
+
 @lru_cache(50)
 def _kernel(simulation: _Simulation) -> jit.Kernel:
     tracer, motion, p, table = simulation.tracer, simulation.motion, Program(), ("series", "rows")
@@ -83,7 +109,7 @@ def _kernel(simulation: _Simulation) -> jit.Kernel:
         shapes = [(name, x.shape) for name, x in each.arguments.items() if name not in CLOCK]
         views.append({name: p.array(f"input{i}_{j}", (*table, *shape)) for j, (name, shape) in enumerate(shapes)})
     constants, low = Constants(tracer, p.array("constants", (len(tracer.constants()),))), maximum(p.number(INT), 0)
-    normals = p.array("normals", ("series", "steps", sum(len(each.extras) for each in functions)))
+    normals = p.array("normals", ("series", "steps", sum(map(_draws, functions))))
     for s in p.loop(p.size("series")):
         for k in p.loop(low, minimum(low + p.size("steps"), p.size("rows"))):
             draws, before = iter(normals[s, k - low].read()), maximum(k - 1, 0)
@@ -92,13 +118,9 @@ def _kernel(simulation: _Simulation) -> jit.Kernel:
                 row = before if each is motion else k
                 arguments = {name: view.at(s, row).read() for name, view in views[i].items()}
                 clock = {"t": t[s, row], "dt": t[s, k] - t[s, before]}
-                extras = [next(draws) for _ in each.extras]
-                extras = [
-                    x if kind == "normal" else 0.5 * call("erfc", x * math.sqrt(0.5))
-                    for x, (kind, _) in zip(extras, each.extras, strict=True)
-                ]
+                own = [next(draws) for _ in range(_draws(each))]
                 with p.when(each is not motion or clock["dt"] > 0):
-                    (drawn,) = Bound(p, constants, each)(states[s, k].read(), arguments | clock, extras)
+                    drawn = _draw(Bound(p, constants, each), states[s, k].read(), arguments | clock, own)
                     given = total(x for part in (drawn, *arguments.values()) for x in np.ravel(part))
                     p.stop(negate(abs(given) < math.inf), (s * p.size("rows") + k) * len(functions) + i)
                     out[s, k] = each.space.canonical(drawn)

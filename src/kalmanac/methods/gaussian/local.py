@@ -11,6 +11,7 @@ from ...linalg.workspace import Matrix, Workspace
 from ...model.traced import Table
 from ..bound import Bound
 from .carry import merge
+from .flowing import Crossing
 
 
 class Noise(NamedTuple):
@@ -38,8 +39,17 @@ class Function:
         self.ws, self.bound, self.arguments, self.traced = ws, bound, arguments, bound.traced
         table = bound.traced.matrix
         self.matrix = ws.given(bound.constants[table]) if table else None
+        self._crossed: tuple[np.ndarray, Crossing] | None = None
+
+    def _crossing(self, x: np.ndarray) -> Crossing:
+        """One loop over a flow's substeps gives the value, the noise and the Jacobian at x."""
+        if self._crossed is None or self._crossed[0] is not x:
+            self._crossed = x, Crossing(self.ws, self.bound, x, self.arguments)
+        return self._crossed[1]
 
     def mean(self, x: np.ndarray) -> np.ndarray:
+        if self.traced.flows:
+            return Crossing(self.ws, self.bound, x, self.arguments, mean_only=True).x.value
         return self._complete(self.bound(x, self.arguments)[0], x)
 
     def _complete(self, mean: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -48,6 +58,8 @@ class Function:
     def jacobian(self, x: np.ndarray, belief: Factors) -> Matrix:
         if self.matrix is not None:
             return self.matrix
+        if self.traced.flows:
+            return self._crossing(x).jacobian()
         return self.bound.slopes(x, self.arguments, lambda: self.ws.values(belief.weights))
 
     def linearize(self, x: np.ndarray, belief: Factors) -> Local:
@@ -60,6 +72,10 @@ class Function:
 
     def at(self, x: np.ndarray) -> Local:
         """The value at x, with no slopes."""
+        if self.traced.flows:
+            crossing = self._crossing(x)
+            noise = Noise(self.ws.values(crossing.weights.value), crossing.columns.value, [])
+            return Local(crossing.x.value, None, noise, None)
         mean, *rest = self.bound(x, self.arguments)
         if not rest:
             return Local(mean, None, Noise(np.zeros(0), None, []), None)

@@ -36,6 +36,7 @@ class Moments(Reader):
 
     def __init__(self, state: Space | None = None) -> None:
         self.state = state  # for a motion, the space that it must return
+        self.flows = state is not None
 
     def __call__(self, result: Any, take: Take, general: bool) -> tuple[Space, Arrays]:
         if isinstance(result, StudentT) and self.state is None:
@@ -110,4 +111,6 @@ class Recipe:
     @property
     def large(self) -> bool:
         """Whether a function has a matrix that is too big to unroll."""
+        if self.motion and self.motion.flows and self.space.dims > 8:
+            return True
         return any(each.matrix or Table in map(type, each.arrays) for each in self.functions)

@@ -1,0 +1,110 @@
+"""A traced `Flow` inside a program, where its substeps are a loop that runs for as long as the row needs."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ...compiler.graph import Node, Value, ancestors, any_lane, is_zero, negate
+from ...compiler.program import Program
+from ...linalg.factors import Factors
+from ...linalg.looped import Block, Looped
+from ...linalg.workspace import Workspace
+from ...model.flow import Flow, Passage
+from ..bound import Bound
+from .carry import Vector
+
+
+class _BoundFlow(Flow):
+    def __init__(self, bound: Bound, x: np.ndarray, arguments: dict[str, Any]) -> None:
+        self.bound, self.arguments, self.start, self.dt = bound, arguments, x, arguments["dt"]
+        self.space, (self._change, columns, weights, self._longest, linear) = bound.traced.space, bound.traced.arrays
+        self.noise, self.linear = Factors(*(self._at(part, x, 0.0, 0.0)[0] for part in (columns, weights))), linear[0]
+
+    def _at(self, array: np.ndarray, x: np.ndarray, *extras: Value, slopes: bool = False) -> Any:
+        values, tangents = self.bound.evaluate(array.ravel().tolist(), x, self.arguments, extras, slopes)
+        return np.array(values, object).reshape(array.shape), tangents
+
+    def change(self, x: np.ndarray, elapsed: Value, length: Value) -> np.ndarray:
+        return self._at(self._change, x, elapsed, length)[0]
+
+    def slopes(self, x: np.ndarray, elapsed: Value, length: Value) -> tuple[np.ndarray, list[Any]]:
+        return self._at(self._change, x, elapsed, length, slopes=True)
+
+    def longest(self, x: np.ndarray, elapsed: Value, length: Value) -> Value:
+        return self._at(self._longest, x, elapsed, length)[0][0]
+
+    def patterns(self) -> dict[str, np.ndarray]:
+        """The entries of a passage's matrices that can vary, however many substeps it takes."""
+        sources, state, n = self.space.sources(), self.bound.traced.state, self.space.dims
+        used = [{node.index for node in ancestors(self._change[span])} for span in sources]
+        drives = np.array([[any(state[k].index in each for k in span) for each in used] for span in sources])
+        drives |= np.array([[len(a) > 1 and a == b for a in sources] for b in sources])
+        shared = np.array([[not is_zero(x) for x in column] for column in self.noise.columns])
+        together = _closure(drives | drives.T | shared | shared.T)
+        return {"excess": _closure(drives), "columns": together & np.tri(n, k=-1, dtype=bool)}
+
+
+def _closure(links: np.ndarray) -> np.ndarray:
+    for _ in range(len(links).bit_length()):
+        links = links | links @ links
+    return links
+
+
+class _Held:
+    """An array whose `varying` entries are variables."""
+
+    def __init__(self, program: Program, start: np.ndarray, varying: np.ndarray) -> None:
+        self.start, self.varying, self.vector = start, varying, Vector(program, start[varying])
+
+    @property
+    def value(self) -> np.ndarray:
+        array = self.start.astype(object)
+        array[self.varying] = self.vector.value
+        return array
+
+    @value.setter
+    def value(self, array: np.ndarray) -> None:
+        self.vector.value = array[self.varying]
+
+
+class _Stored:
+    def __init__(self, block: Block) -> None:
+        self.block = block
+
+    @property
+    def value(self) -> Block:
+        return self.block
+
+    @value.setter
+    def value(self, block: Block) -> None:
+        self.block[:] = block[:]
+
+
+class Crossing(Passage):
+    """The passage over one row from x, written into the program. In SIMD lanes, each series takes its own substeps."""
+
+    def __init__(self, ws: Workspace, bound: Bound, x: np.ndarray, arguments: dict[str, Any], mean_only: bool = False):
+        flow, self.program = _BoundFlow(bound, x, arguments), bound.program
+        self.patterns = flow.patterns()
+        # A workspace of its own, because a flow's weights are finite even while the belief's are not.
+        super().__init__(flow, Looped(ws.program, ws.chunk) if isinstance(ws, Looped) else Workspace(), mean_only)
+        self.cross()
+
+    def hold(self, role: str, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return _Held(self.program, value, self.patterns.get(role, np.ones(value.shape, bool)))
+        return _Stored(value) if isinstance(value, Block) else self.program.variable(value)
+
+    def repeat(self, most: int, wanted: Callable[[], Value] = lambda: True) -> Iterator[Value]:
+        for k in self.program.loop(most):
+            if type(going := wanted()) is Node:
+                masks = self.program.masks
+                self.program.leave(negate(any_lane(going & masks[-1] if masks else going)))
+            with self.program.when(going):
+                yield k
+
+    def jacobian(self) -> np.ndarray:
+        """By columns."""
+        varying = self.patterns["excess"]
+        return np.where(varying, self.ws.values(self.excess.value), 0.0) + np.eye(len(varying))
