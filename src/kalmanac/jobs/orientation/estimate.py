@@ -84,14 +84,22 @@ def _present(vectors: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(squared(vectors))[:, None], 0, vectors)
 
 
+def coarseness(t: np.ndarray) -> str | None:
+    """Why these sorted times are too coarse to follow a gyro, if they are. Milliseconds taken for seconds are."""
+    spans = np.diff(t)
+    if len(t) < 3:
+        return None
+    if not spans.any():
+        return "every row has the same time"
+    usual = np.median(spans[spans > 0])
+    return f"time moves in steps of {usual:g} s, which is too coarse to follow a gyro" if usual >= SLOWEST else None
+
+
 def _elapsed(t: np.ndarray) -> np.ndarray:
     """Seconds from the first row, with long gaps cut short."""
     spans = np.diff(t, prepend=t[0])
-    if len(t) > 1 and not spans.any():
-        raise DataError("every row has the same time: give t in seconds, with its fractions")
-    if len(t) > 2 and (usual := np.median(spans[spans > 0])) >= SLOWEST:
-        cause = f"t moves in steps of {usual:g} s, which is too coarse to follow a gyro"
-        raise DataError(f"{cause}: give it in seconds, with their fractions")
+    if cause := coarseness(t):
+        raise DataError(f"{cause}: give t in seconds, with their fractions")
     return np.asarray(t - t[0] - np.cumsum(np.maximum(spans - LONGEST_GAP, 0)))
 
 

@@ -23,7 +23,8 @@ IRON = 0.05  # a lasting field beyond this is a disturbance, and not noise
 MAGNET = 0.1  # a change beyond this is another field altogether
 RIDING = 0.03  # /s: how readily a disturbance is put down to something that rides on the body
 STEADY = 0.03  # the scatter of an undisturbed field
-SETTLING_TIME = (3.0, 20.0)  # s of movement in a steady field until it is taken for the Earth's: at first, and at most
+SETTLING_TIME = (3.0, 30.0)  # s of movement in a steady field until it is taken for the Earth's: at first, and at most
+RECOVERY_TIME = 10.0  # s in which such a field mends a wrong heading
 REST_PACE = 0.02  # how much a second at rest counts as movement
 DRIFT_TIME = 30.0  # s for which an error in the rate about the vertical lasts
 
@@ -71,7 +72,9 @@ def move(
     jump = excess(heard * (coming[0] - expected(s, coming[2:], coming[1])), MAGNET)
     disturbed = excess(s.local, IRON)
     change = settled[0] * (settled[1:] - shape(s.earth))
-    adopted = 1 - np.exp(-beyond(change, MAGNET) * dt / SETTLING_TIME[0])
+    # A steady field that only points elsewhere means that the gyro missed a turn.
+    turned = settled[0] * beyond(s.local, MAGNET) * dt / RECOVERY_TIME
+    adopted = 1 - np.exp(-beyond(change, MAGNET) * dt / SETTLING_TIME[0] - turned)
 
     keep, stay = np.exp(-pace * dt / LOCAL_TIME), np.exp(-dt / DRIFT_TIME)
     hold = np.exp(-pace * dt / OFFSET_TIME * (1 - beyond(s.offset, IRON)))
@@ -79,7 +82,7 @@ def move(
     after = State((1 - adopted) * keep * s.local, earth, hold * s.offset, s.lag, stay * s.drift)
     spread = [  # a jump is more often the place's doing than the body's
         (1 - keep**2) * (LOCAL**2 + 2 * disturbed) + 2 * jump,
-        excess(change, MAGNET) * dt + slip * (earth[:2] @ earth[:2]),
+        excess(change, MAGNET) * dt + turned * disturbed + slip * (earth[:2] @ earth[:2]),
         (1 - hold**2) * OFFSET**2 + RIDING * disturbed * pace * dt + jump / 3,
     ]
     return km.Gaussian(after, var=[*np.repeat(spread, 3), 0, 1 - stay**2])
@@ -88,7 +91,7 @@ def move(
 def model(doubt: float = 0.0) -> km.Model:
     """`doubt` is the size of a disturbance that the recording may start in."""
     zero, spread = np.zeros(3), [*np.repeat([LOCAL + doubt, 10, OFFSET], 3), LAG, 1]
-    return km.Model(km.Gaussian(State(zero, zero, zero, 0.0, 0.0), std=spread), move, magnetometer)
+    return km.Model(km.Gaussian(State(zero, zero, zero, 0.0, 0.0), std=spread), move, {"mag": magnetometer})
 
 
 def steady(field: np.ndarray, moving: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -126,26 +129,29 @@ def estimate_heading(
         "spin": 2 * np.sqrt(tilt.spin_var),  # twice, since this error is the one that gravity cannot check
         "slip": tilt.slip,
         "coming": np.concatenate([np.nan_to_num(field)[:, None], sweep[:, None], frame], axis=1),
-        "heard": heard & (np.cumsum(heard) > 1) & (tilt.var + tilt.slip < IRON**2),
+        "heard": heard
+        & (np.cumsum(heard) > 1)
+        & (trailing_mean(steps.t, tilt.var + tilt.slip, SETTLING_TIME[0]) < IRON**2),
     }
     inputs = {name: ahead(values) for name, values in moves.items()}
     inputs |= {"frame": frame, "sweep": sweep, "noise": MAG_NOISE**2 / np.maximum(steps.spans, 0.01) + tilt.var}
 
     # A first pass takes the offset out, to see where the surrounding field was steady.
-    rough = km.filter(model(), field, steps.t, inputs=inputs | {"settled": np.zeros_like(field)})
+    inputs["settled"] = np.zeros_like(field)
+    rough = steps.estimate(model(), {"mag": field}, inputs, ["offset", "lag"], causal=True)
     outside = field - rotated(frame, rough["offset"].mean) - rough["lag"].mean[:, None] * sweep
     moving = ~tilt.still * steps.spans
     settled, usual, span = steady(outside, moving)
     doubt = 0.0
     if not steps.causal:
-        if moving[settled].sum() > moving[heard].sum() / 3:
-            # With hindsight, a start unlike every field that proves steady is a start in a disturbance.
+        if moving[settled].sum() > moving[heard].sum() / 5:
+            # With hindsight, a start unlike the fields that prove steady is a start in a disturbance.
             odd = usual[settled] - np.median(shape(field[heard][:20].T), axis=1)
-            nearest = odd[squared(odd).argmin()]
+            nearest = odd[squared(odd).argsort()[len(odd) // 4]]
             doubt = 10 * beyond(nearest, MAGNET) * np.linalg.norm(nearest)
         settled &= span == SETTLING_TIME[1]
     inputs["settled"] = np.column_stack([settled, usual])
-    earth = steps.estimate(model(doubt), field, steps.t, inputs=inputs)["earth"]
+    earth = steps.estimate(model(doubt), {"mag": field}, inputs, ["earth"])["earth"]
 
     east, north, _ = earth.mean.T
     level = east**2 + north**2

@@ -1,5 +1,6 @@
 """The work done at the sensor's full rate: integrating the gyro, and summing rows into the filters' longer steps."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,11 @@ import kalmanac as km
 from kalmanac.model.rotation import Rotation
 
 STEP = 0.1  # s between updates. Sums over a step lose nothing that the models use, and they cancel vibration
+STRETCH = 12_000  # steps that are estimated at a time
+FORESIGHT = 3_000  # steps past its stretch that the smoother sees
 AGILITY = 1.0  # rad/s² that a gap may hide, and as much again for each rad/s
+NARROWEST = 4.0  # rad/s: just under the smallest usual range, 250°/s
+CLIPPING = 0.02  # s: a third too little, for a fifth of a second
 UNKNOWN = np.pi**2 / 3  # the variance of an angle that could be anything
 
 
@@ -65,11 +70,11 @@ class Gyro(NamedTuple):
     rate: np.ndarray  # (T, 3) the last reading
     seen: np.ndarray  # (T,) whether that reading is this row's
     turns: np.ndarray  # (T, 3) rotation vectors
-    lost: np.ndarray  # (T,) rad² of turning that a gap may have hidden
+    lost: np.ndarray  # (T,) rad² of turning that a gap or clipping may have hidden
 
 
 def bridge(t: np.ndarray, gyro: np.ndarray) -> Gyro:
-    """Turns from rates that may be NaN. A gap holds the last rate, and the reading that ends it mends that to a ramp."""
+    """Turns from rates that may be NaN. A gap holds the last rate, until the next reading mends that to a ramp."""
     seen = ~np.isnan(squared(gyro))
     readings, times, spans = gyro[seen], t[seen], np.diff(t, prepend=t[0])
     latest = np.cumsum(seen)
@@ -86,7 +91,17 @@ def bridge(t: np.ndarray, gyro: np.ndarray) -> Gyro:
     hidden = ((1 + np.sqrt(squared(rate))) * AGILITY * age**2 / 2) ** 2
     lost = np.maximum(hidden - np.r_[0, np.where(seen, 0, hidden)[:-1]], 0)
     lost[seen] += squared(change) * overdue**2 / 12
+
+    # A reading that repeats the largest so far is at the end of the gyro's range, and the truth is somewhere past it.
+    size = abs(rate)
+    clipped = (size[1:] > NARROWEST) & (size[1:] == size[:-1]) & (size[1:] == np.maximum.accumulate(size)[1:])
+    lost[1:] += squared(clipped * rate[1:]) * spans[1:] * CLIPPING * seen[1:]
     return Gyro(rate, seen, turns, np.minimum(lost, UNKNOWN))
+
+
+class Moments(NamedTuple):
+    mean: np.ndarray
+    cov: np.ndarray
 
 
 class Steps:
@@ -99,7 +114,33 @@ class Steps:
         self.ends, self.latest = np.flatnonzero(closes), np.cumsum(closes) - 1
         self.t = t[self.ends]
         self.spans = np.diff(self.t, prepend=t[0])
-        self.estimate = km.filter if causal else km.smooth
+
+    def estimate(
+        self,
+        model: km.Model,
+        readings: dict[str, np.ndarray],
+        inputs: dict[str, np.ndarray],
+        fields: list[str],
+        causal: bool = False,
+    ) -> dict[str, Moments]:
+        """These fields at each step, filtered or smoothed a stretch at a time so that a day's log fits in memory."""
+
+        def run(verb: Callable[..., km.Trajectory], rows: slice) -> km.Trajectory:
+            y = {name: values[rows].copy() for name, values in readings.items()}
+            for values in y.values() if rows.start else ():
+                values[0] = np.nan  # the prior already holds it
+            return verb(model, y, self.t[rows], inputs={name: values[rows] for name, values in inputs.items()})
+
+        causal, parts = causal or self.causal, []
+        for start in range(0, len(self.t), STRETCH):
+            first, stop = max(start - 1, 0), start + STRETCH
+            path = run(km.filter, slice(first, stop)) if causal else run(km.smooth, slice(first, stop + FORESIGHT))
+            own = slice(start - first, stop - first)
+            parts.append({name: Moments(path[name].mean[own].copy(), path[name].cov[own].copy()) for name in fields})
+            if stop < len(self.t):
+                path = path if causal else run(km.filter, slice(first, stop))
+                model = km.Model(path[-1], model.motion, model.sensor)
+        return {name: Moments(*map(np.concatenate, zip(*(p[name] for p in parts), strict=True))) for name in fields}
 
     def sum(self, values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(values[: self.ends[-1] + 1], np.r_[0, self.ends[:-1] + 1])

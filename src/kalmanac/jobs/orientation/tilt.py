@@ -33,12 +33,21 @@ BIAS_WALK = 1e-4  # rad/s/√s
 GAIN = 0.003  # error of scale and alignment
 ACCEL_NOISE = 0.01  # m/s/√s
 ACCEL_BIAS = 0.03  # m/s²
+ALIGNMENT = 0.0015  # rad between the accelerometer and its case, which no averaging removes
 
 # How far a body gets for each m/s² of its recent acceleration.
 SWAY = 0.1  # m·√s, back and forth
 TRAVEL = 0.02  # m/√s, for good
 SWING = 0.3  # s for which a turn or a push keeps its direction
 MEMORY = 3.0  # s that count as recent
+
+# Position, velocity and gravity at a start, which may be in hard acceleration, and the rad² lost that force another.
+START = np.array([1, 3, 10 * GRAVITY])
+LOST = 0.1
+
+# A push that lasts, as when a car pulls away, changes the velocity for good.
+SURGE = 0.5  # m/s²
+SURGE_TIME = 1.0  # s
 
 # Rest is this long with less scatter than these, and a turn about the vertical that could be bias.
 REST_TIME = 1.5  # s
@@ -66,17 +75,21 @@ def move(
     unfelt: float,
     slip: float,
     stir: float,
+    afresh: float,
 ) -> km.Gaussian:
     """One step, given its mean rotation matrix, its turn, and its mean specific force, which counts if `felt` is 1.
 
-    `unfelt` and `slip` are the variances of velocity and angle that the sensors missed, and `stir` that of acceleration.
+    `unfelt` and `slip` are the variances of what velocity and angle gain unseen, and `stir` that of acceleration.
+    `afresh` is 1 if a gap lost the orientation, so that only the calibration is kept.
     """
     drift = frame @ (s.bias * dt + s.gain.reshape(3, 3) @ turn)
     gravity = km.Rotation.from_rotvec(drift) @ s.gravity
     velocity = s.velocity + felt * (force - frame @ s.accel_bias - (s.gravity + gravity) / 2) * dt
-    after = s._replace(position=s.position + (s.velocity + velocity) / 2 * dt, velocity=velocity, gravity=gravity)
-    spread = [TRAVEL**2 * stir * dt, ACCEL_NOISE**2 * dt + unfelt, GRAVITY**2 * slip, BIAS_WALK**2 * dt]
-    return km.Gaussian(after, var=np.repeat([*spread, 0, 0, 0, 0], 3))
+    position = s.position + (s.velocity + velocity) / 2 * dt
+    gravity = gravity + afresh * felt * (force - gravity)
+    after = s._replace(position=(1 - afresh) * position, velocity=(1 - afresh) * velocity, gravity=gravity)
+    spread = [TRAVEL**2 * stir * dt + unfelt * dt**2 / 3, ACCEL_NOISE**2 * dt + unfelt, GRAVITY**2 * slip]
+    return km.Gaussian(after, var=np.repeat([*(spread + afresh * START**2), BIAS_WALK**2 * dt, 0, 0, 0, 0], 3))
 
 
 def stays_near(s: State, sway: float) -> km.Gaussian:
@@ -90,14 +103,14 @@ def at_rest(s: State, tremor: float) -> km.StudentT:
 
 
 def model(gravity: np.ndarray) -> km.Model:
-    """The first reading is only a guess at gravity, since the recording may start in hard acceleration."""
-    zero, spread = np.zeros(3), np.repeat([1, 3, 10 * GRAVITY, BIAS, GAIN, GAIN, GAIN, ACCEL_BIAS], 3)
+    """The model, given a first guess at gravity."""
+    zero, spread = np.zeros(3), np.repeat([*START, BIAS, GAIN, GAIN, GAIN, ACCEL_BIAS], 3)
     prior = km.Gaussian(State(zero, zero, gravity, zero, np.zeros(9), zero), std=spread)
     return km.Model(prior, move, {"near": stays_near, "rest": at_rest})
 
 
 def rest(steps: Steps, rate: np.ndarray, accel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Whether the body is still in each step, and the scatter of its rate, from the steps' means in the body frame."""
+    """Whether the body is still in each step, and how well its rate then gives the bias, from body-frame means."""
     usual_rate, usual_accel = (trailing_mean(steps.t, x, REST_TIME) for x in (rate, accel))
     tremor, shake = (
         np.sqrt(steps.around(squared(x - usual), REST_TIME)) for x, usual in ((rate, usual_rate), (accel, usual_accel))
@@ -105,7 +118,19 @@ def rest(steps: Steps, rate: np.ndarray, accel: np.ndarray) -> tuple[np.ndarray,
     weight = np.sqrt(squared(usual_accel))
     spin = abs(np.sum(usual_rate * usual_accel, axis=1)) / GRAVITY
     still = (tremor < REST_RATE) & (shake < REST_ACCEL) & (spin < REST_SPIN) & (abs(weight / GRAVITY - 1) < 0.1)
-    return still & (steps.t - steps.t[0] >= REST_TIME) & (steps.spans > 0), tremor
+    still &= (steps.t - steps.t[0] >= REST_TIME) & (steps.spans > 0)
+    # The scatter may be a slow movement, which the steps of one window share.
+    return still, tremor * np.sqrt(REST_TIME / STEP) + GYRO_NOISE
+
+
+def activity(steps: Steps, force: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The recent variance (N,) of the body's own acceleration: all of it, and the part that lasts."""
+    usual = steps.around(force, MEMORY)
+    unusual = squared(force - usual) + (np.sqrt(squared(usual)) - GRAVITY) ** 2
+    for _ in range(3):  # one mean alone would let a hard shake through
+        force = steps.around(force, SURGE_TIME)
+    surge = squared(force - steps.around(force, MEMORY))
+    return steps.around(unusual, MEMORY) + ACCEL_BIAS**2, steps.around(surge**2 / (surge + SURGE**2), MEMORY)
 
 
 class Tilt(NamedTuple):
@@ -130,23 +155,28 @@ def estimate_tilt(steps: Steps, gyro: Gyro, accel: np.ndarray) -> Tilt:
     lost = steps.sum(gyro.lost)
     slip = lost + steps.sum((GYRO_NOISE**2 + TURN_NOISE**2 * squared(gyro.rate)) * steps.row_spans)
 
-    usual = steps.around(force, MEMORY)
-    unusual = squared(force - usual) + (np.sqrt(squared(usual)) - GRAVITY) ** 2
-    stir = steps.around(unusual, MEMORY) + ACCEL_BIAS**2
+    stir, surge = activity(steps, force)
     unsampled = np.maximum(steps.spans - 2 * STEP, 0) ** 2 + ~felt * steps.spans * SWING
+    unfelt = unsampled * stir + surge * SURGE_TIME * steps.spans
 
     turn = steps.sum(gyro.turns)
     moves = {"frame": steps.mean(frames), "turn": turn, "force": np.nan_to_num(force), "felt": felt, "slip": slip}
-    inputs = {name: ahead(values) for name, values in (moves | {"stir": stir, "unfelt": unsampled * stir}).items()}
-    inputs |= {"sway": SWAY**2 * stir / np.maximum(steps.spans, 1e-3), "tremor": tremor + GYRO_NOISE}
+    moves |= {"stir": stir, "unfelt": unfelt, "afresh": lost > LOST}
+    inputs = {name: ahead(values) for name, values in moves.items()}
+    inputs |= {"sway": SWAY**2 * stir / np.maximum(steps.spans, 1e-3), "tremor": tremor}
     readings = {"near": np.where(felt[:, None], np.zeros(3), np.nan), "rest": np.where(still[:, None], rate, np.nan)}
-    path = steps.estimate(model(force[0] if felt[0] else np.array([0, 0, GRAVITY])), readings, steps.t, inputs=inputs)
+    start = force[0] if felt[0] else np.array([0, 0, GRAVITY])
+    gravity, bias, gain = steps.estimate(model(start), readings, inputs, ["gravity", "bias", "gain"]).values()
 
-    gravity, bias, gain = path["gravity"], path["bias"], path["gain"]
     strength = squared(gravity.mean)
     vertical = gravity.mean / np.sqrt(strength)[:, None]
-    across = np.maximum(gravity.var.sum(axis=1) - along(gravity.cov, vertical), 0) / strength / 2
+    across = (
+        np.maximum(np.trace(gravity.cov, axis1=1, axis2=2) - along(gravity.cov, vertical), 0) / strength / 2
+        + ALIGNMENT**2
+    )
     up = rotated(frames[steps.ends].transpose(0, 2, 1), vertical)
     lever = (up[:, :, None] * np.nan_to_num(rate)[:, None]).reshape(-1, 9)
     slip += along(gain.cov, lever) * steps.spans * SWING
-    return Tilt(up, across, bias.mean.copy(), bias.var, gain.mean.copy(), along(bias.cov, up), slip, still)
+    return Tilt(
+        up, across, bias.mean, np.diagonal(bias.cov, axis1=1, axis2=2), gain.mean, along(bias.cov, up), slip, still
+    )

@@ -57,9 +57,12 @@ def check_gyro(t: np.ndarray, gyro: Gyro, *directions: np.ndarray) -> None:
             totals.append(np.nansum(squared(mean - trailing_mean(steps.t, mean, 1.0)) + spun_away))
         return np.array(totals)
 
-    # Only a clear turn is evidence, and another unit must explain it better than both this one and no turn at all.
     unturned, stated = wander(0), wander(1)
     sizes = np.array([squared(x[rows]).max() for x in directions])
+    if len(directions) > 1 and (stated > 0.01 * sizes * len(steps.t) + 30 * unturned).all():
+        raise UnitError("gyro", "it would keep turning while the other sensors stand still", np.pi / 180)
+
+    # Only a clear turn is evidence, and another unit must explain it better than both this one and no turn at all.
     telling = (unturned > 0.02 * sizes) & (len(steps.t) > 10)
     if not telling.any() or (stated < unturned / 2)[telling].any():
         return

@@ -1,0 +1,44 @@
+"""`kalmanac orient`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from kalmanac.cli.common import blaming, encoding_option, input_argument, output_option, report
+
+
+@click.command()
+@input_argument
+@output_option
+@click.option("--gyro-unit", type=click.Choice(["rad/s", "deg/s"]), help="By default the header's, else rad/s.")
+@click.option("--accel-unit", type=click.Choice(["m/s2", "g", "mg"]), help="By default the header's, else m/s2.")
+@click.option("--causal", is_flag=True, help="Use no later row for any row, as a live filter would.")
+@click.option("--gyro", metavar="X,Y,Z", help="The gyro's columns.")
+@click.option("--accel", metavar="X,Y,Z", help="The accelerometer's columns.")
+@click.option("--mag", metavar="X,Y,Z", help="The magnetometer's columns.")
+@click.option("--no-mag", is_flag=True, help="Ignore the magnetometer. Yaw then starts at zero.")
+@click.option("--time", metavar="NAME", help="The time column.")
+@click.option("--time-format", metavar="FORM", help="A unit (ns, us, ms, s), dmy, mdy or a strptime format.")
+@click.option("--interval", metavar="SECONDS", type=float, help="The time between rows, in place of a time column.")
+@click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.")
+@encoding_option
+def orient(path: Path, output: Path | None, no_mag: bool, encoding: str, **options: Any) -> None:
+    """Find the orientation of an IMU from its log.
+
+    IN is a CSV table with time, gyro, accelerometer and, optionally, magnetometer columns. OUT has the quaternion from
+    the sensor's frame to east-north-up, roll, pitch and yaw in degrees, their uncertainty, and the gyro's bias.
+    """
+    from kalmanac import io
+    from kalmanac.jobs.orientation.table import orient_frame
+
+    columns = {sensor: options.pop(sensor) for sensor in ("gyro", "accel", "mag")}
+    units = {sensor: options.pop(f"{sensor}_unit") for sensor in ("gyro", "accel")}
+    if no_mag and columns.pop("mag") is not None:
+        raise click.UsageError("give --mag or --no-mag, not both")
+    io.writer_for(output, path)
+    source = io.read_table(path, encoding)
+    with blaming(source):
+        table, summary = orient_frame(source.frame, columns, units, **options)
+    io.write_table(table, output, path)
+    report(summary, output)
