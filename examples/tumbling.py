@@ -25,7 +25,7 @@ def camera(body):
 
 # A spin about the middle axis is unstable, so the body flips over again and again.
 start = km.Gaussian(Body(km.Rotation(), np.array([0, 1.0, 0])), std=np.repeat([0.1, 0.1], 3))
-model = km.Model(start, km.Continuous(euler, diffusion=np.repeat([0, 1e-5], 3), steps=4), camera)
+model = km.Model(start, km.Continuous(euler, diffusion=np.repeat([0, 1e-5], 3)), camera)
 
 t = np.arange(300) * 0.2
 truth, seen = km.simulate(model, t, rng=0)

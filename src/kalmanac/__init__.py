@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .errors import DataError, ModelError, SlowModelWarning
+from .errors import CollapseWarning, DataError, ModelError, SlowModelWarning
 from .fitting.fit import Fit, fit
 from .fitting.parameters import Between, Covariance, Positive, Real
 from .methods.extended import Extended
@@ -15,11 +15,13 @@ from .model.gaussian import Gaussian
 from .model.kinematic import ConstantAcceleration, ConstantVelocity, RandomWalk
 from .model.linear import Linear
 from .model.manifold import Angle
+from .model.mixture import Mixture
 from .model.model import Model
 from .model.planar import ConstantTurn, Odometry
 from .model.rotation import Rotation
 from .model.sensors import Position, Radar, Range, RangeBearing
 from .model.student import StudentT
+from .model.uniform import Uniform
 from .run.live import Live
 from .run.simulate import simulate
 from .run.trajectory import Trajectory
@@ -29,9 +31,11 @@ from .timeline.timeline import Stream
 if TYPE_CHECKING:
     from .jobs.orientation import orientation
     from .jobs.table import smooth_table
+    from .methods.particles.method import Particles
 
 # These load when first used, so that a program pays only for what it calls.
 _LAZY = {
+    "Particles": "methods.particles.method",
     "orientation": "jobs.orientation",
     "smooth_table": "jobs.table",
 }
@@ -39,6 +43,7 @@ _LAZY = {
 __all__ = [
     "Angle",
     "Between",
+    "CollapseWarning",
     "ConstantAcceleration",
     "ConstantTurn",
     "ConstantVelocity",
@@ -52,9 +57,11 @@ __all__ = [
     "Gaussian",
     "Linear",
     "Live",
+    "Mixture",
     "Model",
     "ModelError",
     "Odometry",
+    "Particles",
     "Position",
     "Positive",
     "Radar",
@@ -67,6 +74,7 @@ __all__ = [
     "Stream",
     "StudentT",
     "Trajectory",
+    "Uniform",
     "Unscented",
     "filter",
     "fit",

@@ -1,4 +1,4 @@
-"""The errors and the warning that users meet."""
+"""The errors and the warnings that users meet."""
 
 
 class ModelError(ValueError):
@@ -11,3 +11,7 @@ class DataError(ValueError):
 
 class SlowModelWarning(UserWarning):
     """A model function could not be compiled, so it runs as Python."""
+
+
+class CollapseWarning(UserWarning):
+    """A particle filter's weight has all gone to one particle."""

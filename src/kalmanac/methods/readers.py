@@ -1,12 +1,15 @@
 """What methods read from the distribution that a model function returns."""
 
+import copy
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
 
+from ..compiler.graph import is_zero
 from ..errors import ModelError
 from ..model.distribution import Distribution
+from ..model.gaussian import Gaussian
 from ..model.space import Space, flatten
 from ..model.traced import Arrays, Reader, Take
 
@@ -45,3 +48,30 @@ class Draws(Reader):
         require_distribution(result)
         random = SimpleNamespace(normal=lambda: take("normal"), uniform=lambda: take("uniform"))
         return same_state(result.space, self.state), (np.asarray(result.draw(random)).reshape(-1),)
+
+
+class Density(Reader):
+    """Reads the log density at a point, whose coordinates are extras of the kind "given"."""
+
+    def __init__(self, state: Space | None = None) -> None:
+        self.state = state
+
+    def __call__(self, result: Any, take: Take, general: bool) -> tuple[Space, Arrays]:
+        require_distribution(result)
+        space = same_state(result.space, self.state)
+        if self.state is None:
+            require_noise(result)
+        elif result.space is not space:
+            result = copy.copy(result)
+            result.space = space
+        point = np.array([take("given") for _ in range(space.size)])
+        return space, (np.array([result.log_density(point)]).reshape(1),)
+
+
+def require_noise(reading: Distribution) -> None:
+    spreads = reading.spread.weights if isinstance(reading, Gaussian) else getattr(reading, "scales", None)
+    if spreads is not None and sum(not is_zero(x) for x in spreads) < reading.space.dims:
+        raise ModelError(
+            "it has no noise in some direction, and so no density: give it a small std, or use km.Extended(), "
+            "km.Unscented() or km.Ensemble(...)"
+        )

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..compiler.graph import Value
-from ..errors import DataError
+from ..errors import DataError, ModelError
 from .space import Space, flatten
 
 
@@ -24,20 +24,25 @@ class _Batch:
 
 
 class Distribution:
-    """A distribution over `space`.
+    """The base of every distribution. For one of your own, pass a value of its form up, and write the methods needed.
 
-    `log_density` and `draw` see components along the first axis, as numbers, batches or symbols.
+    A sensor needs `log_density` (and `draw` to be simulated); a motion or a prior needs `draw` (and `log_density` for
+    `Grid` and the particle smoother). Both see components along the first axis, as numbers, batches or symbols, so use
+    NumPy's functions and `np.where`.
     """
 
     space: Space
 
+    def __init__(self, like: Any = 0.0) -> None:
+        self.space = flatten(like)[0]
+
     def log_density(self, x: np.ndarray) -> Value:
         """The log density at the coordinates x. A NaN component is missing, and is left out."""
-        raise NotImplementedError
+        raise ModelError(f"{type(self).__name__} needs a log_density method for this")
 
     def draw(self, random: Randomness) -> Any:
         """The coordinates of one sample."""
-        raise NotImplementedError
+        raise ModelError(f"{type(self).__name__} needs a draw method for this")
 
     def typical(self) -> np.ndarray:
         """The coordinates of some likely point, at which a model's functions can be tried."""

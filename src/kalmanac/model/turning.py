@@ -42,7 +42,7 @@ def reading_space(sensor: Any, state: Space, point: np.ndarray, arguments: dict[
             changes = np.array([sensor(state.present(x), **arguments).centre - base.centre for x in turned])
     except Exception:  # tracing will say what is wrong
         return None
-    turning, manifolds = (abs(abs(changes) - 2 * math.pi) < 1e-9).any(axis=0), []
+    turning, manifolds = np.count_nonzero(abs(abs(changes) - 2 * math.pi) < 1e-9, axis=0) > 0, []
     for _, manifold, coordinates, _ in base.space.fields:
         if type(manifold) is Manifold and (own := turning[coordinates]).any():
             shape = manifold.size, manifold.scalar

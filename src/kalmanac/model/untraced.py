@@ -105,9 +105,10 @@ def warn_slow(name: str, failure: BaseException) -> None:
         line = linecache.getline(frame.filename, frame.lineno or 0).strip()
         where = f" at {frame.filename}, line {frame.lineno}" + f": `{line}`" * bool(line)
     message = f"{name} runs as Python, which is far slower, because it cannot be compiled{where} ({failure})"
-    warnings.warn(message, SlowModelWarning, stacklevel=_user_level())
+    warnings.warn(message, SlowModelWarning, stacklevel=user_level())
 
 
-def _user_level() -> int:
+def user_level() -> int:
+    """The `stacklevel` at which the caller's warning points at the user's code."""
     frames = traceback.walk_stack(sys._getframe(1))
     return 1 + next((i for i, (frame, _) in enumerate(frames) if not frame.f_code.co_filename.startswith(_PACKAGE)), 0)

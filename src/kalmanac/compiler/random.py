@@ -1,0 +1,56 @@
+"""Random numbers inside a program: an independent xoshiro256++ stream in each SIMD lane."""
+
+import math
+
+from .graph import Node, Value, call, pack, reinterpret
+from .program import Program
+
+_MASK, _GOLDEN = (1 << 64) - 1, 0x9E3779B97F4A7C15
+_MIXERS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
+
+
+def _signed(x: int) -> int:
+    return ((x + (1 << 63)) & _MASK) - (1 << 63)
+
+
+def mix(seed: Value, counter: Value) -> Value:
+    """Output number `counter` of SplitMix64: a new seed, unrelated to its neighbours. For nodes or Python integers."""
+    symbolic = Node in (type(seed), type(counter))
+    keep = (lambda x: x) if symbolic else (lambda x: x & _MASK)
+    x = keep(seed + (counter + 1) * _signed(_GOLDEN))
+    for shift, factor in _MIXERS:
+        x = keep((x ^ x >> shift) * _signed(factor))
+    return x ^ x >> 31 if symbolic else _signed(x ^ x >> 31)
+
+
+def _rotate(x: Node, by: int) -> Node:
+    return x << by | x >> 64 - by
+
+
+class Generator:
+    """Streams that depend only on `seed` and `number`, so work can be split among threads in any way."""
+
+    def __init__(self, program: Program, seed: Value, number: Value) -> None:
+        first, lanes = number * 4 * program.lanes, range(program.lanes)
+        self.words = [program.variable(pack([mix(seed, first + 4 * lane + i) for lane in lanes])) for i in range(4)]
+        self.spare: Node | None = None
+
+    def bits(self) -> Node:
+        a, b, c, d = (word.value for word in self.words)
+        result, c, d = _rotate(a + d, 23) + a, c ^ a, d ^ b
+        for word, value in zip(self.words, (a ^ d, b ^ c, c ^ b << 17, _rotate(d, 45)), strict=True):
+            word.value = value
+        return result
+
+    def uniform(self) -> Node:
+        """Strictly between 0 and 1."""
+        return reinterpret(self.bits() >> 12 | 1023 << 52) - (1 - 2.0**-53)
+
+    def normal(self) -> Node:
+        """By the Box-Muller transform, which has no branch and gives two at a time."""
+        if self.spare is not None:
+            value, self.spare = self.spare, None
+            return value
+        radius, angle = call("sqrt", -2 * call("log", self.uniform())), 2 * math.pi * self.uniform()
+        self.spare = radius * call("sin", angle)
+        return radius * call("cos", angle)

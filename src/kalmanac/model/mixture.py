@@ -1,0 +1,49 @@
+"""A weighted choice among distributions."""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from ..compiler.graph import Value, call, maximum, select, total
+from ..errors import ModelError
+from .distribution import Distribution, Randomness
+from .spread import per_component
+
+
+class Mixture(Distribution):
+    """One of the `components`, chosen with chances in proportion to `weights`; by default, equal ones.
+
+    >>> from kalmanac import Gaussian, Uniform
+    >>> echo_or_clutter = Mixture([Gaussian(4, std=0.1), Uniform(0, 10)], [0.9, 0.1])
+    """
+
+    def __init__(self, components: Sequence[Distribution], weights: Any = None) -> None:
+        self.components = tuple(components)
+        if not self.components or not all(isinstance(each, Distribution) for each in self.components):
+            raise ModelError("Mixture needs a list of distributions")
+        spaces = [each.space for each in self.components]
+        if len({(space.size, space.dims) for space in spaces}) > 1:
+            raise ModelError("a Mixture's components must all be of one size")
+        self.space = next((space for space in spaces if not space.euclidean), spaces[0])
+        weights = per_component(1.0 if weights is None else weights, len(spaces), "weights")
+        if weights.dtype == float and not 0 < weights.sum() < math.inf:
+            raise ModelError("a Mixture's weights must be finite, and not all zero")
+        self.weights = weights / total(weights)
+
+    def log_density(self, x: np.ndarray) -> Value:
+        terms = [call("log", w) + each.log_density(x) for w, each in zip(self.weights, self.components, strict=True)]
+        peak = maximum(reduce(maximum, terms), -1e300)
+        return peak + call("log", total(call("exp", term - peak) for term in terms))
+
+    def draw(self, random: Randomness) -> Any:
+        choice, chosen, passed = random.uniform(), list(self.components[0].draw(random)), self.weights[0]
+        for weight, each in zip(self.weights[1:], self.components[1:], strict=True):
+            chosen = [select(choice > passed, new, old) for new, old in zip(each.draw(random), chosen, strict=True)]
+            passed = passed + weight
+        return np.array(chosen)
+
+    def __repr__(self) -> str:
+        return f"Mixture({list(self.components)}, {self.weights.round(4).tolist()})"
