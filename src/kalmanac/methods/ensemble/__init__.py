@@ -1,0 +1,6 @@
+"""The ensemble Kalman filter and smoother."""
+
+from .localization import Localization
+from .method import Ensemble
+
+__all__ = ["Ensemble", "Localization"]

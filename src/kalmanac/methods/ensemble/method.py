@@ -1,0 +1,52 @@
+"""`Ensemble`, as a value."""
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+from ...errors import ModelError
+from ...model.model import Model
+from ..sampling.driver import SamplingMethod
+from ..sampling.filter import seed_from
+from .filter import EnsembleFilter
+from .localization import Localization
+from .serial import Update
+
+
+class Ensemble(SamplingMethod):
+    """The ensemble Kalman filter and smoother: `count` members stand in for the covariance.
+
+    `update` is "sqrt", which draws no random numbers, or "perturbed". `inflation` multiplies the anomalies as they move
+    on from a reading. `localize` is the distance, in indices of the state, at which a reading's influence has faded to
+    nothing, or else a `Localization`. `rng` is a seed or a Generator, and is read once, here.
+
+    >>> import kalmanac as km
+    >>> model = km.Model(km.Gaussian(0, var=1), None, lambda x: km.Gaussian(x, var=1))
+    >>> km.filter(model, [2, 4], method=km.Ensemble(20, rng=0)).mean.round(9)
+    array([1., 2.])
+    """
+
+    def __init__(
+        self,
+        count: int,
+        *,
+        rng: Any = None,
+        inflation: float = 1.0,
+        update: Update = "sqrt",
+        localize: float | Localization | None = None,
+    ) -> None:
+        if not isinstance(count, Integral) or count < 2:
+            raise ModelError(f"count is the number of members: a whole number of at least 2, not {count!r}")
+        if not isinstance(inflation, Real) or not 1 <= inflation < math.inf:
+            raise ModelError(f"inflation multiplies the anomalies: give 1 or more, such as 1.02, not {inflation!r}")
+        if update not in ("sqrt", "perturbed"):
+            raise ModelError(f'update must be "sqrt" or "perturbed", not {update!r}')
+        self.count, self.inflation, self.update, self.seed = int(count), float(inflation), update, seed_from(rng)
+        self.localize = localize if localize is None or isinstance(localize, Localization) else Localization(localize)
+
+    def stepper(self, model: Model, gate: float | None) -> EnsembleFilter:
+        return EnsembleFilter(model, gate, self.count, self.seed, self.inflation, self.update, self.localize)
+
+    def __repr__(self) -> str:
+        radius = f", localize={self.localize.radius:g}" if self.localize else ""
+        return f"Ensemble({self.count}, inflation={self.inflation:g}, update={self.update!r}{radius})"
