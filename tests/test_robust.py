@@ -51,11 +51,58 @@ def test_the_gate_is_the_quantile_for_the_components_present(present):
 @each_defence
 @each_order
 @pytest.mark.parametrize("jump", [8, 30, 1e3, 1e6, 1e12])
-def test_a_jump_of_any_size_is_followed_and_not_smeared_backwards(jump, order, defence):
-    truth, settled = np.repeat([0, jump], 150), 150 + int(15 + 1.2 * np.log2(jump))
-    for verb in (km.filter, km.smooth):
-        errors = abs(level(verb, truth + noise(), defence, order) - truth)
-        assert errors[10:145].max() < 3 and errors[settled:].max() < 3
+def test_a_jump_of_any_size_is_soon_followed_and_is_smoothed_into_its_place(jump, order, defence):
+    truth = np.repeat([0, jump], 150)
+    filtered, smoothed = (abs(level(verb, truth + noise(), defence, order) - truth) for verb in (km.filter, km.smooth))
+    assert filtered[10:150].max() < 3 and filtered[162:].max() < 3 and smoothed.max() < 1
+
+
+@each_defence
+def test_a_smoothed_jump_is_two_separate_runs(defence):
+    y = np.repeat([0, 1e6], 60) + noise(120)
+    halves = [level(km.smooth, half, defence, prior=1e14) for half in (y[:60], y[60:])]
+    close(level(km.smooth, y, defence, prior=1e14) - np.concatenate(halves), 0, 1e-3)
+
+
+@each_defence
+@pytest.mark.parametrize("flaw", [np.nan, -3e4])
+@pytest.mark.parametrize("row", [-1, 2, 4, 6, 7])
+def test_a_spike_or_a_gap_does_not_move_a_jump(row, flaw, defence):
+    truth = np.repeat([0, 1e3], 150)
+    y = truth + noise()
+    y[150 + row] = flaw
+    assert abs(level(km.smooth, y, defence) - truth).max() < 1
+
+
+@each_defence
+def test_a_change_of_speed_is_smoothed_into_its_place(defence):
+    truth = 1e3 * np.maximum(np.arange(300) - 150, 0)
+    assert abs(level(km.smooth, truth + noise(), defence, 2) - truth).max() < 3
+
+
+@each_defence
+def test_scattered_bursts_on_one_side_are_not_jumps(defence):
+    y = noise(200, 100)
+    y[:, 50:60] = np.random.default_rng(1).uniform(1e5, 1e6, (200, 10))
+    assert abs(level(km.smooth, y, defence)).max() < 1
+
+
+def test_jumps_are_placed_in_any_component_of_a_long_reading():
+    y = np.zeros((150, 12))
+    y[100:, 2], y[50:, 9] = 1e6, 1e3
+    model = km.Model(Gaussian(np.zeros(12), var=1), km.RandomWalk(diffusion=1e-4), km.Linear(np.eye(12), var=1))
+    close(km.smooth(model, y, gate=0.999).mean - y, 0, 0.01)
+
+
+def test_jumps_are_placed_in_streams_and_across_stretches(monkeypatch):
+    monkeypatch.setattr("kalmanac.methods.gaussian.driver.TILE_WORK", 500)
+    monkeypatch.setattr("kalmanac.methods.gaussian.driver.RECORD_ROOM", 0)
+    sensors = {name: lambda x, i=i: Gaussian(x[i], std=1) for i, name in enumerate("ab")}
+    model, t = km.Model(Gaussian(np.zeros(2), var=1), km.RandomWalk(diffusion=1e-4), sensors), np.arange(200)
+    truth = np.c_[1e4 * (t >= 50) - 300 * (t >= 120), 40 * (t >= 54)]
+    y = {"a": km.Stream(t, truth[:, 0] + noise(200)), "b": km.Stream(t[::2].repeat(2), truth[::2, 1].repeat(2))}
+    path = km.smooth(model, y, gate=0.999)
+    assert abs(path.mean - truth).max() < 1 and path.loglik == km.filter(model, y, gate=0.999).loglik
 
 
 @both_tiers
@@ -110,7 +157,9 @@ def test_every_route_agrees_through_spikes_and_jumps(defence, monkeypatch):
         same_moments(paths, km.smooth(model, y[s], **options), 1e-8, rows=s)
     for k, reading in enumerate(y[1]):
         live.update(reading, t=k)
-    same_moments(live.at(15), paths[1, 15], 1e-8)
+    for k in (15, 20, 24):
+        same_moments(live.at(k), paths[1, k], 1e-8)
+    same_moments(live.belief, km.filter(model, y[1], **options)[-1], 1e-8)
     close(live.loglik, paths.loglik[1])
     close(paths.sample(4000, rng=0).std(axis=1) / paths.std, 1, 0.04)
     same_moments(km.smooth(guarded(defence, 2, through=opaque)[0], y, method=km.Unscented(), **options), paths, 1e-6)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..errors import DataError
 from ..methods.base import Estimate, Method, Run
+from ..methods.gaussian.stepper import GaussianStepper
 from ..model.model import signature
 from ..timeline.timeline import Feed, Timeline
 from .session import Moment, Move, Reading, Session, same_time
@@ -25,9 +26,10 @@ class History:
         self.calls += calls
         self.moments += moments
         now = self.moments[-1].t
-        stale = bisect_right(self.moments, now - self.rewind - 1e-12 * abs(now), key=lambda moment: moment.t) - 1
-        if 4 * stale > len(self.calls):  # in batches, so that a call costs the same however long the window is
+        stale = len(self.calls) // 4  # in batches, so that a call costs the same however long the window is
+        while stale and self.moments[stale].t <= now - self.rewind - 1e-12 * abs(now):
             del self.calls[:stale], self.moments[:stale]
+            stale = len(self.calls) // 4
 
     def _split(self, t: float) -> tuple[int, list[Move | Reading], list[Move | Reading]]:
         """The last moment at or before t, the move from it to t, and the calls from t on."""
@@ -52,12 +54,14 @@ class History:
     def smoothed(self, t: float) -> Any:
         """The belief at t, given the readings since as well."""
         place, approach, later = self._split(t)
-        start, session = self.moments[place], self.session
+        session, first = self.session, self._before_doubts(place)
+        start, calls = self.moments[first], [*self.calls[first:place], *approach]
+        row = sum(isinstance(call, Move) for call in calls)
         if approach and session.stepwise:
             raise DataError("that time is between two steps of a motion that takes neither dt nor t")
         times, held, leaving = [start.t], start.held, []
         readings: dict[str | None, list[tuple[int, Any, dict[str, Any]]]] = {}
-        for call in (*approach, *later):
+        for call in (*calls, *later):
             if isinstance(call, Reading):
                 arguments = session.sensor_arguments(start._replace(held=held), call.sensor, call.inputs)
                 readings.setdefault(call.sensor, []).append((len(times) - 1, call.values, arguments))
@@ -79,7 +83,14 @@ class History:
         if key not in self.runs:
             self.runs[key] = self.method.prepare(session.model, timeline, self.gate)
         after = Estimate(session.model.prior.space, np.empty(0), None, final=start.state)
-        return self.runs[key].estimate(timeline, "smooth", after).belief(0, len(approach))
+        return self.runs[key].estimate(timeline, "smooth", after).belief(0, row)
+
+    def _before_doubts(self, place: int) -> int:
+        """The moment to smooth from: doubted readings just before `place` may yet prove to be a jump."""
+        stepper = self.session.stepper
+        while place and isinstance(stepper, GaussianStepper) and stepper.layout.doubting(self.moments[place].state):
+            place -= 1
+        return place
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"runs": {}}

@@ -105,7 +105,8 @@ class Belief:
         self.columns, self.weights = Carried(frame, columns, triangle=True), Carried(frame, weights)
         self.mean = Vector(p, state.part(0, layout.weights).read())
         self.sums = Vector(p, state.part(layout.deviance, layout.size - layout.deviance).read())
-        self.deviance, self.mantissa, self.time, *self.rejections = self.sums.variables
+        self.deviance, self.mantissa, self.time, *doubts = self.sums.variables
+        self.doubts = [doubts[i : i + layout.doubt_size] for i in range(0, len(doubts), layout.doubt_size)]
 
     def save(self, state: View) -> None:
         layout, n, columns, weights = self.layout, self.frame.n, self.columns.value, self.weights.value

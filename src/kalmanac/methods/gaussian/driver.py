@@ -16,10 +16,12 @@ from ...errors import DataError, ModelError
 from ...model.model import CLOCK, Model
 from ...model.space import Space
 from ...timeline.timeline import Feed, Timeline
-from ..base import Estimate, Run, Task, breakdown, gaussian_of
+from ..base import Estimate, Run, Task, breakdown
 from .programs import CONSTRAINTS, FIRST_SENSOR, MOTION, Feeding, backward, forward, plan_for
 from .recipe import Recipe
 from .report import innovation_shapes, innovation_size, split_innovation
+from .robust import CONFIRMS, after_jumps, doubtable
+from .rows import Rows
 
 TILE_WORK = 2e7  # multiplications, roughly, in one call: some milliseconds
 TILE_RECORDS = 1 << 18  # numbers that the smoother keeps for a block of short series, so that they stay in cache
@@ -88,32 +90,49 @@ class Batch:
             yield low, min(low + length, rows), unknown
             low += length
 
-    def _forward(self, block: slice, states: np.ndarray, stretch: Stretch, outputs: Any = None) -> Any:
-        """Filter one stretch. With no `outputs`, returns its records for the smoother."""
+    def _forward(self, block: slice, states: np.ndarray, stretch: Stretch, outputs: Any, *leaping: bool) -> Any:
+        """Filter one stretch. For the smoother, `outputs` are the marks on readings, and its records are returned."""
         (low, high, unknown), arrays, plan, records = stretch, self.arrays, self.plan, None
         if len(states) < len(self.states):
             arrays = [x[block] if x.ndim > 1 and len(x) > 1 else x for x in arrays]
-        kernel = plan.kernel(forward, unknown, *self.options)
-        if outputs is None:
-            outputs = [records := np.empty((-(-len(states) // plan.lanes), high - low, plan.record_size, plan.lanes))]
+        kernel = plan.kernel(forward, unknown, *self.options, *leaping)
+        if self.options[0] == "smooth":
+            records = np.empty((-(-len(states) // plan.lanes), high - low, plan.record_size, plan.lanes))
+            outputs = [records, *outputs]
         self._raise(kernel(states, low, high, *arrays, *outputs), block)
         return records
 
-    def smooth(self, block: slice, means: np.ndarray, other: np.ndarray) -> None:
+    def _record(self, block: slice, states: np.ndarray, room: int, *marking: Any) -> list[tuple[Any, ...]]:
         """Once the records would outgrow the result, a stretch keeps only its first state, and is filtered again."""
-        states, layout, passed = self.states[block], self.layout, []
-        room = max(RECORD_ROOM, means.nbytes + other.nbytes)
+        passed = []
         for stretch in self._stretches(states):
             before = states.copy()
-            records = self._forward(block, states, stretch)
+            records = self._forward(block, states, stretch, *marking)
             room -= records.nbytes
             passed.append((stretch, before, records if room > 0 else None))
+        return passed
+
+    def smooth(self, block: slice, means: np.ndarray, other: np.ndarray) -> None:
+        """A jump shows only some readings after it. If there are any, further passes take each where it began."""
+        states, layout, room = self.states[block], self.layout, max(RECORD_ROOM, means.nbytes + other.nbytes)
+        shapes = [(len(states), self.timeline.feeds[name].values.shape[1]) for name in doubtable(self.recipe)]
+        # Most runs have no jump, so at first all the readings of a series share one place, for their highest mark.
+        start, highest = states.copy(), np.zeros(len(states))
+        marking: tuple[Any, ...] = ([np.ndarray(shape, buffer=highest, strides=(8, 0)) for shape in shapes],)
+        passed = self._record(block, states, room, *marking)
+        if shapes and CONFIRMS in highest:
+            passed.clear()
+            self._record(block, start.copy(), 0, marks := [np.zeros(shape) for shape in shapes])
+            marking = [after_jumps(x) for x in marks], True
+            passed = self._record(block, start, room, *marking)
+            states[:, : layout.deviance] = start[:, : layout.deviance]  # the likelihood stays the filter's
+            states[:, layout.doubts :] = start[:, layout.doubts :]
         smoothed = np.zeros((len(means), layout.size))
         smoothed[:, layout.weights : layout.columns] = states[:, layout.weights : layout.columns]
         constants = self.constants[block] if len(self.constants) > 1 else self.constants
         while passed and not self.cancelled:
             stretch, before, records = passed.pop()
-            records = self._forward(block, before, stretch) if records is None else records
+            records = self._forward(block, before, stretch, *marking) if records is None else records
             kernel = self.plan.kernel(backward, stretch[2], self.task == "sample")
             self._raise(kernel(smoothed, *stretch[:2], means, other, constants, records), block)
 
@@ -181,7 +200,7 @@ class GaussianRun(Run):
         mean = np.empty((timeline.series, timeline.rows, space.size))
         cov = np.empty((timeline.series, timeline.rows, space.dims, space.dims))
         batch.run(mean, cov)
-        return Estimate(space, mean, cov, self.layout.loglik(batch.states), batch.states)
+        return Rows(space, mean, cov, self.layout.loglik(batch.states), batch.states)
 
     def innovations(
         self, timeline: Timeline, gain: bool = False
@@ -213,9 +232,9 @@ class GaussianRun(Run):
         }
         feeds = {name: Feed(np.full((1, 1, sensor.space.size), np.nan)) for name, sensor in recipe.sensors.items()}
         timeline = Timeline(each(t), each(t)[:, 0], given, feeds, shape[0] * shape[1])
-        starts = [self.layout.pack(gaussian_of(recipe.space, states.mean[i], states.cov[i])) for i in np.ndindex(shape)]
+        starts = self.layout.pack_moments(each(states.mean)[:, 0], each(states.cov)[:, 0])
         found = {}
-        for name, (space, parts) in self._innovations(self._batch(timeline, "innovations", np.array(starts))).items():
+        for name, (space, parts) in self._innovations(self._batch(timeline, "innovations", starts)).items():
             mean, cov = (parts[key].reshape(shape + parts[key].shape[2:]) for key in ("expected", "cov"))
             if (bad := np.argwhere(np.isnan(mean).any(axis=-1) | np.isnan(cov).any(axis=(-1, -2)))).size:
                 arguments = {key: x[bad[0, 0] % len(x), bad[0, 1]] for key, x in inputs.items()}

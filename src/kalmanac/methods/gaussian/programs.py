@@ -20,6 +20,7 @@ from .constrain import project, settle
 from .local import Function
 from .recipe import Recipe, may_be_exact
 from .report import any_present, innovation_shapes, innovation_size, report_update, write_cov
+from .robust import doubtable
 from .step import Step, factors_of
 
 # Past either of these, loops compile much faster than unrolled code, and run about as fast.
@@ -150,8 +151,11 @@ def observe(
     step.ws.exact_zeros = step.ws.unknown
 
 
-def forward(plan: Plan, frame: Frame, task: str, feedings: tuple[Feeding, ...]) -> None:
-    """The filter over rows `low` to `high`. `driver.Batch` passes the arguments in this order."""
+def forward(plan: Plan, frame: Frame, task: str, feedings: tuple[Feeding, ...], leaping: bool = False) -> None:
+    """The filter over rows `low` to `high`. `driver.Batch` passes the arguments in this order.
+
+    For the smoother it marks the readings of doubted runs or, when `leaping`, is told which of them follow a jump.
+    """
     p, ws, recipe, layout, n = frame.program, frame.ws, plan.recipe, plan.layout, frame.n
     table = "series", "rows"
     state = p.array("state", ("series", layout.size), writable=True)
@@ -169,12 +173,15 @@ def forward(plan: Plan, frame: Frame, task: str, feedings: tuple[Feeding, ...]) 
         values = p.array(f"y{i}", ("series", axis, sensor.space.size))
         bounds = [p.array(f"bound{i}_{end}", ("rows",), kind=INT) for end in range(2 * feeding.streamed)]
         feeds.append((name, axis, values, bounds, feeding.own, declare(sensor, f"input{i}", feeding.own, axis)))
-    reports = {}
+    reports, marks = {}, {}
     if task in ("filter", "predicted"):
         means = p.array("means", (*table, recipe.space.size), writable=True)
         covs = p.array("covs", (*table, n, n), writable=True)
     elif task == "smooth":
         records = _records(plan, frame, low, high, writable=True)
+        for i, (name, axis, *_) in enumerate(feeds):
+            if name in doubtable(recipe):
+                marks[name] = p.array(f"marks{i}", ("series", axis), writable=True)
     elif task in ("innovations", "gain"):
         for i, (name, axis, *_) in enumerate(feeds):
             size = innovation_size(innovation_shapes(recipe.space, recipe.sensors[name].space, task == "gain"))
@@ -221,7 +228,15 @@ def forward(plan: Plan, frame: Frame, task: str, feedings: tuple[Feeding, ...]) 
                 for r in p.loop(*_rows(p, bounds[0][k], bounds[1][k], axis)) if bounds else [k]:
                     inputs = {key: view.at(s, r if key in own else k).read() for key, view in views.items()}
                     report = (reports[name][s, r], task == "gain") if reports else ()
-                    observe(step, belief, name, values[s, r].read(), {"t": now, **inputs}, fail, *report)
+                    reading, arguments = values[s, r].read(), {"t": now, **inputs}
+                    if leaping and name in marks:
+                        with p.when(marks[name][s, r] != 0):
+                            step.leap(belief, step.function(recipe.sensors[name], arguments), reading)
+                    step.mark = p.variable(0.0) if name in marks and not leaping else None
+                    observe(step, belief, name, reading, arguments, fail, *report)
+                    if step.mark:
+                        with p.when(step.mark.value != 0):
+                            marks[name][s, r] = maximum(marks[name][s, r], step.mark.value)
             show(final=True)
             if link := step.link:
                 record = Record(frame, records[block, k - low])

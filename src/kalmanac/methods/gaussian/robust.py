@@ -8,16 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from ...compiler.graph import Value, both, call, divide, either, maximum, minimum, select, total
+from ...compiler.graph import Value, both, call, divide, either, maximum, minimum, negate, select, total
+from ...compiler.program import Variable
 from ...linalg.condition import Conditioning, condition, revise
 from ...linalg.factors import Factors, triangularize, variances
 from ...linalg.workspace import Workspace
 from ...model.student import log_gamma_ratio
 from .carry import Belief, Frame, Link
+from .recipe import Recipe
 
 PATIENCE = 3  # rejections in a row after which the belief, and not the sensor, is doubted
 TAIL_PATIENCE = 6  # the same for readings far out in a heavy tail, where some are expected
 WIDENING = 4.0  # the factor by which each further one multiplies the variances
+STEADY = 6  # doubted readings in a row, each within a tenth of the last, after which widening goes all the way
+OPENS, ECHOES, CONFIRMS = 1.0, 2.0, 3.0  # marks on a doubted reading, on doubted ones like it, and on a believed one
 REWEIGHTINGS = 4  # a fixed number keeps the likelihood smooth for `fit`
 
 
@@ -74,7 +78,44 @@ def divided(ws: Workspace, noise: Any, weight: Value) -> Any:
     return result
 
 
-def widen(belief: Belief, link: Link | None, learnt: Conditioning) -> None:
+def doubtable(recipe: Recipe) -> list[str | None]:
+    """The sensors that have a gate or heavy tails."""
+    return [name for name, sensor in recipe.sensors.items() if recipe.gate or sensor.arrays[-1] is not None]
+
+
+def track(doubts: list[Variable], doubted: Value, residual: Any, scales: Any) -> tuple[Value, Value]:
+    """Add a reading to a sensor's run of doubted ones, or end the run. `scales` are variances for the residual.
+
+    A jump repeats its residual, and a burst scatters. Returns whether the run is steady, and the reading's mark.
+    """
+    run, alike, *last = doubts
+    if len(residual) > len(last):  # too long to keep, so components share places
+        standard = [select(d > 0, divide(x, call("sqrt", d)), 0.0) for x, d in zip(residual, scales, strict=True)]
+        residual, scales = [total(standard[i :: len(last)]) for i in range(len(last))], [1.0] * len(last)
+    change = overlap = 0.0
+    for before, now, scale in zip(last, residual, scales, strict=False):
+        change += select(scale > 0, divide((now - before.value) ** 2, scale), 0.0)
+        overlap += select(scale > 0, divide(now * before.value, scale), 0.0)
+    similar = change < overlap  # within a factor of 2.6, which admits the growing residuals of a change of speed
+    opens = both(doubted, both(negate(similar), alike.value == 0))  # one spike does not break up similar readings
+    for before, now in zip(last, residual, strict=False):
+        before.value = select(doubted, select(either(similar, opens), now, before.value), 0.0)
+    alike.value = select(both(doubted, similar), select(change < 0.01 * overlap, alike.value + 1, 1.0), 0.0)
+    mark = select(doubted, ECHOES, select(run.value >= PATIENCE, CONFIRMS, 0.0))
+    run.value = select(doubted, run.value + 1, 0.0)
+    return alike.value >= STEADY, select(similar, mark, select(opens, OPENS, 0.0))
+
+
+def after_jumps(marks: np.ndarray) -> np.ndarray:
+    """From the marks on one sensor's readings, (S, R), 1 at each doubted reading that later ones bore out."""
+    found, (series, readings) = np.zeros(marks.shape), np.nonzero(marks)
+    kinds = marks[series, readings]
+    streak = np.cumsum((kinds == OPENS) | (np.diff(series, prepend=0) != 0))
+    found[series, readings] = np.isin(streak, streak[kinds == CONFIRMS]) & (np.bincount(streak)[streak] > PATIENCE)
+    return found
+
+
+def widen(belief: Belief, link: Link | None, learnt: Conditioning, at_once: Value) -> None:
     """Add variance to the parts of z that would move if the reading behind `learnt` were believed.
 
     A part is left alone once it dominates the sensor's noise and covers its move, so nothing grows without end.
@@ -88,7 +129,7 @@ def widen(belief: Belief, link: Link | None, learnt: Conditioning) -> None:
     for j in ws.span(n):
         short = either(strain[j] > 1, learnt.weights[j] > 0.5 * finite[j])
         # The last stride is long: a reading let in at the edge of the gate would drag correlated states too far.
-        stride = select(strain[j] < WIDENING**3, maximum(WIDENING, strain[j]), WIDENING)
+        stride = select(either(at_once, strain[j] < WIDENING**3), maximum(WIDENING, strain[j]), WIDENING)
         factor = select(both(short, strain[j] > notable), stride, 1.0)
         weights[j], lost.weights[j] = weights[j] * factor, finite[j] * (1 - 1 / factor)
         if link:

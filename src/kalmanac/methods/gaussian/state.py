@@ -1,23 +1,36 @@
 """A filter's whole state as one flat vector, which is how it passes between calls."""
 
+from contextlib import suppress
+from functools import cache
+
 import numpy as np
 
 from ...model.gaussian import Gaussian
 from ...model.space import Space
 from ...model.spread import Spread
+from ..base import gaussian_of
+
+REMEMBERED = 6  # components of a residual, at most: a reading's size may not be known when the state is laid out
+
+
+@cache
+def _triangle(n: int) -> tuple[np.ndarray, np.ndarray]:
+    """The places of U that programs write, and what belongs in the rest."""
+    return np.tri(n, k=-1, dtype=bool), np.eye(n)
 
 
 class Layout:
     """The mean, the weights d, the triangle U by columns, the log-likelihood in two parts, the time, and for each
-    sensor how many readings in a row it has had rejected.
+    sensor its run of doubted readings: their count, how many in a row were alike, and the last one's residual.
     """
 
     def __init__(self, space: Space, sensors: int) -> None:
         self.space, n = space, space.dims
         self.weights, self.columns = space.size, space.size + n
         self.deviance = self.columns + n * n
-        self.mantissa, self.time, self.rejections = self.deviance + 1, self.deviance + 2, self.deviance + 3
-        self.size = self.rejections + sensors
+        self.mantissa, self.time, self.doubts = self.deviance + 1, self.deviance + 2, self.deviance + 3
+        self.doubt_size = 2 + min(n, REMEMBERED)
+        self.size = self.doubts + sensors * self.doubt_size
 
     def pack(self, belief: Gaussian) -> np.ndarray:
         state, spread = np.zeros(self.size), belief.spread
@@ -29,20 +42,39 @@ class Layout:
             state[self.columns : self.deviance] = np.tril(columns, -1).ravel()
         return state
 
+    def pack_moments(self, means: np.ndarray, covs: np.ndarray) -> np.ndarray:
+        """A state for each of many means and covariances, (K, size). Those that are well conditioned go in one call."""
+        states, variances = np.zeros((len(means), self.size)), np.diagonal(covs, axis1=1, axis2=2)
+        states[:, : self.weights], states[:, self.mantissa] = means, 1.0
+        easy = np.zeros(len(means), bool)
+        with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+            roots = np.linalg.cholesky(covs[:, ::-1, ::-1])[:, ::-1, ::-1]
+            pivots = np.diagonal(roots, axis1=1, axis2=2)
+            states[:, self.weights : self.columns] = pivots**2
+            states[:, self.columns : self.deviance] = (
+                np.triu(roots / pivots[:, None], 1).swapaxes(1, 2).reshape(len(means), -1)
+            )
+            easy = (pivots**2 > 1e-6 * variances).all(axis=1)
+        for i in np.flatnonzero(~easy):
+            states[i] = self.pack(gaussian_of(self.space, means[i], covs[i]))
+        return states
+
     def belief(self, state: np.ndarray) -> Gaussian:
         n = self.space.dims
-        columns = np.tril(state[self.columns : self.deviance].reshape(n, n), -1) + np.eye(
-            n
-        )  # the rest is never written
-        return Gaussian.of(
-            self.space, state[: self.weights].copy(), Spread(state[self.weights : self.columns].copy(), columns)
-        )
+        written, identity = _triangle(n)
+        columns = np.where(written, state[self.columns : self.deviance].reshape(n, n), identity)
+        spread = Spread(state[self.weights : self.columns].copy(), columns)
+        return Gaussian.of(self.space, state[: self.weights].copy(), spread)
 
     def loglik(self, state: np.ndarray) -> np.ndarray:
         return 0.0 - 0.5 * (state[..., self.deviance] + np.log(state[..., self.mantissa]))
 
     def unknown(self, state: np.ndarray) -> bool:
         return bool(np.count_nonzero(state[..., self.weights : self.columns] == np.inf))
+
+    def doubting(self, state: np.ndarray) -> bool:
+        """Whether some sensor's last reading was doubted."""
+        return bool(np.count_nonzero(state[self.doubts :: self.doubt_size]))
 
     def couplings(self, states: np.ndarray) -> tuple[int, ...]:
         """The places in U that are not zero in some state."""

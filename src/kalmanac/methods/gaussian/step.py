@@ -11,7 +11,7 @@ import numpy as np
 
 from ...compiler.elementary import split
 from ...compiler.graph import Value, both, divide, either, negate, select, total
-from ...compiler.program import View
+from ...compiler.program import Variable, View
 from ...linalg.condition import Conditioning, condition, revise, whiten
 from ...linalg.factors import Factors, apply, triangularize
 from ...model.gaussian import residuals
@@ -20,7 +20,9 @@ from ..bound import Bound, Constants
 from .carry import Belief, Frame, Link, Vector
 from .local import Function, Local, stack
 from .recipe import Recipe
-from .robust import PATIENCE, TAIL_PATIENCE, divided, in_far_tail, nis_of, reweight, widen
+from .robust import PATIENCE, TAIL_PATIENCE, divided, in_far_tail, nis_of, reweight, track, widen
+
+LEAP_TURNS = 30  # widenings that a known jump may take. A few are usual
 
 
 class Comparison(NamedTuple):
@@ -42,12 +44,13 @@ class Verdict(NamedTuple):
 
 
 class Step:
-    """Writes the steps of one recipe into a program. While `link` is set, it is kept up for the smoother."""
+    """Writes the steps of one recipe into a program. `link` and `mark`, if set, are kept up for the smoother."""
 
     def __init__(self, frame: Frame, recipe: Recipe, constants: View) -> None:
         self.frame, self.program, self.ws, self.n = frame, frame.program, frame.ws, frame.n
         self.recipe, self.space, self.constants = recipe, recipe.space, Constants(recipe.tracer, constants)
         self.link: Link | None = None
+        self.mark: Variable | None = None
 
     def function(self, traced: Traced, arguments: dict[str, Any]) -> Function:
         return Function(self.ws, Bound(self.program, self.constants, traced), arguments)
@@ -76,7 +79,7 @@ class Step:
         ws, weights = self.ws, self.ws.copy(belief.weights.value)
         comparison = self.compare(belief, sensor, reading)
         seen, noise, df = Factors(comparison.slopes, weights), comparison.noise, comparison.local.df
-        learnt, run = condition(ws, seen, noise, comparison.whitened), belief.rejections[number]
+        learnt, doubts = condition(ws, seen, noise, comparison.whitened), belief.doubts[number]
         nis, count = nis_of(ws, learnt), total(select(here, 1.0, 0.0) for here in comparison.seen)
         accepted, doubted, patience = True, False, PATIENCE if df is None else TAIL_PATIENCE
         if self.recipe.gate:
@@ -98,10 +101,24 @@ class Step:
             belief.deviance.value += tails
             self.absorb(belief, taken)
         if self.recipe.gate or df is not None:
-            run.value = select(doubted, run.value + 1, 0.0)
-            with self.program.when(run.value >= patience):
-                widen(belief, self.link, learnt)  # a doubted reading has left z all but as it was
+            with self.program.when(either(doubted, doubts[0].value > 0)):
+                pairs = zip(ws.values(comparison.noise), ws.values(learnt.variances)[::-1], strict=True)
+                scales = [select(own > 0, own, whole) for own, whole in pairs]
+                steady, mark = track(doubts, doubted, ws.values(comparison.whitened), scales)
+                if self.mark:
+                    self.mark.value = mark
+                with self.program.when(doubts[0].value >= patience):
+                    widen(belief, self.link, learnt, steady)  # a doubted reading has left z all but as it was
         return Verdict(comparison, noise, nis, accepted)
+
+    def leap(self, belief: Belief, sensor: Function, reading: np.ndarray) -> None:
+        """Widen the belief until it fits a reading that is known to follow a jump."""
+        comparison = self.compare(belief, sensor, reading)
+        for _ in self.program.loop(LEAP_TURNS):
+            seen = Factors(comparison.slopes, belief.weights.value)
+            learnt = condition(self.ws, seen, comparison.noise, comparison.whitened)
+            with self.program.when(nis_of(self.ws, learnt) > 6 + 2 * len(comparison.seen)):  # past ordinary noise
+                widen(belief, self.link, learnt, at_once=True)
 
     def compare(self, belief: Belief, sensor: Function, reading: np.ndarray) -> Comparison:
         """With iterations, the sensor is linearised again at each new estimate (Gauss-Newton)."""
