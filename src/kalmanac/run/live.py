@@ -4,20 +4,34 @@ from __future__ import annotations
 
 import math
 import threading
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from ..compiler import stateful
 from ..errors import DataError, ModelError
-from ..model.model import Model
+from ..model.model import CLOCK, Model
+from ..timeline.arrays import floats
 from ..timeline.clock import Clock
 from .history import History
 from .innovations import Parts, Surprise
 from .session import Moment, Move, Reading, Session, same_time
 from .verbs import settings
 
-_ARRAY = np.ndarray
+_ARRAY, _NUMBER = np.ndarray, (float, int)
+
+
+def _own(value: Any) -> Any:
+    """A value as compiled code takes it, which the caller cannot change. What is unusual is left for the full path."""
+    if type(value) is _ARRAY:
+        return value.copy()
+    if isinstance(value, (list, tuple)):
+        try:
+            return floats(value, "")
+        except DataError:
+            return value
+    return float(value) if type(value) is int else value
 
 
 class Innovation(Surprise):
@@ -73,77 +87,102 @@ class Live:
 
     def predict(self, dt: Any = None, *, to: Any = None, **inputs: Any) -> None:
         """Move on by one step, by `dt`, or `to` a time. Inputs hold until they are given again."""
-        if self._quick_predict and (to is None or dt is None) and (held := self._with_held(inputs)) is not None:
-            state, t = self._state, self._t
-            span: Any = dt if to is None else isinstance(to, float) and self._clock.origin is None and to - t
-            span = (self._step or 1.0) if span is None else span
-            if type(new := self._quickly(span, held)) is not int and self._state is state:
-                self._state, self._t, self._held = new, t + span if to is None else to, held
-                return
+        if self._quick_predict and (to is None or dt is None):
+            state, t, held = self._state, self._t, self._held | inputs
+            for name in inputs:
+                if type(inputs[name]) is not float:
+                    held[name] = _own(inputs[name])
+            span: Any = dt if to is None else isinstance(to, _NUMBER) and self._clock.origin is None and to - t
+            span = (self._step or 1.0) if span is None else float(span) if type(span) is int else span
+            if type(new := self._quickly(span, held)) is not int:
+                end = t + span if to is None else float(to)
+                if self._history:
+                    move = Move(end, span, {name: held[name] for name in inputs})
+                    if self._logged(state, [move], [Moment(new, end, held, self._step)]):
+                        return
+                elif self._state is state:
+                    self._state, self._t, self._held = new, end, held
+                    return
         self._commit(self._move, dt, to, inputs)
-        self._quick_predict = quick = self._shortcut("predict")
+        quick = self._quicken_predict()
         if quick and not quick[2] and self._bare("predict"):
             self.predict = stateful.stepping(self, self.predict, quick[0], quick[1], self._step)  # type: ignore[method-assign]
 
     def update(self, reading: Any, sensor: str | None = None, *, t: Any = None, **inputs: Any) -> Innovation:
         """Take in a reading, first predicting to its time `t` if that is given. NaN or None is missing."""
         innovation = Innovation()
-        if sensor in self._quick_updates and (t is None or (isinstance(t, float) and self._clock.origin is None)):
-            kernel, constants, names, name = self._quick_updates[sensor]
+        if sensor in self._quick_updates and (t is None or (isinstance(t, _NUMBER) and self._clock.origin is None)):
+            kernel, constants, names, name, missing = self._quick_updates[sensor]
             start = state = self._state
-            if t is None:
-                t = self._t
-            elif t != self._t:
-                state = self._quickly(t - self._t, self._held)
+            before, values = self._t, missing if reading is None else _own(reading)
+            now = before if t is None else float(t)
+            if now != before:
+                state = self._quickly(now - before, self._held)
             if names or inputs:
-                given = self._own_arguments(names, inputs, t)
-                new = -1 if given is None else kernel(constants, state, reading, *given.values())
+                given: Any = self._own_arguments(names, inputs, now)
+                new = -1 if given is None else kernel(constants, state, values, *given.values())
             else:
-                given, new = None, kernel(constants, state, reading)
-            if type(new) is not int and self._state is start:
-                self._state, self._t, kept = new, t, reading.tobytes() if type(reading) is _ARRAY else reading
-                innovation._call = self._stepper, state, name, kept, given
-                return innovation
+                given, new = {}, kernel(constants, state, values)
+            if type(new) is not int:
+                innovation._call = self._stepper, state, name, values, given
+                if self._history:
+                    calls: list[Move | Reading] = [Reading(name, values, {key: given[key] for key in inputs})]
+                    moments = [Moment(new, now, self._held, self._step)]
+                    if state is not start:
+                        calls.insert(0, Move(now, now - before, {}))
+                        moments.insert(0, Moment(state, now, self._held, self._step))
+                    if self._logged(start, calls, moments):
+                        return innovation
+                elif self._state is start:
+                    self._state, self._t = new, now
+                    return innovation
         innovation._call = call = self._commit(self._read, reading, sensor, t, inputs)
-        self._quick_predict = self._shortcut("predict")
-        if quick := self._shortcut("update", call[2]):
-            self._quick_updates[sensor] = *quick, call[2]
+        self._quicken_predict()
+        if quick := self._stepper.shortcut(self._state, "update", call[2]):
+            self._quick_updates[sensor] = *quick, call[2], call[3] * math.nan
             if call[2] is None and not quick[2] and t is None and self._bare("update"):
                 bound: Any = *quick[:2], np.size(call[3]) * np.ndim(call[3]), self._stepper, Innovation
                 self.update = stateful.reading(self, self.update, *bound)  # type: ignore[method-assign]
         return innovation
 
     def _bare(self, name: str) -> bool:
-        """Whether a method is still this class's own, and so may give way to a built-in one."""
-        return getattr(getattr(self, name), "__func__", None) is getattr(Live, name)
+        """Whether a method may give way to a built-in one: it is still this class's own, and keeps no history."""
+        return not self._history and getattr(getattr(self, name), "__func__", None) is getattr(Live, name)
 
-    def _with_held(self, inputs: dict[str, Any]) -> dict[str, Any] | None:
-        """The held inputs with these in place, if each has been given before."""
-        if not inputs:
-            return self._held
-        held = self._held | {name: x.copy() if type(x) is _ARRAY else x for name, x in inputs.items()}
-        return held if len(held) == len(self._held) else None
+    def _logged(self, start: Any, calls: list[Move | Reading], moments: list[Moment]) -> bool:
+        """Add quick calls to the history, and make their outcome the present, unless another thread came between."""
+        assert self._history
+        with self._lock:
+            if self._state is not start:
+                return False
+            self._history.extend(calls, moments)
+            self._state, self._t, self._held, _ = moments[-1]
+            return True
 
     def _quickly(self, dt: Any, held: dict[str, Any]) -> Any:
-        """The state after a step that is plainly in order, or else an integer."""
-        t = self._t
+        """The state after a step that is plainly in order and brings no new input, or else an integer."""
+        t, step = self._t, self._step
         if not (self._quick_predict and isinstance(dt, float) and 1e-12 * abs(t) < dt < math.inf):
             return -1
-        kernel, constants, names = self._quick_predict
-        if (self._step and dt != self._step) or len(held) != len(names) - ("dt" in names) - ("t" in names):
+        kernel, constants, pick, count = self._quick_predict
+        if (step and dt != step) or len(held) != count:
             return -1
-        return kernel(constants, self._state, *[dt if x == "dt" else t if x == "t" else held.get(x) for x in names])
+        return kernel(*pick((constants, self._state, t, dt, *held.values())))
 
     def _own_arguments(self, names: tuple[str, ...], inputs: dict[str, Any], t: float) -> dict[str, Any] | None:
         """A sensor's arguments, if the call gave just those, and none of them is to be held for the motion."""
         if len(inputs) != len(names) - ("t" in names) or not self._session.motion_inputs.isdisjoint(inputs):
             return None
-        return {name: t if name == "t" else x.copy() if type(x := inputs.get(name)) is _ARRAY else x for name in names}
+        return {name: t if name == "t" else _own(inputs.get(name)) for name in names}
 
-    def _shortcut(self, task: str, sensor: str | None = None) -> Any:
-        if self._history or (task == "predict" and self._session.stepwise and not self._step):
-            return None
-        return self._stepper.shortcut(self._state, task, sensor)
+    def _quicken_predict(self) -> Any:
+        """Set up the motion's shortcut, and return it as the stepper gave it."""
+        quick = None if self._session.stepwise and not self._step else self._stepper.shortcut(self._state, "predict")
+        order = [None, None, "t", "dt", *self._held]  # as `_quickly` lines them up, after the constants and the state
+        if quick and {*quick[2], *CLOCK} != set(order[2:]):
+            quick = None
+        self._quick_predict = quick and (*quick[:2], itemgetter(0, 1, *map(order.index, quick[2])), len(self._held))
+        return quick
 
     def _seconds(self, time: Any, name: str) -> float:
         seconds = self._clock.seconds(time, name)

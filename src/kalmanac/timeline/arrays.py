@@ -1,5 +1,6 @@
 """Users' numbers as float64 arrays that generated code accepts."""
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from ..errors import DataError
 from ..model.space import Space, flatten
 
 _SCAN = 1 << 16  # elements looked at in one go, so that a check needs no memory to speak of
+_PLAIN = {float, int, np.float64, type(None)}
 
 
 def floats(value: Any, name: str) -> np.ndarray:
@@ -24,6 +26,10 @@ def floats(value: Any, name: str) -> np.ndarray:
 
 
 def _convert(value: Any) -> np.ndarray:
+    if type(value) in (list, tuple):
+        types = set(map(type, value))
+        if (set(map(type, chain.from_iterable(value))) if types <= {list, tuple} else types) <= _PLAIN:
+            return np.array(value, float)
     if hasattr(value, "iloc"):
         kinds = {dtype.kind for dtype in (value.dtypes if value.ndim == 2 else [value.dtype])}
         if kinds & set("Mmc"):
@@ -31,7 +37,7 @@ def _convert(value: Any) -> np.ndarray:
         return np.asarray(value.to_numpy(float, na_value=np.nan))
     if hasattr(value, "_fields") or hasattr(value, "manifold"):
         return flatten(value)[1] if not isinstance(value, float) else np.array(float(value))
-    if isinstance(value, list | tuple) and not all(type(row) is float for row in value):
+    if isinstance(value, list | tuple):
         rows = [None if row is None else row if type(row) in (float, int) else _convert(row) for row in value]
         gap = np.full(next((np.shape(row) for row in rows if row is not None), ()), np.nan)
         return np.array([gap if row is None else row for row in rows], float)

@@ -39,10 +39,12 @@ def innovation_size(shapes: dict[str, tuple[int, ...]]) -> int:
 
 
 def split_innovation(array: np.ndarray, shapes: dict[str, tuple[int, ...]]) -> dict[str, np.ndarray]:
-    ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
-    parts = zip(shapes.items(), np.split(array, ends[:-1], axis=-1), strict=True)
-    found = {name: part.reshape(array.shape[:-1] + shape) for (name, shape), part in parts}
-    return found | {"accepted": found["accepted"] != 0}
+    found, lead, end = {}, array.shape[:-1], 0
+    for name, shape in shapes.items():
+        start, end = end, end + math.prod(shape)
+        found[name] = array[..., start:end].reshape(lead + shape) if shape else array[..., start]
+    found["accepted"] = found["accepted"].astype(bool)
+    return found
 
 
 def report_update(

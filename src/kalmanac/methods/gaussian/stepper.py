@@ -1,6 +1,7 @@
 """The Gaussian methods one call at a time."""
 
 from functools import cache
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,15 @@ def _mean_getter(state_size: int, mean_size: int, scalar: bool) -> jit.Kernel:
     for i in p.loop(mean_size):
         mean[i] = state[i]
     return jit.compile_program(p, release_gil=False)
+
+
+def _fields_getter(space: Space, state: np.ndarray) -> Any:
+    """Copies a named mean out of a state, if it has several fields and they are numbers or arrays."""
+    example, size = space.report(state[: space.size]), space.size
+    if len(example) < 2 or not all(isinstance(x, float | np.ndarray) for x in example):
+        return None
+    form, fields = type(example), itemgetter(*(at.start if of.scalar else at for _, of, at, _ in space.fields))
+    return lambda state: tuple.__new__(form, fields(state[:size].copy()))
 
 
 class GaussianStepper(Stepper):
@@ -120,8 +130,11 @@ class GaussianStepper(Stepper):
     def shortcut(self, state: np.ndarray, task: str, sensor: str | None = None) -> Any:
         space = self.layout.space
         if task == "mean":
-            plain = space.form is None and space.euclidean and not self.model.constraints
-            return _mean_getter(self.layout.size, space.size, space.scalar) if plain else None
+            if self.model.constraints:
+                return None
+            if space.form is None:
+                return _mean_getter(self.layout.size, space.size, space.scalar) if space.euclidean else None
+            return _fields_getter(space, state)
         key = MOTION if task == "predict" else sensor
         recipe = next((recipe for (of, *_), recipe in reversed(self.recipes.items()) if of == key), None)
         if recipe is None or recipe.opaque or self.layout.unknown(state):
