@@ -42,6 +42,9 @@ def dense(factors: Factors) -> np.ndarray:
     if weights.dtype == object or columns.dtype == object:
         return (columns.T * weights) @ columns
     endless = np.isinf(weights)
-    cov = (columns.T * np.where(endless, 0, weights)) @ columns
+    if not np.count_nonzero(endless):
+        cov = (columns.T * (0.5 * weights)) @ columns
+        return cov + cov.T
+    cov = dense(Factors(columns, np.where(endless, 0, weights)))
     directions = columns[endless].T @ columns[endless]
-    return np.where(directions == 0, (cov + cov.T) / 2, np.copysign(np.inf, directions))
+    return np.where(directions == 0, cov, np.copysign(np.inf, directions))
