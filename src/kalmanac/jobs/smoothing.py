@@ -1,6 +1,6 @@
 """Smoothing a whole table: which columns go to which model, and how the results and the rest are put together."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,6 +38,14 @@ def smooth_frame(
     time_format: str | None = None,
     interval: float | None = None,
     decimal: str | None = None,
+    by: str | Sequence[str] | None = None,
+    every: float | None = None,
+    forecast: float | None = None,
+    causal: bool = False,
+    noise: float | None = None,
+    diffusion: float | None = None,
+    drift: float | None = None,
+    progress: Callable[[float], object] | None = None,
 ) -> Smoothed:
     """`smooth_table` on a Polars frame, whose cells may all be text."""
     if frame.is_empty():

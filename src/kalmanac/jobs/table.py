@@ -1,6 +1,6 @@
 """`smooth_table`, for pandas and Polars frames. Importing this module loads neither."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from kalmanac.errors import DataError
@@ -20,6 +20,14 @@ def smooth_table(
     time_format: str | None = None,
     interval: float | None = None,
     decimal: str | None = None,
+    by: str | Sequence[str] | None = None,
+    every: float | None = None,
+    forecast: float | None = None,
+    causal: bool = False,
+    noise: float | None = None,
+    diffusion: float | None = None,
+    drift: float | None = None,
+    progress: Callable[[float], object] | None = None,
 ) -> Any:
     """Smooth the GPS track in a table or, if it has none, each numeric column, with the noise fitted from the data.
 
@@ -38,6 +46,8 @@ def smooth_table(
 
     names = None if columns is None else [columns] if isinstance(columns, str) else list(map(str, columns))
     options: dict[str, Any] = {"columns": names, "time_format": time_format, "interval": interval, "decimal": decimal}
+    options |= {"by": by, "every": every, "forecast": forecast, "causal": causal, "progress": progress}
+    options |= {"noise": noise, "diffusion": diffusion, "drift": drift}
     if isinstance(frame, pl.DataFrame):
         return smooth_frame(frame, time=time, **options).table()
 
