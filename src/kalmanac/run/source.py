@@ -9,7 +9,9 @@ from ..compiler.graph import INT, reinterpret
 from ..compiler.program import Program
 from ..errors import DataError
 from ..methods.base import Estimate, Run, Task
+from ..model.gaussian import Gaussian
 from ..model.model import Model
+from ..model.untraced import first_usable
 from ..timeline.extend import last_row, on_steps, with_rows
 from ..timeline.timeline import Timeline
 
@@ -40,6 +42,17 @@ class Source:
         if any(_checksum(array) != checksum for array, checksum in self._borrowed):
             raise DataError("y, t or an input was changed in place after this run: run it again, or pass it a copy")
         return self._timeline
+
+    def is_gaussian(self, sensor: str | None) -> bool:
+        """Whether a sensor returns a Gaussian, at the last estimate."""
+        function, space = self.model.sensors[sensor], self.estimate.space
+        examples = self._timeline.examples(function, self._timeline.feeds[sensor])
+        arguments = {name: first_usable(name, example)[()] for name, example in examples.items()}
+        try:
+            with np.errstate(all="ignore"):
+                return isinstance(function(space.present(self.estimate.mean[0, -1]), **arguments), Gaussian)
+        except (ValueError, ArithmeticError):
+            return True
 
     def at(self, t: np.ndarray, inputs: dict[str, np.ndarray]) -> Estimate:
         """The estimates at other times, as if rows with no readings had been there."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from ..timeline.extend import asked_for
 from ..timeline.timeline import Timeline
 from .innovations import Innovations, Parts
 from .source import Source
+
+if TYPE_CHECKING:
+    from .diagnosis import Diagnosis
 
 
 class _FieldEstimate(Estimate):
@@ -166,6 +169,19 @@ class Trajectory:
             t = self.t if feed.bounds is None else np.repeat(self.t, np.diff(feed.bounds), axis=-1)
             found[name] = Innovations(partial(compute, name), t, feed.values, timeline.many)
         return found.get(None, found)
+
+    def diagnose(self, truth: Any = None) -> Diagnosis:
+        """Whether the readings fit the model, by sensor, with advice in plain words. Print it.
+
+        With `truth`, in the shape of `mean`, it also tells whether the estimate's errors are of the stated size.
+        """
+        from .diagnosis import conclude, examine, nees
+
+        source, estimate, sensors = self._origin(), self._estimate, {}
+        for name, (space, parts) in source.run.innovations(source.timeline).items():
+            sensors[name or "sensor"] = examine(name or "sensor", space, parts, source.is_gaussian(name))
+        errors = None if truth is None else nees(self.space, estimate.mean, estimate.cov, truth, self.mean.shape)
+        return conclude(sensors, errors)
 
     def to_pandas(self) -> Any:
         """A frame with a column for each component and one for its std, indexed by time (after series, if many)."""
