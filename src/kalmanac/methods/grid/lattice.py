@@ -1,0 +1,118 @@
+"""The cells of a grid: their centres, their widths, and the margin on which a prediction works."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+
+from ...errors import ModelError
+from ...model.manifold import Circle
+from ...model.space import Space
+
+TURN = 2 * math.pi
+MARGIN = 3  # slots beyond each end of an axis that does not wrap. The outermost stands for everything further out
+_TURNS = 7  # on each side of a wrapping axis, over which noise is followed
+_GHOSTS = np.cumsum(np.r_[np.ones(16), 1.1 ** np.arange(1, 240)])  # distances beyond an end, in cells
+
+
+def along(values: Any, axis: int, dims: int) -> np.ndarray:
+    """A vector, shaped to broadcast along one axis."""
+    return np.reshape(values, [-1 if i == axis else 1 for i in range(dims)])
+
+
+def marginal(mass: np.ndarray, *kept: int) -> np.ndarray:
+    return mass.sum(axis=tuple(i for i in range(mass.ndim) if i not in kept))
+
+
+class Axis:
+    """Increasing cell centres. An angle's axis wraps if it goes all the way round, and is otherwise a sector."""
+
+    def __init__(self, given: np.ndarray, name: str, angle: bool) -> None:
+        self.given, self.name, self.angle = given, name, angle
+        gap, steps = TURN - (given[-1] - given[0]), np.diff(given)
+        if angle and gap < -1e-3 * steps.min():
+            raise ModelError(f"the Grid axis for {name} spans more than a turn: give radians, from -π up to π")
+        self.closed = angle and gap < 1e-3 * steps.min()  # the last centre is the first again
+        self.wraps = angle and gap < 1.5 * steps.max()
+        self.centres = x = given[:-1] if self.closed else given
+        self.count, self.margin, self.middle = len(x), 0 if self.wraps else MARGIN, (x[0] + x[-1]) / 2
+        before, after = (x[-1] - TURN, x[0] + TURN) if self.wraps else (x[0] - steps[0], x[-1] + steps[-1])
+        self.beyond, self.gaps = (before, after), np.diff(np.r_[before, x, after])
+        self.edges = np.r_[before, x] + self.gaps / 2
+        self.widths, self.step = np.diff(self.edges), (after - before) / (len(x) + 1)
+        self.even = bool(
+            abs(np.r_[before, x, after] - before - self.step * np.arange(len(x) + 2)).max() < 1e-4 * self.step
+        )
+
+    def near(self, x: Any) -> Any:
+        """An angle as the turn of it that is nearest to the axis."""
+        return x - TURN * np.rint((x - self.middle) / TURN) if self.angle else x
+
+    def spacing(self, x: Any) -> Any:
+        """The width of the cell that is nearest to x."""
+        return self.step if self.even else self.widths[np.searchsorted(self.edges[1:-1], self.near(x))]
+
+    @cached_property
+    def extended(self) -> tuple[np.ndarray, np.ndarray]:
+        """Centres that go on far beyond the ends, and the slot of each."""
+        x = self.centres
+        if self.wraps:
+            turns = np.arange(-_TURNS, _TURNS + 1)
+            return (x + TURN * turns[:, None]).ravel(), np.tile(np.arange(self.count), len(turns))
+        nodes = np.r_[x[0] - self.gaps[0] * _GHOSTS[::-1], x, x[-1] + self.gaps[-1] * _GHOSTS]
+        return nodes, np.clip(np.arange(len(nodes)) - len(_GHOSTS) + MARGIN, 0, self.count + 2 * MARGIN - 1)
+
+
+class Lattice:
+    """One axis for each component of a space. Arrays have `shape`, or `padded` with the margins."""
+
+    def __init__(self, axes: Sequence[Axis]) -> None:
+        self.axes, self.dims, self.shape = tuple(axes), len(axes), tuple(axis.count for axis in axes)
+        self.padded = tuple(axis.count + 2 * axis.margin for axis in axes)
+        self.inside = tuple(slice(axis.margin, axis.margin + axis.count) for axis in axes)
+        self.even = all(axis.even for axis in axes)
+
+    @staticmethod
+    def of(space: Space, centres: Sequence[np.ndarray]) -> "Lattice":
+        if space.size != space.dims or space.size > 3:
+            raise ModelError("a Grid takes a state of 1 to 3 numbers or angles: for this one use km.Particles(...)")
+        names = space.labels() if space.form else [f"component {i}" for i in range(space.size)]
+        if len(centres) != space.size:
+            raise ModelError(f"the Grid has {len(centres)} axes: give one for each of {', '.join(names)}")
+        angles = [isinstance(field.manifold, Circle) for field in space.fields for _ in range(field.manifold.size)]
+        return Lattice([Axis(*each) for each in zip(centres, names, angles, strict=True)])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Lattice, (self.axes,)
+
+    def mesh(self, centres: Sequence[Any]) -> np.ndarray:
+        """Every combination of the centres as a state, (N, dims), with angles in [-π, π)."""
+        each = [Circle().canonical(np.array([x]))[0] if a.angle else x for a, x in zip(self.axes, centres, strict=True)]
+        return np.stack(np.meshgrid(*each, indexing="ij", copy=False), axis=-1).reshape(-1, self.dims)
+
+    @cached_property
+    def points(self) -> np.ndarray:
+        return self.mesh([axis.centres for axis in self.axes])
+
+    @cached_property
+    def volumes(self) -> np.ndarray:
+        return reduce(np.multiply.outer, [axis.widths for axis in self.axes])
+
+    def face(self, axis: int, end: int) -> np.ndarray:
+        """The points one cell beyond an end (0 or 1) of an axis."""
+        return self.mesh([np.array([a.beyond[end]]) if i == axis else a.centres for i, a in enumerate(self.axes)])
+
+    def pad(self, values: np.ndarray) -> np.ndarray:
+        padded = np.zeros(self.padded)
+        padded[self.inside] = values
+        return padded
+
+    def crop(self, padded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mass in the cells, and that beyond each end of each axis, (dims, 2)."""
+        outside = np.zeros((self.dims, 2))
+        for i, axis in enumerate(self.axes):
+            low, padded, high = np.split(padded, [axis.margin, axis.margin + axis.count], axis=i)
+            outside[i] = low.sum(), high.sum()
+        return padded, outside

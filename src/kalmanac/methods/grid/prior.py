@@ -1,0 +1,69 @@
+"""Lay a prior on the cells."""
+
+from functools import reduce
+
+import numpy as np
+
+from ...errors import ModelError
+from ...model.distribution import Distribution
+from ...model.gaussian import Gaussian
+from ...model.student import StudentT
+from ...model.uniform import Uniform
+from .belief import Histogram, log_sum
+from .lattice import TURN, Axis, Lattice
+from .parts import Part, leaves, row_of
+from .scatter import RESOLVED
+from .transition import routes
+
+_DRAWS = 20_000
+
+
+def lay(lattice: Lattice, prior: Distribution) -> tuple[np.ndarray, np.ndarray]:
+    """The log probability of each cell, and the probability beyond each end of each axis, (dims, 2)."""
+    log, outside = np.full(lattice.shape, -np.inf), np.zeros((lattice.dims, 2))
+    for weight, leaf in leaves(prior):
+        cells, beyond = _lay_one(lattice, leaf)
+        log, outside = np.logaddexp(log, np.log(weight) + cells), outside + weight * beyond
+    return log, outside
+
+
+def _lay_one(lattice: Lattice, leaf: Distribution) -> tuple[np.ndarray, np.ndarray]:
+    if isinstance(leaf, Uniform):
+        lines = [_covered(*each) for each in zip(lattice.axes, leaf.lows, leaf.highs, strict=True)]
+        return np.log(reduce(np.multiply.outer, [x[1:-1] for x in lines])), np.array([x[[0, -1]] for x in lines])
+    if isinstance(leaf, Gaussian | StudentT):
+        part = Part.of(list(np.array([row_of(1.0, leaf)], float).T), 1, lattice.dims)
+        steps = np.array([axis.spacing(x) for axis, x in zip(lattice.axes, leaf.centre, strict=True)])
+        cov = part.cov[0] / np.outer(steps, steps)
+        circling = any(
+            axis.wraps and var > 0.25 for axis, var in zip(lattice.axes, part.cov[0].diagonal(), strict=True)
+        )
+        if circling or np.linalg.eigvalsh(cov)[0] < RESOLVED:  # its density at the centres would misplace it
+            each = [route.forward(share) for share, route in routes(lattice, part, deep=True, convolve=False)]
+            return np.log(sum(cells for cells, _ in each)), np.sum([beyond for _, beyond in each], axis=0)
+    density = lambda points: np.broadcast_to(leaf.log_density(points.T), len(points))
+    log = density(lattice.points).reshape(lattice.shape) + np.log(lattice.volumes)
+    if not (log < np.inf).all():
+        raise ModelError("the prior's density is NaN or infinite at some cell: move the Grid's axes off that point")
+    # Draws find a large share outside, and the density just beyond the ends finds a small one.
+    draws, outside = leaf.sample(_DRAWS, rng=0).reshape(_DRAWS, -1), np.zeros((lattice.dims, 2))
+    for i, axis in enumerate(lattice.axes):
+        x = axis.near(draws[:, i])
+        for end, beyond in enumerate([] if axis.wraps else [x < axis.edges[0], x > axis.edges[-1]]):
+            rim = np.nansum(np.exp(density(lattice.face(i, end))) * lattice.volumes.take(-end, i).ravel())
+            outside[i, end] = max(beyond.mean(), rim)
+    if abs((total := log_sum(log))) > 0.05 or isinstance(leaf, Histogram):
+        log = log + (np.log(max(1 - outside.sum(), 1e-300)) - total if total > -np.inf else 0)
+    return log, outside
+
+
+def _covered(axis: Axis, low: float, high: float) -> np.ndarray:
+    """The share of an interval that is below the axis, in each cell, and above it."""
+    turn = axis.near((low + high) / 2) - (low + high) / 2
+    passed = lambda shift: np.clip((axis.edges + shift - low - turn) / (high - low), 0, 1)
+    if axis.wraps:
+        turns = int((high - low) / TURN) + 1
+        shares = np.r_[0, sum(np.diff(passed(TURN * k)) for k in range(-turns, turns + 1)), 0]
+    else:
+        shares = np.diff(np.r_[0, passed(0), 1])
+    return np.where(shares > 1e-9 * shares.max(), shares, 0)  # a bound on a cell's edge may be a rounding off
