@@ -31,10 +31,15 @@ from .timeline.timeline import Stream
 if TYPE_CHECKING:
     from .jobs.orientation import orientation
     from .jobs.table import smooth_table
+    from .methods.grid import Grid
+    from .methods.ensemble import Ensemble, Localization
     from .methods.particles.method import Particles
 
 # These load when first used, so that a program pays only for what it calls.
 _LAZY = {
+    "Grid": "methods.grid",
+    "Ensemble": "methods.ensemble",
+    "Localization": "methods.ensemble",
     "Particles": "methods.particles.method",
     "orientation": "jobs.orientation",
     "smooth_table": "jobs.table",
@@ -52,11 +57,14 @@ __all__ = [
     "Covariance",
     "DataError",
     "Distribution",
+    "Ensemble",
     "Extended",
     "Fit",
     "Gaussian",
+    "Grid",
     "Linear",
     "Live",
+    "Localization",
     "Mixture",
     "Model",
     "ModelError",

@@ -5,22 +5,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...compiler.jit import checked
 from ...compiler.random import mix
 from ...errors import ModelError
+from ...model.continuous import Continuous
 from ...model.gaussian import Gaussian, presence
 from ...model.model import Model, title
 from ...model.space import Space
 from ..sampling.cloud import Cloud
 from ..sampling.filter import SamplingFilter, Summary, require_memory
+from .flowing import Flow
 from .footprint import between, moved
 from .functions import Motion, Sensor, scaled
 from .localization import Localization
 from .neighbours import Neighbours, among_readings
 from .projection import Projection
-from .serial import Reach, Update, gain_times
+from .serial import Reach, Update, gain_times, inflater
 from .update import Readings, condition, decorrelated, reweighted
 
-_MOST_ENTRIES = 1 << 21  # of one innovation's covariance and gain
 _RIDGE = 1e-2  # the share of a state's variance that a local regression leaves unexplained
 
 
@@ -45,6 +47,8 @@ def centred(space: Space, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 class EnsembleFilter(SamplingFilter):
+    most_entries, gains = 1 << 24, True  # the largest matrix that an innovation has, and whether one is its gain
+
     def __init__(
         self,
         model: Model,
@@ -60,7 +64,7 @@ class EnsembleFilter(SamplingFilter):
         super().__init__(model, gate)
         self.count, self.seed, self.inflation, self.kind = count, seed, inflation, update
         require_memory(80.0 * count * self.space.size, f"{count:,} members of {self.space.size:,} states")
-        self.motions: dict[Any, Motion] = {}
+        self.motions: dict[Any, Motion | Flow] = {}
         self.sensors: dict[Any, Sensor] = {}
         self.project = Projection(model.constraints, self.space, self.point) if model.constraints else None
         self.neighbours = Neighbours(localize, model, self.start().members) if localize else None
@@ -84,14 +88,25 @@ class EnsembleFilter(SamplingFilter):
     def _feasible(self, members: np.ndarray) -> np.ndarray:
         return self.project(members) if self.project else members
 
+    def motion(self, arguments: dict[str, Any]) -> Motion | Flow:
+        if (key := tuple(arguments)) not in self.motions:
+            function, rest = self.model.motion, (self.space, self.point, arguments)
+            flows = type(function) is Continuous and self.space.size == self.space.dims
+            self.motions[key] = Flow(function, *rest) if flows else Motion(function, "motion", *rest)
+        return self.motions[key]
+
+    def _inflated(self, state: State) -> np.ndarray:
+        if state.moments is None:
+            centre, errors = centred(self.space, state.members)
+            return self._feasible(moved(self.space, centre, self.inflation * errors))
+        members = np.empty(state.members.shape)
+        checked(inflater(self.space.size)(members, state.members, state.moments[0], self.inflation))
+        return members
+
     def predict(self, state: State, arguments: dict[str, Any]) -> State:
-        space, members, ring = self.space, state.members, state.ring
-        if (motion := self.motions.get(key := tuple(arguments))) is None:
-            motion = self.motions[key] = Motion(self.model.motion, "motion", space, self.point, arguments)
-        if state.informed and self.inflation != 1:  # once for each analysis, however finely time is cut
-            centre = state.moments[0] if state.moments else centred(space, members)[0]
-            members = self._feasible(moved(space, centre, self.inflation * between(space, members, centre)))
-        members = motion(members, arguments, state.seed)
+        space, motion, ring = self.space, self.motion(arguments), state.ring
+        inflate = state.informed and self.inflation != 1  # once for each analysis, however finely time is cut
+        members = motion(self._inflated(state) if inflate else state.members, arguments, state.seed)
         if not math.isfinite(np.vdot(members, members)):
             raise motion.failure(arguments)
         if not space.euclidean:
@@ -100,7 +115,7 @@ class EnsembleFilter(SamplingFilter):
             ring = self.neighbours.is_ring(motion, arguments)
         return State(self._feasible(members), state.seed + 1, state.loglik, ring)
 
-    def _sensor(self, name: str | None, arguments: dict[str, Any]) -> Sensor:
+    def sensor(self, name: str | None, arguments: dict[str, Any]) -> Sensor:
         if (sensor := self.sensors.get(key := (name, *arguments))) is None:
             sensor = self.sensors[key] = Sensor(
                 self.model.sensors[name], title(name), self.space, self.point, arguments
@@ -109,13 +124,13 @@ class EnsembleFilter(SamplingFilter):
         return sensor
 
     def reading_space(self, sensor: str | None, arguments: dict[str, Any]) -> Space:
-        return self._sensor(sensor, arguments).space
+        return self.sensor(sensor, arguments).space
 
     def _read(
         self, state: State, name: str | None, reading: Any, arguments: dict[str, Any]
     ) -> tuple[Readings, Reach | None, float, Any]:
         """A reading as plain numbers with Gaussian noise, its reach, what that adds to loglik, and their origin."""
-        sensor = self._sensor(name, arguments)
+        sensor = self.sensor(name, arguments)
         expected, noise, df = sensor(state.members, arguments)
         values, origin, reach, constant = np.array(reading, float, ndmin=1), None, None, 0.0
         if not sensor.space.euclidean:
@@ -138,7 +153,7 @@ class EnsembleFilter(SamplingFilter):
         centre, errors = (None, state.members) if self.space.euclidean else centred(self.space, state.members)
         members, mean, var, loglik, _ = condition(self.kind, errors, readings, reach, state.seed)
         if not math.isfinite(loglik := loglik + constant):
-            raise self._sensor(sensor, arguments).failure(arguments)
+            raise self.sensor(sensor, arguments).failure(arguments)
         members = self._feasible(members if centre is None else moved(self.space, centre, members))
         moments = (mean, var) if centre is None and not self.project else None
         return State(members, state.seed + 1, state.loglik + loglik, state.ring, True, moments)
@@ -151,9 +166,10 @@ class EnsembleFilter(SamplingFilter):
         nis = condition("sqrt", errors, readings, reach, 0).nis if seen.any() else np.nan
         parts = Parts(residual=values - mean, nis=np.array(nis), accepted=np.array(seen.any()))
         parts["expected"] = mean if origin is None else space.canonical(space.plus(origin, mean))
-        if space.dims * (space.dims + self.space.dims) <= _MOST_ENTRIES:
+        if space.dims**2 <= self.most_entries:
             own = noise[0] if noise.ndim == 3 else np.diag(noise.mean(axis=0))
             parts["cov"] = (expected - mean).T @ (expected - mean) / (self.count - 1) + own
+        if self.gains and space.dims * (space.dims + self.space.dims) <= self.most_entries:
             mixing = np.eye(space.dims)
             if noise.ndim == 3 and seen.any():
                 readings, mixing = decorrelated(readings)
@@ -164,8 +180,14 @@ class EnsembleFilter(SamplingFilter):
 
     def smoothed(self, filtered: State, arguments: dict[str, Any], predicted: State, later: State) -> State:
         """Each member moves by the regression of this row on the next, times what the next has learnt since."""
+        if later.members is predicted.members:
+            return filtered
         errors, ahead = centred(self.space, filtered.members)[1], centred(self.space, predicted.members)[1]
         news, var = between(self.space, later.members, predicted.members), ahead.var(axis=0)
+        if filtered.informed and self.inflation != 1:
+            # Inflation stands for noise, which hides a share of this row from the next. Shuffled members make it up.
+            hidden, shuffled = 1 - self.inflation**-2, np.random.default_rng(predicted.seed).permutation(ahead)
+            news = (ahead + news) / self.inflation + math.sqrt(hidden) * shuffled - ahead
         rounding = 1e-13 * abs(predicted.members[0]) if self.space.size == self.space.dims else 0.0
         varies = var > rounding**2
         if self.neighbours:

@@ -56,7 +56,7 @@ def responder(
     """The `respond` of a function from `domain` to `space`: central differences about some members."""
     points = members[np.arange(PROBES) % len(members)]
     at = lambda steps: function(moved(domain, points, 1e-4 * scale * steps))
-    return lambda steps: between(space, at(steps), at(-steps))
+    return lambda steps: between(space, at(steps), at(-1.0 * steps))
 
 
 def scales(space: Space, members: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A model's functions at every member: compiled if they are small, and else called as they are."""
 
+import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from ...compiler.graph import TooLarge
 from ...errors import ModelError
+from ...model.flow import Flowing
 from ...model.gaussian import Gaussian
 from ...model.model import named
 from ...model.space import Space
@@ -77,7 +79,7 @@ class _Modest(Tracer):
     """Gives up where another tracer would build a huge graph, or call back into Python."""
 
     def _fresh(self, function: Any, blank: Any, *rest: Any, **more: Any) -> Traced:
-        traced = super()._fresh(function, partial(_limited, blank), *rest, **more)
+        traced = super()._fresh(function, partial(_limited, blank, isinstance(function, Flowing)), *rest, **more)
         if len(traced.outputs) > MOST_OUTPUTS:
             raise TooLarge
         return traced
@@ -86,9 +88,9 @@ class _Modest(Tracer):
         raise TooLarge
 
 
-def _limited(blank: Any) -> Traced:
+def _limited(blank: Any, flows: bool) -> Traced:
     traced = blank()
-    traced.graph.limit = MOST_NODES
+    traced.graph.limit = math.inf if flows else MOST_NODES  # as Python, a flow is slower still than its compilation
     return traced
 
 
@@ -125,7 +127,8 @@ class Function:
     def __call__(self, points: np.ndarray, arguments: dict[str, Any]) -> Any:
         if self.compiled:
             return self.compiled(points, arguments)
-        return np.array(self.each(points, arguments, lambda result: Values()(result, float, False)[1][0]))
+        reader = self.readers()[1]
+        return np.array(self.each(points, arguments, lambda result: reader(result, float, False)[1][0]))
 
     def each(self, points: np.ndarray, arguments: dict[str, Any], read: Any) -> list[Any]:
         found = []

@@ -36,9 +36,7 @@ class Localization:
 
     def __post_init__(self) -> None:
         if isinstance(self.radius, bool) or not isinstance(self.radius, Real) or not 0 < self.radius < math.inf:
-            raise ModelError(
-                f"localize takes a radius, which is a positive, finite number, or a km.Localization, not {self.radius!r:.60}"
-            )
+            raise ModelError(f"localize takes a positive, finite radius, or a km.Localization, not {self.radius!r:.60}")
 
 
 def taper(fraction: np.ndarray) -> np.ndarray:

@@ -6,10 +6,12 @@ from typing import Any
 
 from ...errors import ModelError
 from ...model.model import Model
+from ...timeline.timeline import Timeline
 from ..sampling.driver import SamplingMethod
 from ..sampling.filter import seed_from
 from .filter import EnsembleFilter
 from .localization import Localization
+from .run import EnsembleRun
 from .serial import Update
 
 
@@ -25,6 +27,12 @@ class Ensemble(SamplingMethod):
     >>> km.filter(model, [2, 4], method=km.Ensemble(20, rng=0)).mean.round(9)
     array([1., 2.])
     """
+
+    count: int
+    inflation: float
+    update: Update
+    seed: int
+    localize: Localization | None
 
     def __init__(
         self,
@@ -46,6 +54,9 @@ class Ensemble(SamplingMethod):
 
     def stepper(self, model: Model, gate: float | None) -> EnsembleFilter:
         return EnsembleFilter(model, gate, self.count, self.seed, self.inflation, self.update, self.localize)
+
+    def prepare(self, model: Model, timeline: Timeline, gate: float | None) -> EnsembleRun:
+        return EnsembleRun(self.stepper(model, gate), timeline)
 
     def __repr__(self) -> str:
         radius = f", localize={self.localize.radius:g}" if self.localize else ""

@@ -9,7 +9,7 @@ from ...errors import ModelError
 from ...model.model import Model
 from ..sampling.mapped import HERE
 from .footprint import PROBES, Footprints, responder, scales
-from .functions import Motion, Sensor
+from .functions import Function, Sensor
 from .localization import Geometry, Localization
 from .serial import Reach
 
@@ -26,7 +26,7 @@ class Neighbours:
         self._known: dict[Any, tuple[Any, Footprints, Reach]] = {}
         self._own: dict[bool, Reach] = {}
 
-    def is_ring(self, motion: Motion, arguments: dict[str, Any]) -> bool:
+    def is_ring(self, motion: Function, arguments: dict[str, Any]) -> bool:
         respond = responder(lambda x: motion(x, arguments), self.space, self.space, self.members, self.scale)
         return self.geometries[False].guessed and self.geometries[False].is_ring(respond)
 
@@ -42,11 +42,11 @@ class Neighbours:
         """`telling` marks the readings that are present and that differ between the `members`."""
         geometry, function = self.geometries[ring], lambda x: sensor(x, arguments).means
         locate = lambda about: geometry.locate(responder(function, self.space, sensor.space, about, self.scale))
-        asked, known = [np.asarray(x).tobytes() for x in arguments.values()], self._known.get((name, ring))
+        asked, known = [ring, *(np.asarray(x).tobytes() for x in arguments.values())], self._known.get(name)
         if known is None or known[0] != asked:
             places = geometry.given(name, len(telling)) or locate(self.members)
-            same = known is not None and all(map(_same, places, known[1]))
-            known = self._known[name, ring] = asked, places, known[2] if known and same else geometry.reach(places)
+            same = known is not None and known[0][0] == ring and all(map(_same, places, known[1]))
+            known = self._known[name] = asked, places, known[2] if known and same else geometry.reach(places)
         _, places, reach = known
         if not (lost := np.isnan(places.widths) & telling).any():
             return reach

@@ -1,4 +1,4 @@
-"""Move each member that breaks a constraint to the nearest feasible state, in the metric of the ensemble's covariance."""
+"""Move each member that breaks a constraint to the nearest feasible state, in the metric of the covariance."""
 
 from typing import Any
 
@@ -41,6 +41,7 @@ class Projection:
         members = self._clip(members, owners, scale)
         if (shared := owners < 0).any():
             directions, weights = _directions(between(self.space, members, members[0]) / scale)
+            weights = weights if shared.all() else np.ones_like(weights)  # correlations would fight the bounds
             for part in np.array_split(
                 np.flatnonzero(outside), 1 + outside.sum() * len(weights) * shared.sum() // 2**22
             ):
@@ -88,25 +89,28 @@ class Projection:
 
     def _nearest(self, points: Any, directions: Any, weights: Any, owners: Any, scale: Any) -> np.ndarray:
         """Linearise about each point, solve for the least move from where it began, and repeat."""
-        shared, done = owners < 0, points.copy()
+        shared, done, free = owners < 0, points.copy(), np.ones((len(points), len(scale)), bool)
         left, u = np.arange(len(points)), np.zeros((len(points), len(weights)))
         for attempt in range(_MOST_ROUNDS):
-            at = lambda step, x=points: self.values(moved(self.space, x, np.tile(step, (len(x), 1))))[:, shared]
+            at = lambda step, x=points, free=free: self.values(moved(self.space, x, step * free))[:, shared]
             slopes = np.stack([(at(_STEP * d) - at(-_STEP * d)) / (2 * _STEP) for d in directions], axis=2)
             sensitivity = np.zeros((len(points), len(shared)))
             sensitivity[:, shared] = np.linalg.norm(slopes, axis=2)
             low, high, inside = (x[:, shared] for x in self._gaps(self.values(points), sensitivity))
-            u *= attempt < _NEAREST_ROUNDS
-            normals = slopes * weights
+            nearest = attempt < _NEAREST_ROUNDS and shared.all()
+            u, normals = u * nearest, slopes * weights
             so_far = np.einsum("pck,pk->pc", normals, u)
             change = _least(normals, low + so_far, high + so_far) - u
-            settled = np.linalg.norm(change * weights, axis=1) < 1e-6
-            going = ~(inside.all(axis=1) & (settled | (attempt >= _NEAREST_ROUNDS)))
+            going = ~inside.all(axis=1) | (nearest & (np.linalg.norm(change * weights, axis=1) > 1e-6))
             done[left] = points
             if not going.any():
                 return done
-            left, u = left[going], (u + change)[going]
-            points = self._clip(moved(self.space, points[going], (change[going] * weights) @ directions), owners, scale)
+            left, u, free = left[going], (u + change)[going], free[going]
+            wanted = moved(self.space, points[going], (change[going] * weights) @ directions * free)
+            points = self._clip(wanted, owners, scale)
+            free &= (
+                abs(between(self.space, points, wanted)) <= 1e-12 * scale
+            )  # a state that meets its bound stays there
         raise _infeasible()
 
 

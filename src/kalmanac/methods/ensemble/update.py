@@ -8,7 +8,7 @@ import numpy as np
 
 from ...errors import ModelError
 from ...model.spread import spread_of
-from .serial import Analysis, Reach, Update, analyse
+from .serial import Analysis, Reach, Update, analyse, worth_condensing
 
 _MOST_REWEIGHTS = 50
 
@@ -25,7 +25,7 @@ def condition(update: Update, states: np.ndarray, readings: Readings, reach: Rea
     """The `states`, (N, n), given readings with Gaussian noise."""
     if readings.noise.ndim == 3:
         readings = decorrelated(readings)[0]
-    if reach is None and len(readings.values) > 2 * len(states) + 2:
+    if reach is None and worth_condensing(len(states), len(readings.values)):
         readings, constant = _condensed(readings)
         found = analyse(update, states, *readings, None, seed)
         return found._replace(loglik=found.loglik + constant)

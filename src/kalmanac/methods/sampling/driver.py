@@ -37,7 +37,7 @@ class Row(NamedTuple):
     filtered: Any
 
 
-class _Finals(list[Any]):
+class Finals(list[Any]):
     """The last filtered state of each series."""
 
 
@@ -93,9 +93,11 @@ class SamplingRun(Run):
         # Beyond KEPT, only the first state of each stretch is stored, so memory grows as the root of the rows.
         length, stretches = max(KEPT // (2 * stepper.size(start)), math.isqrt(rows) + 1), []
         require_memory((2 * min(length, rows) + rows // length) * stepper.size(start), "the smoother's stored beliefs")
+        found: list[Row] = []
         for low in range(0, rows, length):
             stretches.append((range(low, min(low + length, rows)), start))
-            found = list(self.forward(timeline, s, start, stretches[-1][0]))
+            found.clear()  # or two stretches would be held at once
+            found += self.forward(timeline, s, start, stretches[-1][0])
             start = found[-1].filtered
         ends.append(start)
         later, following = stepper.last_smoothed(start), None
@@ -111,10 +113,10 @@ class SamplingRun(Run):
     def start(self, s: int, after: Estimate | None) -> Any:
         if after is None:
             return self.stepper.start(s)
-        return after.final[s] if isinstance(after.final, _Finals) else after.final
+        return after.final[s] if isinstance(after.final, Finals) else after.final
 
     def estimate(self, timeline: Timeline, task: Task, after: Estimate | None = None) -> Estimate:
-        space, shape, ends = self.stepper.space, (timeline.series, timeline.rows), _Finals()
+        space, shape, ends = self.stepper.space, (timeline.series, timeline.rows), Finals()
         mean, var, cov = np.empty((*shape, space.size)), np.empty((*shape, space.dims)), None
         extras: dict[str, np.ndarray] = {}
         loglik = np.empty(timeline.series)
@@ -182,7 +184,8 @@ def require_finite(arguments: dict[str, Any]) -> None:
 
 def _gathered(innovations: list[Any], series: int) -> tuple[Space, dict[str, np.ndarray]]:
     stacked = {key: np.array([parts[key] for _, parts in innovations]) for key in innovations[0][1]}
-    return innovations[0][0], {key: x.reshape(series, -1, *x.shape[1:]) for key, x in stacked.items()}
+    space, first = innovations[0]  # its type may explain a part that is left out
+    return space, type(first)({key: x.reshape(series, -1, *x.shape[1:]) for key, x in stacked.items()})
 
 
 class Replay:

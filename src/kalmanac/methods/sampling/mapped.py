@@ -54,6 +54,8 @@ def chunk_blocks(p: Program, chunk: Any) -> Any:
 class Mapped:
     """What a reader takes from a function, at each of many states. `arguments` are examples of the function's own."""
 
+    tracer_type = Tracer
+
     def __init__(
         self,
         function: ModelFunction,
@@ -63,7 +65,7 @@ class Mapped:
         arguments: dict[str, Any],
         reader: Reader,
     ) -> None:
-        self.tracer = Tracer(space, point)
+        self.tracer = self.tracer_type(space, point)
         self.traced = self.tracer.trace(
             function, name, {k: np.asarray(x)[None, None] for k, x in arguments.items()}, reader
         )
@@ -81,9 +83,7 @@ class Mapped:
         `given` has the extras of that kind: one vector for all, or a row for each. The others are drawn from `seed`.
         Nothing here looks for NaN in the result: see `failure`.
         """
-        count, key = len(points if parents is None else parents), (self.tracer.key, parents is None, np.ndim(given))
-        if (kernel := _kernels.get(key)) is None:
-            remember(_kernels, key, kernel := self._compile(parents is not None, np.ndim(given)))
+        count, kernel = len(points if parents is None else parents), self.kernel(parents is not None, np.ndim(given))
         out = np.empty((-(-count // LANES), LANES, self.width))
         arrays = (
             [blocks(padded(points))] if parents is None else [np.ascontiguousarray(points), blocks(padded(parents))]
@@ -98,6 +98,12 @@ class Mapped:
         else:
             over_chunks(count, run)
         return out.reshape(-1, self.width)[:count]
+
+    def kernel(self, indirect: bool = False, given_axes: int = 0) -> jit.Kernel:
+        """The compiled code, for a caller that keeps its own buffers."""
+        if (kernel := _kernels.get(key := (self.tracer.key, indirect, given_axes))) is None:
+            remember(_kernels, key, kernel := self._compile(indirect, given_axes))
+        return kernel
 
     def failure(self, arguments: dict[str, Any], error: BaseException | None = None) -> BaseException:
         """The error to raise if a result is not finite."""
