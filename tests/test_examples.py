@@ -8,7 +8,16 @@ import matplotlib.pyplot as plt
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
-LIMITS = {"gps_imu": 0.75, "lidar_radar": 0.2, "lost_robot": 0.5, "robot": 0.5, "train": 0.3, "tumbling": 0.02}
+LIMITS = {
+    "gps_imu": 0.75,
+    "lidar_radar": 0.2,
+    "lorenz96": 0.2,
+    "lost_robot": 0.5,
+    "robot": 0.5,
+    "sonar": 0.1,
+    "train": 0.3,
+    "tumbling": 0.02,
+}
 
 
 def test_every_example_with_a_figure_is_checked_and_shown():

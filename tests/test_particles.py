@@ -132,6 +132,17 @@ def test_the_peaks_of_a_static_state_stay_sharp():
     close(np.sqrt(cloud.weights @ (abs(cloud.points[:, 0]) - y.mean()) ** 2), 0.5 / 20, rtol=0.15)
 
 
+@pytest.mark.parametrize("verb", [km.filter, km.smooth])
+def test_a_differential_equation_is_followed_across_a_long_gap(verb):
+    swing = km.Continuous(lambda x: np.array([x[1], -np.sin(x[0])]), diffusion=[0, 1e-6])
+    model = km.Model(Gaussian([1, 0], std=0.003), swing, lambda x: Gaussian(x[0], std=0.01))
+    t = [0, 1, 41]
+    _, y = km.simulate(model, t, rng=0)
+    exact, found = verb(model, y, t), verb(model, y, t, method=Particles(5000, rng=0))
+    close((found.mean - exact.mean) / exact.std, 0, atol=0.2)
+    close(found.std, exact.std, rtol=0.1)
+
+
 class Pose(NamedTuple):
     heading: km.Angle
     attitude: km.Rotation

@@ -50,6 +50,12 @@ class Draws(Reader):
         return same_state(result.space, self.state), (np.asarray(result.draw(random)).reshape(-1),)
 
 
+class Moves(Draws):
+    """The same for a motion, except that a `Flowing` one is read as one substep, for `flowing.draw_across`."""
+
+    flows = True
+
+
 class Density(Reader):
     """Reads the log density at a point, whose coordinates are extras of the kind "given"."""
 

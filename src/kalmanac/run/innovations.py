@@ -67,7 +67,7 @@ class Innovations(Surprise):
 
     def _parts(self, gain: bool = False) -> Parts:
         space, parts = self._compute(gain)
-        return space, parts if self._many else {name: x[0] for name, x in parts.items()}
+        return space, parts if self._many else type(parts)({name: x[0] for name, x in parts.items()})
 
     @property
     def space(self) -> Space:

@@ -10,13 +10,10 @@ from ..compiler import jit
 from ..compiler.graph import INT, call, maximum, minimum, negate, total
 from ..compiler.program import Program
 from ..errors import ModelError
-from ..linalg.factors import apply
-from ..linalg.looped import Looped
-from ..linalg.workspace import Workspace
 from ..methods.base import breakdown
 from ..methods.bound import Bound, Constants
-from ..methods.gaussian.flowing import Crossing
-from ..methods.readers import Draws
+from ..methods.gaussian.flowing import draw_across
+from ..methods.readers import Draws, Moves
 from ..model.model import CLOCK, Model, title
 from ..model.traced import Traced
 from ..model.tracer import Tracer
@@ -24,11 +21,6 @@ from ..timeline.build import build_timeline
 from ..timeline.timeline import Feed
 
 _STRETCH = 1 << 16  # rows in one call
-_UNROLLED = 5  # states, past which a flow's matrices are left to loops
-
-
-class _Moves(Draws):
-    flows = True
 
 
 def simulate(model: Model, t: Any, *, inputs: Any = None, rng: Any = None) -> tuple[np.ndarray, Any]:
@@ -45,7 +37,7 @@ def simulate(model: Model, t: Any, *, inputs: Any = None, rng: Any = None) -> tu
         raise ModelError("simulate cannot draw within constraints: simulate a model whose motion keeps to them")
     rng, space, series, rows = np.random.default_rng(rng), model.prior.space, timeline.series, timeline.rows
     tracer, feed = Tracer(space, model.prior.typical()), Feed(np.empty(0))
-    motion = model.motion and tracer.trace(model.motion, "motion", timeline.examples(model.motion), _Moves(space))
+    motion = model.motion and tracer.trace(model.motion, "motion", timeline.examples(model.motion), Moves(space))
     sensors = [tracer.trace(f, title(name), timeline.examples(f, feed), Draws()) for name, f in model.sensors.items()]
     functions, constants = [*[motion] * bool(motion), *sensors], tracer.constants()
     kernel = _kernel(_Simulation(tracer, motion, sensors))
@@ -89,10 +81,7 @@ def _draw(bound: Bound, x: np.ndarray, arguments: dict[str, Any], normals: list[
     """One sample of the function at x."""
     traced = bound.traced
     if traced.flows:
-        ws = Looped(bound.program, jit.lane_count()) if traced.space.dims > _UNROLLED else Workspace()
-        end = Crossing(ws, bound, x, arguments)
-        shocks = [call("sqrt", w) * z for w, z in zip(ws.values(end.weights.value), normals, strict=True)]
-        return traced.space.plus(end.x.value, apply(ws, end.columns.value, shocks))
+        return draw_across(bound, x, arguments, normals)
     kinds = zip(normals, traced.extras, strict=True)
     extras = [z if kind == "normal" else 0.5 * call("erfc", z * math.sqrt(0.5)) for z, (kind, _) in kinds]
     return bound(x, arguments, extras)[0]

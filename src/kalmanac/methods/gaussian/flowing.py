@@ -5,14 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from ...compiler.graph import Node, Value, ancestors, any_lane, is_zero, negate
+from ...compiler import jit
+from ...compiler.graph import Node, Value, ancestors, any_lane, call, is_zero, negate
 from ...compiler.program import Program
-from ...linalg.factors import Factors
+from ...linalg.factors import Factors, apply
 from ...linalg.looped import Block, Looped
 from ...linalg.workspace import Workspace
 from ...model.flow import Flow, Passage
 from ..bound import Bound
 from .carry import Vector
+
+_UNROLLED = 5  # states, past which a flow's matrices are left to loops
 
 
 class _BoundFlow(Flow):
@@ -108,3 +111,12 @@ class Crossing(Passage):
         """By columns."""
         varying = self.patterns["excess"]
         return np.where(varying, self.ws.values(self.excess.value), 0.0) + np.eye(len(varying))
+
+
+def draw_across(bound: Bound, x: np.ndarray, arguments: dict[str, Any], normals: list[Value]) -> np.ndarray:
+    """One sample of where a flow takes x over a row."""
+    space, p = bound.traced.space, bound.program
+    ws = Looped(p, jit.lane_count()) if space.dims > _UNROLLED and p.lanes == 1 else Workspace()
+    end = Crossing(ws, bound, x, arguments)
+    shocks = [call("sqrt", w) * z for w, z in zip(ws.values(end.weights.value), normals, strict=True)]
+    return space.plus(end.x.value, apply(ws, end.columns.value, shocks))

@@ -14,7 +14,7 @@ from ...model.model import Model, title
 from ...model.untraced import user_level
 from ...timeline.timeline import Timeline
 from ..base import breakdown
-from ..readers import Density, Draws
+from ..readers import Density, Moves
 from ..sampling.cloud import Cloud
 from ..sampling.driver import SamplingMethod
 from ..sampling.filter import SamplingFilter, Summary, require_memory, seed_from
@@ -142,7 +142,7 @@ class ParticleFilter(SamplingFilter):
         return np.nan_to_num(Cloud(self.space, copies).cov)
 
     def predict(self, swarm: Swarm, arguments: dict[str, Any]) -> Swarm:
-        motion = self.mapped(self.model.motion, "motion", arguments, Draws(self.space))
+        motion = self.mapped(self.model.motion, "motion", arguments, Moves(self.space))
         move, parents, origins = lambda points, **how: motion(points, arguments, **how), None, None
         if swarm.ess < self.threshold * self.count:
             *_, parents, origins = swarm = self._renewed(swarm, move)

@@ -17,6 +17,7 @@ from ...model.traced import Reader
 from ...model.tracer import Tracer
 from ..base import breakdown
 from ..bound import Bound, Constants
+from ..gaussian.flowing import draw_across
 
 LANES = 4  # on every processor, so that a seed gives the same numbers everywhere
 CHUNK = 256  # blocks of LANES points that share a random stream and a partial sum
@@ -69,7 +70,8 @@ class Mapped:
         self.traced = self.tracer.trace(
             function, name, {k: np.asarray(x)[None, None] for k, x in arguments.items()}, reader
         )
-        self.space, self.constants, self.width = self.traced.space, self.tracer.constants(), len(self.traced.outputs)
+        self.space, self.constants = self.traced.space, self.tracer.constants()
+        self.width = self.space.size if self.traced.flows else len(self.traced.outputs)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -132,6 +134,10 @@ class Mapped:
                     ).read()
                 else:
                     x = points.at(b, EVERY_LANE).read()
+                if traced.flows:
+                    normals = [random.normal() for _ in range(self.space.dims)]
+                    out.at(b, EVERY_LANE).write(draw_across(function, x, arguments, normals))
+                    continue
                 values = iter(given.at(b, EVERY_LANE).read() if given is not None and given_axes == 2 else shared)
                 extras = [next(values) if kind == "given" else getattr(random, kind)() for kind, _ in traced.extras]
                 if traced.opaque:  # Python takes one lane at a time
