@@ -1,0 +1,125 @@
+"""What every picture shares: its axes, its colours, its view and its text."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from matplotlib import rcParams
+from matplotlib.axes import Axes
+from matplotlib.transforms import Bbox
+
+from ..errors import DataError
+
+READING, REJECTED = "0.4", "#d62728"
+VERBATIM: dict[str, Any] = {"parse_math": False, "usetex": False}
+_LONGEST_NAME = 40
+
+
+def printable(name: Any) -> str:
+    """A user's name for something, short enough to fit, and without the control characters that an SVG forbids."""
+    text = "".join(char if char.isprintable() else " " for char in str(name))
+    return text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 1] + "…"
+
+
+def panels(ax: Any, names: Sequence[str]) -> list[Axes]:
+    """One Axes for each name: those given, or a new figure's, stacked on a shared x axis."""
+    count = len(names)
+    if ax is not None:
+        given = list(np.ravel(ax))
+        if len(given) != count or not all(isinstance(each, Axes) for each in given):
+            raise DataError(f"ax must be {count} Matplotlib Axes, for {', '.join(names)}; or name fewer components")
+        return given
+    from matplotlib import pyplot
+
+    columns = 1 if count <= 6 else 2
+    rows = -(-count // columns)
+    figure = pyplot.figure(figsize=(4 + 4 * columns, max(3.2, 0.9 + 1.5 * rows)), layout="constrained")
+    axes: list[Axes] = []
+    for i in range(count):
+        axes.append(figure.add_subplot(rows, columns, i % rows * columns + i // rows + 1, sharex=axes[0] if i else None))
+        axes[-1].tick_params(labelbottom=i % rows == rows - 1 or i == count - 1)
+    return axes
+
+
+def single(ax: Any, size: tuple[float, float] = (6.4, 4.8)) -> Axes:
+    """The Axes given, or a new figure's."""
+    if ax is None:
+        from matplotlib import pyplot
+
+        return pyplot.figure(figsize=size, layout="constrained").add_subplot()
+    if not isinstance(ax, Axes):
+        raise DataError(f"ax must be one Matplotlib Axes, not {type(ax).__name__}")
+    return ax
+
+
+def next_color(ax: Axes) -> Any:
+    """The next colour of this Axes' own cycle, so that a second picture on it differs from the first."""
+    (line,) = ax.plot([], [])
+    line.remove()
+    return line.get_color()
+
+
+def palette() -> list[Any]:
+    """Colours for several series, without the red of rejected readings."""
+    return [f"C{i}" for i in range(len(rcParams["axes.prop_cycle"])) if i != 3]
+
+
+def name_axes(ax: Axes, x: str | None = None, y: str | None = None) -> None:
+    for axis, name in ((ax.xaxis, x), (ax.yaxis, y)):
+        if name is not None:
+            axis.set_label_text(printable(name), **VERBATIM)
+
+
+def legend(ax: Axes, sources: Sequence[Axes] = ()) -> None:
+    """One legend above an Axes, where it hides no data, with each label of the sources once."""
+    artists = [each for source in sources or [ax] for each in source.get_children()]
+    handles = {str(each.get_label()): each for each in artists}
+    handles = {name: each for name, each in handles.items() if name and not name.startswith("_")}
+    if handles:
+        style: dict[str, Any] = {"frameon": False, "fontsize": "small", "borderaxespad": 0.1, "columnspacing": 1.2}
+        box = ax.legend(handles.values(), handles, loc="lower right", bbox_to_anchor=(1, 1), ncols=4, **style)
+        for text in box.get_texts():
+            text.set(**VERBATIM)
+
+
+def entry(label: Any) -> str:
+    """A user's text as a legend's label. Matplotlib would hide one that starts with an underscore."""
+    text = printable(label)
+    return " " + text if text.startswith("_") else text
+
+
+@contextmanager
+def framed(ax: Axes, x: Sequence[float], y: Sequence[float]) -> Iterator[None]:
+    """What is drawn inside widens the view to these ranges only, however far it reaches."""
+    before = Bbox(ax.dataLim.get_points().copy())
+    yield
+    ax.dataLim.set(before)
+    ax.ignore_existing_data_limits = False
+    for i, ends in enumerate((x, y)):
+        if np.isfinite(ends).all():
+            ax.update_datalim(np.column_stack([ends, ends]), updatex=i == 0, updatey=i == 1)
+    ax.autoscale_view()
+
+
+def extent(*arrays: Any) -> tuple[float, float]:
+    """The least and the greatest finite value, or inf and -inf if there is none."""
+    finite = [(np.asarray(x, float), np.isfinite(x)) for x in arrays]
+    low = min((x.min(where=kept, initial=np.inf) for x, kept in finite), default=np.inf)
+    return low, max((x.max(where=kept, initial=-np.inf) for x, kept in finite), default=-np.inf)
+
+
+def view(mean: np.ndarray, low: np.ndarray, high: np.ndarray, readings: Sequence[np.ndarray] = ()) -> tuple[float, float]:
+    """A range that holds the estimate, and its band and readings short of a vague prior or a wild spike."""
+    bottom, top = extent(mean)
+    if bottom > top:
+        return extent(*readings)
+    with np.errstate(invalid="ignore"):
+        widths = high - low
+    widths = widths[np.isfinite(widths)]
+    reach = max(top - bottom, 3 * np.quantile(widths, 0.8, method="lower") if widths.size else 0.0)
+    for values in readings:
+        if (values := values[np.isfinite(values)]).size:
+            usual = np.quantile(values, [0.1, 0.9], method="nearest")
+            reach = max(reach, 2 * (bottom - usual[0]), 2 * (usual[1] - top))
+    return extent(mean, *(x[(x >= bottom - reach) & (x <= top + reach)] for x in (low, high, *readings)))
