@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kalmanac import io
-from kalmanac.io import delimited, files
+from kalmanac.io import delimited, files, reading
+from kalmanac.io import source as limits
 
 CLEAN = "time,lat,lon\n0,48.1,-11.5\n1,48.2,-11.6\n2,48.3,-11.7\n3,48.4,-11.8\n"
 ROWS = [tuple(line.split(",")) for line in CLEAN.splitlines()[1:]]
@@ -82,7 +83,7 @@ def test_rows_know_their_lines(read, monkeypatch):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "found no table"),
+        ("", "is empty"),
         ("time,lat,lon\n", "found no table"),
         (CLEAN.split("\n", 1)[1], "row of column names"),
         (CLEAN + "4,48,5,-11,9\n", "line 6: has 5 cells under 3"),
@@ -97,9 +98,7 @@ def test_bad_files_are_refused_with_the_cause(read, content, message):
         read(content)
 
 
-@pytest.mark.parametrize(
-    ("module", "limit"), [(files, "MAX_BYTES"), (delimited, "MAX_ROWS"), (delimited, "MAX_COLUMNS")]
-)
+@pytest.mark.parametrize(("module", "limit"), [(reading, "MAX_BYTES"), (limits, "MAX_ROWS"), (limits, "MAX_COLUMNS")])
 def test_limits_are_enforced(read, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 2)
     with pytest.raises(io.FileError, match="than the limit"):

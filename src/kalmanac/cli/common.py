@@ -1,7 +1,8 @@
 """What the commands share: their file arguments, one-line errors, and the summary."""
 
 import codecs
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,8 @@ from kalmanac.jobs.errors import TableError
 if TYPE_CHECKING:
     from kalmanac.io import Source
 
+OUT_OF_MEMORY = "out of memory; split the input"
+
 
 class Commands(click.Group):
     """Turns bad input, in any subcommand, into one line and exit status 1."""
@@ -24,7 +27,7 @@ class Commands(click.Group):
         except (DataError, ModelError) as error:
             raise click.ClickException(str(error)) from None
         except MemoryError:
-            raise click.ClickException("out of memory; split the input") from None
+            raise click.ClickException(OUT_OF_MEMORY) from None
 
 
 def _text_encoding(_context: click.Context, _parameter: click.Parameter, name: str) -> str:
@@ -48,17 +51,36 @@ encoding_option = click.option(
 @contextmanager
 def blaming(source: "Source") -> Iterator[None]:
     """Rewords a job's errors for the command line: the file and its line for a row, and a flag for an argument."""
+    from kalmanac.io import FileError
+
     try:
         yield
+    except FileError:
+        raise
     except TableError as error:
         raise source.error(error.naming("--" + error.option.replace("_", "-")), error.row) from None
-    except DataError as error:
+    except (DataError, ModelError) as error:
         raise source.error(str(error)) from None
+
+
+@contextmanager
+def progress_bar(name: str, done: int, files: int, hidden: bool = False) -> Iterator[Callable[[float], object]]:
+    """A function that takes the fraction of this file that is done, and shows it if standard error is a terminal."""
+    if hidden or not sys.stderr.isatty():
+        yield lambda _fraction: None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    label = progress.TextColumn("{task.description}", markup=False)
+    parts = (label, progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeElapsedColumn())
+    bar = progress.Progress(*parts, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    task = bar.add_task(name if files == 1 else f"{name} ({done + 1} of {files})", total=files, completed=done)
+    with bar:
+        yield lambda fraction: bar.update(task, completed=done + fraction)
 
 
 def report(summary: Iterable[str], output: Path | None) -> None:
     """Print what was done, out of the table's way if that went to standard output."""
     for line in summary:
         click.echo(line, err=output is None)
-    if output is not None:
-        click.echo(f"Wrote {click.format_filename(output)}.")

@@ -26,7 +26,7 @@ from kalmanac.cli.common import blaming, encoding_option, input_argument, output
 def orient(path: Path, output: Path | None, no_mag: bool, encoding: str, **options: Any) -> None:
     """Find the orientation of an IMU from its log.
 
-    IN is a CSV table with time, gyro, accelerometer and, optionally, magnetometer columns. OUT has the quaternion from
+    IN is a table with time, gyro, accelerometer and, optionally, magnetometer columns. OUT has the quaternion from
     the sensor's frame to east-north-up, roll, pitch and yaw in degrees, their uncertainty, and the gyro's bias.
     """
     from kalmanac import io
@@ -41,4 +41,4 @@ def orient(path: Path, output: Path | None, no_mag: bool, encoding: str, **optio
     with blaming(source):
         table, summary = orient_frame(source.frame, columns, units, **options)
     io.write_table(table, output, path)
-    report(summary, output)
+    report([*summary, *([f"Wrote {io.shown(output)}."] if output else [])], output)

@@ -1,35 +1,68 @@
 """`kalmanac smooth`."""
 
+import json
+from dataclasses import asdict
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import click
 
-from kalmanac.cli.common import blaming, encoding_option, input_argument, output_option, report
+from kalmanac.cli.common import encoding_option, progress_bar, report
+
+_FORMATS = click.Choice(["csv", "tsv", "parquet", "gpx", "geojson"], case_sensitive=False)
+_INPUT = click.Path(path_type=Path, readable=False, allow_dash=True)
 
 
 @click.command()
-@input_argument
-@output_option
+@click.argument("paths", metavar="IN...", nargs=-1, required=True, type=_INPUT)
+@click.option("-o", "--output", metavar="OUT", help="The file to write, or a folder. By default, standard output.")
+@click.option("--format", "form", type=_FORMATS, help="The format for a folder or standard output.")
+@click.option("--plot", metavar="FIG", help="Draw the result in a PNG, SVG or PDF file, or in a folder if OUT is one.")
+@click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON, on one line for each input.")
 @click.option("--time", metavar="NAME", help="The time column.")
 @click.option("--columns", metavar="A,B", help="The columns to smooth.")
+@click.option("--by", metavar="A,B", help="The columns that tell apart the tracks or sensors in one table.")
+@click.option("--every", metavar="SECONDS", type=float, help="Resample at this step.")
+@click.option("--forecast", metavar="SECONDS", type=float, help="Continue this far past the last reading.")
+@click.option("--causal", is_flag=True, help="Estimate each row from the rows up to it, as a live filter would.")
+@click.option("--noise", metavar="STD", type=float, help="The error of a reading: metres, or the column's unit.")
+@click.option("--diffusion", metavar="RATE", type=float, help="How freely the speed or the level changes.")
+@click.option("--drift", metavar="METRES", type=float, help="The slowly changing part of a track's error.")
 @click.option("--time-format", metavar="FORM", help="dmy, mdy, a unit (ns, us, ms, s, min, h, d) or a strptime format.")
-@click.option("--interval", metavar="SECONDS", type=float, help="The time between rows, for a table with no times.")
+@click.option("--interval", metavar="SECONDS", type=float, help="The time between rows, for a log with no times.")
 @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.")
 @encoding_option
-def smooth(path: Path, output: Path | None, columns: str | None, encoding: str, **options: Any) -> None:
+def smooth(
+    paths: tuple[Path, ...], output: str | None, form: str | None, plot: str | None, as_json: bool, **options: Any
+) -> None:
     """Smooth a GPS track or any logged numbers.
 
-    IN is a CSV table with a time column. Latitude and longitude are smoothed as a track; without them, every numeric
-    column is smoothed. The noise is fitted from the data. Options are needed only where the table is ambiguous.
+    IN is a CSV, Parquet, GPX or NMEA file, or - for standard input. OUT's extension picks CSV, TSV, Parquet, GPX or
+    GeoJSON; several inputs go to a folder. Latitude and longitude are smoothed as a track; without them, every numeric
+    column is smoothed. The noise is fitted from the data, and options are needed only where the log is ambiguous.
     """
-    from kalmanac import io
-    from kalmanac.jobs.smoothing import smooth_frame
+    if plot is not None and not find_spec("matplotlib"):
+        raise click.ClickException("--plot needs Matplotlib; install it with: pip install 'kalmanac[plot]'")
+    from kalmanac.cli.smooth_file import smooth_file
+    from kalmanac.cli.tasks import plan
+    from kalmanac.io import shown
 
-    io.writer_for(output, path)
-    source = io.read_table(path, encoding)
-    names = None if columns is None else [columns] if columns in source.frame.columns else columns.split(",")
-    with blaming(source):
-        smoothed = smooth_frame(source.frame, columns=names, **options)
-    io.write_table(smoothed.table(), output, path)
-    report(smoothed.summary, output)
+    tasks = plan(paths, output, form and f".{form}", plot, options)
+    failures = 0
+    for done, task in enumerate(tasks):
+        # A bar would be drawn over a table that goes to the same screen.
+        with progress_bar(shown(task.path), done, len(tasks), hidden=task.is_on_screen) as progress:
+            outcome = smooth_file(task, progress)
+        if as_json:
+            click.echo(json.dumps(asdict(outcome)), err=task.output is None)
+        if outcome.error is not None:
+            failures += 1
+            click.echo(f"Error: {outcome.error}", err=True)
+        elif not as_json:
+            heading = [f"{shown(task.path)}:"] if len(tasks) > 1 else []
+            report(heading + ["  " * len(heading) + line for line in outcome.summary], task.output)
+    if len(tasks) > 1 and not as_json:
+        click.echo(f"Smoothed {len(tasks) - failures} of {len(tasks)} files.")
+    if failures:
+        raise click.exceptions.Exit(1)

@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Iterable, Iterator
+from io import TextIOWrapper
 from itertools import chain, islice
 from pathlib import Path
 from typing import BinaryIO
@@ -9,25 +10,25 @@ from typing import BinaryIO
 import numpy as np
 import polars as pl
 
+from kalmanac.io.columns import flat
 from kalmanac.io.layout import Layout, find_layout, is_filler
-from kalmanac.io.source import MAX_COLUMNS, MAX_ROWS, FileError, Source
+from kalmanac.io.source import FileError, Result, Source, require_size
 from kalmanac.jobs.numerals import NUMERAL
 
 _HEAD_LINES = 400
 _BATCH_CELLS = 200_000
 
 
-def read_delimited(path: Path, encoding: str) -> Source:
+def read_delimited(file: BinaryIO, path: Path, encoding: str) -> Source:
     """A text table with a header row, whatever its separator and whatever stands above the header."""
     try:
-        with path.open(encoding=encoding, newline="") as file:
-            head = list(islice(file, _HEAD_LINES))
+        with TextIOWrapper(file, encoding, newline="") as text:
+            head = list(islice(text, _HEAD_LINES))
             layout = find_layout(head)
             if layout is None:
                 raise FileError(path, "found no table; it needs a row of column names, then rows of numbers")
-            if len(layout.names) > MAX_COLUMNS:
-                raise FileError(path, f"has more than the limit of {MAX_COLUMNS:,} columns; keep those you need")
-            frames, lines = zip(*_batches(path, chain(head[layout.skip :], file), layout), strict=True)
+            require_size(path, columns=len(layout.names))
+            frames, lines = zip(*_batches(path, chain(head[layout.skip :], text), layout), strict=True)
     except UnicodeError:
         cause = f"is not {encoding.removesuffix('-sig')} text; save it as CSV UTF-8, or give --encoding"
         raise FileError(path, cause + " (such as cp1252 or utf-16)") from None
@@ -58,10 +59,9 @@ def _batches(path: Path, text: Iterable[str], layout: Layout) -> Iterator[tuple[
                     lines.append(line)
         except csv.Error as error:
             raise FileError(path, f"{error}; check the quotation marks from here on", next_line) from None
-        if (count := count + len(lines)) > MAX_ROWS:
-            raise FileError(path, f"has more than the limit of {MAX_ROWS:,} rows; split it")
-        flat = pl.Series(cells, dtype=pl.String).replace("", None)
-        columns = {name: flat.gather_every(width, k) for k, name in enumerate(layout.names)}
+        require_size(path, count := count + len(lines))
+        joined = pl.Series(cells, dtype=pl.String).replace("", None)
+        columns = {name: joined.gather_every(width, k) for k, name in enumerate(layout.names)}
         yield pl.DataFrame(columns), np.array(lines, int)
     if not count:
         raise FileError(path, "has column names but no rows")
@@ -76,9 +76,11 @@ def _fitted(row: list[str], layout: Layout, path: Path, line: int) -> list[str]:
     return row[:width] + [""] * (width - len(row))
 
 
-def write_delimited(frame: pl.DataFrame, file: BinaryIO, separator: str) -> None:
+def write_delimited(result: Result, file: BinaryIO, separator: str) -> None:
     """UTF-8 text with a header row. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    frame = pl.DataFrame([_inert(column) if column.dtype == pl.String else column for column in frame])
+    frame = pl.DataFrame(
+        [_inert(column) if column.dtype == pl.String else column for column in map(flat, result.frame)]
+    )
     # The header goes out as a row of text, since two names can become one when they are escaped.
     header = _inert(pl.Series(frame.columns)).to_frame().transpose()
     for part in (header, *frame.iter_slices(100_000)):

@@ -11,57 +11,73 @@ from typing import BinaryIO
 
 import polars as pl
 
-from kalmanac.io.delimited import read_delimited, write_delimited
-from kalmanac.io.source import MAX_BYTES, FileError, Source
+from kalmanac.io.delimited import write_delimited
+from kalmanac.io.geojson import write_geojson
+from kalmanac.io.gpx_writing import write_gpx
+from kalmanac.io.parquet import write_parquet
+from kalmanac.io.source import STDIN, FileError, Result
 
-Writer = Callable[[pl.DataFrame, BinaryIO], None]
+Writer = Callable[[Result, BinaryIO], None]
 
 WRITERS: dict[str, Writer] = {
     ".csv": partial(write_delimited, separator=","),
     ".tsv": partial(write_delimited, separator="\t"),
+    ".parquet": write_parquet,
+    ".gpx": write_gpx,
+    ".geojson": write_geojson,
 }
-# Loggers give text tables every extension, so only these known others are turned away.
-_NOT_READ = {".gpx", ".nmea", ".parquet", ".json", ".geojson", ".kml", ".fit", ".xls", ".xlsx", ".ods", ".gz", ".zip"}
+MAP_FORMATS = {".gpx", ".geojson"}  # they need positions
 
 
-def read_table(path: Path, encoding: str = "utf-8-sig") -> Source:
-    """The table in a file."""
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise FileError(path, f"is larger than the limit of {MAX_BYTES / 1e9:g} GB; split it")
-        if path.suffix.lower() in _NOT_READ:
-            raise FileError(path, f"{path.suffix} files are not read; save the table as CSV")
-        return read_delimited(path, encoding)
-    except OSError as error:
-        raise FileError(path, f"cannot be read: {error.strerror}") from None
-
-
-def writer_for(target: Path | None, *sources: Path) -> Writer:
-    """The writer for a target that is safe to write. Call it before long work, to fail early."""
-    if target is None:
-        return WRITERS[".csv"]
-    if os.path.exists(target) and any(os.path.exists(source) and target.samefile(source) for source in sources):
+def require_writable(target: Path, *sources: Path) -> None:
+    """Refuse a target that cannot be written, or that is one of the sources under any name."""
+    if os.path.exists(target) and any(_is_same(target, source) for source in sources):
         raise FileError(target, "is the input, which is never overwritten; choose another name")
-    if target.suffix.lower() not in WRITERS:
-        raise FileError(target, f"the extension picks the format; use one of {', '.join(WRITERS)}")
     if not os.path.isdir(target.parent):
         raise FileError(target, "its folder does not exist")
     if os.path.exists(target) and not (target.is_file() and os.access(target, os.W_OK)):
         raise FileError(target, "exists and is not a file that may be written; choose another name")
-    return WRITERS[target.suffix.lower()]
+
+
+def _is_same(target: Path, source: Path) -> bool:
+    try:
+        return os.path.samestat(target.stat(), os.fstat(sys.stdin.fileno()) if source == STDIN else source.stat())
+    except OSError:
+        return False
+
+
+def writer_for(target: Path | None, *sources: Path, maps: bool = False) -> Writer:
+    """The writer for a target that is safe to write. Call it before long work, to fail early.
+
+    `maps` allows the formats that need positions.
+    """
+    suffix = ".csv" if target is None else target.suffix.lower()
+    if target is not None:
+        require_writable(target, *sources)
+        known = [name for name in WRITERS if maps or name not in MAP_FORMATS]
+        if suffix not in known:
+            raise FileError(target, f"the extension picks the format; use one of {', '.join(known)}")
+    return WRITERS[suffix]
 
 
 def write_table(frame: pl.DataFrame, target: Path | None, *sources: Path) -> None:
     """Write the table whole or not at all, and never over one of its sources. No target means standard output."""
     write = writer_for(target, *sources)
+    with writing(target) as file:
+        write(Result(frame), file)
+
+
+@contextmanager
+def writing(target: Path | None) -> Iterator[BinaryIO]:
+    """The target, to be written whole or not at all, or standard output. A failure is a `FileError`."""
     try:
         with nullcontext(sys.stdout.buffer) if target is None else replacing(target) as file:
-            write(frame, file)
+            yield file
             file.flush()
     except BrokenPipeError:  # the reader, such as `head`, has all it wants
         raise
     except OSError as error:
-        raise FileError(target or Path("standard output"), f"cannot be written: {error.strerror}") from None
+        raise FileError(target or Path("standard output"), f"cannot be written: {error.strerror or error}") from None
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Which columns of a table give each row's time, and what those times are."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
@@ -29,6 +29,7 @@ _QUALIFIERS = {"gps", "unix", "local", "iso", "in", "since", "t", "ts", "unixtim
 _COUNTS = {"year", "month", "week", "period", "step", "frame", "sample"}
 _UNIX_SECONDS = (3e8, 4.2e9)  # 1979 to 2103
 _SPREADSHEET_DAYS = (29_000, 74_000)  # the same years
+_SPREADSHEET_1970 = 25_569
 _CLOCK_PARTS = {"hour": HOUR, "minute": 60.0, "second": 1.0}
 
 
@@ -41,6 +42,14 @@ class Times:
     columns: tuple[str, ...]
     meaning: str
     in_seconds: bool = True
+    origin: pl.Series | None = field(default=None, compare=False)  # the one datetime at 0 s, if the table has dates
+
+    def moments(self) -> pl.Series | None:
+        """Each row's time as a datetime, or None if the table has no dates."""
+        if self.origin is None:
+            return None
+        elapsed = pl.Series(self.values * 1e6, nan_to_null=True).round().cast(pl.Int64).cast(pl.Duration("us"))
+        return self.origin.dt.cast_time_unit("us") + elapsed
 
     def order(self) -> np.ndarray:
         """The rows that have a time, earliest first. Ties keep the order in which they were logged."""
@@ -130,14 +139,27 @@ def _read(column: pl.Series, form: str | None, decimal: str) -> Times:
         unit = DAY
     if unit := unit or _unix_unit(values):
         symbol = next(spelling for spelling, seconds in UNITS.items() if seconds == unit)
-        return Times((values - np.nanmin(values)) * unit, column, (column.name,), f"in {symbol}")
+        seconds = (values - np.nanmin(values)) * unit
+        # GPS seconds count from 1980, and only look like Unix seconds: better no dates than wrong ones.
+        may_be_gps = "gps" in "".join(words(column.name))
+        origin = None if may_be_gps else _origin(values, unit)
+        return Times(seconds, column, (column.name,), f"in {symbol}", origin=origin)
     return Times(values, column, (column.name,), "plain numbers", in_seconds=False)
+
+
+def _origin(values: np.ndarray, unit: float) -> pl.Series | None:
+    """The earliest of the numbers as a datetime, if they are Unix times or a spreadsheet's days."""
+    first = float(np.nanmin(values)) * unit
+    if unit == DAY and _is_spreadsheet_day(values):
+        return pl.Series([round((first - _SPREADSHEET_1970 * DAY) * 1e6)]).cast(pl.Datetime("us"))
+    return pl.Series([round(first * 1e6)]).cast(pl.Datetime("us", "UTC")) if unit == _unix_unit(values) else None
 
 
 def _from_moments(moments: pl.Series, label: pl.Series, has_date: bool = True) -> Times:
     values = (moments - moments.drop_nulls()[:1]).to_numpy() / np.timedelta64(1, "s")
     known = ~np.isnan(values)
     meaning = "dates and times" if has_date else "times of day"
+    origin = moments.drop_nulls()[:1] if has_date and moments.dtype == pl.Datetime else None
     if not has_date:
         values[known] = np.unwrap(values[known], period=DAY)
     if (
@@ -146,8 +168,8 @@ def _from_moments(moments: pl.Series, label: pl.Series, has_date: bool = True) -
         and (change := _clock_change(values[known])).any()
     ):
         values[known] += change
-        meaning += ", on a clock that goes back an hour"
-    return Times(values, label, (label.name,), meaning)
+        meaning, origin = meaning + ", on a clock that goes back an hour", None
+    return Times(values, label, (label.name,), meaning, origin=origin)
 
 
 def _clock_change(t: np.ndarray) -> np.ndarray:
@@ -169,7 +191,7 @@ def _from_parts(frame: pl.DataFrame, dated: list[pl.Series], form: str | None, d
         return replace(_read(days[0] + " " + clocks[0], form, decimal), columns=(days[0].name, clocks[0].name))
     parts = {"".join(words(column.name)): column for column in frame if is_calendar_part(column)}
     if len(days) == len(dated) == 1 and "hour" in parts:
-        used, start = [days[0].name], _read(days[0], form, decimal).values
+        used, day_times = [days[0].name], _read(days[0], form, decimal)
         label = days[0]
     elif not dated and "year" in parts and ("month" in parts or "quarter" in parts):
         keys = [key for key in ("year", "month" if "month" in parts else "quarter", "day") if key in parts]
@@ -177,9 +199,10 @@ def _from_parts(frame: pl.DataFrame, dated: list[pl.Series], form: str | None, d
         month = month if "month" in parts else 3 * month - 2
         fields = [field.cast(pl.String).str.zfill(2) for field in (year, month, *day)]
         label = (fields[0] + "-" + fields[1] + "-" + (fields[2] if day else "01")).alias(parts["year"].name)
-        used, start = [parts[key].name for key in keys], _read(label, None, decimal).values
+        used, day_times = [parts[key].name for key in keys], _read(label, None, decimal)
     else:
         return None
+    start = day_times.values
     for key, seconds in _CLOCK_PARTS.items():
         if key not in parts:
             break
@@ -187,7 +210,7 @@ def _from_parts(frame: pl.DataFrame, dated: list[pl.Series], form: str | None, d
         label = label + (" " if key == "hour" else ":") + cells(parts[key]).str.zfill(2)
         used.append(parts[key].name)
     label = label + ":00" if "hour" in parts and "minute" not in parts else label
-    return Times(start, label, tuple(used), "dates and times")
+    return Times(start, label, tuple(used), "dates and times", origin=day_times.origin)
 
 
 def is_calendar_part(column: pl.Series) -> bool:

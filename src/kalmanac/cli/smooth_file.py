@@ -1,0 +1,152 @@
+"""The whole work of `kalmanac smooth` for one file. It prints no summary, and a bad file raises nothing."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from kalmanac import io
+from kalmanac.cli.common import OUT_OF_MEMORY, blaming
+from kalmanac.cli.tasks import Task
+from kalmanac.jobs import headers
+from kalmanac.jobs.errors import counted
+from kalmanac.jobs.numerals import decimal_mark, numbers
+from kalmanac.jobs.smoothing import Smoothed, smooth_frame
+from kalmanac.jobs.times import find_times
+
+_READING, _SMOOTHING = 0.15, 0.75  # rough shares of the work, for the progress bar
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one file. With an `error`, nothing was written."""
+
+    input: str
+    output: str | None = None
+    plot: str | None = None
+    error: str | None = None
+    rows_read: int | None = None
+    rows_written: int | None = None
+    outliers: int | None = None
+    median_position_std: float | None = None
+    summary: list[str] = field(default_factory=list)
+
+
+def smooth_file(task: Task, progress: Callable[[float], object] = lambda _done: None) -> Outcome:
+    """Read, smooth, draw and write one file. The function, the task and the outcome can all be pickled."""
+    try:
+        return _smooth(task, progress)
+    except io.FileError as error:
+        return Outcome(str(task.path), error=str(error))
+    except MemoryError:
+        return Outcome(str(task.path), error=f"{io.shown(task.path)}: {OUT_OF_MEMORY}")
+
+
+def _smooth(task: Task, progress: Callable[[float], object]) -> Outcome:
+    source = io.read_table(task.path, task.options.get("encoding", "utf-8-sig"))
+    progress(_READING)
+    with blaming(source):
+        options = _options(task, source)
+        smoothed = smooth_frame(source.frame, progress=lambda done: progress(_READING + _SMOOTHING * done), **options)
+        table = smoothed.table()
+        is_track = "position_std" in smoothed.estimates.columns and {"lat", "lon"} <= set(smoothed.estimates.columns)
+        if task.suffix in io.MAP_FORMATS and not is_track:
+            cause = f"no latitude and longitude were smoothed, and {task.suffix} needs them; write .csv or .parquet"
+            raise source.error(cause)
+        figure = None if task.plot is None else _figure(source, smoothed, options)
+    result = _result(source, smoothed, options)
+    summary = [*smoothed.summary[:1], *source.notes, *smoothed.summary[1:]]
+    if task.suffix == ".gpx" and source.document is None:
+        summary += _gpx_notes(result)
+    _write(task, result, figure)
+    progress(1.0)
+    if written := [io.shown(path) for path in (task.output, task.plot) if path is not None]:
+        summary.append(f"Wrote {' and '.join(written)}.")
+    return Outcome(
+        input=str(task.path),
+        output=None if task.output is None else str(task.output),
+        plot=None if task.plot is None else str(task.plot),
+        rows_read=source.frame.height,
+        rows_written=table.height,
+        outliers=int(table["outlier"].sum()) if is_track else None,
+        median_position_std=table.select(pl.median("position_std")).item() if is_track else None,
+        summary=summary,
+    )
+
+
+def _options(task: Task, source: io.Source) -> dict[str, Any]:
+    """The keywords of `smooth_frame`: the user's, over those that the file's format settles."""
+    given = {name: value for name, value in task.options.items() if value is not None and name != "encoding"}
+    options = source.settled | given
+    if "interval" in given and "time" not in given:
+        options.pop("time", None)
+    elif source.document is not None and "time" not in given:
+        times = source.frame.get_column("time", default=pl.Series()).drop_nulls()
+        if times.n_unique() < min(3, source.frame.height):
+            cause = "no times" if times.is_empty() else f"only {counted(times.n_unique(), 'distinct time')}"
+            raise source.error(f"its points have {cause}; give the seconds between them with --interval")
+    for name in {"columns", "by"} & set(given):
+        options[name] = [given[name]] if given[name] in source.frame.columns else given[name].split(",")
+    by = [headers.find(name, source.frame.columns, "by") for name in options.get("by", ())]
+    return options | {"by": list(dict.fromkeys([*source.tracks, *by])) or None}
+
+
+def _result(source: io.Source, smoothed: Smoothed, options: dict[str, Any]) -> io.Result:
+    renamed = {column.name: name for name, column in smoothed.carried.items()}
+    heights = (name for name in smoothed.estimates.columns if headers.is_elevation(name))
+    return io.Result(
+        frame=smoothed.table(),
+        source=source,
+        seconds=smoothed.times.values,
+        moments=smoothed.times.moments(),
+        tracks=tuple(renamed.get(name, name) for name in options["by"] or ()),
+        elevation=next(heights, None),
+        source_rows=getattr(smoothed, "rows", None),
+    )
+
+
+def _gpx_notes(result: io.Result) -> list[str]:
+    notes = []
+    if nowhere := io.positions(result)["lat"].null_count():
+        notes.append(f"Left {counted(nowhere, 'row')} with no position out of the GPX.")
+    if result.moments is None:
+        notes.append("The times are not calendar times, so the GPX holds them as an extension.")
+    return notes
+
+
+def _figure(source: io.Source, smoothed: Smoothed, options: dict[str, Any]) -> Any:
+    from kalmanac.plot.logs import plot_log
+
+    frame, by = source.frame, options["by"] or []
+    decimal = options.get("decimal") or decimal_mark(frame)
+    times = find_times(frame, options.get("time"), options.get("time_format"), options.get("interval"), decimal)
+    others = [name for name in frame.columns if name not in times.columns]
+    chosen = [headers.find(name, others, "columns") for name in options.get("columns", others)]
+    inputs = dict(zip(("lat", "lon"), headers.coordinates(chosen) or (), strict=False))
+    inputs |= {name: name for name in others if {name, f"{name}_std"} <= set(smoothed.estimates.columns)}
+    readings: dict[str, np.ndarray] = {name: numbers(frame[column], decimal) for name, column in inputs.items()}
+    before = pl.DataFrame(readings | {"seconds": times.values}).with_columns(frame[name] for name in by)
+    return plot_log(before, smoothed.table().with_columns(seconds=smoothed.times.values))
+
+
+def _write(task: Task, result: io.Result, figure: Any) -> None:
+    """Write the table and the picture. Neither takes its place until both are complete."""
+    for target in (target for target in (task.output, task.plot) if target is not None):
+        if task.makes_folders:
+            _make_folder(target.parent)
+        io.require_writable(target, task.path)
+    with ExitStack() as files:
+        if task.plot is not None:
+            figure.savefig(files.enter_context(io.writing(task.plot)), format=task.plot.suffix[1:].lower())
+        io.WRITERS[task.suffix](result, files.enter_context(io.writing(task.output)))
+
+
+def _make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise io.FileError(folder, f"cannot be made a folder: {error.strerror}") from None

@@ -1,0 +1,71 @@
+"""Opening an input, and telling its format."""
+
+import re
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import BinaryIO
+
+from kalmanac.io.delimited import read_delimited
+from kalmanac.io.gpx import read_gpx
+from kalmanac.io.nmea import read_nmea
+from kalmanac.io.parquet import read_parquet
+from kalmanac.io.source import MAX_BYTES, STDIN, FileError, Source
+
+# Loggers give text logs every extension, so only these known others are turned away.
+_NOT_READ = {".json", ".geojson", ".kml", ".kmz", ".tcx", ".fit", ".xls", ".xlsx", ".ods", ".gz", ".zip"}
+_HEAD_BYTES = 1 << 16
+_XML = re.compile(rb"(\xef\xbb\xbf)?\s*<(\?xml|!--|!DOCTYPE|(\w+:)?gpx\b)")
+_SENTENCE = re.compile(rb"\$[A-Z]{2}(GGA|RMC|GSV|GSA),")
+
+
+def read_table(path: Path, encoding: str = "utf-8-sig") -> Source:
+    """The table in a CSV, Parquet, GPX or NMEA file. The path `-` is standard input."""
+    suffix = path.suffix.lower()
+    if suffix in _NOT_READ:
+        raise FileError(path, f"{path.suffix} files are not read; save the log as CSV, Parquet, GPX or NMEA")
+    try:
+        with _opened(path) as file:
+            head = file.read(_HEAD_BYTES)
+            file.seek(0)
+            if not head:
+                raise FileError(path, "is empty")
+            if suffix == ".parquet" or head.startswith(b"PAR1\x15"):
+                return read_parquet(file, path)
+            if suffix == ".gpx" or _XML.match(head):
+                return read_gpx(file, path)
+            if suffix == ".nmea" or _is_nmea(head, suffix):
+                return read_nmea(file, path, encoding)
+            return read_delimited(file, path, encoding)
+    except OSError as error:
+        raise FileError(path, f"cannot be read: {error.strerror}") from None
+
+
+def _is_nmea(head: bytes, suffix: str) -> bool:
+    """Whether there are sentences, and not just in a column of a table."""
+    if suffix in (".csv", ".tsv"):
+        return bool(_SENTENCE.match(head))
+    return len(_SENTENCE.findall(head)) > 1
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[BinaryIO]:
+    """The input as a file that can be read twice, so a pipe is first copied to a temporary one."""
+    too_large = FileError(path, f"is larger than the limit of {MAX_BYTES / 1e9:g} GB; split it")
+    if path == STDIN and sys.stdin.isatty():
+        raise FileError(path, "is a terminal; name a file, or pipe a log in")
+    with nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb") as stream:
+        if path != STDIN and path.is_file():
+            if path.stat().st_size > MAX_BYTES:
+                raise too_large
+            yield stream
+            return
+        with tempfile.TemporaryFile() as copy:
+            while chunk := stream.read(1 << 20):
+                if copy.tell() + len(chunk) > MAX_BYTES:
+                    raise too_large
+                copy.write(chunk)
+            copy.seek(0)
+            yield copy
