@@ -152,3 +152,48 @@ def test_interleaved_vehicles_are_not_averaged(drive):
     both = pd.concat([log(sum(drive)).assign(car="a"), log(sum(drive), (48.2, 11.5)).assign(car="b")])
     with pytest.raises(km.DataError, match="'car' tells apart 2 series"):
         km.smooth_table(both)
+
+
+@pytest.mark.parametrize("name", ["highway", "downtown"])
+@pytest.mark.parametrize("every", [4, 10])
+def test_thinned_recorded_drives_are_honest(recordings, name, every):
+    fixes, truth = (
+        pd.read_csv(recordings / "gps/drives" / name / file)[::every] for file in ("fixes.csv", "truth.csv")
+    )
+    assert_honest(km.smooth_table(fixes), truth)
+
+
+@pytest.mark.parametrize("top_speed", [1.4, 14.0])
+@pytest.mark.parametrize(("noise", "drift"), [(3, 2), (1.5, 3), (0.3, 2)])
+def test_drift_larger_than_the_noise_is_owned_up_to(top_speed, noise, drift):
+    rng = np.random.default_rng(4)
+    truth = route(3000, rng, top_speed)
+    assert_honest(km.smooth_table(log(truth + gps_error(3000, rng, noise, drift))), log(truth))
+
+
+def test_a_drive_from_open_road_into_town_is_honest_in_both():
+    rng = np.random.default_rng(5)
+    truth, in_town = route(2400, rng), np.arange(2400) >= 1800
+    found = km.smooth_table(log(truth + gps_error(2400, rng) * np.where(in_town, 5, 1)))
+    for part in (in_town, ~in_town):
+        assert_honest(found[part], log(truth)[part])
+
+
+@pytest.mark.parametrize("row", [0, -1])
+def test_a_spike_at_an_end_of_a_sparse_log_is_no_motion(drive, row):
+    metres = sum(drive)[:, ::10].copy()
+    metres[0, row] += 600
+    found = km.smooth_table(log(metres).assign(time=10 * np.arange(60)))
+    assert np.flatnonzero(found.outlier).tolist() == [row % 60]
+
+
+@pytest.mark.parametrize("top_speed", [1.4, 14.0])
+@pytest.mark.parametrize("gap", [30, 120, 600])
+def test_there_is_no_false_confidence_across_gaps(top_speed, gap):
+    rng = np.random.default_rng(6)
+    truth, unseen = route(12_000, rng, top_speed), np.arange(12_000) % 1000 // gap == 300 // gap + (gap < 600) * 2
+    unseen[:1000] = False
+    fixes = log(truth + gps_error(12_000, rng))
+    fixes.loc[unseen, ["lat", "lon"]] = np.nan
+    found = km.smooth_table(fixes)[unseen]
+    assert np.mean(distance(found, log(truth)[unseen]) < np.sqrt(5.99) * found.position_std) > 0.8

@@ -3,6 +3,8 @@
 import numpy as np
 import pymap3d
 
+_FLAT_METRES = 1.5e6  # within this, a view from above shortens lengths by a few per cent at most
+
 
 def to_metres(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
     """Points on the WGS 84 ellipsoid as (3, T) Earth-centred coordinates. NaN stays NaN."""
@@ -23,7 +25,11 @@ def east_north(vectors: np.ndarray, lat: np.ndarray, lon: np.ndarray) -> np.ndar
     return np.array(pymap3d.ecef2enuv(*vectors, lat, lon)[:2])
 
 
-def flattened(points: np.ndarray) -> np.ndarray:
-    """(3, T) points seen from straight above the middle one, as (2, T) metres east and north of it."""
-    middle = points[:, [points.shape[1] // 2]]
-    return east_north(points - middle, *to_degrees(middle))
+def flattened(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """(3, T) points seen from above those at the rows `centres`, as (2, T). If any is far off, all stay as they are."""
+    offsets = points - points[:, centres]
+    if np.abs(offsets).max() > _FLAT_METRES:
+        return points
+    distinct, back = np.unique(centres, return_inverse=True)
+    lat, lon = to_degrees(points[:, distinct])
+    return east_north(offsets, *((lat[back], lon[back]) if len(distinct) > 1 else (lat, lon)))

@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from kalmanac.jobs.batch import bounds, ends, running_median, within
+from kalmanac.jobs.batch import usual_step as usual_step
+
 FIT_BURSTS, BURST_ROWS = 20, 200
 # In standard deviations from what the other readings say: a reading counts for less beyond the first of these and for
 # nothing beyond the last, and once out it must come within the second to count again.
@@ -14,27 +17,46 @@ _SLOPE_ROWS, _SPREAD_ROWS = 15, 61
 
 
 class Readings(NamedTuple):
-    """Times (T,), values (S, T) with NaN where there is none, and each row's weight (T,) from 0 to 1."""
+    """Times (T,), values (S, T), and each row's weight (T,) from 0 to 1 and track (T,)."""
 
     t: np.ndarray
     y: np.ndarray
     weight: np.ndarray
+    track: np.ndarray
 
-    def run(self, verb: Callable[..., Any], model: Any, **inputs: np.ndarray) -> Any:
-        """Call `km.filter`, `km.smooth` or `km.fit`. The sensor gets the input `doubt`, a factor on its variance."""
+    def run(self, verb: Callable[..., Any], model: Any, axis: int = 0, **inputs: np.ndarray) -> Any:
+        """Call `km.filter`, `km.smooth` or `km.fit` on one axis.
+
+        The sensor gets the input `doubt`, a factor on its variance. The motion gets `fresh`, 1 where a track ends.
+        """
         used = self.weight > 0
-        inputs["doubt"] = 1 / np.where(used, self.weight, 1.0)
-        y = np.where(used, self.y, np.nan)
-        if len(y) == 1:
-            return verb(model, y[0], self.t, inputs=inputs)
-        return verb(model, y[..., None], self.t, inputs={name: values[None] for name, values in inputs.items()})
+        inputs |= {"doubt": 1 / np.where(used, self.weight, 1.0), "fresh": ends(self.track).astype(float)}
+        return verb(model, np.where(used, self.y[axis], np.nan), self.t, inputs=inputs)
 
-    def take(self, rows: np.ndarray) -> "Readings":
-        return Readings(self.t[rows], self.y[:, rows], self.weight[rows])
+    def take(self, rows: np.ndarray | slice) -> "Readings":
+        return Readings(self.t[rows], self.y[:, rows], self.weight[rows], self.track[rows])
+
+    def among(
+        self, t: np.ndarray, track: np.ndarray, rows: np.ndarray, **inputs: np.ndarray
+    ) -> tuple["Readings", dict[str, np.ndarray]]:
+        """These readings as the given rows of a fuller timeline. Inputs are held, and a `jump` is shared out."""
+        if len(rows) == len(t):
+            return self, inputs
+        y, weight, before = np.full((len(self.y), len(t)), np.nan), np.zeros(len(t)), held(rows, len(t))
+        y[:, rows], weight[rows] = self.y, self.weight
+        inputs = {name: values[before] for name, values in inputs.items()}
+        spans = np.diff(self.t, append=np.inf)[before]
+        inputs["jump"] *= (t >= self.t[0]) * np.diff(t, append=t[-1]) / np.where(spans > 0, spans, 1.0)
+        return Readings(t, y, weight, track), inputs
 
     @property
     def outlier(self) -> np.ndarray:
         return (self.weight == 0) & ~np.isnan(self.y[0])
+
+
+def held(rows: np.ndarray, count: int) -> np.ndarray:
+    """For each of `count` rows, which of the given ones came last."""
+    return np.maximum(np.cumsum(np.bincount(rows, minlength=count)) - 1, 0)
 
 
 def rows_to_fit(usable: np.ndarray) -> np.ndarray:
@@ -46,27 +68,27 @@ def rows_to_fit(usable: np.ndarray) -> np.ndarray:
     return rows[(starts[:, None] + np.arange(BURST_ROWS)).ravel()]
 
 
-def usual_step(t: np.ndarray) -> float:
-    """The median time between rows that differ in time."""
-    steps = np.diff(t)
-    return float(np.median(steps[steps > 0])) if steps.any() else 1.0
-
-
-def running_median(values: np.ndarray, width: int) -> np.ndarray:
-    """The median of `width` values around each. The window stays whole at the ends, so that they get no extra say."""
-    width = min(width, len(values))
-    inner = pl.Series(values).rolling_median(width).to_numpy()[width - 1 :]
-    return np.pad(inner, (width // 2, (width - 1) // 2), mode="edge")
-
-
-def jolts(t: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each change between readings less what the local slope explains (S, T - 1), and its usual size there (T - 1,)."""
-    steps, spans = np.diff(y), np.diff(t)
-    if (moving := spans > 0).any():
+def jolts(readings: Readings) -> tuple[np.ndarray, np.ndarray]:
+    """The change into each row less what the local slope explains (S, T), and its usual size there (T,)."""
+    t, y, _, track = readings
+    inner = np.diff(track, prepend=-1) == 0
+    steps, spans = np.diff(y, prepend=y[:, :1]) * inner, np.diff(t, prepend=t[0])
+    if (moving := inner & (spans > 0)).any():
         for step in steps:
-            step[moving] -= spans[moving] * running_median(step[moving] / spans[moving], _SLOPE_ROWS)
+            step[moving] -= spans[moving] * running_median(step[moving] / spans[moving], _SLOPE_ROWS, track[moving])
     size = np.linalg.norm(steps, axis=0)
-    return steps, np.maximum(running_median(size, _SPREAD_ROWS), np.median(size))
+    size = size[np.minimum(np.arange(len(t)) + ~inner, bounds(track)[1])]  # a first row has no change of its own
+    return steps, np.maximum(running_median(size, _SPREAD_ROWS, track), within(track, size, pl.Expr.median))
+
+
+def off_chord(readings: Readings) -> np.ndarray:
+    """How far the row before each lies from between its neighbours, scaled to white noise. (T,), NaN at a start."""
+    t, y, _, track = readings
+    spans = t[2:] - t[:-2]
+    share = np.where(spans > 0, (t[1:-1] - t[:-2]) / np.where(spans > 0, spans, 1.0), 0.5)
+    off = np.linalg.norm(y[:, 1:-1] - y[:, :-2] - share * (y[:, 2:] - y[:, :-2]), axis=0)
+    off = np.where(track[2:] == track[:-2], off / np.sqrt(1 + share**2 + (1 - share) ** 2), np.nan)
+    return np.append([np.nan, np.nan], off)[: len(t)]
 
 
 def jump_variance(t: np.ndarray, rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -77,19 +99,16 @@ def jump_variance(t: np.ndarray, rows: np.ndarray, sizes: np.ndarray) -> np.ndar
     return variance
 
 
-def screened(t: np.ndarray, y: np.ndarray, longest_spike: int, resolution: float = 0.0) -> Readings:
+def screened(readings: Readings, longest_spike: int, resolution: float = 0.0) -> Readings:
     """Readings with no weight on those far from a running median: a first guess that needs no model."""
-    seen = np.flatnonzero(~np.isnan(y[0]))
-    steps, usual = jolts(t[seen], y[:, seen])  # beside a steep slope a spike would look small
-    level = np.cumsum(np.pad(steps, ((0, 0), (1, 0))), axis=1)
-    distance = np.linalg.norm([axis - running_median(axis, 2 * longest_spike + 1) for axis in level], axis=0)
-    weight = np.zeros(len(t))
-    weight[seen] = distance <= OUTLIER * np.maximum(np.append(usual, usual[-1]), resolution)
-    return Readings(t, y, _or_everything(weight, y))
+    steps, usual = jolts(readings)  # beside a steep slope a spike would look small
+    off = [axis - running_median(axis, 2 * longest_spike + 1, readings.track) for axis in np.cumsum(steps, axis=1)]
+    near = np.linalg.norm(off, axis=0) <= OUTLIER * np.maximum(usual, resolution)
+    return _weighted(readings, near.astype(float))
 
 
 def reweighted(
-    readings: Readings, fitted: np.ndarray, variance: np.ndarray, noise: float, leeway: np.ndarray, axes: int = 1
+    readings: Readings, fitted: np.ndarray, variance: np.ndarray, noise: Any, leeway: np.ndarray, axes: int = 1
 ) -> Readings:
     """New weights, from how far each reading is from what all the others say.
 
@@ -103,14 +122,13 @@ def reweighted(
     was_used = readings.weight > 0
     fits = surprise < np.where(was_used, OUTLIER, READMITTED) ** 2
     # Deep inside a run of spikes the estimate is so vague that anything fits, so rows come back only from its edges.
-    seen = np.flatnonzero(~np.isnan(surprise))
-    stretch = np.cumsum(~fits[seen] & ~np.roll(fits[seen], 1))
-    fits[seen] &= np.bincount(stretch, (fits & was_used)[seen])[stretch] > 0
-    weight = np.where(fits, FULL_WEIGHT**2 / np.maximum(surprise, FULL_WEIGHT**2), 0.0)
-    return readings._replace(weight=_or_everything(weight, readings.y))
+    stretch = np.cumsum(~fits & ~np.roll(fits, 1))
+    fits &= np.bincount(stretch, fits & was_used)[stretch] > 0
+    return _weighted(readings, np.where(fits, FULL_WEIGHT**2 / np.maximum(surprise, FULL_WEIGHT**2), 0.0))
 
 
-def _or_everything(weight: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Spikes are a minority by definition: where most readings would be left out, none is."""
-    seen = ~np.isnan(y[0])
-    return weight if np.count_nonzero(weight) >= max(3, seen.sum() / 2) else seen.astype(float)
+def _weighted(readings: Readings, weight: np.ndarray) -> Readings:
+    """Spikes are a minority by definition: where most of a track would be left out, none of it is."""
+    enough = np.maximum(np.bincount(readings.track) / 2, 3)
+    is_sound = np.bincount(readings.track, weight > 0) >= enough
+    return readings._replace(weight=np.where(is_sound[readings.track], weight, 1.0))

@@ -1,29 +1,33 @@
 """Smoothing a whole table: which columns go to which model, and how the results and the rest are put together."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Real
 
 import numpy as np
 import polars as pl
 
 from kalmanac.jobs import headers
+from kalmanac.jobs.batch import Settings, bounds, starts
 from kalmanac.jobs.errors import TableError, counted, quoted
-from kalmanac.jobs.gps import smooth_fixes
+from kalmanac.jobs.estimates import elevations, part_of, series_estimates, track_estimates
 from kalmanac.jobs.numerals import cells, decimal_mark, holds_numbers, numbers, with_decimal_point
-from kalmanac.jobs.series import smooth_series
+from kalmanac.jobs.plan import MIN_READINGS, Plan, extended, in_order
+from kalmanac.jobs.retime import retimed
 from kalmanac.jobs.times import Times, as_seconds, find_times, is_calendar_part, is_sorted, is_time_name
-
-MIN_READINGS = 3
 
 
 @dataclass(frozen=True)
 class Smoothed:
-    """A smoothed table in its parts, each with the input's rows in the input's order."""
+    """A smoothed table in its parts. `rows` gives each row's place in the input, or -1 for one that was added."""
 
     times: Times
     estimates: pl.DataFrame
     carried: dict[str, pl.Series]  # by name in the output; each series keeps its name from the input
     summary: list[str]
+    rows: np.ndarray
+    origins: np.ndarray  # for each row, an input row of the same track: its own, if it has one
+    keys: list[str]  # the input's columns that tell tracks apart
 
     def table(self) -> pl.DataFrame:
         """The time, the estimates, then the columns that were carried along."""
@@ -52,106 +56,105 @@ def smooth_frame(
         raise TableError("the table has no rows")
     if decimal not in (None, ".", ","):
         raise TableError(f"{{option}} is '.' or ',', not {quoted(decimal)}", option="decimal")
+    sizes = {"every": every, "forecast": forecast, "noise": noise, "diffusion": diffusion, "drift": drift}
+    for option, size in sizes.items():
+        _require_size(option, size)
     decimal = decimal or decimal_mark(frame)
-    times = find_times(frame, time, time_format, interval, decimal)
+    keys = _found(by, frame.columns, "by") or []
+    times = find_times(frame.drop(keys), time, time_format, interval, decimal)
     others = [name for name in frame.columns if name not in times.columns]
-    chosen = None if columns is None else list(dict.fromkeys(headers.find(name, others, "columns") for name in columns))
-    coordinates = headers.coordinates(others if chosen is None else chosen)
+    candidates = [name for name in others if name not in keys]
+    chosen = _found(columns, candidates, "columns")
+    coordinates = headers.coordinates(candidates if chosen is None else chosen)
     if chosen is None:
-        chosen = list(coordinates or (name for name in others if _is_reading(frame[name], decimal)))
+        candidates = elevations(frame.select(candidates)) if coordinates else candidates
+        chosen = [*(coordinates or ()), *(name for name in candidates if _is_reading(frame[name], decimal))]
     if not chosen:
         cause = f"besides the time, no column of {quoted(*frame.columns)} has {MIN_READINGS} or more numbers to smooth"
         raise TableError(cause)
+    if drift is not None and not coordinates:
+        raise TableError("{option} is for a GPS track, and this table has no latitude and longitude", option="drift")
     times = as_seconds(times) if coordinates else times
-    rows = times.order()
-    _require_one_track(frame.select(others)[rows], times.values[rows])
+    plan = in_order(times, frame.select(keys))
+    if interval is not None and keys:  # each track counts its own rows
+        values = np.empty(frame.height)
+        values[plan.source] = float(interval) * (np.arange(frame.height) - bounds(plan.track)[0])
+        times, plan = (
+            replace(times, values=values, label=pl.Series(values.round(9))),
+            plan._replace(t=values[plan.source]),
+        )
+    if not keys:
+        _require_one_track(frame.select(others)[plan.source], plan.t)
 
     clock = f"time from {quoted(*times.columns)} ({times.meaning})" if times.columns else times.meaning
-    summary = [f"Read {counted(frame.height, 'row')}, with {clock}."]
-    if len(rows) < frame.height:
-        summary.append(f"Left {counted(frame.height - len(rows), 'row')} with no time unchanged.")
-    results = [_track(frame[coordinates[0]], frame[coordinates[1]], times, rows, decimal)] if coordinates else []
-    results += [_series(frame[name], times, rows, decimal) for name in chosen if name not in (coordinates or ())]
+    tracks = f" in {counted(plan.track[-1] + 1, 'track')}" if keys else ""
+    summary = [f"Read {counted(frame.height, 'row')}{tracks}, with {clock}."]
+    if untimed := frame.height - len(plan.t):
+        summary.append(f"Left {counted(untimed, 'row')} with no time {'out' if every else 'unchanged'}.")
+    if every or forecast:
+        plan = extended(plan, every, forecast)
+        added = counted(np.count_nonzero(plan.source < 0), "row")
+        summary.append(f"Resampled to {added}." if every else f"Added {added} of forecast.")
+    if causal:
+        summary.append("Each estimate, and the noise behind it, comes from that row and earlier ones only.")
 
+    settings = Settings(causal, noise, diffusion, drift, progress or Settings().progress)
+    plain = [name for name in chosen if name not in (coordinates or ())]
+    share, results = 1 / (len(plain) + bool(coordinates)), []
+    if coordinates:
+        results.append(track_estimates(frame, coordinates, plan, decimal, part_of(settings, 0, share), bool(forecast)))
+        settings = Settings(causal, progress=settings.progress)  # the overrides are the track's
+    for name in plain:
+        results.append(series_estimates(frame[name], plan, decimal, part_of(settings, len(results) * share, share)))
+
+    rows, places, origins = _layout(plan, frame.height, keeps_input=not every)
     estimates: dict[str, pl.Series] = {}
-    for found, notes in results:
-        summary += notes
-        for name, column in found.items():
+    for result in results:
+        summary += result.notes
+        for name, found in result.columns.items():
+            untouched = result.given[name][rows] if name in result.given else found.dtype != bool and np.nan
+            column = pl.Series(np.where(places >= 0, found[places], untouched), nan_to_null=True)
             estimates[headers.unused(name, {"time", *estimates}, "_smoothed")] = column
     carried: dict[str, pl.Series] = {}
     for name in (name for name in others if name not in chosen):
         is_taken = name == "time" or name in estimates
         new_name = headers.unused(name, {"time", *estimates, *carried, *others}, "_input") if is_taken else name
-        carried[new_name] = with_decimal_point(frame[name], decimal)
-    if carried:
-        summary.append(f"Carried along, not smoothed: {quoted(*carried)}.")
-    return Smoothed(times, pl.DataFrame(estimates), carried, summary)
+        column = frame[name] if name in keys else with_decimal_point(frame[name], decimal)
+        if every or forecast:
+            column = column.gather(pl.Series(origins if name in keys else rows).replace(-1, None))
+        if name in keys or not every:
+            carried[new_name] = column
+    if left := [name for name in others if name not in chosen and name not in keys]:
+        fate = "Left out, as they have no values at the new times" if every else "Carried along, not smoothed"
+        summary.append(f"{fate}: {quoted(*(left if every else (name for name in carried if name not in keys)))}.")
+    if every or forecast:
+        times = retimed(times, np.where(places >= 0, plan.t[places], np.nan))
+    settings.progress(1.0)
+    return Smoothed(times, pl.DataFrame(estimates), carried, summary, rows, origins, keys)
 
 
-def _track(
-    lats: pl.Series, lons: pl.Series, times: Times, rows: np.ndarray, decimal: str
-) -> tuple[dict[str, pl.Series], list[str]]:
-    lat, lon = _degrees(lats, -90, 90, decimal), _degrees(lons, -180, 360, decimal)
-    has_fix = ~np.isnan(lat + lon) & ((lat != 0) | (lon != 0))  # receivers write 0, 0 for "no fix"
-    _require_readings(has_fix[rows], lats.name, lons.name)
-    lat[rows[~has_fix[rows]]] = lon[rows[~has_fix[rows]]] = np.nan
-    first, last = np.flatnonzero(has_fix[rows])[[0, -1]]
-    outside, rows = len(rows) - (last + 1 - first), rows[first : last + 1]  # beyond its ends a track is anyone's guess
-    track = smooth_fixes(times.values[rows], lat[rows], lon[rows])
-    east = track.lon % 360 if (lon[has_fix] > 180).any() else track.lon
-    found = {
-        "lat": _in_place(track.lat.round(9), rows, lat),
-        "lon": _in_place(east.round(9), rows, lon),
-        "position_std": _in_place(track.std.round(3), rows, len(lat)),
-        "speed": _in_place(track.speed.round(3), rows, len(lat)),
-        "course": _in_place(track.course.round(2) % 360, rows, len(lat)),
-        "outlier": pl.Series(np.isin(np.arange(len(lat)), rows[track.outlier])),
-    }
-    notes = [
-        f"Smoothed {quoted(lats.name, lons.name)} as a track: noise {track.noise:.3g} m, drift {track.drift:.3g} m, "
-        f"speed changes of {track.agility:.3g} m/s in a second.",
-        f"Flagged {counted(track.outlier.sum(), 'outlier')}. The median position_std is {np.median(track.std):.3g} m.",
-    ]
-    if empty := np.count_nonzero(~has_fix[rows]):
-        notes.append(f"Filled in {counted(empty, 'row')} with no fix.")
-    if track.jumps:
-        notes.append(f"Kept {counted(track.jumps, 'jump')} where the fixes moved at once and stayed.")
-    if outside:
-        notes.append(f"Left {counted(outside, 'row')} before the first fix or after the last empty.")
-    if track.repeats:
-        notes.append(f"Filled in {counted(track.repeats, 'row')} that only repeated the last fix.")
-    return found, notes
+def _found(wanted: str | Sequence[str] | None, names: list[str], option: str) -> list[str] | None:
+    if wanted is None:
+        return None
+    wanted = [wanted] if isinstance(wanted, str | int) else wanted
+    return list(dict.fromkeys(headers.find(str(name), names, option) for name in wanted))
 
 
-def _series(column: pl.Series, times: Times, rows: np.ndarray, decimal: str) -> tuple[dict[str, pl.Series], list[str]]:
-    name, values = column.name, numbers(column, decimal)
-    empty = np.isnan(values[rows])
-    _require_readings(~empty, name)
-    series = smooth_series(times.values[rows], values[rows])
-    found = {
-        name: _in_place(series.mean, rows, values),
-        f"{name}_std": _in_place(series.std, rows, len(values)),
-        f"{name}_rate": _in_place(series.rate, rows, len(values)),
-    }
-    counts = {"outlier": series.outlier.sum(), "step": series.steps, "empty cell": empty.sum()}
-    seen = "".join(f", {counted(count, noun)}" for noun, count in counts.items() if count)
-    return found, [f"Smoothed {quoted(name)} as a {series.kind}: noise {series.noise:.3g}{seen}."]
+def _require_size(option: str, size: object) -> None:
+    may_be_zero = option in ("forecast", "drift")
+    if size is None or (isinstance(size, Real) and (0 < float(size) < 1e100 or (may_be_zero and size == 0))):
+        return
+    kind = "a number, zero or more" if may_be_zero else "a positive number"
+    raise TableError(f"{{option}} is {kind}, not {quoted(size)}", option=option)
 
 
-def _in_place(values: np.ndarray, rows: np.ndarray, around: np.ndarray | int) -> pl.Series:
-    """Values in time order, put back in their rows. The other rows come from `around`, or are that many blanks."""
-    column = np.full(around, np.nan) if isinstance(around, int) else around.copy()
-    column[rows] = values
-    return pl.Series(column, nan_to_null=True)
-
-
-def _degrees(column: pl.Series, low: float, high: float, decimal: str) -> np.ndarray:
-    values = numbers(column, decimal)
-    if len(outside := np.flatnonzero((values < low) | (values > high))):
-        row = int(outside[0])
-        cause = f"{quoted(column[row])} in column {quoted(column.name)} is not between {low} and {high}"
-        raise TableError(cause + "; coordinates must be decimal degrees", row)
-    return values
+def _layout(plan: Plan, height: int, keeps_input: bool) -> tuple[np.ndarray, ...]:
+    """For each output row: its row in the input and in the plan, or -1, and an input row of its track."""
+    added, given = np.flatnonzero(plan.source < 0), np.flatnonzero(plan.source >= 0)
+    rows, places = np.arange(height * keeps_input), np.full(height, -1)
+    places[plan.source[given]] = given
+    origins = plan.source[starts(plan.track)][plan.track[added]]
+    return np.append(rows, np.full(len(added), -1)), np.append(places[rows], added), np.append(rows, origins)
 
 
 def _is_reading(column: pl.Series, decimal: str) -> bool:
@@ -160,12 +163,6 @@ def _is_reading(column: pl.Series, decimal: str) -> bool:
     values = numbers(column, decimal)
     values = values[~np.isnan(values)]
     return len(values) >= MIN_READINGS and not (is_time_name(column.name) and is_sorted(values))
-
-
-def _require_readings(present: np.ndarray, *names: str) -> None:
-    if present.sum() < MIN_READINGS:
-        cause = f"found {counted(present.sum(), 'reading')} with a time in {quoted(*names)}"
-        raise TableError(f"{cause}; smoothing needs at least {MIN_READINGS}")
 
 
 def _require_one_track(frame: pl.DataFrame, t: np.ndarray) -> None:
@@ -184,4 +181,4 @@ def _require_one_track(frame: pl.DataFrame, t: np.ndarray) -> None:
         interleaved = (labels != labels.shift()).sum() > len(t) / 4
         if interleaved and pl.DataFrame({"label": labels, "t": t}).n_unique() > 0.99 * len(t):
             cause = f"column {quoted(column.name)} tells apart {count} series that share the same period"
-            raise TableError(cause + "; smooth each on its own, or drop that column if they are one")
+            raise TableError(cause + "; name it with {option}, or drop it if they are one", option="by")

@@ -39,6 +39,11 @@ def smooth_table(
     The arguments are needed only where the table is ambiguous. `time` and `columns` name columns. `time_format` is
     "dmy", "mdy", a unit such as "ms", or a strptime format. `interval` is the seconds between rows of a table with
     no times. `decimal` is the decimal mark of numbers that are held as text.
+
+    `by` names the columns that tell tracks apart. `every` gives rows at that interval in place of the input's, and
+    `forecast` adds rows for that long after each track; both are seconds. With `causal`, no estimate depends on a
+    later row. `noise` (a standard deviation), `diffusion` (variance per second, of a track's velocity or a column's
+    level) and `drift` (metres) replace the fitted figures. `progress` is called with the fraction done.
     """
     import polars as pl
 
@@ -69,11 +74,21 @@ def smooth_table(
     smoothed = smooth_frame(table, time=None if time is None else str(time), **options)
 
     # What was not smoothed is taken from the original, so that it keeps its type.
-    sources = smoothed.times.columns
-    result = {"time": given[sources[0]].array if len(sources) == 1 else smoothed.times.label.to_numpy()}
+    sources, result = smoothed.times.columns, dict[str, Any]()
+    if every or forecast:
+        label = smoothed.times.label
+        result["time"] = label.to_numpy()
+        if zone := getattr(given[sources[0]].dtype, "tz", None) if sources else None:
+            result["time"] = pd.DatetimeIndex(result["time"], tz="UTC").tz_convert(zone)
+        labels = pd.Index(result["time"], name=frame.index.name) if sources == (index,) and time == index else None
+    else:
+        labels = frame.index
+        result["time"] = given[sources[0]].array if len(sources) == 1 else smoothed.times.label.to_numpy()
     result |= {column.name: column.to_numpy() for column in smoothed.estimates}
-    result |= {name: given[column.name].array for name, column in smoothed.carried.items()}
-    answer = pd.DataFrame(result, index=frame.index)
+    for name, column in smoothed.carried.items():
+        rows = smoothed.origins if column.name in smoothed.keys else smoothed.rows
+        result[name] = given[column.name].array.take(rows, allow_fill=True)
+    answer = pd.DataFrame(result, index=labels)
     answer.attrs["summary"] = "\n".join(smoothed.summary)
     return answer
 

@@ -1,0 +1,78 @@
+"""Many tracks laid end to end on one clock, so that thousands of short ones cost what one long one does.
+
+`track` is (T,) and never decreases: it numbers the track that each row belongs to.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+
+class Settings(NamedTuple):
+    """What the user fixed, and whom to tell the fraction done."""
+
+    causal: bool = False
+    noise: float | None = None
+    diffusion: float | None = None
+    drift: float | None = None
+    progress: Callable[[float], object] = lambda done: None
+
+
+def starts(track: np.ndarray) -> np.ndarray:
+    """Whether each row is the first of its track."""
+    return np.diff(track, prepend=-1) != 0
+
+
+def ends(track: np.ndarray) -> np.ndarray:
+    """Whether each row is the last of its track."""
+    return np.diff(track, append=-1) != 0
+
+
+def bounds(track: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, the first and the last row of its track."""
+    first = np.flatnonzero(starts(track))
+    sizes = np.diff(first, append=len(track))
+    return np.repeat(first, sizes), np.repeat(first + sizes - 1, sizes)
+
+
+def total(values: np.ndarray, track: np.ndarray) -> np.ndarray:
+    """For each row, the sum over its track."""
+    return np.bincount(track, values)[track]
+
+
+def so_far(values: np.ndarray, track: np.ndarray) -> np.ndarray:
+    """For each row, the sum of whole numbers over its track, up to and including that row."""
+    sums = np.cumsum(values)
+    return sums - (sums - values)[bounds(track)[0]]
+
+
+def within(track: np.ndarray, values: np.ndarray, statistic: Callable[[pl.Expr], pl.Expr]) -> np.ndarray:
+    """For each row, a Polars statistic of the values in its track. NaN is no value."""
+    frame = pl.DataFrame({"track": track, "value": values}, nan_to_null=True)
+    found = statistic(pl.col("value"))
+    return frame.with_columns(found=found if track[0] == track[-1] else found.over("track"))["found"].to_numpy()
+
+
+def running_median(values: np.ndarray, width: int, track: np.ndarray) -> np.ndarray:
+    """The median of `width` values around each. The window stays whole at the ends, so that they get no extra say."""
+    first, last = bounds(track)
+    window_end = np.minimum(np.maximum(np.arange(len(values)) + (width - 1) // 2, first + width - 1), last)
+    medians = pl.Series(values).rolling_median(width).to_numpy()[window_end]
+    if (short := last - first + 1 < width).any():
+        medians[short] = within(track[short], values[short], pl.Expr.median)
+    return medians
+
+
+def usual_step(t: np.ndarray, track: np.ndarray | None = None) -> float:
+    """The median time between rows of a track that differ in time."""
+    steps = np.diff(t) if track is None else np.diff(t)[np.diff(track) == 0]
+    return float(np.median(steps[steps > 0])) if steps.any() else 1.0
+
+
+def one_clock(t: np.ndarray, track: np.ndarray) -> np.ndarray:
+    """Times from zero, with each track shifted to begin just after the one before."""
+    elapsed = t - t[bounds(track)[0]]
+    pause = np.where(ends(track), elapsed + usual_step(t, track), 0.0)
+    return elapsed + np.append(0.0, np.cumsum(pause)[:-1])

@@ -1,0 +1,136 @@
+"""The output columns of a track and of a plain column, in a plan's order, and what the summary says of them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from kalmanac.jobs.batch import Settings, one_clock, total
+from kalmanac.jobs.errors import TableError, counted, quoted
+from kalmanac.jobs.gps import Fixes, smooth_fixes
+from kalmanac.jobs.headers import words
+from kalmanac.jobs.numerals import holds_numbers, numbers
+from kalmanac.jobs.plan import MIN_READINGS, Plan
+from kalmanac.jobs.series import smooth_series
+
+_ELEVATION = {"ele", "elev", "elevation", "alt", "altitude", "height"}
+_ACCURACY = {"accuracy", "horizontalaccuracy", "accuracyhorizontal", "haccuracy", "hacc", "eph", "epe", "ehpe"}
+_FILLER = {"gps", "gnss", "location", "m", "meters", "metres", "msl", "enhanced"}
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """Columns in a plan's order; for some, the input's values, which rows with no time keep; and summary lines."""
+
+    columns: dict[str, np.ndarray]
+    given: dict[str, np.ndarray]
+    notes: list[str]
+
+
+def elevations(frame: pl.DataFrame) -> list[str]:
+    """The numeric columns whose names say that they are heights."""
+    return _named(frame, _ELEVATION)
+
+
+def track_estimates(
+    frame: pl.DataFrame, names: tuple[str, str], plan: Plan, decimal: str, settings: Settings, extends: bool
+) -> Estimates:
+    """Smooth the named latitude and longitude. A track goes on past its last fix only if it `extends`."""
+    given = {"lat": _degrees(frame[names[0]], -90, 90, decimal), "lon": _degrees(frame[names[1]], -180, 360, decimal)}
+    lat, lon = plan.of(given["lat"]), plan.of(given["lon"])
+    has_fix = ~np.isnan(lat + lon) & ((lat != 0) | (lon != 0))  # receivers write 0, 0 for "no fix"
+    _require_readings(has_fix, plan, *names)
+    lat[~has_fix] = lon[~has_fix] = np.nan
+    reports = [_named(frame, spellings)[:1] for spellings in (_ACCURACY, {"hdop"})]
+    blank = np.full(len(lat), np.nan)
+    accuracy, hdop = (plan.of(numbers(frame[name[0]], decimal)) if name else blank for name in reports)
+    found = {"lat": lat.copy(), "lon": lon.copy()} | {key: blank.copy() for key in ("position_std", "speed", "course")}
+    found["outlier"] = np.zeros(len(lat), bool)
+    receivers, repeats, jumps, is_east = [], 0, 0, (lon > 180).any()
+    for rows, share in _shared(plan.batches(has_fix, True, not (extends or settings.causal)), len(lat), settings):
+        t = one_clock(plan.t[rows], plan.track[rows])
+        track = smooth_fixes(Fixes(t, plan.track[rows], lat[rows], lon[rows], accuracy[rows], hdop[rows]), share)
+        found["lat"][rows], found["lon"][rows] = (
+            track.lat.round(9),
+            (track.lon % 360 if is_east else track.lon).round(9),
+        )
+        found["position_std"][rows], found["speed"][rows] = track.std.round(3), track.speed.round(3)
+        found["course"][rows], found["outlier"][rows] = track.course.round(2) % 360, track.outlier
+        receivers.append(track.receiver)
+        repeats, jumps = repeats + track.repeats, jumps + track.jumps
+
+    notes, estimated = [], ~np.isnan(found["position_std"])
+    if receivers:
+        noise, drift, agility = np.median(receivers, axis=0)
+        motion = "" if settings.causal else f", speed changes of {agility:.3g} m/s in a second"
+        notes.append(f"Smoothed {quoted(*names)} as a track: noise {noise:.3g} m, drift {drift:.3g} m{motion}.")
+        if used := [name[0] for name, values in zip(reports, (accuracy, hdop), strict=True) if (values > 0).any()]:
+            notes.append(f"Weighed each fix by {quoted(used[0])}.")
+        outliers, std = counted(found["outlier"].sum(), "outlier"), np.nanmedian(found["position_std"])
+        notes.append(f"Flagged {outliers}. The median position_std is {std:.3g} m.")
+    empty, is_short = ~has_fix & (plan.source >= 0), total(has_fix, plan.track) < MIN_READINGS
+    for count, noun, sentence in (
+        ((empty & estimated).sum(), "row", "Filled in {} with no fix."),
+        (jumps, "jump", "Kept {} where the fixes moved at once and stayed."),
+        ((empty & ~estimated & ~is_short).sum(), "row", "Left {} before the first fix or after the last empty."),
+        (repeats, "row", "Filled in {} that only repeated the last fix."),
+        (len(np.unique(plan.track[is_short])), "track", f"Left {{}} of fewer than {MIN_READINGS} fixes unchanged."),
+    ):
+        if count:
+            notes.append(sentence.format(counted(count, noun)))
+    return Estimates(found, given, notes)
+
+
+def series_estimates(column: pl.Series, plan: Plan, decimal: str, settings: Settings) -> Estimates:
+    """Smooth one column."""
+    name, given = column.name, numbers(column, decimal)
+    values = plan.of(given)
+    present = ~np.isnan(values)
+    _require_readings(present, plan, name)
+    mean, (std, rate) = values.copy(), np.full((2, len(values)), np.nan)
+    kinds, noises, outliers, steps = set(), [], 0, 0
+    for rows, share in _shared(plan.batches(present, settings.causal, False), len(values), settings):
+        series = smooth_series(one_clock(plan.t[rows], plan.track[rows]), plan.track[rows], values[rows], share)
+        mean[rows], std[rows], rate[rows] = series.mean, series.std, series.rate
+        kinds.add(series.kind)
+        noises.append(series.noise)
+        outliers, steps = outliers + int(series.outlier.sum()), steps + series.steps
+    counts = {"outlier": outliers, "step": steps, "empty cell": (~present & (plan.source >= 0)).sum()}
+    seen = "".join(f", {counted(count, noun)}" for noun, count in counts.items() if count)
+    note = f"Left {quoted(name)} unchanged: no track has {MIN_READINGS} readings of it."
+    if kinds:
+        note = f"Smoothed {quoted(name)} as a {' or '.join(sorted(kinds))}: noise {np.median(noises):.3g}{seen}."
+    return Estimates({name: mean, f"{name}_std": std, f"{name}_rate": rate}, {name: given}, [note])
+
+
+def part_of(settings: Settings, begin: float, size: float) -> Settings:
+    """The settings for a part of the work, whose progress counts towards the whole."""
+    return settings._replace(progress=lambda done: settings.progress(min(begin + size * done, 1.0)))
+
+
+def _shared(batches: Iterable[np.ndarray], count: int, settings: Settings) -> Iterator[tuple[np.ndarray, Settings]]:
+    done = 0
+    for rows in batches:
+        yield rows, part_of(settings, done / count, len(rows) / count)
+        done += len(rows)
+
+
+def _named(frame: pl.DataFrame, spellings: set[str]) -> list[str]:
+    cores = {name: "".join(word for word in words(name) if word not in _FILLER) for name in frame.columns}
+    return [name for name, core in cores.items() if core in spellings and holds_numbers(frame[name])]
+
+
+def _degrees(column: pl.Series, low: float, high: float, decimal: str) -> np.ndarray:
+    values = numbers(column, decimal)
+    if len(outside := np.flatnonzero((values < low) | (values > high))):
+        row = int(outside[0])
+        cause = f"{quoted(column[row])} in column {quoted(column.name)} is not between {low} and {high}"
+        raise TableError(cause + "; coordinates must be decimal degrees", row)
+    return values
+
+
+def _require_readings(present: np.ndarray, plan: Plan, *names: str) -> None:
+    if present.sum() < MIN_READINGS and not plan.track[-1]:
+        cause = f"found {counted(present.sum(), 'reading')} with a time in {quoted(*names)}"
+        raise TableError(f"{cause}; smoothing needs at least {MIN_READINGS}")

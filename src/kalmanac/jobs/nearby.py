@@ -1,0 +1,69 @@
+"""How a track's agility and noise vary along it, judged from the fixes near each row."""
+
+from typing import Any
+
+import numpy as np
+
+from kalmanac.jobs.batch import starts, total, usual_step
+from kalmanac.jobs.robust import Readings
+
+_ACTIVITY_ROWS, _ACTIVITY_PRIOR = 31, 3.0
+_UNWATCHED = 0.1  # m/s in a second: the least agility in a gap
+
+
+def _neighbours(readings: Readings, side: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The times of the fixes in use before and after each row. With side "right", a row's own fix counts as before."""
+    used, rows = np.flatnonzero(readings.weight > 0), np.arange(len(readings.t))
+    times, tracks = np.pad(readings.t[used], 1), np.pad(readings.track[used], 1, constant_values=-1)
+    before, after = np.searchsorted(used, rows, side=side), np.searchsorted(used, rows, side="right") + 1
+    return (
+        np.where(tracks[before] == readings.track, times[before], -np.inf),
+        np.where(tracks[after] == readings.track, times[after], np.inf),
+    )
+
+
+def time_alone(readings: Readings) -> np.ndarray:
+    """The seconds from each row to the nearest other fix in use."""
+    before, after = _neighbours(readings, "left")
+    return np.minimum(np.minimum(readings.t - before, after - readings.t), 1e9)
+
+
+def wary_in_gaps(readings: Readings, agility: np.ndarray) -> np.ndarray:
+    """Calm at both ends of a gap says nothing of its middle, so there the track is as lively as it is on the whole."""
+    before, after = _neighbours(readings, "right")
+    used, track = readings.weight > 0, readings.track
+    overall = np.sqrt(total(used * agility**2, track) / total(used, track))
+    is_gap = after - before > max(10.0, 3 * usual_step(readings.t[used], track[used]))
+    return np.where(is_gap, np.maximum(agility, np.maximum(overall, _UNWATCHED)), agility)
+
+
+def local_agility(
+    readings: Readings, velocity: np.ndarray, say: np.ndarray, typical: np.ndarray, agility: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The agility typical of each row's track, and that around the row: low when parked, high in corners.
+
+    This is MacKay's update: the velocity changes (S, T) that were found, over the number of changes that the fixes
+    had a say in.
+    """
+    track, inner = readings.track, np.diff(readings.track, append=-1) == 0
+    found = np.append(np.sum(np.diff(velocity) ** 2, axis=0) / 2 / np.maximum(np.diff(readings.t), 1e-9), 0.0) * inner
+    gain = (total(found / agility**2, track) + _ACTIVITY_PRIOR) / (total(say, track) + _ACTIVITY_PRIOR)
+    typical = np.maximum(typical * np.minimum(gain, np.sqrt(gain)), 0.01)  # unhurried, it sinks too slowly
+    return typical, np.sqrt(
+        (_nearby(found, track) + _ACTIVITY_PRIOR * typical**2) / (_nearby(say, track) + _ACTIVITY_PRIOR)
+    )
+
+
+def local_noise(readings: Readings, fitted: np.ndarray, pull: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """How much noisier than usual the fixes are around each row, as in a street of towers. Also MacKay's update."""
+    weight, track = readings.weight, readings.track
+    found = np.sqrt(weight) * np.sum((readings.y - fitted) ** 2, axis=0) / 2 / noise
+    free = (weight > 0) * np.maximum(1 - weight * pull, 0.0)
+    ratio = (_nearby(found, track) + _ACTIVITY_PRIOR) / (_nearby(free, track) + _ACTIVITY_PRIOR)
+    return np.sqrt(np.maximum(ratio, 0.5))
+
+
+def _nearby(values: np.ndarray, track: np.ndarray) -> np.ndarray:
+    """Sums over a triangular window, within each track."""
+    spaced = np.arange(len(track)) + _ACTIVITY_ROWS * (np.cumsum(starts(track)) - 1)
+    return np.convolve(np.bincount(spaced, values), np.bartlett(2 * _ACTIVITY_ROWS + 1))[spaced + _ACTIVITY_ROWS]

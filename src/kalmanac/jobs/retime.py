@@ -1,0 +1,47 @@
+"""Labels for times that were not in the input, in the manner of those that were."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from kalmanac.jobs import dates
+from kalmanac.jobs.numerals import cells, decimal_mark, holds_numbers, numbers
+from kalmanac.jobs.times import Times
+
+
+def retimed(times: Times, t: np.ndarray) -> Times:
+    """The same clock at other times (T,). Numbers keep their unit, and dates written as text become ISO 8601."""
+    moved = replace(times, values=t)
+    label = _numbered(times, t) if holds_numbers(times.label) else None
+    return replace(moved, label=_dated(moved) if label is None else label)
+
+
+def _numbered(times: Times, t: np.ndarray) -> pl.Series | None:
+    """None if the numbers are a date or a clock in digits, such as 20240131, and so do not count time."""
+    order = times.order()
+    written = numbers(times.label, decimal_mark(times.label.to_frame("time")))[order]
+    counted, elapsed = written - written[0], times.values[order] - times.values[order[0]]
+    unit = counted[-1] / elapsed[-1] if elapsed[-1] else 1.0
+    if times.meaning.startswith(("dates and times", "times of day")) or not np.allclose(counted, elapsed * unit, 1e-3):
+        return None
+    whole = float(f"{unit:.1g}")
+    offsets = (t - times.values[order[0]]) * (whole if np.isclose(unit, whole, rtol=1e-4, atol=0) else unit)
+    label = pl.Series(written[0] + offsets.round(6 if written[0] > 1e8 else 12), nan_to_null=True)
+    return label.cast(pl.Int64) if (label == label.round()).all() and not times.label.dtype.is_float() else label
+
+
+def _dated(times: Times) -> pl.Series:
+    kind, moments = times.label.dtype, times.moments()
+    if moments is not None:
+        zone = "Z" if getattr(moments.dtype, "time_zone", None) else ""
+        return moments if kind.is_temporal() else moments.dt.to_string(f"%Y-%m-%dT%H:%M:%S%.f{zone}")
+    first = times.label.drop_nulls()[:1] if kind.is_temporal() else cells(times.label).drop_nulls()[:1]
+    elapsed = pl.Series(times.values * 1e6, nan_to_null=True).round().cast(pl.Int64).cast(pl.Duration("us"))
+    if kind == pl.Time:
+        return (first.cast(pl.Duration("us")) + elapsed).cast(pl.Int64).cast(pl.Datetime("us")).dt.time()
+    if kind.is_temporal():
+        return first.dt.cast_time_unit("us") + elapsed
+    if kind == pl.String and dates.is_time_of_day(first):
+        return (dates.parse(first, None).dt.cast_time_unit("us") + elapsed).dt.to_string("%H:%M:%S%.f")
+    return pl.Series(times.values.round(6), nan_to_null=True)  # with no calendar to go by, seconds from the first row
