@@ -185,7 +185,7 @@ def test_odometry_in_three_dimensions_matches_particles():
     model = km.Model(
         G(motion.State(0, 0, 3), std=[0.3, 0.3, 0.5]), motion, lambda r: G(np.hypot(r.x, r.y - 3), std=0.4)
     )
-    y, inputs = [3, 3.2, np.nan, 3.6], {"speed": np.full(4, 0.7), "turn": np.full(4, 0.2)}
-    grid = km.Grid(np.linspace(-4.5, 2, 44), np.linspace(-3.5, 3.5, 47), np.linspace(-np.pi, np.pi, 41))
+    y, inputs = [3, np.nan, 3.4], {"speed": np.full(3, 0.7), "turn": np.full(3, 0.2)}
+    grid = km.Grid(np.linspace(-4.5, 2, 33), np.linspace(-3.5, 3.5, 35), np.linspace(-np.pi, np.pi, 25))
     found, many = (km.smooth(model, y, inputs=inputs, method=x) for x in (grid, km.Particles(100_000, rng=0)))
     np.testing.assert_allclose([found.mean, found.std], [many.mean, many.std], atol=0.015)

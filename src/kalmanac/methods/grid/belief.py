@@ -15,23 +15,7 @@ from ...model.gaussian import describe
 from ...model.manifold import wrap
 from ...model.space import Space
 from .lattice import TURN, Axis, Lattice, along, marginal
-
-_FLOOR = -700.0
-
-
-def exp(log: np.ndarray, shift: Any = 0.0) -> np.ndarray:
-    """e to the power log + shift, and zero just short of underflow, where NumPy's own is many times slower."""
-    found = log + shift
-    kept = found > _FLOOR
-    np.exp(np.maximum(found, _FLOOR, out=found), out=found)
-    return np.multiply(found, kept, out=found)
-
-
-def log_sum(log: np.ndarray, axis: Any = None) -> Any:
-    """The logarithm of a sum, from those of its terms."""
-    peak = np.maximum(log.max(axis=axis, keepdims=True), -1e300)
-    with np.errstate(divide="ignore"):
-        return np.log(exp(log, -peak).sum(axis=axis)) + peak.squeeze(axis)
+from .logs import exp, log_sum
 
 
 class Histogram(Distribution):

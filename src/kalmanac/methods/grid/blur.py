@@ -1,4 +1,4 @@
-"""Gaussian noise on even cells, as sums of positive terms: unlike an FFT's, their rounding is relative in the tails too."""
+"""Gaussian noise on even cells, as sums of positive terms, which unlike an FFT keep the far tails accurate."""
 
 import itertools
 import math
@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from .lattice import Lattice, marginal
 
 REACH = 37.0  # standard deviations, at which a Gaussian's density leaves the range of a float
-_BLOCK = 64
+_BLOCK = 48
 
 
 def lattice_directions(cov: np.ndarray) -> list[tuple[np.ndarray, float]]:
@@ -66,7 +66,7 @@ class Pass(NamedTuple):
     def spilled(self, lattice: Lattice, mass: np.ndarray) -> np.ndarray:
         """How much of a padded array this pushes off each end of each axis, (dims, 2)."""
         found = np.zeros((lattice.dims, 2))
-        for i in np.flatnonzero(self.direction):
+        for i in np.flatnonzero(self.direction).tolist():
             if not lattice.axes[i].wraps:
                 line = marginal(mass, i)
                 steps = np.arange(len(line)) // abs(self.direction[i]) + 1
@@ -98,9 +98,14 @@ def _convolve(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     if values.size == count:
         return np.convolve(values.ravel(), weights)[reach : reach + count]
     band = sliding_window_view(np.pad(weights, _BLOCK - 1), _BLOCK + 2 * reach)[::-1].copy()
-    found = np.empty(values.shape)
+    found, live = np.empty(values.shape), np.flatnonzero(values.max(axis=(0, 2)))
+    first, last = (live[0], live[-1] + 1) if len(live) else (0, 0)
     for start in range(0, count, _BLOCK):
         stop, low, high = min(start + _BLOCK, count), max(start - reach, 0), min(start + _BLOCK + reach, count)
+        low, high = max(low, first), min(high, last)
+        if low >= high:
+            found[:, start:stop] = 0
+            continue
         block = band[: stop - start, low - start + reach : high - start + reach]
         if values.shape[2] == 1:
             found[:, start:stop, 0] = values[:, low:high, 0] @ block.T

@@ -22,7 +22,7 @@ def divided_points(lattice: Lattice, pieces: Sequence[int]) -> np.ndarray:
 
 
 def divided_log(lattice: Lattice, log: np.ndarray, pieces: Sequence[int]) -> np.ndarray:
-    """The log mass of the pieces, up to a constant: a parabola through each cell and its neighbours, exact for a Gaussian.
+    """The log mass of the pieces, up to a constant, from a parabola through each cell and its neighbours.
 
     A cell at a cliff or a spike, where a parabola would overshoot, is divided equally.
     """

@@ -13,10 +13,11 @@ from ..base import breakdown
 from ..sampling.driver import SamplingMethod, require_finite
 from ..sampling.filter import SamplingFilter, Summary, require_memory
 from ..sampling.mapped import HERE
-from .belief import Histogram, exp, log_sum
+from .belief import Histogram
 from .blur import REACH
 from .divide import divided_log, divided_points
 from .lattice import MARGIN, Lattice
+from .logs import exp, log_sum
 from .prior import lay
 from .transition import BRIDGED, Transition
 
@@ -45,8 +46,8 @@ class Grid(SamplingMethod):
         for i, axis in enumerate(self.axes):
             if axis.ndim != 1 or len(axis) < 2:
                 raise ModelError(
-                    f"the Grid's axis {i} has shape {axis.shape}: give each axis as its own 1-D array of 2 or more cell "
-                    "centres, as in km.Grid(np.linspace(0, 10, 101), np.linspace(0, 5, 51))"
+                    f"the Grid's axis {i} has shape {axis.shape}: give each axis as its own 1-D array of 2 or more "
+                    "cell centres, as in km.Grid(np.linspace(0, 10, 101), np.linspace(0, 5, 51))"
                 )
             if not (np.isfinite(axis).all() and (np.diff(axis) > 0).all()):
                 raise ModelError(f"the Grid's axis {i} must be finite and increasing: sort it, and drop any repeats")
@@ -110,8 +111,9 @@ class GridFilter(SamplingFilter):
             raise ModelError(f"no cell has any probability {when}: check the constraints and the Grid's axes")
         outside = outside + (1 - outside.sum()) * (spilled / total)
         self._require_inside(outside, when)
-        log = np.log(np.maximum(mass, 1e-305))  # a zero takes NumPy's slow path
-        log[mass == 0] = -np.inf
+        empty, log = mass == 0, np.maximum(mass, 1e-305)  # a zero takes NumPy's slow path
+        np.log(log, out=log)
+        log[empty] = -np.inf
         log -= np.log(kept)
         return log, outside
 
@@ -144,8 +146,8 @@ class GridFilter(SamplingFilter):
             pieces = tuple(int(min(math.ceil(x), most)) if x > BRIDGED else 1 for x in stretch)
             log = divided_log(self.lattice, state.log, pieces)
             transition, mass = self._transition(arguments, deep, pieces), exp(log, _LIFT - log_sum(log)).ravel()
-        cells, spilled = transition.forward(mass)
-        log, outside = self._settled(cells, spilled, state.outside, f"after the motion {HERE}")
+        mass, spilled = transition.forward(mass)
+        log, outside = self._settled(mass, spilled, state.outside, f"after the motion {HERE}")
         shortcut = Shortcut(State(*state[:3]), arguments) if transition.reach < REACH else None
         return State(log, outside, state.loglik, log < log.max() + _SAFETY - transition.reach**2 / 2, shortcut, deep)
 
@@ -168,7 +170,7 @@ class GridFilter(SamplingFilter):
                 state = self.predict(shortcut.before, shortcut.arguments, deep=True)
                 return reduce(lambda state, each: self.update(state, *each), shortcut.readings, state)
             raise ModelError(
-                f"the reading of the {title(sensor)} {HERE} is impossible in every cell that the state can have reached: "
+                f"the reading of the {title(sensor)} {HERE} is impossible in every cell that the state can reach: "
                 "widen the Grid's axes, or give the sensor or the motion heavy tails, with StudentT or Mixture"
             )
         log -= evidence

@@ -94,7 +94,7 @@ def student_scales(df: float, widest: float) -> list[tuple[float, float]]:
     logs = step * np.arange(-400, 20)  # of the precision, which has a gamma distribution
     weights = np.exp(shape * (logs - np.expm1(logs)))
     weights /= weights.sum()
-    first = min(np.searchsorted(logs, -math.log(widest)), 400)
+    first = min(int(np.searchsorted(logs, -math.log(widest))), 400)
     weights[first] += weights[:first].sum()
     kept = (np.arange(len(logs)) >= first) & (weights > np.where(logs > 0, 1e-7, 1e-30))
     return list(zip(weights[kept] / weights[kept].sum(), np.exp(-logs[kept]), strict=True))

@@ -9,8 +9,9 @@ from ...model.distribution import Distribution
 from ...model.gaussian import Gaussian
 from ...model.student import StudentT
 from ...model.uniform import Uniform
-from .belief import Histogram, log_sum
+from .belief import Histogram
 from .lattice import TURN, Axis, Lattice
+from .logs import log_sum
 from .parts import Part, leaves, row_of
 from .scatter import RESOLVED
 from .transition import routes
@@ -52,7 +53,7 @@ def _lay_one(lattice: Lattice, leaf: Distribution) -> tuple[np.ndarray, np.ndarr
         for end, beyond in enumerate([] if axis.wraps else [x < axis.edges[0], x > axis.edges[-1]]):
             rim = np.nansum(np.exp(density(lattice.face(i, end))) * lattice.volumes.take(-end, i).ravel())
             outside[i, end] = max(beyond.mean(), rim)
-    if abs((total := log_sum(log))) > 0.05 or isinstance(leaf, Histogram):
+    if abs(total := log_sum(log)) > 0.05 or isinstance(leaf, Histogram):
         log = log + (np.log(max(1 - outside.sum(), 1e-300)) - total if total > -np.inf else 0)
     return log, outside
 

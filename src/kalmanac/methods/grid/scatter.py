@@ -26,7 +26,7 @@ class Scattered:
 
     def __init__(self, lattice: Lattice, means: np.ndarray, covs: np.ndarray, box: bool, deep: bool) -> None:
         self.lattice, self.means, self.box = lattice, np.ascontiguousarray(means), box
-        coupled = [i for i, row in enumerate(covs.any(axis=0)) if np.delete(row, i).any()]
+        coupled = [i for i, row in enumerate(np.atleast_2d(covs.any(axis=0))) if np.delete(row, i).any()]
         self.coupled, self.added = bool(coupled), _thickening(lattice, means, covs, coupled)
         self.covs = covs = np.ascontiguousarray(covs + self.added[:, None] * np.eye(lattice.dims) if coupled else covs)
         spans = [2 * np.sqrt(covs[:, i, i].mean()) / axis.step for i, axis in enumerate(lattice.axes)]
@@ -44,10 +44,11 @@ class Scattered:
         """Scatter the values into `slots` and `narrow`, or without the latter, gather them from `slots`."""
         kernel = _kernel(self.lattice.dims, self.coupled, self.box, not narrow)
         work = [np.zeros(len(nodes)) for nodes in self.lines[::5]]
+        peak = float(values.max()) if self.reach < REACH else 0.0
         for low in range(0, len(values), self.batch):
             some = slice(low, low + self.batch)
             points = [x[some] if len(x) > 1 else x for x in (values, self.means, self.covs, self.added)]
-            jit.checked(kernel(slots, *narrow, *points, self.reach, *self.lattice.padded, *work, *self.lines))
+            jit.checked(kernel(slots, *narrow, *points, self.reach, peak, *self.lattice.padded, *work, *self.lines))
 
     def _spread(self, mass: np.ndarray) -> tuple[np.ndarray, list[tuple[int, np.ndarray]]]:
         """The padded mass, and for each axis that has one, its excess variance."""
@@ -74,7 +75,7 @@ class Scattered:
 
 
 def _thickening(lattice: Lattice, means: np.ndarray, covs: np.ndarray, coupled: list[int]) -> np.ndarray:
-    """Variances to add along the coupled axes and take back later, as a thin oblique noise would fall between centres."""
+    """Variances to add on coupled axes and take back later, as thin oblique noise would fall between centres."""
     if not coupled:
         return np.zeros((1, lattice.dims))
     steps = np.atleast_2d(np.transpose(np.broadcast_arrays(*(lattice.axes[i].spacing(means[:, i]) for i in coupled))))
@@ -164,6 +165,11 @@ def _overlap(offset: Any, half: Any, left: Any, right: Any) -> Any:
     return select(weight > 1e-10, weight, 0.0)
 
 
+def _stds(room: Any) -> Any:
+    """The reach that a squared distance leaves, but enough to keep the variance."""
+    return call("sqrt", maximum(room, 4.5**2))
+
+
 @cache
 def _kernel(dims: int, coupled: bool, box: bool, gather: bool) -> jit.Kernel:
     p = Program()
@@ -171,13 +177,13 @@ def _kernel(dims: int, coupled: bool, box: bool, gather: bool) -> jit.Kernel:
     narrow: Any = None if gather else p.array("narrow", ("cells", _WIDE), writable=True)  # mass, and its excesses
     values, means = p.array("values", ("points",), writable=gather), p.array("means", ("points", dims))
     covs, added = p.array("covs", ("points", dims, dims)), p.array("added", ("points", dims))
-    reach, counts = p.number(), [p.number(INT) for _ in range(dims)]
+    reach, peak, counts = p.number(), p.number(), [p.number(INT) for _ in range(dims)]
     works = [p.array(f"weights{i}", (f"nodes{i}",), writable=True) for i in range(dims)]
     lines = [_Line(p, i, work) for i, work in enumerate(works)]
 
-    def visit(axis: int, mean: Any, cov: Any, weight: Any, slot: Any, excess: list[Any]) -> None:
+    def visit(axis: int, mean: Any, cov: Any, weight: Any, slot: Any, excess: list[Any], room: Any) -> None:
         line, var = lines[axis], cov[0, 0]  # a conditional variance below zero becomes excess
-        window = line.weigh(mean[0], var, reach, box) if coupled else windows[axis]
+        window = line.weigh(mean[0], var, _stds(room), box) if coupled else windows[axis]
         weight, excess = weight * window.scale, [*excess, window.var - var + thick[axis]]
         slopes = cov[0, 1:] * select(window.var > 0, 1 / window.var, 0.0) if coupled else 0 * cov[0, 1:]
         load = weight if gather else weight * pack([1.0, *excess, *[0.0] * (_WIDE - 1 - len(excess))])
@@ -193,7 +199,8 @@ def _kernel(dims: int, coupled: bool, box: bool, gather: bool) -> jit.Kernel:
             here = first + line.slots[j]
             if axis + 1 < dims:
                 rest = mean[1:] + slopes * (line.nodes[j] - window.mean), cov[1:, 1:] - np.outer(slopes, cov[0, 1:])
-                visit(axis + 1, *rest, weight * line.work[j], here, excess)
+                used = select(window.var > 0, (line.nodes[j] - window.mean) ** 2 / window.var, 0.0)
+                visit(axis + 1, *rest, weight * line.work[j], here, excess, room - used)
             elif gather:
                 total.value += load * line.work[j] * slots[here]
             else:
@@ -202,8 +209,11 @@ def _kernel(dims: int, coupled: bool, box: bool, gather: bool) -> jit.Kernel:
     for k in p.loop(p.size("points")):
         with p.when((mass := values[k]) > 0):
             mean, cov, thick, total = means[k].read(), covs[k].read(), added[k].read(), p.variable(0.0)
-            windows = [] if coupled else [line.weigh(mean[i], cov[i, i], reach, box) for i, line in enumerate(lines)]
-            visit(0, mean, cov, 1.0 if gather else mass, 0, [])
+            room = reach * reach + select(peak > 0, 2 * call("log", mass / peak), 0.0)  # a faint point needs less
+            windows = (
+                [] if coupled else [line.weigh(mean[i], cov[i, i], _stds(room), box) for i, line in enumerate(lines)]
+            )
+            visit(0, mean, cov, 1.0 if gather else mass, 0, [], room)
             if gather:
                 values[k] = total.value
     return jit.compile_program(p)

@@ -24,31 +24,40 @@ def _shares(lattice: Lattice, axis: int, excess: Any) -> tuple[np.ndarray, np.nd
     return strength * above, strength * below
 
 
-def _received(down: np.ndarray, up: np.ndarray, axis: int) -> np.ndarray:
-    found = np.roll(down, -1, axis)
-    found += np.roll(up, 1, axis)
-    return found
-
-
-def _blurred(mass: np.ndarray, down: np.ndarray, up: np.ndarray, axis: int) -> np.ndarray:
-    found = _received(mass * down, mass * up, axis)
-    found += mass * (1 - down - up)
-    return found
+def _roll(operation: Any, into: np.ndarray, values: np.ndarray, step: int, axis: int) -> None:
+    """Combine `into` with np.roll(values, step, axis) in place: on a large grid, new arrays cost more than the sums."""
+    for to, source in ((slice(step, None), slice(-step)), (slice(step), slice(-step, None))):
+        target = into[(*[slice(None)] * axis, to)]
+        operation(target, values[(*[slice(None)] * axis, source)], out=target)
 
 
 def sharpen_mass(lattice: Lattice, mass: np.ndarray, axis: int, excess: Any) -> np.ndarray:
     """Each cell draws from both neighbours in balance, so every peak keeps its probability and its mean."""
     down, up = _shares(lattice, axis, excess)
+    work, found = np.empty(mass.shape), np.empty(mass.shape)
+
+    def hand_on(into: np.ndarray, values: np.ndarray, down: np.ndarray, up: np.ndarray) -> np.ndarray:
+        _roll(np.add, into, np.multiply(values, down, out=work), -1, axis)
+        _roll(np.add, into, np.multiply(values, up, out=work), 1, axis)
+        return into
+
     if down.min() < 0:  # too little was added
-        mass = _blurred(mass, -np.minimum(down, 0), -np.minimum(up, 0), axis)
-        down, up = np.maximum(down, 0), np.maximum(up, 0)
-    # The draw is in proportion to the sharp mass, of which this ratio is an estimate that holds in the tails too.
-    sharp = mass * (mass / (_blurred(mass, down, up, axis) + _TINY))
+        lack = -np.minimum(down, 0), -np.minimum(up, 0)
+        mass, down, up = hand_on(mass * (1 - sum(lack)), mass, *lack), down + lack[0], up + lack[1]
+    # The draw is in proportion to the sharp mass. Mass squared over blurred mass estimates that, in the tails too.
+    sharp = hand_on(mass * (1 - down - up), mass, down, up)
+    sharp += _TINY
+    np.multiply(np.divide(mass, sharp, out=sharp), mass, out=sharp)
     sharp *= mass.sum() / (sharp.sum() + _TINY)
-    spare = _TAKEN * mass
-    allowed = spare / np.maximum(_received(sharp * down, sharp * up, axis), spare + _TINY)
-    sharp *= np.minimum(np.roll(allowed, 1, axis), np.roll(allowed, -1, axis))
-    return mass + sharp * (down + up) - _received(sharp * down, sharp * up, axis)
+    found.fill(_TINY)
+    asked = hand_on(found, sharp, down / _TAKEN, up / _TAKEN)
+    allowed = np.divide(mass, asked, out=asked)
+    work.fill(1)
+    for step in (-1, 1):
+        _roll(np.minimum, work, allowed, step, axis)
+    sharp *= work
+    np.add(np.multiply(sharp, down + up, out=found), mass, out=found)
+    return hand_on(found, sharp, -down, -up)
 
 
 def sharpen_values(lattice: Lattice, values: np.ndarray, axis: int, excess: Any) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The fast prediction, for even cells and one Gaussian noise for all: move each cell's mass, then blur the whole grid."""
+"""The fast prediction, for even cells and one noise for all: move each cell's mass, then blur the whole grid."""
 
 import itertools
 import math
@@ -72,7 +72,7 @@ class Noise:
             Pass.of(lattice, e, var, x) for (e, var), x in zip(directions, reaches, strict=True) if var > 1e-14
         ]
         self.reach = min(reaches)
-        self.excess = [(i, excess[i] * steps[i] ** 2) for i in np.flatnonzero(excess)]
+        self.excess = [(i, excess[i] * steps[i] ** 2) for i in np.flatnonzero(excess).tolist()]
 
 
 class Convolved:
@@ -149,7 +149,7 @@ def _kernel(between: tuple[bool, ...], wraps: tuple[bool, ...], gather: bool) ->
     places = [p.array(f"places{i}", ("points",)) for i in range(len(wraps))]
     counts = [p.number(INT) for _ in wraps]
     for k in p.loop(p.size("points")):
-        lines = [_taps(x[k], *rest) for x, *rest in zip(places, counts, between, wraps, strict=True)]
+        lines = [_taps(x[k], counts[i], between[i], wraps[i]) for i, x in enumerate(places)]
         start = 1.0 if gather else values[k]
         taps = [
             (

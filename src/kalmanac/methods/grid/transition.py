@@ -57,7 +57,7 @@ class Pairwise:
         )
         if max(error, 0 if rims.any() else missing) > 0.01 * mass.sum():
             raise ModelError(
-                f"the motion's density does not sum to 1 over the cells {HERE}: make the cells narrower than its noise, "
+                f"the motion's density does not sum to 1 over the cells {HERE}: make them narrower than its noise, "
                 "and widen the axes to hold it"
             )
         return found, rims / (rims.sum() or 1) * missing
