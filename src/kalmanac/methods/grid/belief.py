@@ -56,7 +56,7 @@ class Histogram(Distribution):
             errors.append(wrap(x - mean[i]) if axis.angle else x - mean[i])
             cov[i, i] = shares @ errors[i] ** 2
         for i, j in itertools.combinations(range(dims), 2):
-            cov[i, j] = cov[j, i] = errors[i] @ (marginal(mass, i, j) if dims > 2 else mass) @ errors[j]
+            cov[i, j] = cov[j, i] = errors[i] @ np.einsum("ij,j", marginal(mass, i, j) if dims > 2 else mass, errors[j])
         return mean, cov
 
     @property

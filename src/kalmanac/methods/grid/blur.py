@@ -2,15 +2,18 @@
 
 import itertools
 import math
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
+from ...compiler import jit
+from ...compiler.graph import INT, maximum, minimum
+from ...compiler.program import Program
 from .lattice import Lattice, marginal
 
 REACH = 37.0  # standard deviations, at which a Gaussian's density leaves the range of a float
-_BLOCK = 48
+_ROWS, _COLUMNS = 6, 16  # the largest tile of sums, which fits in the registers
 
 
 def lattice_directions(cov: np.ndarray) -> list[tuple[np.ndarray, float]]:
@@ -93,22 +96,34 @@ class Pass(NamedTuple):
 
 
 def _convolve(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Along the middle of three axes, as products with blocks of a banded matrix."""
-    reach, count = len(weights) // 2, values.shape[1]
-    if values.size == count:
-        return np.convolve(values.ravel(), weights)[reach : reach + count]
-    band = sliding_window_view(np.pad(weights, _BLOCK - 1), _BLOCK + 2 * reach)[::-1].copy()
-    found, live = np.empty(values.shape), np.flatnonzero(values.max(axis=(0, 2)))
-    first, last = (live[0], live[-1] + 1) if len(live) else (0, 0)
-    for start in range(0, count, _BLOCK):
-        stop, low, high = min(start + _BLOCK, count), max(start - reach, 0), min(start + _BLOCK + reach, count)
-        low, high = max(low, first), min(high, last)
-        if low >= high:
-            found[:, start:stop] = 0
-            continue
-        block = band[: stop - start, low - start + reach : high - start + reach]
-        if values.shape[2] == 1:
-            found[:, start:stop, 0] = values[:, low:high, 0] @ block.T
-        else:
-            np.matmul(block, values[:, low:high], out=found[:, start:stop])
-    return found
+    """Along the middle of three axes. BLAS would be no faster, and its threads stall on a busy machine."""
+    reach, (outer, count, inner) = len(weights) // 2, values.shape
+    lines = np.ascontiguousarray(values.swapaxes(0, 1)).reshape(count, -1)
+    if count < _ROWS or lines.shape[1] < _COLUMNS:
+        found = np.array([np.convolve(line, weights)[reach : reach + count] for line in lines.T]).T
+    else:
+        found, padded = np.empty(lines.shape), np.pad(weights, _ROWS)
+        jit.checked(_kernel()(found.reshape(-1), lines.reshape(-1), padded, reach, *lines.shape))
+    return np.ascontiguousarray(found.reshape(count, outer, inner).swapaxes(0, 1))
+
+
+@cache
+def _kernel() -> jit.Kernel:
+    """Convolves down the columns, a tile at a time. The last tile each way overlaps the one before."""
+    wide = 8 if "+avx512f" in jit.host()[1].split(",") else 4
+    p = Program(wide)
+    found, values = p.array("found", ("cells",), writable=True), p.array("values", ("cells",))
+    weights, reach, rows, columns = p.array("weights", ("taps",)), p.number(INT), p.number(INT), p.number(INT)
+    for j in p.loop(0, columns, 2 * wide):
+        left = minimum(j, columns - 2 * wide)
+        for i in p.loop(0, rows, _ROWS):
+            top = minimum(i, rows - _ROWS)
+            sums = {(r, c): p.variable(0.0) for r in range(_ROWS) for c in (0, wide)}
+            for k in p.loop(maximum(top - reach, 0), minimum(top + _ROWS + reach, rows)):
+                source = {c: values.at(k * columns + left + c).load(wide) for c in (0, wide)}
+                taps = [weights[k - top + reach + (_ROWS - r)] for r in range(_ROWS)]
+                for (r, c), each in sums.items():
+                    each.value += taps[r] * source[c]
+            for (r, c), each in sums.items():
+                found.at((top + r) * columns + left + c).store(each.value, wide)
+    return jit.compile_program(p)
