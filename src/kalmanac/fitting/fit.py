@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import notebook
 from ..errors import DataError, ModelError, SlowModelWarning
 from ..model.gaussian import describe
 from ..model.model import Model
@@ -36,6 +37,16 @@ class Fit:
     def __repr__(self) -> str:
         params = ", ".join(f"{name}={describe(x)} ± {describe(self.stderr[name])}" for name, x in self.params.items())
         return f"Fit({params}, loglik={self.loglik:.6g}, converged={self.converged})"
+
+    def _repr_html_(self) -> str:
+        rows = [
+            [name + (str(list(i)) if i else ""), f"{value:.6g}", f"{np.asarray(self.stderr[name])[i]:.2g}"]
+            for name, x in self.params.items()
+            for i, value in np.ndenumerate(x)
+        ]
+        caption = f"Fit: loglik={self.loglik:.6g}, {'converged' if self.converged else 'NOT converged'}"
+        header = ["parameter", "estimate", "standard error"]
+        return notebook.table(caption, header, len(rows), rows.__getitem__, notebook.MOST_ROWS)
 
 
 class Unknowns:

@@ -4,6 +4,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from .. import notebook
 from ..compiler.graph import Value
 from ..errors import DataError, ModelError
 from .space import Space, flatten
@@ -69,6 +70,25 @@ class Distribution:
         """One sample in the form of the mean, or an array with `count` rows."""
         points = self.space.canonical(np.array(self.draw(_Batch(rng, 1 if count is None else count)), float)).T
         return self.space.report(points[0]) if count is None else points[:, 0] if self.space.scalar else points
+
+    def plot(self, *components: Any, ax: Any = None, p: float = 0.95, limits: Any = None, **style: Any) -> Any:
+        """Draw one or two components, marking the region that holds probability p, and return the Axes.
+
+        Components are fields, labels or numbers; by default `position`, or `x` and `y`, or else the first two.
+        `limits` is a (low, high) for each, and other keywords, such as `color` and `label`, style the drawing.
+        """
+        from ..plot.beliefs import plot_belief
+
+        return plot_belief(self, components, ax, p, limits, style)
+
+    def _repr_html_(self) -> str | None:
+        """A row for each component. Where a table would add nothing, a notebook falls back on `repr`."""
+        space, std = self.space, getattr(self, "std", None)
+        if std is None or not hasattr(self, "centre") or space.dims == 1 or space.size != space.dims:
+            return None
+        labels, centre = space.labels(), self.typical()
+        row = lambda i: [labels[i], notebook.measured(centre[i], std[i])]
+        return notebook.table("Belief", ["", "mean ± std"], space.dims, row, notebook.MOST_ROWS)
 
 
 def against(vector: np.ndarray, batch: np.ndarray) -> np.ndarray:

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from matplotlib import rcParams
 from matplotlib.axes import Axes
+from matplotlib.cbook import normalize_kwargs
+from matplotlib.lines import Line2D
 from matplotlib.transforms import Bbox
 
 from ..errors import DataError
@@ -28,7 +30,9 @@ def panels(ax: Any, names: Sequence[str]) -> list[Axes]:
     if ax is not None:
         given = list(np.ravel(ax))
         if len(given) != count or not all(isinstance(each, Axes) for each in given):
-            raise DataError(f"ax must be {count} Matplotlib Axes, for {', '.join(names)}; or name fewer components")
+            raise DataError(
+                f"ax must be {count} Matplotlib Axes, for {', '.join(names):.200}; or name fewer components"
+            )
         return given
     from matplotlib import pyplot
 
@@ -37,7 +41,9 @@ def panels(ax: Any, names: Sequence[str]) -> list[Axes]:
     figure = pyplot.figure(figsize=(4 + 4 * columns, max(3.2, 0.9 + 1.5 * rows)), layout="constrained")
     axes: list[Axes] = []
     for i in range(count):
-        axes.append(figure.add_subplot(rows, columns, i % rows * columns + i // rows + 1, sharex=axes[0] if i else None))
+        axes.append(
+            figure.add_subplot(rows, columns, i % rows * columns + i // rows + 1, sharex=axes[0] if i else None)
+        )
         axes[-1].tick_params(labelbottom=i % rows == rows - 1 or i == count - 1)
     return axes
 
@@ -53,6 +59,12 @@ def single(ax: Any, size: tuple[float, float] = (6.4, 4.8)) -> Axes:
     return ax
 
 
+def true_to_scale(ax: Axes, aspect: float = 1.0) -> None:
+    """Widen the view until shapes are true. Axes that share their limits with others change shape instead."""
+    shared = any(len(axes.get_siblings(ax)) > 1 for axes in (ax.get_shared_x_axes(), ax.get_shared_y_axes()))
+    ax.set_aspect(aspect, adjustable="box" if shared else "datalim")
+
+
 def next_color(ax: Axes) -> Any:
     """The next colour of this Axes' own cycle, so that a second picture on it differs from the first."""
     (line,) = ax.plot([], [])
@@ -60,9 +72,22 @@ def next_color(ax: Axes) -> Any:
     return line.get_color()
 
 
-def palette() -> list[Any]:
-    """Colours for several series, without the red of rejected readings."""
-    return [f"C{i}" for i in range(len(rcParams["axes.prop_cycle"])) if i != 3]
+def one_of_many(index: int, label: str) -> dict[str, Any]:
+    """The style of one line among several. None has the red of rejected readings, or a label once colours repeat."""
+    colors = [f"C{i}" for i in range(len(rcParams["axes.prop_cycle"])) if i != 3]
+    return {"color": colors[index % len(colors)], "label": label if index < len(colors) else "_", "lw": 1.2}
+
+
+def line_style(ax: Axes, given: dict[str, Any], label: str = "_") -> dict[str, Any]:
+    """A user's keywords for a line, with a colour and a label."""
+    style = normalize_kwargs(given, Line2D)
+    color = style["color"] if "color" in style else next_color(ax)
+    return style | {"color": color, "label": entry(style["label"]) if "label" in style else label}
+
+
+def note(ax: Axes, text: str) -> None:
+    """Say what a picture leaves out."""
+    ax.set_title(text, loc="left", fontsize="small", color=READING, pad=20 if ax.get_legend() else 4, **VERBATIM)
 
 
 def name_axes(ax: Axes, x: str | None = None, y: str | None = None) -> None:
@@ -73,9 +98,8 @@ def name_axes(ax: Axes, x: str | None = None, y: str | None = None) -> None:
 
 def legend(ax: Axes, sources: Sequence[Axes] = ()) -> None:
     """One legend above an Axes, where it hides no data, with each label of the sources once."""
-    artists = [each for source in sources or [ax] for each in source.get_children()]
-    handles = {str(each.get_label()): each for each in artists}
-    handles = {name: each for name, each in handles.items() if name and not name.startswith("_")}
+    found = [source.get_legend_handles_labels() for source in sources or [ax]]
+    handles = {name: each for artists, names in found for each, name in zip(artists, names, strict=True)}
     if handles:
         style: dict[str, Any] = {"frameon": False, "fontsize": "small", "borderaxespad": 0.1, "columnspacing": 1.2}
         box = ax.legend(handles.values(), handles, loc="lower right", bbox_to_anchor=(1, 1), ncols=4, **style)
@@ -109,7 +133,9 @@ def extent(*arrays: Any) -> tuple[float, float]:
     return low, max((x.max(where=kept, initial=-np.inf) for x, kept in finite), default=-np.inf)
 
 
-def view(mean: np.ndarray, low: np.ndarray, high: np.ndarray, readings: Sequence[np.ndarray] = ()) -> tuple[float, float]:
+def view(
+    mean: np.ndarray, low: np.ndarray, high: np.ndarray, readings: Sequence[np.ndarray] = ()
+) -> tuple[float, float]:
     """A range that holds the estimate, and its band and readings short of a vague prior or a wild spike."""
     bottom, top = extent(mean)
     if bottom > top:

@@ -1,7 +1,5 @@
 """The picture of a smoothed log, for `kalmanac smooth --plot`. It needs no display and no pyplot."""
 
-from typing import Any
-
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
@@ -9,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import Formatter
 
 from ..errors import DataError
-from .canvas import VERBATIM, entry, extent, legend, name_axes, palette
+from .canvas import VERBATIM, entry, extent, legend, name_axes, one_of_many, true_to_scale
 from .marks import Readings, deviations, draw_route, draw_series, spaced
 
 MOST_PANELS, MOST_GROUPS = 8, 30
@@ -50,7 +48,9 @@ def plot_log(before: pl.DataFrame, after: pl.DataFrame) -> Figure:
                 reach = deviations(0.95) * _numbers(smooth, f"{name}_std")
                 band, values = (mean - reach, mean + reach), _numbers(raw, name)
                 readings = [Readings((_numbers(raw, "seconds") - start) / length, values, np.zeros(len(values), bool))]
-            draw_series(ax, t, mean, band, readings, **_style(i, label if columns else "_"))
+            draw_series(
+                ax, t, mean, band, readings, **one_of_many(i, label if len(groups) > 1 or name in columns else "_")
+            )
         name_axes(ax, y=name if name in columns else {"speed": "speed (m/s)"}.get(name, "position_std (m)"))
         if ax is not axes[0]:
             ax.sharex(axes[0])
@@ -68,11 +68,6 @@ def _numbers(frame: pl.DataFrame, name: str) -> np.ndarray:
     return frame[name].cast(pl.Float64).to_numpy()
 
 
-def _style(group: int, label: str) -> dict[str, Any]:
-    colors = palette()
-    return {"color": colors[group % len(colors)], "label": label if group < len(colors) else "_", "lw": 1.2}
-
-
 def _groups(before: pl.DataFrame, after: pl.DataFrame, by: list[str]) -> tuple[list[Group], int]:
     """The label and the timed rows, in order, of the first groups, and how many groups there are."""
     timed = lambda frame: frame.filter(pl.col("seconds").is_finite()).sort("seconds", maintain_order=True)
@@ -82,7 +77,9 @@ def _groups(before: pl.DataFrame, after: pl.DataFrame, by: list[str]) -> tuple[l
     groups = []
     for key in keys.head(MOST_GROUPS).rows():
         chosen = [pl.col(name).cast(pl.String).eq_missing(value) for name, value in zip(by, key, strict=True)]
-        groups.append((entry(", ".join(x or "" for x in key)), timed(before.filter(chosen)), timed(after.filter(chosen))))
+        groups.append(
+            (entry(", ".join(x or "" for x in key)), timed(before.filter(chosen)), timed(after.filter(chosen)))
+        )
     return groups, keys.height
 
 
@@ -102,10 +99,10 @@ def _draw_map(ax: Axes, groups: list[Group]) -> None:
         ]
         points = np.insert(points, np.flatnonzero(abs(np.diff(points[:, 0])) > 180) + 1, np.nan, axis=0)
         fixed = Readings(fixes[:, 0], fixes[:, 1], _outliers(raw, smooth), "fixes")
-        draw_route(ax, points, regions, [fixed], **_style(i, label))
+        draw_route(ax, points, regions, [fixed], **one_of_many(i, label))
     middle = (south + north) / 2 if south <= north else 0.0
     if abs(middle) < 85:  # nearer a pole, no one scale is true
-        ax.set_aspect(1 / np.cos(np.radians(middle)), adjustable="datalim")
+        true_to_scale(ax, 1 / np.cos(np.radians(middle)))
     ax.xaxis.set_major_formatter(_Degrees())
     ax.yaxis.set_major_formatter(_Degrees())
     ax.locator_params(axis="x", nbins=5)
@@ -132,7 +129,7 @@ def _seam(lons: np.ndarray) -> float:
 
 
 class _Degrees(Formatter):
-    """Ticks between -180° and 180°, with as many decimals as their spacing needs."""
+    """Ticks between -180° and 180°, never as an offset from some other number."""
 
     def __call__(self, x: float, pos: int | None = None) -> str:
         return self.fix_minus(f"{round(180 - (180 - x) % 360, 9) + 0.0:.12g}°")

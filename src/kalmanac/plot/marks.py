@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.patches import Ellipse
+from matplotlib.transforms import Affine2D
 
 from ..model.distribution import probability
 from . import thin
@@ -23,6 +24,8 @@ class Readings(NamedTuple):
     y: np.ndarray
     rejected: np.ndarray
     label: str = "readings"
+    color: Any = READING
+    sensor: int = 0  # picks the shape of the dots
 
 
 def deviations(p: float) -> float:
@@ -40,10 +43,16 @@ def percent(p: float) -> str:
 
 
 def draw_readings(ax: Axes, readings: Sequence[Readings], across: Sequence[float], up: Sequence[float]) -> None:
-    for i, (x, y, rejected, label) in enumerate(readings):
+    for x, y, rejected, label, color, sensor in readings:
         size, alpha = (4, 0.8) if len(x) <= 200 else (2.5, 0.5) if len(x) <= 3000 else (1.5, 0.3)
-        used = {"marker": _SHAPES[i % len(_SHAPES)], "ms": size + i, "mew": 0, "color": READING, "alpha": alpha}
-        crossed = {"marker": "x", "ms": 5, "color": REJECTED, "zorder": 2.5, "label": "rejected"}
+        used: dict[str, Any] = {
+            "marker": _SHAPES[sensor % len(_SHAPES)],
+            "ms": size + (sensor > 0),
+            "mew": 0,
+            "color": color,
+            "alpha": alpha,
+        }
+        crossed: dict[str, Any] = {"marker": "x", "ms": 5, "color": REJECTED, "zorder": 2.5, "label": "rejected"}
         for chosen, style in ((~rejected, used | {"zorder": 1.5, "label": label}), (rejected, crossed)):
             a, b = x[chosen], y[chosen]
             if len(rows := thin.dots(a, b, across, up)):
@@ -64,8 +73,8 @@ def draw_series(
     """An estimate over sorted time. `turn` is the period of an angle; `style` is for the line, and has its color."""
     low, high = band or (mean, mean)
     across, up = extent(t, *(each.x for each in readings)), view(mean, low, high, [each.y for each in readings])
-    shifts = [0.0]
-    if turn is not None and (up[0] < -turn / 2 or up[1] > turn / 2 or extent(abs(np.diff(mean)))[1] > turn / 2):
+    shifts, widest = [0.0], np.diff(extent(mean, *(each.y for each in readings)))[0] if turn else 0.0
+    if turn is not None and (up[0] < -turn / 2 or up[1] > turn / 2 or widest > turn / 2):
         up, shifts = (-turn / 2, turn / 2), [0.0, -turn, turn]
         t, mean, low, high = _cut_at_seam(t, mean, low, high, turn)
     # An unknown value's band fills the view. Far larger numbers would overflow the renderer.
@@ -99,21 +108,19 @@ def _cut_at_seam(t: np.ndarray, mean: np.ndarray, low: np.ndarray, high: np.ndar
 
 def _point_beyond(ax: Axes, readings: Sequence[Readings], across: Sequence[float], up: Sequence[float]) -> None:
     """An arrowhead on the frame for each reading that is too wild for the view."""
-    for x, y, rejected, _ in readings:
+    for x, y, rejected, *_ in readings:
         for beyond, height, marker in ((y < up[0], 0.02, "v"), (y > up[1], 0.98, "^")):
             for chosen, color in ((beyond & rejected, REJECTED), (beyond & ~rejected, READING)):
                 if chosen.any():
                     at, heights = x[chosen], np.full(chosen.sum(), height)
                     rows = thin.dots(at, heights, across, (0, 1))
-                    style: dict[str, Any] = {"color": color, "ms": 5, "label": "off the scale", "clip_on": True}
+                    style: dict[str, Any] = {"color": color, "ms": 5, "label": "off the scale"}
                     ax.plot(at[rows], heights[rows], marker, transform=ax.get_xaxis_transform(), **style)
 
 
 def draw_ellipse(ax: Axes, centre: np.ndarray, cov: np.ndarray, p: float, color: Any, **style: Any) -> None:
     """The region that holds probability p of a 2-D Gaussian."""
     # A unit circle under a transform stays right when the two axes differ in scale by many orders.
-    from matplotlib.transforms import Affine2D
-
     std = np.sqrt(cov.diagonal())
     lean = np.clip(cov[0, 1] / std[0] / std[1], -1, 1) if std.all() else 0.0
     factor = radius(p) * std[:, None] * np.array([[1, 0], [lean, np.sqrt(1 - lean**2)]])
@@ -150,12 +157,12 @@ def draw_route(
     ends = [np.add(extent(x), [-size / 2, size / 2]) for x in points.T] if size else points.T
     ranges = []
     for i in range(2):
-        shown = [centres[:, i] - reach[:, i], centres[:, i] + reach[:, i], *(each[i] for each in readings)]
-        low, high = view(ends[i], *shown[:2], shown[2:])
+        shown: list[Any] = [centres[:, i] - reach[:, i], centres[:, i] + reach[:, i], *(each[i] for each in readings)]
+        low, high = view(ends[i], shown[0], shown[1], shown[2:])
         ranges.append(extent(points[:, i], *(x[(x >= low) & (x <= high)] for x in shown)))
     across, up = ranges
     with framed(ax, across, up):
-        ax.plot(*points[thin.route(*points.T, across, up)].T, **style)
+        ax.plot(*points[thin.route(points[:, 0], points[:, 1], across, up)].T, **style)
         start = points[np.isfinite(points).all(axis=1)][:1]
         ax.plot(*start.T, "o", color=style["color"], mfc="white", mew=1.5, zorder=3, label="start")
         for i, (centre, cov) in enumerate(regions):

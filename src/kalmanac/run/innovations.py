@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from .. import notebook
+from ..model.gaussian import describe
 from ..model.space import Space
 
 Parts = tuple[Space, dict[str, np.ndarray]]
@@ -83,3 +85,13 @@ class Innovations(Surprise):
         used = self.nis[self.accepted]
         typical = f", mean NIS {used.mean():.3g}" if used.size else ""
         return f"Innovations({used.size} accepted, {np.count_nonzero(self.rejected)} rejected{typical})"
+
+    def _repr_html_(self) -> str:
+        t, nis, accepted, residual = self.t, self.nis, self.accepted, self.residual
+
+        def row(number: int) -> list[str]:
+            at = np.unravel_index(number, nis.shape)
+            verdict = "accepted" if accepted[at] else "missing" if np.isnan(nis[at]) else "rejected"
+            return [*map(str, at[:-1]), notebook.moment(t[at]), describe(residual[at]), f"{nis[at]:.3g}", verdict]
+
+        return notebook.table(repr(self), [*["series"] * self._many, "t", "residual", "NIS", ""], nis.size, row)

@@ -20,8 +20,8 @@ COPIED = 1 << 20  # bytes. A larger array of the user's is not copied, but must 
 
 
 class Source:
-    def __init__(self, model: Model, run: Run, timeline: Timeline, task: Task) -> None:
-        self.model, self.run, self.task = model, run, task
+    def __init__(self, model: Model, run: Run, timeline: Timeline, task: Task, gate: float | None) -> None:
+        self.model, self.run, self.task, self.gate = model, run, task, gate
         self.estimate = run.estimate(timeline, task)
         self._borrowed: list[tuple[np.ndarray, int]] = []
         timeline.t, timeline.start = self._keep(timeline.t), timeline.start.copy()

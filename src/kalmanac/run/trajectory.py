@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .. import notebook
 from ..errors import DataError
 from ..methods.base import Estimate
 from ..model.space import Field, Space
@@ -206,12 +207,72 @@ class Trajectory:
             )
         return pd.DataFrame(columns, index)
 
+    def plot(
+        self,
+        *components: Any,
+        ax: Any = None,
+        series: Any = None,
+        p: float = 0.95,
+        readings: bool = True,
+        truth: Any = None,
+        **style: Any,
+    ) -> Any:
+        """Draw a panel for each component against time, with the band that holds probability p, and return the Axes.
+
+        Components are fields, columns of `to_pandas` or numbers; by default, all. `ax` is one Axes for each panel.
+        `series` picks among many, `truth` has the shape of `mean`, and other keywords style the line.
+        """
+        from ..plot.paths import plot_path
+
+        return plot_path(self, components, ax, series, p, readings, truth, style)
+
+    def plot_map(
+        self,
+        *components: Any,
+        ax: Any = None,
+        series: Any = None,
+        p: float = 0.95,
+        readings: bool = True,
+        truth: Any = None,
+        ellipses: int = 20,
+        **style: Any,
+    ) -> Any:
+        """Draw one component against another, with ellipses that hold probability p, and return the Axes.
+
+        By default the two are those of `position`, or `x` and `y`, or else the first. The rest is as in `plot`.
+        """
+        from ..plot.paths import plot_map
+
+        return plot_map(self, components, ax, series, p, readings, truth, ellipses, style)
+
+    def _repr_html_(self) -> str:
+        estimate, many = self._estimate, self._timeline.many
+        columns = [
+            (label, field.coordinates.start + i, field.errors.start + i if field.manifold.flat else None)
+            for field in self.space.fields
+            for i, label in enumerate(field.manifold.labels(self._field or field.name))
+        ]
+        columns, more = columns[: notebook.MOST_COLUMNS], ["…"] * (len(columns) > notebook.MOST_COLUMNS)
+
+        def row(number: int) -> list[str]:
+            s, k = divmod(number, len(self))
+            mean, std = estimate.mean[s, k], np.sqrt(estimate.var[s, k])
+            cells = [f"{mean[i]:.4f}" if j is None else notebook.measured(mean[i], std[j]) for _, i, j in columns]
+            return [*[str(s)] * many, notebook.moment(self.t[s, k] if many else self.t[k]), *cells, *more]
+
+        clock = "t" if self._timeline.clock.zone is None else "t (UTC)"
+        header = [*["series"] * many, clock, *(label for label, *_ in columns), *more]
+        return notebook.table(f"Trajectory: {self._summary()}", header, self._timeline.series * len(self), row)
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name.startswith("_")}
 
-    def __repr__(self) -> str:
+    def _summary(self) -> str:
         size = f"{self._timeline.series} series of " * self._timeline.many + f"{len(self)} rows"
         labels = [self._field] if self._field else [field.name for field in self.space.fields]
         loglik = "" if self.loglik is None else f", loglik={np.sum(self.loglik):.6g}"
+        return f"{size} of {', '.join(labels)}{loglik}"
+
+    def __repr__(self) -> str:
         last = "" if self._timeline.many or self.space.dims > 8 else f", last={self[-1]!r}"
-        return f"Trajectory({size} of {', '.join(labels)}{loglik}{last})"
+        return f"Trajectory({self._summary()}{last})"

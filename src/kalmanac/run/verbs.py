@@ -26,7 +26,7 @@ def _run(task: Task, model: Model, y: Any, t: Any, inputs: Any, method: Any, gat
         raise DataError("y is None: give the readings, with NaN for those that are missing")
     method, gate = settings(method, gate)
     timeline = build_timeline(model, y, t, inputs, t0)
-    source = Source(model, method.prepare(model, timeline, gate), timeline, task)
+    source = Source(model, method.prepare(model, timeline, gate), timeline, task, gate)
     return Trajectory(source.estimate, timeline, source)
 
 

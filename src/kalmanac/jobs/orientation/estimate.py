@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from kalmanac import notebook
 from kalmanac.errors import DataError
 from kalmanac.jobs.orientation.heading import estimate_heading
 from kalmanac.jobs.orientation.strapdown import UNKNOWN, Steps, bridge, integrate, matrices, rotated, squared
@@ -18,6 +19,7 @@ LATENCY = 0.002  # s by which a gyro may trail its timestamps. No reading shows 
 LONGEST_GAP = 5.0  # s. A longer one hides no more, as this already hides everything
 SLOWEST = 1.0  # s between rows
 LARGEST = 1e12  # past any reading in any unit
+_HEADER = ("row", "roll", "pitch", "yaw", "tilt std", "heading std")
 
 
 @dataclass(frozen=True)
@@ -38,12 +40,29 @@ class Orientation:
     @property
     def euler(self) -> np.ndarray:
         """(T, 3) roll, pitch and yaw in radians, for Rz(yaw) Ry(pitch) Rx(roll). Yaw runs from east towards north."""
-        w, x, y, z = self.quaternion.T  # half sums and differences stay exact when the x axis points straight up
-        total, difference = np.arctan2(z + x, w - y), np.arctan2(z - x, w + y)
-        pitch = 2 * np.arctan2(np.hypot(z - x, w + y), np.hypot(z + x, w - y)) - np.pi / 2
-        return np.asarray(
-            (np.column_stack([total - difference, pitch, total + difference]) + np.pi) % (2 * np.pi) - np.pi
-        )
+        return euler_angles(self.quaternion)
+
+    def _row(self, k: int) -> list[str]:
+        angles, std = np.degrees(euler_angles(self.quaternion[[k]])[0]), np.degrees(self.std[k])
+        return [str(k), *(f"{x:.2f}°" for x in angles), f"{np.hypot(*std[:2]):.2g}°", f"{std[2]:.2g}°"]
+
+    def _summary(self) -> str:
+        return f"{len(self.rest)} rows, {self.rest.mean():.0%} at rest"
+
+    def __repr__(self) -> str:
+        last = ", ".join(map(" ".join, zip(_HEADER[1:], self._row(-1)[1:], strict=True)))
+        return f"Orientation({self._summary()}; last: {last})"
+
+    def _repr_html_(self) -> str:
+        return notebook.table(f"Orientation: {self._summary()}", _HEADER, len(self.rest), self._row)
+
+
+def euler_angles(quaternion: np.ndarray) -> np.ndarray:
+    """(T, 3) roll, pitch and yaw of (T, 4) quaternions, as in `Orientation.euler`."""
+    w, x, y, z = quaternion.T  # half sums and differences stay exact when the x axis points straight up
+    total, difference = np.arctan2(z + x, w - y), np.arctan2(z - x, w + y)
+    pitch = 2 * np.arctan2(np.hypot(z - x, w + y), np.hypot(z + x, w - y)) - np.pi / 2
+    return np.asarray((np.column_stack([total - difference, pitch, total + difference]) + np.pi) % (2 * np.pi) - np.pi)
 
 
 def orientation(t: Any, gyro: Any, accel: Any, mag: Any = None, *, causal: bool = False) -> Orientation:

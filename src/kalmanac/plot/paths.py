@@ -1,0 +1,194 @@
+"""A trajectory against time, and on a map."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import dates
+from matplotlib.axes import Axes
+
+from ..errors import DataError
+from ..run.trajectory import Trajectory
+from . import thin
+from .canvas import (
+    VERBATIM,
+    extent,
+    legend,
+    line_style,
+    name_axes,
+    note,
+    one_of_many,
+    panels,
+    printable,
+    single,
+    true_to_scale,
+)
+from .components import Component, choose, cloud_values, plane, share_units
+from .marks import Readings, draw_route, draw_series, spaced
+from .series import Shown, read
+
+MOST_PANELS = 16
+_LONG_FIELD = 12  # an array with more components is drawn as an image
+_TRUTH: dict[str, Any] = {"color": "black", "lw": 0.9, "linestyle": "--", "label": "truth"}
+
+
+def plot_path(
+    path: Trajectory, keys: Sequence[Any], ax: Any, series: Any, p: float, readings: bool, truth: Any, style: Any
+) -> Any:
+    """See `Trajectory.plot`."""
+    shown = Shown(path, series, p, truth)
+    wanted = _panels(choose(shown.components, keys) if keys else shown.components)
+    drawn = wanted if keys else wanted[:MOST_PANELS]
+    axes = panels(ax, [part.field.name if image else part.label for part, image in drawn])
+    lines = [part for part, image in drawn if not image]
+    series = shown.series if lines else shown.series[:1]
+    sensors = {s: shown.sensors(s, lines) if readings else [] for s in series}
+    for each, (part, image) in zip(axes, drawn, strict=True):
+        if shown.dated:
+            _date_axis(each, shown.timeline.clock.zone)
+        if image:
+            _draw_image(each, shown, part, image)
+            continue
+        for s in series:
+            t, look = shown.times(s), _style(each, shown, s, style)
+            order = np.argsort(t, kind="stable") if (t[1:] < t[:-1]).any() else slice(None)  # `at` takes any order
+            points = [shown.readings(s, by, t[by.rows], y) for by in sensors[s] for y in read(by, part)]
+            mean, (low, high) = shown.mean(s, part)[order], shown.band(s, part)
+            turn = 2 * np.pi if part.is_angle or part.is_rotation else None
+            draw_series(
+                each, t[order], mean, (low[order], high[order]), _tinted(points, shown, look), p=p, turn=turn, **look
+            )
+            if truth is not None:
+                draw_series(each, t[order], shown.true(s, part)[order], None, turn=turn, **_TRUTH)
+        name_axes(each, y=part.title)
+    for each in axes:
+        if each.xaxis.majorTicks[0].label1.get_visible():
+            name_axes(each, x=_time_name(shown))
+        else:
+            each.xaxis.get_offset_text().set_visible(False)
+    legend(axes[0], axes)
+    left_out = [f"the first {len(drawn)} of {len(wanted)} panels"] if len(drawn) < len(wanted) else []
+    _note_series(axes[0], shown, series, left_out)
+    if ax is None:
+        axes[0].figure.align_ylabels()
+    return axes[0] if len(axes) == 1 else np.array(axes)
+
+
+def plot_map(
+    path: Trajectory,
+    keys: Sequence[Any],
+    ax: Any,
+    series: Any,
+    p: float,
+    readings: bool,
+    truth: Any,
+    ellipses: int,
+    style: Any,
+) -> Axes:
+    """See `Trajectory.plot_map`."""
+    shown = Shown(path, series, p, truth)
+    parts = choose(shown.components, keys) if keys else plane(shown.components)
+    if len(parts) != 2 or any(part.is_rotation for part in parts):
+        labels = ", ".join(part.label for part in parts)
+        raise DataError(f"a map needs two components, and no rotation, not {labels:.200}: name two, or use plot()")
+    if not isinstance(ellipses, int | np.integer) or ellipses < 0:
+        raise DataError(f"ellipses is how many to draw, a whole number from 0, not {ellipses!r}")
+    ax, pair = single(ax, (7, 5.5)), np.ix_(*[[part.error for part in parts]] * 2)
+    for s in shown.series:
+        points, look = np.column_stack([shown.mean(s, part) for part in parts]), _style(ax, shown, s, style)
+        regions = [(points[k], _cov(shown, s, k, parts, pair)) for k in spaced(points, ellipses)]
+        sensors = shown.sensors(s, parts) if readings else []
+        pairs = [(by, xy) for by in sensors for xy in zip(read(by, parts[0]), read(by, parts[1]), strict=False)]
+        draw_route(
+            ax, points, regions, _tinted([shown.readings(s, by, *xy) for by, xy in pairs], shown, look), p=p, **look
+        )
+        if truth is not None:
+            x, y = (shown.true(s, part) for part in parts)
+            rows = thin.route(x, y, extent(x), extent(y))
+            ax.plot(x[rows], y[rows], **_TRUTH)
+    name_axes(ax, parts[0].title, parts[1].title)
+    if share_units(parts, ax):
+        true_to_scale(ax)
+    legend(ax)
+    _note_series(ax, shown, shown.series, [])
+    return ax
+
+
+def _cov(shown: Shown, s: int, row: int, parts: list[Component], pair: Any) -> np.ndarray:
+    """Of two components. A large ensemble has its members, but no full covariance."""
+    estimate = shown.estimate
+    if "cov" in vars(estimate):
+        return estimate.cov[s, row][pair]
+    belief = estimate.belief(s, row)
+    if hasattr(belief, "points"):
+        return np.cov(cloud_values(belief, parts), aweights=belief.weights, ddof=belief.ddof)
+    return belief.cov[pair]
+
+
+def _panels(parts: list[Component]) -> list[tuple[Component, str]]:
+    """Each panel's component, and "" for a line or else what an image of its whole field shows."""
+    sizes = Counter(part.field.name for part in parts)
+    found: list[tuple[Component, str]] = []
+    for part in parts:
+        if not _LONG_FIELD < part.field.manifold.size <= sizes[part.field.name]:
+            found.append((part, ""))
+        elif part.offset == 0:
+            found += [(part, "mean"), (part, "std")]
+    return found
+
+
+def _style(ax: Axes, shown: Shown, s: int, given: dict[str, Any]) -> dict[str, Any]:
+    if len(shown.series) == 1:
+        return line_style(ax, given, "estimate")
+    look = one_of_many(shown.series.index(s), f"series {s}")
+    return line_style(ax, {"color": look["color"]} | given, look["label"])
+
+
+def _tinted(readings: list[Readings], shown: Shown, look: dict[str, Any]) -> list[Readings]:
+    """Among several series, readings take the colour of their own."""
+    return readings if len(shown.series) == 1 else [each._replace(color=look["color"], label="_") for each in readings]
+
+
+def _note_series(ax: Axes, shown: Shown, series: list[int], left_out: list[str]) -> None:
+    if len(series) < shown.timeline.series:
+        which = f"series {series[0]}" if len(series) == 1 else f"{len(series)} series"
+        left_out = [*left_out, f"{which} of {shown.timeline.series:,}"]
+    if left_out:
+        note(ax, "Showing " + " and ".join(left_out))
+
+
+def _time_name(shown: Shown) -> str:
+    clock = shown.timeline.clock
+    return (
+        "t"
+        if clock.origin is None
+        else "seconds"
+        if not shown.dated
+        else f"time ({clock.zone})"
+        if clock.zone
+        else "time"
+    )
+
+
+def _date_axis(ax: Axes, zone: Any) -> None:
+    locator = dates.AutoDateLocator(zone, minticks=3, maxticks=8)
+    ax.xaxis_date(zone)
+    ax.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator, zone))
+
+
+def _draw_image(ax: Axes, shown: Shown, part: Component, what: str) -> None:
+    """A long field's mean or std, by time and by index, from at most 1,000 rows."""
+    s, field, t = shown.series[0], part.field, shown.times(shown.series[0])
+    times, rows = np.unique(t[::-1], return_index=True)  # the last row of each time
+    kept = np.unique(np.linspace(0, len(times) - 1, 1000).round().astype(int))
+    times, rows = times[kept], len(t) - 1 - rows[kept]
+    std = np.sqrt(shown.estimate.var[s, rows, field.errors])
+    values = np.where(np.isinf(std), np.nan, std if what == "std" else shown.estimate.mean[s, rows, field.coordinates])
+    edges = np.r_[times[0], (times[1:] + times[:-1]) / 2, times[-1]] if len(times) > 1 else times[0] + np.r_[-0.5, 0.5]
+    top = np.nanquantile(values, 0.99) if what == "std" and np.isfinite(values).any() else None  # past a vague prior
+    look: dict[str, Any] = {"cmap": "viridis" if what == "mean" else "magma", "vmax": top}
+    image = ax.pcolorfast(edges, np.arange(values.shape[1] + 1) - 0.5, values.T, **look)
+    bar = ax.figure.colorbar(image, cax=ax.inset_axes((1.01, 0, 0.015, 1)), extend="neither" if top is None else "max")
+    bar.set_label(printable(what), **VERBATIM)
+    name_axes(ax, y=f"index in {field.name}")
