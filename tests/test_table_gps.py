@@ -167,8 +167,8 @@ def test_thinned_recorded_drives_are_honest(recordings, name, every):
 @pytest.mark.parametrize(("noise", "drift"), [(3, 2), (1.5, 3), (0.3, 2)])
 def test_drift_larger_than_the_noise_is_owned_up_to(top_speed, noise, drift):
     rng = np.random.default_rng(4)
-    truth = route(3000, rng, top_speed)
-    assert_honest(km.smooth_table(log(truth + gps_error(3000, rng, noise, drift))), log(truth))
+    truth = route(12_000, rng, top_speed)
+    assert_honest(km.smooth_table(log(truth + gps_error(12_000, rng, noise, drift))), log(truth))
 
 
 def test_a_drive_from_open_road_into_town_is_honest_in_both():

@@ -19,14 +19,14 @@ def recent_median(values: np.ndarray, track: np.ndarray, rows: int = _NOISE_ROWS
     return within(track, values, lambda value: value.rolling_median(rows, min_samples=1))
 
 
-def recent_noise(readings: Readings, axes: int, rows: int = _NOISE_ROWS) -> np.ndarray:
+def recent_noise(readings: Readings, rows: int = _NOISE_ROWS) -> np.ndarray:
     """The white noise that would explain the scatter of the last readings, (T,). NaN for a track's first two."""
     off, track = off_chord(readings), readings.track
     median = recent_median(off, track, rows)
     mean = within(track, off, lambda value: value.rolling_mean(rows, min_samples=1))
     count = np.maximum(so_far(~np.isnan(off), track), 1)
     # Rounded readings often have a median of zero, and a few readings can agree by luck.
-    return np.where(median > 1e-6 * mean, median, mean) / _MEDIAN_SIZE[axes] * (1 + 3 / count)
+    return np.where(median > 1e-6 * mean, median, mean) / _MEDIAN_SIZE[readings.axes] * (1 + 3 / count)
 
 
 class Choice:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from kalmanac.jobs import geodesy
 from kalmanac.jobs.batch import Settings, one_clock, total
 from kalmanac.jobs.errors import TableError, counted, quoted
 from kalmanac.jobs.gps import Fixes, smooth_fixes
@@ -49,14 +50,14 @@ def track_estimates(
     found["outlier"] = np.zeros(len(lat), bool)
     receivers, repeats, jumps, is_east = [], 0, 0, (lon > 180).any()
     for rows, share in _shared(plan.batches(has_fix, True, not (extends or settings.causal)), len(lat), settings):
-        t = one_clock(plan.t[rows], plan.track[rows])
-        track = smooth_fixes(Fixes(t, plan.track[rows], lat[rows], lon[rows], accuracy[rows], hdop[rows]), share)
-        found["lat"][rows], found["lon"][rows] = (
-            track.lat.round(9),
-            (track.lon % 360 if is_east else track.lon).round(9),
-        )
-        found["position_std"][rows], found["speed"][rows] = track.std.round(3), track.speed.round(3)
-        found["course"][rows], found["outlier"][rows] = track.course.round(2) % 360, track.outlier
+        t, points = one_clock(plan.t[rows], plan.track[rows]), geodesy.to_metres(lat[rows], lon[rows])
+        track = smooth_fixes(Fixes(t, plan.track[rows], points, accuracy[rows], hdop[rows]), share)
+        lats, lons = geodesy.to_degrees(track.position)
+        east, north = geodesy.east_north(track.velocity, lats, lons)
+        found["lat"][rows], found["lon"][rows] = lats.round(9), (lons % 360 if is_east else lons).round(9)
+        found["position_std"][rows], found["speed"][rows] = track.std.round(3), np.hypot(east, north).round(3)
+        found["course"][rows] = (np.degrees(np.arctan2(east, north)).round(2) % 360).round(2)
+        found["outlier"][rows] = track.outlier
         receivers.append(track.receiver)
         repeats, jumps = repeats + track.repeats, jumps + track.jumps
 
@@ -80,6 +81,22 @@ def track_estimates(
         if count:
             notes.append(sentence.format(counted(count, noun)))
     return Estimates(found, given, notes)
+
+
+def elevation_estimates(column: pl.Series, plan: Plan, decimal: str, settings: Settings, extends: bool) -> Estimates:
+    """Smooth a track's height, whose error drifts as that of its position does."""
+    name, given = column.name, numbers(column, decimal)
+    values = plan.of(given)
+    mean, (std, rate, blank), outliers = values.copy(), np.full((3, len(values)), np.nan), 0
+    batches = plan.batches(~np.isnan(values), True, not (extends or settings.causal))
+    for rows, share in _shared(batches, len(values), settings):
+        t = one_clock(plan.t[rows], plan.track[rows])
+        height = smooth_fixes(Fixes(t, plan.track[rows], values[None, rows], blank[rows], blank[rows]), share)
+        mean[rows], std[rows], rate[rows] = np.round([height.position[0], height.std, height.velocity[0]], 3) + 0.0
+        outliers += int(height.outlier.sum())
+    note = f"Smoothed {quoted(name)} as its elevation, with {counted(outliers, 'outlier')}."
+    note = f"Left {quoted(name)} unchanged: it has too few readings." if np.isnan(std).all() else note
+    return Estimates({name: mean, f"{name}_std": std, f"{name}_rate": rate}, {name: given}, [note])
 
 
 def series_estimates(column: pl.Series, plan: Plan, decimal: str, settings: Settings) -> Estimates:

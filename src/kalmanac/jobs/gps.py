@@ -17,6 +17,7 @@ from kalmanac.jobs.robust import Readings, held, reweighted, screened
 _MOST_DRIFT_PER_NOISE, _UNSEEN_SHARE = 2.0, 0.6
 _HARD_MANOEUVRE = 4.0  # m/s in a second; what looks sharper is a jump in the fixes
 _LONGEST_SPIKE = 30
+_VERTICAL = 2.0  # with no satellite below it, a receiver is this much worse in height
 _PASSES = 4
 _CAUSAL_AGILITIES, _CAUSAL_MEMORY, _FIRST_FIXES = (2.5, 0.8, 0.25, 0.05), 10, 6
 _ANYWHERE, _ANY_SPEED = 1e7, 1e3
@@ -29,25 +30,25 @@ class Axis(NamedTuple):
 
 
 class Fixes(NamedTuple):
-    """Arrays (T,) on one clock, in seconds and degrees. NaN is no fix, or no report of `accuracy` (m) or `hdop`."""
+    """Rows on one clock, in seconds. `points` is Earth-centred (3, T) or heights (1, T), in metres; the rest is (T,).
+
+    NaN is no fix, or no report of `accuracy` (m) or `hdop`.
+    """
 
     t: np.ndarray
     track: np.ndarray
-    lat: np.ndarray
-    lon: np.ndarray
+    points: np.ndarray
     accuracy: np.ndarray
     hdop: np.ndarray
 
 
 @dataclass(frozen=True)
 class Track:
-    """Arrays are (T,), in degrees, metres and m/s."""
+    """`position` and `velocity` have the shape of the points, and `std` and `outlier` are (T,). Metres and m/s."""
 
-    lat: np.ndarray
-    lon: np.ndarray
+    position: np.ndarray
+    velocity: np.ndarray
     std: np.ndarray
-    speed: np.ndarray
-    course: np.ndarray
     outlier: np.ndarray
     repeats: int
     jumps: int
@@ -75,8 +76,8 @@ def axis_model() -> Any:
 def smooth_fixes(fixes: Fixes, settings: Settings) -> Track:
     """Smooth tracks that each begin with a fix."""
     t, track = fixes.t, fixes.track
-    rows = np.flatnonzero(~np.isnan(fixes.lat))
-    readings = Readings(t[rows], geodesy.to_metres(fixes.lat[rows], fixes.lon[rows]), np.ones(len(rows)), track[rows])
+    rows = np.flatnonzero(~np.isnan(fixes.points[0]))
+    readings = Readings(t[rows], fixes.points[:, rows], np.ones(len(rows)), track[rows])
     stale = stale_repeats(readings, settings.causal)
     stray = np.zeros(len(t), bool)
     readings, rows = readings.take(~stale), rows[~stale]
@@ -84,14 +85,16 @@ def smooth_fixes(fixes: Fixes, settings: Settings) -> Track:
         stray[rows] = stray_ends(readings)
         readings, rows = readings.take(~stray[rows]), rows[~stray[rows]]
     accuracy, bias = reported_quality(fixes.accuracy[rows], fixes.hdop[rows], readings.track, settings.causal)
-    before = held(rows, len(t))
+    before, is_height = held(rows, len(t)), len(fixes.points) == 1
+    bias = bias * (_VERTICAL if is_height else 1.0)
     if settings.causal:
         receiver, choice = _followed(readings, fixes, rows, accuracy, settings)
         position, velocity, variance, outlier, jumps = choice.value, choice.rate, choice.std**2, choice.outlier, 0
         unseen = _UNSEEN_SHARE * choice.reads[:, 2] ** 2
     else:
         # Weights and figures are found on a flat map, which is a third less work; the track itself is not.
-        flat = readings._replace(y=geodesy.flattened(readings.y, sum(bounds(readings.track)) // 2))
+        middles = np.add(*bounds(readings.track)) // 2
+        flat = readings if is_height else readings._replace(y=geodesy.flattened(readings.y, middles))
         receiver, weight, inputs, drift = _adapted(flat, accuracy, settings)
         unseen = np.maximum(_UNSEEN_SHARE * (drift**2 - inputs["drift"] ** 2), 0.0)[before]
         jumps = int(np.count_nonzero(inputs["jump"]))
@@ -100,11 +103,8 @@ def smooth_fixes(fixes: Fixes, settings: Settings) -> Track:
             inputs["agility"] = wary_in_gaps(readings, inputs["agility"])
         position, velocity, _, cov = _smoothed(readings, inputs)
         variance, outlier = cov[:, 0, 0], readings.outlier | stray
-    lat, lon = geodesy.to_degrees(position)
-    east, north = geodesy.east_north(velocity, lat, lon)
     std = np.sqrt(variance + (bias[before] ** 2 + unseen if settings.drift is None else 0.0))
-    course = np.degrees(np.arctan2(east, north)) % 360
-    return Track(lat, lon, std, np.hypot(east, north), course, outlier, int(stale.sum()), jumps, receiver)
+    return Track(position, velocity, std, outlier, int(stale.sum()), jumps, receiver)
 
 
 def _adapted(
@@ -140,8 +140,9 @@ def _adapted(
             if settings.noise is None and is_dense:
                 local = local_noise(readings, fitted, variance / noise, stated**2)
             leeway = typical * time_alone(readings) ** 2 / 2
-            readings = reweighted(readings, fitted, variance, noise, leeway, axes=2)
+            readings = reweighted(readings, fitted, variance, noise, leeway)
             inputs["noise"] = stated * local
+        del position, velocity, error, cov  # or two passes would be in memory at once
     receiver = receiver._replace(agility=float(np.sqrt(np.mean(inputs["agility"] ** 2))))
     return receiver, readings.weight, inputs, scale * local * receiver.drift
 
@@ -155,7 +156,7 @@ def _followed(
         # Between sparse fixes a corner looks like noise, and to smooth it away is the worse mistake.
         most = np.where(np.diff(readings.t, prepend=0.0) > SPARSE_SECONDS / 2, USUAL_NOISE, np.inf)
         most = np.minimum(most, USUAL_NOISE * so_far(readings.weight > 0, readings.track))  # a few fixes prove little
-        recent = np.maximum(*(causal.recent_noise(readings, axes=2, rows=rows) for rows in (15, 60)))  # quick to rise
+        recent = np.maximum(*(causal.recent_noise(readings, rows) for rows in (15, 60)))  # quick to rise
         noise = np.clip(np.nan_to_num(recent, nan=USUAL_NOISE), 0.05, most)
     drift = usual_drift(noise) if settings.drift is None else np.full(len(rows), settings.drift)
     readings, inputs = readings.among(fixes.t, fixes.track, rows, noise=noise * accuracy, drift=drift, jump=0 * noise)
@@ -174,7 +175,8 @@ def _followed(
 def _smoothed(readings: Readings, inputs: dict[str, np.ndarray]) -> tuple[np.ndarray, ...]:
     """The position, velocity and drift, each (S, T), and the covariance (T, 3, 3) that the axes share."""
     model, mean = axis_model(), np.empty((3, *readings.y.shape))
-    for axis in range(len(readings.y)):  # one at a time, in a third of the memory
-        path = readings.run(km.smooth, model, axis, **inputs)
-        mean[:, axis] = path.mean.T
+    for axis in range(1, len(readings.y)):  # one at a time, in a third of the memory
+        mean[:, axis] = readings.run(km.smooth, model, axis, **inputs).mean.T
+    path = readings.run(km.smooth, model, 0, **inputs)
+    mean[:, 0] = path.mean.T
     return *mean, path.cov

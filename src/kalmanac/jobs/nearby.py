@@ -46,7 +46,10 @@ def local_agility(
     had a say in.
     """
     track, inner = readings.track, np.diff(readings.track, append=-1) == 0
-    found = np.append(np.sum(np.diff(velocity) ** 2, axis=0) / 2 / np.maximum(np.diff(readings.t), 1e-9), 0.0) * inner
+    found = (
+        np.append(np.sum(np.diff(velocity) ** 2, axis=0) / readings.axes / np.maximum(np.diff(readings.t), 1e-9), 0.0)
+        * inner
+    )
     gain = (total(found / agility**2, track) + _ACTIVITY_PRIOR) / (total(say, track) + _ACTIVITY_PRIOR)
     typical = np.maximum(typical * np.minimum(gain, np.sqrt(gain)), 0.01)  # unhurried, it sinks too slowly
     return typical, np.sqrt(
@@ -57,7 +60,7 @@ def local_agility(
 def local_noise(readings: Readings, fitted: np.ndarray, pull: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """How much noisier than usual the fixes are around each row, as in a street of towers. Also MacKay's update."""
     weight, track = readings.weight, readings.track
-    found = np.sqrt(weight) * np.sum((readings.y - fitted) ** 2, axis=0) / 2 / noise
+    found = np.sqrt(weight) * np.sum((readings.y - fitted) ** 2, axis=0) / readings.axes / noise
     free = (weight > 0) * np.maximum(1 - weight * pull, 0.0)
     ratio = (_nearby(found, track) + _ACTIVITY_PRIOR) / (_nearby(free, track) + _ACTIVITY_PRIOR)
     return np.sqrt(np.maximum(ratio, 0.5))

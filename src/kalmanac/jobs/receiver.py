@@ -43,7 +43,7 @@ def measure(readings: Readings, accuracy: np.ndarray, settings: Settings) -> Rec
     is_sparse = usual_step(readings.t, readings.track) > SPARSE_SECONDS and len(readings.t) > _WINDOW_ROWS
     most = min(2 * scatter, MOST_SPARSE_NOISE) if is_sparse else 2 * scatter
     noises = np.geomspace(min(scatter / 6, 1.0), most, 24) if settings.noise is None else np.array([settings.noise])
-    logliks = _logliks(readings.t[rows], readings.y[:, rows], accuracy[rows], noises).swapaxes(1, 2)
+    logliks = _logliks(readings.t[rows], readings.y[:, rows], accuracy[rows], noises, readings.axes).swapaxes(1, 2)
     best = logliks.max(axis=-1, keepdims=True)
     odds, shares = np.exp(logliks - best), np.ones((*logliks.shape[:2], len(_AGILITIES), 1)) / len(_AGILITIES)
     for _ in range(10):  # expectation-maximisation of the share of windows that have each agility
@@ -56,6 +56,7 @@ def measure(readings: Readings, accuracy: np.ndarray, settings: Settings) -> Rec
     agility = np.sqrt(shares[..., 0] @ _AGILITIES**2)
     noise, ratio = np.meshgrid(np.log(noises), np.log(_DRIFT_PER_NOISE))
     if is_sparse:
+        belief /= len(rows)  # most of what it shows is the motion
         belief[noise + ratio > np.log(MOST_SPARSE_NOISE) + max(0, noise.min())] = -np.inf
     belief -= (noise - np.log(USUAL_NOISE)) ** 2 / 2 + (noise + ratio - np.log(usual_drift(np.exp(noise)))) ** 2 / 0.3
     belief = np.exp(belief - belief.max())
@@ -74,7 +75,7 @@ def _windows(track: np.ndarray) -> np.ndarray:
     return begins[:: -(-len(begins) // _MOST_WINDOWS), None] + np.arange(size)
 
 
-def _logliks(t: np.ndarray, y: np.ndarray, accuracy: np.ndarray, noises: np.ndarray) -> np.ndarray:
+def _logliks(t: np.ndarray, y: np.ndarray, accuracy: np.ndarray, noises: np.ndarray, axes: int) -> np.ndarray:
     """The log-likelihood of what a straight line leaves of each window: (drift ratios, W, noises, agilities)."""
     t, y = t - t[:, :1], (y - y[..., :1]).transpose(1, 2, 0)
     bends = np.linalg.qr(np.stack([np.ones_like(t), t], axis=-1), mode="complete").Q[..., 2:].swapaxes(-1, -2)
@@ -89,5 +90,5 @@ def _logliks(t: np.ndarray, y: np.ndarray, accuracy: np.ndarray, noises: np.ndar
     logliks = np.zeros((*reach.shape[:2], len(noises), len(_AGILITIES)))
     for k in range(reach.shape[-1]):
         variance = noises[:, None] ** 2 + np.maximum(reach[..., k, None, None], 0) * _AGILITIES**2
-        logliks -= np.log(variance) + power[..., k, None, None] / variance / 2  # fixes vary along two axes
-    return logliks - 2 * np.log(np.diagonal(root, axis1=-2, axis2=-1)).sum(axis=-1)[..., None, None]
+        logliks -= (axes * np.log(variance) + power[..., k, None, None] / variance) / 2
+    return logliks - axes * np.log(np.diagonal(root, axis1=-2, axis2=-1)).sum(axis=-1)[..., None, None]

@@ -24,7 +24,7 @@ class Readings(NamedTuple):
     weight: np.ndarray
     track: np.ndarray
 
-    def run(self, verb: Callable[..., Any], model: Any, axis: int = 0, **inputs: np.ndarray) -> Any:
+    def run(self, verb: Callable[..., Any], model: Any, axis: int = 0, /, **inputs: np.ndarray) -> Any:
         """Call `km.filter`, `km.smooth` or `km.fit` on one axis.
 
         The sensor gets the input `doubt`, a factor on its variance. The motion gets `fresh`, 1 where a track ends.
@@ -48,6 +48,11 @@ class Readings(NamedTuple):
         spans = np.diff(self.t, append=np.inf)[before]
         inputs["jump"] *= (t >= self.t[0]) * np.diff(t, append=t[-1]) / np.where(spans > 0, spans, 1.0)
         return Readings(t, y, weight, track), inputs
+
+    @property
+    def axes(self) -> int:
+        """The directions in which a reading can be wrong: points on the ground have two, even in three coordinates."""
+        return min(len(self.y), 2)
 
     @property
     def outlier(self) -> np.ndarray:
@@ -108,17 +113,17 @@ def screened(readings: Readings, longest_spike: int, resolution: float = 0.0) ->
 
 
 def reweighted(
-    readings: Readings, fitted: np.ndarray, variance: np.ndarray, noise: Any, leeway: np.ndarray, axes: int = 1
+    readings: Readings, fitted: np.ndarray, variance: np.ndarray, noise: Any, leeway: np.ndarray
 ) -> Readings:
     """New weights, from how far each reading is from what all the others say.
 
-    `fitted` (S, T) and `variance` (T,) are the smoother's estimate of each reading, `noise` is the sensor's variance,
-    and `axes` counts the directions in which a reading can be wrong. `leeway` (T,) is how far a real change might
-    take a reading beyond what the model expects.
+    `fitted` (S, T) and `variance` (T,) are the smoother's estimate of each reading, and `noise` is the sensor's
+    variance. `leeway` (T,) is how far a real change might take a reading beyond what the model expects.
     """
     # A reading's own pull is taken out, or a spike at an end or beside a gap would vouch for itself.
     slack = np.maximum(1 - readings.weight * variance / noise, 1e-9)
-    surprise = np.sum((readings.y - fitted) ** 2, axis=0) / (slack * variance + slack**2 * (noise + leeway**2)) / axes
+    surprise = np.sum((readings.y - fitted) ** 2, axis=0) / (slack * variance + slack**2 * (noise + leeway**2))
+    surprise /= readings.axes
     was_used = readings.weight > 0
     fits = surprise < np.where(was_used, OUTLIER, READMITTED) ** 2
     # Deep inside a run of spikes the estimate is so vague that anything fits, so rows come back only from its edges.

@@ -96,7 +96,7 @@ def smooth_series(t: np.ndarray, track: np.ndarray, values: np.ndarray, settings
         if may_refit and (readings.outlier != suspects).any():
             kind, model, noise = fit()
     readings, inputs = readings.among(t / tick, track, seen, jump=jump)
-    path = readings.run(km.smooth, model, **inputs)
+    path = readings.run(km.smooth, model, 0, **inputs)
     level = path.mean[:, 0]
     rate = path.mean[:, 1] if kind == "trend" else _slope(readings.t, level, (inputs["jump"] > 0) | ends(track))
     std, steps, noise = scale * path.std[:, 0], int(np.count_nonzero(jump)), float(np.median(scale)) * noise**0.5
@@ -120,7 +120,7 @@ def _followed(t: np.ndarray, track: np.ndarray, values: np.ndarray, settings: Se
     steps = np.where(starts(readings.track), 0.0, np.diff(readings.t, prepend=0.0))
     tick = np.nan_to_num(causal.recent_median(np.where(steps > 0, steps, np.nan), readings.track), nan=1.0)
     if settings.noise is None:
-        noise = causal.recent_noise(readings, axes=1)
+        noise = causal.recent_noise(readings)
         readings = readings._replace(weight=1.0 * ~np.isnan(noise))
         noise = np.fmax(noise, 1e-9 * np.abs(values[seen]) + 1e-30)
     else:

@@ -10,7 +10,7 @@ import polars as pl
 from kalmanac.jobs import headers
 from kalmanac.jobs.batch import Settings, bounds, starts
 from kalmanac.jobs.errors import TableError, counted, quoted
-from kalmanac.jobs.estimates import elevations, part_of, series_estimates, track_estimates
+from kalmanac.jobs.estimates import elevation_estimates, elevations, part_of, series_estimates, track_estimates
 from kalmanac.jobs.numerals import cells, decimal_mark, holds_numbers, numbers, with_decimal_point
 from kalmanac.jobs.plan import MIN_READINGS, Plan, extended, in_order
 from kalmanac.jobs.retime import retimed
@@ -105,7 +105,11 @@ def smooth_frame(
         results.append(track_estimates(frame, coordinates, plan, decimal, part_of(settings, 0, share), bool(forecast)))
         settings = Settings(causal, progress=settings.progress)  # the overrides are the track's
     for name in plain:
-        results.append(series_estimates(frame[name], plan, decimal, part_of(settings, len(results) * share, share)))
+        part = part_of(settings, len(results) * share, share)
+        if coordinates and elevations(frame.select(frame[name])):
+            results.append(elevation_estimates(frame[name], plan, decimal, part, bool(forecast)))
+        else:
+            results.append(series_estimates(frame[name], plan, decimal, part))
 
     rows, places, origins = _layout(plan, frame.height, keeps_input=not every)
     estimates: dict[str, pl.Series] = {}
