@@ -13,6 +13,7 @@ import polars as pl
 import pytest
 from click.testing import CliRunner
 
+from kalmanac import io
 from kalmanac.cli import main
 from kalmanac.cli.smooth_file import smooth_file
 from kalmanac.cli.tasks import plan
@@ -68,7 +69,7 @@ def test_every_route_gives_the_same_track(source):
     minutes = lambda degrees: f"{abs(degrees) // 1 * 100 + abs(degrees) % 1 * 60:.9f}"
     Path("in.nmea").write_text(
         "".join(
-            f"$GPRMC,{t[11:19].replace(':', '')},A,{minutes(lat)},{'NS'[lat < 0]},{minutes(lon)},{'EW'[lon < 0]},,,040524\n"
+            f"$GPRMC,{t[11:19].replace(':', '')},A,{minutes(lat)},N,{minutes(lon)},E,,,040524\n"
             for t, lat, lon in DRIVE.rows()
         )
     )
@@ -80,7 +81,7 @@ def test_every_route_gives_the_same_track(source):
 
 
 def test_a_gpx_comes_back_with_only_positions_and_elevations_changed():
-    untimed = '<trkpt lat="10.50" lon="20.50"><ele>1.0</ele></trkpt></trkseg>'
+    untimed = '<trkpt lat="10.50" lon="20.50"><ele>1.00004</ele></trkpt></trkseg>'
     text = gpx(segment(DRIVE[:30]).replace("</trkseg>", untimed), segment(DRIVE[30:58]), segment(DRIVE[58:]))
     Path("in.gpx").write_text(text, "utf-8")
     assert "1 row with no time" in smooth("in.gpx", "-o", "out.gpx").stdout
@@ -101,6 +102,12 @@ def test_new_points_go_into_their_own_segment(flags, count):
         times = pl.Series([point.findtext("{*}time") for point in found]).str.to_datetime(time_zone="UTC")
         assert len(found) == count and times.is_sorted()
         assert all(abs(float(point.get("lat")) - rows["lat"][0] - k) < 0.1 for point in found)
+
+
+def test_the_elevations_of_a_gpx_can_be_smoothed_alone():
+    Path("in.gpx").write_text(gpx(segment(DRIVE)), "utf-8")
+    smooth("in.gpx", "-o", "out.gpx", "--columns", "ele")
+    assert places("out.gpx") == places("in.gpx") and abs(float(points("out.gpx")[30][0].text) - 51) < 0.5
 
 
 def test_a_gpx_with_no_times_asks_for_the_interval():
@@ -165,6 +172,28 @@ def test_one_bad_file_does_not_stop_the_rest():
 def test_a_request_that_cannot_be_met_gets_one_line_and_writes_nothing(arguments, message):
     done = smooth("in.csv", *arguments, status=1)
     assert message in done.stderr and done.stderr.count("\n") == 1 and os.listdir() == ["in.csv"]
+
+
+def test_an_unforeseen_failure_costs_only_its_own_file(monkeypatch):
+    monkeypatch.setitem(io.WRITERS, ".tsv", lambda result, file: 1 / 0)
+    DRIVE.write_csv("first.tsv", separator="\t")
+    assert "first.tsv: kalmanac failed" in smooth("first.tsv", "in.csv", "-o", "out", status=1).stderr
+    assert os.listdir("out") == ["in.csv"]
+
+
+@pytest.mark.parametrize(
+    ("times", "first"),
+    [
+        (pl.int_range(60) + 1714816800, "2024-05-04T10:00:00Z"),
+        (pl.format("2024-05-04 12:00:{}+02:00", pl.int_range(60).cast(str).str.zfill(2)), "2024-05-04T10:00:00Z"),
+        (pl.format("31.05.2024 12:00:{}", pl.int_range(60).cast(str).str.zfill(2)), "2024-05-31T12:00:00"),
+        (pl.duration(seconds=pl.int_range(60)), None),
+    ],
+)
+def test_gpx_gets_calendar_times_only_where_the_log_has_them(times, first):
+    DRIVE.with_columns(time=times).write_parquet("in.parquet")
+    smooth("in.parquet", "-o", "out.gpx")
+    assert points("out.gpx")[0].findtext("{*}time") == first
 
 
 def test_a_fault_in_parquet_is_named_by_its_row():

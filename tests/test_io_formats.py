@@ -99,7 +99,7 @@ def test_every_value_of_a_gpx_point_is_a_column(read, opening, encoding):
         '<!-- note --><name>Köln</name><extensions><x:a xmlns:x="x"><x:hr>90</x:hr><x:ele>7</x:ele></x:a></extensions>'
     )
     source = read(opening + TRACK.format(POINT.format(extra)) + "</gpx>", "a.GPX", encoding)
-    assert source.frame.to_dicts() == [
+    assert source.frame.drop("track").to_dicts() == [
         {
             "time": "2024-05-04T10:00:00Z",
             "lat": "1.5",

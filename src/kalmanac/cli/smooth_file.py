@@ -14,7 +14,9 @@ from kalmanac.cli.common import OUT_OF_MEMORY, blaming
 from kalmanac.cli.tasks import Task
 from kalmanac.jobs import headers
 from kalmanac.jobs.errors import counted
+from kalmanac.jobs.estimates import elevations
 from kalmanac.jobs.numerals import decimal_mark, numbers
+from kalmanac.jobs.plan import MIN_READINGS
 from kalmanac.jobs.smoothing import Smoothed, smooth_frame
 from kalmanac.jobs.times import find_times
 
@@ -43,7 +45,12 @@ def smooth_file(task: Task, progress: Callable[[float], object] = lambda _done: 
     except io.FileError as error:
         return Outcome(str(task.path), error=str(error))
     except MemoryError:
-        return Outcome(str(task.path), error=f"{io.shown(task.path)}: {OUT_OF_MEMORY}")
+        cause = OUT_OF_MEMORY
+    except BrokenPipeError:  # the reader of standard output has left
+        raise
+    except (Exception, pl.exceptions.PanicException) as error:  # even a fault of ours must not cost the other files
+        cause = f"kalmanac failed on this file with {type(error).__name__} {str(error)[:200]!r}; please report it"
+    return Outcome(str(task.path), error=f"{io.shown(task.path)}: {cause}")
 
 
 def _smooth(task: Task, progress: Callable[[float], object]) -> Outcome:
@@ -54,15 +61,18 @@ def _smooth(task: Task, progress: Callable[[float], object]) -> Outcome:
         smoothed = smooth_frame(source.frame, progress=lambda done: progress(_READING + _SMOOTHING * done), **options)
         table = smoothed.table()
         is_track = "position_std" in smoothed.estimates.columns and {"lat", "lon"} <= set(smoothed.estimates.columns)
-        if task.suffix in io.MAP_FORMATS and not is_track:
+        if task.suffix in io.MAP_FORMATS and not is_track and (source.document is None or "lat" not in table):
             cause = f"no latitude and longitude were smoothed, and {task.suffix} needs them; write .csv or .parquet"
             raise source.error(cause)
         figure = None if task.plot is None else _figure(source, smoothed, options)
-    result = _result(source, smoothed, options)
+    result = _result(source, smoothed)
     summary = [*smoothed.summary[:1], *source.notes, *smoothed.summary[1:]]
+    if 2 * np.isnan(smoothed.times.values).sum() > table.height:
+        summary.append("Most rows have no time. To smooth them all, give the seconds between them with --interval.")
     if task.suffix == ".gpx" and source.document is None:
         summary += _gpx_notes(result)
-    _write(task, result, figure)
+    with blaming(source):
+        _write(task, result, figure)
     progress(1.0)
     if written := [io.shown(path) for path in (task.output, task.plot) if path is not None]:
         summary.append(f"Wrote {' and '.join(written)}.")
@@ -85,27 +95,33 @@ def _options(task: Task, source: io.Source) -> dict[str, Any]:
     if "interval" in given and "time" not in given:
         options.pop("time", None)
     elif source.document is not None and "time" not in given:
-        times = source.frame.get_column("time", default=pl.Series()).drop_nulls()
-        if times.n_unique() < min(3, source.frame.height):
-            cause = "no times" if times.is_empty() else f"only {counted(times.n_unique(), 'distinct time')}"
-            raise source.error(f"its points have {cause}; give the seconds between them with --interval")
+        _require_times(source)
     for name in {"columns", "by"} & set(given):
         options[name] = [given[name]] if given[name] in source.frame.columns else given[name].split(",")
-    by = [headers.find(name, source.frame.columns, "by") for name in options.get("by", ())]
-    return options | {"by": list(dict.fromkeys([*source.tracks, *by])) or None}
+    return options | {"by": [*source.tracks, *options.get("by", ())] or None}
 
 
-def _result(source: io.Source, smoothed: Smoothed, options: dict[str, Any]) -> io.Result:
+def _require_times(source: io.Source) -> None:
+    """Refuse a GPX that is a plan or a drawing, where no point has a time or all have that of the export."""
+    if source.frame.height < MIN_READINGS:
+        raise source.error(f"has only {counted(source.frame.height, 'point')}; smoothing needs at least {MIN_READINGS}")
+    distinct = source.frame.get_column("time", default=pl.Series()).drop_nulls().n_unique()
+    if distinct < MIN_READINGS:
+        cause = f"only {counted(distinct, 'distinct time')}" if distinct else "no times"
+        raise source.error(f"its points have {cause}; give the seconds between them with --interval")
+
+
+def _result(source: io.Source, smoothed: Smoothed) -> io.Result:
+    table = smoothed.table()
     renamed = {column.name: name for name, column in smoothed.carried.items()}
-    heights = (name for name in smoothed.estimates.columns if headers.is_elevation(name))
     return io.Result(
-        frame=smoothed.table(),
+        frame=table,
         source=source,
         seconds=smoothed.times.values,
         moments=smoothed.times.moments(),
-        tracks=tuple(renamed.get(name, name) for name in options["by"] or ()),
-        elevation=next(heights, None),
-        source_rows=getattr(smoothed, "rows", None),
+        tracks=tuple(renamed.get(name, name) for name in smoothed.keys),
+        elevation=next(iter(elevations(table)), None),
+        source_rows=smoothed.rows,
     )
 
 
@@ -121,15 +137,17 @@ def _gpx_notes(result: io.Result) -> list[str]:
 def _figure(source: io.Source, smoothed: Smoothed, options: dict[str, Any]) -> Any:
     from kalmanac.plot.logs import plot_log
 
-    frame, by = source.frame, options["by"] or []
+    frame, by = source.frame, smoothed.keys
     decimal = options.get("decimal") or decimal_mark(frame)
-    times = find_times(frame, options.get("time"), options.get("time_format"), options.get("interval"), decimal)
-    others = [name for name in frame.columns if name not in times.columns]
+    interval = options.get("interval")
+    times = find_times(frame.drop(by), options.get("time"), options.get("time_format"), interval, decimal)
+    seconds = frame.select(pl.int_range(pl.len()).over(by) * interval).to_series() if interval and by else times.values
+    others = [name for name in frame.columns if name not in (*times.columns, *by)]
     chosen = [headers.find(name, others, "columns") for name in options.get("columns", others)]
     inputs = dict(zip(("lat", "lon"), headers.coordinates(chosen) or (), strict=False))
     inputs |= {name: name for name in others if {name, f"{name}_std"} <= set(smoothed.estimates.columns)}
-    readings: dict[str, np.ndarray] = {name: numbers(frame[column], decimal) for name, column in inputs.items()}
-    before = pl.DataFrame(readings | {"seconds": times.values}).with_columns(frame[name] for name in by)
+    readings: dict[str, Any] = {name: numbers(frame[column], decimal) for name, column in inputs.items()}
+    before = pl.DataFrame(readings | {"seconds": seconds}).with_columns(frame[name] for name in by)
     return plot_log(before, smoothed.table().with_columns(seconds=smoothed.times.values))
 
 

@@ -47,7 +47,10 @@ def plan(
         io.require_writable(figure, *paths)
         if figure.suffix.lower() not in FIGURES:
             raise io.FileError(figure, f"the extension picks the picture's format; use one of {', '.join(FIGURES)}")
-    return [Task(paths[0], target, target.suffix.lower() if target else suffix or ".csv", figure, options)]
+    task = Task(paths[0], target, target.suffix.lower() if target else suffix or ".csv", figure, options)
+    if task.suffix == ".parquet" and task.is_on_screen:
+        raise click.ClickException("Parquet is not text; name a file with -o, or redirect standard output")
+    return [task]
 
 
 def _for_folder(

@@ -47,15 +47,16 @@ def read_gpx(file: BinaryIO, path: Path) -> Source:
     segment_of = np.repeat(np.arange(len(sizes)), sizes)
     tracks: list[str] = []
     for name, values in (("track", numbers), ("segment", parts), ("track_name", names)):
-        if len(set(values)) > 1 or (name == "track_name" and any(names)):
+        if name == "track" or set(values) - {1, None}:
             column = pl.Series(unused(name, frame.columns, "_2"), values).gather(segment_of)
             frame = frame.with_columns(column)
             tracks += [] if name == "track_name" else [column.name]
-    note = f"Found {counted(len(set(numbers)), kind)}"
-    note += f" in {len(labels)} segments" if len(labels) > len(set(numbers)) else ""
-    note += f", and {counted(waypoints, 'waypoint')}, not smoothed." if waypoints else "."
+    notes = ["The file has no track, so these are the points of its routes."] if kind == "route" else []
+    routes = len(root.findall("{*}rte")) if kind == "track" else 0
+    if others := [counted(count, noun) for noun, count in (("waypoint", waypoints), ("route", routes)) if count]:
+        notes.append(f"Not smoothed: {' and '.join(others)}.")
     settled = {"time": "time", "decimal": "."} if "time" in frame.columns else {"decimal": "."}
-    return Source(path, frame, lines, [note], settled, tuple(tracks), Document(root, points))
+    return Source(path, frame, lines, notes, settled, tuple(tracks), Document(root, points))
 
 
 def _parse(file: BinaryIO, path: Path) -> tuple[Any, int]:
@@ -101,6 +102,8 @@ def _table(points: list[Any], path: Path) -> pl.DataFrame:
         values = found[name, is_nested]
         column = pl.Series([values.get(row) for row in range(len(points))], dtype=pl.String)
         columns[unused(name, {*columns, *(("time", "ele") if is_nested else ())}, "_2")] = column
+    for name in {"lat", "lon", "ele"} & set(columns):  # some programs write numbers in the user's locale
+        columns[name] = columns[name].str.replace(",", ".", literal=True)
     if "time" in columns:
         times = columns.pop("time").str.replace(r"(:\d\d:\d\d(\.\d+)?)$", "${1}Z")  # GPX times are UTC, marked or not
         times = (

@@ -35,7 +35,7 @@ def _move_points(result: Result, source: Source) -> None:
     points, places = source.document.points, positions(result)
     origin = np.arange(places.height) if result.source_rows is None else result.source_rows
     for name in ("lat", "lon", "ele") if result.elevation == "ele" else ("lat", "lon"):
-        before, after = numbers(source.frame[name])[origin], places[name].to_numpy()
+        before, after = numbers(source.frame[name])[origin], numbers(result.frame[name])
         known = places["ele" if name == "ele" else "lat"].is_not_null().to_numpy()
         rows = np.flatnonzero((origin >= 0) & known & ~np.isnan(before) & (after != before))
         for row, text in zip(origin[rows].tolist(), _decimals(places[name].gather(rows)), strict=True):
@@ -48,13 +48,12 @@ def _move_points(result: Result, source: Source) -> None:
 
 
 def _add_points(result: Result, source: Source, places: pl.DataFrame, origin: np.ndarray) -> None:
-    """Add forecast or resampled points to their segments. Points that the result lacks go, if they have a time."""
+    """Add forecast or resampled points to their segments, and take out those that resampling replaced."""
     points = source.document.points
     rows_of = defaultdict(list)
     for row, key in enumerate(_keys(source.frame, result.tracks)):
         rows_of[key].append(row)
     keys, kept = _keys(result.frame, result.tracks), set(origin.tolist())
-    timed = source.frame["time"].is_not_null().to_list() if result.moments is not None else [True] * len(points)
     texts = pl.DataFrame([_decimals(column) for column in places])
     texts = texts.with_columns(time=None if result.moments is None else iso(result.moments))
     for rows in tracks(result, places):
@@ -69,7 +68,7 @@ def _add_points(result: Result, source: Source, places: pl.DataFrame, origin: np
                     etree.SubElement(point, namespace + name).text = text
             last.addnext(point)
         for row in old if len(new) else ():
-            if row not in kept and timed[row]:
+            if row not in kept:
                 points[row].getparent().remove(points[row])
 
 

@@ -10,8 +10,6 @@ LONGITUDE = {"lon", "lng", "long", "longitude", "longitud", "longitudine", "län
 # Words that may stand beside those and still leave a coordinate: `gps_lat` is one, `lat_accel` and `lat_std` are not.
 _FILLER = {"deg", "degree", "degrees", "decimal", "dd", "gps", "gnss", "pos", "position", "location", "wgs", "84"}
 _FILLER |= {"n", "e", "north", "east", "coords", "geo", "raw"}
-_ELEVATION = {"ele", "elev", "elevation", "alt", "altitude", "height", "höhe"}
-_METRES = {"m", "meters", "metres", "msl"}
 _COUNTERS = {"id", "index", "idx", "row", "unnamed"}
 _IDENTITIES = {"id", "uuid", "serial", "mmsi", "imei"}
 _SUBJECTS = {"device", "vehicle", "station", "user", "animal"}
@@ -30,12 +28,6 @@ def is_identity(name: str) -> bool:
 def is_label(name: str) -> bool:
     """Whether the column numbers or identifies rows, so that its numbers are not readings."""
     return bool(_COUNTERS & set(words(name)[:1])) or bool(_IDENTITIES & set(words(name)[-1:]))
-
-
-def is_elevation(name: str) -> bool:
-    """Whether the column is a height in metres, as `ele` and `Alt[m]` are and `altitude_ft` is not."""
-    core = [word for word in words(name) if word not in _FILLER | _METRES]
-    return len(core) == 1 and core[0] in _ELEVATION
 
 
 def find(name: str, names: Collection[str], option: str) -> str:

@@ -18,7 +18,9 @@ NUMERAL = {
 
 def cells(column: pl.Series) -> pl.Series:
     """A column as trimmed text, with null for each spelling of "no value"."""
-    text = column.cast(pl.String).str.strip_chars()
+    if column.dtype.is_nested() or column.dtype == pl.Binary:  # no text to speak of
+        return pl.Series(column.name, dtype=pl.String).clear(len(column))
+    text = (column.to_physical() if column.dtype == pl.Duration else column).cast(pl.String).str.strip_chars()
     short = text.filter(text.str.len_bytes() <= _LONGEST_MISSING).unique()
     missing = short.filter(short.str.to_lowercase().is_in(MISSING))
     return text.replace(missing.to_list(), None) if len(missing) else text

@@ -184,7 +184,7 @@ def _clock_change(t: np.ndarray) -> np.ndarray:
 
 def _from_parts(frame: pl.DataFrame, dated: list[pl.Series], form: str | None, decimal: str) -> Times | None:
     """Times spread over columns: a date and a time of day, or year, month and so on."""
-    texts = [cells(column) for column in dated]
+    texts = [cells(column) for column in dated if column.dtype != pl.Duration]
     clocks = [text for text in texts if dates.is_time_of_day(text)]
     days = [text for text in texts if not text.str.contains(r":|\d{9}").any()]
     if len(clocks) == len(days) == 1 and is_time_name(clocks[0].name):
