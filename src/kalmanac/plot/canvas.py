@@ -98,11 +98,14 @@ def name_axes(ax: Axes, x: str | None = None, y: str | None = None) -> None:
 
 def legend(ax: Axes, sources: Sequence[Axes] = ()) -> None:
     """One legend above an Axes, where it hides no data, with each label of the sources once."""
-    found = [source.get_legend_handles_labels() for source in sources or [ax]]
-    handles = {name: each for artists, names in found for each, name in zip(artists, names, strict=True)}
+    handles: dict[str, Any] = {}
+    for source in sources or [ax]:
+        for handle, name in zip(*source.get_legend_handles_labels(), strict=True):
+            handles.setdefault(name, handle)
     if handles:
+        ncols = int(np.clip(ax.bbox.width / ax.figure.dpi / 0.9, 3, 6))  # an entry takes about 0.9 inches
         style: dict[str, Any] = {"frameon": False, "fontsize": "small", "borderaxespad": 0.1, "columnspacing": 1.2}
-        box = ax.legend(handles.values(), handles, loc="lower right", bbox_to_anchor=(1, 1), ncols=4, **style)
+        box = ax.legend(handles.values(), handles, loc="lower right", bbox_to_anchor=(1, 1), ncols=ncols, **style)
         for text in box.get_texts():
             text.set(**VERBATIM)
 

@@ -122,7 +122,7 @@ def _outliers(raw: pl.DataFrame, smooth: pl.DataFrame) -> np.ndarray:
 def _seam(lons: np.ndarray) -> float:
     """Where to cut the globe open: in the middle of the widest range of longitudes that no track visits."""
     visited = np.unique(np.floor(lons[np.isfinite(lons)]) % 360)
-    if not len(visited):
+    if len(visited) in (0, 360):
         return -180.0
     gaps = np.diff(visited, append=visited[0] + 360)
     return float((visited[gaps.argmax()] + (gaps.max() + 1) / 2) % 360 - 360)

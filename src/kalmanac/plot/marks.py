@@ -76,10 +76,12 @@ def draw_series(
     shifts, widest = [0.0], np.diff(extent(mean, *(each.y for each in readings)))[0] if turn else 0.0
     if turn is not None and (up[0] < -turn / 2 or up[1] > turn / 2 or widest > turn / 2):
         up, shifts = (-turn / 2, turn / 2), [0.0, -turn, turn]
+        centre = np.nan_to_num(mean)  # a band of more than a turn would cover itself
+        low, high = np.maximum(low, centre - turn / 2), np.minimum(high, centre + turn / 2)
         t, mean, low, high = _cut_at_seam(t, mean, low, high, turn)
     # An unknown value's band fills the view. Far larger numbers would overflow the renderer.
     reach = 1e3 * (up[1] - up[0] or abs(up[0]) or 1.0)
-    limits = up if len(shifts) > 1 else (up[0] - reach, up[1] + reach) if up[0] <= up[1] else (-1e3, 1e3)
+    limits = (up[0] - reach, up[1] + reach) if up[0] <= up[1] else (-1e3, 1e3)
     with framed(ax, across, up):
         line = style | {"marker": "o"} if len(t) == 1 else style
         ax.plot(*thin.curve(t, np.where(abs(mean) > turn / 2, np.nan, mean) if turn else mean), **line)
