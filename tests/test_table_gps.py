@@ -197,3 +197,10 @@ def test_there_is_no_false_confidence_across_gaps(top_speed, gap):
     fixes.loc[unseen, ["lat", "lon"]] = np.nan
     found = km.smooth_table(fixes)[unseen]
     assert np.mean(distance(found, log(truth)[unseen]) < np.sqrt(5.99) * found.position_std) > 0.8
+
+
+def test_a_walker_who_rides_off_in_the_last_rows_is_followed():
+    t = 3.0 * np.arange(150)
+    truth = np.array([t, 4 * np.maximum(t - t[-8], 0)])
+    found = km.smooth_table(log(truth + gps_error(150, np.random.default_rng(7), 0.3, 1)).assign(time=t))
+    assert not found.outlier.any() and distance(found, log(truth)).max() < 5

@@ -56,6 +56,10 @@ def test_segments_of_one_or_two_points_alone_do_not_fail(drive, options):
     assert found.position_std.isna().all() and (options.get("every") or found.lat.equals(drive[0].lat[:3]))
 
 
+def test_a_lone_segment_of_one_point_passes_through(drive):
+    assert km.smooth_table(drive[0][:1].assign(part=0), by="part").lat.equals(drive[0].lat[:1])
+
+
 def test_resampling_agrees_at_the_times_that_were_logged(drive):
     found, plain = km.smooth_table(drive[0].assign(note="x"), every=0.25), km.smooth_table(drive[0])
     assert len(found) == 2397 and "note" not in found and found.time[1] == "2024-05-04T09:00:00.250Z"

@@ -148,6 +148,6 @@ def _degrees(column: pl.Series, low: float, high: float, decimal: str) -> np.nda
 
 
 def _require_readings(present: np.ndarray, plan: Plan, *names: str) -> None:
-    if present.sum() < MIN_READINGS and not plan.track[-1]:
+    if present.sum() < MIN_READINGS and not plan.is_grouped:
         cause = f"found {counted(present.sum(), 'reading')} with a time in {quoted(*names)}"
         raise TableError(f"{cause}; smoothing needs at least {MIN_READINGS}")

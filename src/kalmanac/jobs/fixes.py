@@ -7,7 +7,7 @@ from kalmanac.jobs import causal
 from kalmanac.jobs.batch import bounds, running_median, starts, total, usual_step, within
 from kalmanac.jobs.robust import OUTLIER, Readings, jolts, jump_variance, off_chord
 
-BIAS = 1.5  # error too slow to show in any log, from the atmosphere and the orbits: metres at an HDOP of 1
+BIAS = 1.7  # error too slow to show in any log, from the atmosphere and the orbits: metres at an HDOP of 1
 _BIAS_PER_ACCURACY = 0.5  # receivers report a radius of about 1.5 standard deviations, of which this much is slow
 _HARDEST_TURN = 20.0  # m/s²
 

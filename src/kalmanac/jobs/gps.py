@@ -111,7 +111,7 @@ def _adapted(
     readings: Readings, accuracy: np.ndarray, settings: Settings
 ) -> tuple[Receiver, np.ndarray, dict[str, np.ndarray], np.ndarray]:
     """The receiver's figures, each fix's weight, the model's inputs and the local drift, each given the others."""
-    readings = screened(readings, _LONGEST_SPIKE)
+    readings = screened(readings, _LONGEST_SPIKE, acceleration=_HARD_MANOEUVRE)
     jump = leaps(readings)
     # A pinned position would pass for a perfect receiver, and a window across a jump for a wild one.
     usable = np.flatnonzero((readings.weight > 0) & ~repeated(readings))

@@ -12,7 +12,7 @@ from kalmanac.jobs.times import Times
 
 MIN_READINGS = 3
 MOST_NEW_ROWS = 10_000_000
-_LONG_ROWS, _MOST_ALONE, _BATCH_ROWS = 50, 16, 1_000_000
+_LONG_ROWS, _MOST_ALONE, _BATCH_ROWS = 50, 16, 250_000
 
 
 class Plan(NamedTuple):
@@ -21,6 +21,7 @@ class Plan(NamedTuple):
     t: np.ndarray
     track: np.ndarray
     source: np.ndarray
+    is_grouped: bool = False
 
     def of(self, values: np.ndarray) -> np.ndarray:
         """An input column in this order, with NaN in the added rows."""
@@ -53,12 +54,12 @@ def in_order(times: Times, keys: pl.DataFrame) -> Plan:
     keyed = pl.DataFrame({"key": keys.to_struct()}).with_row_index("row")
     first = keyed.select(pl.col("row").min().over("key")).to_series().to_numpy()
     rows = rows[np.argsort(first[rows], kind="stable")]
-    return Plan(times.values[rows], np.cumsum(starts(first[rows].astype(int))) - 1, rows)
+    return Plan(times.values[rows], np.cumsum(starts(first[rows].astype(int))) - 1, rows, True)
 
 
 def extended(plan: Plan, every: float | None, forecast: float | None) -> Plan:
     """With rows added at a steady interval: all along each track for `every`, or else after its end for `forecast`."""
-    t, track, source = plan
+    t, track, source, is_grouped = plan
     first, last = t[starts(track)], t[ends(track)]
     step = every or min(usual_step(t, track), forecast or np.inf)
     origin = first if every else last + step
@@ -75,4 +76,4 @@ def extended(plan: Plan, every: float | None, forecast: float | None) -> Plan:
     order = np.lexsort((t + np.where(source < 0, 4 * np.spacing(np.abs(t)), 0), track))
     t, track = t[order], track[order]
     early = np.append(False, np.diff(t) < 0) & ~starts(track)
-    return Plan(np.where(early, np.roll(t, 1), t), track, source[order])
+    return Plan(np.where(early, np.roll(t, 1), t), track, source[order], is_grouped)

@@ -104,11 +104,21 @@ def jump_variance(t: np.ndarray, rows: np.ndarray, sizes: np.ndarray) -> np.ndar
     return variance
 
 
-def screened(readings: Readings, longest_spike: int, resolution: float = 0.0) -> Readings:
-    """Readings with no weight on those far from a running median: a first guess that needs no model."""
+def screened(
+    readings: Readings, longest_spike: int, resolution: float = 0.0, acceleration: float | None = None
+) -> Readings:
+    """Readings with no weight on those far from a running median: a first guess that needs no model.
+
+    Given an `acceleration`, a run of far readings is kept if it can be reached and left with no more than that.
+    """
     steps, usual = jolts(readings)  # beside a steep slope a spike would look small
     off = [axis - running_median(axis, 2 * longest_spike + 1, readings.track) for axis in np.cumsum(steps, axis=1)]
     near = np.linalg.norm(off, axis=0) <= OUTLIER * np.maximum(usual, resolution)
+    if acceleration is not None:
+        reach = OUTLIER / 2 * usual + acceleration * np.diff(readings.t, prepend=0.0) ** 2 / 2
+        sudden = np.linalg.norm(steps, axis=0) > reach
+        run = np.cumsum(~near & np.roll(near, 1))
+        near |= np.bincount(run, ~near & (sudden | np.roll(sudden, -1)))[run] == 0
     return _weighted(readings, near.astype(float))
 
 
