@@ -20,9 +20,10 @@ def positions(result: Result) -> pl.DataFrame:
 
 def tracks(result: Result, places: pl.DataFrame) -> Iterator[np.ndarray]:
     """The rows of each track that have a position, earliest first. A row with no time follows the row above it."""
-    keys = {f"key{k}": result.frame[name] for k, name in enumerate(result.tracks)} or {"key": 0}
+    keys = {f"key{k}": result.frame[name] for k, name in enumerate(result.tracks)}
     seconds = np.zeros(places.height) if result.seconds is None else result.seconds
     rows = places.with_row_index().with_columns(seconds=pl.Series(seconds, nan_to_null=True), **keys)
-    for track in rows.drop_nulls("lat").partition_by(list(keys)):
+    rows = rows.drop_nulls("lat")
+    for track in rows.partition_by(list(keys)) if keys else [rows]:
         in_order = pl.col("seconds").forward_fill().backward_fill()
         yield track.sort(in_order, maintain_order=True)["index"].to_numpy()

@@ -10,7 +10,6 @@ from typing import BinaryIO
 
 from kalmanac.io.delimited import read_delimited
 from kalmanac.io.gpx import read_gpx
-from kalmanac.io.nmea import read_nmea
 from kalmanac.io.parquet import read_parquet
 from kalmanac.io.source import MAX_BYTES, STDIN, FileError, Source
 
@@ -37,6 +36,8 @@ def read_table(path: Path, encoding: str = "utf-8-sig") -> Source:
             if suffix == ".gpx" or _XML.match(head):
                 return read_gpx(file, path)
             if suffix == ".nmea" or _is_nmea(head, suffix):
+                from kalmanac.io.nmea import read_nmea  # pynmea2 is slow to load
+
                 return read_nmea(file, path, encoding)
             return read_delimited(file, path, encoding)
     except OSError as error:
