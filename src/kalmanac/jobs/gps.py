@@ -14,7 +14,7 @@ from kalmanac.jobs.receiver import DRIFT_SECONDS, SPARSE_SECONDS, USUAL_NOISE, R
 from kalmanac.jobs.robust import Readings, held, reweighted, screened
 
 # A smoother that believed in more drift would let it swallow corners, so the rest only widens the error bars.
-_MOST_DRIFT_PER_NOISE, _UNSEEN_SHARE = 2.0, 0.6
+_MOST_DRIFT_PER_NOISE, _MOST_WITH_FEW_FIXES, _UNSEEN_SHARE = 2.75, 2.0, 0.6
 _HARD_MANOEUVRE = 4.0  # m/s in a second; what looks sharper is a jump in the fixes
 _LONGEST_SPIKE = 30
 _VERTICAL = 2.0  # with no satellite below it, a receiver is this much worse in height
@@ -120,12 +120,12 @@ def _adapted(
     receiver = measure(sample._replace(y=sample.y / scale[usable]), accuracy[usable], settings)
     base = receiver.agility if settings.diffusion is None else settings.diffusion**0.5
     typical, local = np.full(len(jump), base), np.ones(len(jump))
-    drift = np.full(len(jump), receiver.drift)
+    step, drift = usual_step(readings.t, readings.track), np.full(len(jump), receiver.drift)
     if settings.drift is None:
-        drift = scale * min(receiver.drift, max(_MOST_DRIFT_PER_NOISE * receiver.noise, 2 * USUAL_NOISE))
+        most = _MOST_DRIFT_PER_NOISE if step < SPARSE_SECONDS / 2 else _MOST_WITH_FEW_FIXES
+        drift = scale * min(receiver.drift, max(most * receiver.noise, 2 * USUAL_NOISE))
     stated = receiver.noise * scale * accuracy
     inputs = {"agility": typical, "jump": jump, "noise": stated, "drift": drift}
-    is_dense = usual_step(readings.t, readings.track) <= SPARSE_SECONDS
     for done in range(_PASSES):
         settings.progress((done + 1) / (_PASSES + 2))
         position, velocity, error, cov = _smoothed(readings, inputs)
@@ -137,7 +137,7 @@ def _adapted(
             inputs["agility"] = np.clip(agility, 0.003, max(base, _HARD_MANOEUVRE))
         if done:  # a manoeuvre gets the chance to raise the agility before it is taken for spikes or for noise
             fitted, variance = position + drift * error, with_fix + drift * (cov[:, 0, 2] + drift * cov[:, 2, 2])
-            if settings.noise is None and is_dense:
+            if settings.noise is None and step <= SPARSE_SECONDS:
                 local = local_noise(readings, fitted, variance / noise, stated**2)
             leeway = typical * time_alone(readings) ** 2 / 2
             readings = reweighted(readings, fitted, variance, noise, leeway)
