@@ -1,0 +1,102 @@
+"""MOTChallenge text: no header, and rows of `frame,id,left,top,width,height,score,...`."""
+
+import configparser
+import csv
+import re
+from io import TextIOWrapper
+from itertools import chain, islice
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import polars as pl
+
+from kalmanac.io.delimited import _HEAD_LINES, _batches, read_delimited
+from kalmanac.io.layout import _SEPARATORS, Layout, find_layout, is_filler
+from kalmanac.io.reading import _opened, read_table
+from kalmanac.io.source import STDIN, FileError, Result, Source, require_size
+
+SUFFIX = ".txt"
+SETTLED = {"in_percent": False}  # the benchmark's older detectors give raw margins, up to 100 and beyond
+_NAMES = ["frame", "id", "left", "top", "width", "height", "score"]
+_NUMBER = re.compile(r"[-+−]?[.,]?\d[-+\d.,eE]*")
+
+
+def read_detections(path: Path, encoding: str = "utf-8-sig") -> Source:
+    """MOTChallenge text, known by its rows and not by its name, or else any table. The first has `SETTLED`."""
+    try:
+        with _opened(path) as file:
+            if source := _read_mot(file, path, encoding):
+                return source
+            if path == STDIN or not path.is_file():  # a pipe cannot be opened again
+                file.seek(0)
+                return read_delimited(file, path, encoding)
+    except OSError as error:
+        raise FileError(path, f"cannot be read: {error.strerror}") from None
+    return read_table(path, encoding)
+
+
+def _read_mot(file: BinaryIO, path: Path, encoding: str) -> Source | None:
+    text = TextIOWrapper(file, encoding, newline="")
+    try:
+        head = list(islice(text, _HEAD_LINES))
+        if path.suffix.lower() == SUFFIX and len(head) < _HEAD_LINES and not "".join(head).strip():
+            return _source(path, pl.DataFrame(schema=dict.fromkeys(_NAMES, pl.String)), np.empty(0, int))
+        if (layout := _layout(head)) is None:
+            return None
+        require_size(path, columns=len(layout.names))
+        frames, lines = zip(*_batches(path, chain(head[layout.skip :], text), layout), strict=True)
+    except (UnicodeError, csv.Error):
+        return None  # it may be a binary table; if not, that reader names the cause
+    finally:
+        text.detach()
+    return _source(path, pl.concat(frames, rechunk=True), np.concatenate(lines))
+
+
+def _source(path: Path, frame: pl.DataFrame, lines: np.ndarray) -> Source:
+    kept = [name for name in _NAMES if name in frame.columns and name != "id"]  # a detection has no identity
+    return Source(path, frame.select(kept), lines, settled=SETTLED)
+
+
+def _layout(head: list[str]) -> Layout | None:
+    """The layout from the first row of six numbers or more, unless a header names its columns."""
+    has_title = False
+    for skip, line in enumerate(head):
+        for separator in _SEPARATORS:
+            row = next(csv.reader([line.strip()], delimiter=separator, skipinitialspace=True), [])
+            if len(row) >= 6 and all(_NUMBER.fullmatch(cell.strip()) for cell in row[:6]):
+                if _is_headed(head, has_title):
+                    return None
+                if separator == "," and any(other in line for other in ";\t|"):  # those commas mark decimals
+                    continue
+                names = [*_NAMES, *(f"column_{k + 1}" for k in range(len(_NAMES), max(len(row), 10)))]
+                return Layout(separator, [], names, skip)
+        has_title = has_title or bool(line.strip())
+    return None
+
+
+def _is_headed(head: list[str], has_title: bool) -> bool:
+    layout = find_layout(head) if has_title else None
+    return layout is not None and sum(map(bool, layout.header)) >= 3 and not is_filler(layout.header)
+
+
+def frame_rate(path: Path) -> float | None:
+    """The rate in the sequence's `seqinfo.ini`, which lies beside `det.txt` or beside its folder `det`."""
+    folder = path.absolute().parent
+    for info in [folder / "seqinfo.ini", *([folder.parent / "seqinfo.ini"] if folder.name == "det" else [])]:
+        parser = configparser.ConfigParser(interpolation=None)
+        try:
+            if path != STDIN and info.is_file() and parser.read(info, "utf-8-sig"):
+                if not 0 < (rate := parser.getfloat("Sequence", "frameRate")) < np.inf:
+                    raise ValueError
+                return rate
+        except (configparser.Error, ValueError):
+            raise FileError(info, "has no positive frameRate under [Sequence]; correct it, or give --fps") from None
+    return None
+
+
+def write_mot(result: Result, file: BinaryIO) -> None:
+    """The ten columns that the benchmark's scorers read, from a table with the first seven."""
+    padded = result.frame.select(*_NAMES, x=-1, y=-1, z=-1) if result.frame.height else pl.DataFrame()
+    for part in padded.iter_slices(100_000):
+        file.write(part.write_csv(include_header=False, float_scientific=False).encode())

@@ -1,0 +1,110 @@
+"""When a detector's frames were, including those that found nothing and so left no row in its table."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from kalmanac.jobs import headers
+from kalmanac.jobs.errors import TableError, quoted
+from kalmanac.jobs.numerals import cells, holds_numbers, numbers, with_decimal_point
+from kalmanac.jobs.retime import retimed
+from kalmanac.jobs.times import Times, as_seconds, find_times, is_time_name
+
+VIDEO_FPS = 30.0
+MOST_EMPTY = 300  # frames restored in one gap; no track outlives so many misses
+_RECENT = 32  # steps that tell the frame rate
+_COUNTING = {"id", "idx", "index", "no", "nr", "num", "number"}
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Each row's time in seconds or, if `counts_frames`, as a frame number."""
+
+    times: Times
+    fps: float | None
+    counts_frames: bool
+    decimal: str
+
+    def seconds(self, ticks: np.ndarray) -> np.ndarray:
+        return ticks / self.fps if self.counts_frames and self.fps else ticks
+
+    def frames(self, ticks: np.ndarray) -> np.ndarray:
+        """These distinct, sorted times with the empty frames between them. No gap's frames depend on a later time."""
+        steps = np.diff(ticks)
+        if self.counts_frames:  # a detector that is run on every fifth frame has not missed the other four
+            spans = steps / np.gcd.accumulate(steps.astype(np.int64))
+        else:
+            spans = np.maximum(np.round(steps * self.fps), 1) if self.fps else _spans(steps)
+        empty = np.minimum(spans - 1, MOST_EMPTY).astype(int)
+        gap = np.repeat(np.arange(len(steps)), empty)
+        nth = np.arange(len(gap)) - np.searchsorted(gap, gap) + 1
+        return np.union1d(ticks, ticks[gap] + nth * (steps / spans)[gap])
+
+    def labels(self, ticks: np.ndarray) -> pl.Series:
+        """These times as the table writes its own."""
+        if self.counts_frames:
+            return pl.Series("frame", ticks).cast(pl.Int64)
+        made = retimed(self.times, ticks).label.alias("time")
+        if not made.dtype.is_numeric() or not holds_numbers(self.times.label):
+            return made
+        # A frame of the table keeps its time to the letter, so that the two can be joined on it.
+        known, rows = np.unique(self.times.values, return_index=True)
+        nearest = np.searchsorted(known, ticks).clip(max=len(known) - 1)
+        is_given = pl.Series(known[nearest] == ticks)
+        if self.times.label.dtype != pl.String:
+            return self.times.label.gather(rows[nearest]).zip_with(is_given, made).alias("time")
+        written = with_decimal_point(cells(self.times.label), self.decimal).gather(rows[nearest])
+        return written.zip_with(is_given, made.cast(pl.String).str.strip_suffix(".0")).alias("time")
+
+
+def find_clock(frame: pl.DataFrame, name: str | None, form: str | None, fps: float | None, decimal: str) -> Clock:
+    """The table's times or, if it has none, its frame numbers. Every row must have one."""
+    counters = [column for column in frame.columns if is_frame_name(column)]
+    if name is not None:
+        name = headers.find(name, frame.columns, "time")
+    elif counters and not any(is_time_name(other) for other in frame.columns if other not in counters):
+        name = counters[0]
+    if name in counters:
+        times = Times(numbers(frame[name], decimal), frame[name], (name,), "frame numbers")
+        faulty = (times.values % 1 != 0) | (abs(times.values) > 2**53)
+        cause = "is not a whole frame number"
+    else:
+        times = as_seconds(_find_times(frame.drop(counters), name, form, decimal))
+        faulty, cause = np.isnan(times.values), "is not a time"
+    if faulty.any():
+        row = int(faulty.argmax())
+        cell = quoted(times.label[row] or "")
+        raise TableError(f"{cell} in column {quoted(*times.columns)} {cause}; correct it or remove the row", row)
+    return Clock(times, fps, name in counters, decimal)
+
+
+def is_frame_name(name: str) -> bool:
+    """Whether the column numbers the frames, as `frame` and `FrameId` do."""
+    return [word for word in headers.words(name) if word not in _COUNTING] == ["frame"]
+
+
+def _find_times(frame: pl.DataFrame, name: str | None, form: str | None, decimal: str) -> Times:
+    try:
+        return find_times(frame, name, form, None, decimal)
+    except TableError as error:
+        if error.option != "interval":  # rows are not frames here, so a step between rows is no remedy
+            raise
+        cause = f"none of the columns {quoted(*frame.columns)} holds times or frame numbers; name one with {{option}}"
+        raise TableError(cause, option="time") from None
+
+
+def _spans(steps: np.ndarray) -> np.ndarray:
+    """How many frames each step spans, at the rate of the steps before it. With no steady rate, each spans one."""
+    spans = np.ones(len(steps))
+    shortest = pl.Series(steps).rolling_min(_RECENT, min_samples=1).to_numpy()
+    for k in np.flatnonzero(steps[1:] > 1.5 * shortest[:-1]) + 1:
+        recent = steps[max(k - _RECENT, 0) : k]
+        usual = np.sort(recent)[len(recent) // 4]
+        period = recent[abs(recent / usual - 1) < 0.4].mean()
+        multiples = recent / period
+        is_steady = np.mean((abs(multiples - multiples.round()) < 0.25) & (multiples > 0.5)) >= 0.85
+        span = round(steps[k] / period)
+        if is_steady and span > 1 and abs(steps[k] / period - span) < 0.25 + 0.02 * span:
+            spans[k] = span
+    return spans

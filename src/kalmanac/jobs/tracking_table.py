@@ -1,0 +1,173 @@
+"""From a table of detections to a table of tracks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from kalmanac.jobs import headers
+from kalmanac.jobs.detections import BOX_FORMS, Geometry, chances, find_geometry, find_score
+from kalmanac.jobs.errors import TableError, counted, quoted
+from kalmanac.jobs.frames import VIDEO_FPS, Clock, find_clock
+from kalmanac.jobs.numerals import cells, decimal_mark, numbers, with_decimal_point
+from kalmanac.jobs.tracking import Tracker, TrackRows, track_all
+
+_DECIMALS = 6
+
+
+@dataclass(frozen=True)
+class Tracked:
+    """A table's detections and their tracks. `rows.t` is on the clock's own scale, and `rows.detection` is a row."""
+
+    frame: pl.DataFrame
+    clock: Clock
+    geometry: Geometry
+    detections: np.ndarray  # (N, d), NaN in a row that holds none
+    scores: np.ndarray  # (N,), from 0 to 1
+    rows: TrackRows
+    keys: list[str]
+    summary: list[str]
+
+    def table(self) -> pl.DataFrame:
+        """Time, id, the place in the input's form, its rate and its error, and the rest of the matched input row."""
+        rows, names = self.rows, self.geometry.columns
+        parts = [(names, self.geometry.written(rows.position))]
+        parts.append((tuple(f"{name}_rate" for name in names), self.geometry.written(rows.velocity)))
+        # A box's errors are those of its edges, whatever its form: a size's would need their correlation.
+        edges = names if self.geometry.form in ("points", "corners") else ("left", "top", "right", "bottom")
+        parts.append((tuple(f"{name}_std" for name in edges), rows.std))
+        columns = [self.clock.labels(rows.t), pl.Series("id", rows.id)]
+        columns += [
+            pl.Series(name, x) for each, values in parts for name, x in zip(each, _rounded(values).T, strict=True)
+        ]
+        columns.append(pl.Series("detection", rows.detection))
+        matched = pl.Series(rows.detection).replace(-1, None)
+        any_match = pl.DataFrame({"row": matched, "id": rows.id}).select(pl.max("row").over("id")).to_series()
+        for column in self.frame.drop(*names, *self.clock.times.columns):
+            carried = with_decimal_point(column, self.clock.decimal)
+            columns.append(carried.gather(any_match if column.name in self.keys else matched))
+        named: dict[str, pl.Series] = {}
+        for column in columns:
+            named[headers.unused(column.name, named, "_in")] = column
+        return pl.DataFrame(named)
+
+    def mot_table(self) -> pl.DataFrame:
+        """The columns of MOTChallenge text. The score of a row with no detection is 0."""
+        boxes = _rounded(self.rows.position @ BOX_FORMS["corner and size"].T)
+        table = pl.DataFrame([self.clock.labels(self.rows.t), pl.Series("id", self.rows.id)])
+        sides = dict(zip(("left", "top", "width", "height"), boxes.T, strict=True))
+        return table.with_columns(**sides, score=_rounded(np.append(self.scores, 0.0)[self.rows.detection]))
+
+
+def track_frame(
+    frame: pl.DataFrame,
+    *,
+    fps: float | None = None,
+    offline: bool = False,
+    time: str | None = None,
+    time_format: str | None = None,
+    columns: Sequence[str] | None = None,
+    score: str | None = None,
+    score_scale: str | None = None,
+    in_percent: bool = True,
+    by: Sequence[str] = (),
+    decimal: str | None = None,
+    as_mot: bool = False,
+) -> Tracked:
+    """Track the detections of a table, in any order of rows.
+
+    `in_percent` says that the scores may be percentages, and `as_mot` that the result must fit MOTChallenge text.
+    """
+    if fps is not None and not 1e-6 <= fps <= 1e6:
+        raise TableError("{option} is a positive number of frames a second, from 1e-6 to 1e6", option="fps")
+    decimal = decimal or decimal_mark(frame)
+    keys = list(dict.fromkeys(headers.find(name.strip(), frame.columns, "by") for name in by))
+    geometry = find_geometry([name for name in frame.columns if name not in keys], columns)
+    rest = frame.drop(*geometry.columns, *keys)
+    score = None if score_scale == "none" else find_score(rest.columns, score)
+    clock = find_clock(rest.drop(score or ()), time, time_format, fps, decimal)
+    if as_mot and not (geometry.is_boxes and clock.counts_frames):
+        raise TableError("MOTChallenge text holds boxes by frame number, which this table has not; write .csv")
+    clock, timing = _with_rate(clock, geometry)
+
+    detections, ticks = geometry.read(frame, decimal), clock.times.values
+    is_flat = (detections[:, 2:] == detections[:, :2]).any(axis=1) if geometry.is_boxes else np.zeros(len(ticks), bool)
+    detections[is_flat] = np.nan
+    order = np.argsort(ticks, kind="stable")
+    scores, scoring = np.ones(len(ticks)), "no scores"
+    if score is not None:
+        scores[order], scale = chances(numbers(frame[score], decimal)[order], ticks[order], score_scale, in_percent)
+        scoring = f"{quoted(score)} as a {scale} score"
+    given = scores if score is not None else None
+    parts = [_track(clock, geometry, detections, given, rows, offline) for rows in _groups(frame, keys, order)]
+    rows = _merged(parts)
+
+    count = int(np.isfinite(detections[:, 0]).sum())
+    found = counted(len(np.unique(rows.id)), "track")
+    summary = [
+        f"Found {found} among {counted(count, 'detection')}; {int((rows.detection >= 0).sum()):,} are on a track.",
+        f"Read {quoted(*geometry.columns)} as {geometry.form}, {scoring}, and {timing}.",
+    ]
+    if is_flat.any():
+        summary.append(f"Left out {counted(int(is_flat.sum()), 'detection')} of zero size.")
+    if count and score is not None and not len(rows.id):
+        summary.append("If the scores are not chances from 0 to 1, say so with --score-scale.")
+    return Tracked(frame, clock, geometry, detections, scores, rows, keys, summary)
+
+
+def _with_rate(clock: Clock, geometry: Geometry) -> tuple[Clock, str]:
+    """The clock with the rate that frame numbers need, and its description."""
+    name = quoted(*clock.times.columns)
+    if not clock.counts_frames:
+        return clock, f"{name} as the time ({clock.times.meaning})"
+    if clock.fps is not None:
+        return clock, f"{name} at {clock.fps:g} frames a second"
+    if not geometry.is_boxes:
+        raise TableError(f"{name} counts frames; give the frames a second with {{option}}", option="fps")
+    return replace(clock, fps=VIDEO_FPS), f"{name} at an assumed {VIDEO_FPS:g} frames a second (see --fps)"
+
+
+def _groups(frame: pl.DataFrame, keys: list[str], order: np.ndarray) -> list[np.ndarray]:
+    """The rows of each group in order of time, the groups in order of their first rows."""
+    if not keys:
+        return [order]
+    labels = pl.DataFrame({f"key{k}": cells(frame[name]).gather(order) for k, name in enumerate(keys)})
+    return [group["row"].to_numpy() for group in labels.with_columns(row=order).partition_by(labels.columns)]
+
+
+def _track(
+    clock: Clock, geometry: Geometry, detections: np.ndarray, scores: np.ndarray | None, rows: np.ndarray, offline: bool
+) -> TrackRows:
+    ticks, size = clock.times.values, detections.shape[1]
+    frames = clock.frames(np.unique(ticks[rows]))
+    rows = rows[np.isfinite(detections[rows, 0])]
+    if not len(rows):
+        nowhere = np.empty((0, size))
+        return TrackRows(np.empty(0), rows, nowhere, nowhere, nowhere, rows)
+    tracker = Tracker.for_boxes() if geometry.is_boxes else Tracker.for_points(size)
+    seconds = clock.seconds(frames)
+    found = track_all(
+        tracker,
+        clock.seconds(ticks[rows]),
+        detections[rows],
+        None if scores is None else scores[rows],
+        offline=offline,
+        frames=seconds,
+    )
+    return found._replace(t=frames[np.searchsorted(seconds, found.t)], detection=np.append(rows, -1)[found.detection])
+
+
+def _merged(parts: list[TrackRows]) -> TrackRows:
+    """All rows by time and then id, with the tracks numbered from 1 in order of their first appearance."""
+    distinct = [part._replace(id=part.id * len(parts) + k) for k, part in enumerate(parts)]
+    rows = TrackRows(*map(np.concatenate, zip(*distinct, strict=True)))
+    by_time = np.argsort(rows.t, kind="stable")
+    _, first, track = np.unique(rows.id[by_time], return_index=True, return_inverse=True)
+    rows.id[by_time] = first.argsort().argsort()[track] + 1
+    order = np.lexsort((rows.id, rows.t))
+    return TrackRows(*(values[order] for values in rows))
+
+
+def _rounded(values: np.ndarray) -> np.ndarray:
+    return values.round(_DECIMALS) + 0.0
