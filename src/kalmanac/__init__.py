@@ -21,6 +21,7 @@ from .model.planar import ConstantTurn, Odometry
 from .model.rotation import Rotation
 from .model.sensors import Position, Radar, Range, RangeBearing
 from .model.student import StudentT
+from .model.switching import Switching
 from .model.uniform import Uniform
 from .run.live import Live
 from .run.simulate import simulate
@@ -31,6 +32,7 @@ from .timeline.timeline import Stream
 if TYPE_CHECKING:
     from .jobs.orientation import orientation
     from .jobs.table import smooth_table
+    from .jobs.tracking import Tracker, Tracks, track_all
     from .methods.grid import Grid
     from .methods.ensemble import Ensemble, Localization
     from .methods.particles.method import Particles
@@ -43,6 +45,9 @@ _LAZY = {
     "Particles": "methods.particles.method",
     "orientation": "jobs.orientation",
     "smooth_table": "jobs.table",
+    "Tracker": "jobs.tracking",
+    "Tracks": "jobs.tracking",
+    "track_all": "jobs.tracking",
 }
 
 __all__ = [
@@ -81,6 +86,9 @@ __all__ = [
     "SlowModelWarning",
     "Stream",
     "StudentT",
+    "Tracker",
+    "Tracks",
+    "Switching",
     "Trajectory",
     "Uniform",
     "Unscented",
@@ -90,6 +98,7 @@ __all__ = [
     "simulate",
     "smooth",
     "smooth_table",
+    "track_all",
 ]
 
 

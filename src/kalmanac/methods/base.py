@@ -110,6 +110,10 @@ class Stepper:
     def belief(self, state: Any) -> Any:
         raise NotImplementedError
 
+    def modes(self, state: Any) -> np.ndarray:
+        """The chance of each mode of a `Switching` motion."""
+        return np.empty(0)
+
     def loglik(self, state: Any) -> float:
         raise NotImplementedError
 

@@ -275,6 +275,11 @@ class Live:
         return self._clock.times(self._t)
 
     @property
+    def modes(self) -> np.ndarray:
+        """The chance of each mode of a `Switching` motion."""
+        return self._stepper.modes(self._state)
+
+    @property
     def loglik(self) -> float:
         """The log-likelihood of all the readings so far."""
         return self._stepper.loglik(self._state)

@@ -95,7 +95,7 @@ class Carried:
 class Belief:
     """A Gaussian in factored form, and the running sums beside it, loaded from a state vector."""
 
-    def __init__(self, frame: Frame, layout: Layout, state: View) -> None:
+    def __init__(self, frame: Frame, layout: Layout, state: View, is_mode: bool = False) -> None:
         self.frame, self.layout, p, ws, n = frame, layout, frame.program, frame.ws, frame.n
         columns, weights, stored = ws.identity(n), ws.zeros(n), state.part(layout.columns, n, n)
         for j, i in frame.entries(triangle=True):
@@ -104,9 +104,12 @@ class Belief:
             weights[j] = state[layout.weights + j]
         self.columns, self.weights = Carried(frame, columns, triangle=True), Carried(frame, weights)
         self.mean = Vector(p, state.part(0, layout.weights).read())
-        self.sums = Vector(p, state.part(layout.deviance, layout.size - layout.deviance).read())
+        self.sums = Vector(p, state.part(layout.deviance, layout.own - layout.deviance).read())
         self.deviance, self.mantissa, self.time, *doubts = self.sums.variables
         self.doubts = [doubts[i : i + layout.doubt_size] for i in range(0, len(doubts), layout.doubt_size)]
+        places = () if is_mode else range(layout.own, layout.chances, layout.own)
+        self.modes = [Belief(frame, layout, state.part(place, layout.own), is_mode=True) for place in places]
+        self.chances = Vector(p, state.part(layout.chances, len(places)).read())
 
     def save(self, state: View) -> None:
         layout, n, columns, weights = self.layout, self.frame.n, self.columns.value, self.weights.value
@@ -116,6 +119,9 @@ class Belief:
         for j, i in self.frame.entries(triangle=True):
             state.part(layout.columns, n, n)[j, i] = columns[j, i]
         state.part(layout.deviance, len(self.sums.variables)).write(self.sums.value)
+        for i, mode in enumerate(self.modes, 1):
+            mode.save(state.part(i * layout.own, layout.own))
+        state.part(layout.chances, len(self.modes)).write(self.chances.value)
 
 
 class Link:
@@ -148,6 +154,16 @@ class Record:
 
     def put(self, matrix: Matrix, triangle: bool) -> None:
         self.put_vector(matrix[place] for place in self.frame.entries(triangle))
+
+    def put_row(self, belief: Belief, link: Link) -> None:
+        self.put_vector([*belief.mean.value, *link.offset.value, *self.frame.ws.values(link.weights.value)])
+        for carried in (belief.columns, link.columns, link.slopes):
+            self.put(carried.value, carried.triangle)
+
+    def get_row(self, size: int) -> tuple[Any, ...]:
+        """The mean, of `size`; the link's offset and weights; the belief's columns; the link's columns and slopes."""
+        vectors = [self.get_vector(length) for length in (size, self.frame.n, self.frame.n)]
+        return *vectors, *(self.get(triangle) for triangle in (True, True, False))
 
     def get_vector(self, size: int) -> np.ndarray:
         return np.array([self._next().load(self.frame.program.lanes) for _ in range(size)], object)

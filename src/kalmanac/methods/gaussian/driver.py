@@ -58,7 +58,7 @@ class Batch:
         wide = len(states) > 2 and task in ("filter", "smooth", "loglik") and not (recipe.constraints or recipe.opaque)
         self.plan = plan_for(recipe, self.options, jit.lane_count() if wide else 1, self.layout.couplings(states))
         n, m = recipe.space.dims, sum(sensor.space.dims for sensor in recipe.sensors.values())
-        self.tile_steps = 1 + int(TILE_WORK / (100 + n * n * (n + m)))
+        self.tile_steps = 1 + int(TILE_WORK / (100 + n * n * (n + m)) / (1 + 3 * self.layout.modes))
 
     def run(self, *outputs: np.ndarray) -> None:
         """Fill the task's outputs, each (S, ...)."""
@@ -197,10 +197,12 @@ class GaussianRun(Run):
 
     def estimate(self, timeline: Timeline, task: Task, after: Estimate | None = None) -> Estimate:
         space, batch = self.recipe.space, self._batch(timeline, task, after.final if after else None)
-        mean = np.empty((timeline.series, timeline.rows, space.size))
+        mean = np.empty((timeline.series, timeline.rows, space.size + self.layout.modes))
         cov = np.empty((timeline.series, timeline.rows, space.dims, space.dims))
         batch.run(mean, cov)
-        return Rows(space, mean, cov, self.layout.loglik(batch.states), batch.states)
+        extras = {"modes": mean[..., space.size :]} if self.layout.modes else {}
+        mean = mean[..., : space.size].copy() if extras else mean
+        return Rows(space, mean, cov, self.layout.loglik(batch.states), batch.states, **extras)
 
     def innovations(
         self, timeline: Timeline, gain: bool = False

@@ -7,11 +7,13 @@ import numpy as np
 from ...errors import ModelError
 from ...linalg.factors import Factors
 from ...model.model import Model
+from ...model.switching import Switching
 from ...timeline.timeline import Timeline
 from ..base import Method, Run, Stepper
 from .driver import GaussianRun, logliks
 from .local import Function, Local
 from .stepper import GaussianStepper
+from .switching import SwitchingRun
 
 
 class GaussianMethod(Method):
@@ -27,7 +29,7 @@ class GaussianMethod(Method):
         """Raise if the settings do not suit a state of this size."""
 
     def prepare(self, model: Model, timeline: Timeline, gate: float | None) -> Run:
-        return GaussianRun(model, self, timeline, gate)
+        return (SwitchingRun if isinstance(model.motion, Switching) else GaussianRun)(model, self, timeline, gate)
 
     def stepper(self, model: Model, gate: float | None) -> Stepper:
         return GaussianStepper(model, self, gate)

@@ -15,6 +15,7 @@ from ...compiler.graph import INT, TooLarge, Value, both, call, lane, maximum, m
 from ...compiler.program import Lanes, Program, View
 from ...linalg.factors import Factors, apply, product, triangularize
 from ...model.gaussian import presence
+from . import mixing
 from .carry import Belief, Coupled, Frame, Link, Record, merge
 from .constrain import project, settle
 from .local import Function
@@ -42,7 +43,7 @@ class Plan:
     def __init__(self, recipe: Recipe, lanes: int, couplings: tuple[int, ...] | None) -> None:
         n = recipe.space.dims
         self.recipe, self.layout, self.lanes = recipe, recipe.layout, lanes
-        self.groups: list[int] | None = [0] * n if couplings is None else list(range(n))
+        self.groups: list[int] | None = [0] * n if couplings is None or self.layout.modes else list(range(n))
         merge(self.groups, (divmod(place, n) for place in couplings or ()))
         if recipe.large or n > 60:
             self.groups, self.lanes = None, 1
@@ -67,7 +68,7 @@ class Plan:
                 self.groups, self.lanes = None, 1
             program = Program(self.lanes)
             if self.groups and not self.kernels:
-                program.graph.limit = UNROLL_BUDGET and UNROLL_BUDGET + own
+                program.graph.limit = UNROLL_BUDGET and UNROLL_BUDGET * (1 + bool(self.layout.modes)) + own
             frame = Frame(program, self.recipe.space.dims, self.groups, unknown, jit.lane_count())
             try:
                 write(self, frame, *options)
@@ -131,7 +132,10 @@ def _holes(function: Function) -> Value:
 def advance(step: Step, belief: Belief, arguments: dict[str, Any], fail: Callable[[Value, int], None]) -> None:
     assert step.recipe.motion
     motion = step.function(step.recipe.motion, arguments)
-    step.predict(belief, motion)
+    if belief.modes:
+        mixing.predict(step, belief, arguments)
+    else:
+        step.predict(belief, motion)
     fail(step.broken(belief) | _holes(motion), MOTION)
 
 
@@ -141,10 +145,15 @@ def observe(
     """Apply a reading if any of it is present. `report` is where to write the innovation, and whether with its gain."""
     sensor, number = step.function(step.recipe.sensors[name], arguments), step.recipe.names.index(name)
     space, step.ws.exact_zeros = sensor.traced.space, step.ws.unknown or may_be_exact(sensor.traced)
+    before = belief.deviance.value, belief.mantissa.value
     if report:
         report_update(step, belief, sensor, reading, number, *report)
     with step.program.when(any_present(space, reading)):
-        if not report:
+        if belief.modes:
+            accepted = mixing.update(step, belief, sensor, reading, number, before)
+            if report:
+                report[0][innovation_size(innovation_shapes(step.space, space, gain=False)) - 1] = accepted
+        elif not report:
             step.update(belief, sensor, reading, number)
         whole = reduce(both, presence(space, reading))
         fail(step.broken(belief) | both(whole, _holes(sensor)), FIRST_SENSOR + number)
@@ -175,7 +184,7 @@ def forward(plan: Plan, frame: Frame, task: str, feedings: tuple[Feeding, ...], 
         feeds.append((name, axis, values, bounds, feeding.own, declare(sensor, f"input{i}", feeding.own, axis)))
     reports, marks = {}, {}
     if task in ("filter", "predicted"):
-        means = p.array("means", (*table, recipe.space.size), writable=True)
+        means = p.array("means", (*table, recipe.space.size + layout.modes), writable=True)
         covs = p.array("covs", (*table, n, n), writable=True)
     elif task == "smooth":
         records = _records(plan, frame, low, high, writable=True)
@@ -209,7 +218,7 @@ def forward(plan: Plan, frame: Frame, task: str, feedings: tuple[Feeding, ...], 
                     fail(projection.infeasible, CONSTRAINTS)
                     mean, factors = projection.mean, projection.shown
                 if wanted:
-                    means[s, k] = mean
+                    means[s, k] = [*mean, *belief.chances.value]
                     write_cov(ws, covs[s, k], factors)
                 if recipe.constraints and final and recipe.motion:
                     following = minimum(k + 1, p.size("rows") - 1)
@@ -238,11 +247,8 @@ def forward(plan: Plan, frame: Frame, task: str, feedings: tuple[Feeding, ...], 
                         with p.when(step.mark.value != 0):
                             marks[name][s, r] = maximum(marks[name][s, r], step.mark.value)
             show(final=True)
-            if link := step.link:
-                record = Record(frame, records[block, k - low])
-                record.put_vector([*belief.mean.value, *link.offset.value, *ws.values(link.weights.value)])
-                for carried in (belief.columns, link.columns, link.slopes):
-                    record.put(carried.value, carried.triangle)
+            if step.link:
+                Record(frame, records[block, k - low]).put_row(belief, step.link)
         belief.save(state.at(s))
 
 
@@ -275,8 +281,8 @@ def backward(plan: Plan, frame: Frame, sampling: bool) -> None:
         first, end = _rows(p, low, high)
         for k in p.loop(end - 1, first - 1, -1):
             record = Record(frame, records[0 if sampling else block, k - low])
-            mean, offset, weights = (record.get_vector(size) for size in (space.size, n, n))
-            columns, noise, slopes = record.get(triangle=True), record.get(triangle=True), record.get(triangle=False)
+            where = (s[0] * p.size("rows") + k) * (FIRST_SENSOR + len(recipe.names)) + CONSTRAINTS
+            mean, offset, weights, columns, noise, slopes = record.get_row(space.size)
             z, spread = belief.mean.value[:n], factors_of(belief)
             if sampling:
                 shocks = [
@@ -287,10 +293,7 @@ def backward(plan: Plan, frame: Frame, sampling: bool) -> None:
             factors = Factors(product(ws, columns, spread.columns), spread.weights)
             if recipe.constraints:
                 projection = project(step, mean, factors)
-                p.stop(
-                    projection.infeasible,
-                    (s[0] * p.size("rows") + k) * (FIRST_SENSOR + len(recipe.names)) + CONSTRAINTS,
-                )
+                p.stop(projection.infeasible, where)
                 mean, factors, z = projection.mean, projection.shown, z + apply(ws, spread.columns, projection.z)
             means[s, k] = mean
             earlier = Factors(noise, ws.copy(weights))

@@ -14,6 +14,7 @@ from ...model.model import Model, title
 from ...model.space import Space
 from ...model.spread import Spread
 from ...model.student import StudentT
+from ...model.switching import Switching
 from ...model.traced import Arrays, Examples, Reader, Table, Take, Traced
 from ...model.tracer import Tracer
 from ..readers import Values, require_distribution, same_state
@@ -68,6 +69,10 @@ def gate_limits(gate: float, most: int) -> np.ndarray:
     return 2 * gammaincinv(np.arange(1, most + 1) / 2, gate)
 
 
+def _stay(state: Any, **arguments: Any) -> Gaussian:
+    return Gaussian(state, var=0)
+
+
 class Recipe:
     """The functions that one program needs. `motion` is the arguments' examples, or None to leave the motion out."""
 
@@ -82,10 +87,18 @@ class Recipe:
         require_gaussian(model.prior, "prior")
         method.require_size(model.prior.space.dims)
         self.method, self.space, self.names = method, model.prior.space, list(model.sensors)
-        self.layout = Layout(self.space, len(self.names))
+        self.layout = Layout.of(model)
         self.tracer = tracer = Tracer(self.space, model.prior.centre)
         self.motion: Traced | None = None
-        if model.motion is not None and motion is not None:
+        self.motions: list[Traced] = []  # the modes of a Switching, for which `motion` only declares the arguments
+        if isinstance(model.motion, Switching) and motion is not None:
+            self.motion = tracer.trace(_stay, "motion", motion, Moments(self.space))
+            self.motion.name = "motion"
+            for i, (mode, asked) in enumerate(zip(model.motion.motions, model.motion.signatures, strict=True)):
+                own = {name: x for name, x in motion.items() if name in asked.names}
+                self.motions.append(tracer.trace(mode, f"motion {i}", own, Moments(self.space)))
+            self.transition = tracer.table(model.motion.transition)
+        elif model.motion is not None and motion is not None:
             self.motion = tracer.trace(model.motion, "motion", motion, Moments(self.space))
         self.sensors = {
             name: tracer.trace(model.sensors[name], title(name), x, Moments()) for name, x in sensors.items()
@@ -106,11 +119,20 @@ class Recipe:
     def key(self) -> tuple[Any, ...]:
         """Equal for recipes that compile to the same code."""
         places, sides = map(self.names.index, self.sensors), [each[2] for each in self.constraints]
-        return self.method, self.tracer.key, len(self.names), self.motion is None, self.gate, *places, *sides
+        return (
+            self.method,
+            self.tracer.key,
+            self.layout.size,
+            self.layout.modes,
+            self.motion is None,
+            self.gate,
+            *places,
+            *sides,
+        )
 
     @property
     def large(self) -> bool:
         """Whether a function has a matrix that is too big to unroll."""
-        if self.motion and self.motion.flows and self.space.dims > 8:
+        if self.space.dims > 8 and any(each.flows for each in self.functions):
             return True
         return any(each.matrix or Table in map(type, each.arrays) for each in self.functions)

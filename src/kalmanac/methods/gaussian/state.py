@@ -6,8 +6,10 @@ from functools import cache
 import numpy as np
 
 from ...model.gaussian import Gaussian
+from ...model.model import Model
 from ...model.space import Space
 from ...model.spread import Spread
+from ...model.switching import Switching
 from ..base import gaussian_of
 
 REMEMBERED = 6  # components of a residual, at most: a reading's size may not be known when the state is laid out
@@ -22,15 +24,24 @@ def _triangle(n: int) -> tuple[np.ndarray, np.ndarray]:
 class Layout:
     """The mean, the weights d, the triangle U by columns, the log-likelihood in two parts, the time, and for each
     sensor its run of doubted readings: their count, how many in a row were alike, and the last one's residual.
+
+    With a `Switching` motion that much is the modes' collapse. The same follows for each mode, and then their chances.
     """
 
-    def __init__(self, space: Space, sensors: int) -> None:
+    def __init__(self, space: Space, sensors: int, modes: int = 0) -> None:
         self.space, n = space, space.dims
         self.weights, self.columns = space.size, space.size + n
         self.deviance = self.columns + n * n
         self.mantissa, self.time, self.doubts = self.deviance + 1, self.deviance + 2, self.deviance + 3
         self.doubt_size = 2 + min(n, REMEMBERED)
-        self.size = self.doubts + sensors * self.doubt_size
+        self.own, self.modes = self.doubts + sensors * self.doubt_size, modes
+        self.chances = (1 + modes) * self.own
+        self.size = self.chances + modes
+
+    @staticmethod
+    def of(model: Model) -> "Layout":
+        modes = len(model.motion.motions) if isinstance(model.motion, Switching) else 0
+        return Layout(model.prior.space, len(model.sensors), modes)
 
     def pack(self, belief: Gaussian) -> np.ndarray:
         state, spread = np.zeros(self.size), belief.spread
@@ -40,7 +51,13 @@ class Layout:
         else:
             columns, state[self.weights : self.columns] = spread.triangle()
             state[self.columns : self.deviance] = np.tril(columns, -1).ravel()
-        return state
+        return self._into_modes(state)
+
+    def _into_modes(self, states: np.ndarray) -> np.ndarray:
+        if self.modes:
+            states[..., self.own : self.chances] = np.tile(states[..., : self.own], self.modes)
+            states[..., self.chances :] = 1 / self.modes
+        return states
 
     def pack_moments(self, means: np.ndarray, covs: np.ndarray) -> np.ndarray:
         """A state for each of many means and covariances, (K, size). Those that are well conditioned go in one call."""
@@ -57,7 +74,7 @@ class Layout:
             easy = (pivots**2 > 1e-6 * variances).all(axis=1)
         for i in np.flatnonzero(~easy):
             states[i] = self.pack(gaussian_of(self.space, means[i], covs[i]))
-        return states
+        return self._into_modes(states)
 
     def belief(self, state: np.ndarray) -> Gaussian:
         n = self.space.dims
@@ -74,7 +91,7 @@ class Layout:
 
     def doubting(self, state: np.ndarray) -> bool:
         """Whether some sensor's last reading was doubted."""
-        return bool(np.count_nonzero(state[self.doubts :: self.doubt_size]))
+        return bool(np.count_nonzero(state[self.doubts : self.own : self.doubt_size]))
 
     def couplings(self, states: np.ndarray) -> tuple[int, ...]:
         """The places in U that are not zero in some state."""

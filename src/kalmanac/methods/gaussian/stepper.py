@@ -48,7 +48,7 @@ class GaussianStepper(Stepper):
     def __init__(self, model: Model, method: Any, gate: float | None) -> None:
         require_gaussian(model.prior, "prior")
         self.model, self.method, self.gate = model, method, gate
-        self.layout = Layout(model.prior.space, len(model.sensors))
+        self.layout = Layout.of(model)
         self.recipes: dict[Any, Recipe] = {}
         self.kernels: dict[Any, jit.Kernel] = {}
         functions: dict[Any, Any] = {MOTION: model.motion, **model.sensors}
@@ -123,6 +123,9 @@ class GaussianStepper(Stepper):
 
     def belief(self, state: np.ndarray) -> Gaussian:
         return self.layout.belief(self._shown(state))
+
+    def modes(self, state: np.ndarray) -> np.ndarray:
+        return state[self.layout.chances :].copy()
 
     def loglik(self, state: np.ndarray) -> float:
         return float(self.layout.loglik(state))
