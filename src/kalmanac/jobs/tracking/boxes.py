@@ -1,0 +1,85 @@
+"""Boxes in an image. Sizes are logarithms, so they stay positive, and every noise is a share of the box's own size."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...model.gaussian import Gaussian
+from ...model.model import Model
+from .checks import BadDetection
+from .evidence import Policy
+from .geometry import Geometry
+
+EDGE_ERROR = np.array([0.08, 0.04, 0.14, 0.07])  # of a confident detection's x, y, width and height, in box sizes
+DOUBT = 2.0  # how many times that error is added at a score of zero
+SPEED = np.array([0.6, 0.15])  # of a new box along x and y, in heights per second
+ACCELERATION = np.array([0.3, 0.1])  # how far that velocity wanders in a second
+SHAKE = np.array([0.06, 0.06])  # how far the camera moves the box in a second, in heights
+GROWTH = np.array([0.3, 0.2])  # how far the logarithms of the width and height wander in a second
+CLUTTER = 0.02  # false boxes per frame, within one box's area and a factor of e in each size
+POLICY = Policy(neutral=0.6, confirm=2.0, ceiling=6.0, coast=0.1, patience=1.5)
+
+
+class Box(NamedTuple):
+    centre: Any
+    log_size: Any
+    velocity: Any
+
+
+def _drift(box: Box, dt: float) -> Gaussian:
+    """Constant velocity, as in `ConstantVelocity`, with a random walk of the centre and the size on top."""
+    area, zero = np.exp(2 * box.log_size[1]), np.zeros(2)
+    push = area * ACCELERATION**2 * dt
+    own = Box(area * SHAKE**2 * dt + push * dt * dt / 12, GROWTH**2 * dt, push)
+    noise = Gaussian(Box(zero, zero, zero), var=np.concatenate(own))
+    return noise.map(
+        lambda e: Box(
+            box.centre + (box.velocity + e.velocity / 2) * dt + e.centre,
+            box.log_size + e.log_size,
+            box.velocity + e.velocity,
+        )
+    )
+
+
+def _detect(box: Box, score: float = 1.0) -> Gaussian:
+    scale = np.concatenate([np.exp(box.log_size), np.ones(2)])
+    return Gaussian(np.concatenate([box.centre, box.log_size]), std=EDGE_ERROR * scale * (1 + DOUBT * (1 - score)))
+
+
+def box_model() -> Model:
+    """The prior's velocity is for a box of unit height: `Boxes.launch` scales it."""
+    zero = np.zeros(2)
+    return Model(Gaussian(Box(zero, zero, zero), std=[*[np.inf] * 4, *SPEED]), _drift, _detect)
+
+
+class Boxes(Geometry):
+    """Detections and positions are left, top, right, bottom."""
+
+    def readings(self, detections: np.ndarray) -> np.ndarray:
+        low, high = detections[:, :2], detections[:, 2:]
+        size = high - low
+        if len(size) and size.min() <= 0:
+            row = int((size <= 0).any(axis=1).argmax())
+            raise BadDetection(
+                row,
+                f"is {detections[row].tolist()}, an inverted or empty box: give left, top, right, bottom, with "
+                "right > left and bottom > top. If these are left, top, width, height, add the corner to the size",
+            )
+        return np.concatenate([low + 0.5 * size, np.log(size)], axis=1)
+
+    def log_volume(self, readings: np.ndarray) -> np.ndarray:
+        return readings[:, 2] + readings[:, 3]
+
+    def launch(self, states: np.ndarray, variances: int) -> None:
+        states[:, variances + 4 : variances + 6] *= np.exp(2 * states[:, 3:4])
+
+    def position(self, mean: np.ndarray) -> np.ndarray:
+        half = 0.5 * np.exp(mean[:, 2:4])
+        return np.concatenate([mean[:, :2] - half, mean[:, :2] + half], axis=1)
+
+    def velocity(self, mean: np.ndarray) -> np.ndarray:
+        return mean[:, [4, 5, 4, 5]]
+
+    def std(self, mean: np.ndarray, cov: np.ndarray) -> np.ndarray:
+        var = cov.diagonal(axis1=1, axis2=2)
+        return np.tile(np.sqrt(var[:, :2] + 0.25 * np.exp(2 * mean[:, 2:4]) * var[:, 2:4]), 2)

@@ -1,0 +1,65 @@
+"""What a tracker reports for one frame."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ...methods.gaussian.fleet import Fleet
+from .geometry import Geometry
+
+Mover = Callable[[np.ndarray, float, Any, dict[str, Any]], np.ndarray]
+
+
+class Tracks:
+    """The K confirmed tracks at time `t`, oldest first. It never changes, and its moments are computed when first read.
+
+    `id` counts from 1, and `detection` is each track's row in the frame's detections, or -1 if it had none.
+    """
+
+    def __init__(
+        self, t: float, id: np.ndarray, detection: np.ndarray, states: np.ndarray, source: tuple[Fleet, Geometry, Mover]
+    ) -> None:
+        self.t, self.id, self.detection, self._states = t, id, detection, states
+        self._fleet, self._geometry, self._move = self._source = source
+
+    @cached_property
+    def _moments(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._fleet.moments(self._states)
+
+    @property
+    def mean(self) -> np.ndarray:
+        """The model's state, (K, n)."""
+        return self._moments[0]
+
+    @property
+    def cov(self) -> np.ndarray:
+        """(K, n, n)."""
+        return self._moments[1]
+
+    @property
+    def position(self) -> np.ndarray:
+        """The points, or the boxes as left, top, right, bottom."""
+        return self._geometry.position(self.mean)
+
+    @property
+    def velocity(self) -> np.ndarray:
+        """The rate of each column of `position`."""
+        return self._geometry.velocity(self.mean)
+
+    @property
+    def std(self) -> np.ndarray:
+        """The standard deviation of each column of `position`."""
+        return self._geometry.std(self.mean, self.cov)
+
+    def at(self, t: float, **inputs: Any) -> "Tracks":
+        """Where the same tracks will be at a later time. The motion keeps its last inputs, except those given."""
+        states = self._move(self._states, self.t, t, inputs)
+        return Tracks(float(t), self.id.copy(), np.full(len(self), -1), states, self._source)
+
+    def __len__(self) -> int:
+        return len(self.id)
+
+    def __repr__(self) -> str:
+        return f"Tracks(t={self.t:g}, id={np.array2string(self.id, threshold=12, separator=', ')})"
