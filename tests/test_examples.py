@@ -9,12 +9,14 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 LIMITS = {
+    "detector": 3.0,
     "gps_imu": 0.75,
     "lidar_radar": 0.2,
     "lorenz96": 0.2,
     "lost_robot": 0.5,
     "robot": 0.5,
     "sonar": 0.1,
+    "traffic": 0.3,
     "train": 0.3,
     "tumbling": 0.02,
 }

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from kalmanac.io.delimited import _HEAD_LINES, _batches, read_delimited
-from kalmanac.io.layout import _SEPARATORS, Layout, find_layout, is_filler
+from kalmanac.io.layout import Layout, find_layout
 from kalmanac.io.reading import _opened, read_table
 from kalmanac.io.source import STDIN, FileError, Result, Source, require_size
 
@@ -59,25 +59,29 @@ def _source(path: Path, frame: pl.DataFrame, lines: np.ndarray) -> Source:
 
 
 def _layout(head: list[str]) -> Layout | None:
-    """The layout from the first row of six numbers or more, unless a header names its columns."""
-    has_title = False
-    for skip, line in enumerate(head):
-        for separator in _SEPARATORS:
-            row = next(csv.reader([line.strip()], delimiter=separator, skipinitialspace=True), [])
-            if len(row) >= 6 and all(_NUMBER.fullmatch(cell.strip()) for cell in row[:6]):
-                if _is_headed(head, has_title):
-                    return None
-                if separator == "," and any(other in line for other in ";\t|"):  # those commas mark decimals
-                    continue
-                names = [*_NAMES, *(f"column_{k + 1}" for k in range(len(_NAMES), max(len(row), 10)))]
-                return Layout(separator, [], names, skip)
-        has_title = has_title or bool(line.strip())
+    """The layout of rows of six cells or more, mostly numbers, unless a header names their columns."""
+    for at, line in enumerate(head):
+        # Beside another separator, commas mark decimals.
+        for separator in [each for each in ";\t|" if each in line] or ", ":
+            row = _cells(line, separator)
+            if len(row) < 6 or _numbers_in(row[:6]) < 4:
+                continue
+            # A damaged first row is to be refused by its line, not skipped as a title.
+            skip = next(k for k in range(at + 1) if _numbers_in(_cells(head[k], separator)[:4]) >= 2)
+            header = found.header if "".join(head[:skip]).strip() and (found := find_layout(head)) else []
+            if 2 * sum(map(bool, header)) > sum(map(bool, row)):
+                return None
+            extra = (f"column_{k + 1}" for k in range(len(_NAMES), max(len(row), 10)))
+            return Layout(separator, [], [*_NAMES, *extra], skip)
     return None
 
 
-def _is_headed(head: list[str], has_title: bool) -> bool:
-    layout = find_layout(head) if has_title else None
-    return layout is not None and sum(map(bool, layout.header)) >= 3 and not is_filler(layout.header)
+def _cells(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line.strip()], delimiter=separator, skipinitialspace=True), [])
+
+
+def _numbers_in(row: list[str]) -> int:
+    return sum(bool(_NUMBER.fullmatch(cell.strip())) for cell in row)
 
 
 def frame_rate(path: Path) -> float | None:

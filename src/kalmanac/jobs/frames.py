@@ -67,11 +67,11 @@ def find_clock(frame: pl.DataFrame, name: str | None, form: str | None, fps: flo
         name = counters[0]
     if name in counters:
         times = Times(numbers(frame[name], decimal), frame[name], (name,), "frame numbers")
-        faulty = (times.values % 1 != 0) | (abs(times.values) > 2**53)
-        cause = "is not a whole frame number"
+        faulty, cause = times.values % 1 != 0, "is not a whole frame number"
     else:
         times = as_seconds(_find_times(frame.drop(counters), name, form, decimal))
         faulty, cause = np.isnan(times.values), "is not a time"
+    faulty |= abs(times.values) > 2**53
     if faulty.any():
         row = int(faulty.argmax())
         cell = quoted(times.label[row] or "")

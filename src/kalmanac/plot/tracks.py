@@ -18,7 +18,7 @@ MOST_TRACKS, MOST_LABELS, MOST_DOTS = 500, 40, 20_000
 
 
 def plot_tracks(rows: "TrackRows", t: np.ndarray, detections: np.ndarray, names: Sequence[str], unit: str) -> Figure:
-    """The tracks from above, and their first coordinate over time, where a crossing or a change of identity shows.
+    """The tracks from above, and their liveliest coordinate over time, where crossings and swaps show.
 
     `t` (N,) and `detections` (N, d) are what was tracked; four columns are boxes, which are drawn by their centres.
     """
@@ -34,9 +34,10 @@ def plot_tracks(rows: "TrackRows", t: np.ndarray, detections: np.ndarray, names:
 
     figure = Figure(figsize=(12, 5), layout="constrained")
     *plan, history = axes = figure.subplots(1, min(len(names), 2), squeeze=False)[0]
-    over_time = np.column_stack([rows.t, places[:, 0]])
-    _draw(history, [over_time[track] for track in longest], ids, np.column_stack([t, seen[:, 0]])[stray])
-    name_axes(history, unit, names[0])
+    axis = int(np.argmax(sum(np.ptp(places[track], axis=0) for track in longest)))
+    over_time = np.column_stack([rows.t, places[:, axis]])
+    _draw(history, [over_time[track] for track in longest], ids, np.column_stack([t, seen[:, axis]])[stray])
+    name_axes(history, unit, names[axis])
     for ax in plan:
         _draw(ax, [places[track, :2] for track in longest], ids, seen[stray, :2])
         if is_boxes:
@@ -55,7 +56,7 @@ def plot_tracks(rows: "TrackRows", t: np.ndarray, detections: np.ndarray, names:
 
 def _draw(ax: Axes, lines: list[np.ndarray], ids: list[int], stray: np.ndarray) -> None:
     label = "detections on no track" if len(stray) else "_"
-    ax.plot(*stray.T, ".", ms=2, mew=0, color="0.7", label=label, zorder=1, rasterized=True)
+    ax.plot(*stray.T, ".", ms=3.5, mew=0, color="0.65", label=label, zorder=1, rasterized=True)
     colors = [_color(number) for number in ids]
     ends = np.reshape([line[-1] for line in lines], (-1, 2))
     ax.add_collection(LineCollection(lines, colors=colors, linewidths=1.2))
