@@ -8,7 +8,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components, min_weight_full_bipartite_matching
 
 from ...compiler import jit
-from ...compiler.graph import INT, both, maximum, minimum
+from ...compiler.graph import INT, Value, both, maximum, minimum
 from ...compiler.program import Program
 
 ROUNDS = 4  # of settling the clear cases; each uncovers fewer
@@ -31,7 +31,7 @@ def _settle() -> jit.Kernel:
     for k in p.loop(count.value):
         opened[k] = k
 
-    def free(k):  # type: ignore[no-untyped-def]
+    def free(k: Value) -> Value:
         return both(chosen[0][ends[0][k]] < 0, chosen[1][ends[1][k]] < 0)
 
     for _ in p.loop(ROUNDS):

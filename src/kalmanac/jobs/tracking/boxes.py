@@ -10,14 +10,16 @@ from .checks import BadDetection
 from .evidence import Policy
 from .geometry import Geometry
 
-EDGE_ERROR = np.array([0.08, 0.04, 0.14, 0.07])  # of a confident detection's x, y, width and height, in box sizes
-DOUBT = 2.0  # how many times that error is added at a score of zero
-SPEED = np.array([0.6, 0.15])  # of a new box along x and y, in heights per second
-ACCELERATION = np.array([0.3, 0.1])  # how far that velocity wanders in a second
-SHAKE = np.array([0.06, 0.06])  # how far the camera moves the box in a second, in heights
-GROWTH = np.array([0.3, 0.2])  # how far the logarithms of the width and height wander in a second
-CLUTTER = 0.02  # false boxes per frame, within one box's area and a factor of e in each size
-POLICY = Policy(neutral=0.6, confirm=2.0, ceiling=6.0, coast=0.1, patience=1.5)
+EDGE_ERROR = np.array([0.08, 0.03, 0.14, 0.07])  # of a confident detection's x, y, width and height, in box sizes
+DOUBT = 2.5  # how many times that error is added at a score of zero
+# The next three are in units of the box's longer side along x, and of its shorter side along y.
+SPEED = 1.0  # of a new box, per second
+ACCELERATION = 0.25  # how far that velocity wanders in a second
+SHAKE = np.array([0.08, 0.2])  # how far the camera moves the box in a second
+GROWTH = np.array([0.4, 0.15])  # how far the logarithms of the width and height wander in a second
+CLUTTER = 0.1  # false boxes per frame, within one box's area and a factor of e in each size
+POLICY = Policy(confirm=1.5, ceiling=6.0, coast=-2.0, patience=1.5)
+_CENTRE_AND_SIZE = np.kron([[0.5, -1.0], [0.5, 1.0]], np.eye(2))
 
 
 class Box(NamedTuple):
@@ -26,9 +28,14 @@ class Box(NamedTuple):
     velocity: Any
 
 
+def _squared_sides(log_width: Any, log_height: Any) -> np.ndarray:
+    """The longer, then the shorter: people mostly move across the image, and squarer things every way."""
+    return np.exp(2 * np.array([np.maximum(log_width, log_height), np.minimum(log_width, log_height)]))
+
+
 def _drift(box: Box, dt: float) -> Gaussian:
     """Constant velocity, as in `ConstantVelocity`, with a random walk of the centre and the size on top."""
-    area, zero = np.exp(2 * box.log_size[1]), np.zeros(2)
+    area, zero = _squared_sides(*box.log_size), np.zeros(2)
     push = area * ACCELERATION**2 * dt
     own = Box(area * SHAKE**2 * dt + push * dt * dt / 12, GROWTH**2 * dt, push)
     noise = Gaussian(Box(zero, zero, zero), var=np.concatenate(own))
@@ -47,31 +54,42 @@ def _detect(box: Box, score: float = 1.0) -> Gaussian:
 
 
 def box_model() -> Model:
-    """The prior's velocity is for a box of unit height: `Boxes.launch` scales it."""
+    """The prior's velocity is for a box of unit size: `Boxes.launch` scales it."""
     zero = np.zeros(2)
-    return Model(Gaussian(Box(zero, zero, zero), std=[*[np.inf] * 4, *SPEED]), _drift, _detect)
+    return Model(Gaussian(Box(zero, zero, zero), std=[*[np.inf] * 4, SPEED, SPEED]), _drift, _detect)
 
 
 class Boxes(Geometry):
     """Detections and positions are left, top, right, bottom."""
 
     def readings(self, detections: np.ndarray) -> np.ndarray:
-        low, high = detections[:, :2], detections[:, 2:]
-        size = high - low
-        if len(size) and size.min() <= 0:
-            row = int((size <= 0).any(axis=1).argmax())
+        readings = detections @ _CENTRE_AND_SIZE
+        size = readings[:, 2:].T.copy()
+        if len(readings) and size.min() <= 0:
+            row = int((size <= 0).any(axis=0).argmax())
             raise BadDetection(
                 row,
                 f"is {detections[row].tolist()}, an inverted or empty box: give left, top, right, bottom, with "
                 "right > left and bottom > top. If these are left, top, width, height, add the corner to the size",
             )
-        return np.concatenate([low + 0.5 * size, np.log(size)], axis=1)
+        readings.T[2:] = np.log(size)
+        return readings
 
     def log_volume(self, readings: np.ndarray) -> np.ndarray:
         return readings[:, 2] + readings[:, 3]
 
     def launch(self, states: np.ndarray, variances: int) -> None:
-        states[:, variances + 4 : variances + 6] *= np.exp(2 * states[:, 3:4])
+        states[:, variances + 4 : variances + 6] *= _squared_sides(states[:, 2], states[:, 3]).T
+
+    def share(self, states: np.ndarray, before: np.ndarray, trusted: np.ndarray, missed: np.ndarray) -> None:
+        """When the camera turns, every box moves alike. Small boxes are far away, so they show it best."""
+        if len(trusted) and len(missed):
+            weights = np.zeros(len(states))
+            weights[trusted] = np.exp(-before[:, 3][trusted])
+            share = len(trusted) / (len(trusted) + 2)  # a few boxes may well move alike by chance
+            common = (weights @ states[:, :6] - weights @ before) * (share / weights.sum())
+            common[2:4] = 0.0
+            states[missed, :6] += common
 
     def position(self, mean: np.ndarray) -> np.ndarray:
         half = 0.5 * np.exp(mean[:, 2:4])

@@ -27,7 +27,7 @@ class BadDetection(DataError):
 
 
 def time_of(t: Any) -> float:
-    if type(t) is not float and not isinstance(t, Real) or not math.isfinite(t):
+    if (type(t) is not float and not isinstance(t, Real)) or not math.isfinite(t):
         raise DataError(f"t must be one finite number, such as the frame's time in seconds, not {t!r:.60}")
     return float(t)
 
@@ -41,7 +41,7 @@ def positive(value: Any, name: str) -> float:
 def detections_of(detections: Any, space: Space) -> np.ndarray:
     """(D, m) finite numbers."""
     array = floats(in_field_order(detections, space), "detections")
-    if array.ndim and not len(array) or (array.ndim == 1 and space.size == 1):
+    if (array.ndim and not len(array)) or (array.ndim == 1 and space.size == 1):
         array = array.reshape(-1, space.size)
     if array.ndim != 2 or array.shape[1] != space.size:
         raise DataError(

@@ -5,18 +5,19 @@ bisects its way to its neighbours however unevenly they lie.
 """
 
 import math
-from collections.abc import Callable
 from functools import cache
 
 import numpy as np
 
 from ...compiler import jit
 from ...compiler.graph import INT, Value, call, minimum, select, total
-from ...compiler.program import Program
+from ...compiler.program import Program, View
 from ...errors import DataError
 from ...model.manifold import Manifold
 from ...model.space import Space
 
+ONE_STRIP = 400  # readings; for so few, a second sort costs more than it saves
+_EVERYWHERE = np.array([[-np.inf]])
 MOST_PAIRS = 20_000_000  # about a gigabyte by the time that they are assigned
 
 
@@ -32,13 +33,13 @@ def _axes(space: Space) -> list[tuple[int, int]]:
     return (plain * 2)[:2]
 
 
-def _bisect(p: Program, low: Value, high: Value, before: Callable[[Value], Value]) -> Value:
-    """The first index from `low` to `high` that is not `before` the place sought."""
+def _bisect(p: Program, low: Value, high: Value, table: View, column: int, key: Value) -> Value:
+    """The first row from `low` to `high` whose entry in the sorted column is at least the key."""
     first, last = p.variable(low), p.variable(high)
     for _ in p.loop(64):
         p.leave(first.value >= last.value)
         middle = (first.value + last.value) >> 1
-        right = before(middle)
+        right = table[middle, column] < key
         first.value, last.value = select(right, middle + 1, first.value), select(right, last.value, middle)
     return first.value
 
@@ -49,18 +50,19 @@ def _search(space: Space) -> jit.Kernel:
     p, m, axes = Program(), space.dims, _axes(space)
     expected, covs = p.array("expected", ("tracks", space.size)), p.array("covs", ("tracks", m, m))
     readings, order = p.array("readings", ("readings", space.size)), p.array("order", ("readings",), kind=INT)
-    edges, width, limit = p.array("edges", ("strips",)), p.number(INT), p.number()
+    edges, width, limit = p.array("edges", ("strips", 1)), p.number(INT), p.number()
     tracks, rows = (p.array(name, ("room",), writable=True, kind=INT) for name in ("tracks", "rows"))
-    count = p.variable(0)
+    count, along = p.variable(0), axes[1][0] if axes else 0
     for k in p.loop(p.size("tracks")):
         centre, reach = expected[k].read(), [call("sqrt", limit * covs[k, i, i]) for i in range(m)]
-        spans = [(centre[at] - reach[i], centre[at] + reach[i]) for at, i in axes] or [(-math.inf, math.inf)] * 2
-        (left, right), (low, high), along = *spans, axes[1][0] if axes else 0
-        first = _bisect(p, 1, p.size("strips"), lambda s, left=left: edges[s] < left) - 1  # type: ignore[misc]
+        (left, low), (right, high) = (
+            [centre[at] + side * reach[i] for at, i in axes] or [side * math.inf] * 2 for side in (-1, 1)
+        )
+        first = _bisect(p, 1, p.size("strips"), edges, 0, left) - 1
         for strip in p.loop(first, p.size("strips")):
-            p.leave(edges[strip] > right)
+            p.leave(edges[strip, 0] > right)
             end = minimum((strip + 1) * width, p.size("readings"))
-            start = _bisect(p, strip * width, end, lambda j, a=along, low=low: readings[j, a] < low)  # type: ignore[misc]
+            start = _bisect(p, strip * width, end, readings, along, low)
             for j in p.loop(start, end):
                 p.leave(readings[j, along] > high)
                 errors = space.minus(readings[j].read(), centre)
@@ -72,16 +74,22 @@ def _search(space: Space) -> jit.Kernel:
     return jit.compile_program(p)
 
 
-def nearby(space: Space, expected: np.ndarray, covs: np.ndarray, readings: np.ndarray, limit: float) -> np.ndarray:
-    """Tracks and readings, (2, pairs), whose every component is within √limit standard deviations."""
-    count, axes = len(readings), _axes(space)
-    width = 2 * math.isqrt(count) + 8
-    across, along = (axes[0][0], axes[1][0]) if axes else (0, 0)
-    order = readings[:, across].argsort()
-    edges, keys = readings[order[::width], across], np.full(-(-count // width) * width, np.inf)
+def _strips(readings: np.ndarray, across: int, along: int) -> tuple[np.ndarray, np.ndarray, int]:
+    """The readings' order, where each strip begins, and how many readings a strip has."""
+    count = len(readings)
+    if count <= ONE_STRIP:
+        return readings[:, along].argsort(), _EVERYWHERE, count
+    order, width = readings[:, across].argsort(), 2 * math.isqrt(count)
+    keys = np.full(-(-count // width) * width, np.inf)
     keys[:count] = readings[order, along]
     within = keys.reshape(-1, width).argsort(axis=1) + np.arange(0, count, width)[:, None]
-    order = order[within.ravel()[:count]]
+    return order[within.ravel()[:count]], readings[order[::width], across, None], width
+
+
+def nearby(space: Space, expected: np.ndarray, covs: np.ndarray, readings: np.ndarray, limit: float) -> np.ndarray:
+    """Tracks and readings, (2, pairs), whose every component is within √limit standard deviations."""
+    count, ((across, _), (along, _)) = len(readings), _axes(space) or [(0, 0)] * 2
+    order, edges, width = _strips(readings, across, along)
     room, ordered = 8 * (len(expected) + count), readings.take(order, 0)
     while True:
         pairs = np.empty((2, room), np.int64)

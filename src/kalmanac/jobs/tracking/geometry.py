@@ -20,6 +20,7 @@ class Geometry:
         self.errors = _columns(space, "position", ("x", "y", "z"), "errors") or list(range(space.dims))
         self.rate = _columns(space, "velocity", ("vx", "vy", "vz"))
         self.polar = _columns(space, "", ("speed", "heading"))
+        self.inputs: dict[str, np.ndarray] = {}  # those of the model's inputs that it supplies itself
 
     def readings(self, detections: np.ndarray) -> np.ndarray:
         return detections
@@ -30,6 +31,13 @@ class Geometry:
 
     def launch(self, states: np.ndarray, variances: int) -> None:
         """Adjust new tracks, in place. A state's variances start at the column `variances`."""
+
+    def share(self, states: np.ndarray, before: np.ndarray, trusted: np.ndarray, missed: np.ndarray) -> None:
+        """Pass on to the `missed` tracks, in place, what the `trusted` ones have just learnt in common."""
+
+    def taught(self, readings: np.ndarray, t: float) -> "Geometry":
+        """The geometry for the frames after this one."""
+        return self
 
     def position(self, mean: np.ndarray) -> np.ndarray:
         return mean[:, self.place]

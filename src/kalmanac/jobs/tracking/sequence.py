@@ -8,7 +8,7 @@ from ...errors import DataError
 from ...model.model import Model
 from ...run.verbs import smooth
 from ...timeline.arrays import floats
-from .checks import BadDetection
+from .checks import BadDetection, detections_of
 from .tracker import Scan, Tracker
 
 
@@ -42,10 +42,10 @@ def track_all(
     depends on a later frame, unless `offline`: then each track is smoothed from its first detection to its last good
     one, through its gaps and the frames before it was confirmed.
     """
-    t, scan = _times(t, "t"), tracker.scan(detections, 0.0, scores, None, {})
+    t, scan = _times(t, "t"), tracker.scan(detections, 0.0, scores, None, tracker.geometry.inputs)
     if len(t) != len(scan.readings):
         raise DataError(f"t has {len(t)} times for {len(scan.readings)} detections: give one for each")
-    detections = floats(detections, "detections").reshape(scan.readings.shape)
+    detections = detections_of(detections, scan.space)
     times = np.unique(t if frames is None else np.concatenate([t, _times(frames, "frames")]))
     order = t.argsort(kind="stable")
     ends = t[order].searchsorted(times, side="right").tolist()
@@ -53,7 +53,8 @@ def track_all(
     parts = [
         (np.empty(0), np.empty(0, int), np.empty((0, space.size)), np.empty((0, space.dims, space.dims)), order[:0])
     ]
-    owner, trusted, ids = np.full(len(t), -1), np.zeros(len(t), bool), {}
+    owner, trusted = np.full(len(t), -1), np.zeros(len(t), bool)
+    ids: dict[int, int] = {}  # by key
     for now, start, end in zip(times.tolist(), [0, *ends], ends, strict=False):
         rows = order[start:end]
         tracks = tracker.step(detections[rows], now, None if scan.scores is None else scan.scores[rows])
@@ -84,14 +85,16 @@ def _smoothed(tracker: Tracker, scan: Scan, rows: np.ndarray, t: np.ndarray, tim
     span = times[places[0] : places[-1] + 1]
     source = np.full(len(span), -1)
     source[places - places[0]] = rows
-    arguments = scan.arguments | {"t": t[:1]} if "t" in scan.arguments else scan.arguments
+    latest = tracker.geometry.inputs | {"t": t[:1]}
+    arguments = {name: latest.get(name, x) for name, x in scan.arguments.items()}
     prior = fleet.layout.belief(tracker.start(scan._replace(arguments=arguments), rows[:1])[0])
     readings = scan.readings[source]
     readings[0] = readings[source < 0] = np.nan  # the first is in the prior already
-    inputs = None
+    inputs = {name: x.repeat(len(span)) for name, x in tracker.geometry.inputs.items()}
     if "score" in arguments:
-        inputs = {"score": np.ones(len(span)) if scan.scores is None else scan.scores[source]}
+        inputs["score"] = np.ones(len(span)) if scan.scores is None else scan.scores[source]
     own = Model(prior, model.motion, model.sensors[scan.sensor], constraints=model.constraints)
-    path = smooth(own, readings, span if not model.stepwise else None, inputs=inputs, method=fleet.method)
+    timeless = model.stepwise and "t" not in arguments  # such a motion steps once a frame
+    path = smooth(own, readings, None if timeless else span, inputs=inputs, method=fleet.method)
     dims = prior.space.dims
     return span, path.mean.reshape(len(span), -1), path.cov.reshape(len(span), dims, dims), source

@@ -18,10 +18,9 @@ from ...model.model import CLOCK, Model, title
 from ...model.space import Space
 from ...run.verbs import settings
 from . import boxes, points
-from . import evidence as ev
 from .assignment import assign
 from .checks import arguments_for, detections_of, inputs_of, positive, scores_of, time_of
-from .evidence import Clutter, Ledger, Policy, support_of
+from .evidence import PAUSE, STEADY, STRONG, Clutter, Ledger, Policy, Scoring
 from .gating import nearby
 from .geometry import Geometry
 from .tracks import Tracks
@@ -39,17 +38,17 @@ class Scan(NamedTuple):
     arguments: Arguments
 
 
-def _moved(fleet: Fleet, held: Arguments, states: np.ndarray, start: float, t: Any, inputs: Any) -> np.ndarray:
-    """A copy of the states at a later time."""
-    model, t, states = fleet.model, time_of(t), states.copy()
+def _move(fleet: Fleet, inputs: Arguments, states: np.ndarray, start: float, t: float) -> None:
     if t < start:
         raise DataError(f"time runs backwards, from t={start!r} to t={t!r}: give the frames in order of time")
-    if inputs:
-        held = held | inputs_of(inputs, set(model.motion_signature.names) - set(CLOCK))
-    if model.motion is not None and t > start > -math.inf:
-        clock = np.array([start, t - start])
-        fleet.predict(states, arguments_for(model.motion_signature, held | {"t": clock[:1], "dt": clock[1:]}, "motion"))
-    return states
+    if fleet.model.motion is not None and t > start > -math.inf:
+        given = inputs | {"t": np.array([start]), "dt": np.array([t - start])}
+        fleet.predict(states, arguments_for(fleet.model.motion_signature, given, "motion"))
+
+
+def _ahead(fleet: Fleet, held: Arguments, states: np.ndarray, start: float, t: Any, inputs: dict[str, Any]) -> None:
+    known = set(fleet.model.motion_signature.names) - set(CLOCK)
+    _move(fleet, held | inputs_of(inputs, known), states, start, time_of(t))
 
 
 def _by_sensor(value: Any, model: Model, name: str, check: Any) -> dict[str | None, Any]:
@@ -96,7 +95,7 @@ class Tracker:
         self.model, self.fleet, self.geometry = model, Fleet(model, method), Geometry(model.prior.space)
         self.policy = Policy(patience=None if patience is None else positive(patience, "patience"))
         self.t = -math.inf
-        self.ledger = Ledger.of(np.empty((0, self.fleet.layout.size)), 0, np.empty(0), 0.0, 0.0, _NONE)
+        self.ledger = Ledger.of(np.empty((0, self.fleet.layout.size)), 0, np.empty(0), 0.0, _NONE)
         self._gate = float(probability(gate, "gate"))
         self._detect = _by_sensor(detect, model, "detect", lambda x, name: float(probability(x, name)))
         self._clutter = _by_sensor(
@@ -105,10 +104,11 @@ class Tracker:
         asked = [model.motion_signature, *model.sensor_signatures.values()]
         self._known = {name for each in asked for name in each.names} - {*CLOCK, "score"}
         self._held: Arguments = {}
+        self._scoring, self._interval = Scoring(), 0.0
         self._frames = self._born = self._confirmed = 0
 
     @classmethod
-    def for_boxes(cls, *, min_score: float = boxes.POLICY.neutral, patience: float = 1.5) -> Tracker:
+    def for_boxes(cls, *, min_score: float = 0.5, patience: float = 1.5) -> Tracker:
         """For boxes (left, top, right, bottom) in any unit, with time in seconds.
 
         A detection that scores under `min_score` may continue a track, but starts none.
@@ -122,23 +122,26 @@ class Tracker:
         cls,
         dims: int,
         *,
-        std: float = 0.3,
-        speed: float = 12.0,
-        acceleration: float = 4.0,
-        min_score: float = points.POLICY.neutral,
+        std: float | None = None,
+        speed: float | None = None,
+        acceleration: float | None = None,
+        min_score: float = 0.5,
         patience: float = 1.5,
     ) -> Tracker:
-        """For points of `dims` coordinates. The defaults suit traffic and people, in metres and seconds.
+        """For points of `dims` coordinates in any one unit, with time in seconds.
 
         Along each axis, `std` is a detection's error, `speed` the spread of a new object's velocity, and
-        `acceleration` how far that velocity wanders in one unit of time.
+        `acceleration` how far that velocity wanders in a second. Those left out are learnt from the frames.
         """
-        scales = positive(std, "std"), positive(speed, "speed"), positive(acceleration, "acceleration")
-        return cls(points.point_model(dims, *scales))._judging(points.POLICY, min_score, patience)
+        scales = {"std": std, "speed": speed, "acceleration": acceleration}
+        tracker = cls(model := points.point_model(dims))
+        tracker.geometry = points.Points(model, *(x if x is None else positive(x, name) for name, x in scales.items()))
+        tracker._known = set()
+        return tracker._judging(points.POLICY, min_score, patience)
 
     def _judging(self, policy: Policy, min_score: float, patience: float) -> Tracker:
-        neutral = float(probability(min_score, "min_score"))
-        self.policy = policy._replace(neutral=neutral, patience=positive(patience, "patience"))
+        least = float(probability(min_score, "min_score"))
+        self.policy = policy._replace(min_score=least, patience=positive(patience, "patience"))
         return self
 
     def scan(self, detections: Any, t: float, scores: Any, sensor: str | None, given: Arguments) -> Scan:
@@ -171,54 +174,55 @@ class Tracker:
         `scores`, (D,), run from 0 to 1. Several sensors take a call each, and may share a time. An input holds until
         it is given again.
         """
-        t, policy = time_of(t), self.policy
-        held = self._held | inputs_of(inputs, self._known) if inputs else self._held
-        scan, old = self.scan(detections, t, scores, sensor, held), self.ledger
+        t, policy, geometry = time_of(t), self.policy, self.geometry
+        held = self._held | geometry.inputs | inputs_of(inputs, self._known)
+        scan = self.scan(detections, t, scores, sensor, held)
+        support, scoring = np.zeros(len(scan.readings)), self._scoring
+        if scan.scores is not None:
+            support, scoring = scoring.support(scan.scores, policy)
         clock = float(self._frames) if policy.patience is None else t
-        expired = (clock - old.trusted > (policy.patience or ev.LOST_FRAMES)) & (old.evidence <= 0) & (old.id > 0)
-        if np.count_nonzero(over := expired | ((old.id == 0) & (old.evidence <= ev.FLOOR))):
-            old = old.only((~over).nonzero()[0])
-        states, count = _moved(self.fleet, held, old.states, self.t, t, None), len(scan.readings)
-        support = np.zeros(count) if scan.scores is None else support_of(scan.scores, policy.neutral)
+        wait = t - self.t if self._frames else 0.0
+        paused = self._interval > 0 and wait > PAUSE * max(policy.patience or math.inf, self._interval)
 
-        tracks, rows, fit = self._associate(old, states, scan, support)
-        detection, evidence = np.full(len(states), -1), old.evidence + math.log(1 - self._detect[scan.sensor])
-        seen = old.seen.copy()
-        if len(rows):
-            self.fleet.update(states, (tracks, rows), scan.readings, scan.sensor, scan.arguments)
-            gained = np.minimum(fit, ev.UNSCORED) if scan.scores is None else np.minimum(fit, 0.0) + support[rows]
-            detection[tracks], seen[tracks], evidence[tracks] = rows, t, old.evidence[tracks] + gained
-        evidence = np.minimum(np.maximum(evidence, ev.FLOOR), policy.ceiling)
-        new = Ledger(
-            states, old.key, old.id.copy(), evidence, seen, np.where(evidence > 0, clock, old.trusted), detection
-        )
+        ledger = self.ledger.surviving(policy, clock, paused)
+        _move(self.fleet, held, ledger.states, self.t, t)
+        tracks, rows, fit = self._associate(ledger, scan, support)
+        self._update(ledger, scan, tracks, rows, support)
+        gained = np.minimum(fit, STRONG) if scan.scores is None else np.minimum(fit, STEADY) + support[rows]
+        ledger.weigh(tracks, gained, math.log(1 - self._detect[scan.sensor]), policy, clock)
 
         unexplained = support >= 0
         unexplained[rows] = False
         if len(births := unexplained.nonzero()[0]):
             first = np.minimum(support[births], policy.ceiling)
-            new = new.joined(Ledger.of(self.start(scan, births), self._born, first, t, clock, births))
-        confirmed = ((new.id == 0) & (new.evidence >= policy.confirm)).nonzero()[0]
-        new.id[confirmed] = np.arange(self._confirmed + 1, self._confirmed + 1 + len(confirmed))
+            ledger = ledger.joined(Ledger.of(self.start(scan, births), self._born, first, clock, births))
+        if len(confirmed := ((ledger.id == 0) & (ledger.evidence >= policy.confirm)).nonzero()[0]):
+            ledger.id[confirmed] = self._confirmed + 1 + np.arange(len(confirmed))
 
+        self.geometry, self._scoring = geometry.taught(scan.readings, t), scoring
         if isinstance(clutter := self._clutter[scan.sensor], Clutter):
             self._clutter[scan.sensor] = clutter.after(scan.readings, len(births))
-        self.ledger, self.t, self._held, self._frames = new, t, held, self._frames + 1
+        self.ledger, self.t, self._held, self._frames = ledger, t, held, self._frames + 1
         self._born, self._confirmed = self._born + len(births), self._confirmed + len(confirmed)
-        shown = ((new.id > 0) & (new.evidence > ev.SHOW) & (t - new.seen <= policy.coast)).nonzero()[0]
-        source = self.fleet, self.geometry, partial(_moved, self.fleet, held)
-        return Tracks(t, new.id[shown], new.detection[shown], new.states.take(shown, 0), source)
+        self._interval = max(wait, 0.5 * self._interval)
+        shown, source = ledger.shown(policy), (self.fleet, geometry, partial(_ahead, self.fleet, held))
+        return Tracks(t, ledger.id[shown], ledger.detection[shown], ledger.states, shown, source)
 
-    def _associate(self, old: Ledger, states: np.ndarray, scan: Scan, support: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _update(self, ledger: Ledger, scan: Scan, tracks: np.ndarray, rows: np.ndarray, support: np.ndarray) -> None:
+        ledger.detection.fill(-1)
+        if len(rows):
+            ledger.detection[tracks], before = rows, ledger.states[:, : self.fleet.layout.weights].copy()
+            self.fleet.update(ledger.states, (tracks, rows), scan.readings, scan.sensor, scan.arguments)
+            trusted = tracks[(ledger.evidence[tracks] > 0) & (support[rows] >= 0)]
+            self.geometry.share(ledger.states, before, trusted, (ledger.detection < 0).nonzero()[0])
+
+    def _associate(self, ledger: Ledger, scan: Scan, support: np.ndarray) -> tuple[np.ndarray, ...]:
         """The matched tracks and detections, and the log of how much likelier each match is than clutter."""
-        sensor, space, readings, scores, arguments = scan
+        states = ledger.states
+        sensor, space, readings, _, arguments = scan
         if not len(states) or not len(readings):
             return _NONE, _NONE, np.empty(0)
-        widest = (
-            arguments | {"score": scores.min(keepdims=True)}
-            if scores is not None and "score" in arguments
-            else arguments
-        )
+        widest = arguments | {"score": arguments["score"].min(keepdims=True)} if "score" in arguments else arguments
         expected, covs = self.fleet.expect(states, sensor, widest)
         pairs = nearby(space, expected, covs, readings, gate_limits(self._gate, space.dims)[-1])
         clutter, detect = self._clutter[sensor], self._detect[sensor]
@@ -228,7 +232,5 @@ class Tracker:
             density = math.log(clutter)
         against = np.full(len(readings), density - math.log(detect)) - self.geometry.log_volume(readings)
         fit = self.fleet.logliks(states, pairs, readings, sensor, arguments) - against[pairs[1]]
-        standing = ev.PRIORITY * np.minimum(old.evidence, 3.0) - ev.TENTATIVE * (old.id == 0) + ev.BIAS
-        gains = fit + standing[pairs[0]] + ev.SCORE_WEIGHT * np.minimum(support, 3.0)[pairs[1]]
-        taken = assign(pairs, np.minimum(gains, 1e3), len(states), len(readings))
+        taken = assign(pairs, ledger.gains(pairs[0], fit, support[pairs[1]]), len(states), len(readings))
         return pairs[0][taken], pairs[1][taken], fit[taken]

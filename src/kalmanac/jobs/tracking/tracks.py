@@ -9,7 +9,7 @@ import numpy as np
 from ...methods.gaussian.fleet import Fleet
 from .geometry import Geometry
 
-Mover = Callable[[np.ndarray, float, Any, dict[str, Any]], np.ndarray]
+Mover = Callable[[np.ndarray, float, Any, dict[str, Any]], None]
 
 
 class Tracks:
@@ -19,14 +19,20 @@ class Tracks:
     """
 
     def __init__(
-        self, t: float, id: np.ndarray, detection: np.ndarray, states: np.ndarray, source: tuple[Fleet, Geometry, Mover]
+        self,
+        t: float,
+        id: np.ndarray,
+        detection: np.ndarray,
+        states: np.ndarray,
+        rows: np.ndarray,
+        source: tuple[Fleet, Geometry, Mover],
     ) -> None:
-        self.t, self.id, self.detection, self._states = t, id, detection, states
+        self.t, self.id, self.detection, self._states, self._rows = t, id, detection, states, rows
         self._fleet, self._geometry, self._move = self._source = source
 
     @cached_property
     def _moments(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._fleet.moments(self._states)
+        return self._fleet.moments(self._states.take(self._rows, 0))
 
     @property
     def mean(self) -> np.ndarray:
@@ -53,10 +59,16 @@ class Tracks:
         """The standard deviation of each column of `position`."""
         return self._geometry.std(self.mean, self.cov)
 
+    @property
+    def modes(self) -> np.ndarray:
+        """The chance of each mode of a `Switching` motion, (K, modes)."""
+        return self._states[self._rows, self._fleet.layout.chances :]
+
     def at(self, t: float, **inputs: Any) -> "Tracks":
         """Where the same tracks will be at a later time. The motion keeps its last inputs, except those given."""
-        states = self._move(self._states, self.t, t, inputs)
-        return Tracks(float(t), self.id.copy(), np.full(len(self), -1), states, self._source)
+        states, count = self._states.take(self._rows, 0), len(self)
+        self._move(states, self.t, t, inputs)
+        return Tracks(float(t), self.id.copy(), np.full(count, -1), states, np.arange(count), self._source)
 
     def __len__(self) -> int:
         return len(self.id)

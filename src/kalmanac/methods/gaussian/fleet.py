@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...compiler import jit
-from ...compiler.graph import INT, Value, call
+from ...compiler.graph import INT, Value, call, negate, total
 from ...compiler.program import Program, View
 from ...errors import ModelError
 from ...model.model import CLOCK, Model, title
@@ -16,9 +16,9 @@ from ..extended import Extended
 from .carry import Belief, Frame
 from .constrain import project, settle
 from .driver import infeasible
-from .programs import CONSTRAINTS, Plan, advance, observe, plan_for, shared_couplings
+from .programs import CONSTRAINTS, FIRST_SENSOR, Plan, advance, observe, plan_for, shared_couplings
 from .recipe import Recipe
-from .report import innovation_shapes, innovation_size, split_innovation, write_cov
+from .report import innovation_shapes, innovation_size, write_cov
 from .step import Step, factors_of
 
 Arguments = dict[str, np.ndarray]  # each has a leading axis: one row for all, or one for each reading
@@ -59,11 +59,15 @@ def _predict(plan: Plan, frame: Frame) -> None:
 
 def _expect(plan: Plan, frame: Frame) -> None:
     p, (step, states), ((name, sensor),) = frame.program, _open(plan, frame, False), plan.recipe.sensors.items()
-    size = innovation_size(innovation_shapes(plan.recipe.space, sensor.space, gain=False))
-    out, blank = p.array("out", ("tracks", size), writable=True), p.array("blank", (sensor.space.size,))
-    arguments = _arguments(p, sensor)
+    shapes = innovation_shapes(plan.recipe.space, sensor.space, gain=False)
+    means, covs = (p.array(part, ("tracks", *shapes[part]), writable=True) for part in ("expected", "cov"))
+    arguments, report, size = _arguments(p, sensor), p.scratch(innovation_size(shapes)), sensor.space.size
+    blank = np.fromiter([p.graph.operand(np.nan)] * size, object)  # a missing reading still reports what was expected
     for k, belief in _each(plan, frame, states):
-        observe(step, belief, name, blank.read(), arguments(0), p.stop, out[k], False)
+        observe(step, belief, name, blank, arguments(0), p.stop, report, False)
+        mean, cov = report.part(0, size).read(), report.part(size + sensor.space.dims, *shapes["cov"]).read()
+        p.stop(negate(abs(total([*mean, *cov.diagonal()])) < np.inf), FIRST_SENSOR)
+        means[k], covs[k] = mean, cov
 
 
 def _observe(plan: Plan, frame: Frame, keep: bool) -> None:
@@ -149,13 +153,9 @@ class Fleet:
         """The reading that each state expects, (K, m), and its covariance with the sensor's noise, (K, m, m)."""
         recipe = self._recipe(sensor, arguments, self.method)
         space = recipe.sensors[sensor].space
-        shapes = innovation_shapes(recipe.space, space, gain=False)
-        out = np.zeros((len(states), innovation_size(shapes)))
-        self._run(recipe, (_expect, False), arguments, states, out, np.full(space.size, np.nan))
-        parts = split_innovation(out, shapes)
-        if not np.isfinite(parts["expected"].sum() + parts["cov"].sum()):
-            raise breakdown(recipe.functions[0].name, "for a track", arguments, recipe.tracer.pending_error())
-        return parts["expected"], parts["cov"]
+        means, covs = np.empty((len(states), space.size)), np.empty((len(states), space.dims, space.dims))
+        self._run(recipe, (_expect, False), arguments, states, means, covs)
+        return means, covs
 
     def logliks(self, states: np.ndarray, pairs: Any, readings: Any, sensor: Any, arguments: Arguments) -> np.ndarray:
         """For `pairs`, indices of states and of readings: the log density of each reading under its state."""
@@ -175,8 +175,8 @@ class Fleet:
         self._run(recipe, (_observe, unknown, True), arguments, states, np.arange(len(rows)), rows, readings)
         if unknown and self.layout.unknown(states):
             raise ModelError(
-                f"one detection by the {title(sensor)} leaves part of the state unknown, so the track could be anywhere "
-                "in the next frame: give that part of the prior, such as the velocity, a finite std"
+                f"one detection by the {title(sensor)} leaves part of the state unknown, so the track could be "
+                "anywhere in the next frame: give that part of the prior, such as the velocity, a finite std"
             )
         return states
 
