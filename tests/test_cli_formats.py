@@ -229,3 +229,19 @@ def test_a_terminal_gets_a_progress_bar():
             drawn += more
     os.close(screen)
     assert b"in.csv" in drawn and b"100%" in drawn
+
+
+@pytest.mark.parametrize("count", [0, 1, 2])
+def test_a_gpx_with_too_few_points_comes_back_unchanged(count):
+    Path("in.gpx").write_text(
+        f'<gpx xmlns:x="urn:x"><wpt lat="1" lon="2"/><trk>{segment(DRIVE.head(count))}</trk></gpx>'
+    )
+    assert "nothing to smooth" in smooth("in.gpx", "-o", "out.gpx", "--plot", "out.png").output
+    before, after = (ElementTree.canonicalize(from_file=name, with_comments=True) for name in ("in.gpx", "out.gpx"))
+    assert before == after
+    smooth("in.gpx", "-o", "out.csv")
+    smooth("in.gpx", "-o", "out.geojson")
+    assert pl.read_csv("out.csv")["lat"].to_list() == DRIVE["lat"].head(count).to_list()
+    assert (
+        sum(f["geometry"]["type"] == "Point" for f in json.loads(Path("out.geojson").read_text())["features"]) == count
+    )

@@ -118,7 +118,6 @@ def test_every_value_of_a_gpx_point_is_a_column(read, opening, encoding):
         ("\n<gpx>\n<trk>\n</gpx>", "a.gpx", "a.gpx, line 4: is not well-formed XML"),
         ('<!DOCTYPE gpx [<!ENTITY a "1.5">]><gpx>&a;</gpx>', "a.gpx", "entities, which are not expanded"),
         ('<?xml version="1.0"?><kml/>', "a.xml", "'kml', not GPX"),
-        ('<gpx><wpt lat="1" lon="2"/></gpx>', "a.gpx", "only 1 waypoint"),
         ("<gpx>" + TRACK.format('<trkpt lat="1"/>') + "</gpx>", "a.gpx", "line 2: this point lacks its lat or lon"),
         ("hello", "a.nmea", "no GGA or RMC"),
         (gga(120000, quality=0), "a.nmea", "only 1 sentence with no fix"),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from kalmanac.jobs import headers
 from kalmanac.jobs.errors import counted
 from kalmanac.jobs.estimates import elevations
 from kalmanac.jobs.numerals import decimal_mark, numbers
+from kalmanac.jobs.options import Options
 from kalmanac.jobs.plan import MIN_READINGS
 from kalmanac.jobs.smoothing import Smoothed, smooth_frame
 from kalmanac.jobs.times import find_times
@@ -56,9 +57,12 @@ def smooth_file(task: Task, progress: Callable[[float], object] = lambda _done: 
 def _smooth(task: Task, progress: Callable[[float], object]) -> Outcome:
     source = io.read_table(task.path, task.options.get("encoding", "utf-8-sig"))
     progress(_READING)
+    if source.document is not None and source.frame.height < MIN_READINGS:
+        return _unchanged(task, source)
     with blaming(source):
         options = _options(task, source)
-        smoothed = smooth_frame(source.frame, progress=lambda done: progress(_READING + _SMOOTHING * done), **options)
+        smoothing = Options(**options, progress=lambda done: progress(_READING + _SMOOTHING * done))
+        smoothed = smooth_frame(source.frame, smoothing)
         table = smoothed.table()
         is_track = "position_std" in smoothed.estimates.columns and {"lat", "lon"} <= set(smoothed.estimates.columns)
         if task.suffix in io.MAP_FORMATS and not is_track and (source.document is None or "lat" not in table):
@@ -71,25 +75,47 @@ def _smooth(task: Task, progress: Callable[[float], object]) -> Outcome:
         summary.append("Most rows have no time. To smooth them all, give the seconds between them with --interval.")
     if task.suffix == ".gpx" and source.document is None:
         summary += _gpx_notes(result)
+    outcome = _written(task, source, result, figure, summary)
+    progress(1.0)
+    if not is_track:
+        return outcome
+    std = table.select(pl.median("position_std")).item()
+    return replace(outcome, outliers=int(table["outlier"].sum()), median_position_std=std)
+
+
+def _unchanged(task: Task, source: io.Source) -> Outcome:
+    """Pass on a GPX with too few points to smooth, so that a folder of files comes back complete."""
+    frame, count = source.frame, source.frame.height
+    blank = pl.Series([None] * count, dtype=pl.Float64)
+    columns = {"time": frame.get_column("time", default=blank), "lat": frame["lat"], "lon": frame["lon"]}
+    columns |= dict.fromkeys(("position_std", "speed", "course"), blank) | {"outlier": blank.is_not_null()}
+    for column in frame.drop("time", "lat", "lon", strict=False):
+        columns[headers.unused(column.name, columns, "_input")] = column
+    table = pl.DataFrame(columns)
+    result = io.Result(table, source, tracks=source.tracks, elevation=next(iter(elevations(table)), None))
+    has = f"only {counted(count, 'point')}" if count else "no track or route points"
+    summary = [f"There was nothing to smooth: the file has {has}, and is left unchanged.", *source.notes]
+    summary += ["There is nothing to plot."] if task.plot else []
+    return _written(replace(task, plot=None), source, result, None, summary)
+
+
+def _written(task: Task, source: io.Source, result: io.Result, figure: Any, summary: list[str]) -> Outcome:
     with blaming(source):
         _write(task, result, figure)
-    progress(1.0)
     if written := [io.shown(path) for path in (task.output, task.plot) if path is not None]:
-        summary.append(f"Wrote {' and '.join(written)}.")
+        summary = [*summary, f"Wrote {' and '.join(written)}."]
     return Outcome(
         input=str(task.path),
         output=None if task.output is None else str(task.output),
         plot=None if task.plot is None else str(task.plot),
         rows_read=source.frame.height,
-        rows_written=table.height,
-        outliers=int(table["outlier"].sum()) if is_track else None,
-        median_position_std=table.select(pl.median("position_std")).item() if is_track else None,
+        rows_written=result.frame.height,
         summary=summary,
     )
 
 
 def _options(task: Task, source: io.Source) -> dict[str, Any]:
-    """The keywords of `smooth_frame`: the user's, over those that the file's format settles."""
+    """The keywords of `Options`: the user's, over those that the file's format settles."""
     given = {name: value for name, value in task.options.items() if value is not None and name != "encoding"}
     options = source.settled | given
     if "interval" in given and "time" not in given:
@@ -103,8 +129,6 @@ def _options(task: Task, source: io.Source) -> dict[str, Any]:
 
 def _require_times(source: io.Source) -> None:
     """Refuse a GPX that is a plan or a drawing, where no point has a time or all have that of the export."""
-    if source.frame.height < MIN_READINGS:
-        raise source.error(f"has only {counted(source.frame.height, 'point')}; smoothing needs at least {MIN_READINGS}")
     distinct = source.frame.get_column("time", default=pl.Series()).drop_nulls().n_unique()
     if distinct < MIN_READINGS:
         cause = f"only {counted(distinct, 'distinct time')}" if distinct else "no times"

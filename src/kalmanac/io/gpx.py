@@ -36,8 +36,8 @@ def read_gpx(file: BinaryIO, path: Path) -> Source:
                 points += found
     waypoints = len(root.findall("{*}wpt"))
     if not points:
-        only = f", only {counted(waypoints, 'waypoint')}" if waypoints else ""
-        raise FileError(path, f"has no track or route to smooth{only}; export the recorded track")
+        notes = [f"Not smoothed: {counted(waypoints, 'waypoint')}."] if waypoints else []
+        return Source(path, _table([], path), np.zeros(0, int), notes, document=Document(root, []))
     frame = _table(points, path)
     lines = np.array([point.sourceline for point in points]) + skipped_lines
     if (nowhere := frame["lat"].is_null() | frame["lon"].is_null()).any():

@@ -5,11 +5,13 @@ import polars as pl
 
 from kalmanac.jobs import causal
 from kalmanac.jobs.batch import bounds, running_median, starts, total, usual_step, within
+from kalmanac.jobs.receiver import FEWEST_ROWS, USUAL_NOISE
 from kalmanac.jobs.robust import OUTLIER, Readings, jolts, jump_variance, off_chord
 
 BIAS = 1.7  # error too slow to show in any log, from the atmosphere and the orbits: metres at an HDOP of 1
 _BIAS_PER_ACCURACY = 0.5  # receivers report a radius of about 1.5 standard deviations, of which this much is slow
 _HARDEST_TURN = 20.0  # m/s²
+_CLEARLY = 4.0  # a random point is this many times closer about one time in sixteen
 
 
 def reported_quality(
@@ -35,13 +37,36 @@ def relative_scatter(readings: Readings) -> np.ndarray:
     return np.nan_to_num(ratio, nan=1.0) ** (count / (count + 5))
 
 
-def leaps(readings: Readings) -> np.ndarray:
-    """Lets the track break where the fixes move for good, as no vehicle could: logs were joined, or a lock regained."""
+def leaps(readings: Readings) -> tuple[Readings, np.ndarray]:
+    """Lets the track break where the fixes move for good, as no vehicle could: logs were joined, or a lock regained.
+
+    Returns the readings, with any that a leap only made look like spikes back in use, and the motion's input `jump`.
+    """
+    readings = readings._replace(weight=np.maximum(readings.weight, _foreseen(readings)))
     used = readings.take(rows := np.flatnonzero(readings.weight > 0))
     steps, usual = jolts(used)
+    usual[total(np.ones(len(rows)), used.track) < FEWEST_ROWS] = USUAL_NOISE  # too few to say what is usual
     size = np.linalg.norm(steps, axis=0)
     far = size > 3 * OUTLIER * np.maximum(usual, 1.0) + _HARDEST_TURN * np.diff(used.t, prepend=0.0) ** 2 / 2
-    return jump_variance(readings.t, rows[far], size[far])
+    return readings, jump_variance(readings.t, rows[far], size[far])
+
+
+def _foreseen(readings: Readings) -> np.ndarray:
+    """Runs out of use with a fix beside a gap that lies where the motion on its far side leads, as spikes seldom do."""
+    t, y, weight, track = readings
+    first, last = bounds(track)
+    found, out = np.zeros(len(t), bool), np.flatnonzero(weight == 0)
+    for way in (1, -1):
+        row = out[(first[out] <= out - 2 * way) & (out - 2 * way <= last[out]) & (first[out] < out) & (out < last[out])]
+        far, farther, near = row - way, row - 2 * way, row + way
+        lead = t[far] - t[farther]
+        velocity = (y[:, far] - y[:, farther]) / np.where(lead != 0, lead, np.inf)
+        miss, rival = (np.linalg.norm(y[:, k] - y[:, far] - velocity * (t[k] - t[far]), axis=0) for k in (row, near))
+        travelled = np.linalg.norm(y[:, row] - y[:, far], axis=0)
+        is_gap = abs(t[row] - t[far]) > 3 * abs(t[near] - t[row])
+        found[row] |= is_gap & (_CLEARLY * miss < np.minimum(rival, travelled))
+    run = np.cumsum(starts(track) | (weight > 0) | (np.roll(weight, 1) > 0))
+    return total(found, run) > 0
 
 
 def stray_ends(readings: Readings) -> np.ndarray:

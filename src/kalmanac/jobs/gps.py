@@ -1,17 +1,19 @@
 """The model of a GPS track: steady motion, seen through white noise, spikes and an error that drifts slowly."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 import kalmanac as km
 from kalmanac.jobs import causal, geodesy
+from kalmanac.jobs.axis import ANY_SPEED, axis_model, reading_variance
 from kalmanac.jobs.batch import Settings, bounds, so_far, starts, usual_step
 from kalmanac.jobs.fixes import leaps, relative_scatter, repeated, reported_quality, stale_repeats, stray_ends
 from kalmanac.jobs.nearby import local_agility, local_noise, time_alone, wary_in_gaps
-from kalmanac.jobs.receiver import DRIFT_SECONDS, SPARSE_SECONDS, USUAL_NOISE, Receiver, measure, usual_drift
+from kalmanac.jobs.receiver import SPARSE_SECONDS, USUAL_NOISE, Receiver, measure, usual_drift
 from kalmanac.jobs.robust import Readings, held, reweighted, screened
+from kalmanac.jobs.stops import drift_shown, find_stops, lingering
 
 # A smoother that believed in more drift would let it swallow corners, so the rest only widens the error bars.
 _MOST_DRIFT_PER_NOISE, _MOST_WITH_FEW_FIXES, _UNSEEN_SHARE = 2.75, 2.0, 0.6
@@ -20,13 +22,6 @@ _LONGEST_SPIKE = 30
 _VERTICAL = 2.0  # with no satellite below it, a receiver is this much worse in height
 _PASSES = 4
 _CAUSAL_AGILITIES, _CAUSAL_MEMORY, _FIRST_FIXES = (2.5, 0.8, 0.25, 0.05), 10, 6
-_ANYWHERE, _ANY_SPEED = 1e7, 1e3
-
-
-class Axis(NamedTuple):
-    position: float
-    velocity: float
-    drift: float  # in its own standard deviations
 
 
 class Fixes(NamedTuple):
@@ -55,24 +50,6 @@ class Track:
     receiver: Receiver
 
 
-def _move(axis: Axis, dt: float, agility: float, jump: float, fresh: float) -> Any:
-    same = 1 - fresh
-    kept, push = same * np.exp(-dt / DRIFT_SECONDS), same * agility * np.sqrt(dt)
-    shift = np.sqrt((push * dt) ** 2 / 12 + jump) + fresh * _ANYWHERE
-    factor = np.array([[push * dt / 2, shift, 0], [push + fresh * _ANY_SPEED, 0, 0], [0, 0, np.sqrt(1 - kept * kept)]])
-    moved = Axis(same * (axis.position + axis.velocity * dt), same * axis.velocity, kept * axis.drift)
-    return km.Gaussian(moved, factor=factor)
-
-
-def _receive(axis: Axis, noise: float, drift: float, doubt: float) -> Any:
-    return km.Gaussian(axis.position + drift * axis.drift, var=noise * noise * doubt)
-
-
-def axis_model() -> Any:
-    """One axis of a track. Its inputs `noise` and `drift` are metres, and `agility` is m/s of change in a second."""
-    return km.Model(km.Gaussian(Axis(0.0, 0.0, 0.0), std=[_ANYWHERE, _ANY_SPEED, 1.0]), _move, _receive)
-
-
 def smooth_fixes(fixes: Fixes, settings: Settings) -> Track:
     """Smooth tracks that each begin with a fix."""
     t, track = fixes.t, fixes.track
@@ -95,7 +72,8 @@ def smooth_fixes(fixes: Fixes, settings: Settings) -> Track:
         # Weights and figures are found on a flat map, which is a third less work; the track itself is not.
         middles = np.add(*bounds(readings.track)) // 2
         flat = readings if is_height else readings._replace(y=geodesy.flattened(readings.y, middles))
-        receiver, weight, inputs, drift = _adapted(flat, accuracy, settings)
+        receiver, weight, inputs, drift, unbiased = _adapted(flat, accuracy, settings)
+        bias[unbiased & ~(np.fmax(fixes.accuracy, fixes.hdop)[rows] > 0)] = 0.0
         unseen = np.maximum(_UNSEEN_SHARE * (drift**2 - inputs["drift"] ** 2), 0.0)[before]
         jumps = int(np.count_nonzero(inputs["jump"]))
         readings, inputs = readings._replace(weight=weight).among(t, track, rows, **inputs)
@@ -103,16 +81,17 @@ def smooth_fixes(fixes: Fixes, settings: Settings) -> Track:
             inputs["agility"] = wary_in_gaps(readings, inputs["agility"])
         position, velocity, _, cov = _smoothed(readings, inputs)
         variance, outlier = cov[:, 0, 0], readings.outlier | stray
+        variance = np.maximum(variance, lingering(readings, inputs["parked"], drift[before]) - unseen)
     std = np.sqrt(variance + (bias[before] ** 2 + unseen if settings.drift is None else 0.0))
     return Track(position, velocity, std, outlier, int(stale.sum()), jumps, receiver)
 
 
 def _adapted(
     readings: Readings, accuracy: np.ndarray, settings: Settings
-) -> tuple[Receiver, np.ndarray, dict[str, np.ndarray], np.ndarray]:
-    """The receiver's figures, each fix's weight, the model's inputs and the local drift, each given the others."""
+) -> tuple[Receiver, np.ndarray, dict[str, np.ndarray], np.ndarray, np.ndarray]:
+    """The receiver's figures, each fix's weight, the model's inputs, the local drift and the rows with no bias."""
     readings = screened(readings, _LONGEST_SPIKE, acceleration=_HARD_MANOEUVRE)
-    jump = leaps(readings)
+    readings, jump = leaps(readings)
     # A pinned position would pass for a perfect receiver, and a window across a jump for a wild one.
     usable = np.flatnonzero((readings.weight > 0) & ~repeated(readings))
     scale = relative_scatter(readings) if settings.noise is None else np.ones(len(jump))
@@ -125,7 +104,7 @@ def _adapted(
         most = _MOST_DRIFT_PER_NOISE if step < SPARSE_SECONDS / 2 else _MOST_WITH_FEW_FIXES
         drift = scale * min(receiver.drift, max(most * receiver.noise, 2 * USUAL_NOISE))
     stated = receiver.noise * scale * accuracy
-    inputs = {"agility": typical, "jump": jump, "noise": stated, "drift": drift}
+    inputs = {"agility": typical, "jump": jump, "parked": np.zeros(len(jump)), "noise": stated, "drift": drift}
     for done in range(_PASSES):
         settings.progress((done + 1) / (_PASSES + 2))
         position, velocity, error, cov = _smoothed(readings, inputs)
@@ -136,15 +115,25 @@ def _adapted(
             typical, agility = local_agility(readings, velocity, say, typical, inputs["agility"])
             inputs["agility"] = np.clip(agility, 0.003, max(base, _HARD_MANOEUVRE))
         if done:  # a manoeuvre gets the chance to raise the agility before it is taken for spikes or for noise
-            fitted, variance = position + drift * error, with_fix + drift * (cov[:, 0, 2] + drift * cov[:, 2, 2])
+            fitted, variance = position + drift * error, reading_variance(cov, drift)
             if settings.noise is None and step <= SPARSE_SECONDS:
                 local = local_noise(readings, fitted, variance / noise, stated**2)
             leeway = typical * time_alone(readings) ** 2 / 2
             readings = reweighted(readings, fitted, variance, noise, leeway)
             inputs["noise"] = stated * local
+        motion = velocity.copy(), cov[:, 1, 1].copy()
         del position, velocity, error, cov  # or two passes would be in memory at once
+    whole, unbiased = scale * local * receiver.drift if settings.drift is None else drift, np.zeros(len(jump), bool)
+    if readings.axes == 2 and settings.diffusion is None:
+        inputs["parked"], stirred = find_stops(readings, inputs | {"drift": whole}, *motion)
+        if settings.drift is None:
+            whole, drift = stirred * whole, stirred * drift
+    if readings.axes == 2 and settings.drift is None:
+        shown, unbiased = drift_shown(readings, inputs | {"drift": whole})
+        inputs["drift"] = drift * shown / whole
+        receiver, whole = receiver._replace(drift=receiver.drift * float(np.median(shown / whole))), shown
     receiver = receiver._replace(agility=float(np.sqrt(np.mean(inputs["agility"] ** 2))))
-    return receiver, readings.weight, inputs, scale * local * receiver.drift
+    return receiver, readings.weight, inputs, whole, unbiased
 
 
 def _followed(
@@ -165,10 +154,10 @@ def _followed(
     waited = np.append(fixes.t[1:], fixes.t[-1]) - fixes.t[rows][held(rows, len(fixes.t))]
     least = np.where((waited > 5) & (settings.diffusion is None), _CAUSAL_AGILITIES[1], 0.0)
     # Until a few fixes agree, any of them may be a spike, so the track follows each and commits to none.
-    least[so_far(readings.weight > 0, readings.track) < _FIRST_FIXES] = _ANY_SPEED / 5
+    least[so_far(readings.weight > 0, readings.track) < _FIRST_FIXES] = ANY_SPEED / 5
     for done, agility in enumerate(agilities):
         settings.progress(done / len(agilities))
-        choice.offer(axis_model(), agility=np.maximum(agility, least), **inputs)
+        choice.offer(axis_model(), agility=np.maximum(agility, least), parked=np.zeros(len(least)), **inputs)
     return Receiver(float(np.median(noise)), float(np.median(drift)), np.nan), choice
 
 

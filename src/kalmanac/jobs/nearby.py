@@ -1,7 +1,5 @@
 """How a track's agility and noise vary along it, judged from the fixes near each row."""
 
-from typing import Any
-
 import numpy as np
 
 from kalmanac.jobs.batch import starts, total, usual_step
@@ -11,11 +9,12 @@ _ACTIVITY_ROWS, _ACTIVITY_PRIOR = 31, 3.0
 _UNWATCHED = 0.1  # m/s in a second: the least agility in a gap
 
 
-def _neighbours(readings: Readings, side: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The times of the fixes in use before and after each row. With side "right", a row's own fix counts as before."""
-    used, rows = np.flatnonzero(readings.weight > 0), np.arange(len(readings.t))
+def _neighbours(readings: Readings, own_counts: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The times of the fixes in use before and after each row. A row's own fix counts as before, or not at all."""
+    used = readings.weight > 0
     times, tracks = np.pad(readings.t[used], 1), np.pad(readings.track[used], 1, constant_values=-1)
-    before, after = np.searchsorted(used, rows, side=side), np.searchsorted(used, rows, side="right") + 1
+    seen = np.cumsum(used)
+    before, after = seen if own_counts else seen - used, seen + 1
     return (
         np.where(tracks[before] == readings.track, times[before], -np.inf),
         np.where(tracks[after] == readings.track, times[after], np.inf),
@@ -24,17 +23,22 @@ def _neighbours(readings: Readings, side: Any) -> tuple[np.ndarray, np.ndarray]:
 
 def time_alone(readings: Readings) -> np.ndarray:
     """The seconds from each row to the nearest other fix in use."""
-    before, after = _neighbours(readings, "left")
+    before, after = _neighbours(readings, own_counts=False)
     return np.minimum(np.minimum(readings.t - before, after - readings.t), 1e9)
+
+
+def in_gap(readings: Readings) -> np.ndarray:
+    """Whether the step from each row lies in a stretch with no fix in use that is long for this log."""
+    before, after = _neighbours(readings, own_counts=True)
+    used = readings.weight > 0
+    return after - before > max(10.0, 3 * usual_step(readings.t[used], readings.track[used]))
 
 
 def wary_in_gaps(readings: Readings, agility: np.ndarray) -> np.ndarray:
     """Calm at both ends of a gap says nothing of its middle, so there the track is as lively as it is on the whole."""
-    before, after = _neighbours(readings, "right")
     used, track = readings.weight > 0, readings.track
     overall = np.sqrt(total(used * agility**2, track) / total(used, track))
-    is_gap = after - before > max(10.0, 3 * usual_step(readings.t[used], track[used]))
-    return np.where(is_gap, np.maximum(agility, np.maximum(overall, _UNWATCHED)), agility)
+    return np.where(in_gap(readings), np.maximum(agility, np.maximum(overall, _UNWATCHED)), agility)
 
 
 def local_agility(

@@ -13,7 +13,7 @@ from kalmanac.jobs.robust import Readings, off_chord
 
 DRIFT_SECONDS = 30.0
 USUAL_NOISE = 3.0  # metres
-_WINDOW_ROWS, _FEWEST_ROWS, _MOST_WINDOWS = 20, 5, 120
+_WINDOW_ROWS, FEWEST_ROWS, _MOST_WINDOWS = 20, 5, 120
 _AGILITIES = np.geomspace(0.01, 8, 8)  # m/s in a second, from parked to aerobatic
 _DRIFT_PER_NOISE = np.geomspace(0.6, 8, 9)
 # With longer than this between fixes a corner looks like noise, and to smooth it away is the worse mistake.
@@ -69,7 +69,7 @@ def _windows(track: np.ndarray) -> np.ndarray:
     first, last = bounds(track)
     length, rows = int(np.median(last - first + 1)) if len(track) else 1, np.arange(len(track))
     size = length // -(-length // _WINDOW_ROWS)  # so that little of a short track is left over
-    if size < _FEWEST_ROWS:
+    if size < FEWEST_ROWS:
         return np.zeros((0, 0), int)
     begins = rows[((rows - first) % (size // 3) == 0) & (rows + size - 1 <= last)]
     return begins[:: -(-len(begins) // _MOST_WINDOWS), None] + np.arange(size)

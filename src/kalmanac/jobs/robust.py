@@ -7,7 +7,6 @@ import numpy as np
 import polars as pl
 
 from kalmanac.jobs.batch import bounds, ends, running_median, within
-from kalmanac.jobs.batch import usual_step as usual_step
 
 FIT_BURSTS, BURST_ROWS = 20, 200
 # In standard deviations from what the other readings say: a reading counts for less beyond the first of these and for

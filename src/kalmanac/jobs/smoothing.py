@@ -1,6 +1,6 @@
 """Smoothing a whole table: which columns go to which model, and how the results and the rest are put together."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 
@@ -12,6 +12,7 @@ from kalmanac.jobs.batch import Settings, bounds, starts
 from kalmanac.jobs.errors import TableError, counted, quoted
 from kalmanac.jobs.estimates import elevation_estimates, elevations, part_of, series_estimates, track_estimates
 from kalmanac.jobs.numerals import cells, decimal_mark, holds_numbers, numbers, with_decimal_point
+from kalmanac.jobs.options import Options
 from kalmanac.jobs.plan import MIN_READINGS, Plan, extended, in_order
 from kalmanac.jobs.retime import retimed
 from kalmanac.jobs.times import Times, as_seconds, find_times, is_calendar_part, is_sorted, is_time_name
@@ -34,37 +35,18 @@ class Smoothed:
         return pl.DataFrame({"time": self.times.label, **self.estimates.to_dict(), **self.carried})
 
 
-def smooth_frame(
-    frame: pl.DataFrame,
-    *,
-    time: str | None = None,
-    columns: Sequence[str] | None = None,
-    time_format: str | None = None,
-    interval: float | None = None,
-    decimal: str | None = None,
-    by: str | Sequence[str] | None = None,
-    every: float | None = None,
-    forecast: float | None = None,
-    causal: bool = False,
-    noise: float | None = None,
-    diffusion: float | None = None,
-    drift: float | None = None,
-    progress: Callable[[float], object] | None = None,
-) -> Smoothed:
+def smooth_frame(frame: pl.DataFrame, options: Options) -> Smoothed:
     """`smooth_table` on a Polars frame, whose cells may all be text."""
     if frame.is_empty():
         raise TableError("the table has no rows")
-    if decimal not in (None, ".", ","):
-        raise TableError(f"{{option}} is '.' or ',', not {quoted(decimal)}", option="decimal")
-    sizes = {"every": every, "forecast": forecast, "noise": noise, "diffusion": diffusion, "drift": drift}
-    for option, size in sizes.items():
-        _require_size(option, size)
-    decimal = decimal or decimal_mark(frame)
-    keys = _found(by, frame.columns, "by") or []
-    times = find_times(frame.drop(keys), time, time_format, interval, decimal)
+    _require_valid(options)
+    every, forecast, interval, causal = options.every, options.forecast, options.interval, options.causal
+    decimal = options.decimal or decimal_mark(frame)
+    keys = _found(options.by, frame.columns, "by") or []
+    times = find_times(frame.drop(keys), options.time, options.time_format, interval, decimal)
     others = [name for name in frame.columns if name not in times.columns]
     candidates = [name for name in others if name not in keys]
-    chosen = _found(columns, candidates, "columns")
+    chosen = _found(options.columns, candidates, "columns")
     coordinates = headers.coordinates(candidates if chosen is None else chosen)
     if chosen is None:
         candidates = elevations(frame.select(candidates)) if coordinates else candidates
@@ -72,7 +54,7 @@ def smooth_frame(
     if not chosen:
         cause = f"besides the time, no column of {quoted(*frame.columns)} has {MIN_READINGS} or more numbers to smooth"
         raise TableError(cause)
-    if drift is not None and not coordinates:
+    if options.drift is not None and not coordinates:
         raise TableError("{option} is for a GPS track, and this table has no latitude and longitude", option="drift")
     times = as_seconds(times) if coordinates else times
     plan = in_order(times, frame.select(keys))
@@ -98,7 +80,9 @@ def smooth_frame(
     if causal:
         summary.append("Each estimate, and the noise behind it, comes from that row and earlier ones only.")
 
-    settings = Settings(causal, noise, diffusion, drift, progress or Settings().progress)
+    settings = Settings(
+        causal, options.noise, options.diffusion, options.drift, options.progress or Settings().progress
+    )
     plain = [name for name in chosen if name not in (coordinates or ())]
     share, results = 1 / (len(plain) + bool(coordinates)), []
     if coordinates:
@@ -142,6 +126,13 @@ def _found(wanted: str | Sequence[str] | None, names: list[str], option: str) ->
         return None
     wanted = [wanted] if isinstance(wanted, str | int) else wanted
     return list(dict.fromkeys(headers.find(str(name), names, option) for name in wanted))
+
+
+def _require_valid(options: Options) -> None:
+    if options.decimal not in (None, ".", ","):
+        raise TableError(f"{{option}} is '.' or ',', not {quoted(options.decimal)}", option="decimal")
+    for name in ("every", "forecast", "noise", "diffusion", "drift"):
+        _require_size(name, getattr(options, name))
 
 
 def _require_size(option: str, size: object) -> None:

@@ -1,40 +1,27 @@
 """`smooth_table`, for pandas and Polars frames. Importing this module loads neither."""
 
-from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from kalmanac.errors import DataError
 from kalmanac.jobs.errors import quoted
 from kalmanac.jobs.headers import unused
+from kalmanac.jobs.options import Options, as_keywords
 
 if TYPE_CHECKING:
     import pandas as pd
     import polars as pl
 
 
-def smooth_table(
-    frame: Any,
-    *,
-    time: str | None = None,
-    columns: str | Sequence[str] | None = None,
-    time_format: str | None = None,
-    interval: float | None = None,
-    decimal: str | None = None,
-    by: str | Sequence[str] | None = None,
-    every: float | None = None,
-    forecast: float | None = None,
-    causal: bool = False,
-    noise: float | None = None,
-    diffusion: float | None = None,
-    drift: float | None = None,
-    progress: Callable[[float], object] | None = None,
-) -> Any:
+@as_keywords(Options)
+def smooth_table(frame: Any, options: Options) -> Any:
     """Smooth the GPS track in a table or, if it has none, each numeric column, with the noise fitted from the data.
 
     `frame` is a pandas or Polars DataFrame, and is not changed. The result is of the same kind, with the same rows
     in the same order: `time`, then `lat, lon, position_std, speed, course, outlier` (degrees, metres per axis, m/s,
     degrees from north) or `c, c_std, c_rate` for each column c, then the other columns. A pandas result keeps the
-    index, and says what was done in `attrs["summary"]`.
+    index, and says what was done in `attrs["summary"]`. A Dask frame needs `by`, and gives a lazy one whose rows
+    are grouped into partitions by track.
 
     The arguments are needed only where the table is ambiguous. `time` and `columns` name columns. `time_format` is
     "dmy", "mdy", a unit such as "ms", or a strptime format. `interval` is the seconds between rows of a table with
@@ -49,12 +36,13 @@ def smooth_table(
 
     from kalmanac.jobs.smoothing import smooth_frame
 
-    names = None if columns is None else [columns] if isinstance(columns, str) else list(map(str, columns))
-    options: dict[str, Any] = {"columns": names, "time_format": time_format, "interval": interval, "decimal": decimal}
-    options |= {"by": by, "every": every, "forecast": forecast, "causal": causal, "progress": progress}
-    options |= {"noise": noise, "diffusion": diffusion, "drift": drift}
     if isinstance(frame, pl.DataFrame):
-        return smooth_frame(frame, time=time, **options).table()
+        return smooth_frame(frame, options).table()
+
+    if hasattr(frame, "map_partitions") and hasattr(frame, "columns"):
+        from kalmanac.distributed.table import smooth_partitions
+
+        return smooth_partitions(frame, options)
 
     import pandas as pd
 
@@ -65,17 +53,17 @@ def smooth_table(
     given = {str(name): column for name, column in frame.items()}
     if len(given) < frame.shape[1]:
         raise DataError(f"the columns {quoted(*frame.columns)} repeat a name; rename one")
-    index = unused(str(frame.index.name or "time"), given, "_index")
+    time, index = options.time, unused(str(frame.index.name or "time"), given, "_index")
     is_timed = isinstance(frame.index, pd.DatetimeIndex | pd.TimedeltaIndex | pd.PeriodIndex)
     is_named = frame.index.name is not None and index == frame.index.name and (index == time or is_time_name(index))
-    if (is_timed or is_named) and interval is None and time in (None, index):
+    if (is_timed or is_named) and options.interval is None and time in (None, index):
         time, given[index] = index, frame.index.to_series()
     table = pl.DataFrame([_to_polars(name, column) for name, column in given.items()])
-    smoothed = smooth_frame(table, time=None if time is None else str(time), **options)
+    smoothed = smooth_frame(table, replace(options, time=None if time is None else str(time)))
 
     # What was not smoothed is taken from the original, so that it keeps its type.
     sources, result = smoothed.times.columns, dict[str, Any]()
-    if every or forecast:
+    if options.every or options.forecast:
         label = smoothed.times.label
         result["time"] = label.to_numpy()
         if zone := getattr(given[sources[0]].dtype, "tz", None) if sources else None:

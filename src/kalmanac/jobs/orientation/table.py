@@ -8,12 +8,12 @@ import numpy as np
 import polars as pl
 
 from kalmanac.jobs import headers
+from kalmanac.jobs.batch import usual_step
 from kalmanac.jobs.errors import TableError, counted, quoted
 from kalmanac.jobs.numerals import decimal_mark, numbers, with_decimal_point
 from kalmanac.jobs.orientation.estimate import Orientation, coarseness, orientation
 from kalmanac.jobs.orientation.tilt import GRAVITY
 from kalmanac.jobs.orientation.units import UnitError
-from kalmanac.jobs.robust import usual_step
 from kalmanac.jobs.times import Times, as_seconds, find_times
 
 # Each unit's size, and how a header's words spell it. The first is the default.
