@@ -9,6 +9,7 @@ import sys
 
 import numpy as np
 
+from . import abi
 from .graph import FLOAT, Node
 from .llvm import LLVMPrinter
 from .program import Memory, Program
@@ -16,11 +17,6 @@ from .program import Memory, Program
 REFUSED, OUT_OF_MEMORY = -1, -2
 _FINISHED = -3
 
-# Offsets into objects, fixed by the stable ABIs of CPython and NumPy.
-_HEAD = object.__basicsize__
-TYPE, _FLOAT_VALUE = _HEAD - 8, _HEAD
-DATA, _NDIM, _SHAPE, _STRIDES, _DTYPE, _FLAGS = (_HEAD + 8 * i for i in (0, 1, 2, 3, 5, 6))
-_DTYPE_KIND, _DTYPE_CHAR, _DTYPE_ORDER = _HEAD + 8, _HEAD + 9, _HEAD + 10
 _ALIGNED, _WRITABLE = 0x100, 0x400
 _FOREIGN_ORDER = ord(">" if sys.byteorder == "little" else "<")
 
@@ -64,14 +60,14 @@ class _Entry:
         self.lines += [f"br i1 {holds}, label %ok{label}, label %{otherwise}", f"ok{label}:"]
 
     def require_type(self, argument: str, *types: type) -> None:
-        found = self.field(argument, TYPE, "ptr")
+        found = self.field(argument, abi.TYPE, "ptr")
         self.require(*(f"icmp eq ptr {found}, {pointer(each)}" for each in types))
 
     def number(self, argument: str, node: Node) -> None:
         if node.kind == FLOAT:
             self.require_type(argument, float, np.float64)
             self.lines.append(
-                f"%s{node.index} = bitcast double {self.field(argument, _FLOAT_VALUE, 'double')} to double"
+                f"%s{node.index} = bitcast double {self.field(argument, abi.FLOAT_VALUE, 'double')} to double"
             )
         else:
             self.require_type(argument, int)
@@ -80,15 +76,15 @@ class _Entry:
 
     def array(self, argument: str, memory: Memory) -> None:
         self.require_type(argument, np.ndarray)
-        self.require(f"icmp eq i32 {self.field(argument, _NDIM, 'i32')}, {len(memory.shape)}")
-        dtype = self.field(argument, _DTYPE, "ptr")
-        char = self.field(dtype, _DTYPE_CHAR, "i8")
+        self.require(f"icmp eq i32 {self.field(argument, abi.NDIM, 'i32')}, {len(memory.shape)}")
+        dtype = self.field(argument, abi.DTYPE, "ptr")
+        char = self.field(dtype, abi.DTYPE_CHAR, "i8")
         self.require(f"icmp eq i8 {char}, {ord(np.dtype(float if memory.kind == FLOAT else np.int64).char)}")
-        self.require(f"icmp ne i8 {self.field(dtype, _DTYPE_ORDER, 'i8')}, {_FOREIGN_ORDER}")
+        self.require(f"icmp ne i8 {self.field(dtype, abi.DTYPE_ORDER, 'i8')}, {_FOREIGN_ORDER}")
         wanted = _ALIGNED | _WRITABLE * memory.writable
-        flags = self.let(f"and i32 {self.field(argument, _FLAGS, 'i32')}, {wanted}")
+        flags = self.let(f"and i32 {self.field(argument, abi.FLAGS, 'i32')}, {wanted}")
         self.require(f"icmp eq i32 {flags}, {wanted}")
-        shape, strides = self.field(argument, _SHAPE, "ptr"), self.field(argument, _STRIDES, "ptr")
+        shape, strides = self.field(argument, abi.SHAPE, "ptr"), self.field(argument, abi.STRIDES, "ptr")
         empty: list[str] = []  # NumPy gives an empty array any strides
         for i, (axis, step) in enumerate(zip(memory.shape, memory.strides, strict=True)):
             length, stride = self.field(shape, 8 * i), self.field(strides, 8 * i)
@@ -106,7 +102,7 @@ class _Entry:
                 self.lines.append(f"{size} = add i64 {length}, 0")
             elements = self.let(f"ashr i64 {stride}, 3")  # whole, since the array is aligned
             self.lines.append(f"%s{step.index} = select i1 {self.let(single)}, i64 0, i64 {elements}")
-        self.lines.append(f"%{memory.name} = getelementptr i8, ptr {self.field(argument, DATA, 'ptr')}, i64 0")
+        self.lines.append(f"%{memory.name} = getelementptr i8, ptr {self.field(argument, abi.DATA, 'ptr')}, i64 0")
 
     def reserve_scratch(self) -> None:
         starts = np.cumsum([0] + [-(-int(memory.shape[0]) // 8) * 8 for memory in self.program.scratches])
@@ -122,7 +118,7 @@ class _Entry:
         layout = f"i32 1, ptr %word, i32 {np.dtype(float).num}, ptr null, ptr null, i32 0, i32 0, ptr null"
         self.lines.append(f"%made = call ptr @kalmanac_new_array(ptr {pointer(np.ndarray)}, {layout})")
         self.require("icmp ne ptr %made, null", otherwise="raised")
-        self.lines.append(f"%result = getelementptr i8, ptr {self.field('%made', DATA, 'ptr')}, i64 0")
+        self.lines.append(f"%result = getelementptr i8, ptr {self.field('%made', abi.DATA, 'ptr')}, i64 0")
 
 
 def module(program: Program, release_gil: bool) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from . import entry
+from . import abi, entry
 from .callback import trampoline
 from .program import Program
 
@@ -32,6 +32,7 @@ def _python(name: str, result: Any, *arguments: Any) -> Any:
 
 @cache
 def _llvm() -> Any:
+    abi.require_known_layout()
     import llvmlite.binding as llvm
 
     llvm.initialize_native_target()

@@ -9,7 +9,8 @@ from functools import cache
 from typing import Any
 
 from . import jit
-from .entry import DATA, TYPE, pointer
+from .abi import DATA, TUPLE_ITEMS, TYPE
+from .entry import pointer
 
 _API = {
     "PyBytes_FromStringAndSize": "ptr (ptr, i64)",
@@ -59,9 +60,7 @@ class _Writer:
 @cache
 def _code(reading_bytes: int | None) -> jit.Compiled:
     w, count = _Writer(), int(reading_bytes is not None)
-    owner, kernel, constants, ordinary, extra, receipt = (
-        w.load("ptr %self", tuple.__basicsize__ + 8 * i) for i in range(6)
-    )
+    owner, kernel, constants, ordinary, extra, receipt = (w.load("ptr %self", TUPLE_ITEMS + 8 * i) for i in range(6))
     w.unless(f"icmp eq i64 %count, {count}", "br label %ordinary")
     w.unless("icmp eq ptr %keywords, null", "br label %ordinary")
     state, reading = w.call("PyObject_GetAttr", owner, STATE), w.load("ptr %args", 0) if count else ""
