@@ -1,0 +1,129 @@
+"""The same answers on a plainer processor, and code that other processors and systems can compile and link."""
+
+import pickle
+import re
+import sys
+from types import SimpleNamespace
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+from scipy import special
+from specimens import close, run_script, use_tier, walk
+
+import kalmanac as km
+from kalmanac.compiler import abi, jit
+
+TARGETS = ["aarch64-unknown-linux-gnu", "arm64-apple-macosx11.0", "x86_64-pc-windows-msvc-elf"]
+# What C99 requires of the C library, on every system.
+C99 = """acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf erfc exp exp2 expm1 fabs floor fma fmod
+hypot lgamma log log10 log1p log2 pow rint sin sinh sqrt tan tanh trunc memcpy memmove memset"""
+SYSTEM = {"bzero", "chkstk"}  # of macOS and Windows, whose compilers call them too
+
+
+def swing(x, dt):
+    return km.Gaussian([x[0] + dt * x[1], x[1] - dt * np.sin(x[0])], std=[0.05, 0.1])
+
+
+def every_function(x):
+    u = np.tanh(x[0]) / 2
+    odd = [np.tan, np.arcsin, np.arctan, np.sinh, np.arcsinh, np.arctanh, np.expm1, np.log1p, special.erf]
+    positive = [np.cosh, np.arccosh, np.cbrt, np.exp, np.log, np.sqrt, np.cos, special.erfc]
+    rest = np.arccos(u) + np.arctan2(u, 2 + x[1] ** 2) + np.hypot(u, 1) + (2 + u) ** u + (u + 7) % 5
+    rest += np.floor(u + 0.5) + np.ceil(u + 0.5) + np.rint(u) + np.trunc(u)
+    return km.Gaussian([sum(f(u) for f in odd), sum(f(u + 2) for f in positive) + rest], std=2.0)
+
+
+def answers():
+    """Results by each kind of program that the package compiles."""
+    model = km.Model(km.Gaussian([0.3, 0.0], std=0.2), swing, every_function)
+    y = np.random.default_rng(0).normal([2, 20], 1, (9, 12, 2))
+    live = km.Live(walk())
+    for reading in y[0, :, 0]:
+        live.predict()
+        live.update(reading)
+    found = {
+        "filter": km.filter(model, y[0]).mean,
+        "smoother": km.smooth(model, y[0]).cov,
+        "many series": km.filter(model, y).mean,
+        "particles": km.filter(model, y[0], method=km.Particles(512, rng=0)).mean,
+        "live": live.mean,
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        use_tier(patch, "looped")
+        large = km.Model(
+            km.Gaussian(np.zeros(5), std=1), km.Linear(np.tri(5) / 2, std=1), km.Linear(np.eye(2, 5), std=1)
+        )
+        return found | {"looped": km.smooth(large, y[0]).mean}
+
+
+def save_answers_and_code(path):
+    texts, compile_text = [], jit.Compiled.__init__
+
+    def recording(self, text, *rest, **options):
+        texts.append(text)
+        compile_text(self, text, *rest, **options)
+
+    jit.Compiled.__init__ = recording
+    with open(path, "wb") as file:
+        pickle.dump(SimpleNamespace(answers=answers(), texts=texts, lanes=jit.lane_count(), host=jit.host()), file)
+
+
+@pytest.fixture(scope="module")
+def generic(tmp_path_factory):
+    """A run with no vector features beyond the baseline's two lanes, which is also what ARM has."""
+    path = tmp_path_factory.mktemp("generic") / "run.pickle"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KALMANAC_CPU", "generic")
+        run_script("import sys, test_portability; test_portability.save_answers_and_code(sys.argv[1])", path)
+    return pickle.loads(path.read_bytes())
+
+
+def test_the_baseline_processor_gives_the_same_answers(generic):
+    assert (generic.host, generic.lanes) == (("generic", ""), 2)
+    for name, expected in answers().items():
+        close(generic.answers[name], expected, 1e-10)
+
+
+@pytest.mark.parametrize("triple", TARGETS)
+def test_the_code_compiles_elsewhere_and_calls_only_standard_functions(generic, triple):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    try:
+        target = llvm.Target.from_triple(triple)
+    except RuntimeError:
+        pytest.skip("this build of LLVM lacks the target")
+    machine, called = target.create_target_machine(opt=1, codemodel="small"), set()
+    for text in generic.texts:
+        module = llvm.parse_assembly(text)
+        module.triple, module.data_layout = triple, str(machine.target_data)
+        module.verify()
+        called.update(re.findall(r"^\s(?:bl|callq)\s+_*(\w+)", machine.emit_assembly(module), re.MULTILINE))
+    assert {"PyEval_SaveThread", "PyObject_Vectorcall", "tanh"} <= called
+    assert {name for name in called if not name.startswith(("Py", "kalmanac_"))} <= {*C99.split(), *SYSTEM}
+
+
+def test_it_runs_without_the_calls_that_windows_lacks():
+    source = """
+import os
+for name in ("fork", "register_at_fork", "sched_getaffinity", "sysconf"):
+    vars(os).pop(name, None)
+import numpy as np, kalmanac as km
+model = km.Model(km.Gaussian(0.0, var=1), km.RandomWalk(diffusion=1), lambda x: km.Gaussian(x, var=1))
+print(km.filter(model, np.ones((64, 1, 1))).mean.mean(), km.filter(model, [1.0], method=km.Particles(9999, rng=0)).mean[0])
+"""
+    close(np.array(run_script(source).split(), float), [0.5, 0.5], 0.05)
+
+
+def test_a_32_bit_interpreter_is_refused(monkeypatch):
+    monkeypatch.setattr(abi, "sys", SimpleNamespace(implementation=sys.implementation, maxsize=2**31 - 1))
+    with pytest.raises(RuntimeError, match="needs 64-bit CPython, and this is 32-bit"):
+        abi.require_known_layout()
+
+
+@pytest.mark.parametrize("offset", ["TYPE", "FLOAT_VALUE", "TUPLE_ITEMS", "DATA", "NDIM", "DTYPE", "DTYPE_CHAR"])
+def test_an_unknown_layout_of_objects_is_refused(monkeypatch, offset):
+    abi.require_known_layout()
+    monkeypatch.setattr(abi, offset, getattr(abi, offset) - 8)
+    with pytest.raises(RuntimeError, match="lays out its objects"):
+        abi.require_known_layout()
