@@ -30,6 +30,7 @@ from .run.verbs import filter, smooth
 from .timeline.timeline import Stream
 
 if TYPE_CHECKING:
+    from .export.c import export_c
     from .jobs.orientation import orientation
     from .jobs.table import smooth_table
     from .jobs.tracking import Tracker, Tracks, track_all
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 
 # These load when first used, so that a program pays only for what it calls.
 _LAZY = {
+    "export_c": "export.c",
     "Grid": "methods.grid",
     "Ensemble": "methods.ensemble",
     "Localization": "methods.ensemble",
@@ -92,6 +94,7 @@ __all__ = [
     "Trajectory",
     "Uniform",
     "Unscented",
+    "export_c",
     "filter",
     "fit",
     "orientation",

@@ -14,7 +14,6 @@ from ..compiler.graph import Node, Value, both, call, divide, either, is_zero, m
 from .workspace import Matrix, Vector, Workspace, choose
 
 _TRUSTED = 1e-6  # a Cholesky pivot that keeps less of its variance has lost six of its sixteen digits
-_ASYMMETRY = 1e-6  # of a correlation; single precision leaves less
 
 
 class Factors(NamedTuple):
@@ -45,7 +44,7 @@ def rotate(pivot: Value, weight: Value, x: Value, floor: Value = 0.0, unknown: b
 def triangularize(ws: Workspace, triangle: Factors, extra: Factors, guarded: int | None = None) -> None:
     """Fold the `extra` columns, which are used up, into the triangle. Pivots from `guarded` on may underflow."""
     needs_rotations: Value = True
-    if ws.looped and not ws.exact_zeros:
+    if ws.may_form_covariance and not ws.exact_zeros:
         rank, doubtful = ws.cell(len(extra.columns)), ws.cell(True)
         for j in ws.span(len(triangle.columns)):
             rank.value += select(triangle.weights[j] > 0, 1, 0)
@@ -170,6 +169,6 @@ def decompose(ws: Workspace, cov: Matrix) -> tuple[Factors, Value]:
     valid = ws.cell(True)
     for i in ws.span(n):
         for k in ws.span(n):
-            allowed = _ASYMMETRY * call("sqrt", abs(cov[i, i])) * call("sqrt", abs(cov[k, k]))
+            allowed = ws.asymmetry * call("sqrt", abs(cov[i, i])) * call("sqrt", abs(cov[k, k]))
             valid.value = both(valid.value, abs(rest[i, k]) <= allowed)
     return Factors(columns, weights), valid.value

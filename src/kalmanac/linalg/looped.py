@@ -85,7 +85,7 @@ class _Registers:
 
 
 class Looped(Workspace):
-    looped = True
+    looped = may_form_covariance = True
 
     def __init__(self, program: Program, chunk: int, unknown: bool = False) -> None:
         super().__init__(object, unknown)

@@ -15,19 +15,24 @@ from ..compiler.graph import Value, is_zero, select
 
 Matrix = Any
 Vector = Any
-CANCELLED = 1e-11  # a sum this much smaller than its terms is a rounded zero
 
 
 class Workspace:
     """With `unknown`, weights may be infinite."""
 
     looped = False
-    epsilon = 2.0**-52
-    underflow = 1e-150  # a predicted variance below this has decayed to nothing
+    may_form_covariance = False  # as a quicker way to a triangle, checked afterwards
 
     def __init__(self, dtype: type = object, unknown: bool = False) -> None:
         self.dtype, self.unknown = dtype, unknown
         self.exact_zeros = unknown  # whether `add` turns rounded zeros into true ones
+        self.set_precision(single=False)
+
+    def set_precision(self, single: bool) -> None:
+        self.epsilon = 2.0**-23 if single else 2.0**-52
+        self.underflow = 1e-30 if single else 1e-150  # a predicted variance below this has decayed to nothing
+        self.cancelled = 4e-6 if single else 1e-11  # a sum this much smaller than its terms is a rounded zero
+        self.asymmetry = 1e-4 if single else 1e-6  # of a correlation. Doubles may have been floats once
 
     def zeros(self, *shape: int) -> Matrix:
         return np.full(shape, 0.0, self.dtype)
@@ -106,7 +111,7 @@ class Workspace:
         sums = a + b
         for i, (x, y) in enumerate(zip(a, b, strict=True)):
             if not (is_zero(x) or is_zero(y)):
-                sums[i] = select(abs(sums[i]) < CANCELLED * abs(x), 0.0, sums[i])
+                sums[i] = select(abs(sums[i]) < self.cancelled * abs(x), 0.0, sums[i])
         return sums
 
 

@@ -1,0 +1,254 @@
+"""`export_c`: one header and one source file."""
+
+import math
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..compiler.c import SINGLE_RANGE, CPrinter, number
+from ..compiler.graph import Node
+from ..compiler.program import Memory
+from ..errors import DataError, ModelError, SlowModelWarning
+from ..methods.gaussian.method import GaussianMethod
+from ..methods.gaussian.recipe import Recipe
+from ..methods.gaussian.state import Layout
+from ..model.model import CLOCK, Model, title
+from ..model.space import Space
+from ..model.switching import Switching
+from ..run.verbs import settings
+from . import programs
+from .inputs import examples
+from .names import distinct, prefix, safe
+
+
+def export_c(
+    model: Model,
+    name: str,
+    directory: Any,
+    *,
+    method: Any = None,
+    gate: Any = None,
+    dtype: Any = float,
+    inputs: Any = None,
+) -> tuple[Path, Path]:
+    """Write the filter as `name.h` and `name.c`: C99 with no heap, no globals and nothing but math.h.
+
+    Returns both paths. `dtype` is `float` for C's double, or `np.float32` for C's float. `inputs` has an example value
+    of any input that is an array, by name; one left out is taken to be a number if the function allows that.
+    """
+    name, (method, gate), given = prefix(name), settings(method, gate), dict(inputs or {})
+    single = _is_single(dtype)
+    _require_exportable(model, method, single)
+    signatures = [model.motion_signature, *model.sensor_signatures.values()]
+    names = distinct({key for asked in signatures for key in asked.names if key not in CLOCK}, "input")
+    if unused := given.keys() - names.keys():
+        raise DataError(f"inputs has {unused.pop()!r}, which no function asks for")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", SlowModelWarning)
+        try:
+            moves = model.motion and examples(model, model.motion, "motion", model.motion_signature, given)
+            motion, sensors = Recipe(model, method, None, moves, {}), {}
+            for key, function in model.sensors.items():
+                own = examples(model, function, title(key), model.sensor_signatures[key], given)
+                sensors[key] = Recipe(model, method, gate, None, {key: own})
+        except SlowModelWarning as warning:
+            raise ModelError(str(warning).replace("runs as Python, which is far slower,", "cannot become C,")) from None
+    if single and motion.motion and motion.motion.flows:
+        raise ModelError(
+            "a Continuous motion needs double for its error control: leave dtype out, or write the step itself"
+        )
+
+    source = _Source(name, motion, motion.layout.pack(model.prior), single)
+    source.add("set", "Start from a mean and a covariance (row by row), and keep the time.", motion, programs.restart)
+    moved = (
+        "Move on by dt." if not model.stepwise else "Make one step of the motion, whatever dt is, unless it is zero."
+    )
+    source.add("predict", moved, motion, programs.predict, names)
+    words = distinct(filter(None, sensors), "sensor")
+    for key, recipe in sensors.items():
+        about = f"Take in a reading, in which NAN marks a missing component:\n{_fields(recipe.sensors[key].space)}"
+        source.add("update" if key is None else f"update_{words[key]}", about, recipe, programs.update, names)
+    source.add("mean", f"Write the {motion.space.size} numbers of the mean.", motion, programs.mean, writes=False)
+    source.add(
+        "cov",
+        f"Write the {motion.space.dims} x {motion.space.dims} covariance, row by row.",
+        motion,
+        programs.cov,
+        writes=False,
+    )
+
+    texts = source.header(f"{type(method).__name__} Kalman filter" + f", gated at {gate}" * bool(gate)), source.code()
+    Path(directory).mkdir(parents=True, exist_ok=True)
+    paths = Path(directory, f"{name}.h"), Path(directory, f"{name}.c")
+    for path, text in zip(paths, texts, strict=True):
+        path.write_text(text, "ascii")
+    return paths
+
+
+def _is_single(dtype: Any) -> bool:
+    if not any(dtype == each for each in (float, np.float64, np.float32, "double", "float64", "float", "float32")):
+        raise ModelError(f"dtype must be float, for C's double, or np.float32, for C's float, not {dtype!r}")
+    return dtype in ("float", "float32") if isinstance(dtype, str) else dtype == np.float32
+
+
+def _require_exportable(model: Any, method: Any, single: bool) -> None:
+    if not isinstance(model, Model):
+        raise ModelError(f"model must be a km.Model(prior, motion, sensor), not {model!r:.60}")
+    if not isinstance(method, GaussianMethod):
+        raise ModelError("only km.Extended() and km.Unscented() can be exported")
+    if model.constraints or isinstance(model.motion, Switching):
+        raise ModelError("constraints and Switching cannot be exported: export the model without them")
+    if single and getattr(method, "alpha", 1) < 0.1:
+        raise ModelError("sigma points that close together are lost in a float's rounding: use alpha=0.1 or more")
+
+
+def _fields(space: Space, errors: bool = False) -> str:
+    labels = [safe(label) or "unnamed" for label in space.labels(errors)]
+    kinds = [type(f.manifold).__name__ for f in space.fields for _ in f.manifold.labels(f.name, errors)]
+    notes = {"Circle": " (radians)", "Rotations": " (rotation vector, body frame)" if errors else " (quaternion)"}
+    return "\n".join(
+        f"  [{i}] {label}{notes.get(kind, '')}" for i, (label, kind) in enumerate(zip(labels, kinds, strict=True))
+    )
+
+
+def _members(layout: Layout) -> dict[str, range]:
+    """The struct's members, and their places in a state vector."""
+    return {
+        "mean": range(layout.weights),
+        "d": range(layout.weights, layout.columns),
+        "u": range(layout.columns, layout.deviance),
+        "t": range(layout.time, layout.doubts),
+        "doubts": range(layout.doubts, layout.size),
+    }
+
+
+class _Printer(CPrinter):
+    """Spells the state as a struct, and the model's numbers as literals."""
+
+    def __init__(self, function: programs.Function, single: bool) -> None:
+        self.members, self.constants = _members(function.recipe.layout), function.recipe.constants
+        statements = function.program.blocks[0]
+        loaded = {(s[1].index, s[2], s[4]) for s in statements if s[0] == "load"}
+        idle = lambda node, memory, _, shift: self._member(memory, shift) == "" or (node.index, memory, shift) in loaded
+        statements[:] = [s for s in statements if s[0] != "store" or not idle(*s[1:5])]
+        super().__init__(function.program, single, function.numbers)
+        self.tabled = False
+
+    def _member(self, memory: Memory, shift: int) -> str | None:
+        return next((key for key, span in self.members.items() if shift in span), "") if memory.name == "s" else None
+
+    def place(self, memory: Memory, start: Node, shift: int) -> str:
+        if member := self._member(memory, shift):
+            return "s->t" if member == "t" else f"s->{member}[{self.index(start, shift - self.members[member].start)}]"
+        self.tabled |= memory.name == "constants"
+        return super().place(memory, start, shift)
+
+    def print_load(self, node: Node, memory: Memory, start: Node, shift: int) -> None:
+        if memory.name == "constants" and start.op == "literal":
+            self.names[node.index] = self.number(self.constants[shift])
+        else:
+            super().print_load(node, memory, start, shift)
+
+
+def _comment(text: str) -> str:
+    return (
+        f"/* {text} */"
+        if "\n" not in text
+        else "\n".join(f"{' *' if i else '/*'} {line}".rstrip() for i, line in enumerate(text.split("\n"))) + "\n */"
+    )
+
+
+class _Source:
+    def __init__(self, name: str, recipe: Recipe, start: np.ndarray, single: bool) -> None:
+        self.name, self.recipe, self.single, self.real = name, recipe, single, "float" if single else "double"
+        self.unknown, self.members = recipe.layout.unknown(start), _members(recipe.layout)
+        self._require_range(start)
+        lines = [f"for (int i = 0; i < {len(self.members[key])}; i += 1) s->{key}[i] = 0;" for key in ("u", "doubts")]
+        for key in ("mean", "d", "u"):
+            values = enumerate(start[self.members[key]])
+            lines += [f"s->{key}[{i}] = {number(x, single)};" for i, x in values if x or key != "u"]
+        self.functions = [
+            ("Start from the model's prior, at time zero.", f"void {name}_init({name}_t *s)", [*lines, "s->t = 0;"])
+        ]
+
+    def _require_range(self, values: np.ndarray) -> None:
+        if self.single and (largest := abs(values[np.isfinite(values)]).max(initial=0)) > SINGLE_RANGE[1]:
+            raise ModelError(
+                f"the model has the number {largest:.3g}, which is too large for a float: change its units"
+            )
+
+    def add(self, suffix: str, about: str, recipe: Recipe, write: Any, *options: Any, writes: bool = True) -> None:
+        self._require_range(recipe.constants)
+        write(function := programs.Function(recipe, self.single, self.unknown, writes), *options)
+        printer, parameters = _Printer(function, self.single), [f"{'const ' * (not writes)}{self.name}_t *s"]
+        body = printer.body()
+        for argument in function.program.arguments[1:]:
+            if isinstance(argument, Node):
+                word, used = function.numbers[argument.index], argument.index in printer.needed
+                parameters.append(f"{self.real} {word}")
+            elif (word := argument.name) != "constants":
+                used, size = argument in printer.needed, math.prod(map(int, argument.shape))
+                parameters.append(f"{'const ' * (not argument.writable)}{self.real} {word}[{size}]")
+            body = body if word == "constants" or used else [f"(void){word};", *body]
+        if printer.tabled:
+            numbers = [number(x, self.single) for x in recipe.constants]
+            rows = ["    " + ", ".join(numbers[i : i + 4]) + "," for i in range(0, len(numbers), 4)]
+            body = [f"static const {self.real} constants[] = {{", *rows, "};", *body]
+        self.functions.append(
+            (about, f"{'int' if writes else 'void'} {self.name}_{suffix}({', '.join(parameters)})", body)
+        )
+
+    def header(self, what: str) -> str:
+        name, space, upper, real = self.name, self.recipe.space, self.name.upper(), self.real
+        size, members = sum(map(len, self.members.values())) * (4 if self.single else 8), self.members
+        errors = (
+            "" if space.size == space.dims else f"\n\nThe covariance's rows and columns:\n{_fields(space, errors=True)}"
+        )
+        overview = (
+            f"{name}: an {what}, generated by kalmanac. Do not edit.\n\nThe mean:\n{_fields(space)}{errors}\n\n"
+            f"A {name}_t takes {size} bytes and holds everything. Matrices are row by row.\n"
+            "Do not compile with -ffast-math: missing readings and faults are found by NAN."
+        )
+        return f"""{_comment(overview)}
+#ifndef KALMANAC_{upper}_H
+#define KALMANAC_{upper}_H
+
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+#define {upper}_MEAN_SIZE {space.size}
+#define {upper}_COV_SIZE {space.dims**2}
+
+/* What set, predict and update return. After a failure the filter is as it was. */
+#define {upper}_OK {programs.OK}
+#define {upper}_REJECTED {programs.REJECTED} /* the reading was outside the gate */
+#define {upper}_FAILED ({programs.FAILED}) /* a bad argument, or the model gave no finite result */
+
+typedef struct {{
+    {real} mean[{len(members["mean"])}];
+    {real} d[{len(members["d"])}]; /* the covariance is U diag(d) U', with U unit upper triangular */
+    {real} u[{len(members["u"])}]; /* U above its diagonal, column by column */
+    {real} t; /* the sum of every dt; set it if the model's functions take t */
+    {real} doubts[{len(members["doubts"])}]; /* each sensor's run of rejected readings */
+}} {name}_t;
+
+{"".join(f"{_comment(about)}{chr(10)}{head};{chr(10) * 2}" for about, head, _ in self.functions)}#ifdef __cplusplus
+}}
+#endif
+
+#endif
+"""
+
+    def code(self) -> str:
+        lines = [
+            f"/* Generated by kalmanac. Do not edit: see {self.name}.h. */",
+            f'#include "{self.name}.h"',
+            "",
+            "#include <math.h>",
+        ]
+        for _, head, body in self.functions:
+            lines += ["", head + " {", *("    " + line for line in body), "}"]
+        return "\n".join(lines) + "\n"
