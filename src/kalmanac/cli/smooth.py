@@ -32,6 +32,7 @@ _INPUT = click.Path(path_type=Path, readable=False, allow_dash=True)
 @click.option("--time-format", metavar="FORM", help="dmy, mdy, a unit (ns, us, ms, s, min, h, d) or a strptime format.")
 @click.option("--interval", metavar="SECONDS", type=float, help="The time between rows, for a log with no times.")
 @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.")
+@click.option("--cluster", metavar="ADDRESS", help="Spread the files over the workers of this Dask scheduler.")
 @encoding_option
 def smooth(
     paths: tuple[Path, ...], output: str | None, form: str | None, plot: str | None, as_json: bool, **options: Any
@@ -48,12 +49,18 @@ def smooth(
     from kalmanac.cli.tasks import plan
     from kalmanac.io import shown
 
+    cluster = options.pop("cluster")
     tasks = plan(paths, output, form and f".{form}", plot, options)
+    work = smooth_file
+    if cluster is not None:
+        from kalmanac.cli.cluster import submitted
+
+        work = click.get_current_context().with_resource(submitted(tasks, cluster))
     failures = 0
     for done, task in enumerate(tasks):
         # A bar would be drawn over a table that goes to the same screen.
         with progress_bar(shown(task.path), done, len(tasks), hidden=task.is_on_screen) as progress:
-            outcome = smooth_file(task, progress)
+            outcome = work(task, progress)
         if as_json:
             click.echo(json.dumps(asdict(outcome)), err=task.output is None)
         if outcome.error is not None:

@@ -12,8 +12,9 @@ from .. import notebook
 from ..errors import DataError, ModelError, SlowModelWarning
 from ..model.gaussian import describe
 from ..model.model import Model
-from ..run.verbs import settings
+from ..run.verbs import dask_chunks, settings
 from ..timeline.build import build_timeline
+from .likelihood import Likelihood
 from .parameters import UNBOUNDED, Parameter
 from .search import Optimum, Search
 
@@ -120,9 +121,13 @@ def fit(
     first = build(**unknowns.values(unknowns.start))
     if not isinstance(first, Model):
         raise ModelError(f"build must return a km.Model, not {first!r:.60}")
-    timeline = build_timeline(first, y, t, inputs, t0)
-    run = method.prepare(first, timeline, gate)  # here a fault in the model is an error, and not a bad point
-    if not any((feed.values == feed.values).any() for feed in timeline.feeds.values()):
+    if chunks := dask_chunks(first, y, t, inputs, t0):
+        from ..distributed.likelihood import SummedLikelihood
+
+        likelihood: Likelihood | SummedLikelihood = SummedLikelihood(first, chunks, method, gate)
+    else:
+        likelihood = Likelihood(first, build_timeline(first, y, t, inputs, t0), method, gate)
+    if not likelihood.has_readings():
         raise DataError("y has no readings, so there is nothing to fit")
 
     def cost(points: np.ndarray) -> np.ndarray:
@@ -134,13 +139,13 @@ def fit(
                     models[i] = build(**unknowns.values(points[i]))
                 except (ValueError, ArithmeticError):  # outside the range in which the model makes sense
                     continue
-            logliks[list(models)] = method.logliks(list(models.values()), timeline, gate)
+            logliks[list(models)] = likelihood.of(list(models.values()))
         return np.where(np.isfinite(logliks), -logliks, np.inf)
 
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore", SlowModelWarning)
         if not np.isfinite(start_cost := cost(unknowns.start[None])[0]):
-            run.estimate(timeline, "filter")  # which names the row and the function
+            likelihood.raise_breakdown()
             raise ModelError("the readings are impossible under the model at the starting values: give it some noise")
         optimum = Search(cost, unknowns.start, start_cost, unknowns.kinds).run()
         params, stderr = unknowns.values(optimum.point), unknowns.errors(optimum)

@@ -1,6 +1,8 @@
 """`filter` and `smooth`."""
 
-from typing import Any
+import sys
+from collections.abc import Mapping
+from typing import Any, cast
 
 from ..errors import DataError, ModelError
 from ..methods.base import Method, Task
@@ -8,6 +10,7 @@ from ..methods.extended import Extended
 from ..model.distribution import probability
 from ..model.model import Model
 from ..timeline.build import build_timeline
+from ..timeline.timeline import Stream
 from .source import Source
 from .trajectory import Trajectory
 
@@ -21,10 +24,26 @@ def settings(method: Any, gate: Any) -> tuple[Method, float | None]:
     return method or _DEFAULT, None if gate is None else float(probability(gate, "gate"))
 
 
+def dask_chunks(model: Model, y: Any, t: Any, inputs: Any, t0: Any) -> Any:
+    """The data in lazy chunks if `y` holds a Dask array of many series, or else None."""
+    if (dask := sys.modules.get("dask.array")) is None:
+        return None
+    given = y.values() if isinstance(y, Mapping) else [y]
+    if not any(isinstance(x.values if isinstance(x, Stream) else x, dask.Array) for x in given):
+        return None
+    from ..distributed.chunks import chunked
+
+    return chunked(model, y, t, inputs, t0)
+
+
 def _run(task: Task, model: Model, y: Any, t: Any, inputs: Any, method: Any, gate: Any, t0: Any) -> Trajectory:
     if y is None:
         raise DataError("y is None: give the readings, with NaN for those that are missing")
     method, gate = settings(method, gate)
+    if chunks := dask_chunks(model, y, t, inputs, t0):
+        from ..distributed.trajectory import run_lazily
+
+        return cast(Trajectory, run_lazily(task, model, chunks, method, gate))
     timeline = build_timeline(model, y, t, inputs, t0)
     source = Source(model, method.prepare(model, timeline, gate), timeline, task, gate)
     return Trajectory(source.estimate, timeline, source)
@@ -38,6 +57,7 @@ def filter(
     `y` is (T, m), (S, T, m) for many series, a `Stream`, or a dict of those by sensor; NaN is missing. `t` is numbers
     or datetimes, by default the pandas time index or 0, 1, 2… The prior holds at the first time, or at `t0`. `inputs`
     has one row for each row of `y`. `gate` is the probability within which a reading is accepted, such as 0.999.
+    A Dask array of many series gives a trajectory of lazy Dask arrays.
 
     >>> import kalmanac as km
     >>> model = km.Model(km.Gaussian(0, var=1), km.RandomWalk(diffusion=1), lambda x: km.Gaussian(x, var=1))

@@ -48,6 +48,7 @@ def _plain(arguments: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
 class SamplingRun(Run):
     def __init__(self, stepper: SamplingFilter, timeline: Timeline) -> None:
         self.stepper, self.model = stepper, stepper.model
+        self.first = getattr(timeline, "first", 0)  # a chunk of a larger run keeps its series' random streams
         for name, feed in timeline.feeds.items():
             if first := first_where(np.isfinite, feed.values):
                 s, r, _ = first
@@ -112,7 +113,7 @@ class SamplingRun(Run):
 
     def start(self, s: int, after: Estimate | None) -> Any:
         if after is None:
-            return self.stepper.start(s)
+            return self.stepper.start(self.first + s)
         return after.final[s] if isinstance(after.final, Finals) else after.final
 
     def estimate(self, timeline: Timeline, task: Task, after: Estimate | None = None) -> Estimate:
@@ -142,7 +143,7 @@ class SamplingRun(Run):
         found: dict[str | None, list[Any]] = {name: [] for name in timeline.feeds}
         for s in range(timeline.series):
             watch = lambda name, innovation: found[name].append(innovation)
-            for _ in self.forward(timeline, s, self.stepper.start(s), range(timeline.rows), watch):
+            for _ in self.forward(timeline, s, self.stepper.start(self.first + s), range(timeline.rows), watch):
                 pass
         return {name: _gathered(each, timeline.series) for name, each in found.items() if each}
 
@@ -169,7 +170,7 @@ class SamplingRun(Run):
         )
         for s in range(timeline.series):
             chosen = None
-            for k, state in self.states(timeline, s, self.stepper.start(s), "smooth", []):
+            for k, state in self.states(timeline, s, self.stepper.start(self.first + s), "smooth", []):
                 members = self.stepper.members(state)
                 chosen = rng.choice(len(members), count, replace=count > len(members)) if chosen is None else chosen
                 paths[s, :, k] = members[chosen]

@@ -1,0 +1,26 @@
+"""The likelihood that `fit` climbs, for readings in memory."""
+
+import numpy as np
+
+from ..methods.base import Method
+from ..model.model import Model
+from ..timeline.timeline import Timeline
+
+
+class Likelihood:
+    """`first` is the model at the starting values, in which a fault is an error and not a bad point."""
+
+    def __init__(self, first: Model, timeline: Timeline, method: Method, gate: float | None) -> None:
+        self.timeline, self.method, self.gate = timeline, method, gate
+        self.run = method.prepare(first, timeline, gate)
+
+    def has_readings(self) -> bool:
+        return any((feed.values == feed.values).any() for feed in self.timeline.feeds.values())
+
+    def of(self, models: list[Model]) -> np.ndarray:
+        """Each model's log-likelihood, summed over the series, or NaN where it breaks down."""
+        return self.method.logliks(models, self.timeline, self.gate)
+
+    def raise_breakdown(self) -> None:
+        """If the first model breaks down, raise the error that names the row and the function."""
+        self.run.estimate(self.timeline, "filter")
