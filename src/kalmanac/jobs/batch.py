@@ -39,6 +39,8 @@ def bounds(track: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def total(values: np.ndarray, track: np.ndarray) -> np.ndarray:
     """For each row, the sum over its track."""
+    if len(track) and track[0] == track[-1]:  # a plain sum is several times faster
+        return np.full(len(track), np.sum(values, dtype=float))
     return np.bincount(track, values)[track]
 
 

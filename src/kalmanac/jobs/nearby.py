@@ -72,5 +72,8 @@ def local_noise(readings: Readings, fitted: np.ndarray, pull: np.ndarray, noise:
 
 def _nearby(values: np.ndarray, track: np.ndarray) -> np.ndarray:
     """Sums over a triangular window, within each track."""
+    window = np.bartlett(2 * _ACTIVITY_ROWS + 1)
+    if track[0] == track[-1]:
+        return np.convolve(values, window)[_ACTIVITY_ROWS:-_ACTIVITY_ROWS]
     spaced = np.arange(len(track)) + _ACTIVITY_ROWS * (np.cumsum(starts(track)) - 1)
-    return np.convolve(np.bincount(spaced, values), np.bartlett(2 * _ACTIVITY_ROWS + 1))[spaced + _ACTIVITY_ROWS]
+    return np.convolve(np.bincount(spaced, values), window)[spaced + _ACTIVITY_ROWS]
