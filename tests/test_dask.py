@@ -180,14 +180,23 @@ def fleet(cars=5, rows=60):
 
 
 @pytest.mark.parametrize("options", [{}, {"every": 2.0}])
-def test_tracks_that_span_partitions_are_smoothed_whole(options):
+def test_tracks_that_span_partitions_are_smoothed_whole(options, monkeypatch):
+    monkeypatch.setattr("kalmanac.distributed.table._BATCH_ROWS", 120)
     frame = fleet()
     frame["late"] = frame["level"].where((frame["car"] == 1) & (frame.index >= 40))
-    result = km.smooth_table(dd.from_pandas(frame, npartitions=8), by="car", **options)
+    result = km.smooth_table(dd.from_pandas(frame, npartitions=3), by="car", **options)
     local = km.smooth_table(frame, by="car", **options)
     assert list(result.columns) == list(local.columns)
     ordered = lambda table: table.sort_values(["car", "time"], ignore_index=bool(options))
     pd.testing.assert_frame_equal(ordered(result.compute()), ordered(local), rtol=1e-6)
+
+
+@pytest.mark.parametrize("partitions", [1, 4])
+def test_tracks_that_share_a_fit_share_it_whatever_the_partitions(partitions):
+    frame = fleet(cars=20)
+    frame["car"] = frame["car"].astype("string").replace("7", pd.NA)
+    found = km.smooth_table(dd.from_pandas(frame, npartitions=partitions), by="car").compute()
+    pd.testing.assert_frame_equal(found, km.smooth_table(frame, by="car"))
 
 
 def test_a_frame_of_positions_with_a_time_index():

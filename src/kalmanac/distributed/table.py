@@ -1,6 +1,7 @@
-"""`smooth_table` on a Dask frame: each track's rows are brought to one partition, which is smoothed as a table."""
+"""`smooth_table` on a Dask frame: whole tracks are gathered into batches, and each is smoothed as a table."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import dask
@@ -12,31 +13,45 @@ from ..errors import DataError
 from ..jobs import headers
 from ..jobs.errors import TableError, quoted
 from ..jobs.options import Options
-from ..jobs.plan import MIN_READINGS
+from ..jobs.plan import _BATCH_ROWS, MIN_READINGS
 from ..jobs.table import smooth_table
 
-_ORDER = "__kalmanac_order__"
+_ORDER, _BATCH, _ROWS = "__kalmanac_order__", "__kalmanac_batch__", "__kalmanac_rows__"
 _SAMPLE_ROWS = 200
 
 
 def smooth_partitions(frame: dd.DataFrame, options: Options) -> dd.DataFrame:
-    """A lazy frame. Only a sample is smoothed now, to settle the result's columns."""
+    """A lazy frame. Now, a sample is smoothed to settle the result's columns, and each track's rows are counted."""
     by = [options.by] if isinstance(options.by, str | int) else options.by
     if not by:
         raise DataError("a Dask frame is shared out by track: name the tracks with by=, or pass frame.compute()")
     if options.progress is not None:
         raise DataError("progress is not for a Dask frame, whose result is lazy: use Dask's own progress bar")
     labels = {str(label): label for label in frame.columns}
-    keys = [labels[headers.find(str(name), list(labels), "by")] for name in by]
+    keys = list(dict.fromkeys(labels[headers.find(str(name), list(labels), "by")] for name in by))
     meta = _smoothed(_sample(frame), options).iloc[:0]
     meta.attrs.clear()
     if options.columns is None:  # or each partition would choose for itself
         track = headers.coordinates(list(labels)) if "position_std" in meta.columns.difference(labels) else None
         chosen = [name for name in labels if f"{name}_std" in meta.columns and f"{name}_std" not in labels]
         options = replace(options, columns=[*(track or ()), *chosen])
-    numbered = frame.map_partitions(_numbered, meta=frame._meta.assign(**{_ORDER: np.int64(0)}))
-    tracks = numbered.shuffle(on=keys).clear_divisions()
+    batches = _batches(frame, keys)
+    marked = frame.map_partitions(_Marker(keys, batches), meta=frame._meta.assign(**{_ORDER: 0, _BATCH: 0}))
+    tracks = marked.shuffle(on=_BATCH, npartitions=batches[_BATCH].nunique()).clear_divisions()
     return tracks.map_partitions(_Smoother(options, meta), meta=meta, enforce_metadata=False)
+
+
+def _batches(frame: dd.DataFrame, keys: list[Any]) -> pd.DataFrame:
+    """Each track's batch. Tracks may share a fit, so they are batched as in memory, whatever the partitions are."""
+    parts = frame[keys].assign(**{_ROWS: 1}).to_delayed()
+    count = partial(_counted, keys)
+    tracks = count(pd.concat(dask.compute(*map(dask.delayed(count), parts))))
+    return tracks[keys].assign(**{_BATCH: (tracks[_ROWS].cumsum() - tracks[_ROWS]) // _BATCH_ROWS})
+
+
+def _counted(keys: list[Any], part: pd.DataFrame) -> pd.DataFrame:
+    """The tracks in order of first appearance."""
+    return part.reset_index(drop=True).groupby(keys, sort=False, dropna=False, observed=True)[_ROWS].sum().reset_index()
 
 
 def _sample(frame: dd.DataFrame) -> pd.DataFrame:
@@ -54,9 +69,18 @@ def _telling_rows(part: pd.DataFrame) -> pd.DataFrame:
     return part.iloc[np.unique(np.concatenate(firsts))]
 
 
-def _numbered(part: pd.DataFrame, partition_info: Any = None) -> pd.DataFrame:
-    """A shuffle may reorder rows, and order matters to those that share a time or have none."""
-    return part.assign(**{_ORDER: (partition_info["number"] << 40) + np.arange(len(part))})
+class _Marker:
+    """Gives each row its batch, and its place: a shuffle may reorder rows that share a time or have none."""
+
+    def __init__(self, keys: list[Any], batches: pd.DataFrame) -> None:
+        self.keys, self.batches = keys, batches
+
+    def __call__(self, part: pd.DataFrame, partition_info: Any = None) -> pd.DataFrame:
+        batch = part[self.keys].reset_index(drop=True).merge(self.batches, "left", self.keys)[_BATCH]
+        if batch.hasnans:
+            raise DataError("the frame has tracks that it did not have when smooth_table was called: call it again")
+        order = (partition_info["number"] << 40) + np.arange(len(part))
+        return part.assign(**{_ORDER: order, _BATCH: batch.to_numpy(np.int64)})
 
 
 def _smoothed(part: pd.DataFrame, options: Options) -> pd.DataFrame:
@@ -77,7 +101,10 @@ class _Smoother:
     def __call__(self, part: pd.DataFrame) -> pd.DataFrame:
         if part.empty:
             return self.meta
-        result = _smoothed(part.sort_values(_ORDER).drop(columns=_ORDER), self.options)
+        return pd.concat([self._batch(rows) for _, rows in part.groupby(_BATCH)])
+
+    def _batch(self, rows: pd.DataFrame) -> pd.DataFrame:
+        result = _smoothed(rows.sort_values(_ORDER).drop(columns=[_ORDER, _BATCH]), self.options)
         if odd := set(result.columns) ^ set(self.meta.columns):
             raise DataError(f"the partitions disagree on {quoted(*sorted(odd))}: name time= and columns=")
         result.attrs.clear()

@@ -126,7 +126,7 @@ class LazyTrajectory:
         """For each component, the bounds of the central interval that holds probability p."""
         if self.space.size != self.space.dims:
             raise ModelError("a rotation has no interval: take the other fields by name, or read its std")
-        pairs = self._each(operator.methodcaller("interval", float(probability(p, "p"))))
+        pairs: list[Any] = self._each(operator.methodcaller("interval", float(probability(p, "p"))))
         low, high = (self._joined([pair[i] for pair in pairs], *self._vectors(self.space.dims)) for i in (0, 1))
         return low, high
 

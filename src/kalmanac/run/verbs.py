@@ -4,6 +4,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any, cast
 
+import numpy as np
+
 from ..errors import DataError, ModelError
 from ..methods.base import Method, Task
 from ..methods.extended import Extended
@@ -26,7 +28,7 @@ def settings(method: Any, gate: Any) -> tuple[Method, float | None]:
 
 def dask_chunks(model: Model, y: Any, t: Any, inputs: Any, t0: Any) -> Any:
     """The data in lazy chunks if `y` holds a Dask array of many series, or else None."""
-    if (dask := sys.modules.get("dask.array")) is None:
+    if type(y) is np.ndarray or (dask := sys.modules.get("dask.array")) is None:
         return None
     given = y.values() if isinstance(y, Mapping) else [y]
     if not any(isinstance(x.values if isinstance(x, Stream) else x, dask.Array) for x in given):
