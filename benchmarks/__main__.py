@@ -27,7 +27,7 @@ def main() -> int:
     from cpuinfo import get_cpu_info
     from tabulate import tabulate
 
-    from . import ensemble, fusion, gaussian, online, tracking  # noqa: F401  (each registers its workloads)
+    from . import ensemble, fusion, gaussian, online, particles, tracking  # noqa: F401  (each registers its workloads)
     from .harness import WORKLOADS, measure
 
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

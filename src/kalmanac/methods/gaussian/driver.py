@@ -17,7 +17,8 @@ from ...model.model import CLOCK, Model
 from ...model.space import Space
 from ...timeline.timeline import Feed, Timeline
 from ..base import Estimate, Run, Task, breakdown
-from .programs import CONSTRAINTS, FIRST_SENSOR, MOTION, Feeding, backward, forward, plan_for
+from .passes import Feeding, backward, forward
+from .programs import CONSTRAINTS, FIRST_SENSOR, MOTION, plan_for
 from .recipe import Recipe
 from .report import innovation_shapes, innovation_size, split_innovation
 from .robust import CONFIRMS, after_jumps, doubtable

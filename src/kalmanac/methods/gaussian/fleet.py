@@ -16,9 +16,10 @@ from ..extended import Extended
 from .carry import Belief, Frame
 from .constrain import project, settle
 from .driver import infeasible
-from .programs import CONSTRAINTS, FIRST_SENSOR, Plan, advance, observe, plan_for, shared_couplings
+from .programs import CONSTRAINTS, FIRST_SENSOR, Plan, advance, observe, plan_for
 from .recipe import Recipe
 from .report import innovation_shapes, innovation_size, write_cov
+from .single import shared_couplings
 from .step import Step, factors_of
 
 Arguments = dict[str, np.ndarray]  # each has a leading axis: one row for all, or one for each reading

@@ -13,9 +13,10 @@ from ...model.model import CLOCK, Model, signature
 from ...model.space import Space
 from ..base import Stepper, breakdown
 from .driver import infeasible
-from .programs import CONSTRAINTS, plan_for, shared_couplings, single
+from .programs import CONSTRAINTS, plan_for
 from .recipe import Recipe, require_gaussian
 from .report import innovation_shapes, split_innovation
+from .single import shared_couplings, single
 from .state import Layout
 
 MOTION, SHOW = 0, 1  # keys beside the sensors' names
