@@ -139,10 +139,14 @@ def test_rows_may_come_in_any_order_or_not_at_all(offline):
     assert km.track_all(km.Tracker.for_boxes(), [], [], offline=offline, frames=[1, 2]).position.shape == (0, 4)
 
 
-def test_a_low_score_continues_a_track_but_starts_none():
-    tracker = km.Tracker.for_boxes()
-    for k in range(30):
-        tracks = tracker.step(boxes([[k, 0], [500, 0]]), k / 30, [0.9 if k < 20 else 0.4, 0.4])
+@pytest.mark.parametrize("score", [0.2, 0.4])
+@pytest.mark.parametrize("kind", ["boxes", "points"])
+def test_a_low_score_continues_a_track_but_starts_none(kind, score):
+    tracker, shape = (km.Tracker.for_boxes(), boxes) if kind == "boxes" else (km.Tracker.for_points(2), np.array)
+    for k in range(60):
+        tracks = tracker.step(shape([[k / 5, 0], [500, 0]]), k / 30, [0.9 if k < 20 else score, score])
+        if k < 3:
+            continue
         assert tracks.id.tolist() == [1] and tracks.detection.tolist() == [0]
 
 

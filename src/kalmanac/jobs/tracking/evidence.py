@@ -13,6 +13,8 @@ STEADY = 0.3  # what a good fit adds beside a score: little, because a detector'
 FLOOR = -3.0  # here a new track is dropped
 IN_VIEW = -2.0  # a confirmed track is reported above this
 SCORE_WEIGHT = 2.5  # in the assignment, so that an object's best detection beats its weak duplicates
+FAINT, SNUG = -2.3, 2.5  # a weak score (about 0.1) and a fit that together still carry a confirmed track ...
+FADE = -0.1  # ... at this cost a frame
 LOST_FRAMES = 20  # how long a lost track is kept when the unit of time is not known
 PAUSE = 4  # a wait of this many times both the patience and the usual frame interval ends every track
 MEMORY = 30  # frames over which the clutter is averaged
@@ -41,6 +43,10 @@ class Scoring(NamedTuple):
             return support, self
         best = self.best + (support.max() - self.best) / min(self.frames + 1, 10 * MEMORY)
         return support - policy.relative * np.maximum(best - support, 0.0), Scoring(self.frames + 1, best)
+
+
+def _carries(fit: np.ndarray, support: np.ndarray) -> np.ndarray:
+    return (fit > SNUG) & (support > FAINT)
 
 
 class Ledger(NamedTuple):
@@ -73,11 +79,22 @@ class Ledger(NamedTuple):
         new = self.id == 0
         standing = 0.5 * np.minimum(self.evidence, STRONG) - STRONG * new
         gains = np.minimum(fit, 1e3) + standing[tracks] + SCORE_WEIGHT * np.minimum(support, STRONG)
-        if np.count_nonzero(new):
-            # A new track knows no velocity, so in a crowd nothing fits it well. It takes the best that is left over.
-            hopeful = (new[tracks] & (support >= 0)).nonzero()[0]
-            gains[hopeful] = np.logaddexp(0.0, gains[hopeful])
+        if len(poor := (gains < STRONG).nonzero()[0]):
+            # Some take the best that is left over: a new track, which knows no velocity and so fits nothing well in a
+            # crowd, and one in view whose object has grown faint.
+            own, says = tracks[poor], support[poor]
+            poor = poor[np.where(new[own], says >= 0, (self.evidence[own] > 0) & _carries(fit[poor], says))]
+            gains[poor] = np.logaddexp(0.0, gains[poor])
         return gains
+
+    def earned(self, tracks: np.ndarray, fit: np.ndarray, support: np.ndarray | None) -> np.ndarray:
+        """The evidence of each match."""
+        if support is None:
+            return np.minimum(fit, STRONG)
+        gained = np.minimum(fit, STEADY) + support
+        if len(weak := (gained < FADE).nonzero()[0]):
+            gained[weak[(self.id[tracks[weak]] > 0) & _carries(fit[weak], support[weak])]] = FADE
+        return gained
 
     def weigh(self, tracks: np.ndarray, gained: np.ndarray, miss: float, policy: Policy, clock: float) -> None:
         """Add one frame's evidence, in place. A poor match costs no more than a `miss`."""

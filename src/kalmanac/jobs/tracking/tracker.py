@@ -20,7 +20,7 @@ from ...run.verbs import settings
 from . import boxes, points
 from .assignment import assign
 from .checks import arguments_for, detections_of, inputs_of, positive, scores_of, time_of
-from .evidence import PAUSE, STEADY, STRONG, Clutter, Ledger, Policy, Scoring
+from .evidence import PAUSE, Clutter, Ledger, Policy, Scoring
 from .gating import nearby
 from .geometry import Geometry
 from .tracks import Tracks
@@ -188,7 +188,7 @@ class Tracker:
         _move(self.fleet, held, ledger.states, self.t, t)
         tracks, rows, fit = self._associate(ledger, scan, support)
         self._update(ledger, scan, tracks, rows, support)
-        gained = np.minimum(fit, STRONG) if scan.scores is None else np.minimum(fit, STEADY) + support[rows]
+        gained = ledger.earned(tracks, fit, None if scan.scores is None else support[rows])
         ledger.weigh(tracks, gained, math.log(1 - self._detect[scan.sensor]), policy, clock)
 
         unexplained = support >= 0
