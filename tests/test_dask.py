@@ -179,7 +179,7 @@ def fleet(cars=5, rows=60):
     return pd.DataFrame({"time": time, "car": np.tile(np.arange(cars), rows), "level": level})
 
 
-@pytest.mark.parametrize("options", [{}, {"every": 2.0}])
+@pytest.mark.parametrize("options", [{}, {"every": 2.0, "noise": 1.0, "diffusion": 1.0}])
 def test_tracks_that_span_partitions_are_smoothed_whole(options, monkeypatch):
     monkeypatch.setattr("kalmanac.distributed.table._BATCH_ROWS", 120)
     frame = fleet()
