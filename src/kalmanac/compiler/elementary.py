@@ -36,11 +36,16 @@ def _reduce(x: Node, period: tuple[float, ...]) -> tuple[Node, Node]:
     return x, reinterpret(shifted)
 
 
+def sine_and_cosine(r: Node) -> tuple[Node, Node]:
+    """Of an angle within ±π/4."""
+    s = r * r
+    sine = _fma(r * s, _series(s, [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 9)]), r)
+    return sine, _fma(s, _series(s, [(-1) ** k / math.factorial(2 * k) for k in range(1, 9)]), 1.0)
+
+
 def _sine(x: Node, quarter_turns: int) -> Node:
     r, count = _reduce(x, _HALF_PI)
-    s, count = r * r, count + quarter_turns
-    sine = _fma(r * s, _series(s, [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 9)]), r)
-    cosine = _fma(s, _series(s, [(-1) ** k / math.factorial(2 * k) for k in range(1, 9)]), 1.0)
+    (sine, cosine), count = sine_and_cosine(r), count + quarter_turns
     chosen = select(reinterpret(count << 63 | _ONE) < 0, cosine, sine)
     return select(abs(x) > LARGEST_ANGLE, math.nan, reinterpret(reinterpret(chosen) ^ (count >> 1 << 63)))
 
@@ -59,12 +64,17 @@ def split(x: Node) -> tuple[Node, Node]:
     return reinterpret((bits & _MANTISSA) + 0x3FE6A09E667F3BCD), exponent
 
 
-def log(x: Node) -> Node:
-    tiny = x < 2.0**-1000
-    mantissa, exponent = split(select(tiny, x * 2.0**100, x))
+def plain_log(x: Node, halvings: Value = 0.0) -> Node:
+    """Of a positive normal number, halved so many times."""
+    mantissa, exponent = split(x)
     z = (mantissa - 1) / (mantissa + 1)
     near_zero = _fma(z * z * z, _series(z * z, [2 / (2 * k + 1) for k in range(1, 11)]), z + z)
-    result = _fma(exponent - select(tiny, 100.0, 0.0), _LOG_2[0], near_zero)
+    return _fma(exponent - halvings, _LOG_2[0], near_zero)
+
+
+def log(x: Node) -> Node:
+    tiny = x < 2.0**-1000
+    result = plain_log(select(tiny, x * 2.0**100, x), select(tiny, 100.0, 0.0))
     return select((x > 0) & (x < math.inf), result, select(x == 0, -math.inf, select(x < 0, math.nan, x)))
 
 

@@ -2,7 +2,8 @@
 
 import math
 
-from .graph import Node, Value, call, pack, reinterpret
+from .elementary import plain_log, sine_and_cosine
+from .graph import Node, Value, call, pack, reinterpret, select
 from .program import Program
 
 _MASK, _GOLDEN = (1 << 64) - 1, 0x9E3779B97F4A7C15
@@ -51,6 +52,9 @@ class Generator:
         if self.spare is not None:
             value, self.spare = self.spare, None
             return value
-        radius, angle = call("sqrt", -2 * call("log", self.uniform())), 2 * math.pi * self.uniform()
-        self.spare = radius * call("sin", angle)
-        return radius * call("cos", angle)
+        # An angle within one quarter of the circle, and two spare bits that pick the quarter.
+        radius, bits = call("sqrt", -2 * plain_log(self.uniform())), self.bits()
+        sine, cosine = sine_and_cosine((reinterpret(bits >> 12 | 1023 << 52) - 1.5) * (math.pi / 2))
+        radius, swapped = reinterpret(reinterpret(radius) ^ bits << 63), bits << 62 < 0
+        self.spare = radius * select(swapped, cosine, sine)
+        return radius * select(swapped, sine, cosine)
