@@ -110,7 +110,8 @@ for name in ("fork", "register_at_fork", "sched_getaffinity", "sysconf"):
     vars(os).pop(name, None)
 import numpy as np, kalmanac as km
 model = km.Model(km.Gaussian(0.0, var=1), km.RandomWalk(diffusion=1), lambda x: km.Gaussian(x, var=1))
-print(km.filter(model, np.ones((64, 1, 1))).mean.mean(), km.filter(model, [1.0], method=km.Particles(9999, rng=0)).mean[0])
+print(km.filter(model, np.ones((64, 1, 1))).mean.mean())
+print(km.filter(model, [1.0], method=km.Particles(9999, rng=0)).mean[0])
 """
     close(np.array(run_script(source).split(), float), [0.5, 0.5], 0.05)
 
