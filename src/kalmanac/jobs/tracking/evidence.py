@@ -79,7 +79,7 @@ class Ledger(NamedTuple):
         new = self.id == 0
         standing = 0.5 * np.minimum(self.evidence, STRONG) - STRONG * new
         gains = np.minimum(fit, 1e3) + standing[tracks] + SCORE_WEIGHT * np.minimum(support, STRONG)
-        if len(poor := (gains < STRONG).nonzero()[0]):
+        if len(poor := ((gains < STRONG) & ((fit > SNUG) | new[tracks])).nonzero()[0]):
             # Some take the best that is left over: a new track, which knows no velocity and so fits nothing well in a
             # crowd, and one in view whose object has grown faint.
             own, says = tracks[poor], support[poor]
