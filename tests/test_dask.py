@@ -181,7 +181,7 @@ def fleet(cars=5, rows=60):
 
 @pytest.mark.parametrize("options", [{}, {"every": 2.0, "noise": 1.0, "diffusion": 1.0}])
 def test_tracks_that_span_partitions_are_smoothed_whole(options, monkeypatch):
-    monkeypatch.setattr("kalmanac.distributed.table._BATCH_ROWS", 120)
+    monkeypatch.setattr("kalmanac.distributed.table.BATCH_ROWS", 120)
     frame = fleet()
     frame["late"] = frame["level"].where((frame["car"] == 1) & (frame.index >= 40))
     result = km.smooth_table(dd.from_pandas(frame, npartitions=3), by="car", **options)
@@ -194,7 +194,7 @@ def test_tracks_that_span_partitions_are_smoothed_whole(options, monkeypatch):
 @pytest.mark.parametrize("partitions", [1, 4])
 def test_tracks_that_share_a_fit_share_it_whatever_the_partitions(partitions):
     frame = fleet(cars=20)
-    frame["car"] = frame["car"].astype("string").replace("7", pd.NA)
+    frame["car"] = frame["car"].astype("string[pyarrow]").replace("7", pd.NA)
     found = km.smooth_table(dd.from_pandas(frame, npartitions=partitions), by="car").compute()
     pd.testing.assert_frame_equal(found, km.smooth_table(frame, by="car"))
 

@@ -107,6 +107,13 @@ def test_on_a_manoeuvring_target_it_beats_either_motion_with_an_honest_spread(op
     assert 0.5 < np.mean((smoothed["position"].mean - truth) ** 2 / smoothed["position"].var) < 1.5
 
 
+def test_a_simulation_spends_the_stationary_share_of_its_time_in_each_mode():
+    motion = km.Switching([km.Linear(1, var=0), km.Linear(1, var=0, offset=1)], [[0.9, 0.1], [0.4, 0.6]])
+    states, _ = km.simulate(km.Model(km.Gaussian(0, var=0), motion, km.Linear(1, var=1)), 50_000, rng=0)
+    steps = np.diff(states)
+    close([steps.mean(), steps[1:][steps[:-1] == 1].mean()], [0.2, 0.6], atol=0.015)
+
+
 def test_fit_learns_a_mode():
     rng = np.random.default_rng(0)
     y = np.cumsum(rng.normal(size=4000) * np.where(np.arange(4000) % 200 < 50, 3, 0.1)) + 0.1 * rng.normal(size=4000)

@@ -4,6 +4,7 @@ import codecs
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -84,3 +85,9 @@ def report(summary: Iterable[str], output: Path | None) -> None:
     """Print what was done, out of the table's way if that went to standard output."""
     for line in summary:
         click.echo(line, err=output is None)
+
+
+def require_matplotlib(plot: object) -> None:
+    """Before any work, if a figure was asked for."""
+    if plot is not None and not find_spec("matplotlib"):
+        raise click.ClickException("--plot needs Matplotlib; install it with: pip install 'kalmanac[plot]'")

@@ -2,13 +2,12 @@
 
 import json
 from dataclasses import asdict
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import click
 
-from kalmanac.cli.common import encoding_option, progress_bar, report
+from kalmanac.cli.common import encoding_option, progress_bar, report, require_matplotlib
 
 _FORMATS = click.Choice(["csv", "tsv", "parquet", "gpx", "geojson"], case_sensitive=False)
 _INPUT = click.Path(path_type=Path, readable=False, allow_dash=True)
@@ -43,8 +42,7 @@ def smooth(
     GeoJSON; several inputs go to a folder. Latitude and longitude are smoothed as a track; without them, every numeric
     column is smoothed. The noise is fitted from the data, and options are needed only where the log is ambiguous.
     """
-    if plot is not None and not find_spec("matplotlib"):
-        raise click.ClickException("--plot needs Matplotlib; install it with: pip install 'kalmanac[plot]'")
+    require_matplotlib(plot)
     from kalmanac.cli.smooth_file import smooth_file
     from kalmanac.cli.tasks import plan
     from kalmanac.io import shown

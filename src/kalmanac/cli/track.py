@@ -1,13 +1,12 @@
 """`kalmanac track`."""
 
 from contextlib import ExitStack
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import click
 
-from kalmanac.cli.common import blaming, encoding_option, input_argument, report
+from kalmanac.cli.common import blaming, encoding_option, input_argument, report, require_matplotlib
 
 _PATH = click.Path(path_type=Path, readable=False)
 _SCALES = click.Choice(["probability", "percent", "logit", "none"])
@@ -77,5 +76,4 @@ def _require_targets(path: Path, output: Path | None, plot: Path | None) -> None
             io.require_writable(target, path)
             if target.suffix.lower() not in suffixes:
                 raise io.FileError(target, f"the extension picks the format; use one of {', '.join(suffixes)}")
-    if plot is not None and not find_spec("matplotlib"):
-        raise click.ClickException("--plot needs Matplotlib; install it with: pip install 'kalmanac[plot]'")
+    require_matplotlib(plot)

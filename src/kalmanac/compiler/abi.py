@@ -3,6 +3,7 @@
 import ctypes
 import platform
 import sys
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +28,7 @@ def require_known_layout() -> None:
 def _is_as_expected() -> bool:
     array, number, scalar, pair = np.zeros((3, 5)), 1.5, np.float64(2.5), (None, int)
     word, double, integer, byte = ctypes.c_size_t, ctypes.c_double, ctypes.c_int, ctypes.c_char
-    fields = [
+    fields: list[tuple[object, int, Any, object]] = [
         (array, TYPE, word, id(np.ndarray)),
         (array, DATA, word, array.ctypes.data),
         (array, NDIM, integer, 2),

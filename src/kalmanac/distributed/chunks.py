@@ -17,7 +17,7 @@ from ..errors import DataError
 from ..methods.base import Method
 from ..model.model import Model
 from ..timeline.arrays import floats, place
-from ..timeline.build import _label, _reading_space, build_timeline, by_sensor, per_row
+from ..timeline.build import build_timeline, by_sensor, label_of, per_row, returned_space
 from ..timeline.clock import Clock
 from ..timeline.timeline import Stream, Timeline
 
@@ -192,7 +192,7 @@ def _is_readings(slot: Slot) -> bool:
 def _name(slot: Slot) -> str:
     if len(slot) == 3:
         return f"{slot[2]} of {_name(slot[:2])}"
-    return slot[0] if len(slot) == 1 else _label(slot[1]) if slot[0] == "y" else f"inputs[{slot[1]!r}]"
+    return slot[0] if len(slot) == 1 else label_of(slot[1]) if slot[0] == "y" else f"inputs[{slot[1]!r}]"
 
 
 def _in_memory(value: Any) -> Any:
@@ -202,7 +202,7 @@ def _in_memory(value: Any) -> Any:
 def _reads_one_number(model: Model, slot: Slot, arrays: dict[Slot, Any]) -> bool:
     seen = {key: x for key, x in arrays.items() if key[0] == "inputs" or key[:-1] == slot}
     inputs = {key[-1]: _stand_in(key, x[:1] if x.ndim else x) for key, x in seen.items()}
-    space = _reading_space(model, slot[1], inputs, arrays[slot].shape)
+    space = returned_space(model, slot[1], inputs, arrays[slot].shape)
     return space is None or space.size == 1
 
 

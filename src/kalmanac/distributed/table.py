@@ -13,7 +13,7 @@ from ..errors import DataError
 from ..jobs import headers
 from ..jobs.errors import TableError, quoted
 from ..jobs.options import Options
-from ..jobs.plan import _BATCH_ROWS, MIN_READINGS
+from ..jobs.plan import BATCH_ROWS, MIN_READINGS
 from ..jobs.table import smooth_table
 
 _ORDER, _BATCH, _ROWS = "__kalmanac_order__", "__kalmanac_batch__", "__kalmanac_rows__"
@@ -46,7 +46,7 @@ def _batches(frame: dd.DataFrame, keys: list[Any]) -> pd.DataFrame:
     parts = frame[keys].assign(**{_ROWS: 1}).to_delayed()
     count = partial(_counted, keys)
     tracks = count(pd.concat(dask.compute(*map(dask.delayed(count), parts))))
-    return tracks[keys].assign(**{_BATCH: (tracks[_ROWS].cumsum() - tracks[_ROWS]) // _BATCH_ROWS})
+    return tracks[keys].assign(**{_BATCH: (tracks[_ROWS].cumsum() - tracks[_ROWS]) // BATCH_ROWS})
 
 
 def _counted(keys: list[Any], part: pd.DataFrame) -> pd.DataFrame:

@@ -15,7 +15,7 @@ from kalmanac.io.layout import Layout, find_layout, is_filler
 from kalmanac.io.source import FileError, Result, Source, require_size
 from kalmanac.jobs.numerals import NUMERAL
 
-_HEAD_LINES = 400
+HEAD_LINES = 400
 _BATCH_CELLS = 200_000
 
 
@@ -23,12 +23,12 @@ def read_delimited(file: BinaryIO, path: Path, encoding: str) -> Source:
     """A text table with a header row, whatever its separator and whatever stands above the header."""
     try:
         with TextIOWrapper(file, encoding, newline="") as text:
-            head = list(islice(text, _HEAD_LINES))
+            head = list(islice(text, HEAD_LINES))
             layout = find_layout(head)
             if layout is None:
                 raise FileError(path, "found no table; it needs a row of column names, then rows of numbers")
             require_size(path, columns=len(layout.names))
-            frames, lines = zip(*_batches(path, chain(head[layout.skip :], text), layout), strict=True)
+            frames, lines = zip(*row_batches(path, chain(head[layout.skip :], text), layout), strict=True)
     except UnicodeError:
         cause = f"is not {encoding.removesuffix('-sig')} text; save it as CSV UTF-8, or give --encoding"
         raise FileError(path, cause + " (such as cp1252 or utf-16)") from None
@@ -41,7 +41,7 @@ def read_delimited(file: BinaryIO, path: Path, encoding: str) -> Source:
     return Source(path, frame, np.concatenate(lines))
 
 
-def _batches(path: Path, text: Iterable[str], layout: Layout) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
+def row_batches(path: Path, text: Iterable[str], layout: Layout) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
     """The rows and their lines, some thousands at a time: as Python strings they take many times the room."""
     # The standard reader, unlike faster ones, takes quotes and line ends as spreadsheets do, and counts lines.
     reader = csv.reader(text, delimiter=layout.separator, skipinitialspace=True, strict=True)

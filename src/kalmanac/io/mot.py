@@ -11,9 +11,9 @@ from typing import BinaryIO
 import numpy as np
 import polars as pl
 
-from kalmanac.io.delimited import _HEAD_LINES, _batches, read_delimited
+from kalmanac.io.delimited import HEAD_LINES, read_delimited, row_batches
 from kalmanac.io.layout import Layout, find_layout
-from kalmanac.io.reading import _opened, read_table
+from kalmanac.io.reading import opened_input, read_table
 from kalmanac.io.source import STDIN, FileError, Result, Source, require_size
 
 SUFFIX = ".txt"
@@ -25,7 +25,7 @@ _NUMBER = re.compile(r"[-+−]?[.,]?\d[-+\d.,eE]*")
 def read_detections(path: Path, encoding: str = "utf-8-sig") -> Source:
     """MOTChallenge text, known by its rows and not by its name, or else any table. The first has `SETTLED`."""
     try:
-        with _opened(path) as file:
+        with opened_input(path) as file:
             if source := _read_mot(file, path, encoding):
                 return source
             if path == STDIN or not path.is_file():  # a pipe cannot be opened again
@@ -39,13 +39,13 @@ def read_detections(path: Path, encoding: str = "utf-8-sig") -> Source:
 def _read_mot(file: BinaryIO, path: Path, encoding: str) -> Source | None:
     text = TextIOWrapper(file, encoding, newline="")
     try:
-        head = list(islice(text, _HEAD_LINES))
-        if path.suffix.lower() == SUFFIX and len(head) < _HEAD_LINES and not "".join(head).strip():
+        head = list(islice(text, HEAD_LINES))
+        if path.suffix.lower() == SUFFIX and len(head) < HEAD_LINES and not "".join(head).strip():
             return _source(path, pl.DataFrame(schema=dict.fromkeys(_NAMES, pl.String)), np.empty(0, int))
         if (layout := _layout(head)) is None:
             return None
         require_size(path, columns=len(layout.names))
-        frames, lines = zip(*_batches(path, chain(head[layout.skip :], text), layout), strict=True)
+        frames, lines = zip(*row_batches(path, chain(head[layout.skip :], text), layout), strict=True)
     except (UnicodeError, csv.Error):
         return None  # it may be a binary table; if not, that reader names the cause
     finally:

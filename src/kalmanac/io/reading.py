@@ -26,7 +26,7 @@ def read_table(path: Path, encoding: str = "utf-8-sig") -> Source:
     if suffix in _NOT_READ:
         raise FileError(path, f"{path.suffix} files are not read; save the log as CSV, Parquet, GPX or NMEA")
     try:
-        with _opened(path) as file:
+        with opened_input(path) as file:
             head = file.read(_HEAD_BYTES)
             file.seek(0)
             if not head:
@@ -52,7 +52,7 @@ def _is_nmea(head: bytes, suffix: str) -> bool:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[BinaryIO]:
+def opened_input(path: Path) -> Iterator[BinaryIO]:
     """The input as a file that can be read twice, so a pipe is first copied to a temporary one."""
     too_large = FileError(path, f"is larger than the limit of {MAX_BYTES / 1e9:g} GB; split it")
     if path == STDIN and sys.stdin.isatty():

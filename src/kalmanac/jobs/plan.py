@@ -12,7 +12,7 @@ from kalmanac.jobs.times import Times
 
 MIN_READINGS = 3
 MOST_NEW_ROWS = 10_000_000
-_LONG_ROWS, _MOST_ALONE, _BATCH_ROWS = 50, 16, 250_000
+_LONG_ROWS, _MOST_ALONE, BATCH_ROWS = 50, 16, 250_000
 
 
 class Plan(NamedTuple):
@@ -43,7 +43,7 @@ class Plan(NamedTuple):
             wanted &= self.track != alone
         if len(rows := np.flatnonzero(wanted)):
             firsts = np.flatnonzero(starts(self.track[rows]))
-            yield from np.split(rows, firsts[1:][np.diff(firsts // _BATCH_ROWS) > 0])
+            yield from np.split(rows, firsts[1:][np.diff(firsts // BATCH_ROWS) > 0])
 
 
 def in_order(times: Times, keys: pl.DataFrame) -> Plan:

@@ -21,7 +21,7 @@ from .model import Signature, signature
 from .space import flatten, numbers
 
 # Dormand and Prince's Runge-Kutta pair. The last stage is at the fifth-order result, and serves only its error.
-_STAGES = (
+STAGES = (
     (),
     (1 / 5,),
     (3 / 40, 9 / 40),
@@ -30,7 +30,7 @@ _STAGES = (
     (9017 / 3168, -355 / 33, 46732 / 5247, 49 / 176, -5103 / 18656),
     (35 / 384, 0, 500 / 1113, 125 / 192, -2187 / 6784, 11 / 84),
 )
-_ERROR = (71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40)
+ERROR = (71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40)
 _TOLERANCE = 1e-7  # of the way travelled, at fourth order and in one piece; what is kept errs thousands of times less
 
 
@@ -41,7 +41,7 @@ class Continuous(Flowing):
     unit time, as for `RandomWalk`. A linear equation is solved exactly, and any other in as many substeps as the row
     needs. `steps` is their number where it must be fixed: under a sampler, or inside another model function.
 
-    >>> Continuous(lambda x: -x, diffusion=2)(1.0, dt=50).var.round(9).item()
+    >>> km.Continuous(lambda x: -x, diffusion=2)(1.0, dt=50).var.round(9).item()
     1.0
     """
 
@@ -126,18 +126,18 @@ class _Equation(Flow):
         """Each stage's place and time, and its rates."""
         z, places = np.array(rows, object if self.outer else float), []
         rates: list[np.ndarray] = []
-        for shares in _STAGES[:count]:
+        for shares in STAGES[:count]:
             places.append((z + _mix(shares, rates) * h, self.t + (elapsed + sum(shares) * h)))
             rates.append(self._rates(*places[-1]))
         return places, rates
 
     def change(self, x: np.ndarray, elapsed: Value, length: Value) -> np.ndarray:
-        return _mix(_STAGES[6], self._stages([x], elapsed, length, 6)[1])[0] * length
+        return _mix(STAGES[6], self._stages([x], elapsed, length, 6)[1])[0] * length
 
     def slopes(self, x: np.ndarray, elapsed: Value, length: Value) -> tuple[np.ndarray, list[Any]]:
         seeds = list(self.space.seeds(x))
         rows = [x, *([seed.get(j, 0.0) for seed in seeds] for j in range(self.space.dims))]
-        change = _mix(_STAGES[6], self._stages(rows, elapsed, length, 6)[1]) * length
+        change = _mix(STAGES[6], self._stages(rows, elapsed, length, 6)[1]) * length
         return change[0], [dict(enumerate(each)) for each in change[1:].T]
 
     def longest(self, x: np.ndarray, elapsed: Value, length: Value) -> Value:
@@ -146,7 +146,7 @@ class _Equation(Flow):
         places, rates = self._stages([x, departure], elapsed, length, 7)
         way = (abs(rates[0]) + abs(rates[3]) + abs(rates[6])) * (length * (_TOLERANCE / 3))
         allowed = way + np.array([1e-13 * abs(x) + 1e-290, 1e-10 * departure])
-        excess = (abs(_mix(_ERROR, rates)) * length / allowed)[int(self.linear) :]
+        excess = (abs(_mix(ERROR, rates)) * length / allowed)[int(self.linear) :]
         worst = call("sqrt", call("sqrt", call("sqrt", total((excess * excess).flat))))
         longest = length * minimum(maximum(0.02, divide(1.0, worst)), 5.0)  # NaN counts as far too long
         least = 0.0 if self.linear else 1e-14 * elapsed + 1e-20 * self.dt

@@ -1,6 +1,7 @@
 """A motion that is one of several, and may change at any step."""
 
 import copy
+from bisect import bisect
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -18,9 +19,8 @@ class Switching:
 
     `transition[i][j]` is the chance per step of going from motion i to motion j. The modes start equally likely.
 
-    >>> from kalmanac import ConstantVelocity
-    >>> calm, agile = ConstantVelocity(2, diffusion=0.01), ConstantVelocity(2, diffusion=4)
-    >>> motion = Switching([calm, agile], [[0.98, 0.02], [0.1, 0.9]])
+    >>> calm, agile = km.ConstantVelocity(2, diffusion=0.01), km.ConstantVelocity(2, diffusion=4)
+    >>> motion = km.Switching([calm, agile], [[0.98, 0.02], [0.1, 0.9]])
     """
 
     def __init__(self, motions: Sequence[ModelFunction], transition: Any) -> None:
@@ -46,6 +46,15 @@ class Switching:
     def State(self) -> Any:
         """The state type of the first motion."""
         return self.motions[0].State  # type: ignore[attr-defined]
+
+    def draw_modes(self, t: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """For (S, T) times, a random mode for the move that leaves each row, as chances of one and zero."""
+        count, bounds = len(self.motions), self.transition.cumsum(axis=1)[:, :-1].tolist()
+        modes, levels, moves = np.zeros(t.shape, int), rng.random(t.shape).tolist(), (np.diff(t) > 0).tolist()
+        for s, mode in enumerate(rng.integers(count, size=len(t)).tolist()):
+            for k, (moving, level) in enumerate(zip(moves[s], levels[s], strict=False)):
+                modes[s, k] = mode = bisect(bounds[mode], level) if moving else mode
+        return np.eye(count)[modes]
 
     def __call__(self, state: Any, **arguments: Any) -> NoReturn:
         raise ModelError(

@@ -15,6 +15,7 @@ from ..methods.bound import Bound, Constants
 from ..methods.gaussian.flowing import draw_across
 from ..methods.readers import Draws, Moves
 from ..model.model import CLOCK, Model, title
+from ..model.switching import CHANCES, Blend, Switching
 from ..model.traced import Traced
 from ..model.tracer import Tracer
 from ..timeline.build import build_timeline
@@ -28,7 +29,6 @@ def simulate(model: Model, t: Any, *, inputs: Any = None, rng: Any = None) -> tu
 
     `t` is (T,), or (S, T) for many series, or a number of rows. With named sensors the readings are a dict.
 
-    >>> import kalmanac as km
     >>> model = km.Model(km.Gaussian(0, var=1), km.RandomWalk(diffusion=1), lambda x: km.Gaussian(x, var=1))
     >>> states, readings = km.simulate(model, range(100), rng=0)
     """
@@ -36,6 +36,9 @@ def simulate(model: Model, t: Any, *, inputs: Any = None, rng: Any = None) -> tu
     if model.constraints:
         raise ModelError("simulate cannot draw within constraints: simulate a model whose motion keeps to them")
     rng, space, series, rows = np.random.default_rng(rng), model.prior.space, timeline.series, timeline.rows
+    if isinstance(model.motion, Switching):
+        timeline.inputs[CHANCES] = model.motion.draw_modes(np.broadcast_to(timeline.t, (series, rows)), rng)
+        model = Model(model.prior, Blend(model.motion), model.sensor)
     tracer, feed = Tracer(space, model.prior.typical()), Feed(np.empty(0))
     motion = model.motion and tracer.trace(model.motion, "motion", timeline.examples(model.motion), Moves(space))
     sensors = [tracer.trace(f, title(name), timeline.examples(f, feed), Draws()) for name, f in model.sensors.items()]

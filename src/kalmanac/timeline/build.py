@@ -13,6 +13,7 @@ from ..model.model import CLOCK, Model, signature, title
 from ..model.space import Space, flatten
 from .arrays import first_where, floats, in_field_order, place
 from .clock import Clock, even_step, require_order, slack
+from .labels import is_time, named_inputs, on_own_clocks, refuse_text_times, require_same_rows
 from .timeline import Feed, Stream, Timeline
 
 _spaces: dict[Any, Space] = {}  # of a reading, by the sensor's fingerprint
@@ -24,9 +25,14 @@ def build_timeline(model: Model, y: Any, t: Any, inputs: Any, t0: Any) -> Timeli
         raise ModelError(f"model must be a km.Model(prior, motion, sensor), not {model!r:.60}")
     if type(y) is np.ndarray and inputs is None and t0 is None and (plainly := _plain_timeline(model, y, t)):
         return plainly
-    if inputs is not None and not isinstance(inputs, Mapping):
-        raise DataError('inputs must be a dict by name, such as {"u": array}')
-    given, inputs, clock = {} if y is None else by_sensor(model, y), dict(inputs or {}), Clock()
+    given, clock = {} if y is None else by_sensor(model, y), Clock()
+    asked = {name for each in (model.motion_signature, *model.sensor_signatures.values()) for name in each.names}
+    inputs = named_inputs(inputs, asked.difference(CLOCK))
+    if t is None and len(given) > 1:
+        given = on_own_clocks(given)
+    require_same_rows(
+        {label_of(name): x for name, x in given.items()} | {"t": t} | {f"inputs[{n!r}]": x for n, x in inputs.items()}
+    )
     _check_names(model, given, inputs)
     plain = {name: x for name, x in inputs.items() if not isinstance(x, Stream)}
     plain_inputs = {name: floats(x, f"inputs[{name!r}]") for name, x in plain.items()}
@@ -35,8 +41,12 @@ def build_timeline(model: Model, y: Any, t: Any, inputs: Any, t0: Any) -> Timeli
 
     tabled = {name: x for name, x in given.items() if not isinstance(x, Stream)}
     index = next((x.index for x in tabled.values() if hasattr(x, "iloc")), None) if not many else None
-    by_index = t is None and index is not None and (index.dtype.kind in "Mm" or hasattr(index, "to_timestamp"))
     streams = len(tabled) < len(given) or len(plain) < len(inputs)
+    if getattr(t, "freq", None) and not (many or streams) and (index is None or index.equals(t)):
+        index, t = t, None  # a calendar, such as business days, counts the same wherever it is given
+    by_index = t is None and index is not None and is_time(index)
+    if t is None and index is not None and model.motion is not None and not model.stepwise:
+        refuse_text_times(index)
     times = None
     if tabled or plain or not streams or t is not None:
         rows = next((feeds[name].values.shape[1] for name in tabled), None)
@@ -50,7 +60,7 @@ def build_timeline(model: Model, y: Any, t: Any, inputs: Any, t0: Any) -> Timeli
         for name in tabled:
             if feeds[name].values.shape[1] != times.shape[1]:
                 raise DataError(
-                    f"{_label(name)} has {feeds[name].values.shape[1]} rows, but there are {times.shape[1]} times"
+                    f"{label_of(name)} has {feeds[name].values.shape[1]} rows, but there are {times.shape[1]} times"
                 )
         plain_inputs = {n: per_row(x, f"inputs[{n!r}]", times.shape[1], series, many) for n, x in plain_inputs.items()}
     if streams:
@@ -74,7 +84,7 @@ def _plain_timeline(model: Model, y: np.ndarray, t: Any) -> Timeline | None:
         return None
     if y.dtype != np.float64 or y.ndim not in (1, 2) or not 0 < y.size < 10_000 or np.count_nonzero(np.isinf(y)):
         return None
-    if y.ndim == 2 and y.shape[1] > 1 and getattr(_reading_space(model, None, {}, y.shape), "size", 0) != y.shape[1]:
+    if y.ndim == 2 and y.shape[1] > 1 and getattr(returned_space(model, None, {}, y.shape), "size", 0) != y.shape[1]:
         return None
     if t is None:
         t = np.arange(len(y), dtype=float)
@@ -92,7 +102,7 @@ def _plain_timeline(model: Model, y: np.ndarray, t: Any) -> Timeline | None:
     return Timeline(t[None], t[:1], {}, {None: feed}, clock=clock, step=1.0 if model.stepwise else None)
 
 
-def _label(sensor: str | None) -> str:
+def label_of(sensor: str | None) -> str:
     return "y" if sensor is None else f"y[{sensor!r}]"
 
 
@@ -103,6 +113,8 @@ def by_sensor(model: Model, y: Any) -> dict[str | None, Any]:
                 "y is a dict, but the model has one unnamed sensor: give an array, or the model a dict of sensors"
             )
         return {None: y}
+    if hasattr(y, "iloc") and y.ndim == 2 and any(name in model.sensors for name in y):
+        y = dict(y.items())
     if not isinstance(y, Mapping) or not y:
         raise DataError(f"y must be a dict of readings by sensor name: {', '.join(map(repr, model.sensors))}")
     for name in y:
@@ -150,13 +162,13 @@ def _check_names(model: Model, given: dict[str | None, Any], inputs: dict[str, A
 def _feeds(model: Model, given: dict[str | None, Any], inputs: dict[str, Any]) -> tuple[dict[str | None, Feed], bool]:
     feeds, layouts = {}, set()
     for name, data in given.items():
-        label, stream = _label(name), isinstance(data, Stream)
+        label, stream = label_of(name), isinstance(data, Stream)
         values = floats(table := data.values if stream else data, label)
         own = {key: floats(x, f"{key} of {label}") for key, x in data.inputs.items()} if stream else {}
         if not 1 <= values.ndim <= 3:
             raise DataError(f"{label} has shape {values.shape}: give (T,), (T, m), or (S, T, m) for many series")
         unsure = (values.ndim == 2 and values.shape[1] != 1) or (values.ndim == 1 and not len(values))
-        space = _reading_space(model, name, inputs | own, values.shape) if unsure else None
+        space = returned_space(model, name, inputs | own, values.shape) if unsure else None
         size = space.size if space else None
         if space and hasattr(table, "iloc"):
             values = floats(in_field_order(table, space), label)
@@ -182,7 +194,7 @@ def _feeds(model: Model, given: dict[str | None, Any], inputs: dict[str, Any]) -
     return feeds, any(many for many, _ in layouts)
 
 
-def _reading_space(model: Model, name: str | None, inputs: dict[str, Any], shape: tuple[int, ...]) -> Space | None:
+def returned_space(model: Model, name: str | None, inputs: dict[str, Any], shape: tuple[int, ...]) -> Space | None:
     """What a sensor returns. Whether inputs have an axis of series is not yet known, so both are tried."""
     sensor, space = model.sensors[name], model.prior.space
     if isinstance(sensor, Linear):
@@ -263,7 +275,7 @@ def _merge_streams(
         require_order(t[None], f"the time of {label}")
         return t
 
-    read_at = {name: clock_of(data, _label(name)) for name, data in given.items()}
+    read_at = {name: clock_of(data, label_of(name)) for name, data in given.items()}
     set_at = {name: clock_of(data, f"inputs[{name!r}]") for name, data in inputs.items()}
     times = np.unique(np.concatenate([*read_at.values(), *set_at.values(), [] if shared is None else shared[0]]))
     if model.stepwise and len(times) > 1:  # two clocks may round the same step differently
@@ -273,7 +285,7 @@ def _merge_streams(
     for name, t in read_at.items():
         feed = feeds[name]
         if feed.values.shape[1] != len(t):
-            raise DataError(f"{_label(name)} has {feed.values.shape[1]} readings but {len(t)} times")
+            raise DataError(f"{label_of(name)} has {feed.values.shape[1]} readings but {len(t)} times")
         feed.bounds = np.searchsorted(row_of(t), np.arange(len(times) + 1)).astype(np.int64)
         if not isinstance(given[name], Stream):
             feed.inputs = plain  # rows that share a time keep their own inputs

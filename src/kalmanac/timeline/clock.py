@@ -28,6 +28,8 @@ def _calendar(t: Any) -> np.ndarray | None:
             array = np.array([_one(x) for x in array.flat]).reshape(array.shape)
         except (TypeError, ValueError):
             raise DataError("times must be all numbers or all datetimes") from None
+    if array.size and isinstance(array.flat[0], str):
+        raise DataError(f"times are text, such as {str(array.flat[0])!r:.40}: give numbers, or use pd.to_datetime")
     if array.dtype.kind not in "Mm":
         return None
     return array.astype(array.dtype.kind + "8[s]") if np.datetime_data(array.dtype)[0] in "YMWDhm" else array

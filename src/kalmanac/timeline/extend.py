@@ -9,6 +9,7 @@ from ..errors import DataError
 from .arrays import floats
 from .build import per_row
 from .clock import slack
+from .labels import named_inputs
 from .timeline import Feed, Timeline
 
 MOST_STEPS = 100_000_000
@@ -24,7 +25,7 @@ def asked_for(timeline: Timeline, times: Any, inputs: Any) -> tuple[np.ndarray, 
         raise DataError("times has one before the prior holds: pass an earlier t0 to the filter")
     known = {name: x for feed in timeline.feeds.values() for name, x in feed.inputs.items()} | timeline.inputs
     given = {}
-    for name, value in (inputs or {}).items():
+    for name, value in named_inputs(inputs, known).items():
         label = f"inputs[{name!r}]"
         if name not in known:
             raise DataError(
@@ -70,9 +71,11 @@ def _calendar_steps(timeline: Timeline, until: float) -> np.ndarray:
     index, end = timeline.index, timeline.clock.times(until)
     if isinstance(index, pd.PeriodIndex):
         return timeline.clock.seconds(pd.period_range(index[-1], end, freq=index.freq)[1:], "times")
+    index = pd.DatetimeIndex(index) if index.dtype == object else index
     if (frequency := index.freq or index.inferred_freq) is None:
         raise DataError(
-            "the index has no regular frequency, so its next steps are unknown: give the motion a dt argument"
+            "the index has no regular frequency, so its next steps are unknown: give the motion a dt argument, "
+            'or give the data a frequency, as `.asfreq("B")` does for business days with holidays'
         )
     if isinstance(index, pd.TimedeltaIndex):
         return timeline.clock.seconds(pd.timedelta_range(index[-1], end, freq=frequency)[1:], "times")

@@ -20,7 +20,7 @@ class Stream:
 
     `values` has one row for each time, and so has each keyword, which is an input that comes with the reading.
 
-    >>> fixes = Stream([0.0, 1.0], [[0, 0], [1, 2]], accuracy=[3.0, 5.0])
+    >>> fixes = km.Stream([0.0, 1.0], [[0, 0], [1, 2]], accuracy=[3.0, 5.0])
     """
 
     def __init__(self, t: Any, values: Any, /, **inputs: Any) -> None:

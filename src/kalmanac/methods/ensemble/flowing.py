@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import ModelError
-from ...model.continuous import _ERROR, _STAGES, Continuous
+from ...model.continuous import ERROR, STAGES, Continuous
 from ...model.space import Space, flatten, numbers
 from ...model.traced import Arrays, Reader, Take
 from ..sampling.mapped import HERE
@@ -65,8 +65,8 @@ class Flow(Function):
         """Where the members end, and the error as a share of what is allowed."""
         rates: list[np.ndarray] = []
         mix = lambda shares: length * sum(share * rate for share, rate in zip(shares, rates, strict=True))
-        for shares in _STAGES:
+        for shares in STAGES:
             clock = {"t": inputs["t"] + elapsed + sum(shares) * length} if "t" in inputs else {}
             rates.append(super().__call__(end := x + mix(shares), inputs | clock))
         allowed = _TOLERANCE * (x.std(axis=0) + length * abs(rates[0])) + 1e-13 * abs(x) + 1e-290
-        return end, math.sqrt(np.mean((mix(_ERROR) / allowed) ** 2, axis=0).max())
+        return end, math.sqrt(np.mean((mix(ERROR) / allowed) ** 2, axis=0).max())

@@ -26,7 +26,7 @@ class Localization:
     round, or np.inf. `readings` has the places of the readings, or is a dict of those by sensor; by default they are
     found from the states that each depends on.
 
-    >>> on_a_torus = Localization(5, places=np.indices((20, 30)).reshape(2, -1).T, period=[20, 30])
+    >>> on_a_torus = km.Localization(5, places=np.indices((20, 30)).reshape(2, -1).T, period=[20, 30])
     """
 
     radius: float

@@ -22,7 +22,6 @@ class Ensemble(SamplingMethod):
     on from a reading. `localize` is the distance, in indices of the state, at which a reading's influence has faded to
     nothing, or else a `Localization`. `rng` is a seed or a Generator, and is read once, here.
 
-    >>> import kalmanac as km
     >>> model = km.Model(km.Gaussian(0, var=1), None, lambda x: km.Gaussian(x, var=1))
     >>> km.filter(model, [2, 4], method=km.Ensemble(20, rng=0)).mean.round(9)
     array([1., 2.])
