@@ -37,6 +37,12 @@ def export_c(
 
     Returns both paths. `dtype` is `float` for C's double, or `np.float32` for C's float. `inputs` has an example value
     of any input that is an array, by name; one left out is taken to be a number if the function allows that.
+
+    >>> from tempfile import TemporaryDirectory
+    >>> model = km.Model(km.Gaussian(0, var=1), km.RandomWalk(diffusion=1), lambda x: km.Gaussian(x, var=1))
+    >>> with TemporaryDirectory() as folder:
+    ...     [path.name for path in km.export_c(model, "level", folder)]
+    ['level.h', 'level.c']
     """
     name, (method, gate), given = prefix(name), settings(method, gate), dict(inputs or {})
     single = _is_single(dtype)

@@ -27,6 +27,12 @@ class Fit:
 
     `converged` means that no parameter, near or far, could raise `loglik` by more than about 0.001. A standard error is
     infinite where the readings say nothing of a parameter, or cannot tell it from another.
+
+    >>> def build(level=km.Real(0.0)):
+    ...     return km.Model(km.Gaussian(level, std=0), None, lambda x: km.Gaussian(x, std=1))
+    >>> fit = km.fit(build, [1, 2, 4, 5])
+    >>> fit.converged, round(fit.params["level"], 2), round(fit.stderr["level"], 2)
+    (True, 3.0, 0.5)
     """
 
     params: dict[str, Any]
@@ -111,7 +117,6 @@ def fit(
     `build` returns a Model, and its defaults declare the parameters: `Positive`, `Real`, `Between` or `Covariance`.
     Many series share one set of parameters.
 
-    >>> import kalmanac as km
     >>> def build(noise=km.Positive(1.0)):
     ...     return km.Model(km.Gaussian(0.0, std=np.inf), None, lambda x: km.Gaussian(x, var=noise))
     >>> round(km.fit(build, [1, 3, 5]).params["noise"], 2)

@@ -32,7 +32,10 @@ class Parameter:
 
 
 class Real(Parameter):
-    """Any number, or an array of them."""
+    """Any number, or an array of them.
+
+    >>> transition = km.Real(np.eye(2))
+    """
 
     def __init__(self, start: Any) -> None:
         super().__init__(start)
@@ -43,7 +46,10 @@ class Real(Parameter):
 
 
 class Positive(Parameter):
-    """A number above zero, such as a variance, or an array of them."""
+    """A number above zero, such as a variance, or an array of them.
+
+    >>> variances = km.Positive([1.0, 100.0])
+    """
 
     def __init__(self, start: Any) -> None:
         super().__init__(start)
@@ -56,7 +62,10 @@ class Positive(Parameter):
 
 
 class Between(Parameter):
-    """A number strictly between `low` and `high`, or an array of them."""
+    """A number strictly between `low` and `high`, or an array of them.
+
+    >>> damping = km.Between(0.9, 0, 1)
+    """
 
     def __init__(self, start: Any, low: Any, high: Any) -> None:
         super().__init__(start)
@@ -74,7 +83,10 @@ class Between(Parameter):
 
 
 class Covariance(Parameter):
-    """A whole covariance matrix. Its coordinates are log variances, and correlations in a form free of units."""
+    """A whole covariance matrix. Its coordinates are log variances, and correlations in a form free of units.
+
+    >>> noise = km.Covariance([[1.0, 0.5], [0.5, 2.0]])
+    """
 
     def __init__(self, start: Any) -> None:
         super().__init__(start)

@@ -31,6 +31,11 @@ def smooth_table(frame: Any, options: Options) -> Any:
     `forecast` adds rows for that long after each track; both are seconds. With `causal`, no estimate depends on a
     later row. `noise` (a standard deviation), `diffusion` (variance per second, of a track's velocity or a column's
     level) and `drift` (metres) replace the fitted figures. `progress` is called with the fraction done.
+
+    >>> import pandas as pd
+    >>> log = pd.DataFrame({"time": range(8), "depth": [1.0, 1.2, 0.9, None, 1.4, 1.3, 1.6, 1.5]})
+    >>> list(km.smooth_table(log).columns)
+    ['time', 'depth', 'depth_std', 'depth_rate']
     """
     import polars as pl
 

@@ -16,6 +16,10 @@ class Extended(GaussianMethod):
 
     With more `iterations`, each update linearises the sensor again at its last estimate, which suits a sharp
     sensor and a vague prediction.
+
+    >>> model = km.Model(km.Gaussian(1, std=1), None, lambda x: km.Gaussian(x**2, std=0.01))
+    >>> [km.filter(model, [4], method=km.Extended(iterations=k)).mean.round(2) for k in (1, 5)]
+    [array([2.5]), array([2.])]
     """
 
     iterations: int = 1

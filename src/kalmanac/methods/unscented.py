@@ -23,6 +23,10 @@ class Unscented(GaussianMethod):
 
     The covariance is built from central and second differences, each with a positive weight, so neither a singular
     covariance nor a negative centre weight can break it. Linear parts of a model are treated exactly.
+
+    >>> model = km.Model(km.Gaussian(0, var=1), None, lambda x: km.Gaussian(x, var=1))
+    >>> km.filter(model, [2, 4], method=km.Unscented()).mean
+    array([1., 2.])
     """
 
     alpha: float = 1.0

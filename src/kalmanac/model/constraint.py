@@ -14,7 +14,7 @@ class Constraint:
 
     A bound is one number or one for each component; ±np.inf leaves a component free on that side.
 
-    >>> on_the_circle = Constraint(lambda p: p[0] ** 2 + p[1] ** 2, equals=1)
+    >>> on_the_circle = km.Constraint(lambda p: p[0] ** 2 + p[1] ** 2, equals=1)
     """
 
     def __init__(self, function: Callable[[Any], Any], *, lower: Any = None, upper: Any = None, equals: Any = None):

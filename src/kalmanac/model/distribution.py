@@ -30,6 +30,16 @@ class Distribution:
     A sensor needs `log_density` (and `draw` to be simulated); a motion or a prior needs `draw` (and `log_density` for
     `Grid` and the particle smoother). Both see components along the first axis, as numbers, batches or symbols, so use
     NumPy's functions and `np.where`.
+
+    >>> class Laplace(km.Distribution):
+    ...     def __init__(self, middle):
+    ...         super().__init__(middle)
+    ...         self.middle = middle
+    ...
+    ...     def log_density(self, x):
+    ...         return -abs(x[0] - self.middle) - np.log(2)
+    >>> float(Laplace(3.0).pdf(3.0))
+    0.5
     """
 
     space: Space

@@ -12,7 +12,11 @@ from .spread import Spread, per_component, spread_of
 
 
 class RandomWalk:
-    """A state that drifts. `diffusion` is variance per unit time: a number, one per component, or a matrix."""
+    """A state that drifts. `diffusion` is variance per unit time: a number, one per component, or a matrix.
+
+    >>> km.RandomWalk(diffusion=2)(5.0, dt=8)
+    Gaussian(5, std=4)
+    """
 
     signature = Signature(("dt",))
 
@@ -76,7 +80,12 @@ class _Kinematic:
 
 
 class ConstantVelocity(_Kinematic):
-    """Position and velocity along `dims` axes. `diffusion` is the velocity's variance per unit time, such as m²/s³."""
+    """Position and velocity along `dims` axes. `diffusion` is the velocity's variance per unit time, such as m²/s³.
+
+    >>> motion = km.ConstantVelocity(2, diffusion=0.5)
+    >>> motion(motion.State(position=[0, 0], velocity=[1, 2]), dt=3)["position"].mean
+    array([3., 6.])
+    """
 
     lifted = ("diffusion",)
 
@@ -90,7 +99,12 @@ class ConstantVelocity(_Kinematic):
 
 
 class ConstantAcceleration(_Kinematic):
-    """Position, velocity and acceleration along `dims` axes. `diffusion` is the last's variance per unit time."""
+    """Position, velocity and acceleration along `dims` axes. `diffusion` is the last's variance per unit time.
+
+    >>> motion = km.ConstantAcceleration(1, diffusion=0.5)
+    >>> motion(motion.State(position=[0], velocity=[0], acceleration=[2]), dt=3)["position"].mean
+    array([9.])
+    """
 
     lifted = ("diffusion",)
 

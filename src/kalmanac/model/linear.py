@@ -26,7 +26,7 @@ def _matrix(value: Any, name: str, rows: int | None = None) -> np.ndarray:
 class Linear:
     """`matrix @ x + control @ u + offset` plus Gaussian noise, as a motion or a sensor. `u` is the input named "u".
 
-    >>> motion = Linear([[1, 1], [0, 1]], var=[0.1, 0.01])
+    >>> motion = km.Linear([[1, 1], [0, 1]], var=[0.1, 0.01])
     """
 
     lifted = ("matrix", "spread", "control", "offset")

@@ -84,7 +84,12 @@ class Circle(Manifold):
 
 
 class Angle(float):
-    """Radians. Annotate a field with it, or wrap a lone mean in it, and every method honours the turn at ±π."""
+    """Radians. Annotate a field with it, or wrap a lone mean in it, and every method honours the turn at ±π.
+
+    >>> compass = km.Model(km.Gaussian(km.Angle(3.0), std=0.1), None, lambda heading: km.Gaussian(heading, std=0.1))
+    >>> km.filter(compass, [-3.1]).mean.round(2)  # halfway, the short way round
+    array([3.09])
+    """
 
     manifold: ClassVar[Manifold] = Circle()
 

@@ -16,8 +16,7 @@ from .spread import per_component
 class Mixture(Distribution):
     """One of the `components`, chosen with chances in proportion to `weights`; by default, equal ones.
 
-    >>> from kalmanac import Gaussian, Uniform
-    >>> echo_or_clutter = Mixture([Gaussian(4, std=0.1), Uniform(0, 10)], [0.9, 0.1])
+    >>> echo_or_clutter = km.Mixture([km.Gaussian(4, std=0.1), km.Uniform(0, 10)], [0.9, 0.1])
     """
 
     def __init__(self, components: Sequence[Distribution], weights: Any = None) -> None:

@@ -57,6 +57,12 @@ class Model:
 
     `motion(state, ...)` and `sensor(state, ...)` are pure functions that return distributions. After the state they
     ask by name for `dt`, `t` or any input. `motion=None` is a state that stays put; `sensor` may be a dict by name.
+
+    >>> tank = km.Model(
+    ...     prior=km.Gaussian(5.0, std=1),
+    ...     motion=lambda level, dt, inflow: km.Gaussian(level + inflow * dt, var=0.01 * dt),
+    ...     sensor=lambda level: km.Gaussian(level, std=0.5),
+    ... )
     """
 
     prior: Any

@@ -82,6 +82,11 @@ class ConstantTurn(_Planar):
     """A vehicle that holds its speed and its turn rate, which may be zero.
 
     `diffusion` is the variance per unit time of (speed, turn), such as m²/s³ and rad²/s³.
+
+    >>> motion = km.ConstantTurn(diffusion=[0.5, 0.05])
+    >>> quarter_turn = motion(motion.State(x=0, y=0, speed=10, heading=0, turn=1), dt=np.pi / 2)
+    >>> round(float(quarter_turn["y"].mean), 6)
+    10.0
     """
 
     class State(NamedTuple):
@@ -118,6 +123,10 @@ class Odometry(_Planar):
     """A vehicle driven by the inputs `speed` and `turn` (radians per unit time, anticlockwise).
 
     `diffusion` is the variance per unit time of (distance ahead, slip sideways, heading), such as m²/s and rad²/s.
+
+    >>> motion = km.Odometry(diffusion=[0.01, 0.001, 0.001])
+    >>> motion(motion.State(x=0, y=0, heading=0), dt=4, speed=2, turn=0)["x"]
+    Gaussian(8, std=0.2)
     """
 
     class State(NamedTuple):

@@ -102,7 +102,7 @@ class Rotation:
     As a field of a state or a reading it takes four columns of `mean`, and three of `std` and `cov`. `a @ b` composes
     (b first) and `a @ vector` rotates, so a body that turns by `v` in its own frame is `a @ Rotation.from_rotvec(v)`.
 
-    >>> (Rotation.from_rotvec([0, 0, np.pi / 2]) @ [1, 0, 0]).round(6) + 0
+    >>> (km.Rotation.from_rotvec([0, 0, np.pi / 2]) @ [1, 0, 0]).round(6) + 0
     array([0., 1., 0.])
     """
 

@@ -97,6 +97,9 @@ class Position(_Sensor):
     """Reads the position, measured from `at` (by default the origin).
 
     Like every setting of a built-in sensor, the spread may be the name of an input: `Position(std="accuracy")`.
+
+    >>> km.Position(at=[1, 1], std=2)(np.array([4.0, 5.0])).mean
+    array([3., 4.])
     """
 
     def __init__(self, *, at: Any = None, std: Any = None, var: Any = None, cov: Any = None) -> None:
@@ -108,7 +111,11 @@ class Position(_Sensor):
 
 
 class Range(_Sensor):
-    """Reads the distance from `at`: a place (by default the origin), or the name of an input that gives one."""
+    """Reads the distance from `at`: a place (by default the origin), or the name of an input that gives one.
+
+    >>> km.Range(at=[1, 1], std=2)(np.array([4.0, 5.0]))
+    Gaussian(5, std=2)
+    """
 
     def __init__(self, *, at: Any = None, std: Any = None, var: Any = None, cov: Any = None) -> None:
         super().__init__(std, var, cov, at=at)
@@ -122,6 +129,9 @@ class RangeBearing(_Sensor):
 
     With `at` (by default the origin) the sensor stands there, and `facing` counts from the x axis. With `landmark`
     it rides on the vehicle and looks at that place, and `facing` counts from the state's `heading`.
+
+    >>> km.RangeBearing(std=[0.3, 0.02])(np.array([0.0, 5.0]))["bearing"]
+    Gaussian(1.571, std=0.02)
     """
 
     class Reading(NamedTuple):
@@ -157,6 +167,10 @@ class Radar(_Sensor):
     """Reads (range, bearing, rate) from a standing radar at `at`, or (range, bearing, elevation, rate) in 3-D.
 
     The bearing is in radians anticlockwise from `facing`, and the rate is positive when the target recedes.
+
+    >>> target = km.ConstantVelocity(2, diffusion=1).State(position=np.array([3, 4]), velocity=np.array([6, 8]))
+    >>> km.Radar(std=[0.3, 0.03, 0.5])(target)["rate"]
+    Gaussian(10, std=0.5)
     """
 
     class Reading(NamedTuple):

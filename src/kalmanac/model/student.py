@@ -21,6 +21,10 @@ class StudentT(Distribution):
 
     The components share one weight, so a wild reading is doubted as a whole. With df=4, a reading ten scales off
     has a twentieth of the usual weight.
+
+    >>> model = km.Model(km.Gaussian(0, std=1), None, lambda x: km.StudentT(x, scale=1, df=4))
+    >>> km.filter(model, [0, 1000]).mean.round(1)
+    array([0., 0.])
     """
 
     def __init__(self, mean: Any, *, scale: Any, df: float) -> None:

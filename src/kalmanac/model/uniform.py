@@ -17,7 +17,7 @@ class Uniform(Distribution):
 
     An angle's interval runs anticlockwise from low to high, so -π to π is any direction.
 
-    >>> float(Uniform(0, 4).pdf(1))
+    >>> float(km.Uniform(0, 4).pdf(1))
     0.25
     """
 

@@ -61,7 +61,6 @@ def filter(
     has one row for each row of `y`. `gate` is the probability within which a reading is accepted, such as 0.999.
     A Dask array of many series gives a trajectory of lazy Dask arrays.
 
-    >>> import kalmanac as km
     >>> model = km.Model(km.Gaussian(0, var=1), km.RandomWalk(diffusion=1), lambda x: km.Gaussian(x, var=1))
     >>> km.filter(model, [2, 3.5]).mean
     array([1. , 2.5])
@@ -72,5 +71,10 @@ def filter(
 def smooth(
     model: Model, y: Any, t: Any = None, *, inputs: Any = None, method: Any = None, gate: Any = None, t0: Any = None
 ) -> Trajectory:
-    """The state at each row, given all the readings. The arguments are those of `filter`."""
+    """The state at each row, given all the readings. The arguments are those of `filter`.
+
+    >>> model = km.Model(km.Gaussian(0, var=1), km.RandomWalk(diffusion=1), lambda x: km.Gaussian(x, var=1))
+    >>> km.smooth(model, [2, 3.5]).mean
+    array([1.5, 2.5])
+    """
     return _run("smooth", model, y, t, inputs, method, gate, t0)

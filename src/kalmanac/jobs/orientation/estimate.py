@@ -72,7 +72,7 @@ def orientation(t: Any, gyro: Any, accel: Any, mag: Any = None, *, causal: bool 
     unit) are (T, 3) on the same right-handed axes. A row with a NaN, or an all-zero `accel` or `mag`, is no reading.
     North is magnetic north; without `mag`, yaw starts at zero. With `causal`, no row depends on a later one.
 
-    >>> still = orientation([0, 0.01], np.zeros((2, 3)), [[0, 9.81, 0]] * 2)
+    >>> still = km.orientation([0, 0.01], np.zeros((2, 3)), [[0, 9.81, 0]] * 2)
     >>> np.degrees(still.euler[-1]).round() + 0
     array([90.,  0.,  0.])
     """

@@ -41,6 +41,10 @@ def track_all(
     `t` and `scores` are (D,) and `detections` is (D, m). `frames` adds the times of frames with no detection. No row
     depends on a later frame, unless `offline`: then each track is smoothed from its first detection to its last good
     one, through its gaps and the frames before it was confirmed.
+
+    >>> t = np.arange(5) / 10
+    >>> km.track_all(km.Tracker.for_points(2), t, np.column_stack([10 * t, 0 * t]), offline=True).id
+    array([1, 1, 1, 1, 1])
     """
     t, scan = _times(t, "t"), tracker.scan(detections, 0.0, scores, None, tracker.geometry.inputs)
     if len(t) != len(scan.readings):

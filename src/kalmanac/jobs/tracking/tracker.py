@@ -70,7 +70,7 @@ class Tracker:
     that a true detection is considered at all. A lost track can be found again for `patience` units of time, by
     default for 20 frames. A sensor that asks for the input `score` gets each detection's own.
 
-    >>> tracker = Tracker.for_points(2)
+    >>> tracker = km.Tracker.for_points(2)
     >>> for k in range(5):
     ...     tracks = tracker.step([[k, 0.0], [50.0, k]], t=k / 10)
     >>> tracks.id, tracks.at(1.0).position.round()

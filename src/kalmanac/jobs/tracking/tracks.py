@@ -16,6 +16,12 @@ class Tracks:
     """The K confirmed tracks at time `t`, oldest first. It never changes, and its moments are computed when first read.
 
     `id` counts from 1, and `detection` is each track's row in the frame's detections, or -1 if it had none.
+
+    >>> tracker = km.Tracker.for_points(2)
+    >>> for k in range(5):
+    ...     tracks = tracker.step([[k, 0.0]], t=k / 10)
+    >>> tracks.id, tracks.detection, tracks.position.round()
+    (array([1]), array([0]), array([[4., 0.]]))
     """
 
     def __init__(

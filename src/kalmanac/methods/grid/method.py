@@ -33,7 +33,6 @@ class Grid(SamplingMethod):
 
     Each belief has `density` and `mode`. An angle's axis wraps round. Probability that leaves the grid is an error.
 
-    >>> import kalmanac as km
     >>> model = km.Model(km.Gaussian(1.0, std=2), None, lambda x: km.Gaussian(abs(x), std=0.1))
     >>> float(km.filter(model, [3.0], method=km.Grid(np.linspace(-10, 10, 201)))[0].mode)
     3.0

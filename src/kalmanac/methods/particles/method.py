@@ -31,6 +31,10 @@ class Particles(SamplingMethod):
     """A particle filter and smoother, for any distributions. `path.ess` is the effective sample size at each row.
 
     It resamples when that falls below `resample_below` × `count`. The same `rng` seed gives the same result.
+
+    >>> model = km.Model(km.Gaussian(0, var=1), None, lambda x: km.Gaussian(x, var=1))
+    >>> km.filter(model, [2, 1], method=km.Particles(50_000, rng=0)).mean.round(1)
+    array([1., 1.])
     """
 
     count: int
