@@ -26,7 +26,7 @@ class Gaussian(Distribution):
     The mean is a number, a 1-D array or a NamedTuple. `std` and `var` are one number or one for each component; `cov`
     is a matrix, singular or not; `factor=G` means `cov=G @ G.T`. In a prior, `std=np.inf` means unknown.
 
-    >>> Gaussian(10, var=4).fuse(Gaussian(12, var=4))
+    >>> km.Gaussian(10, var=4).fuse(km.Gaussian(12, var=4))
     Gaussian(11, std=1.414)
     """
 
@@ -34,6 +34,8 @@ class Gaussian(Distribution):
 
     def __init__(self, mean: Any, *, std: Any = None, var: Any = None, cov: Any = None, factor: Any = None) -> None:
         self.space, self.centre = flatten(mean)
+        if self.space.form:
+            std, var = _by_field(std, self.space), _by_field(var, self.space)
         self.spread = spread_of(self.space.dims, std, var, cov, factor)
         if self.centre.dtype == float and np.count_nonzero(np.isfinite(self.centre)) < self.space.size:
             raise ModelError(f"the mean is non-finite: {mean!r:.60}. For an unknown start give any mean and std=np.inf")
@@ -185,6 +187,17 @@ class Gaussian(Distribution):
         if self.spread.columns is None or self.space.dims == 1:
             return f"Gaussian({mean}, std={describe(self.std)})"
         return f"Gaussian({mean}, cov={describe(self.cov)})"
+
+
+def _by_field(spread: Any, space: Space) -> Any:
+    """In a spread with the same fields as the mean, one number serves a whole field."""
+    if not hasattr(spread, "_fields") or spread._fields != tuple(field.name for field in space.fields):
+        return spread
+    parts = [np.ravel(part).tolist() for part in spread]
+    sizes = [field.errors.stop - field.errors.start for field in space.fields]
+    if list(map(len, parts)) == sizes:
+        return spread
+    return [x for part, size in zip(parts, sizes, strict=True) for x in (part * size if len(part) == 1 else part)]
 
 
 def describe(value: Any) -> str:

@@ -74,6 +74,8 @@ class AsPython:
                 )
             return given, runs[0]
         cause = str(failure) if isinstance(failure, ModelError) else f"{type(failure).__name__}: {failure}"
+        if isinstance(failure, IndexError | TypeError) and "integers" in cause and examples:
+            cause += ". Inputs arrive as floats: look the values up beforehand and pass those, as in table[ids]"
         raise ModelError(f"{self.name} fails at the prior's mean: {cause}") from failure
 
     def values(self, given: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from ..jobs.orientation.estimate import euler_angles
 from ..methods.base import Estimate
 from ..model.manifold import wrap
 from ..run.trajectory import Trajectory
-from ..timeline.arrays import floats
+from ..timeline.arrays import floats, in_field_order
 from .canvas import READING, entry
 from .components import Component, components
 from .marks import Readings, deviations
@@ -34,7 +34,7 @@ class Shown:
         if not self.series or not all(type(s) is int and -count <= s < count for s in self.series):
             raise DataError(f"series must be a whole number below {count}, or a list of them, not {series!r:.40}")
         self.series = [s % count for s in self.series]
-        self.truth = None if truth is None else floats(truth, "truth")
+        self.truth = None if truth is None else floats(in_field_order(truth, path.space), "truth")
         if self.truth is not None and self.truth.shape != path.mean.shape:
             raise DataError(f"truth has shape {self.truth.shape}, but must have that of the mean, {path.mean.shape}")
 

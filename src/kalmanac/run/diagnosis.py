@@ -11,7 +11,7 @@ from scipy import special
 
 from ..errors import DataError
 from ..model.space import Space
-from ..timeline.arrays import floats
+from ..timeline.arrays import floats, in_field_order
 
 CHANCE = 1e-3  # that one test alarms on a right model
 LAGS = 10
@@ -134,6 +134,8 @@ def examine(name: str, space: Space, parts: dict[str, np.ndarray], gaussian: boo
     scale = np.sqrt(max(typical.value, 1e-300))
     calm = np.clip(z, -5 * scale, 5 * scale).transpose(2, 0, 1)
     correlations, chances = map(np.array, zip(*map(_memory, calm), strict=True))
+    if has_wild:  # they often fall on one side, as echoes do, which is no bias of the rest
+        calm[:, judged] = np.where(wild, np.nan, calm[:, judged])
     counts = np.maximum(np.isfinite(calm).sum(axis=(1, 2)), 1)
     bias, whiteness = np.nansum(calm, axis=(1, 2)) / counts, min(1.0, m * chances.min())
     doubt = np.sqrt(np.nansum((calm - bias[:, None, None]) ** 2, axis=(1, 2))) / counts
@@ -166,7 +168,7 @@ def examine(name: str, space: Space, parts: dict[str, np.ndarray], gaussian: boo
 
 def nees(space: Space, mean: np.ndarray, cov: np.ndarray, truth: Any, shape: tuple[int, ...]) -> Consistency:
     """Of (S, T, ...) beliefs against a truth of `shape`. Rows that share their errors widen the bounds."""
-    truth = floats(truth, "truth")
+    truth = floats(in_field_order(truth, space), "truth")
     if truth.shape != shape:
         raise DataError(
             f"truth has shape {truth.shape}: give it the shape of the mean, {shape}, with NaN where it is unknown"

@@ -41,6 +41,12 @@ class Surprise:
         return self._parts()[1]["cov"]
 
     @property
+    def std(self) -> Any:
+        """The standard deviation that the residual should have, in its shape."""
+        std = np.sqrt(np.diagonal(self.cov, axis1=-2, axis2=-1))
+        return std[..., 0][()] if self._parts()[0].scalar else std
+
+    @property
     def gain(self) -> np.ndarray:
         """The Kalman gain, (…, n, m): zero for what is missing or rejected."""
         return self._parts(gain=True)[1]["gain"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
+from datetime import timedelta
 from operator import itemgetter
 from typing import Any
 
@@ -54,25 +55,27 @@ class Innovation(Surprise):
 class Live:
     """A filter for readings as they arrive. A call that raises leaves it as it was.
 
-    The prior holds at `t0`. A reading up to `rewind` seconds late gives exactly the in-order result. The model's
-    functions are read once, so whatever changes must be an input.
+    The prior holds at `t0`: by default 0, or the time of the first call if that is a datetime. A reading up to
+    `rewind` seconds late gives exactly the in-order result. The model's functions are read once, so whatever changes
+    must be an input.
 
-    >>> import kalmanac as km
     >>> live = km.Live(km.Model(km.Gaussian(0, var=1), km.RandomWalk(diffusion=1), lambda x: km.Gaussian(x, var=2)))
     >>> innovation = live.update(3.0, t=1.0)
     >>> live.belief
     Gaussian(1.5, std=1)
     """
 
-    def __init__(self, model: Model, method: Any = None, gate: Any = None, t0: Any = 0.0, rewind: float = 0.0) -> None:
+    def __init__(self, model: Model, method: Any = None, gate: Any = None, t0: Any = None, rewind: Any = 0.0) -> None:
         if not isinstance(model, Model):
             raise ModelError(f"model must be a km.Model(prior, motion, sensor), not {model!r:.60}")
+        if isinstance(rewind, timedelta | np.timedelta64):
+            rewind = float(Clock().seconds(rewind, "rewind"))
         if not 0 <= rewind < math.inf:
             raise DataError(f"rewind is how many seconds late a reading may be: finite, and 0 or more, not {rewind!r}")
         method, gate = settings(method, gate)
         self._stepper, self._clock = method.stepper(model, gate), Clock()
         self._session = Session(model, self._stepper)
-        start = Moment(self._stepper.start(), self._seconds(t0, "t0"), {}, None)
+        start = Moment(self._stepper.start(), 0.0 if t0 is None else self._seconds(t0, "t0"), {}, None)
         self._step: Any
         self._state, self._t, self._held, self._step = start
         self._history = History(self._session, method, gate, start, float(rewind)) if rewind else None
@@ -184,8 +187,9 @@ class Live:
         self._quick_predict = quick and (*quick[:2], itemgetter(0, 1, *map(order.index, quick[2])), len(self._held))
         return quick
 
-    def _seconds(self, time: Any, name: str) -> float:
-        seconds = self._clock.seconds(time, name)
+    def _seconds(self, time: Any, name: str, look: bool = False) -> float:
+        """Only to `look` at a time does not start the clock."""
+        seconds = (Clock() if look and not self._clock.started else self._clock).seconds(time, name)
         if seconds.ndim:
             raise DataError(f"{name} must be one time, not an array of shape {seconds.shape}")
         return float(seconds)
@@ -194,9 +198,14 @@ class Live:
         """Do the work from the present moment, and make its outcome the present unless another thread came between."""
         with self._lock:
             while True:
-                state = self._state
-                after, result = work(Moment(state, self._t, self._held, self._step), *arguments)
+                state, fresh = self._state, not self._clock.started
+                try:
+                    after, result = work(Moment(state, self._t, self._held, self._step), *arguments)
+                except BaseException:
+                    self._clock = Clock() if fresh else self._clock
+                    raise
                 if self._state is state:
+                    self._clock.started = True
                     self._state, self._t, self._held, self._step = after
                     return result
 
@@ -248,7 +257,7 @@ class Live:
     def at(self, t: Any, **inputs: Any) -> Any:
         """The belief at another time, without moving the filter: predicted, or smoothed as far back as `rewind`."""
         with self._lock:
-            now, t = Moment(self._state, self._t, self._held, self._step), self._seconds(t, "t")
+            now, t = Moment(self._state, self._t, self._held, self._step), self._seconds(t, "t", look=True)
             if t < now.t and not same_time(t, now.t):
                 return self._past(t, "that time").smoothed(t)
             dt, given = 0.0 if same_time(t, now.t) else t - now.t, self._session.inputs(inputs)

@@ -49,6 +49,11 @@ class Trajectory:
     """A belief about the state at each of T rows. With many series, every array has a leading axis S.
 
     `path["field"]` is one field's trajectory, and `path[k]` the belief at row k (`path[s, k]` with many series).
+
+    >>> model = km.Model(km.Gaussian(0, var=1), km.RandomWalk(diffusion=1), lambda x: km.Gaussian(x, var=1))
+    >>> path = km.filter(model, [2, 3.5])
+    >>> path.var, path[-1]
+    (array([0.5, 0.6]), Gaussian(2.5, std=0.7746))
     """
 
     def __init__(self, estimate: Estimate, timeline: Timeline, source: Source | None = None, field: str | None = None):
@@ -104,11 +109,13 @@ class Trajectory:
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, str):
             return Trajectory(_FieldEstimate(self._estimate, *self.space.field(key)), self._timeline, self._source, key)
-        if isinstance(key, tuple) != self._timeline.many:
+        rows = key if isinstance(key, tuple) else (key,)
+        if len(rows) != 1 + self._timeline.many or not all(hasattr(row, "__index__") for row in rows):
             raise TypeError(
-                "index a trajectory by a field's name, or by a row: path[k], or path[s, k] with many series"
+                "index a trajectory by a field's name, or by a row: path[k], or path[s, k] with many series. "
+                "For a time use path.at(time), and for a stretch of rows slice path.mean or path.to_pandas()"
             )
-        series, row = map(operator.index, key if self._timeline.many else (0, key))
+        series, row = map(operator.index, (0, *rows)[-2:])
         return self._estimate.belief(range(self._timeline.series)[series], range(len(self))[row])
 
     def interval(self, p: float = 0.95) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,58 @@
+"""What the labels of pandas objects say: which column is which, whether rows match, and whether they are times."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from ..errors import DataError
+from .timeline import Stream
+
+_DATE = re.compile(r"\s*(\d{1,4}[-/.]\d\d?[-/.]\d|\d\d?:\d\d)")
+
+
+def named_inputs(inputs: Any, wanted: Collection[str]) -> dict[str, Any]:
+    """Inputs by name. A table gives those of its columns that are wanted."""
+    if inputs is None or isinstance(inputs, Mapping):
+        return dict(inputs or {})
+    if not (hasattr(inputs, "iloc") and inputs.ndim == 2):
+        raise DataError('inputs must be a dict by name, such as {"u": array}, or a table with those columns')
+    if not (found := {name: inputs[name] for name in inputs if name in wanted}):
+        raise DataError(f"inputs has no column that a function asks for (they ask for {sorted(wanted) or 'none'})")
+    return found
+
+
+def is_time(index: Any) -> bool:
+    return index.dtype.kind in "Mm" or index.inferred_type in ("period", "date", "datetime")
+
+
+def refuse_text_times(index: Any) -> None:
+    """Dates that were never parsed would pass for rows one unit apart."""
+    if len(index) and isinstance(index[0], str) and _DATE.match(index[0]):
+        raise DataError(f"the index of y is text, such as {index[0]!r}: convert it with pd.to_datetime, or pass t")
+
+
+def on_own_clocks(readings: dict[Any, Any]) -> dict[Any, Any]:
+    """Sensors' readings as streams, if each has a time index and those differ."""
+    indexes = [x.index for x in readings.values() if hasattr(x, "iloc") and is_time(x.index)]
+    if len(indexes) < len(readings) or all(indexes[0].equals(index) for index in indexes[1:]):
+        return readings
+    return {name: Stream(x.index, x) for name, x in readings.items()}
+
+
+def require_same_rows(columns: dict[str, Any]) -> None:
+    """Rows are paired by position, so labels of one kind must not pair them otherwise. Streams stand alone."""
+    first: dict[bool, tuple[str, Any]] = {}
+    for label, column in columns.items():
+        if isinstance(column, Stream):
+            own = {f"{name} of {label}": x for name, x in column.inputs.items()}
+            require_same_rows({label: column.values, f"the times of {label}": column.t, **own})
+        elif hasattr(column, "iloc"):
+            index = column.index
+            other, rows = first.setdefault(is_time(index), (label, index))
+            if index is not rows and len(index) == len(rows) and not index.equals(rows):
+                differs = index.to_numpy(object) != rows.to_numpy(object)
+                if differs[row := int(differs.argmax())]:
+                    raise DataError(
+                        f"{label} and {other} have different indexes: row {row} is {index[row]} in one and "
+                        f"{rows[row]} in the other. Match them by label with .reindex, or by position with .to_numpy()"
+                    )
