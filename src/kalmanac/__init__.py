@@ -34,8 +34,8 @@ if TYPE_CHECKING:
     from .jobs.orientation import orientation
     from .jobs.table import smooth_table
     from .jobs.tracking import Tracker, Tracks, track_all
-    from .methods.grid import Grid
     from .methods.ensemble import Ensemble, Localization
+    from .methods.grid import Grid
     from .methods.particles.method import Particles
 
 # These load when first used, so that a program pays only for what it calls.
@@ -88,9 +88,9 @@ __all__ = [
     "SlowModelWarning",
     "Stream",
     "StudentT",
+    "Switching",
     "Tracker",
     "Tracks",
-    "Switching",
     "Trajectory",
     "Uniform",
     "Unscented",
