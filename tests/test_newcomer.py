@@ -206,3 +206,24 @@ def test_slips_name_their_remedy(prices):
     by_number = km.Model(ROOM, STROLL, lambda s, which: km.Gaussian(s.position - BEACONS[which], std=1))
     with pytest.raises(km.ModelError, match="look the values up"):
         km.filter(by_number, np.ones((2, 2)), inputs={"which": [0, 1]})
+
+
+@pytest.mark.parametrize("gate", [0.999, None], ids=["gate", "heavy tails"])
+def test_a_mirror_image_that_fits_some_beacons_is_left(gate):
+    def heavy(s, beacon):
+        return km.StudentT(np.linalg.norm(s.position - beacon), scale=0.15, df=4)
+
+    truth, places = np.array([8, 5]), np.tile(BEACONS, (100, 1))  # two beacons agree with the mirror
+    ranges = np.linalg.norm(truth - places, axis=1) + np.random.default_rng(0).normal(0, 0.15, 400)
+    mirrored = km.Gaussian(STROLL.State([8, -5], [0, 0]), std=0.1)
+    model = km.Model(mirrored, STROLL, TAG.sensor if gate else heavy)
+    path = km.filter(model, ranges, 0.1 * np.arange(400), inputs={"beacon": places}, gate=gate)
+    assert np.linalg.norm(path["position"].mean[300:] - truth, axis=1).max() < 0.5
+
+
+def test_diagnose_suspects_a_false_fit():
+    places = np.tile(BEACONS[:3], (100, 1))
+    ranges = np.linalg.norm([8, 5] - places, axis=1) + np.random.default_rng(0).normal(0, 0.15, 300)
+    mirrored = km.Model(km.Gaussian(STROLL.State([8, -5], [0, 0]), std=0.1), STROLL, TAG.sensor)
+    path = km.filter(mirrored, ranges, 0.1 * np.arange(300), inputs={"beacon": places}, gate=0.999)
+    assert "wrong state" in path.diagnose().advice[0]

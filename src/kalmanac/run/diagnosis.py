@@ -18,6 +18,7 @@ LAGS = 10
 FEWEST = 20  # readings, below which nothing can be said
 # With enough data any model is wrong. Advice is given only past these too, where a change would be felt.
 SCALE_MATTERS, BIAS_MATTERS, MEMORY_MATTERS, WILD_MATTERS = 1.2, 0.2, 0.12, 0.01
+WILD_MISLEADS = 0.25  # a share of wild readings that is more likely the filter's fault than the sensor's
 
 
 def _chi2(dof: Any, p: Any) -> Any:
@@ -160,6 +161,12 @@ def examine(name: str, space: Space, parts: dict[str, np.ndarray], gaussian: boo
     elif off and not (advice and ratio > 1 and ratio**2 - np.mean(bias**2) < SCALE_MATTERS**2):
         advice.append(
             f"{name} errors are {ratio:.2g}x the stated std: {'raise' if ratio > 1 else 'lower'} it, or use km.fit."
+        )
+    if has_wild and wild.mean() > WILD_MISLEADS:
+        advice.insert(
+            0,
+            f"{wild.mean():.0%} of {name} readings do not fit. Unless it is that unreliable, the filter has settled on "
+            "a wrong state that fits the rest: start it nearer the truth.",
         )
     if has_wild and gaussian and not rejected:
         advice.append(f"{wild.mean():.1%} of {name} readings are wild: pass gate=0.999, or make it a km.StudentT.")

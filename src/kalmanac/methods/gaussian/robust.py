@@ -21,6 +21,7 @@ PATIENCE = 3  # rejections in a row after which the belief, and not the sensor, 
 TAIL_PATIENCE = 6  # the same for readings far out in a heavy tail, where some are expected
 WIDENING = 4.0  # the factor by which each further one multiplies the variances
 STEADY = 6  # doubted readings in a row, each within a tenth of the last, after which widening goes all the way
+RECENT = 20  # readings over which the share of doubted ones is averaged
 OPENS, ECHOES, CONFIRMS = 1.0, 2.0, 3.0  # marks on a doubted reading, on doubted ones like it, and on a believed one
 REWEIGHTINGS = 4  # a fixed number keeps the likelihood smooth for `fit`
 
@@ -88,7 +89,7 @@ def track(doubts: list[Variable], doubted: Value, residual: Any, scales: Any) ->
 
     A jump repeats its residual, and a burst scatters. Returns whether the run is steady, and the reading's mark.
     """
-    run, alike, *last = doubts
+    run, alike, _, *last = doubts
     if len(residual) > len(last):  # too long to keep, so components share places
         standard = [select(d > 0, divide(x, call("sqrt", d)), 0.0) for x, d in zip(residual, scales, strict=True)]
         residual, scales = [total(standard[i :: len(last)]) for i in range(len(last))], [1.0] * len(last)
@@ -104,6 +105,17 @@ def track(doubts: list[Variable], doubted: Value, residual: Any, scales: Any) ->
     mark = select(doubted, ECHOES, select(run.value >= PATIENCE, CONFIRMS, 0.0))
     run.value = select(doubted, run.value + 1, 0.0)
     return alike.value >= STEADY, select(similar, mark, select(opens, OPENS, 0.0))
+
+
+def mostly_doubted(doubts: list[Variable], doubted: Value) -> Value:
+    """Add a reading to a sensor's share of doubted ones. Returns whether this one and most recent ones were doubted.
+
+    A curved sensor can fit a false state part of the time, as two beacons fit a mirror image, so no run grows long.
+    """
+    share = doubts[2]
+    kept = select(share.value > 1e-9, share.value * (1 - 1 / RECENT), 0.0)  # never down to slow subnormal numbers
+    share.value = kept + select(doubted, 1 / RECENT, 0.0)
+    return both(doubted, share.value > 0.5)
 
 
 def after_jumps(marks: np.ndarray) -> np.ndarray:

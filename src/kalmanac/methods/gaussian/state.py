@@ -23,7 +23,8 @@ def _triangle(n: int) -> tuple[np.ndarray, np.ndarray]:
 
 class Layout:
     """The mean, the weights d, the triangle U by columns, the log-likelihood in two parts, the time, and for each
-    sensor its run of doubted readings: their count, how many in a row were alike, and the last one's residual.
+    sensor its run of doubted readings: their count, how many in a row were alike, the share of recent readings
+    that were doubted, and the last one's residual.
 
     With a `Switching` motion that much is the modes' collapse. The same follows for each mode, and then their chances.
     """
@@ -33,7 +34,7 @@ class Layout:
         self.weights, self.columns = space.size, space.size + n
         self.deviance = self.columns + n * n
         self.mantissa, self.time, self.doubts = self.deviance + 1, self.deviance + 2, self.deviance + 3
-        self.doubt_size = 2 + min(n, REMEMBERED)
+        self.doubt_size = 3 + min(n, REMEMBERED)
         self.own, self.modes = self.doubts + sensors * self.doubt_size, modes
         self.chances = (1 + modes) * self.own
         self.size = self.chances + modes

@@ -20,7 +20,7 @@ from ..bound import Bound, Constants
 from .carry import Belief, Frame, Link, Vector
 from .local import Function, Local, stack
 from .recipe import Recipe
-from .robust import PATIENCE, TAIL_PATIENCE, divided, in_far_tail, nis_of, reweight, track, widen
+from .robust import PATIENCE, TAIL_PATIENCE, divided, in_far_tail, mostly_doubted, nis_of, reweight, track, widen
 
 LEAP_TURNS = 30  # widenings that a known jump may take. A few are usual
 
@@ -101,14 +101,16 @@ class Step:
             belief.deviance.value += tails
             self.absorb(belief, taken)
         if self.recipe.gate or df is not None:
+            lost = False if all(sensor.traced.straight()) else mostly_doubted(doubts, doubted)
             with self.program.when(either(doubted, doubts[0].value > 0)):
                 pairs = zip(ws.values(comparison.noise), ws.values(learnt.variances)[::-1], strict=True)
                 scales = [select(own > 0, own, whole) for own, whole in pairs]
                 steady, mark = track(doubts, doubted, ws.values(comparison.whitened), scales)
                 if self.mark:
                     self.mark.value = mark
-                with self.program.when(doubts[0].value >= patience):
-                    widen(belief, self.link, learnt, steady)  # a doubted reading has left z all but as it was
+                at_once = either(steady, both(lost, doubts[0].value < patience))
+                with self.program.when(either(lost, doubts[0].value >= patience)):
+                    widen(belief, self.link, learnt, at_once)  # a doubted reading has left z all but as it was
         return Verdict(comparison, noise, nis, accepted)
 
     def leap(self, belief: Belief, sensor: Function, reading: np.ndarray) -> None:
