@@ -68,3 +68,12 @@ def test_a_live_filter_keeps_no_history():
 def test_new_noise_values_leave_nothing_behind():
     y, t = track(50)
     assert bytes_kept(lambda k: km.smooth(vehicle(diffusion=0.3 + k / 997), y, t), 300) < 200_000
+
+
+def test_memory_is_used_again_only_when_no_view_of_a_result_is_left():
+    walk = km.Model(km.Gaussian(0.0, var=1), km.RandomWalk(diffusion=1), lambda x: km.Gaussian(x, var=1))
+    kept = km.filter(walk, np.ones(300_001)).mean[5:][::2].view(np.int64)
+    copy, address = kept.copy(), km.filter(walk, np.zeros(300_001)).mean.ctypes.data
+    again = km.filter(walk, np.full(300_001, 7.0))
+    assert (kept == copy).all() and not np.shares_memory(kept, again.mean)
+    assert address in (again.mean.ctypes.data, again.cov.ctypes.data)

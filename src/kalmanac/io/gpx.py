@@ -73,7 +73,9 @@ def _parse(file: BinaryIO, path: Path) -> tuple[Any, int]:
     except etree.XMLSyntaxError as error:
         cause = " ".join(error.msg.rpartition(", line ")[0].split()) or error.msg
         cause = f"is not well-formed XML ({cause}); repair it there, or export it again"
-        raise FileError(path, cause, error.lineno + skipped_lines) from None
+        root = FileError(path, cause, error.lineno + skipped_lines)
+    if isinstance(root, FileError):
+        raise root  # out here, because lxml's error would ride along, and cannot be pickled back from a cluster
     doctype = root.getroottree().docinfo.internalDTD
     if doctype is not None and doctype.entities():
         raise FileError(path, "declares XML entities, which are not expanded; remove its DOCTYPE")

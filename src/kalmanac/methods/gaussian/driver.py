@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...compiler import jit
+from ...compiler import jit, memory
 from ...compiler.threads import parallel_map, thread_count
 from ...errors import DataError, ModelError
 from ...model.model import CLOCK, Model
@@ -98,7 +98,7 @@ class Batch:
             arrays = [x[block] if x.ndim > 1 and len(x) > 1 else x for x in arrays]
         kernel = plan.kernel(forward, unknown, *self.options, *leaping)
         if self.options[0] == "smooth":
-            records = np.empty((-(-len(states) // plan.lanes), high - low, plan.record_size, plan.lanes))
+            records = memory.empty(-(-len(states) // plan.lanes), high - low, plan.record_size, plan.lanes)
             outputs = [records, *outputs]
         self._raise(kernel(states, low, high, *arrays, *outputs), block)
         return records
@@ -198,8 +198,8 @@ class GaussianRun(Run):
 
     def estimate(self, timeline: Timeline, task: Task, after: Estimate | None = None) -> Estimate:
         space, batch = self.recipe.space, self._batch(timeline, task, after.final if after else None)
-        mean = np.empty((timeline.series, timeline.rows, space.size + self.layout.modes))
-        cov = np.empty((timeline.series, timeline.rows, space.dims, space.dims))
+        mean = memory.empty(timeline.series, timeline.rows, space.size + self.layout.modes)
+        cov = memory.empty(timeline.series, timeline.rows, space.dims, space.dims)
         batch.run(mean, cov)
         extras = {"modes": mean[..., space.size :]} if self.layout.modes else {}
         mean = mean[..., : space.size].copy() if extras else mean
