@@ -38,6 +38,7 @@ class Graph:
         self.abstract = abstract
         self.constants: list[float] = []
         self.slots: dict[float, Node] = {}
+        self.nonzero: set[int] = set()  # nodes that are known never to be zero
         self.limit: float = math.inf
         self.decide: Callable[[Node], bool] | None = None
 
@@ -253,6 +254,18 @@ def total(terms: Iterable[Value]) -> Value:
 def is_zero(x: Value) -> bool:
     """Whether `x` is known to be zero before anything runs."""
     return isinstance(x, NUMBERS) and bool(x == 0)
+
+
+def is_nonzero(x: Value) -> bool:
+    """Whether `x` is known never to be zero."""
+    return x.index in x.graph.nonzero if type(x) is Node else isinstance(x, NUMBERS) and bool(x != 0)
+
+
+def nonzero(x: Value) -> Value:
+    """`x`, with the promise that it is never zero."""
+    if type(x) is Node:
+        x.graph.nonzero.add(x.index)
+    return x
 
 
 def call(op: str, *args: Value) -> Value:

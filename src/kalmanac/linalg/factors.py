@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..compiler.graph import Node, Value, both, call, divide, either, is_zero, minimum, select
+from ..compiler.graph import Node, Value, both, call, divide, either, is_nonzero, is_zero, minimum, nonzero, select
 from .workspace import Matrix, Vector, Workspace, choose
 
 _TRUSTED = 1e-6  # a Cholesky pivot that keeps less of its variance has lost six of its sixteen digits
@@ -36,6 +36,11 @@ def rotate(pivot: Value, weight: Value, x: Value, floor: Value = 0.0, unknown: b
         return tuple(select(fixed, same, select(endless, new, usual)) for same, new, usual in cases)
     push = weight * x
     total = pivot + push * x
+    if is_nonzero(pivot) and (
+        type(pivot) is Node or is_zero(floor)
+    ):  # the guards below are a seventh of a small filter
+        keep = divide(pivot, total)
+        return keep, divide(push, total), nonzero(total), weight * keep
     empty = total <= floor  # false for NaN, which so spreads and is noticed
     keep, take = select(empty, 1.0, divide(pivot, total)), select(empty, 0.0, divide(push, total))
     return keep, take, total if is_zero(floor) else select(empty, pivot, total), weight * keep

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...compiler.graph import Node, Value, both, is_zero, maximum, select
+from ...compiler.graph import Node, Value, ancestors, both, is_zero, maximum, nonzero, select
 from ...linalg.factors import Factors, apply, decompose, product
 from ...linalg.workspace import Matrix, Workspace
 from ...model.traced import Table
@@ -80,7 +80,12 @@ class Function:
         if not rest:
             return Local(mean, None, Noise(np.zeros(0), None, []), None)
         weights, columns, matrix, df = rest
-        noise = self._sort(columns, _checked(weights)) if matrix is None else self._factor(matrix)
+        if matrix is None:
+            dt, traced = self.traced.arguments.get("dt"), self.traced.arrays[1]
+            weights = [
+                nonzero(x) if _never_zero(of, dt) else x for x, of in zip(_checked(weights), traced, strict=True)
+            ]
+        noise = self._sort(columns, np.array(weights, object)) if matrix is None else self._factor(matrix)
         return Local(self._complete(mean, x), None, noise, None if df is None else df[0])
 
     def _sort(self, columns: Any, weights: np.ndarray) -> Noise:
@@ -136,6 +141,14 @@ def _drop_rounded_zeros(ws: Workspace, slopes: Matrix, weights: Any) -> None:
     for j in ws.span(len(slopes)):
         noise = select(weights[j] == math.inf, 64 * ws.epsilon, 0.0) * largest[:]
         slopes[j, :] = [select(abs(x) < least, 0.0, x) for x, least in zip(slopes[j, :], noise, strict=True)]
+
+
+def _never_zero(weight: Value, dt: Node | None) -> bool:
+    """Whether a traced weight is a product of the time step and of the model's numbers, none of which is zero."""
+    factors = ancestors([weight])
+    return bool(factors) and all(
+        x is dt or x.op in ("constant", "mul", "fabs", "sqrt") or (x.op == "literal" and x.value != 0) for x in factors
+    )
 
 
 def _checked(weights: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ from ...model.student import log_gamma_ratio
 from .carry import Belief, Frame, Link
 from .recipe import Recipe
 
+CERTAIN = 1e-300  # a reading with less variance was known already
 PATIENCE = 3  # rejections in a row after which the belief, and not the sensor, is doubted
 TAIL_PATIENCE = 6  # the same for readings far out in a heavy tail, where some are expected
 WIDENING = 4.0  # the factor by which each further one multiplies the variances
@@ -157,7 +158,7 @@ def _log_volume(ws: Workspace, learnt: Conditioning) -> Value:
     volume = ws.cell(0.0)
     for i in ws.span(len(learnt.variances)):
         variance = learnt.variances[i]
-        volume.value += call("log", select(both(variance > 0, variance < math.inf), variance, 1.0))
+        volume.value += call("log", select(both(variance >= CERTAIN, variance < math.inf), variance, 1.0))
     return volume.value
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...compiler.elementary import split
-from ...compiler.graph import Value, both, divide, either, negate, select, total
+from ...compiler.graph import Value, both, divide, either, is_nonzero, negate, nonzero, select, total
 from ...compiler.program import Variable, View
 from ...linalg.condition import Conditioning, condition, revise, whiten
 from ...linalg.factors import Factors, apply, triangularize
@@ -20,7 +20,18 @@ from ..bound import Bound, Constants
 from .carry import Belief, Frame, Link, Vector
 from .local import Function, Local, stack
 from .recipe import Recipe
-from .robust import PATIENCE, TAIL_PATIENCE, divided, in_far_tail, mostly_doubted, nis_of, reweight, track, widen
+from .robust import (
+    CERTAIN,
+    PATIENCE,
+    TAIL_PATIENCE,
+    divided,
+    in_far_tail,
+    mostly_doubted,
+    nis_of,
+    reweight,
+    track,
+    widen,
+)
 
 LEAP_TURNS = 30  # widenings that a known jump may take. A few are usual
 
@@ -162,7 +173,16 @@ class Step:
         with ws.only_if(gaps):
             mask(both_sides)
         both_sides[n, :] = ws.given(residual)[:]
-        weights = ws.given([select(*x, 0.0) for x in zip(seen, noise.weights, strict=True)])
+        # What is missing has no noise, or else so little that it still counts as certain but needs no guard.
+        plain = noise.columns is None and not noise.extra and local.df is None
+        weights = ws.given(
+            [
+                nonzero(select(here, weight, CERTAIN / 10))
+                if plain and is_nonzero(weight)
+                else select(here, weight, 0.0)
+                for here, weight in zip(seen, noise.weights, strict=True)
+            ]
+        )
         if noise.columns is not None or noise.extra:
             columns = ws.identity(m) if noise.columns is None else noise.columns
             triangle = Factors(ws.copy(columns), ws.copy(weights))
@@ -200,7 +220,7 @@ class Step:
         rounding = 1e-8 * total(select(x == x, abs(x), 0.0) for x in reading)
         for i in self.ws.span(len(learnt.variances)):
             error, variance = learnt.innovations[i], learnt.variances[i]
-            certain = variance < 1e-300
+            certain = variance < CERTAIN
             void = either(certain, self.ws.unknown and variance == math.inf)
             belief.mantissa.value, exponent = split(belief.mantissa.value * select(void, 1.0, variance))
             impossible = select(both(certain, abs(error) > rounding), math.inf, 0.0)
