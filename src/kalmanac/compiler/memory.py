@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import numpy as np
 
-SMALLEST, MOST_KEPT = 1 << 17, 1 << 25  # numbers: 1 MB, and 256 MB in all
+SMALLEST, MOST_KEPT = 1 << 14, 1 << 25  # numbers: 128 kB, and 256 MB in all
 _spare: dict[int, np.ndarray] = {}  # by id. Each change is one step, because a finalizer may run in any thread
 
 
@@ -31,3 +31,11 @@ def empty(*shape: int) -> np.ndarray:
     array = np.frombuffer(memory.data)  # every view of the result keeps this one alive, and not `memory` alone
     weakref.finalize(array, _keep, memory).atexit = False
     return array.reshape(shape)
+
+
+def copy(array: np.ndarray) -> np.ndarray:
+    if array.size < SMALLEST:
+        return array.copy()
+    twin = empty(*array.shape)
+    twin[...] = array
+    return twin

@@ -102,6 +102,15 @@ class View:
         for index in np.ndindex(self.shape):
             self.at(*index).store(values[index])
 
+    def write_packed(self, values: Any, width: int) -> None:
+        """As `write` on a packed window, but `width` neighbours at a time: stores are scarcer than shuffles."""
+        flat = np.ravel(np.asarray(values, object)).tolist()
+        for i, start in enumerate(self.starts):
+            own = [self.program.graph.operand(lane(x, i)) for x in flat]
+            for low in range(0, len(own), width):
+                group = own[low : low + width]
+                View(self.program, self.memory, (), (), [start], self.shift + low).store(pack(group), len(group))
+
 
 def _packed(shape: Any, step: int = 1) -> list[int]:
     return [step * math.prod(shape[i + 1 :]) for i in range(len(shape))]

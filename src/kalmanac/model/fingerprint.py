@@ -47,6 +47,8 @@ def fingerprint(function: Any) -> Any:
 
 def _of(x: Any, depth: int) -> Any:
     kind = type(x)
+    if kind is FunctionType:
+        return _of_function(x, depth)
     if kind in _PLAIN:
         return kind, x
     if isinstance(x, type):
@@ -59,13 +61,21 @@ def _of(x: Any, depth: int) -> Any:
         return kind, *[_of(item, depth - 1) for item in x]
     if kind is BuiltinFunctionType and x.__self__ is sys.modules["math"]:
         return x
-    if kind is not FunctionType or not depth or x.__dict__ or x.__kwdefaults__:
+    raise _Doubt
+
+
+def _of_function(function: FunctionType, depth: int) -> Any:
+    scope, names = function.__globals__, _globals_of(function.__code__)
+    if names is None or not depth or function.__dict__ or function.__kwdefaults__:
         raise _Doubt
-    scope, names = x.__globals__, _globals_of(x.__code__)
-    if names is None or any(name not in scope and name not in _BUILTINS for name in names):
-        raise _Doubt
-    reached = [*map(scope.get, names), *[cell.cell_contents for cell in x.__closure__ or ()], *(x.__defaults__ or ())]
-    return x.__code__, *[_of(item, depth - 1) for item in reached]
+    marks = [function.__code__]
+    for name in names:
+        if name not in scope and name not in _BUILTINS:
+            raise _Doubt
+        marks.append(_of(scope.get(name), depth - 1))
+    for cell in function.__closure__ or ():
+        marks.append(_of(cell.cell_contents, depth - 1))
+    return *marks, function.__defaults__ and _of(function.__defaults__, depth)
 
 
 @lru_cache(256)

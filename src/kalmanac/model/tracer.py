@@ -30,6 +30,7 @@ class Tracer:
     def __init__(self, space: Space, point: np.ndarray) -> None:
         self.space, self.point, self.tables = space, point, Tables()
         self.functions: list[Traced] = []
+        self.opaque = False  # whether any of them runs as Python
 
     def table(self, values: np.ndarray) -> Table:
         """Add run-time numbers that belong to no function."""
@@ -65,6 +66,7 @@ class Tracer:
         if mark is None or (traced := _known.get(key)) is None:
             traced = self._fresh(function, partial(Traced, name, self.space, shapes), examples, reader, numbers)
             traced.identify()
+            self.opaque |= bool(traced.opaque)
             if mark is not None and not traced.opaque:
                 remember(_known, key, traced)
         self.functions.append(traced.renumbered(name, numbers))

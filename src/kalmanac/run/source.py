@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from ..compiler import jit
+from ..compiler import jit, memory
 from ..compiler.graph import INT, reinterpret
 from ..compiler.program import Program
 from ..errors import DataError
@@ -24,7 +24,7 @@ class Source:
         self.model, self.run, self.task, self.gate = model, run, task, gate
         self.estimate = run.estimate(timeline, task)
         self._borrowed: list[tuple[np.ndarray, int]] = []
-        timeline.t, timeline.start = self._keep(timeline.t), timeline.start.copy()
+        timeline.t, timeline.start = timeline.t if timeline.counted else self._keep(timeline.t), timeline.start.copy()
         for feed in timeline.feeds.values():
             feed.values = self._keep(feed.values)
             feed.inputs = feed.inputs and {name: self._keep(x) for name, x in feed.inputs.items()}
@@ -33,7 +33,7 @@ class Source:
 
     def _keep(self, array: np.ndarray) -> np.ndarray:
         if array.nbytes <= COPIED:
-            return array.copy()
+            return memory.copy(array)
         self._borrowed.append((array, _checksum(array)))
         return array
 

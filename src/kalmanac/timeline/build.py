@@ -78,15 +78,15 @@ def build_timeline(model: Model, y: Any, t: Any, inputs: Any, t0: Any) -> Timeli
 
 
 def _plain_timeline(model: Model, y: np.ndarray, t: Any) -> Timeline | None:
-    """The commonest call, in a third of the time: one short, clean series of floats. None for anything else."""
+    """The commonest call, in a third of the time: one clean series of floats. None for anything else."""
     sensor = model.sensor_signatures.get(None)
     if sensor is None or sensor.required or model.motion_signature.required not in ((), ("dt",)):
         return None
-    if y.dtype != np.float64 or y.ndim not in (1, 2) or not 0 < y.size < 10_000 or np.count_nonzero(np.isinf(y)):
+    if y.dtype != np.float64 or y.ndim not in (1, 2) or not y.size or np.count_nonzero(np.isinf(y)):
         return None
     if y.ndim == 2 and y.shape[1] > 1 and getattr(returned_space(model, None, {}, y.shape), "size", 0) != y.shape[1]:
         return None
-    if t is None:
+    if counted := t is None:
         t = np.arange(len(y), dtype=float)
     elif (
         model.stepwise
@@ -99,7 +99,9 @@ def _plain_timeline(model: Model, y: np.ndarray, t: Any) -> Timeline | None:
         return None
     feed, clock, t = Feed(floats(y, "y").reshape(1, len(y), -1)), Clock(), floats(t, "t")
     clock.started = True
-    return Timeline(t[None], t[:1], {}, {None: feed}, clock=clock, step=1.0 if model.stepwise else None)
+    return Timeline(
+        t[None], t[:1], {}, {None: feed}, clock=clock, step=1.0 if model.stepwise else None, counted=counted
+    )
 
 
 def label_of(sensor: str | None) -> str:

@@ -55,6 +55,7 @@ class Timeline:
     clock: Clock = field(default_factory=Clock)
     index: Any = None  # the pandas index that the rows came with
     step: float | None = None  # for a motion that knows nothing of time, the time that one step takes
+    counted: bool = False  # whether `t` is 0, 1, 2… of our own making
 
     @property
     def rows(self) -> int:
@@ -64,6 +65,8 @@ class Timeline:
         """Values of the arguments that a function asks for, to trace it with."""
         if not (names := signature(function, "a model function").names):
             return {}
+        if names == ("dt",) and feed is None and self.rows > 1 and (step := self.t.item(1) - self.t.item(0)) > 0:
+            return {"dt": np.array(step, ndmin=2)}  # the usual motion, in half the time
         known = {**self.inputs, **(feed.inputs if feed else {}), "t": self.t}
         if "dt" in names and feed is None:
             known["dt"] = self.t[:1, 1:9] - self.t[:1, : min(8, self.rows - 1)]

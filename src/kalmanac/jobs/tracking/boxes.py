@@ -1,9 +1,14 @@
 """Boxes in an image. Sizes are logarithms, so they stay positive, and every noise is a share of the box's own size."""
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...compiler import jit
+from ...compiler.entry import REFUSED
+from ...compiler.graph import INT, call, maximum, minimum
+from ...compiler.program import Program
 from ...model.gaussian import Gaussian
 from ...model.model import Model
 from .checks import BadDetection
@@ -59,6 +64,27 @@ def box_model() -> Model:
     return Model(Gaussian(Box(zero, zero, zero), std=[*[np.inf] * 4, SPEED, SPEED]), _drift, _detect)
 
 
+@cache
+def _sharing() -> jit.Kernel:
+    """Adds the trusted boxes' mean change of centre and velocity, weighted by 1 / height, to the missed ones."""
+    p, moving = Program(), (0, 1, 4, 5)
+    states, before = p.array("states", ("tracks", "columns"), writable=True), p.array("before", ("tracks", 6))
+    trusted, missed = (p.array(name, (name,), kind=INT) for name in ("trusted", "missed"))
+    p.stop((p.size("columns") < 6) | (p.size("tracks") < 1), REFUSED)
+    track = lambda index: minimum(maximum(index, 0), p.size("tracks") - 1)
+    mass, *sums = (p.variable(0.0) for _ in range(1 + len(moving)))
+    for k in p.loop(p.size("trusted")):
+        weight = call("exp", -before[(row := track(trusted[k])), 3])
+        mass.value += weight
+        for change, i in zip(sums, moving, strict=True):
+            change.value += weight * (states[row, i] - before[row, i])
+    share = p.size("trusted") / (p.size("trusted") + 2) / mass.value  # a few boxes may well move alike by chance
+    for k in p.loop(p.size("missed")):
+        for change, i in zip(sums, moving, strict=True):
+            states[track(missed[k]), i] += share * change.value
+    return jit.compile_program(p)
+
+
 class Boxes(Geometry):
     """Detections and positions are left, top, right, bottom."""
 
@@ -84,12 +110,7 @@ class Boxes(Geometry):
     def share(self, states: np.ndarray, before: np.ndarray, trusted: np.ndarray, missed: np.ndarray) -> None:
         """When the camera turns, every box moves alike. Small boxes are far away, so they show it best."""
         if len(trusted) and len(missed):
-            weights = np.zeros(len(states))
-            weights[trusted] = np.exp(-before[:, 3][trusted])
-            share = len(trusted) / (len(trusted) + 2)  # a few boxes may well move alike by chance
-            common = (weights @ states[:, :6] - weights @ before) * (share / weights.sum())
-            common[2:4] = 0.0
-            states[missed, :6] += common
+            jit.checked(_sharing()(states, before, trusted, missed))
 
     def position(self, mean: np.ndarray) -> np.ndarray:
         half = 0.5 * np.exp(mean[:, 2:4])

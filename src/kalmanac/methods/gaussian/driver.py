@@ -49,16 +49,16 @@ class Batch:
         self.arrays = [timeline.t, constants]
         if recipe.motion:
             self.arrays += [timeline.inputs[name] for name in recipe.motion.arguments if name not in CLOCK]
-        feedings = []
+        feedings, n, m = [], recipe.space.dims, 0
         for name, sensor in recipe.sensors.items():
             feed, names = timeline.feeds[name], [key for key in sensor.arguments if key != "t"]
-            feedings.append(Feeding(feed.bounds is not None, tuple(key for key in names if key in feed.inputs)))
+            feedings.append(Feeding(feed.bounds is not None, tuple(filter(feed.inputs.__contains__, names))))
+            m += sensor.space.dims
             self.arrays += [feed.values] if feed.bounds is None else [feed.values, feed.bounds[:-1], feed.bounds[1:]]
             self.arrays += [feed.inputs[key] if key in feed.inputs else timeline.inputs[key] for key in names]
         self.options = "smooth" if task == "sample" else task, tuple(feedings)
         wide = len(states) > 2 and task in ("filter", "smooth", "loglik") and not (recipe.constraints or recipe.opaque)
         self.plan = plan_for(recipe, self.options, jit.lane_count() if wide else 1, self.layout.couplings(states))
-        n, m = recipe.space.dims, sum(sensor.space.dims for sensor in recipe.sensors.values())
         self.tile_steps = 1 + int(TILE_WORK / (100 + n * n * (n + m)) / (1 + 3 * self.layout.modes))
 
     def run(self, *outputs: np.ndarray) -> None:

@@ -109,6 +109,7 @@ class Fleet:
         self.model, self.method = model, method
         self.recipes: dict[Any, Recipe] = {}
         self.kernels: dict[Any, jit.Kernel] = {}
+        self._latest: tuple[Any, ...] = (None,)
         self.layout = self._recipe(SHOW, {}, method).layout
         self.prior = self.layout.pack(model.prior)
         self.couplings: tuple[int, ...] | None = None if model.constraints else self.layout.couplings(self.prior[None])
@@ -116,10 +117,12 @@ class Fleet:
             self._recipe(MOTION, dict.fromkeys(names, np.ones(1)), method)  # now, so that the sensors compile once
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"recipes": {}, "kernels": {}}
+        return vars(self) | {"recipes": {}, "kernels": {}, "_latest": (None,)}
 
     def _recipe(self, key: Any, arguments: Arguments, method: Any) -> Recipe:
         """A function, read when its arguments' shapes are first seen. It may couple states that were independent."""
+        if arguments is self._latest[0] and key == self._latest[1] and method is self._latest[2]:
+            return self._latest[3]  # a frame asks several times running
         signature = key, method is _FROM_AFAR, *[(name, x.shape[1:]) for name, x in arguments.items()]
         if (recipe := self.recipes.get(signature)) is None:
             examples = {name: x[None, :1] for name, x in arguments.items()}
@@ -131,6 +134,7 @@ class Fleet:
                 if (couplings := shared_couplings(calls, self.couplings)) != self.couplings:
                     self.couplings, self.kernels = couplings, {}
             self.recipes[signature] = recipe
+        self._latest = arguments, key, method, recipe
         return recipe
 
     def _run(self, recipe: Recipe, program: tuple[Any, ...], arguments: Arguments, *arrays: np.ndarray) -> None:

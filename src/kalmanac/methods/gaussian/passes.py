@@ -12,7 +12,7 @@ from ...linalg.factors import Factors, apply, product, triangularize
 from .carry import Belief, Frame, Link, Record
 from .constrain import project, settle
 from .programs import CONSTRAINTS, FIRST_SENSOR, Plan, advance, observe
-from .report import innovation_shapes, innovation_size, write_cov
+from .report import innovation_shapes, innovation_size, write_moments
 from .robust import doubtable
 from .step import Step, factors_of
 
@@ -93,8 +93,7 @@ def forward(plan: Plan, frame: Frame, task: str, feedings: tuple[Feeding, ...], 
                     fail(projection.infeasible, CONSTRAINTS)
                     mean, factors = projection.mean, projection.shown
                 if wanted:
-                    means[s, k] = [*mean, *belief.chances.value]
-                    write_cov(ws, covs[s, k], factors)
+                    write_moments(ws, means[s, k], covs[s, k], [*mean, *belief.chances.value], factors)
                 if recipe.constraints and final and recipe.motion:
                     following = minimum(k + 1, p.size("rows") - 1)
                     with p.when((following == k) | (t[s, following] > t[s, k])):
@@ -170,10 +169,11 @@ def backward(plan: Plan, frame: Frame, sampling: bool) -> None:
                 projection = project(step, mean, factors)
                 p.stop(projection.infeasible, where)
                 mean, factors, z = projection.mean, projection.shown, z + apply(ws, spread.columns, projection.z)
-            means[s, k] = mean
             earlier = Factors(noise, ws.copy(weights))
-            if not sampling:
-                write_cov(ws, other[s, k], factors)
+            if sampling:
+                means[s, k] = mean
+            else:
+                write_moments(ws, means[s, k], other[s, k], mean, factors)
                 triangularize(ws, earlier, Factors(product(ws, slopes, spread.columns), spread.weights))
             belief.mean.value = [*(offset + apply(ws, slopes, z)), *[0.0] * (space.size - n)]
             belief.columns.value, belief.weights.value = earlier

@@ -113,7 +113,7 @@ class Recipe:
             sides = tuple(zip(*(x.tolist() for x in (lower > -np.inf, upper < np.inf, lower == upper)), strict=True))
             self.constraints.append((traced, tracer.table(np.concatenate([lower, upper])), sides))
         self.functions, self.constants = tracer.functions, tracer.constants()
-        self.opaque = any(each.opaque for each in self.functions)
+        self.opaque = tracer.opaque
 
     @property
     def key(self) -> tuple[Any, ...]:

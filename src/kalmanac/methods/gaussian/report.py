@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...compiler import jit
 from ...compiler.graph import both, either, select
 from ...compiler.program import View
 from ...linalg.condition import condition, revise
@@ -25,6 +26,17 @@ def write_cov(ws: Workspace, view: View, factors: Factors, triangular: bool = Tr
             view[i, k] = entry = lower[i, k]
             if ws.looped or k < i:
                 view[k, i] = entry
+
+
+def write_moments(ws: Workspace, means: View, covs: View, mean: Any, factors: Factors) -> None:
+    """One row of a run's result."""
+    if ws.looped:
+        means.write(mean)
+        write_cov(ws, covs, factors)
+    else:
+        lower = covariance(ws, factors, triangular=True)
+        means.write_packed(mean, jit.lane_count())
+        covs.write_packed(np.where(np.tri(len(lower), dtype=bool), lower, lower.T), jit.lane_count())
 
 
 def innovation_shapes(state: Space, reading: Space, gain: bool) -> dict[str, tuple[int, ...]]:
