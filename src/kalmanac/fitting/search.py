@@ -75,6 +75,11 @@ class Search:
         broken = ~np.isfinite(up + down)  # at the edge of where the model works
         return np.where(broken, 0, up), np.where(broken, 0, down), used
 
+    def rough_differences(self) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+        """From the steps up alone, at half the cost. Far from the optimum, the slope outweighs the curvature."""
+        up = self.evaluate(self.x + np.diag(steps := self.steps / 10)) - self.cost
+        return (up, -up, steps) if (abs(up) < 10).all() else None
+
     def curvature(self, up: np.ndarray, down: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """The Hessian."""
         rows, columns = np.triu_indices(self.size, 1)
@@ -114,16 +119,18 @@ class Search:
 
     def descend(self, inverse: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, ...]:
         """BFGS. Returns the differences where it ends."""
-        for _ in range(30 + 3 * self.size):
+        for left in reversed(range(30 + 3 * self.size)):
             before, cost = self.x, self.cost
             moved = self.line(-inverse @ gradient, gradient @ inverse @ gradient / 2)
-            up, down, steps = found = self.differences()
+            far = left and 1 < cost - self.cost < 1e4 and self.rough_differences()
+            up, down, steps = found = far or self.differences()
             s, y = self.x - before, (up - down) / (2 * steps) - gradient
             gradient = gradient + y
             if s @ y > 0:
                 shear = np.eye(self.size) - np.outer(s, y) / (s @ y)
                 inverse = shear @ inverse @ shear.T + np.outer(s, s) / (s @ y)
-            if not moved or gradient @ inverse @ gradient < self.tolerance or cost - self.cost < 0.1 * self.tolerance:
+            settled = gradient @ inverse @ gradient < self.tolerance or cost - self.cost < 0.1 * self.tolerance
+            if not moved or (settled and not far):
                 break
         return found
 
@@ -148,24 +155,25 @@ class Search:
     def run(self) -> Optimum:
         if self.logs.any():
             self.scan(1.0 * self.logs)
-        scaled = self.x
-        for i in np.flatnonzero(self.logs) if self.logs.sum() > 1 else ():
+        scaled, (up, down, steps) = self.x, (first := self.differences())
+        too_large = up - down > steps  # by a slope that no plateau has
+        for i in np.flatnonzero(self.logs & ~too_large) if self.logs.sum() > 1 else ():
             self.scan(np.eye(self.size)[i], (1, 3, 8, 20))  # only up: while the rest is wrong, down leads to a plateau
         if self.x is not scaled:
             self.scan(1.0 * self.logs)
-        start, found = self.x, self.refine()
+        start, found = self.x, self.refine(first if self.x is scaled else self.differences())
         if not self.logs[loose := list(found.loose)].all():
             # A saturated correlation and a vanished variance can hold each other on a plateau, so free them together.
             again = found.point.copy()
             again[loose] = start[loose]
             if np.isfinite(cost := self.evaluate(again[None])[0]):
                 self.x, self.cost = again, cost
-                return min(found, self.refine(), key=lambda optimum: optimum.cost)
+                return min(found, self.refine(self.differences()), key=lambda optimum: optimum.cost)
         return found
 
-    def refine(self) -> Optimum:
-        up, down, steps = self.differences()
-        hessian = self.curvature(up, down, steps) if self.size <= 6 else np.diag((up + down) / steps**2)
+    def refine(self, differences: tuple[np.ndarray, ...]) -> Optimum:
+        up, down, steps = differences
+        hessian = np.diag((up + down) / steps**2)
         for _ in range(MOST_ROUNDS):
             before = self.cost
             up, down, steps = self.descend(self.inverse(hessian, steps), (up - down) / (2 * steps))

@@ -17,7 +17,7 @@ def _matrix(value: Any, name: str, rows: int | None = None) -> np.ndarray:
     if matrix.ndim != 2 or not matrix.size or rows not in (None, len(matrix)):
         wanted = f"a matrix with {rows} rows" if rows else "a matrix; a single row is [[...]]"
         raise ModelError(f"{name} has shape {matrix.shape}: give {wanted}")
-    if matrix.dtype == float and not np.isfinite(matrix).all():
+    if matrix.dtype == float and np.count_nonzero(np.isfinite(matrix)) < matrix.size:
         raise ModelError(f"{name} must be finite")
     matrix.flags.writeable = False
     return matrix

@@ -61,7 +61,7 @@ def per_component(value: Any, dims: int, name: str) -> np.ndarray:
             hint = ", or pass a matrix as cov=" if array.ndim == 2 else ""
             raise ModelError(f"{name} has shape {array.shape}: give one number or {dims}{hint}")
         array = array if array.ndim else np.full(dims, array)
-        least = array.min() if array.dtype == float else min(x for x in [0, *array] if type(x) is not Node)
+        least = array[array.argmin()] if array.dtype == float else min(x for x in [0, *array] if type(x) is not Node)
     if type(least) is not Node and not least >= 0:
         raise ModelError(f"{name} must be zero or more, not {least}")
     return array

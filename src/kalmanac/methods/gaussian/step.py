@@ -213,7 +213,7 @@ class Step:
             self.link.slopes.value = slopes
 
     def _account(self, belief: Belief, learnt: Conditioning, reading: np.ndarray, share: Value = 1.0) -> None:
-        """Add to -2 loglik. The variances are multiplied up, with the exponent taken out, so no row needs a logarithm.
+        """Add to -2 loglik. The variances are multiplied up, and now and then scaled, so no row needs a logarithm.
 
         A reading that only pins down something unknown adds nothing, and nor does one that was certain.
         """
@@ -222,10 +222,15 @@ class Step:
             error, variance = learnt.innovations[i], learnt.variances[i]
             certain = variance < CERTAIN
             void = either(certain, self.ws.unknown and variance == math.inf)
-            belief.mantissa.value, exponent = split(belief.mantissa.value * select(void, 1.0, variance))
+            factors = belief.mantissa.value, select(void, 1.0, variance)
+            belief.mantissa.value = product = factors[0] * factors[1]
+            with self.program.when(either(product < 1e-150, product > 1e150)):
+                (a, twos), (b, more_twos) = map(split, factors)
+                belief.mantissa.value = a * b
+                belief.deviance.value += (twos + more_twos) * math.log(2)
             impossible = select(both(certain, abs(error) > rounding), math.inf, 0.0)
             usual = share * error * divide(error, variance) + math.log(2 * math.pi)
-            belief.deviance.value += select(void, impossible, usual) + exponent * math.log(2)
+            belief.deviance.value += select(void, impossible, usual)
 
     def broken(self, belief: Belief) -> Value:
         """Whether the belief has stopped being numbers."""
