@@ -25,7 +25,7 @@ from .robust import CONFIRMS, after_jumps, doubtable
 from .rows import Rows
 
 TILE_WORK = 2e7  # multiplications, roughly, in one call: some milliseconds
-TILE_RECORDS = 1 << 18  # numbers that the smoother keeps for a block of short series, so that they stay in cache
+TILE_RECORDS = 1 << 20  # numbers that the smoother keeps for a block of short series, so that they stay in cache
 RECORD_ROOM = 64 << 20  # bytes that the smoother may keep, however small its result
 Stretch = tuple[int, int, bool]  # the first row, the end, and whether anything is unknown at the start
 WORTH_SWITCHING = 3000  # steps, below which the code that allows unknowns runs throughout

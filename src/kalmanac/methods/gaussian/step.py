@@ -225,7 +225,7 @@ class Step:
             factors = belief.mantissa.value, select(void, 1.0, variance)
             belief.mantissa.value = product = factors[0] * factors[1]
             with self.program.when(either(product < 1e-150, product > 1e150)):
-                (a, twos), (b, more_twos) = map(split, factors)
+                (a, twos), (b, more_twos) = (split(self.program.graph.operand(x)) for x in factors)
                 belief.mantissa.value = a * b
                 belief.deviance.value += (twos + more_twos) * math.log(2)
             impossible = select(both(certain, abs(error) > rounding), math.inf, 0.0)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...compiler import jit
+from ...compiler import jit, memory
 from ...compiler.graph import INT, both, call, convert, either, lane, maximum, minimum, select, total
 from ...compiler.program import Program
 from ...model.manifold import Circle
@@ -87,7 +87,7 @@ def _concluding(space: Space) -> jit.Kernel:
 def tally(space: Space, points: np.ndarray, logs: np.ndarray, peak: float) -> Tally:
     """Weights from their logarithms, of which `peak` is the largest, and the moments."""
     (kernel, count), n = _summing(space), space.dims
-    weights, sums = np.empty(len(logs)), np.empty((-(-len(logs) // (LANES * CHUNK)), count))
+    weights, sums = memory.empty(len(logs)), np.empty((-(-len(logs) // (LANES * CHUNK)), count))
     arrays = blocks(weights), sums, blocks(logs), blocks(points)
     anchor = points[0]
     for _ in range(4):

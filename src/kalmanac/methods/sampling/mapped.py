@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...compiler import jit
+from ...compiler import jit, memory
 from ...compiler.graph import INT, lane, maximum, minimum, pack
 from ...compiler.program import Lanes, Program
 from ...compiler.random import Generator
@@ -86,7 +86,7 @@ class Mapped:
         Nothing here looks for NaN in the result: see `failure`.
         """
         count, kernel = len(points if parents is None else parents), self.kernel(parents is not None, np.ndim(given))
-        out = np.empty((-(-count // LANES), LANES, self.width))
+        out = memory.empty(-(-count // LANES), LANES, self.width)
         arrays = (
             [blocks(padded(points))] if parents is None else [np.ascontiguousarray(points), blocks(padded(parents))]
         )
