@@ -207,3 +207,9 @@ def test_a_rounded_zero_does_not_pin_an_unknown_start(tier, monkeypatch):
     quarter_turn, y = np.array([[cos, sin], [-sin, cos]]), np.array([[1], [np.nan], [2], [3], [1]])
     system = System(np.zeros(2), np.diag([np.inf] * 2), quarter_turn, 0.1 * np.eye(2), np.eye(1, 2), np.eye(1), y)
     same_path(km.smooth(linear_model(system), y), oracle.smoothed(system), 1e-6)
+
+
+@both_verbs
+def test_a_motion_noise_that_underflows_is_no_noise(verb):
+    model = km.Model(Gaussian(3.0, var=0), lambda x, dt: Gaussian(x, std=1e-200 * dt), lambda x: Gaussian(x, var=1))
+    np.testing.assert_array_equal(verb(model, [1, 2, 4]).mean, 3)

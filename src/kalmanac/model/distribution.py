@@ -5,7 +5,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from .. import notebook
-from ..compiler.graph import Value
+from ..compiler.graph import NUMBERS, Value
 from ..errors import DataError, ModelError
 from .space import Space, flatten
 
@@ -107,6 +107,6 @@ def against(vector: np.ndarray, batch: np.ndarray) -> np.ndarray:
 
 
 def probability(p: float, name: str = "p") -> float:
-    if not 0 < p < 1:
+    if not (isinstance(p, NUMBERS) and 0 < p < 1):
         raise DataError(f"{name} is a probability between 0 and 1, such as 0.95, not {p!r}")
     return p

@@ -13,6 +13,8 @@ from ..bound import Bound
 from .carry import merge
 from .flowing import Crossing
 
+_LEAST = 1e-305  # added to a variance that cannot be zero, in case it underflows. Nothing else can feel it
+
 
 class Noise(NamedTuple):
     """A triangle (with no columns if it is diagonal), and further columns to fold into it."""
@@ -83,7 +85,8 @@ class Function:
         if matrix is None:
             dt, traced = self.traced.arguments.get("dt"), self.traced.arrays[1]
             weights = [
-                nonzero(x) if _never_zero(of, dt) else x for x, of in zip(_checked(weights), traced, strict=True)
+                nonzero(x + _LEAST) if _never_zero(of, dt) else x
+                for x, of in zip(_checked(weights), traced, strict=True)
             ]
         noise = self._sort(columns, np.array(weights, object)) if matrix is None else self._factor(matrix)
         return Local(self._complete(mean, x), None, noise, None if df is None else df[0])
