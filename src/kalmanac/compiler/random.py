@@ -1,4 +1,4 @@
-"""Random numbers inside a program: an independent xoshiro256++ stream in each SIMD lane."""
+"""Random numbers inside a program: an independent xoshiro256+ stream in each SIMD lane."""
 
 import math
 
@@ -37,8 +37,9 @@ class Generator:
         self.spare: Node | None = None
 
     def bits(self) -> Node:
+        """The lowest three are weak, so take from the top."""
         a, b, c, d = (word.value for word in self.words)
-        result, c, d = _rotate(a + d, 23) + a, c ^ a, d ^ b
+        result, c, d = a + d, c ^ a, d ^ b
         for word, value in zip(self.words, (a ^ d, b ^ c, c ^ b << 17, _rotate(d, 45)), strict=True):
             word.value = value
         return result
@@ -54,7 +55,7 @@ class Generator:
             return value
         # An angle within one quarter of the circle, and two spare bits that pick the quarter.
         radius, bits = call("sqrt", -2 * plain_log(self.uniform())), self.bits()
-        sine, cosine = sine_and_cosine((reinterpret(bits >> 12 | 1023 << 52) - 1.5) * (math.pi / 2))
-        radius, swapped = reinterpret(reinterpret(radius) ^ bits << 63), bits << 62 < 0
+        sine, cosine = sine_and_cosine((reinterpret(bits << 2 >> 12 | 1023 << 52) - 1.5) * (math.pi / 2))
+        radius, swapped = reinterpret(reinterpret(radius) ^ bits >> 62 << 63), bits < 0
         self.spare = radius * select(swapped, cosine, sine)
         return radius * select(swapped, sine, cosine)

@@ -152,7 +152,7 @@ class ParticleFilter(SamplingFilter):
             *_, parents, origins = swarm = self._renewed(swarm, move)
         seed = mix(swarm.seed, 0)
         points = move(swarm.points, parents=parents, seed=seed) if origins is None else move(origins, seed=seed)
-        if not math.isfinite(np.add.reduce(points, None)):
+        if not math.isfinite(np.vdot(points, points)):
             if not np.isfinite(points[swarm.logs > -math.inf]).all():
                 raise motion.failure(arguments)
             points[swarm.logs == -math.inf] = self.point
@@ -166,8 +166,9 @@ class ParticleFilter(SamplingFilter):
             points = swarm.points[swarm.parents] if swarm.origins is None else swarm.origins
             swarm = swarm._replace(points=points, seed=mix(swarm.seed, 0), parents=None, origins=None)
         logs = self.log_likelihoods(swarm.points, sensor, reading, arguments)
+        weighted = slice(self.count if swarm.logs is self.even else 0, None)
         with np.errstate(invalid="ignore"):
-            logs += swarm.logs
+            logs[weighted] += swarm.logs[weighted]
         if not (peak := float(logs.max())) < math.inf:
             logs[swarm.logs == -math.inf] = -math.inf
             if not (peak := float(logs.max())) < math.inf:
