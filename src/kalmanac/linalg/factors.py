@@ -13,7 +13,7 @@ import numpy as np
 from ..compiler.graph import Node, Value, both, call, divide, either, is_nonzero, is_zero, minimum, nonzero, select
 from .workspace import Matrix, Vector, Workspace, choose
 
-_TRUSTED = 1e-6  # a Cholesky pivot that keeps less of its variance has lost six of its sixteen digits
+TRUSTED = 1e-6  # a Cholesky pivot that keeps less of its variance has lost six of its sixteen digits
 
 
 class Factors(NamedTuple):
@@ -90,7 +90,7 @@ def _by_cholesky(ws: Workspace, triangle: Factors, extra: Factors) -> tuple[Fact
             rest[:] -= d[k] * U[k, j] * U[k, :width]
         sums[j, :width] = rest[:]
         d[j] = pivot = sums[j, j]
-        sound = both(pivot > _TRUSTED * whole, pivot > ws.underflow)
+        sound = both(pivot > TRUSTED * whole, pivot > ws.underflow)
         doubtful.value |= ~(sound | (whole == 0))
         shares = zip(places[:width], rest[:] * select(sound, 1 / pivot, 0.0), strict=True)
         U[j, :width] = [select(place < j, share, select(place == j, 1.0, 0.0)) for place, share in shares]

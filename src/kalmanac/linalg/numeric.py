@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from .factors import Factors, decompose, triangularize
+from .factors import TRUSTED, Factors, decompose, triangularize
 from .workspace import Workspace
-
-_WELL_CONDITIONED = 1e-6  # the least share of a variance that a Cholesky pivot may keep
 
 
 def triangle_of(factors: Factors) -> Factors:
@@ -30,7 +28,7 @@ def factorize(cov: np.ndarray) -> Factors | None:
         else:
             pivots = root.diagonal()
             weights = diagonal if np.count_nonzero(root) == len(root) else pivots * pivots
-            if (weights > _WELL_CONDITIONED * diagonal).all():
+            if (weights > TRUSTED * diagonal).all():
                 return Factors(np.ascontiguousarray((root / pivots).T), weights.copy())
     factors, valid = decompose(Workspace(float), cov)
     return triangle_of(factors) if valid else None

@@ -82,14 +82,13 @@ class Function:
         if not rest:
             return Local(mean, None, Noise(np.zeros(0), None, []), None)
         weights, columns, matrix, df = rest
-        if matrix is None:
-            dt, traced = self.traced.arguments.get("dt"), self.traced.arrays[1]
-            weights = [
-                nonzero(x + _LEAST) if _never_zero(of, dt) else x
-                for x, of in zip(_checked(weights), traced, strict=True)
-            ]
-        noise = self._sort(columns, np.array(weights, object)) if matrix is None else self._factor(matrix)
+        noise = self._sort(columns, self._guarded(weights)) if matrix is None else self._factor(matrix)
         return Local(self._complete(mean, x), None, noise, None if df is None else df[0])
+
+    def _guarded(self, weights: np.ndarray) -> np.ndarray:
+        """The weights checked, and marked where they cannot be zero, which spares their rotations the guards."""
+        dt, pairs = self.traced.arguments.get("dt"), zip(_checked(weights), self.traced.arrays[1], strict=True)
+        return np.array([nonzero(x + _LEAST) if _never_zero(of, dt) else x for x, of in pairs], object)
 
     def _sort(self, columns: Any, weights: np.ndarray) -> Noise:
         """A column that ends in a one can take its place in the triangle as it is."""

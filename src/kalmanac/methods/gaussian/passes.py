@@ -9,6 +9,7 @@ from ...compiler.entry import REFUSED
 from ...compiler.graph import INT, Value, both, call, lane, maximum, minimum, select
 from ...compiler.program import Lanes, Program, View
 from ...linalg.factors import Factors, apply, product, triangularize
+from ...model.model import CLOCK
 from .carry import Belief, Frame, Link, Record
 from .constrain import project, settle
 from .programs import CONSTRAINTS, FIRST_SENSOR, Plan, advance, observe
@@ -35,6 +36,11 @@ def _rows(p: Program, low: Value, high: Value, axis: str = "rows") -> tuple[Valu
     return maximum(low, 0), minimum(high, p.size(axis))
 
 
+def _stop_code(plan: Plan, p: Program, series: Value, row: Value, stage: int) -> Value:
+    """Where a pass stopped and what was running, as the one number that `driver.Batch` takes apart."""
+    return (series * p.size("rows") + row) * (FIRST_SENSOR + len(plan.recipe.names)) + stage
+
+
 def forward(plan: Plan, frame: Frame, task: str, feedings: tuple[Feeding, ...], leaping: bool = False) -> None:
     """The filter over rows `low` to `high`. `driver.Batch` passes the arguments in this order.
 
@@ -47,7 +53,7 @@ def forward(plan: Plan, frame: Frame, task: str, feedings: tuple[Feeding, ...], 
     constants = p.array("constants", ("series", len(recipe.constants)))
 
     def declare(traced: Any, prefix: str, own: tuple[str, ...] = (), axis: str = "") -> dict[str, View]:
-        shapes = {name: x.shape for name, x in traced.arguments.items() if name not in ("t", "dt")}
+        shapes = {name: x.shape for name, x in traced.arguments.items() if name not in CLOCK}
         axes = lambda name: ("series", axis if name in own else "rows")
         return {name: p.array(f"{prefix}_{i}", (*axes(name), *shape)) for i, (name, shape) in enumerate(shapes.items())}
 
@@ -80,7 +86,7 @@ def forward(plan: Plan, frame: Frame, task: str, feedings: tuple[Feeding, ...], 
                     which = s[0]
                     for i in range(1, p.lanes):
                         which = select(lane(both(condition, p.masks[-1] if p.masks else True), i), s[i], which)
-                    p.stop(condition, (which * p.size("rows") + k) * (FIRST_SENSOR + len(recipe.names)) + stage)
+                    p.stop(condition, _stop_code(plan, p, which, k, stage))
 
             def show(final: bool, s: Lanes = s, k: Value = k, step: Step = step, belief: Belief = belief) -> None:
                 mean, factors, wanted = (
@@ -155,7 +161,6 @@ def backward(plan: Plan, frame: Frame, sampling: bool) -> None:
         first, end = _rows(p, low, high)
         for k in p.loop(end - 1, first - 1, -1):
             record = Record(frame, records[0 if sampling else block, k - low])
-            where = (s[0] * p.size("rows") + k) * (FIRST_SENSOR + len(recipe.names)) + CONSTRAINTS
             mean, offset, weights, columns, noise, slopes = record.get_row(space.size)
             z, spread = belief.mean.value[:n], factors_of(belief)
             if sampling:
@@ -167,7 +172,7 @@ def backward(plan: Plan, frame: Frame, sampling: bool) -> None:
             factors = Factors(product(ws, columns, spread.columns), spread.weights)
             if recipe.constraints:
                 projection = project(step, mean, factors)
-                p.stop(projection.infeasible, where)
+                p.stop(projection.infeasible, _stop_code(plan, p, s[0], k, CONSTRAINTS))
                 mean, factors, z = projection.mean, projection.shown, z + apply(ws, spread.columns, projection.z)
             earlier = Factors(noise, ws.copy(weights))
             if sampling:

@@ -13,6 +13,7 @@ from ...compiler import jit
 from ...compiler.graph import TooLarge, Value, both, total
 from ...compiler.program import Program
 from ...model.gaussian import presence
+from ...model.model import CLOCK
 from . import mixing
 from .carry import Belief, Coupled, Frame, Record, merge
 from .local import Function
@@ -87,7 +88,7 @@ def plan_for(recipe: Recipe, purpose: Any, lanes: int = 1, couplings: tuple[int,
 
 def _holes(function: Function) -> Value:
     """Whether an input is NaN or infinite, which an `if` in the function could hide."""
-    values = [x for name, part in function.arguments.items() if name not in ("t", "dt") for x in np.ravel(part)]
+    values = [x for name, part in function.arguments.items() if name not in CLOCK for x in np.ravel(part)]
     return bool(values) and ~(abs(total(values)) < math.inf)
 
 

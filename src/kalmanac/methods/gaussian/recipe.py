@@ -69,10 +69,6 @@ def gate_limits(gate: float, most: int) -> np.ndarray:
     return 2 * gammaincinv(np.arange(1, most + 1) / 2, gate)
 
 
-def _stay(state: Any, **arguments: Any) -> Gaussian:
-    return Gaussian(state, var=0)
-
-
 class Recipe:
     """The functions that one program needs. `motion` is the arguments' examples, or None to leave the motion out."""
 
@@ -92,8 +88,7 @@ class Recipe:
         self.motion: Traced | None = None
         self.motions: list[Traced] = []  # the modes of a Switching, for which `motion` only declares the arguments
         if isinstance(model.motion, Switching) and motion is not None:
-            self.motion = tracer.trace(_stay, "motion", motion, Moments(self.space))
-            self.motion.name = "motion"
+            self.motion = tracer.trace(lambda state, **_: Gaussian(state, var=0), "motion", motion, Moments(self.space))
             for i, (mode, asked) in enumerate(zip(model.motion.motions, model.motion.signatures, strict=True)):
                 own = {name: x for name, x in motion.items() if name in asked.names}
                 self.motions.append(tracer.trace(mode, f"motion {i}", own, Moments(self.space)))

@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 
+from ...linalg.factors import TRUSTED
 from ...model.gaussian import Gaussian
 from ...model.model import Model
 from ...model.space import Space
@@ -72,7 +73,7 @@ class Layout:
             states[:, self.columns : self.deviance] = (
                 np.triu(roots / pivots[:, None], 1).swapaxes(1, 2).reshape(len(means), -1)
             )
-            easy = (pivots**2 > 1e-6 * variances).all(axis=1)
+            easy = (pivots**2 > TRUSTED * variances).all(axis=1)
         for i in np.flatnonzero(~easy):
             states[i] = self.pack(gaussian_of(self.space, means[i], covs[i]))
         return self._into_modes(states)
