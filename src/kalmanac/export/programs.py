@@ -7,7 +7,8 @@ import numpy as np
 
 from ..compiler.graph import Value, both, call, negate, select, total
 from ..compiler.program import Program, View
-from ..linalg.factors import Factors, decompose, triangularize
+from ..linalg.combine import combine
+from ..linalg.factors import Factors, decompose
 from ..methods.gaussian.carry import Belief, Frame
 from ..methods.gaussian.programs import advance, observe
 from ..methods.gaussian.recipe import Recipe
@@ -47,7 +48,6 @@ class Function:
         self.recipe, self.program, n = recipe, Program(), recipe.space.dims
         self.frame = Frame(self.program, n, None if recipe.large or n > UNROLLED else [0] * n, unknown, chunk=1)
         self.frame.ws.set_precision(single)
-        self.frame.ws.may_form_covariance = False
         self.state = self.program.array("s", (recipe.layout.size,), writable=writes)
         self.belief = Belief(self.frame, recipe.layout, self.state)
         self.belief.deviance = _Nothing()  # type: ignore[assignment]
@@ -98,8 +98,7 @@ def restart(f: Function) -> None:
     cov = f.program.array("cov", (n, n))
     factors, valid = decompose(ws, ws.given(cov if ws.looped else cov.read()))
     f.fail(negate(both(valid, call("fabs", total(mean)) < math.inf)))
-    triangle = Factors(ws.identity(n), ws.zeros(n))
-    triangularize(ws, triangle, factors)
+    triangle = combine(ws, Factors(None, ws.zeros(n)), factors)
     belief.mean.value, (belief.columns.value, belief.weights.value) = mean, triangle
     for variable in np.ravel(np.array(belief.doubts, object)):
         variable.value = 0.0

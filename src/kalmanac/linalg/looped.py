@@ -6,7 +6,7 @@ grow with n where unrolling takes n³.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from itertools import chain
 from typing import Any
@@ -18,6 +18,7 @@ from ..compiler.program import Program, View
 from .workspace import Matrix, Vector, Workspace
 
 TILE_ROWS, TILE_CHUNKS = 4, 3  # of a product: twelve sums and their operands fill sixteen registers
+PANEL_CHUNKS = 2  # of rotations: with TILE_ROWS gains of this width, the rest still fits in registers
 WIDTH_BUDGET = 200  # a triangular loop is compiled at up to five widths, and at fewer once they would sum past this
 
 
@@ -26,17 +27,19 @@ class Block:
 
     def __init__(self, workspace: Looped, view: View, shape: tuple[int, ...]) -> None:
         self.workspace, self.view, self.shape = workspace, view, shape
+        self.settled: int | None = None  # if it was `given`, the depth of the block in which it is last written
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def _window(self, index: tuple[slice, ...]) -> Block:
         ranges = [range(length)[part] for length, part in zip(self.shape, index, strict=False)]
-        view = self.view.at(*(part.start for part in ranges))
-        shape = (*map(len, ranges), *self.shape[len(index) :])
-        return Block(
-            self.workspace, View(view.program, view.memory, shape, self.view.strides, view.starts, view.shift), shape
-        )
+        return self.part([part.start for part in ranges], (*map(len, ranges), *self.shape[len(index) :]))
+
+    def part(self, corner: Sequence[Value], shape: tuple[int, ...]) -> Block:
+        first = self.view.at(*corner)
+        view = View(first.program, first.memory, shape, self.view.strides, first.starts, first.shift)
+        return Block(self.workspace, view, shape)
 
     def _chunks(self, index: tuple[Any, ...]) -> list[View]:
         places = range(self.shape[-1])[index[-1]][:: self.workspace.chunk]
@@ -73,6 +76,9 @@ class _Registers:
         self.chunk, self.n = chunk, n
         self.variables = [program.variable(0.0, chunk) for _ in range(0, n, chunk)]
 
+    def __len__(self) -> int:
+        return self.n
+
     def _variables(self, front: slice) -> list[Any]:
         return self.variables[: len(range(self.n)[front][:: self.chunk])]
 
@@ -85,15 +91,18 @@ class _Registers:
 
 
 class Looped(Workspace):
-    looped = may_form_covariance = True
+    looped = True
 
     def __init__(self, program: Program, chunk: int, unknown: bool = False) -> None:
         super().__init__(object, unknown)
-        self.program, self.chunk = program, chunk
+        self.program, self.chunk, self.scales_gains = program, chunk, chunk > 1 and not unknown
 
     def empty(self, *shape: int) -> Block:
         spare = [length + TILE_ROWS for length in shape[:-1]]  # for a tile that overhangs
-        return Block(self, self.program.scratch(*spare, self.padded(shape[-1])), shape)
+        length = self.padded(shape[-1])
+        if spare and self.chunk > 1 and length >= 32:  # an odd number of cache lines, so that rows do not collide
+            length = (-(-length // 8) | 1) * 8
+        return Block(self, self.program.scratch(*spare, length), shape)
 
     def zeros(self, *shape: int) -> Matrix:
         block = self.empty(*shape)
@@ -106,13 +115,15 @@ class Looped(Workspace):
             return values
         if isinstance(values, View):
             block = self.empty(*values.shape)
-            with self.program.earlier(max((start.depth for start in values.starts if type(start) is Node), default=0)):
+            block.settled = max((start.depth for start in values.starts if type(start) is Node), default=0)
+            with self.program.earlier(block.settled):
                 for j in self.span(values.shape[0]):
                     for i in self.span(values.shape[1]):
                         block[j, i] = values[j, i]
             return block
         values = np.asarray(values, object)
         block = self.empty(*values.shape)
+        block.settled = max((value.depth for value in values.flat if type(value) is Node), default=0)
         for index, value in zip(np.ndindex(values.shape), values.flat, strict=True):
             if not is_zero(value):
                 with self.program.earlier(value.depth if type(value) is Node else 0):
@@ -149,22 +160,57 @@ class Looped(Workspace):
             for j in self.program.loop(high - 1, low - 1, -1) if reverse else self.program.loop(low, high):
                 yield j, high
 
+    def panels(self, n: int) -> Iterator[tuple[Value, int]]:
+        width = PANEL_CHUNKS * self.chunk
+        if n % width:
+            yield n - n % width, n % width
+        for left in self.program.loop(n - n % width - width, -1, -width) if n >= width else ():
+            yield left, width
+
+    def window(self, matrix: Matrix, left: Value, width: int) -> Matrix:
+        return matrix.part((0, left), (len(matrix), width))
+
+    def tiles(self, start: Value, stop: int) -> Iterator[list[Value]]:
+        if type(start) is not Node and start == stop:
+            return
+        height = min(TILE_ROWS, PANEL_CHUNKS * self.chunk)
+        whole = stop - stop % height
+        if whole < stop:
+            yield list(reversed(range(whole, stop)))
+        for low in self.program.loop(whole - height, start - 1, -height) if whole else ():
+            yield [low + i for i in reversed(range(height))]
+
+    def trimmed(self, n: int, idle: Callable[[Value], Value]) -> tuple[Value, Value]:
+        p, first, end = self.program, self.cell(0), self.cell(n)
+        for k in p.loop(n):
+            p.leave(~idle(k))
+            first.value = k + 1
+        for k in p.loop(n - 1, first.value - 1, -1):
+            p.leave(~idle(k))
+            end.value = k
+        return first.value, end.value
+
     def only_if(self, condition: Value) -> AbstractContextManager[None]:
         return self.program.when(condition)
 
+    def once_known(self, *given: Matrix) -> AbstractContextManager[None]:
+        depths = [block.settled for block in given]
+        return super().once_known() if None in depths else self.program.earlier(max(depths))
+
     def multiply(
-        self, share: Any, rows: Matrix, count: int, terms: Any, lower: bool = False, onto: Matrix = None
+        self, share: Any, rows: Matrix, count: int, terms: Any, lower: bool = False, plus: Matrix = None
     ) -> Matrix:
         """A tile at a time, held in registers, so that each load serves several sums."""
         p, chunk, width = self.program, self.chunk, self.padded(rows.shape[1])
-        result, panel = self.empty(count, rows.shape[1]) if onto is None else onto, TILE_CHUNKS * chunk
+        result, panel = self.empty(count, rows.shape[1]), TILE_CHUNKS * chunk
         whole = width // panel * panel
         for start, stop in ((0, whole), (whole, width)):
             offsets = range(0, min(panel, stop - start), chunk)
             for left in p.loop(start, stop, panel) if offsets else ():
                 for top in p.loop(left & -TILE_ROWS if lower else 0, count, TILE_ROWS):
-                    places = [[result.view.at(top + i, left + offset) for offset in offsets] for i in range(TILE_ROWS)]
-                    sums = [[p.variable(0.0 if onto is None else x.load(chunk), chunk) for x in row] for row in places]
+                    places = [[(top + i, left + offset) for offset in offsets] for i in range(TILE_ROWS)]
+                    start_at = lambda place: 0.0 if plus is None else plus.view.at(*place).load(chunk)
+                    sums = [[p.variable(start_at(place), chunk) for place in row] for row in places]
                     for k in p.loop(*terms(top, top + TILE_ROWS - 1)):
                         row = np.array([rows.view.at(k, left + offset).load(chunk) for offset in offsets], object)
                         for i, totals in enumerate(sums):
@@ -172,7 +218,7 @@ class Looped(Workspace):
                             for total, value in zip(totals, added, strict=True):
                                 total.value = value
                     for place, total in zip(chain(*places), chain(*sums), strict=True):
-                        place.store(total.value, chunk)
+                        result.view.at(*place).store(total.value, chunk)
         return result
 
     def row(self, matrix: Matrix, index: Value) -> Vector:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from .factors import TRUSTED, Factors, decompose, triangularize
+from .combine import TRUSTED, combine
+from .factors import Factors, decompose
 from .workspace import Workspace
 
 
@@ -10,11 +11,8 @@ def triangle_of(factors: Factors) -> Factors:
     """The same covariance as a triangle."""
     symbolic = object in (factors.columns.dtype, factors.weights.dtype)
     ws = Workspace() if symbolic else Workspace(float, unknown=bool(np.isinf(factors.weights).any()))
-    n = factors.columns.shape[1]
-    triangle = Factors(ws.identity(n), ws.zeros(n))
     with np.errstate(all="ignore"):  # both sides of each select are computed
-        triangularize(ws, triangle, Factors(*map(ws.copy, factors)))
-    return triangle
+        return combine(ws, Factors(None, ws.zeros(factors.columns.shape[1])), Factors(*map(ws.copy, factors)))
 
 
 def factorize(cov: np.ndarray) -> Factors | None:

@@ -4,7 +4,7 @@ A kernel indexes scalars as `M[j, i]` and the front of a row as `M[j, :width]`, 
 `triangle`. `looped.Looped` gives the same source another meaning.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from types import SimpleNamespace
 from typing import Any
@@ -21,7 +21,7 @@ class Workspace:
     """With `unknown`, weights may be infinite."""
 
     looped = False
-    may_form_covariance = False  # as a quicker way to a triangle, checked afterwards
+    scales_gains = False  # see `rotations.ScaledRotations`
 
     def __init__(self, dtype: type = object, unknown: bool = False) -> None:
         self.dtype, self.unknown = dtype, unknown
@@ -76,8 +76,28 @@ class Workspace:
         """Each j below n, with a width of more than j."""
         return ((j, j + 1) for j in (reversed(range(n)) if reverse else range(n)))
 
+    def panels(self, n: int) -> Iterable[tuple[Value, int]]:
+        """The start and the width of each stretch of a row that is worked on at once, last first."""
+        return [(0, n)]
+
+    def window(self, matrix: Matrix, left: Value, width: int) -> Matrix:
+        """One panel of every row, as a view."""
+        return matrix[:, left : left + width]
+
+    def tiles(self, start: Value, stop: int) -> Iterable[list[Value]]:
+        """The same range as `span`, last first, in groups that are worked on at once. `start` begins a panel."""
+        return ([i] for i in reversed(range(start, stop)))
+
+    def trimmed(self, n: int, idle: Callable[[Value], Value]) -> tuple[Value, Value]:
+        """The range below n, maybe without the indices at either end for which work would change nothing."""
+        return 0, n
+
     def only_if(self, condition: Value) -> AbstractContextManager[None]:
         """Marks work that may be skipped when the condition fails, because it would change nothing."""
+        return nullcontext()
+
+    def once_known(self, *given: Matrix) -> AbstractContextManager[None]:
+        """Marks work that depends on these alone, and so may be done before the loops in which they stay the same."""
         return nullcontext()
 
     def row(self, matrix: Matrix, index: Value) -> Vector:
@@ -90,14 +110,14 @@ class Workspace:
         return row
 
     def multiply(
-        self, share: Any, rows: Matrix, count: int, terms: Any, lower: bool = False, onto: Matrix = None
+        self, share: Any, rows: Matrix, count: int, terms: Any, lower: bool = False, plus: Matrix = None
     ) -> Matrix:
-        """The matrix whose row i, for i below `count`, is Σ share(i, k) · rows[k], added to `onto` if that is given.
+        """The matrix whose row i, for i below `count`, is Σ share(i, k) · rows[k], added to that of `plus`.
 
         `terms(first, last)` is the range of k outside which the shares of rows first to last are zero. With `lower`,
         only entries up to the diagonal are wanted.
         """
-        result = self.zeros(count, rows.shape[1]) if onto is None else onto
+        result = self.zeros(count, rows.shape[1]) if plus is None else self.copy(plus)
         for i, width in self.triangle(count) if lower else ((i, rows.shape[1]) for i in self.span(count)):
             for k in self.span(*terms(i, i)):
                 if not is_zero(factor := share(i, k)):

@@ -14,7 +14,8 @@ import numpy as np
 from ..compiler.graph import Value, both, call, minimum, select
 from ..compiler.trace import tracing_graph
 from ..errors import ModelError
-from ..linalg.factors import Factors, apply, product, triangularize
+from ..linalg.combine import combine
+from ..linalg.factors import Factors, apply, product
 from ..linalg.workspace import Matrix, Workspace
 from .gaussian import Gaussian
 from .space import Space, numbers
@@ -174,12 +175,12 @@ class Passage:
     def _follow(self, excess: Matrix, noise: Factors) -> None:
         """Go on by a step with this excess and this noise."""
         ws, n, before, columns = self.ws, self.flow.space.dims, self.excess.value, self.columns.value
-        moved, joint = product(ws, excess, columns), Factors(ws.copy(noise.columns), ws.copy(noise.weights))
+        moved = product(ws, excess, columns)
         after = ws.multiply(lambda j, k: before[j, k], excess, n, lambda *_: (0, n))
         for j in ws.span(n):
             moved[j, :] += columns[j, :]
             after[j, :] += before[j, :] + excess[j, :]
-        triangularize(ws, joint, Factors(moved, self.weights.value), guarded=0)
+        joint = combine(ws, noise, Factors(moved, self.weights.value), ws.underflow)
         self.excess.value, (self.columns.value, self.weights.value) = after, joint
 
     def _double_up(self, count: Value, most: int) -> None:

@@ -11,8 +11,9 @@ import numpy as np
 from ..compiler.graph import Value, call, divide, is_zero, select, total
 from ..compiler.symbols import wrap
 from ..errors import ModelError
-from ..linalg.condition import condition, revise, whiten
-from ..linalg.factors import Factors, rotate
+from ..linalg.condition import condition, revise
+from ..linalg.factors import Factors
+from ..linalg.rotations import rotate
 from ..linalg.workspace import Workspace
 from .distribution import Distribution, Randomness, against, probability
 from .linearize import linearize
@@ -115,10 +116,8 @@ class Gaussian(Distribution):
         self._match(other)
         mine, noise = self.spread.factors(), other.spread.triangle()
         ws = Workspace() if self.symbolic or other.symbolic else Workspace(float, unknown=True)
-        stack = ws.copy(np.vstack([mine.columns, self.space.minus(other.centre, self.centre)]))
-        whiten(ws, noise.columns, stack)
         with np.errstate(all="ignore"):
-            learnt = condition(ws, Factors(stack[:-1], mine.weights), noise.weights, stack[-1])
+            learnt = condition(ws, mine, noise, self.space.minus(other.centre, self.centre))
         columns = ws.copy(mine.columns)
         centre = self.space.canonical(self.space.plus(self.centre, revise(ws, columns, learnt)))
         return Gaussian.of(self.space, centre, Spread(learnt.weights, columns))

@@ -55,9 +55,8 @@ def project(step: Step, mean: np.ndarray, factors: Factors) -> Projection:
         z[j], F[j] = select(void[j], 0.0, z[j]), [select(void[j], 0.0, slope) for slope in F[j]]
 
     def given(chosen: list[int]) -> Conditioning:
-        return condition(
-            ws, Factors(ws.given(F[:, chosen]), factors.weights), ws.zeros(len(chosen)), ws.zeros(len(chosen))
-        )
+        zeros = ws.zeros(len(chosen))
+        return condition(ws, Factors(ws.given(F[:, chosen]), factors.weights), Factors(None, zeros), zeros)
 
     equalities = [i for i, side in enumerate(sides) if side[2]]
     if equalities:

@@ -158,12 +158,12 @@ def _checked(weights: np.ndarray) -> np.ndarray:
     return np.array([select(weight < 0, math.nan, weight) for weight in weights], object)
 
 
-def stack(ws: Workspace, parts: list[Factors], size: int, offset: int = 0) -> Factors:
-    """A copy of all the parts' columns, moved `offset` places into columns of `size`."""
+def stack(ws: Workspace, parts: list[Factors], size: int) -> Factors:
+    """A copy of all the parts' columns, which are of this size."""
     count = sum(len(part.columns) for part in parts)
     columns, weights, start = ws.zeros(count, size), ws.zeros(count), 0
     for part in parts:
-        columns[start : start + len(part.columns), offset:] = part.columns
+        columns[start : start + len(part.columns)] = part.columns
         for k in ws.span(len(part.columns)):
             weights[start + k] = part.weights[k]
         start += len(part.columns)

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from ...compiler.graph import Value, call, divide, either, maximum, select, total
-from ...linalg.factors import Factors, triangularize
+from ...linalg.combine import combine
+from ...linalg.factors import Factors
 from ...linalg.workspace import choose
 from .carry import Belief
 from .local import Function, stack
@@ -28,9 +29,8 @@ def blend(step: Step, parts: list[Moments], shares: Any) -> Moments:
         Factors(columns, ws.given([select(share == 0, 0.0, share * w) for w in ws.values(weights)]))
         for share, (_, (columns, weights)) in zip(shares, parts, strict=True)
     ]
-    triangle = Factors(*map(ws.copy, scaled[0]))
-    triangularize(ws, triangle, stack(ws, [*scaled[1:], Factors(ws.given(offsets - shift), ws.given(shares))], step.n))
-    return space.canonical(space.plus(anchor, shift)), triangle
+    others = stack(ws, [*scaled[1:], Factors(ws.given(offsets - shift), ws.given(shares))], step.n)
+    return space.canonical(space.plus(anchor, shift)), combine(ws, scaled[0], others)
 
 
 def _moments(beliefs: list[Belief]) -> list[Moments]:

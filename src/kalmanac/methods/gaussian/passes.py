@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from ...compiler.entry import REFUSED
 from ...compiler.graph import INT, Value, both, call, lane, maximum, minimum, select
 from ...compiler.program import Lanes, Program, View
-from ...linalg.factors import Factors, apply, product, triangularize
+from ...linalg.combine import combine
+from ...linalg.factors import Factors, apply, product
 from ...model.model import CLOCK
 from .carry import Belief, Frame, Link, Record
 from .constrain import project, settle
@@ -174,12 +175,12 @@ def backward(plan: Plan, frame: Frame, sampling: bool) -> None:
                 projection = project(step, mean, factors)
                 p.stop(projection.infeasible, _stop_code(plan, p, s[0], k, CONSTRAINTS))
                 mean, factors, z = projection.mean, projection.shown, z + apply(ws, spread.columns, projection.z)
-            earlier = Factors(noise, ws.copy(weights))
+            earlier = Factors(noise, ws.given(weights))
             if sampling:
                 means[s, k] = mean
             else:
                 write_moments(ws, means[s, k], other[s, k], mean, factors)
-                triangularize(ws, earlier, Factors(product(ws, slopes, spread.columns), spread.weights))
+                earlier = combine(ws, earlier, Factors(product(ws, slopes, spread.columns), spread.weights))
             belief.mean.value = [*(offset + apply(ws, slopes, z)), *[0.0] * (space.size - n)]
             belief.columns.value, belief.weights.value = earlier
         belief.save(state.at(s))

@@ -9,8 +9,8 @@ import numpy as np
 from ...compiler import jit
 from ...compiler.graph import both, either, select
 from ...compiler.program import View
-from ...linalg.condition import condition, revise
-from ...linalg.factors import Factors, covariance
+from ...linalg.condition import whiten
+from ...linalg.factors import Factors, apply, covariance
 from ...linalg.workspace import Workspace
 from ...model.gaussian import presence, residuals
 from ...model.space import Space
@@ -75,14 +75,13 @@ def report_update(
     views["nis"].write(math.nan)
     views["accepted"].write(0.0)
     with p.when(any_present(space, reading)):
-        comparison, noise, nis, accepted = step.update(belief, sensor, reading, number)
+        taken, nis, accepted = step.update(belief, sensor, reading, number)
         views["nis"].write(nis)
         views["accepted"].write(accepted)
+        gains = taken.rotations.extend(before.columns, triangular=True) if gain else None
         for i in p.loop(space.dims) if gain else ():
-            unit = np.array([select(both(here, i == k), 1.0, 0.0) for k, here in enumerate(seen)], object)
-            probe = step.whitened(comparison.local, seen, unit)
-            learnt = condition(ws, Factors(probe.slopes, before.weights), noise, probe.whitened)
-            for row, x in enumerate(revise(ws, ws.copy(before.columns), learnt, triangular=True)):
+            unit = ws.given([select(both(here, i == k), 1.0, 0.0) for k, here in enumerate(seen)])
+            for row, x in enumerate(apply(ws, gains, whiten(ws, taken.spread.columns, unit))):
                 views["gain"][row, i] = select(accepted, x, 0.0)
 
 

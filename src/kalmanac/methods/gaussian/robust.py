@@ -1,6 +1,6 @@
 """Wild readings: the weight of a heavy-tailed one, and the widening that keeps a doubted sensor from being locked out.
 
-Everything here works on z, with readings already whitened: `seen` holds their slopes and the weights d.
+Everything here works on z: `seen` holds the readings' slopes and the weights d.
 """
 
 import math
@@ -10,8 +10,9 @@ import numpy as np
 
 from ...compiler.graph import Value, both, call, divide, either, maximum, minimum, negate, select, total
 from ...compiler.program import Variable
-from ...linalg.condition import Conditioning, condition, revise
-from ...linalg.factors import Factors, triangularize, variances
+from ...linalg.condition import Conditioning, condition, revise, whiten
+from ...linalg.factors import Factors, variances
+from ...linalg.rotations import triangularize
 from ...linalg.workspace import Workspace
 from ...model.student import log_gamma_ratio
 from .carry import Belief, Frame, Link
@@ -36,18 +37,26 @@ def nis_of(ws: Workspace, learnt: Conditioning) -> Value:
     return nis.value
 
 
-def reweight(frame: Frame, seen: Factors, noise: Any, residual: Any, df: Value, count: Value) -> tuple[Value, Value]:
+def reweight(
+    frame: Frame, seen: Factors, noise: Factors, residual: Any, df: Value, count: Value
+) -> tuple[Value, Value]:
     """Student's t as a Gaussian whose noise is divided by a weight, found by variational Bayes.
 
     Either the reading or the prediction may be the one that is far out, so the search starts from believing each, and
     keeps the likelier end. Returns the weight, and what it adds to -2 loglik (a bound, exact when the state is known).
     """
-    p, ws, m = frame.program, frame.ws, len(noise)
+    p, ws, m = frame.program, frame.ws, len(residual)
+    if noise.columns is not None:
+        slopes = ws.copy(seen.columns)
+        for j in ws.span(len(slopes)):
+            slopes[j, :] = whiten(ws, noise.columns, slopes[j])[:]
+        seen, residual = Factors(slopes, seen.weights), whiten(ws, noise.columns, residual)
+        noise = Factors(None, noise.weights)
 
     def weight_for(factors: Factors, misfit: Any) -> Value:
         spread, surprise = variances(ws, Factors(factors.columns, finite_part(ws, factors.weights))), ws.cell(0.0)
         for i in ws.span(m):
-            surprise.value += select(noise[i] == 0, 0.0, divide(misfit[i] ** 2 + spread[i], noise[i]))
+            surprise.value += select(noise.weights[i] == 0, 0.0, divide(misfit[i] ** 2 + spread[i], noise.weights[i]))
         return (df + count) / (df + surprise.value)
 
     def tails(weight: Value) -> Value:
@@ -58,12 +67,14 @@ def reweight(frame: Frame, seen: Factors, noise: Any, residual: Any, df: Value, 
     for start in p.loop(2):
         weight = p.variable(select(start == 0, 1.0, doubting))
         for turn in p.loop(REWEIGHTINGS + 1):
-            learnt = condition(ws, seen, divided(ws, noise, weight.value), residual, whole=True)
+            learnt = condition(ws, seen, divided(ws, noise, weight.value), residual)
             with p.when(turn == REWEIGHTINGS):
                 deviance = nis_of(ws, learnt) + _log_volume(ws, learnt) + tails(weight.value)
                 best.value = select(deviance < least.value, weight.value, best.value)
                 least.value = select(deviance < least.value, deviance, least.value)
-            weight.value = weight_for(Factors(learnt.posterior, learnt.weights), learnt.misfit)
+            posterior = ws.copy(seen.columns)
+            misfit = ws.given(ws.values(residual) - revise(ws, posterior, learnt))
+            weight.value = weight_for(Factors(posterior, learnt.weights), misfit)
     shape = (df + count) / 2
     constant = log_gamma_ratio(df, count, m) + df / 2 * (call("log", df / 2) - 1) + shape * (1 - call("log", shape))
     return best.value, tails(best.value) - 2 * constant
@@ -74,10 +85,10 @@ def in_far_tail(weight: Value, df: Value) -> Value:
     return weight < minimum(0.2, df / 20)
 
 
-def divided(ws: Workspace, noise: Any, weight: Value) -> Any:
-    result = ws.zeros(len(noise))
-    result[:] = noise[:] * (1 / weight)
-    return result
+def divided(ws: Workspace, noise: Factors, weight: Value) -> Factors:
+    weights = ws.zeros(len(noise.weights))
+    weights[:] = noise.weights[:] * (1 / weight)
+    return Factors(noise.columns, weights)
 
 
 def doubtable(recipe: Recipe) -> list[str | None]:

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from ...linalg.factors import TRUSTED
+from ...linalg.combine import TRUSTED
 from ...model.gaussian import Gaussian
 from ...model.model import Model
 from ...model.space import Space

@@ -12,8 +12,11 @@ import numpy as np
 from ...compiler.elementary import split
 from ...compiler.graph import Value, both, divide, either, is_nonzero, negate, nonzero, select, total
 from ...compiler.program import Variable, View
+from ...linalg.combine import combine
 from ...linalg.condition import Conditioning, condition, revise, whiten
-from ...linalg.factors import Factors, apply, triangularize
+from ...linalg.factors import Factors, apply
+from ...linalg.rotations import own_triangle, triangularize
+from ...linalg.workspace import Workspace
 from ...model.gaussian import residuals
 from ...model.traced import Traced
 from ..bound import Bound, Constants
@@ -39,17 +42,18 @@ LEAP_TURNS = 30  # widenings that a known jump may take. A few are usual
 class Comparison(NamedTuple):
     """A reading set against its prediction. Missing components are zero in `residual` and `slopes`."""
 
-    local: Local
     seen: list[Value]
-    residual: np.ndarray
-    slopes: Any  # whitened, as are the next two
-    whitened: Any
-    noise: Any
+    residual: Any
+    slopes: Any
+    noise: Factors  # a triangle
+    df: Value | None
+
+    def condition(self, ws: Workspace, weights: Any) -> Conditioning:
+        return condition(ws, Factors(self.slopes, weights), self.noise, self.residual)
 
 
 class Verdict(NamedTuple):
-    comparison: Comparison
-    noise: Any  # after reweighting
+    taken: Conditioning  # after reweighting
     nis: Value
     accepted: Value
 
@@ -67,30 +71,28 @@ class Step:
         return Function(self.ws, Bound(self.program, self.constants, traced), arguments)
 
     def predict(self, belief: Belief, motion: Function) -> None:
-        """Triangularise [F U, G]. For the smoother, z is stacked on top, which leaves z given the new state."""
-        ws, n, link, factors = self.ws, self.n, self.link, factors_of(belief)
+        """Fold F U into the noise's triangle. For the smoother, the same rotations leave z given the new state."""
+        ws, link, factors = self.ws, self.link, factors_of(belief)
         mean, slopes, noise, *_ = self.recipe.method.approximate(motion, belief.mean.value, factors)
-        top = ws.padded(n) if link else 0
-        joint = Factors(ws.identity(top + n), ws.zeros(top + n))
-        joint.weights[top:] = ws.given(noise.weights)[:]
-        if noise.columns is not None:
-            joint.columns[top:, top:] = noise.columns
-        extra = stack(ws, [Factors(slopes, factors.weights), *noise.extra], top + n, top)
-        for j in ws.span(n) if link else ():
-            extra.columns[j, j] = 1.0
-        triangularize(ws, joint, extra, guarded=top)
-        belief.columns.value, belief.weights.value = joint.columns[top:, top:], joint.weights[top:]
-        belief.mean.value = self.space.canonical(mean)
+        triangle, moved = Factors(noise.columns, noise.weights), Factors(slopes, ws.copy(factors.weights))
         if link:
-            link.slopes.value, link.columns.value = joint.columns[top:, :n], joint.columns[:n, :n]
-            link.weights.value = joint.weights[:n]
+            if noise.extra:
+                triangle = combine(ws, triangle, stack(ws, noise.extra, self.n), ws.underflow)
+            predicted, columns = own_triangle(ws, triangle), ws.identity(self.n)
+            link.slopes.value = triangularize(ws, predicted, moved, ws.underflow).extend(columns, triangular=True)
+            link.columns.value, link.weights.value = columns, moved.weights
+        else:
+            extra = stack(ws, [*noise.extra, moved], self.n) if noise.extra else moved
+            predicted = combine(ws, triangle, extra, ws.underflow)
+        belief.columns.value, belief.weights.value = predicted
+        belief.mean.value = self.space.canonical(mean)
 
     def update(self, belief: Belief, sensor: Function, reading: np.ndarray, number: int) -> Verdict:
         """Apply a reading of the model's sensor with this number, unless the gate rejects it."""
         ws, weights = self.ws, self.ws.copy(belief.weights.value)
         comparison = self.compare(belief, sensor, reading)
-        seen, noise, df = Factors(comparison.slopes, weights), comparison.noise, comparison.local.df
-        learnt, doubts = condition(ws, seen, noise, comparison.whitened), belief.doubts[number]
+        _, residual, slopes, noise, df = comparison
+        learnt, doubts = comparison.condition(ws, weights), belief.doubts[number]
         nis, count = nis_of(ws, learnt), total(select(here, 1.0, 0.0) for here in comparison.seen)
         accepted, doubted, patience = True, False, PATIENCE if df is None else TAIL_PATIENCE
         if self.recipe.gate:
@@ -104,9 +106,9 @@ class Step:
                 self._account(belief, learnt, reading, limit / nis)
         taken, tails = learnt, 0.0
         if df is not None:
-            weight, tails = reweight(self.frame, seen, noise, comparison.whitened, df, count)
-            noise, doubted = divided(ws, noise, weight), either(doubted, in_far_tail(weight, df))
-            taken = condition(ws, seen, noise, comparison.whitened)
+            weight, tails = reweight(self.frame, Factors(slopes, weights), noise, residual, df, count)
+            doubted = either(doubted, in_far_tail(weight, df))
+            taken = comparison._replace(noise=divided(ws, noise, weight)).condition(ws, weights)
         with self.program.when(accepted):
             self._account(belief, taken, reading)
             belief.deviance.value += tails
@@ -114,22 +116,21 @@ class Step:
         if self.recipe.gate or df is not None:
             lost = False if all(sensor.traced.straight()) else mostly_doubted(doubts, doubted)
             with self.program.when(either(doubted, doubts[0].value > 0)):
-                pairs = zip(ws.values(comparison.noise), ws.values(learnt.variances)[::-1], strict=True)
+                pairs = zip(ws.values(noise.weights), ws.values(learnt.variances), strict=True)
                 scales = [select(own > 0, own, whole) for own, whole in pairs]
-                steady, mark = track(doubts, doubted, ws.values(comparison.whitened), scales)
+                steady, mark = track(doubts, doubted, ws.values(whiten(ws, noise.columns, residual)), scales)
                 if self.mark:
                     self.mark.value = mark
                 at_once = either(steady, both(lost, doubts[0].value < patience))
                 with self.program.when(either(lost, doubts[0].value >= patience)):
                     widen(belief, self.link, learnt, at_once)  # a doubted reading has left z all but as it was
-        return Verdict(comparison, noise, nis, accepted)
+        return Verdict(taken, nis, accepted)
 
     def leap(self, belief: Belief, sensor: Function, reading: np.ndarray) -> None:
         """Widen the belief until it fits a reading that is known to follow a jump."""
         comparison = self.compare(belief, sensor, reading)
         for _ in self.program.loop(LEAP_TURNS):
-            seen = Factors(comparison.slopes, belief.weights.value)
-            learnt = condition(self.ws, seen, comparison.noise, comparison.whitened)
+            learnt = comparison.condition(self.ws, belief.weights.value)
             with self.program.when(nis_of(self.ws, learnt) > 6 + 2 * len(comparison.seen)):  # past ordinary noise
                 widen(belief, self.link, learnt, at_once=True)
 
@@ -139,68 +140,21 @@ class Step:
         if method.iterations == 1:
             local = method.approximate(sensor, mean, factors)
             errors, seen = residuals(sensor.traced.space, reading, local.mean)
-            return self.whitened(local, seen, np.array(errors, object))
+            return _without_gaps(ws, local, seen, errors)
 
         def about(shift: np.ndarray) -> Comparison:
             local = sensor.linearize(self.space.plus(mean, shift), factors)
             errors, seen = residuals(sensor.traced.space, reading, local.mean)
             moved = apply(ws, local.jacobian, shift)
-            return self.whitened(
-                local, seen, errors + np.array([select(*x, 0.0) for x in zip(seen, moved, strict=True)])
+            return _without_gaps(
+                ws, local, seen, errors + np.array([select(*x, 0.0) for x in zip(seen, moved, strict=True)])
             )
 
         shift = Vector(self.program, [0.0] * self.n)
         for _ in self.program.loop(method.iterations - 1):
-            trial = about(shift.value)
-            learnt = condition(ws, Factors(trial.slopes, factors.weights), trial.noise, trial.whitened)
+            learnt = about(shift.value).condition(ws, factors.weights)
             shift.value = revise(ws, ws.copy(factors.columns), learnt, triangular=True)
         return about(shift.value)
-
-    def whitened(self, local: Local, seen: list[Value], residual: np.ndarray) -> Comparison:
-        """Zero what is missing, and make the noise of what is left independent."""
-        ws, m, n, noise = self.ws, len(seen), self.n, local.noise
-        present = ws.given([select(here, 1.0, 0.0) for here in seen])
-        gaps = negate(reduce(both, seen))
-
-        def mask(columns: Any) -> None:
-            for j in ws.span(len(columns)):
-                columns[j, :] = np.array(
-                    [select(*x, 0.0) for x in zip(_flags(ws, present, seen), columns[j, :], strict=True)]
-                )
-
-        both_sides = ws.zeros(n + 1, m)
-        both_sides[:n] = local.slopes
-        with ws.only_if(gaps):
-            mask(both_sides)
-        both_sides[n, :] = ws.given(residual)[:]
-        # What is missing has no noise, or else so little that it still counts as certain but needs no guard.
-        plain = noise.columns is None and not noise.extra and local.df is None
-        weights = ws.given(
-            [
-                nonzero(select(here, weight, CERTAIN / 10))
-                if plain and is_nonzero(weight)
-                else select(here, weight, 0.0)
-                for here, weight in zip(seen, noise.weights, strict=True)
-            ]
-        )
-        if noise.columns is not None or noise.extra:
-            columns = ws.identity(m) if noise.columns is None else noise.columns
-            triangle = Factors(ws.copy(columns), ws.copy(weights))
-            with ws.only_if(either(gaps, bool(noise.extra))):
-                # A missing component's own column still carries noise of the others.
-                orphans = [select(here, 0.0, weight) for here, weight in zip(seen, noise.weights, strict=True)]
-                own = [] if noise.columns is None else [Factors(noise.columns, ws.given(orphans))]
-                extra = stack(ws, [*own, *noise.extra], m)
-                mask(extra.columns)
-                mask(triangle.columns)
-                for j in ws.span(m):
-                    triangle.columns[j, j] = 1.0
-                    if own:
-                        extra.columns[j, j] = 0.0
-                triangularize(ws, triangle, extra)
-            whiten(ws, triangle.columns, both_sides)
-            weights = triangle.weights
-        return Comparison(local, seen, residual, both_sides[:n], both_sides[n], weights)
 
     def absorb(self, belief: Belief, learnt: Conditioning) -> None:
         columns = belief.columns.value
@@ -245,6 +199,39 @@ def factors_of(belief: Belief) -> Factors:
     return Factors(belief.columns.value, belief.weights.value)
 
 
-def _flags(ws: Any, present: Any, seen: list[Value]) -> list[Value]:
-    """Whether each element of a slice is present."""
-    return [x != 0 for x in present[:]] if ws.looped else seen
+def _without_gaps(ws: Workspace, local: Local, seen: list[Value], errors: Any) -> Comparison:
+    """Zero the slopes of what is missing, and leave the noise of the rest as a triangle."""
+    noise, residual, gaps = local.noise, ws.given(errors), negate(reduce(both, seen))
+    present = ws.given([select(here, 1.0, 0.0) for here in seen])
+
+    def mask(columns: Any) -> None:
+        for j in ws.span(len(columns)):
+            flags = [x != 0 for x in present[:]] if ws.looped else seen
+            columns[j, :] = np.array([select(*x, 0.0) for x in zip(flags, columns[j, :], strict=True)])
+
+    slopes = ws.copy(local.slopes)
+    with ws.only_if(gaps):
+        mask(slopes)
+    independent = noise.columns is None and not noise.extra
+
+    def if_present(here: Value, weight: Value) -> Value:
+        if independent and local.df is None and is_nonzero(weight):
+            return nonzero(select(here, weight, CERTAIN / 10))  # as good as no noise, but it needs no guard
+        return select(here, weight, 0.0)
+
+    triangle = Factors(noise.columns, ws.given(list(map(if_present, seen, noise.weights))))
+    if not independent:
+        triangle = own_triangle(ws, triangle)
+        with ws.only_if(either(gaps, bool(noise.extra))):
+            # A missing component's own column still carries noise of the others.
+            orphans = [select(here, 0.0, weight) for here, weight in zip(seen, noise.weights, strict=True)]
+            own = [] if noise.columns is None else [Factors(noise.columns, ws.given(orphans))]
+            extra = stack(ws, [*own, *noise.extra], len(seen))
+            mask(extra.columns)
+            mask(triangle.columns)
+            for j in ws.span(len(seen)):
+                triangle.columns[j, j] = 1.0
+                if own:
+                    extra.columns[j, j] = 0.0
+            triangularize(ws, triangle, extra)
+    return Comparison(seen, residual, slopes, triangle, local.df)
