@@ -105,13 +105,10 @@ class _Entry:
         self.lines.append(f"%{memory.name} = getelementptr i8, ptr {self.field(argument, abi.DATA, 'ptr')}, i64 0")
 
     def reserve_scratch(self) -> None:
-        starts = np.cumsum([0] + [-(-int(memory.shape[0]) // 8) * 8 for memory in self.program.scratches])
-        self.lines.append(f"%heap = call ptr @PyMem_RawCalloc(i64 {starts[-1] + 8}, i64 8)")
+        self.lines.append(f"%heap = call ptr @PyMem_RawCalloc(i64 {self.printer.scratch_size + 8}, i64 8)")
         self.require("icmp ne ptr %heap, null", otherwise="exhausted")
         gap = self.let(f"and i64 {self.let('sub i64 0, ' + self.let('ptrtoint ptr %heap to i64'))}, 63")
-        aligned = self.let(f"getelementptr i8, ptr %heap, i64 {gap}")
-        for memory, start in zip(self.program.scratches, starts, strict=False):
-            self.lines.append(f"%{memory.name} = getelementptr inbounds double, ptr {aligned}, i64 {start}")
+        self.lines.append(f"%scratch = getelementptr i8, ptr %heap, i64 {gap}")
 
     def reserve_result(self, memory: Memory) -> None:
         self.lines.append(f"store i64 {memory.shape[0]}, ptr %word")

@@ -1,6 +1,7 @@
 """Print a program's body as LLVM IR."""
 
 import struct
+from itertools import accumulate
 
 from .elementary import EXPANSIONS
 from .graph import BOOL, FLOAT, INT, Node
@@ -22,7 +23,7 @@ def _type(kind: str, width: int) -> str:
 
 
 class LLVMPrinter(Printer):
-    """Expects `%name` for each memory and `%s<index>` for each argument's node, and jumps to `done` with `%code`."""
+    """Expects `%scratch`, `%name` for each array and `%s<index>` for each number, and jumps to `done` with `%code`."""
 
     expansions = EXPANSIONS
 
@@ -31,6 +32,9 @@ class LLVMPrinter(Printer):
         self.names.update({node.index: f"%s{node.index}" for node in given})
         self.declarations: set[str] = set()
         self.exits: list[int] = []
+        lines = accumulate((-(-int(memory.shape[0]) // 8) for memory in program.scratches), initial=0)
+        *starts, self.scratch_size = (8 * count for count in lines)  # each begins a cache line
+        self.places = dict(zip(program.scratches, starts, strict=True))
 
     def body(self) -> list[str]:
         self.run(self.program.blocks[0])
@@ -102,6 +106,8 @@ class LLVMPrinter(Printer):
 
     def address(self, memory: Memory, start: Node, shift: int) -> str:
         pointer, lines = f"%{memory.name}", self.lines[-1]
+        if memory in self.places:  # from one base, which so takes one register
+            pointer, shift = "%scratch", shift + self.places[memory]
         for offset in (self.name(start), str(shift)):
             if offset != "0":
                 pointer = self.assign(lines, f"getelementptr inbounds double, ptr {pointer}, i64 {offset}")
@@ -137,9 +143,10 @@ class LLVMPrinter(Printer):
         self.exits.pop()
         before = "slt" if step > 0 else "sgt"
         self.write(f"store i64 {first}, ptr {slot}", f"%any{k} = icmp {before} i64 {first}, {last}")
-        self.write(
-            f"br i1 %any{k}, label %body{k}, label %end{k}", f"body{k}:", f"%i{k} = load i64, ptr {slot}", *lines
-        )
+        self.write(f"br i1 %any{k}, label %body{k}, label %end{k}", f"body{k}:", f"%seen{k} = load i64, ptr {slot}")
+        # An empty instruction hides the counter from LLVM's strength reduction, which would take as long as all the
+        # rest of the compilation, and gains nothing here.
+        self.write(f'%i{k} = call i64 asm "", "=r,0"(i64 %seen{k}) nounwind memory(none)', *lines)
         self.write(f"%next{k} = add nsw i64 %i{k}, {step}", f"store i64 %next{k}, ptr {slot}")
         self.write(f"%more{k} = icmp {before} i64 %next{k}, {last}")
         self.write(f"br i1 %more{k}, label %body{k}, label %end{k}", f"end{k}:")
@@ -152,5 +159,6 @@ class LLVMPrinter(Printer):
 
     def print_call(self, handle: Node, given: Memory, results: Memory) -> None:
         self.declarations.add("declare void @kalmanac_call_back(double, ptr, i64, ptr, i64)")
-        arrays = ", ".join(f"ptr %{memory.name}, i64 {memory.shape[0]}" for memory in (given, results))
+        origin = self.program.graph.operand(0, INT)
+        arrays = ", ".join(f"ptr {self.address(each, origin, 0)}, i64 {each.shape[0]}" for each in (given, results))
         self.write(f"call void @kalmanac_call_back(double {self.name(handle)}, {arrays})")

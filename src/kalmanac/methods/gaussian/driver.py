@@ -25,6 +25,7 @@ from .robust import CONFIRMS, after_jumps, doubtable
 from .rows import Rows
 
 TILE_WORK = 2e7  # multiplications, roughly, in one call: some milliseconds
+WORTH_A_CALL = 100  # steps that repay laying out a large model, if they take no more than a hundred times that work
 TILE_RECORDS = 1 << 20  # numbers that the smoother keeps for a block of short series, so that they stay in cache
 RECORD_ROOM = 64 << 20  # bytes that the smoother may keep, however small its result
 Stretch = tuple[int, int, bool]  # the first row, the end, and whether anything is unknown at the start
@@ -59,7 +60,8 @@ class Batch:
         self.options = "smooth" if task == "sample" else task, tuple(feedings)
         wide = len(states) > 2 and task in ("filter", "smooth", "loglik") and not (recipe.constraints or recipe.opaque)
         self.plan = plan_for(recipe, self.options, jit.lane_count() if wide else 1, self.layout.couplings(states))
-        self.tile_steps = 1 + int(TILE_WORK / (100 + n * n * (n + m)) / (1 + 3 * self.layout.modes))
+        steps = TILE_WORK / (100 + n * n * (n + m)) / (1 + 3 * self.layout.modes)
+        self.tile_steps = 1 + int(max(steps, min(100 * steps, WORTH_A_CALL)))
 
     def run(self, *outputs: np.ndarray) -> None:
         """Fill the task's outputs, each (S, ...)."""
