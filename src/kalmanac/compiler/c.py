@@ -59,7 +59,7 @@ class CPrinter(Printer):
 
     def __init__(self, program: Program, single: bool, given: dict[int, str]) -> None:
         super().__init__(program)
-        self.single, self.real, self.expansions = single, "float" if single else "double", {}
+        self.single, self.real = single, "float" if single else "double"
         self.names.update(given)
         self.needed: set[Any] = {x for x in program.arguments if isinstance(x, Memory) and x.writable}
         while True:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from .graph import FLOAT, Node, Value, build, call, minimum, reinterpret, select
+from .graph import FLOAT, INT, Node, Value, build, call, lane, minimum, pack, reinterpret, select
 
 _HALF_PI = (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33)
 _LOG_2 = (0.6931471805599453, 2.3190468138462996e-17)
@@ -36,17 +36,23 @@ def _reduce(x: Node, period: tuple[float, ...]) -> tuple[Node, Node]:
     return x, reinterpret(shifted)
 
 
-def sine_and_cosine(r: Node) -> tuple[Node, Node]:
-    """Of an angle within ±π/4."""
-    s = r * r
-    sine = _fma(r * s, _series(s, [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 9)]), r)
-    return sine, _fma(s, _series(s, [(-1) ** k / math.factorial(2 * k) for k in range(1, 9)]), 1.0)
+def sine_and_cosine(r: Node, paired: bool = False) -> tuple[Node, Node]:
+    """Of an angle within ±π/4. If `paired`, both lanes of r hold it, and each takes one of the two series."""
+    square, terms = r * r, [[(-1) ** k / math.factorial(2 * k + odd) for k in range(1, 9)] for odd in (1, 0)]
+    finish = lambda first, coefficients: _fma(first * square, _series(square, coefficients), first)
+    if not paired:
+        return finish(r, terms[0]), finish(1.0, terms[1])
+    both = finish(pack([lane(r, 0), 1.0]), [pack([*map(r.graph.operand, pair)]) for pair in zip(*terms, strict=True)])
+    return lane(both, 0), lane(both, 1)
 
 
-def _sine(x: Node, quarter_turns: int) -> Node:
+def _sine(x: Node, quarter_turns: Value, paired: bool = False) -> Node:
+    if x.width == 1:  # a sine seldom comes without its cosine, and side by side they cost as much as one
+        turns = pack([x.graph.operand(k, INT) for k in (0, 1)])
+        return lane(_sine(build("pack", x, x, width=2), turns, paired=True), quarter_turns)
     r, count = _reduce(x, _HALF_PI)
-    (sine, cosine), count = sine_and_cosine(r), count + quarter_turns
-    chosen = select(reinterpret(count << 63 | _ONE) < 0, cosine, sine)
+    (sine, cosine), count = sine_and_cosine(r, paired), count + quarter_turns
+    chosen = select(count << 63 < 0, cosine, sine)
     return select(abs(x) > LARGEST_ANGLE, math.nan, reinterpret(reinterpret(chosen) ^ (count >> 1 << 63)))
 
 

@@ -1,12 +1,13 @@
 """Print a program's body as LLVM IR."""
 
 import struct
-from itertools import accumulate
+from itertools import accumulate, groupby
 
 from .elementary import EXPANSIONS
 from .graph import BOOL, FLOAT, INT, Node
 from .printer import Printer
 from .program import Memory, Program, Statement, Variable
+from .schedule import longest_first, needed, paired_divisions
 
 TYPES = {FLOAT: "double", INT: "i64", BOOL: "i1"}
 _INTRINSICS = {"sqrt", "fabs", "floor", "ceil", "rint", "trunc", "copysign", "fma"}
@@ -25,13 +26,12 @@ def _type(kind: str, width: int) -> str:
 class LLVMPrinter(Printer):
     """Expects `%scratch`, `%name` for each array and `%s<index>` for each number, and jumps to `done` with `%code`."""
 
-    expansions = EXPANSIONS
-
     def __init__(self, program: Program, given: list[Node]) -> None:
         super().__init__(program)
         self.names.update({node.index: f"%s{node.index}" for node in given})
         self.declarations: set[str] = set()
         self.exits: list[int] = []
+        self.replacements: dict[int, Node] = {}
         lines = accumulate((-(-int(memory.shape[0]) // 8) for memory in program.scratches), initial=0)
         *starts, self.scratch_size = (8 * count for count in lines)  # each begins a cache line
         self.places = dict(zip(program.scratches, starts, strict=True))
@@ -39,6 +39,24 @@ class LLVMPrinter(Printer):
     def body(self) -> list[str]:
         self.run(self.program.blocks[0])
         return self.lines[0]
+
+    def lowered(self, node: Node) -> Node | None:
+        if node.op in EXPANSIONS and node.index not in self.replacements:
+            self.replacements[node.index] = EXPANSIONS[node.op](*node.args)
+        return self.replacements.get(node.index)
+
+    def run(self, statements: list[Statement]) -> None:
+        """All that a run of assignments needs is computed together, ahead of them."""
+        for assigns, group in groupby(statements, lambda statement: statement[0] in ("set", "store")):
+            run = list(group)
+            if assigns:
+                roots = [statement[1] for statement in run]
+                order = needed(roots, self.names, self.lowered)
+                if pairs := paired_divisions([node for node in order if node.index not in self.replacements]):
+                    self.replacements |= pairs
+                    order = needed(roots, self.names, self.lowered)
+                self.compute(longest_first(order, self.lowered))
+            super().run(run)
 
     def allocations(self) -> list[str]:
         variables = [f"%v{v.number} = alloca {_type(v.kind, v.width)}" for v in self.program.variables]

@@ -1,16 +1,14 @@
 """What the printers share: walking a program, and placing each pure node where it is first needed."""
 
-from collections.abc import Callable
 from typing import Any
 
 from .graph import Node
 from .program import Program, Statement
+from .schedule import needed
 
 
 class Printer:
     """Subclasses give `literal`, `define`, and a `print_<name>` method for each kind of statement."""
-
-    expansions: dict[str, Callable[..., Node]]
 
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -31,29 +29,30 @@ class Printer:
         self.count += 1
         return self.count
 
+    def lowered(self, node: Node) -> Node | None:
+        """Another node to print in place of this one."""
+        return None
+
     def name(self, root: Node) -> str:
-        names, stack = self.names, [root]
-        while stack:
-            node = stack[-1]
-            if node.index in names:
-                stack.pop()
-            elif not node.args:
-                assert node.op == "literal", "a value is used outside the block that defines it"
-                names[node.index] = self.literal(node)
+        if root.args and root.index not in self.names:
+            self.compute(needed([root], self.names, self.lowered))
+        return self._known(root)
+
+    def _known(self, node: Node) -> str:
+        if node.op == "literal":
+            return self.literal(node)
+        assert node.index in self.names, "a value is used outside the block that defines it"
+        return self.names[node.index]
+
+    def compute(self, nodes: list[Node]) -> None:
+        """Define each, operands first, outside every loop that it does not depend on."""
+        for node in nodes:
+            level = next((depth - 1 for depth in self.loops if depth > node.depth), len(self.lines) - 1)
+            if (other := self.lowered(node)) is None:
+                self.names[node.index] = self.define(node, [*map(self._known, node.args)], self.lines[level])
             else:
-                needs = (self.expansions[node.op](*node.args),) if node.op in self.expansions else node.args
-                missing = [arg for arg in needs if arg.index not in names]
-                if missing:
-                    stack += reversed(missing)
-                    continue
-                # Hoist it out of every loop that it does not depend on.
-                level = next((depth - 1 for depth in self.loops if depth > node.depth), len(self.lines) - 1)
-                args = [names[arg.index] for arg in needs]
-                names[node.index] = (
-                    args[0] if node.op in self.expansions else self.define(node, args, self.lines[level])
-                )
-                self.defined[level].append(node.index)
-        return names[root.index]
+                self.names[node.index] = self._known(other)
+            self.defined[level].append(node.index)
 
     def run(self, statements: list[Statement]) -> None:
         for kind, *parts in statements:

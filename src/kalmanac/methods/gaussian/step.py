@@ -110,9 +110,9 @@ class Step:
             doubted = either(doubted, in_far_tail(weight, df))
             taken = comparison._replace(noise=divided(ws, noise, weight)).condition(ws, weights)
         with self.program.when(accepted):
-            self._account(belief, taken, reading)
-            belief.deviance.value += tails
             self.absorb(belief, taken)
+            belief.deviance.value += tails
+            self._account(belief, taken, reading)
         if self.recipe.gate or df is not None:
             lost = False if all(sensor.traced.straight()) else mostly_doubted(doubts, doubted)
             with self.program.when(either(doubted, doubts[0].value > 0)):
@@ -201,7 +201,7 @@ def factors_of(belief: Belief) -> Factors:
 
 def _without_gaps(ws: Workspace, local: Local, seen: list[Value], errors: Any) -> Comparison:
     """Zero the slopes of what is missing, and leave the noise of the rest as a triangle."""
-    noise, residual, gaps = local.noise, ws.given(errors), negate(reduce(both, seen))
+    noise, gaps = local.noise, negate(reduce(both, seen))
     present = ws.given([select(here, 1.0, 0.0) for here in seen])
 
     def mask(columns: Any) -> None:
@@ -234,4 +234,4 @@ def _without_gaps(ws: Workspace, local: Local, seen: list[Value], errors: Any) -
                 if own:
                     extra.columns[j, j] = 0.0
             triangularize(ws, triangle, extra)
-    return Comparison(seen, residual, slopes, triangle, local.df)
+    return Comparison(seen, ws.given(errors), slopes, triangle, local.df)
