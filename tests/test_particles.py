@@ -10,8 +10,9 @@ from scipy import special, stats
 
 import kalmanac as km
 from kalmanac import Gaussian, Particles
-from kalmanac.methods.particles.kernels import resample
+from kalmanac.methods.particles.kernels import resampling, tally
 from kalmanac.methods.readers import Draws
+from kalmanac.methods.sampling.chunks import LANES, chunk_count
 from kalmanac.methods.sampling.mapped import Mapped
 
 close = np.testing.assert_allclose
@@ -59,10 +60,32 @@ def test_random_numbers_are_independent_across_components_lanes_chunks_and_seeds
     assert stats.chisquare(cells.ravel()).pvalue > 1e-3
 
 
+def resample(weights, offset, spans=None):
+    """Parents for as many particles, with the chunks of places filled a span at a time."""
+    with np.errstate(divide="ignore"):
+        logs = np.log(np.pad(weights, (0, -len(weights) % LANES)))
+    found = tally(Gaussian(0.0, var=1).space, np.zeros((len(logs), 1)), logs)
+    job = resampling(found, len(weights), offset)
+    for span in spans or [(0, chunk_count(len(weights)))]:
+        assert job.run(*span) is None
+    return job.out[: len(weights)]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_resampling_in_any_spans_is_a_search_of_the_running_total(seed):
+    rng, count = np.random.default_rng(seed), 5003
+    weights = rng.exponential(size=count) ** (1 + 3 * seed) * (rng.random(count) < 0.7)
+    weights[slice(*sorted(rng.integers(count, size=2)))] = 0  # whole chunks with no weight
+    offset = rng.random()
+    expected = np.searchsorted(np.cumsum(weights) / weights.sum(), (np.arange(count) + offset) / count, side="right")
+    for spans in (None, [(k, k + 1) for k in range(5)], [(2, 5), (0, 2)]):
+        assert resample(weights, offset, spans).tolist() == expected.tolist()
+
+
 def test_resampling_is_unbiased_and_as_even_as_can_be():
     weights = np.random.default_rng(0).exponential(size=37) * (np.arange(37) % 3 > 0)
     expected, offsets = 37 * weights / weights.sum(), (np.arange(2000) + 0.5) / 2000
-    counts = np.array([np.bincount(resample(weights, weights.sum(), 37, u)[:37], minlength=37) for u in offsets])
+    counts = np.array([np.bincount(resample(weights, u), minlength=37) for u in offsets])
     assert (abs(counts - expected) < 1).all()
     close(counts.mean(axis=0), expected, atol=1e-3)
 

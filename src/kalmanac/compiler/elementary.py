@@ -36,13 +36,14 @@ def _reduce(x: Node, period: tuple[float, ...]) -> tuple[Node, Node]:
     return x, reinterpret(shifted)
 
 
-def sine_and_cosine(r: Node, paired: bool = False) -> tuple[Node, Node]:
+def sine_and_cosine(r: Node, terms: int = 8, paired: bool = False) -> tuple[Node, Node]:
     """Of an angle within ±π/4. If `paired`, both lanes of r hold it, and each takes one of the two series."""
-    square, terms = r * r, [[(-1) ** k / math.factorial(2 * k + odd) for k in range(1, 9)] for odd in (1, 0)]
+    square = r * r
+    odd, even = ([(-1) ** k / math.factorial(2 * k + extra) for k in range(1, terms + 1)] for extra in (1, 0))
     finish = lambda first, coefficients: _fma(first * square, _series(square, coefficients), first)
     if not paired:
-        return finish(r, terms[0]), finish(1.0, terms[1])
-    both = finish(pack([lane(r, 0), 1.0]), [pack([*map(r.graph.operand, pair)]) for pair in zip(*terms, strict=True)])
+        return finish(r, odd), finish(1.0, even)
+    both = finish(pack([lane(r, 0), 1.0]), [pack([*map(r.graph.operand, x)]) for x in zip(odd, even, strict=True)])
     return lane(both, 0), lane(both, 1)
 
 
@@ -51,14 +52,25 @@ def _sine(x: Node, quarter_turns: Value, paired: bool = False) -> Node:
         turns = pack([x.graph.operand(k, INT) for k in (0, 1)])
         return lane(_sine(build("pack", x, x, width=2), turns, paired=True), quarter_turns)
     r, count = _reduce(x, _HALF_PI)
-    (sine, cosine), count = sine_and_cosine(r, paired), count + quarter_turns
+    (sine, cosine), count = sine_and_cosine(r, paired=paired), count + quarter_turns
     chosen = select(count << 63 < 0, cosine, sine)
     return select(abs(x) > LARGEST_ANGLE, math.nan, reinterpret(reinterpret(chosen) ^ (count >> 1 << 63)))
 
 
+def _exp_parts(x: Node) -> tuple[Node, Node]:
+    """A factor near one, and bits whose low part is the power of two."""
+    r, count = _reduce(x, _LOG_2)
+    return _fma(r, _series(r, [1 / math.factorial(k) for k in range(1, 14)]), 1.0), count
+
+
+def plain_exp(x: Node) -> Node:
+    """Of a number within ±700."""
+    near_one, count = _exp_parts(x)
+    return near_one * reinterpret((count << 52) + _ONE)
+
+
 def exp(x: Node) -> Node:
-    r, count = _reduce(select(x < -750, -750.0, minimum(x, 710.0)), _LOG_2)
-    near_one = _fma(r, _series(r, [1 / math.factorial(k) for k in range(1, 14)]), 1.0)
+    near_one, count = _exp_parts(select(x < -750, -750.0, minimum(x, 710.0)))
     half = count >> 1  # two factors, so that neither overflows at the ends of the range
     return near_one * reinterpret((half << 52) + _ONE) * reinterpret((count - half << 52) + _ONE)
 
@@ -70,11 +82,11 @@ def split(x: Node) -> tuple[Node, Node]:
     return reinterpret((bits & _MANTISSA) + 0x3FE6A09E667F3BCD), exponent
 
 
-def plain_log(x: Node, halvings: Value = 0.0) -> Node:
+def plain_log(x: Node, halvings: Value = 0.0, terms: int = 10) -> Node:
     """Of a positive normal number, halved so many times."""
     mantissa, exponent = split(x)
     z = (mantissa - 1) / (mantissa + 1)
-    near_zero = _fma(z * z * z, _series(z * z, [2 / (2 * k + 1) for k in range(1, 11)]), z + z)
+    near_zero = _fma(z * z * z, _series(z * z, [2 / (2 * k + 1) for k in range(1, terms + 1)]), z + z)
     return _fma(exponent - halvings, _LOG_2[0], near_zero)
 
 

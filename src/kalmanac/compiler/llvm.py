@@ -23,6 +23,12 @@ def _type(kind: str, width: int) -> str:
     return TYPES[kind] if width == 1 else f"<{width} x {TYPES[kind]}>"
 
 
+def _is_worth_holding(operand: Node, user: Node) -> bool:
+    if operand.op != "literal" or (user.width == 1 and user.op != "fma"):
+        return False
+    return operand.value != 0 if operand.kind == FLOAT else abs(operand.value) > 64  # a shift's count is immediate
+
+
 class LLVMPrinter(Printer):
     """Expects `%scratch`, `%name` for each array and `%s<index>` for each number, and jumps to `done` with `%code`."""
 
@@ -32,6 +38,7 @@ class LLVMPrinter(Printer):
         self.declarations: set[str] = set()
         self.exits: list[int] = []
         self.replacements: dict[int, Node] = {}
+        self.literals: dict[tuple[int, int], str] = {}
         lines = accumulate((-(-int(memory.shape[0]) // 8) for memory in program.scratches), initial=0)
         *starts, self.scratch_size = (8 * count for count in lines)  # each begins a cache line
         self.places = dict(zip(program.scratches, starts, strict=True))
@@ -79,6 +86,13 @@ class LLVMPrinter(Printer):
         first = self.assign(lines, f"insertelement {vector} poison, {scalar} {name}, i64 0")
         return self.assign(lines, f"shufflevector {vector} {first}, {vector} poison, <{width} x i32> zeroinitializer")
 
+    def held(self, literal: Node, width: int) -> str:
+        """A literal made once, ahead of every loop. Else each use costs an address and a load."""
+        if (key := (literal.index, width)) not in self.literals:
+            of, name = _type(literal.kind, width), self.widen(literal, self.literal(literal), width, [])
+            self.literals[key] = self.assign(self.lines[0], f"bitcast {of} {name} to {of}")
+        return self.literals[key]
+
     def gather(self, kind: str, names: list[str], lines: list[str]) -> str:
         vector = "poison"
         for i, name in enumerate(names):
@@ -100,8 +114,10 @@ class LLVMPrinter(Printer):
         if op == "any":
             bits = self.assign(lines, f"bitcast {_type(BOOL, last.width)} {args[0]} to i{last.width}")
             return self.assign(lines, f"icmp ne i{last.width} {bits}, 0")
-        if width > 1:
-            args = [self.widen(arg, name, width, lines) for arg, name in zip(node.args, args, strict=True)]
+        args = [
+            self.held(arg, width) if _is_worth_holding(arg, node) else self.widen(arg, name, width, lines)
+            for arg, name in zip(node.args, args, strict=True)
+        ]
         of, to = _type(last.kind, width), _type(node.kind, width)
         if instruction := (_FLOAT_OPS if last.kind == FLOAT else _INT_OPS).get(op):
             expression = f"{instruction} {of} {args[0]}, {args[1]}"

@@ -102,6 +102,18 @@ class View:
         for index in np.ndindex(self.shape):
             self.at(*index).store(values[index])
 
+    def read_packed(self, width: int) -> np.ndarray:
+        """As `read` on a packed vector, but `width` neighbours at a time."""
+        (size,), rows = self.shape, []
+        for start in self.starts:
+            groups = [(low, min(width, size - low)) for low in range(0, size, width)]
+            loads = [(self._flat(start, low).load(count), count) for low, count in groups]
+            rows.append([lane(x, i) for x, count in loads for i in range(count)])
+        return np.fromiter([pack(list(column)) for column in zip(*rows, strict=True)], object)
+
+    def _flat(self, start: Value, shift: int) -> View:
+        return View(self.program, self.memory, (), (), [start], self.shift + shift)
+
     def write_packed(self, values: Any, width: int) -> None:
         """As `write` on a packed window, but `width` neighbours at a time: stores are scarcer than shuffles."""
         flat = np.ravel(np.asarray(values, object)).tolist()
@@ -109,7 +121,7 @@ class View:
             own = [self.program.graph.operand(lane(x, i)) for x in flat]
             for low in range(0, len(own), width):
                 group = own[low : low + width]
-                View(self.program, self.memory, (), (), [start], self.shift + low).store(pack(group), len(group))
+                self._flat(start, low).store(pack(group), len(group))
 
 
 def _packed(shape: Any, step: int = 1) -> list[int]:

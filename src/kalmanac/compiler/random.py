@@ -49,13 +49,15 @@ class Generator:
         return reinterpret(self.bits() >> 12 | 1023 << 52) - (1 - 2.0**-53)
 
     def normal(self) -> Node:
-        """By the Box-Muller transform, which has no branch and gives two at a time."""
+        """By the Box-Muller transform, which has no branch and gives two at a time. Its series stop at 1e-9, which
+        only a sample of 1e18 could show.
+        """
         if self.spare is not None:
             value, self.spare = self.spare, None
             return value
         # An angle within one quarter of the circle, and two spare bits that pick the quarter.
-        radius, bits = call("sqrt", -2 * plain_log(self.uniform())), self.bits()
-        sine, cosine = sine_and_cosine((reinterpret(bits << 2 >> 12 | 1023 << 52) - 1.5) * (math.pi / 2))
+        radius, bits = call("sqrt", -2 * plain_log(self.uniform(), terms=6)), self.bits()
+        sine, cosine = sine_and_cosine((reinterpret(bits << 2 >> 12 | 1023 << 52) - 1.5) * (math.pi / 2), terms=5)
         radius, swapped = reinterpret(reinterpret(radius) ^ bits >> 62 << 63), bits < 0
         self.spare = radius * select(swapped, cosine, sine)
         return radius * select(swapped, sine, cosine)

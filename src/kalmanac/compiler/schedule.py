@@ -45,7 +45,7 @@ def longest_first(order: list[Node], lowered: Lowering) -> list[Node]:
 def paired_divisions(order: list[Node]) -> dict[int, Node]:
     """Scalar divisions by one divisor, as the lanes of one SIMD division: the divider is the scarcest unit."""
     waiting: dict[tuple[int, int], Node] = {}
-    pairs = {}
+    pairs: dict[int, Node] = {}
     for node in sorted((node for node in order if node.op == "div" and node.width == 1), key=lambda node: node.index):
         numerator, divisor = node.args
         first = waiting.pop((divisor.index, node.depth), None)

@@ -1,7 +1,9 @@
 """Spread kernel calls, which release the GIL, over the processor's cores."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -24,7 +26,33 @@ def _pool(process: int, threads: int) -> Any:
 
 
 def parallel_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """`function` of each item, in order. An exception or Ctrl-C cancels the items that have not begun."""
+    """`function` of each item, in order. An exception or Ctrl-C cancels the items that have not begun.
+
+    The calling thread takes items too, so no time is lost while the others wake.
+    """
     if len(items) < 2 or (threads := thread_count()) == 1:
         return [function(item) for item in items]
-    return list(_pool(os.getpid(), threads).map(function, items))
+    waiting, results = deque(enumerate(items)), dict[int, R]()
+    errors: dict[int, Exception] = {}
+
+    def work() -> None:
+        with suppress(IndexError):  # none is left
+            while True:
+                i, item = waiting.popleft()
+                try:
+                    results[i] = function(item)
+                except Exception as error:
+                    errors[i] = error
+                    waiting.clear()
+
+    helpers = [_pool(os.getpid(), threads - 1).submit(work) for _ in range(min(threads, len(items)) - 1)]
+    try:
+        work()
+    finally:
+        waiting.clear()
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+    if errors:
+        raise errors[min(errors)]
+    return [results[i] for i in range(len(items))]

@@ -134,8 +134,8 @@ class Rotations:
         ws, size = self.ws, columns.shape[1]
         gains = ws.zeros(self.pivots, size)
         for left, width in ws.panels(size):
-            windows = (ws.window(each, left, width) for each in (columns, gains))
-            self.repeat(*windows, first_column=left if triangular else 0)
+            panel, its_gains = (ws.window(each, left, width) for each in (columns, gains))
+            self.repeat(panel, its_gains, first_column=left if triangular else 0)
         return gains
 
     def _record(self, i: Value, k: Value, pull: Value, keep: Value, take: Value) -> None:

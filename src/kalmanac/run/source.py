@@ -7,6 +7,7 @@ import numpy as np
 from ..compiler import jit, memory
 from ..compiler.graph import INT, reinterpret
 from ..compiler.program import Program
+from ..compiler.threads import parallel_map
 from ..errors import DataError
 from ..methods.base import Estimate, Run, Task
 from ..model.gaussian import Gaussian
@@ -16,13 +17,13 @@ from ..timeline.extend import last_row, on_steps, with_rows
 from ..timeline.timeline import Timeline
 
 _STRANDS = 6
+_PART = _STRANDS << 15  # words that one thread hashes at a time
 COPIED = 1 << 20  # bytes. A larger array of the user's is not copied, but must then not change
 
 
 class Source:
     def __init__(self, model: Model, run: Run, timeline: Timeline, task: Task, gate: float | None) -> None:
         self.model, self.run, self.task, self.gate = model, run, task, gate
-        self.estimate = run.estimate(timeline, task)
         self._borrowed: list[tuple[np.ndarray, int]] = []
         timeline.t, timeline.start = timeline.t if timeline.counted else self._keep(timeline.t), timeline.start.copy()
         for feed in timeline.feeds.values():
@@ -30,6 +31,7 @@ class Source:
             feed.inputs = feed.inputs and {name: self._keep(x) for name, x in feed.inputs.items()}
         timeline.inputs = timeline.inputs and {name: self._keep(x) for name, x in timeline.inputs.items()}
         self._timeline = timeline
+        self.estimate = run.estimate(timeline, task)  # last, because its results push the data out of cache
 
     def _keep(self, array: np.ndarray) -> np.ndarray:
         if array.nbytes <= COPIED:
@@ -73,8 +75,9 @@ def _same_series(*arrays: np.ndarray) -> list[np.ndarray]:
 
 def _checksum(array: np.ndarray) -> int:
     words = array.reshape(-1).view(np.int64)
-    whole = len(words) // _STRANDS * _STRANDS
-    return hash((jit.checked(_hasher()(words[:whole].reshape(-1, _STRANDS))).tobytes(), words[whole:].tobytes()))
+    whole, hasher = len(words) // _STRANDS * _STRANDS, _hasher()
+    parts = [words[low : min(low + _PART, whole)].reshape(-1, _STRANDS) for low in range(0, whole, _PART)]
+    return hash((*parallel_map(lambda part: jit.checked(hasher(part)).tobytes(), parts), words[whole:].tobytes()))
 
 
 @cache

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from ..compiler.threads import parallel_map
 from ..errors import DataError
 from ..model.space import Space, flatten
 
-_SCAN = 1 << 16  # elements looked at in one go, so that a check needs no memory to speak of
+_SCAN = 1 << 18  # elements looked at in one go, so that a check needs no memory to speak of
 _PLAIN = {float, int, np.float64, type(None)}
 
 
@@ -60,11 +61,13 @@ def in_field_order(readings: Any, space: Space) -> Any:
 def first_where(test: Any, array: np.ndarray) -> tuple[int, ...] | None:
     """The index of the first element of a packed array that passes `test`."""
     flat = array.reshape(-1)
-    for start in range(0, len(flat), _SCAN):
+
+    def scan(start: int) -> int | None:
         found = test(flat[start : start + _SCAN])
-        if np.count_nonzero(found):
-            return tuple(map(int, np.unravel_index(start + found.argmax(), array.shape)))
-    return None
+        return start + int(found.argmax()) if found.any() else None
+
+    first = next((place for place in parallel_map(scan, range(0, len(flat), _SCAN)) if place is not None), None)
+    return None if first is None else tuple(map(int, np.unravel_index(first, array.shape)))
 
 
 def first_pair(test: Any, t: np.ndarray) -> tuple[int, int] | None:

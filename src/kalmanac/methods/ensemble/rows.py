@@ -5,7 +5,7 @@ from typing import Any
 
 from ...compiler.graph import Value, lane, total
 from ...compiler.program import Program, View
-from ..sampling.mapped import LANES
+from ..sampling.chunks import LANES
 
 _UNROLLED = 64  # members
 

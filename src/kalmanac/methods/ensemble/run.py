@@ -11,8 +11,8 @@ import numpy as np
 from ...compiler.jit import checked
 from ...timeline.timeline import Timeline
 from ..base import Estimate, Task
+from ..sampling.chunks import CHUNK, LANES, blocks, padded
 from ..sampling.driver import KEPT, Finals, Replay, Replayed, SamplingRun
-from ..sampling.mapped import CHUNK, LANES, blocks, padded
 from .filter import EnsembleFilter, State
 from .functions import Motion
 from .serial import analyser, inflater, worth_condensing

@@ -15,7 +15,7 @@ from ...compiler import jit
 from ...compiler.graph import INT, Value, call, either, maximum, minimum, select
 from ...compiler.program import Program, View
 from ...compiler.random import Generator
-from ..sampling.mapped import LANES
+from ..sampling.chunks import LANES
 from .rows import Rows
 
 Update = Literal["sqrt", "perturbed"]

@@ -8,22 +8,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...compiler import memory
 from ...compiler.random import mix
+from ...compiler.threads import parallel_map
 from ...errors import CollapseWarning, ModelError
 from ...model.model import Model, title
 from ...model.untraced import user_level
 from ...timeline.timeline import Timeline
 from ..base import breakdown
 from ..readers import Density, Moves
+from ..sampling.chunks import LANES, Job, over_chunks, padded
 from ..sampling.cloud import Cloud
 from ..sampling.driver import SamplingMethod
 from ..sampling.filter import SamplingFilter, Summary, require_memory, seed_from
-from ..sampling.mapped import HERE, LANES, padded
-from .kernels import Tally, resample, tally
+from ..sampling.mapped import HERE
+from .kernels import Tally, resampling, tally
 from .spread import frozen_directions, jitter
 
 COLLAPSED = 2.0  # an effective sample size below which the estimate rests on one particle
 PROPOSALS = 3  # other parents that the smoother offers each path at each row
+_DRAWN_TOGETHER = 1 << 13  # particles of the prior, in one thread
+_NEXT, _MOVING, _JITTERING, _ENDING, _PROPOSING, _POOLING = range(6)  # what a seed is split for
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,6 @@ class Swarm(NamedTuple):
 
     points: np.ndarray
     logs: np.ndarray  # of the weights, up to a constant
-    peak: float  # their largest
     log_total: float  # the log of their sum
     ess: float
     tallied: list[Tally]  # filled when first needed
@@ -71,6 +75,9 @@ class Swarm(NamedTuple):
     stirred: bool  # whether the motion is known to separate copies in every direction
     parents: np.ndarray | None = None  # if the last move resampled
     origins: np.ndarray | None = None  # where it started from, if it had to jitter
+
+    def weighted(self, found: Tally, loglik: float) -> "Swarm":
+        return Swarm(self.points, found.logs, found.log_total, found.ess, [found], loglik, *self[6:])
 
 
 class Paths(NamedTuple):
@@ -91,72 +98,93 @@ class ParticleFilter(SamplingFilter):
         self.count, self.threshold, self.seed = int(method.count), method.resample_below, seed_from(method.rng)
         require_memory(8.0 * self.count * (5 * self.space.size + 8), f"{self.count:,} particles of this state")
         self.even = np.concatenate([np.zeros(self.count), np.full(-self.count % LANES, -math.inf)])
+        self.own_places = np.arange(max(len(self.even), 64 + 4 * self.space.dims))
 
     def start(self, series: int = 0) -> Swarm:
-        seed = mix(self.seed, series)
-        points = padded(self.model.prior.sample(self.count, rng=_generator(seed, 1)).reshape(self.count, -1))
-        swarm = Swarm(points, self.even, 0.0, math.log(self.count), self.count, [], 0.0, seed, False)
-        return self._constrained(swarm)
+        seed, points = mix(self.seed, series), memory.empty(len(self.even), self.space.size)
+        parts = np.array_split(points, 1 + min(self.count // _DRAWN_TOGETHER, 15))
+
+        def draw(i: int) -> None:
+            drawn = self.model.prior.sample(len(parts[i]), rng=_generator(seed, -1 - i))
+            parts[i][:] = drawn.reshape(parts[i].shape)
+
+        parallel_map(draw, range(len(parts)))
+        return self._constrained(self._evenly(points, 0.0, seed, False))
+
+    def _evenly(self, points: np.ndarray, *rest: Any) -> Swarm:
+        return Swarm(points, self.even, math.log(self.count), self.count, [], *rest)
 
     def _tally(self, swarm: Swarm) -> Tally:
         if not swarm.tallied:
-            swarm.tallied.append(tally(self.space, swarm.points, swarm.logs, swarm.peak))
+            swarm.tallied.append(tally(self.space, swarm.points, swarm.logs))
         return swarm.tallied[0]
-
-    def _weighted(self, swarm: Swarm, logs: np.ndarray, peak: float) -> Swarm:
-        found = tally(self.space, swarm.points, logs, peak)
-        return Swarm(swarm.points, logs, peak, peak + math.log(found.total), found.ess, [found], *swarm[6:])
 
     def _constrained(self, swarm: Swarm) -> Swarm:
         if not self.model.constraints:
             return swarm
-        logs = np.where(self.feasible(swarm.points), swarm.logs, -math.inf)
-        if (peak := float(logs.max())) == -math.inf:
+        found = tally(self.space, swarm.points, np.where(self.feasible(swarm.points), swarm.logs, -math.inf))
+        if found.log_total == -math.inf:
             raise ModelError(
                 f"no particle satisfies the constraints {HERE}: they are infeasible, or need more particles"
             )
-        return self._weighted(swarm, logs, peak)
+        return swarm.weighted(found, swarm.loglik)
+
+    def _resampling(self, swarm: Swarm, purpose: int) -> Job:
+        return resampling(self._tally(swarm), self.count, (mix(swarm.seed, purpose) % 2**53) / 2**53)
 
     def _parents(self, swarm: Swarm, purpose: int) -> np.ndarray:
-        found = self._tally(swarm)
-        return resample(found.weights, found.total, self.count, (mix(swarm.seed, purpose) % 2**53) / 2**53)
+        over_chunks(self.count, job := self._resampling(swarm, purpose))
+        return job.out
 
     def _renewed(self, swarm: Swarm, move: Any = None) -> Swarm:
-        """With even weights, and `parents` (and maybe `origins`) to go on from."""
-        found, parents, origins, stirred = self._tally(swarm), self._parents(swarm, 2), None, swarm.stirred
-        if not stirred:
-            frozen = frozen_directions(found.cov, self._stirring(swarm.points[parents[0]], move))
-            stirred = not len(frozen[1]) and bool(found.cov.diagonal().all()) and found.ess > 2 * self.space.dims
-            if len(frozen[1]):
-                copies = swarm.points[parents]
-                origins = jitter(self.space, copies, found.mean, found.ess, frozen, _generator(swarm.seed, 3))
-                allowed = self.feasible(origins)
-                if move is None and not isinstance(self.model.prior, Cloud):
-                    with np.errstate(all="ignore"):
-                        allowed &= self.model.prior.log_density(origins.T) > -math.inf
-                origins[~allowed] = copies[~allowed]
-        even = self.even, 0.0, math.log(self.count), self.count
-        return Swarm(swarm.points, *even, [], swarm.loglik, swarm.seed, stirred, parents, origins)
+        """With even weights, and `parents` to go on from; or `origins`, if the `move` would not separate copies."""
+        found, parents, origins = self._tally(swarm), self._parents(swarm, _MOVING), None
+        frozen = frozen_directions(found.cov, self._stirring(swarm.points[parents[0]], move))
+        stirred = not len(frozen[1]) and bool(found.cov.diagonal().all()) and found.ess > 2 * self.space.dims
+        if len(frozen[1]):
+            copies = swarm.points[parents]
+            origins = jitter(self.space, copies, found.mean, found.ess, frozen, _generator(swarm.seed, _JITTERING))
+            allowed = self.feasible(origins)
+            if move is None and not isinstance(self.model.prior, Cloud):
+                with np.errstate(all="ignore"):
+                    allowed &= self.model.prior.log_density(origins.T) > -math.inf
+            origins[~allowed] = copies[~allowed]
+        return self._evenly(swarm.points, swarm.loglik, swarm.seed, stirred, parents, origins)
 
     def _stirring(self, point: np.ndarray, move: Any) -> np.ndarray:
         """The covariance of copies of one point, after enough moves for noise to reach all that it can."""
         copies = np.tile(point, (64 + 4 * self.space.dims, 1))
         for k in range(self.space.dims if move else 0):
-            copies = move(copies, seed=k)
+            copies = move(copies, k)
         return np.nan_to_num(Cloud(self.space, copies).cov)
 
     def predict(self, swarm: Swarm, arguments: dict[str, Any]) -> Swarm:
-        motion = self.mapped(self.model.motion, "motion", arguments, Moves(self.space))
-        move, parents, origins = lambda points, **how: motion(points, arguments, **how), None, None
-        if swarm.ess < self.threshold * self.count:
-            *_, parents, origins = swarm = self._renewed(swarm, move)
-        seed = mix(swarm.seed, 0)
-        points = move(swarm.points, parents=parents, seed=seed) if origins is None else move(origins, seed=seed)
-        if not math.isfinite(np.vdot(points, points)):
+        motion, jobs = self.mapped(self.model.motion, "motion", arguments, Moves(self.space)), []
+
+        def moving(points: np.ndarray, seed: int, parents: np.ndarray | None = None) -> Job:
+            """Always through parents, so that one kernel serves."""
+            parents = self.own_places[: len(points)] if parents is None else parents
+            return motion.job(points, arguments, None, parents, seed, watch=True)
+
+        def move(points: np.ndarray, seed: int) -> np.ndarray:
+            over_chunks(len(points), job := moving(points, seed))
+            return job.out
+
+        if swarm.ess >= self.threshold * self.count:
+            swarm = swarm._replace(parents=None, origins=None)
+        elif swarm.stirred:
+            jobs.append(self._resampling(swarm, _MOVING))
+            swarm = self._evenly(swarm.points, swarm.loglik, swarm.seed, True, jobs[0].out)
+        else:
+            swarm = self._renewed(swarm, move)
+        seed = mix(swarm.seed, _NEXT)
+        jobs.append(moving(swarm.points, seed, swarm.parents) if swarm.origins is None else moving(swarm.origins, seed))
+        points = jobs[-1].out
+        if over_chunks(self.count, *jobs):
             if not np.isfinite(points[swarm.logs > -math.inf]).all():
                 raise motion.failure(arguments)
             points[swarm.logs == -math.inf] = self.point
-        return self._constrained(Swarm(points, *swarm[1:5], [], swarm.loglik, seed, swarm.stirred, parents, origins))
+        return self._constrained(Swarm(points, *swarm[1:4], [], swarm.loglik, seed, *swarm[7:]))
 
     def update(self, swarm: Swarm, sensor: str | None, reading: Any, arguments: dict[str, Any]) -> Swarm:
         if not np.count_nonzero(reading == reading):
@@ -164,25 +192,21 @@ class ParticleFilter(SamplingFilter):
         if self.model.motion is None and swarm.ess < self.threshold * self.count:  # no move will come to do it
             swarm = self._renewed(swarm)
             points = swarm.points[swarm.parents] if swarm.origins is None else swarm.origins
-            swarm = swarm._replace(points=points, seed=mix(swarm.seed, 0), parents=None, origins=None)
-        logs = self.log_likelihoods(swarm.points, sensor, reading, arguments)
-        weighted = slice(self.count if swarm.logs is self.even else 0, None)
-        with np.errstate(invalid="ignore"):
-            logs[weighted] += swarm.logs[weighted]
-        if not (peak := float(logs.max())) < math.inf:
-            logs[swarm.logs == -math.inf] = -math.inf
-            if not (peak := float(logs.max())) < math.inf:
-                raise breakdown(title(sensor), HERE, arguments)
-        if peak == -math.inf:
+            swarm = swarm._replace(points=points, seed=mix(swarm.seed, _NEXT), parents=None, origins=None)
+        density = self.mapped(self.model.sensors[sensor], title(sensor), arguments, Density())
+        gain = density.job(swarm.points, arguments, np.array(reading, float, ndmin=1))
+        found = tally(self.space, swarm.points, swarm.logs, gain)
+        if math.isnan(found.log_total):
+            raise breakdown(title(sensor), HERE, arguments)
+        if found.log_total == -math.inf:
             raise ModelError(
                 f"the weights collapse {HERE}: the {title(sensor)}'s reading is impossible for every particle. Give "
                 "the sensor noise and heavy tails (StudentT, Mixture), widen the prior, or use more particles"
             )
-        after = self._weighted(swarm, logs, peak)
-        return after._replace(loglik=swarm.loglik + after.log_total - swarm.log_total)
+        return swarm.weighted(found, swarm.loglik + found.log_total - swarm.log_total)
 
     def last_smoothed(self, swarm: Swarm) -> Paths:
-        indices = self._parents(swarm, 4)[: self.count]
+        indices = self._parents(swarm, _ENDING)[: self.count]
         return Paths(swarm.points[indices], indices, swarm)
 
     def smoothed(self, filtered: Swarm, arguments: dict[str, Any], predicted: Swarm, later: Paths) -> Paths:
@@ -197,8 +221,11 @@ class ParticleFilter(SamplingFilter):
             slopes = np.linalg.lstsq(after / scale, before, rcond=1e-9)[0]
             moves = (space.minus(later.points.T, arrivals.T).T / scale) @ slopes
             return Paths(np.ascontiguousarray(space.plus(starts.T, moves.T).T), indices, filtered)
-        density, rng = self.mapped(self.model.motion, "motion", arguments, Density(space)), _generator(filtered.seed, 5)
-        fit, pool = density(filtered.points, arguments, arrivals, indices)[:, 0], self._parents(filtered, 6)
+        density, rng = (
+            self.mapped(self.model.motion, "motion", arguments, Density(space)),
+            _generator(filtered.seed, _PROPOSING),
+        )
+        fit, pool = density(filtered.points, arguments, arrivals, indices)[:, 0], self._parents(filtered, _POOLING)
         for _ in range(PROPOSALS):
             others = pool[rng.integers(self.count, size=self.count)]
             theirs = density(filtered.points, arguments, arrivals, others)[:, 0]
@@ -217,10 +244,7 @@ class ParticleFilter(SamplingFilter):
 
     def summary(self, state: Swarm | Paths) -> Summary:
         if isinstance(state, Paths):
-            found, state = (
-                tally(self.space, padded(state.points), self.even, 0.0),
-                state.filtered,
-            )
+            found, state = tally(self.space, padded(state.points), self.even), state.filtered
         else:
             found = self._tally(state)
         return Summary(found.mean, np.maximum(found.cov.diagonal(), 0), found.cov, {"ess": state.ess})

@@ -1,15 +1,14 @@
 """A function written for one state, compiled to run on many across SIMD lanes and threads."""
 
-from collections.abc import Callable
+import math
 from typing import Any
 
 import numpy as np
 
 from ...compiler import jit, memory
-from ...compiler.graph import INT, lane, maximum, minimum, pack
+from ...compiler.graph import INT, lane, maximum, minimum, negate, pack, total
 from ...compiler.program import Lanes, Program
 from ...compiler.random import Generator
-from ...compiler.threads import parallel_map, thread_count
 from ...model.fingerprint import remember
 from ...model.model import ModelFunction
 from ...model.space import Space
@@ -18,38 +17,10 @@ from ...model.tracer import Tracer
 from ..base import breakdown
 from ..bound import Bound, Constants
 from ..gaussian.flowing import draw_across
+from .chunks import LANES, Job, blocks, chunk_blocks, over_chunks, padded, read_block, write_block
 
-LANES = 4  # on every processor, so that a seed gives the same numbers everywhere
-CHUNK = 256  # blocks of LANES points that share a random stream and a partial sum
-EVERY_LANE = Lanes(range(LANES))
 HERE = "in this call"  # in a message; the driver replaces it with the row
-_THREADED = 16  # chunks, below which a thread costs more than it saves
 _kernels: dict[Any, jit.Kernel] = {}
-
-
-def padded(array: np.ndarray) -> np.ndarray:
-    """With the last row repeated to fill whole blocks."""
-    spare = -len(array) % LANES
-    return np.concatenate([array, array[-1:].repeat(spare, axis=0)]) if spare else np.ascontiguousarray(array)
-
-
-def blocks(array: np.ndarray) -> np.ndarray:
-    return array.reshape(-1, LANES, *array.shape[1:])
-
-
-def over_chunks(count: int, run: Callable[[int, int], Any]) -> None:
-    """Call a kernel on ranges of chunks that cover `count` points."""
-    chunks = -(-count // (LANES * CHUNK))
-    if chunks < _THREADED:
-        jit.checked(run(0, chunks))
-        return
-    each = min(-(-chunks // thread_count()), 1000)
-    parallel_map(lambda low: jit.checked(run(low, min(low + each, chunks))), range(0, chunks, each))
-
-
-def chunk_blocks(p: Program, chunk: Any) -> Any:
-    """In a program with an axis "blocks", the loop over one chunk's."""
-    return p.loop(maximum(chunk * CHUNK, 0), minimum((chunk + 1) * CHUNK, p.size("blocks")))
 
 
 class Mapped:
@@ -85,33 +56,46 @@ class Mapped:
         `given` has the extras of that kind: one vector for all, or a row for each. The others are drawn from `seed`.
         Nothing here looks for NaN in the result: see `failure`.
         """
-        count, kernel = len(points if parents is None else parents), self.kernel(parents is not None, np.ndim(given))
-        out = memory.empty(-(-count // LANES), LANES, self.width)
-        arrays = (
-            [blocks(padded(points))] if parents is None else [np.ascontiguousarray(points), blocks(padded(parents))]
-        )
+        count, job = len(points if parents is None else parents), self.job(points, arguments, given, parents, seed)
+        over_chunks(count, job)
+        return job.out[:count]
+
+    def job(
+        self,
+        points: np.ndarray,
+        arguments: dict[str, Any],
+        given: Any = None,
+        parents: Any = None,
+        seed: int = 0,
+        watch: bool = False,
+    ) -> Job:
+        """The same work, to be done along with other jobs. With `watch`, it stops if some result is not finite."""
+        kernel = self.kernel(parents is not None, np.ndim(given), watch)
+        sources = blocks(padded(points if parents is None else parents))
+        arrays = [sources] if parents is None else [np.ascontiguousarray(points), sources]
         arrays += [] if given is None else [given if given.ndim == 1 else blocks(padded(given))]
         arrays += [arguments[name] for name in self.traced.arguments]
-        run = lambda low, high: kernel(out, self.constants, seed, low, high, *arrays)
-        if self.traced.opaque:
-            jit.checked(run(0, -(-len(out) // CHUNK)))
-            if error := self.tracer.pending_error():
-                raise self.failure(arguments, error)
-        else:
-            over_chunks(count, run)
-        return out.reshape(-1, self.width)[:count]
+        out = memory.empty(len(sources), LANES, self.width)
 
-    def kernel(self, indirect: bool = False, given_axes: int = 0) -> jit.Kernel:
+        def run(low: int, high: int) -> Any:
+            outcome = kernel(out, self.constants, seed, low, high, *arrays)
+            if self.traced.opaque and (error := self.tracer.pending_error()):
+                raise self.failure(arguments, error)
+            return outcome
+
+        return Job(out.reshape(-1, self.width), run, alone=bool(self.traced.opaque))
+
+    def kernel(self, indirect: bool = False, given_axes: int = 0, watch: bool = False) -> jit.Kernel:
         """The compiled code, for a caller that keeps its own buffers."""
-        if (kernel := _kernels.get(key := (self.tracer.key, indirect, given_axes))) is None:
-            remember(_kernels, key, kernel := self._compile(indirect, given_axes))
+        if (kernel := _kernels.get(key := (self.tracer.key, indirect, given_axes, watch))) is None:
+            remember(_kernels, key, kernel := self._compile(indirect, given_axes, watch))
         return kernel
 
     def failure(self, arguments: dict[str, Any], error: BaseException | None = None) -> BaseException:
         """The error to raise if a result is not finite."""
         return breakdown(self.traced.name, HERE, arguments, error)
 
-    def _compile(self, indirect: bool, given_axes: int) -> jit.Kernel:
+    def _compile(self, indirect: bool, given_axes: int, watch: bool) -> jit.Kernel:
         traced, p = self.traced, Program(LANES)
         out = p.array("out", ("blocks", LANES, self.width), writable=True)
         function = Bound(p, Constants(self.tracer, p.array("constants", self.constants.shape)), traced)
@@ -125,30 +109,35 @@ class Mapped:
         shared = given.read() if given is not None and given_axes == 1 else ()
         shapes = enumerate(traced.arguments.items())
         arguments = {name: p.array(f"input{i}", x.shape).read() if x.shape else p.number() for i, (name, x) in shapes}
+        checksum = p.variable(0.0)
         for chunk in p.loop(low, high):
             random = Generator(p, seed, chunk)
             for b in chunk_blocks(p, chunk):
                 if indirect:
-                    x = points.at(
-                        Lanes(minimum(maximum(i, 0), p.size("sources") - 1) for i in parents[b].read())
-                    ).read()
+                    rows = Lanes(minimum(maximum(i, 0), p.size("sources") - 1) for i in parents[b].read())
+                    x = points.at(rows).read_packed(jit.lane_count())
                 else:
-                    x = points.at(b, EVERY_LANE).read()
-                if traced.flows:
-                    normals = [random.normal() for _ in range(self.space.dims)]
-                    out.at(b, EVERY_LANE).write(draw_across(function, x, arguments, normals))
-                    continue
-                values = iter(given.at(b, EVERY_LANE).read() if given is not None and given_axes == 2 else shared)
-                extras = [next(values) if kind == "given" else getattr(random, kind)() for kind, _ in traced.extras]
-                if traced.opaque:  # Python takes one lane at a time
-                    each = [
-                        _flat(function(np.array([lane(v, i) for v in x]), arguments, [lane(v, i) for v in extras]))
-                        for i in range(LANES)
-                    ]
-                    out.at(b, EVERY_LANE).write([pack(list(column)) for column in zip(*each, strict=True)])
-                else:
-                    out.at(b, EVERY_LANE).write(_flat(function(x, arguments, extras)))
+                    x = read_block(points, b)
+                own = read_block(given, b) if given is not None and given_axes == 2 else shared
+                write_block(out, b, results := _evaluate(function, x, arguments, iter(own), random))
+                if watch:
+                    checksum.value += total(results)
+        p.stop(watch and negate(abs(checksum.value) < math.inf), 0)
         return jit.compile_program(p)
+
+
+def _evaluate(function: Bound, x: np.ndarray, arguments: dict[str, Any], given: Any, random: Generator) -> list[Any]:
+    traced = function.traced
+    if traced.flows:
+        return list(draw_across(function, x, arguments, [random.normal() for _ in range(traced.space.dims)]))
+    extras = [next(given) if kind == "given" else getattr(random, kind)() for kind, _ in traced.extras]
+    if not traced.opaque:
+        return _flat(function(x, arguments, extras))
+    each = [  # Python takes one lane at a time
+        _flat(function(np.array([lane(v, i) for v in x]), arguments, [lane(v, i) for v in extras]))
+        for i in range(LANES)
+    ]
+    return [pack(list(column)) for column in zip(*each, strict=True)]
 
 
 def _flat(arrays: list[Any]) -> list[Any]:
