@@ -40,8 +40,12 @@ def simulate(model: Model, t: Any, *, inputs: Any = None, rng: Any = None) -> tu
         timeline.inputs[CHANCES] = model.motion.draw_modes(np.broadcast_to(timeline.t, (series, rows)), rng)
         model = Model(model.prior, Blend(model.motion), model.sensor)
     tracer, feed = Tracer(space, model.prior.typical()), Feed(np.empty(0))
-    motion = model.motion and tracer.trace(model.motion, "motion", timeline.examples(model.motion), Moves(space))
-    sensors = [tracer.trace(f, title(name), timeline.examples(f, feed), Draws()) for name, f in model.sensors.items()]
+    moving = timeline.examples(model.motion_signature)
+    motion = model.motion and tracer.trace(model.motion, "motion", moving, Moves(space))
+    sensors = [
+        tracer.trace(model.sensors[name], title(name), timeline.examples(asked, feed), Draws())
+        for name, asked in model.sensor_signatures.items()
+    ]
     functions, constants = [*[motion] * bool(motion), *sensors], tracer.constants()
     kernel = _kernel(_Simulation(tracer, motion, sensors))
     outputs = [np.empty((series, rows, each.size)) for each in (space, *(sensor.space for sensor in sensors))]

@@ -48,7 +48,7 @@ class Source:
     def is_gaussian(self, sensor: str | None) -> bool:
         """Whether a sensor returns a Gaussian, at the last estimate."""
         function, space = self.model.sensors[sensor], self.estimate.space
-        examples = self._timeline.examples(function, self._timeline.feeds[sensor])
+        examples = self._timeline.examples(self.model.sensor_signatures[sensor], self._timeline.feeds[sensor])
         arguments = {name: first_usable(name, example)[()] for name, example in examples.items()}
         try:
             with np.errstate(all="ignore"):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError
-from ..model.model import ModelFunction, signature, title
+from ..model.model import Signature, title
 from ..model.space import Space
 from ..model.traced import Examples
 from .arrays import place
@@ -61,9 +61,9 @@ class Timeline:
     def rows(self) -> int:
         return self.t.shape[1]
 
-    def examples(self, function: ModelFunction, feed: Feed | None = None) -> Examples:
+    def examples(self, asked: Signature, feed: Feed | None = None) -> Examples:
         """Values of the arguments that a function asks for, to trace it with."""
-        if not (names := signature(function, "a model function").names):
+        if not (names := asked.names):
             return {}
         if names == ("dt",) and feed is None and self.rows > 1 and (step := self.t.item(1) - self.t.item(0)) > 0:
             return {"dt": np.array(step, ndmin=2)}  # the usual motion, in half the time

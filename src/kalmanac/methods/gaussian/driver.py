@@ -184,8 +184,9 @@ class Batch:
 
 class GaussianRun(Run):
     def __init__(self, model: Model, method: Any, timeline: Timeline, gate: float | None) -> None:
-        motion = None if model.motion is None else timeline.examples(model.motion)
-        sensors = {name: timeline.examples(model.sensors[name], feed) for name, feed in timeline.feeds.items()}
+        motion = None if model.motion is None else timeline.examples(model.motion_signature)
+        asked = model.sensor_signatures
+        sensors = {name: timeline.examples(asked[name], feed) for name, feed in timeline.feeds.items()}
         self.recipe = recipe = Recipe(model, method, gate, motion, sensors)
         for name, sensor in recipe.sensors.items():
             timeline.require_sizes(name, sensor.space)

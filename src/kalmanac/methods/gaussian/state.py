@@ -1,7 +1,8 @@
 """A filter's whole state as one flat vector, which is how it passes between calls."""
 
+import math
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -43,7 +44,7 @@ class Layout:
     @staticmethod
     def of(model: Model) -> "Layout":
         modes = len(model.motion.motions) if isinstance(model.motion, Switching) else 0
-        return Layout(model.prior.space, len(model.sensors), modes)
+        return _layout(model.prior.space, len(model.sensors), modes)
 
     def pack(self, belief: Gaussian) -> np.ndarray:
         state, spread = np.zeros(self.size), belief.spread
@@ -86,11 +87,13 @@ class Layout:
         return Gaussian.of(self.space, state[: self.weights].copy(), spread)
 
     def loglik(self, state: np.ndarray) -> np.ndarray:
+        if state.shape == (1, self.size):  # in a fifth of the time
+            return np.array([0.0 - 0.5 * (state.item(self.deviance) + math.log(state.item(self.mantissa)))])
         return 0.0 - 0.5 * (state[..., self.deviance] + np.log(state[..., self.mantissa]))
 
     def unknown(self, state: np.ndarray) -> bool:
         if state.size == self.size:  # in a third of the time
-            return np.inf in state.ravel()[self.weights : self.columns].tolist()
+            return math.inf in state.ravel()[self.weights : self.columns].tolist()
         return bool(np.count_nonzero(state[..., self.weights : self.columns] == np.inf))
 
     def doubting(self, state: np.ndarray) -> bool:
@@ -100,4 +103,7 @@ class Layout:
     def couplings(self, states: np.ndarray) -> tuple[int, ...]:
         """The places in U that are not zero in some state."""
         columns = states[:, self.columns : self.deviance]
-        return tuple(np.flatnonzero(columns.any(axis=0)).tolist()) if np.count_nonzero(columns) else ()
+        return tuple((columns[0] if len(states) == 1 else columns.any(axis=0)).nonzero()[0].tolist())
+
+
+_layout = lru_cache(256)(Layout)
