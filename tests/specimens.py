@@ -18,8 +18,11 @@ may_be_slow = pytest.mark.filterwarnings("ignore::kalmanac.SlowModelWarning")
 
 
 def use_tier(monkeypatch, tier):
-    """Send even a small model down the path of the large ones, if `tier` is "looped"."""
-    if tier == "looped":
+    """Send even a small model down the path of the large ones, unless `tier` is "unrolled"."""
+    if tier == "formed":  # as the largest do, try Cholesky's method first
+        monkeypatch.setattr("kalmanac.linalg.combine.WORTH_FORMING", 0)
+        monkeypatch.setattr("kalmanac.methods.gaussian.programs._plans", {})
+    if tier != "unrolled":
         monkeypatch.setattr("kalmanac.methods.gaussian.programs.UNROLL_BUDGET", 0)
 
 

@@ -18,10 +18,27 @@ def agrees_with_dense_conditioning(model, system, tol=1e-8, **arguments):
     same_path(km.smooth(model, system.y, **arguments), oracle.smoothed(system), tol)
 
 
-@pytest.mark.parametrize(("n", "m"), [(1, 1), (2, 1), (2, 4), (5, 3), (9, 2), (13, 7), (33, 17), (3, 30)])
+@pytest.mark.parametrize(("n", "m"), [(1, 1), (2, 1), (2, 4), (5, 3), (9, 2), (13, 7), (16, 8), (33, 17), (43, 1), (3, 30)])
 def test_dense_models_of_every_size(n, m):
     system = random_system(n + m, n, m, steps=8)
     agrees_with_dense_conditioning(linear_model(system), system)
+
+
+@pytest.mark.parametrize("kind", ["seasonal", "blocks", "known", "sharp"])
+def test_large_models_whose_work_is_skipped_or_redone(kind):
+    n, system = 38, random_system(5, 38, 5, steps=8)
+    if kind == "seasonal":
+        F = np.vstack([-np.ones(n), np.eye(n - 1, n)])
+        system = replace(system, F=F, Q=np.diag(np.arange(n) == 0) * 1.0, H=np.eye(5, n, 3))
+    elif kind == "blocks":
+        apart = np.kron(np.eye(n // 2), np.ones((2, 2)))
+        system = replace(system, F=system.F * apart, Q=system.Q * apart, P0=system.P0 * apart, H=np.eye(5, n, 20))
+    elif kind == "known":  # a singular prediction, which Cholesky's method gives up on
+        F = system.F @ np.diag(np.arange(n) < 9)
+        system = replace(system, F=F, Q=random_covariance(np.random.default_rng(0), n, rank=22))
+    else:
+        system = replace(system, R=1e-12 * system.R)
+    agrees_with_dense_conditioning(linear_model(system), system, 1e-7)
 
 
 @both_tiers

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from specimens import both_tiers, use_tier
+from specimens import use_tier
 
 import kalmanac as km
 
@@ -37,7 +37,7 @@ def assert_within_a_thousandth_of_a_sigma(mean, cov, true_mean, true_cov):
     assert (abs(cov - true_cov) / (std[:, :, None] * std[:, None, :])).max() <= 1e-3
 
 
-@both_tiers
+@pytest.mark.parametrize("tier", ["unrolled", "looped", "formed"])
 @each_case
 def test_filter_smoother_and_likelihood(case, tier, monkeypatch):
     use_tier(monkeypatch, tier)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..compiler.graph import Value, both, call, divide, minimum, select
-from .workspace import Matrix, Vector, Workspace, choose
+from .workspace import Matrix, Product, Vector, Workspace, choose
 
 
 class Factors(NamedTuple):
@@ -49,17 +49,16 @@ def covariance(ws: Workspace, factors: Factors, triangular: bool = False, plus: 
 
 
 def _outer_sum(ws: Workspace, columns: Matrix, weights: Vector, triangular: bool, plus: Matrix = None) -> Matrix:
-    scaled, n = ws.empty(*columns.shape), columns.shape[1]
-    for j in ws.span(len(columns)):
-        scaled[j, :] = weights[j] * columns[j, :]
     terms = lambda first, last: (first if triangular else 0, len(columns))
-    return ws.multiply(lambda i, j: scaled[j, i], columns, n, terms, lower=True, plus=plus)
+    outer = Product(lambda i, j: columns[j, i], columns, columns.shape[1], terms, weights, lower=True)
+    return ws.multiply(outer, plus)
 
 
-def product(ws: Workspace, matrix: Matrix, triangle: Matrix) -> Matrix:
-    """The matrix times the triangle, both given by columns."""
+def product(ws: Workspace, matrix: Matrix, triangle: Matrix, triangular: bool = False) -> Matrix:
+    """The matrix, which may be `triangular` too, times the triangle. Both are given by columns."""
     n = len(triangle)
-    return ws.multiply(lambda j, k: triangle[j, k], matrix, n, lambda first, last: (0, minimum(last + 1, n)))
+    terms = lambda first, last: (0, minimum(last + 1, n))
+    return ws.multiply(Product(lambda j, k: triangle[j, k], matrix, n, terms, lower=triangular))
 
 
 def apply(ws: Workspace, matrix: Matrix, vector: Vector) -> np.ndarray:

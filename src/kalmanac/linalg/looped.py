@@ -8,14 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from itertools import chain
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from ..compiler.graph import Node, Value, is_zero
+from ..compiler.graph import Node, Value, any_lane, either, is_zero, maximum, minimum
 from ..compiler.program import Program, View
-from .workspace import Matrix, Vector, Workspace
+from .workspace import Matrix, Product, Vector, Workspace
 
 TILE_ROWS, TILE_CHUNKS = 4, 3  # of a product: twelve sums and their operands fill sixteen registers
 PANEL_CHUNKS = 2  # of rotations: with TILE_ROWS gains of this width, the rest still fits in registers
@@ -96,10 +96,11 @@ class Looped(Workspace):
     def __init__(self, program: Program, chunk: int, unknown: bool = False) -> None:
         super().__init__(object, unknown)
         self.program, self.chunk, self.scales_gains = program, chunk, chunk > 1 and not unknown
+        self.height = TILE_ROWS if chunk > 1 else 1  # with no SIMD it is for a microcontroller, where size matters most
 
     def empty(self, *shape: int) -> Block:
-        spare = [length + TILE_ROWS for length in shape[:-1]]  # for a tile that overhangs
-        length = self.padded(shape[-1])
+        spare = [-(-length // self.height) * self.height for length in shape[:-1]]  # for a tile that overhangs
+        length = -(-self.padded(shape[-1]) // self.height) * self.height
         if spare and self.chunk > 1 and length >= 32:  # an odd number of cache lines, so that rows do not collide
             length = (-(-length // 8) | 1) * 8
         return Block(self, self.program.scratch(*spare, length), shape)
@@ -161,7 +162,7 @@ class Looped(Workspace):
                 yield j, high
 
     def panels(self, n: int) -> Iterator[tuple[Value, int]]:
-        width = PANEL_CHUNKS * self.chunk
+        width = PANEL_CHUNKS * self.chunk if self.height > 1 else n + 1
         if n % width:
             yield n - n % width, n % width
         for left in self.program.loop(n - n % width - width, -1, -width) if n >= width else ():
@@ -173,8 +174,7 @@ class Looped(Workspace):
     def tiles(self, start: Value, stop: int) -> Iterator[list[Value]]:
         if type(start) is not Node and start == stop:
             return
-        height = min(TILE_ROWS, PANEL_CHUNKS * self.chunk)
-        whole = stop - stop % height
+        height, whole = self.height, stop - stop % self.height
         if whole < stop:
             yield list(reversed(range(whole, stop)))
         for low in self.program.loop(whole - height, start - 1, -height) if whole else ():
@@ -197,29 +197,36 @@ class Looped(Workspace):
         depths = [block.settled for block in given]
         return super().once_known() if None in depths else self.program.earlier(max(depths))
 
-    def multiply(
-        self, share: Any, rows: Matrix, count: int, terms: Any, lower: bool = False, plus: Matrix = None
-    ) -> Matrix:
+    def multiply(self, product: Product, plus: Matrix = None) -> Matrix:
         """A tile at a time, held in registers, so that each load serves several sums."""
-        p, chunk, width = self.program, self.chunk, self.padded(rows.shape[1])
-        result, panel = self.empty(count, rows.shape[1]), TILE_CHUNKS * chunk
-        whole = width // panel * panel
+        p, rows, width = self.program, product.rows, self.padded(product.rows.shape[1])
+        result, panel = self.empty(product.count, rows.shape[1]), TILE_CHUNKS * self.chunk
+        whole = width - width % panel
         for start, stop in ((0, whole), (whole, width)):
-            offsets = range(0, min(panel, stop - start), chunk)
-            for left in p.loop(start, stop, panel) if offsets else ():
-                for top in p.loop(left & -TILE_ROWS if lower else 0, count, TILE_ROWS):
-                    places = [[(top + i, left + offset) for offset in offsets] for i in range(TILE_ROWS)]
-                    start_at = lambda place: 0.0 if plus is None else plus.view.at(*place).load(chunk)
-                    sums = [[p.variable(start_at(place), chunk) for place in row] for row in places]
-                    for k in p.loop(*terms(top, top + TILE_ROWS - 1)):
-                        row = np.array([rows.view.at(k, left + offset).load(chunk) for offset in offsets], object)
-                        for i, totals in enumerate(sums):
-                            added = self.add(np.array([x.value for x in totals], object), share(top + i, k) * row)
-                            for total, value in zip(totals, added, strict=True):
-                                total.value = value
-                    for place, total in zip(chain(*places), chain(*sums), strict=True):
-                        result.view.at(*place).store(total.value, chunk)
+            size = min(panel, stop - start)
+            for left in p.loop(start, stop, panel) if size else ():
+                source = self.window(rows, left, size)
+                low, high = self._nonzero_rows(source) if whole > panel else (0, len(rows))
+                if product.weights is not None:  # a panel at a time, which stays in cache
+                    source, plain = self.empty(len(rows), size), source
+                    for k in p.loop(low, high):
+                        source[k, :] = product.weights[k] * plain[k, :]
+                for top in p.loop(left & -self.height if product.lower else 0, product.count, self.height):
+                    sums = [self.registers(size) for _ in range(self.height)]
+                    for i, total in enumerate(sums if plus is not None else ()):
+                        total[:] = self.window(plus, left, size)[top + i, :]
+                    first, end = product.terms(top, top + self.height - 1)
+                    for k in p.loop(maximum(first, low), minimum(end, high)):
+                        row = source[k, :]
+                        for i, total in enumerate(sums):
+                            total[:] = self.add(total[:], product.share(top + i, k) * row)
+                    for i, total in enumerate(sums):
+                        self.window(result, left, size)[top + i, :] = total[:]
         return result
+
+    def _nonzero_rows(self, panel: Matrix) -> tuple[Value, Value]:
+        """A triangle or a band, such as a seasonal model's, leaves few in each panel."""
+        return self.trimmed(len(panel), lambda k: ~any_lane(reduce(either, [x != 0 for x in panel[k, :]])))
 
     def row(self, matrix: Matrix, index: Value) -> Vector:
         return self.copy(matrix[index])

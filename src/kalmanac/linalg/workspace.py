@@ -7,7 +7,7 @@ A kernel indexes scalars as `M[j, i]` and the front of a row as `M[j, :width]`, 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,17 @@ from ..compiler.graph import Value, is_zero, select
 
 Matrix = Any
 Vector = Any
+
+
+class Product(NamedTuple):
+    """The matrix whose row i, for i below `count`, is Σ share(i, k) · weights[k] · rows[k]."""
+
+    share: Callable[[Value, Value], Value]
+    rows: Matrix
+    count: int
+    terms: Callable[[Value, Value], tuple[Value, Value]]  # the k outside which rows first to last have no share
+    weights: Vector | None = None
+    lower: bool = False  # whether only entries up to the diagonal are wanted
 
 
 class Workspace:
@@ -109,18 +120,14 @@ class Workspace:
             row = choose(index == j, matrix[j], row)
         return row
 
-    def multiply(
-        self, share: Any, rows: Matrix, count: int, terms: Any, lower: bool = False, plus: Matrix = None
-    ) -> Matrix:
-        """The matrix whose row i, for i below `count`, is Σ share(i, k) · rows[k], added to that of `plus`.
-
-        `terms(first, last)` is the range of k outside which the shares of rows first to last are zero. With `lower`,
-        only entries up to the diagonal are wanted.
-        """
+    def multiply(self, product: Product, plus: Matrix = None) -> Matrix:
+        """The product, added to a matrix if one is given."""
+        rows, count, weights = product.rows, product.count, product.weights
         result = self.zeros(count, rows.shape[1]) if plus is None else self.copy(plus)
-        for i, width in self.triangle(count) if lower else ((i, rows.shape[1]) for i in self.span(count)):
-            for k in self.span(*terms(i, i)):
-                if not is_zero(factor := share(i, k)):
+        for i, width in self.triangle(count) if product.lower else ((i, rows.shape[1]) for i in self.span(count)):
+            for k in self.span(*product.terms(i, i)):
+                if not is_zero(share := product.share(i, k)):
+                    factor = share if weights is None else weights[k] * share
                     result[i, :width] = self.add(result[i, :width], factor * rows[k, :width])
         return result
 

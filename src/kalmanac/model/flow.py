@@ -16,7 +16,7 @@ from ..compiler.trace import tracing_graph
 from ..errors import ModelError
 from ..linalg.combine import combine
 from ..linalg.factors import Factors, apply, product
-from ..linalg.workspace import Matrix, Workspace
+from ..linalg.workspace import Matrix, Product, Workspace
 from .gaussian import Gaussian
 from .space import Space, numbers
 from .spread import Spread
@@ -176,7 +176,7 @@ class Passage:
         """Go on by a step with this excess and this noise."""
         ws, n, before, columns = self.ws, self.flow.space.dims, self.excess.value, self.columns.value
         moved = product(ws, excess, columns)
-        after = ws.multiply(lambda j, k: before[j, k], excess, n, lambda *_: (0, n))
+        after = ws.multiply(Product(lambda j, k: before[j, k], excess, n, lambda *_: (0, n)))
         for j in ws.span(n):
             moved[j, :] += columns[j, :]
             after[j, :] += before[j, :] + excess[j, :]

@@ -40,10 +40,6 @@ class Frame:
                 if self.groups is None or self.groups[i] == self.groups[j]:
                     yield j, i
 
-    def count(self, triangle: bool) -> int:
-        sizes = [self.n] if self.groups is None else np.unique(self.groups, return_counts=True)[1].tolist()
-        return sum(k * (k - 1) // 2 if triangle else k * k for k in sizes)
-
 
 class Vector:
     def __init__(self, program: Program, values: Any) -> None:
@@ -131,46 +127,3 @@ class Link:
         ws, n = frame.ws, frame.n
         self.offset, self.slopes = Vector(frame.program, [0.0] * n), Carried(frame, ws.identity(n))
         self.columns, self.weights = Carried(frame, ws.identity(n), triangle=True), Carried(frame, ws.zeros(n))
-
-
-class Record:
-    """One row of what the forward pass leaves for the backward pass, written and read in the same order."""
-
-    @staticmethod
-    def size(frame: Frame, layout: Layout) -> int:
-        return layout.weights + 2 * frame.n + 2 * frame.count(triangle=True) + frame.count(triangle=False)
-
-    def __init__(self, frame: Frame, view: View) -> None:
-        self.frame, self.view, self.place = frame, view, frame.ws.cell(0)
-
-    def _next(self) -> View:
-        view = self.view.at(self.place.value)
-        self.place.value += 1
-        return view
-
-    def put_vector(self, values: Any) -> None:
-        for x in values:
-            self._next().store(x, self.frame.program.lanes)
-
-    def put(self, matrix: Matrix, triangle: bool) -> None:
-        self.put_vector(matrix[place] for place in self.frame.entries(triangle))
-
-    def put_row(self, belief: Belief, link: Link) -> None:
-        self.put_vector([*belief.mean.value, *link.offset.value, *self.frame.ws.values(link.weights.value)])
-        for carried in (belief.columns, link.columns, link.slopes):
-            self.put(carried.value, carried.triangle)
-
-    def get_row(self, size: int) -> tuple[Any, ...]:
-        """The mean, of `size`; the link's offset and weights; the belief's columns; the link's columns and slopes."""
-        vectors = [self.get_vector(length) for length in (size, self.frame.n, self.frame.n)]
-        return *vectors, *(self.get(triangle) for triangle in (True, True, False))
-
-    def get_vector(self, size: int) -> np.ndarray:
-        return np.array([self._next().load(self.frame.program.lanes) for _ in range(size)], object)
-
-    def get(self, triangle: bool) -> Matrix:
-        ws, n = self.frame.ws, self.frame.n
-        matrix = ws.identity(n) if triangle else ws.zeros(n, n)
-        for place in self.frame.entries(triangle):
-            matrix[place] = self._next().load(self.frame.program.lanes)
-        return matrix

@@ -28,6 +28,7 @@ TILE_WORK = 2e7  # multiplications, roughly, in one call: some milliseconds
 WORTH_A_CALL = 100  # steps that repay laying out a large model, if they take no more than a hundred times that work
 TILE_RECORDS = 1 << 20  # numbers that the smoother keeps for a block of short series, so that they stay in cache
 RECORD_ROOM = 64 << 20  # bytes that the smoother may keep, however small its result
+WORTH_KEEPING = 32  # states, past which to filter a row again takes longer than to touch fresh memory for its record
 Stretch = tuple[int, int, bool]  # the first row, the end, and whether anything is unknown at the start
 WORTH_SWITCHING = 3000  # steps, below which the code that allows unknowns runs throughout
 
@@ -106,7 +107,7 @@ class Batch:
         return records
 
     def _record(self, block: slice, states: np.ndarray, room: int, *marking: Any) -> list[tuple[Any, ...]]:
-        """Once the records would outgrow the result, a stretch keeps only its first state, and is filtered again."""
+        """Once the records would outgrow their `room`, a stretch keeps only its first state, and is filtered again."""
         passed = []
         for stretch in self._stretches(states):
             before = states.copy()
@@ -117,7 +118,8 @@ class Batch:
 
     def smooth(self, block: slice, means: np.ndarray, other: np.ndarray) -> None:
         """A jump shows only some readings after it. If there are any, further passes take each where it began."""
-        states, layout, room = self.states[block], self.layout, max(RECORD_ROOM, means.nbytes + other.nbytes)
+        states, layout = self.states[block], self.layout
+        room = max(RECORD_ROOM, (means.nbytes + other.nbytes) * (2 if layout.space.dims > WORTH_KEEPING else 1))
         shapes = [(len(states), self.timeline.feeds[name].values.shape[1]) for name in doubtable(self.recipe)]
         # Most runs have no jump, so at first all the readings of a series share one place, for their highest mark.
         start, highest = states.copy(), np.zeros(len(states))

@@ -11,9 +11,10 @@ from ...compiler.program import Lanes, Program, View
 from ...linalg.combine import combine
 from ...linalg.factors import Factors, apply, product
 from ...model.model import CLOCK
-from .carry import Belief, Frame, Link, Record
+from .carry import Belief, Frame, Link
 from .constrain import project, settle
 from .programs import CONSTRAINTS, FIRST_SENSOR, Plan, advance, observe
+from .record import Record
 from .report import innovation_shapes, innovation_size, write_moments
 from .robust import doubtable
 from .step import Step, factors_of
@@ -129,7 +130,7 @@ def forward(plan: Plan, frame: Frame, task: str, feedings: tuple[Feeding, ...], 
                             marks[name][s, r] = maximum(marks[name][s, r], step.mark.value)
             show(final=True)
             if step.link:
-                Record(frame, records[block, k - low]).put_row(belief, step.link)
+                Record(frame, records[block, k - low]).put(belief, step.link)
         belief.save(state.at(s))
 
 
@@ -162,7 +163,7 @@ def backward(plan: Plan, frame: Frame, sampling: bool) -> None:
         first, end = _rows(p, low, high)
         for k in p.loop(end - 1, first - 1, -1):
             record = Record(frame, records[0 if sampling else block, k - low])
-            mean, offset, weights, columns, noise, slopes = record.get_row(space.size)
+            mean, offset, weights, columns, noise, slopes = record.get(space.size)
             z, spread = belief.mean.value[:n], factors_of(belief)
             if sampling:
                 shocks = [
@@ -170,7 +171,7 @@ def backward(plan: Plan, frame: Frame, sampling: bool) -> None:
                 ]
                 z = z + apply(ws, spread.columns, shocks)
             mean = space.canonical(space.plus(mean, apply(ws, columns, z)))
-            factors = Factors(product(ws, columns, spread.columns), spread.weights)
+            factors = Factors(product(ws, columns, spread.columns, triangular=True), spread.weights)
             if recipe.constraints:
                 projection = project(step, mean, factors)
                 p.stop(projection.infeasible, _stop_code(plan, p, s[0], k, CONSTRAINTS))

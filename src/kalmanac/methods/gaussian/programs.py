@@ -15,9 +15,10 @@ from ...compiler.program import Program
 from ...model.gaussian import presence
 from ...model.model import CLOCK
 from . import mixing
-from .carry import Belief, Coupled, Frame, Record, merge
+from .carry import Belief, Coupled, Frame, merge
 from .local import Function
 from .recipe import Recipe, may_be_exact
+from .record import Record
 from .report import any_present, innovation_shapes, innovation_size, report_update
 from .step import Step
 
