@@ -18,7 +18,9 @@ def agrees_with_dense_conditioning(model, system, tol=1e-8, **arguments):
     same_path(km.smooth(model, system.y, **arguments), oracle.smoothed(system), tol)
 
 
-@pytest.mark.parametrize(("n", "m"), [(1, 1), (2, 1), (2, 4), (5, 3), (9, 2), (13, 7), (16, 8), (33, 17), (43, 1), (3, 30)])
+@pytest.mark.parametrize(
+    ("n", "m"), [(1, 1), (2, 1), (2, 4), (5, 3), (9, 2), (13, 7), (16, 8), (33, 17), (43, 1), (3, 30)]
+)
 def test_dense_models_of_every_size(n, m):
     system = random_system(n + m, n, m, steps=8)
     agrees_with_dense_conditioning(linear_model(system), system)
@@ -230,3 +232,45 @@ def test_a_rounded_zero_does_not_pin_an_unknown_start(tier, monkeypatch):
 def test_a_motion_noise_that_underflows_is_no_noise(verb):
     model = km.Model(Gaussian(3.0, var=0), lambda x, dt: Gaussian(x, std=1e-200 * dt), lambda x: Gaussian(x, var=1))
     np.testing.assert_array_equal(verb(model, [1, 2, 4]).mean, 3)
+
+
+@pytest.mark.parametrize("given", ["closures", "inputs"])
+def test_large_matrices_in_plain_functions(given):
+    rows = [random_system(seed, 37, 37, steps=5) for seed in range(5)]
+    system, inputs = rows[0], None
+    motion = lambda x, dt: Gaussian(system.F @ x, cov=system.Q * dt)
+    sensor = lambda x: Gaussian(system.H @ x, cov=system.R)
+    if given == "inputs":
+        inputs = {name: np.array([getattr(row, name) for row in rows]) for name in "FQHR"}
+        system = replace(system, **inputs)
+        motion, sensor = lambda x, F, Q: Gaussian(F @ x, cov=Q), lambda x, H, R: Gaussian(H @ x, cov=R)
+    agrees_with_dense_conditioning(km.Model(Gaussian(system.x0, cov=system.P0), motion, sensor), system, inputs=inputs)
+
+
+@pytest.mark.parametrize("method", [km.Extended(), km.Unscented()], ids=["extended", "unscented"])
+def test_a_function_run_from_a_table_equals_the_compiled_one(method, monkeypatch):
+    system, push = random_system(0, 9, 4), np.linspace(-1, 1, 12)
+
+    def motion(x, push):
+        mixed = system.F @ np.where((x > 0) | (x < -1), x, push * x / 2)
+        return Gaussian(np.tanh(mixed) - (x > 0.3) * np.hypot(x, 2) ** 1.3 / 9, var=0.1)
+
+    model = km.Model(Gaussian(system.x0, cov=system.P0), motion, km.Linear(system.H, cov=system.R))
+    run = lambda push: km.smooth(model, system.y, inputs={"push": push}, method=method)
+    compiled = run(push)
+    monkeypatch.setattr("kalmanac.linalg.looped.MOST_COMPILED", 0)
+    monkeypatch.setattr("kalmanac.methods.gaussian.programs._plans", {})
+    same_path(run(push), compiled, 1e-11)
+    with pytest.raises(km.DataError, match=r"'push' is NaN.*row 4"):
+        run(np.where(np.arange(12) == 4, np.nan, push))
+
+
+@pytest.mark.parametrize("Q", [[[2, -1, 0], [-1, 1, 0.5], [0, 0.5, 3]], [[1, 1, 0], [1, 1, 0], [0, 0, 0]]])
+def test_a_covariance_times_the_time_step(Q):
+    system, t, Q = random_system(0, 3, 2), np.cumsum(np.linspace(0.5, 2, 12)), np.array(Q, float)
+    prior, sensor = Gaussian(system.x0, cov=system.P0), km.Linear(system.H, cov=system.R)
+    model = km.Model(prior, lambda x, dt: Gaussian(system.F @ x, cov=Q * dt**2), sensor)
+    agrees_with_dense_conditioning(model, replace(system, Q=Q * np.diff(t)[:, None, None] ** 2), t=t)
+    for wrong in (lambda x, dt: Gaussian(x, cov=Q * (1 - dt)), lambda x, dt: Gaussian(x, cov=(Q - np.eye(3)) * dt)):
+        with pytest.raises(km.ModelError, match="variance"):
+            km.filter(km.Model(prior, wrong, sensor), system.y, t)

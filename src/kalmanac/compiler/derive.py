@@ -12,7 +12,7 @@ from .graph import Node, Value, call, divide, select
 
 Tangent = dict[int, Value]  # the nonzero derivatives, by direction
 
-_BUILD: dict[str, Callable[..., Value]] = {
+BUILDERS: dict[str, Callable[..., Value]] = {
     **{name: partial(call, name) for name in g.FUNCTIONS},
     **{"add": g.add, "sub": g.subtract, "mul": g.multiply, "div": divide, "neg": g.negative, "pow": g.power},
     **{"lt": g.less, "le": g.less_equal, "eq": g.equal, "ne": g.not_equal},
@@ -85,7 +85,7 @@ def evaluate(
                 values.setdefault(node.index, node)
             continue
         args = [values[arg.index] for arg in node.args]
-        value = g.convert(args[0], node.kind) if node.op == "convert" else _BUILD[node.op](*args)
+        value = g.convert(args[0], node.kind) if node.op == "convert" else BUILDERS[node.op](*args)
         values[node.index] = value
         if tangents and any(arg.index in tangents for arg in node.args):
             tangent = _chain(node, value, args, [tangents.get(arg.index, {}) for arg in node.args])

@@ -133,6 +133,7 @@ def module(program: Program, release_gil: bool) -> str:
         entry.lines += [f"%made = getelementptr i8, ptr {pointer(None)}, i64 0", "call void @Py_IncRef(ptr %made)"]
     if program.scratches:
         entry.reserve_scratch()
+    entry.lines += [f"%{table.name} = inttoptr i64 {data.ctypes.data} to ptr" for table, data in program.tables.items()]
     lines = [
         "define ptr @entry(ptr %self, ptr %args, i64 %count) nounwind {",
         *["%code = alloca i64", "%word = alloca i64", *entry.printer.allocations(), *entry.lines],

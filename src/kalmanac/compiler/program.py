@@ -79,7 +79,10 @@ class View:
         program, kind = self.program, self.memory.kind
         loaded = [program.pinned(kind, width) for _ in self.starts]
         for node, start in zip(loaded, self.starts, strict=True):
-            program.emit("load", node, self.memory, program.graph.operand(start, INT), self.shift)
+            place = self.memory, program.graph.operand(start, INT), self.shift
+            program.emit("load", node, *place)
+            if not self.memory.writable:
+                program.reads[node.index] = place
         return pack(loaded)
 
     def store(self, value: Value, width: int = 1) -> None:
@@ -165,6 +168,8 @@ class Program:
         self.sizes: dict[str, Node] = {}
         self.variables: list[Variable] = []
         self.scratches: list[Memory] = []
+        self.tables: dict[Memory, np.ndarray] = {}
+        self.reads: dict[int, tuple[Memory, Node, int]] = {}  # where each node came from, if it could be read again
         self.returned: Memory | None = None
         self.blocks: list[list[Statement]] = [[]]
         self.masks: list[Value] = []
@@ -210,6 +215,12 @@ class Program:
         """Working memory, zero at the start of each call."""
         self.scratches.append(Memory(f"work{len(self.scratches)}", (math.prod(shape),), kind))
         return View(self, self.scratches[-1], shape, _packed(shape))
+
+    def table(self, integers: np.ndarray) -> View:
+        """Data that is part of the program."""
+        memory = Memory(f"table{len(self.tables)}", integers.shape, INT, writable=False)
+        self.tables[memory] = np.array(integers, np.int64, order="C")
+        return View(self, memory, integers.shape, _packed(integers.shape))
 
     def variable(self, value: Value, width: int = 0) -> Variable:
         variable = Variable(self, kind_of(value), width or self.lanes)

@@ -91,9 +91,10 @@ def decompose(ws: Workspace, cov: Matrix) -> tuple[Factors, Value]:
         columns[k, :] = column = choose(found, row[:] / select(found, pivot.value, 1.0), 0.0 * row[:])
         for i in ws.span(n):
             rest[i, :] -= row[i] * column
-    valid = ws.cell(True)
+    valid, stds = ws.cell(True), ws.zeros(n)
     for i in ws.span(n):
-        for k in ws.span(n):
-            allowed = ws.asymmetry * call("sqrt", abs(cov[i, i])) * call("sqrt", abs(cov[k, k]))
-            valid.value = both(valid.value, abs(rest[i, k]) <= allowed)
+        stds[i] = call("sqrt", abs(cov[i, i]))
+    for i in ws.span(n):
+        for left, allowed in zip(rest[i, :], ws.asymmetry * stds[i] * stds[:], strict=True):
+            valid.value = both(valid.value, ws.everywhere(abs(left) <= allowed))
     return Factors(columns, weights), valid.value

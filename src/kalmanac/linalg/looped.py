@@ -6,19 +6,21 @@ grow with n where unrolling takes n³.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from ..compiler.graph import Node, Value, any_lane, either, is_zero, maximum, minimum
+from ..compiler.graph import Node, Value, ancestors, any_lane, both, is_zero, maximum, minimum
 from ..compiler.program import Program, View
+from ..compiler.tape import tabulate
 from .workspace import Matrix, Product, Vector, Workspace
 
 TILE_ROWS, TILE_CHUNKS = 4, 3  # of a product: twelve sums and their operands fill sixteen registers
 PANEL_CHUNKS = 2  # of rotations: with TILE_ROWS gains of this width, the rest still fits in registers
+FEWEST_TABULATED, MOST_COMPILED = 700, 8000  # nodes
 WIDTH_BUDGET = 200  # a triangular loop is compiled at up to five widths, and at fewer once they would sum past this
 
 
@@ -93,8 +95,9 @@ class _Registers:
 class Looped(Workspace):
     looped = True
 
-    def __init__(self, program: Program, chunk: int, unknown: bool = False) -> None:
+    def __init__(self, program: Program, chunk: int, unknown: bool = False, states: int = 0) -> None:
         super().__init__(object, unknown)
+        self.step_work = states**3 / 4 * (chunk > 1)  # in nodes of a table. With none, all is compiled
         self.program, self.chunk, self.scales_gains = program, chunk, chunk > 1 and not unknown
         self.height = TILE_ROWS if chunk > 1 else 1  # with no SIMD it is for a microcontroller, where size matters most
 
@@ -125,11 +128,31 @@ class Looped(Workspace):
         values = np.asarray(values, object)
         block = self.empty(*values.shape)
         block.settled = max((value.depth for value in values.flat if type(value) is Node), default=0)
-        for index, value in zip(np.ndindex(values.shape), values.flat, strict=True):
-            if not is_zero(value):
-                with self.program.earlier(value.depth if type(value) is Node else 0):
-                    block[index] = value
+        flat, places = (
+            values.ravel().tolist(),
+            np.dot(block.view.strides, np.indices(values.shape).reshape(values.ndim, -1)),
+        )
+        entries = {
+            place: self.program.graph.operand(x)
+            for place, x in zip(places.tolist(), flat, strict=True)
+            if not is_zero(x)
+        }
+        memory = View(self.program, block.view.memory, block.view.memory.shape, (1,))
+        if nodes := self._worth_tabulating(entries.values()):
+            tabulate(self.program, nodes, entries, memory)
+        else:
+            for place, node in entries.items():
+                with self.program.earlier(node.depth):
+                    memory[place] = node
         return block
+
+    def computed(self, values: np.ndarray, repeats: int = 1) -> np.ndarray:
+        return self.values(self.given(values)) if self._worth_tabulating(values, repeats) else values
+
+    def _worth_tabulating(self, values: Iterable[Value], repeats: int = 1) -> list[Node]:
+        """Their ancestors, if those are too many to compile, or many and yet cheap beside the rest of a step."""
+        nodes = ancestors(values) if self.step_work else []
+        return nodes if len(nodes) > MOST_COMPILED or FEWEST_TABULATED < len(nodes) < self.step_work / repeats else []
 
     def copy(self, matrix: Matrix) -> Matrix:
         matrix = self.given(matrix)
@@ -200,7 +223,7 @@ class Looped(Workspace):
     def multiply(self, product: Product, plus: Matrix = None) -> Matrix:
         """A tile at a time, held in registers, so that each load serves several sums."""
         p, rows, width = self.program, product.rows, self.padded(product.rows.shape[1])
-        result, panel = self.empty(product.count, rows.shape[1]), TILE_CHUNKS * self.chunk
+        result, panel = self.empty(product.height, rows.shape[1]), TILE_CHUNKS * self.chunk
         whole = width - width % panel
         for start, stop in ((0, whole), (whole, width)):
             size = min(panel, stop - start)
@@ -211,7 +234,7 @@ class Looped(Workspace):
                     source, plain = self.empty(len(rows), size), source
                     for k in p.loop(low, high):
                         source[k, :] = product.weights[k] * plain[k, :]
-                for top in p.loop(left & -self.height if product.lower else 0, product.count, self.height):
+                for top in p.loop(left & -self.height if product.lower else 0, product.height, self.height):
                     sums = [self.registers(size) for _ in range(self.height)]
                     for i, total in enumerate(sums if plus is not None else ()):
                         total[:] = self.window(plus, left, size)[top + i, :]
@@ -226,7 +249,10 @@ class Looped(Workspace):
 
     def _nonzero_rows(self, panel: Matrix) -> tuple[Value, Value]:
         """A triangle or a band, such as a seasonal model's, leaves few in each panel."""
-        return self.trimmed(len(panel), lambda k: ~any_lane(reduce(either, [x != 0 for x in panel[k, :]])))
+        return self.trimmed(len(panel), lambda k: self.everywhere(reduce(both, [x == 0 for x in panel[k, :]])))
+
+    def everywhere(self, condition: Value) -> Value:
+        return ~any_lane(~condition)
 
     def row(self, matrix: Matrix, index: Value) -> Vector:
         return self.copy(matrix[index])

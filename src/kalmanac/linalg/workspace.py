@@ -18,11 +18,11 @@ Vector = Any
 
 
 class Product(NamedTuple):
-    """The matrix whose row i, for i below `count`, is Σ share(i, k) · weights[k] · rows[k]."""
+    """The matrix whose row i, for i below `height`, is Σ share(i, k) · weights[k] · rows[k]."""
 
     share: Callable[[Value, Value], Value]
     rows: Matrix
-    count: int
+    height: int
     terms: Callable[[Value, Value], tuple[Value, Value]]  # the k outside which rows first to last have no share
     weights: Vector | None = None
     lower: bool = False  # whether only entries up to the diagonal are wanted
@@ -61,6 +61,10 @@ class Workspace:
     def given(self, values: Any) -> Matrix:
         """An array of values as a matrix or vector that no kernel may change."""
         return np.asarray(values, self.dtype)
+
+    def computed(self, values: np.ndarray, repeats: int = 1) -> np.ndarray:
+        """The same values, which are needed so many times a step, in the form that is best to compile."""
+        return values
 
     def copy(self, matrix: Matrix) -> Matrix:
         return np.array(matrix, self.dtype)
@@ -111,6 +115,10 @@ class Workspace:
         """Marks work that depends on these alone, and so may be done before the loops in which they stay the same."""
         return nullcontext()
 
+    def everywhere(self, condition: Value) -> Value:
+        """Whether a condition on one element of a slice holds for all the entries in it."""
+        return condition
+
     def row(self, matrix: Matrix, index: Value) -> Vector:
         """A copy of the row at an index that depends on the data."""
         if isinstance(index, int):
@@ -122,7 +130,7 @@ class Workspace:
 
     def multiply(self, product: Product, plus: Matrix = None) -> Matrix:
         """The product, added to a matrix if one is given."""
-        rows, count, weights = product.rows, product.count, product.weights
+        rows, count, weights = product.rows, product.height, product.weights
         result = self.zeros(count, rows.shape[1]) if plus is None else self.copy(plus)
         for i, width in self.triangle(count) if product.lower else ((i, rows.shape[1]) for i in self.span(count)):
             for k in self.span(*product.terms(i, i)):

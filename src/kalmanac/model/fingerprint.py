@@ -22,7 +22,9 @@ from .turning import InSpace
 _PLAIN = {float, int, bool, str, type(None), np.float64, np.int64, np.ufunc}
 _LIBRARIES = {"numpy", "math", "kalmanac"}
 _BUILTINS = {"abs", "enumerate", "float", "len", "list", "max", "min", "pow", "range", "sum", "tuple", "zip"}
-_MOST = 4096  # numbers in an array or a list
+_MOST = 4096  # numbers in a list, or in an array that is its own fingerprint
+_MOST_HASHED = 1 << 18
+_MOST_NODES = 500_000
 _TUPLE_MEMBERS = {*vars(NamedTuple("Plain", [])), "__annotations__", "__firstlineno__", "__static_attributes__"}
 
 
@@ -30,9 +32,9 @@ class _Doubt(Exception):
     pass
 
 
-def remember(memory: dict[Any, Any], key: Any, value: Any) -> None:
-    """Add to a cache that stays small."""
-    if len(memory) >= 500:
+def remember(memory: dict[Any, Any], key: Any, value: Any, size: int = 0) -> None:
+    """Add to a cache that stays small. `size` counts the nodes that such a value holds."""
+    if len(memory) >= 500 or len(memory) > max(4, _MOST_NODES // (1 + size)):
         memory.clear()
     memory[key] = value
 
@@ -55,13 +57,19 @@ def _of(x: Any, depth: int) -> Any:
         return _of_class(x)
     if kind is ModuleType and x.__name__ in _LIBRARIES:
         return x
-    if kind is np.ndarray and x.dtype.kind in "fib" and x.size <= _MOST:
-        return x.shape, x.dtype, x.tobytes()
+    if kind is np.ndarray and x.dtype.kind in "fib" and x.size <= _MOST_HASHED:
+        return x.shape, x.dtype, x.tobytes() if x.size <= _MOST else _digest(x)
     if kind in (tuple, list) and depth and len(x) <= _MOST:
         return kind, *[_of(item, depth - 1) for item in x]
     if kind is BuiltinFunctionType and x.__self__ is sys.modules["math"]:
         return x
     raise _Doubt
+
+
+def _digest(array: np.ndarray) -> bytes:
+    import hashlib
+
+    return hashlib.sha256(array.tobytes()).digest()
 
 
 def _of_function(function: FunctionType, depth: int) -> Any:

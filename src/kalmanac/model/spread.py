@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..compiler.graph import NUMBERS, Node, select
+from ..compiler.graph import NUMBERS, Node, is_zero, select
 from ..errors import ModelError
 from ..linalg.factors import Factors, decompose
 from ..linalg.numeric import dense, factorize, triangle_of
@@ -67,13 +67,39 @@ def per_component(value: Any, dims: int, name: str) -> np.ndarray:
     return array
 
 
+def _scaled_constant(cov: np.ndarray) -> Spread | None:
+    """A traced `Q * dt`, with Q factored now and not at every row."""
+    entries, scale = np.zeros(cov.size), None
+    for place, x in enumerate(cov.ravel().tolist()):
+        if is_zero(x):
+            continue
+        if type(x) is not Node:
+            return None
+        entries[place], its_scale = _coefficient(x)
+        if scale is not None and its_scale is not scale:
+            return None
+        scale = its_scale
+    factors = factorize(entries.reshape(cov.shape)) if np.isfinite(entries).all() else None
+    return factors and Spread(
+        np.array([weight * scale for weight in factors.weights.tolist()], object), factors.columns
+    )
+
+
+def _coefficient(x: Node) -> tuple[float, Node]:
+    """x as one of the model's numbers times a node."""
+    for factor, rest in (x.args, x.args[::-1]) if x.op == "mul" else ():
+        if factor.op == "constant":
+            return x.graph.constants[factor.value], rest
+    return (-1.0, x.args[0]) if x.op == "neg" else (1.0, x)
+
+
 def _matrix(value: Any, dims: int) -> Spread:
     cov = numbers(value, "cov")
     if cov.shape != (dims, dims) and not (dims == 1 and cov.ndim == 0):
         raise ModelError(f"cov has shape {cov.shape}: give a {dims} × {dims} matrix, or variances as var=")
     cov = cov.reshape(dims, dims)
     if cov.dtype == object:
-        return Spread(None, None, cov)
+        return _scaled_constant(cov) or Spread(None, None, cov)
     unknown = cov.diagonal() == math.inf
     cov[unknown, unknown] = 0
     if not np.isfinite(cov).all() or cov[unknown].any():

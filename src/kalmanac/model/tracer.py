@@ -68,7 +68,7 @@ class Tracer:
             traced.identify()
             self.opaque |= bool(traced.opaque)
             if mark is not None and not traced.opaque:
-                remember(_known, key, traced)
+                remember(_known, key, traced, len(traced.graph.table))
         self.functions.append(traced.renumbered(name, numbers))
         return self.functions[-1]
 

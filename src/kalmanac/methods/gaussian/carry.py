@@ -22,8 +22,8 @@ class Coupled(Exception):
 
 def merge(groups: list[int], pairs: Any) -> None:
     for a, b in pairs:
-        old, new = groups[a], groups[b]
-        groups[:] = [new if group == old else group for group in groups]
+        if (old := groups[a]) != (new := groups[b]):
+            groups[:] = [new if group == old else group for group in groups]
 
 
 class Frame:
@@ -31,7 +31,7 @@ class Frame:
 
     def __init__(self, program: Program, n: int, groups: list[int] | None, unknown: bool, chunk: int) -> None:
         self.program, self.n, self.groups = program, n, groups
-        self.ws = Looped(program, chunk, unknown) if groups is None else Workspace(object, unknown)
+        self.ws = Looped(program, chunk, unknown, n) if groups is None else Workspace(object, unknown)
 
     def entries(self, triangle: bool) -> Iterator[tuple[Value, Value]]:
         """The places of a matrix that can vary."""

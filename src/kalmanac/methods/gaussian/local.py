@@ -52,7 +52,7 @@ class Function:
     def mean(self, x: np.ndarray) -> np.ndarray:
         if self.traced.flows:
             return Crossing(self.ws, self.bound, x, self.arguments, mean_only=True).x.value
-        return self._complete(self.bound(x, self.arguments)[0], x)
+        return self._complete(self.ws.computed(self.bound(x, self.arguments)[0], repeats=2 * len(x)), x)
 
     def _complete(self, mean: np.ndarray, x: np.ndarray) -> np.ndarray:
         return mean if self.matrix is None else mean + apply(self.ws, self.matrix, x)
@@ -83,7 +83,7 @@ class Function:
             return Local(mean, None, Noise(np.zeros(0), None, []), None)
         weights, columns, matrix, df = rest
         noise = self._sort(columns, self._guarded(weights)) if matrix is None else self._factor(matrix)
-        return Local(self._complete(mean, x), None, noise, None if df is None else df[0])
+        return Local(self._complete(self.ws.computed(mean), x), None, noise, None if df is None else df[0])
 
     def _guarded(self, weights: np.ndarray) -> np.ndarray:
         """The weights checked, and marked where they cannot be zero, which spares their rotations the guards."""
@@ -121,6 +121,10 @@ class Function:
         cov = self.bound.constants[cov].read() if isinstance(cov, Table) else cov
         ws, n, groups = self.ws, len(cov), list(range(len(cov)))
         merge(groups, [place for place, x in np.ndenumerate(cov) if not is_zero(x)])
+        if ws.looped and len(set(groups)) == 1:
+            (columns, weights), valid = decompose(ws, ws.given(cov))
+            checked = ws.given(ws.values(weights) + select(valid, 0.0, math.nan))
+            return Noise(np.full(n, 0.0, object), None, [Factors(columns, checked)])
         columns, weights, valid = np.eye(n).astype(object), cov.diagonal().copy(), True
         for group in set(groups):
             members = np.flatnonzero(np.equal(groups, group))

@@ -89,8 +89,9 @@ def plan_for(recipe: Recipe, purpose: Any, lanes: int = 1, couplings: tuple[int,
 
 def _holes(function: Function) -> Value:
     """Whether an input is NaN or infinite, which an `if` in the function could hide."""
-    values = [x for name, part in function.arguments.items() if name not in CLOCK for x in np.ravel(part)]
-    return bool(values) and ~(abs(total(values)) < math.inf)
+    inputs = [np.atleast_2d(np.asarray(x, object)) for name, x in function.arguments.items() if name not in CLOCK]
+    sums = np.array([total(row.flat) for x in inputs for row in x], object)
+    return len(sums) > 0 and ~(abs(total(function.ws.computed(sums))) < math.inf)
 
 
 def advance(step: Step, belief: Belief, arguments: dict[str, Any], fail: Callable[[Value, int], None]) -> None:

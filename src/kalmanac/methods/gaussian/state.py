@@ -3,6 +3,7 @@
 import math
 from contextlib import suppress
 from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -103,7 +104,8 @@ class Layout:
     def couplings(self, states: np.ndarray) -> tuple[int, ...]:
         """The places in U that are not zero in some state."""
         columns = states[:, self.columns : self.deviance]
-        return tuple((columns[0] if len(states) == 1 else columns.any(axis=0)).nonzero()[0].tolist())
+        used: Any = columns[0] if len(states) == 1 else columns.any(axis=0)
+        return tuple(used.nonzero()[0].tolist())
 
 
 _layout = lru_cache(256)(Layout)
