@@ -7,6 +7,7 @@ import oracle
 import pytest
 from oracle import System, random_covariance, random_system
 from scipy.linalg import solve_discrete_are
+from scipy.optimize import least_squares
 from specimens import both_tiers, both_verbs, close, linear_model, same_moments, same_path, track, use_tier, vehicle
 
 import kalmanac as km
@@ -274,3 +275,45 @@ def test_a_covariance_times_the_time_step(Q):
     for wrong in (lambda x, dt: Gaussian(x, cov=Q * (1 - dt)), lambda x, dt: Gaussian(x, cov=(Q - np.eye(3)) * dt)):
         with pytest.raises(km.ModelError, match="variance"):
             km.filter(km.Model(prior, wrong, sensor), system.y, t)
+
+
+CORNERS = np.array([[0, 0], [20, 0], [20, 12], [0, 12.0]])
+
+
+def ranges_from_corners(x):
+    return Gaussian(np.linalg.norm(x - CORNERS, axis=1), std=0.1)
+
+
+@both_tiers
+@pytest.mark.parametrize("guess", [[1, 1], [0, 0], [-300, 45]])
+def test_an_unknown_start_of_a_curved_sensor_is_the_least_squares_fit(guess, tier, monkeypatch):
+    use_tier(monkeypatch, tier)
+    rng = np.random.default_rng(0)
+    y = np.array([ranges_from_corners(x).sample(rng=rng) for x in rng.uniform(2, 10, (5, 2))])
+    model = km.Model(Gaussian(guess, std=np.inf), None, ranges_from_corners)
+    many = km.filter(model, y[:, None])
+    for s, reading in enumerate(y):
+        best = least_squares(lambda x, z=reading: (ranges_from_corners(x).mean - z) / 0.1, [10, 6], xtol=1e-14)
+        live = km.Live(model)
+        live.update(reading)
+        for belief in (many[s, 0], km.smooth(model, reading[None])[0], live.belief):
+            close(belief.mean, best.x, 1e-6)
+            close(belief.cov, np.linalg.inv(best.jac.T @ best.jac), 1e-6)
+
+
+@pytest.mark.parametrize("method", [km.Extended(), km.Unscented()], ids=["extended", "unscented"])
+@pytest.mark.parametrize("beacons_at_once", [4, 1])
+def test_a_walk_from_an_unknown_start_is_as_good_as_it_claims(beacons_at_once, method):
+    motion, t = km.ConstantVelocity(2, diffusion=0.05), np.arange(40) / 2
+    truth, rng = np.array([16, 9]) + np.outer(t, [-0.4, -0.2]), np.random.default_rng(0)
+    y = np.array([ranges_from_corners(x).sample(rng=rng) for x in truth])
+    y[(np.arange(40)[:, None] - np.arange(4)) % 4 >= beacons_at_once] = np.nan
+    prior = Gaussian(motion.State([1, 1], [0, 0]), std=[np.inf, np.inf, 1, 1])
+    path = km.smooth(km.Model(prior, motion, lambda s: ranges_from_corners(s.position)), y, t, method=method)
+    assert (abs(path["position"].mean - truth) < 4 * path["position"].std).all()
+
+
+def test_an_unknown_start_is_found_on_a_steep_sensor_and_not_lost_on_a_flat_one():
+    model = km.Model(Gaussian(0.0, std=np.inf), None, lambda x: Gaussian(np.exp(x), std=1))
+    close(km.filter(model, [1e6]).mean, np.log([1e6]))
+    close(km.filter(model, [-2]).mean, [-3])  # nothing fits, so it is linearised at the prior's mean

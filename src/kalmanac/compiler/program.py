@@ -13,7 +13,7 @@ Python code that runs against a `Program` does not compute; it records statement
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 from . import symbols  # noqa: F401 (it teaches nodes NumPy's protocols)
-from .graph import BOOL, FLOAT, INT, Graph, Node, Value, any_lane, both, kind_of, lane, pack, select
+from .graph import BOOL, FLOAT, INT, Graph, Node, Value, any_lane, both, kind_of, lane, negate, pack, select
 
 Statement = tuple[Any, ...]
 
@@ -260,6 +260,14 @@ class Program:
         counter = self.graph.symbol(INT, 1, len(self.blocks))
         with self._block("loop", counter, self.graph.operand(start, INT), self.graph.operand(stop, INT), step):
             yield counter
+
+    def repeat(self, most: int, wanted: Callable[[], Value]) -> Iterator[Value]:
+        """Count up to `most`, in each lane for as long as it is wanted."""
+        for k in self.loop(most):
+            if type(going := wanted()) is Node:
+                self.leave(negate(any_lane(both(going, self.masks[-1]) if self.masks else going)))
+            with self.when(going):
+                yield k
 
     def leave(self, condition: Value) -> None:
         """Break out of the innermost loop if the condition holds."""

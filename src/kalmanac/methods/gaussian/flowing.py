@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...compiler import jit
-from ...compiler.graph import Node, Value, ancestors, any_lane, call, is_zero, negate
+from ...compiler.graph import Value, ancestors, call, is_zero
 from ...compiler.program import Program
 from ...linalg.factors import Factors, apply
 from ...linalg.looped import Block, Looped
@@ -100,12 +100,7 @@ class Crossing(Passage):
         return _Stored(value) if isinstance(value, Block) else self.program.variable(value)
 
     def repeat(self, most: int, wanted: Callable[[], Value] = lambda: True) -> Iterator[Value]:
-        for k in self.program.loop(most):
-            if type(going := wanted()) is Node:
-                masks = self.program.masks
-                self.program.leave(negate(any_lane(going & masks[-1] if masks else going)))
-            with self.program.when(going):
-                yield k
+        return self.program.repeat(most, wanted)
 
     def jacobian(self) -> np.ndarray:
         """By columns."""

@@ -4,24 +4,23 @@ A belief is mean ⊞ U z with z ~ N(0, diag d). A method only says how a functio
 """
 
 import math
-from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...compiler.elementary import split
-from ...compiler.graph import Value, both, divide, either, is_nonzero, negate, nonzero, select, total
+from ...compiler.graph import Value, both, divide, either, negate, select, total
 from ...compiler.program import Variable, View
 from ...linalg.combine import combine
-from ...linalg.condition import Conditioning, condition, revise, whiten
+from ...linalg.condition import Conditioning, revise, whiten
 from ...linalg.factors import Factors, apply
 from ...linalg.rotations import own_triangle, triangularize
-from ...linalg.workspace import Workspace
-from ...model.gaussian import residuals
 from ...model.traced import Traced
 from ..bound import Bound, Constants
+from .approach import approach
 from .carry import Belief, Frame, Link, Vector
-from .local import Function, Local, stack
+from .comparison import Comparison, compare
+from .local import Function, stack
 from .recipe import Recipe
 from .robust import (
     CERTAIN,
@@ -37,19 +36,6 @@ from .robust import (
 )
 
 LEAP_TURNS = 30  # widenings that a known jump may take. A few are usual
-
-
-class Comparison(NamedTuple):
-    """A reading set against its prediction. Missing components are zero in `residual` and `slopes`."""
-
-    seen: list[Value]
-    residual: Any
-    slopes: Any
-    noise: Factors  # a triangle
-    df: Value | None
-
-    def condition(self, ws: Workspace, weights: Any) -> Conditioning:
-        return condition(ws, Factors(self.slopes, weights), self.noise, self.residual)
 
 
 class Verdict(NamedTuple):
@@ -90,6 +76,8 @@ class Step:
     def update(self, belief: Belief, sensor: Function, reading: np.ndarray, number: int) -> Verdict:
         """Apply a reading of the model's sensor with this number, unless the gate rejects it."""
         ws, weights = self.ws, self.ws.copy(belief.weights.value)
+        if ws.unknown and not all(sensor.traced.straight()):
+            self.move(belief, approach(sensor, belief.mean.value, factors_of(belief), reading))
         comparison = self.compare(belief, sensor, reading)
         _, residual, slopes, noise, df = comparison
         learnt, doubts = comparison.condition(ws, weights), belief.doubts[number]
@@ -138,23 +126,24 @@ class Step:
         """With iterations, the sensor is linearised again at each new estimate (Gauss-Newton)."""
         ws, method, mean, factors = self.ws, self.recipe.method, belief.mean.value, factors_of(belief)
         if method.iterations == 1:
-            local = method.approximate(sensor, mean, factors)
-            errors, seen = residuals(sensor.traced.space, reading, local.mean)
-            return _without_gaps(ws, local, seen, errors)
+            return compare(sensor, method.approximate(sensor, mean, factors), reading)
 
         def about(shift: np.ndarray) -> Comparison:
             local = sensor.linearize(self.space.plus(mean, shift), factors)
-            errors, seen = residuals(sensor.traced.space, reading, local.mean)
-            moved = apply(ws, local.jacobian, shift)
-            return _without_gaps(
-                ws, local, seen, errors + np.array([select(*x, 0.0) for x in zip(seen, moved, strict=True)])
-            )
+            return compare(sensor, local, reading, apply(ws, local.jacobian, shift))
 
         shift = Vector(self.program, [0.0] * self.n)
         for _ in self.program.loop(method.iterations - 1):
             learnt = about(shift.value).condition(ws, factors.weights)
             shift.value = revise(ws, ws.copy(factors.columns), learnt, triangular=True)
         return about(shift.value)
+
+    def move(self, belief: Belief, z: np.ndarray) -> None:
+        """Move the mean, and leave the spread as it is."""
+        shift = apply(self.ws, belief.columns.value, z)
+        belief.mean.value = self.space.canonical(self.space.plus(belief.mean.value, shift))
+        if self.link:
+            self.link.offset.value += apply(self.ws, self.link.slopes.value, z)
 
     def absorb(self, belief: Belief, learnt: Conditioning) -> None:
         columns = belief.columns.value
@@ -197,41 +186,3 @@ class Step:
 
 def factors_of(belief: Belief) -> Factors:
     return Factors(belief.columns.value, belief.weights.value)
-
-
-def _without_gaps(ws: Workspace, local: Local, seen: list[Value], errors: Any) -> Comparison:
-    """Zero the slopes of what is missing, and leave the noise of the rest as a triangle."""
-    noise, gaps = local.noise, negate(reduce(both, seen))
-    present = ws.given([select(here, 1.0, 0.0) for here in seen])
-
-    def mask(columns: Any) -> None:
-        for j in ws.span(len(columns)):
-            flags = [x != 0 for x in present[:]] if ws.looped else seen
-            columns[j, :] = np.array([select(*x, 0.0) for x in zip(flags, columns[j, :], strict=True)])
-
-    slopes = ws.copy(local.slopes)
-    with ws.only_if(gaps):
-        mask(slopes)
-    independent = noise.columns is None and not noise.extra
-
-    def if_present(here: Value, weight: Value) -> Value:
-        if independent and local.df is None and is_nonzero(weight):
-            return nonzero(select(here, weight, CERTAIN / 10))  # as good as no noise, but it needs no guard
-        return select(here, weight, 0.0)
-
-    triangle = Factors(noise.columns, ws.given(list(map(if_present, seen, noise.weights))))
-    if not independent:
-        triangle = own_triangle(ws, triangle)
-        with ws.only_if(either(gaps, bool(noise.extra))):
-            # A missing component's own column still carries noise of the others.
-            orphans = [select(here, 0.0, weight) for here, weight in zip(seen, noise.weights, strict=True)]
-            own = [] if noise.columns is None else [Factors(noise.columns, ws.given(orphans))]
-            extra = stack(ws, [*own, *noise.extra], len(seen))
-            mask(extra.columns)
-            mask(triangle.columns)
-            for j in ws.span(len(seen)):
-                triangle.columns[j, j] = 1.0
-                if own:
-                    extra.columns[j, j] = 0.0
-            triangularize(ws, triangle, extra)
-    return Comparison(seen, ws.given(errors), slopes, triangle, local.df)

@@ -1,0 +1,51 @@
+"""Where to linearise a curved sensor while part of the state is unknown.
+
+The mean of an unknown part means nothing, so it is free to move. It goes to where the reading fits best, by the
+shortest way, in Gauss-Newton steps that are halved until they pay.
+"""
+
+import math
+from functools import reduce
+
+import numpy as np
+
+from ...compiler.graph import both, either, select, total
+from ...linalg.condition import revise
+from ...linalg.factors import Factors, apply
+from ...linalg.workspace import choose
+from .carry import Vector
+from .comparison import compare
+from .local import Function
+from .robust import finite_part, nis_of
+
+MOST_TRIALS = 300
+SHORTEST = 1e-12  # of a full step
+
+
+def approach(sensor: Function, mean: np.ndarray, belief: Factors, reading: np.ndarray) -> np.ndarray:
+    """The move, as a z that is zero wherever the weight is finite.
+
+    It is no move if there is no best place, as for a reading beyond a sensor's range: the search would end where the
+    sensor is flat, and no later reading could bring the state back.
+    """
+    p, ws, space, n = sensor.bound.program, sensor.ws, sensor.traced.domain, len(belief.weights)
+    weights, known = ws.values(belief.weights), finite_part(ws, belief.weights)
+    unknown = [weight == math.inf for weight in weights]
+    vast = (1 + total(ws.values(known))) / ws.epsilon**2  # equal for all, so that the way is the shortest
+    vague = ws.given([select(flat, vast, weight) for flat, weight in zip(unknown, weights, strict=True)])
+    z, stride, length = Vector(p, [0.0] * n), Vector(p, [0.0] * n), p.variable(1.0)
+    least, promised, going = p.variable(math.inf), p.variable(0.0), p.variable(reduce(either, unknown))
+    for _ in p.repeat(MOST_TRIALS, lambda: going.value):
+        trial = z.value + length.value * stride.value
+        local = sensor.linearize(space.plus(mean, apply(ws, belief.columns, trial)), belief)
+        comparison = compare(sensor, local, reading)
+        misfit, freed = nis_of(ws, comparison.condition(ws, known)), comparison.condition(ws, vague)
+        moves = revise(ws, ws.identity(n), freed, triangular=True)
+        onward = np.array([select(flat, x, 0.0) for flat, x in zip(unknown, moves, strict=True)], object)
+        pays = both(misfit < least.value - 0.25 * length.value * promised.value, abs(total(onward)) < math.inf)
+        z.value, stride.value = choose(pays, trial, z.value), choose(pays, onward, stride.value)
+        least.value = select(pays, misfit, least.value)
+        promised.value = select(pays, misfit - nis_of(ws, freed), promised.value)
+        length.value = select(pays, 1.0, length.value / 2)
+        going.value = both(promised.value > ws.cancelled * (1 + least.value), length.value > SHORTEST)
+    return choose(promised.value < 1, z.value, np.full(n, 0.0, object))
