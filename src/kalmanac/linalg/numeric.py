@@ -15,19 +15,27 @@ def triangle_of(factors: Factors) -> Factors:
         return combine(ws, Factors(None, ws.zeros(factors.columns.shape[1])), Factors(*map(ws.copy, factors)))
 
 
+def by_cholesky(covs: np.ndarray) -> tuple[Factors, np.ndarray]:
+    """Triangles of symmetric matrices along the leading axes, and whether each can be trusted."""
+    variances = covs.diagonal(0, -2, -1)
+    try:
+        roots = np.linalg.cholesky(covs[..., ::-1, ::-1])[..., ::-1, ::-1]
+    except np.linalg.LinAlgError:
+        return Factors(covs, variances), np.zeros(covs.shape[:-2], bool)
+    pivots = roots.diagonal(0, -2, -1)
+    independent = np.count_nonzero(roots) == pivots.size  # then the variances stay as given, to the last bit
+    weights = variances.copy() if independent else pivots * pivots
+    columns = np.ascontiguousarray(roots.swapaxes(-1, -2) / pivots[..., None])
+    return Factors(columns, weights), (weights > TRUSTED * variances).all(axis=-1)
+
+
 def factorize(cov: np.ndarray) -> Factors | None:
     """A finite covariance as a triangle, or None if it is not symmetric and positive semidefinite."""
     diagonal = cov.diagonal()
     if diagonal.min() > 0 and (abs(cov - cov.T) <= 1e-12 * np.sqrt(diagonal) * np.sqrt(diagonal)[:, None]).all():
-        try:
-            root = np.linalg.cholesky(cov[::-1, ::-1])[::-1, ::-1]
-        except np.linalg.LinAlgError:
-            pass
-        else:
-            pivots = root.diagonal()
-            weights = diagonal if np.count_nonzero(root) == len(root) else pivots * pivots
-            if (weights > TRUSTED * diagonal).all():
-                return Factors(np.ascontiguousarray((root / pivots).T), weights.copy())
+        triangle, trusted = by_cholesky(cov)
+        if trusted:
+            return triangle
     factors, valid = decompose(Workspace(float), cov)
     return triangle_of(factors) if valid else None
 

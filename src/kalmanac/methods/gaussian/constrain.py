@@ -6,12 +6,20 @@ from typing import NamedTuple
 import numpy as np
 
 from ...compiler.graph import Value, both, call, either, select, total
+from ...errors import ModelError
 from ...linalg.condition import Conditioning, condition, revise
 from ...linalg.factors import Factors, apply, variances
 from .carry import Belief
 from .nearest import Walls, nearest, nearest_curved
 from .robust import finite_part
 from .step import Step
+
+
+def infeasible(where: str) -> ModelError:
+    return ModelError(
+        f"the constraints are infeasible {where}: no state that the belief allows satisfies them all. Check that they "
+        "agree with each other, and that the prior and the motion leave some variance in the constrained directions"
+    )
 
 
 class Projection(NamedTuple):

@@ -17,6 +17,7 @@ from ...model.model import CLOCK, Model
 from ...model.space import Space
 from ...timeline.timeline import Feed, Timeline
 from ..base import Estimate, Run, Task, breakdown
+from .constrain import infeasible
 from .passes import Feeding, backward, forward
 from .programs import CONSTRAINTS, FIRST_SENSOR, MOTION, plan_for
 from .recipe import Recipe
@@ -31,13 +32,6 @@ RECORD_ROOM = 64 << 20  # bytes that the smoother may keep, however small its re
 WORTH_KEEPING = 32  # states, past which to filter a row again takes longer than to touch fresh memory for its record
 Stretch = tuple[int, int, bool]  # the first row, the end, and whether anything is unknown at the start
 WORTH_SWITCHING = 3000  # steps, below which the code that allows unknowns runs throughout
-
-
-def infeasible(where: str) -> ModelError:
-    return ModelError(
-        f"the constraints are infeasible {where}: no state that the belief allows satisfies them all. Check that they "
-        "agree with each other, and that the prior and the motion leave some variance in the constrained directions"
-    )
 
 
 class Batch:

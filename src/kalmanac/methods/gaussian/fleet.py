@@ -11,19 +11,16 @@ from ...compiler.program import Program, View
 from ...errors import ModelError
 from ...model.model import CLOCK, Model, title
 from ...model.space import Space
-from ..base import breakdown
 from ..extended import Extended
 from .carry import Belief, Frame
 from .constrain import project, settle
-from .driver import infeasible
 from .programs import CONSTRAINTS, FIRST_SENSOR, Plan, advance, observe, plan_for
 from .recipe import Recipe
 from .report import innovation_shapes, innovation_size, write_cov
-from .single import shared_couplings
+from .single import MOTION, SHOW, failure_of_call, recipe_of_call, shared_couplings
 from .step import Step, factors_of
 
 Arguments = dict[str, np.ndarray]  # each has a leading axis: one row for all, or one for each reading
-MOTION, SHOW = 0, 1  # keys beside the sensors' names
 _FROM_AFAR = Extended(iterations=20)  # a wide prior's mean is no place to linearise at; a bearing behind it takes eight
 
 
@@ -126,8 +123,7 @@ class Fleet:
         signature = key, method is _FROM_AFAR, *[(name, x.shape[1:]) for name, x in arguments.items()]
         if (recipe := self.recipes.get(signature)) is None:
             examples = {name: x[None, :1] for name, x in arguments.items()}
-            sensors = {} if key in (MOTION, SHOW) else {key: examples}
-            recipe = Recipe(self.model, method, None, examples if key == MOTION else None, sensors)
+            recipe = recipe_of_call(self.model, method, None, key, examples)
             if key != SHOW and self.couplings is not None:
                 known = [each for each in (*self.recipes.values(), recipe) if each.motion or each.sensors]
                 calls = [(each, "predict" if each.motion else "update") for each in known]
@@ -141,11 +137,8 @@ class Fleet:
         """`program` is its writer, whether variances may be infinite, and the writer's options."""
         if (kernel := self.kernels.get((recipe, program))) is None:
             kernel = self.kernels[recipe, program] = plan_for(recipe, program, 1, self.couplings).kernel(*program)
-        if (outcome := jit.checked(kernel(recipe.constants, *arrays, *arguments.values()))) is not None:
-            error = recipe.tracer.pending_error()
-            if outcome == CONSTRAINTS and error is None:
-                raise infeasible("for a track")
-            raise breakdown(recipe.functions[0].name, "for a track", arguments, error)
+        if (code := kernel(recipe.constants, *arrays, *arguments.values())) is not None:
+            raise failure_of_call(recipe, code, arguments, "for a track")
 
     def reading_space(self, sensor: str | None, arguments: Arguments) -> Space:
         return self._recipe(sensor, arguments, self.method).sensors[sensor].space

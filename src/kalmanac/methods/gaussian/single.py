@@ -1,4 +1,4 @@
-"""The step as single calls, for `Live`."""
+"""The step as single calls, for `Live` and the tracker."""
 
 from __future__ import annotations
 
@@ -9,12 +9,32 @@ import numpy as np
 
 from ...compiler import jit
 from ...compiler.graph import select, total
+from ...model.model import Model
+from ...model.traced import Examples
+from ..base import breakdown
 from .carry import Belief, Frame
-from .constrain import project, settle
+from .constrain import infeasible, project, settle
 from .programs import CONSTRAINTS, FIRST_SENSOR, Plan, advance, observe, plan_for
 from .recipe import Recipe
 from .report import innovation_shapes, innovation_size
 from .step import Step, factors_of
+
+MOTION, SHOW = 0, 1  # keys of calls, beside the sensors' names
+
+
+def recipe_of_call(model: Model, method: Any, gate: float | None, key: Any, examples: Examples) -> Recipe:
+    """Only what one call needs: the motion, one sensor, or neither."""
+    sensors = {} if key in (MOTION, SHOW) else {key: examples}
+    return Recipe(model, method, gate, examples if key == MOTION else None, sensors)
+
+
+def failure_of_call(recipe: Recipe, code: int, arguments: dict[str, Any], where: str) -> BaseException:
+    """The error for a kernel that stopped with this code."""
+    jit.checked(code)
+    error = recipe.tracer.pending_error()
+    if code == CONSTRAINTS and error is None:
+        return infeasible(where)
+    return breakdown(recipe.functions[0].name, where, arguments, error)
 
 
 def single(plan: Plan, frame: Frame, task: str) -> None:

@@ -1,13 +1,12 @@
 """A filter's whole state as one flat vector, which is how it passes between calls."""
 
 import math
-from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 
-from ...linalg.combine import TRUSTED
+from ...linalg.numeric import by_cholesky
 from ...model.gaussian import Gaussian
 from ...model.model import Model
 from ...model.space import Space
@@ -65,17 +64,12 @@ class Layout:
 
     def pack_moments(self, means: np.ndarray, covs: np.ndarray) -> np.ndarray:
         """A state for each of many means and covariances, (K, size). Those that are well conditioned go in one call."""
-        states, variances = np.zeros((len(means), self.size)), np.diagonal(covs, axis1=1, axis2=2)
+        with np.errstate(all="ignore"):
+            (columns, weights), easy = by_cholesky(covs)
+        states = np.zeros((len(means), self.size))
         states[:, : self.weights], states[:, self.mantissa] = means, 1.0
-        easy = np.zeros(len(means), bool)
-        with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
-            roots = np.linalg.cholesky(covs[:, ::-1, ::-1])[:, ::-1, ::-1]
-            pivots = np.diagonal(roots, axis1=1, axis2=2)
-            states[:, self.weights : self.columns] = pivots**2
-            states[:, self.columns : self.deviance] = (
-                np.triu(roots / pivots[:, None], 1).swapaxes(1, 2).reshape(len(means), -1)
-            )
-            easy = (pivots**2 > TRUSTED * variances).all(axis=1)
+        states[:, self.weights : self.columns] = weights
+        states[:, self.columns : self.deviance] = np.tril(columns, -1).reshape(len(means), -1)
         for i in np.flatnonzero(~easy):
             states[i] = self.pack(gaussian_of(self.space, means[i], covs[i]))
         return self._into_modes(states)

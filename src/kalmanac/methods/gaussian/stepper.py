@@ -11,15 +11,12 @@ from ...compiler.program import Program
 from ...model.gaussian import Gaussian
 from ...model.model import CLOCK, Model, signature
 from ...model.space import Space
-from ..base import Stepper, breakdown
-from .driver import infeasible
-from .programs import CONSTRAINTS, plan_for
+from ..base import Stepper
+from .programs import plan_for
 from .recipe import Recipe, require_gaussian
 from .report import innovation_shapes, split_innovation
-from .single import shared_couplings, single
+from .single import MOTION, SHOW, failure_of_call, recipe_of_call, shared_couplings, single
 from .state import Layout
-
-MOTION, SHOW = 0, 1  # keys beside the sensors' names
 
 
 @cache
@@ -74,9 +71,7 @@ class GaussianStepper(Stepper):
     def _recipe(self, key: Any, arguments: dict[str, Any]) -> Recipe:
         if (recipe := self.recipes.get((key, *arguments))) is None:
             examples = {name: np.asarray(x)[None, None] for name, x in arguments.items()}
-            sensors = {} if key in (MOTION, SHOW) else {key: examples}
-            recipe = Recipe(self.model, self.method, self.gate, examples if key == MOTION else None, sensors)
-            self.recipes[key, *arguments] = recipe
+            recipe = self.recipes[key, *arguments] = recipe_of_call(self.model, self.method, self.gate, key, examples)
         return recipe
 
     def _kernel(self, recipe: Recipe, task: str, unknown: bool) -> jit.Kernel:
@@ -91,13 +86,9 @@ class GaussianStepper(Stepper):
         recipe = self._recipe(key, arguments)
         kernel = self._kernel(recipe, task, self.starts_unknown and self.layout.unknown(state))
         outcome = kernel(recipe.constants, state, *reading, *arguments.values())
-        if type(outcome) is not int:
-            return outcome
-        jit.checked(outcome)
-        error = recipe.tracer.pending_error()
-        if outcome == CONSTRAINTS and error is None:
-            raise infeasible("now")
-        raise breakdown(recipe.functions[0].name, "in this call", arguments, error)
+        if type(outcome) is int:
+            raise failure_of_call(recipe, outcome, arguments, "in this call")
+        return outcome
 
     def start(self) -> np.ndarray:
         return self.layout.pack(self.model.prior)
