@@ -178,3 +178,30 @@ class Swapped(NamedTuple):
 def test_mistakes_are_named(call, message):
     with pytest.raises(km.ModelError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda k: (km.ConstantTurn(diffusion=[0.1 * k, 0.02 / k]), km.RangeBearing(at=[k, 2], facing=k, std=[k, 0.1])),
+        lambda k: (km.RandomWalk(diffusion=k), km.Position(cov=[[k, 0.5], [0.5, 2]])),
+        lambda k: (km.RandomWalk(diffusion=k * np.eye(5) + 0.3), km.Position(at=[0.5, k], var=k)),
+        lambda k: (km.Continuous(lambda s: [-k * x for x in s], diffusion=k), km.Position(std=k)),
+    ],
+)
+def test_a_built_in_that_was_traced_with_other_numbers_uses_its_own(build):
+    prior, y = km.Gaussian(km.ConstantTurn.State(5.0, 4, 1, 0.3, 0.1), std=0.5), [[5.0, 0.4], [5.5, 0.5], [6, 0.4]]
+
+    class Unseen:  # an object of a user's is traced afresh
+        def __init__(self, function):
+            self.function = function
+
+        def __call__(self, state, dt=None):
+            return self.function(state) if dt is None else self.function(state, dt)
+
+    for k in (0.7, 1.9, 1.0):
+        motion, sensor = build(k)
+        afresh = km.Model(prior, Unseen(motion), Unseen(sensor))
+        path, expected = (km.filter(model, y, [0, 0.1, 0.2]) for model in (km.Model(prior, motion, sensor), afresh))
+        np.testing.assert_allclose(path.mean, expected.mean, rtol=1e-5)
+        np.testing.assert_allclose(path.cov, expected.cov, rtol=1e-4, atol=1e-9)

@@ -1,10 +1,9 @@
 """Tell, without calling a model function, that it would trace as an earlier one did. In any doubt, say nothing.
 
 A plain function has a fingerprint if all that it can reach is numbers, arrays, NumPy, `math`, this package, named
-tuples and other such functions. A built-in model has one apart from its numbers, which it lists in `lifted`.
+tuples and other such functions. So has a built-in model that holds only such things.
 """
 
-import copy
 import dis
 import random
 import sys
@@ -16,10 +15,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .traced import DENSE, LITERALS
+from .space import Space
 from .turning import InSpace
 
-_PLAIN = {float, int, bool, str, type(None), np.float64, np.int64, np.ufunc}
+_PLAIN = {float, int, bool, str, type(None), np.float64, np.int64, np.ufunc, Space}
 _LIBRARIES = {"numpy", "math", "kalmanac"}
 _BUILTINS = {"abs", "enumerate", "float", "len", "list", "max", "min", "pow", "range", "sum", "tuple", "zip"}
 _MOST = 4096  # numbers in a list, or in an array that is its own fingerprint
@@ -42,7 +41,7 @@ def remember(memory: dict[Any, Any], key: Any, value: Any, size: int = 0) -> Non
 def fingerprint(function: Any) -> Any:
     """Equal for functions that are sure to give equal results, or None."""
     try:
-        return _of(function, 6)
+        return _of(function, 8)
     except (_Doubt, ValueError):  # the second is a variable not yet assigned
         return None
 
@@ -59,8 +58,12 @@ def _of(x: Any, depth: int) -> Any:
         return x
     if kind is np.ndarray and x.dtype.kind in "fib" and x.size <= _MOST_HASHED:
         return x.shape, x.dtype, x.tobytes() if x.size <= _MOST else _digest(x)
-    if kind in (tuple, list) and depth and len(x) <= _MOST:
-        return kind, *[_of(item, depth - 1) for item in x]
+    if isinstance(x, tuple | list) and depth and len(x) <= _MOST:
+        return kind if kind in (tuple, list) else _of(kind, 0), *[_of(item, depth - 1) for item in x]
+    if kind is dict and depth and len(x) <= _MOST:
+        return kind, *[(_of(key, 0), _of(item, depth - 1)) for key, item in x.items()]
+    if kind.__module__.startswith("kalmanac.model.") and hasattr(x, "__dict__") and not isinstance(x, float):
+        return kind, _of(vars(x), depth)
     if kind is BuiltinFunctionType and x.__self__ is sys.modules["math"]:
         return x
     raise _Doubt
@@ -135,37 +138,3 @@ def random_states(function: Any) -> str:
         elif type(x).__module__.startswith("numpy.random"):
             states.append(getattr(getattr(x, "bit_generator", getattr(x, "_bit_generator", None)), "state", None))
     return repr(states)
-
-
-def lift(function: Any) -> tuple[Any, list[float]] | None:
-    """A built-in model's fingerprint, and its numbers other than 0 and ±1, if they are few."""
-    names = vars(type(function)).get("lifted")  # not inherited, because a subclass may hold more
-    if names is None:
-        return None
-    shapes, numbers = [], []
-    for name in names:
-        value = getattr(function, name)
-        for array in value if isinstance(value, tuple) else (value,):
-            if array is not None:
-                if array.dtype != float or (
-                    array.size > DENSE and (array.size > 4 * DENSE or np.count_nonzero(array) > DENSE)
-                ):
-                    return None
-                numbers += array.ravel().tolist()
-            shapes.append(None if array is None else array.shape)
-    return (type(function), *shapes, *map(LITERALS.get, numbers)), [x for x in numbers if x not in LITERALS]
-
-
-def with_symbols(function: Any, symbols: Iterator[Any]) -> Any:
-    """A copy of a built-in model with these in place of the numbers that `lift` gives."""
-
-    def replace(value: Any) -> Any:
-        if isinstance(value, np.ndarray):
-            items = [x if x in LITERALS else next(symbols) for x in value.ravel().tolist()]
-            return np.fromiter(items, object).reshape(value.shape)
-        return value and type(value)(*map(replace, value))
-
-    twin = copy.copy(function)
-    for name in function.lifted:
-        setattr(twin, name, replace(getattr(function, name)))
-    return twin

@@ -7,7 +7,7 @@ import numpy as np
 from ..errors import ModelError
 from .gaussian import Gaussian
 from .model import Signature
-from .space import flatten
+from .space import flatten, numbers
 from .spread import Spread, per_component, spread_of
 
 
@@ -18,16 +18,17 @@ class RandomWalk:
     Gaussian(5, std=4)
     """
 
-    signature = Signature(("dt",))
+    signature, lifted = Signature(("dt",)), ("diffusion", "correlated")
 
     def __init__(self, *, diffusion: Any) -> None:
-        self.diffusion, self.correlated = diffusion, np.ndim(diffusion) == 2
-        self._spread(len(diffusion) if np.ndim(diffusion) else 1)
+        self.diffusion = flatten(diffusion)[1] if hasattr(diffusion, "_fields") else numbers(diffusion, "diffusion")
+        self.correlated = spread_of(len(diffusion), cov=diffusion) if self.diffusion.ndim == 2 else None
+        self._spread(len(self.diffusion) if self.diffusion.ndim else 1)
 
     def _spread(self, dims: int) -> Spread:
-        if self.correlated:
-            return spread_of(dims, cov=self.diffusion)
-        return Spread(per_component(self.diffusion, dims, "diffusion"))
+        if self.correlated is None:
+            return Spread(per_component(self.diffusion, dims, "diffusion"))
+        return self.correlated if len(self.diffusion) == dims else spread_of(dims, cov=self.diffusion)
 
     def __call__(self, state: Any, dt: float) -> Gaussian:
         space, centre = flatten(state)
@@ -37,7 +38,7 @@ class RandomWalk:
         )
 
     def __repr__(self) -> str:
-        return f"RandomWalk(diffusion={self.diffusion})"
+        return f"RandomWalk(diffusion={self.diffusion.tolist()})"
 
 
 class _Kinematic:

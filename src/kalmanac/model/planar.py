@@ -96,7 +96,7 @@ class ConstantTurn(_Planar):
         heading: Angle
         turn: float
 
-    signature = Signature(("dt",))
+    signature, lifted = Signature(("dt",)), ("diffusion",)
 
     def __init__(self, *, diffusion: Any) -> None:
         self.diffusion = per_component(diffusion, 2, "the diffusion of (speed, turn)")
@@ -134,7 +134,7 @@ class Odometry(_Planar):
         y: float
         heading: Angle
 
-    signature = Signature(("dt", "speed", "turn"))
+    signature, lifted = Signature(("dt", "speed", "turn")), ("diffusion",)
 
     def __init__(self, *, diffusion: Any) -> None:
         self.diffusion = per_component(diffusion, 3, "the diffusion of (ahead, sideways, heading)")

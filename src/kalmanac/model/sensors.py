@@ -9,9 +9,11 @@ from ..errors import ModelError
 from .gaussian import Gaussian
 from .manifold import Angle
 from .model import Signature
-from .space import numbers
+from .space import flatten, numbers
+from .spread import per_component, spread_of
 
 _NO_DISTANCE = 1e-150  # a squared distance whose inverse would soon overflow
+_LIFTED = "settings", "spread"
 
 
 def _vector(state: Any, whole: str, parts: tuple[str, ...]) -> list[Value]:
@@ -70,6 +72,11 @@ class _Sensor:
                 value = self.settings[name] = numbers(value, name)
                 if name in settings and value.dtype == float and not np.isfinite(value).all():
                     raise ModelError(f"{name} must be finite, not {value}")
+                if name in ("std", "var") and value.ndim < 2:
+                    per_component(value, value.size, name)
+        # Factored now, so that it is not at every row.
+        given = self.settings.get("cov")
+        self.spread = spread_of(len(given), cov=given) if isinstance(given, np.ndarray) and given.ndim == 2 else None
         self.signature = Signature(tuple(dict.fromkeys(x for x in self.settings.values() if isinstance(x, str))))
 
     def _setting(self, name: str, inputs: dict[str, Any], size: int) -> list[Value]:
@@ -86,6 +93,8 @@ class _Sensor:
 
     def _reading(self, mean: Any, inputs: dict[str, Any]) -> Gaussian:
         name, spread = list(self.settings.items())[-1]
+        if self.spread is not None and (found := flatten(mean))[0].dims == len(spread):
+            return Gaussian.of(*found, self.spread)
         return Gaussian(mean, **{name: inputs[spread] if isinstance(spread, str) else spread})
 
     def __repr__(self) -> str:
@@ -102,6 +111,8 @@ class Position(_Sensor):
     array([3., 4.])
     """
 
+    lifted = _LIFTED
+
     def __init__(self, *, at: Any = None, std: Any = None, var: Any = None, cov: Any = None) -> None:
         super().__init__(std, var, cov, at=at)
 
@@ -116,6 +127,8 @@ class Range(_Sensor):
     >>> km.Range(at=[1, 1], std=2)(np.array([4.0, 5.0]))
     Gaussian(5, std=2)
     """
+
+    lifted = _LIFTED
 
     def __init__(self, *, at: Any = None, std: Any = None, var: Any = None, cov: Any = None) -> None:
         super().__init__(std, var, cov, at=at)
@@ -133,6 +146,8 @@ class RangeBearing(_Sensor):
     >>> km.RangeBearing(std=[0.3, 0.02])(np.array([0.0, 5.0]))["bearing"]
     Gaussian(1.571, std=0.02)
     """
+
+    lifted = _LIFTED
 
     class Reading(NamedTuple):
         range: float
@@ -172,6 +187,8 @@ class Radar(_Sensor):
     >>> km.Radar(std=[0.3, 0.03, 0.5])(target)["rate"]
     Gaussian(10, std=0.5)
     """
+
+    lifted = _LIFTED
 
     class Reading(NamedTuple):
         range: float

@@ -88,8 +88,8 @@ def _scaled_constant(cov: np.ndarray) -> Spread | None:
 def _coefficient(x: Node) -> tuple[float, Node]:
     """x as one of the model's numbers times a node."""
     for factor, rest in (x.args, x.args[::-1]) if x.op == "mul" else ():
-        if factor.op == "constant":
-            return x.graph.constants[factor.value], rest
+        if factor.op == "constant" and x.graph.slots.get(number := x.graph.constants[factor.value]) is factor:
+            return number, rest  # not a lifted one, which stands for any number
     return (-1.0, x.args[0]) if x.op == "neg" else (1.0, x)
 
 

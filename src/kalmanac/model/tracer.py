@@ -11,8 +11,9 @@ from ..compiler.graph import Node, Untraceable, Value
 from ..compiler.rebind import Rebinder
 from ..compiler.trace import explore, merge_arrays
 from ..errors import ModelError
-from .fingerprint import fingerprint, lift, lineage, remember, with_symbols
+from .fingerprint import fingerprint, lineage, remember
 from .flow import Flowing, FlowOf, Substep, as_if_traced
+from .lifting import lift, with_symbols
 from .linear import Linear
 from .model import ModelFunction, named
 from .space import Space
@@ -68,7 +69,7 @@ class Tracer:
             traced.identify()
             self.opaque |= bool(traced.opaque)
             if mark is not None and not traced.opaque:
-                remember(_known, key, traced, len(traced.graph.table))
+                remember(_known, key, traced, len(traced.graph.table) + sum(x.size for x in traced.tables) // 32)
         self.functions.append(traced.renumbered(name, numbers))
         return self.functions[-1]
 
