@@ -163,17 +163,17 @@ class Step:
         rounding = 1e-8 * total(select(x == x, abs(x), 0.0) for x in reading)
         for i in self.ws.span(len(learnt.variances)):
             error, variance = learnt.innovations[i], learnt.variances[i]
-            certain = variance < CERTAIN
-            void = either(certain, self.ws.unknown and variance == math.inf)
-            factors = belief.mantissa.value, select(void, 1.0, variance)
-            belief.mantissa.value = product = factors[0] * factors[1]
-            with self.program.when(either(product < 1e-150, product > 1e150)):
-                (a, twos), (b, more_twos) = (split(self.program.graph.operand(x)) for x in factors)
-                belief.mantissa.value = a * b
-                belief.deviance.value += (twos + more_twos) * math.log(2)
-            impossible = select(both(certain, abs(error) > rounding), math.inf, 0.0)
+            mantissa, deviance = belief.mantissa.value, belief.deviance.value
             usual = share * error * divide(error, variance) + math.log(2 * math.pi)
-            belief.deviance.value += select(void, impossible, usual)
+            product = mantissa * variance
+            belief.mantissa.value, belief.deviance.value = product, deviance + usual
+            with self.program.when(either(product < 1e-140, product > 1e140)):
+                certain = variance < CERTAIN
+                void = either(certain, self.ws.unknown and variance == math.inf)
+                (a, twos), (b, more_twos) = (split(self.program.graph.operand(x)) for x in (mantissa, variance))
+                impossible = select(both(certain, abs(error) > rounding), math.inf, 0.0)
+                belief.mantissa.value = select(void, mantissa, a * b)
+                belief.deviance.value = deviance + select(void, impossible, usual + (twos + more_twos) * math.log(2))
 
     def broken(self, belief: Belief) -> Value:
         """Whether the belief has stopped being numbers."""
