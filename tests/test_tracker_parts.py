@@ -27,7 +27,7 @@ def test_gating_finds_exactly_the_pairs_that_trying_all_would(mean, count):
     errors = readings - expected[:, None]
     if not space.euclidean:
         errors[..., 0] = (errors[..., 0] + np.pi) % (2 * np.pi) - np.pi
-    assert sorted(found.T.tolist()) == np.argwhere((abs(errors) <= 2 * std[:, None]).all(axis=2)).tolist()
+    assert sorted(np.transpose(found).tolist()) == np.argwhere((abs(errors) <= 2 * std[:, None]).all(axis=2)).tolist()
 
 
 @pytest.mark.parametrize(("size", "links"), [(6, 3), (40, 2), (40, 20), (1500, 1), (1500, 2), (1500, 8)])
@@ -37,7 +37,7 @@ def test_assignment_is_optimal(size, links, ties):
         rng = np.random.default_rng(seed)
         pairs = np.array(np.divmod(np.unique(rng.integers(size * size, size=size * links)), size))
         gains = rng.normal(3, 2, pairs.shape[1]).round(0 if ties else 9)
-        taken, matrix = assign(pairs, gains, size, size), np.zeros((size, size))
+        taken, matrix = assign(*pairs, gains, size, size), np.zeros((size, size))
         matrix[tuple(pairs)] = gains.clip(0)
         assert len(set(pairs[0, taken])) == len(set(pairs[1, taken])) == len(taken) and (gains[taken] > 0).all()
         assert gains[taken].sum() == pytest.approx(matrix[linear_sum_assignment(matrix, maximize=True)].sum(), rel=1e-5)

@@ -30,6 +30,9 @@ def _settle() -> jit.Kernel:
     count = p.variable(p.size("pairs"))
     for k in p.loop(count.value):
         opened[k] = k
+    for side, own in enumerate(chosen):
+        for k in p.loop(p.size(f"side{side}")):
+            own[k] = -1
 
     def free(k: Value) -> Value:
         return both(chosen[0][ends[0][k]] < 0, chosen[1][ends[1][k]] < 0)
@@ -59,11 +62,8 @@ def _settle() -> jit.Kernel:
 
 
 def _renumbered(indices: np.ndarray) -> tuple[np.ndarray, int]:
-    """The indices as 0, 1, 2… in order, and how many differ."""
-    if len(indices) <= 2 * BATCH:
-        distinct = np.array(sorted(set(indices.tolist())))
-    else:
-        distinct = np.flatnonzero(np.bincount(indices))
+    """The indices as 0, 1, 2… in order, and how many differ. `np.unique` takes several times as long."""
+    (distinct,) = np.bincount(indices).nonzero()
     return distinct.searchsorted(indices), len(distinct)
 
 
@@ -96,15 +96,15 @@ def _batches(tracks: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
     return np.split(order, cuts[cuts < len(rows)])
 
 
-def assign(pairs: np.ndarray, gains: np.ndarray, tracks: int, detections: int) -> np.ndarray:
-    """The places, among `pairs` of shape (2, P), of those that are matched."""
-    chosen, opened = np.full(tracks + detections, -1), np.empty(len(gains), np.int64)
-    tops = np.zeros((tracks + detections, 2))
-    sides = chosen[:tracks], chosen[tracks:], tops[:tracks], tops[tracks:]
-    opened = opened[: jit.checked(_settle()(pairs[0], pairs[1], gains, opened, *sides))]
+def assign(tracks: np.ndarray, rows: np.ndarray, gains: np.ndarray, height: int, width: int) -> np.ndarray:
+    """The places of the matched pairs, in order of track. There are `height` tracks and `width` detections."""
+    by_track, by_row, opened = np.empty(height, np.int64), np.empty(width, np.int64), np.empty(len(gains), np.int64)
+    tops = np.zeros((height, 2)), np.zeros((width, 2))
+    opened = opened[: jit.checked(_settle()(tracks, rows, gains, opened, by_track, by_row, *tops))]
     if len(opened):
-        groups = [opened] if len(opened) <= BATCH else [opened[each] for each in _batches(*pairs[:, opened])]
-        for group in groups:
-            taken = group[_solve(pairs[0][group], pairs[1][group], gains[group])]
-            chosen[pairs[0][taken]] = taken
-    return sides[0][sides[0] >= 0]
+        batches = [slice(None)] if len(opened) <= BATCH else _batches(tracks[opened], rows[opened])
+        for batch in batches:
+            pairs = opened[batch]
+            taken = pairs[_solve(tracks[pairs], rows[pairs], gains[pairs])]
+            by_track[tracks[taken]] = taken
+    return by_track[by_track >= 0]

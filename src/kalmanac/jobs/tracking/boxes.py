@@ -12,8 +12,8 @@ from ...compiler.program import Program
 from ...model.gaussian import Gaussian
 from ...model.model import Model
 from .checks import BadDetection
-from .evidence import Policy
 from .geometry import Geometry
+from .ledger import Policy
 
 EDGE_ERROR = np.array([0.08, 0.03, 0.14, 0.07])  # of a confident detection's x, y, width and height, in box sizes
 DOUBT = 2.5  # how many times that error is added at a score of zero
@@ -24,7 +24,6 @@ SHAKE = np.array([0.08, 0.2])  # how far the camera moves the box in a second
 GROWTH = np.array([0.4, 0.15])  # how far the logarithms of the width and height wander in a second
 CLUTTER = 0.1  # false boxes per frame, within one box's area and a factor of e in each size
 POLICY = Policy(confirm=1.5, ceiling=6.0, coast=-2.0, patience=1.5)
-_CENTRE_AND_SIZE = np.kron([[0.5, -1.0], [0.5, 1.0]], np.eye(2))
 
 
 class Box(NamedTuple):
@@ -65,6 +64,18 @@ def box_model() -> Model:
 
 
 @cache
+def _reading() -> jit.Kernel:
+    """Writes each box's centre and log size. It stops at a box that has no size, and returns its row."""
+    p = Program()
+    boxes, readings = p.array("boxes", ("boxes", 4)), p.array("readings", ("boxes", 4), writable=True)
+    for k in p.loop(p.size("boxes")):
+        left, top, right, bottom = boxes[k].read()
+        p.stop((right <= left) | (bottom <= top), k)
+        readings[k] = [0.5 * (left + right), 0.5 * (top + bottom), call("log", right - left), call("log", bottom - top)]
+    return jit.compile_program(p)
+
+
+@cache
 def _sharing() -> jit.Kernel:
     """Adds the trusted boxes' mean change of centre and velocity, weighted by 1 / height, to the missed ones."""
     p, moving = Program(), (0, 1, 4, 5)
@@ -89,27 +100,24 @@ class Boxes(Geometry):
     """Detections and positions are left, top, right, bottom."""
 
     def readings(self, detections: np.ndarray) -> np.ndarray:
-        readings = detections @ _CENTRE_AND_SIZE
-        size = readings[:, 2:].T.copy()
-        if len(readings) and size.min() <= 0:
-            row = int((size <= 0).any(axis=0).argmax())
+        readings = np.empty(detections.shape)
+        if (row := jit.checked(_reading()(detections, readings))) is not None:
             raise BadDetection(
                 row,
                 f"is {detections[row].tolist()}, an inverted or empty box: give left, top, right, bottom, with "
                 "right > left and bottom > top. If these are left, top, width, height, add the corner to the size",
             )
-        readings.T[2:] = np.log(size)
         return readings
 
-    def log_volume(self, readings: np.ndarray) -> np.ndarray:
-        return readings[:, 2] + readings[:, 3]
+    def log_volume(self, readings: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return (readings[:, 2] + readings[:, 3])[rows]
 
     def launch(self, states: np.ndarray, variances: int) -> None:
         states[:, variances + 4 : variances + 6] *= _squared_sides(states[:, 2], states[:, 3]).T
 
     def share(self, states: np.ndarray, before: np.ndarray, trusted: np.ndarray, missed: np.ndarray) -> None:
         """When the camera turns, every box moves alike. Small boxes are far away, so they show it best."""
-        if len(trusted) and len(missed):
+        if len(trusted):
             jit.checked(_sharing()(states, before, trusted, missed))
 
     def position(self, mean: np.ndarray) -> np.ndarray:

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from ...compiler.graph import Value
 from ...errors import DataError, ModelError
 from ...methods.gaussian.fleet import Arguments
 from ...model.model import Signature
 from ...model.space import Space
 from ...timeline.arrays import floats, in_field_order
+from . import rules
 
 LARGEST = 1e100  # its square, times a variance, is still a number
 
@@ -38,6 +40,16 @@ def positive(value: Any, name: str) -> float:
     return float(value)
 
 
+@rules.where
+def _wild(x: Value) -> Value:
+    return not abs(x) < LARGEST
+
+
+@rules.where
+def _no_chance(x: Value) -> Value:
+    return not 0 <= x <= 1
+
+
 def detections_of(detections: Any, space: Space) -> np.ndarray:
     """(D, m) finite numbers."""
     array = floats(in_field_order(detections, space), "detections")
@@ -47,8 +59,8 @@ def detections_of(detections: Any, space: Space) -> np.ndarray:
         raise DataError(
             f"detections has shape {array.shape}: give one row of {space.size} numbers for each, or [] for none"
         )
-    if len(array) and not abs(array).max() < LARGEST:
-        row = int((abs(array) < LARGEST).all(axis=1).argmin())
+    if len(wild := _wild(array.ravel())):
+        row = int(wild[0]) // space.size
         raise BadDetection(row, f"is {array[row].tolist()}, which is NaN, infinite or far too large: leave it out")
     return array
 
@@ -59,8 +71,8 @@ def scores_of(scores: Any, count: int) -> np.ndarray | None:
     array = floats(scores, "scores")
     if array.shape != (count,):
         raise DataError(f"scores has shape {array.shape}: give one for each of the {count} detections")
-    if count and not (array.min() >= 0 and array.max() <= 1):
-        row = int(((array >= 0) & (array <= 1)).argmin())
+    if len(faulty := _no_chance(array)):
+        row = int(faulty[0])
         raise BadDetection(
             row,
             f"has the score {array[row]}, but scores run from 0 to 1: divide percentages by 100, pass logits "

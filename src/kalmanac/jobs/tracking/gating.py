@@ -86,16 +86,20 @@ def _strips(readings: np.ndarray, across: int, along: int) -> tuple[np.ndarray, 
     return order[within.ravel()[:count]], readings[order[::width], across, None], width
 
 
-def nearby(space: Space, expected: np.ndarray, covs: np.ndarray, readings: np.ndarray, limit: float) -> np.ndarray:
-    """Tracks and readings, (2, pairs), whose every component is within √limit standard deviations."""
-    count, ((across, _), (along, _)) = len(readings), _axes(space) or [(0, 0)] * 2
+def nearby(
+    space: Space, expected: np.ndarray, covs: np.ndarray, readings: np.ndarray, limit: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The tracks and the rows of the pairs whose every component is within √limit standard deviations."""
+    count = len(readings)
+    (across, _), (along, _) = _axes(space) or [(0, 0)] * 2
     order, edges, width = _strips(readings, across, along)
-    room, ordered = 8 * (len(expected) + count), readings.take(order, 0)
+    ordered = readings.take(order, 0)
+    room = 8 * (len(expected) + count)
     while True:
-        pairs = np.empty((2, room), np.int64)
-        found = jit.checked(_search(space)(expected, covs, ordered, order, edges, width, limit, pairs[0], pairs[1]))
+        tracks, rows = np.empty(room, np.int64), np.empty(room, np.int64)
+        found = jit.checked(_search(space)(expected, covs, ordered, order, edges, width, limit, tracks, rows))
         if found <= room:
-            return pairs[:, :found]
+            return tracks[:found], rows[:found]
         if found > MOST_PAIRS:
             raise DataError(
                 f"{len(expected):,} tracks and {count:,} detections lie so close together that {found:,} pairs could "

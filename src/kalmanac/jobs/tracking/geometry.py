@@ -25,8 +25,8 @@ class Geometry:
     def readings(self, detections: np.ndarray) -> np.ndarray:
         return detections
 
-    def log_volume(self, readings: np.ndarray) -> np.ndarray | float:
-        """The unit of volume that a clutter density counts in, at each reading."""
+    def log_volume(self, readings: np.ndarray, rows: np.ndarray) -> np.ndarray | float:
+        """The unit of volume that a clutter density counts in, at these rows of the readings."""
         return 0.0
 
     def launch(self, states: np.ndarray, variances: int) -> None:

@@ -17,8 +17,9 @@ from ...model.gaussian import Gaussian
 from ...model.kinematic import ConstantVelocity
 from ...model.model import Model
 from ...model.sensors import Position
-from .evidence import Policy, extent_of
+from .detector import extent_of
 from .geometry import Geometry
+from .ledger import Policy
 
 STD, SPEED, ACCELERATION = 0.3, 12.0, 4.0  # of traffic, in metres and seconds
 POLICY = Policy(coast=6.5, patience=1.5, relative=0.25)  # only a track at the ceiling outlasts a miss

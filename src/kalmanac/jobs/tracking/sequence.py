@@ -1,5 +1,6 @@
 """Track a whole recording: causally, or with hindsight."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,9 @@ from ...run.verbs import smooth
 from ...timeline.arrays import floats
 from .checks import BadDetection, detections_of
 from .tracker import Scan, Tracker
+from .tracks import Tracks
+
+_Steps = Iterator[tuple[np.ndarray, Tracks]]  # each frame's rows of the detections, and the tracks after it
 
 
 class TrackRows(NamedTuple):
@@ -20,6 +24,16 @@ class TrackRows(NamedTuple):
     position: np.ndarray
     velocity: np.ndarray
     std: np.ndarray
+    detection: np.ndarray
+
+
+class _Part(NamedTuple):
+    """Rows of one frame or of one track, with the model's whole state."""
+
+    t: np.ndarray
+    id: np.ndarray
+    mean: np.ndarray
+    cov: np.ndarray
     detection: np.ndarray
 
 
@@ -46,46 +60,57 @@ def track_all(
     >>> km.track_all(km.Tracker.for_points(2), t, np.column_stack([10 * t, 0 * t]), offline=True).id
     array([1, 1, 1, 1, 1])
     """
-    t, scan = _times(t, "t"), tracker.scan(detections, 0.0, scores, None, tracker.geometry.inputs)
+    t = _times(t, "t")
+    scan = tracker.scan(detections, 0.0, scores, None, tracker.geometry.inputs)
     if len(t) != len(scan.readings):
         raise DataError(f"t has {len(t)} times for {len(scan.readings)} detections: give one for each")
-    detections = detections_of(detections, scan.space)
     times = np.unique(t if frames is None else np.concatenate([t, _times(frames, "frames")]))
-    order = t.argsort(kind="stable")
-    ends = t[order].searchsorted(times, side="right").tolist()
-    space = tracker.model.prior.space
-    parts = [
-        (np.empty(0), np.empty(0, int), np.empty((0, space.size)), np.empty((0, space.dims, space.dims)), order[:0])
-    ]
-    owner, trusted = np.full(len(t), -1), np.zeros(len(t), bool)
-    ids: dict[int, int] = {}  # by key
-    for now, start, end in zip(times.tolist(), [0, *ends], ends, strict=False):
-        rows = order[start:end]
-        tracks = tracker.step(detections[rows], now, None if scan.scores is None else scan.scores[rows])
-        if offline:
-            ledger = tracker.ledger
-            hit = ledger.detection >= 0
-            owner[rows[ledger.detection[hit]]] = ledger.key[hit]
-            trusted[rows[tracks.detection[tracks.detection >= 0]]] = True
-            ids.update(zip(ledger.key[ledger.id > 0].tolist(), ledger.id[ledger.id > 0].tolist(), strict=True))
-        elif len(tracks):
-            source = np.append(rows, -1)[tracks.detection]
-            parts.append((np.full(len(tracks), now), tracks.id, tracks.mean, tracks.cov, source))
-    by_track = order[owner[order].argsort(kind="stable")]
-    for rows in np.split(by_track, np.flatnonzero(np.diff(owner[by_track])) + 1) if ids else ():
-        if trusted[rows].any():
-            rows = rows[: np.flatnonzero(trusted[rows])[-1] + 1]
-            span, mean, cov, source = _smoothed(tracker, scan, rows, t[rows], times)
-            parts.append((span, np.full(len(span), ids[owner[rows[0]]]), mean, cov, source))
-    when, who, mean, cov, source = map(np.concatenate, zip(*parts, strict=True))
+    steps = _stepped(tracker, t, detections_of(detections, scan.space), scan.scores, times)
+    parts = _with_hindsight(tracker, steps, scan, t, times) if offline else _as_reported(steps)
+
+    space, no_rows = tracker.model.prior.space, np.empty(0, int)
+    nothing = _Part(np.empty(0), no_rows, np.empty((0, space.size)), np.empty((0, space.dims, space.dims)), no_rows)
+    when, who, mean, cov, source = map(np.concatenate, zip(nothing, *parts, strict=True))
     geometry, order = tracker.geometry, np.lexsort((who, when))
     columns = when, who, geometry.position(mean), geometry.velocity(mean), geometry.std(mean, cov), source
     return TrackRows(*(column[order] for column in columns))
 
 
-def _smoothed(tracker: Tracker, scan: Scan, rows: np.ndarray, t: np.ndarray, times: np.ndarray) -> tuple[Any, ...]:
-    """One track's times, means, covariances and detections, in every frame from the first of `rows` to the last."""
-    places, model, fleet = times.searchsorted(t), tracker.model, tracker.fleet
+def _stepped(tracker: Tracker, t: np.ndarray, detections: np.ndarray, scores: Any, times: np.ndarray) -> _Steps:
+    order = t.argsort(kind="stable")
+    ends = t[order].searchsorted(times, side="right").tolist()
+    for now, start, end in zip(times.tolist(), [0, *ends], ends, strict=False):
+        rows = order[start:end]
+        yield rows, tracker.step(detections[rows], now, None if scores is None else scores[rows])
+
+
+def _as_reported(steps: _Steps) -> Iterator[_Part]:
+    for rows, tracks in steps:
+        if len(tracks):
+            source = np.append(rows, -1)[tracks.detection]
+            yield _Part(np.full(len(tracks), tracks.t), tracks.id, tracks.mean, tracks.cov, source)
+
+
+def _with_hindsight(tracker: Tracker, steps: _Steps, scan: Scan, t: np.ndarray, times: np.ndarray) -> Iterator[_Part]:
+    """Each track from its first detection to the last with which it was reported."""
+    owner = np.full(len(t), -1)  # the key of the track that took each detection
+    reported_as = np.zeros(len(t), int)  # the id of that track, if it was reported in that frame
+    for rows, tracks in steps:
+        ledger = tracker.ledger
+        hit, shown = ledger.detection >= 0, tracks.detection >= 0
+        owner[rows[ledger.detection[hit]]] = ledger.key[hit]
+        reported_as[rows[tracks.detection[shown]]] = tracks.id[shown]
+    by_track = np.lexsort((t, owner))
+    for rows in np.split(by_track, np.flatnonzero(np.diff(owner[by_track])) + 1):
+        if len(reported := np.flatnonzero(reported_as[rows])):
+            rows = rows[: reported[-1] + 1]
+            yield _smoothed(tracker, scan, rows, t[rows], times, reported_as[rows[-1]])
+
+
+def _smoothed(tracker: Tracker, scan: Scan, rows: np.ndarray, t: np.ndarray, times: np.ndarray, id: int) -> _Part:
+    """One track in every frame from the first of its detections, `rows`, to the last."""
+    model, fleet = tracker.model, tracker.fleet
+    places = times.searchsorted(t)
     span = times[places[0] : places[-1] + 1]
     source = np.full(len(span), -1)
     source[places - places[0]] = rows
@@ -100,5 +125,5 @@ def _smoothed(tracker: Tracker, scan: Scan, rows: np.ndarray, t: np.ndarray, tim
     own = Model(prior, model.motion, model.sensors[scan.sensor], constraints=model.constraints)
     timeless = model.stepwise and "t" not in arguments  # such a motion steps once a frame
     path = smooth(own, readings, None if timeless else span, inputs=inputs, method=fleet.method)
-    dims = prior.space.dims
-    return span, path.mean.reshape(len(span), -1), path.cov.reshape(len(span), dims, dims), source
+    count, dims = len(span), prior.space.dims
+    return _Part(span, np.full(count, id), path.mean.reshape(count, -1), path.cov.reshape(count, dims, dims), source)

@@ -20,12 +20,15 @@ from ...run.verbs import settings
 from . import boxes, points
 from .assignment import assign
 from .checks import arguments_for, detections_of, inputs_of, positive, scores_of, time_of
-from .evidence import PAUSE, Clutter, Ledger, Policy, Scoring
+from .detector import Clutter, Scoring
 from .gating import nearby
 from .geometry import Geometry
+from .ledger import Ledger, Matches, Policy
 from .tracks import Tracks
 
+PAUSE = 4  # a wait of this many times both the patience and the usual frame interval ends every track
 _NONE, _ONE = np.empty(0, np.int64), np.ones(1)
+_NO_MATCHES = Matches(_NONE, _NONE, np.empty(0), np.empty(0))
 
 
 class Scan(NamedTuple):
@@ -105,7 +108,7 @@ class Tracker:
         self._known = {name for each in asked for name in each.names} - {*CLOCK, "score"}
         self._held: Arguments = {}
         self._scoring, self._interval = Scoring(), 0.0
-        self._frames = self._born = self._confirmed = 0
+        self._frames = self._born = self._last_id = 0
 
     @classmethod
     def for_boxes(cls, *, min_score: float = 0.5, patience: float = 1.5) -> Tracker:
@@ -177,60 +180,71 @@ class Tracker:
         t, policy, geometry = time_of(t), self.policy, self.geometry
         held = self._held | geometry.inputs | inputs_of(inputs, self._known)
         scan = self.scan(detections, t, scores, sensor, held)
-        support, scoring = np.zeros(len(scan.readings)), self._scoring
-        if scan.scores is not None:
-            support, scoring = scoring.support(scan.scores, policy)
+        if scan.scores is None:
+            support, scoring = np.zeros(len(scan.readings)), self._scoring
+        else:
+            support, scoring = self._scoring.support(scan.scores, policy)
         clock = float(self._frames) if policy.patience is None else t
         wait = t - self.t if self._frames else 0.0
         paused = self._interval > 0 and wait > PAUSE * max(policy.patience or math.inf, self._interval)
 
         ledger = self.ledger.surviving(policy, clock, paused)
         _move(self.fleet, held, ledger.states, self.t, t)
-        tracks, rows, fit = self._associate(ledger, scan, support)
-        self._update(ledger, scan, tracks, rows, support)
-        gained = ledger.earned(tracks, fit, None if scan.scores is None else support[rows])
-        ledger.weigh(tracks, gained, math.log(1 - self._detect[scan.sensor]), policy, clock)
+        matches = self._associate(ledger, scan, support)
+        self._update(ledger, scan, matches)
+        ledger.weigh(matches, scan.scores is not None, math.log(1 - self._detect[scan.sensor]), policy, clock)
 
         unexplained = support >= 0
-        unexplained[rows] = False
-        if len(births := unexplained.nonzero()[0]):
-            first = np.minimum(support[births], policy.ceiling)
-            ledger = ledger.joined(Ledger.of(self.start(scan, births), self._born, first, clock, births))
-        if len(confirmed := ((ledger.id == 0) & (ledger.evidence >= policy.confirm)).nonzero()[0]):
-            ledger.id[confirmed] = self._confirmed + 1 + np.arange(len(confirmed))
+        unexplained[matches.rows] = False
+        (births,) = unexplained.nonzero()
+        if len(births):
+            evidence = np.minimum(support[births], policy.ceiling)
+            ledger = ledger.joined(Ledger.of(self.start(scan, births), self._born, evidence, clock, births))
+        last_id = ledger.confirm(policy, self._last_id)
+        shown = ledger.shown(policy)
 
-        self.geometry, self._scoring = geometry.taught(scan.readings, t), scoring
+        # The tracker changes only from here on, so a call that raises leaves it as it was.
+        self.geometry = geometry.taught(scan.readings, t)
+        self.ledger, self.t, self._held, self._scoring = ledger, t, held, scoring
         if isinstance(clutter := self._clutter[scan.sensor], Clutter):
             self._clutter[scan.sensor] = clutter.after(scan.readings, len(births))
-        self.ledger, self.t, self._held, self._frames = ledger, t, held, self._frames + 1
-        self._born, self._confirmed = self._born + len(births), self._confirmed + len(confirmed)
+        self._frames += 1
+        self._born += len(births)
+        self._last_id = last_id
         self._interval = max(wait, 0.5 * self._interval)
-        shown, source = ledger.shown(policy), (self.fleet, geometry, partial(_ahead, self.fleet, held))
+        source = self.fleet, geometry, partial(_ahead, self.fleet, held)
         return Tracks(t, ledger.id[shown], ledger.detection[shown], ledger.states, shown, source)
 
-    def _update(self, ledger: Ledger, scan: Scan, tracks: np.ndarray, rows: np.ndarray, support: np.ndarray) -> None:
-        ledger.detection.fill(-1)
-        if len(rows):
-            ledger.detection[tracks], before = rows, ledger.states[:, : self.fleet.layout.weights].copy()
-            self.fleet.update(ledger.states, (tracks, rows), scan.readings, scan.sensor, scan.arguments)
-            trusted = tracks[(ledger.evidence[tracks] > 0) & (support[rows] >= 0)]
-            self.geometry.share(ledger.states, before, trusted, (ledger.detection < 0).nonzero()[0])
-
-    def _associate(self, ledger: Ledger, scan: Scan, support: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The matched tracks and detections, and the log of how much likelier each match is than clutter."""
+    def _associate(self, ledger: Ledger, scan: Scan, support: np.ndarray) -> Matches:
+        """The best matching of tracks to the detections in their gates."""
         states = ledger.states
         sensor, space, readings, _, arguments = scan
         if not len(states) or not len(readings):
-            return _NONE, _NONE, np.empty(0)
-        widest = arguments | {"score": arguments["score"].min(keepdims=True)} if "score" in arguments else arguments
+            return _NO_MATCHES
+        widest = arguments
+        if (scores := arguments.get("score")) is not None:  # the lowest gives the most noise, and so the widest gate
+            widest = arguments | {"score": scores[scores.argmin(), None]}
         expected, covs = self.fleet.expect(states, sensor, widest)
-        pairs = nearby(space, expected, covs, readings, gate_limits(self._gate, space.dims)[-1])
-        clutter, detect = self._clutter[sensor], self._detect[sensor]
-        if isinstance(clutter, Clutter):
-            density = clutter.log_density(np.sqrt(covs.diagonal(axis1=1, axis2=2).min(axis=0)))
-        else:
-            density = math.log(clutter)
-        against = np.full(len(readings), density - math.log(detect)) - self.geometry.log_volume(readings)
-        fit = self.fleet.logliks(states, pairs, readings, sensor, arguments) - against[pairs[1]]
-        taken = assign(pairs, ledger.gains(pairs[0], fit, support[pairs[1]]), len(states), len(readings))
-        return pairs[0][taken], pairs[1][taken], fit[taken]
+        tracks, rows = nearby(space, expected, covs, readings, gate_limits(self._gate, space.dims)[-1])
+        against = self._log_clutter(sensor, covs) - self.geometry.log_volume(readings, rows)
+        fit = self.fleet.logliks(states, (tracks, rows), readings, sensor, arguments) - against
+        possible = Matches(tracks, rows, fit, support[rows])
+        return possible.take(assign(tracks, rows, ledger.gains(possible), len(states), len(readings)))
+
+    def _log_clutter(self, sensor: str | None, covs: np.ndarray) -> float:
+        """The density of false detections over the chance of a true one. `covs` are those of the expected readings."""
+        clutter = self._clutter[sensor]
+        density = clutter.log_density(covs) if isinstance(clutter, Clutter) else math.log(clutter)
+        return density - math.log(self._detect[sensor])
+
+    def _update(self, ledger: Ledger, scan: Scan, matches: Matches) -> None:
+        tracks, rows, _, support = matches
+        ledger.detection.fill(-1)
+        if not len(rows):
+            return
+        ledger.detection[tracks] = rows
+        before = ledger.states[:, : self.fleet.layout.weights].copy()
+        self.fleet.update(ledger.states, (tracks, rows), scan.readings, scan.sensor, scan.arguments)
+        if len(tracks) < len(ledger.id):
+            trusted = tracks[(ledger.evidence[tracks] > 0) & (support >= 0)]
+            self.geometry.share(ledger.states, before, trusted, (ledger.detection < 0).nonzero()[0])
