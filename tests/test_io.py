@@ -2,6 +2,7 @@
 
 import csv
 import stat
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from kalmanac import io
 from kalmanac.io import delimited, files, reading
 from kalmanac.io import source as limits
+from kalmanac.io.layout import Layout
 
 CLEAN = "time,lat,lon\n0,48.1,-11.5\n1,48.2,-11.6\n2,48.3,-11.7\n3,48.4,-11.8\n"
 ROWS = [tuple(line.split(",")) for line in CLEAN.splitlines()[1:]]
@@ -151,3 +153,24 @@ def test_the_input_is_not_overwritten_under_another_name(tmp_path, link):
     with pytest.raises(io.FileError, match="never overwritten"):
         io.write_table(pl.DataFrame({"a": [1]}), alias, source)
     assert source.read_text() == CLEAN
+
+
+@given(
+    st.lists(st.text('1a-#` \t,;"\x1c\0', max_size=7), min_size=1, max_size=4),
+    st.sampled_from(", \t;"),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+)
+@settings(max_examples=500, deadline=None)
+def test_cutting_lines_agrees_with_the_csv_module_wherever_it_is_tried(rows, separator, end):
+    layout = Layout(separator, ["a", "a", "1"], ["x", "y", "z"], 0)
+    batch = [row + end for row in rows] + [f"1{separator}2"]
+    if (cut := delimited._split(batch, layout)) is not None:
+        parsed, starts, _ = delimited._parsed(Path("in.csv"), batch, iter([]), layout, 0)
+        assert cut.equals(parsed) and starts.tolist() == list(range(1, len(batch) + 1))
+
+
+def test_lines_are_counted_across_plain_batches_and_a_cell_that_outruns_its_own(read, monkeypatch):
+    monkeypatch.setattr(delimited, "_BATCH_CELLS", 4)
+    source = read('t,note\n0,a\n1,b\n2,c\n3,"d\n4,e\n5,f"\n6,g\n7,h\n\n8,i')
+    assert source.frame["t"].to_list() == list("0123678") and source.frame["note"][3] == "d\n4,e\n5,f"
+    assert source.lines.tolist() == [2, 3, 4, 5, 8, 9, 11]

@@ -124,3 +124,9 @@ def test_a_comma_that_could_be_either_needs_another_column_or_a_choice():
 def test_a_mistyped_number_is_an_error(cell):
     with pytest.raises(km.DataError, match=r"row 1: .* in column 'v' is not a finite number"):
         numerals.numbers(pl.Series("v", ["1.5", cell]))
+
+
+def test_a_few_numbers_among_many_spellings_of_no_value_are_still_a_reading():
+    depth = ["NA"] * 5000
+    depth[1], depth[2002], depth[4003] = "1.0", "2.0", "3.0"
+    assert "depth_std" in km.smooth_table(pl.DataFrame({"time": range(5000), "depth": depth})).columns

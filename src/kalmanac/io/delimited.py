@@ -1,7 +1,8 @@
 """CSV and its kin. Cells are read as text, so that what a job does not use comes back as it was written."""
 
 import csv
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterator
 from io import TextIOWrapper
 from itertools import chain, islice
 from pathlib import Path
@@ -27,44 +28,76 @@ def read_delimited(file: BinaryIO, path: Path, encoding: str) -> Source:
             layout = find_layout(head)
             if layout is None:
                 raise FileError(path, "found no table; it needs a row of column names, then rows of numbers")
-            require_size(path, columns=len(layout.names))
-            frames, lines = zip(*row_batches(path, chain(head[layout.skip :], text), layout), strict=True)
+            frame, lines = read_rows(path, chain(head, text), layout)
     except UnicodeError:
         cause = f"is not {encoding.removesuffix('-sig')} text; save it as CSV UTF-8, or give --encoding"
         raise FileError(path, cause + " (such as cp1252 or utf-16)") from None
     except csv.Error as error:
         raise FileError(path, f"is not a text table: {error}") from None
-    frame = pl.concat(frames, rechunk=True)
     # A separator at the end of each line leaves a column with no name and no values.
     stray = [name for name, given in zip(layout.names, layout.header, strict=True) if not given]
     frame = frame.drop(name for name in stray if not frame[name].count())
-    return Source(path, frame, np.concatenate(lines))
+    return Source(path, frame, lines)
 
 
-def row_batches(path: Path, text: Iterable[str], layout: Layout) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
-    """The rows and their lines, some thousands at a time: as Python strings they take many times the room."""
-    # The standard reader, unlike faster ones, takes quotes and line ends as spreadsheets do, and counts lines.
-    reader = csv.reader(text, delimiter=layout.separator, skipinitialspace=True, strict=True)
-    width, count, line = len(layout.names), 0, None
-    next_line = layout.skip + 1
-    while line != next_line:
-        cells: list[str] = []  # flat, since rows kept as lists would set off the garbage collector
-        lines, line = [], next_line
-        try:
-            for row in islice(reader, _BATCH_CELLS // width):
-                line, next_line = next_line, layout.skip + reader.line_num + 1
-                is_plain = len(row) == width > 1 and row[0] > " "
-                if (is_plain or not is_filler(row)) and row != layout.header:
-                    cells += row if is_plain else _fitted(row, layout, path, line)
-                    lines.append(line)
-        except csv.Error as error:
-            raise FileError(path, f"{error}; check the quotation marks from here on", next_line) from None
-        require_size(path, count := count + len(lines))
-        joined = pl.Series(cells, dtype=pl.String).replace("", None)
-        columns = {name: joined.gather_every(width, k) for k, name in enumerate(layout.names)}
-        yield pl.DataFrame(columns), np.array(lines, int)
+def read_rows(path: Path, text: Iterator[str], layout: Layout) -> tuple[pl.DataFrame, np.ndarray]:
+    """The table in a file's lines, and the line that each of its rows starts on."""
+    require_size(path, columns=len(layout.names))
+    frames, lines, count = [], [], 0
+    for frame, starts in _batches(path, islice(text, layout.skip, None), layout):
+        require_size(path, count := count + frame.height)
+        frames.append(frame)
+        lines.append(starts)
     if not count:
         raise FileError(path, "has column names but no rows")
+    return pl.concat(frames, rechunk=True), np.concatenate(lines)
+
+
+def _batches(path: Path, text: Iterator[str], layout: Layout) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
+    """The rows and their lines, some thousands at a time: as Python strings they take many times the room."""
+    done = layout.skip
+    while batch := list(islice(text, _BATCH_CELLS // len(layout.names))):
+        if (frame := _split(batch, layout)) is not None:
+            starts, used = np.arange(len(batch)) + 1, len(batch)
+        else:
+            frame, starts, used = _parsed(path, batch, text, layout, done)
+        yield frame, done + starts
+        done += used
+
+
+def _split(batch: list[str], layout: Layout) -> pl.DataFrame | None:
+    """The cells, if each line is a plain row that only needs cutting at the separators, which is far faster."""
+    lines, separator = pl.Series(batch).str.strip_chars_end("\r\n"), layout.separator
+    is_odd = ~lines.str.contains(r"^[\w.+-]") | lines.str.contains(f'"|{re.escape(separator)} ')
+    if is_odd.any() or (lines.str.len_bytes() > csv.field_size_limit()).any():
+        return None
+    *columns, extra = lines.str.split_exact(separator, len(layout.names)).struct.unnest()
+    if extra.count() or (layout.header and (columns[0] == layout.header[0]).any()):
+        return None
+    return pl.DataFrame({name: column.replace("", None) for name, column in zip(layout.names, columns, strict=True)})
+
+
+def _parsed(
+    path: Path, batch: list[str], rest: Iterator[str], layout: Layout, above: int
+) -> tuple[pl.DataFrame, np.ndarray, int]:
+    """The rows that start in the batch, their lines in it, and the lines used: a quoted cell may run on into `rest`."""
+    # The standard reader, unlike faster ones, takes quotes and line ends as spreadsheets do, and counts lines.
+    reader = csv.reader(chain(batch, rest), delimiter=layout.separator, skipinitialspace=True, strict=True)
+    cells: list[str] = []  # flat, since rows kept as lists would set off the garbage collector
+    width, starts, line = len(layout.names), [], 1
+    try:
+        for row in reader:
+            is_plain = len(row) == width > 1 and row[0] > " "
+            if (is_plain or not is_filler(row)) and row != layout.header:
+                cells += row if is_plain else _fitted(row, layout, path, above + line)
+                starts.append(line)
+            if (line := reader.line_num + 1) > len(batch):
+                break
+    except csv.Error as error:
+        raise FileError(path, f"{error}; check the quotation marks from here on", above + line) from None
+    joined = pl.Series(cells, dtype=pl.String).replace("", None)
+    frame = pl.DataFrame({name: joined.gather_every(width, k) for k, name in enumerate(layout.names)})
+    return frame, np.array(starts, int), reader.line_num
 
 
 def _fitted(row: list[str], layout: Layout, path: Path, line: int) -> list[str]:
@@ -88,7 +121,6 @@ def write_delimited(result: Result, file: BinaryIO, separator: str) -> None:
 
 
 def _inert(text: pl.Series) -> pl.Series:
-    formula = text.str.contains(r"(?s)^\s*([=@]|[-+].*[^-\s])|^[\t\r]") & ~text.str.strip_chars().str.contains(
-        NUMERAL["."]
-    )
-    return ("'" + text).zip_with(formula.fill_null(False), text).alias(text.name) if formula.any() else text
+    is_number = text.str.strip_chars().str.contains(NUMERAL["."])
+    is_formula = text.str.contains(r"(?s)^\s*([=@]|[-+].*[^-\s])|^[\t\r]") & ~is_number
+    return ("'" + text).zip_with(is_formula.fill_null(False), text).alias(text.name) if is_formula.any() else text

@@ -11,10 +11,10 @@ from typing import BinaryIO
 import numpy as np
 import polars as pl
 
-from kalmanac.io.delimited import HEAD_LINES, read_delimited, row_batches
+from kalmanac.io.delimited import HEAD_LINES, read_rows
 from kalmanac.io.layout import Layout, find_layout
-from kalmanac.io.reading import opened_input, read_table
-from kalmanac.io.source import STDIN, FileError, Result, Source, require_size
+from kalmanac.io.reading import opened_input, read_opened
+from kalmanac.io.source import STDIN, FileError, Result, Source
 
 SUFFIX = ".txt"
 SETTLED = {"in_percent": False}  # the benchmark's older detectors give raw margins, up to 100 and beyond
@@ -24,16 +24,8 @@ _NUMBER = re.compile(r"[-+−]?[.,]?\d[-+\d.,eE]*")
 
 def read_detections(path: Path, encoding: str = "utf-8-sig") -> Source:
     """MOTChallenge text, known by its rows and not by its name, or else any table. The first has `SETTLED`."""
-    try:
-        with opened_input(path) as file:
-            if source := _read_mot(file, path, encoding):
-                return source
-            if path == STDIN or not path.is_file():  # a pipe cannot be opened again
-                file.seek(0)
-                return read_delimited(file, path, encoding)
-    except OSError as error:
-        raise FileError(path, f"cannot be read: {error.strerror}") from None
-    return read_table(path, encoding)
+    with opened_input(path) as file:
+        return _read_mot(file, path, encoding) or read_opened(file, path, encoding)
 
 
 def _read_mot(file: BinaryIO, path: Path, encoding: str) -> Source | None:
@@ -44,13 +36,12 @@ def _read_mot(file: BinaryIO, path: Path, encoding: str) -> Source | None:
             return _source(path, pl.DataFrame(schema=dict.fromkeys(_NAMES, pl.String)), np.empty(0, int))
         if (layout := _layout(head)) is None:
             return None
-        require_size(path, columns=len(layout.names))
-        frames, lines = zip(*row_batches(path, chain(head[layout.skip :], text), layout), strict=True)
+        frame, lines = read_rows(path, chain(head, text), layout)
     except (UnicodeError, csv.Error):
         return None  # it may be a binary table; if not, that reader names the cause
     finally:
         text.detach()
-    return _source(path, pl.concat(frames, rechunk=True), np.concatenate(lines))
+    return _source(path, frame, lines)
 
 
 def _source(path: Path, frame: pl.DataFrame, lines: np.ndarray) -> Source:

@@ -22,26 +22,29 @@ _SENTENCE = re.compile(rb"\$[A-Z]{2}(GGA|RMC|GSV|GSA),")
 
 def read_table(path: Path, encoding: str = "utf-8-sig") -> Source:
     """The table in a CSV, Parquet, GPX or NMEA file. The path `-` is standard input."""
+    with opened_input(path) as file:
+        return read_opened(file, path, encoding)
+
+
+def read_opened(file: BinaryIO, path: Path, encoding: str) -> Source:
+    """The table in an input that is open, from its start."""
     suffix = path.suffix.lower()
     if suffix in _NOT_READ:
         raise FileError(path, f"{path.suffix} files are not read; save the log as CSV, Parquet, GPX or NMEA")
-    try:
-        with opened_input(path) as file:
-            head = file.read(_HEAD_BYTES)
-            file.seek(0)
-            if not head:
-                raise FileError(path, "is empty")
-            if suffix == ".parquet" or head.startswith(b"PAR1\x15"):
-                return read_parquet(file, path)
-            if suffix == ".gpx" or _XML.match(head):
-                return read_gpx(file, path)
-            if suffix == ".nmea" or _is_nmea(head, suffix):
-                from kalmanac.io.nmea import read_nmea  # pynmea2 is slow to load
+    file.seek(0)
+    head = file.read(_HEAD_BYTES)
+    file.seek(0)
+    if not head:
+        raise FileError(path, "is empty")
+    if suffix == ".parquet" or head.startswith(b"PAR1\x15"):
+        return read_parquet(file, path)
+    if suffix == ".gpx" or _XML.match(head):
+        return read_gpx(file, path)
+    if suffix == ".nmea" or _is_nmea(head, suffix):
+        from kalmanac.io.nmea import read_nmea  # pynmea2 is slow to load
 
-                return read_nmea(file, path, encoding)
-            return read_delimited(file, path, encoding)
-    except OSError as error:
-        raise FileError(path, f"cannot be read: {error.strerror}") from None
+        return read_nmea(file, path, encoding)
+    return read_delimited(file, path, encoding)
 
 
 def _is_nmea(head: bytes, suffix: str) -> bool:
@@ -53,7 +56,17 @@ def _is_nmea(head: bytes, suffix: str) -> bool:
 
 @contextmanager
 def opened_input(path: Path) -> Iterator[BinaryIO]:
-    """The input as a file that can be read twice, so a pipe is first copied to a temporary one."""
+    """The input as a file that can be read twice. A failure to open or read it is a `FileError`."""
+    try:
+        with _seekable(path) as file:
+            yield file
+    except OSError as error:
+        raise FileError(path, f"cannot be read: {error.strerror}") from None
+
+
+@contextmanager
+def _seekable(path: Path) -> Iterator[BinaryIO]:
+    """The file itself, or a temporary copy of what a pipe holds."""
     too_large = FileError(path, f"is larger than the limit of {MAX_BYTES / 1e9:g} GB; split it")
     if path == STDIN and sys.stdin.isatty():
         raise FileError(path, "is a terminal; name a file, or pipe a log in")

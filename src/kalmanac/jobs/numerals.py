@@ -8,6 +8,7 @@ from kalmanac.jobs.errors import TableError, quoted
 MISSING = ["", "na", "n/a", "nan", "-nan", "nat", "null", "none", "nil", "<na>", "\\n", "-", "--", "–", "—", "?", "."]
 MISSING += ["#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "#nv"]
 _LONGEST_MISSING = max(map(len, MISSING))
+_SAMPLED = 1000  # cells that tell what a column holds
 
 _GROUPING = {".": "[,'’ \u00a0\u202f]", ",": "[.'’ \u00a0\u202f]"}
 NUMERAL = {
@@ -21,17 +22,23 @@ def cells(column: pl.Series) -> pl.Series:
     if column.dtype.is_nested() or column.dtype == pl.Binary:  # no text to speak of
         return pl.Series(column.name, dtype=pl.String).clear(len(column))
     text = (column.to_physical() if column.dtype == pl.Duration else column).cast(pl.String).str.strip_chars()
-    short = text.filter(text.str.len_bytes() <= _LONGEST_MISSING).unique()
-    missing = short.filter(short.str.to_lowercase().is_in(MISSING))
+    may_be_missing = (text.str.len_bytes() <= _LONGEST_MISSING) & ~text.str.contains("[0-9]$")
+    spellings = text.filter(may_be_missing).unique()
+    missing = spellings.filter(spellings.str.to_lowercase().is_in(MISSING))
     return text.replace(missing.to_list(), None) if len(missing) else text
+
+
+def _sample(column: pl.Series) -> pl.Series:
+    return column.drop_nulls().gather_every(column.count() // _SAMPLED + 1)
 
 
 def holds_numbers(column: pl.Series) -> bool:
     """Whether a column is meant as numbers, even if some cells are mistyped. Codes such as 007 are not."""
     if column.dtype != pl.String:
         return column.dtype.is_numeric()
-    text = cells(column).drop_nulls()
-    text = text.gather_every(len(text) // 1000 + 1)
+    text = cells(_sample(column)).drop_nulls()
+    if len(text) < _SAMPLED / 4 < column.count():  # the values may hide among many spellings of "no value"
+        text = _sample(cells(column))
     numeric = text.str.contains(NUMERAL["."]) | text.str.contains(NUMERAL[","])
     numeric |= text.str.contains(r"^(\([\d.,]+\)|[\d.,]+-)$")  # an accountant's negatives: refused by name, later
     return 2 * numeric.sum() >= len(text) > 0 and not text.str.contains(r"^0[0-9]{2,}$").all()
@@ -66,6 +73,8 @@ def numbers(column: pl.Series, decimal: str = ".") -> np.ndarray:
     if column.dtype.is_numeric():
         values = column.cast(pl.Float64)
         bad = values.is_infinite()
+    elif decimal == "." and (plain := _plain_numbers(column)) is not None:
+        return plain.to_numpy(writable=True)
     else:
         text = cells(column)
         values = text.cast(pl.Float64, strict=False)
@@ -78,6 +87,12 @@ def numbers(column: pl.Series, decimal: str = ".") -> np.ndarray:
         cause = f"{quoted(column[row])} in column {quoted(column.name)} is not a finite number"
         raise TableError(f"{cause} such as -12{decimal}5; correct it or leave the cell empty", row)
     return values.to_numpy(writable=True)
+
+
+def _plain_numbers(column: pl.Series) -> pl.Series | None:
+    """The numbers, if every cell is one as it stands. Most columns are, and tidying them takes far longer."""
+    values = column.cast(pl.Float64, strict=False) if column.dtype == pl.String else None
+    return values if values is not None and values.is_finite().sum() == column.count() else None
 
 
 def _respelled(text: pl.Series, decimal: str) -> pl.Series:

@@ -160,13 +160,11 @@ def _track(
 
 def _merged(parts: list[TrackRows]) -> TrackRows:
     """All rows by time and then id, with the tracks numbered from 1 in order of their first appearance."""
-    distinct = [part._replace(id=part.id * len(parts) + k) for k, part in enumerate(parts)]
-    rows = TrackRows(*map(np.concatenate, zip(*distinct, strict=True)))
+    rows = TrackRows.joined(part._replace(id=part.id * len(parts) + k) for k, part in enumerate(parts))
     by_time = np.argsort(rows.t, kind="stable")
     _, first, track = np.unique(rows.id[by_time], return_index=True, return_inverse=True)
     rows.id[by_time] = first.argsort().argsort()[track] + 1
-    order = np.lexsort((rows.id, rows.t))
-    return TrackRows(*(values[order] for values in rows))
+    return rows.in_order()
 
 
 def _rounded(values: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Track a whole recording: causally, or with hindsight."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +10,11 @@ from ...model.model import Model
 from ...run.verbs import smooth
 from ...timeline.arrays import floats
 from .checks import BadDetection, detections_of
+from .geometry import Geometry
 from .tracker import Scan, Tracker
 from .tracks import Tracks
 
+_ROWS_AT_ONCE = 50_000
 _Steps = Iterator[tuple[np.ndarray, Tracks]]  # each frame's rows of the detections, and the tracks after it
 
 
@@ -25,6 +27,16 @@ class TrackRows(NamedTuple):
     velocity: np.ndarray
     std: np.ndarray
     detection: np.ndarray
+
+    @staticmethod
+    def joined(parts: Iterable["TrackRows"]) -> "TrackRows":
+        """The rows of all the parts, end to end."""
+        return TrackRows(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def in_order(self) -> "TrackRows":
+        """By time, and then by id."""
+        order = np.lexsort((self.id, self.t))
+        return TrackRows(*(column[order] for column in self))
 
 
 class _Part(NamedTuple):
@@ -68,12 +80,21 @@ def track_all(
     steps = _stepped(tracker, t, detections_of(detections, scan.space), scan.scores, times)
     parts = _with_hindsight(tracker, steps, scan, t, times) if offline else _as_reported(steps)
 
+    # A whole covariance takes several times the room of a row, so few are kept at once.
     space, no_rows = tracker.model.prior.space, np.empty(0, int)
     nothing = _Part(np.empty(0), no_rows, np.empty((0, space.size)), np.empty((0, space.dims, space.dims)), no_rows)
-    when, who, mean, cov, source = map(np.concatenate, zip(nothing, *parts, strict=True))
-    geometry, order = tracker.geometry, np.lexsort((who, when))
-    columns = when, who, geometry.position(mean), geometry.velocity(mean), geometry.std(mean, cov), source
-    return TrackRows(*(column[order] for column in columns))
+    done, waiting, count = [], [nothing], 0
+    for part in parts:
+        waiting.append(part)
+        if (count := count + len(part.t)) > _ROWS_AT_ONCE:
+            done.append(_rows(tracker.geometry, waiting))
+            waiting, count = [nothing], 0
+    return TrackRows.joined([*done, _rows(tracker.geometry, waiting)]).in_order()
+
+
+def _rows(geometry: Geometry, parts: list[_Part]) -> TrackRows:
+    t, id, mean, cov, detection = map(np.concatenate, zip(*parts, strict=True))
+    return TrackRows(t, id, geometry.position(mean), geometry.velocity(mean), geometry.std(mean, cov), detection)
 
 
 def _stepped(tracker: Tracker, t: np.ndarray, detections: np.ndarray, scores: Any, times: np.ndarray) -> _Steps:
