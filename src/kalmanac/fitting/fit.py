@@ -4,6 +4,7 @@ import inspect
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -69,8 +70,8 @@ class Unknowns:
                 raise ModelError(f"build's argument {name!r} needs a default, such as {name}=km.Positive(1.0)")
         if not self.declared:
             raise ModelError("build declares no parameter: give an argument a default such as km.Positive(1.0)")
-        ends = np.cumsum([len(each.free) for each in self.declared.values()]).tolist()
-        self.parts = [slice(*pair) for pair in zip([0, *ends], ends, strict=False)]
+        edges = accumulate((len(each.free) for each in self.declared.values()), initial=0)
+        self.parts = {name: slice(*ends) for name, ends in zip(self.declared, pairwise(edges), strict=True)}
         self.kinds = [kind for each in self.declared.values() for kind in each.kinds]
         start = np.concatenate([each.free for each in self.declared.values()])
         # A value of exactly 0 or 1, or equal to another, would be compiled in as structure.
@@ -78,28 +79,31 @@ class Unknowns:
         self.start = start + 1e-3 * scale * np.sin(np.arange(1.0, len(start) + 1))
 
     def values(self, free: np.ndarray) -> dict[str, Any]:
-        return {
-            name: each.value(free[part]) for (name, each), part in zip(self.declared.items(), self.parts, strict=True)
-        }
+        return {name: each.value(free[self.parts[name]]) for name, each in self.declared.items()}
 
     def errors(self, optimum: Optimum) -> dict[str, Any]:
-        """By the delta method. For a parameter at the edge of its range, it is how far in costs a half of loglik."""
-        errors = {}
-        for (name, each), part in zip(self.declared.items(), self.parts, strict=True):
-            x, spread = optimum.point[part], optimum.spread[part]
-            value = lambda free, each=each: np.ravel(each.value(free))
-            steps = 1e-5 * np.where(np.array(each.kinds) == UNBOUNDED, 1 + abs(x), 1)
-            slopes = np.array([value(x + step) - value(x - step) for step in np.diag(steps)]).T / (2 * steps)
-            endless = np.isinf(spread).any(axis=1)
-            variance = np.sum((slopes @ np.where(np.isinf(spread), 0, spread)) ** 2, axis=1)
-            for i, edge in optimum.loose.items():
-                if part.start <= i < part.stop:
-                    own = np.arange(len(x)) == i - part.start
-                    endless |= own & np.isnan(edge)
-                    variance += 0 if np.isnan(edge) else (value(np.where(own, edge, x)) - value(x)) ** 2
-            error = np.where(slopes[:, endless].any(axis=1), np.inf, np.sqrt(variance))
-            errors[name] = error.reshape(each.start.shape) if each.start.ndim else float(error[0])
-        return errors
+        return {name: _standard_error(each, self.parts[name], optimum) for name, each in self.declared.items()}
+
+
+def _standard_error(parameter: Parameter, part: slice, optimum: Optimum) -> Any:
+    """By the delta method. For a parameter at the edge of its range, it is how far in costs a half of loglik."""
+
+    def value(free: np.ndarray) -> np.ndarray:
+        return np.ravel(parameter.value(free))
+
+    x, spread = optimum.point[part], optimum.spread[part]
+    steps = 1e-5 * np.where(np.array(parameter.kinds) == UNBOUNDED, 1 + abs(x), 1)
+    slopes = np.array([value(x + step) - value(x - step) for step in np.diag(steps)]).T / (2 * steps)
+    endless = np.isinf(spread).any(axis=1)
+    variance = np.sum((slopes @ np.where(np.isinf(spread), 0, spread)) ** 2, axis=1)
+    for i, edge in optimum.loose.items():
+        if part.start <= i < part.stop:
+            own = np.arange(len(x)) == i - part.start
+            if np.isnan(edge):
+                endless |= own
+            else:
+                variance += (value(np.where(own, edge, x)) - value(x)) ** 2
+    return parameter.shaped(np.where(slopes[:, endless].any(axis=1), np.inf, np.sqrt(variance)))
 
 
 def fit(
@@ -122,7 +126,8 @@ def fit(
     >>> round(km.fit(build, [1, 3, 5]).params["noise"], 2)
     4.0
     """
-    unknowns, (method, gate) = Unknowns(build), settings(method, gate)
+    unknowns = Unknowns(build)
+    method, gate = settings(method, gate)
     first = build(**unknowns.values(unknowns.start))
     if not isinstance(first, Model):
         raise ModelError(f"build must return a km.Model, not {first!r:.60}")

@@ -15,7 +15,7 @@ class Likelihood:
         self.run = method.prepare(first, timeline, gate)
 
     def has_readings(self) -> bool:
-        return any((feed.values == feed.values).any() for feed in self.timeline.feeds.values())
+        return any(not np.isnan(feed.values).all() for feed in self.timeline.feeds.values())
 
     def of(self, models: list[Model]) -> np.ndarray:
         """Each model's log-likelihood, summed over the series, or NaN where it breaks down."""

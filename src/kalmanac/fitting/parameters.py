@@ -24,7 +24,7 @@ class Parameter:
     def value(self, free: np.ndarray) -> Any:
         raise NotImplementedError
 
-    def _shaped(self, values: np.ndarray) -> Any:
+    def shaped(self, values: np.ndarray) -> Any:
         return values.reshape(self.start.shape) if self.start.ndim else float(values[0])
 
     def __repr__(self) -> str:
@@ -42,7 +42,7 @@ class Real(Parameter):
         self.free, self.kinds = self.start.ravel(), [UNBOUNDED] * self.start.size
 
     def value(self, free: np.ndarray) -> Any:
-        return self._shaped(free.copy())
+        return self.shaped(free.copy())
 
 
 class Positive(Parameter):
@@ -58,7 +58,7 @@ class Positive(Parameter):
         self.free, self.kinds = np.log(self.start.ravel()), [LOG] * self.start.size
 
     def value(self, free: np.ndarray) -> Any:
-        return self._shaped(np.exp(free))
+        return self.shaped(np.exp(free))
 
 
 class Between(Parameter):
@@ -79,7 +79,7 @@ class Between(Parameter):
         self.free, self.kinds = np.log((inside - self.low) / (self.high - inside)), [BOUNDED] * self.start.size
 
     def value(self, free: np.ndarray) -> Any:
-        return self._shaped(self.low + (self.high - self.low) / (1 + np.exp(-np.clip(free, -35, 35))))
+        return self.shaped(self.low + (self.high - self.low) / (1 + np.exp(-np.clip(free, -35, 35))))
 
 
 class Covariance(Parameter):
@@ -99,10 +99,9 @@ class Covariance(Parameter):
                 "Covariance needs a symmetric, positive definite matrix to start from, such as np.eye(n)"
             ) from None
         self.below = np.tril_indices(len(root), -1)
-        self.free = np.concatenate(
-            [np.log(self.start.diagonal()), np.arcsinh(root / root.diagonal()[:, None])[self.below]]
-        )
-        self.kinds = [LOG] * len(root) + [BOUNDED] * len(self.below[0])
+        slants = np.arcsinh(root / root.diagonal()[:, None])[self.below]
+        self.free = np.concatenate([np.log(self.start.diagonal()), slants])
+        self.kinds = [LOG] * len(root) + [BOUNDED] * len(slants)
 
     def value(self, free: np.ndarray) -> Any:
         n = len(self.start)

@@ -16,6 +16,7 @@ Cost = Callable[[np.ndarray], np.ndarray]  # (points, coordinates) to (points,),
 LIMIT = 230.0  # on a logarithm: 1e100. A likelihood that still rises there has no maximum
 LONGEST_STEP = 3.0
 MOST_ROUNDS = 12
+_REACHES = np.cumsum(np.r_[np.ones(12), np.full(14, 2.0), np.full(24, 4.0)])  # along a plateau
 
 
 class Optimum(NamedTuple):
@@ -26,9 +27,29 @@ class Optimum(NamedTuple):
     loose: dict[int, float]  # for coordinates on a plateau, where the cost has risen by a half; NaN if nowhere
 
 
+class Differences(NamedTuple):
+    """The change of cost a step up and a step down each coordinate, and those steps."""
+
+    up: np.ndarray
+    down: np.ndarray
+    steps: np.ndarray
+
+    @property
+    def gradient(self) -> np.ndarray:
+        return (self.up - self.down) / (2 * self.steps)
+
+    @property
+    def hessian(self) -> np.ndarray:
+        """Its diagonal only."""
+        return np.diag((self.up + self.down) / self.steps**2)
+
+
 class Search:
+    """Stands at the best point so far, `x`, whose cost is `cost`."""
+
     def __init__(self, cost: Cost, start: np.ndarray, start_cost: float, kinds: list[str]) -> None:
-        self.evaluate, self.x, self.cost, self.size = cost, start, start_cost, len(start)
+        self.evaluate, self.size = cost, len(start)
+        self.x, self.cost = start, start_cost
         self.logs, self.unbounded = np.array(kinds) == LOG, np.array(kinds) == UNBOUNDED
         self.steps = np.where(self.unbounded, 1e-4 * abs(start), 1e-2)
 
@@ -36,12 +57,22 @@ class Search:
     def tolerance(self) -> float:
         return 1e-6 + 1e-13 * abs(self.cost)
 
+    @property
+    def noise(self) -> float:
+        """Of a difference of costs, from rounding."""
+        return 1e-11 + 1e-14 * abs(self.cost)
+
     def _try(self, moves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         points = self.x + moves
         points = np.where(self.unbounded, points, np.clip(points, -LIMIT, LIMIT))
         return points, self.evaluate(points)
 
+    def _both_ways(self, moves: np.ndarray) -> np.ndarray:
+        """The change of cost along each move, and against it: (2, moves)."""
+        return (self.evaluate(self.x + np.vstack([moves, -moves])) - self.cost).reshape(2, -1)
+
     def _take_best(self, moves: np.ndarray, margin: float = 0.0) -> int | None:
+        """Make the best move and return its number, unless it gains no more than the margin."""
         points, costs = self._try(moves)
         best = int(costs.argmin())
         if not costs[best] < self.cost - margin:
@@ -56,37 +87,36 @@ class Search:
             best = self._take_best(reach * np.outer(reaches, direction), 0.5)
             reach = reach / 4 if best is None else reach * (3 if best > 1 else 1)
 
-    def differences(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The change of cost a step up and a step down each coordinate, and the steps, fitted to the curvature."""
+    def differences(self) -> Differences:
+        """With steps that are fitted to the curvature."""
         wanted, todo = 1e-4 + 1e-8 * abs(self.cost), np.arange(self.size)
         up, down, used = np.empty((3, self.size))
         for _ in range(12):
             used[todo] = self.steps[todo]
-            moves = np.diag(used)[todo]
-            up[todo], down[todo] = (self.evaluate(self.x + np.vstack([moves, -moves])) - self.cost).reshape(2, -1)
+            up[todo], down[todo] = self._both_ways(np.diag(used)[todo])
             change = np.maximum(abs(up + down), 1e-4 * abs(up - down))
-            factor = np.where(
-                np.isfinite(change), np.clip(np.sqrt(wanted / np.maximum(change, 1e-300)), 1e-3, 1e3), 0.03
-            )
+            factor = np.clip(np.sqrt(wanted / np.maximum(change, 1e-300)), 1e-3, 1e3)
+            factor[~np.isfinite(change)] = 0.03
             self.steps = np.minimum(used * factor, np.where(self.unbounded, 1e12 * (1 + abs(self.x)), 0.03))
             todo = np.flatnonzero((self.steps < used / 30) | (self.steps > used * 100))
             if not len(todo):
                 break
         broken = ~np.isfinite(up + down)  # at the edge of where the model works
-        return np.where(broken, 0, up), np.where(broken, 0, down), used
+        return Differences(np.where(broken, 0, up), np.where(broken, 0, down), used)
 
-    def rough_differences(self) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    def rough_differences(self) -> Differences | None:
         """From the steps up alone, at half the cost. Far from the optimum, the slope outweighs the curvature."""
-        up = self.evaluate(self.x + np.diag(steps := self.steps / 10)) - self.cost
-        return (up, -up, steps) if (abs(up) < 10).all() else None
+        steps = self.steps / 10
+        up = self.evaluate(self.x + np.diag(steps)) - self.cost
+        return Differences(up, -up, steps) if (abs(up) < 10).all() else None
 
-    def curvature(self, up: np.ndarray, down: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        """The Hessian."""
+    def curvature(self, differences: Differences) -> np.ndarray:
+        """The whole Hessian."""
+        up, down, steps = differences
         rows, columns = np.triu_indices(self.size, 1)
         hessian, moves = np.diag(up + down), np.diag(steps)
         if len(rows):
-            pairs = moves[rows] + moves[columns]
-            both = (self.evaluate(self.x + np.vstack([pairs, -pairs])) - self.cost).reshape(2, -1).sum(axis=0)
+            both = self._both_ways(moves[rows] + moves[columns]).sum(axis=0)
             mixed = (both - hessian[rows, rows] - hessian[columns, columns]) / 2
             hessian[rows, columns] = hessian[columns, rows] = np.where(np.isfinite(mixed), mixed, 0)
         return hessian / np.outer(steps, steps)
@@ -97,50 +127,46 @@ class Search:
         vectors = vectors * steps[:, None]
         return vectors / np.maximum(abs(values), self.noise) @ vectors.T
 
-    @property
-    def noise(self) -> float:
-        return 1e-11 + 1e-14 * abs(self.cost)
-
     def line(self, move: np.ndarray, promise: float) -> bool:
         """Go along a Newton move, further or less far if it does not lower the cost by about what it promises."""
-        if promise < 100 and abs(move[~self.unbounded]).max(initial=0) < 0.5:
+        longest = abs(move[~self.unbounded]).max(initial=0)
+        if promise < 100 and longest < 0.5:
             (point,), (cost,) = self._try(move[None])
             if 0.5 * promise < self.cost - cost < 1.4 * promise:
                 self.x, self.cost = point, float(cost)
                 return True
         long = ~self.unbounded & (abs(move) > LONGEST_STEP)
-        shortened = move * LONGEST_STEP / max(LONGEST_STEP, abs(move[~self.unbounded]).max(initial=0))
+        shortened = move * LONGEST_STEP / max(LONGEST_STEP, longest)
         clipped = np.where(long, LONGEST_STEP * np.sign(move), move) if long.any() else 0.6 * move
-        best = self._take_best(np.array([0.25 * shortened, clipped, shortened, 2 * shortened]))
-        for scale in (1e-1, 1e-3, 1e-5, 1e-7) if best is None else ():
-            if self._take_best(scale * np.outer([1, 0.3, 0.1, 0.03], shortened)) is not None:
-                return True
-        return best is not None
+        trials = [np.array([0.25 * shortened, clipped, shortened, 2 * shortened])]
+        trials += [scale * np.outer([1, 0.3, 0.1, 0.03], shortened) for scale in (1e-1, 1e-3, 1e-5, 1e-7)]
+        return any(self._take_best(moves) is not None for moves in trials)
 
-    def descend(self, inverse: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, ...]:
+    def descend(self, inverse: np.ndarray, gradient: np.ndarray) -> Differences:
         """BFGS. Returns the differences where it ends."""
         for left in reversed(range(30 + 3 * self.size)):
             before, cost = self.x, self.cost
             moved = self.line(-inverse @ gradient, gradient @ inverse @ gradient / 2)
-            far = left and 1 < cost - self.cost < 1e4 and self.rough_differences()
-            up, down, steps = found = far or self.differences()
-            s, y = self.x - before, (up - down) / (2 * steps) - gradient
+            gained = cost - self.cost
+            rough = self.rough_differences() if left and 1 < gained < 1e4 else None
+            found = rough or self.differences()
+            s, y = self.x - before, found.gradient - gradient
             gradient = gradient + y
             if s @ y > 0:
                 shear = np.eye(self.size) - np.outer(s, y) / (s @ y)
                 inverse = shear @ inverse @ shear.T + np.outer(s, s) / (s @ y)
-            settled = gradient @ inverse @ gradient < self.tolerance or cost - self.cost < 0.1 * self.tolerance
-            if not moved or (settled and not far):
+            settled = gradient @ inverse @ gradient < self.tolerance or gained < 0.1 * self.tolerance
+            if not moved or (settled and not rough):
                 break
         return found
 
     def escape(self, coordinates: np.ndarray) -> tuple[bool, dict[int, float]]:
         """Look far along flat coordinates. Returns whether a better point was there, or else where each rises."""
-        edges, reaches = {}, np.cumsum(np.r_[np.ones(12), np.full(14, 2.0), np.full(24, 4.0)])
+        edges = {}
         for i in coordinates.tolist():
             axis, edges[i] = np.eye(self.size)[i], np.nan
             for sign in (1, -1) if self.logs[i] else (-np.sign(self.x[i]) or 1,):
-                for part in np.array_split(reaches, range(4, len(reaches), 8)):
+                for part in np.array_split(_REACHES, range(4, len(_REACHES), 8)):
                     points, costs = self._try(np.outer(sign * part, axis))
                     if costs.min() < self.cost - 100 * self.tolerance:
                         self.x, self.cost = points[costs.argmin()], float(costs.min())
@@ -153,16 +179,11 @@ class Search:
         return False, edges
 
     def run(self) -> Optimum:
-        if self.logs.any():
-            self.scan(1.0 * self.logs)
-        scaled, (up, down, steps) = self.x, (first := self.differences())
-        too_large = up - down > steps  # by a slope that no plateau has
-        for i in np.flatnonzero(self.logs & ~too_large) if self.logs.sum() > 1 else ():
-            self.scan(np.eye(self.size)[i], (1, 3, 8, 20))  # only up: while the rest is wrong, down leads to a plateau
-        if self.x is not scaled:
-            self.scan(1.0 * self.logs)
-        start, found = self.x, self.refine(first if self.x is scaled else self.differences())
-        if not self.logs[loose := list(found.loose)].all():
+        differences = self.find_scales()
+        start = self.x
+        found = self.refine(differences)
+        loose = list(found.loose)
+        if not self.logs[loose].all():
             # A saturated correlation and a vanished variance can hold each other on a plateau, so free them together.
             again = found.point.copy()
             again[loose] = start[loose]
@@ -171,29 +192,43 @@ class Search:
                 return min(found, self.refine(self.differences()), key=lambda optimum: optimum.cost)
         return found
 
-    def refine(self, differences: tuple[np.ndarray, ...]) -> Optimum:
-        up, down, steps = differences
-        hessian = np.diag((up + down) / steps**2)
+    def find_scales(self) -> Differences:
+        """Scan the logarithms together, and then each alone. Returns the differences where that ends."""
+        if self.logs.any():
+            self.scan(1.0 * self.logs)
+        scaled, first = self.x, self.differences()
+        if self.logs.sum() > 1:
+            too_large = first.up - first.down > first.steps  # by a slope that no plateau has
+            for axis in np.eye(self.size)[self.logs & ~too_large]:
+                self.scan(axis, (1, 3, 8, 20))  # only up: while the rest is wrong, down leads to a plateau
+        if self.x is scaled:
+            return first
+        self.scan(1.0 * self.logs)
+        return self.differences()
+
+    def refine(self, found: Differences) -> Optimum:
+        """Descend, and start again from wherever a plateau or a saddle leads."""
+        hessian = found.hessian
         for _ in range(MOST_ROUNDS):
             before = self.cost
-            up, down, steps = self.descend(self.inverse(hessian, steps), (up - down) / (2 * steps))
-            hessian, gradient = self.curvature(up, down, steps), (up - down) / (2 * steps)
+            found = self.descend(self.inverse(hessian, found.steps), found.gradient)
+            hessian = self.curvature(found)
             flat = ~self.unbounded & (hessian.diagonal() < 0.05)
             escaped, edges = self.escape(np.flatnonzero(flat))
-            spread, saddle = self._spread(hessian, steps, ~flat)
-            if escaped or (
-                saddle is not None and self._take_best(np.outer([1, -1, 30, -30], saddle), self.tolerance) is not None
-            ):
-                up, down, steps = self.differences()
-                hessian, converged = np.diag((up + down) / steps**2), False
+            spread, saddle = self._spread(hessian, found.steps, ~flat)
+            if not escaped and saddle is not None:
+                escaped = self._take_best(np.outer([1, -1, 30, -30], saddle), self.tolerance) is not None
+            if escaped:
+                found = self.differences()
+                hessian, converged = found.hessian, False
                 continue
-            gain = np.sum((gradient @ spread[:, np.isfinite(spread).all(axis=0)]) ** 2) / 2
-            converged = gain < 1e3 * self.tolerance and not ((up == 0) & (down == 0) & ~flat).any()
+            gain = np.sum((found.gradient @ spread[:, np.isfinite(spread).all(axis=0)]) ** 2) / 2
+            is_blind = (found.up == 0) & (found.down == 0) & ~flat
+            converged = gain < 1e3 * self.tolerance and not is_blind.any()
             if gain < 10 * self.tolerance or before - self.cost < self.tolerance:
                 break
-        return Optimum(
-            self.x, self.cost, bool(converged and (self.unbounded | (abs(self.x) < LIMIT - 60)).all()), spread, edges
-        )
+        is_in_range = (self.unbounded | (abs(self.x) < LIMIT - 60)).all()
+        return Optimum(self.x, self.cost, bool(converged and is_in_range), spread, edges)
 
     def _spread(self, hessian: np.ndarray, steps: np.ndarray, firm: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """A root of the firm coordinates' covariance, infinite along a ridge, and a way down from a saddle."""
