@@ -118,9 +118,10 @@ class Chunks:
             return False
         else:
             tables = (x.shape[1] for key, x in arrays.items() if _is_readings(key) and key not in clocks)
-            rows = (
-                len(clocks[slot[:2]]) if slot[:2] in clocks else next(tables, math.prod(np.shape(arrays.get(_T, ()))))
-            )
+            if slot[:2] in clocks:
+                rows = len(clocks[slot[:2]])
+            else:
+                rows = next(tables, math.prod(np.shape(arrays.get(_T, ()))))
             per_row(arrays[slot], _name(slot), rows, self.series, many=True)
         return shape[0] == self.series
 
@@ -192,7 +193,9 @@ def _is_readings(slot: Slot) -> bool:
 def _name(slot: Slot) -> str:
     if len(slot) == 3:
         return f"{slot[2]} of {_name(slot[:2])}"
-    return slot[0] if len(slot) == 1 else label_of(slot[1]) if slot[0] == "y" else f"inputs[{slot[1]!r}]"
+    if len(slot) == 1:
+        return slot[0]
+    return label_of(slot[1]) if slot[0] == "y" else f"inputs[{slot[1]!r}]"
 
 
 def _in_memory(value: Any) -> Any:

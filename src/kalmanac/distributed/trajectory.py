@@ -77,7 +77,8 @@ class LazyTrajectory:
         extras: dict[str, tuple[int, ...]],
         field: str | None = None,
     ) -> None:
-        self._chunks, self._runs, self.space, self._extras, self._field = chunks, runs, space, extras, field
+        self.space, self._field = space, field
+        self._chunks, self._runs, self._extras = chunks, runs, extras
 
     def _each(self, reader: Callable[[Trajectory], Any]) -> list[Delayed]:
         return [dask.delayed(Finished.read)(run, self._field, reader) for run in self._runs]

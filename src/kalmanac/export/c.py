@@ -44,13 +44,45 @@ def export_c(
     ...     [path.name for path in km.export_c(model, "level", folder)]
     ['level.h', 'level.c']
     """
-    name, (method, gate), given = prefix(name), settings(method, gate), dict(inputs or {})
+    name, given = prefix(name), dict(inputs or {})
+    method, gate = settings(method, gate)
     single = _is_single(dtype)
     _require_exportable(model, method, single)
     signatures = [model.motion_signature, *model.sensor_signatures.values()]
     names = distinct({key for asked in signatures for key in asked.names if key not in CLOCK}, "input")
     if unused := given.keys() - names.keys():
         raise DataError(f"inputs has {unused.pop()!r}, which no function asks for")
+    motion, sensors = _recipes(model, method, gate, given)
+    if single and motion.motion and motion.motion.flows:
+        raise ModelError(
+            "a Continuous motion needs double for its error control: leave dtype out, or write the step itself"
+        )
+
+    source = _Source(name, motion, motion.layout.pack(model.prior), single)
+    source.add("set", "Start from a mean and a covariance (row by row), and keep the time.", motion, programs.restart)
+    about = "Make one step of the motion, whatever dt is, unless it is zero." if model.stepwise else "Move on by dt."
+    source.add("predict", about, motion, programs.predict, names)
+    words = distinct(filter(None, sensors), "sensor")
+    for key, recipe in sensors.items():
+        about = f"Take in a reading, in which NAN marks a missing component:\n{_fields(recipe.sensors[key].space)}"
+        source.add("update" if key is None else f"update_{words[key]}", about, recipe, programs.update, names)
+    size, dims = motion.space.size, motion.space.dims
+    source.add("mean", f"Write the {size} numbers of the mean.", motion, programs.mean, writes=False)
+    source.add("cov", f"Write the {dims} x {dims} covariance, row by row.", motion, programs.cov, writes=False)
+
+    gated = f", gated at {gate}" if gate else ""
+    header, code = source.header(f"{type(method).__name__} Kalman filter{gated}"), source.code()
+    Path(directory).mkdir(parents=True, exist_ok=True)
+    paths = Path(directory, f"{name}.h"), Path(directory, f"{name}.c")
+    for path, text in zip(paths, (header, code), strict=True):
+        path.write_text(text, "ascii")
+    return paths
+
+
+def _recipes(
+    model: Model, method: Any, gate: float | None, given: dict[str, Any]
+) -> tuple[Recipe, dict[str | None, Recipe]]:
+    """The motion's, and each sensor's. A function that would run as Python is refused."""
     with warnings.catch_warnings():
         warnings.simplefilter("error", SlowModelWarning)
         try:
@@ -61,36 +93,7 @@ def export_c(
                 sensors[key] = Recipe(model, method, gate, None, {key: own})
         except SlowModelWarning as warning:
             raise ModelError(str(warning).replace("runs as Python, which is far slower,", "cannot become C,")) from None
-    if single and motion.motion and motion.motion.flows:
-        raise ModelError(
-            "a Continuous motion needs double for its error control: leave dtype out, or write the step itself"
-        )
-
-    source = _Source(name, motion, motion.layout.pack(model.prior), single)
-    source.add("set", "Start from a mean and a covariance (row by row), and keep the time.", motion, programs.restart)
-    moved = (
-        "Move on by dt." if not model.stepwise else "Make one step of the motion, whatever dt is, unless it is zero."
-    )
-    source.add("predict", moved, motion, programs.predict, names)
-    words = distinct(filter(None, sensors), "sensor")
-    for key, recipe in sensors.items():
-        about = f"Take in a reading, in which NAN marks a missing component:\n{_fields(recipe.sensors[key].space)}"
-        source.add("update" if key is None else f"update_{words[key]}", about, recipe, programs.update, names)
-    source.add("mean", f"Write the {motion.space.size} numbers of the mean.", motion, programs.mean, writes=False)
-    source.add(
-        "cov",
-        f"Write the {motion.space.dims} x {motion.space.dims} covariance, row by row.",
-        motion,
-        programs.cov,
-        writes=False,
-    )
-
-    texts = source.header(f"{type(method).__name__} Kalman filter" + f", gated at {gate}" * bool(gate)), source.code()
-    Path(directory).mkdir(parents=True, exist_ok=True)
-    paths = Path(directory, f"{name}.h"), Path(directory, f"{name}.c")
-    for path, text in zip(paths, texts, strict=True):
-        path.write_text(text, "ascii")
-    return paths
+    return motion, sensors
 
 
 def _is_single(dtype: Any) -> bool:
@@ -137,12 +140,17 @@ class _Printer(CPrinter):
         self.members, self.constants = _members(function.recipe.layout), function.recipe.constants
         statements = function.program.blocks[0]
         loaded = {(s[1].index, s[2], s[4]) for s in statements if s[0] == "load"}
-        idle = lambda node, memory, _, shift: self._member(memory, shift) == "" or (node.index, memory, shift) in loaded
-        statements[:] = [s for s in statements if s[0] != "store" or not idle(*s[1:5])]
+
+        def is_idle(node: Node, memory: Memory, _start: Node, shift: int) -> bool:
+            """Whether a store is to a place that the struct lacks, or of what is there already."""
+            return self._member(memory, shift) == "" or (node.index, memory, shift) in loaded
+
+        statements[:] = [s for s in statements if s[0] != "store" or not is_idle(*s[1:5])]
         super().__init__(function.program, single, function.numbers)
         self.tabled = False
 
     def _member(self, memory: Memory, shift: int) -> str | None:
+        """The member at a place in the state, "" if that place has none, or None for any other memory."""
         return next((key for key, span in self.members.items() if shift in span), "") if memory.name == "s" else None
 
     def place(self, memory: Memory, start: Node, shift: int) -> str:
@@ -159,25 +167,24 @@ class _Printer(CPrinter):
 
 
 def _comment(text: str) -> str:
-    return (
-        f"/* {text} */"
-        if "\n" not in text
-        else "\n".join(f"{' *' if i else '/*'} {line}".rstrip() for i, line in enumerate(text.split("\n"))) + "\n */"
-    )
+    first, *rest = text.split("\n")
+    if not rest:
+        return f"/* {first} */"
+    return "\n".join([f"/* {first}", *(f" * {line}".rstrip() for line in rest), " */"])
 
 
 class _Source:
     def __init__(self, name: str, recipe: Recipe, start: np.ndarray, single: bool) -> None:
-        self.name, self.recipe, self.single, self.real = name, recipe, single, "float" if single else "double"
+        self.name, self.recipe, self.single = name, recipe, single
+        self.real = "float" if single else "double"
         self.unknown, self.members = recipe.layout.unknown(start), _members(recipe.layout)
         self._require_range(start)
         lines = [f"for (int i = 0; i < {len(self.members[key])}; i += 1) s->{key}[i] = 0;" for key in ("u", "doubts")]
         for key in ("mean", "d", "u"):
             values = enumerate(start[self.members[key]])
             lines += [f"s->{key}[{i}] = {number(x, single)};" for i, x in values if x or key != "u"]
-        self.functions = [
-            ("Start from the model's prior, at time zero.", f"void {name}_init({name}_t *s)", [*lines, "s->t = 0;"])
-        ]
+        lines.append("s->t = 0;")
+        self.functions = [("Start from the model's prior, at time zero.", f"void {name}_init({name}_t *s)", lines)]
 
     def _require_range(self, values: np.ndarray) -> None:
         if self.single and (largest := abs(values[np.isfinite(values)]).max(initial=0)) > SINGLE_RANGE[1]:
@@ -187,31 +194,38 @@ class _Source:
 
     def add(self, suffix: str, about: str, recipe: Recipe, write: Any, *options: Any, writes: bool = True) -> None:
         self._require_range(recipe.constants)
-        write(function := programs.Function(recipe, self.single, self.unknown, writes), *options)
-        printer, parameters = _Printer(function, self.single), [f"{'const ' * (not writes)}{self.name}_t *s"]
+        function = programs.Function(recipe, self.single, self.unknown, writes)
+        write(function, *options)
+        printer = _Printer(function, self.single)
         body = printer.body()
+        parameters = [f"{'' if writes else 'const '}{self.name}_t *s"]
         for argument in function.program.arguments[1:]:
             if isinstance(argument, Node):
                 word, used = function.numbers[argument.index], argument.index in printer.needed
                 parameters.append(f"{self.real} {word}")
-            elif (word := argument.name) != "constants":
-                used, size = argument in printer.needed, math.prod(map(int, argument.shape))
-                parameters.append(f"{'const ' * (not argument.writable)}{self.real} {word}[{size}]")
-            body = body if word == "constants" or used else [f"(void){word};", *body]
+            elif argument.name == "constants":
+                continue
+            else:
+                word, used = argument.name, argument in printer.needed
+                size = math.prod(map(int, argument.shape))
+                parameters.append(f"{'' if argument.writable else 'const '}{self.real} {word}[{size}]")
+            if not used:
+                body = [f"(void){word};", *body]
         if printer.tabled:
             numbers = [number(x, self.single) for x in recipe.constants]
             rows = ["    " + ", ".join(numbers[i : i + 4]) + "," for i in range(0, len(numbers), 4)]
             body = [f"static const {self.real} constants[] = {{", *rows, "};", *body]
-        self.functions.append(
-            (about, f"{'int' if writes else 'void'} {self.name}_{suffix}({', '.join(parameters)})", body)
-        )
+        head = f"{'int' if writes else 'void'} {self.name}_{suffix}({', '.join(parameters)})"
+        self.functions.append((about, head, body))
 
     def header(self, what: str) -> str:
-        name, space, upper, real = self.name, self.recipe.space, self.name.upper(), self.real
-        size, members = sum(map(len, self.members.values())) * (4 if self.single else 8), self.members
-        errors = (
-            "" if space.size == space.dims else f"\n\nThe covariance's rows and columns:\n{_fields(space, errors=True)}"
-        )
+        name, upper, real = self.name, self.name.upper(), self.real
+        space, members = self.recipe.space, self.members
+        size = sum(map(len, members.values())) * (4 if self.single else 8)
+        errors = ""
+        if space.size != space.dims:
+            errors = f"\n\nThe covariance's rows and columns:\n{_fields(space, errors=True)}"
+        prototypes = "\n\n".join(f"{_comment(about)}\n{head};" for about, head, _ in self.functions)
         overview = (
             f"{name}: an {what}, generated by kalmanac. Do not edit.\n\nThe mean:\n{_fields(space)}{errors}\n\n"
             f"A {name}_t takes {size} bytes and holds everything. Matrices are row by row.\n"
@@ -241,7 +255,9 @@ typedef struct {{
     {real} doubts[{len(members["doubts"])}]; /* each sensor's run of rejected readings */
 }} {name}_t;
 
-{"".join(f"{_comment(about)}{chr(10)}{head};{chr(10) * 2}" for about, head, _ in self.functions)}#ifdef __cplusplus
+{prototypes}
+
+#ifdef __cplusplus
 }}
 #endif
 

@@ -41,10 +41,9 @@ def panels(ax: Any, names: Sequence[str]) -> list[Axes]:
     figure = pyplot.figure(figsize=(4 + 4 * columns, max(3.2, 0.9 + 1.5 * rows)), layout="constrained")
     axes: list[Axes] = []
     for i in range(count):
-        axes.append(
-            figure.add_subplot(rows, columns, i % rows * columns + i // rows + 1, sharex=axes[0] if i else None)
-        )
-        axes[-1].tick_params(labelbottom=i % rows == rows - 1 or i == count - 1)
+        column, row = divmod(i, rows)
+        axes.append(figure.add_subplot(rows, columns, row * columns + column + 1, sharex=axes[0] if i else None))
+        axes[-1].tick_params(labelbottom=row == rows - 1 or i == count - 1)
     return axes
 
 

@@ -65,7 +65,8 @@ def survey(belief: Distribution, parts: list[Component], limits: np.ndarray | No
         return Survey(axes, on(axes), sampled)
 
     # With no samples to go by, look at every scale about the centre, then close in on the mass.
-    centre, steps = getattr(belief, "centre", np.zeros(belief.space.size)), np.geomspace(1e-9, 1e9, 2 * count)
+    centre = getattr(belief, "centre", np.zeros(belief.space.size))
+    steps = np.geomspace(1e-9, 1e9, 2 * count)
     axes = [np.unique(centre[part.coordinate] + np.r_[-steps, 0, steps]) for part in parts]
     axes = [np.linspace(-np.pi, np.pi, count) if part.is_angle else x for part, x in zip(parts, axes, strict=True)]
     for _ in range(3 if limits is None else 0):

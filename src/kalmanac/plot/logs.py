@@ -13,6 +13,7 @@ from .marks import Readings, deviations, draw_route, draw_series, spaced
 MOST_PANELS, MOST_GROUPS = 8, 30
 _METRES_PER_DEGREE = 111_195.0  # on the mean sphere, which is enough to draw an error circle
 _UNITS = (("days", 86_400), ("hours", 3_600), ("minutes", 60))
+_OF_A_TRACK = {"speed": "speed (m/s)", "position_std": "position_std (m)"}
 Group = tuple[str, pl.DataFrame, pl.DataFrame]
 
 
@@ -30,7 +31,7 @@ def plot_log(before: pl.DataFrame, after: pl.DataFrame) -> Figure:
     columns = [name for name in before.columns if {name, f"{name}_std"} <= set(after.columns) and name != "seconds"]
     read = {"seconds", *columns, *(["lat", "lon"] if is_track else [])}
     groups, total = _groups(before, after, [name for name in before.columns if name not in read and name in after])
-    names = [*(["speed", "position_std"] if is_track else []), *columns][:MOST_PANELS]
+    names = [*(_OF_A_TRACK if is_track else ()), *columns][:MOST_PANELS]
 
     size = (12, max(5.5, 1.3 * len(names))) if is_track else (9, 1.6 + 1.6 * len(names))
     figure = Figure(figsize=size, layout="constrained")
@@ -40,18 +41,20 @@ def plot_log(before: pl.DataFrame, after: pl.DataFrame) -> Figure:
     axes = [figure.add_subplot(grid[i, -1]) for i in range(len(names))]
     start, end = extent(*(_numbers(frame, "seconds") for frame in (before, after)))
     unit, length = next((each for each in _UNITS if end - start >= 3 * each[1]), ("seconds", 1))
+
+    def times(frame: pl.DataFrame) -> np.ndarray:
+        return (_numbers(frame, "seconds") - start) / length
+
     for ax, name in zip(axes, names, strict=True):
         for i, (label, raw, smooth) in enumerate(groups):
-            t, mean = (_numbers(smooth, "seconds") - start) / length, _numbers(smooth, name)
-            band, readings = None, []
+            mean, band, readings = _numbers(smooth, name), None, []
             if name in columns:
                 reach = deviations(0.95) * _numbers(smooth, f"{name}_std")
-                band, values = (mean - reach, mean + reach), _numbers(raw, name)
-                readings = [Readings((_numbers(raw, "seconds") - start) / length, values, np.zeros(len(values), bool))]
-            draw_series(
-                ax, t, mean, band, readings, **one_of_many(i, label if len(groups) > 1 or name in columns else "_")
-            )
-        name_axes(ax, y=name if name in columns else {"speed": "speed (m/s)"}.get(name, "position_std (m)"))
+                band = mean - reach, mean + reach
+                readings = [Readings(times(raw), _numbers(raw, name), np.zeros(raw.height, bool))]
+            style = one_of_many(i, label if len(groups) > 1 or name in columns else "_")
+            draw_series(ax, times(smooth), mean, band, readings, **style)
+        name_axes(ax, y=name if name in columns else _OF_A_TRACK[name])
         if ax is not axes[0]:
             ax.sharex(axes[0])
         ax.tick_params(labelbottom=ax is axes[-1])
@@ -77,9 +80,8 @@ def _groups(before: pl.DataFrame, after: pl.DataFrame, by: list[str]) -> tuple[l
     groups = []
     for key in keys.head(MOST_GROUPS).rows():
         chosen = [pl.col(name).cast(pl.String).eq_missing(value) for name, value in zip(by, key, strict=True)]
-        groups.append(
-            (entry(", ".join(x or "" for x in key)), timed(before.filter(chosen)), timed(after.filter(chosen)))
-        )
+        label = entry(", ".join(x or "" for x in key))
+        groups.append((label, timed(before.filter(chosen)), timed(after.filter(chosen))))
     return groups, keys.height
 
 

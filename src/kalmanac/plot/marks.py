@@ -73,8 +73,8 @@ def draw_series(
     """An estimate over sorted time. `turn` is the period of an angle; `style` is for the line, and has its color."""
     low, high = band or (mean, mean)
     across, up = extent(t, *(each.x for each in readings)), view(mean, low, high, [each.y for each in readings])
-    shifts, widest = [0.0], np.diff(extent(mean, *(each.y for each in readings)))[0] if turn else 0.0
-    if turn is not None and (up[0] < -turn / 2 or up[1] > turn / 2 or widest > turn / 2):
+    shifts = [0.0]
+    if turn is not None and _needs_whole_turn(up, extent(mean, *(each.y for each in readings)), turn):
         up, shifts = (-turn / 2, turn / 2), [0.0, -turn, turn]
         centre = np.nan_to_num(mean)  # a band of more than a turn would cover itself
         low, high = np.maximum(low, centre - turn / 2), np.minimum(high, centre + turn / 2)
@@ -93,6 +93,11 @@ def draw_series(
         draw_readings(ax, readings, across, up)
         _point_beyond(ax, readings, across, up)
     ax.set_xmargin(0.01)
+
+
+def _needs_whole_turn(seen: tuple[float, float], values: tuple[float, float], turn: float) -> bool:
+    """Whether an angle's view reaches the seam, or its values span over half a turn."""
+    return seen[0] < -turn / 2 or seen[1] > turn / 2 or values[1] - values[0] > turn / 2
 
 
 def _cut_at_seam(t: np.ndarray, mean: np.ndarray, low: np.ndarray, high: np.ndarray, turn: float) -> list[np.ndarray]:
@@ -159,9 +164,13 @@ def draw_route(
     ends = [np.add(extent(x), [-size / 2, size / 2]) for x in points.T] if size else points.T
     ranges = []
     for i in range(2):
-        shown: list[Any] = [centres[:, i] - reach[:, i], centres[:, i] + reach[:, i], *(each[i] for each in readings)]
-        low, high = view(ends[i], shown[0], shown[1], shown[2:])
-        ranges.append(extent(points[:, i], *(x[(x >= low) & (x <= high)] for x in shown)))
+        below, above, dots = (
+            centres[:, i] - reach[:, i],
+            centres[:, i] + reach[:, i],
+            [(each.x, each.y)[i] for each in readings],
+        )
+        low, high = view(ends[i], below, above, dots)
+        ranges.append(extent(points[:, i], *(x[(x >= low) & (x <= high)] for x in (below, above, *dots))))
     across, up = ranges
     with framed(ax, across, up):
         ax.plot(*points[thin.route(points[:, 0], points[:, 1], across, up)].T, **style)

@@ -26,6 +26,7 @@ from .canvas import (
 )
 from .components import Component, choose, cloud_values, plane, share_units
 from .marks import Readings, draw_route, draw_series, spaced
+from .readings import Direct
 from .series import Shown, read
 
 MOST_PANELS = 16
@@ -49,19 +50,10 @@ def plot_path(
             _date_axis(each, shown.timeline.clock.zone)
         if image:
             _draw_image(each, shown, part, image)
-            continue
-        for s in series:
-            t, look = shown.times(s), _style(each, shown, s, style)
-            order = np.argsort(t, kind="stable") if (t[1:] < t[:-1]).any() else slice(None)  # `at` takes any order
-            points = [shown.readings(s, by, t[by.rows], y) for by in sensors[s] for y in read(by, part)]
-            mean, (low, high) = shown.mean(s, part)[order], shown.band(s, part)
-            turn = 2 * np.pi if part.is_angle or part.is_rotation else None
-            draw_series(
-                each, t[order], mean, (low[order], high[order]), _tinted(points, shown, look), p=p, turn=turn, **look
-            )
-            if truth is not None:
-                draw_series(each, t[order], shown.true(s, part)[order], None, turn=turn, **_TRUTH)
-        name_axes(each, y=part.title)
+        else:
+            for s in series:
+                _draw_line(each, shown, s, part, sensors[s], style)
+            name_axes(each, y=part.title)
     for each in axes:
         if each.xaxis.majorTicks[0].label1.get_visible():
             name_axes(each, x=_time_name(shown))
@@ -73,6 +65,19 @@ def plot_path(
     if ax is None:
         axes[0].figure.align_ylabels()
     return axes[0] if len(axes) == 1 else np.array(axes)
+
+
+def _draw_line(ax: Axes, shown: Shown, s: int, part: Component, sensors: list[Direct], style: Any) -> None:
+    """One component of one series, with its band, its readings and its truth."""
+    t, look = shown.times(s), _style(ax, shown, s, style)
+    order = np.argsort(t, kind="stable") if (t[1:] < t[:-1]).any() else slice(None)  # `at` takes any order
+    readings = _tinted([shown.readings(s, by, t[by.rows], y) for by in sensors for y in read(by, part)], shown, look)
+    mean = shown.mean(s, part)
+    low, high = shown.band(s, part)
+    turn = 2 * np.pi if part.is_angle or part.is_rotation else None
+    draw_series(ax, t[order], mean[order], (low[order], high[order]), readings, p=shown.p, turn=turn, **look)
+    if shown.truth is not None:
+        draw_series(ax, t[order], shown.true(s, part)[order], None, turn=turn, **_TRUTH)
 
 
 def plot_map(
@@ -94,15 +99,14 @@ def plot_map(
         raise DataError(f"a map needs two components, and no rotation, not {labels:.200}: name two, or use plot()")
     if not isinstance(ellipses, int | np.integer) or ellipses < 0:
         raise DataError(f"ellipses is how many to draw, a whole number from 0, not {ellipses!r}")
-    ax, pair = single(ax, (7, 5.5)), np.ix_(*[[part.error for part in parts]] * 2)
+    ax = single(ax, (7, 5.5))
     for s in shown.series:
         points, look = np.column_stack([shown.mean(s, part) for part in parts]), _style(ax, shown, s, style)
-        regions = [(points[k], _cov(shown, s, k, parts, pair)) for k in spaced(points, ellipses)]
+        regions = [(points[k], _cov(shown, s, k, parts)) for k in spaced(points, ellipses)]
         sensors = shown.sensors(s, parts) if readings else []
         pairs = [(by, xy) for by in sensors for xy in zip(read(by, parts[0]), read(by, parts[1]), strict=False)]
-        draw_route(
-            ax, points, regions, _tinted([shown.readings(s, by, *xy) for by, xy in pairs], shown, look), p=p, **look
-        )
+        dots = _tinted([shown.readings(s, by, *xy) for by, xy in pairs], shown, look)
+        draw_route(ax, points, regions, dots, p=p, **look)
         if truth is not None:
             x, y = (shown.true(s, part) for part in parts)
             rows = thin.route(x, y, extent(x), extent(y))
@@ -115,9 +119,10 @@ def plot_map(
     return ax
 
 
-def _cov(shown: Shown, s: int, row: int, parts: list[Component], pair: Any) -> np.ndarray:
+def _cov(shown: Shown, s: int, row: int, parts: list[Component]) -> np.ndarray:
     """Of two components. A large ensemble has its members, but no full covariance."""
-    estimate = shown.estimate
+    estimate, errors = shown.estimate, [part.error for part in parts]
+    pair = np.ix_(errors, errors)
     if "cov" in vars(estimate):
         return estimate.cov[s, row][pair]
     belief = estimate.belief(s, row)
@@ -160,15 +165,9 @@ def _note_series(ax: Axes, shown: Shown, series: list[int], left_out: list[str])
 
 def _time_name(shown: Shown) -> str:
     clock = shown.timeline.clock
-    return (
-        "t"
-        if clock.origin is None
-        else "seconds"
-        if not shown.dated
-        else f"time ({clock.zone})"
-        if clock.zone
-        else "time"
-    )
+    if not shown.dated:
+        return "t" if clock.origin is None else "seconds"
+    return f"time ({clock.zone})" if clock.zone else "time"
 
 
 def _date_axis(ax: Axes, zone: Any) -> None:

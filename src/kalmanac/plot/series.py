@@ -112,7 +112,8 @@ def _values(own: np.ndarray, part: Component) -> np.ndarray:
 
 def _euler_variance(angles: np.ndarray, cov: np.ndarray, which: int) -> np.ndarray:
     """Of roll, pitch or yaw, to first order, from the covariance of a rotation vector in the body frame."""
-    (sin, cos), pitch = (f(angles[:, 0]) for f in (np.sin, np.cos)), angles[:, 1]
+    roll, pitch, _ = angles.T
+    sin, cos = np.sin(roll), np.cos(roll)
     tan, sec, zero = np.tan(pitch), 1 / np.cos(pitch), np.zeros(len(pitch))
     slopes = np.array([[zero + 1, sin * tan, cos * tan], [zero, cos, -sin], [zero, sin * sec, cos * sec]][which])
     with np.errstate(invalid="ignore"):
