@@ -245,3 +245,10 @@ def test_a_gpx_with_too_few_points_comes_back_unchanged(count):
     assert (
         sum(f["geometry"]["type"] == "Point" for f in json.loads(Path("out.geojson").read_text())["features"]) == count
     )
+
+
+def test_a_logged_speed_is_not_drawn_around_the_speed_of_the_track():
+    DRIVE.with_columns(speed=np.arange(60.0) % 7).write_csv("in.csv")
+    smooth("in.csv", "-o", "out.csv", "--columns", "lat,lon,speed", "--plot", "out.svg")
+    picture = Path("out.svg").read_text()
+    assert picture.count("<!-- speed") == 1 and "<!-- speed (m/s)" in picture

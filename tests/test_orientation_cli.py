@@ -93,3 +93,8 @@ def test_a_refusal_names_the_remedy_and_writes_nothing(orient, frame, arguments,
     done = orient(frame, *arguments.split())
     assert done.exit_code == 1 and message in done.stderr
     assert not Path("out.csv").exists()
+
+
+def test_a_dash_is_standard_output_as_for_the_other_commands(orient):
+    orient(table())
+    assert orient(table(), "-o", "-").stdout == Path("out.csv").read_text()

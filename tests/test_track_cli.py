@@ -231,6 +231,8 @@ def test_pipes_parquet_and_plots(run, tmp_path):
     pl.read_csv("in.csv").write_parquet("in.parquet")
     typed = table(CliRunner().invoke(main, ["track", "in.parquet"]).stdout)
     assert typed.equals(table(piped.stdout))
+    piped_parquet = CliRunner().invoke(main, ["track", "-"], input=(tmp_path / "in.parquet").read_bytes())
+    assert table(piped_parquet.stdout).equals(typed)
     run(content.replace("x,y", r"$\x$,y"), "--columns", r"$\x$", "--plot", "a.svg")
     assert r"$\x$" in (tmp_path / "a.svg").read_text()
 

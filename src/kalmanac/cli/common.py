@@ -39,14 +39,35 @@ def _text_encoding(_context: click.Context, _parameter: click.Parameter, name: s
     return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
 
 
-_PATH = click.Path(path_type=Path, readable=False)
-input_argument = click.argument("path", metavar="IN", type=_PATH)
+def _unless_dash(_context: click.Context, _parameter: click.Parameter, path: Path | None) -> Path | None:
+    return None if path == Path("-") else path
+
+
+PATH = click.Path(path_type=Path, readable=False, allow_dash=True)
+input_argument = click.argument("path", metavar="IN", type=PATH)
 output_option = click.option(
-    "-o", "--output", metavar="OUT", type=_PATH, help="The file to write. Without it, CSV goes to standard output."
+    "-o",
+    "--output",
+    metavar="OUT",
+    type=PATH,
+    callback=_unless_dash,
+    help="The file to write. By default, standard output.",
 )
+time_format_option = click.option(
+    "--time-format", metavar="FORM", help="dmy, mdy, a unit (ns, us, ms, s, min, h, d) or a strptime format."
+)
+decimal_option = click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.")
 encoding_option = click.option(
     "--encoding", metavar="NAME", default="utf-8", callback=_text_encoding, help="IN's text encoding, if not UTF-8."
 )
+
+
+def given_options(options: dict[str, Any], source: "Source") -> dict[str, Any]:
+    """The options that the user gave, with lists of columns split at their commas, unless one column has that name."""
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in {"columns", "by"} & set(given):
+        given[name] = [given[name]] if given[name] in source.frame.columns else given[name].split(",")
+    return given
 
 
 @contextmanager
@@ -79,6 +100,14 @@ def progress_bar(name: str, done: int, files: int, hidden: bool = False) -> Iter
     task = bar.add_task(name if files == 1 else f"{name} ({done + 1} of {files})", total=files, completed=done)
     with bar:
         yield lambda fraction: bar.update(task, completed=done + fraction)
+
+
+def wrote(*targets: Path | None) -> list[str]:
+    """The summary's last line, if any file was written."""
+    from kalmanac.io import shown
+
+    names = [shown(target) for target in targets if target is not None]
+    return [f"Wrote {' and '.join(names)}."] if names else []
 
 
 def report(summary: Iterable[str], output: Path | None) -> None:

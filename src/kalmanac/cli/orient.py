@@ -5,12 +5,12 @@ from typing import Any
 
 import click
 
-from kalmanac.cli.common import blaming, encoding_option, input_argument, output_option, report
+from kalmanac.cli import common
 
 
 @click.command()
-@input_argument
-@output_option
+@common.input_argument
+@common.output_option
 @click.option("--gyro-unit", type=click.Choice(["rad/s", "deg/s"]), help="By default the header's, else rad/s.")
 @click.option("--accel-unit", type=click.Choice(["m/s2", "g", "mg"]), help="By default the header's, else m/s2.")
 @click.option("--causal", is_flag=True, help="Use no later row for any row, as a live filter would.")
@@ -19,10 +19,10 @@ from kalmanac.cli.common import blaming, encoding_option, input_argument, output
 @click.option("--mag", metavar="X,Y,Z", help="The magnetometer's columns.")
 @click.option("--no-mag", is_flag=True, help="Ignore the magnetometer. Yaw then starts at zero.")
 @click.option("--time", metavar="NAME", help="The time column.")
-@click.option("--time-format", metavar="FORM", help="A unit (ns, us, ms, s), dmy, mdy or a strptime format.")
+@common.time_format_option
 @click.option("--interval", metavar="SECONDS", type=float, help="The time between rows, in place of a time column.")
-@click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.")
-@encoding_option
+@common.decimal_option
+@common.encoding_option
 def orient(path: Path, output: Path | None, no_mag: bool, encoding: str, **options: Any) -> None:
     """Find the orientation of an IMU from its log.
 
@@ -38,7 +38,7 @@ def orient(path: Path, output: Path | None, no_mag: bool, encoding: str, **optio
         raise click.UsageError("give --mag or --no-mag, not both")
     io.writer_for(output, path)
     source = io.read_table(path, encoding)
-    with blaming(source):
+    with common.blaming(source):
         table, summary = orient_frame(source.frame, columns, units, **options)
     io.write_table(table, output, path)
-    report([*summary, *([f"Wrote {io.shown(output)}."] if output else [])], output)
+    common.report(summary + common.wrote(output), output)

@@ -7,14 +7,13 @@ from typing import Any
 
 import click
 
-from kalmanac.cli.common import encoding_option, progress_bar, report, require_matplotlib
+from kalmanac.cli import common
 
 _FORMATS = click.Choice(["csv", "tsv", "parquet", "gpx", "geojson"], case_sensitive=False)
-_INPUT = click.Path(path_type=Path, readable=False, allow_dash=True)
 
 
 @click.command()
-@click.argument("paths", metavar="IN...", nargs=-1, required=True, type=_INPUT)
+@click.argument("paths", metavar="IN...", nargs=-1, required=True, type=common.PATH)
 @click.option("-o", "--output", metavar="OUT", help="The file to write, or a folder. By default, standard output.")
 @click.option("--format", "form", type=_FORMATS, help="The format for a folder or standard output.")
 @click.option("--plot", metavar="FIG", help="Draw the result in a PNG, SVG or PDF file, or in a folder if OUT is one.")
@@ -28,11 +27,11 @@ _INPUT = click.Path(path_type=Path, readable=False, allow_dash=True)
 @click.option("--noise", metavar="STD", type=float, help="The error of a reading: metres, or the column's unit.")
 @click.option("--diffusion", metavar="RATE", type=float, help="How freely the speed or the level changes.")
 @click.option("--drift", metavar="METRES", type=float, help="The slowly changing part of a track's error.")
-@click.option("--time-format", metavar="FORM", help="dmy, mdy, a unit (ns, us, ms, s, min, h, d) or a strptime format.")
+@common.time_format_option
 @click.option("--interval", metavar="SECONDS", type=float, help="The time between rows, for a log with no times.")
-@click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.")
+@common.decimal_option
 @click.option("--cluster", metavar="ADDRESS", help="Spread the files over the workers of this Dask scheduler.")
-@encoding_option
+@common.encoding_option
 def smooth(
     paths: tuple[Path, ...], output: str | None, form: str | None, plot: str | None, as_json: bool, **options: Any
 ) -> None:
@@ -42,7 +41,7 @@ def smooth(
     GeoJSON; several inputs go to a folder. Latitude and longitude are smoothed as a track; without them, every numeric
     column is smoothed. The noise is fitted from the data, and options are needed only where the log is ambiguous.
     """
-    require_matplotlib(plot)
+    common.require_matplotlib(plot)
     from kalmanac.cli.smooth_file import smooth_file
     from kalmanac.cli.tasks import plan
     from kalmanac.io import shown
@@ -57,7 +56,7 @@ def smooth(
     failures = 0
     for done, task in enumerate(tasks):
         # A bar would be drawn over a table that goes to the same screen.
-        with progress_bar(shown(task.path), done, len(tasks), hidden=task.is_on_screen) as progress:
+        with common.progress_bar(shown(task.path), done, len(tasks), hidden=task.is_on_screen) as progress:
             outcome = work(task, progress)
         if as_json:
             click.echo(json.dumps(asdict(outcome)), err=task.output is None)
@@ -66,7 +65,7 @@ def smooth(
             click.echo(f"Error: {outcome.error}", err=True)
         elif not as_json:
             heading = [f"{shown(task.path)}:"] if len(tasks) > 1 else []
-            report(heading + ["  " * len(heading) + line for line in outcome.summary], task.output)
+            common.report(heading + ["  " * len(heading) + line for line in outcome.summary], task.output)
     if len(tasks) > 1 and not as_json:
         click.echo(f"Smoothed {len(tasks) - failures} of {len(tasks)} files.")
     if failures:

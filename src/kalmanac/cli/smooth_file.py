@@ -1,7 +1,6 @@
 """The whole work of `kalmanac smooth` for one file. It prints no summary, and a bad file raises nothing."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,16 +9,14 @@ import numpy as np
 import polars as pl
 
 from kalmanac import io
-from kalmanac.cli.common import OUT_OF_MEMORY, blaming
+from kalmanac.cli.common import OUT_OF_MEMORY, blaming, given_options, wrote
 from kalmanac.cli.tasks import Task
 from kalmanac.jobs import headers
 from kalmanac.jobs.errors import counted
 from kalmanac.jobs.estimates import elevations
-from kalmanac.jobs.numerals import decimal_mark, numbers
 from kalmanac.jobs.options import Options
 from kalmanac.jobs.plan import MIN_READINGS
 from kalmanac.jobs.smoothing import Smoothed, smooth_frame
-from kalmanac.jobs.times import find_times
 
 _READING, _SMOOTHING = 0.15, 0.75  # rough shares of the work, for the progress bar
 
@@ -60,15 +57,14 @@ def _smooth(task: Task, progress: Callable[[float], object]) -> Outcome:
     if source.document is not None and source.frame.height < MIN_READINGS:
         return _unchanged(task, source)
     with blaming(source):
-        options = _options(task, source)
-        smoothing = Options(**options, progress=lambda done: progress(_READING + _SMOOTHING * done))
-        smoothed = smooth_frame(source.frame, smoothing)
+        options = Options(**_options(task, source), progress=lambda done: progress(_READING + _SMOOTHING * done))
+        smoothed = smooth_frame(source.frame, options)
         table = smoothed.table()
         is_track = "position_std" in smoothed.estimates.columns and {"lat", "lon"} <= set(smoothed.estimates.columns)
         if task.suffix in io.MAP_FORMATS and not is_track and (source.document is None or "lat" not in table):
             cause = f"no latitude and longitude were smoothed, and {task.suffix} needs them; write .csv or .parquet"
             raise source.error(cause)
-        figure = None if task.plot is None else _figure(source, smoothed, options)
+        figure = None if task.plot is None else _figure(source, smoothed)
     result = _result(source, smoothed)
     summary = [*smoothed.summary[:1], *source.notes, *smoothed.summary[1:]]
     if 2 * np.isnan(smoothed.times.values).sum() > table.height:
@@ -100,30 +96,30 @@ def _unchanged(task: Task, source: io.Source) -> Outcome:
 
 
 def _written(task: Task, source: io.Source, result: io.Result, figure: Any, summary: list[str]) -> Outcome:
+    for target in task.targets:
+        if task.makes_folders:
+            _make_folder(target.parent)
+        io.require_writable(target, task.path)
     with blaming(source):
-        _write(task, result, figure)
-    if written := [io.shown(path) for path in (task.output, task.plot) if path is not None]:
-        summary = [*summary, f"Wrote {' and '.join(written)}."]
+        io.write_result(result, io.WRITERS[task.suffix], task.output, figure, task.plot)
     return Outcome(
         input=str(task.path),
         output=None if task.output is None else str(task.output),
         plot=None if task.plot is None else str(task.plot),
         rows_read=source.frame.height,
         rows_written=result.frame.height,
-        summary=summary,
+        summary=summary + wrote(*task.targets),
     )
 
 
 def _options(task: Task, source: io.Source) -> dict[str, Any]:
     """The keywords of `Options`: the user's, over those that the file's format settles."""
-    given = {name: value for name, value in task.options.items() if value is not None and name != "encoding"}
+    given = given_options(task.options | {"encoding": None}, source)
     options = source.settled | given
     if "interval" in given and "time" not in given:
         options.pop("time", None)
     elif source.document is not None and "time" not in given:
         _require_times(source)
-    for name in {"columns", "by"} & set(given):
-        options[name] = [given[name]] if given[name] in source.frame.columns else given[name].split(",")
     return options | {"by": [*source.tracks, *options.get("by", ())] or None}
 
 
@@ -158,33 +154,12 @@ def _gpx_notes(result: io.Result) -> list[str]:
     return notes
 
 
-def _figure(source: io.Source, smoothed: Smoothed, options: dict[str, Any]) -> Any:
+def _figure(source: io.Source, smoothed: Smoothed) -> Any:
     from kalmanac.plot.logs import plot_log
 
-    frame, by = source.frame, smoothed.keys
-    decimal = options.get("decimal") or decimal_mark(frame)
-    interval = options.get("interval")
-    times = find_times(frame.drop(by), options.get("time"), options.get("time_format"), interval, decimal)
-    seconds = frame.select(pl.int_range(pl.len()).over(by) * interval).to_series() if interval and by else times.values
-    others = [name for name in frame.columns if name not in (*times.columns, *by)]
-    chosen = [headers.find(name, others, "columns") for name in options.get("columns", others)]
-    inputs = dict(zip(("lat", "lon"), headers.coordinates(chosen) or (), strict=False))
-    inputs |= {name: name for name in others if {name, f"{name}_std"} <= set(smoothed.estimates.columns)}
-    readings: dict[str, Any] = {name: numbers(frame[column], decimal) for name, column in inputs.items()}
-    before = pl.DataFrame(readings | {"seconds": seconds}).with_columns(frame[name] for name in by)
+    before = pl.DataFrame(smoothed.readings | {"seconds": smoothed.read_at})
+    before = before.with_columns(source.frame[name] for name in smoothed.keys)
     return plot_log(before, smoothed.table().with_columns(seconds=smoothed.times.values))
-
-
-def _write(task: Task, result: io.Result, figure: Any) -> None:
-    """Write the table and the picture. Neither takes its place until both are complete."""
-    for target in (target for target in (task.output, task.plot) if target is not None):
-        if task.makes_folders:
-            _make_folder(target.parent)
-        io.require_writable(target, task.path)
-    with ExitStack() as files:
-        if task.plot is not None:
-            figure.savefig(files.enter_context(io.writing(task.plot)), format=task.plot.suffix[1:].lower())
-        io.WRITERS[task.suffix](result, files.enter_context(io.writing(task.output)))
 
 
 def _make_folder(folder: Path) -> None:

@@ -12,8 +12,6 @@ import click
 
 from kalmanac import io
 
-FIGURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
-
 
 @dataclass(frozen=True)
 class Task:
@@ -25,6 +23,10 @@ class Task:
     plot: Path | None
     options: dict[str, Any]  # `encoding`, and those of `smooth_table`
     makes_folders: bool = False
+
+    @property
+    def targets(self) -> list[Path]:
+        return [target for target in (self.output, self.plot) if target is not None]
 
     @property
     def is_on_screen(self) -> bool:
@@ -42,11 +44,10 @@ def plan(
     target, figure = (None if name is None else Path(name) for name in (output, plot))
     if target is not None and suffix not in (None, target.suffix.lower()):
         raise io.FileError(target, "does not have the extension of --format; change one, or end a folder with /")
-    io.writer_for(target, *paths, maps=True)
+    if target is not None:
+        io.require_writable(target, *paths, suffixes=io.WRITERS)
     if figure is not None:
-        io.require_writable(figure, *paths)
-        if figure.suffix.lower() not in FIGURES:
-            raise io.FileError(figure, f"the extension picks the picture's format; use one of {', '.join(FIGURES)}")
+        io.require_writable(figure, *paths, suffixes=io.FIGURES)
     task = Task(paths[0], target, target.suffix.lower() if target else suffix or ".csv", figure, options)
     if task.suffix == ".parquet" and task.is_on_screen:
         raise click.ClickException("Parquet is not text; name a file with -o, or redirect standard output")
@@ -62,7 +63,7 @@ def _for_folder(
         raise click.ClickException("standard input has no name to take in a folder; give it alone, with -o FILE")
     for flag, folder in (("-o", output), ("--plot", plot)):
         if folder is not None and not os.path.isdir(folder):
-            is_named_as_file = Path(folder).suffix.lower() in (*io.WRITERS, *FIGURES)
+            is_named_as_file = Path(folder).suffix.lower() in (*io.WRITERS, *io.FIGURES)
             if os.path.exists(folder) or is_named_as_file:
                 raise io.FileError(Path(folder), f"is not a folder, which {flag} must name here")
     tasks = []
@@ -72,7 +73,7 @@ def _for_folder(
         tasks.append(Task(path, Path(output, f"{name}{kind}"), kind, figure, options, makes_folders=True))
     inputs = {_identity(path) for path in paths if os.path.exists(path)}
     taken: set[str] = set()
-    for target in (target for task in tasks for target in (task.output, task.plot) if target is not None):
+    for target in (target for task in tasks for target in task.targets):
         if os.path.exists(target) and _identity(target) in inputs:
             raise io.FileError(target, "is an input, which is never overwritten; choose another folder")
         if (place := os.path.realpath(target).casefold()) in taken:

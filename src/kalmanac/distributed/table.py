@@ -22,13 +22,12 @@ _SAMPLE_ROWS = 200
 
 def smooth_partitions(frame: dd.DataFrame, options: Options) -> dd.DataFrame:
     """A lazy frame. Now, a sample is smoothed to settle the result's columns, and each track's rows are counted."""
-    by = [options.by] if isinstance(options.by, str | int) else options.by
-    if not by:
+    labels = {str(label): label for label in frame.columns}
+    keys = [] if options.by is None else [labels[name] for name in headers.find_all(options.by, labels, "by")]
+    if not keys:
         raise DataError("a Dask frame is shared out by track: name the tracks with by=, or pass frame.compute()")
     if options.progress is not None:
         raise DataError("progress is not for a Dask frame, whose result is lazy: use Dask's own progress bar")
-    labels = {str(label): label for label in frame.columns}
-    keys = list(dict.fromkeys(labels[headers.find(str(name), list(labels), "by")] for name in by))
     meta = _smoothed(_sample(frame), options).iloc[:0]
     meta.attrs.clear()
     if options.columns is None:  # or each partition would choose for itself

@@ -3,11 +3,11 @@
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import polars as pl
 
@@ -27,16 +27,20 @@ WRITERS: dict[str, Writer] = {
     ".geojson": write_geojson,
 }
 MAP_FORMATS = {".gpx", ".geojson"}  # they need positions
+TABLE_FORMATS = [suffix for suffix in WRITERS if suffix not in MAP_FORMATS]
+FIGURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 
 
-def require_writable(target: Path, *sources: Path) -> None:
-    """Refuse a target that cannot be written, or that is one of the sources under any name."""
+def require_writable(target: Path, *sources: Path, suffixes: Collection[str] | None = None) -> None:
+    """Refuse a target that cannot be written, that is a source under any name, or that has none of the `suffixes`."""
     if os.path.exists(target) and any(_is_same(target, source) for source in sources):
         raise FileError(target, "is the input, which is never overwritten; choose another name")
     if not os.path.isdir(target.parent):
         raise FileError(target, "its folder does not exist")
     if os.path.exists(target) and not (target.is_file() and os.access(target, os.W_OK)):
         raise FileError(target, "exists and is not a file that may be written; choose another name")
+    if suffixes is not None and target.suffix.lower() not in suffixes:
+        raise FileError(target, f"the extension picks the format; use one of {', '.join(suffixes)}")
 
 
 def _is_same(target: Path, source: Path) -> bool:
@@ -46,25 +50,27 @@ def _is_same(target: Path, source: Path) -> bool:
         return False
 
 
-def writer_for(target: Path | None, *sources: Path, maps: bool = False) -> Writer:
-    """The writer for a target that is safe to write. Call it before long work, to fail early.
-
-    `maps` allows the formats that need positions.
-    """
-    suffix = ".csv" if target is None else target.suffix.lower()
-    if target is not None:
-        require_writable(target, *sources)
-        known = [name for name in WRITERS if maps or name not in MAP_FORMATS]
-        if suffix not in known:
-            raise FileError(target, f"the extension picks the format; use one of {', '.join(known)}")
-    return WRITERS[suffix]
+def writer_for(target: Path | None, *sources: Path) -> Writer:
+    """The writer of a plain table, for a target that is safe to write. Call it before long work, to fail early."""
+    if target is None:
+        return WRITERS[".csv"]
+    require_writable(target, *sources, suffixes=TABLE_FORMATS)
+    return WRITERS[target.suffix.lower()]
 
 
 def write_table(frame: pl.DataFrame, target: Path | None, *sources: Path) -> None:
     """Write the table whole or not at all, and never over one of its sources. No target means standard output."""
-    write = writer_for(target, *sources)
-    with writing(target) as file:
-        write(Result(frame), file)
+    write_result(Result(frame), writer_for(target, *sources), target)
+
+
+def write_result(
+    result: Result, write: Writer, target: Path | None, figure: Any = None, figure_target: Path | None = None
+) -> None:
+    """Write a result and, if it has a target, a Matplotlib figure. Neither takes its place until both are complete."""
+    with ExitStack() as files:
+        if figure_target is not None:
+            figure.savefig(files.enter_context(writing(figure_target)), format=figure_target.suffix[1:].lower())
+        write(result, files.enter_context(writing(target)))
 
 
 @contextmanager

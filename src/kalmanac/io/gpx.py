@@ -108,13 +108,7 @@ def _table(points: list[Any], path: Path) -> pl.DataFrame:
         columns[name] = columns[name].str.replace(",", ".", literal=True)
     if "time" in columns:
         times = columns.pop("time").str.replace(r"(:\d\d:\d\d(\.\d+)?)$", "${1}Z")  # GPX times are UTC, marked or not
-        times = (
-            times.str.replace(r"^(0001-01-01|1970-01-01)T00:00:00(\.0+)?Z$", "") if _has_real_dates(times) else times
-        )
+        if (times >= "1980").any():  # beside real dates, the zero of a calendar is a program's way to write "no time"
+            times = times.str.replace(r"^(0001-01-01|1970-01-01)T00:00:00(\.0+)?Z$", "")
         columns = {"time": times.replace("", None), **columns}
     return pl.DataFrame(columns)
-
-
-def _has_real_dates(times: pl.Series) -> bool:
-    """Whether the zero of a calendar can only be a program's way to write "no time"."""
-    return bool((times >= "1980").any())

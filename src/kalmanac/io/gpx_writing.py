@@ -67,9 +67,9 @@ def _add_points(result: Result, source: Source, places: pl.DataFrame, origin: np
                 if text is not None:
                     etree.SubElement(point, namespace + name).text = text
             last.addnext(point)
-        for row in old if len(new) else ():
-            if row not in kept:
-                points[row].getparent().remove(points[row])
+        if len(new):
+            for point in (points[row] for row in old if row not in kept):
+                point.getparent().remove(point)
 
 
 def _keys(frame: pl.DataFrame, names: tuple[str, ...]) -> list[tuple[Any, ...]]:
@@ -119,6 +119,6 @@ def _decimals(values: pl.Series) -> pl.Series:
     """Numbers without an exponent, which GPX forbids."""
     text = values.cast(pl.String)
     rows = text.str.contains("e", literal=True).arg_true()
-    return (
-        text.scatter(rows, [np.format_float_positional(value) for value in values.gather(rows)]) if len(rows) else text
-    )
+    if len(rows):
+        text.scatter(rows, [np.format_float_positional(value) for value in values.gather(rows)])
+    return text

@@ -28,8 +28,13 @@ class Layout:
 def find_layout(head: list[str]) -> Layout | None:
     """The layout under which the most columns of values have a name, or None if there is no header."""
     found = [scored for separator in _SEPARATORS if (scored := _with_separator(head, separator))]
-    # Spaces also stand inside names and times, so they separate only where nothing else does.
-    return max(found, key=lambda scored: (scored[0] > 0, scored[1].separator != " ", scored[0]))[1] if found else None
+
+    def rank(scored: tuple[int, Layout]) -> tuple[bool, bool, int]:
+        named, layout = scored
+        # Spaces also stand inside names and times, so they separate only where nothing else does.
+        return named > 0, layout.separator != " ", named
+
+    return max(found, key=rank)[1] if found else None
 
 
 def is_filler(row: list[str]) -> bool:

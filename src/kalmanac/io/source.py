@@ -60,7 +60,9 @@ class Result:
 
 def shown(path: Path) -> str:
     """A path as it stands in a one-line message."""
-    return "standard input" if path == STDIN else str(path) if str(path).isprintable() else ascii(str(path))
+    if path == STDIN:
+        return "standard input"
+    return str(path) if str(path).isprintable() else ascii(str(path))
 
 
 def require_size(path: Path, rows: int = 0, columns: int = 0) -> None:

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from kalmanac.jobs.times import usual_step
+
 
 class Settings(NamedTuple):
     """What the user fixed, and whom to tell the fraction done."""
@@ -65,12 +67,6 @@ def running_median(values: np.ndarray, width: int, track: np.ndarray) -> np.ndar
     if (short := last - first + 1 < width).any():
         medians[short] = within(track[short], values[short], pl.Expr.median)
     return medians
-
-
-def usual_step(t: np.ndarray, track: np.ndarray | None = None) -> float:
-    """The median time between rows of a track that differ in time."""
-    steps = np.diff(t) if track is None else np.diff(t)[np.diff(track) == 0]
-    return float(np.median(steps[steps > 0])) if steps.any() else 1.0
 
 
 def one_clock(t: np.ndarray, track: np.ndarray) -> np.ndarray:

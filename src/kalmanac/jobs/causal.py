@@ -40,7 +40,8 @@ class Choice:
         self.readings, self.noise, self.memory = readings, noise, memory
         self.reads = np.stack(np.broadcast_arrays(noise, *reads)[1:], axis=1)
         self.value, self.rate = np.zeros((2, *readings.y.shape))
-        self.std, self.outlier, self.loss = np.zeros(len(noise)), np.zeros(len(noise), bool), np.inf + noise
+        self.std, self.outlier = np.zeros(len(noise)), np.zeros(len(noise), bool)
+        self.loss = np.full(len(noise), np.inf)
 
     def offer(self, model: Any, **inputs: np.ndarray) -> None:
         """Run one more filter, and take its estimate where it has the best record."""
@@ -51,12 +52,13 @@ class Choice:
         counts = (self.readings.weight > 0) & (so_far(self.readings.weight > 0, self.readings.track) > 2)
         loss = np.where(counts, sum(losses), np.nan)
         loss = within(self.readings.track, loss, lambda value: value.ewm_mean(span=2 * self.memory).forward_fill())
-        better = np.nan_to_num(loss, nan=np.finfo(float).max) < self.loss
+        loss = np.nan_to_num(loss, nan=np.finfo(float).max)
+        better = loss < self.loss
         mean = np.stack(means)[:, better]
         self.value[:, better], self.rate[:, better] = mean[..., 0], mean[..., 1]
         self.std[better] = np.sqrt(np.max(variances, axis=0)[better])
         self.outlier[better] = ((np.max(surprises, axis=0) > _GATE_SIGMAS**2) & counts)[better]
-        self.loss[better] = np.nan_to_num(loss, nan=np.finfo(float).max)[better]
+        self.loss[better] = loss[better]
 
     def _along(self, axis: int, model: Any, inputs: dict[str, np.ndarray]) -> tuple[np.ndarray, ...]:
         path = self.readings.run(partial(km.filter, gate=_GATE), model, axis, **inputs)

@@ -131,4 +131,4 @@ def chances(scores: np.ndarray, t: np.ndarray, scale: str | None, in_percent: bo
 
 
 def _core(name: str) -> str:
-    return "".join(word for word in headers.words(name) if word not in _FILLER)
+    return "".join(headers.core(name, _FILLER))

@@ -9,8 +9,8 @@ import polars as pl
 from kalmanac.jobs import geodesy
 from kalmanac.jobs.batch import Settings, one_clock, total
 from kalmanac.jobs.errors import TableError, counted, quoted
-from kalmanac.jobs.gps import Fixes, smooth_fixes
-from kalmanac.jobs.headers import words
+from kalmanac.jobs.gps import Fixes, Track, smooth_fixes
+from kalmanac.jobs.headers import core
 from kalmanac.jobs.numerals import holds_numbers, numbers
 from kalmanac.jobs.plan import MIN_READINGS, Plan
 from kalmanac.jobs.series import smooth_series
@@ -46,27 +46,27 @@ def track_estimates(
     reports = [_named(frame, spellings)[:1] for spellings in (_ACCURACY, {"hdop"})]
     blank = np.full(len(lat), np.nan)
     accuracy, hdop = (plan.of(numbers(frame[name[0]], decimal)) if name else blank for name in reports)
+    used = [name[0] for name, values in zip(reports, (accuracy, hdop), strict=True) if (values > 0).any()]
+
     found = {"lat": lat.copy(), "lon": lon.copy()} | {key: blank.copy() for key in ("position_std", "speed", "course")}
     found["outlier"] = np.zeros(len(lat), bool)
-    receivers, repeats, jumps, is_east = [], 0, 0, (lon > 180).any()
+    counts_eastwards = bool((lon > 180).any())
+    receivers, repeats, jumps = [], 0, 0
     for rows, share in _shared(plan.batches(has_fix, True, not (extends or settings.causal)), len(lat), settings):
         t, points = one_clock(plan.t[rows], plan.track[rows]), geodesy.to_metres(lat[rows], lon[rows])
         track = smooth_fixes(Fixes(t, plan.track[rows], points, accuracy[rows], hdop[rows]), share)
-        lats, lons = geodesy.to_degrees(track.position)
-        east, north = geodesy.east_north(track.velocity, lats, lons)
-        found["lat"][rows], found["lon"][rows] = lats.round(9), (lons % 360 if is_east else lons).round(9)
-        found["position_std"][rows], found["speed"][rows] = track.std.round(3), np.hypot(east, north).round(3)
-        found["course"][rows] = (np.degrees(np.arctan2(east, north)).round(2) % 360).round(2)
-        found["outlier"][rows] = track.outlier
+        for key, values in _on_the_globe(track, counts_eastwards).items():
+            found[key][rows] = values
         receivers.append(track.receiver)
-        repeats, jumps = repeats + track.repeats, jumps + track.jumps
+        repeats += track.repeats
+        jumps += track.jumps
 
     notes, estimated = [], ~np.isnan(found["position_std"])
     if receivers:
         noise, drift, agility = np.median(receivers, axis=0)
         motion = "" if settings.causal else f", speed changes of {agility:.3g} m/s in a second"
         notes.append(f"Smoothed {quoted(*names)} as a track: noise {noise:.3g} m, drift {drift:.3g} m{motion}.")
-        if used := [name[0] for name, values in zip(reports, (accuracy, hdop), strict=True) if (values > 0).any()]:
+        if used:
             notes.append(f"Weighed each fix by {quoted(used[0])}.")
         outliers, std = counted(found["outlier"].sum(), "outlier"), np.nanmedian(found["position_std"])
         notes.append(f"Flagged {outliers}. The median position_std is {std:.3g} m.")
@@ -83,11 +83,26 @@ def track_estimates(
     return Estimates(found, given, notes)
 
 
+def _on_the_globe(track: Track, counts_eastwards: bool) -> dict[str, np.ndarray]:
+    """A track's output columns. Longitudes run from 0 to 360 if the input `counts_eastwards`."""
+    lat, lon = geodesy.to_degrees(track.position)
+    east, north = geodesy.east_north(track.velocity, lat, lon)
+    return {
+        "lat": lat.round(9),
+        "lon": (lon % 360 if counts_eastwards else lon).round(9),
+        "position_std": track.std.round(3),
+        "speed": np.hypot(east, north).round(3),
+        "course": (np.degrees(np.arctan2(east, north)).round(2) % 360).round(2),
+        "outlier": track.outlier,
+    }
+
+
 def elevation_estimates(column: pl.Series, plan: Plan, decimal: str, settings: Settings, extends: bool) -> Estimates:
     """Smooth a track's height, whose error drifts as that of its position does."""
     name, given = column.name, numbers(column, decimal)
     values = plan.of(given)
-    mean, (std, rate, blank), outliers = values.copy(), np.full((3, len(values)), np.nan), 0
+    mean, outliers = values.copy(), 0
+    std, rate, blank = np.full((3, len(values)), np.nan)
     batches = plan.batches(~np.isnan(values), True, not (extends or settings.causal))
     for rows, share in _shared(batches, len(values), settings):
         t = one_clock(plan.t[rows], plan.track[rows])
@@ -105,14 +120,16 @@ def series_estimates(column: pl.Series, plan: Plan, decimal: str, settings: Sett
     values = plan.of(given)
     present = ~np.isnan(values)
     _require_readings(present, plan, name)
-    mean, (std, rate) = values.copy(), np.full((2, len(values)), np.nan)
+    mean = values.copy()
+    std, rate = np.full((2, len(values)), np.nan)
     kinds, noises, outliers, steps = set(), [], 0, 0
     for rows, share in _shared(plan.batches(present, settings.causal, False), len(values), settings):
         series = smooth_series(one_clock(plan.t[rows], plan.track[rows]), plan.track[rows], values[rows], share)
         mean[rows], std[rows], rate[rows] = series.mean, series.std, series.rate
         kinds.add(series.kind)
         noises.append(series.noise)
-        outliers, steps = outliers + int(series.outlier.sum()), steps + series.steps
+        outliers += int(series.outlier.sum())
+        steps += series.steps
     counts = {"outlier": outliers, "step": steps, "empty cell": (~present & (plan.source >= 0)).sum()}
     seen = "".join(f", {counted(count, noun)}" for noun, count in counts.items() if count)
     note = f"Left {quoted(name)} unchanged: no track has {MIN_READINGS} readings of it."
@@ -134,8 +151,7 @@ def _shared(batches: Iterable[np.ndarray], count: int, settings: Settings) -> It
 
 
 def _named(frame: pl.DataFrame, spellings: set[str]) -> list[str]:
-    cores = {name: "".join(word for word in words(name) if word not in _FILLER) for name in frame.columns}
-    return [name for name, core in cores.items() if core in spellings and holds_numbers(frame[name])]
+    return [name for name in frame.columns if "".join(core(name, _FILLER)) in spellings and holds_numbers(frame[name])]
 
 
 def _degrees(column: pl.Series, low: float, high: float, decimal: str) -> np.ndarray:

@@ -81,7 +81,7 @@ def find_clock(frame: pl.DataFrame, name: str | None, form: str | None, fps: flo
 
 def is_frame_name(name: str) -> bool:
     """Whether the column numbers the frames, as `frame` and `FrameId` do."""
-    return [word for word in headers.words(name) if word not in _COUNTING] == ["frame"]
+    return headers.core(name, _COUNTING) == ["frame"]
 
 
 def _find_times(frame: pl.DataFrame, name: str | None, form: str | None, decimal: str) -> Times:

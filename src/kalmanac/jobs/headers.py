@@ -1,7 +1,7 @@
 """What a column's name says about it."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from kalmanac.jobs.errors import TableError, quoted
 
@@ -18,6 +18,11 @@ _SUBJECTS = {"device", "vehicle", "station", "user", "animal"}
 def words(name: str) -> list[str]:
     """The lower-case words of a name: `GPS Time[ms]` and `gpsTimeMs` both give gps, time, ms."""
     return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
+def core(name: str, filler: Collection[str]) -> list[str]:
+    """The words of a name, less those that add nothing to it."""
+    return [word for word in words(name) if word not in filler]
 
 
 def is_identity(name: str) -> bool:
@@ -38,6 +43,12 @@ def find(name: str, names: Collection[str], option: str) -> str:
     return matches[0]
 
 
+def find_all(wanted: str | Sequence[str], names: Collection[str], option: str) -> list[str]:
+    """The distinct columns that the user means by one name or several."""
+    wanted = [wanted] if isinstance(wanted, str | int) else wanted
+    return list(dict.fromkeys(find(str(name), names, option) for name in wanted))
+
+
 def coordinates(names: Collection[str]) -> tuple[str, str] | None:
     """The latitude and longitude columns, or None if the table lacks either."""
     lats, lons = _named(names, LATITUDE), _named(names, LONGITUDE)
@@ -51,8 +62,8 @@ def coordinates(names: Collection[str]) -> tuple[str, str] | None:
 
 def _named(names: Iterable[str], spellings: set[str]) -> list[str]:
     """The names that are one of the spellings or, failing that, that end in one (`pickup_latitude`)."""
-    cores = {name: [word for word in words(name) if word not in _FILLER] for name in names}
-    ending = [name for name, core in cores.items() if core and core[-1].removeprefix("gps") in spellings]
+    cores = {name: core(name, _FILLER) for name in names}
+    ending = [name for name, own in cores.items() if own and own[-1].removeprefix("gps") in spellings]
     return [name for name in ending if len(cores[name]) == 1] or ending
 
 

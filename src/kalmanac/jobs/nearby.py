@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from kalmanac.jobs.batch import starts, total, usual_step
+from kalmanac.jobs.batch import ends, starts, total
 from kalmanac.jobs.robust import Readings
+from kalmanac.jobs.times import usual_step
 
 _ACTIVITY_ROWS, _ACTIVITY_PRIOR = 31, 3.0
 _UNWATCHED = 0.1  # m/s in a second: the least agility in a gap
@@ -49,16 +50,13 @@ def local_agility(
     This is MacKay's update: the velocity changes (S, T) that were found, over the number of changes that the fixes
     had a say in.
     """
-    track, inner = readings.track, np.diff(readings.track, append=-1) == 0
-    found = (
-        np.append(np.sum(np.diff(velocity) ** 2, axis=0) / readings.axes / np.maximum(np.diff(readings.t), 1e-9), 0.0)
-        * inner
-    )
+    track = readings.track
+    changes = np.sum(np.diff(velocity) ** 2, axis=0) / readings.axes / np.maximum(np.diff(readings.t), 1e-9)
+    found = np.append(changes, 0.0) * ~ends(track)
     gain = (total(found / agility**2, track) + _ACTIVITY_PRIOR) / (total(say, track) + _ACTIVITY_PRIOR)
     typical = np.maximum(typical * np.minimum(gain, np.sqrt(gain)), 0.01)  # unhurried, it sinks too slowly
-    return typical, np.sqrt(
-        (_nearby(found, track) + _ACTIVITY_PRIOR * typical**2) / (_nearby(say, track) + _ACTIVITY_PRIOR)
-    )
+    local = (_nearby(found, track) + _ACTIVITY_PRIOR * typical**2) / (_nearby(say, track) + _ACTIVITY_PRIOR)
+    return typical, np.sqrt(local)
 
 
 def local_noise(readings: Readings, fitted: np.ndarray, pull: np.ndarray, noise: np.ndarray) -> np.ndarray:

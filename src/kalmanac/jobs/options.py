@@ -27,6 +27,10 @@ class Options:
     drift: float | None = None
     progress: Callable[[float], object] | None = None
 
+    @property
+    def adds_rows(self) -> bool:
+        return bool(self.every or self.forecast)
+
 
 def as_keywords(
     build: Callable[Keywords, Options],

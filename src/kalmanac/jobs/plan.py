@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from kalmanac.jobs.batch import ends, so_far, starts, total, usual_step, within
+from kalmanac.jobs.batch import ends, so_far, starts, total, within
 from kalmanac.jobs.errors import TableError
-from kalmanac.jobs.times import Times
+from kalmanac.jobs.times import Times, usual_step
 
 MIN_READINGS = 3
 MOST_NEW_ROWS = 10_000_000
-_LONG_ROWS, _MOST_ALONE, BATCH_ROWS = 50, 16, 250_000
+_LONG_ROWS, _MOST_ALONE = 50, 16  # tracks of this many readings are fitted alone, unless there are more than this
+BATCH_ROWS = 250_000  # of tracks that share a fit
 
 
 class Plan(NamedTuple):
@@ -38,9 +39,10 @@ class Plan(NamedTuple):
             last = within(self.track, np.where(present, self.t, np.nan), pl.Expr.max)
             wanted &= self.t <= last + 4 * np.spacing(np.abs(last))
         long = np.unique(self.track[count >= _LONG_ROWS])
-        for alone in long if len(long) <= _MOST_ALONE else ():
-            yield np.flatnonzero(wanted & (self.track == alone))
-            wanted &= self.track != alone
+        if len(long) <= _MOST_ALONE:
+            for alone in long:
+                yield np.flatnonzero(wanted & (self.track == alone))
+                wanted &= self.track != alone
         if len(rows := np.flatnonzero(wanted)):
             firsts = np.flatnonzero(starts(self.track[rows]))
             yield from np.split(rows, firsts[1:][np.diff(firsts // BATCH_ROWS) > 0])

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kalmanac.jobs.batch import Settings, bounds, usual_step
+from kalmanac.jobs.batch import Settings, bounds
 from kalmanac.jobs.robust import Readings, off_chord
+from kalmanac.jobs.times import usual_step
 
 DRIFT_SECONDS = 30.0
 USUAL_NOISE = 3.0  # metres
@@ -43,17 +44,10 @@ def measure(readings: Readings, accuracy: np.ndarray, settings: Settings) -> Rec
     is_sparse = usual_step(readings.t, readings.track) > SPARSE_SECONDS and len(readings.t) > _WINDOW_ROWS
     most = min(2 * scatter, MOST_SPARSE_NOISE) if is_sparse else 2 * scatter
     noises = np.geomspace(min(scatter / 6, 1.0), most, 24) if settings.noise is None else np.array([settings.noise])
-    logliks = _logliks(readings.t[rows], readings.y[:, rows], accuracy[rows], noises, readings.axes).swapaxes(1, 2)
-    best = logliks.max(axis=-1, keepdims=True)
-    odds, shares = np.exp(logliks - best), np.ones((*logliks.shape[:2], len(_AGILITIES), 1)) / len(_AGILITIES)
-    for _ in range(10):  # expectation-maximisation of the share of windows that have each agility
-        shares = (shares * (odds.swapaxes(-1, -2) @ (1 / (odds @ shares))) + 0.02) / (
-            len(rows) + 0.02 * len(_AGILITIES)
-        )
-    belief = (
-        (best + np.log(odds @ shares)).sum(axis=(-1, -2)) * len(np.unique(rows)) / rows.size
-    )  # each fix counts once
-    agility = np.sqrt(shares[..., 0] @ _AGILITIES**2)
+    logliks = _logliks(readings.t[rows], readings.y[:, rows], accuracy[rows], noises, readings.axes)
+    belief, shares = _over_agilities(logliks.swapaxes(1, 2))
+    belief = belief * len(np.unique(rows)) / rows.size  # windows overlap, and each fix counts once
+    agility = np.sqrt(shares @ _AGILITIES**2)
     noise, ratio = np.meshgrid(np.log(noises), np.log(_DRIFT_PER_NOISE))
     if is_sparse:
         belief /= len(rows)  # most of what it shows is the motion
@@ -64,13 +58,26 @@ def measure(readings: Readings, accuracy: np.ndarray, settings: Settings) -> Rec
     return Receiver(found, drift if settings.drift is None else settings.drift, float(agility.flat[belief.argmax()]))
 
 
+def _over_agilities(logliks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From (..., W, agilities), the log-likelihood of all windows, and the share of them that has each agility."""
+    windows, kinds = logliks.shape[-2:]
+    best = logliks.max(axis=-1, keepdims=True)
+    odds = np.exp(logliks - best)
+    shares = np.full((*logliks.shape[:-2], kinds, 1), 1 / kinds)
+    for _ in range(10):  # expectation-maximisation
+        counts = shares * (odds.swapaxes(-1, -2) @ (1 / (odds @ shares)))
+        shares = (counts + 0.02) / (windows + 0.02 * kinds)
+    return (best + np.log(odds @ shares)).sum(axis=(-1, -2)), shares[..., 0]
+
+
 def _windows(track: np.ndarray) -> np.ndarray:
     """The rows (W, n) of a bounded number of overlapping windows, from start to end, that each lie in one track."""
     first, last = bounds(track)
-    length, rows = int(np.median(last - first + 1)) if len(track) else 1, np.arange(len(track))
+    length = int(np.median(last - first + 1)) if len(track) else 1
     size = length // -(-length // _WINDOW_ROWS)  # so that little of a short track is left over
     if size < FEWEST_ROWS:
         return np.zeros((0, 0), int)
+    rows = np.arange(len(track))
     begins = rows[((rows - first) % (size // 3) == 0) & (rows + size - 1 <= last)]
     return begins[:: -(-len(begins) // _MOST_WINDOWS), None] + np.arange(size)
 

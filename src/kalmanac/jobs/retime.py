@@ -37,7 +37,7 @@ def _dated(times: Times) -> pl.Series:
         zone = "Z" if getattr(moments.dtype, "time_zone", None) else ""
         return moments if kind.is_temporal() else moments.dt.to_string(f"%Y-%m-%dT%H:%M:%S%.f{zone}")
     first = times.label.drop_nulls()[:1] if kind.is_temporal() else cells(times.label).drop_nulls()[:1]
-    elapsed = pl.Series(times.values * 1e6, nan_to_null=True).round().cast(pl.Int64).cast(pl.Duration("us"))
+    elapsed = times.elapsed()
     if kind == pl.Time:
         return (first.cast(pl.Duration("us")) + elapsed).cast(pl.Int64).cast(pl.Datetime("us")).dt.time()
     if kind.is_temporal():

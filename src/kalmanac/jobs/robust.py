@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from kalmanac.jobs.batch import bounds, ends, running_median, within
+from kalmanac.jobs.batch import bounds, ends, running_median, starts, within
 
 FIT_BURSTS, BURST_ROWS = 20, 200
 # In standard deviations from what the other readings say: a reading counts for less beyond the first of these and for
@@ -68,14 +68,14 @@ def rows_to_fit(usable: np.ndarray) -> np.ndarray:
     rows = np.flatnonzero(usable)
     if len(rows) <= FIT_BURSTS * BURST_ROWS:
         return rows
-    starts = np.linspace(0, len(rows) - BURST_ROWS, FIT_BURSTS).astype(int)
-    return rows[(starts[:, None] + np.arange(BURST_ROWS)).ravel()]
+    firsts = np.linspace(0, len(rows) - BURST_ROWS, FIT_BURSTS).astype(int)
+    return rows[(firsts[:, None] + np.arange(BURST_ROWS)).ravel()]
 
 
 def jolts(readings: Readings) -> tuple[np.ndarray, np.ndarray]:
     """The change into each row less what the local slope explains (S, T), and its usual size there (T,)."""
     t, y, _, track = readings
-    inner = np.diff(track, prepend=-1) == 0
+    inner = ~starts(track)
     steps, spans = np.diff(y, prepend=y[:, :1]) * inner, np.diff(t, prepend=t[0])
     if (moving := inner & (spans > 0)).any():
         for step in steps:

@@ -8,8 +8,9 @@ import polars as pl
 
 import kalmanac as km
 from kalmanac.jobs import causal
-from kalmanac.jobs.batch import Settings, bounds, ends, running_median, so_far, starts, usual_step, within
+from kalmanac.jobs.batch import Settings, bounds, ends, running_median, so_far, starts, within
 from kalmanac.jobs.robust import Readings, held, jump_variance, reweighted, rows_to_fit, screened
+from kalmanac.jobs.times import usual_step
 
 _LONGEST_SPIKE = 3  # in rows: a change that lasts longer is a pair of steps
 _STEP_SEARCHES = 4
@@ -44,7 +45,7 @@ def _moved(trend: Trend, dt: float, wander: Any, bend: Any, jump: Any, fresh: An
     return km.Gaussian(Trend(kept * (trend.level + trend.rate * dt), kept * trend.rate), factor=factor)
 
 
-def trend_model(reach: float, variance: Any, wander: Any, bend: Any, first_rate: float) -> Any:
+def _trend_model(reach: float, variance: Any, wander: Any, bend: Any, first_rate: float) -> Any:
     """A level that wanders, at a rate that bends. With no bend and no first rate, it is a level alone."""
 
     def move(trend: Trend, dt: float, jump: float, fresh: float) -> Any:
@@ -99,8 +100,15 @@ def smooth_series(t: np.ndarray, track: np.ndarray, values: np.ndarray, settings
     path = readings.run(km.smooth, model, 0, **inputs)
     level = path.mean[:, 0]
     rate = path.mean[:, 1] if kind == "trend" else _slope(readings.t, level, (inputs["jump"] > 0) | ends(track))
-    std, steps, noise = scale * path.std[:, 0], int(np.count_nonzero(jump)), float(np.median(scale)) * noise**0.5
-    return Series(centre + scale * level, std, rate * scale / tick, readings.outlier, steps, kind, noise)
+    return Series(
+        mean=centre + scale * level,
+        std=scale * path.std[:, 0],
+        rate=rate * scale / tick,
+        outlier=readings.outlier,
+        steps=int(np.count_nonzero(jump)),
+        kind=kind,
+        noise=float(np.median(scale)) * noise**0.5,
+    )
 
 
 def _relative_change(changes: np.ndarray, seen: np.ndarray, track: np.ndarray) -> np.ndarray:
@@ -114,8 +122,8 @@ def _relative_change(changes: np.ndarray, seen: np.ndarray, track: np.ndarray) -
 
 def _followed(t: np.ndarray, track: np.ndarray, values: np.ndarray, settings: Settings) -> Series:
     """Each row from the readings up to it. The first two of a track pass through, as they say nothing of noise."""
-    present = ~np.isnan(values)
-    seen, origin = np.flatnonzero(present), within(track, values, lambda value: value.drop_nulls().first())
+    seen = np.flatnonzero(~np.isnan(values))
+    origin = within(track, values, lambda value: value.drop_nulls().first())
     readings = Readings(t[seen], (values - origin)[None, seen], np.ones(len(seen)), track[seen])
     steps = np.where(starts(readings.track), 0.0, np.diff(readings.t, prepend=0.0))
     tick = np.nan_to_num(causal.recent_median(np.where(steps > 0, steps, np.nan), readings.track), nan=1.0)
@@ -126,7 +134,8 @@ def _followed(t: np.ndarray, track: np.ndarray, values: np.ndarray, settings: Se
     else:
         noise = np.full(len(seen), settings.noise)
     readings, _ = readings.among(t, track, seen, jump=0 * tick)
-    noise, tick, zeros = noise[held(seen, len(t))], tick[held(seen, len(t))], np.zeros(len(t))
+    before, zeros = held(seen, len(t)), np.zeros(len(t))
+    noise, tick = noise[before], tick[before]
 
     def move(trend: Trend, dt: float, wander: float, bend: float, fresh: float) -> Any:
         return _moved(trend, dt, wander, bend, 0.0, fresh, _VAGUE, first_rate)
@@ -177,10 +186,10 @@ def _fit(
     wanders = km.Positive(0.3) if given_wander is None else given_wander
 
     def level(noise: Any = noises, wander: Any = wanders) -> Any:
-        return trend_model(reach, noise * noise + rounding, wander, 0.0, 0.0)
+        return _trend_model(reach, noise * noise + rounding, wander, 0.0, 0.0)
 
     def trend(noise: Any = noises, wander: Any = km.Positive(0.1), bend: Any = km.Positive(0.03)) -> Any:
-        return trend_model(reach, noise * noise + rounding, wander, bend, first_rate)
+        return _trend_model(reach, noise * noise + rounding, wander, bend, first_rate)
 
     if has_unit_noise and given_wander is not None:
         return "level", level(), 1.0

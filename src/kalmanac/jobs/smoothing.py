@@ -1,6 +1,5 @@
 """Smoothing a whole table: which columns go to which model, and how the results and the rest are put together."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 
@@ -10,7 +9,14 @@ import polars as pl
 from kalmanac.jobs import headers
 from kalmanac.jobs.batch import Settings, bounds, starts
 from kalmanac.jobs.errors import TableError, counted, quoted
-from kalmanac.jobs.estimates import elevation_estimates, elevations, part_of, series_estimates, track_estimates
+from kalmanac.jobs.estimates import (
+    Estimates,
+    elevation_estimates,
+    elevations,
+    part_of,
+    series_estimates,
+    track_estimates,
+)
 from kalmanac.jobs.numerals import cells, decimal_mark, holds_numbers, numbers, with_decimal_point
 from kalmanac.jobs.options import Options
 from kalmanac.jobs.plan import MIN_READINGS, Plan, extended, in_order
@@ -29,6 +35,8 @@ class Smoothed:
     rows: np.ndarray
     origins: np.ndarray  # for each row, an input row of the same track: its own, if it has one
     keys: list[str]  # the input's columns that tell tracks apart
+    readings: dict[str, np.ndarray]  # the input's numbers behind the estimates of these names
+    read_at: np.ndarray  # the input's times, on the scale of `times.values`
 
     def table(self) -> pl.DataFrame:
         """The time, the estimates, then the columns that were carried along."""
@@ -40,92 +48,126 @@ def smooth_frame(frame: pl.DataFrame, options: Options) -> Smoothed:
     if frame.is_empty():
         raise TableError("the table has no rows")
     _require_valid(options)
-    every, forecast, interval, causal = options.every, options.forecast, options.interval, options.causal
     decimal = options.decimal or decimal_mark(frame)
-    keys = _found(options.by, frame.columns, "by") or []
-    times = find_times(frame.drop(keys), options.time, options.time_format, interval, decimal)
+    keys = [] if options.by is None else headers.find_all(options.by, frame.columns, "by")
+    times = find_times(frame.drop(keys), options.time, options.time_format, options.interval, decimal)
     others = [name for name in frame.columns if name not in times.columns]
-    candidates = [name for name in others if name not in keys]
-    chosen = _found(options.columns, candidates, "columns")
-    coordinates = headers.coordinates(candidates if chosen is None else chosen)
-    if chosen is None:
+    coordinates, plain = _chosen(frame, [name for name in others if name not in keys], options, decimal)
+    times = as_seconds(times) if coordinates else times
+    plan = in_order(times, frame.select(keys))
+    if not keys:
+        _require_one_track(frame.select(others)[plan.source], plan.t)
+    elif options.interval is not None:
+        times, plan = _counted_by_track(times, plan, float(options.interval))
+    if options.adds_rows:
+        plan = extended(plan, options.every, options.forecast)
+
+    results = _estimated(frame, coordinates, plain, plan, options, decimal)
+    rows, places, origins = _layout(plan, frame.height, keeps_input=not options.every)
+    estimates, readings = _in_place(results, rows, places)
+    left = [name for name in others if name not in (*(coordinates or ()), *plain)]
+    carried: dict[str, pl.Series] = {}
+    for name in left:
+        if name in keys or not options.every:
+            is_taken = name == "time" or name in estimates
+            new_name = headers.unused(name, {"time", *estimates, *carried, *others}, "_input") if is_taken else name
+            column = frame[name] if name in keys else with_decimal_point(frame[name], decimal)
+            sources = origins if name in keys else rows
+            carried[new_name] = column.gather(pl.Series(sources).replace(-1, None)) if options.adds_rows else column
+
+    summary = _opening(frame.height, times, plan, options) + [note for result in results for note in result.notes]
+    if unsmoothed := [name for name in (left if options.every else carried) if name not in keys]:
+        fate = "Left out, as they have no values at the new times" if options.every else "Carried along, not smoothed"
+        summary.append(f"{fate}: {quoted(*unsmoothed)}.")
+    read_at = times.values
+    if options.adds_rows:
+        times = retimed(times, np.where(places >= 0, plan.t[places], np.nan))
+    if options.progress:
+        options.progress(1.0)
+    return Smoothed(times, pl.DataFrame(estimates), carried, summary, rows, origins, keys, readings, read_at)
+
+
+def _chosen(
+    frame: pl.DataFrame, candidates: list[str], options: Options, decimal: str
+) -> tuple[tuple[str, str] | None, list[str]]:
+    """The latitude and longitude to smooth, if any, and the other columns to smooth."""
+    if options.columns is None:
+        coordinates = headers.coordinates(candidates)
         candidates = elevations(frame.select(candidates)) if coordinates else candidates
-        chosen = [*(coordinates or ()), *(name for name in candidates if _is_reading(frame[name], decimal))]
-    if not chosen:
+        chosen = [name for name in candidates if _is_reading(frame[name], decimal)]
+    else:
+        chosen = headers.find_all(options.columns, candidates, "columns")
+        coordinates = headers.coordinates(chosen)
+    if not chosen and not coordinates:
         cause = f"besides the time, no column of {quoted(*frame.columns)} has {MIN_READINGS} or more numbers to smooth"
         raise TableError(cause)
     if options.drift is not None and not coordinates:
         raise TableError("{option} is for a GPS track, and this table has no latitude and longitude", option="drift")
-    times = as_seconds(times) if coordinates else times
-    plan = in_order(times, frame.select(keys))
-    if interval is not None and keys:  # each track counts its own rows
-        values = np.empty(frame.height)
-        values[plan.source] = float(interval) * (np.arange(frame.height) - bounds(plan.track)[0])
-        times, plan = (
-            replace(times, values=values, label=pl.Series(values.round(9))),
-            plan._replace(t=values[plan.source]),
-        )
-    if not keys:
-        _require_one_track(frame.select(others)[plan.source], plan.t)
+    return coordinates, [name for name in chosen if name not in (coordinates or ())]
 
-    clock = f"time from {quoted(*times.columns)} ({times.meaning})" if times.columns else times.meaning
-    tracks = f" in {counted(plan.track[-1] + 1, 'track')}" if keys else ""
-    summary = [f"Read {counted(frame.height, 'row')}{tracks}, with {clock}."]
-    if untimed := frame.height - len(plan.t):
-        summary.append(f"Left {counted(untimed, 'row')} with no time {'out' if every else 'unchanged'}.")
-    if every or forecast:
-        plan = extended(plan, every, forecast)
-        added = counted(np.count_nonzero(plan.source < 0), "row")
-        summary.append(f"Resampled to {added}." if every else f"Added {added} of forecast.")
-    if causal:
-        summary.append("Each estimate, and the noise behind it, comes from that row and earlier ones only.")
 
-    settings = Settings(
-        causal, options.noise, options.diffusion, options.drift, options.progress or Settings().progress
-    )
-    plain = [name for name in chosen if name not in (coordinates or ())]
-    share, results = 1 / (len(plain) + bool(coordinates)), []
+def _counted_by_track(times: Times, plan: Plan, interval: float) -> tuple[Times, Plan]:
+    """Times at a fixed interval that start afresh in each track."""
+    t = interval * (np.arange(len(plan.t)) - bounds(plan.track)[0])
+    values = np.empty(len(t))
+    values[plan.source] = t
+    return replace(times, values=values, label=pl.Series(values.round(9))), plan._replace(t=t)
+
+
+def _estimated(
+    frame: pl.DataFrame,
+    coordinates: tuple[str, str] | None,
+    plain: list[str],
+    plan: Plan,
+    options: Options,
+    decimal: str,
+) -> list[Estimates]:
+    """The track, if there is one, and then each other column."""
+    progress = options.progress or Settings().progress
+    settings = Settings(options.causal, options.noise, options.diffusion, options.drift, progress)
+    share, extends = 1 / (len(plain) + bool(coordinates)), bool(options.forecast)
+    results = []
     if coordinates:
-        results.append(track_estimates(frame, coordinates, plan, decimal, part_of(settings, 0, share), bool(forecast)))
-        settings = Settings(causal, progress=settings.progress)  # the overrides are the track's
+        results.append(track_estimates(frame, coordinates, plan, decimal, part_of(settings, 0, share), extends))
+        settings = Settings(options.causal, progress=progress)  # the overrides are the track's
     for name in plain:
         part = part_of(settings, len(results) * share, share)
         if coordinates and elevations(frame.select(frame[name])):
-            results.append(elevation_estimates(frame[name], plan, decimal, part, bool(forecast)))
+            results.append(elevation_estimates(frame[name], plan, decimal, part, extends))
         else:
             results.append(series_estimates(frame[name], plan, decimal, part))
+    return results
 
-    rows, places, origins = _layout(plan, frame.height, keeps_input=not every)
+
+def _in_place(
+    results: list[Estimates], rows: np.ndarray, places: np.ndarray
+) -> tuple[dict[str, pl.Series], dict[str, np.ndarray]]:
+    """The estimates in the output's rows, under distinct names, and the readings behind those that keep their name."""
     estimates: dict[str, pl.Series] = {}
+    readings = {}
     for result in results:
-        summary += result.notes
         for name, found in result.columns.items():
-            untouched = result.given[name][rows] if name in result.given else found.dtype != bool and np.nan
-            column = pl.Series(np.where(places >= 0, found[places], untouched), nan_to_null=True)
-            estimates[headers.unused(name, {"time", *estimates}, "_smoothed")] = column
-    carried: dict[str, pl.Series] = {}
-    for name in (name for name in others if name not in chosen):
-        is_taken = name == "time" or name in estimates
-        new_name = headers.unused(name, {"time", *estimates, *carried, *others}, "_input") if is_taken else name
-        column = frame[name] if name in keys else with_decimal_point(frame[name], decimal)
-        if every or forecast:
-            column = column.gather(pl.Series(origins if name in keys else rows).replace(-1, None))
-        if name in keys or not every:
-            carried[new_name] = column
-    if left := [name for name in others if name not in chosen and name not in keys]:
-        fate = "Left out, as they have no values at the new times" if every else "Carried along, not smoothed"
-        summary.append(f"{fate}: {quoted(*(left if every else (name for name in carried if name not in keys)))}.")
-    if every or forecast:
-        times = retimed(times, np.where(places >= 0, plan.t[places], np.nan))
-    settings.progress(1.0)
-    return Smoothed(times, pl.DataFrame(estimates), carried, summary, rows, origins, keys)
+            blank = False if found.dtype == bool else np.nan
+            untimed = result.given[name][rows] if name in result.given else blank
+            new_name = headers.unused(name, {"time", *estimates}, "_smoothed")
+            estimates[new_name] = pl.Series(np.where(places >= 0, found[places], untimed), nan_to_null=True)
+            if name in result.given and new_name == name:
+                readings[name] = result.given[name]
+    return estimates, readings
 
 
-def _found(wanted: str | Sequence[str] | None, names: list[str], option: str) -> list[str] | None:
-    if wanted is None:
-        return None
-    wanted = [wanted] if isinstance(wanted, str | int) else wanted
-    return list(dict.fromkeys(headers.find(str(name), names, option) for name in wanted))
+def _opening(height: int, times: Times, plan: Plan, options: Options) -> list[str]:
+    """The summary's first lines: what was read, and which rows were added or left."""
+    tracks = f" in {counted(plan.track[-1] + 1, 'track')}" if plan.is_grouped else ""
+    summary = [f"Read {counted(height, 'row')}{tracks}, with {times.description}."]
+    if untimed := height - np.count_nonzero(plan.source >= 0):
+        summary.append(f"Left {counted(untimed, 'row')} with no time {'out' if options.every else 'unchanged'}.")
+    if options.adds_rows:
+        added = counted(np.count_nonzero(plan.source < 0), "row")
+        summary.append(f"Resampled to {added}." if options.every else f"Added {added} of forecast.")
+    if options.causal:
+        summary.append("Each estimate, and the noise behind it, comes from that row and earlier ones only.")
+    return summary
 
 
 def _require_valid(options: Options) -> None:

@@ -51,10 +51,18 @@ def smooth_table(frame: Any, options: Options) -> Any:
 
     import pandas as pd
 
-    from kalmanac.jobs.times import is_time_name
-
     if not isinstance(frame, pd.DataFrame):
         raise DataError(f"frame must be a pandas or Polars DataFrame, not {type(frame).__name__}")
+    return _smooth_pandas(frame, options)
+
+
+def _smooth_pandas(frame: "pd.DataFrame", options: Options) -> "pd.DataFrame":
+    import pandas as pd
+    import polars as pl
+
+    from kalmanac.jobs.smoothing import smooth_frame
+    from kalmanac.jobs.times import is_time_name
+
     given = {str(name): column for name, column in frame.items()}
     if len(given) < frame.shape[1]:
         raise DataError(f"the columns {quoted(*frame.columns)} repeat a name; rename one")
@@ -67,10 +75,10 @@ def smooth_table(frame: Any, options: Options) -> Any:
     smoothed = smooth_frame(table, replace(options, time=None if time is None else str(time)))
 
     # What was not smoothed is taken from the original, so that it keeps its type.
-    sources, result = smoothed.times.columns, dict[str, Any]()
-    if options.every or options.forecast:
-        label = smoothed.times.label
-        result["time"] = label.to_numpy()
+    sources = smoothed.times.columns
+    result: dict[str, Any] = {}
+    if options.adds_rows:
+        result["time"] = smoothed.times.label.to_numpy()
         if zone := getattr(given[sources[0]].dtype, "tz", None) if sources else None:
             result["time"] = pd.DatetimeIndex(result["time"], tz="UTC").tz_convert(zone)
         labels = pd.Index(result["time"], name=frame.index.name) if sources == (index,) and time == index else None

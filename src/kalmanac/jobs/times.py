@@ -44,12 +44,18 @@ class Times:
     in_seconds: bool = True
     origin: pl.Series | None = field(default=None, compare=False)  # the one datetime at 0 s, if the table has dates
 
+    @property
+    def description(self) -> str:
+        """Where the times came from, for a summary."""
+        return f"time from {quoted(*self.columns)} ({self.meaning})" if self.columns else self.meaning
+
+    def elapsed(self) -> pl.Series:
+        """Each row's time as a duration."""
+        return pl.Series(self.values * 1e6, nan_to_null=True).round().cast(pl.Int64).cast(pl.Duration("us"))
+
     def moments(self) -> pl.Series | None:
         """Each row's time as a datetime, or None if the table has no dates."""
-        if self.origin is None:
-            return None
-        elapsed = pl.Series(self.values * 1e6, nan_to_null=True).round().cast(pl.Int64).cast(pl.Duration("us"))
-        return self.origin.dt.cast_time_unit("us") + elapsed
+        return None if self.origin is None else self.origin.dt.cast_time_unit("us") + self.elapsed()
 
     def order(self) -> np.ndarray:
         """The rows that have a time, earliest first. Ties keep the order in which they were logged."""
@@ -62,9 +68,9 @@ class Times:
 def is_time_name(name: str) -> bool:
     """Whether the name says "time" and nothing else, as `GPS Time[s]` does and `response_time` does not."""
     parts = set(words(name))
-    if len(parts) == 1 and len(word := next(iter(parts))) == 1:
-        return word == "t"
-    return bool(parts) and (parts <= _TIME_WORDS | _QUALIFIERS | set(UNITS) or any(parts == {c} for c in _COUNTS))
+    if len("".join(parts)) <= 1:  # a lone `s` or `h` is more likely a reading than a unit of time
+        return parts == {"t"}
+    return (len(parts) == 1 and parts <= _COUNTS) or parts <= _TIME_WORDS | _QUALIFIERS | set(UNITS)
 
 
 def find_times(frame: pl.DataFrame, name: str | None, form: str | None, interval: float | None, decimal: str) -> Times:
@@ -100,8 +106,8 @@ def as_seconds(times: Times) -> Times:
     """Times for a job that needs real seconds. Bare numbers are taken as seconds unless they look like another unit."""
     if times.in_seconds:
         return times
-    t = np.unique(times.values[times.order()])
-    step = np.median(np.diff(t)) if len(t) > 1 else 1.0
+    t = times.values[times.order()]
+    step = usual_step(t)
     if t[0] // 100 != t[-1] // 100 and (t % 100 < 60).all() and (t % 10_000 < 6000).all() and step < 60:
         guess = "%H%M%S"
     elif _is_spreadsheet_day(t) and step < 0.005:
@@ -162,11 +168,8 @@ def _from_moments(moments: pl.Series, label: pl.Series, has_date: bool = True) -
     origin = moments.drop_nulls()[:1] if has_date and moments.dtype == pl.Datetime else None
     if not has_date:
         values[known] = np.unwrap(values[known], period=DAY)
-    if (
-        isinstance(moments.dtype, pl.Datetime)
-        and not moments.dtype.time_zone
-        and (change := _clock_change(values[known])).any()
-    ):
+    is_local = isinstance(moments.dtype, pl.Datetime) and not moments.dtype.time_zone
+    if is_local and (change := _clock_change(values[known])).any():
         values[known] += change
         meaning, origin = meaning + ", on a clock that goes back an hour", None
     return Times(values, label, (label.name,), meaning, origin=origin)
@@ -267,6 +270,12 @@ def _unix_unit(values: np.ndarray) -> float | None:
 
 def _is_spreadsheet_day(values: np.ndarray) -> bool:
     return bool(_SPREADSHEET_DAYS[0] < np.nanmin(values) and np.nanmax(values) < _SPREADSHEET_DAYS[1])
+
+
+def usual_step(t: np.ndarray, track: np.ndarray | None = None) -> float:
+    """The median step of sorted times, among rows that differ in time and, if `track` numbers them, share a track."""
+    steps = np.diff(t) if track is None else np.diff(t)[np.diff(track) == 0]
+    return float(np.median(steps[steps > 0])) if steps.any() else 1.0
 
 
 def is_sorted(values: np.ndarray) -> bool:

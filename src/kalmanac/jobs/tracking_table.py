@@ -32,15 +32,12 @@ class Tracked:
     def table(self) -> pl.DataFrame:
         """Time, id, the place in the input's form, its rate and its error, and the rest of the matched input row."""
         rows, names = self.rows, self.geometry.columns
-        parts = [(names, self.geometry.written(rows.position))]
-        parts.append((tuple(f"{name}_rate" for name in names), self.geometry.written(rows.velocity)))
         # A box's errors are those of its edges, whatever its form: a size's would need their correlation.
         edges = names if self.geometry.form in ("points", "corners") else ("left", "top", "right", "bottom")
-        parts.append((tuple(f"{name}_std" for name in edges), rows.std))
         columns = [self.clock.labels(rows.t), pl.Series("id", rows.id)]
-        columns += [
-            pl.Series(name, x) for each, values in parts for name, x in zip(each, _rounded(values).T, strict=True)
-        ]
+        columns += _series(names, self.geometry.written(rows.position))
+        columns += _series([f"{name}_rate" for name in names], self.geometry.written(rows.velocity))
+        columns += _series([f"{name}_std" for name in edges], rows.std)
         columns.append(pl.Series("detection", rows.detection))
         matched = pl.Series(rows.detection).replace(-1, None)
         any_match = pl.DataFrame({"row": matched, "id": rows.id}).select(pl.max("row").over("id")).to_series()
@@ -54,10 +51,10 @@ class Tracked:
 
     def mot_table(self) -> pl.DataFrame:
         """The columns of MOTChallenge text. The score of a row with no detection is 0."""
-        boxes = _rounded(self.rows.position @ BOX_FORMS["corner and size"].T)
-        table = pl.DataFrame([self.clock.labels(self.rows.t), pl.Series("id", self.rows.id)])
-        sides = dict(zip(("left", "top", "width", "height"), boxes.T, strict=True))
-        return table.with_columns(**sides, score=_rounded(np.append(self.scores, 0.0)[self.rows.detection]))
+        rows = self.rows
+        box = _series(("left", "top", "width", "height"), rows.position @ BOX_FORMS["corner and size"].T)
+        score = pl.Series("score", _rounded(np.append(self.scores, 0.0)[rows.detection]))
+        return pl.DataFrame([self.clock.labels(rows.t), pl.Series("id", rows.id), *box, score])
 
 
 def track_frame(
@@ -82,7 +79,7 @@ def track_frame(
     if fps is not None and not 1e-6 <= fps <= 1e6:
         raise TableError("{option} is a positive number of frames a second, from 1e-6 to 1e6", option="fps")
     decimal = decimal or decimal_mark(frame)
-    keys = list(dict.fromkeys(headers.find(name.strip(), frame.columns, "by") for name in by))
+    keys = headers.find_all([name.strip() for name in by], frame.columns, "by")
     geometry = find_geometry([name for name in frame.columns if name not in keys], columns)
     rest = frame.drop(*geometry.columns, *keys)
     score = None if score_scale == "none" else find_score(rest.columns, score)
@@ -165,6 +162,10 @@ def _merged(parts: list[TrackRows]) -> TrackRows:
     _, first, track = np.unique(rows.id[by_time], return_index=True, return_inverse=True)
     rows.id[by_time] = first.argsort().argsort()[track] + 1
     return rows.in_order()
+
+
+def _series(names: Sequence[str], values: np.ndarray) -> list[pl.Series]:
+    return [pl.Series(name, column) for name, column in zip(names, _rounded(values).T, strict=True)]
 
 
 def _rounded(values: np.ndarray) -> np.ndarray:

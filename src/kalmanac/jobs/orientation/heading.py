@@ -124,14 +124,13 @@ def estimate_heading(
     field, frame = field / unit, np.nan_to_num(steps.mean(frames, seen))
     sweep = np.nan_to_num(steps.mean(rotated(frames, np.cross(gyro, mag)), seen)) / unit
 
+    is_level = trailing_mean(steps.t, tilt.var + tilt.slip, SETTLING_TIME[0]) < IRON**2
     moves = {
         "pace": np.where(tilt.still, REST_PACE, 1),
         "spin": 2 * np.sqrt(tilt.spin_var),  # twice, since this error is the one that gravity cannot check
         "slip": tilt.slip,
         "coming": np.concatenate([np.nan_to_num(field)[:, None], sweep[:, None], frame], axis=1),
-        "heard": heard
-        & (np.cumsum(heard) > 1)
-        & (trailing_mean(steps.t, tilt.var + tilt.slip, SETTLING_TIME[0]) < IRON**2),
+        "heard": heard & (np.cumsum(heard) > 1) & is_level,
     }
     inputs = {name: ahead(values) for name, values in moves.items()}
     inputs |= {"frame": frame, "sweep": sweep, "noise": MAG_NOISE**2 / np.maximum(steps.spans, 0.01) + tilt.var}

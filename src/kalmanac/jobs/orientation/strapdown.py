@@ -127,8 +127,9 @@ class Steps:
 
         def run(verb: Callable[..., km.Trajectory], rows: slice) -> km.Trajectory:
             y = {name: values[rows].copy() for name, values in readings.items()}
-            for values in y.values() if rows.start else ():
-                values[0] = np.nan  # the prior already holds it
+            if rows.start:
+                for values in y.values():
+                    values[0] = np.nan  # the prior already holds it
             return verb(model, y, self.t[rows], inputs={name: values[rows] for name, values in inputs.items()})
 
         causal, parts = causal or self.causal, []

@@ -8,13 +8,12 @@ import numpy as np
 import polars as pl
 
 from kalmanac.jobs import headers
-from kalmanac.jobs.batch import usual_step
 from kalmanac.jobs.errors import TableError, counted, quoted
 from kalmanac.jobs.numerals import decimal_mark, numbers, with_decimal_point
 from kalmanac.jobs.orientation.estimate import Orientation, coarseness, orientation
 from kalmanac.jobs.orientation.tilt import GRAVITY
 from kalmanac.jobs.orientation.units import UnitError
-from kalmanac.jobs.times import Times, as_seconds, find_times
+from kalmanac.jobs.times import Times, as_seconds, find_times, usual_step
 
 # Each unit's size, and how a header's words spell it. The first is the default.
 UNITS = {
@@ -68,9 +67,10 @@ def orient_frame(
     except UnitError as error:
         raise _reworded(error, chosen[error.sensor]) from None
 
-    clock = f"time from {quoted(*times.columns)} ({times.meaning})" if times.columns else times.meaning
-    summary = [f"Read {counted(frame.height, 'row')}, with {clock}."]
-    summary += [f"Took {s} from {quoted(*names[s])}{f' in {chosen[s]}' if s in chosen else ''}." for s in names]
+    summary = [f"Read {counted(frame.height, 'row')}, with {times.description}."]
+    for sensor, found in names.items():
+        unit = f" in {chosen[sensor]}" if sensor in chosen else ""
+        summary.append(f"Took {sensor} from {quoted(*found)}{unit}.")
     if "mag" not in names:
         summary.append("With no magnetometer, yaw starts at zero and may drift.")
     if len(rows) < frame.height:
@@ -80,9 +80,9 @@ def orient_frame(
     summary.append(
         f"At rest in {estimate.rest.mean():.0%} of rows. Median tilt_std {tilt:.2g}, yaw_std {yaw:.3g} degrees."
     )
-    placed = np.full(frame.height, np.nan)
-    placed[rows] = np.arange(len(rows))
-    table = pl.DataFrame(results).select(pl.all().gather(pl.Series(placed, nan_to_null=True).cast(pl.Int64)))
+    places = np.full(frame.height, -1)
+    places[rows] = np.arange(len(rows))
+    table = pl.DataFrame(results).select(pl.all().gather(pl.Series(places).replace(-1, None)))
     return table.insert_column(0, with_decimal_point(times.label, decimal).alias("time")), summary
 
 
@@ -126,12 +126,9 @@ def _seconds(times: Times) -> Times:
         raise TableError(
             f"{cause}; if it is not in seconds, give its unit with {{option}}, such as ms", option="time_format"
         )
-    # Unlike a GPS, an IMU may well log several times in a millisecond.
-    return (
-        replace(times, meaning="taken as seconds")
-        if not times.in_seconds and usual_step(t) > 2e-5
-        else as_seconds(times)
-    )
+    if not times.in_seconds and usual_step(t) > 2e-5:  # unlike a GPS, an IMU may log several times in a millisecond
+        return replace(times, meaning="taken as seconds")
+    return as_seconds(times)
 
 
 def _reworded(error: UnitError, unit: str) -> TableError:

@@ -111,10 +111,9 @@ def model(gravity: np.ndarray) -> km.Model:
 
 def rest(steps: Steps, rate: np.ndarray, accel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Whether the body is still in each step, and how well its rate then gives the bias, from body-frame means."""
-    usual_rate, usual_accel = (trailing_mean(steps.t, x, REST_TIME) for x in (rate, accel))
-    tremor, shake = (
-        np.sqrt(steps.around(squared(x - usual), REST_TIME)) for x, usual in ((rate, usual_rate), (accel, usual_accel))
-    )
+    usual_rate, usual_accel = trailing_mean(steps.t, rate, REST_TIME), trailing_mean(steps.t, accel, REST_TIME)
+    tremor = np.sqrt(steps.around(squared(rate - usual_rate), REST_TIME))
+    shake = np.sqrt(steps.around(squared(accel - usual_accel), REST_TIME))
     weight = np.sqrt(squared(usual_accel))
     spin = abs(np.sum(usual_rate * usual_accel, axis=1)) / GRAVITY
     still = (tremor < REST_RATE) & (shake < REST_ACCEL) & (spin < REST_SPIN) & (abs(weight / GRAVITY - 1) < 0.1)
@@ -170,13 +169,10 @@ def estimate_tilt(steps: Steps, gyro: Gyro, accel: np.ndarray) -> Tilt:
 
     strength = squared(gravity.mean)
     vertical = gravity.mean / np.sqrt(strength)[:, None]
-    across = (
-        np.maximum(np.trace(gravity.cov, axis1=1, axis2=2) - along(gravity.cov, vertical), 0) / strength / 2
-        + ALIGNMENT**2
-    )
+    sideways = np.trace(gravity.cov, axis1=1, axis2=2) - along(gravity.cov, vertical)
+    var = np.maximum(sideways, 0) / strength / 2 + ALIGNMENT**2
     up = rotated(frames[steps.ends].transpose(0, 2, 1), vertical)
     lever = (up[:, :, None] * np.nan_to_num(rate)[:, None]).reshape(-1, 9)
     slip += along(gain.cov, lever) * steps.spans * SWING
-    return Tilt(
-        up, across, bias.mean, np.diagonal(bias.cov, axis1=1, axis2=2), gain.mean, along(bias.cov, up), slip, still
-    )
+    bias_var = np.diagonal(bias.cov, axis1=1, axis2=2)
+    return Tilt(up, var, bias.mean, bias_var, gain.mean, along(bias.cov, up), slip, still)
