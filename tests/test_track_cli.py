@@ -6,9 +6,9 @@ import pytest
 from click.testing import CliRunner
 
 from kalmanac.cli import main
-from kalmanac.jobs.detections import chances
-from kalmanac.jobs.frames import MOST_EMPTY, find_clock
 from kalmanac.jobs.tracking import Tracker
+from kalmanac.jobs.tracking.detections import chances
+from kalmanac.jobs.tracking.frames import MOST_EMPTY, find_clock
 
 FRAMES = [k for k in range(1, 61) if k not in (20, 21, 40)]
 

@@ -2,10 +2,10 @@
 
 import click
 
-from kalmanac.cli.common import Commands
-from kalmanac.cli.orient import orient
-from kalmanac.cli.smooth import smooth
-from kalmanac.cli.track import track
+from .common import Commands
+from .orient import orient
+from .smooth import smooth
+from .track import track
 
 
 @click.group(cls=Commands, commands=[orient, smooth, track], context_settings={"help_option_names": ["-h", "--help"]})

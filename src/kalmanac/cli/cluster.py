@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
-from kalmanac import io
-from kalmanac.cli.smooth_file import Outcome, smooth_file
-from kalmanac.cli.tasks import Task
+from .. import io
+from .smooth_file import Outcome, smooth_file
+from .tasks import Task
 
 
 @contextmanager

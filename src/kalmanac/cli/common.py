@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kalmanac.errors import DataError, ModelError
-from kalmanac.jobs.errors import TableError
+from ..errors import DataError, ModelError
+from ..jobs.columns.errors import TableError
 
 if TYPE_CHECKING:
-    from kalmanac.io import Source
+    from ..io import Source
 
 OUT_OF_MEMORY = "out of memory; split the input"
 
@@ -73,7 +73,7 @@ def given_options(options: dict[str, Any], source: "Source") -> dict[str, Any]:
 @contextmanager
 def blaming(source: "Source") -> Iterator[None]:
     """Rewords a job's errors for the command line: the file and its line for a row, and a flag for an argument."""
-    from kalmanac.io import FileError
+    from ..io import FileError
 
     try:
         yield
@@ -104,7 +104,7 @@ def progress_bar(name: str, done: int, files: int, hidden: bool = False) -> Iter
 
 def wrote(*targets: Path | None) -> list[str]:
     """The summary's last line, if any file was written."""
-    from kalmanac.io import shown
+    from ..io import shown
 
     names = [shown(target) for target in targets if target is not None]
     return [f"Wrote {' and '.join(names)}."] if names else []

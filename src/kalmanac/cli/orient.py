@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from kalmanac.cli import common
+from . import common
 
 
 @click.command()
@@ -29,8 +29,8 @@ def orient(path: Path, output: Path | None, no_mag: bool, encoding: str, **optio
     IN is a table with time, gyro, accelerometer and, optionally, magnetometer columns. OUT has the quaternion from
     the sensor's frame to east-north-up, roll, pitch and yaw in degrees, their uncertainty, and the gyro's bias.
     """
-    from kalmanac import io
-    from kalmanac.jobs.orientation.table import orient_frame
+    from .. import io
+    from ..jobs.orientation.table import orient_frame
 
     columns = {sensor: options.pop(sensor) for sensor in ("gyro", "accel", "mag")}
     units = {sensor: options.pop(f"{sensor}_unit") for sensor in ("gyro", "accel")}

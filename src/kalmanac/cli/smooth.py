@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from kalmanac.cli import common
+from . import common
 
 _FORMATS = click.Choice(["csv", "tsv", "parquet", "gpx", "geojson"], case_sensitive=False)
 
@@ -42,15 +42,15 @@ def smooth(
     column is smoothed. The noise is fitted from the data, and options are needed only where the log is ambiguous.
     """
     common.require_matplotlib(plot)
-    from kalmanac.cli.smooth_file import smooth_file
-    from kalmanac.cli.tasks import plan
-    from kalmanac.io import shown
+    from ..io import shown
+    from .smooth_file import smooth_file
+    from .tasks import plan
 
     cluster = options.pop("cluster")
     tasks = plan(paths, output, form and f".{form}", plot, options)
     work = smooth_file
     if cluster is not None:
-        from kalmanac.cli.cluster import submitted
+        from .cluster import submitted
 
         work = click.get_current_context().with_resource(submitted(tasks, cluster))
     failures = 0

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from kalmanac import io
-from kalmanac.cli.common import OUT_OF_MEMORY, blaming, given_options, wrote
-from kalmanac.cli.tasks import Task
-from kalmanac.jobs import headers
-from kalmanac.jobs.errors import counted
-from kalmanac.jobs.estimates import elevations
-from kalmanac.jobs.options import Options
-from kalmanac.jobs.plan import MIN_READINGS
-from kalmanac.jobs.smoothing import Smoothed, smooth_frame
+from .. import io
+from ..jobs.columns import headers
+from ..jobs.columns.errors import counted
+from ..jobs.smoothing.estimates import elevations
+from ..jobs.smoothing.frame import Smoothed, smooth_frame
+from ..jobs.smoothing.options import Options
+from ..jobs.smoothing.plan import MIN_READINGS
+from .common import OUT_OF_MEMORY, blaming, given_options, wrote
+from .tasks import Task
 
 _READING, _SMOOTHING = 0.15, 0.75  # rough shares of the work, for the progress bar
 
@@ -155,7 +155,7 @@ def _gpx_notes(result: io.Result) -> list[str]:
 
 
 def _figure(source: io.Source, smoothed: Smoothed) -> Any:
-    from kalmanac.plot.logs import plot_log
+    from ..plot.logs import plot_log
 
     before = pl.DataFrame(smoothed.readings | {"seconds": smoothed.read_at})
     before = before.with_columns(source.frame[name] for name in smoothed.keys)

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from kalmanac import io
+from .. import io
 
 
 @dataclass(frozen=True)

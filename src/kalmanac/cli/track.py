@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from kalmanac.cli import common
+from . import common
 
 _SCALES = click.Choice(["probability", "percent", "logit", "none"])
 
@@ -31,9 +31,9 @@ def track(path: Path, output: Path | None, plot: Path | None, encoding: str, **o
     has a row for each track in each frame; its extension picks MOTChallenge text (.txt), CSV, TSV or Parquet. Without
     --offline, no row depends on a later frame.
     """
-    from kalmanac import io
-    from kalmanac.io import mot
-    from kalmanac.jobs.tracking_table import track_frame
+    from .. import io
+    from ..io import mot
+    from ..jobs.tracking.table import track_frame
 
     if output is not None:
         io.require_writable(output, path, suffixes=[mot.SUFFIX, *io.TABLE_FORMATS])
@@ -52,7 +52,7 @@ def track(path: Path, output: Path | None, plot: Path | None, encoding: str, **o
         table = tracked.mot_table() if as_mot else tracked.table()
     figure = None
     if plot is not None:
-        from kalmanac.plot.tracks import plot_tracks
+        from ..plot.tracks import plot_tracks
 
         unit = "frame" if tracked.clock.counts_frames else "seconds"
         figure = plot_tracks(

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from ..errors import DataError
-from ..jobs import headers
-from ..jobs.errors import TableError, quoted
-from ..jobs.options import Options
-from ..jobs.plan import BATCH_ROWS, MIN_READINGS
+from ..jobs.columns import headers
+from ..jobs.columns.errors import TableError, quoted
+from ..jobs.smoothing.options import Options
+from ..jobs.smoothing.plan import BATCH_ROWS, MIN_READINGS
 from ..jobs.table import smooth_table
 
 _ORDER, _BATCH, _ROWS = "__kalmanac_order__", "__kalmanac_batch__", "__kalmanac_rows__"

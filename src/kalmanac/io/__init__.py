@@ -1,6 +1,6 @@
 """Files in and out, for every command."""
 
-from kalmanac.io.files import (
+from .files import (
     FIGURES,
     MAP_FORMATS,
     TABLE_FORMATS,
@@ -10,9 +10,9 @@ from kalmanac.io.files import (
     write_table,
     writer_for,
 )
-from kalmanac.io.places import positions
-from kalmanac.io.reading import read_table
-from kalmanac.io.source import STDIN, FileError, Result, Source, shown
+from .places import positions
+from .reading import read_table
+from .source import STDIN, FileError, Result, Source, shown
 
 __all__ = [
     "FIGURES",

@@ -4,7 +4,7 @@ import json
 
 import polars as pl
 
-from kalmanac.io.source import Result
+from .source import Result
 
 # No leading zero and no more digits than the type holds, so that codes and long identifiers stay as written.
 _WHOLE = r"^-?(0|[1-9][0-9]{0,17})$"

@@ -11,10 +11,10 @@ from typing import BinaryIO
 import numpy as np
 import polars as pl
 
-from kalmanac.io.columns import flat
-from kalmanac.io.layout import Layout, find_layout, is_filler
-from kalmanac.io.source import FileError, Result, Source, require_size
-from kalmanac.jobs.numerals import NUMERAL
+from ..jobs.columns.numerals import NUMERAL
+from .columns import flat
+from .layout import Layout, find_layout, is_filler
+from .source import FileError, Result, Source, require_size
 
 HEAD_LINES = 400
 _BATCH_CELLS = 200_000

@@ -11,11 +11,11 @@ from typing import Any, BinaryIO
 
 import polars as pl
 
-from kalmanac.io.delimited import write_delimited
-from kalmanac.io.geojson import write_geojson
-from kalmanac.io.gpx_writing import write_gpx
-from kalmanac.io.parquet import write_parquet
-from kalmanac.io.source import STDIN, FileError, Result
+from .delimited import write_delimited
+from .geojson import write_geojson
+from .gpx_writing import write_gpx
+from .parquet import write_parquet
+from .source import STDIN, FileError, Result
 
 Writer = Callable[[Result, BinaryIO], None]
 

@@ -6,9 +6,9 @@ from typing import Any, BinaryIO
 import numpy as np
 import polars as pl
 
-from kalmanac.io.columns import flat, iso, typed
-from kalmanac.io.places import positions, tracks
-from kalmanac.io.source import Result
+from .columns import flat, iso, typed
+from .places import positions, tracks
+from .source import Result
 
 
 def write_geojson(result: Result, file: BinaryIO) -> None:

@@ -10,9 +10,9 @@ import numpy as np
 import polars as pl
 from lxml import etree
 
-from kalmanac.io.source import FileError, Source, require_size
-from kalmanac.jobs.errors import counted, quoted
-from kalmanac.jobs.headers import unused
+from ..jobs.columns.errors import counted, quoted
+from ..jobs.columns.headers import unused
+from .source import FileError, Source, require_size
 
 MAX_GPX_BYTES = 500 * 10**6  # a parsed document takes about ten times its size
 

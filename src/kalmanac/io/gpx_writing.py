@@ -8,11 +8,11 @@ import numpy as np
 import polars as pl
 from lxml import etree
 
-from kalmanac.io.columns import flat, iso
-from kalmanac.io.places import positions, tracks
-from kalmanac.io.source import Result, Source
-from kalmanac.jobs.headers import unused
-from kalmanac.jobs.numerals import numbers
+from ..jobs.columns.headers import unused
+from ..jobs.columns.numerals import numbers
+from .columns import flat, iso
+from .places import positions, tracks
+from .source import Result, Source
 
 _OPENING = b"""<?xml version="1.0" encoding="UTF-8"?>
 <gpx version="1.1" creator="kalmanac" xmlns="http://www.topografix.com/GPX/1/1" xmlns:km="urn:kalmanac:columns">

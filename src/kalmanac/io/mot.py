@@ -11,10 +11,10 @@ from typing import BinaryIO
 import numpy as np
 import polars as pl
 
-from kalmanac.io.delimited import HEAD_LINES, read_rows
-from kalmanac.io.layout import Layout, find_layout
-from kalmanac.io.reading import opened_input, read_opened
-from kalmanac.io.source import STDIN, FileError, Result, Source
+from .delimited import HEAD_LINES, read_rows
+from .layout import Layout, find_layout
+from .reading import opened_input, read_opened
+from .source import STDIN, FileError, Result, Source
 
 SUFFIX = ".txt"
 SETTLED = {"in_percent": False}  # the benchmark's older detectors give raw margins, up to 100 and beyond

@@ -11,9 +11,9 @@ import numpy as np
 import polars as pl
 import pynmea2
 
-from kalmanac.io.columns import iso
-from kalmanac.io.source import FileError, Source, require_size
-from kalmanac.jobs.errors import counted
+from ..jobs.columns.errors import counted
+from .columns import iso
+from .source import FileError, Source, require_size
 
 # Loggers put their own stamps around a sentence, and a lost line end joins two.
 _SENTENCE = re.compile(r"\$(?!P)[A-Z]{2}(GGA|RMC|ZDA|GST),[^$*\r\n]*(\*[0-9A-Fa-f]{2})?")

@@ -5,8 +5,8 @@ from typing import BinaryIO
 
 import polars as pl
 
-from kalmanac.io.columns import typed
-from kalmanac.io.source import FileError, Result, Source, require_size
+from .columns import typed
+from .source import FileError, Result, Source, require_size
 
 MAX_CELLS = 500_000_000  # a small file can unpack into any amount of memory
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from kalmanac.io.source import Result
-from kalmanac.jobs.numerals import numbers
+from ..jobs.columns.numerals import numbers
+from .source import Result
 
 
 def positions(result: Result) -> pl.DataFrame:

@@ -8,10 +8,10 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import BinaryIO
 
-from kalmanac.io.delimited import read_delimited
-from kalmanac.io.gpx import read_gpx
-from kalmanac.io.parquet import read_parquet
-from kalmanac.io.source import MAX_BYTES, STDIN, FileError, Source
+from .delimited import read_delimited
+from .gpx import read_gpx
+from .parquet import read_parquet
+from .source import MAX_BYTES, STDIN, FileError, Source
 
 # Loggers give text logs every extension, so only these known others are turned away.
 _NOT_READ = {".json", ".geojson", ".kml", ".kmz", ".tcx", ".fit", ".xls", ".xlsx", ".ods", ".gz", ".zip"}
@@ -41,7 +41,7 @@ def read_opened(file: BinaryIO, path: Path, encoding: str) -> Source:
     if suffix == ".gpx" or _XML.match(head):
         return read_gpx(file, path)
     if suffix == ".nmea" or _is_nmea(head, suffix):
-        from kalmanac.io.nmea import read_nmea  # pynmea2 is slow to load
+        from .nmea import read_nmea  # pynmea2 is slow to load
 
         return read_nmea(file, path, encoding)
     return read_delimited(file, path, encoding)

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from kalmanac.errors import DataError
-from kalmanac.jobs.errors import quoted
-from kalmanac.jobs.headers import unused
-from kalmanac.jobs.options import Options, as_keywords
+from ..errors import DataError
+from .columns.errors import quoted
+from .columns.headers import unused
+from .smoothing.options import Options, as_keywords
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,13 +39,13 @@ def smooth_table(frame: Any, options: Options) -> Any:
     """
     import polars as pl
 
-    from kalmanac.jobs.smoothing import smooth_frame
+    from .smoothing.frame import smooth_frame
 
     if isinstance(frame, pl.DataFrame):
         return smooth_frame(frame, options).table()
 
     if hasattr(frame, "map_partitions") and hasattr(frame, "columns"):
-        from kalmanac.distributed.table import smooth_partitions
+        from ..distributed.table import smooth_partitions
 
         return smooth_partitions(frame, options)
 
@@ -60,8 +60,8 @@ def _smooth_pandas(frame: "pd.DataFrame", options: Options) -> "pd.DataFrame":
     import pandas as pd
     import polars as pl
 
-    from kalmanac.jobs.smoothing import smooth_frame
-    from kalmanac.jobs.times import is_time_name
+    from .columns.times import is_time_name
+    from .smoothing.frame import smooth_frame
 
     given = {str(name): column for name, column in frame.items()}
     if len(given) < frame.shape[1]:

@@ -1,5 +1,5 @@
 """Orientation from a gyro, an accelerometer and, if there is one, a magnetometer."""
 
-from kalmanac.jobs.orientation.estimate import Orientation, orientation
+from .estimate import Orientation, orientation
 
 __all__ = ["Orientation", "orientation"]

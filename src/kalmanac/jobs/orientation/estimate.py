@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from kalmanac import notebook
-from kalmanac.errors import DataError
-from kalmanac.jobs.orientation.heading import estimate_heading
-from kalmanac.jobs.orientation.strapdown import UNKNOWN, Steps, bridge, integrate, matrices, rotated, squared
-from kalmanac.jobs.orientation.tilt import estimate_tilt
-from kalmanac.jobs.orientation.units import check_accel, check_gyro
-from kalmanac.model.rotation import multiply
-from kalmanac.timeline.arrays import floats
-from kalmanac.timeline.clock import Clock
+from ... import notebook
+from ...errors import DataError
+from ...model.rotation import multiply
+from ...timeline.arrays import floats
+from ...timeline.clock import Clock
+from .heading import estimate_heading
+from .strapdown import UNKNOWN, Steps, bridge, integrate, matrices, rotated, squared
+from .tilt import estimate_tilt
+from .units import check_accel, check_gyro
 
 LATENCY = 0.002  # s by which a gyro may trail its timestamps. No reading shows it, so it only widens `std`
 LONGEST_GAP = 5.0  # s. A longer one hides no more, as this already hides everything

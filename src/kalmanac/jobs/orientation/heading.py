@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import kalmanac as km
-from kalmanac.jobs.orientation.strapdown import Steps, ahead, along, rotated, squared, trailing_mean
-from kalmanac.jobs.orientation.tilt import Tilt
+
+from .strapdown import Steps, ahead, along, rotated, squared, trailing_mean
+from .tilt import Tilt
 
 MAG_NOISE = 0.015  # √s, with the fine grain of the field that a moving sensor sweeps through
 LAG = 0.02  # s by which a magnetometer may trail the gyro

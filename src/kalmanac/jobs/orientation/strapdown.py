@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 import kalmanac as km
-from kalmanac.model.rotation import Rotation
+
+from ...model.rotation import Rotation
 
 STEP = 0.1  # s between updates. Sums over a step lose nothing that the models use, and they cancel vibration
 STRETCH = 12_000  # steps that are estimated at a time

@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from kalmanac.jobs import headers
-from kalmanac.jobs.errors import TableError, counted, quoted
-from kalmanac.jobs.numerals import decimal_mark, numbers, with_decimal_point
-from kalmanac.jobs.orientation.estimate import Orientation, coarseness, orientation
-from kalmanac.jobs.orientation.tilt import GRAVITY
-from kalmanac.jobs.orientation.units import UnitError
-from kalmanac.jobs.times import Times, as_seconds, find_times, usual_step
+from ..columns import headers
+from ..columns.errors import TableError, counted, quoted
+from ..columns.numerals import decimal_mark, numbers, with_decimal_point
+from ..columns.times import Times, as_seconds, find_times, usual_step
+from .estimate import Orientation, coarseness, orientation
+from .tilt import GRAVITY
+from .units import UnitError
 
 # Each unit's size, and how a header's words spell it. The first is the default.
 UNITS = {

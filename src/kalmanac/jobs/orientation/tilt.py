@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 import kalmanac as km
-from kalmanac.jobs.orientation.strapdown import (
+
+from .strapdown import (
     STEP,
     Gyro,
     Steps,

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from kalmanac.errors import DataError
-from kalmanac.jobs.orientation.strapdown import Gyro, Steps, integrate, matrices, rotated, squared, trailing_mean
-from kalmanac.jobs.orientation.tilt import GRAVITY
+from ...errors import DataError
+from .strapdown import Gyro, Steps, integrate, matrices, rotated, squared, trailing_mean
+from .tilt import GRAVITY
 
 FASTEST = 80.0  # rad/s: past the widest range of ordinary gyros, 4000°/s
 LONGEST_FALL = 30.0  # s

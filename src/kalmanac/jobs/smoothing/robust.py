@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from kalmanac.jobs.batch import bounds, ends, running_median, starts, within
+from .batch import bounds, ends, running_median, starts, within
 
 FIT_BURSTS, BURST_ROWS = 20, 200
 # In standard deviations from what the other readings say: a reading counts for less beyond the first of these and for

@@ -2,7 +2,7 @@
 
 from typing import SupportsIndex
 
-from kalmanac.errors import DataError
+from ...errors import DataError
 
 
 class TableError(DataError):

@@ -6,12 +6,13 @@ The smoothed velocity proposes stretches. Each is a stop if its fixes are likeli
 import numpy as np
 
 import kalmanac as km
-from kalmanac.jobs.axis import axis_model, reading_variance
-from kalmanac.jobs.batch import bounds, ends, one_clock, so_far, starts, total
-from kalmanac.jobs.fixes import repeated
-from kalmanac.jobs.nearby import in_gap
-from kalmanac.jobs.receiver import DRIFT_SECONDS
-from kalmanac.jobs.robust import Readings, rows_to_fit
+
+from ..batch import bounds, ends, one_clock, so_far, starts, total
+from ..robust import Readings, rows_to_fit
+from .axis import axis_model, reading_variance
+from .fixes import repeated
+from .nearby import in_gap
+from .receiver import DRIFT_SECONDS
 
 _SLOWEST_TRAVEL = 0.3  # m/s: the least speed to expect of a track that moves at all
 _FEWEST_STEPS, _FEWEST_SECONDS, _CONTEXT_ROWS = 4, 5.0, 5

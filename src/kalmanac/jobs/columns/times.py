@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
-from kalmanac.jobs import dates
-from kalmanac.jobs.errors import TableError, quoted
-from kalmanac.jobs.headers import find, words
-from kalmanac.jobs.numerals import cells, holds_numbers, numbers
+from . import dates
+from .errors import TableError, quoted
+from .headers import find, words
+from .numerals import cells, holds_numbers, numbers
 
 HOUR, DAY = 3600.0, 86_400.0
 UNITS = {

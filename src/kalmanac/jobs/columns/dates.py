@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from kalmanac.jobs.errors import TableError, quoted
+from .errors import TableError, quoted
 
 _ISO = ["%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f"]
 _YEAR_FIRST = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y:%m:%d", "%Y%m%d"]

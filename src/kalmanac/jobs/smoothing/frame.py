@@ -6,10 +6,13 @@ from numbers import Real
 import numpy as np
 import polars as pl
 
-from kalmanac.jobs import headers
-from kalmanac.jobs.batch import Settings, bounds, starts
-from kalmanac.jobs.errors import TableError, counted, quoted
-from kalmanac.jobs.estimates import (
+from ..columns import headers
+from ..columns.errors import TableError, counted, quoted
+from ..columns.numerals import cells, decimal_mark, holds_numbers, numbers, with_decimal_point
+from ..columns.retime import retimed
+from ..columns.times import Times, as_seconds, find_times, is_calendar_part, is_sorted, is_time_name
+from .batch import Settings, bounds, starts
+from .estimates import (
     Estimates,
     elevation_estimates,
     elevations,
@@ -17,11 +20,8 @@ from kalmanac.jobs.estimates import (
     series_estimates,
     track_estimates,
 )
-from kalmanac.jobs.numerals import cells, decimal_mark, holds_numbers, numbers, with_decimal_point
-from kalmanac.jobs.options import Options
-from kalmanac.jobs.plan import MIN_READINGS, Plan, extended, in_order
-from kalmanac.jobs.retime import retimed
-from kalmanac.jobs.times import Times, as_seconds, find_times, is_calendar_part, is_sorted, is_time_name
+from .options import Options
+from .plan import MIN_READINGS, Plan, extended, in_order
 
 
 @dataclass(frozen=True)

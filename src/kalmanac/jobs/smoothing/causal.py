@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 import kalmanac as km
-from kalmanac.jobs.batch import so_far, within
-from kalmanac.jobs.robust import Readings, off_chord
+
+from .batch import so_far, within
+from .robust import Readings, off_chord
 
 _NOISE_ROWS = 200
 _MEDIAN_SIZE = {1: 0.6745, 2: 1.1774}  # of a standard normal vector, by its number of axes

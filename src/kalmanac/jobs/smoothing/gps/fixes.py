@@ -3,11 +3,11 @@
 import numpy as np
 import polars as pl
 
-from kalmanac.jobs import causal
-from kalmanac.jobs.batch import bounds, running_median, starts, total, within
-from kalmanac.jobs.receiver import FEWEST_ROWS, USUAL_NOISE
-from kalmanac.jobs.robust import OUTLIER, Readings, jolts, jump_variance, off_chord
-from kalmanac.jobs.times import usual_step
+from ...columns.times import usual_step
+from .. import causal
+from ..batch import bounds, running_median, starts, total, within
+from ..robust import OUTLIER, Readings, jolts, jump_variance, off_chord
+from .receiver import FEWEST_ROWS, USUAL_NOISE
 
 BIAS = 1.7  # error too slow to show in any log, from the atmosphere and the orbits: metres at an HDOP of 1
 _BIAS_PER_ACCURACY = 0.5  # receivers report a radius of about 1.5 standard deviations, of which this much is slow

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from kalmanac.jobs import geodesy
-from kalmanac.jobs.batch import Settings, one_clock, total
-from kalmanac.jobs.errors import TableError, counted, quoted
-from kalmanac.jobs.gps import Fixes, Track, smooth_fixes
-from kalmanac.jobs.headers import core
-from kalmanac.jobs.numerals import holds_numbers, numbers
-from kalmanac.jobs.plan import MIN_READINGS, Plan
-from kalmanac.jobs.series import smooth_series
+from ..columns.errors import TableError, counted, quoted
+from ..columns.headers import core
+from ..columns.numerals import holds_numbers, numbers
+from .batch import Settings, one_clock, total
+from .gps import geodesy
+from .gps.track import Fixes, Track, smooth_fixes
+from .plan import MIN_READINGS, Plan
+from .series import smooth_series
 
 _ELEVATION = {"ele", "elev", "elevation", "alt", "altitude", "height"}
 _ACCURACY = {"accuracy", "horizontalaccuracy", "accuracyhorizontal", "haccuracy", "hacc", "eph", "epe", "ehpe"}

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from kalmanac.jobs import dates
-from kalmanac.jobs.numerals import cells, decimal_mark, holds_numbers, numbers
-from kalmanac.jobs.times import Times
+from . import dates
+from .numerals import cells, decimal_mark, holds_numbers, numbers
+from .times import Times
 
 
 def retimed(times: Times, t: np.ndarray) -> Times:

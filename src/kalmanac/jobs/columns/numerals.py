@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from kalmanac.jobs.errors import TableError, quoted
+from .errors import TableError, quoted
 
 MISSING = ["", "na", "n/a", "nan", "-nan", "nat", "null", "none", "nil", "<na>", "\\n", "-", "--", "–", "—", "?", "."]
 MISSING += ["#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "#nv"]

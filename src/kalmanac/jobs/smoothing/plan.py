@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from kalmanac.jobs.batch import ends, so_far, starts, total, within
-from kalmanac.jobs.errors import TableError
-from kalmanac.jobs.times import Times, usual_step
+from ..columns.errors import TableError
+from ..columns.times import Times, usual_step
+from .batch import ends, so_far, starts, total, within
 
 MIN_READINGS = 3
 MOST_NEW_ROWS = 10_000_000

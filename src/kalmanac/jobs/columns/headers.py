@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Sequence
 
-from kalmanac.jobs.errors import TableError, quoted
+from .errors import TableError, quoted
 
 LATITUDE = {"lat", "latitude", "latitud", "latitudine", "breite", "breitengrad"}
 LONGITUDE = {"lon", "lng", "long", "longitude", "longitud", "longitudine", "länge", "längengrad"}

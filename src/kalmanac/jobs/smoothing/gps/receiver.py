@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kalmanac.jobs.batch import Settings, bounds
-from kalmanac.jobs.robust import Readings, off_chord
-from kalmanac.jobs.times import usual_step
+from ...columns.times import usual_step
+from ..batch import Settings, bounds
+from ..robust import Readings, off_chord
 
 DRIFT_SECONDS = 30.0
 USUAL_NOISE = 3.0  # metres

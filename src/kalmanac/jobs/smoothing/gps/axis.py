@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import kalmanac as km
-from kalmanac.jobs.receiver import DRIFT_SECONDS
+
+from .receiver import DRIFT_SECONDS
 
 ANY_SPEED = 1e3
 _ANYWHERE, _TREMOR = 1e7, 1e-5

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from kalmanac.jobs.batch import ends, starts, total
-from kalmanac.jobs.robust import Readings
-from kalmanac.jobs.times import usual_step
+from ...columns.times import usual_step
+from ..batch import ends, starts, total
+from ..robust import Readings
 
 _ACTIVITY_ROWS, _ACTIVITY_PRIOR = 31, 3.0
 _UNWATCHED = 0.1  # m/s in a second: the least agility in a gap

@@ -6,15 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 import kalmanac as km
-from kalmanac.jobs import causal, geodesy
-from kalmanac.jobs.axis import ANY_SPEED, axis_model, reading_variance
-from kalmanac.jobs.batch import Settings, bounds, so_far, starts
-from kalmanac.jobs.fixes import leaps, relative_scatter, repeated, reported_quality, stale_repeats, stray_ends
-from kalmanac.jobs.nearby import local_agility, local_noise, time_alone, wary_in_gaps
-from kalmanac.jobs.receiver import SPARSE_SECONDS, USUAL_NOISE, Receiver, measure, usual_drift
-from kalmanac.jobs.robust import Readings, held, reweighted, screened
-from kalmanac.jobs.stops import drift_shown, find_stops, lingering
-from kalmanac.jobs.times import usual_step
+
+from ...columns.times import usual_step
+from .. import causal
+from ..batch import Settings, bounds, so_far, starts
+from ..robust import Readings, held, reweighted, screened
+from . import geodesy
+from .axis import ANY_SPEED, axis_model, reading_variance
+from .fixes import leaps, relative_scatter, repeated, reported_quality, stale_repeats, stray_ends
+from .nearby import local_agility, local_noise, time_alone, wary_in_gaps
+from .receiver import SPARSE_SECONDS, USUAL_NOISE, Receiver, measure, usual_drift
+from .stops import drift_shown, find_stops, lingering
 
 # A smoother that believed in more drift would let it swallow corners, so the rest only widens the error bars.
 _MOST_DRIFT_PER_NOISE, _MOST_WITH_FEW_FIXES, _UNSEEN_SHARE = 2.75, 2.0, 0.6

@@ -7,10 +7,11 @@ import numpy as np
 import polars as pl
 
 import kalmanac as km
-from kalmanac.jobs import causal
-from kalmanac.jobs.batch import Settings, bounds, ends, running_median, so_far, starts, within
-from kalmanac.jobs.robust import Readings, held, jump_variance, reweighted, rows_to_fit, screened
-from kalmanac.jobs.times import usual_step
+
+from ..columns.times import usual_step
+from . import causal
+from .batch import Settings, bounds, ends, running_median, so_far, starts, within
+from .robust import Readings, held, jump_variance, reweighted, rows_to_fit, screened
 
 _LONGEST_SPIKE = 3  # in rows: a change that lasts longer is a pair of steps
 _STEP_SEARCHES = 4

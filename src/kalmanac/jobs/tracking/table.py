@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from kalmanac.jobs import headers
-from kalmanac.jobs.detections import BOX_FORMS, Geometry, chances, find_geometry, find_score
-from kalmanac.jobs.errors import TableError, counted, quoted
-from kalmanac.jobs.frames import VIDEO_FPS, Clock, find_clock
-from kalmanac.jobs.numerals import cells, decimal_mark, numbers, with_decimal_point
-from kalmanac.jobs.tracking import Tracker, TrackRows, track_all
+from ..columns import headers
+from ..columns.errors import TableError, counted, quoted
+from ..columns.numerals import cells, decimal_mark, numbers, with_decimal_point
+from . import Tracker, TrackRows, track_all
+from .detections import BOX_FORMS, Geometry, chances, find_geometry, find_score
+from .frames import VIDEO_FPS, Clock, find_clock
 
 _DECIMALS = 6
 

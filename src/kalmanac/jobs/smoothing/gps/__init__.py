@@ -1,0 +1,1 @@
+"""The model of a GPS track. `track` is the way in."""
