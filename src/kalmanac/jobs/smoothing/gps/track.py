@@ -73,9 +73,14 @@ def smooth_fixes(fixes: Fixes, settings: Settings) -> Track:
     rows = np.flatnonzero(~np.isnan(fixes.points[0]))
     readings = Readings(t[rows], fixes.points[:, rows], np.ones(len(rows)), track[rows])
     stale = stale_repeats(readings, settings.causal)
-    readings, rows = readings.take(~stale), rows[~stale]
+    readings, rows = _without(stale, readings, rows)
     estimate = _followed if settings.causal else _with_hindsight
     return replace(estimate(readings, fixes, rows, settings), repeats=int(stale.sum()))
+
+
+def _without(dropped: np.ndarray, readings: Readings, rows: np.ndarray) -> tuple[Readings, np.ndarray]:
+    """Most logs drop nothing, and are spared a copy."""
+    return (readings.take(~dropped), rows[~dropped]) if dropped.any() else (readings, rows)
 
 
 def _quality(fixes: Fixes, rows: np.ndarray, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
@@ -93,7 +98,7 @@ def _with_hindsight(readings: Readings, fixes: Fixes, rows: np.ndarray, settings
     """Each row from all the fixes. `readings` are those at `rows`."""
     stray = np.zeros(len(fixes.t), bool)
     stray[rows] = stray_ends(readings)
-    readings, rows = readings.take(~stray[rows]), rows[~stray[rows]]
+    readings, rows = _without(stray[rows], readings, rows)
     accuracy, bias = _quality(fixes, rows, settings)
 
     # Weights and figures are found on a flat map, which is a third less work; the track itself is not.
