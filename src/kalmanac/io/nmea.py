@@ -16,7 +16,7 @@ from .columns import iso
 from .source import FileError, Source, require_size
 
 # Loggers put their own stamps around a sentence, and a lost line end joins two.
-_SENTENCE = re.compile(r"\$(?!P)[A-Z]{2}(GGA|RMC|ZDA|GST),[^$*\r\n]*(\*[0-9A-Fa-f]{2})?")
+_SENTENCE = re.compile(r"\$((?!P)[A-Z]{2}(GGA|RMC|ZDA|GST),([^$*\r\n]*))(?:\*([0-9A-Fa-f]{2}))?")
 # By pynmea2's names. A sentence that stops before the last of them was cut short.
 _FIELDS = {
     "GGA": "timestamp lat lat_dir lon lon_dir gps_qual num_sats horizontal_dil altitude altitude_units",
@@ -70,12 +70,9 @@ def read_nmea(file: BinaryIO, path: Path, encoding: str) -> Source:
 def _sentences(text: Iterable[str]) -> Iterator[tuple[int, str, bool, str | None]]:
     """The line, kind and fields of each sentence of use, and whether it has a checksum. A wrong one voids it."""
     for number, line in enumerate(text, 1):
-        for match in _SENTENCE.finditer(line):
-            try:
-                fields = ",".join(pynmea2.parse(match[0]).data)
-            except pynmea2.ParseError:
-                fields = None
-            yield number, match[1], match[2] is not None, fields
+        for body, kind, fields, checksum in _SENTENCE.findall(line):
+            is_void = checksum and int(checksum, 16) != pynmea2.NMEASentence.checksum(body)
+            yield number, kind, bool(checksum), None if is_void else fields
 
 
 def _decoded(batch: list[tuple[int, str, bool, str | None]]) -> pl.DataFrame:
