@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 import kalmanac as km
-from kalmanac.model.rotation import Rotation
+
+from ...model.rotation import Rotation
 
 STEP = 0.1  # s between updates. Sums over a step lose nothing that the models use, and they cancel vibration
 STRETCH = 12_000  # steps that are estimated at a time
@@ -127,8 +128,9 @@ class Steps:
 
         def run(verb: Callable[..., km.Trajectory], rows: slice) -> km.Trajectory:
             y = {name: values[rows].copy() for name, values in readings.items()}
-            for values in y.values() if rows.start else ():
-                values[0] = np.nan  # the prior already holds it
+            if rows.start:
+                for values in y.values():
+                    values[0] = np.nan  # the prior already holds it
             return verb(model, y, self.t[rows], inputs={name: values[rows] for name, values in inputs.items()})
 
         causal, parts = causal or self.causal, []
