@@ -37,6 +37,9 @@ class _Step(Step):
         self.accepted.value = verdict.accepted
         return verdict
 
+    def is_light(self, readings: int) -> bool:
+        return False  # flash is scarcer than time
+
     def _account(self, *arguments: Any) -> None:
         pass
 

@@ -1,10 +1,25 @@
 """The kernels' answers for matrices of plain numbers, by LAPACK where that is safe."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from .combine import TRUSTED, combine
 from .factors import Factors, decompose
 from .workspace import Workspace
+
+
+@lru_cache(32)
+def triangle_pattern(n: int) -> tuple[np.ndarray, np.ndarray]:
+    """The places of a triangle that can vary, and what belongs in the rest."""
+    return np.tri(n, k=-1, dtype=bool), np.eye(n)
+
+
+def is_triangle(columns: np.ndarray) -> bool:
+    if columns.dtype != float or columns.ndim != 2 or len(columns) != columns.shape[1]:
+        return False
+    varying, fixed = triangle_pattern(len(columns))
+    return bool((varying | (columns == fixed)).all())
 
 
 def triangle_of(factors: Factors) -> Factors:

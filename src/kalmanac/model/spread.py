@@ -10,7 +10,7 @@ import numpy as np
 from ..compiler.graph import NUMBERS, Node, is_zero, select
 from ..errors import ModelError
 from ..linalg.factors import Factors, decompose
-from ..linalg.numeric import dense, factorize, triangle_of
+from ..linalg.numeric import dense, factorize, is_triangle, triangle_of
 from ..linalg.workspace import Workspace
 from .space import flatten, numbers
 
@@ -37,9 +37,8 @@ class Spread(NamedTuple):
         return Factors(np.eye(len(self.weights)) if self.columns is None else self.columns, self.weights)
 
     def triangle(self) -> Factors:
-        columns, weights = factors = self.factors()
-        square = columns.dtype == float and len(columns) == columns.shape[1]
-        return factors if square and (np.triu(columns) == np.eye(len(weights))).all() else triangle_of(factors)
+        factors = self.factors()
+        return factors if is_triangle(factors.columns) else triangle_of(factors)
 
     def cov(self) -> np.ndarray:
         if self.matrix is not None:

@@ -12,6 +12,7 @@ from ..compiler.callback import Callback
 from ..compiler.derive import affine
 from ..compiler.graph import Graph, Node, Value
 from ..compiler.trace import symbols
+from ..linalg.numeric import is_triangle
 from .space import Space
 
 Arrays = tuple[Any, ...]
@@ -65,10 +66,11 @@ class Tables(list[Any]):
     """Arrays and callbacks that a program finds among its run-time constants."""
 
     def add(self, values: np.ndarray | Callback) -> Table:
-        self.append(values if isinstance(values, Callback) else values.copy())
-        shape: Any = (1,) if isinstance(values, Callback) else values.shape
-        square = isinstance(values, np.ndarray) and len(shape) == 2 and shape[0] == shape[1]
-        return Table(len(self) - 1, shape, square and bool((np.triu(self[-1]) == np.eye(shape[0])).all()))
+        if isinstance(values, Callback):
+            self.append(values)
+            return Table(len(self) - 1, (1,))
+        self.append(values.copy())
+        return Table(len(self) - 1, values.shape, is_triangle(values))
 
     def numbers(self) -> list[Any]:
         return [[table.handle] if isinstance(table, Callback) else table.ravel() for table in self]

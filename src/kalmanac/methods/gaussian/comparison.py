@@ -34,6 +34,8 @@ def compare(sensor: Function, local: Local, reading: np.ndarray, moved: np.ndarr
     `moved` is how far the expected reading has come from that of the belief's mean, if `local` is about another point.
     """
     ws, (errors, seen) = sensor.ws, residuals(sensor.traced.space, reading, local.mean)
+    if sensor.is_read_whole:
+        errors, seen = list(sensor.traced.space.minus(reading, local.mean)), [True] * len(seen)
     if moved is not None:
         errors = [error + select(here, x, 0.0) for error, here, x in zip(errors, seen, moved, strict=True)]
     noise, gaps = local.noise, negate(reduce(both, seen))

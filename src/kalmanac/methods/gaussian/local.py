@@ -41,6 +41,7 @@ class Function:
         self.ws, self.bound, self.arguments, self.traced = ws, bound, arguments, bound.traced
         table = bound.traced.matrix
         self.matrix = ws.given(bound.constants[table]) if table else None
+        self.is_read_whole = False  # for a sensor: whether no part of this reading can be missing
         self._crossed: tuple[np.ndarray, Crossing] | None = None
 
     def _crossing(self, x: np.ndarray) -> Crossing:
@@ -82,13 +83,18 @@ class Function:
         if not rest:
             return Local(mean, None, Noise(np.zeros(0), None, []), None)
         weights, columns, matrix, df = rest
-        noise = self._sort(columns, self._guarded(weights)) if matrix is None else self._factor(matrix)
+        noise = self._sort(columns, self._guarded(weights, x)) if matrix is None else self._factor(matrix)
         return Local(self._complete(self.ws.computed(mean), x), None, noise, None if df is None else df[0])
 
-    def _guarded(self, weights: np.ndarray) -> np.ndarray:
+    def _guarded(self, weights: np.ndarray, x: np.ndarray) -> np.ndarray:
         """The weights checked, and marked where they cannot be zero, which spares their rotations the guards."""
-        dt, pairs = self.traced.arguments.get("dt"), zip(_checked(weights), self.traced.arrays[1], strict=True)
-        return np.array([nonzero(x + _LEAST) if _never_zero(of, dt) else x for x, of in pairs], object)
+        guarded, dt = _checked(weights), self.traced.arguments.get("dt")
+        sure = [i for i, weight in enumerate(self.traced.arrays[1]) if _never_zero(weight, dt)]
+        # Their signs are the same at any time step, so they are checked once.
+        signs, _ = self.bound.evaluate(list(self.traced.arrays[1][sure]), x, self.arguments | {"dt": 1.0})
+        for i, sign in zip(sure, signs, strict=True):
+            guarded[i] = nonzero(weights[i] + select(sign < 0, math.nan, _LEAST))
+        return guarded
 
     def _sort(self, columns: Any, weights: np.ndarray) -> Noise:
         """A column that ends in a one can take its place in the triangle as it is."""

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
 
 from ...compiler import jit
-from ...compiler.graph import TooLarge, Value, both, total
+from ...compiler.graph import TooLarge, Value, both, negate, total
 from ...compiler.program import Program
 from ...model.gaussian import presence
 from ...model.model import CLOCK
@@ -31,11 +31,10 @@ MOTION, CONSTRAINTS, FIRST_SENSOR = range(3)  # what was running when a program 
 class Plan:
     """The compiled programs of one structure. They agree on lanes, and on unrolling, which the first one settles."""
 
-    def __init__(self, recipe: Recipe, lanes: int, couplings: tuple[int, ...] | None) -> None:
+    def __init__(self, recipe: Recipe, lanes: int, groups: tuple[int, ...]) -> None:
         n = recipe.space.dims
         self.recipe, self.layout, self.lanes = recipe, recipe.layout, lanes
-        self.groups: list[int] | None = [0] * n if couplings is None or self.layout.modes else list(range(n))
-        merge(self.groups, (divmod(place, n) for place in couplings or ()))
+        self.groups: list[int] | None = [0] * n if self.layout.modes else list(groups)
         if recipe.large or n > 60:
             self.groups, self.lanes = None, 1
         self.kernels: dict[tuple[Any, ...], jit.Kernel] = {}
@@ -76,14 +75,23 @@ _plans: dict[tuple[Any, ...], Plan] = {}
 MOST_PLANS = 200
 
 
+@lru_cache(64)
+def _groups(n: int, couplings: tuple[int, ...] | None) -> tuple[int, ...]:
+    """For each state, the first that it is coupled with."""
+    groups = [0] * n if couplings is None else list(range(n))
+    merge(groups, (divmod(place, n) for place in couplings or ()))
+    return tuple(map(groups.index, groups))
+
+
 def plan_for(recipe: Recipe, purpose: Any, lanes: int = 1, couplings: tuple[int, ...] | None = None) -> Plan:
     """`couplings` are the places of U that start out nonzero, or None if any may be."""
-    key = recipe.key, purpose, lanes, couplings, UNROLL_BUDGET
+    groups = _groups(recipe.space.dims, couplings)
+    key = recipe.key, purpose, lanes, groups, UNROLL_BUDGET
     if (plan := _plans.get(key)) is None:
         with jit.lock:
             if len(_plans) >= MOST_PLANS:
                 del _plans[next(iter(_plans))]
-            plan = _plans.setdefault(key, Plan(recipe, lanes, couplings))
+            plan = _plans.setdefault(key, Plan(recipe, lanes, groups))
     return plan
 
 
@@ -109,17 +117,22 @@ def observe(
 ) -> None:
     """Apply a reading if any of it is present. `report` is where to write the innovation, and whether with its gain."""
     sensor, number = step.function(step.recipe.sensors[name], arguments), step.recipe.names.index(name)
-    space, step.ws.exact_zeros = sensor.traced.space, step.ws.unknown or may_be_exact(sensor.traced)
-    before = belief.deviance.value, belief.mantissa.value
+    space, before = sensor.traced.space, (belief.deviance.value, belief.mantissa.value)
+    step.ws.exact_zeros = step.ws.unknown or may_be_exact(sensor.traced)
     if report:
         report_update(step, belief, sensor, reading, number, *report)
-    with step.program.when(any_present(space, reading)):
-        if belief.modes:
-            accepted = mixing.update(step, belief, sensor, reading, number, before)
-            if report:
-                report[0][innovation_size(innovation_shapes(step.space, space, gain=False)) - 1] = accepted
-        elif not report:
-            step.update(belief, sensor, reading, number)
-        whole = reduce(both, presence(space, reading))
-        fail(step.broken(belief) | both(whole, _holes(sensor)), FIRST_SENSOR + number)
+    present, whole = any_present(space, reading), reduce(both, presence(space, reading))
+    cases = [(space.dims == 1, present)]  # whether the reading is sure to be whole, and when that code runs
+    if space.dims > 1 and not report and step.is_light(space.dims):
+        cases = [(True, whole), (False, both(present, negate(whole)))]
+    for is_whole, case in cases:
+        sensor.is_read_whole = is_whole
+        with step.program.when(case):
+            if belief.modes:
+                accepted = mixing.update(step, belief, sensor, reading, number, before)
+                if report:
+                    report[0][innovation_size(innovation_shapes(step.space, space, gain=False)) - 1] = accepted
+            elif not report:
+                step.update(belief, sensor, reading, number)
+            fail(step.broken(belief) | both(whole, _holes(sensor)), FIRST_SENSOR + number)
     step.ws.exact_zeros = step.ws.unknown

@@ -1,12 +1,12 @@
 """A filter's whole state as one flat vector, which is how it passes between calls."""
 
 import math
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from ...linalg.numeric import by_cholesky
+from ...linalg.numeric import by_cholesky, triangle_pattern
 from ...model.gaussian import Gaussian
 from ...model.model import Model
 from ...model.space import Space
@@ -15,12 +15,6 @@ from ...model.switching import Switching
 from ..base import gaussian_of
 
 REMEMBERED = 6  # components of a residual, at most: a reading's size may not be known when the state is laid out
-
-
-@cache
-def _triangle(n: int) -> tuple[np.ndarray, np.ndarray]:
-    """The places of U that programs write, and what belongs in the rest."""
-    return np.tri(n, k=-1, dtype=bool), np.eye(n)
 
 
 class Layout:
@@ -53,7 +47,7 @@ class Layout:
             state[self.weights : self.columns] = spread.weights
         else:
             columns, state[self.weights : self.columns] = spread.triangle()
-            state[self.columns : self.deviance] = np.tril(columns, -1).ravel()
+            state[self.columns : self.deviance] = (columns - triangle_pattern(len(columns))[1]).ravel()
         return self._into_modes(state)
 
     def _into_modes(self, states: np.ndarray) -> np.ndarray:
@@ -76,7 +70,7 @@ class Layout:
 
     def belief(self, state: np.ndarray) -> Gaussian:
         n = self.space.dims
-        written, identity = _triangle(n)
+        written, identity = triangle_pattern(n)
         columns = np.where(written, state[self.columns : self.deviance].reshape(n, n), identity)
         spread = Spread(state[self.weights : self.columns].copy(), columns)
         return Gaussian.of(self.space, state[: self.weights].copy(), spread)

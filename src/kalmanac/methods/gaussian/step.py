@@ -35,6 +35,7 @@ from .robust import (
     widen,
 )
 
+LIGHT = 1200  # nodes, in a program up to its update
 LEAP_TURNS = 30  # widenings that a known jump may take. A few are usual
 
 
@@ -55,6 +56,11 @@ class Step:
 
     def function(self, traced: Traced, arguments: dict[str, Any]) -> Function:
         return Function(self.ws, Bound(self.program, self.constants, traced), arguments)
+
+    def is_light(self, readings: int) -> bool:
+        """Whether an update is so little code that a second copy, for readings with no gap, is worth compiling."""
+        plain = not (self.ws.looped or self.ws.unknown or self.recipe.gate or self.recipe.layout.modes)
+        return plain and readings <= 4 and len(self.program.graph.table) < LIGHT
 
     def predict(self, belief: Belief, motion: Function) -> None:
         """Fold F U into the noise's triangle. For the smoother, the same rotations leave z given the new state."""
