@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,20 +12,45 @@ from ...compiler.graph import Value
 from ...errors import ModelError
 from ...model.distribution import Distribution, Randomness, probability
 from ...model.gaussian import describe
-from ...model.manifold import wrap
+from ...model.manifold import whole_turns, wrap
 from ...model.space import Space
-from .lattice import TURN, Axis, Lattice, along, marginal
-from .logs import exp, log_sum
+from .lattice import Axis, Lattice, marginal
+from .logs import exp, log_sum_over
+from .pieces import Pieces
+
+
+class Boxes(NamedTuple):
+    """Cells and pieces of cells, each with its probability."""
+
+    mass: np.ndarray  # (N,)
+    centres: np.ndarray  # (N, dims), where the probability is taken to be for the moments
+    lows: np.ndarray
+    widths: np.ndarray
+
+    @staticmethod
+    def of(lattice: Lattice, log_mass: np.ndarray, pieces: Pieces | None) -> Boxes:
+        cells = pieces.whole_cells(log_mass) if pieces else np.flatnonzero(exp(log_mass))
+        whole = Boxes(
+            exp(log_mass.flat[cells]), lattice.points[cells], lattice.lows_of(cells), lattice.widths_of(cells)
+        )
+        if not pieces:
+            return whole
+        divided = exp(pieces.log_masses), pieces.centres, pieces.centres - pieces.widths / 2, pieces.widths
+        return Boxes(*map(np.concatenate, zip(whole, divided, strict=True)))
 
 
 class Histogram(Distribution):
     """A belief on a grid. `density` has one axis for each of `axes`, and `mode` is the centre where it is highest.
 
-    Moments take each cell's probability to be at its centre. `pdf`, `interval` and `sample` spread it over the cell.
+    Moments take each cell's probability to be at its centre, and `interval` and `sample` spread it over the cell. Where
+    a sharp reading has divided cells into pieces, they do so with those.
     """
 
-    def __init__(self, space: Space, lattice: Lattice, log_mass: np.ndarray) -> None:
+    def __init__(
+        self, space: Space, lattice: Lattice, log_mass: np.ndarray, boxes: Boxes | None = None, discrete: bool = False
+    ) -> None:
         self.space, self.lattice, self.log_mass = space, lattice, log_mass
+        self.boxes, self.discrete = boxes, discrete
 
     @property
     def axes(self) -> tuple[np.ndarray, ...]:
@@ -39,7 +64,7 @@ class Histogram(Distribution):
 
     @property
     def mode(self) -> Any:
-        return self.space.report(self.lattice.points[np.argmax(self.log_mass - np.log(self.lattice.volumes))])
+        return self.space.report(self.lattice.points[np.argmax(self.log_mass - self.lattice.log_volumes)])
 
     @property
     def _mass(self) -> np.ndarray:
@@ -48,16 +73,24 @@ class Histogram(Distribution):
     @cached_property
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         """The flat mean and the covariance. An angle's mean is the circular one."""
-        mass, dims = self._mass, self.lattice.dims
-        mean, cov, errors = np.empty(dims), np.empty((dims, dims)), []
+        mass, dims, boxes = self.boxes.mass if self.boxes else self._mass, self.lattice.dims, self.boxes
+        mean, cov, least, errors = np.empty(dims), np.empty((dims, dims)), np.empty(dims), []
         for i, axis in enumerate(self.lattice.axes):
-            shares, x = marginal(mass, i), axis.centres
+            shares, x, widths = self._line(mass, i)
             mean[i] = wrap(np.arctan2(shares @ np.sin(x), shares @ np.cos(x))) if axis.angle else shares @ x
             errors.append(wrap(x - mean[i]) if axis.angle else x - mean[i])
             cov[i, i] = shares @ errors[i] ** 2
+            least[i] = shares @ widths**2 / 12
         for i, j in itertools.combinations(range(dims), 2):
-            cov[i, j] = cov[j, i] = errors[i] @ np.einsum("ij,j", marginal(mass, i, j) if dims > 2 else mass, errors[j])
-        return mean, cov
+            partial = mass * errors[j] if boxes else np.einsum("ij,j", marginal(mass, i, j), errors[j])
+            cov[i, j] = cov[j, i] = errors[i] @ partial
+        return mean, cov if self.discrete else _no_narrower(cov, least)
+
+    def _line(self, mass: np.ndarray, i: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The probabilities, centres and widths along one axis."""
+        if self.boxes:
+            return mass, self.boxes.centres[:, i], self.boxes.widths[:, i]
+        return marginal(mass, i), self.lattice.axes[i].centres, self.lattice.axes[i].widths
 
     @property
     def centre(self) -> np.ndarray:
@@ -83,15 +116,24 @@ class Histogram(Distribution):
     def __getitem__(self, name: str) -> Histogram:
         """The marginal distribution of one field."""
         field, space = self.space.field(name)
-        others = tuple(i for i in range(self.space.size) if i not in range(self.space.size)[field.coordinates])
-        return Histogram(space, Lattice(self.lattice.axes[field.coordinates]), log_sum(self.log_mass, others))
+        kept = field.coordinates
+        others = tuple(i for i in range(self.space.size) if not kept.start <= i < kept.stop)
+        boxes = self.boxes and Boxes(self.boxes.mass, *(x[:, kept] for x in self.boxes[1:]))
+        lattice = Lattice(self.lattice.axes[kept])
+        return Histogram(space, lattice, log_sum_over(self.log_mass, others), boxes, self.discrete)
 
     def interval(self, p: float = 0.95) -> tuple[Any, Any]:
         """For each component, the quantiles that hold probability p between them. An angle's are not wrapped."""
-        mass, tail = self._mass, (1 - probability(p)) / 2
-        each = [_quantiles(axis, marginal(mass, i), self.centre[i], tail) for i, axis in enumerate(self.lattice.axes)]
-        low, high = np.array(each).T
-        return (low[0], high[0]) if self.space.scalar else (low, high)
+        mass, tail = self.boxes.mass if self.boxes else self._mass, (1 - probability(p)) / 2
+        bounds = np.empty((2, self.lattice.dims))
+        for i, axis in enumerate(self.lattice.axes):
+            shares, x, widths = self._line(mass, i)
+            lows = self.boxes.lows[:, i] if self.boxes else axis.edges[:-1]
+            if axis.angle:
+                lows = lows - whole_turns(x - self.centre[i])
+            bounds[:, i] = _quantiles(shares, lows, widths, [tail, 1 - tail])
+        low, high = bounds[:, 0] if self.space.scalar else bounds
+        return low, high
 
     def log_density(self, x: np.ndarray) -> Value:
         if x.dtype == object:
@@ -99,37 +141,46 @@ class Histogram(Distribution):
         points = np.reshape(x, (len(x), -1))
         found, missing = np.empty(points.shape[1]), np.isnan(points)
         for pattern in np.unique(missing, axis=1).T:
-            chosen, kept = (pattern == missing.T).all(axis=1), np.flatnonzero(~pattern)
-            log = log_sum(self.log_mass, tuple(np.flatnonzero(pattern))) if pattern.any() else self.log_mass
-            cells, inside = [], True
-            for k, i in enumerate(kept):
-                axis = self.lattice.axes[i]
-                at = points[i, chosen]
-                at = axis.edges[0] + (at - axis.edges[0]) % TURN if axis.angle else at
-                log = log - along(np.log(axis.widths), k, len(kept))
-                cells.append(np.searchsorted(axis.edges[1:-1], at, "right"))
-                inside = inside & (axis.wraps | ((axis.edges[0] <= at) & (at <= axis.edges[-1])))
-            found[chosen] = np.where(inside, log[tuple(cells)], -np.inf)
+            chosen = (pattern == missing.T).all(axis=1)
+            log = log_sum_over(self.log_mass, tuple(np.flatnonzero(pattern))) if pattern.any() else self.log_mass
+            axes = [self.lattice.axes[i] for i in np.flatnonzero(~pattern)]
+            found[chosen] = _looked_up(axes, log, points[~pattern][:, chosen])
         return found.reshape(x.shape[1:])
 
     def draw(self, random: Randomness) -> Any:
-        passed = np.cumsum(self._mass)
-        cells = np.unravel_index(
-            np.searchsorted(passed[:-1], random.uniform() * passed[-1], "right"), self.lattice.shape
-        )
-        return np.array(
-            [a.edges[i] + a.widths[i] * random.uniform() for a, i in zip(self.lattice.axes, cells, strict=True)]
-        )
+        boxes = self.boxes or Boxes.of(self.lattice, self.log_mass, None)
+        passed = np.cumsum(boxes.mass)
+        chosen = np.searchsorted(passed[:-1], random.uniform() * passed[-1], "right")
+        lows, widths = boxes.lows[chosen].T, boxes.widths[chosen].T
+        return np.array([low + width * random.uniform() for low, width in zip(lows, widths, strict=True)])
 
     def __repr__(self) -> str:
         cells = " × ".join(map(str, self.lattice.shape))
         return f"Histogram({describe(self.space.present(self.centre))}, std={describe(self.std)}, on {cells} cells)"
 
 
-def _quantiles(axis: Axis, shares: np.ndarray, mean: float, tail: float) -> np.ndarray:
-    lows = axis.edges[:-1] + (mean + wrap(axis.centres - mean) - axis.centres if axis.angle else 0)
-    order = np.argsort(lows)
-    passed, levels = np.cumsum(shares[order]), np.array([tail, 1 - tail]) * shares.sum()
-    place = np.searchsorted(passed[:-1], levels)
-    cell = order[place]
-    return lows[cell] + axis.widths[cell] * (1 - (passed[place] - levels) / shares[cell])
+def _no_narrower(cov: np.ndarray, least: np.ndarray) -> np.ndarray:
+    """With these variances at the least. A belief that has fallen onto one centre may be anywhere in its cell."""
+    if len(cov) == 1:
+        return np.maximum(cov, least)
+    scale = np.sqrt(np.outer(least, least))
+    values, vectors = np.linalg.eigh(cov / scale)
+    return cov if values[0] >= 1 else cov + (vectors * np.maximum(1 - values, 0)) @ vectors.T * scale
+
+
+def _quantiles(shares: np.ndarray, lows: np.ndarray, widths: np.ndarray, levels: list[float]) -> np.ndarray:
+    """Of probabilities spread evenly over intervals, which may overlap."""
+    edges = np.concatenate([lows, lows + widths])
+    order = np.argsort(edges)
+    density = np.cumsum(np.concatenate([shares / widths, -shares / widths])[order])
+    passed = np.cumsum(np.r_[0, np.maximum(density[:-1], 0) * np.diff(edges[order])])
+    return np.interp(np.multiply(levels, passed[-1]), passed, edges[order])
+
+
+def _looked_up(axes: list[Axis], log_mass: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The log density of the cells at the points, (axes, N)."""
+    cells = tuple(axis.cell_of(x) for axis, x in zip(axes, points, strict=True))
+    found = log_mass[cells]
+    for axis, x, cell in zip(axes, points, cells, strict=True):
+        found = np.where(axis.holds(x), found - np.log(axis.widths[cell]), -np.inf)
+    return found

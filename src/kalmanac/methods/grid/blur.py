@@ -10,9 +10,8 @@ import numpy as np
 from ...compiler import jit
 from ...compiler.graph import INT, maximum, minimum
 from ...compiler.program import Program
-from .lattice import Lattice, marginal
+from .lattice import REACH, Lattice, marginal
 
-REACH = 37.0  # standard deviations, at which a Gaussian's density leaves the range of a float
 _ROWS, _COLUMNS = 6, 16  # the largest tile of sums, which fits in the registers
 
 

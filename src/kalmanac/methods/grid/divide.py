@@ -1,10 +1,45 @@
 """Divide cells into finer points, for a motion that pulls neighbouring cells apart."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
+from ...model.manifold import wrap
 from .lattice import Lattice, along
+from .parts import Part
+
+BRIDGED = 1.25  # the stretch from which cells must be divided, or their images would leave ripples between them
+_MOST_POINTS, _MOST_ALONG = 1 << 20, 32  # in all, and for one cell along one axis
+
+
+def stretch_at(lattice: Lattice, parts: Sequence[Part], cells: np.ndarray, rank: int) -> np.ndarray:
+    """For each axis, how far apart neighbouring cells land, in units of what a cell and the noise can bridge.
+
+    Of the figures at the given cells, it is the one of this rank, counting from the largest.
+    """
+    found, index = np.zeros(lattice.dims), np.unravel_index(cells, lattice.shape)
+    for part in parts:
+        here = part.mean[cells]
+        bridged = 1.5 * part.cov[cells % len(part.cov)].diagonal(0, 1, 2)
+        for k, axis in enumerate(lattice.axes):
+            bridged[:, k] += axis.spacing(here[:, k]) ** 2
+        for i, axis in enumerate(lattice.axes):
+            steps = axis.neighbours[index[i], ::2].T - index[i]
+            gaps = part.mean[cells + steps * math.prod(lattice.shape[i + 1 :])] - here
+            for k in lattice.angles:
+                gaps[..., k] = wrap(gaps[..., k])
+            nearer = abs(gaps).min(axis=0)  # a jump to one side is no stretch
+            apart = (nearer / np.sqrt(bridged)).max(axis=1)
+            found[i] = max(found[i], np.partition(apart, -rank)[-rank])
+    return found
+
+
+def parts_needed(stretch: np.ndarray, count: int) -> tuple[int, ...]:
+    """Into how many each of `count` cells is divided along each axis."""
+    stretched = int(np.count_nonzero(stretch > BRIDGED)) or 1
+    most = min(max(_MOST_POINTS / count, 2 ** len(stretch)) ** (1 / stretched), _MOST_ALONG)
+    return tuple(int(min(math.ceil(x), most)) if x > BRIDGED else 1 for x in stretch)
 
 
 def _places(count: int, pieces: int) -> np.ndarray:

@@ -1,29 +1,42 @@
 """The cells of a grid: their centres, their widths, and the margin on which a prediction works."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
+from ...compiler.graph import Value
+from ...compiler.program import Program
 from ...errors import ModelError
-from ...model.manifold import Circle
+from ...model.manifold import Circle, whole_turns
 from ...model.space import Space
 
 TURN = 2 * math.pi
+REACH = 37.0  # standard deviations, at which a Gaussian's density leaves the range of a float
+RESOLVED = 0.5  # the variance, in cells squared, from which a Gaussian can be sampled at the centres
+ON_CENTRE = 1e-7  # of a cell: a point this near to its centre is taken to be there
 MARGIN = 3  # slots beyond each end of an axis that does not wrap. The outermost stands for everything further out
 _TURNS = 7  # on each side of a wrapping axis, over which noise is followed
 _GHOSTS = np.cumsum(np.r_[np.ones(16), 1.1 ** np.arange(1, 240)])  # distances beyond an end, in cells
 
 
-def along(values: Any, axis: int, dims: int) -> np.ndarray:
-    """A vector, shaped to broadcast along one axis."""
-    return np.reshape(values, [-1 if i == axis else 1 for i in range(dims)])
+def along(values: np.ndarray, axis: int, dims: int) -> np.ndarray:
+    """With the last axis of the values made into `dims`, so as to broadcast along one of them."""
+    return values.reshape(*values.shape[:-1], *(values.shape[-1] if i == axis else 1 for i in range(dims)))
+
+
+def nested_loops(p: Program, lengths: Sequence[Value]) -> Iterator[tuple[Value, ...]]:
+    """Inside a program, the index of each cell in turn."""
+    for i in p.loop(lengths[0]):
+        for rest in nested_loops(p, lengths[1:]) if len(lengths) > 1 else [()]:
+            yield i, *rest
 
 
 def marginal(mass: np.ndarray, *kept: int) -> np.ndarray:
-    return mass.sum(axis=tuple(i for i in range(mass.ndim) if i not in kept))
+    others = tuple(i for i in range(mass.ndim) if i not in kept)
+    return mass.sum(axis=others) if others else mass
 
 
 class Axis:
@@ -31,28 +44,45 @@ class Axis:
 
     def __init__(self, given: np.ndarray, name: str, angle: bool) -> None:
         self.given, self.name, self.angle = given, name, angle
-        gap, steps = TURN - (given[-1] - given[0]), np.diff(given)
-        if angle and gap < -1e-3 * steps.min():
+        steps = np.diff(given)
+        missing = TURN - (given[-1] - given[0])  # of a whole turn
+        if angle and missing < -1e-3 * steps.min():
             raise ModelError(f"the Grid axis for {name} spans more than a turn: give radians, from -π up to π")
-        self.closed = angle and gap < 1e-3 * steps.min()  # the last centre is the first again
-        self.wraps = angle and gap < 1.5 * steps.max()
+        self.closed = angle and missing < 1e-3 * steps.min()  # the last centre is the first again
+        self.wraps = angle and missing < 1.5 * steps.max()
         self.centres = x = given[:-1] if self.closed else given
-        self.count, self.margin, self.middle = len(x), 0 if self.wraps else MARGIN, (x[0] + x[-1]) / 2
-        before, after = (x[-1] - TURN, x[0] + TURN) if self.wraps else (x[0] - steps[0], x[-1] + steps[-1])
-        self.beyond, self.gaps = (before, after), np.diff(np.r_[before, x, after])
-        self.edges = np.r_[before, x] + self.gaps / 2
-        self.widths, self.step = np.diff(self.edges), (after - before) / (len(x) + 1)
-        self.even = bool(
-            abs(np.r_[before, x, after] - before - self.step * np.arange(len(x) + 2)).max() < 1e-4 * self.step
-        )
+        self.count = len(x)
+        self.margin = 0 if self.wraps else MARGIN
+        self.beyond = (x[-1] - TURN, x[0] + TURN) if self.wraps else (x[0] - steps[0], x[-1] + steps[-1])
+        nodes = np.r_[self.beyond[0], x, self.beyond[1]]
+        self.gaps = np.diff(nodes)  # below each centre, and above the last
+        self.edges = nodes[:-1] + self.gaps / 2
+        self.widths = np.diff(self.edges)
+        self.middle = (self.edges[0] + self.edges[-1]) / 2
+        self.step = (nodes[-1] - nodes[0]) / (len(nodes) - 1)
+        self.even = bool(abs(nodes - nodes[0] - self.step * np.arange(len(nodes))).max() < 1e-4 * self.step)
 
     def near(self, x: Any) -> Any:
         """An angle as the turn of it that is nearest to the axis."""
-        return x - TURN * np.rint((x - self.middle) / TURN) if self.angle else x
+        return x - whole_turns(x - self.middle) if self.angle else x
+
+    def cell_of(self, x: Any) -> Any:
+        """The cell that is nearest to x."""
+        return np.searchsorted(self.edges[1:-1], self.near(x), "right")
+
+    def holds(self, x: Any) -> Any:
+        """Whether x is in some cell."""
+        return self.wraps | ((self.edges[0] <= self.near(x)) & (self.near(x) <= self.edges[-1]))
 
     def spacing(self, x: Any) -> Any:
         """The width of the cell that is nearest to x."""
-        return self.step if self.even else self.widths[np.searchsorted(self.edges[1:-1], self.near(x))]
+        return self.step if self.even else self.widths[self.cell_of(x)]
+
+    @cached_property
+    def neighbours(self) -> np.ndarray:
+        """The cell below each, itself and the one above, (count, 3). At an end, a cell stands for the missing one."""
+        cells = np.arange(self.count)[:, None] + [-1, 0, 1]
+        return cells % self.count if self.wraps else cells.clip(0, self.count - 1)
 
     @cached_property
     def extended(self) -> tuple[np.ndarray, np.ndarray]:
@@ -72,6 +102,7 @@ class Lattice:
         self.axes, self.dims, self.shape = tuple(axes), len(axes), tuple(axis.count for axis in axes)
         self.padded = tuple(axis.count + 2 * axis.margin for axis in axes)
         self.inside = tuple(slice(axis.margin, axis.margin + axis.count) for axis in axes)
+        self.angles = [i for i, axis in enumerate(axes) if axis.angle]
         self.even = all(axis.even for axis in axes)
 
     @staticmethod
@@ -99,6 +130,37 @@ class Lattice:
     @cached_property
     def volumes(self) -> np.ndarray:
         return reduce(np.multiply.outer, [axis.widths for axis in self.axes])
+
+    @cached_property
+    def log_volumes(self) -> np.ndarray:
+        return np.log(self.volumes)
+
+    def highest_near(self, values: np.ndarray) -> np.ndarray:
+        """For each cell, the highest value of those that touch it."""
+        for i, axis in enumerate(self.axes):
+            values = values.take(axis.neighbours, i).max(axis=i + 1)
+        return values
+
+    def around(self, cells: np.ndarray) -> tuple[np.ndarray, ...]:
+        """An index, (N, 3, ...), of the block of neighbours about each of the cells."""
+        index = np.unravel_index(cells, self.shape)
+        return tuple(along(axis.neighbours[index[k]], k, self.dims) for k, axis in enumerate(self.axes))
+
+    def lows_of(self, cells: np.ndarray) -> np.ndarray:
+        """The lower edges of cells, from flat indices, (N, dims)."""
+        index = np.unravel_index(cells, self.shape)
+        return np.array([axis.edges[i] for axis, i in zip(self.axes, index, strict=True)]).T
+
+    def widths_of(self, cells: np.ndarray) -> np.ndarray:
+        index = np.unravel_index(cells, self.shape)
+        return np.array([axis.widths[i] for axis, i in zip(self.axes, index, strict=True)]).T
+
+    def are_centres(self, points: np.ndarray) -> bool:
+        """Whether all the points, (N, dims), are centres of cells."""
+        return all(
+            (abs(axis.near(x) - axis.centres[axis.cell_of(x)]) <= ON_CENTRE * axis.spacing(x)).all()
+            for axis, x in zip(self.axes, points.T, strict=True)
+        )
 
     def face(self, axis: int, end: int) -> np.ndarray:
         """The points one cell beyond an end (0 or 1) of an axis."""

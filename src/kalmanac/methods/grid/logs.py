@@ -1,39 +1,91 @@
-"""From logarithms back to probabilities, several times faster than NumPy, which is slow near underflow."""
+"""Between logarithms and probabilities, several times faster than NumPy, which is slow near underflow."""
 
-from functools import cache
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import cache, reduce
 
 import numpy as np
 
-from ...compiler import jit
-from ...compiler.graph import call, maximum, select
+from ...compiler import jit, memory
+from ...compiler.graph import Value, call, lane, maximum, select
 from ...compiler.program import Program
+from ..sampling.mapped import LANES
 
-_FLOOR, _WIDE = -700.0, 4
+LOWEST = -1e300  # stands in for the peak of logarithms that are all -inf
+_UNDERFLOW = -700.0
+_NEGLIGIBLE = -60.0  # beside the largest term of a sum
 
 
 def exp(log: np.ndarray, shift: float = 0.0) -> np.ndarray:
     """e to the power log + shift, or zero where that is about to underflow."""
-    flat, found = log.ravel(), np.empty(log.size)
-    whole = log.size // _WIDE * _WIDE
-    jit.checked(_kernel()(found[:whole].reshape(-1, _WIDE), flat[:whole].reshape(-1, _WIDE), float(shift)))
-    found[whole:] = np.exp(flat[whole:] + shift)
-    return found.reshape(log.shape)
+    return _apply(_exp, log, shift)
 
 
-def log_sum(log: np.ndarray, axis: Any = None) -> Any:
+def logarithm(mass: np.ndarray, shift: float = 0.0) -> np.ndarray:
+    """The logarithm, plus a shift."""
+    return _apply(_log, mass, shift)
+
+
+def log_sum(log: np.ndarray) -> float:
     """The logarithm of a sum, from those of its terms."""
-    peak = np.maximum(log.max(axis=axis, keepdims=True), -1e300)
-    terms = exp(log, -peak.item()) if axis is None else exp(log - peak)
-    with np.errstate(divide="ignore"):
-        return np.log(terms.sum(axis=axis)) + peak.squeeze(axis)
+    return jit.checked(_summer()(log.ravel())).item()
+
+
+def log_sum_over(log: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+    """`log_sum` along some of the axes."""
+    peak = np.maximum(log.max(axis=axes, keepdims=True), LOWEST)
+    return logarithm(np.asarray(exp(log - peak).sum(axis=axes))) + peak.squeeze(axes)
+
+
+def log_sums(log: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct groups, and `log_sum` of the terms in each."""
+    order = np.argsort(groups, kind="stable")
+    log, groups = log[order], groups[order]
+    distinct, starts, sizes = np.unique(groups, return_index=True, return_counts=True)
+    peaks = np.maximum(np.maximum.reduceat(log, starts), LOWEST)
+    return distinct, logarithm(np.add.reduceat(exp(log - peaks.repeat(sizes)), starts)) + peaks
+
+
+def runs(p: Program, start: Value, stop: Value) -> Iterator[tuple[Value, int]]:
+    """Inside a program, the index and width of each SIMD value in a range, and then of each number left over."""
+    whole = stop - ((stop - start) & (LANES - 1))
+    yield from ((k, LANES) for k in p.loop(start, whole, LANES))
+    yield from ((k, 1) for k in p.loop(whole, stop))
+
+
+def _exp(x: Value, shift: Value) -> Value:
+    return select(x + shift < _UNDERFLOW, 0.0, call("exp", maximum(x + shift, _UNDERFLOW)))
+
+
+def _log(x: Value, shift: Value) -> Value:
+    return call("log", x) + shift
+
+
+def _apply(function: Callable[[Value, Value], Value], values: np.ndarray, shift: float) -> np.ndarray:
+    found = memory.empty(values.size)
+    jit.checked(_mapper(function)(found, values.ravel(), float(shift)))
+    return found.reshape(values.shape)
 
 
 @cache
-def _kernel() -> jit.Kernel:
+def _mapper(function: Callable[[Value, Value], Value]) -> jit.Kernel:
     p = Program()
-    found, log, shift = p.array("found", ("rows", _WIDE), writable=True), p.array("log", ("rows", _WIDE)), p.number()
-    for k in p.loop(p.size("rows")):
-        x = log.at(k).load(_WIDE) + shift
-        found.at(k).store(select(x < _FLOOR, 0.0, call("exp", maximum(x, _FLOOR))), _WIDE)
+    found, values, shift = p.array("found", ("cells",), writable=True), p.array("values", ("cells",)), p.number()
+    for k, width in runs(p, 0, p.size("cells")):
+        found.at(k).store(function(values.at(k).load(width), shift), width)
+    return jit.compile_program(p)
+
+
+@cache
+def _summer() -> jit.Kernel:
+    p = Program(LANES)
+    log = p.array("log", ("cells",))
+    peaks, total = p.variable(LOWEST), p.variable(0.0)
+    for k, width in runs(p, 0, p.size("cells")):
+        peaks.value = maximum(peaks.value, log.at(k).load(width))
+    peak = reduce(maximum, [lane(peaks.value, i) for i in range(LANES)])
+    for k, width in runs(p, 0, p.size("cells")):
+        term = log.at(k).load(width) - peak
+        with p.when(term > _NEGLIGIBLE):
+            total.value += call("exp", maximum(term, _NEGLIGIBLE)) * (width / LANES)  # a lone number fills every lane
+    p.result(1)[0] = peak + call("log", sum(lane(total.value, i) for i in range(LANES)))
     return jit.compile_program(p)

@@ -14,9 +14,10 @@ from ...model.student import StudentT
 from ...model.traced import Arrays, Reader, Take
 from ...model.uniform import Uniform
 from ..readers import require_distribution, same_state
+from .lattice import Lattice
 
 GAUSSIAN, BOX, STUDENT, OTHER = range(4)
-_PARTS = 8  # room for the parts of a motion whose branches return different numbers of them
+MOST_PARTS = 8  # room for the parts of a function whose branches return different numbers of them
 
 
 class Part(NamedTuple):
@@ -29,15 +30,47 @@ class Part(NamedTuple):
     cov: np.ndarray
 
     @staticmethod
-    def of(columns: list[np.ndarray], count: int, dims: int) -> "Part":
-        """From a column for each of `row_of`'s numbers, with `count` values or one."""
-        kind, weight, df, *cov = (_shared(x) for x in columns[:3] + columns[3 + dims :])
-        mean = np.array([np.broadcast_to(x, count) for x in columns[3 : 3 + dims]]).T
-        return Part(kind, weight, df, mean, np.array(np.broadcast_arrays(*cov)).T.reshape(-1, dims, dims))
+    def single(leaf: Distribution) -> "Part":
+        return parts_of(list(np.array([row_of(1.0, leaf)], float).T), 1, leaf.space.dims)[0]
+
+    def valid(self) -> np.ndarray:
+        """Whether its numbers make a distribution at each point."""
+        cov = self.cov
+        valid = (self.weight >= 0) & np.isfinite(self.df) & ((self.df > 0) | (self.kind != STUDENT))
+        for i in range(cov.shape[1]):
+            valid = valid & (cov[:, i, i] >= 0) & (cov[:, i, i] < np.inf)
+            for j in range(i):
+                valid = valid & (cov[:, i, j] ** 2 <= (1 + 1e-6) * cov[:, i, i] * cov[:, j, j])
+        return np.isfinite(self.mean.T).all(axis=0) & valid
+
+    def is_on_centres(self, lattice: Lattice, chosen: Any = slice(None)) -> bool:
+        """Whether it has no spread and, at the chosen points, lies on the centre of a cell."""
+        return bool((self.kind == GAUSSIAN).all()) and not self.cov.any() and lattice.are_centres(self.mean[chosen])
+
+
+def parts_of(columns: list[np.ndarray], count: int, dims: int) -> list[Part]:
+    """From a column for each number of each `row_of`, with `count` values or one."""
+    parts, width = [], 3 + dims + dims * dims
+    for low in range(0, len(columns), width):
+        kind, weight, df, *moments = columns[low : low + width]
+        mean, cov = _side_by_side(moments[:dims], count), [_shared(x) for x in moments[dims:]]
+        covs = _side_by_side(cov, max(map(len, cov))).reshape(-1, dims, dims)
+        parts.append(Part(_shared(kind), _shared(weight), _shared(df), mean, covs))
+    return parts
+
+
+def _side_by_side(columns: list[np.ndarray], count: int) -> np.ndarray:
+    found = np.empty((len(columns), count))
+    for row, column in zip(found, columns, strict=True):
+        row[:] = column
+    return found.T
 
 
 def _shared(values: np.ndarray) -> np.ndarray:
-    return values[:1] if values[len(values) // 3] == values[0] and (values == values[0]).all() else values
+    """One value, if all are the same."""
+    if len(values) == 1 or values[len(values) // 3] != values[0]:
+        return values
+    return values[:1] if (values == values[0]).all() else values
 
 
 def leaves(distribution: Distribution, weight: Any = 1.0) -> Iterator[tuple[Any, Distribution]]:
@@ -69,7 +102,7 @@ class Parts(Reader):
     def __call__(self, result: Any, take: Take, general: bool) -> tuple[Space, Arrays]:
         require_distribution(result)
         space, rows = same_state(result.space, self.state), [row_of(*each) for each in leaves(result)]
-        rows += [[0.0] * len(rows[0])] * (_PARTS - len(rows) if general else 0)
+        rows += [[0.0] * len(rows[0])] * (MOST_PARTS - len(rows) if general else 0)
         return space, (np.array(rows) * 1.0,)
 
     def comparable(self, arrays: Arrays) -> np.ndarray:

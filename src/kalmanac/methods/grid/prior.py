@@ -10,10 +10,9 @@ from ...model.gaussian import Gaussian
 from ...model.student import StudentT
 from ...model.uniform import Uniform
 from .belief import Histogram
-from .lattice import TURN, Axis, Lattice
+from .lattice import RESOLVED, TURN, Axis, Lattice
 from .logs import log_sum
-from .parts import Part, leaves, row_of
-from .scatter import RESOLVED
+from .parts import Part, leaves
 from .transition import routes
 
 _DRAWS = 20_000
@@ -28,12 +27,19 @@ def lay(lattice: Lattice, prior: Distribution) -> tuple[np.ndarray, np.ndarray]:
     return log, outside
 
 
+def is_discrete(lattice: Lattice, prior: Distribution) -> bool:
+    """Whether all of the prior's probability is exactly on centres."""
+    if isinstance(prior, Histogram):
+        return prior.discrete and lattice.are_centres(prior.lattice.points)
+    return all(Part.single(leaf).is_on_centres(lattice) for _, leaf in leaves(prior))
+
+
 def _lay_one(lattice: Lattice, leaf: Distribution) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(leaf, Uniform):
         lines = [_covered(*each) for each in zip(lattice.axes, leaf.lows, leaf.highs, strict=True)]
         return np.log(reduce(np.multiply.outer, [x[1:-1] for x in lines])), np.array([x[[0, -1]] for x in lines])
     if isinstance(leaf, Gaussian | StudentT):
-        part = Part.of(list(np.array([row_of(1.0, leaf)], float).T), 1, lattice.dims)
+        part = Part.single(leaf)
         steps = np.array([axis.spacing(x) for axis, x in zip(lattice.axes, leaf.centre, strict=True)])
         cov = part.cov[0] / np.outer(steps, steps)
         circling = any(
@@ -43,7 +49,7 @@ def _lay_one(lattice: Lattice, leaf: Distribution) -> tuple[np.ndarray, np.ndarr
             each = [route.forward(share) for share, route in routes(lattice, part, deep=True, convolve=False)]
             return np.log(sum(cells for cells, _ in each)), np.sum([beyond for _, beyond in each], axis=0)
     density = lambda points: np.broadcast_to(leaf.log_density(points.T), len(points))
-    log = density(lattice.points).reshape(lattice.shape) + np.log(lattice.volumes)
+    log = density(lattice.points).reshape(lattice.shape) + lattice.log_volumes
     if not (log < np.inf).all():
         raise ModelError("the prior's density is NaN or infinite at some cell: move the Grid's axes off that point")
     # Draws find a large share outside, and the density just beyond the ends finds a small one.

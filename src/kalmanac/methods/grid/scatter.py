@@ -9,11 +9,9 @@ import numpy as np
 from ...compiler import jit
 from ...compiler.graph import INT, call, lane, maximum, minimum, pack, select
 from ...compiler.program import Program, View
-from .blur import REACH
-from .lattice import TURN, Lattice
+from .lattice import REACH, RESOLVED, TURN, Lattice
 from .sharpen import sharpen_mass, sharpen_values
 
-RESOLVED = 0.5  # the variance, in cells squared, from which a Gaussian can be sampled at the centres
 _THINNEST = 0.3  # variance across a correlated noise, in cells squared
 _LEAST_REACH = 8.0
 _CHEAP = 1e7  # cells visited in a step. Windows reach as far into the tails as this pays for
@@ -72,6 +70,12 @@ class Scattered:
             slots = sharpen_values(self.lattice, slots, axis, excess)
         self._run(slots.reshape(-1), found := mass.copy())
         return found
+
+
+def deposit(lattice: Lattice, points: np.ndarray, mass: np.ndarray) -> np.ndarray:
+    """Masses on the centres that have the points' mean and, as nearly as they can, their variance."""
+    no_noise = np.zeros((1, lattice.dims, lattice.dims))
+    return Scattered(lattice, points, no_noise, box=False, deep=True).forward(mass)[0]
 
 
 def _thickening(lattice: Lattice, means: np.ndarray, covs: np.ndarray, coupled: list[int]) -> np.ndarray:

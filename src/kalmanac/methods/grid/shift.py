@@ -10,8 +10,8 @@ import numpy as np
 from ...compiler import jit
 from ...compiler.graph import INT, call, convert, maximum, minimum, select
 from ...compiler.program import Program
-from .blur import REACH, Pass, lattice_directions
-from .lattice import Lattice
+from .blur import Pass, lattice_directions
+from .lattice import ON_CENTRE, REACH, Lattice
 from .scatter import Scattered
 from .sharpen import sharpen_mass, sharpen_values
 
@@ -30,7 +30,7 @@ class Shift:
         taken = np.zeros(len(means), bool)
         for axis, x, place in zip(lattice.axes, means.T, self.places, strict=True):
             np.multiply(axis.near(x) - (axis.centres[0] - axis.margin * axis.step), 1 / axis.step, out=place)
-            off = lambda places: bool(abs(places - np.rint(places)).max() > 1e-7)
+            off = lambda places: bool(abs(places - np.rint(places)).max() > ON_CENTRE)
             between.append(off(place[:: len(place) // 50 + 1]) or off(place))
             if not axis.wraps and not 1 <= place.min() <= place.max() <= axis.count + 2 * axis.margin - 2:
                 ends = place < 1, place > axis.count + 2 * axis.margin - 2

@@ -2,198 +2,144 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from ...compiler.graph import Node, ancestors
 from ...errors import ModelError
-from ...model.manifold import wrap
 from ...model.space import Space
 from ...model.traced import Reader
 from ..readers import Density
-from ..sampling.mapped import HERE, Mapped
-from .blur import REACH
+from ..sampling.mapped import Mapped
+from .divide import BRIDGED, stretch_at
 from .lattice import Lattice
-from .parts import BOX, GAUSSIAN, OTHER, STUDENT, Part, Parts, SomeParts, student_scales
+from .logs import exp
+from .pairwise import Pairwise
+from .parts import BOX, GAUSSIAN, OTHER, STUDENT, Part, Parts, SomeParts, parts_of, student_scales
 from .scatter import Scattered
 from .shift import Convolved
 
-_PAIRS = 4e8  # of cells, the most at which a density is evaluated in one step
-_BATCH = 1 << 20
-_SAMPLES = (np.arange(512) + 0.5) / 512  # quantiles of the cells at which a motion's stretch is measured
-BRIDGED = 1.25  # the stretch from which cells must be divided, or their images would leave ripples between them
+Read = Callable[[Reader], Mapped]  # the motion, as a reader sees it
+
+_MOST_DEGREES = 8  # distinct degrees of freedom of a Student's t, each of which is a sum of Gaussians of its own
+_QUANTILES = (np.arange(512) + 0.5) / 512  # of a belief, at which a motion's stretch is measured
+_SURVEY = np.arange(2048) * 0.6180339887 % 1  # shares of the way through the cells, which fall in step with no axis
 
 
-class Pairwise:
-    """A distribution of the user's own, of which only the density is known: from every point to every cell."""
-
-    reach = REACH
-
-    def __init__(self, lattice: Lattice, points: np.ndarray, density: Mapped, arguments: dict[str, Any]) -> None:
-        self.lattice, self.points, self.density, self.arguments = lattice, points, density, arguments
-        if len(points) * len(lattice.points) > _PAIRS:
-            raise ModelError(
-                f"a motion that returns a distribution of your own takes a Grid of up to {_PAIRS**0.5:,.0f} cells, not "
-                f"{len(points):,}: build it from Gaussian, Uniform, StudentT and Mixture, or use km.Particles(...)"
-            )
-
-    def _chances(self, mass: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        cells, live = self.lattice.points, np.flatnonzero(mass)
-        for some in np.array_split(live, len(live) * len(cells) // _BATCH + 1):
-            log = self.density(self.points, self.arguments, np.tile(cells, (len(some), 1)), some.repeat(len(cells)))
-            if not (log < np.inf).all():
-                raise self.density.failure(self.arguments)
-            yield some, np.exp(log).reshape(len(some), -1) * self.lattice.volumes.ravel()
+class Route(Protocol):
+    reach: float  # how far it follows the tails, in standard deviations
 
     def forward(self, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        found, error = np.zeros(len(self.lattice.points)), 0.0
-        for some, chances in self._chances(mass):
-            found += mass[some] @ chances
-            error += mass[some] @ np.maximum(chances.sum(axis=1) - 1, 0)
-        found, missing = found.reshape(self.lattice.shape), max(mass.sum() - found.sum(), 0)
-        rims = np.array(
-            [[found.take(e, i).sum() * (not a.wraps) for e in (0, -1)] for i, a in enumerate(self.lattice.axes)]
-        )
-        if max(error, 0 if rims.any() else missing) > 0.01 * mass.sum():
-            raise ModelError(
-                f"the motion's density does not sum to 1 over the cells {HERE}: make them narrower than its noise, "
-                "and widen the axes to hold it"
-            )
-        return found, rims / (rims.sum() or 1) * missing
+        """Where the points' mass goes: to the cells, and beyond each end of each axis, (dims, 2)."""
 
     def backward(self, values: np.ndarray, mass: np.ndarray) -> np.ndarray:
-        found = np.zeros(len(mass))
-        for some, chances in self._chances(mass):
-            found[some] = chances @ values.ravel()
-        return found
+        """For each point that has any mass, the expectation of the cells' `values` where it goes."""
 
 
-def routes(lattice: Lattice, part: Part, deep: bool, convolve: bool = True) -> Iterator[tuple[np.ndarray, Any]]:
+def routes(lattice: Lattice, part: Part, deep: bool, convolve: bool = True) -> Iterator[tuple[np.ndarray, Route]]:
     """Each route that a part takes, with the share of every point's mass that goes by it."""
-    for kind in (GAUSSIAN, BOX, STUDENT):
+    for share, kind, scales in _shapes(lattice, part):
+        if convolve and lattice.even and len(part.cov) == 1 and kind != BOX:
+            yield share, Convolved(lattice, part.mean, [(chance, x * part.cov[0]) for chance, x in scales], deep)
+        else:
+            for chance, x in scales:
+                yield share * chance, Scattered(lattice, part.mean, x * part.cov, kind == BOX, deep)
+
+
+def _shapes(lattice: Lattice, part: Part) -> Iterator[tuple[np.ndarray, int, list[tuple[float, float]]]]:
+    """The weight and kind of each shape that a part has, and the chance of each multiple of its covariance."""
+    for kind in set(part.kind.tolist()) if len(part.kind) == 1 else (GAUSSIAN, BOX, STUDENT):
         weight = part.weight * (part.kind == kind)
-        for df in np.unique(part.df[part.df > 0]) if kind == STUDENT else [0]:
-            if not (share := weight * (part.df == df)).any():
-                continue
-            scales = [(1.0, 1.0)]
-            if kind == STUDENT:
-                extents = np.array([np.ptp(axis.edges) for axis in lattice.axes])
-                narrowest = np.where((var := part.cov.diagonal(0, 1, 2)) > 0, var, np.inf).min(axis=0)
-                scales = student_scales(df, max(25 * (extents**2 / narrowest).max(), 1))
-            if convolve and lattice.even and len(part.cov) == 1 and kind != BOX:
-                yield share, Convolved(lattice, part.mean, [(chance, x * part.cov[0]) for chance, x in scales], deep)
-            else:
-                yield from (
-                    (share * c, Scattered(lattice, part.mean, x * part.cov, kind == BOX, deep)) for c, x in scales
-                )
+        if kind != STUDENT and weight.any():
+            yield weight, kind, [(1.0, 1.0)]
+        elif weight.any():
+            extents = np.array([np.ptp(axis.edges) for axis in lattice.axes])
+            var = part.cov.diagonal(0, 1, 2)
+            widest = 25 * (extents**2 / np.where(var > 0, var, np.inf)).max()
+            for df in np.unique(part.df[part.df > 0]):
+                yield weight * (part.df == df), kind, student_scales(df, max(widest, 1))
 
 
 class Transition:
-    """A step from `points`. `read(reader)` gives the motion as that reader sees it.
-
-    Its tails are followed for `reach` standard deviations: with `deep`, as far as floats go, whatever that costs.
-    """
+    """A route from `points` for the whole of a motion. With `deep`, tails are followed as far as floats go."""
 
     def __init__(
-        self,
-        lattice: Lattice,
-        space: Space,
-        points: np.ndarray,
-        read: Callable[[Reader], Mapped],
-        arguments: dict[str, Any],
-        deep: bool,
+        self, lattice: Lattice, space: Space, points: np.ndarray, read: Read, arguments: dict[str, Any], deep: bool
     ) -> None:
-        motion, dims, count = read(Parts(space)), lattice.dims, len(points)
-        self.lattice, self.failure = lattice, motion.failure(arguments)
-        if motion.traced.opaque:
-            columns = list(motion(points, arguments).T)
-        else:
-            columns = list(motion(points[:1], arguments).T)
-            if varying := _varying(motion):
-                for i, column in zip(varying, read(SomeParts(space, varying))(points, arguments).T, strict=True):
-                    columns[i] = column
-        width = 3 + dims + dims * dims
-        parts = lambda: [Part.of(columns[low : low + width], count, dims) for low in range(0, len(columns), width)]
-        self.parts, self.broken = parts(), np.zeros(0, int)
-        valid = np.logical_and.reduce([_valid(part) for part in self.parts])
-        if not valid.all():  # no fault where the state cannot be
-            if not valid.any():
-                raise self.failure
+        self.lattice, self.points = lattice, points
+        self.failure = read(Parts(space)).failure(arguments)
+        columns = _columns(space, points, read, arguments)
+        parts = parts_of(columns, len(points), lattice.dims)
+        valid = np.logical_and.reduce([part.valid() for part in parts])
+        self.broken = np.flatnonzero(~valid)  # no fault if the state cannot be there
+        if len(self.broken) == len(points):
+            raise self.failure
+        if len(self.broken):
             columns = [np.where(valid, x, x[valid.argmax()]) if len(x) > 1 else x for x in columns]
-            self.parts, self.broken = parts(), np.flatnonzero(~valid)
-        self.parts = [part for part in self.parts if part.weight.any()]
-        if any((part.kind == OTHER).any() or len(np.unique(part.df)) > 8 for part in self.parts):
-            self.parts, self.routes = [], [(np.ones(1), Pairwise(lattice, points, read(Density(space)), arguments))]
+            parts = parts_of(columns, len(points), lattice.dims)
+        self.parts = [part for part in parts if part.weight.any()]
+        self.routes: list[tuple[np.ndarray, Route]]
+        if any(OTHER in part.kind or len(np.unique(part.df)) > _MOST_DEGREES for part in self.parts):
+            self.parts = []
+            self.routes = [(np.ones(1), Pairwise(lattice, points, read(Density(space)), arguments))]
         else:
             self.routes = [route for part in self.parts for route in routes(lattice, part, deep)]
         self.reach = min(route.reach for _, route in self.routes)
 
     def forward(self, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Where the points' mass goes: to the cells, and beyond each end of each axis, (dims, 2)."""
         if len(self.broken):
             if mass[self.broken].sum() > 1e-9 * mass.sum():
                 raise ModelError(*self.failure.args)
             mass = mass.copy()
             mass[self.broken] = 0
-        each = (route.forward(mass if (share == 1).all() else mass * share) for share, route in self.routes)
+        each = (route.forward(_share_of(mass, share)) for share, route in self.routes)
         cells, outside = next(each)
         for more, further in each:
             cells, outside = cells + more, outside + further
         return cells, outside
 
     def backward(self, values: np.ndarray, mass: np.ndarray) -> np.ndarray:
-        """For each point that has any mass, the expectation of the cells' `values` after the step."""
-        found: Any = sum(share * route.backward(values, mass * share) for share, route in self.routes)
+        found = np.zeros(len(mass))
+        for share, route in self.routes:
+            found += _share_of(route.backward(values, _share_of(mass, share)), share)
         found[self.broken] = 0
         return found
 
-    def stretch(self, mass: np.ndarray) -> np.ndarray:
-        """For each axis, how far apart neighbouring cells land, in units of what a cell and the noise can bridge."""
-        if self.gentle:
-            return np.zeros(self.lattice.dims)
-        return self._stretch(np.searchsorted(passed := np.cumsum(mass), _SAMPLES * passed[-1]), len(_SAMPLES) // 50)
+    def lands_on_centres(self, mass: np.ndarray) -> bool:
+        """Whether each point that has any mass goes exactly to centres."""
+        return bool(self.parts) and all(part.is_on_centres(self.lattice, mass > 0) for part in self.parts)
+
+    def stretch(self, log: np.ndarray) -> np.ndarray | None:
+        """`stretch_at` the cells of a belief, or None if none needs dividing. The points must be the centres."""
+        if self._is_gentle:
+            return None
+        passed = np.cumsum(exp(log))
+        cells = np.searchsorted(passed, _QUANTILES * passed[-1])
+        found = stretch_at(self.lattice, self.parts, cells, rank=len(cells) // 50)
+        return found if found.max() > BRIDGED else None
 
     @cached_property
-    def gentle(self) -> bool:
-        """Whether a survey of the whole grid finds no stretch to speak of."""
-        cells = np.unique((np.arange(2048) * 0.6180339887 % 1 * len(self.lattice.points)).astype(int))
-        return bool(self._stretch(cells, 1).max() < BRIDGED)
-
-    def _stretch(self, cells: np.ndarray, rank: int) -> np.ndarray:
-        found, shape = np.zeros(self.lattice.dims), self.lattice.shape
-        for part in self.parts:
-            var, here = part.cov[cells % len(part.cov)].diagonal(0, 1, 2), part.mean[cells]
-            spacing = np.stack(
-                [np.broadcast_to(a.spacing(x), len(x)) for a, x in zip(self.lattice.axes, here.T, strict=True)]
-            )
-            bridged = np.sqrt(spacing.T**2 + 1.5 * var)
-            for i, (index, stride) in enumerate(zip(np.unravel_index(cells, shape), self._strides, strict=True)):
-                gaps = np.array(
-                    [
-                        part.mean[cells + stride * inside] - here
-                        for inside in (1 * (index < shape[i] - 1), -1 * (index > 0))
-                    ]
-                )
-                for k, axis in enumerate(self.lattice.axes):
-                    gaps[..., k] = wrap(gaps[..., k]) if axis.angle else gaps[..., k]
-                apart = (abs(gaps).min(axis=0) / bridged).max(axis=1)  # the nearer neighbour, as a jump is no stretch
-                found[i] = max(found[i], np.partition(apart, -rank)[-rank])
-        return found
-
-    @cached_property
-    def _strides(self) -> np.ndarray:
-        return np.cumprod([1, *self.lattice.shape[:0:-1]])[::-1]
+    def _is_gentle(self) -> bool:
+        count = len(self.points)
+        cells = np.arange(count) if count <= len(_SURVEY) else (_SURVEY * count).astype(int)
+        return bool(stretch_at(self.lattice, self.parts, cells, rank=1).max() < BRIDGED)
 
 
-def _valid(part: Part) -> np.ndarray:
-    """Whether a part's numbers make a distribution at each point."""
-    valid, cov = (part.weight >= 0) & ((part.df > 0) | (part.kind != STUDENT)) & np.isfinite(part.df), part.cov
-    for i in range(cov.shape[1]):
-        valid = valid & (cov[:, i, i] >= 0) & (cov[:, i, i] < np.inf)
-        for j in range(i):
-            valid = valid & (cov[:, i, j] ** 2 <= (1 + 1e-6) * cov[:, i, i] * cov[:, j, j])
-    return np.isfinite(part.mean.T).all(axis=0) & valid
+def _share_of(mass: np.ndarray, share: np.ndarray) -> np.ndarray:
+    return mass if len(share) == 1 and share[0] == 1 else mass * share
+
+
+def _columns(space: Space, points: np.ndarray, read: Read, arguments: dict[str, Any]) -> list[np.ndarray]:
+    """Each number that `Parts` reads: at every point, or only once if it does not depend on the state."""
+    motion = read(Parts(space))
+    if motion.traced.opaque:
+        return list(motion(points, arguments).T)
+    columns = list(motion(points[:1], arguments).T)
+    if varying := _varying(motion):
+        for i, column in zip(varying, read(SomeParts(space, varying))(points, arguments).T, strict=True):
+            columns[i] = column
+    return columns
 
 
 def _varying(motion: Mapped) -> tuple[int, ...]:

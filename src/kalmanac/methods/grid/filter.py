@@ -1,0 +1,260 @@
+"""The steps of the histogram filter and smoother."""
+
+import math
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...errors import ModelError
+from ...model.model import Model, title
+from ...model.space import Space
+from ..base import breakdown
+from ..sampling.driver import require_finite
+from ..sampling.filter import SamplingFilter, Summary
+from ..sampling.mapped import HERE, Mapped
+from .belief import Boxes, Histogram
+from .divide import divided_log, divided_points, parts_needed
+from .ends import Outside
+from .lattice import REACH, Lattice
+from .logs import LOWEST, exp, log_sum, logarithm
+from .pieces import Pieces
+from .prior import is_discrete, lay
+from .resolve import Guided, Sense, guides_of, is_stepwise, resolved, sharp_cells
+from .scatter import deposit
+from .transition import Transition
+
+_LIFT = 250 * math.log(10)  # a prediction works on masses this much larger, to use both halves of a float's range
+_SAFETY = 8.0  # in log probability, above the depth at which a prediction drops terms
+
+
+class Detail(NamedTuple):
+    """The cells in which a belief is too narrow for their centres."""
+
+    pieces: Pieces
+    samples: np.ndarray  # the log density at every centre, from which more cells can be divided
+
+
+class Shortcut(NamedTuple):
+    """A prediction that left out far tails to save time, with what it takes to redo it if a reading points there."""
+
+    before: "State"
+    arguments: dict[str, Any]
+    readings: tuple[tuple[Any, ...], ...] = ()
+
+
+class State(NamedTuple):
+    log: np.ndarray  # the probability of each cell, given that the state is on the grid
+    outside: Outside
+    loglik: float
+    discrete: bool  # whether the state can be nowhere but on the centres
+    detail: Detail | None = None
+    faint: np.ndarray | None = None  # the cells that are further in the tails than the last prediction is sure of
+    shortcut: Shortcut | None = None
+    deep: bool = False  # whether that prediction was redone
+
+
+class Source(NamedTuple):
+    """A belief as the points from which it moves: its centres, unless it has other `points` or `pieces`."""
+
+    transition: Transition
+    log: np.ndarray
+    points: np.ndarray | None = None
+    pieces: Pieces | None = None
+
+
+class GridFilter(SamplingFilter):
+    def __init__(self, model: Model, gate: float | None, axes: tuple[np.ndarray, ...]) -> None:
+        super().__init__(model, gate)
+        self.lattice = lattice = Lattice.of(self.space, axes)
+        self.transitions: dict[bool, tuple[Any, Transition]] = {}
+        self.allowed: np.ndarray | None = None
+        self.open_ends = np.ones((lattice.dims, 2))
+        if model.constraints:
+            self.allowed = self.feasible(lattice.points).reshape(lattice.shape)
+            for axis, end in np.ndindex(self.open_ends.shape):
+                self.open_ends[axis, end] = self.feasible(lattice.face(axis, end)).any()
+        self.first = self._prior()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"transitions": {}}
+
+    @np.errstate(all="ignore")
+    def _prior(self) -> State:
+        log, beyond = lay(self.lattice, self.model.prior)
+        if self.allowed is not None:
+            log = np.where(self.allowed, log, -np.inf)
+        log_beyond, inside = np.log(beyond * self.open_ends), log_sum(log)
+        peak = max(inside, log_beyond.max(), LOWEST)
+        nothing = Outside(np.zeros_like(beyond))
+        outside = self._after_spill(nothing, np.exp(inside - peak), np.exp(log_beyond - peak), "in the prior")
+        return State(log - inside, outside, 0.0, is_discrete(self.lattice, self.model.prior))
+
+    def start(self, series: int = 0) -> State:
+        return self.first
+
+    def _after_spill(self, outside: Outside, kept: float, spilled: np.ndarray, when: str) -> Outside:
+        """Once the probability that was inside has been shared between the cells and the ends in this proportion."""
+        if not (total := kept + spilled.sum()) > 0:
+            raise ModelError(f"no cell has any probability {when}: check the constraints and the Grid's axes")
+        outside = outside.after_move(spilled / total)
+        outside.require_small(self.lattice, when)
+        return outside
+
+    def _transition_from(self, points: np.ndarray, arguments: dict[str, Any], deep: bool) -> Transition:
+        read = partial(self.mapped, self.model.motion, "motion", arguments)
+        return Transition(self.lattice, self.space, points, read, arguments, deep)
+
+    def _transition(self, arguments: dict[str, Any], deep: bool, counts: tuple[int, ...] = ()) -> Transition:
+        """From the centres of the cells, or of so many parts of each. The last of either kind is kept."""
+        key = counts, deep, *arguments, *(np.asarray(x).tobytes() for x in arguments.values())
+        if (kept := self.transitions.get(bool(counts))) is None or kept[0] != key:
+            points = divided_points(self.lattice, counts) if counts else self.lattice.points
+            kept = self.transitions[bool(counts)] = key, self._transition_from(points, arguments, deep)
+        return kept[1]
+
+    def _source(self, state: State, arguments: dict[str, Any], deep: bool) -> Source:
+        """Cells and pieces are divided where the motion would pull them apart."""
+        lattice, transition = self.lattice, self._transition(arguments, deep)
+        stretch = None if state.discrete else transition.stretch(state.log)
+        if state.detail:
+            pieces, samples = state.detail
+            pieces = Pieces.joined([pieces, Pieces.of_cells(lattice, samples, pieces.whole_cells(state.log))])
+            if stretch is not None:
+                stretch = stretch * (exp(pieces.log_masses) @ (pieces.widths / lattice.widths_of(pieces.cells)))
+                pieces = pieces.divided(parts_needed(stretch, len(pieces.cells)))
+            transition = self._transition_from(self._states(pieces.centres), arguments, deep)
+            return Source(transition, pieces.log_masses, pieces=pieces)
+        if stretch is None:
+            return Source(transition, state.log.ravel())
+        counts = parts_needed(stretch, state.log.size)
+        transition, log = self._transition(arguments, deep, counts), divided_log(lattice, state.log, counts).ravel()
+        return Source(transition, log - log_sum(log), points=transition.points)
+
+    def _states(self, points: np.ndarray) -> np.ndarray:
+        """As the model's functions expect them, with angles in [-π, π)."""
+        return np.ascontiguousarray(self.space.canonical(points.T).T)
+
+    @np.errstate(all="ignore")
+    def predict(self, state: State, arguments: dict[str, Any], deep: bool = False) -> State:
+        require_finite(arguments)
+        transition, log, *_ = self._source(state, arguments, deep)
+        before = exp(log, _LIFT)
+        mass, spilled = transition.forward(before)
+        if self.allowed is not None:
+            mass, spilled = mass * self.allowed, spilled * self.open_ends
+        kept = mass.sum()
+        outside = self._after_spill(state.outside, kept, spilled, f"after the motion {HERE}")
+        log = logarithm(mass, -math.log(kept))
+        discrete = state.discrete and transition.lands_on_centres(before)
+        faint = log < log.max() + _SAFETY - transition.reach**2 / 2
+        shortcut = Shortcut(state._replace(faint=None, shortcut=None), arguments) if transition.reach < REACH else None
+        return State(log, outside, state.loglik, discrete, None, faint, shortcut, deep)
+
+    def _sensor(self, sensor: str | None, arguments: dict[str, Any]) -> Mapped:
+        return self.mapped(self.model.sensors[sensor], title(sensor), arguments, Guided())
+
+    def reading_space(self, sensor: str | None, arguments: dict[str, Any]) -> Space:
+        return self._sensor(sensor, arguments).space
+
+    @np.errstate(all="ignore")
+    def update(self, state: State, sensor: str | None, reading: Any, arguments: dict[str, Any]) -> State:
+        if np.isnan(reading).all():
+            return state
+        density, given = self._sensor(sensor, arguments), np.array(reading, float, ndmin=1)
+        sensed = density(self.lattice.points, arguments, given)
+        sense = lambda points: density(self._states(points), arguments, given)
+        likelihood = sensed[:, 0].reshape(self.lattice.shape)
+        if not likelihood.max() < np.inf:  # no fault where the state cannot be
+            broken = ~(likelihood < np.inf)
+            if np.exp(state.log[broken]).sum() > 1e-9:
+                raise breakdown(title(sensor), HERE, arguments)
+            likelihood = np.where(broken, -np.inf, likelihood)
+        log = state.log + likelihood
+        detail = None if state.discrete else self._detail(state, likelihood, guides_of(sensed), sense)
+        if detail:
+            log = detail.pieces.laid_over(log)
+        evidence, shortcut = log_sum(log), state.shortcut
+        if shortcut:
+            shortcut = shortcut._replace(readings=(*shortcut.readings, (sensor, reading, arguments)))
+        if evidence == -np.inf or (state.faint is not None and state.faint.flat[log.argmax()]):
+            if shortcut:
+                return self._redone(shortcut)
+            raise ModelError(
+                f"the reading of the {title(sensor)} {HERE} is impossible in every cell that the state can reach: "
+                "widen the Grid's axes, or give the sensor or the motion heavy tails, with StudentT or Mixture"
+            )
+        log -= evidence
+        outside = state.outside.after_reading(state.log, log)
+        outside.require_small(self.lattice, f"after the reading {HERE}")
+        if detail:
+            detail = Detail(detail.pieces.times(-evidence), detail.samples - evidence)
+        loglik = state.loglik + evidence + math.log1p(-state.outside.total)
+        return State(log, outside, loglik, state.discrete, detail, state.faint, shortcut, state.deep)
+
+    def _detail(self, state: State, likelihood: np.ndarray, guides: np.ndarray, sense: Sense) -> Detail | None:
+        """The belief times a reading's likelihood within the cells, unless their centres can stand for that."""
+        lattice, known = self.lattice, state.detail
+        log = known.samples + lattice.log_volumes if known else state.log
+        if self.model.motion is None:  # with nothing to widen it, a belief grows narrow from blunt readings too
+            log, guides = np.zeros(log.size), guides + log.reshape(-1, 1)
+        cells = sharp_cells(lattice, log, guides)
+        if not known and (not len(cells) or is_stepwise(lattice, cells, sense)):
+            return None
+        samples = known.samples if known else state.log - lattice.log_volumes
+        if self.allowed is not None and not known:  # a cell may be partly feasible, though its centre is not
+            samples = np.where(self.allowed, samples, lattice.highest_near(samples))
+        pieces = Pieces.of_cells(lattice, samples, np.setdiff1d(cells, known.pieces.cells) if known else cells)
+        pieces = resolved(Pieces.joined([known.pieces, pieces]) if known else pieces, sense)
+        if not known and len(pieces.cells) == len(cells):
+            return None
+        if self.allowed is not None:
+            pieces = pieces.times(np.log(self.feasible(self._states(pieces.centres)), dtype=float)[:, None])
+        return Detail(pieces, samples + likelihood)
+
+    def _redone(self, shortcut: Shortcut) -> State:
+        state = self.predict(shortcut.before, shortcut.arguments, deep=True)
+        for each in shortcut.readings:
+            state = self.update(state, *each)
+        return state
+
+    @np.errstate(all="ignore")
+    def smoothed(self, filtered: State, arguments: dict[str, Any], predicted: State, later: State) -> State:
+        if later.deep:
+            predicted = self.predict(filtered, arguments, deep=True)
+        ratio = np.where(predicted.log > -np.inf, self._on_centres(later) - predicted.log, -np.inf)
+        transition, log, points, pieces = self._source(filtered, arguments, later.deep)
+        news = np.log(transition.backward(exp(ratio, _LIFT - ratio.max()), exp(log, _LIFT)))
+        if not (total := log_sum(log + news)) > -np.inf:
+            raise ModelError("the smoother finds no cell that leads to the next row's belief: make the cells finer")
+        news -= total
+        if pieces and filtered.detail:
+            pieces = pieces.times(news[:, None])
+            log = pieces.laid_over(np.full(ratio.shape, -np.inf))
+            return filtered._replace(log=log, detail=Detail(pieces, filtered.detail.samples))
+        if points is None:
+            return filtered._replace(log=(log + news).reshape(ratio.shape))
+        mass = deposit(self.lattice, points, exp(log + news))
+        return filtered._replace(log=logarithm(mass, -math.log(mass.sum())))
+
+    def _on_centres(self, state: State) -> np.ndarray:
+        """The log probabilities of centres that have the belief's mean and, as nearly as they can, its variance."""
+        if not state.detail:
+            return state.log
+        boxes = Boxes.of(self.lattice, state.log, state.detail.pieces)
+        return logarithm(deposit(self.lattice, boxes.centres, boxes.mass))
+
+    def belief(self, state: State) -> Histogram:
+        boxes = Boxes.of(self.lattice, state.log, state.detail.pieces) if state.detail else None
+        return Histogram(self.space, self.lattice, state.log, boxes, state.discrete)
+
+    def loglik(self, state: State) -> float:
+        return float(state.loglik)
+
+    def summary(self, state: State) -> Summary:
+        mean, cov = self.belief(state).moments
+        return Summary(mean, cov.diagonal(), cov, {})
+
+    def size(self, state: State) -> int:
+        detail = sum(x.nbytes for x in (*state.detail.pieces, state.detail.samples)) if state.detail else 0
+        return state.log.nbytes * 9 // 8 + detail + 1000
