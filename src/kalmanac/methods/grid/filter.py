@@ -86,20 +86,12 @@ class GridFilter(SamplingFilter):
             log = np.where(self.allowed, log, -np.inf)
         log_beyond, inside = np.log(beyond * self.open_ends), log_sum(log)
         peak = max(inside, log_beyond.max(), LOWEST)
-        nothing = Outside(np.zeros_like(beyond))
-        outside = self._after_spill(nothing, np.exp(inside - peak), np.exp(log_beyond - peak), "in the prior")
+        kept, spilled = math.exp(inside - peak), np.exp(log_beyond - peak)
+        outside = Outside.nothing(self.lattice).after_move(kept, spilled, "in the prior")
         return State(log - inside, outside, 0.0, is_discrete(self.lattice, self.model.prior))
 
     def start(self, series: int = 0) -> State:
         return self.first
-
-    def _after_spill(self, outside: Outside, kept: float, spilled: np.ndarray, when: str) -> Outside:
-        """Once the probability that was inside has been shared between the cells and the ends in this proportion."""
-        if not (total := kept + spilled.sum()) > 0:
-            raise ModelError(f"no cell has any probability {when}: check the constraints and the Grid's axes")
-        outside = outside.after_move(spilled / total)
-        outside.require_small(self.lattice, when)
-        return outside
 
     def _transition_from(self, points: np.ndarray, arguments: dict[str, Any], deep: bool) -> Transition:
         read = partial(self.mapped, self.model.motion, "motion", arguments)
@@ -144,7 +136,7 @@ class GridFilter(SamplingFilter):
         if self.allowed is not None:
             mass, spilled = mass * self.allowed, spilled * self.open_ends
         kept = mass.sum()
-        outside = self._after_spill(state.outside, kept, spilled, f"after the motion {HERE}")
+        outside = state.outside.after_move(kept, spilled, f"after the motion {HERE}")
         log = logarithm(mass, -math.log(kept))
         discrete = state.discrete and transition.lands_on_centres(before)
         faint = log < log.max() + _SAFETY - transition.reach**2 / 2
@@ -185,8 +177,7 @@ class GridFilter(SamplingFilter):
                 "widen the Grid's axes, or give the sensor or the motion heavy tails, with StudentT or Mixture"
             )
         log -= evidence
-        outside = state.outside.after_reading(state.log, log)
-        outside.require_small(self.lattice, f"after the reading {HERE}")
+        outside = state.outside.after_reading(state.log, log, f"after the reading {HERE}")
         if detail:
             detail = Detail(detail.pieces.times(-evidence), detail.samples - evidence)
         loglik = state.loglik + evidence + math.log1p(-state.outside.total)

@@ -102,6 +102,7 @@ class Lattice:
         self.axes, self.dims, self.shape = tuple(axes), len(axes), tuple(axis.count for axis in axes)
         self.padded = tuple(axis.count + 2 * axis.margin for axis in axes)
         self.inside = tuple(slice(axis.margin, axis.margin + axis.count) for axis in axes)
+        self.steps = np.array([axis.step for axis in axes])
         self.angles = [i for i, axis in enumerate(axes) if axis.angle]
         self.even = all(axis.even for axis in axes)
 
@@ -173,8 +174,13 @@ class Lattice:
 
     def crop(self, padded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mass in the cells, and that beyond each end of each axis, (dims, 2)."""
-        outside = np.zeros((self.dims, 2))
-        for i, axis in enumerate(self.axes):
-            low, padded, high = np.split(padded, [axis.margin, axis.margin + axis.count], axis=i)
-            outside[i] = low.sum(), high.sum()
-        return padded, outside
+        return padded[self.inside], np.array([padded[margin].sum() for margin in self._margins]).reshape(-1, 2)
+
+    @cached_property
+    def _margins(self) -> list[tuple[slice, ...]]:
+        """An index for each end of each axis. A corner belongs to the first of its axes."""
+        return [
+            (*self.inside[:i], end)
+            for i, cells in enumerate(self.inside)
+            for end in (slice(cells.start), slice(cells.stop, None))
+        ]

@@ -1,5 +1,6 @@
 """A distribution as a weighted sum of shapes that a grid knows how to spread."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -14,10 +15,12 @@ from ...model.student import StudentT
 from ...model.traced import Arrays, Reader, Take
 from ...model.uniform import Uniform
 from ..readers import require_distribution, same_state
-from .lattice import Lattice
+from .lattice import REACH, Lattice
 
 GAUSSIAN, BOX, STUDENT, OTHER = range(4)
 MOST_PARTS = 8  # room for the parts of a function whose branches return different numbers of them
+_WIDER, _NARROWER = 400, 20  # the most Gaussians in a Student's t, on each side of its own scale
+_DROWNED, _LEAST_REACH = 1e9, 6.0
 
 
 class Part(NamedTuple):
@@ -120,14 +123,42 @@ class SomeParts(Parts):
         return space, (rows.ravel()[list(self.chosen), None],)
 
 
-def student_scales(df: float, widest: float) -> list[tuple[float, float]]:
-    """Student's t as a sum of Gaussians: the weight of each, and its variance in squared scales, up to `widest`."""
+def coupled_axes(covs: np.ndarray) -> list[int]:
+    """The components that are correlated with some other, in any of the covariances, (N, dims, dims)."""
+    pairs = [
+        (i, j)
+        for i, j in itertools.combinations(range(covs.shape[1]), 2)
+        if covs[:, i, j].any() and (covs[:, i, j] ** 2 > 1e-24 * covs[:, i, i] * covs[:, j, j]).any()
+    ]
+    return sorted({i for pair in pairs for i in pair})
+
+
+class Scale(NamedTuple):
+    """One Gaussian in a sum of them, whose covariance is `factor` times a part's."""
+
+    chance: float = 1.0
+    factor: float = 1.0
+    reach: float = REACH  # standard deviations, beyond which wider ones leave it nothing to add
+
+
+def student_scales(df: float, widest: float) -> list[Scale]:
+    """Student's t as a sum of Gaussians, with factors up to `widest`."""
     shape = df / 2
     step = 1.25 / math.sqrt(shape + 1.5)
-    logs = step * np.arange(-400, 20)  # of the precision, which has a gamma distribution
-    weights = np.exp(shape * (logs - np.expm1(logs)))
-    weights /= weights.sum()
-    first = min(int(np.searchsorted(logs, -math.log(widest))), 400)
-    weights[first] += weights[:first].sum()
-    kept = (np.arange(len(logs)) >= first) & (weights > np.where(logs > 0, 1e-7, 1e-30))
-    return list(zip(weights[kept] / weights[kept].sum(), np.exp(-logs[kept]), strict=True))
+    logs = step * np.arange(-_WIDER, _NARROWER)  # of the precision, which has a gamma distribution
+    chances = np.exp(shape * (logs - np.expm1(logs)))
+    chances /= chances.sum()
+    first = min(int(np.searchsorted(logs, -math.log(widest))), _WIDER)
+    chances[first] += chances[:first].sum()
+    kept = (np.arange(len(logs)) >= first) & (chances > np.where(logs > 0, 1e-7, 1e-30))
+    chances, factors = chances[kept] / chances[kept].sum(), np.exp(-logs[kept])
+    return [Scale(*each) for each in zip(chances.tolist(), factors.tolist(), _reaches(chances, factors), strict=True)]
+
+
+def _reaches(chances: np.ndarray, factors: np.ndarray) -> list[float]:
+    """For each Gaussian, the distance from which a wider one is `_DROWNED` times denser, in up to three dimensions."""
+    heights = np.log(chances) - 1.5 * np.log(factors)
+    needed = heights[:, None] - heights + math.log(_DROWNED)
+    gained = (1 - factors[:, None] / factors) / 2  # for each squared standard deviation
+    squares = np.divide(needed, gained, out=np.full(needed.shape, np.inf), where=gained > 0)
+    return np.sqrt(squares.min(axis=1).clip(_LEAST_REACH**2, REACH**2)).tolist()

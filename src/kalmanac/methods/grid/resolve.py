@@ -158,12 +158,17 @@ def _search(dims: int) -> jit.Kernel:
     for index in nested_loops(p, lengths):
         cell, most = sum(i * stride for i, stride in zip(index, strides, strict=True)), p.variable(0.0)
         for g in p.loop(p.size("guides")):
-            here, peak, bend = guides[cell, g], log[cell] + guides[cell, g], 0.0
-            for i, line, stride in zip(index, neighbours, strides, strict=True):
-                down, up = (guides[cell + (line[i, side] - i) * stride, g] - here for side in (0, 2))
-                down, up = (select(abs(rise) < math.inf, rise, 0.0) for rise in (down, up))
-                peak, bend = peak + 0.5 * maximum(abs(down), abs(up)), maximum(bend, abs(down + up))
-            most.value = select(peak > highest.value - _DEPTH, maximum(most.value, bend), most.value)
+            here = guides[cell, g]
+            rises = [
+                [guides[cell + (line[i, side] - i) * stride, g] - here for side in (0, 2)]
+                for i, line, stride in zip(index, neighbours, strides, strict=True)
+            ]
+            with p.when(~(sum(abs(down + up) for down, up in rises) <= _FLAT)):
+                peak, bend = log[cell] + here, 0.0
+                for pair in rises:
+                    down, up = (select(abs(rise) < math.inf, rise, 0.0) for rise in pair)
+                    peak, bend = peak + 0.5 * maximum(abs(down), abs(up)), maximum(bend, abs(down + up))
+                most.value = select(peak > highest.value - _DEPTH, maximum(most.value, bend), most.value)
         with p.when(most.value > _FLAT):
             chosen[count.value] = cell
             count.value += 1

@@ -10,6 +10,7 @@ from ...compiler import jit
 from ...compiler.graph import INT, call, lane, maximum, minimum, pack, select
 from ...compiler.program import Program, View
 from .lattice import REACH, RESOLVED, TURN, Lattice
+from .parts import coupled_axes
 from .sharpen import sharpen_mass, sharpen_values
 
 _THINNEST = 0.3  # variance across a correlated noise, in cells squared
@@ -24,7 +25,7 @@ class Scattered:
 
     def __init__(self, lattice: Lattice, means: np.ndarray, covs: np.ndarray, box: bool, deep: bool) -> None:
         self.lattice, self.means, self.box = lattice, np.ascontiguousarray(means), box
-        coupled = [i for i, row in enumerate(np.atleast_2d(covs.any(axis=0))) if np.delete(row, i).any()]
+        coupled = coupled_axes(covs)
         self.coupled, self.added = bool(coupled), _thickening(lattice, means, covs, coupled)
         self.covs = covs = np.ascontiguousarray(covs + self.added[:, None] * np.eye(lattice.dims) if coupled else covs)
         spans = [2 * np.sqrt(covs[:, i, i].mean()) / axis.step for i, axis in enumerate(lattice.axes)]

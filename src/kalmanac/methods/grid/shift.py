@@ -1,20 +1,20 @@
 """The fast prediction, for even cells and one noise for all: move each cell's mass, then blur the whole grid."""
 
-import itertools
-import math
+from collections.abc import Iterator
 from functools import cache
-from typing import Any
 
 import numpy as np
 
-from ...compiler import jit
-from ...compiler.graph import INT, call, convert, maximum, minimum, select
+from ...compiler import jit, memory
+from ...compiler.graph import INT, Value, call, convert, lane, maximum, minimum, pack, select
 from ...compiler.program import Program
 from .blur import Pass, lattice_directions
 from .lattice import ON_CENTRE, REACH, Lattice
+from .parts import Scale, coupled_axes
 from .scatter import Scattered
 from .sharpen import sharpen_mass, sharpen_values
 
+_TAPS = 4  # slots along an axis that share a point between two centres, by a cubic B-spline
 _SPLINE_VARIANCE = 1 / 3  # in cells squared, wherever between two centres a point falls
 _OBLIQUE_REACH = 12.0  # standard deviations, for a pass across the axes, which needs a border as wide
 _NEGLIGIBLE = 1e-9
@@ -25,143 +25,175 @@ class Shift:
     """Points moved to `means`, (N, dims), ready for any Gaussian noise."""
 
     def __init__(self, lattice: Lattice, means: np.ndarray) -> None:
-        self.lattice, self.places, between = lattice, np.empty((lattice.dims, len(means))), []
+        self.lattice = lattice
+        self.places = memory.empty(lattice.dims, len(means))  # in slots
         self.past: dict[tuple[int, int], np.ndarray] = {}  # by axis and end, the points that land beyond the margin
-        taken = np.zeros(len(means), bool)
-        for axis, x, place in zip(lattice.axes, means.T, self.places, strict=True):
-            np.multiply(axis.near(x) - (axis.centres[0] - axis.margin * axis.step), 1 / axis.step, out=place)
-            off = lambda places: bool(abs(places - np.rint(places)).max() > ON_CENTRE)
-            between.append(off(place[:: len(place) // 50 + 1]) or off(place))
-            if not axis.wraps and not 1 <= place.min() <= place.max() <= axis.count + 2 * axis.margin - 2:
-                ends = place < 1, place > axis.count + 2 * axis.margin - 2
-                for end, past in enumerate(ends):
-                    self.past[len(between) - 1, end] = np.flatnonzero(past & ~taken)
-                    taken |= past
-        self.between, self.strays = tuple(between), np.flatnonzero(taken)
+        astray = np.zeros(len(means), bool)
+        for i, (axis, place) in enumerate(zip(lattice.axes, self.places, strict=True)):
+            np.subtract(axis.near(means[:, i]), axis.centres[0] - axis.margin * axis.step, out=place)
+            place *= 1 / axis.step
+            last = lattice.padded[i] - 2
+            if not axis.wraps and (place.min() < 1 or place.max() > last):
+                for end, past in enumerate([place < 1, place > last]):
+                    self.past[i, end] = np.flatnonzero(past & ~astray)
+                    astray |= past
+        self.strays = np.flatnonzero(astray)
+        self.between = tuple(_is_between(place[:: len(place) // 50 + 1]) or _is_between(place) for place in self.places)
+        self.wraps = tuple(axis.wraps for axis in lattice.axes)
 
     def _run(self, slots: np.ndarray, values: np.ndarray, gather: bool) -> None:
-        kernel = _kernel(self.between, tuple(axis.wraps for axis in self.lattice.axes), gather)
-        jit.checked(kernel(slots.reshape(-1), values, *self.places, *self.lattice.padded))
+        jit.checked(_kernel(self.between, self.wraps, gather)(slots.ravel(), values, self.places, *slots.shape))
 
     def deposit(self, mass: np.ndarray) -> np.ndarray:
-        self._run(slots := np.zeros(self.lattice.padded), mass, gather=False)
+        """The padded mass of all but the strays."""
+        slots = memory.empty(*self.lattice.padded)
+        slots.fill(0)
+        if len(self.strays):
+            mass = memory.copy(mass)
+            mass[self.strays] = 0
+        self._run(slots, mass, gather=False)
         return slots
 
     def gather(self, slots: np.ndarray) -> np.ndarray:
-        self._run(np.ascontiguousarray(slots), found := np.empty(self.places.shape[1]), gather=True)
+        found = memory.empty(self.places.shape[1])
+        self._run(slots, found, gather=True)
         return found
+
+
+def _is_between(places: np.ndarray) -> bool:
+    return bool(abs(places - np.rint(places)).max() > ON_CENTRE)
 
 
 class Noise:
     """What is left of a covariance after a deposit: passes that add to it, and an excess to take back."""
 
-    def __init__(self, lattice: Lattice, cov: np.ndarray, between: tuple[bool, ...], deep: bool) -> None:
-        steps = np.array([axis.step for axis in lattice.axes])
-        rest = cov / np.outer(steps, steps)
-        scale = np.sqrt(rest.diagonal())
-        coupled = np.flatnonzero((abs(rest - np.diag(rest.diagonal())) > 1e-12 * np.outer(scale, scale)).any(axis=0))
-        rest -= np.diag(between) * _SPLINE_VARIANCE
-        excess, units = np.maximum(-rest.diagonal(), 0), np.eye(lattice.dims, dtype=int)
+    def __init__(self, lattice: Lattice, cov: np.ndarray, between: tuple[bool, ...], stds: float, deep: bool) -> None:
+        self.lattice, units = lattice, np.eye(lattice.dims, dtype=int)
+        coupled = coupled_axes(cov[None])
+        rest = cov / np.outer(lattice.steps, lattice.steps) - _SPLINE_VARIANCE * units * between
+        excess = np.maximum(-rest.diagonal(), 0)
         directions = [(units[i], rest[i, i]) for i in range(lattice.dims) if i not in coupled]
-        if len(coupled):
+        if coupled:
             block = rest[np.ix_(coupled, coupled)]
             excess[coupled] = max(_THINNEST - np.linalg.eigvalsh(block)[0], 0)
             directions += [(e @ units[coupled], var) for e, var in lattice_directions(block + np.diag(excess[coupled]))]
-        reaches = [REACH if deep or np.count_nonzero(e) == 1 else _OBLIQUE_REACH for e, _ in directions]
-        self.passes = [
-            Pass.of(lattice, e, var, x) for (e, var), x in zip(directions, reaches, strict=True) if var > 1e-14
-        ]
-        self.reach = min(reaches)
-        self.excess = [(i, excess[i] * steps[i] ** 2) for i in np.flatnonzero(excess).tolist()]
+        self.excess = [(i, x) for i, x in enumerate(excess * lattice.steps**2) if x]
+        self.reach, self.passes = REACH, []
+        for direction, var in directions:
+            reach = REACH if deep or np.count_nonzero(direction) == 1 else _OBLIQUE_REACH
+            self.reach = min(self.reach, reach)
+            if var > 1e-14:
+                self.passes.append(Pass(lattice, direction.tolist(), float(var), min(reach, stds)))
+
+    def forward(self, slots: np.ndarray, spilled: np.ndarray) -> np.ndarray:
+        """Adds to `spilled` what goes beyond the margins."""
+        for blur in self.passes:
+            blur.add_spill(spilled, slots)
+            slots = blur(slots)
+        for axis, excess in self.excess:
+            slots = sharpen_mass(self.lattice, slots, axis, excess)
+        return slots
+
+    def backward(self, slots: np.ndarray) -> np.ndarray:
+        for axis, excess in self.excess:
+            slots = sharpen_values(self.lattice, slots, axis, excess)
+        for blur in reversed(self.passes):
+            slots = blur(slots)
+        return slots
 
 
 class Convolved:
-    """A weighted sum of Gaussians about the same `means`, (N, dims), each with one covariance for all the points."""
+    """A route for a sum of Gaussians about the same `means`, (N, dims), with multiples of one covariance."""
 
-    def __init__(self, lattice: Lattice, means: np.ndarray, covs: list[tuple[float, np.ndarray]], deep: bool) -> None:
-        self.lattice, self.shift = lattice, Shift(lattice, means)
-        self.noises = [(share, Noise(lattice, cov, self.shift.between, deep)) for share, cov in covs]
-        self.reach = min(noise.reach for _, noise in self.noises)
-        self.means, self.covs, self.deep = means[self.shift.strays], covs, deep
+    def __init__(self, lattice: Lattice, means: np.ndarray, cov: np.ndarray, scales: list[Scale], deep: bool) -> None:
+        self.lattice, self.cov, self.scales, self.deep = lattice, cov, scales, deep
+        self.shift = Shift(lattice, means)
+        self.stray_means = means[self.shift.strays]
+        self.noises = [Noise(lattice, scale.factor * cov, self.shift.between, scale.reach, deep) for scale in scales]
+        self.reach = min(noise.reach for noise in self.noises)
 
-    def _strays(self, mass: np.ndarray) -> list[tuple[float, Scattered]]:
-        """Routes for the points that land well outside, from where noise can bring some back, if they hold anything."""
-        if mass[self.shift.strays].sum() <= _NEGLIGIBLE * mass.sum():
+    def _stray_routes(self, mass: np.ndarray) -> list[tuple[float, Scattered]]:
+        """For the points that land well outside, from where noise can bring some back, if they hold anything."""
+        if not len(self.stray_means) or mass[self.shift.strays].sum() <= _NEGLIGIBLE * mass.sum():
             return []
-        return [(share, Scattered(self.lattice, self.means, cov[None], False, self.deep)) for share, cov in self.covs]
+        return [
+            (scale.chance, Scattered(self.lattice, self.stray_means, scale.factor * self.cov[None], False, self.deep))
+            for scale in self.scales
+        ]
+
+    def _mixed(self, each: Iterator[np.ndarray]) -> np.ndarray:
+        """The mean of an array for each scale."""
+        if len(self.scales) == 1:
+            return next(each)
+        total, term = np.zeros(self.lattice.padded), memory.empty(*self.lattice.padded)
+        for scale, slots in zip(self.scales, each, strict=True):
+            total += np.multiply(slots, scale.chance, out=term)
+        return total
 
     def forward(self, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Where the points' mass goes: to the cells, and beyond each end of each axis."""
-        lattice, strays, spilled = self.lattice, self.shift.strays, np.zeros((self.lattice.dims, 2))
-        routes, astray, total = self._strays(mass), mass[strays], np.zeros(0)
-        for end, points in () if routes else self.shift.past.items():
-            spilled[end] = mass[points].sum()
-        if len(strays):
-            mass = mass.copy()
-            mass[strays] = 0
-        moved = self.shift.deposit(mass)
-        for share, noise in self.noises:
-            slots = moved if share == 1 else share * moved
-            for each in noise.passes:
-                spilled += each.spilled(lattice, slots)
-                slots = each(lattice, slots)
-            for axis, excess in noise.excess:
-                slots = sharpen_mass(lattice, slots, axis, excess)
-            total = total + slots if total.size else slots
-        cells, outside = lattice.crop(total)
-        for share, route in routes:
-            more, further = route.forward(share * astray)
+        moved, spills = self.shift.deposit(mass), np.zeros((len(self.scales), self.lattice.dims, 2))
+        each = (noise.forward(moved, spilled) for noise, spilled in zip(self.noises, spills, strict=True))
+        cells, outside = self.lattice.crop(self._mixed(each))
+        for scale, spilled in zip(self.scales, spills, strict=True):
+            outside += scale.chance * spilled
+        routes = self._stray_routes(mass)
+        for chance, route in routes:
+            more, further = route.forward(chance * mass[self.shift.strays])
             cells, outside = cells + more, outside + further
-        return cells, outside + spilled
+        if not routes:
+            for end, points in self.shift.past.items():
+                outside[end] += mass[points].sum()
+        return cells, outside
 
     def backward(self, values: np.ndarray, mass: np.ndarray) -> np.ndarray:
-        """For each point, the expectation of the cells' `values` where it goes."""
-        lattice, total = self.lattice, np.zeros(self.lattice.padded)
-        for share, noise in self.noises:
-            slots = lattice.pad(values)
-            for axis, excess in noise.excess:
-                slots = sharpen_values(lattice, slots, axis, excess)
-            for each in reversed(noise.passes):
-                slots = each(lattice, slots)
-            total += share * slots
-        found, strays = self.shift.gather(total), self.shift.strays
-        found[strays] = sum(share * route.backward(values, mass[strays]) for share, route in self._strays(mass))
+        slots, strays = self.lattice.pad(values), self.shift.strays
+        found = self.shift.gather(self._mixed(noise.backward(slots) for noise in self.noises))
+        found[strays] = sum(chance * route.backward(values, mass[strays]) for chance, route in self._stray_routes(mass))
         return found
 
 
-def _taps(place: Any, count: Any, between: bool, wraps: bool) -> list[tuple[Any, Any]]:
-    """The slots that share a point, and their weights: a cubic B-spline, unless every point is on a centre."""
-    place = minimum(count + 1.0, maximum(-2.0, place))
-    whole = call("floor" if between else "rint", place)
-    f, g, first = place - whole, 1 - (place - whole), convert(whole, INT)
+def _spline(place: Value, lowest: Value, highest: Value) -> tuple[Value, list[Value]]:
+    """The first of the slots that share a point, and their weights. The second is kept between these bounds."""
+    whole = minimum(highest, maximum(lowest, call("floor", place)))
+    after = place - whole
+    before = 1 - after
     outer, inner = lambda u: u * u * u * (1 / 6), lambda u: 2 / 3 - u * u * (1 - 0.5 * u)
-    taps = [(first - 1, outer(g)), (first, inner(f)), (first + 1, inner(g)), (first + 2, outer(f))]
-    taps = taps if between else [(first, 1.0)]
+    return convert(whole, INT) - 1, [outer(before), inner(after), inner(before), outer(after)]
+
+
+def _taps(place: Value, count: Value, between: bool, wraps: bool) -> list[tuple[Value, Value]]:
+    """The slots along one axis that share a point, and their weights."""
+    if between:
+        first, weights = _spline(place, *((-1.0, count + 0.0) if wraps else (1.0, count - 3.0)))
+    else:
+        first, weights = convert(minimum(count + 0.0, maximum(-1.0, call("rint", place))), INT), [1.0]
+    slots = [first + i for i in range(len(weights))]
     if wraps:
-        taps = [(select(i < 0, i + count, select(i < count, i, i - count)), weight) for i, weight in taps]
-    return [(minimum(maximum(i, 0), count - 1), weight) for i, weight in taps]
+        slots = [select(i < 0, i + count, select(i < count, i, i - count)) for i in slots]
+    if wraps or not between:
+        slots = [minimum(maximum(i, 0), count - 1) for i in slots]
+    return list(zip(slots, weights, strict=True))
 
 
 @cache
 def _kernel(between: tuple[bool, ...], wraps: tuple[bool, ...], gather: bool) -> jit.Kernel:
-    p = Program()
+    p, dims = Program(), len(wraps)
     slots, values = p.array("slots", ("slots",), writable=not gather), p.array("values", ("points",), writable=gather)
-    places = [p.array(f"places{i}", ("points",)) for i in range(len(wraps))]
-    counts = [p.number(INT) for _ in wraps]
+    places, counts = p.array("places", ("axes", "points")), [p.number(INT) for _ in range(dims)]
+    width = _TAPS if between[-1] and not wraps[-1] else 1  # neighbours along the last axis make one SIMD value
     for k in p.loop(p.size("points")):
-        lines = [_taps(x[k], counts[i], between[i], wraps[i]) for i, x in enumerate(places)]
-        start = 1.0 if gather else values[k]
-        taps = [
-            (
-                sum(i * math.prod(counts[axis + 1 :]) for axis, (i, _) in enumerate(each)),
-                math.prod((weight for _, weight in each), start=start),
-            )
-            for each in itertools.product(*lines)
-        ]
-        if gather:
-            values[k] = sum(weight * slots[i] for i, weight in taps)
-        else:
-            with p.when(start > 0):
-                for i, weight in taps:
-                    slots[i] += weight
+        mass = 1.0 if gather else values[k]
+        with p.when(mass > 0):
+            lines = [_taps(places[i, k], counts[i], between[i], wraps[i]) for i in range(dims)]
+            if width > 1:
+                lines[-1] = [(lines[-1][0][0], pack([weight for _, weight in lines[-1]]))]
+            taps = [(0, mass)]
+            for count, line in zip(counts, lines, strict=True):
+                taps = [(slot * count + i, share * weight) for slot, share in taps for i, weight in line]
+            if gather:
+                found = sum(weight * slots.at(slot).load(width) for slot, weight in taps)
+                values[k] = sum(lane(found, i) for i in range(width))
+            else:
+                for slot, weight in taps:
+                    slots.at(slot).store(slots.at(slot).load(width) + weight, width)
     return jit.compile_program(p)

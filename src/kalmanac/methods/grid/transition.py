@@ -16,7 +16,7 @@ from .divide import BRIDGED, stretch_at
 from .lattice import Lattice
 from .logs import exp
 from .pairwise import Pairwise
-from .parts import BOX, GAUSSIAN, OTHER, STUDENT, Part, Parts, SomeParts, parts_of, student_scales
+from .parts import BOX, GAUSSIAN, OTHER, STUDENT, Part, Parts, Scale, SomeParts, parts_of, student_scales
 from .scatter import Scattered
 from .shift import Convolved
 
@@ -41,18 +41,18 @@ def routes(lattice: Lattice, part: Part, deep: bool, convolve: bool = True) -> I
     """Each route that a part takes, with the share of every point's mass that goes by it."""
     for share, kind, scales in _shapes(lattice, part):
         if convolve and lattice.even and len(part.cov) == 1 and kind != BOX:
-            yield share, Convolved(lattice, part.mean, [(chance, x * part.cov[0]) for chance, x in scales], deep)
+            yield share, Convolved(lattice, part.mean, part.cov[0], scales, deep)
         else:
-            for chance, x in scales:
-                yield share * chance, Scattered(lattice, part.mean, x * part.cov, kind == BOX, deep)
+            for chance, factor, _ in scales:
+                yield share * chance, Scattered(lattice, part.mean, factor * part.cov, kind == BOX, deep)
 
 
-def _shapes(lattice: Lattice, part: Part) -> Iterator[tuple[np.ndarray, int, list[tuple[float, float]]]]:
-    """The weight and kind of each shape that a part has, and the chance of each multiple of its covariance."""
-    for kind in set(part.kind.tolist()) if len(part.kind) == 1 else (GAUSSIAN, BOX, STUDENT):
+def _shapes(lattice: Lattice, part: Part) -> Iterator[tuple[np.ndarray, int, list[Scale]]]:
+    """The weight and kind of each shape that a part has, and the multiples of the covariance that it sums."""
+    for kind in GAUSSIAN, BOX, STUDENT:
         weight = part.weight * (part.kind == kind)
         if kind != STUDENT and weight.any():
-            yield weight, kind, [(1.0, 1.0)]
+            yield weight, kind, [Scale()]
         elif weight.any():
             extents = np.array([np.ptp(axis.edges) for axis in lattice.axes])
             var = part.cov.diagonal(0, 1, 2)
