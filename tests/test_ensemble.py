@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kalmanac as km
-from kalmanac.methods.ensemble import functions
+from kalmanac.methods.ensemble import functions, members
 from kalmanac.methods.ensemble.serial import analyse
 
 G = km.Gaussian
@@ -109,6 +109,29 @@ def test_streams_and_many_series():
     assert_allclose(km.filter(model, many, method=km.Ensemble(6, rng=0)).mean, km.filter(model, many).mean)
 
 
+@pytest.mark.parametrize("update", UPDATES)
+def test_streams_agree_with_their_replay_bit_for_bit(update):
+    sensors = {"place": lambda x, s, t: G(x[0] + t, std=s), "both": lambda x, push: G(x * push, std=1)}
+    model = km.Model(G([0.0, 1], var=1), lambda x, dt, t, push: G(x + dt * np.sin(x + t + push), var=dt), sensors)
+    y = {
+        "place": km.Stream([0.5, 1, 1, 3, 4], [1.0, 2, 2.2, np.nan, 3], s=[1, 2, 1, 1.0, 3]),
+        "both": km.Stream([1, 2], [[1.5, 1], [np.nan, 2]]),
+    }
+    method = km.Ensemble(7, rng=0, inflation=1.1, update=update)
+    path = km.filter(model, y, inputs={"push": km.Stream([0, 1.5], [1.0, 2])}, t0=-1, method=method)
+    smoothed = km.smooth(model, y, inputs={"push": km.Stream([0, 1.5], [1.0, 2])}, t0=-1, method=method)
+    assert_array_equal(path[-1].points, smoothed[-1].points)
+    assert path.loglik == smoothed.loglik
+    assert_allclose([path.mean, path.var], [[path[k].mean for k in range(7)], [path[k].var for k in range(7)]])
+
+
+def test_a_chunk_of_series_keeps_their_random_numbers():
+    array = pytest.importorskip("dask.array")
+    y, method = np.random.default_rng(0).normal(size=(4, 5)), km.Ensemble(8, rng=0)
+    chunked = km.filter(walk(), array.from_array(y, chunks=(2, 5)), method=method)
+    assert_array_equal(chunked.mean.compute(scheduler="sync"), km.filter(walk(), y, method=method).mean)
+
+
 def test_inflation_multiplies_the_anomalies_once_for_each_reading():
     model = km.Model(G(0.0, var=1), lambda x: G(x, var=0), lambda x: G(x, var=1))
     path = km.filter(model, [1, np.nan, np.nan], method=km.Ensemble(10, rng=0, inflation=1.5))
@@ -148,7 +171,9 @@ class Body(NamedTuple):
 
 
 @pytest.mark.parametrize("verb", [km.filter, km.smooth])
-def test_an_angle_turns_through_pi(route, verb):
+@pytest.mark.parametrize("unrolled", [0, 32])
+def test_an_angle_turns_through_pi(route, verb, unrolled, monkeypatch):
+    monkeypatch.setattr(members, "MOST_UNROLLED", unrolled)
     motion = lambda s: G(Pose(s.heading + s.rate, s.rate), var=0)
     model = km.Model(G(Pose(3.0, 0.1), std=[0.2, 0.05]), motion, lambda s: G(s.heading, std=0.1))
     y = np.angle(np.exp(1j * (3.05 + 0.1 * np.arange(6))))
@@ -250,6 +275,12 @@ def test_every_member_keeps_to_a_simplex(verb, n, count):
     for k in range(4):
         assert path[k].points.min() >= 0
         assert_allclose(path[k].points.sum(axis=1), n / 3, rtol=1e-7)
+
+
+def test_inflated_members_are_feasible_before_they_move():
+    floor = km.Constraint(lambda x: x, lower=0)
+    model = km.Model(G(3.0, std=1), lambda x: G(np.sqrt(x), var=0), lambda x: G(x, var=1), constraints=[floor])
+    assert km.filter(model, [3, np.nan], method=km.Ensemble(20, rng=0, inflation=10))[1].points.min() >= 0
 
 
 def test_every_member_keeps_to_a_circle():

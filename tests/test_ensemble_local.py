@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import kalmanac as km
-from kalmanac.methods.ensemble.localization import taper
+from kalmanac.methods.ensemble.reach import taper
 
 G = km.Gaussian
 

@@ -1,6 +1,8 @@
 """Integrate a differential equation for all members at once. As a plain motion, it forms a covariance for each."""
 
+import itertools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,8 +13,11 @@ from ...model.space import Space, flatten, numbers
 from ...model.traced import Arrays, Reader, Take
 from ..sampling.mapped import HERE
 from .functions import Function, scaled
+from .members import centred, variances
 
-_TOLERANCE, _MOST_TRIES = 1e-5, 100_000  # of the members' spread and the way travelled, in one substep
+_TOLERANCE = 1e-5  # of the members' spread and the way travelled, in one substep
+_MOST_TRIES = 100_000
+_STAGES, _ERROR = [np.array(shares) for shares in STAGES], np.array(ERROR)
 
 
 class _Flat(Reader):
@@ -37,36 +42,47 @@ class Flow(Function):
     def readers(self) -> tuple[Reader, Reader]:
         return _Flat(self.domain), _Flat(self.domain)
 
+    @np.errstate(all="ignore")
     def __call__(self, points: np.ndarray, arguments: dict[str, Any], seed: int = 0) -> np.ndarray:
-        inputs, rng = dict(arguments), np.random.default_rng(seed)
+        inputs, kicks = dict(arguments), self._kicks(len(points), seed)
         left = dt = inputs.pop("dt")
-        length, shape = dt / (self.steps or 1), (2, len(points), len(self.noise.weights))
-        draw = lambda: scaled(self.noise, rng.standard_normal(shape)) if self.noise.weights.any() else np.zeros(2)
-        kicks = draw()
-        with np.errstate(all="ignore"):
-            for _ in range(_MOST_TRIES):
-                length = min(length, left)
-                moved, excess = self._substep(points + math.sqrt(length) * kicks[0], inputs, dt - left, length)
-                if self.steps or excess <= 1:
-                    points, left = moved + math.sqrt(length) * kicks[1], left - length
-                    if left <= 1e-12 * dt:
-                        return points
-                    kicks = draw()
-                elif length < 1e-14 * dt:
-                    raise self.failure(arguments)
-                if not self.steps:
-                    length *= min(5, max(0.1, 0.8 * (excess + 1e-10) ** -0.2)) if math.isfinite(excess) else 0.1
+        length = dt / (self.steps or 1)
+        before, after = next(kicks)
+        for _ in range(_MOST_TRIES):
+            length = min(length, left)
+            end, excess = self._substep(points + math.sqrt(length) * before, inputs, dt - left, length)
+            if excess <= 1:
+                points = end + math.sqrt(length) * after
+                left -= length
+                if left <= 1e-12 * dt:
+                    return points
+                before, after = next(kicks)
+            elif length < 1e-14 * dt:
+                raise self.failure(arguments)
+            if not self.steps:
+                length *= min(5, max(0.1, 0.8 * (excess + 1e-10) ** -0.2)) if math.isfinite(excess) else 0.1
         raise ModelError(
             f"the {self.name} needs more than {_MOST_TRIES:,} substeps {HERE}: its rate is stiff or jumps. Give "
             "Continuous a fixed number of steps=, or write the motion as a function"
         )
 
+    def _kicks(self, count: int, seed: int) -> Iterator[np.ndarray]:
+        """For each substep, the two halves of each member's noise over a unit of time."""
+        if not self.noise.weights.any():
+            return itertools.repeat(np.zeros(2))
+        rng, shape = np.random.default_rng(seed), (2, count, len(self.noise.weights))
+        return (scaled(self.noise, rng.standard_normal(shape)) for _ in itertools.count())
+
     def _substep(self, x: np.ndarray, inputs: dict[str, Any], elapsed: float, length: float) -> tuple[Any, float]:
-        """Where the members end, and the error as a share of what is allowed."""
-        rates: list[np.ndarray] = []
-        mix = lambda shares: length * sum(share * rate for share, rate in zip(shares, rates, strict=True))
-        for shares in STAGES:
-            clock = {"t": inputs["t"] + elapsed + sum(shares) * length} if "t" in inputs else {}
-            rates.append(super().__call__(end := x + mix(shares), inputs | clock))
-        allowed = _TOLERANCE * (x.std(axis=0) + length * abs(rates[0])) + 1e-13 * abs(x) + 1e-290
-        return end, math.sqrt(np.mean((mix(ERROR) / allowed) ** 2, axis=0).max())
+        """Where the members end, and the error as a share of what is allowed. Fixed steps count as having none."""
+        rates = np.empty((len(STAGES), *x.shape))
+        change = lambda shares: np.einsum("k,kij->ij", length * shares, rates[: len(shares)])
+        for stage, shares in enumerate(_STAGES):
+            end = x + change(shares) if stage else x
+            if self.steps and stage == len(STAGES) - 1:
+                return end, 0.0
+            clock = {"t": inputs["t"] + elapsed + sum(STAGES[stage]) * length} if "t" in inputs else {}
+            rates[stage] = super().__call__(end, inputs | clock)
+        spread = np.sqrt(variances(centred(self.space, x)[1]))
+        allowed = _TOLERANCE * (spread + length * abs(rates[0])) + 1e-13 * abs(x) + 1e-290
+        return end, math.sqrt(variances(change(_ERROR) / allowed).max())  # about zero, so a mean square

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...model.space import Space
+from .members import between, moved
 
 PROBES = 8
 
@@ -13,21 +14,6 @@ PROBES = 8
 class Footprints(NamedTuple):
     centres: np.ndarray  # (outputs, axes); NaN for an output that did not respond
     widths: np.ndarray  # (outputs,), the root mean square distance from the centre
-
-
-def moved(space: Space, points: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """`Space.plus` on rows. One point may stand for all."""
-    if space.euclidean:
-        return points + steps
-    starts = np.broadcast_to(points, (len(steps), space.size))
-    return np.ascontiguousarray(space.canonical(space.plus(starts.T, steps.T)).T)
-
-
-def between(space: Space, points: np.ndarray, origins: np.ndarray) -> np.ndarray:
-    """`Space.minus` on rows. One origin may stand for all."""
-    if space.euclidean:
-        return points - origins
-    return np.ascontiguousarray(space.minus(points.T, np.broadcast_to(origins, points.shape).T).T)
 
 
 def footprints(respond: Callable[[np.ndarray], np.ndarray], places: np.ndarray) -> Footprints:
@@ -40,7 +26,8 @@ def footprints(respond: Callable[[np.ndarray], np.ndarray], places: np.ndarray) 
     middle = np.nanmean(places, axis=0)
     offsets = np.nan_to_num(places - middle)
     extent = abs(offsets).max() or 1.0
-    plain, centres, misfit = np.nan_to_num(respond(steps)), [], 0.0
+    plain = np.nan_to_num(respond(steps))
+    centres, misfit = [], 0.0
     power = np.sum(plain**2, axis=0)
     with np.errstate(all="ignore"):
         for axis in offsets.T:
@@ -63,4 +50,5 @@ def scales(space: Space, members: np.ndarray) -> np.ndarray:
     """For each error component, its spread, or something that rounding leaves visible if it has none."""
     spread = between(space, members, members[0]).std(axis=0)
     size = abs(members[0]) if space.size == space.dims else np.ones(space.dims)
-    return np.where((found := np.maximum(spread, 1e-5 * size)) > 0, found, 1e-5)
+    found = np.maximum(spread, 1e-5 * size)
+    return np.where(found > 0, found, 1e-5)

@@ -1,6 +1,8 @@
 """A model's functions at every member: compiled if they are small, and else called as they are."""
 
 import math
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,7 +11,7 @@ import numpy as np
 from ...compiler.graph import TooLarge
 from ...errors import ModelError
 from ...model.flow import Flowing
-from ...model.gaussian import Gaussian
+from ...model.gaussian import Gaussian, presence
 from ...model.model import named
 from ...model.space import Space
 from ...model.spread import Spread
@@ -21,6 +23,7 @@ from ...model.untraced import AsPython, first_usable
 from ..base import breakdown
 from ..readers import Draws, Values, require_distribution, same_state
 from ..sampling.mapped import HERE, Mapped
+from .members import between
 
 MOST_STATES, MOST_NODES, MOST_OUTPUTS = 128, 20_000, 600  # past any of these, compiling takes longer than it saves
 
@@ -104,21 +107,22 @@ class Function:
     def __init__(self, function: Any, name: str, domain: Space, point: np.ndarray, arguments: dict[str, Any]) -> None:
         self.function, self.name, self.domain = function, named(name, function), domain
         self.compiled: Mapped | None = None
+        if domain.size <= MOST_STATES:
+            with suppress(TooLarge):
+                self.compiled = _Compiled(function, name, domain, point, arguments, self.readers()[0])
+        self.space = self.compiled.space if self.compiled else self._try_as_python(point, arguments)
+
+    def _try_as_python(self, point: np.ndarray, arguments: dict[str, Any]) -> Space:
+        """Check it as a tracer would, and find the space of its values."""
         symbolic, plain = self.readers()
-        try:
-            if domain.size > MOST_STATES:
-                raise TooLarge
-            self.compiled = _Compiled(function, name, domain, point, arguments, symbolic)
-            self.space = self.compiled.space
-        except TooLarge:
-            examples = {key: np.asarray(x)[None, None] for key, x in arguments.items()}
-            usable = {key: first_usable(key, x)[()] for key, x in examples.items()}
-            if isinstance(symbolic, Moments) and (space := reading_space(function, domain, point, usable)):
-                self.function = InSpace(function, space)
-            blank = Traced(self.name, domain, {key: np.shape(x) for key, x in arguments.items()})
-            python = AsPython(blank, self.function, plain, general=False)
-            python.probe(domain, point, examples)
-            self.space = python.space
+        examples = {key: np.asarray(x)[None, None] for key, x in arguments.items()}
+        usable = {key: first_usable(key, x)[()] for key, x in examples.items()}
+        if isinstance(symbolic, Moments) and (space := reading_space(self.function, self.domain, point, usable)):
+            self.function = InSpace(self.function, space)
+        blank = Traced(self.name, self.domain, {key: np.shape(x) for key, x in arguments.items()})
+        python = AsPython(blank, self.function, plain, general=False)
+        python.probe(self.domain, point, examples)
+        return python.space
 
     def readers(self) -> tuple[Reader, Reader]:
         """For tracing, and for trying the function as it is."""
@@ -128,17 +132,19 @@ class Function:
         if self.compiled:
             return self.compiled(points, arguments)
         reader = self.readers()[1]
-        return np.array(self.each(points, arguments, lambda result: reader(result, float, False)[1][0]))
+        return self.each(points, arguments, lambda result: reader(result, float, False)[1][0])
 
-    def each(self, points: np.ndarray, arguments: dict[str, Any], read: Any) -> list[Any]:
-        found = []
+    def each(self, points: np.ndarray, arguments: dict[str, Any], read: Callable[[Any], np.ndarray]) -> np.ndarray:
+        """Call it as Python at each point, and `read` a row from each result."""
+        found = np.empty((len(points), self.space.size))
         try:
             with np.errstate(all="ignore"):
-                for x in points:
+                for k, x in enumerate(points):
                     own = {key: np.array(value)[()] for key, value in arguments.items()}  # it may change them
-                    found.append(read(self.function(self.domain.present(x), **own)))
-                    if np.shape(found[-1]) != (self.space.size,):
+                    row = read(self.function(self.domain.present(x), **own))
+                    if row.shape != found.shape[1:]:
                         raise ModelError("it must return the same size on every call")
+                    found[k] = row
         except Exception as error:
             raise self.failure(arguments, error) from error
         return found
@@ -165,34 +171,55 @@ class Motion(Function):
             step = scaled(result.spread, rng.standard_normal(len(result.spread.weights)))
             return self.domain.plus(result.centre, step)
 
-        return np.array(self.each(points, arguments, draw))
+        return self.each(points, arguments, draw)
 
 
 class Sensor(Function):
     def readers(self) -> tuple[Reader, Reader]:
         return Moments(), _Results(None)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is compiled, and gives plain numbers with independent Gaussian noise."""
+        if not (self.compiled and self.space.euclidean):
+            return False
+        _, noise, df = self.compiled.traced.arrays
+        return noise.ndim == 1 and df is None
+
+    def errors_of(self, reading: np.ndarray, origin: np.ndarray, arguments: dict[str, Any]) -> np.ndarray:
+        """The step from a value of the sensor to a reading, which is NaN only where that is missing."""
+        errors = between(self.space, reading, origin)[0]
+        if math.isnan(errors.sum()) and np.isnan(errors[np.array(presence(self.space, reading))]).any():
+            raise self.failure(arguments)
+        return errors
+
     def __call__(self, points: np.ndarray, arguments: dict[str, Any]) -> Expected:
+        if not self.compiled:
+            return self._as_python(points, arguments)
         size, dims = self.space.size, self.space.dims
-        if self.compiled:
-            found, (_, noise, df) = self.compiled(points, arguments), self.compiled.traced.arrays
-            spread = found[:, size : size + noise.size]
-            spread = spread if noise.ndim == 1 else spread.mean(axis=0).reshape(1, dims, dims)
-            return Expected(found[:, :size], spread, None if df is None else found[:, -1].mean())
-        spreads: list[Spread] = []
+        _, noise, df = self.compiled.traced.arrays
+        found = self.compiled(points, arguments)
+        spread = found[:, size : size + noise.size]
+        if noise.ndim > 1:
+            spread = spread.mean(axis=0).reshape(1, dims, dims)
+        return Expected(found[:, :size], spread, None if df is None else found[:, -1].mean())
+
+    def _as_python(self, points: np.ndarray, arguments: dict[str, Any]) -> Expected:
+        spreads: list[Spread] = []  # a run of equal ones is one object, as they may be large
         degrees = []
 
         def read(result: Any) -> np.ndarray:
             spread, df = _noise(result)
-            if not (spreads and all(a is b or np.array_equal(a, b) for a, b in zip(spread, spreads[-1], strict=True))):
-                spreads.append(spread)
-            else:
-                spreads.append(spreads[-1])
+            spreads.append(spreads[-1] if spreads and _same(spread, spreads[-1]) else spread)
             degrees.append(df)
             return result.centre
 
-        means = np.array(self.each(points, arguments, read))
+        means = self.each(points, arguments, read)
         distinct = spreads[:1] if all(each is spreads[0] for each in spreads) else spreads
         independent = all(each.independent for each in distinct)
         noise = sum(each.weights if independent else each.cov() for each in distinct) / len(distinct)
         return Expected(means, np.asarray(noise)[None], None if None in degrees else float(np.mean(degrees)))
+
+
+def _same(a: Spread, b: Spread) -> bool:
+    return all(x is y or np.array_equal(x, y) for x, y in zip(a, b, strict=True))

@@ -1,6 +1,5 @@
-"""Where states and readings are, and which of them each reading may change."""
+"""Where states and readings are."""
 
-import itertools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -12,9 +11,8 @@ import numpy as np
 from ...errors import ModelError
 from ...model.model import title
 from ...model.space import Space, numbers
-from ..sampling.filter import require_memory
 from .footprint import PROBES, Footprints, footprints
-from .serial import Reach
+from .reach import Reach, reach_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,13 +35,6 @@ class Localization:
     def __post_init__(self) -> None:
         if isinstance(self.radius, bool) or not isinstance(self.radius, Real) or not 0 < self.radius < math.inf:
             raise ModelError(f"localize takes a positive, finite radius, or a km.Localization, not {self.radius!r:.60}")
-
-
-def taper(fraction: np.ndarray) -> np.ndarray:
-    """Gaspari and Cohn's bell of fifth order, from 1 at no distance to 0 at a `fraction` of 1."""
-    z = np.clip(2 * fraction, 0, 2)
-    near = 1 + z * z * (-5 / 3 + z * (5 / 8 + z * (1 / 2 - z / 4)))
-    return np.where(z <= 1, near, (2 - z) ** 4 * (z * z + 2 * z - 0.5) / (12 * np.maximum(z, 1)))
 
 
 def _coordinates(value: Any, what: str, count: int, axes: int | None = None) -> np.ndarray:
@@ -78,8 +69,8 @@ class Geometry:
         self.everywhere, axes = np.isnan(self.places[:, 0]), self.places.shape[1]
         if self.everywhere.all():
             raise ModelError("places is all NaN: give some states a place, or leave localize out")
-        period = np.nanmax(self.places) + 1 if ring else math.inf if options.period is None else options.period
-        period = numbers(period, "period")
+        unsaid = np.nanmax(self.places) + 1 if ring else math.inf
+        period = numbers(unsaid if options.period is None else options.period, "period")
         if period.shape not in ((), (axes,)) or not (period > 0).all():
             raise ModelError(f"period must be one positive length, or {axes}, with np.inf for an axis that has ends")
         self.period = np.broadcast_to(period, axes)
@@ -108,11 +99,10 @@ class Geometry:
         turns = self.places[:, wraps] / radii  # an axis that wraps is laid on a circle
         laid = np.hstack([radii * np.cos(turns), radii * np.sin(turns), self.places[:, ~wraps]])
         found, widths = footprints(respond, laid)
-        (x, y, straight), centres = (
-            np.split(found, [len(radii), 2 * len(radii)], axis=1),
-            np.empty((len(found), len(wraps))),
-        )
-        centres[:, wraps], centres[:, ~wraps] = radii * np.arctan2(y, x), straight
+        x, y, straight = np.split(found, [len(radii), 2 * len(radii)], axis=1)
+        centres = np.empty((len(found), len(wraps)))
+        centres[:, wraps] = radii * np.arctan2(y, x)
+        centres[:, ~wraps] = straight
         widths[(widths[:, None] > 0.6 * radii).any(axis=1)] = np.inf
         if self.everywhere.any():
             widths[np.isnan(widths) & respond(np.tile(self.everywhere, (PROBES, 1))).any(axis=0)] = np.inf
@@ -123,48 +113,4 @@ class Geometry:
         return Footprints(self.places, np.where(self.everywhere, np.inf, 0.0))
 
     def reach(self, readings: Footprints) -> Reach:
-        """The widest readings go first, so that no reading needs to look further than its own reach for the others."""
-        from scipy.spatial import KDTree
-
-        count, radius = len(readings.widths), self.options.radius
-        plateaus = math.sqrt(3) * np.nan_to_num(readings.widths, posinf=np.inf)  # half the span of an even footprint
-        plateaus[plateaus < 0.01 * radius] = 0
-        order = np.argsort(-plateaus, kind="stable")
-        points = np.vstack([np.where(np.isfinite(readings.widths)[:, None], readings.centres, np.nan), self.places])
-        rank = np.concatenate([np.argsort(order), np.full(len(self.places), count)])
-        placed, unbounded = np.flatnonzero(~np.isnan(points[:, 0])), count + np.flatnonzero(self.everywhere)
-        box, inside = np.where(self.wraps, self.period, 0), np.nan_to_num(points)
-        inside[:, self.wraps] = inside[:, self.wraps] % box[self.wraps] % box[self.wraps]  # -1e-17 gives the period
-        tree, local = KDTree(inside[placed], boxsize=box), ~np.isnan(points[:count, 0])
-        limits = np.where(local, radius + plateaus, 0)
-        sizes = np.where(local, tree.query_ball_point(inside[:count], limits, return_length=True), len(placed))
-        require_memory(
-            32.0 * (sizes.sum() + count * len(unbounded)), "the pairs of readings and states within localize's radius"
-        )
-        lengths, rows, weights = [], [], []
-        for part in np.array_split(order, min(count, 1 + sizes.sum() // 200_000)):
-            near = tree.query_ball_point(inside[part], np.where(np.isinf(plateaus), np.inf, limits)[part])
-            sources = np.repeat(part, [len(each) for each in near])
-            targets = placed[np.fromiter(itertools.chain.from_iterable(near), int)]
-            gaps = abs(inside[sources] - inside[targets])
-            distances = np.linalg.norm(np.minimum(gaps, self.period - gaps), axis=1)
-            shares = np.r_[taper((distances - plateaus[sources]) / radius), np.ones(len(part) * len(unbounded))]
-            sources, targets = (
-                np.r_[sources, part.repeat(len(unbounded))],
-                np.r_[targets, np.tile(unbounded, len(part))],
-            )
-            kept = np.flatnonzero((rank[targets] > rank[sources]) & (shares > 0))
-            kept = kept[np.argsort(rank[sources[kept]], kind="stable")]
-            lengths.append(np.bincount(rank[sources[kept]] - rank[part[0]], minlength=len(part)))
-            rows.append(targets[kept])
-            weights.append(shares[kept])
-        everyone = np.isinf(plateaus)
-        if np.count_nonzero(everyone) > 1:  # these are not in the tree, but must hear of each other
-            first = order[: np.count_nonzero(everyone)]
-            starts, (a, b) = np.cumsum(np.r_[0, *lengths]), np.triu_indices(len(first), 1)
-            rows, weights = (
-                [np.insert(np.concatenate(rows), starts[a], first[b])],
-                [np.insert(np.concatenate(weights), starts[a], 1.0)],
-            )
-            lengths = [np.concatenate(lengths) + np.bincount(a, minlength=count)]
-        return Reach(order, np.cumsum(np.r_[0, *lengths]), np.concatenate(rows), np.concatenate(weights))
+        return reach_of(readings, self.places, self.period, self.options.radius)

@@ -3,7 +3,7 @@
 import copy
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,14 @@ from ...compiler.jit import checked
 from ...timeline.timeline import Timeline
 from ..base import Estimate, Task
 from ..sampling.driver import KEPT, Finals, Replay, Replayed, SamplingRun
-from ..sampling.mapped import CHUNK, LANES, blocks, padded
+from ..sampling.mapped import CHUNK, LANES, Mapped, blocks, padded
 from .filter import EnsembleFilter, State
 from .functions import Motion
-from .serial import analyser, inflater, worth_condensing
+from .members import inflater
+from .serial import analyser, worth_condensing
+
+_MOST_ENTRIES = 1 << 26  # of one kind of matrix, over all the innovations
+Columns = dict[str, np.ndarray]  # each argument's value at every call
 
 
 class EnsembleRun(SamplingRun):
@@ -24,84 +28,139 @@ class EnsembleRun(SamplingRun):
     stepper: EnsembleFilter
 
     def estimate(self, timeline: Timeline, task: Task, after: Estimate | None = None) -> Estimate:
-        if task == "filter" and after is None and self._is_plain(timeline):
+        if task == "filter" and after is None and (compiled := self._compiled(timeline)):
             mean, var = np.empty((2, timeline.series, timeline.rows, self.stepper.space.size))
             ends, loglik = Finals(), np.empty(timeline.series)
             for s in range(timeline.series):
-                end = self._filter(timeline, s, mean[s], var[s])
+                end = self._filter(timeline, s, *compiled, mean[s], var[s])
                 loglik[s] = end.loglik
-                ends += [end] * (timeline.series * self.stepper.size(end) <= KEPT)
+                if timeline.series * self.stepper.size(end) <= KEPT:
+                    ends.append(end)
             if np.isfinite(loglik).all() and np.isfinite(var).all():  # or else the driver will say what broke
                 return Replayed(Replay(self, timeline, task, None), mean, var, None, loglik, ends or None)
         return super().estimate(timeline, task, after)
 
     def innovations(self, timeline: Timeline, gain: bool = False) -> Any:
-        """With only those matrices that are asked for and that fit, over all the readings, in 512 MB."""
-        run, readings = copy.copy(self), sum(math.prod(feed.values.shape[:2]) for feed in timeline.feeds.values())
+        """With only those matrices that are asked for and that fit."""
+        readings = sum(math.prod(feed.values.shape[:2]) for feed in timeline.feeds.values())
+        run = copy.copy(self)
         run.stepper = copy.copy(self.stepper)
-        run.stepper.most_entries, run.stepper.gains = max((1 << 26) // max(readings, 1), 4096), gain
+        run.stepper.most_entries = max(_MOST_ENTRIES // max(readings, 1), 4096)
+        run.stepper.gains = gain
         return SamplingRun.innovations(run, timeline, gain)
 
-    def _is_plain(self, timeline: Timeline) -> bool:
-        """Whether every row is one move and one reading, of compiled functions on plain numbers."""
-        stepper, ((name, feed), *others) = self.stepper, timeline.feeds.items()
-        if others or feed.bounds is not None or feed.inputs or self.model.motion is None or timeline.rows < 2:
-            return False
+    def _compiled(self, timeline: Timeline) -> tuple[Mapped, dict[str | None, Mapped]] | None:
+        """The motion and the sensors that have readings, if each step is a single kernel on plain numbers."""
+        stepper, feeds = self.stepper, timeline.feeds
         if stepper.project or stepper.neighbours or not stepper.space.euclidean or stepper.count > LANES * CHUNK:
-            return False
-        if (timeline.start[:, None] < timeline.t[:, :1]).any() or not (np.diff(timeline.t) > 0).all():
-            return False
-        if np.isnan(feed.values).all() or not all(np.isfinite(x).all() for x in timeline.inputs.values()):
-            return False
-        motion, sensor = self._functions(timeline, name)
-        if not (isinstance(motion, Motion) and motion.compiled and sensor.compiled and sensor.space.euclidean):
-            return False
-        _, noise, df = sensor.compiled.traced.arrays
-        return noise.ndim == 1 and df is None and not worth_condensing(stepper.count, len(noise))
+            return None
+        inputs = [*timeline.inputs.values(), *(x for feed in feeds.values() for x in feed.inputs.values())]
+        moving, columns = _moves(timeline, 0)
+        if self.model.motion is None or not moving.any() or not all(np.isfinite(x).all() for x in inputs):
+            return None
+        motion = stepper.motion(_first(columns, self.model.motion_signature.names))
+        if not (isinstance(motion, Motion) and motion.compiled):
+            return None
+        sensors = {}
+        for name in (name for name, feed in feeds.items() if not np.isnan(feed.values).all()):
+            sensor = stepper.sensor(name, _first(_asks(timeline, 0, name)[1], self.model.sensor_signatures[name].names))
+            if not (sensor.compiled and sensor.is_plain) or worth_condensing(stepper.count, sensor.space.size):
+                return None
+            sensors[name] = sensor.compiled
+        return motion.compiled, sensors
 
-    def _functions(self, timeline: Timeline, name: str | None) -> tuple[Any, Any]:
-        columns = _columns(timeline, 0, self.model.motion_signature.names)
-        motion = self.stepper.motion(dict(zip(columns, next(_rows(columns, columns)), strict=True)))
-        return motion, self.stepper.sensor(name, self._asked(timeline, 0, 0, name, 0))
-
-    def _filter(self, timeline: Timeline, s: int, mean: np.ndarray, var: np.ndarray) -> State:
-        stepper, ((name, feed),) = self.stepper, timeline.feeds.items()
-        motion, sensor = (each.compiled for each in self._functions(timeline, name))
-        start, readings = stepper.start(s), np.ascontiguousarray(feed.values[s])
-        (count, n), m, seed, loglik, informed = start.members.shape, readings.shape[1], start.seed, 0.0, False
-        # The members go round between two buffers. Rows past `count` only fill the last SIMD block.
-        before, after = padded(start.members).copy(), padded(start.members).copy()
-        outputs = np.empty((len(before), 2 * m))
-        filtered, predicted, expected, noise = before[:count], after[:count], outputs[:count, :m], outputs[:count, m:]
-        before, after, outputs = blocks(before), blocks(after), blocks(outputs)
-        move, sense, inflate = motion.kernel(), sensor.kernel(), inflater(n)
-        analyse, inflation = analyser(stepper.kind, count, n, m, False), stepper.inflation
-        columns = _columns(timeline, s, (*motion.traced.arguments, *sensor.traced.arguments))
-        moves, asks = _rows(columns, motion.traced.arguments), _rows(columns, sensor.traced.arguments)
-        for k, present in enumerate((readings == readings).any(axis=1).tolist()):
-            if k:
-                if informed and inflation != 1:
-                    checked(inflate(filtered, filtered, mean[k - 1], inflation))
-                checked(move(after, motion.constants, seed, 0, 1, before, *next(moves)))
+    def _filter(
+        self,
+        timeline: Timeline,
+        s: int,
+        motion: Mapped,
+        sensors: dict[str | None, Mapped],
+        mean: np.ndarray,
+        var: np.ndarray,
+    ) -> State:
+        """Fills `mean` and `var` for one series, and returns its last state."""
+        stepper, start = self.stepper, self.start(s, None)
+        seed, loglik, informed = start.seed, 0.0, False
+        # The members go back and forth between two buffers, whose rows past the last only fill a SIMD block.
+        whole, spare_whole = (blocks(padded(start.members).copy()) for _ in range(2))
+        members, spare = (x.reshape(-1, stepper.space.size)[: stepper.count] for x in (whole, spare_whole))
+        move, inflate = motion.kernel(), inflater(stepper.space.size)
+        moving, columns = _moves(timeline, s)
+        moves = _rows(columns, motion.traced.arguments)
+        readers = [_Reader(stepper, sensor, timeline, s, name) for name, sensor in sensors.items()]
+        for k, advances in enumerate(moving.tolist()):
+            if advances:
+                if informed and stepper.inflation != 1:
+                    checked(inflate(members, members, mean[k - 1], stepper.inflation))
+                checked(move(spare_whole, motion.constants, seed, 0, 1, whole, *next(moves)))
+                whole, spare_whole = spare_whole, whole
+                members, spare = spare, members
                 seed += 1
-            asked, informed = next(asks), present
-            if present:
-                checked(sense(outputs, sensor.constants, 0, 0, 1, after, *asked))
-                loglik += checked(analyse(filtered, mean[k], var[k], predicted, expected, noise, readings[k], seed))[0]
-                seed += 1
-            else:
-                filtered[:] = predicted
-                mean[k], var[k] = stepper.summary(State(filtered, seed))[:2]
-        return State(filtered, seed, loglik, None, informed, (mean[-1].copy(), var[-1].copy()) if informed else None)
+                informed = False
+            elif informed:
+                mean[k], var[k] = mean[k - 1], var[k - 1]
+            for reader in readers:
+                for _ in range(reader.counts[k]):
+                    loglik += reader.read(whole, members, mean[k], var[k], seed)
+                    seed += 1
+                    informed = True
+            if not informed:
+                mean[k], var[k] = stepper.summary(State(members, seed))[:2]
+        return State(members, seed, loglik, None, informed, (mean[-1].copy(), var[-1].copy()) if informed else None)
 
 
-def _columns(timeline: Timeline, s: int, names: tuple[str, ...]) -> dict[str, Any]:
-    """Each argument's value at every row, as a kernel takes it."""
+class _Reader:
+    """Takes in one sensor's readings for one series, in order. `counts` says how many each row has."""
+
+    def __init__(self, stepper: EnsembleFilter, sensor: Mapped, timeline: Timeline, s: int, name: str | None) -> None:
+        count, size, values = stepper.count, sensor.space.size, timeline.feeds[name].values[s]
+        rows, columns = _asks(timeline, s, name)
+        present = (values == values).any(axis=1)
+        self.counts = np.bincount(rows[present], minlength=timeline.rows).tolist()
+        self.readings = iter(np.ascontiguousarray(values[present]))
+        self.asks = _rows({key: x[present] for key, x in columns.items()}, sensor.traced.arguments)
+        self.sense, self.constants = sensor.kernel(), sensor.constants
+        self.analyse = analyser(stepper.kind, count, stepper.space.size, size, False)
+        outputs = padded(np.zeros((count, 2 * size)))
+        self.outputs, self.expected, self.noise = blocks(outputs), outputs[:count, :size], outputs[:count, size:]
+
+    def read(self, whole: np.ndarray, members: np.ndarray, mean: np.ndarray, var: np.ndarray, seed: int) -> float:
+        """Updates the members, which `whole` has in blocks, and their moments. Returns the log-likelihood."""
+        checked(self.sense(self.outputs, self.constants, 0, 0, 1, whole, *next(self.asks)))
+        return checked(self.analyse(members, mean, var, members, self.expected, self.noise, next(self.readings), seed))[
+            0
+        ]
+
+
+def _of_series(arrays: Columns, s: int) -> Columns:
+    return {name: x[s % len(x)] for name, x in arrays.items()}
+
+
+def _moves(timeline: Timeline, s: int) -> tuple[np.ndarray, Columns]:
+    """Whether a move leads to each row, and the arguments of those that do."""
     t = timeline.t[s % len(timeline.t)]
-    known = {name: x[s % len(x)] for name, x in timeline.inputs.items()} | {"t": t, "dt": np.diff(t)}
-    packed = {name: np.ascontiguousarray(known[name], float) for name in names if name in known}
-    return {name: x if x.ndim > 1 else x.tolist() for name, x in packed.items()}
+    before = np.append(timeline.start[s % len(timeline.start)], t[:-1])
+    moving = t > before
+    left = np.maximum(np.flatnonzero(moving) - 1, 0)
+    inputs = {name: x[left] for name, x in _of_series(timeline.inputs, s).items()}
+    return moving, inputs | {"t": before[moving], "dt": (t - before)[moving]}
 
 
-def _rows(columns: dict[str, Any], names: Any) -> Iterator[tuple[Any, ...]]:
-    return zip(*(columns[name] for name in names), strict=False) if names else itertools.repeat(())
+def _asks(timeline: Timeline, s: int, sensor: str | None) -> tuple[np.ndarray, Columns]:
+    """The row of each of a sensor's readings, and its arguments."""
+    feed, rows = timeline.feeds[sensor], np.arange(timeline.rows)
+    if feed.bounds is not None:
+        rows = rows.repeat(np.diff(feed.bounds))
+    shared = _of_series(timeline.inputs | {"t": timeline.t}, s)
+    return rows, {name: x[rows] for name, x in shared.items()} | _of_series(feed.inputs, s)
+
+
+def _rows(columns: Columns, names: Iterable[str]) -> Iterator[tuple[Any, ...]]:
+    """The named arguments of each call, as a kernel takes them."""
+    packed = [np.ascontiguousarray(columns[name], float) for name in names]
+    return zip(*(x if x.ndim > 1 else x.tolist() for x in packed), strict=True) if packed else itertools.repeat(())
+
+
+def _first(columns: Columns, names: Iterable[str]) -> dict[str, Any]:
+    given = [name for name in names if name in columns]
+    return dict(zip(given, next(_rows(columns, given)), strict=True))

@@ -6,7 +6,8 @@ each member by its own innovation gives the perturbed update, as if all readings
 """
 
 import math
-from functools import lru_cache
+from collections.abc import Iterator
+from functools import lru_cache, partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -16,19 +17,12 @@ from ...compiler.graph import INT, Value, call, either, maximum, minimum, select
 from ...compiler.program import Program, View
 from ...compiler.random import Generator
 from ..sampling.mapped import LANES
+from .members import runs
+from .reach import Reach
 from .rows import Rows
 
 Update = Literal["sqrt", "perturbed"]
 _SPENT, _ROUNDING = 1e-22, 1e-28  # of a reading's first variance and squared mean: what is left is no information
-
-
-class Reach(NamedTuple):
-    """Reading `order[k]` acts on `rows[starts[k]:starts[k + 1]]`, by `weights`. Rows are readings, then states."""
-
-    order: np.ndarray
-    starts: np.ndarray
-    rows: np.ndarray
-    weights: np.ndarray
 
 
 class Analysis(NamedTuple):
@@ -43,7 +37,8 @@ def analyse(
     update: Update, states: Any, expected: Any, noise: Any, reading: Any, reach: Reach | None, seed: int
 ) -> Analysis:
     """`states` are (N, n), `expected` (N, m), `noise` variances (N or 1, m), and `reading` (m,), NaN if missing."""
-    (count, n), out, (mean, var) = states.shape, np.empty(states.shape), np.empty((2, states.shape[1]))
+    count, n = states.shape
+    out, mean, var = np.empty((count, n)), np.empty(n), np.empty(n)
     kernel = analyser(update, count, n, len(reading), reach is not None)
     loglik, nis = jit.checked(kernel(out, mean, var, states, expected, noise, reading, seed, *(reach or ()))).tolist()
     return Analysis(out, mean, var, loglik, nis)
@@ -51,8 +46,10 @@ def analyse(
 
 def gain_times(innovations: Any, states: Any, expected: Any, noise: Any, reach: Reach | None) -> np.ndarray:
     """The Kalman gain's product with each of the `innovations`, (K, m), as (K, n)."""
-    (count, n), (width, m) = states.shape, innovations.shape
-    out, kernel = np.empty((width, n)), _gainer(count, n, m, width, reach is not None)
+    count, n = states.shape
+    width, m = innovations.shape
+    out = np.empty((width, n))
+    kernel = _gainer(count, n, m, width, reach is not None)
     jit.checked(kernel(out, states, expected, noise, innovations, *(reach or ())))
     return out
 
@@ -67,7 +64,8 @@ class _Sweep:
 
     def __init__(self, p: Program, count: int, n: int, m: int, width: int) -> None:
         self.p, self.count, self.n, self.m = p, count, n, m
-        states, expected, noise = (p.array(name, ("members", size)) for name, size in (("x", n), ("y", m), ("r", m)))
+        states = p.array("states", ("members", n))
+        expected, noise = p.array("expected", ("members", m)), p.array("noise", ("members", m))
         p.stop(p.size("members") != count, 0)
         self.anomalies, self.shifts = Rows(p, m + n, count), Rows(p, m + n, width)
         self.means, self.floors, self.variances = p.scratch(m + n), p.scratch(m), p.scratch(m)
@@ -77,13 +75,12 @@ class _Sweep:
             self.means[i] = self.anomalies.centre(i)
         for j in p.loop(m):
             self.floors[j] = _SPENT / count * self.anomalies.square(j) + _ROUNDING * self.means[j] ** 2
-        for width, span in (LANES, (0, m - m % LANES, LANES)), (1, (m - m % LANES, m)):
-            for j in p.loop(*span):
-                running = p.variable(0.0, width)
-                for member in p.loop(count):
-                    var = noise.at(member, j).load(width)
-                    running.value += select(var < 0, math.nan, var)
-                self.variances.at(j).store(running.value * (1 / count), width)
+        for j, lanes in runs(p, m):
+            running = p.variable(0.0, lanes)
+            for member in p.loop(count):
+                var = noise.at(member, j).load(lanes)
+                running.value += select(var < 0, math.nan, var)
+            self.variances.at(j).store(running.value * (1 / count), lanes)
 
     def perturb(self, seed: Value) -> None:
         """Start each member's shifts at its own anomalies, plus, for a reading, noise with no mean."""
@@ -105,15 +102,17 @@ class _Sweep:
 
     def run(self, present: View, local: bool) -> tuple[Value, Value]:
         """Take in each reading whose entry of `present` is not NaN. Returns the log-likelihood and the NIS."""
-        p, m, rows, anomalies, shifts = self.p, self.m, self.m + self.n, self.anomalies, self.shifts
-        lists: Any = _lists(p, m) if local else None
+        p, m, anomalies, shifts = self.p, self.m, self.anomalies, self.shifts
+        rows, reach = m + self.n, _reach_arguments(p, m) if local else None
         # Where the gains are few, storing them lets each row's shifts be summed in registers.
         deferred = not local and shifts.unrolled and shifts.padded > LANES and not worth_condensing(self.count, m)
-        gains, loglik, nis = p.scratch(rows if deferred else 1, m), p.variable(0.0, 1), p.variable(0.0, 1)
+        gains = p.scratch(rows if deferred else 1, m)
+        loglik, nis = p.variable(0.0, 1), p.variable(0.0, 1)
         for k in p.loop(m):
-            j = _within(lists.order[k], m) if local else k
+            j = _within(reach.order[k], m) if reach else k
             anomalies.centre(j)  # again, or rounding from a wide prior would outweigh a narrow posterior
-            var, noise = anomalies.square(j) * (1 / (self.count - 1)), self.variances[j]
+            var = anomalies.square(j) * (1 / (self.count - 1))
+            noise = self.variances[j]
             if deferred:
                 shifts.subtract_rows(j, gains[j], j)
             used = (present[j] == present[j]) & either(noise != 0, ~(var <= self.floors[j]))
@@ -125,28 +124,37 @@ class _Sweep:
                 surprise = shifts.mean(j) ** 2 / whole
                 loglik.value -= 0.5 * (surprise + call("log", 2 * math.pi * whole))
                 nis.value += surprise
-                scale, shrink = 1 / (whole * (self.count - 1)), 1 / (1 + call("sqrt", noise / whole))
-                direction, span = anomalies.held(j), (j + 1, rows)
-                if local:
-                    span = maximum(lists.starts[k], 0), minimum(lists.starts[k + 1], p.size("pairs"))
-                for at in p.loop(*span):
-                    i = _within(lists.rows[at], rows) if local else at
-                    gain = anomalies.dot(i, direction) * (scale * lists.weights[at] if local else scale)
+                scale = 1 / (whole * (self.count - 1))
+                shrink = 1 / (1 + call("sqrt", noise / whole))
+                direction = anomalies.held(j)
+                for i, taper in self._targets(k, reach):
+                    gain = anomalies.dot(i, direction) * (scale * taper)
                     anomalies.subtract(i, gain * shrink, direction)
                     if deferred:
                         gains[i, j] = gain
                     else:
-                        shifts.subtract(i, gain, lambda block, j=j: shifts.get(j, block))
-        for i in p.loop(m, rows) if deferred else ():
-            shifts.subtract_rows(i, gains[i], m)
+                        shifts.subtract(i, gain, partial(shifts.get, j))
+        if deferred:
+            for i in p.loop(m, rows):
+                shifts.subtract_rows(i, gains[i], m)
         return loglik.value, nis.value
+
+    def _targets(self, k: Value, reach: Reach | None) -> Iterator[tuple[Value, Value]]:
+        """Each row on which the k-th reading acts, and how strongly."""
+        p, rows = self.p, self.m + self.n
+        if reach is None:
+            yield from ((i, 1.0) for i in p.loop(k + 1, rows))
+            return
+        for at in p.loop(maximum(reach.starts[k], 0), minimum(reach.starts[k + 1], p.size("pairs"))):
+            yield _within(reach.rows[at], rows), reach.weights[at]
 
 
 @lru_cache(64)
 def analyser(update: Update, count: int, n: int, m: int, local: bool) -> jit.Kernel:
-    """The kernel behind `analyse`."""
+    """The kernel behind `analyse`. It has read all the states before it writes any, so `out` may be the same array."""
     p, perturbed = Program(LANES), update == "perturbed"
-    out, mean, var = (p.array(f"out{i}", shape, writable=True) for i, shape in enumerate([(count, n), (n,), (n,)]))
+    out = p.array("out", (count, n), writable=True)
+    mean, var = p.array("mean", (n,), writable=True), p.array("var", (n,), writable=True)
     sweep = _Sweep(p, count, n, m, count if perturbed else 1)
     reading, seed = p.array("reading", (m,)), p.number(INT)
     if perturbed:
@@ -174,21 +182,7 @@ def _gainer(count: int, n: int, m: int, width: int, local: bool) -> jit.Kernel:
     return jit.compile_program(p)
 
 
-@lru_cache(64)
-def inflater(n: int) -> jit.Kernel:
-    """A kernel of (out, members, their mean, the factor on their anomalies)."""
-    p = Program()
-    out, members = p.array("out", ("members", n), writable=True), p.array("members", ("members", n))
-    mean, factor = p.array("mean", (n,)), p.number()
-    for width, span in (LANES, (0, n - n % LANES, LANES)), (1, (n - n % LANES, n)):
-        for k in p.loop(p.size("members")):
-            for i in p.loop(*span):
-                centre = mean.at(i).load(width)
-                out.at(k, i).store(centre + factor * (members.at(k, i).load(width) - centre), width)
-    return jit.compile_program(p)
-
-
-def _lists(p: Program, m: int) -> Any:
+def _reach_arguments(p: Program, m: int) -> Reach:
     order, starts = p.array("order", (m,), kind=INT), p.array("starts", (m + 1,), kind=INT)
     lists: Any = order, starts, p.array("rows", ("pairs",), kind=INT), p.array("weights", ("pairs",))
     return Reach(*lists)

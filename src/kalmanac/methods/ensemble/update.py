@@ -8,7 +8,8 @@ import numpy as np
 
 from ...errors import ModelError
 from ...model.spread import spread_of
-from .serial import Analysis, Reach, Update, analyse, worth_condensing
+from .reach import Reach
+from .serial import Analysis, Update, analyse, worth_condensing
 
 _MOST_REWEIGHTS = 50
 
@@ -20,10 +21,18 @@ class Readings(NamedTuple):
     noise: np.ndarray
     values: np.ndarray
 
+    @property
+    def seen(self) -> np.ndarray:
+        return self.values == self.values
+
+    @property
+    def correlated(self) -> bool:
+        return self.noise.ndim == 3
+
 
 def condition(update: Update, states: np.ndarray, readings: Readings, reach: Reach | None, seed: int) -> Analysis:
     """The `states`, (N, n), given readings with Gaussian noise."""
-    if readings.noise.ndim == 3:
+    if readings.correlated:
         readings = decorrelated(readings)[0]
     if reach is None and worth_condensing(len(states), len(readings.values)):
         readings, constant = _condensed(readings)
@@ -34,36 +43,43 @@ def condition(update: Update, states: np.ndarray, readings: Readings, reach: Rea
 
 def decorrelated(readings: Readings) -> tuple[Readings, np.ndarray]:
     """Each reading less what the noise of the others predicts of it, and the matrix that does so on the right."""
-    expected, (cov,), values = readings
-    seen, matrix, variances = values == values, np.eye(len(values)), np.zeros((1, len(values)))
-    block = np.ix_(seen, seen)
-    try:
-        matrix[block], variances[0, seen] = _unmixing(cov[block].tobytes(), np.count_nonzero(seen))
-    except ModelError:
-        variances[:] = np.nan  # which the caller reports, with the sensor's name
-    mixed = np.where(seen, np.where(seen, values, 0) @ matrix, np.nan)
-    return Readings(np.where(seen, expected, 0) @ matrix, variances, mixed), matrix
+    seen = readings.seen
+    matrix, variances = _unmixing(readings.noise.tobytes(), seen.tobytes())
+    values = np.where(seen, np.where(seen, readings.values, 0) @ matrix, np.nan)
+    return Readings(np.where(seen, readings.expected, 0) @ matrix, variances, values), matrix
 
 
 @lru_cache(4)
-def _unmixing(cov: bytes, size: int) -> tuple[np.ndarray, np.ndarray]:
-    columns, weights = spread_of(size, cov=np.frombuffer(cov).reshape(size, size)).triangle()
-    return np.linalg.inv(columns), weights
+def _unmixing(cov: bytes, seen: bytes) -> tuple[np.ndarray, np.ndarray]:
+    """The matrix for `decorrelated`, and the variances that it leaves, (1, m)."""
+    present, size = np.frombuffer(seen, bool), len(seen)
+    block = np.ix_(present, present)
+    matrix, variances = np.eye(size), np.zeros((1, size))
+    try:
+        spread = spread_of(int(present.sum()), cov=np.frombuffer(cov).reshape(size, size)[block])
+    except ModelError:
+        return matrix, variances + np.nan  # which the caller reports, with the sensor's name
+    columns, variances[0, present] = spread.triangle()
+    matrix[block] = np.linalg.inv(columns)
+    return matrix, variances
 
 
 def _condensed(readings: Readings) -> tuple[Readings, float]:
     """N + 1 readings that say the same to N members as all the noisy ones do, and the change in log density."""
-    expected, noise, values = readings
-    count, variances = len(expected), np.where((noise < 0).any(axis=0), np.nan, noise.mean(axis=0))
-    noisy, exact = (values == values) & (variances != 0), (values == values) & (variances == 0)
-    mean = expected[:, noisy].mean(axis=0)
-    whitened = (np.vstack([expected[:, noisy], values[noisy]]) - mean) / np.sqrt(variances[noisy])
-    triangle, size = np.zeros((count + 1, count + 1)), min(count + 1, len(mean))
-    triangle[:size] = np.linalg.qr(whitened.T, mode="r")
-    triangle[size:, -1] = np.nan
-    constant = -0.5 * (np.log(variances[noisy]).sum() + (len(mean) - size) * math.log(2 * math.pi))
-    joined = np.ascontiguousarray(np.hstack([triangle.T, np.vstack([expected[:, exact], values[exact]])]))
-    return Readings(joined[:-1], np.r_[np.ones(count + 1), variances[exact]][None], joined[-1]), constant
+    table = np.vstack([readings.expected, readings.values])  # a row for each member, and then the reading
+    variances = np.where((readings.noise < 0).any(axis=0), np.nan, readings.noise.mean(axis=0))
+    noisy, exact = readings.seen & (variances != 0), readings.seen & (variances == 0)
+    whitened = table[:, noisy]
+    whitened -= whitened[:-1].mean(axis=0)
+    whitened /= np.sqrt(variances[noisy])
+    rows, given = whitened.shape
+    kept = min(rows, given)
+    few = np.zeros((rows, rows))
+    few[:, :kept] = np.transpose(np.linalg.qr(whitened.T, mode="r"))
+    few[-1, kept:] = np.nan
+    constant = -0.5 * (np.log(variances[noisy]).sum() + (given - kept) * math.log(2 * math.pi))
+    table = np.ascontiguousarray(np.hstack([few, table[:, exact]]))
+    return Readings(table[:-1], np.append(np.ones(rows), variances[exact])[None], table[-1]), constant
 
 
 def reweighted(readings: Readings, df: float, reach: Reach | None) -> tuple[Readings, float]:
@@ -72,16 +88,18 @@ def reweighted(readings: Readings, df: float, reach: Reach | None) -> tuple[Read
     `reach` is from the readings to themselves.
     """
     expected, noise, values = readings
-    seen, weight, squares = values == values, 1.0, noise.mean(axis=0)
-    count, half = np.count_nonzero(seen), df / 2
-    if not (squares[seen] > 0).all():
+    seen = readings.seen
+    count, squares = np.count_nonzero(seen), noise.mean(axis=0)[seen]
+    if not (squares > 0).all():
         raise ModelError("a StudentT sensor needs a scale above zero: for a reading with no noise, use a Gaussian")
+    weight = 1.0
     for _ in range(_MOST_REWEIGHTS):
-        fitted = condition("sqrt", expected, readings._replace(noise=noise / weight), reach, 0)
-        misfit = np.sum(((values - fitted.mean) ** 2 + fitted.var)[seen] / squares[seen])
-        weight, previous = (df + count) / (df + misfit), weight
+        fitted = condition("sqrt", expected, Readings(expected, noise / weight, values), reach, 0)
+        misfit = (((values - fitted.mean) ** 2 + fitted.var)[seen] / squares).sum()
+        previous, weight = weight, (df + count) / (df + misfit)
         if not abs(weight - previous) > 1e-9 * weight:
             break
+    half = df / 2
     shape = half + count / 2
     constant = math.lgamma(shape) - math.lgamma(half) + half * np.log(half * weight) - shape * math.log(shape)
     return readings._replace(noise=noise / weight), constant + shape - half * weight
