@@ -86,6 +86,16 @@ def test_a_reading_far_in_the_tail_is_weighed_exactly(verb, jump):
     assert found.loglik == pytest.approx(exact.loglik, abs=0.05)
 
 
+@pytest.mark.parametrize("std", [0.3, 1.2, 1.5])
+def test_a_blur_is_exact_in_the_far_tails(std):
+    x, y = np.linspace(-15, 15, 301), np.linspace(-9, 9, 241)
+    model = km.Model(G([-8, 3], std=0), lambda p: G(p, std=std), lambda p: G(p, std=1))
+    found = km.filter(model, np.full((2, 2), np.nan), method=km.Grid(x, y))[1].density
+    wanted = np.outer(stats.norm.pdf(x, -8, std), stats.norm.pdf(y, 3, std))
+    reached = wanted > 1e-280
+    np.testing.assert_allclose(found[reached], wanted[reached] / (wanted.sum() * 0.1 * 0.075), rtol=1e-8)
+
+
 class Laplace(km.Distribution):
     def __init__(self, centre):
         self.space, self.middle = G(0.0, std=1).space, centre

@@ -5,12 +5,15 @@ import math
 
 import numpy as np
 
-from .convolve import convolve, with_border
 from .lattice import REACH, Lattice, marginal
+from .logs import exp
+from .product import Matrix
 
 _NARROW = 2.0  # the variance, in cells squared, below which sampling a Gaussian changes its sum and its variance
 _NEAR = 16  # cells, which hold all of such a one
 _SHORTEST = 24  # cells. A pass that follows the tails no further is no faster
+_NODES, _OVERHANG = 2.4, 3.5  # in a standard deviation, and standard deviations beyond each end: good to about 1e-11
+_MANY_LINES = 32  # which repay making a matrix
 
 
 def lattice_directions(cov: np.ndarray) -> list[tuple[np.ndarray, float]]:
@@ -62,6 +65,13 @@ def _folded(weights: np.ndarray, period: int) -> np.ndarray:
     return folded if period % 2 else np.r_[folded[0] / 2, folded[1:], folded[0] / 2]
 
 
+def _in_two_halves(count: int, std: float) -> list[Matrix]:
+    """A wide blur as two of half the variance, by way of a few nodes. It is as accurate in the tails as anywhere."""
+    nodes = np.arange(-_OVERHANG, count / std + _OVERHANG, 1 / _NODES)
+    half = exp(-((np.arange(count)[:, None] / std - nodes) ** 2), -0.5 * math.log(math.pi * std * _NODES))
+    return [Matrix.dense(half), Matrix.dense(half.T)]
+
+
 class Pass:
     """A blur of padded arrays along a whole-number direction, which follows the tails for `stds` at least."""
 
@@ -78,7 +88,12 @@ class Pass:
         weights = np.concatenate([half[:0:-1], half])
         if not ended and len(weights) > period:
             weights = _folded(weights, period)
-        self.reach, self.weights = len(weights) // 2, with_border(weights)
+        self.reach, self.matrices = len(weights) // 2, [Matrix.convolution(weights)]
+        if list(ended.values()) == [1] and len(self.steps) == 1:
+            count = lattice.padded[min(ended)]
+            nodes = _NODES * (count / std + 2 * _OVERHANG)
+            if 3 * nodes < min(count, len(weights)) and math.prod(lattice.padded) >= _MANY_LINES * count:
+                self.matrices = _in_two_halves(count, std)
         self.escapes = {}  # for each axis with ends, the chance of leaving each slot by either
         for i, step in ended.items():
             chances = np.append(tails, 0).take(np.arange(lattice.padded[i]) // step + 1, mode="clip")
@@ -104,5 +119,7 @@ class Pass:
         lines = values.reshape(-1, length)
         if length % stride:
             lines = np.pad(lines, [(0, 0), (0, -length % stride)])
-        found = convolve(lines.reshape(len(lines), -1, stride), self.weights).reshape(len(lines), -1)
-        return found[:, :length].reshape(values.shape)[tuple(inside)]
+        lines = lines.reshape(len(lines), -1, stride)
+        for matrix in self.matrices:
+            lines = matrix.apply(lines)
+        return lines.reshape(len(lines), -1)[:, :length].reshape(values.shape)[tuple(inside)]
