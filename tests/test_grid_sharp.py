@@ -110,6 +110,25 @@ def test_with_noise_narrower_than_a_cell_too_the_spread_covers_the_error(verb, s
     assert path.std[20:].max() < 0.15
 
 
+@pytest.mark.parametrize("verb", [km.filter, km.smooth])
+@pytest.mark.parametrize("axis", [np.linspace(-12, 12, 81), 6 * np.sinh(np.linspace(-4 / 3, 4 / 3, 81))])
+@pytest.mark.parametrize(
+    ("noise", "sensor", "seed"),
+    [
+        ({"std": 0.037}, km.Linear([[1, 0]], std=0.1), 18),
+        ({"std": 0.005}, km.Linear([[1, 0.6]], std=0.073), 24),
+        ({"factor": [[0.007], [0.014]]}, km.Linear([[1, 0.6]], std=0.0063), 9),
+    ],
+)
+def test_a_belief_that_stays_within_a_cell_of_a_plane_covers_its_error(verb, axis, noise, sensor, seed):
+    model = km.Model(G([0.3, 0.1], std=1), km.Linear([[0.9, 0.4], [0, 0.8]], **noise), sensor)
+    truth, y = km.simulate(model, np.arange(30), rng=seed)
+    y[7::9] = np.nan
+    path = verb(model, y, method=km.Grid(axis, axis))
+    assert abs((path.mean - truth) / path.std).max() < 3.5
+    assert path.std[5:].max() < 0.3
+
+
 def test_the_smoother_follows_a_sharp_reading_back_through_a_stretch():
     model = km.Model(G(0.0, std=0.4), lambda x: G(6 * x, std=0.01), lambda x: G(x, std=0.01))
     first = km.smooth(model, [np.nan, 1.8], method=GRID)[0]

@@ -119,7 +119,7 @@ class Pass:
         lines = values.reshape(-1, length)
         if length % stride:
             lines = np.pad(lines, [(0, 0), (0, -length % stride)])
-        lines = lines.reshape(len(lines), -1, stride)
+        found: np.ndarray = lines.reshape(len(lines), -1, stride)
         for matrix in self.matrices:
-            lines = matrix.apply(lines)
-        return lines.reshape(len(lines), -1)[:, :length].reshape(values.shape)[tuple(inside)]
+            found = matrix.apply(found)
+        return found.reshape(len(lines), -1)[:, :length].reshape(values.shape)[tuple(inside)]

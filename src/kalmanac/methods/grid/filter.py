@@ -25,6 +25,7 @@ from .scatter import deposit
 from .transition import Transition
 
 _LIFT = 250 * math.log(10)  # a prediction works on masses this much larger, to use both halves of a float's range
+_ASTRAY = 0.05  # the log of a smoothed belief's sum, which should be zero, from which it is not trusted
 _SAFETY = 8.0  # in log probability, above the depth at which a prediction drops terms
 
 
@@ -111,7 +112,8 @@ class GridFilter(SamplingFilter):
         stretch = None if state.discrete else transition.stretch(state.log)
         if state.detail:
             pieces, samples = state.detail
-            pieces = Pieces.joined([pieces, Pieces.of_cells(lattice, samples, pieces.whole_cells(state.log))])
+            whole = Pieces.of_cells(lattice, samples, pieces.whole_cells(state.log), sampled=False)
+            pieces = Pieces.joined([pieces, whole])
             if stretch is not None:
                 stretch = stretch * (exp(pieces.log_masses) @ (pieces.widths / lattice.widths_of(pieces.cells)))
                 pieces = pieces.divided(parts_needed(stretch, len(pieces.cells)))
@@ -192,13 +194,17 @@ class GridFilter(SamplingFilter):
         cells = sharp_cells(lattice, log, guides)
         if not known and (not len(cells) or is_stepwise(lattice, cells, sense)):
             return None
-        samples = known.samples if known else state.log - lattice.log_volumes
-        if self.allowed is not None and not known:  # a cell may be partly feasible, though its centre is not
-            samples = np.where(self.allowed, samples, lattice.highest_near(samples))
-        pieces = Pieces.of_cells(lattice, samples, np.setdiff1d(cells, known.pieces.cells) if known else cells)
-        pieces = resolved(Pieces.joined([known.pieces, pieces]) if known else pieces, sense)
-        if not known and len(pieces.cells) == len(cells):
-            return None
+        if known:
+            samples = known.samples
+            more = Pieces.of_cells(lattice, samples, np.setdiff1d(cells, known.pieces.cells), sampled=True)
+            pieces = resolved(Pieces.joined([known.pieces, more]), sense)
+        else:
+            samples = state.log - lattice.log_volumes
+            if self.allowed is not None:  # a cell may be partly feasible, though its centre is not
+                samples = np.where(self.allowed, samples, lattice.highest_near(samples))
+            pieces = resolved(Pieces.of_cells(lattice, samples, cells, sampled=False), sense)
+            if len(pieces.cells) == len(cells):
+                return None
         if self.allowed is not None:
             pieces = pieces.times(np.log(self.feasible(self._states(pieces.centres)), dtype=float)[:, None])
         return Detail(pieces, samples + likelihood)
@@ -213,18 +219,23 @@ class GridFilter(SamplingFilter):
     def smoothed(self, filtered: State, arguments: dict[str, Any], predicted: State, later: State) -> State:
         if later.deep:
             predicted = self.predict(filtered, arguments, deep=True)
-        ratio = np.where(predicted.log > -np.inf, self._on_centres(later) - predicted.log, -np.inf)
         transition, log, points, pieces = self._source(filtered, arguments, later.deep)
-        news = np.log(transition.backward(exp(ratio, _LIFT - ratio.max()), exp(log, _LIFT)))
-        if not (total := log_sum(log + news)) > -np.inf:
+        mass, ahead = exp(log, _LIFT), self._on_centres(later)
+        news = _news(transition, mass, ahead, predicted.log, sharpen=True)
+        if not abs(total := log_sum(log + news)) < _ASTRAY:
+            # Sharpening has not the same effect both ways on a narrow belief, and the ratio would magnify that.
+            blunt = transition.forward(mass, sharpen=False)[0]
+            news = _news(transition, mass, ahead, logarithm(blunt, -_LIFT), sharpen=False)
+            total = log_sum(log + news)
+        if not total > -np.inf:
             raise ModelError("the smoother finds no cell that leads to the next row's belief: make the cells finer")
         news -= total
         if pieces and filtered.detail:
             pieces = pieces.times(news[:, None])
-            log = pieces.laid_over(np.full(ratio.shape, -np.inf))
+            log = pieces.laid_over(np.full(self.lattice.shape, -np.inf))
             return filtered._replace(log=log, detail=Detail(pieces, filtered.detail.samples))
         if points is None:
-            return filtered._replace(log=(log + news).reshape(ratio.shape))
+            return filtered._replace(log=(log + news).reshape(self.lattice.shape))
         mass = deposit(self.lattice, points, exp(log + news))
         return filtered._replace(log=logarithm(mass, -math.log(mass.sum())))
 
@@ -249,3 +260,12 @@ class GridFilter(SamplingFilter):
     def size(self, state: State) -> int:
         detail = sum(x.nbytes for x in (*state.detail.pieces, state.detail.samples)) if state.detail else 0
         return state.log.nbytes * 9 // 8 + detail + 1000
+
+
+def _news(
+    transition: Transition, mass: np.ndarray, later: np.ndarray, predicted: np.ndarray, sharpen: bool
+) -> np.ndarray:
+    """For each point, the log of the expected ratio of the next row's smoothed probability to its predicted one."""
+    ratio = np.where(predicted > -np.inf, later - predicted, -np.inf)
+    shift = _LIFT - max(ratio.max(), LOWEST)
+    return logarithm(transition.backward(exp(ratio, shift), mass, sharpen), -shift)

@@ -57,7 +57,7 @@ def _exp(x: Value, shift: Value) -> Value:
 
 
 def _log(x: Value, shift: Value) -> Value:
-    return call("log", x) + shift
+    return call("log", maximum(x, 0.0)) + shift  # rounding may leave an empty cell below zero
 
 
 def _apply(function: Callable[[Value, Value], Value], values: np.ndarray, shift: float) -> np.ndarray:

@@ -38,7 +38,7 @@ class Pairwise:
                 raise self.density.failure(self.arguments)
             yield some, exp(log).reshape(len(some), -1) * self.lattice.volumes.ravel()
 
-    def forward(self, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def forward(self, mass: np.ndarray, sharpen: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """What does not reach a cell is taken to leave by the ends, in proportion to what reaches them."""
         found, surplus = np.zeros(len(self.lattice.points)), 0.0
         for some, chances in self._chances(mass):
@@ -57,7 +57,7 @@ class Pairwise:
             )
         return cells, rims / (rims.sum() or 1) * missing
 
-    def backward(self, values: np.ndarray, mass: np.ndarray) -> np.ndarray:
+    def backward(self, values: np.ndarray, mass: np.ndarray, sharpen: bool) -> np.ndarray:
         found = np.zeros(len(mass))
         for some, chances in self._chances(mass):
             found[some] = chances @ values.ravel()

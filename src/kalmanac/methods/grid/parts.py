@@ -104,7 +104,8 @@ class Parts(Reader):
 
     def __call__(self, result: Any, take: Take, general: bool) -> tuple[Space, Arrays]:
         require_distribution(result)
-        space, rows = same_state(result.space, self.state), [row_of(*each) for each in leaves(result)]
+        space = same_state(result.space, self.state)
+        rows = [row_of(*each) for each in leaves(result)]
         rows += [[0.0] * len(rows[0])] * (MOST_PARTS - len(rows) if general else 0)
         return space, (np.array(rows) * 1.0,)
 
@@ -116,7 +117,8 @@ class SomeParts(Parts):
     """Reads only these of the numbers, as the others are the same at every point."""
 
     def __init__(self, state: Space, chosen: tuple[int, ...]) -> None:
-        self.state, self.chosen = state, chosen
+        super().__init__(state)
+        self.chosen = chosen
 
     def __call__(self, result: Any, take: Take, general: bool) -> tuple[Space, Arrays]:
         space, (rows,) = super().__call__(result, take, True)

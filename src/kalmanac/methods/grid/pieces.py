@@ -12,7 +12,7 @@ from .lattice import Lattice
 from .logs import exp, log_sums
 
 _STEP = 1 / 3  # of a piece's width, from its centre to the other points of its stencil
-_SMOOTH = 4.0  # the second difference of log densities past which cells show a cliff or a spike, and not a bell
+_SMOOTH = 2.5  # the second difference of log densities past which cells show a cliff or a spike, and not a bell
 
 
 @cache
@@ -56,8 +56,11 @@ class Pieces(NamedTuple):
     logs: np.ndarray  # (N, S)
 
     @staticmethod
-    def of_cells(lattice: Lattice, log_density: np.ndarray, cells: np.ndarray) -> "Pieces":
-        """Whole cells, with parabolas through the density at their own and their neighbours' centres."""
+    def of_cells(lattice: Lattice, log_density: np.ndarray, cells: np.ndarray, sampled: bool) -> "Pieces":
+        """Whole cells, with parabolas through the density at their own and their neighbours' centres.
+
+        Only if the density was `sampled` there, and is not a probability shared among cells, are its steep tails true.
+        """
         dims, index = lattice.dims, np.unravel_index(cells, lattice.shape)
         widths = lattice.widths_of(cells)
         centres = lattice.lows_of(cells) + widths / 2
@@ -66,7 +69,7 @@ class Pieces(NamedTuple):
             axis, i = lattice.axes[k], index[k][:, None]
             offsets = centres[:, k, None] + widths[:, k, None] * stencil(dims)[:, k] - axis.centres[i]
             place = [x.reshape(x.shape + (1,) * k) for x in (offsets, axis.gaps[i], axis.gaps[i + 1])]
-            logs = _parabola(logs[..., 0], logs[..., 1], logs[..., 2], *place)
+            logs = _parabola(logs, *place, tails=sampled)
         return Pieces(cells, centres, widths, logs)
 
     @staticmethod
@@ -118,12 +121,12 @@ class Pieces(NamedTuple):
         return np.flatnonzero(mass)
 
 
-def _parabola(
-    below: np.ndarray, here: np.ndarray, above: np.ndarray, offset: np.ndarray, left: np.ndarray, right: np.ndarray
-) -> np.ndarray:
-    """Through three values with gaps `left` and `right`. It is level where a parabola would overshoot."""
-    before, after = (here - below) / left, (above - here) / right
-    slope, bend = (before * right + after * left) / (left + right), (after - before) / (left + right)
-    second, first = 2 * abs(bend) * left * right, abs(slope) * (left + right) / 2
-    trusted = np.isfinite(second) & (second <= np.maximum(_SMOOTH, first))  # a tail cannot overshoot
+def _parabola(logs: np.ndarray, offset: np.ndarray, left: np.ndarray, right: np.ndarray, tails: bool) -> np.ndarray:
+    """Through the three values on the last axis, with gaps `left` and `right`. It is level where it might overshoot."""
+    here = logs[..., 1]
+    before, after = (here - logs[..., 0]) / left, (logs[..., 2] - here) / right
+    slope = (before * right + after * left) / (left + right)
+    bend = (after - before) / (left + right)
+    most = np.maximum(_SMOOTH, abs(slope) * (left + right) / 2) if tails else _SMOOTH
+    trusted = np.isfinite(bend) & (2 * abs(bend) * left * right <= most)
     return here + np.where(trusted, offset * (slope + offset * bend), 0)

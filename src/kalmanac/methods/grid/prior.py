@@ -38,30 +38,40 @@ def _lay_one(lattice: Lattice, leaf: Distribution) -> tuple[np.ndarray, np.ndarr
     if isinstance(leaf, Uniform):
         lines = [_covered(*each) for each in zip(lattice.axes, leaf.lows, leaf.highs, strict=True)]
         return np.log(reduce(np.multiply.outer, [x[1:-1] for x in lines])), np.array([x[[0, -1]] for x in lines])
-    if isinstance(leaf, Gaussian | StudentT):
-        part = Part.single(leaf)
-        steps = np.array([axis.spacing(x) for axis, x in zip(lattice.axes, leaf.centre, strict=True)])
-        cov = part.cov[0] / np.outer(steps, steps)
-        circling = any(
-            axis.wraps and var > 0.25 for axis, var in zip(lattice.axes, part.cov[0].diagonal(), strict=True)
-        )
-        if circling or np.linalg.eigvalsh(cov)[0] < RESOLVED:  # its density at the centres would misplace it
-            each = [route.forward(share) for share, route in routes(lattice, part, deep=True, convolve=False)]
-            return np.log(sum(cells for cells, _ in each)), np.sum([beyond for _, beyond in each], axis=0)
-    density = lambda points: np.broadcast_to(leaf.log_density(points.T), len(points))
-    log = density(lattice.points).reshape(lattice.shape) + lattice.log_volumes
+    if isinstance(leaf, Gaussian | StudentT) and not _can_be_sampled(lattice, part := Part.single(leaf)):
+        each = [route.forward(share) for share, route in routes(lattice, part, deep=True, convolve=False)]
+        return np.log(sum(cells for cells, _ in each)), np.sum([beyond for _, beyond in each], axis=0)
+    log = _log_density(leaf, lattice.points).reshape(lattice.shape) + lattice.log_volumes
     if not (log < np.inf).all():
         raise ModelError("the prior's density is NaN or infinite at some cell: move the Grid's axes off that point")
-    # Draws find a large share outside, and the density just beyond the ends finds a small one.
+    outside, total = _beyond(lattice, leaf), log_sum(log)
+    if total > -np.inf and (abs(total) > 0.05 or isinstance(leaf, Histogram)):
+        log += np.log(max(1 - outside.sum(), 1e-300)) - total
+    return log, outside
+
+
+def _can_be_sampled(lattice: Lattice, part: Part) -> bool:
+    """Whether its density at the centres stands for it: it is wider than a cell, and does not go round a circle."""
+    mean, cov = part.mean[0], part.cov[0]
+    if any(axis.wraps and var > 0.25 for axis, var in zip(lattice.axes, cov.diagonal(), strict=True)):
+        return False
+    steps = [axis.spacing(x) for axis, x in zip(lattice.axes, mean, strict=True)]
+    return np.linalg.eigvalsh(cov / np.outer(steps, steps))[0] >= RESOLVED
+
+
+def _log_density(leaf: Distribution, points: np.ndarray) -> np.ndarray:
+    return np.broadcast_to(leaf.log_density(points.T), len(points))
+
+
+def _beyond(lattice: Lattice, leaf: Distribution) -> np.ndarray:
+    """Draws find a large share outside, and the density just beyond the ends finds a small one."""
     draws, outside = leaf.sample(_DRAWS, rng=0).reshape(_DRAWS, -1), np.zeros((lattice.dims, 2))
     for i, axis in enumerate(lattice.axes):
         x = axis.near(draws[:, i])
         for end, beyond in enumerate([] if axis.wraps else [x < axis.edges[0], x > axis.edges[-1]]):
-            rim = np.nansum(np.exp(density(lattice.face(i, end))) * lattice.volumes.take(-end, i).ravel())
-            outside[i, end] = max(beyond.mean(), rim)
-    if abs(total := log_sum(log)) > 0.05 or isinstance(leaf, Histogram):
-        log = log + (np.log(max(1 - outside.sum(), 1e-300)) - total if total > -np.inf else 0)
-    return log, outside
+            rim = np.exp(_log_density(leaf, lattice.face(i, end))) * lattice.volumes.take(-end, i).ravel()
+            outside[i, end] = max(beyond.mean(), np.nansum(rim))
+    return outside
 
 
 def _covered(axis: Axis, low: float, high: float) -> np.ndarray:

@@ -85,17 +85,17 @@ class Noise:
             if var > 1e-14:
                 self.passes.append(Pass(lattice, direction.tolist(), float(var), min(reach, stds)))
 
-    def forward(self, slots: np.ndarray, spilled: np.ndarray) -> np.ndarray:
+    def forward(self, slots: np.ndarray, spilled: np.ndarray, sharpen: bool) -> np.ndarray:
         """Adds to `spilled` what goes beyond the margins."""
         for blur in self.passes:
             blur.add_spill(spilled, slots)
             slots = blur(slots)
-        for axis, excess in self.excess:
+        for axis, excess in self.excess if sharpen else ():
             slots = sharpen_mass(self.lattice, slots, axis, excess)
         return slots
 
-    def backward(self, slots: np.ndarray) -> np.ndarray:
-        for axis, excess in self.excess:
+    def backward(self, slots: np.ndarray, sharpen: bool) -> np.ndarray:
+        for axis, excess in self.excess if sharpen else ():
             slots = sharpen_values(self.lattice, slots, axis, excess)
         for blur in reversed(self.passes):
             slots = blur(slots)
@@ -130,25 +130,27 @@ class Convolved:
             total += np.multiply(slots, scale.chance, out=term)
         return total
 
-    def forward(self, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def forward(self, mass: np.ndarray, sharpen: bool = True) -> tuple[np.ndarray, np.ndarray]:
         moved, spills = self.shift.deposit(mass), np.zeros((len(self.scales), self.lattice.dims, 2))
-        each = (noise.forward(moved, spilled) for noise, spilled in zip(self.noises, spills, strict=True))
+        each = (noise.forward(moved, spilled, sharpen) for noise, spilled in zip(self.noises, spills, strict=True))
         cells, outside = self.lattice.crop(self._mixed(each))
         for scale, spilled in zip(self.scales, spills, strict=True):
             outside += scale.chance * spilled
         routes = self._stray_routes(mass)
         for chance, route in routes:
-            more, further = route.forward(chance * mass[self.shift.strays])
+            more, further = route.forward(chance * mass[self.shift.strays], sharpen)
             cells, outside = cells + more, outside + further
         if not routes:
             for end, points in self.shift.past.items():
                 outside[end] += mass[points].sum()
         return cells, outside
 
-    def backward(self, values: np.ndarray, mass: np.ndarray) -> np.ndarray:
+    def backward(self, values: np.ndarray, mass: np.ndarray, sharpen: bool) -> np.ndarray:
         slots, strays = self.lattice.pad(values), self.shift.strays
-        found = self.shift.gather(self._mixed(noise.backward(slots) for noise in self.noises))
-        found[strays] = sum(chance * route.backward(values, mass[strays]) for chance, route in self._stray_routes(mass))
+        found = self.shift.gather(self._mixed(noise.backward(slots, sharpen) for noise in self.noises))
+        found[strays] = 0
+        for chance, route in self._stray_routes(mass):
+            found[strays] += chance * route.backward(values, mass[strays], sharpen)
         return found
 
 

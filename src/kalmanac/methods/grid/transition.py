@@ -1,15 +1,14 @@
 """One step of a motion from a set of points, by the cheapest route that is right for each part of its noise."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Protocol
 
 import numpy as np
 
 from ...compiler.graph import Node, ancestors
-from ...errors import ModelError
 from ...model.space import Space
-from ...model.traced import Reader
+from ...model.traced import Reader, Traced
 from ..readers import Density
 from ..sampling.mapped import Mapped
 from .divide import BRIDGED, stretch_at
@@ -28,12 +27,14 @@ _SURVEY = np.arange(2048) * 0.6180339887 % 1  # shares of the way through the ce
 
 
 class Route(Protocol):
+    """Without `sharpen`, the variance added by sharing among cells stays, and each way is the other's transpose."""
+
     reach: float  # how far it follows the tails, in standard deviations
 
-    def forward(self, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def forward(self, mass: np.ndarray, sharpen: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """Where the points' mass goes: to the cells, and beyond each end of each axis, (dims, 2)."""
 
-    def backward(self, values: np.ndarray, mass: np.ndarray) -> np.ndarray:
+    def backward(self, values: np.ndarray, mass: np.ndarray, sharpen: bool) -> np.ndarray:
         """For each point that has any mass, the expectation of the cells' `values` where it goes."""
 
 
@@ -51,14 +52,16 @@ def _shapes(lattice: Lattice, part: Part) -> Iterator[tuple[np.ndarray, int, lis
     """The weight and kind of each shape that a part has, and the multiples of the covariance that it sums."""
     for kind in GAUSSIAN, BOX, STUDENT:
         weight = part.weight * (part.kind == kind)
-        if kind != STUDENT and weight.any():
+        if not np.count_nonzero(weight):
+            continue
+        if kind != STUDENT:
             yield weight, kind, [Scale()]
-        elif weight.any():
-            extents = np.array([np.ptp(axis.edges) for axis in lattice.axes])
-            var = part.cov.diagonal(0, 1, 2)
-            widest = 25 * (extents**2 / np.where(var > 0, var, np.inf)).max()
-            for df in np.unique(part.df[part.df > 0]):
-                yield weight * (part.df == df), kind, student_scales(df, max(widest, 1))
+            continue
+        extents = np.array([np.ptp(axis.edges) for axis in lattice.axes])
+        var = part.cov.diagonal(0, 1, 2)
+        widest = 25 * (extents**2 / np.where(var > 0, var, np.inf)).max()
+        for df in np.unique(part.df[part.df > 0]):
+            yield weight * (part.df == df), kind, student_scales(df, max(widest, 1))
 
 
 class Transition:
@@ -68,13 +71,13 @@ class Transition:
         self, lattice: Lattice, space: Space, points: np.ndarray, read: Read, arguments: dict[str, Any], deep: bool
     ) -> None:
         self.lattice, self.points = lattice, points
-        self.failure = read(Parts(space)).failure(arguments)
+        self.failure = lambda: read(Parts(space)).failure(arguments)
         columns = _columns(space, points, read, arguments)
         parts = parts_of(columns, len(points), lattice.dims)
         valid = np.logical_and.reduce([part.valid() for part in parts])
         self.broken = np.flatnonzero(~valid)  # no fault if the state cannot be there
         if len(self.broken) == len(points):
-            raise self.failure
+            raise self.failure()
         if len(self.broken):
             columns = [np.where(valid, x, x[valid.argmax()]) if len(x) > 1 else x for x in columns]
             parts = parts_of(columns, len(points), lattice.dims)
@@ -87,22 +90,22 @@ class Transition:
             self.routes = [route for part in self.parts for route in routes(lattice, part, deep)]
         self.reach = min(route.reach for _, route in self.routes)
 
-    def forward(self, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def forward(self, mass: np.ndarray, sharpen: bool = True) -> tuple[np.ndarray, np.ndarray]:
         if len(self.broken):
             if mass[self.broken].sum() > 1e-9 * mass.sum():
-                raise ModelError(*self.failure.args)
+                raise self.failure()
             mass = mass.copy()
             mass[self.broken] = 0
-        each = (route.forward(_share_of(mass, share)) for share, route in self.routes)
+        each = (route.forward(_share_of(mass, share), sharpen) for share, route in self.routes)
         cells, outside = next(each)
         for more, further in each:
             cells, outside = cells + more, outside + further
         return cells, outside
 
-    def backward(self, values: np.ndarray, mass: np.ndarray) -> np.ndarray:
+    def backward(self, values: np.ndarray, mass: np.ndarray, sharpen: bool) -> np.ndarray:
         found = np.zeros(len(mass))
         for share, route in self.routes:
-            found += _share_of(route.backward(values, _share_of(mass, share)), share)
+            found += _share_of(route.backward(values, _share_of(mass, share), sharpen), share)
         found[self.broken] = 0
         return found
 
@@ -136,15 +139,15 @@ def _columns(space: Space, points: np.ndarray, read: Read, arguments: dict[str, 
     if motion.traced.opaque:
         return list(motion(points, arguments).T)
     columns = list(motion(points[:1], arguments).T)
-    if varying := _varying(motion):
+    if varying := _varying(motion.traced):
         for i, column in zip(varying, read(SomeParts(space, varying))(points, arguments).T, strict=True):
             columns[i] = column
     return columns
 
 
-def _varying(motion: Mapped) -> tuple[int, ...]:
+@lru_cache(8)
+def _varying(traced: Traced) -> tuple[int, ...]:
     """The outputs that depend on the state."""
-    traced = motion.traced
     state = {node.index for node in traced.state}
     depends = lambda x: type(x) is Node and any(node.index in state for node in ancestors([x]))
     return tuple(i for i, x in enumerate(traced.outputs) if depends(x))
