@@ -7,6 +7,7 @@ import oracle
 import pytest
 from oracle import System, random_covariance, random_system
 from scipy.linalg import solve_discrete_are
+from scipy.optimize import least_squares
 from specimens import both_tiers, both_verbs, close, linear_model, same_moments, same_path, track, use_tier, vehicle
 
 import kalmanac as km
@@ -18,10 +19,29 @@ def agrees_with_dense_conditioning(model, system, tol=1e-8, **arguments):
     same_path(km.smooth(model, system.y, **arguments), oracle.smoothed(system), tol)
 
 
-@pytest.mark.parametrize(("n", "m"), [(1, 1), (2, 1), (2, 4), (5, 3), (9, 2), (13, 7), (33, 17), (3, 30)])
+@pytest.mark.parametrize(
+    ("n", "m"), [(1, 1), (2, 1), (2, 4), (5, 3), (9, 2), (13, 7), (16, 8), (33, 17), (43, 1), (3, 30)]
+)
 def test_dense_models_of_every_size(n, m):
     system = random_system(n + m, n, m, steps=8)
     agrees_with_dense_conditioning(linear_model(system), system)
+
+
+@pytest.mark.parametrize("kind", ["seasonal", "blocks", "known", "sharp"])
+def test_large_models_whose_work_is_skipped_or_redone(kind):
+    n, system = 38, random_system(5, 38, 5, steps=8)
+    if kind == "seasonal":
+        F = np.vstack([-np.ones(n), np.eye(n - 1, n)])
+        system = replace(system, F=F, Q=np.diag(np.arange(n) == 0) * 1.0, H=np.eye(5, n, 3))
+    elif kind == "blocks":
+        apart = np.kron(np.eye(n // 2), np.ones((2, 2)))
+        system = replace(system, F=system.F * apart, Q=system.Q * apart, P0=system.P0 * apart, H=np.eye(5, n, 20))
+    elif kind == "known":  # a singular prediction, which Cholesky's method gives up on
+        F = system.F @ np.diag(np.arange(n) < 9)
+        system = replace(system, F=F, Q=random_covariance(np.random.default_rng(0), n, rank=22))
+    else:
+        system = replace(system, R=1e-12 * system.R)
+    agrees_with_dense_conditioning(linear_model(system), system, 1e-7)
 
 
 @both_tiers
@@ -213,3 +233,87 @@ def test_a_rounded_zero_does_not_pin_an_unknown_start(tier, monkeypatch):
 def test_a_motion_noise_that_underflows_is_no_noise(verb):
     model = km.Model(Gaussian(3.0, var=0), lambda x, dt: Gaussian(x, std=1e-200 * dt), lambda x: Gaussian(x, var=1))
     np.testing.assert_array_equal(verb(model, [1, 2, 4]).mean, 3)
+
+
+@pytest.mark.parametrize("given", ["closures", "inputs"])
+def test_large_matrices_in_plain_functions(given):
+    rows = [random_system(seed, 37, 37, steps=5) for seed in range(5)]
+    system, inputs = rows[0], None
+    motion = lambda x, dt: Gaussian(system.F @ x, cov=system.Q * dt)
+    sensor = lambda x: Gaussian(system.H @ x, cov=system.R)
+    if given == "inputs":
+        inputs = {name: np.array([getattr(row, name) for row in rows]) for name in "FQHR"}
+        system = replace(system, **inputs)
+        motion, sensor = lambda x, F, Q: Gaussian(F @ x, cov=Q), lambda x, H, R: Gaussian(H @ x, cov=R)
+    agrees_with_dense_conditioning(km.Model(Gaussian(system.x0, cov=system.P0), motion, sensor), system, inputs=inputs)
+
+
+@pytest.mark.parametrize("method", [km.Extended(), km.Unscented()], ids=["extended", "unscented"])
+def test_a_function_run_from_a_table_equals_the_compiled_one(method, monkeypatch):
+    system, push = random_system(0, 9, 4), np.linspace(-1, 1, 12)
+
+    def motion(x, push):
+        mixed = system.F @ np.where((x > 0) | (x < -1), x, push * x / 2)
+        return Gaussian(np.tanh(mixed) - (x > 0.3) * np.hypot(x, 2) ** 1.3 / 9, var=0.1)
+
+    model = km.Model(Gaussian(system.x0, cov=system.P0), motion, km.Linear(system.H, cov=system.R))
+    run = lambda push: km.smooth(model, system.y, inputs={"push": push}, method=method)
+    compiled = run(push)
+    monkeypatch.setattr("kalmanac.linalg.looped.MOST_COMPILED", 0)
+    monkeypatch.setattr("kalmanac.methods.gaussian.programs._plans", {})
+    same_path(run(push), compiled, 1e-11)
+    with pytest.raises(km.DataError, match=r"'push' is NaN.*row 4"):
+        run(np.where(np.arange(12) == 4, np.nan, push))
+
+
+@pytest.mark.parametrize("Q", [[[2, -1, 0], [-1, 1, 0.5], [0, 0.5, 3]], [[1, 1, 0], [1, 1, 0], [0, 0, 0]]])
+def test_a_covariance_times_the_time_step(Q):
+    system, t, Q = random_system(0, 3, 2), np.cumsum(np.linspace(0.5, 2, 12)), np.array(Q, float)
+    prior, sensor = Gaussian(system.x0, cov=system.P0), km.Linear(system.H, cov=system.R)
+    model = km.Model(prior, lambda x, dt: Gaussian(system.F @ x, cov=Q * dt**2), sensor)
+    agrees_with_dense_conditioning(model, replace(system, Q=Q * np.diff(t)[:, None, None] ** 2), t=t)
+    for wrong in (lambda x, dt: Gaussian(x, cov=Q * (1 - dt)), lambda x, dt: Gaussian(x, cov=(Q - np.eye(3)) * dt)):
+        with pytest.raises(km.ModelError, match="variance"):
+            km.filter(km.Model(prior, wrong, sensor), system.y, t)
+
+
+CORNERS = np.array([[0, 0], [20, 0], [20, 12], [0, 12.0]])
+
+
+def ranges_from_corners(x):
+    return Gaussian(np.linalg.norm(x - CORNERS, axis=1), std=0.1)
+
+
+@both_tiers
+@pytest.mark.parametrize("guess", [[1, 1], [0, 0], [-300, 45]])
+def test_an_unknown_start_of_a_curved_sensor_is_the_least_squares_fit(guess, tier, monkeypatch):
+    use_tier(monkeypatch, tier)
+    rng = np.random.default_rng(0)
+    y = np.array([ranges_from_corners(x).sample(rng=rng) for x in rng.uniform(2, 10, (5, 2))])
+    model = km.Model(Gaussian(guess, std=np.inf), None, ranges_from_corners)
+    many = km.filter(model, y[:, None])
+    for s, reading in enumerate(y):
+        best = least_squares(lambda x, z=reading: (ranges_from_corners(x).mean - z) / 0.1, [10, 6], xtol=1e-14)
+        live = km.Live(model)
+        live.update(reading)
+        for belief in (many[s, 0], km.smooth(model, reading[None])[0], live.belief):
+            close(belief.mean, best.x, 1e-6)
+            close(belief.cov, np.linalg.inv(best.jac.T @ best.jac), 1e-6)
+
+
+@pytest.mark.parametrize("method", [km.Extended(), km.Unscented()], ids=["extended", "unscented"])
+@pytest.mark.parametrize("beacons_at_once", [4, 1])
+def test_a_walk_from_an_unknown_start_is_as_good_as_it_claims(beacons_at_once, method):
+    motion, t = km.ConstantVelocity(2, diffusion=0.05), np.arange(40) / 2
+    truth, rng = np.array([16, 9]) + np.outer(t, [-0.4, -0.2]), np.random.default_rng(0)
+    y = np.array([ranges_from_corners(x).sample(rng=rng) for x in truth])
+    y[(np.arange(40)[:, None] - np.arange(4)) % 4 >= beacons_at_once] = np.nan
+    prior = Gaussian(motion.State([1, 1], [0, 0]), std=[np.inf, np.inf, 1, 1])
+    path = km.smooth(km.Model(prior, motion, lambda s: ranges_from_corners(s.position)), y, t, method=method)
+    assert (abs(path["position"].mean - truth) < 4 * path["position"].std).all()
+
+
+def test_an_unknown_start_is_found_on_a_steep_sensor_and_not_lost_on_a_flat_one():
+    model = km.Model(Gaussian(0.0, std=np.inf), None, lambda x: Gaussian(np.exp(x), std=1))
+    close(km.filter(model, [1e6]).mean, np.log([1e6]))
+    close(km.filter(model, [-2]).mean, [-3])  # nothing fits, so it is linearised at the prior's mean

@@ -105,13 +105,10 @@ class _Entry:
         self.lines.append(f"%{memory.name} = getelementptr i8, ptr {self.field(argument, abi.DATA, 'ptr')}, i64 0")
 
     def reserve_scratch(self) -> None:
-        starts = np.cumsum([0] + [-(-int(memory.shape[0]) // 8) * 8 for memory in self.program.scratches])
-        self.lines.append(f"%heap = call ptr @PyMem_RawCalloc(i64 {starts[-1] + 8}, i64 8)")
+        self.lines.append(f"%heap = call ptr @PyMem_RawCalloc(i64 {self.printer.scratch_size + 8}, i64 8)")
         self.require("icmp ne ptr %heap, null", otherwise="exhausted")
         gap = self.let(f"and i64 {self.let('sub i64 0, ' + self.let('ptrtoint ptr %heap to i64'))}, 63")
-        aligned = self.let(f"getelementptr i8, ptr %heap, i64 {gap}")
-        for memory, start in zip(self.program.scratches, starts, strict=False):
-            self.lines.append(f"%{memory.name} = getelementptr inbounds double, ptr {aligned}, i64 {start}")
+        self.lines.append(f"%scratch = getelementptr i8, ptr %heap, i64 {gap}")
 
     def reserve_result(self, memory: Memory) -> None:
         self.lines.append(f"store i64 {memory.shape[0]}, ptr %word")
@@ -136,6 +133,7 @@ def module(program: Program, release_gil: bool) -> str:
         entry.lines += [f"%made = getelementptr i8, ptr {pointer(None)}, i64 0", "call void @Py_IncRef(ptr %made)"]
     if program.scratches:
         entry.reserve_scratch()
+    entry.lines += [f"%{table.name} = inttoptr i64 {data.ctypes.data} to ptr" for table, data in program.tables.items()]
     lines = [
         "define ptr @entry(ptr %self, ptr %args, i64 %count) nounwind {",
         *["%code = alloca i64", "%word = alloca i64", *entry.printer.allocations(), *entry.lines],

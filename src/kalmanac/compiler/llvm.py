@@ -1,11 +1,13 @@
 """Print a program's body as LLVM IR."""
 
 import struct
+from itertools import accumulate, groupby
 
 from .elementary import EXPANSIONS
 from .graph import BOOL, FLOAT, INT, Node
 from .printer import Printer
 from .program import Memory, Program, Statement, Variable
+from .schedule import longest_first, needed, paired_divisions
 
 TYPES = {FLOAT: "double", INT: "i64", BOOL: "i1"}
 _INTRINSICS = {"sqrt", "fabs", "floor", "ceil", "rint", "trunc", "copysign", "fma"}
@@ -21,20 +23,47 @@ def _type(kind: str, width: int) -> str:
     return TYPES[kind] if width == 1 else f"<{width} x {TYPES[kind]}>"
 
 
-class LLVMPrinter(Printer):
-    """Expects `%name` for each memory and `%s<index>` for each argument's node, and jumps to `done` with `%code`."""
+def _is_worth_holding(operand: Node, user: Node) -> bool:
+    if operand.op != "literal" or (user.width == 1 and user.op != "fma"):
+        return False
+    return operand.value != 0 if operand.kind == FLOAT else abs(operand.value) > 64  # a shift's count is immediate
 
-    expansions = EXPANSIONS
+
+class LLVMPrinter(Printer):
+    """Expects `%scratch`, `%name` for each array and `%s<index>` for each number, and jumps to `done` with `%code`."""
 
     def __init__(self, program: Program, given: list[Node]) -> None:
         super().__init__(program)
         self.names.update({node.index: f"%s{node.index}" for node in given})
         self.declarations: set[str] = set()
         self.exits: list[int] = []
+        self.replacements: dict[int, Node] = {}
+        self.literals: dict[tuple[int, int], str] = {}
+        lines = accumulate((-(-int(memory.shape[0]) // 8) for memory in program.scratches), initial=0)
+        *starts, self.scratch_size = (8 * count for count in lines)  # each begins a cache line
+        self.places = dict(zip(program.scratches, starts, strict=True))
 
     def body(self) -> list[str]:
         self.run(self.program.blocks[0])
         return self.lines[0]
+
+    def lowered(self, node: Node) -> Node | None:
+        if node.op in EXPANSIONS and node.index not in self.replacements:
+            self.replacements[node.index] = EXPANSIONS[node.op](*node.args)
+        return self.replacements.get(node.index)
+
+    def run(self, statements: list[Statement]) -> None:
+        """All that a run of assignments needs is computed together, ahead of them."""
+        for assigns, group in groupby(statements, lambda statement: statement[0] in ("set", "store")):
+            run = list(group)
+            if assigns:
+                roots = [statement[1] for statement in run]
+                order = needed(roots, self.names, self.lowered)
+                if pairs := paired_divisions([node for node in order if node.index not in self.replacements]):
+                    self.replacements |= pairs
+                    order = needed(roots, self.names, self.lowered)
+                self.compute(longest_first(order, self.lowered))
+            super().run(run)
 
     def allocations(self) -> list[str]:
         variables = [f"%v{v.number} = alloca {_type(v.kind, v.width)}" for v in self.program.variables]
@@ -57,6 +86,13 @@ class LLVMPrinter(Printer):
         first = self.assign(lines, f"insertelement {vector} poison, {scalar} {name}, i64 0")
         return self.assign(lines, f"shufflevector {vector} {first}, {vector} poison, <{width} x i32> zeroinitializer")
 
+    def held(self, literal: Node, width: int) -> str:
+        """A literal made once, ahead of every loop. Else each use costs an address and a load."""
+        if (key := (literal.index, width)) not in self.literals:
+            of, name = _type(literal.kind, width), self.widen(literal, self.literal(literal), width, [])
+            self.literals[key] = self.assign(self.lines[0], f"bitcast {of} {name} to {of}")
+        return self.literals[key]
+
     def gather(self, kind: str, names: list[str], lines: list[str]) -> str:
         vector = "poison"
         for i, name in enumerate(names):
@@ -78,8 +114,10 @@ class LLVMPrinter(Printer):
         if op == "any":
             bits = self.assign(lines, f"bitcast {_type(BOOL, last.width)} {args[0]} to i{last.width}")
             return self.assign(lines, f"icmp ne i{last.width} {bits}, 0")
-        if width > 1:
-            args = [self.widen(arg, name, width, lines) for arg, name in zip(node.args, args, strict=True)]
+        args = [
+            self.held(arg, width) if _is_worth_holding(arg, node) else self.widen(arg, name, width, lines)
+            for arg, name in zip(node.args, args, strict=True)
+        ]
         of, to = _type(last.kind, width), _type(node.kind, width)
         if instruction := (_FLOAT_OPS if last.kind == FLOAT else _INT_OPS).get(op):
             expression = f"{instruction} {of} {args[0]}, {args[1]}"
@@ -102,6 +140,8 @@ class LLVMPrinter(Printer):
 
     def address(self, memory: Memory, start: Node, shift: int) -> str:
         pointer, lines = f"%{memory.name}", self.lines[-1]
+        if memory in self.places:  # from one base, which so takes one register
+            pointer, shift = "%scratch", shift + self.places[memory]
         for offset in (self.name(start), str(shift)):
             if offset != "0":
                 pointer = self.assign(lines, f"getelementptr inbounds double, ptr {pointer}, i64 {offset}")
@@ -137,9 +177,10 @@ class LLVMPrinter(Printer):
         self.exits.pop()
         before = "slt" if step > 0 else "sgt"
         self.write(f"store i64 {first}, ptr {slot}", f"%any{k} = icmp {before} i64 {first}, {last}")
-        self.write(
-            f"br i1 %any{k}, label %body{k}, label %end{k}", f"body{k}:", f"%i{k} = load i64, ptr {slot}", *lines
-        )
+        self.write(f"br i1 %any{k}, label %body{k}, label %end{k}", f"body{k}:", f"%seen{k} = load i64, ptr {slot}")
+        # An empty instruction hides the counter from LLVM's strength reduction, which would take as long as all the
+        # rest of the compilation, and gains nothing here.
+        self.write(f'%i{k} = call i64 asm "", "=r,0"(i64 %seen{k}) nounwind memory(none)', *lines)
         self.write(f"%next{k} = add nsw i64 %i{k}, {step}", f"store i64 %next{k}, ptr {slot}")
         self.write(f"%more{k} = icmp {before} i64 %next{k}, {last}")
         self.write(f"br i1 %more{k}, label %body{k}, label %end{k}", f"end{k}:")
@@ -152,5 +193,6 @@ class LLVMPrinter(Printer):
 
     def print_call(self, handle: Node, given: Memory, results: Memory) -> None:
         self.declarations.add("declare void @kalmanac_call_back(double, ptr, i64, ptr, i64)")
-        arrays = ", ".join(f"ptr %{memory.name}, i64 {memory.shape[0]}" for memory in (given, results))
+        origin = self.program.graph.operand(0, INT)
+        arrays = ", ".join(f"ptr {self.address(each, origin, 0)}, i64 {each.shape[0]}" for each in (given, results))
         self.write(f"call void @kalmanac_call_back(double {self.name(handle)}, {arrays})")

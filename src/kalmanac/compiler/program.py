@@ -13,7 +13,7 @@ Python code that runs against a `Program` does not compute; it records statement
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 from . import symbols  # noqa: F401 (it teaches nodes NumPy's protocols)
-from .graph import BOOL, FLOAT, INT, Graph, Node, Value, any_lane, both, kind_of, lane, pack, select
+from .graph import BOOL, FLOAT, INT, Graph, Node, Value, any_lane, both, kind_of, lane, negate, pack, select
 
 Statement = tuple[Any, ...]
 
@@ -79,7 +79,10 @@ class View:
         program, kind = self.program, self.memory.kind
         loaded = [program.pinned(kind, width) for _ in self.starts]
         for node, start in zip(loaded, self.starts, strict=True):
-            program.emit("load", node, self.memory, program.graph.operand(start, INT), self.shift)
+            place = self.memory, program.graph.operand(start, INT), self.shift
+            program.emit("load", node, *place)
+            if not self.memory.writable:
+                program.reads[node.index] = place
         return pack(loaded)
 
     def store(self, value: Value, width: int = 1) -> None:
@@ -102,6 +105,18 @@ class View:
         for index in np.ndindex(self.shape):
             self.at(*index).store(values[index])
 
+    def read_packed(self, width: int) -> np.ndarray:
+        """As `read` on a packed vector, but `width` neighbours at a time."""
+        (size,), rows = self.shape, []
+        for start in self.starts:
+            groups = [(low, min(width, size - low)) for low in range(0, size, width)]
+            loads = [(self._flat(start, low).load(count), count) for low, count in groups]
+            rows.append([lane(x, i) for x, count in loads for i in range(count)])
+        return np.fromiter([pack(list(column)) for column in zip(*rows, strict=True)], object)
+
+    def _flat(self, start: Value, shift: int) -> View:
+        return View(self.program, self.memory, (), (), [start], self.shift + shift)
+
     def write_packed(self, values: Any, width: int) -> None:
         """As `write` on a packed window, but `width` neighbours at a time: stores are scarcer than shuffles."""
         flat = np.ravel(np.asarray(values, object)).tolist()
@@ -109,7 +124,7 @@ class View:
             own = [self.program.graph.operand(lane(x, i)) for x in flat]
             for low in range(0, len(own), width):
                 group = own[low : low + width]
-                View(self.program, self.memory, (), (), [start], self.shift + low).store(pack(group), len(group))
+                self._flat(start, low).store(pack(group), len(group))
 
 
 def _packed(shape: Any, step: int = 1) -> list[int]:
@@ -153,6 +168,8 @@ class Program:
         self.sizes: dict[str, Node] = {}
         self.variables: list[Variable] = []
         self.scratches: list[Memory] = []
+        self.tables: dict[Memory, np.ndarray] = {}
+        self.reads: dict[int, tuple[Memory, Node, int]] = {}  # where each node came from, if it could be read again
         self.returned: Memory | None = None
         self.blocks: list[list[Statement]] = [[]]
         self.masks: list[Value] = []
@@ -199,6 +216,12 @@ class Program:
         self.scratches.append(Memory(f"work{len(self.scratches)}", (math.prod(shape),), kind))
         return View(self, self.scratches[-1], shape, _packed(shape))
 
+    def table(self, integers: np.ndarray) -> View:
+        """Data that is part of the program."""
+        memory = Memory(f"table{len(self.tables)}", integers.shape, INT, writable=False)
+        self.tables[memory] = np.array(integers, np.int64, order="C")
+        return View(self, memory, integers.shape, _packed(integers.shape))
+
     def variable(self, value: Value, width: int = 0) -> Variable:
         variable = Variable(self, kind_of(value), width or self.lanes)
         variable.value = value
@@ -237,6 +260,14 @@ class Program:
         counter = self.graph.symbol(INT, 1, len(self.blocks))
         with self._block("loop", counter, self.graph.operand(start, INT), self.graph.operand(stop, INT), step):
             yield counter
+
+    def repeat(self, most: int, wanted: Callable[[], Value]) -> Iterator[Value]:
+        """Count up to `most`, in each lane for as long as it is wanted."""
+        for k in self.loop(most):
+            if type(going := wanted()) is Node:
+                self.leave(negate(any_lane(both(going, self.masks[-1]) if self.masks else going)))
+            with self.when(going):
+                yield k
 
     def leave(self, condition: Value) -> None:
         """Break out of the innermost loop if the condition holds."""

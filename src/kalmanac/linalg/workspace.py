@@ -4,10 +4,10 @@ A kernel indexes scalars as `M[j, i]` and the front of a row as `M[j, :width]`, 
 `triangle`. `looped.Looped` gives the same source another meaning.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,11 +17,22 @@ Matrix = Any
 Vector = Any
 
 
+class Product(NamedTuple):
+    """The matrix whose row i, for i below `height`, is Σ share(i, k) · weights[k] · rows[k]."""
+
+    share: Callable[[Value, Value], Value]
+    rows: Matrix
+    height: int
+    terms: Callable[[Value, Value], tuple[Value, Value]]  # the k outside which rows first to last have no share
+    weights: Vector | None = None
+    lower: bool = False  # whether only entries up to the diagonal are wanted
+
+
 class Workspace:
     """With `unknown`, weights may be infinite."""
 
     looped = False
-    may_form_covariance = False  # as a quicker way to a triangle, checked afterwards
+    scales_gains = False  # see `rotations.ScaledRotations`
 
     def __init__(self, dtype: type = object, unknown: bool = False) -> None:
         self.dtype, self.unknown = dtype, unknown
@@ -51,6 +62,10 @@ class Workspace:
         """An array of values as a matrix or vector that no kernel may change."""
         return np.asarray(values, self.dtype)
 
+    def computed(self, values: np.ndarray, repeats: int = 1) -> np.ndarray:
+        """The same values, which are needed so many times a step, in the form that is best to compile."""
+        return values
+
     def copy(self, matrix: Matrix) -> Matrix:
         return np.array(matrix, self.dtype)
 
@@ -76,9 +91,33 @@ class Workspace:
         """Each j below n, with a width of more than j."""
         return ((j, j + 1) for j in (reversed(range(n)) if reverse else range(n)))
 
+    def panels(self, n: int) -> Iterable[tuple[Value, int]]:
+        """The start and the width of each stretch of a row that is worked on at once, last first."""
+        return [(0, n)]
+
+    def window(self, matrix: Matrix, left: Value, width: int) -> Matrix:
+        """One panel of every row, as a view."""
+        return matrix[:, left : left + width]
+
+    def tiles(self, start: Value, stop: int) -> Iterable[list[Value]]:
+        """The same range as `span`, last first, in groups that are worked on at once. `start` begins a panel."""
+        return ([i] for i in reversed(range(start, stop)))
+
+    def trimmed(self, n: int, idle: Callable[[Value], Value]) -> tuple[Value, Value]:
+        """The range below n, maybe without the indices at either end for which work would change nothing."""
+        return 0, n
+
     def only_if(self, condition: Value) -> AbstractContextManager[None]:
         """Marks work that may be skipped when the condition fails, because it would change nothing."""
         return nullcontext()
+
+    def once_known(self, *given: Matrix) -> AbstractContextManager[None]:
+        """Marks work that depends on these alone, and so may be done before the loops in which they stay the same."""
+        return nullcontext()
+
+    def everywhere(self, condition: Value) -> Value:
+        """Whether a condition on one element of a slice holds for all the entries in it."""
+        return condition
 
     def row(self, matrix: Matrix, index: Value) -> Vector:
         """A copy of the row at an index that depends on the data."""
@@ -89,18 +128,14 @@ class Workspace:
             row = choose(index == j, matrix[j], row)
         return row
 
-    def multiply(
-        self, share: Any, rows: Matrix, count: int, terms: Any, lower: bool = False, onto: Matrix = None
-    ) -> Matrix:
-        """The matrix whose row i, for i below `count`, is Σ share(i, k) · rows[k], added to `onto` if that is given.
-
-        `terms(first, last)` is the range of k outside which the shares of rows first to last are zero. With `lower`,
-        only entries up to the diagonal are wanted.
-        """
-        result = self.zeros(count, rows.shape[1]) if onto is None else onto
-        for i, width in self.triangle(count) if lower else ((i, rows.shape[1]) for i in self.span(count)):
-            for k in self.span(*terms(i, i)):
-                if not is_zero(factor := share(i, k)):
+    def multiply(self, product: Product, plus: Matrix = None) -> Matrix:
+        """The product, added to a matrix if one is given."""
+        rows, count, weights = product.rows, product.height, product.weights
+        result = self.zeros(count, rows.shape[1]) if plus is None else self.copy(plus)
+        for i, width in self.triangle(count) if product.lower else ((i, rows.shape[1]) for i in self.span(count)):
+            for k in self.span(*product.terms(i, i)):
+                if not is_zero(share := product.share(i, k)):
+                    factor = share if weights is None else weights[k] * share
                     result[i, :width] = self.add(result[i, :width], factor * rows[k, :width])
         return result
 

@@ -9,8 +9,8 @@ from ...compiler import jit
 from ...compiler.graph import Value
 from ...compiler.program import Program
 from ...model.space import Space
+from ..sampling.chunks import LANES
 from ..sampling.cloud import Cloud
-from ..sampling.mapped import LANES
 
 Operation = Callable[[Space, np.ndarray, np.ndarray], np.ndarray]
 

@@ -11,8 +11,9 @@ import numpy as np
 from ...compiler.jit import checked
 from ...timeline.timeline import Timeline
 from ..base import Estimate, Task
+from ..sampling.chunks import CHUNK, LANES, blocks, padded
 from ..sampling.driver import KEPT, Finals, Replay, Replayed, SamplingRun
-from ..sampling.mapped import CHUNK, LANES, Mapped, blocks, padded
+from ..sampling.mapped import Mapped
 from .filter import EnsembleFilter, State
 from .functions import Motion
 from .members import inflater

@@ -16,7 +16,7 @@ from ...compiler import jit
 from ...compiler.graph import INT, Value, call, either, maximum, minimum, select
 from ...compiler.program import Program, View
 from ...compiler.random import Generator
-from ..sampling.mapped import LANES
+from ..sampling.chunks import LANES
 from .members import runs
 from .reach import Reach
 from .rows import Rows

@@ -6,12 +6,20 @@ from typing import NamedTuple
 import numpy as np
 
 from ...compiler.graph import Value, both, call, either, select, total
+from ...errors import ModelError
 from ...linalg.condition import Conditioning, condition, revise
 from ...linalg.factors import Factors, apply, variances
 from .carry import Belief
 from .nearest import Walls, nearest, nearest_curved
 from .robust import finite_part
 from .step import Step
+
+
+def infeasible(where: str) -> ModelError:
+    return ModelError(
+        f"the constraints are infeasible {where}: no state that the belief allows satisfies them all. Check that they "
+        "agree with each other, and that the prior and the motion leave some variance in the constrained directions"
+    )
 
 
 class Projection(NamedTuple):
@@ -55,9 +63,8 @@ def project(step: Step, mean: np.ndarray, factors: Factors) -> Projection:
         z[j], F[j] = select(void[j], 0.0, z[j]), [select(void[j], 0.0, slope) for slope in F[j]]
 
     def given(chosen: list[int]) -> Conditioning:
-        return condition(
-            ws, Factors(ws.given(F[:, chosen]), factors.weights), ws.zeros(len(chosen)), ws.zeros(len(chosen))
-        )
+        zeros = ws.zeros(len(chosen))
+        return condition(ws, Factors(ws.given(F[:, chosen]), factors.weights), Factors(None, zeros), zeros)
 
     equalities = [i for i, side in enumerate(sides) if side[2]]
     if equalities:

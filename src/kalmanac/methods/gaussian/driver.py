@@ -17,6 +17,7 @@ from ...model.model import CLOCK, Model
 from ...model.space import Space
 from ...timeline.timeline import Feed, Timeline
 from ..base import Estimate, Run, Task, breakdown
+from .constrain import infeasible
 from .passes import Feeding, backward, forward
 from .programs import CONSTRAINTS, FIRST_SENSOR, MOTION, plan_for
 from .recipe import Recipe
@@ -25,17 +26,12 @@ from .robust import CONFIRMS, after_jumps, doubtable
 from .rows import Rows
 
 TILE_WORK = 2e7  # multiplications, roughly, in one call: some milliseconds
+WORTH_A_CALL = 100  # steps that repay laying out a large model, if they take no more than a hundred times that work
 TILE_RECORDS = 1 << 20  # numbers that the smoother keeps for a block of short series, so that they stay in cache
 RECORD_ROOM = 64 << 20  # bytes that the smoother may keep, however small its result
+WORTH_KEEPING = 32  # states, past which to filter a row again takes longer than to touch fresh memory for its record
 Stretch = tuple[int, int, bool]  # the first row, the end, and whether anything is unknown at the start
 WORTH_SWITCHING = 3000  # steps, below which the code that allows unknowns runs throughout
-
-
-def infeasible(where: str) -> ModelError:
-    return ModelError(
-        f"the constraints are infeasible {where}: no state that the belief allows satisfies them all. Check that they "
-        "agree with each other, and that the prior and the motion leave some variance in the constrained directions"
-    )
 
 
 class Batch:
@@ -59,7 +55,8 @@ class Batch:
         self.options = "smooth" if task == "sample" else task, tuple(feedings)
         wide = len(states) > 2 and task in ("filter", "smooth", "loglik") and not (recipe.constraints or recipe.opaque)
         self.plan = plan_for(recipe, self.options, jit.lane_count() if wide else 1, self.layout.couplings(states))
-        self.tile_steps = 1 + int(TILE_WORK / (100 + n * n * (n + m)) / (1 + 3 * self.layout.modes))
+        steps = TILE_WORK / (100 + n * n * (n + m)) / (1 + 3 * self.layout.modes)
+        self.tile_steps = 1 + int(max(steps, min(100 * steps, WORTH_A_CALL)))
 
     def run(self, *outputs: np.ndarray) -> None:
         """Fill the task's outputs, each (S, ...)."""
@@ -104,7 +101,7 @@ class Batch:
         return records
 
     def _record(self, block: slice, states: np.ndarray, room: int, *marking: Any) -> list[tuple[Any, ...]]:
-        """Once the records would outgrow the result, a stretch keeps only its first state, and is filtered again."""
+        """Once the records would outgrow their `room`, a stretch keeps only its first state, and is filtered again."""
         passed = []
         for stretch in self._stretches(states):
             before = states.copy()
@@ -115,7 +112,8 @@ class Batch:
 
     def smooth(self, block: slice, means: np.ndarray, other: np.ndarray) -> None:
         """A jump shows only some readings after it. If there are any, further passes take each where it began."""
-        states, layout, room = self.states[block], self.layout, max(RECORD_ROOM, means.nbytes + other.nbytes)
+        states, layout = self.states[block], self.layout
+        room = max(RECORD_ROOM, (means.nbytes + other.nbytes) * (2 if layout.space.dims > WORTH_KEEPING else 1))
         shapes = [(len(states), self.timeline.feeds[name].values.shape[1]) for name in doubtable(self.recipe)]
         # Most runs have no jump, so at first all the readings of a series share one place, for their highest mark.
         start, highest = states.copy(), np.zeros(len(states))
@@ -182,8 +180,9 @@ class Batch:
 
 class GaussianRun(Run):
     def __init__(self, model: Model, method: Any, timeline: Timeline, gate: float | None) -> None:
-        motion = None if model.motion is None else timeline.examples(model.motion)
-        sensors = {name: timeline.examples(model.sensors[name], feed) for name, feed in timeline.feeds.items()}
+        motion = None if model.motion is None else timeline.examples(model.motion_signature)
+        asked = model.sensor_signatures
+        sensors = {name: timeline.examples(asked[name], feed) for name, feed in timeline.feeds.items()}
         self.recipe = recipe = Recipe(model, method, gate, motion, sensors)
         for name, sensor in recipe.sensors.items():
             timeline.require_sizes(name, sensor.space)

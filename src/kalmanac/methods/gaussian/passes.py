@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 from ...compiler.entry import REFUSED
 from ...compiler.graph import INT, Value, both, call, lane, maximum, minimum, select
 from ...compiler.program import Lanes, Program, View
-from ...linalg.factors import Factors, apply, product, triangularize
+from ...linalg.combine import combine
+from ...linalg.factors import Factors, apply, product
 from ...model.model import CLOCK
-from .carry import Belief, Frame, Link, Record
+from .carry import Belief, Frame, Link
 from .constrain import project, settle
 from .programs import CONSTRAINTS, FIRST_SENSOR, Plan, advance, observe
+from .record import Record
 from .report import innovation_shapes, innovation_size, write_moments
 from .robust import doubtable
 from .step import Step, factors_of
@@ -128,7 +130,7 @@ def forward(plan: Plan, frame: Frame, task: str, feedings: tuple[Feeding, ...], 
                             marks[name][s, r] = maximum(marks[name][s, r], step.mark.value)
             show(final=True)
             if step.link:
-                Record(frame, records[block, k - low]).put_row(belief, step.link)
+                Record(frame, records[block, k - low]).put(belief, step.link)
         belief.save(state.at(s))
 
 
@@ -161,7 +163,7 @@ def backward(plan: Plan, frame: Frame, sampling: bool) -> None:
         first, end = _rows(p, low, high)
         for k in p.loop(end - 1, first - 1, -1):
             record = Record(frame, records[0 if sampling else block, k - low])
-            mean, offset, weights, columns, noise, slopes = record.get_row(space.size)
+            mean, offset, weights, columns, noise, slopes = record.get(space.size)
             z, spread = belief.mean.value[:n], factors_of(belief)
             if sampling:
                 shocks = [
@@ -169,17 +171,17 @@ def backward(plan: Plan, frame: Frame, sampling: bool) -> None:
                 ]
                 z = z + apply(ws, spread.columns, shocks)
             mean = space.canonical(space.plus(mean, apply(ws, columns, z)))
-            factors = Factors(product(ws, columns, spread.columns), spread.weights)
+            factors = Factors(product(ws, columns, spread.columns, triangular=True), spread.weights)
             if recipe.constraints:
                 projection = project(step, mean, factors)
                 p.stop(projection.infeasible, _stop_code(plan, p, s[0], k, CONSTRAINTS))
                 mean, factors, z = projection.mean, projection.shown, z + apply(ws, spread.columns, projection.z)
-            earlier = Factors(noise, ws.copy(weights))
+            earlier = Factors(noise, ws.given(weights))
             if sampling:
                 means[s, k] = mean
             else:
                 write_moments(ws, means[s, k], other[s, k], mean, factors)
-                triangularize(ws, earlier, Factors(product(ws, slopes, spread.columns), spread.weights))
+                earlier = combine(ws, earlier, Factors(product(ws, slopes, spread.columns), spread.weights))
             belief.mean.value = [*(offset + apply(ws, slopes, z)), *[0.0] * (space.size - n)]
             belief.columns.value, belief.weights.value = earlier
         belief.save(state.at(s))

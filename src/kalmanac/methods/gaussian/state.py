@@ -1,11 +1,12 @@
 """A filter's whole state as one flat vector, which is how it passes between calls."""
 
-from contextlib import suppress
-from functools import cache
+import math
+from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 
-from ...linalg.factors import TRUSTED
+from ...linalg.numeric import by_cholesky
 from ...model.gaussian import Gaussian
 from ...model.model import Model
 from ...model.space import Space
@@ -43,7 +44,7 @@ class Layout:
     @staticmethod
     def of(model: Model) -> "Layout":
         modes = len(model.motion.motions) if isinstance(model.motion, Switching) else 0
-        return Layout(model.prior.space, len(model.sensors), modes)
+        return _layout(model.prior.space, len(model.sensors), modes)
 
     def pack(self, belief: Gaussian) -> np.ndarray:
         state, spread = np.zeros(self.size), belief.spread
@@ -63,17 +64,12 @@ class Layout:
 
     def pack_moments(self, means: np.ndarray, covs: np.ndarray) -> np.ndarray:
         """A state for each of many means and covariances, (K, size). Those that are well conditioned go in one call."""
-        states, variances = np.zeros((len(means), self.size)), np.diagonal(covs, axis1=1, axis2=2)
+        with np.errstate(all="ignore"):
+            (columns, weights), easy = by_cholesky(covs)
+        states = np.zeros((len(means), self.size))
         states[:, : self.weights], states[:, self.mantissa] = means, 1.0
-        easy = np.zeros(len(means), bool)
-        with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
-            roots = np.linalg.cholesky(covs[:, ::-1, ::-1])[:, ::-1, ::-1]
-            pivots = np.diagonal(roots, axis1=1, axis2=2)
-            states[:, self.weights : self.columns] = pivots**2
-            states[:, self.columns : self.deviance] = (
-                np.triu(roots / pivots[:, None], 1).swapaxes(1, 2).reshape(len(means), -1)
-            )
-            easy = (pivots**2 > TRUSTED * variances).all(axis=1)
+        states[:, self.weights : self.columns] = weights
+        states[:, self.columns : self.deviance] = np.tril(columns, -1).reshape(len(means), -1)
         for i in np.flatnonzero(~easy):
             states[i] = self.pack(gaussian_of(self.space, means[i], covs[i]))
         return self._into_modes(states)
@@ -86,11 +82,13 @@ class Layout:
         return Gaussian.of(self.space, state[: self.weights].copy(), spread)
 
     def loglik(self, state: np.ndarray) -> np.ndarray:
+        if state.shape == (1, self.size):  # in a fifth of the time
+            return np.array([0.0 - 0.5 * (state.item(self.deviance) + math.log(state.item(self.mantissa)))])
         return 0.0 - 0.5 * (state[..., self.deviance] + np.log(state[..., self.mantissa]))
 
     def unknown(self, state: np.ndarray) -> bool:
         if state.size == self.size:  # in a third of the time
-            return np.inf in state.ravel()[self.weights : self.columns].tolist()
+            return math.inf in state.ravel()[self.weights : self.columns].tolist()
         return bool(np.count_nonzero(state[..., self.weights : self.columns] == np.inf))
 
     def doubting(self, state: np.ndarray) -> bool:
@@ -100,4 +98,8 @@ class Layout:
     def couplings(self, states: np.ndarray) -> tuple[int, ...]:
         """The places in U that are not zero in some state."""
         columns = states[:, self.columns : self.deviance]
-        return tuple(np.flatnonzero(columns.any(axis=0)).tolist()) if np.count_nonzero(columns) else ()
+        used: Any = columns[0] if len(states) == 1 else columns.any(axis=0)
+        return tuple(used.nonzero()[0].tolist())
+
+
+_layout = lru_cache(256)(Layout)

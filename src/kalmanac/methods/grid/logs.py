@@ -8,7 +8,7 @@ import numpy as np
 from ...compiler import jit, memory
 from ...compiler.graph import Value, call, lane, maximum, select
 from ...compiler.program import Program
-from ..sampling.mapped import LANES
+from ..sampling.chunks import LANES
 
 LOWEST = -1e300  # stands in for the peak of logarithms that are all -inf
 _UNDERFLOW = -700.0
