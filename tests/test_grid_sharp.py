@@ -143,6 +143,13 @@ def test_a_sharp_reading_beside_a_wall_stays_on_its_side():
     assert_allclose([touching.mean, touching.std], [stats.halfnorm.mean(0.03, 0.003), 0.0018], atol=2e-4)
 
 
+@pytest.mark.parametrize("reading", [-10.07, -9.93, 10.04])
+def test_a_sharp_reading_in_the_last_cell(reading):
+    model = km.Model(km.Uniform(-10.1, 10.1), lambda x: G(x, std=1), lambda x: G(x, std=0.003))
+    belief = km.filter(model, [reading], method=GRID)[0]
+    assert_allclose([belief.mean, belief.std], [reading, 0.003], atol=1e-5)
+
+
 def test_a_discrete_state_is_not_divided():
     cells, step = np.arange(5), lambda x: km.Mixture([G((x + 1) % 5, std=0), G(x, std=0)])
     path = km.filter(km.Model(G(2.0, std=0), step, lambda x: G(x, std=0.3)), [2.1, 2.6], method=km.Grid(cells))

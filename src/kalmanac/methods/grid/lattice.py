@@ -85,6 +85,11 @@ class Axis:
         return cells % self.count if self.wraps else cells.clip(0, self.count - 1)
 
     @cached_property
+    def triples(self) -> np.ndarray:
+        """As `neighbours`, but an end has those of the next cell in, which show how a function bends there."""
+        return self.neighbours if self.wraps else self.neighbours[np.arange(self.count).clip(1, self.count - 2)]
+
+    @cached_property
     def extended(self) -> tuple[np.ndarray, np.ndarray]:
         """Centres that go on far beyond the ends, and the slot of each."""
         x = self.centres

@@ -45,11 +45,11 @@ def log_sums(log: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return distinct, logarithm(np.add.reduceat(exp(log - peaks.repeat(sizes)), starts)) + peaks
 
 
-def runs(p: Program, start: Value, stop: Value) -> Iterator[tuple[Value, int]]:
-    """Inside a program, the index and width of each SIMD value in a range, and then of each number left over."""
-    whole = stop - ((stop - start) & (LANES - 1))
-    yield from ((k, LANES) for k in p.loop(start, whole, LANES))
-    yield from ((k, 1) for k in p.loop(whole, stop))
+def _runs(p: Program, count: Value) -> Iterator[tuple[Value, int]]:
+    """Inside a program, the index and width of each SIMD value, and then of each number left over."""
+    whole = count - (count & (LANES - 1))
+    yield from ((k, LANES) for k in p.loop(0, whole, LANES))
+    yield from ((k, 1) for k in p.loop(whole, count))
 
 
 def _exp(x: Value, shift: Value) -> Value:
@@ -70,7 +70,7 @@ def _apply(function: Callable[[Value, Value], Value], values: np.ndarray, shift:
 def _mapper(function: Callable[[Value, Value], Value]) -> jit.Kernel:
     p = Program()
     found, values, shift = p.array("found", ("cells",), writable=True), p.array("values", ("cells",)), p.number()
-    for k, width in runs(p, 0, p.size("cells")):
+    for k, width in _runs(p, p.size("cells")):
         found.at(k).store(function(values.at(k).load(width), shift), width)
     return jit.compile_program(p)
 
@@ -80,10 +80,10 @@ def _summer() -> jit.Kernel:
     p = Program(LANES)
     log = p.array("log", ("cells",))
     peaks, total = p.variable(LOWEST), p.variable(0.0)
-    for k, width in runs(p, 0, p.size("cells")):
+    for k, width in _runs(p, p.size("cells")):
         peaks.value = maximum(peaks.value, log.at(k).load(width))
     peak = reduce(maximum, [lane(peaks.value, i) for i in range(LANES)])
-    for k, width in runs(p, 0, p.size("cells")):
+    for k, width in _runs(p, p.size("cells")):
         term = log.at(k).load(width) - peak
         with p.when(term > _NEGLIGIBLE):
             total.value += call("exp", maximum(term, _NEGLIGIBLE)) * (width / LANES)  # a lone number fills every lane

@@ -75,8 +75,8 @@ def guides_of(sensed: np.ndarray) -> np.ndarray:
 
 def sharp_cells(lattice: Lattice, log: np.ndarray, guides: np.ndarray) -> np.ndarray:
     """The cells to look into, if the guides, (cells, G), are sharp anywhere that `log` and they leave probable."""
-    chosen, neighbours = np.empty(log.size, int), [axis.neighbours for axis in lattice.axes]
-    count = jit.checked(_search(lattice.dims)(chosen, log.ravel(), guides, *neighbours))
+    chosen, triples = np.empty(log.size, int), [axis.triples for axis in lattice.axes]
+    count = jit.checked(_search(lattice.dims)(chosen, log.ravel(), guides, *triples))
     # Beside an end, a wall or a branch of the sensor, a cell's own slopes may not show the peak that is in it.
     return np.unique(np.ravel_multi_index(lattice.around(chosen[:count]), lattice.shape)) if count else chosen[:0]
 
@@ -147,7 +147,7 @@ def _search(dims: int) -> jit.Kernel:
     p = Program()
     chosen, log = p.array("chosen", ("cells",), writable=True, kind=INT), p.array("log", ("cells",))
     guides = p.array("guides", ("cells", "guides"))
-    neighbours = [p.array(f"neighbours{i}", (f"line{i}", 3), kind=INT) for i in range(dims)]
+    triples = [p.array(f"triples{i}", (f"line{i}", 3), kind=INT) for i in range(dims)]
     lengths = [p.size(f"line{i}") for i in range(dims)]
     strides = [math.prod(lengths[i + 1 :]) for i in range(dims)]
     highest, sharpest, count = p.variable(-math.inf), p.variable(0.0), p.variable(0)
@@ -158,13 +158,12 @@ def _search(dims: int) -> jit.Kernel:
     for index in nested_loops(p, lengths):
         cell, most = sum(i * stride for i, stride in zip(index, strides, strict=True)), p.variable(0.0)
         for g in p.loop(p.size("guides")):
-            here = guides[cell, g]
-            rises = [
-                [guides[cell + (line[i, side] - i) * stride, g] - here for side in (0, 2)]
-                for i, line, stride in zip(index, neighbours, strides, strict=True)
-            ]
+            rises = []
+            for i, line, stride in zip(index, triples, strides, strict=True):
+                below, middle, above = (guides[cell + (line[i, k] - i) * stride, g] for k in range(3))
+                rises.append((below - middle, above - middle))
             with p.when(~(sum(abs(down + up) for down, up in rises) <= _FLAT)):
-                peak, bend = log[cell] + here, 0.0
+                peak, bend = log[cell] + guides[cell, g], 0.0
                 for pair in rises:
                     down, up = (select(abs(rise) < math.inf, rise, 0.0) for rise in pair)
                     peak, bend = peak + 0.5 * maximum(abs(down), abs(up)), maximum(bend, abs(down + up))
