@@ -1,14 +1,12 @@
 """The cells of a grid: their centres, their widths, and the margin on which a prediction works."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
-from ...compiler.graph import Value
-from ...compiler.program import Program
 from ...errors import ModelError
 from ...model.manifold import Circle, whole_turns
 from ...model.space import Space
@@ -25,13 +23,6 @@ _GHOSTS = np.cumsum(np.r_[np.ones(16), 1.1 ** np.arange(1, 240)])  # distances b
 def along(values: np.ndarray, axis: int, dims: int) -> np.ndarray:
     """With the last axis of the values made into `dims`, so as to broadcast along one of them."""
     return values.reshape(*values.shape[:-1], *(values.shape[-1] if i == axis else 1 for i in range(dims)))
-
-
-def nested_loops(p: Program, lengths: Sequence[Value]) -> Iterator[tuple[Value, ...]]:
-    """Inside a program, the index of each cell in turn."""
-    for i in p.loop(lengths[0]):
-        for rest in nested_loops(p, lengths[1:]) if len(lengths) > 1 else [()]:
-            yield i, *rest
 
 
 def marginal(mass: np.ndarray, *kept: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Between logarithms and probabilities, several times faster than NumPy, which is slow near underflow."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache, reduce
 
 import numpy as np
@@ -9,6 +9,7 @@ from ...compiler import jit, memory
 from ...compiler.graph import Value, call, lane, maximum, select
 from ...compiler.program import Program
 from ..sampling.chunks import LANES
+from .loops import flat_array, runs
 
 LOWEST = -1e300  # stands in for the peak of logarithms that are all -inf
 _UNDERFLOW = -700.0
@@ -45,13 +46,6 @@ def log_sums(log: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return distinct, logarithm(np.add.reduceat(exp(log - peaks.repeat(sizes)), starts)) + peaks
 
 
-def _runs(p: Program, count: Value) -> Iterator[tuple[Value, int]]:
-    """Inside a program, the index and width of each SIMD value, and then of each number left over."""
-    whole = count - (count & (LANES - 1))
-    yield from ((k, LANES) for k in p.loop(0, whole, LANES))
-    yield from ((k, 1) for k in p.loop(whole, count))
-
-
 def _exp(x: Value, shift: Value) -> Value:
     return select(x + shift < _UNDERFLOW, 0.0, call("exp", maximum(x + shift, _UNDERFLOW)))
 
@@ -69,8 +63,8 @@ def _apply(function: Callable[[Value, Value], Value], values: np.ndarray, shift:
 @cache
 def _mapper(function: Callable[[Value, Value], Value]) -> jit.Kernel:
     p = Program()
-    found, values, shift = p.array("found", ("cells",), writable=True), p.array("values", ("cells",)), p.number()
-    for k, width in _runs(p, p.size("cells")):
+    found, values, shift = flat_array(p, "found", "cells", writable=True), flat_array(p, "values", "cells"), p.number()
+    for k, width in runs(p, p.size("cells")):
         found.at(k).store(function(values.at(k).load(width), shift), width)
     return jit.compile_program(p)
 
@@ -78,12 +72,12 @@ def _mapper(function: Callable[[Value, Value], Value]) -> jit.Kernel:
 @cache
 def _summer() -> jit.Kernel:
     p = Program(LANES)
-    log = p.array("log", ("cells",))
+    log = flat_array(p, "log", "cells")
     peaks, total = p.variable(LOWEST), p.variable(0.0)
-    for k, width in _runs(p, p.size("cells")):
+    for k, width in runs(p, p.size("cells")):
         peaks.value = maximum(peaks.value, log.at(k).load(width))
     peak = reduce(maximum, [lane(peaks.value, i) for i in range(LANES)])
-    for k, width in _runs(p, p.size("cells")):
+    for k, width in runs(p, p.size("cells")):
         term = log.at(k).load(width) - peak
         with p.when(term > _NEGLIGIBLE):
             total.value += call("exp", maximum(term, _NEGLIGIBLE)) * (width / LANES)  # a lone number fills every lane

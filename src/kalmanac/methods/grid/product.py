@@ -11,6 +11,7 @@ import numpy as np
 from ...compiler import jit, memory
 from ...compiler.graph import INT, maximum, minimum
 from ...compiler.program import Program
+from .loops import flat_array
 
 _HEIGHT = 6  # rows of a tile, whose sums fit in the registers
 _BORDER = 64  # zeros on each side of a convolution's weights, for the sums of a tile that are out of a term's reach
@@ -72,8 +73,8 @@ def _kernel(down: bool, height: int, blocks: int) -> jit.Kernel:
     """
     wide = _width()
     p = Program(wide)
-    found, values = p.array("found", ("outputs",), writable=True), p.array("values", ("inputs",))
-    entries = p.array("entries", ("entries",))
+    found, values = flat_array(p, "found", "outputs", writable=True), flat_array(p, "values", "inputs")
+    entries = flat_array(p, "entries", "entries")
     start, stride, reach, outputs, outer, inputs, inner = (p.number(INT) for _ in range(7))
     slabs, rows, columns = (outer, outputs, inner) if down else (1, outer, outputs)
     span = blocks * wide
@@ -88,12 +89,12 @@ def _kernel(down: bool, height: int, blocks: int) -> jit.Kernel:
                 for k in p.loop(maximum(low - reach, 0), minimum(high + reach, inputs)):
                     shares = start + low + k * stride
                     if down:
-                        by_row = [entries[shares + r] for r in range(height)]
+                        by_row = (entries[shares + r] for r in range(height))
                         by_block = [values.at((slab * inputs + k) * inner + left + c).load(wide) for c in shifts]
                     else:
-                        by_row = [values[(top + r) * inputs + k] for r in range(height)]
+                        by_row = (values[(top + r) * inputs + k] for r in range(height))
                         by_block = [entries.at(shares + c).load(wide) for c in shifts]
-                    for row, a in zip(sums, by_row, strict=True):
+                    for row, a in zip(sums, by_row, strict=True):  # loaded in turn, or the sums would spill
                         for running, b in zip(row, by_block, strict=True):
                             running.value += a * b
                 for r, row in enumerate(sums):

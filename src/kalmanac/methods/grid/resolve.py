@@ -22,7 +22,8 @@ from ...model.traced import Arrays, Take
 from ...model.uniform import Uniform
 from ..readers import Density, require_distribution, require_noise
 from ..sampling.mapped import HERE
-from .lattice import RESOLVED, Lattice, nested_loops
+from .lattice import RESOLVED, Lattice
+from .loops import nested_loops
 from .parts import MOST_PARTS, leaves
 from .pieces import Pieces, slopes_and_bends
 
