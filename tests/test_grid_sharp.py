@@ -162,6 +162,13 @@ def test_a_discrete_state_is_not_divided():
     assert_allclose(km.filter(doors, [1], method=km.Grid(cells))[0].density, fits / fits.sum())
 
 
+def test_a_field_and_a_sensor_that_cannot_be_compiled_keep_the_pieces():
+    model = km.Model(TURNING.prior, None, lambda s: G(stats.norm.ppf(0.5, s.x), std=0.02))
+    with pytest.warns(km.SlowModelWarning):
+        belief = km.filter(model, [0.33], method=km.Grid(LINE[30:-30], np.linspace(2, 4, 7)))[0]
+    assert_allclose([belief["x"].mean, belief["x"].std], [0.33, 0.02], atol=2e-4)
+
+
 def test_a_ring_too_thin_to_find_is_an_error():
     model = km.Model(G([3, 3], var=1), None, lambda p: G(np.hypot(p[0], p[1]), std=1e-9))
     with pytest.raises(km.ModelError, match=r"row 0.*more noise"):

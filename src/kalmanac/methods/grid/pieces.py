@@ -69,7 +69,7 @@ class Pieces(NamedTuple):
             axis, i = lattice.axes[k], index[k][:, None]
             offsets = centres[:, k, None] + widths[:, k, None] * stencil(dims)[:, k] - axis.centres[i]
             place = [x.reshape(x.shape + (1,) * k) for x in (offsets, axis.gaps[i], axis.gaps[i + 1])]
-            logs = _parabola(logs, *place, tails=sampled)
+            logs = _parabola(logs, sampled, *place)
         return Pieces(cells, centres, widths, logs)
 
     @staticmethod
@@ -121,7 +121,7 @@ class Pieces(NamedTuple):
         return np.flatnonzero(mass)
 
 
-def _parabola(logs: np.ndarray, offset: np.ndarray, left: np.ndarray, right: np.ndarray, tails: bool) -> np.ndarray:
+def _parabola(logs: np.ndarray, tails: bool, offset: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Through the three values on the last axis, with gaps `left` and `right`. It is level where it might overshoot."""
     here = logs[..., 1]
     before, after = (here - logs[..., 0]) / left, (logs[..., 2] - here) / right
