@@ -2,6 +2,7 @@
 
 import math
 import pickle
+import time
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from kalmanac.compiler.entry import REFUSED
 from kalmanac.compiler.graph import INT, Graph, call, total
 from kalmanac.compiler.jit import compile_program
 from kalmanac.compiler.program import Program
+from kalmanac.compiler.threads import parallel_map, shares
 from kalmanac.compiler.trace import explore, merge_arrays, symbols
 
 UNARY = [
@@ -142,3 +144,37 @@ def test_a_kernel_refuses_misaligned_memory_and_wrong_scalars(row_sums):
     for arguments in [(out, misaligned, 1), (out, x, 1.0), (out, x, 2**70), (out, x), (out, x, 1, 1)]:
         assert row_sums(*arguments) == REFUSED
     assert row_sums(out, x[::-1], 1) is None and (out == 4).all()
+
+
+def test_a_vector_must_be_packed_and_whole():
+    p = Program()
+    out, x = p.vector("out", "rows", writable=True), p.vector("x", "rows")
+    for k in p.loop(p.size("rows")):
+        out[k] = 2 * x[k]
+    double, result = compile_program(p), np.zeros(3)
+    assert double(result, np.arange(3.0)) is None and result.tolist() == [0, 2, 4]
+    for wrong in (np.arange(6.0)[::2], np.arange(3.0)[::-1], np.ones(1), np.broadcast_to(1.0, 3)):
+        assert double(result, wrong) == REFUSED
+
+
+def test_divisions_by_one_divisor_are_exact_even_if_one_feeds_another():
+    p = Program()
+    (a, b, c), out = p.array("x", (3,)).read(), p.result(4)
+    quotients = lambda a, b, c: [a / c, b / c, (a / c + b) / c, (b / c - 1) / c]
+    out.write(quotients(a, b, c))
+    assert compile_program(p)(np.array([1.1, 2.3, 0.7])).tolist() == quotients(1.1, 2.3, 0.7)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_threads_keep_the_order_of_results_and_of_errors(threads, monkeypatch):
+    monkeypatch.setenv("KALMANAC_THREADS", str(threads))
+    ranges = shares(1000, 3, 40, threads)
+    assert [k for part in parallel_map(lambda ends: range(*ends), ranges) for k in part] == list(range(1000))
+
+    def fail_from_the_eighth(k):
+        time.sleep(0.01 * (k == 7))
+        if k >= 7:
+            raise IndexError(k)
+
+    with pytest.raises(IndexError, match=r"^7$"):
+        parallel_map(fail_from_the_eighth, range(50))

@@ -96,10 +96,14 @@ class _Entry:
             size, single = f"%s{self.program.sizes[axis].index}", f"icmp eq i64 {length}, 1"
             empty.append(f"icmp eq i64 {length}, 0")
             if axis in self.bound:
-                self.require(f"icmp eq i64 {length}, {size}", *([] if memory.writable else [single]))
+                may_be_shared = type(step) is Node and not memory.writable
+                self.require(f"icmp eq i64 {length}, {size}", *[single] * may_be_shared)
             else:
                 self.bound.add(axis)
                 self.lines.append(f"{size} = add i64 {length}, 0")
+            if type(step) is not Node:
+                self.require(f"icmp eq i64 {stride}, {8 * step}", single, *empty)
+                continue
             elements = self.let(f"ashr i64 {stride}, 3")  # whole, since the array is aligned
             self.lines.append(f"%s{step.index} = select i1 {self.let(single)}, i64 0, i64 {elements}")
         self.lines.append(f"%{memory.name} = getelementptr i8, ptr {self.field(argument, abi.DATA, 'ptr')}, i64 0")

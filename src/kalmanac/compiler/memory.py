@@ -5,19 +5,31 @@ The system hands out fresh memory a page at a time, zeroed, and that can take as
 
 import math
 import weakref
-from contextlib import suppress
 
 import numpy as np
 
 SMALLEST, MOST_KEPT = 1 << 14, 1 << 25  # numbers: 128 kB, and 256 MB in all
-_spare: dict[int, np.ndarray] = {}  # by id. Each change is one step, because a finalizer may run in any thread
+MOST_SPARES = 8
+
+# Each change to these is one step, because an array may be dropped in any thread.
+_lent: dict[int, tuple[weakref.ref[np.ndarray], np.ndarray]] = {}  # by the id of the reference
+_spare: dict[int, np.ndarray] = {}  # by id, oldest first
 
 
-def _keep(memory: np.ndarray) -> None:
+def _keep(dropped: weakref.ref[np.ndarray]) -> None:
+    memory = _lent.pop(id(dropped))[1]
     _spare[id(memory)] = memory
-    with suppress(KeyError):
-        while sum(each.size for each in _spare.copy().values()) > MOST_KEPT or len(_spare) > 8:
-            del _spare[next(iter(_spare.copy()))]
+    spares = list(_spare.copy().values())
+    while len(spares) > MOST_SPARES or sum(map(len, spares)) > MOST_KEPT:
+        _spare.pop(id(spares.pop(0)), None)
+
+
+def _reused(size: int) -> np.ndarray:
+    """The newest of this size, which is the likeliest to be in cache."""
+    for key, memory in reversed(_spare.copy().items()):
+        if len(memory) == size and _spare.pop(key, None) is not None:
+            return memory
+    return np.empty(size)
 
 
 def empty(*shape: int) -> np.ndarray:
@@ -25,11 +37,10 @@ def empty(*shape: int) -> np.ndarray:
     size = math.prod(shape)
     if not SMALLEST <= size <= MOST_KEPT:
         return np.empty(shape)
-    fitting = (_spare.pop(key, None) for key, each in _spare.copy().items() if each.size == size)
-    memory = next((each for each in fitting if each is not None), None)
-    memory = np.empty(size) if memory is None else memory
+    memory = _reused(size)
     array = np.frombuffer(memory.data)  # every view of the result keeps this one alive, and not `memory` alone
-    weakref.finalize(array, _keep, memory).atexit = False
+    watcher = weakref.ref(array, _keep)
+    _lent[id(watcher)] = watcher, memory
     return array.reshape(shape)
 
 

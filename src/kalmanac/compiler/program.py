@@ -197,6 +197,12 @@ class Program:
         self.arguments.append(memory)
         return View(self, memory, shape, strides)
 
+    def vector(self, name: str, axis: str, *, writable: bool = False, kind: str = FLOAT) -> View:
+        """The next argument: an array with one named axis, which must be packed. That saves a product a load."""
+        memory = self.array(name, (axis,), writable=writable, kind=kind).memory
+        memory.strides = [1]
+        return View(self, memory, memory.shape, memory.strides)
+
     def number(self, kind: str = FLOAT) -> Node:
         """The next argument: a Python float or int."""
         node = self.graph.symbol(kind)

@@ -6,22 +6,26 @@ from .elementary import plain_log, sine_and_cosine
 from .graph import Node, Value, call, pack, reinterpret, select
 from .program import Program
 
-_MASK, _GOLDEN = (1 << 64) - 1, 0x9E3779B97F4A7C15
-_MIXERS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
+_MASK = (1 << 64) - 1
 
 
 def _signed(x: int) -> int:
     return ((x + (1 << 63)) & _MASK) - (1 << 63)
 
 
+_GOLDEN = _signed(0x9E3779B97F4A7C15)
+_MIXERS = ((30, _signed(0xBF58476D1CE4E5B9)), (27, _signed(0x94D049BB133111EB)))
+
+
 def mix(seed: Value, counter: Value) -> Value:
     """Output number `counter` of SplitMix64: a new seed, unrelated to its neighbours. For nodes or Python integers."""
-    symbolic = Node in (type(seed), type(counter))
-    keep = (lambda x: x) if symbolic else (lambda x: x & _MASK)
-    x = keep(seed + (counter + 1) * _signed(_GOLDEN))
+    x = seed + (counter + 1) * _GOLDEN
+    mask = -1 if type(x) is Node else _MASK  # Python's integers do not wrap
     for shift, factor in _MIXERS:
-        x = keep((x ^ x >> shift) * _signed(factor))
-    return x ^ x >> 31 if symbolic else _signed(x ^ x >> 31)
+        x &= mask
+        x = (x ^ x >> shift) * factor
+    x &= mask
+    return x ^ x >> 31 if type(x) is Node else _signed(x ^ x >> 31)
 
 
 def _rotate(x: Node, by: int) -> Node:

@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -13,8 +13,9 @@ R = TypeVar("R")
 
 def thread_count() -> int:
     """KALMANAC_THREADS if it is set, else the cores that this process may use."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, int(os.environ.get("KALMANAC_THREADS", cores)))
+    if "KALMANAC_THREADS" in os.environ:
+        return max(1, int(os.environ["KALMANAC_THREADS"]))
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @cache
@@ -23,6 +24,17 @@ def _pool(process: int, threads: int) -> Any:
     from concurrent.futures import ThreadPoolExecutor
 
     return ThreadPoolExecutor(threads, "kalmanac")
+
+
+@lru_cache(16)
+def shares(count: int, fewest: int, most: int, threads: int) -> list[tuple[int, int]]:
+    """Ranges that cover `count` items, shorter towards the end, so that the threads finish together."""
+    low, ranges = 0, []
+    while low < count:
+        length = most if threads == 1 else min(max((count - low) // (2 * threads), fewest), most)
+        ranges.append((low, min(low + length, count)))
+        low += length
+    return ranges
 
 
 def parallel_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:

@@ -1,28 +1,20 @@
 """Arithmetic on a row for each member, in any state space. It is compiled, as NumPy is slow on short rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
 
 from ...compiler import jit
-from ...compiler.graph import Value
 from ...compiler.program import Program
 from ...model.space import Space
-from ..sampling.chunks import LANES
+from ..sampling.chunks import runs
 from ..sampling.cloud import Cloud
 
 Operation = Callable[[Space, np.ndarray, np.ndarray], np.ndarray]
 
 MOST_UNROLLED = 32  # coordinates of a space with angles or rotations
 _ROUNDS = 3  # of stepping to the mean of the errors, on such a space
-
-
-def runs(p: Program, length: int) -> Iterator[tuple[Value, int]]:
-    """Inside a program, the index and width of each SIMD value in a row, and then of each number left over."""
-    whole = length - length % LANES
-    yield from ((i, LANES) for i in p.loop(0, whole, LANES))
-    yield from ((i, 1) for i in range(whole, length))
 
 
 def moved(space: Space, points: np.ndarray, steps: np.ndarray) -> np.ndarray:

@@ -16,8 +16,7 @@ from ...compiler import jit
 from ...compiler.graph import INT, Value, call, either, maximum, minimum, select
 from ...compiler.program import Program, View
 from ...compiler.random import Generator
-from ..sampling.chunks import LANES
-from .members import runs
+from ..sampling.chunks import LANES, runs
 from .reach import Reach
 from .rows import Rows
 

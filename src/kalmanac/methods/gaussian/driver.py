@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...compiler import jit, memory
-from ...compiler.threads import parallel_map, thread_count
+from ...compiler.threads import parallel_map, shares, thread_count
 from ...errors import DataError, ModelError
 from ...model.model import CLOCK, Model
 from ...model.space import Space
@@ -27,7 +27,7 @@ from .rows import Rows
 
 TILE_WORK = 2e7  # multiplications, roughly, in one call: some milliseconds
 WORTH_A_CALL = 100  # steps that repay laying out a large model, if they take no more than a hundred times that work
-TILE_RECORDS = 1 << 20  # numbers that the smoother keeps for a block of short series, so that they stay in cache
+TILE_RECORDS = 1 << 18  # numbers that the smoother keeps for a block of short series, so that they stay in cache
 RECORD_ROOM = 64 << 20  # bytes that the smoother may keep, however small its result
 WORTH_KEEPING = 32  # states, past which to filter a row again takes longer than to touch fresh memory for its record
 Stretch = tuple[int, int, bool]  # the first row, the end, and whether anything is unknown at the start
@@ -35,12 +35,14 @@ WORTH_SWITCHING = 3000  # steps, below which the code that allows unknowns runs 
 
 
 class Batch:
-    """One task on one timeline. `states` is (S, size) and is advanced in place; `constants` is (S or 1, count)."""
+    """One task on one timeline. `starts` and `constants` have S rows or one; it leaves `states` and `loglik`."""
 
     def __init__(
-        self, recipe: Recipe, timeline: Timeline, task: str, states: np.ndarray, constants: np.ndarray
+        self, recipe: Recipe, timeline: Timeline, task: str, starts: np.ndarray, constants: np.ndarray
     ) -> None:
-        self.recipe, self.timeline, self.task, self.states = recipe, timeline, task, states
+        self.recipe, self.timeline, self.task, self.starts = recipe, timeline, task, starts
+        count = max(timeline.series, len(starts))
+        self.states, self.loglik = np.empty((count, starts.shape[1])), np.empty(count)
         self.layout, self.constants, self.cancelled = recipe.layout, constants, False
         self.arrays = [timeline.t, constants]
         if recipe.motion:
@@ -53,34 +55,40 @@ class Batch:
             self.arrays += [feed.values] if feed.bounds is None else [feed.values, feed.bounds[:-1], feed.bounds[1:]]
             self.arrays += [feed.inputs[key] if key in feed.inputs else timeline.inputs[key] for key in names]
         self.options = "smooth" if task == "sample" else task, tuple(feedings)
-        wide = len(states) > 2 and task in ("filter", "smooth", "loglik") and not (recipe.constraints or recipe.opaque)
-        self.plan = plan_for(recipe, self.options, jit.lane_count() if wide else 1, self.layout.couplings(states))
+        wide = count > 2 and task in ("filter", "smooth", "loglik") and not (recipe.constraints or recipe.opaque)
+        self.plan = plan_for(recipe, self.options, jit.lane_count() if wide else 1, self.layout.couplings(starts))
         steps = TILE_WORK / (100 + n * n * (n + m)) / (1 + 3 * self.layout.modes)
         self.tile_steps = 1 + int(max(steps, min(100 * steps, WORTH_A_CALL)))
 
     def run(self, *outputs: np.ndarray) -> None:
         """Fill the task's outputs, each (S, ...)."""
-        count, rows = len(self.states), self.timeline.rows
-        if count == 1:
-            return self._block(slice(0, 1), outputs)
-        self.plan.kernel(forward, self.layout.unknown(self.states), *self.options)  # settles the lanes
-        steps = (
-            min(self.tile_steps, TILE_RECORDS // self.plan.record_size) if self.task == "smooth" else self.tile_steps
-        )
-        if count * rows * 40 > self.tile_steps:
-            steps = min(steps, -(-count // thread_count()) * rows)
-        size = self.plan.lanes * -(-max(1, steps // rows) // self.plan.lanes)
-        blocks = [slice(first, first + size) for first in range(0, count, size)]
+        if len(self.states) == 1 or self.recipe.opaque:
+            self._block(slice(0, len(self.states)), outputs)
+            return
         try:
-            if self.recipe.opaque:
-                return self._block(slice(0, count), outputs)
-            parallel_map(lambda block: self._block(block, outputs), blocks)
+            parallel_map(lambda block: self._block(block, outputs), self._blocks())
         finally:
             self.cancelled = True
-        return None
+
+    def _blocks(self) -> list[slice]:
+        """Series that are worked on together, in whole sets of lanes."""
+        self.plan.kernel(forward, self.layout.unknown(self.starts), *self.options)  # settles the lanes
+        lanes, fewest, most = self.plan.lanes, self.tile_steps // 40, self.tile_steps
+        if self.task == "smooth":  # of one size, so that the records' memory is used again
+            fewest = most = min(most, TILE_RECORDS // self.plan.record_size)
+        sets = lambda steps: max(1, steps // (self.timeline.rows * lanes))
+        ranges = shares(-(-len(self.states) // lanes), sets(fewest), sets(most), thread_count())
+        return [slice(low * lanes, high * lanes) for low, high in ranges]
+
+    def begin(self, block: slice) -> np.ndarray:
+        """A block's states, at the start. They are written only now, by the thread that will use them."""
+        states, starts, times = self.states[block], self.starts, self.timeline.start
+        states[:] = starts[block] if len(starts) > 1 else starts
+        states[:, self.layout.time] = times[block] if len(times) > 1 else times
+        return states
 
     def _stretches(self, states: np.ndarray) -> Iterator[Stretch]:
-        rows, low, unknown = self.timeline.rows, 0, True
+        rows, low, unknown = self.timeline.rows, 0, len(self.starts) > 1 or self.layout.unknown(self.starts)
         while low < rows and not self.cancelled:
             unknown, length = unknown and self.layout.unknown(states), max(1, self.tile_steps // len(states))
             if unknown and rows * len(self.states) > WORTH_SWITCHING:
@@ -136,14 +144,15 @@ class Batch:
             self._raise(kernel(smoothed, *stretch[:2], means, other, constants, records), block)
 
     def _block(self, block: slice, outputs: Any) -> None:
-        states = self.states
-        if len(states) > 1:
-            states, outputs = states[block], [x[block] for x in outputs]
+        states = self.begin(block)
+        if len(self.states) > 1:
+            outputs = [x[block] for x in outputs]
         if self.task == "smooth":
             self.smooth(block, *outputs)
         else:
             for stretch in self._stretches(states):
                 self._forward(block, states, stretch, outputs)
+        self.loglik[block] = self.layout.loglik(states)
 
     def _raise(self, outcome: Any, block: slice) -> None:
         if outcome is None and not self.recipe.opaque:
@@ -190,10 +199,8 @@ class GaussianRun(Run):
         self.prior = self.layout.pack(model.prior)
 
     def _batch(self, timeline: Timeline, task: str, start: np.ndarray | None = None) -> Batch:
-        states = np.empty((timeline.series, self.layout.size))
-        states[:] = self.prior if start is None else start
-        states[:, self.layout.time] = timeline.start
-        return Batch(self.recipe, timeline, task, states, self.recipe.constants[None])
+        starts = self.prior[None] if start is None else np.atleast_2d(start)
+        return Batch(self.recipe, timeline, task, starts, self.recipe.constants[None])
 
     def estimate(self, timeline: Timeline, task: Task, after: Estimate | None = None) -> Estimate:
         space, batch = self.recipe.space, self._batch(timeline, task, after.final if after else None)
@@ -202,7 +209,7 @@ class GaussianRun(Run):
         batch.run(mean, cov)
         extras = {"modes": mean[..., space.size :]} if self.layout.modes else {}
         mean = mean[..., : space.size].copy() if extras else mean
-        return Rows(space, mean, cov, self.layout.loglik(batch.states), batch.states, **extras)
+        return Rows(space, mean, cov, batch.loglik, batch.states, **extras)
 
     def innovations(
         self, timeline: Timeline, gain: bool = False
@@ -249,7 +256,8 @@ class GaussianRun(Run):
         paths = np.empty((timeline.series, count, timeline.rows, space.size))
         for series in range(timeline.series):
             normals = rng.standard_normal((count, timeline.rows, space.dims))
-            batch.smooth(slice(series, series + 1), paths[series], normals)
+            batch.begin(block := slice(series, series + 1))
+            batch.smooth(block, paths[series], normals)
         if not np.isfinite(paths).all():
             raise ModelError("part of the state is still unknown after all the readings, so it cannot be sampled")
         return paths
@@ -267,13 +275,9 @@ def logliks(runs: Sequence[GaussianRun], timeline: Timeline) -> np.ndarray:
             batch = first._batch(timeline, "loglik")
         else:
             chosen = (members * 3)[: max(3, len(members))]  # a lone model runs in lanes too, which saves a compilation
-            states, constants = (
-                np.array([runs[i].prior for i in chosen]),
-                np.array([runs[i].recipe.constants for i in chosen]),
-            )
-            states[:, first.layout.time] = timeline.start
-            batch = Batch(first.recipe, timeline, "loglik", states, constants)
+            starts = np.array([runs[i].prior for i in chosen])
+            constants = np.array([runs[i].recipe.constants for i in chosen])
+            batch = Batch(first.recipe, timeline, "loglik", starts, constants)
         batch.run()
-        each = first.layout.loglik(batch.states)
-        found[members] = each.sum() if timeline.series > 1 else each[: len(members)]
+        found[members] = batch.loglik.sum() if timeline.series > 1 else batch.loglik[: len(members)]
     return found

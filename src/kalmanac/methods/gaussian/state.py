@@ -75,9 +75,9 @@ class Layout:
         spread = Spread(state[self.weights : self.columns].copy(), columns)
         return Gaussian.of(self.space, state[: self.weights].copy(), spread)
 
-    def loglik(self, state: np.ndarray) -> np.ndarray:
-        if state.shape == (1, self.size):  # in a fifth of the time
-            return np.array([0.0 - 0.5 * (state.item(self.deviance) + math.log(state.item(self.mantissa)))])
+    def loglik(self, state: np.ndarray) -> Any:
+        if state.size == self.size:  # in a fifth of the time
+            return 0.0 - 0.5 * (state.item(self.deviance) + math.log(state.item(self.mantissa)))
         return 0.0 - 0.5 * (state[..., self.deviance] + np.log(state[..., self.mantissa]))
 
     def unknown(self, state: np.ndarray) -> bool:

@@ -120,7 +120,7 @@ class GaussianStepper(Stepper):
         return state[self.layout.chances :].copy()
 
     def loglik(self, state: np.ndarray) -> float:
-        return float(self.layout.loglik(state))
+        return self.layout.loglik(state)
 
     def shortcut(self, state: np.ndarray, task: str, sensor: str | None = None) -> Any:
         space = self.layout.space

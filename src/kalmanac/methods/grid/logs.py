@@ -8,8 +8,7 @@ import numpy as np
 from ...compiler import jit, memory
 from ...compiler.graph import Value, call, lane, maximum, select
 from ...compiler.program import Program
-from ..sampling.chunks import LANES
-from .loops import flat_array, runs
+from ..sampling.chunks import LANES, runs
 
 LOWEST = -1e300  # stands in for the peak of logarithms that are all -inf
 _UNDERFLOW = -700.0
@@ -63,7 +62,7 @@ def _apply(function: Callable[[Value, Value], Value], values: np.ndarray, shift:
 @cache
 def _mapper(function: Callable[[Value, Value], Value]) -> jit.Kernel:
     p = Program()
-    found, values, shift = flat_array(p, "found", "cells", writable=True), flat_array(p, "values", "cells"), p.number()
+    found, values, shift = p.vector("found", "cells", writable=True), p.vector("values", "cells"), p.number()
     for k, width in runs(p, p.size("cells")):
         found.at(k).store(function(values.at(k).load(width), shift), width)
     return jit.compile_program(p)
@@ -72,7 +71,7 @@ def _mapper(function: Callable[[Value, Value], Value]) -> jit.Kernel:
 @cache
 def _summer() -> jit.Kernel:
     p = Program(LANES)
-    log = flat_array(p, "log", "cells")
+    log = p.vector("log", "cells")
     peaks, total = p.variable(LOWEST), p.variable(0.0)
     for k, width in runs(p, p.size("cells")):
         peaks.value = maximum(peaks.value, log.at(k).load(width))

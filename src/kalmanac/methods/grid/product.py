@@ -11,7 +11,6 @@ import numpy as np
 from ...compiler import jit, memory
 from ...compiler.graph import INT, maximum, minimum
 from ...compiler.program import Program
-from .loops import flat_array
 
 _HEIGHT = 6  # rows of a tile, whose sums fit in the registers
 _BORDER = 64  # zeros on each side of a convolution's weights, for the sums of a tile that are out of a term's reach
@@ -73,8 +72,8 @@ def _kernel(down: bool, height: int, blocks: int) -> jit.Kernel:
     """
     wide = _width()
     p = Program(wide)
-    found, values = flat_array(p, "found", "outputs", writable=True), flat_array(p, "values", "inputs")
-    entries = flat_array(p, "entries", "entries")
+    found, values = p.vector("found", "outputs", writable=True), p.vector("values", "inputs")
+    entries = p.vector("entries", "entries")
     start, stride, reach, outputs, outer, inputs, inner = (p.number(INT) for _ in range(7))
     slabs, rows, columns = (outer, outputs, inner) if down else (1, outer, outputs)
     span = blocks * wide

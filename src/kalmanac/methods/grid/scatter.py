@@ -10,7 +10,6 @@ from ...compiler import jit, memory
 from ...compiler.graph import INT, Value, call, maximum, pack, select
 from ...compiler.program import Program
 from .lattice import REACH, Lattice
-from .loops import flat_array
 from .parts import coupled_axes
 from .sharpen import sharpen_mass, sharpen_values
 from .window import WIDE, Line, Window, line_arguments
@@ -105,7 +104,7 @@ class _Walk:
     def __init__(self, dims: int, coupled: bool, box: bool, gather: bool) -> None:
         self.p = p = Program()
         self.box, self.gather = box, gather
-        self.slots = flat_array(p, "slots", "slots", writable=not gather)
+        self.slots = p.vector("slots", "slots", writable=not gather)
         self.narrow: Any = None if gather else p.array("narrow", ("cells", WIDE), writable=True)
         values = p.array("values", ("points",), writable=gather)
         means, covs = p.array("means", ("points", dims)), p.array("covs", ("points", dims, dims))

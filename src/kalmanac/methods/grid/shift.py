@@ -10,7 +10,6 @@ from ...compiler.graph import INT, Value, call, convert, lane, maximum, minimum,
 from ...compiler.program import Program
 from .blur import Pass, lattice_directions
 from .lattice import ON_CENTRE, REACH, Lattice
-from .loops import flat_array
 from .parts import Scale, coupled_axes
 from .scatter import Scattered
 from .sharpen import sharpen_mass, sharpen_values
@@ -181,7 +180,7 @@ def _taps(place: Value, count: Value, between: bool, wraps: bool) -> list[tuple[
 @cache
 def _kernel(between: tuple[bool, ...], wraps: tuple[bool, ...], gather: bool) -> jit.Kernel:
     p, dims = Program(), len(wraps)
-    slots = flat_array(p, "slots", "slots", writable=not gather)
+    slots = p.vector("slots", "slots", writable=not gather)
     values = p.array("values", ("points",), writable=gather)
     places, counts = p.array("places", ("axes", "points")), [p.number(INT) for _ in range(dims)]
     width = _TAPS if between[-1] and not wraps[-1] else 1  # neighbours along the last axis make one SIMD value

@@ -8,7 +8,6 @@ import numpy as np
 from ...compiler.graph import INT, Value, call, lane, maximum, minimum, pack, select
 from ...compiler.program import Program, Variable
 from .lattice import RESOLVED, TURN, Axis
-from .loops import flat_array
 
 WIDE = 4  # weights in a SIMD value
 
@@ -36,9 +35,9 @@ class Line:
 
     def __init__(self, p: Program, i: int) -> None:
         self.p = p
-        self.weights = flat_array(p, f"weights{i}", f"nodes{i}", writable=True)
-        self.nodes = flat_array(p, f"nodes{i}", f"nodes{i}")
-        self.slots = flat_array(p, f"slots{i}", f"line{i}", kind=INT)
+        self.weights = p.vector(f"weights{i}", f"nodes{i}", writable=True)
+        self.nodes = p.vector(f"nodes{i}", f"nodes{i}")
+        self.slots = p.vector(f"slots{i}", f"line{i}", kind=INT)
         self.middle, self.period, self.bits = p.number(), p.number(), p.number(INT)
         self.last = p.size(f"line{i}") - 2
         self.guesses = [p.variable(1) for _ in range(3)]

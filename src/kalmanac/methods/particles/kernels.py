@@ -162,7 +162,7 @@ def _resampling() -> jit.Kernel:
     It fills a range of chunks of places, with the same result however they are split.
     """
     p = Program()
-    marks = p.array("marks", ("places",), writable=True, kind=INT)
+    marks = p.vector("marks", "places", writable=True, kind=INT)
     weights, chunks = p.array("weights", ("blocks", LANES)), p.array("shares", ("chunks", 2))
     count, offset = p.number(), p.number()
     low, high = maximum(p.number(INT) * LANES * CHUNK, 0), minimum(p.number(INT) * LANES * CHUNK, p.size("places"))

@@ -187,14 +187,15 @@ class ParticleFilter(SamplingFilter):
         return self._constrained(Swarm(points, *swarm[1:4], [], swarm.loglik, seed, *swarm[7:]))
 
     def update(self, swarm: Swarm, sensor: str | None, reading: Any, arguments: dict[str, Any]) -> Swarm:
-        if not np.count_nonzero(reading == reading):
+        reading = np.array(reading, float, ndmin=1)
+        if all(map(math.isnan, reading.flat)):
             return swarm
         if self.model.motion is None and swarm.ess < self.threshold * self.count:  # no move will come to do it
             swarm = self._renewed(swarm)
             points = swarm.points[swarm.parents] if swarm.origins is None else swarm.origins
             swarm = swarm._replace(points=points, seed=mix(swarm.seed, _NEXT), parents=None, origins=None)
         density = self.mapped(self.model.sensors[sensor], title(sensor), arguments, Density())
-        gain = density.job(swarm.points, arguments, np.array(reading, float, ndmin=1))
+        gain = density.job(swarm.points, arguments, reading)
         found = tally(self.space, swarm.points, swarm.logs, gain)
         if math.isnan(found.log_total):
             raise breakdown(title(sensor), HERE, arguments)

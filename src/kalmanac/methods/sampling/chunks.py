@@ -8,13 +8,13 @@ import numpy as np
 from ...compiler import jit
 from ...compiler.graph import Value, maximum, minimum
 from ...compiler.program import Lanes, Program, View
-from ...compiler.threads import parallel_map, thread_count
+from ...compiler.threads import parallel_map, shares, thread_count
 
 LANES = 4  # on every processor, so that a seed gives the same numbers everywhere
 CHUNK = 256  # blocks of LANES points that share a random stream and a partial sum
 EVERY_LANE = Lanes(range(LANES))
-_THREADED = 16  # chunks, below which a thread costs more than it saves
-_FEWEST, _MOST = 2, 24  # chunks in one call. So many stay in cache from one job to the next
+_THREADED = 24  # chunks, below which a thread costs more than it saves
+_FEWEST, _MOST = 3, 24  # chunks in one call. So many stay in cache from one job to the next
 
 
 class Job(NamedTuple):
@@ -28,7 +28,7 @@ class Job(NamedTuple):
 def padded(array: np.ndarray) -> np.ndarray:
     """With the last row repeated to fill whole blocks."""
     spare = -len(array) % LANES
-    return np.concatenate([array, array[-1:].repeat(spare, axis=0)]) if spare else np.ascontiguousarray(array)
+    return np.ascontiguousarray(np.concatenate([array, array[-1:].repeat(spare, axis=0)]) if spare else array)
 
 
 def blocks(array: np.ndarray) -> np.ndarray:
@@ -49,21 +49,19 @@ def over_chunks(points: int, *jobs: Job) -> bool:
     chunks = chunk_count(points)
     if chunks < _THREADED or any(job.alone for job in jobs):
         return run((0, chunks))
-    return any(parallel_map(run, list(_spans(chunks))))
-
-
-def _spans(chunks: int) -> Iterator[tuple[int, int]]:
-    """Shorter towards the end, so that the threads finish together."""
-    low, threads = 0, thread_count()
-    while low < chunks:
-        length = _MOST if threads == 1 else min(max((chunks - low) // (2 * threads), _FEWEST), _MOST)
-        yield low, min(low + length, chunks)
-        low += length
+    return any(parallel_map(run, shares(chunks, _FEWEST, _MOST, thread_count())))
 
 
 def chunk_blocks(p: Program, chunk: Value) -> Iterator[Value]:
     """In a program with an axis "blocks", the loop over one chunk's."""
     return p.loop(maximum(chunk * CHUNK, 0), minimum((chunk + 1) * CHUNK, p.size("blocks")))
+
+
+def runs(p: Program, length: Value) -> Iterator[tuple[Value, int]]:
+    """Inside a program, the index and width of each SIMD value in a row, and then of each number left over."""
+    whole = length - (length & (LANES - 1))
+    yield from ((i, LANES) for i in p.loop(0, whole, LANES))
+    yield from ((i, 1) for i in (range if type(length) is int else p.loop)(whole, length))
 
 
 def read_block(points: View, block: Value) -> np.ndarray:

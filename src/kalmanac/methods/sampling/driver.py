@@ -42,7 +42,8 @@ class Finals(list[Any]):
 
 
 def _plain(arguments: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
-    return {n: np.ascontiguousarray(x) if np.ndim(x := arguments[n]) else float(x) for n in names if n in arguments}
+    given = ((name, arguments[name]) for name in names if name in arguments)
+    return {name: float(x) if isinstance(x, float) else np.ascontiguousarray(x) for name, x in given}
 
 
 class SamplingRun(Run):
@@ -56,17 +57,19 @@ class SamplingRun(Run):
                 timeline.require_sizes(name, stepper.reading_space(name, self._asked(timeline, s, row, name, r)))
 
     def _asked(self, timeline: Timeline, s: int, k: int, sensor: str | None, reading: int) -> dict[str, Any]:
-        names, now = self.model.sensor_signatures[sensor].names, timeline.t[s % len(timeline.t), k]
+        if not (names := self.model.sensor_signatures[sensor].names):
+            return {}
+        now = timeline.t.item(s % len(timeline.t), k)
         return _plain(timeline.arguments(names, s, k, timeline.feeds[sensor], reading) | {"t": now}, names)
 
     def forward(self, timeline: Timeline, s: int, state: Any, rows: range, watch: Any = None) -> Iterator[Row]:
         """From the filtered state before the first of `rows`. `watch` sees each reading before it is applied."""
         stepper, t, names = self.stepper, timeline.t[s % len(timeline.t)], self.model.motion_signature.names
         for k in rows:
-            before, arguments = t[k - 1] if k else timeline.start[s % len(timeline.start)], None
+            before, arguments = t.item(k - 1) if k else timeline.start.item(s % len(timeline.start)), None
             try:
-                if self.model.motion is not None and t[k] > before:
-                    clock = {"t": before, "dt": t[k] - before}
+                if self.model.motion is not None and (now := t.item(k)) > before:
+                    clock = {"t": before, "dt": now - before}
                     arguments = _plain(timeline.arguments(names, s, max(k - 1, 0)) | clock, names)
                     require_finite(arguments)
                     state = stepper.predict(state, arguments)
@@ -76,7 +79,7 @@ class SamplingRun(Run):
                         reading, asked = feed.values[s, r], self._asked(timeline, s, k, name, r)
                         if watch:
                             watch(name, stepper.innovation(state, name, reading, asked))
-                        if np.count_nonzero(reading == reading):
+                        if not all(map(math.isnan, reading.flat)):
                             state = stepper.update(state, name, reading, asked)
             except (ModelError, DataError) as error:
                 error.args = (str(error).replace(HERE, f"at {timeline.place(k, s)}"),)
@@ -92,14 +95,19 @@ class SamplingRun(Run):
                 yield k, row.predicted if task == "predicted" else row.filtered
             return
         # Beyond KEPT, only the first state of each stretch is stored, so memory grows as the root of the rows.
-        length, stretches = max(KEPT // (2 * stepper.size(start)), math.isqrt(rows) + 1), []
-        require_memory((2 * min(length, rows) + rows // length) * stepper.size(start), "the smoother's stored beliefs")
+        shortest, size = math.isqrt(rows) + 1, stepper.size(start)
+        require_memory((2 * min(shortest, rows) + rows // shortest) * size, "the smoother's stored beliefs")
         found: list[Row] = []
-        for low in range(0, rows, length):
-            stretches.append((range(low, min(low + length, rows)), start))
-            found.clear()  # or two stretches would be held at once
-            found += self.forward(timeline, s, start, stretches[-1][0])
-            start = found[-1].filtered
+        stretches, low, held = [], 0, 0
+        for k, row in enumerate(self.forward(timeline, s, start, range(rows))):
+            if held >= KEPT and len(found) >= shortest:  # a state may be far larger than the first
+                stretches.append((range(low, k), start))
+                start, low, held = found[-1].filtered, k, 0
+                found.clear()
+            found.append(row)
+            held += stepper.size(row.predicted) + stepper.size(row.filtered)
+        stretches.append((range(low, rows), start))
+        start = found[-1].filtered
         ends.append(start)
         later, following = stepper.last_smoothed(start), None
         for span, start in reversed(stretches):

@@ -42,11 +42,12 @@ class Mapped:
             function, name, {k: np.asarray(x)[None, None] for k, x in arguments.items()}, reader
         )
         self.space, self.constants = self.traced.space, self.tracer.constants()
+        self.key = self.tracer.key
         self.width = self.space.size if self.traced.flows else len(self.traced.outputs)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self.constants = self.tracer.constants()  # callbacks have new handles
+        self.constants, self.key = self.tracer.constants(), self.tracer.key  # handles and identities are new
 
     def __call__(
         self, points: np.ndarray, arguments: dict[str, Any], given: Any = None, parents: Any = None, seed: int = 0
@@ -87,7 +88,7 @@ class Mapped:
 
     def kernel(self, indirect: bool = False, given_axes: int = 0, watch: bool = False) -> jit.Kernel:
         """The compiled code, for a caller that keeps its own buffers."""
-        if (kernel := _kernels.get(key := (self.tracer.key, indirect, given_axes, watch))) is None:
+        if (kernel := _kernels.get(key := (self.key, indirect, given_axes, watch))) is None:
             remember(_kernels, key, kernel := self._compile(indirect, given_axes, watch))
         return kernel
 
