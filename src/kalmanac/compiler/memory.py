@@ -4,11 +4,14 @@ The system hands out fresh memory a page at a time, zeroed, and that can take as
 """
 
 import math
+import os
 import weakref
 
 import numpy as np
 
-SMALLEST, MOST_KEPT = 1 << 14, 1 << 25  # numbers: 128 kB, and 256 MB in all
+MACHINE = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 16 << 30  # bytes
+SMALLEST, LARGE = 1 << 14, 1 << 23  # numbers: 128 kB and 64 MB
+MOST_KEPT = min(MACHINE // 32, 1 << 30) // 8
 MOST_SPARES = 8
 
 # Each change to these is one step, because an array may be dropped in any thread.
@@ -29,6 +32,8 @@ def _reused(size: int) -> np.ndarray:
     for key, memory in reversed(_spare.copy().items()):
         if len(memory) == size and _spare.pop(key, None) is not None:
             return memory
+    if size >= LARGE:  # so that what is kept does not raise the peak
+        _spare.clear()
     return np.empty(size)
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...compiler.elementary import split
-from ...compiler.graph import Value, both, divide, either, negate, select, total
+from ...compiler.graph import Value, both, divide, either, minimum, negate, select, total
 from ...compiler.program import Variable, View
 from ...linalg.combine import combine
 from ...linalg.condition import Conditioning, revise, whiten
@@ -162,24 +162,33 @@ class Step:
             self.link.slopes.value = slopes
 
     def _account(self, belief: Belief, learnt: Conditioning, reading: np.ndarray, share: Value = 1.0) -> None:
-        """Add to -2 loglik. The variances are multiplied up, and now and then scaled, so no row needs a logarithm.
+        """Add to -2 loglik. The variances are multiplied up, and now and then scaled, so no row needs a logarithm."""
+        ws, count, before = self.ws, len(learnt.variances), (belief.mantissa.value, belief.deviance.value)
+        product, squares, least = ws.cell(before[0]), ws.cell(0.0), ws.cell(before[0])
+        for i in ws.span(count):
+            error, variance = learnt.innovations[i], learnt.variances[i]
+            product.value *= variance
+            squares.value += error * divide(error, variance)
+            least.value = minimum(least.value, product.value)
+        belief.mantissa.value = product.value
+        belief.deviance.value += share * squares.value + count * math.log(2 * math.pi)
+        with self.program.when(negate(both(least.value > 1e-100, product.value < 1e100))):
+            belief.mantissa.value, belief.deviance.value = before
+            self._account_with_care(belief, learnt, reading, share)
 
-        A reading that only pins down something unknown adds nothing, and nor does one that was certain.
-        """
+    def _account_with_care(self, belief: Belief, learnt: Conditioning, reading: np.ndarray, share: Value) -> None:
+        """A reading that only pins down something unknown adds nothing, and nor does one that was certain."""
         rounding = 1e-8 * total(select(x == x, abs(x), 0.0) for x in reading)
         for i in self.ws.span(len(learnt.variances)):
             error, variance = learnt.innovations[i], learnt.variances[i]
-            mantissa, deviance = belief.mantissa.value, belief.deviance.value
+            certain = variance < CERTAIN
+            void = either(certain, self.ws.unknown and variance == math.inf)
+            factors = belief.mantissa.value, select(void, 1.0, variance)
+            (a, twos), (b, more_twos) = (split(self.program.graph.operand(x)) for x in factors)
+            impossible = select(both(certain, abs(error) > rounding), math.inf, 0.0)
             usual = share * error * divide(error, variance) + math.log(2 * math.pi)
-            product = mantissa * variance
-            belief.mantissa.value, belief.deviance.value = product, deviance + usual
-            with self.program.when(either(product < 1e-140, product > 1e140)):
-                certain = variance < CERTAIN
-                void = either(certain, self.ws.unknown and variance == math.inf)
-                (a, twos), (b, more_twos) = (split(self.program.graph.operand(x)) for x in (mantissa, variance))
-                impossible = select(both(certain, abs(error) > rounding), math.inf, 0.0)
-                belief.mantissa.value = select(void, mantissa, a * b)
-                belief.deviance.value = deviance + select(void, impossible, usual + (twos + more_twos) * math.log(2))
+            belief.mantissa.value = a * b
+            belief.deviance.value += select(void, impossible, usual) + (twos + more_twos) * math.log(2)
 
     def broken(self, belief: Belief) -> Value:
         """Whether the belief has stopped being numbers."""

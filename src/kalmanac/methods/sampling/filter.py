@@ -1,11 +1,11 @@
 """The base of a method that steps through the rows in Python, with its heavy work in kernels or NumPy."""
 
-import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...compiler.memory import MACHINE
 from ...compiler.random import mix
 from ...errors import ModelError
 from ...model.gaussian import Gaussian, presence
@@ -37,9 +37,8 @@ def seed_from(rng: Any) -> int:
 
 
 def require_memory(size: float, what: str) -> None:
-    """Refuse at once a job that needs more than half of the machine's memory, or 8 GB if that is unknown."""
-    room = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2 if hasattr(os, "sysconf") else 8e9
-    if size > room:
+    """Refuse at once a job that needs more than half of the machine's memory."""
+    if size > (room := MACHINE / 2):
         raise ModelError(
             f"{what} would need {size / 1e9:,.1f} GB, and the limit here is {room / 1e9:,.1f} GB: use fewer"
         )
