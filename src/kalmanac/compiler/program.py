@@ -67,6 +67,10 @@ class View:
         first = self.at(start)
         return View(self.program, self.memory, shape, _packed(shape, self.strides[0]), first.starts, first.shift)
 
+    def flat(self) -> View:
+        """A packed window as a vector."""
+        return View(self.program, self.memory, (math.prod(self.shape),), (1,), self.starts, self.shift)
+
     def __getitem__(self, index: Any) -> Any:
         view = self.at(*index) if type(index) is tuple else self.at(index)
         return view if view.shape else view.load()
@@ -110,11 +114,11 @@ class View:
         (size,), rows = self.shape, []
         for start in self.starts:
             groups = [(low, min(width, size - low)) for low in range(0, size, width)]
-            loads = [(self._flat(start, low).load(count), count) for low, count in groups]
+            loads = [(self._one_lane(start, low).load(count), count) for low, count in groups]
             rows.append([lane(x, i) for x, count in loads for i in range(count)])
         return np.fromiter([pack(list(column)) for column in zip(*rows, strict=True)], object)
 
-    def _flat(self, start: Value, shift: int) -> View:
+    def _one_lane(self, start: Value, shift: int) -> View:
         return View(self.program, self.memory, (), (), [start], self.shift + shift)
 
     def write_packed(self, values: Any, width: int) -> None:
@@ -124,7 +128,7 @@ class View:
             own = [self.program.graph.operand(lane(x, i)) for x in flat]
             for low in range(0, len(own), width):
                 group = own[low : low + width]
-                self._flat(start, low).store(pack(group), len(group))
+                self._one_lane(start, low).store(pack(group), len(group))
 
 
 def _packed(shape: Any, step: int = 1) -> list[int]:

@@ -40,7 +40,7 @@ class _Step(Step):
     def is_light(self, readings: int) -> bool:
         return False  # flash is scarcer than time
 
-    def _account(self, *arguments: Any) -> None:
+    def account(self, *arguments: Any) -> None:
         pass
 
 

@@ -62,7 +62,7 @@ class Unscented(GaussianMethod):
             reach = select(endless, 0.0, call("sqrt", belief.weights[j] * (1 / share)))
             step, sides = reach * ws.values(belief.columns[j]), []
             for move in (step, -step):
-                change, hint = space.minus(function.mean(domain.plus(mean, move)), local.mean), move @ turns
+                change, hint = space.minus(function.mean(domain.plus(mean, move), 2 * n), local.mean), move @ turns
                 sides.append(
                     np.concatenate([f.manifold.unwind(change[f.errors], hint[f.errors]) for f in space.fields])
                 )

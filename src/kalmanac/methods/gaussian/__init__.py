@@ -1,1 +1,1 @@
-"""The Kalman filter's family: one factored predict and update (`step`), compiled into loops (`passes`)."""
+"""The Kalman filter's family: one factored predict and update (`step`), compiled into loops (`forward`)."""

@@ -55,6 +55,23 @@ class Vector:
             variable.value = x
 
 
+class Held:
+    """An array whose `varying` entries are variables."""
+
+    def __init__(self, program: Program, start: np.ndarray, varying: np.ndarray) -> None:
+        self.start, self.varying, self.vector = start, varying, Vector(program, start[varying])
+
+    @property
+    def value(self) -> np.ndarray:
+        array = self.start.astype(object)
+        array[self.varying] = self.vector.value
+        return array
+
+    @value.setter
+    def value(self, array: np.ndarray) -> None:
+        self.vector.value = array[self.varying]
+
+
 class Carried:
     """A matrix, or a vector of weights. Kernels may change what `value` gives, which must then be set again."""
 

@@ -17,13 +17,15 @@ from ...model.model import CLOCK, Model
 from ...model.space import Space
 from ...timeline.timeline import Feed, Timeline
 from ..base import Estimate, Run, Task, breakdown
+from .backward import backward
 from .constrain import infeasible
-from .passes import Feeding, backward, forward
-from .programs import CONSTRAINTS, FIRST_SENSOR, MOTION, plan_for
+from .forward import Feeding, forward
+from .programs import CONSTRAINTS, FIRST_SENSOR, LARGEST_GROUP, MOTION, plan_for
 from .recipe import Recipe
 from .report import innovation_shapes, innovation_size, split_innovation
 from .robust import CONFIRMS, after_jumps, doubtable
 from .rows import Rows
+from .steady import WINDOW, can_settle
 
 TILE_WORK = 2e7  # multiplications, roughly, in one call: some milliseconds
 WORTH_A_CALL = 100  # steps that repay laying out a large model, if they take no more than a hundred times that work
@@ -45,20 +47,29 @@ class Batch:
         self.states, self.loglik = np.empty((count, starts.shape[1])), np.empty(count)
         self.layout, self.constants, self.cancelled = recipe.layout, constants, False
         self.arrays = [timeline.t, constants]
+        feedings, n, m = self._line_up(), recipe.space.dims, sum([each.space.dims for each in recipe.sensors.values()])
+        steps = TILE_WORK / (100 + n * n * (n + m)) / (1 + 3 * self.layout.modes)
+        self.tile_steps = 1 + int(max(steps, min(100 * steps, WORTH_A_CALL)))
+        is_plain = task in ("filter", "smooth", "loglik") and not (recipe.constraints or recipe.opaque)
+        lanes = jit.lane_count() if is_plain and count > 2 else 1
+        is_long = timeline.rows > max(8 * WINDOW, self.tile_steps // 50)
+        may_settle = is_long and is_plain and (lanes == 1 or n > LARGEST_GROUP + 2) and can_settle(recipe, timeline)
+        if may_settle:
+            self.arrays.append(np.zeros((count, 1)))
+        self.options = "smooth" if task == "sample" else task, feedings, may_settle
+        self.plan = plan_for(recipe, self.options, lanes, self.layout.couplings(starts))
+
+    def _line_up(self) -> tuple[Feeding, ...]:
+        """Add the inputs and the readings to the arrays, in the order that `forward` takes."""
+        recipe, timeline, feedings = self.recipe, self.timeline, []
         if recipe.motion:
             self.arrays += [timeline.inputs[name] for name in recipe.motion.arguments if name not in CLOCK]
-        feedings, n, m = [], recipe.space.dims, 0
         for name, sensor in recipe.sensors.items():
             feed, names = timeline.feeds[name], [key for key in sensor.arguments if key != "t"]
             feedings.append(Feeding(feed.bounds is not None, tuple(filter(feed.inputs.__contains__, names))))
-            m += sensor.space.dims
             self.arrays += [feed.values] if feed.bounds is None else [feed.values, feed.bounds[:-1], feed.bounds[1:]]
             self.arrays += [feed.inputs[key] if key in feed.inputs else timeline.inputs[key] for key in names]
-        self.options = "smooth" if task == "sample" else task, tuple(feedings)
-        wide = count > 2 and task in ("filter", "smooth", "loglik") and not (recipe.constraints or recipe.opaque)
-        self.plan = plan_for(recipe, self.options, jit.lane_count() if wide else 1, self.layout.couplings(starts))
-        steps = TILE_WORK / (100 + n * n * (n + m)) / (1 + 3 * self.layout.modes)
-        self.tile_steps = 1 + int(max(steps, min(100 * steps, WORTH_A_CALL)))
+        return tuple(feedings)
 
     def run(self, *outputs: np.ndarray) -> None:
         """Fill the task's outputs, each (S, ...)."""

@@ -7,13 +7,12 @@ import numpy as np
 
 from ...compiler import jit
 from ...compiler.graph import Value, ancestors, call, is_zero
-from ...compiler.program import Program
 from ...linalg.factors import Factors, apply
 from ...linalg.looped import Block, Looped
 from ...linalg.workspace import Workspace
 from ...model.flow import Flow, Passage
 from ..bound import Bound
-from .carry import Vector
+from .carry import Held
 
 _UNROLLED = 5  # states, past which a flow's matrices are left to loops
 
@@ -54,23 +53,6 @@ def _closure(links: np.ndarray) -> np.ndarray:
     return links
 
 
-class _Held:
-    """An array whose `varying` entries are variables."""
-
-    def __init__(self, program: Program, start: np.ndarray, varying: np.ndarray) -> None:
-        self.start, self.varying, self.vector = start, varying, Vector(program, start[varying])
-
-    @property
-    def value(self) -> np.ndarray:
-        array = self.start.astype(object)
-        array[self.varying] = self.vector.value
-        return array
-
-    @value.setter
-    def value(self, array: np.ndarray) -> None:
-        self.vector.value = array[self.varying]
-
-
 class _Stored:
     def __init__(self, block: Block) -> None:
         self.block = block
@@ -96,7 +78,7 @@ class Crossing(Passage):
 
     def hold(self, role: str, value: Any) -> Any:
         if isinstance(value, np.ndarray):
-            return _Held(self.program, value, self.patterns.get(role, np.ones(value.shape, bool)))
+            return Held(self.program, value, self.patterns.get(role, np.ones(value.shape, bool)))
         return _Stored(value) if isinstance(value, Block) else self.program.variable(value)
 
     def repeat(self, most: int, wanted: Callable[[], Value] = lambda: True) -> Iterator[Value]:

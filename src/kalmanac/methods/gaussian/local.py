@@ -50,10 +50,11 @@ class Function:
             self._crossed = x, Crossing(self.ws, self.bound, x, self.arguments)
         return self._crossed[1]
 
-    def mean(self, x: np.ndarray) -> np.ndarray:
+    def mean(self, x: np.ndarray, repeats: int = 1) -> np.ndarray:
+        """The value alone, which is wanted so many times a step."""
         if self.traced.flows:
             return Crossing(self.ws, self.bound, x, self.arguments, mean_only=True).x.value
-        return self._complete(self.ws.computed(self.bound(x, self.arguments)[0], repeats=2 * len(x)), x)
+        return self._complete(self.ws.computed(self.bound(x, self.arguments)[0], repeats), x)
 
     def _complete(self, mean: np.ndarray, x: np.ndarray) -> np.ndarray:
         return mean if self.matrix is None else mean + apply(self.ws, self.matrix, x)

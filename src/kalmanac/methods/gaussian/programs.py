@@ -95,7 +95,7 @@ def plan_for(recipe: Recipe, purpose: Any, lanes: int = 1, couplings: tuple[int,
     return plan
 
 
-def _holes(function: Function) -> Value:
+def holes(function: Function) -> Value:
     """Whether an input is NaN or infinite, which an `if` in the function could hide."""
     inputs = [np.atleast_2d(np.asarray(x, object)) for name, x in function.arguments.items() if name not in CLOCK]
     sums = np.array([total(row.flat) for x in inputs for row in x], object)
@@ -109,7 +109,7 @@ def advance(step: Step, belief: Belief, arguments: dict[str, Any], fail: Callabl
         mixing.predict(step, belief, arguments)
     else:
         step.predict(belief, motion)
-    fail(step.broken(belief) | _holes(motion), MOTION)
+    fail(step.broken(belief) | holes(motion), MOTION)
 
 
 def observe(
@@ -134,5 +134,5 @@ def observe(
                     report[0][innovation_size(innovation_shapes(step.space, space, gain=False)) - 1] = accepted
             elif not report:
                 step.update(belief, sensor, reading, number)
-            fail(step.broken(belief) | both(whole, _holes(sensor)), FIRST_SENSOR + number)
+            fail(step.broken(belief) | both(whole, holes(sensor)), FIRST_SENSOR + number)
     step.ws.exact_zeros = step.ws.unknown

@@ -39,6 +39,17 @@ def write_moments(ws: Workspace, means: View, covs: View, mean: Any, factors: Fa
         covs.write_packed(np.where(np.tri(len(lower), dtype=bool), lower, lower.T), jit.lane_count())
 
 
+def repeat_moments(means: View, covs: View, mean: Any, earlier: View) -> None:
+    """One row of a run's result, with the covariance of an earlier one."""
+    p, width, size = covs.program, jit.lane_count(), math.prod(covs.shape)
+    means.write_packed(mean, width)
+    source, target, whole = earlier.flat(), covs.flat(), size - size % width
+    for i in p.loop(0, whole, width) if size > 16 * width else range(0, whole, width):
+        target.at(i).store(source.at(i).load(width), width)
+    for i in range(whole, size):
+        target[i] = source[i]
+
+
 def innovation_shapes(state: Space, reading: Space, gain: bool) -> dict[str, tuple[int, ...]]:
     """The parts of an innovation, in the order in which they are stored."""
     m = reading.dims

@@ -4,6 +4,7 @@ A belief is mean ⊞ U z with z ~ N(0, diag d). A method only says how a functio
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,6 +54,7 @@ class Step:
         self.recipe, self.space, self.constants = recipe, recipe.space, Constants(recipe.tracer, constants)
         self.link: Link | None = None
         self.mark: Variable | None = None
+        self.on_update: Callable[[int, Conditioning, Any], None] = lambda sensor, learnt, gains: None
 
     def function(self, traced: Traced, arguments: dict[str, Any]) -> Function:
         return Function(self.ws, Bound(self.program, self.constants, traced), arguments)
@@ -97,16 +99,16 @@ class Step:
             accepted = negate(doubted)
             with self.program.when(doubted):
                 # The reading counts as one at the edge of the gate, or `fit` would gain by rejecting everything.
-                self._account(belief, learnt, reading, limit / nis)
+                self.account(belief, learnt.innovations, learnt.variances, reading, limit / nis)
         taken, tails = learnt, 0.0
         if df is not None:
             weight, tails = reweight(self.frame, Factors(slopes, weights), noise, residual, df, count)
             doubted = either(doubted, in_far_tail(weight, df))
             taken = comparison._replace(noise=divided(ws, noise, weight)).condition(ws, weights)
         with self.program.when(accepted):
-            self.absorb(belief, taken)
+            self.on_update(number, taken, self.absorb(belief, taken))
             belief.deviance.value += tails
-            self._account(belief, taken, reading)
+            self.account(belief, taken.innovations, taken.variances, reading)
         if self.recipe.gate or df is not None:
             lost = False if all(sensor.traced.straight()) else mostly_doubted(doubts, doubted)
             with self.program.when(either(doubted, doubts[0].value > 0)):
@@ -151,22 +153,30 @@ class Step:
         if self.link:
             self.link.offset.value += apply(self.ws, self.link.slopes.value, z)
 
-    def absorb(self, belief: Belief, learnt: Conditioning) -> None:
-        columns = belief.columns.value
-        shift = revise(self.ws, columns, learnt, triangular=True)
-        belief.columns.value, belief.weights.value = columns, learnt.weights
+    def absorb(self, belief: Belief, learnt: Conditioning) -> list[Any]:
+        """Returns the gains that `correct` took."""
+        gains = []
+        for carried in [belief.columns, *([self.link.slopes] if self.link else [])]:
+            columns = carried.value
+            gains.append(learnt.rotations.extend(columns, carried.triangle))
+            carried.value = columns
+        belief.weights.value = learnt.weights
+        self.correct(belief, gains, learnt.innovations)
+        return gains
+
+    def correct(self, belief: Belief, gains: list[Any], innovations: Any) -> None:
+        """Move the mean, and for the smoother the last row's z, by their gains on the innovations."""
+        shift = apply(self.ws, gains[0], innovations)
         belief.mean.value = self.space.canonical(self.space.plus(belief.mean.value, shift))
         if self.link:
-            slopes = self.link.slopes.value
-            self.link.offset.value += revise(self.ws, slopes, learnt)
-            self.link.slopes.value = slopes
+            self.link.offset.value += apply(self.ws, gains[1], innovations)
 
-    def _account(self, belief: Belief, learnt: Conditioning, reading: np.ndarray, share: Value = 1.0) -> None:
+    def account(self, belief: Belief, errors: Any, variances: Any, reading: np.ndarray, share: Value = 1.0) -> None:
         """Add to -2 loglik. The variances are multiplied up, and now and then scaled, so no row needs a logarithm."""
-        ws, count, before = self.ws, len(learnt.variances), (belief.mantissa.value, belief.deviance.value)
+        ws, count, before = self.ws, len(variances), (belief.mantissa.value, belief.deviance.value)
         product, squares, least = ws.cell(before[0]), ws.cell(0.0), ws.cell(before[0])
         for i in ws.span(count):
-            error, variance = learnt.innovations[i], learnt.variances[i]
+            error, variance = errors[i], variances[i]
             product.value *= variance
             squares.value += error * divide(error, variance)
             least.value = minimum(least.value, product.value)
@@ -174,13 +184,13 @@ class Step:
         belief.deviance.value += share * squares.value + count * math.log(2 * math.pi)
         with self.program.when(negate(both(least.value > 1e-100, product.value < 1e100))):
             belief.mantissa.value, belief.deviance.value = before
-            self._account_with_care(belief, learnt, reading, share)
+            self._account_with_care(belief, errors, variances, reading, share)
 
-    def _account_with_care(self, belief: Belief, learnt: Conditioning, reading: np.ndarray, share: Value) -> None:
+    def _account_with_care(self, belief: Belief, errors: Any, variances: Any, reading: Any, share: Value) -> None:
         """A reading that only pins down something unknown adds nothing, and nor does one that was certain."""
         rounding = 1e-8 * total(select(x == x, abs(x), 0.0) for x in reading)
-        for i in self.ws.span(len(learnt.variances)):
-            error, variance = learnt.innovations[i], learnt.variances[i]
+        for i in self.ws.span(len(variances)):
+            error, variance = errors[i], variances[i]
             certain = variance < CERTAIN
             void = either(certain, self.ws.unknown and variance == math.inf)
             factors = belief.mantissa.value, select(void, 1.0, variance)
@@ -195,8 +205,12 @@ class Step:
         spread = total(self.ws.values(belief.weights.value))
         if self.ws.unknown:
             spread = select(spread == math.inf, 0.0, spread)
+        return self.lost(belief, spread)
+
+    def lost(self, belief: Belief, besides: Value = 0.0) -> Value:
+        """The same of its mean and likelihood alone."""
         deviance = belief.deviance.value
-        return either(negate(abs(total(belief.mean.value) + spread) < math.inf), deviance != deviance)
+        return either(negate(abs(total(belief.mean.value) + besides) < math.inf), deviance != deviance)
 
 
 def factors_of(belief: Belief) -> Factors:
