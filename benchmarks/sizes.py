@@ -6,7 +6,7 @@ from time import perf_counter
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import numpy as np
-from statsmodels.tsa.statespace.kalman_filter import KalmanFilter
+from statsmodels.tsa.statespace import kalman_smoother as statsmodels
 
 import kalmanac as km
 
@@ -17,51 +17,63 @@ def seconds(run) -> float:
     return perf_counter() - start
 
 
-def best(run) -> float:
-    return min(seconds(run) for _ in range(5))
+def race(model: km.Model, y: np.ndarray, verb) -> tuple[float, float, float]:
+    """Our time to compile, our time for a row, and how many times faster that is than the peer."""
+    (F, Q), (H, R) = ((part.matrix, part.spread.cov()) for part in (model.motion, model.sensor))
+    n = len(F)
+    peer = statsmodels.KalmanSmoother(len(H), n, design=H, obs_cov=R, transition=F, selection=np.eye(n), state_cov=Q)
+    peer.bind(y)
+    peer.initialize_known(model.prior.mean, model.prior.cov)
+    if verb is km.filter:
+        peer.set_conserve_memory(**{f"memory_no_{x}": True for x in ("forecast", "predicted", "gain", "smoothing")})
+        theirs = lambda: peer.filter().filtered_state.T
+    else:
+        theirs = lambda: peer.smooth(statsmodels.SMOOTHER_STATE | statsmodels.SMOOTHER_STATE_COV).smoothed_state.T
+    ours = lambda: verb(model, y).mean
+    first = seconds(ours)
+    np.testing.assert_allclose(ours(), theirs(), atol=1e-6)
+    ours_best, theirs_best = np.min([(seconds(ours), seconds(theirs)) for _ in range(3)], axis=0)
+    return first - ours_best, ours_best / len(y), theirs_best / ours_best
 
 
 def dense(n: int, rng: np.random.Generator) -> str:
-    m, rows = max(1, n // 2), min(20_000, 50 + 10**8 // n**3)
+    m, rows = max(1, n // 2), min(20_000, 400 + 10**8 // n**3)
     F, H, Q = 0.9 * np.linalg.qr(rng.normal(size=(n, n)))[0], rng.normal(size=(m, n)), np.eye(n) + 0.5
-    y = np.where(rng.random((rows, 1)) < 0.1, np.nan, rng.normal(size=(rows, m)))
     model = km.Model(km.Gaussian(np.zeros(n), var=1), km.Linear(F, cov=Q), km.Linear(H, var=1))
-    peer = KalmanFilter(m, n, design=H, obs_cov=np.eye(m), transition=F, selection=np.eye(n), state_cov=Q)
-    peer.bind(y)
-    peer.initialize_known(np.zeros(n), np.eye(n))
-    peer.set_conserve_memory(
-        memory_no_forecast=True, memory_no_predicted=True, memory_no_gain=True, memory_no_smoothing=True
-    )
-    first, ours, theirs = seconds(lambda: km.filter(model, y)), best(lambda: km.filter(model, y)), best(peer.filter)
-    np.testing.assert_allclose(km.filter(model, y).mean[-1], peer.filter().filtered_state[:, -1], atol=1e-6)
-    each = " | ".join(f"{1e6 * time / rows:,.2f} µs" for time in (ours, theirs))
-    return f"| {n} | {first - ours:.2f} s | {each} | {theirs / ours:.1f}× |"
+    whole = rng.normal(size=(rows, m))
+    with_gaps = np.where(rng.random((rows, 1)) < 0.1, np.nan, whole)
+    results = [race(model, y, verb) for y in (with_gaps, whole) for verb in (km.filter, km.smooth)]
+    ratios = " | ".join(f"{ratio:.1f}×" for *_, ratio in results)
+    return f"| {n} | {results[0][0]:.2f} s | {1e6 * results[0][1]:,.2f} µs | {ratios} |"
 
 
 def gain_from_a_second_thread(run) -> float:
+    def with_threads(count: int) -> float:
+        os.environ["KALMANAC_THREADS"] = str(count)
+        return seconds(run)
+
     run()
-    times = []
-    for threads in "12":
-        os.environ["KALMANAC_THREADS"] = threads
-        times.append(best(run))
-    return times[0] / times[1]
+    return np.median([with_threads(1) / with_threads(2) for _ in range(11)])
 
 
 def main() -> None:
     rng = np.random.default_rng(0)
-    print("| States | Compiling | A row | statsmodels | Speed-up |\n| --- | --- | --- | --- | --- |")
-    for n in (1, 4, 7, 8, 20, 60, 100, 300):
-        print(dense(n, rng), flush=True)
     motion = km.ConstantVelocity(2, diffusion=0.1)
     model = km.Model(km.Gaussian(motion.State(np.zeros(2), np.zeros(2)), std=1), motion, km.Position(std=1))
-    y = rng.normal(size=(5000, 200, 2))
+    y, brief = rng.normal(size=(10_000, 200, 2)), rng.normal(size=(1_000_000, 4, 2))
+    particles = lambda count: lambda: km.filter(model, y[0, :40], method=km.Particles(count, rng=0))
+    print("| Work | Two threads against one |\n| --- | --- |")
     for name, run in {
-        "filtering 5,000 series": lambda: km.filter(model, y),
-        "smoothing 5,000 series": lambda: km.smooth(model, y),
-        "100,000 particles": lambda: km.filter(model, y[0, :40], method=km.Particles(100_000, rng=0)),
-        "a million particles": lambda: km.filter(model, y[0, :20], method=km.Particles(1_000_000, rng=0)),
+        "Filter 10,000 series of 200 rows": lambda: km.filter(model, y),
+        "Smooth them": lambda: km.smooth(model, y),
+        "Filter a million series of 4 rows": lambda: km.filter(model, brief),
+        **{f"{count:,} particles, 40 rows": particles(count) for count in (100_000, 300_000, 1_000_000)},
     }.items():
-        print(f"Two threads give {gain_from_a_second_thread(run):.2f}× on {name}.")
+        print(f"| {name} | {gain_from_a_second_thread(run):.2f}× |", flush=True)
+    print("\n| States | Compiling | A row | Filter | Smoother | Filter, no gaps | Smoother, no gaps |")
+    print("| --- " * 7 + "|")
+    for n in (1, 4, 7, 8, 20, 40, 60, 100, 300):
+        print(dense(n, rng), flush=True)
 
 
 if __name__ == "__main__":

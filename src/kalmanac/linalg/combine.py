@@ -9,7 +9,7 @@ from .rotations import own_triangle, triangularize
 from .workspace import Matrix, Workspace
 
 TRUSTED = 1e-6  # a Cholesky pivot that keeps less of its variance has lost six of its sixteen digits
-WORTH_FORMING = 16  # rows
+WORTH_FORMING = 12  # rows
 
 
 def combine(ws: Workspace, triangle: Factors, extra: Factors, floor: float = 0.0) -> Factors:

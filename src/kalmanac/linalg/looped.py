@@ -20,7 +20,8 @@ from .workspace import Matrix, Product, Vector, Workspace
 
 TILE_ROWS, TILE_CHUNKS = 4, 3  # of a product: twelve sums and their operands fill sixteen registers
 PANEL_CHUNKS = 2  # of rotations: with TILE_ROWS gains of this width, the rest still fits in registers
-FEWEST_TABULATED, MOST_COMPILED = 700, 8000  # nodes
+FEWEST_TABULATED = 300  # numbers that a function reads
+MOST_COMPILED = 8000  # nodes
 WIDTH_BUDGET = 200  # a triangular loop is compiled at up to five widths, and at fewer once they would sum past this
 
 
@@ -150,9 +151,10 @@ class Looped(Workspace):
         return self.values(self.given(values)) if self._worth_tabulating(values, repeats) else values
 
     def _worth_tabulating(self, values: Iterable[Value], repeats: int = 1) -> list[Node]:
-        """Their ancestors, if those are too many to compile, or many and yet cheap beside the rest of a step."""
+        """Their ancestors, if those are too many to compile, or hold a dense matrix and are cheap beside a step."""
         nodes = ancestors(values) if self.step_work else []
-        return nodes if len(nodes) > MOST_COMPILED or FEWEST_TABULATED < len(nodes) < self.step_work / repeats else []
+        is_dense = sum(node.index in self.program.reads for node in nodes) > FEWEST_TABULATED
+        return nodes if len(nodes) > MOST_COMPILED or (is_dense and len(nodes) < self.step_work / repeats) else []
 
     def copy(self, matrix: Matrix) -> Matrix:
         matrix = self.given(matrix)
