@@ -27,6 +27,14 @@ def test_dense_models_of_every_size(n, m):
     agrees_with_dense_conditioning(linear_model(system), system)
 
 
+@pytest.mark.parametrize(("lanes", "n", "m"), [(2, 15, 4), (4, 21, 9), (8, 13, 9), (8, 24, 16), (8, 35, 3)])
+def test_dense_models_at_the_simd_width_of_every_processor(lanes, n, m, monkeypatch):
+    monkeypatch.setattr("kalmanac.methods.gaussian.programs.row_lanes", lambda n: lanes)
+    monkeypatch.setattr("kalmanac.methods.gaussian.programs._plans", {})
+    system = random_system(n, n, m, steps=8)
+    agrees_with_dense_conditioning(linear_model(system), system)
+
+
 @pytest.mark.parametrize("kind", ["seasonal", "blocks", "known", "sharp"])
 def test_large_models_whose_work_is_skipped_or_redone(kind):
     n, system = 38, random_system(5, 38, 5, steps=8)

@@ -55,8 +55,12 @@ def host() -> tuple[str, str]:
 
 @cache
 def lane_count() -> int:
-    """How many doubles a SIMD operation takes. AVX-512 also gets four: rows are short, and wider code clocks lower."""
+    """How many doubles a SIMD operation takes. AVX-512 also gets four, since eight only pay in a large matrix."""
     return 4 if "+avx" in host()[1].split(",") else 2
+
+
+def most_lanes() -> int:
+    return 8 if "+avx512f" in host()[1].split(",") else lane_count()
 
 
 class Compiled:

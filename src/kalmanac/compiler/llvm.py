@@ -157,6 +157,10 @@ class LLVMPrinter(Printer):
     def print_store(self, node: Node, memory: Memory, start: Node, shift: int, width: int) -> None:
         self.write(f"store {self.typed(node, width)}, ptr {self.address(memory, start, shift)}, align 8")
 
+    def print_prefetch(self, memory: Memory, start: Node, shift: int) -> None:
+        self.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+        self.write(f"call void @llvm.prefetch.p0(ptr {self.address(memory, start, shift)}, i32 0, i32 2, i32 1)")
+
     def print_get(self, node: Node, variable: Variable) -> None:
         load = f"load {_type(node.kind, node.width)}, ptr %v{variable.number}"
         self.names[node.index] = self.assign(self.lines[-1], load)

@@ -97,6 +97,10 @@ class View:
             assert node.width in (1, width)
             self.program.emit("store", node, self.memory, operand(start, INT), self.shift, width)
 
+    def prefetch(self) -> None:
+        """Start to bring the first element's cache line near, and do not wait for it."""
+        self.program.emit("prefetch", self.memory, self.program.graph.operand(self.starts[0], INT), self.shift)
+
     def read(self) -> Any:
         """Every element: an object array, or one value for shape ()."""
         values = np.empty(self.shape, object)

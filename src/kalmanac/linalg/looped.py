@@ -13,13 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.graph import Node, Value, ancestors, any_lane, both, is_zero, maximum, minimum
+from ..compiler.graph import Node, Value, ancestors, any_lane, both, is_zero, lane, maximum, minimum, pack
 from ..compiler.program import Program, View
 from ..compiler.tape import tabulate
 from .workspace import Matrix, Product, Vector, Workspace
 
-TILE_ROWS, TILE_CHUNKS = 4, 3  # of a product: twelve sums and their operands fill sixteen registers
-PANEL_CHUNKS = 2  # of rotations: with TILE_ROWS gains of this width, the rest still fits in registers
+# By lanes: a tile's rows, and its SIMD values across in a product and in rotations. Each all but fills the registers,
+# but with eight lanes a wider one would waste more on a triangle's edge. One lane is a microcontroller's: least code.
+TILES = {1: (1, 3, 0), 2: (4, 3, 2), 4: (4, 3, 2), 8: (8, 1, 1)}
+LINES_AHEAD = 3  # of cache, fetched at each tile of a product. A step's tiles then cover its result
 FEWEST_TABULATED = 300  # numbers that a function reads
 MOST_COMPILED = 8000  # nodes
 WIDTH_BUDGET = 200  # a triangular loop is compiled at up to five widths, and at fewer once they would sum past this
@@ -100,7 +102,8 @@ class Looped(Workspace):
         super().__init__(object, unknown)
         self.step_work = states**3 / 4 * (chunk > 1)  # in nodes of a table. With none, all is compiled
         self.program, self.chunk, self.scales_gains = program, chunk, chunk > 1 and not unknown
-        self.height = TILE_ROWS if chunk > 1 else 1  # with no SIMD it is for a microcontroller, where size matters most
+        self.height, self.product_chunks, self.panel_chunks = TILES[chunk]
+        self.coming: tuple[View, Any, list[Any]] | None = None  # memory, how far it is fetched, and in which loop
 
     def empty(self, *shape: int) -> Block:
         spare = [-(-length // self.height) * self.height for length in shape[:-1]]  # for a tile that overhangs
@@ -187,7 +190,7 @@ class Looped(Workspace):
                 yield j, high
 
     def panels(self, n: int) -> Iterator[tuple[Value, int]]:
-        width = PANEL_CHUNKS * self.chunk if self.height > 1 else n + 1
+        width = self.panel_chunks * self.chunk or n + 1
         if n % width:
             yield n - n % width, n % width
         for left in self.program.loop(n - n % width - width, -1, -width) if n >= width else ():
@@ -225,7 +228,7 @@ class Looped(Workspace):
     def multiply(self, product: Product, plus: Matrix = None) -> Matrix:
         """A tile at a time, held in registers, so that each load serves several sums."""
         p, rows, width = self.program, product.rows, self.padded(product.rows.shape[1])
-        result, panel = self.empty(product.height, rows.shape[1]), TILE_CHUNKS * self.chunk
+        result, panel = self.empty(product.height, rows.shape[1]), self.product_chunks * self.chunk
         whole = width - width % panel
         for start, stop in ((0, whole), (whole, width)):
             size = min(panel, stop - start)
@@ -237,6 +240,7 @@ class Looped(Workspace):
                     for k in p.loop(low, high):
                         source[k, :] = product.weights[k] * plain[k, :]
                 for top in p.loop(left & -self.height if product.lower else 0, product.height, self.height):
+                    self._fetch_ahead()
                     sums = [self.registers(size) for _ in range(self.height)]
                     for i, total in enumerate(sums if plus is not None else ()):
                         total[:] = self.window(plus, left, size)[top + i, :]
@@ -249,9 +253,41 @@ class Looped(Workspace):
                         self.window(result, left, size)[top + i, :] = total[:]
         return result
 
+    def will_write(self, out: View) -> None:
+        self.coming = out.flat(), self.cell(0), self.program.blocks[-1]
+
+    def _fetch_ahead(self) -> None:
+        """A few cache lines of the result that is to come. Asked for all at once, they take a tenth of the step."""
+        if self.coming and any(block is self.coming[2] for block in self.program.blocks):
+            out, place, _ = self.coming
+            for line in range(LINES_AHEAD):
+                out.at(minimum(place.value + 8 * line, out.shape[0] - 1)).prefetch()
+            place.value += 8 * LINES_AHEAD
+
     def _nonzero_rows(self, panel: Matrix) -> tuple[Value, Value]:
         """A triangle or a band, such as a seasonal model's, leaves few in each panel."""
         return self.trimmed(len(panel), lambda k: self.everywhere(reduce(both, [x == 0 for x in panel[k, :]])))
+
+    def write_symmetric(self, lower: Block, out: View) -> None:
+        """Fill the upper half from the lower, a square of SIMD values at a time, and write it all out in order."""
+        p, n, side = self.program, len(lower), range(self.chunk)
+
+        def square(top: Value, left: Value) -> list[list[Value]]:
+            return [
+                [lane(row, k) for k in side] for row in (lower.view.at(top + i, left).load(self.chunk) for i in side)
+            ]
+
+        for top in p.loop(0, n, self.chunk):
+            for left in p.loop(0, top, self.chunk):
+                for i, column in enumerate(zip(*square(top, left), strict=True)):
+                    lower.view.at(left + i, top).store(pack(list(column)), self.chunk)
+            own = square(top, top)
+            for i in side:
+                lower.view.at(top + i, top).store(pack([own[max(i, k)][min(i, k)] for k in side]), self.chunk)
+        for i in p.loop(n):
+            for left in range(0, n, self.chunk):
+                width = min(self.chunk, n - left)
+                out.at(i, left).store(lower.view.at(i, left).load(width), width)
 
     def everywhere(self, condition: Value) -> Value:
         return ~any_lane(~condition)

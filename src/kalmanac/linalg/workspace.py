@@ -115,6 +115,9 @@ class Workspace:
         """Marks work that depends on these alone, and so may be done before the loops in which they stay the same."""
         return nullcontext()
 
+    def will_write(self, out: Any) -> None:
+        """Says that the work from here to the end of the innermost loop ends by filling this memory."""
+
     def everywhere(self, condition: Value) -> Value:
         """Whether a condition on one element of a slice holds for all the entries in it."""
         return condition

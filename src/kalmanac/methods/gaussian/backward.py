@@ -29,6 +29,7 @@ def backward(plan: Plan, frame: Frame, sampling: bool) -> None:
         step, belief = Step(frame, recipe, constants.at(s)), Belief(frame, plan.layout, state.at(s))
         first, end = rows_between(p, low, high)
         for k in p.loop(end - 1, first - 1, -1):
+            ws.will_write(other[s, k])
             record = Record(frame, records[0 if sampling else block, k - low])
             mean, offset, weights, columns, noise, slopes = record.get(space.size)
             z, spread = belief.mean.value[:n], factors_of(belief)

@@ -112,6 +112,8 @@ class _Series:
         p, step, belief = self.program, self.step, self.belief
         step.link = Link(self.frame) if self.task == "smooth" else None
         now, before = self.arrays.t[self.series, k], belief.time.value
+        if self.task in ("filter", "predicted"):
+            step.ws.will_write(self.arrays.covs[self.series, k])
         if self.recipe.motion:
             with p.when(now > before):
                 advance(step, belief, self._moving(k, before, now), self._failing(k))

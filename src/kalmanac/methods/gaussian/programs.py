@@ -59,7 +59,7 @@ class Plan:
             program = Program(self.lanes)
             if self.groups and not self.kernels:
                 program.graph.limit = UNROLL_BUDGET and UNROLL_BUDGET * (1 + bool(self.layout.modes)) + own
-            frame = Frame(program, self.recipe.space.dims, self.groups, unknown, jit.lane_count())
+            frame = Frame(program, self.recipe.space.dims, self.groups, unknown, row_lanes(self.recipe.space.dims))
             try:
                 write(self, frame, *options)
             except Coupled:
@@ -93,6 +93,11 @@ def plan_for(recipe: Recipe, purpose: Any, lanes: int = 1, couplings: tuple[int,
                 del _plans[next(iter(_plans))]
             plan = _plans.setdefault(key, Plan(recipe, lanes, groups))
     return plan
+
+
+def row_lanes(n: int) -> int:
+    """The width of SIMD values in the looped tier: the widest, unless rows would be much padded to suit it."""
+    return jit.most_lanes() if n > 64 or (n > 12 and -n % 8 < 4) else jit.lane_count()
 
 
 def holes(function: Function) -> Value:

@@ -11,6 +11,7 @@ from ...compiler.graph import both, either, select
 from ...compiler.program import View
 from ...linalg.condition import whiten
 from ...linalg.factors import Factors, apply, covariance
+from ...linalg.looped import Looped
 from ...linalg.workspace import Workspace
 from ...model.gaussian import presence, residuals
 from ...model.space import Space
@@ -21,11 +22,14 @@ from .step import Step, factors_of
 
 def write_cov(ws: Workspace, view: View, factors: Factors, triangular: bool = True) -> None:
     lower = covariance(ws, factors, triangular)
-    for i in ws.span(len(lower)):
-        for k in ws.span(i + 1):
-            view[i, k] = entry = lower[i, k]
-            if ws.looped or k < i:
-                view[k, i] = entry
+    if isinstance(ws, Looped):
+        ws.write_symmetric(lower, view)
+    else:
+        view.write(_mirrored(lower))
+
+
+def _mirrored(lower: np.ndarray) -> np.ndarray:
+    return np.where(np.tri(len(lower), dtype=bool), lower, lower.T)
 
 
 def write_moments(ws: Workspace, means: View, covs: View, mean: Any, factors: Factors) -> None:
@@ -34,9 +38,8 @@ def write_moments(ws: Workspace, means: View, covs: View, mean: Any, factors: Fa
         means.write(mean)
         write_cov(ws, covs, factors)
     else:
-        lower = covariance(ws, factors, triangular=True)
         means.write_packed(mean, jit.lane_count())
-        covs.write_packed(np.where(np.tri(len(lower), dtype=bool), lower, lower.T), jit.lane_count())
+        covs.write_packed(_mirrored(covariance(ws, factors, triangular=True)), jit.lane_count())
 
 
 def repeat_moments(means: View, covs: View, mean: Any, earlier: View) -> None:
