@@ -12,6 +12,7 @@ import kalmanac as km
 from kalmanac import Gaussian, Particles
 from kalmanac.methods.particles.kernels import resampling, tally
 from kalmanac.methods.readers import Draws
+from kalmanac.methods.sampling.batches import Batches
 from kalmanac.methods.sampling.chunks import LANES, chunk_count
 from kalmanac.methods.sampling.mapped import Mapped
 
@@ -46,8 +47,16 @@ LAWS = [
 def test_densities_and_draws_match_scipy(distribution, cdf, pdf):
     x = np.linspace(-4, 5, 40)
     close(distribution.pdf(x), pdf(x), rtol=1e-10)
-    for draws in (distribution.sample(200_000, rng=0), compiled_draws(distribution)[:, 0]):
+    in_batches = np.ravel(distribution.draw(Batches(0, 200_001)))
+    for draws in (distribution.sample(200_000, rng=0), compiled_draws(distribution)[:, 0], in_batches):
         assert stats.kstest(draws, cdf).pvalue > 1e-3
+
+
+def test_normal_numbers_are_the_exact_transform_of_their_uniform_ones():
+    uniform, normal = (getattr(Batches(5, 80_000), kind)().reshape(-1, 2, LANES) for kind in ("uniform", "normal"))
+    radius, (half, angle) = np.sqrt(-2 * np.log(uniform[:, 0])), np.divmod(2 * uniform[:, 1], 1)
+    exact = radius * (1 - 2 * half) * np.exp(1j * np.pi * (angle - 0.5))
+    close((normal[:, 1] + 1j * normal[:, 0]) / exact, 1, atol=1e-9, rtol=0)
 
 
 def test_random_numbers_are_independent_across_components_lanes_chunks_and_seeds():
@@ -56,7 +65,7 @@ def test_random_numbers_are_independent_across_components_lanes_chunks_and_seeds
         shifted = np.column_stack([values, *(np.roll(values[:, 0], lag) for lag in (1, 2, 3, 4, 1024))])
         assert abs(np.corrcoef(shifted.T) - np.eye(11)).max() < 4.5 / 1024
     assert stats.poisson(z.size * 2 * stats.norm.sf(4)).cdf(np.sum(abs(z) > 4)) == pytest.approx(0.5, abs=0.4995)
-    cells = np.histogram2d(*special.ndtr(z[:, :2].T), bins=64)[0]
+    cells = np.histogram2d(*special.ndtr(np.vstack([z[:, :2], z[:, 3:5]]).T), bins=64)[0]
     assert stats.chisquare(cells.ravel()).pvalue > 1e-3
 
 

@@ -36,10 +36,10 @@ def _reduce(x: Node, period: tuple[float, ...]) -> tuple[Node, Node]:
     return x, reinterpret(shifted)
 
 
-def sine_and_cosine(r: Node, terms: int = 8, paired: bool = False) -> tuple[Node, Node]:
+def _sine_and_cosine(r: Node, paired: bool) -> tuple[Node, Node]:
     """Of an angle within ±π/4. If `paired`, both lanes of r hold it, and each takes one of the two series."""
     square = r * r
-    odd, even = ([(-1) ** k / math.factorial(2 * k + extra) for k in range(1, terms + 1)] for extra in (1, 0))
+    odd, even = ([(-1) ** k / math.factorial(2 * k + extra) for k in range(1, 9)] for extra in (1, 0))
     finish = lambda first, coefficients: _fma(first * square, _series(square, coefficients), first)
     if not paired:
         return finish(r, odd), finish(1.0, even)
@@ -52,7 +52,7 @@ def _sine(x: Node, quarter_turns: Value, paired: bool = False) -> Node:
         turns = pack([x.graph.operand(k, INT) for k in (0, 1)])
         return lane(_sine(build("pack", x, x, width=2), turns, paired=True), quarter_turns)
     r, count = _reduce(x, _HALF_PI)
-    (sine, cosine), count = sine_and_cosine(r, paired=paired), count + quarter_turns
+    (sine, cosine), count = _sine_and_cosine(r, paired), count + quarter_turns
     chosen = select(count << 63 < 0, cosine, sine)
     return select(abs(x) > LARGEST_ANGLE, math.nan, reinterpret(reinterpret(chosen) ^ (count >> 1 << 63)))
 
@@ -82,17 +82,12 @@ def split(x: Node) -> tuple[Node, Node]:
     return reinterpret((bits & _MANTISSA) + 0x3FE6A09E667F3BCD), exponent
 
 
-def plain_log(x: Node, halvings: Value = 0.0, terms: int = 10) -> Node:
-    """Of a positive normal number, halved so many times."""
-    mantissa, exponent = split(x)
-    z = (mantissa - 1) / (mantissa + 1)
-    near_zero = _fma(z * z * z, _series(z * z, [2 / (2 * k + 1) for k in range(1, terms + 1)]), z + z)
-    return _fma(exponent - halvings, _LOG_2[0], near_zero)
-
-
 def log(x: Node) -> Node:
     tiny = x < 2.0**-1000
-    result = plain_log(select(tiny, x * 2.0**100, x), select(tiny, 100.0, 0.0))
+    mantissa, exponent = split(select(tiny, x * 2.0**100, x))
+    z = (mantissa - 1) / (mantissa + 1)
+    near_zero = _fma(z * z * z, _series(z * z, [2 / (2 * k + 1) for k in range(1, 11)]), z + z)
+    result = _fma(exponent - select(tiny, 100.0, 0.0), _LOG_2[0], near_zero)
     return select((x > 0) & (x < math.inf), result, select(x == 0, -math.inf, select(x < 0, math.nan, x)))
 
 

@@ -1,12 +1,17 @@
 """Random numbers inside a program: an independent xoshiro256+ stream in each SIMD lane."""
 
 import math
+from collections.abc import Callable
+from functools import cache, reduce
 
-from .elementary import plain_log, sine_and_cosine
-from .graph import Node, Value, call, pack, reinterpret, select
+import numpy as np
+
+from .elementary import split
+from .graph import Node, Value, call, pack, reinterpret
 from .program import Program
 
-_MASK = (1 << 64) - 1
+_MASK, _SIGN = (1 << 64) - 1, -1 << 63
+_WIDEST_RATIO = 3 - math.sqrt(8)  # of (m - 1) / (m + 1), for a mantissa that `split` gives
 
 
 def _signed(x: int) -> int:
@@ -53,15 +58,28 @@ class Generator:
         return reinterpret(self.bits() >> 12 | 1023 << 52) - (1 - 2.0**-53)
 
     def normal(self) -> Node:
-        """By the Box-Muller transform, which has no branch and gives two at a time. Its series stop at 1e-9, which
-        only a sample of 1e18 could show.
+        """By the Box-Muller transform, which has no branch and gives two at a time. Its polynomials are good to 1e-9,
+        which only a sample of 1e18 could show.
         """
         if self.spare is not None:
             value, self.spare = self.spare, None
             return value
-        # An angle within one quarter of the circle, and two spare bits that pick the quarter.
-        radius, bits = call("sqrt", -2 * plain_log(self.uniform(), terms=6)), self.bits()
-        sine, cosine = sine_and_cosine((reinterpret(bits << 2 >> 12 | 1023 << 52) - 1.5) * (math.pi / 2), terms=5)
-        radius, swapped = reinterpret(reinterpret(radius) ^ bits >> 62 << 63), bits < 0
-        self.spare = radius * select(swapped, cosine, sine)
-        return radius * select(swapped, sine, cosine)
+        mantissa, exponent = split(self.uniform())
+        z, bits = (mantissa - 1) / (mantissa + 1), self.bits()
+        radius = call("sqrt", z * _fitted(_log_ratio, _WIDEST_RATIO, 3)(z * z) - 2 * math.log(2) * exponent)
+        # An angle within one half of the circle, in half turns, and a spare bit that picks the half.
+        angle, radius = reinterpret(bits << 1 >> 12 | 1023 << 52) - 1.5, reinterpret(reinterpret(radius) ^ bits & _SIGN)
+        self.spare = radius * _fitted(_cosine, 0.5, 5)(angle * angle)
+        return radius * angle * _fitted(_sine_ratio, 0.5, 5)(angle * angle)
+
+
+_log_ratio = lambda z: -4 * np.arctanh(z) / z
+_cosine, _sine_ratio = lambda x: np.cos(np.pi * x), lambda x: np.sin(np.pi * x) / x
+
+
+@cache
+def _fitted(even: Callable[[np.ndarray], np.ndarray], reach: float, degree: int) -> Callable[[Node], Node]:
+    """An even function within ±reach as a polynomial in x², through Chebyshev's points. Taylor's needs more terms."""
+    x = reach * np.cos(np.pi * np.arange(0.5, degree + 1) / (2 * degree + 2))
+    coefficients = np.linalg.solve(np.vander(x * x), even(x)).tolist()
+    return lambda square: reduce(lambda rest, coefficient: rest * square + coefficient, coefficients)

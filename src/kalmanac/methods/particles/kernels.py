@@ -40,6 +40,7 @@ from ..sampling.chunks import (
     chunk_count,
     over_chunks,
     read_block,
+    runs,
 )
 
 _NO_GAIN = np.zeros(LANES)
@@ -167,8 +168,8 @@ def _resampling() -> jit.Kernel:
     count, offset = p.number(), p.number()
     low, high = maximum(p.number(INT) * LANES * CHUNK, 0), minimum(p.number(INT) * LANES * CHUNK, p.size("places"))
     p.stop(low >= high, REFUSED)
-    for i in p.loop(low, high):
-        marks[i] = 0
+    for i, width in runs(p, high - low):
+        marks.at(low + i).store(0, width)
     level, latest = p.variable(-offset), p.variable(0)
     for chunk in p.loop(p.size("chunks")):
         factor, share = chunks[chunk].read()

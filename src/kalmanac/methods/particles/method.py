@@ -17,6 +17,7 @@ from ...model.untraced import user_level
 from ...timeline.timeline import Timeline
 from ..base import breakdown
 from ..readers import Density, Moves
+from ..sampling.batches import Batches
 from ..sampling.chunks import LANES, Job, over_chunks, padded
 from ..sampling.cloud import Cloud
 from ..sampling.driver import SamplingMethod
@@ -97,7 +98,8 @@ class ParticleFilter(SamplingFilter):
         super().__init__(model, gate)
         self.count, self.threshold, self.seed = int(method.count), method.resample_below, seed_from(method.rng)
         require_memory(8.0 * self.count * (5 * self.space.size + 8), f"{self.count:,} particles of this state")
-        self.even = np.concatenate([np.zeros(self.count), np.full(-self.count % LANES, -math.inf)])
+        self.even = np.zeros(self.count + -self.count % LANES)
+        self.even[self.count :] = -math.inf
         self.own_places = np.arange(max(len(self.even), 64 + 4 * self.space.dims))
 
     def start(self, series: int = 0) -> Swarm:
@@ -105,8 +107,8 @@ class ParticleFilter(SamplingFilter):
         parts = np.array_split(points, 1 + min(self.count // _DRAWN_TOGETHER, 15))
 
         def draw(i: int) -> None:
-            drawn = self.model.prior.sample(len(parts[i]), rng=_generator(seed, -1 - i))
-            parts[i][:] = drawn.reshape(parts[i].shape)
+            drawn = self.model.prior.draw(Batches(mix(seed, -1 - i), len(parts[i])))
+            parts[i].T[:] = self.space.canonical(np.asarray(drawn, float))
 
         parallel_map(draw, range(len(parts)))
         return self._constrained(self._evenly(points, 0.0, seed, False))

@@ -14,7 +14,7 @@ LANES = 4  # on every processor, so that a seed gives the same numbers everywher
 CHUNK = 256  # blocks of LANES points that share a random stream and a partial sum
 EVERY_LANE = Lanes(range(LANES))
 _THREADED = 24  # chunks, below which a thread costs more than it saves
-_FEWEST, _MOST = 3, 24  # chunks in one call. So many stay in cache from one job to the next
+_FEWEST, _MOST = 3, 128  # chunks in one call
 
 
 class Job(NamedTuple):
