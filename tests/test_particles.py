@@ -221,7 +221,7 @@ def test_a_constraint_is_zero_probability():
 
 
 def test_threads_live_pickles_and_late_readings_all_give_the_same_numbers(monkeypatch):
-    y, method = [1.0, 4.0, 2.0, 5.0], Particles(50_000, rng=5)
+    y, method = [1.0, 4.0, 2.0, 5.0], Particles(70_000, rng=5)
     batch = km.filter(walk(), y, method=method)
     monkeypatch.setenv("KALMANAC_THREADS", "1")
     live = km.Live(walk(), method, rewind=5)

@@ -13,7 +13,7 @@ from ...compiler.threads import parallel_map, shares, thread_count
 LANES = 4  # on every processor, so that a seed gives the same numbers everywhere
 CHUNK = 256  # blocks of LANES points that share a random stream and a partial sum
 EVERY_LANE = Lanes(range(LANES))
-_THREADED = 24  # chunks, below which a thread costs more than it saves
+_THREADED = 56  # chunks, below which a thread costs more than it saves
 _FEWEST, _MOST = 3, 128  # chunks in one call
 
 
