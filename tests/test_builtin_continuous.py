@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.linalg import expm, solve_continuous_lyapunov
 from scipy.special import j0
+from specimens import same_path, use_tier
 from test_builtin import METHODS, assert_same_cov, moments, predict
 
 import kalmanac as km
@@ -193,3 +194,21 @@ def test_every_verb_takes_it(method):
 def test_mistakes_are_named(call, message):
     with pytest.raises(km.ModelError, match=message):
         call()
+
+
+def test_loops_and_unrolled_code_agree_on_a_state_with_a_rotation(monkeypatch):
+    class Body(NamedTuple):
+        attitude: km.Rotation
+        spin: float
+        phase: km.Angle
+
+    def rates(body):
+        return body.attitude.inv() @ np.array([body.spin, 0.3, 0]), -np.sin(body.phase), body.spin
+
+    prior = G(Body(km.Rotation.from_rotvec([0.3, -1, 2]), 0.5, 3.0), std=0.1)
+    sensor = lambda body: G(body.attitude @ np.array([0, 0, 1.0]), std=0.1)
+    model, t = km.Model(prior, km.Continuous(rates, diffusion=0.01), sensor), np.arange(8) * 0.7
+    y = km.simulate(model, t, rng=0)[1]
+    unrolled = km.smooth(model, y, t)
+    use_tier(monkeypatch, "looped")
+    same_path(km.smooth(model, y, t), unrolled, 1e-8)

@@ -51,13 +51,13 @@ class Bound:
         return traced.regroup(self.evaluate(traced.outputs, x, arguments, extras)[0])
 
     def evaluate(
-        self, outputs: list[Any], x: np.ndarray, arguments: dict[str, Any], extras: Any = (), slopes: bool = False
+        self, outputs: list[Any], x: np.ndarray, arguments: dict[str, Any], extras: Any = (), seeds: Any = ()
     ) -> tuple[list[Any], list[Any]]:
-        """Some of the function's expressions at x and, with `slopes`, their tangents along the state's errors."""
+        """Some of the function's expressions at x, and their tangents if `seeds` has that of each coordinate."""
         traced, given = self.traced, self._given(x, arguments, extras)
         leaves = {node.index: value for node, value in zip(traced.leaves, given, strict=True)}
-        seeds = zip(traced.state, traced.domain.seeds(x), strict=True) if slopes else ()
-        return evaluate(outputs, leaves, self.constants.slots, {node.index: seed for node, seed in seeds})
+        seeds = {node.index: seed for node, seed in zip(traced.state, seeds, strict=False)}
+        return evaluate(outputs, leaves, self.constants.slots, seeds)
 
     def slopes(self, x: np.ndarray, arguments: dict[str, Any], variances: Any) -> np.ndarray:
         """The Jacobian of the first array, by columns. `variances()` sizes the steps if it must be differenced."""
@@ -66,5 +66,5 @@ class Bound:
         if traced.opaque:
             handle = self.constants[traced.opaque[1]][0]
             return self.program.call_back(handle, [*given, *variances()], math.prod(shape)).reshape(shape)
-        values, tangents = self.evaluate(traced.arrays[0].tolist(), x, arguments, slopes=True)
+        values, tangents = self.evaluate(traced.arrays[0].tolist(), x, arguments, seeds=traced.domain.seeds(x))
         return traced.space.jacobian(np.array(values, object), tangents, shape[0])

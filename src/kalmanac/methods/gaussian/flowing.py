@@ -18,20 +18,30 @@ _UNROLLED = 5  # states, past which a flow's matrices are left to loops
 
 
 class _BoundFlow(Flow):
-    def __init__(self, bound: Bound, x: np.ndarray, arguments: dict[str, Any]) -> None:
-        self.bound, self.arguments, self.start, self.dt = bound, arguments, x, arguments["dt"]
+    def __init__(self, ws: Workspace, bound: Bound, x: np.ndarray, arguments: dict[str, Any]) -> None:
+        self.ws, self.bound, self.arguments, self.start, self.dt = ws, bound, arguments, x, arguments["dt"]
         self.space, (self._change, columns, weights, self._longest, linear) = bound.traced.space, bound.traced.arrays
         self.noise, self.linear = Factors(*(self._at(part, x, 0.0, 0.0)[0] for part in (columns, weights))), linear[0]
 
-    def _at(self, array: np.ndarray, x: np.ndarray, *extras: Value, slopes: bool = False) -> Any:
-        values, tangents = self.bound.evaluate(array.ravel().tolist(), x, self.arguments, extras, slopes)
+    def _at(self, array: np.ndarray, x: np.ndarray, *extras: Value, seeds: Any = ()) -> Any:
+        values, tangents = self.bound.evaluate(array.ravel().tolist(), x, self.arguments, extras, seeds)
         return np.array(values, object).reshape(array.shape), tangents
 
     def change(self, x: np.ndarray, elapsed: Value, length: Value) -> np.ndarray:
         return self._at(self._change, x, elapsed, length)[0]
 
     def slopes(self, x: np.ndarray, elapsed: Value, length: Value) -> tuple[np.ndarray, list[Any]]:
-        return self._at(self._change, x, elapsed, length, slopes=True)
+        ws, n, seeds = self.ws, self.space.dims, list(self.space.seeds(x))
+        if not isinstance(ws, Looped):
+            return self._at(self._change, x, elapsed, length, seeds=seeds)
+        # A loop over the directions, a SIMD value of them at a time. Written out, they take seconds to compile.
+        along, found = ws.given([[seed.get(j, 0.0) for j in range(n)] for seed in seeds]), ws.empty(len(x), n)
+        for left in ws.program.loop(0, n, ws.chunk):
+            some = [{0: along.view.at(i, left).load(ws.chunk)} for i in range(len(x))]
+            change, tangents = self._at(self._change, x, elapsed, length, seeds=some)
+            for i, tangent in enumerate(tangents):
+                found.view.at(i, left).store(tangent.get(0, 0.0), ws.chunk)
+        return change, [dict(enumerate(row)) for row in ws.values(found)]
 
     def longest(self, x: np.ndarray, elapsed: Value, length: Value) -> Value:
         return self._at(self._longest, x, elapsed, length)[0][0]
@@ -70,10 +80,11 @@ class Crossing(Passage):
     """The passage over one row from x, written into the program. In SIMD lanes, each series takes its own substeps."""
 
     def __init__(self, ws: Workspace, bound: Bound, x: np.ndarray, arguments: dict[str, Any], mean_only: bool = False):
-        flow, self.program = _BoundFlow(bound, x, arguments), bound.program
-        self.patterns = flow.patterns()
         # A workspace of its own, because a flow's weights are finite even while the belief's are not.
-        super().__init__(flow, Looped(ws.program, ws.chunk) if isinstance(ws, Looped) else Workspace(), mean_only)
+        ws = Looped(ws.program, ws.chunk) if isinstance(ws, Looped) else Workspace()
+        flow, self.program = _BoundFlow(ws, bound, x, arguments), bound.program
+        self.patterns = flow.patterns()
+        super().__init__(flow, ws, mean_only)
         self.cross()
 
     def hold(self, role: str, value: Any) -> Any:

@@ -52,7 +52,8 @@ class Plan:
 
     def program(self, write: Callable[..., None], unknown: bool, *options: Any) -> Program:
         own = 3 * sum(len(each.graph.table) for each in self.recipe.functions)
-        largest = LARGEST_GROUP - unknown - ("smooth" in options) + 2 * (self.lanes > 1)
+        flows = any(each.flows for each in self.recipe.functions)
+        largest = LARGEST_GROUP - max(unknown + ("smooth" in options), 2 * flows) + 2 * (self.lanes > 1)
         while True:
             if self.groups and not self.kernels and max(map(self.groups.count, self.groups)) > largest:
                 self.groups, self.lanes = None, 1
