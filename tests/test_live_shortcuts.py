@@ -1,6 +1,10 @@
 """Every form of call gives what the full path and the batch filter give."""
 
+import gc
 import pickle
+import sys
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -8,6 +12,7 @@ from specimens import close, same_moments
 
 import kalmanac as km
 from kalmanac import Gaussian
+from kalmanac.run import shortcuts
 
 
 def model():
@@ -50,6 +55,141 @@ def test_a_bad_list_is_refused_after_good_ones(reading):
     with pytest.raises(km.DataError, match="reading"):
         live.update(reading, t=3.0, accuracy=1.0)
     same_moments(live.belief, before)
+
+
+@pytest.mark.parametrize("rewind", [0, 5])
+def test_an_optional_input_counts_from_when_it_is_first_given(rewind):
+    motion, sensor = lambda x, push=0.0: Gaussian(x + push, var=1), lambda x, push=0.0: Gaussian(x + push, var=1)
+    live = km.Live(km.Model(Gaussian(0, var=1), motion, sensor), rewind=rewind)
+    for _ in range(3):
+        live.predict()
+        assert live.update(0.0).residual == 0
+    predict, update = live.predict, live.update  # methods that were put aside must follow too
+    live.predict(push=1.0)
+    live.predict()
+    predict()
+    assert live.mean == 3
+    for call in (update, live.update, update, live.update):
+        assert call(None).expected == 4
+
+
+def test_a_sensor_s_own_optional_input_is_not_held():
+    live = km.Live(km.Model(Gaussian(0, var=1), km.RandomWalk(diffusion=1), lambda x, b=0.0: Gaussian(x + b, var=1)))
+    for _ in range(3):
+        assert live.update(None).expected == 0
+        assert live.update(None, b=2.0).expected == 2
+
+
+def fused(stepwise):
+    def timed(x, t, dt, push, wind=0.0):
+        return Gaussian(x + dt * (np.sin(x[::-1] + t) + push + wind), var=dt)
+
+    def stepped(x, push, wind=0.0):
+        return timed(x, 0.0, 0.5, push, wind)
+
+    sensors = {
+        "both": lambda x, wind=0.0: Gaussian(x + wind, var=1),
+        "first": lambda x, t, push, accuracy=1.0: Gaussian(x[0] + push[1] + np.sin(t), std=accuracy),
+    }
+    return km.Model(Gaussian(np.zeros(2), var=1), stepped if stepwise else timed, sensors)
+
+
+def any_call(rng, now, late):
+    """A method's name and its arguments, in one of many forms, of which some are wrong."""
+    pick = lambda *options: options[rng.integers(len(options))]
+    pair = rng.normal(size=2)
+    pairs = pair, pair, pair.tolist(), np.repeat(pair, 2)[::2], pair.astype("f4"), pair.astype(">f8"), (1, 2), [0] * 3
+    span = pick(0.5, 0.5, 0.5, 0.5, np.float64(0.5), 1, 0.0, 0, 1e-14, -0.5, np.nan, np.inf)
+    inputs = pick({}, {}, {"push": pick(*pairs)}, {"wind": pick(0.25, 1, np.float32(2), pair)} if late else {})
+    if rng.random() < 0.3:
+        places, keywords = pick(((), {}), ((span,), {}), ((), {"dt": span}), ((), {"to": now + span}))
+        return "predict", places, keywords | inputs
+    sensor = "".join(pick("both", "first"))  # not interned, as when read from a file
+    reading = pick(*pairs, None, [np.nan, 1], pair * np.inf) if sensor == "both" else pick(*pair, 1, 0.5, None, [2.0])
+    inputs |= pick({}, {}, {"accuracy": pick(2.0, 3, -1.0)}) | pick({}, {"t": now + span}, {"t": now + span})
+    return (
+        ("update", (reading, sensor), inputs)
+        if rng.random() < 0.7
+        else ("update", (reading,), inputs | {"sensor": sensor})
+    )
+
+
+def outcome(live, name, places, keywords):
+    try:
+        innovation = getattr(live, name)(*places, **keywords)
+    except (km.DataError, km.ModelError) as error:
+        return type(error), live.t, live.loglik
+    return innovation and repr(innovation.expected), live.t, type(live.t), live.loglik, *live.mean
+
+
+@pytest.mark.parametrize(("stepwise", "rewind", "t0"), [(False, 0, 0), (False, 2, 0), (True, 0, 1.7e9), (True, 2, 0)])
+def test_any_sequence_of_calls_gives_what_it_gives_without_shortcuts(stepwise, rewind, t0, monkeypatch):
+    quick, full = (km.Live(fused(stepwise), rewind=rewind, t0=t0) for _ in range(2))
+    monkeypatch.setattr(full, "_learn", lambda *_: None)
+    rng = np.random.default_rng(0)
+    for k in range(1500):
+        call = any_call(rng, full.t, late=k > 700) if k else ("predict", (0.5,), {"push": [0, 0]})
+        assert outcome(quick, *call) == outcome(full, *call), (k, call)
+    assert quick.t > t0 + 50 and len(quick._shortcuts) > 20 and not full._shortcuts
+    same_moments(quick.at(quick.t - rewind), full.at(quick.t - rewind))
+
+
+@pytest.mark.parametrize("t0", [0.0, 1.7e9])
+@pytest.mark.parametrize("stepwise", [False, True])
+def test_usual_calls_stay_on_their_shortcuts(stepwise, t0, monkeypatch):
+    live = km.Live(fused(stepwise), t0=t0)
+    for k in range(1, 100):
+        if k == 4:
+            monkeypatch.setattr(shortcuts, "find", None)
+        live.update([1, 2], "both", t=t0 + k / 1000, push=np.ones(2))
+        live.update(0.5, "first", t=t0 + k / 1000, accuracy=2)
+    assert live.t == t0 + 0.099
+
+
+def test_calls_that_python_refuses_are_still_refused():
+    live = km.Live(model())
+    for t in range(3):
+        live.predict(1.0, push=0.0)
+        live.update(np.ones(2), t=t + 1.0, accuracy=1.0)
+    for call in (
+        lambda: live.predict(1.0, None, 0.0),
+        lambda: live.predict(1.0, dt=1.0, push=0.0),
+        lambda: live.update(t=4.0, accuracy=1.0),
+        lambda: live.update(np.ones(2), None, 4.0, accuracy=1.0),
+    ):
+        with pytest.raises(TypeError):
+            call()
+    assert live.t == 3
+
+
+def test_shortcuts_neither_leak_nor_drop_references():
+    live, push, reading, wrong = km.Live(fused(False)), np.ones(2), np.ones(2), np.ones(3)
+
+    def run():
+        for _ in range(300):
+            live.predict(1, push=push)
+            live.update(reading, "both", t=live.t)
+            live.update(2, "first", t=live.t + 1, accuracy=2.0)
+            for bad in (wrong, reading * np.inf):  # one raises inside the shortcut, and one is handed back
+                try:  # noqa: SIM105
+                    live.update(bad, "both", t=live.t + 1)
+                except km.DataError:
+                    pass
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0], [sys.getrefcount(x) for x in (push, reading, wrong)]
+
+    run()
+    tracemalloc.start()
+    (before, counts), (after, later_counts) = run(), run()
+    tracemalloc.stop()
+    assert after - before < 2000 and counts == later_counts
+
+
+def test_no_reading_is_lost_between_threads_when_the_kernel_lets_them_run():
+    live = km.Live(km.Model(Gaussian(np.zeros(40), var=1), None, lambda x: Gaussian(x, var=1)))
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda _: [live.update(np.ones(40)) for _ in range(333)], range(3)))
+    close(live.belief.std, np.full(40, 1000**-0.5))
 
 
 def test_a_row_is_a_whole_gaussian():

@@ -8,9 +8,17 @@ from typing import Any
 import numpy as np
 
 _HEAD = object.__basicsize__  # longer in free-threaded builds, but the type always ends it
-TYPE, FLOAT_VALUE, TUPLE_ITEMS = _HEAD - 8, _HEAD, tuple.__basicsize__
+TYPE, FLOAT_VALUE, LENGTH, TUPLE_ITEMS = _HEAD - 8, _HEAD, _HEAD, tuple.__basicsize__
 DATA, NDIM, SHAPE, STRIDES, DTYPE, FLAGS = (_HEAD + 8 * i for i in (0, 1, 2, 3, 5, 6))
 DTYPE_CHAR, DTYPE_ORDER = _HEAD + 9, _HEAD + 10
+PACKED, ALIGNED, WRITABLE = 0x1, 0x100, 0x400  # bits of FLAGS
+
+
+def slot_offset(form: type, name: str) -> int:
+    """Where an instance keeps one of its class's `__slots__`."""
+    probe: Any = object.__new__(form)
+    setattr(probe, name, marker := object())
+    return 8 * list((ctypes.c_size_t * (form.__basicsize__ // 8)).from_address(id(probe))).index(id(marker))
 
 
 def require_known_layout() -> None:
@@ -38,6 +46,7 @@ def _is_as_expected() -> bool:
         (array.dtype, DTYPE_ORDER, byte, b"="),
         (number, FLOAT_VALUE, double, 1.5),
         (scalar, FLOAT_VALUE, double, 2.5),
+        (pair, LENGTH, word, 2),
         (pair, TUPLE_ITEMS + 8, word, id(int)),
     ]
     # Pointers are followed only once the fields on both sides of them have proved right.

@@ -17,7 +17,6 @@ from .program import Memory, Program
 REFUSED, OUT_OF_MEMORY = -1, -2
 _FINISHED = -3
 
-_ALIGNED, _WRITABLE = 0x100, 0x400
 _FOREIGN_ORDER = ord(">" if sys.byteorder == "little" else "<")
 
 PYTHON_API = {
@@ -81,7 +80,7 @@ class _Entry:
         char = self.field(dtype, abi.DTYPE_CHAR, "i8")
         self.require(f"icmp eq i8 {char}, {ord(np.dtype(float if memory.kind == FLOAT else np.int64).char)}")
         self.require(f"icmp ne i8 {self.field(dtype, abi.DTYPE_ORDER, 'i8')}, {_FOREIGN_ORDER}")
-        wanted = _ALIGNED | _WRITABLE * memory.writable
+        wanted = abi.ALIGNED | abi.WRITABLE * memory.writable
         flags = self.let(f"and i32 {self.field(argument, abi.FLAGS, 'i32')}, {wanted}")
         self.require(f"icmp eq i32 {flags}, {wanted}")
         shape, strides = self.field(argument, abi.SHAPE, "ptr"), self.field(argument, abi.STRIDES, "ptr")

@@ -66,13 +66,13 @@ def most_lanes() -> int:
 class Compiled:
     """Machine code from IR that defines `entry`, in CPython's fast calling convention, and calls `python_api`."""
 
-    def __init__(self, text: str, python_api: Iterable[str], keywords: bool = False) -> None:
+    def __init__(self, text: str, python_api: Iterable[str], keywords: bool = False, optimise: bool = True) -> None:
         with lock:
             llvm, (cpu, features) = _llvm(), host()
             for name in python_api:
                 llvm.add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
             target = llvm.Target.from_triple(llvm.get_process_triple())
-            machine = target.create_target_machine(cpu=cpu, features=features, opt=1, jit=True)
+            machine = target.create_target_machine(cpu=cpu, features=features, opt=int(optimise), jit=True)
             module = llvm.parse_assembly(text)
             module.triple, module.data_layout = target.triple, str(machine.target_data)
             # Folding, sharing and hoisting are done already. What is left is to put variables in registers.

@@ -117,11 +117,11 @@ class Stepper:
     def loglik(self, state: Any) -> float:
         raise NotImplementedError
 
-    def shortcut(self, state: Any, task: str, sensor: str | None = None) -> Any:
+    def shortcut(self, state: Any, task: str, sensor: str | None = None, names: tuple[str, ...] = ()) -> Any:
         """Compiled code that `Live` may call directly from this state on, or None.
 
-        For "mean" it is a function of the state. For "predict" and "update" it is a kernel, its first argument, and
-        the names of those that follow the state and the reading. A kernel returns an integer if it cannot do the job.
+        For "mean" it is a function of the state. For "predict" and "update" it is a kernel and its first argument;
+        the state, any reading and the arguments in `names` follow. A kernel returns an integer if it cannot do the job.
         """
         return None
 

@@ -67,6 +67,23 @@ class Surprise:
         return ~self.accepted & ~np.isnan(self.nis)
 
 
+class Innovation(Surprise):
+    """How one reading differed from its prediction. It is worked out when first read."""
+
+    __slots__ = ("_call", "_found")
+    _call: tuple[Any, ...]
+
+    def _parts(self, gain: bool = False) -> Parts:
+        if not hasattr(self, "_found"):
+            stepper, state, sensor, reading, arguments = self._call
+            reading = np.frombuffer(reading).copy() if type(reading) is bytes else reading
+            self._found = stepper.innovation(state, sensor, reading, arguments or {})
+        return self._found
+
+    def __repr__(self) -> str:
+        return f"Innovation(residual={self.residual}, nis={self.nis:.3g}, accepted={self.accepted})"
+
+
 class Innovations(Surprise):
     """One sensor's innovations: a row for each of its readings, which were taken at `t`."""
 

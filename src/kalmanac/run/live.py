@@ -3,53 +3,27 @@
 from __future__ import annotations
 
 import math
+import sys
 import threading
+from collections.abc import Callable
 from datetime import timedelta
-from operator import itemgetter
+from types import BuiltinFunctionType
 from typing import Any
 
 import numpy as np
 
-from ..compiler import stateful
 from ..errors import DataError, ModelError
-from ..model.model import CLOCK, Model
-from ..timeline.arrays import floats
+from ..model.model import Model
 from ..timeline.clock import Clock
+from . import shortcuts
 from .history import History
-from .innovations import Parts, Surprise
-from .session import Moment, Move, Reading, Session, same_time
+from .innovations import Innovation
+from .session import Moment, Move, Reading, Session, reading_values, same_time
+from .shortcuts import Present, Shortcut
 from .verbs import settings
 
-_ARRAY, _NUMBER = np.ndarray, (float, int)
-
-
-def _own(value: Any) -> Any:
-    """A value as compiled code takes it, which the caller cannot change. What is unusual is left for the full path."""
-    if type(value) is _ARRAY:
-        return value.copy()
-    if isinstance(value, (list, tuple)):
-        try:
-            return floats(value, "")
-        except DataError:
-            return value
-    return float(value) if type(value) is int else value
-
-
-class Innovation(Surprise):
-    """How one reading differed from its prediction. It is worked out when first read."""
-
-    __slots__ = ("_call", "_found")
-    _call: tuple[Any, ...]
-
-    def _parts(self, gain: bool = False) -> Parts:
-        if not hasattr(self, "_found"):
-            stepper, state, sensor, reading, arguments = self._call
-            reading = np.frombuffer(reading).copy() if type(reading) is bytes else reading
-            self._found = stepper.innovation(state, sensor, reading, arguments or {})
-        return self._found
-
-    def __repr__(self) -> str:
-        return f"Innovation(residual={self.residual}, nis={self.nis:.3g}, accepted={self.accepted})"
+_PLAIN = (float, int, np.float64)
+_MOST_BUILT_IN = 8  # forms of call that one built-in method tries in turn
 
 
 class Live:
@@ -76,119 +50,90 @@ class Live:
         self._stepper, self._clock = method.stepper(model, gate), Clock()
         self._session = Session(model, self._stepper)
         start = Moment(self._stepper.start(), 0.0 if t0 is None else self._seconds(t0, "t0"), {}, None)
-        self._step: Any
-        self._state, self._t, self._held, self._step = start
+        self._now = Present(start)
         self._history = History(self._session, method, gate, start, float(rewind)) if rewind else None
         self._reset()
 
     def _reset(self) -> None:
-        # Shortcuts straight to compiled code. Such code refuses what it is unsure of, which then takes the full path.
-        self._quick_predict: Any = None
+        self._shortcuts: dict[tuple[Any, ...], Shortcut] = {}
         self._quick_mean: Any = None
-        self._quick_updates: dict[str | None, Any] = {}
         self._lock = threading.RLock()
 
     def predict(self, dt: Any = None, *, to: Any = None, **inputs: Any) -> None:
         """Move on by one step, by `dt`, or `to` a time. Inputs hold until they are given again."""
-        if self._quick_predict and (to is None or dt is None):
-            state, t, held = self._state, self._t, self._held | inputs
-            for name in inputs:
-                if type(inputs[name]) is not float:
-                    held[name] = _own(inputs[name])
-            span: Any = dt if to is None else isinstance(to, _NUMBER) and self._clock.origin is None and to - t
-            span = (self._step or 1.0) if span is None else float(span) if type(span) is int else span
-            if type(new := self._quickly(span, held)) is not int:
-                end = t + span if to is None else float(to)
+        if dt is not None and to is not None:
+            raise DataError("give dt or to, not both")
+        key = "predict", None, "dt" if dt is not None else "to" if to is not None else None, *inputs
+        with self._lock:
+            shortcut, now = self._shortcuts.get(key), self._now
+            if shortcut and shortcut.bare and shortcut.run(dt, to, *inputs.values()) is None:
+                return
+            dt, inputs, start = _duration(dt), self._session.inputs(inputs), now.t
+            if shortcut and shortcut.run(dt, to if to is None else self._seconds(to, "to"), *inputs.values()) is None:
                 if self._history:
-                    move = Move(end, span, {name: held[name] for name in inputs})
-                    if self._logged(state, [move], [Moment(new, end, held, self._step)]):
-                        return
-                elif self._state is state:
-                    self._state, self._t, self._held = new, end, held
-                    return
-        self._commit(self._move, dt, to, inputs)
-        quick = self._quicken_predict()
-        if quick and not quick[2] and self._bare("predict"):
-            self.predict = stateful.stepping(self, self.predict, quick[0], quick[1], self._step)  # type: ignore[method-assign]
+                    span = dt if dt is not None else now.t - start if to is not None else now.step or 1.0
+                    self._history.extend([Move(now.t, span, inputs)], [now.moment()])
+                return
+            self._commit(self._move, dt, to, inputs)
+            self._learn(key, inputs, None)
 
     def update(self, reading: Any, sensor: str | None = None, *, t: Any = None, **inputs: Any) -> Innovation:
         """Take in a reading, first predicting to its time `t` if that is given. NaN or None is missing."""
-        innovation = Innovation()
-        if sensor in self._quick_updates and (t is None or (isinstance(t, _NUMBER) and self._clock.origin is None)):
-            kernel, constants, names, name, missing = self._quick_updates[sensor]
-            start = state = self._state
-            before, values = self._t, missing if reading is None else _own(reading)
-            now = before if t is None else float(t)
-            if now != before:
-                state = self._quickly(now - before, self._held)
-            if names or inputs:
-                given: Any = self._own_arguments(names, inputs, now)
-                new = -1 if given is None else kernel(constants, state, values, *given.values())
-            else:
-                given, new = {}, kernel(constants, state, values)
-            if type(new) is not int:
-                innovation._call = self._stepper, state, name, values, given
-                if self._history:
-                    calls: list[Move | Reading] = [Reading(name, values, {key: given[key] for key in inputs})]
-                    moments = [Moment(new, now, self._held, self._step)]
-                    if state is not start:
-                        calls.insert(0, Move(now, now - before, {}))
-                        moments.insert(0, Moment(state, now, self._held, self._step))
-                    if self._logged(start, calls, moments):
-                        return innovation
-                elif self._state is start:
-                    self._state, self._t = new, now
-                    return innovation
-        innovation._call = call = self._commit(self._read, reading, sensor, t, inputs)
-        self._quicken_predict()
-        if quick := self._stepper.shortcut(self._state, "update", call[2]):
-            self._quick_updates[sensor] = *quick, call[2], call[3] * math.nan
-            if call[2] is None and not quick[2] and t is None and self._bare("update"):
-                bound: Any = *quick[:2], np.size(call[3]) * np.ndim(call[3]), self._stepper, Innovation
-                self.update = stateful.reading(self, self.update, *bound)  # type: ignore[method-assign]
+        key = "update", sensor, None if t is None else "t", *inputs
+        with self._lock:
+            if (shortcut := self._shortcuts.get(key)) and (innovation := self._quickly(shortcut, reading, t, inputs)):
+                return innovation
+            innovation = Innovation()
+            read, innovation._call = self._commit(self._read, reading, sensor, t, inputs)
+            self._learn(key, read.inputs, read)
+            return innovation
+
+    def _quickly(self, shortcut: Shortcut, reading: Any, t: Any, inputs: dict[str, Any]) -> Innovation | None:
+        """An update by its shortcut, unless that hands it back."""
+        now, form, sensor = self._now, shortcut.form, shortcut.bound["name"]
+        named = sensor if form.named else None
+        if shortcut.bare and (innovation := shortcut.run(reading, named, t, *inputs.values())) is not NotImplemented:
+            return innovation
+        inputs = inputs and self._session.inputs(inputs, *inputs)
+        values, t = reading_values(reading, shortcut.bound["space"], sensor), t if t is None else self._seconds(t, "t")
+        start, held = now.t, now.held
+        innovation = shortcut.run(values, named, t, *inputs.values())
+        if innovation is NotImplemented:
+            return None
+        if self._history:
+            calls: list[Move | Reading] = [Reading(sensor, values, inputs)]
+            moments = [now.moment()]
+            if now.t != start:
+                calls.insert(0, Move(now.t, now.t - start, {}))
+                moments.insert(0, Moment(innovation._call[1], now.t, held, now.step))
+            self._history.extend(calls, moments)
         return innovation
 
-    def _bare(self, name: str) -> bool:
-        """Whether a method may give way to a built-in one: it is still this class's own, and keeps no history."""
-        return not self._history and getattr(getattr(self, name), "__func__", None) is getattr(Live, name)
+    def _learn(self, key: tuple[Any, ...], inputs: dict[str, Any], read: Reading | None) -> None:
+        """Give a shortcut to a form of call that has just worked."""
+        method, sensor, time, *_ = key
+        found = shortcuts.find(self._session, self._now, time, inputs, read, named=sensor is not None)
+        if not found or (key in self._shortcuts and self._shortcuts[key].form == found[0]):
+            return
+        bare = not self._history and (time in (None, "dt") or self._clock.origin is None)
+        self._shortcuts[key] = Shortcut(found[0], bare, **found[1])
+        if bare and self._may_build_in(method):
+            call: Callable[..., Any] = getattr(Live, method).__get__(self)
+            usable = [each for (of, *_), each in self._shortcuts.items() if of == method and each.bare]
+            for each in reversed(usable[:_MOST_BUILT_IN]):
+                call = each.before(call)
+            setattr(self, method, call)
 
-    def _logged(self, start: Any, calls: list[Move | Reading], moments: list[Moment]) -> bool:
-        """Add quick calls to the history, and make their outcome the present, unless another thread came between."""
-        assert self._history
-        with self._lock:
-            if self._state is not start:
-                return False
-            self._history.extend(calls, moments)
-            self._state, self._t, self._held, _ = moments[-1]
-            return True
-
-    def _quickly(self, dt: Any, held: dict[str, Any]) -> Any:
-        """The state after a step that is plainly in order and brings no new input, or else an integer."""
-        t, step = self._t, self._step
-        if not (self._quick_predict and isinstance(dt, float) and 1e-12 * abs(t) < dt < math.inf):
-            return -1
-        kernel, constants, pick, count = self._quick_predict
-        if (step and dt != step) or len(held) != count:
-            return -1
-        return kernel(*pick((constants, self._state, t, dt, *held.values())))
-
-    def _own_arguments(self, names: tuple[str, ...], inputs: dict[str, Any], t: float) -> dict[str, Any] | None:
-        """A sensor's arguments, if the call gave just those, and none of them is to be held for the motion."""
-        if len(inputs) != len(names) - ("t" in names) or not self._session.motion_inputs.isdisjoint(inputs):
-            return None
-        return {name: t if name == "t" else _own(inputs.get(name)) for name in names}
-
-    def _quicken_predict(self) -> Any:
-        """Set up the motion's shortcut, and return it as the stepper gave it."""
-        quick = None if self._session.stepwise and not self._step else self._stepper.shortcut(self._state, "predict")
-        order = [None, None, "t", "dt", *self._held]  # as `_quickly` lines them up, after the constants and the state
-        if quick and {*quick[2], *CLOCK} != set(order[2:]):
-            quick = None
-        self._quick_predict = quick and (*quick[:2], itemgetter(0, 1, *map(order.index, quick[2])), len(self._held))
-        return quick
+    def _may_build_in(self, method: str) -> bool:
+        """Whether shortcuts may stand in for the method: nobody has replaced it, and the GIL serves as their lock."""
+        present = getattr(self, method)
+        ours = isinstance(present, BuiltinFunctionType) or getattr(present, "__func__", None) is getattr(Live, method)
+        return ours and getattr(sys, "_is_gil_enabled", lambda: True)()
 
     def _seconds(self, time: Any, name: str, look: bool = False) -> float:
         """Only to `look` at a time does not start the clock."""
+        if type(time) in _PLAIN and abs(time) < 1e300 and self._clock.started and self._clock.origin is None:
+            return float(time)
         seconds = (Clock() if look and not self._clock.started else self._clock).seconds(time, name)
         if seconds.ndim:
             raise DataError(f"{name} must be one time, not an array of shape {seconds.shape}")
@@ -196,18 +141,16 @@ class Live:
 
     def _commit(self, work: Any, *arguments: Any) -> Any:
         """Do the work from the present moment, and make its outcome the present unless another thread came between."""
-        with self._lock:
-            while True:
-                state, fresh = self._state, not self._clock.started
-                try:
-                    after, result = work(Moment(state, self._t, self._held, self._step), *arguments)
-                except BaseException:
-                    self._clock = Clock() if fresh else self._clock
-                    raise
-                if self._state is state:
-                    self._clock.started = True
-                    self._state, self._t, self._held, self._step = after
-                    return result
+        while True:
+            before, fresh = self._now.moment(), not self._clock.started
+            try:
+                after, result = work(before, *arguments)
+            except BaseException:
+                self._clock = Clock() if fresh else self._clock
+                raise
+            self._clock.started = True
+            if self._now.advance(before, after):
+                return result
 
     def _apply(self, now: Moment, calls: list[Any]) -> list[Moment]:
         moments = [now]
@@ -218,21 +161,17 @@ class Live:
         return moments
 
     def _move(self, now: Moment, dt: Any, to: Any, inputs: dict[str, Any]) -> tuple[Moment, None]:
-        if dt is not None and to is not None:
-            raise DataError("give dt or to, not both")
         if to is not None:
             to = self._seconds(to, "to")
             dt = 0.0 if same_time(to, now.t) else to - now.t
         else:
-            dt = now.step or 1.0 if dt is None else Clock().seconds(dt, "dt")
-            if np.ndim(dt):
-                raise DataError(f"dt must be one number, not an array of shape {np.shape(dt)}")
-            dt, to = float(dt), now.t + float(dt)
+            dt = now.step or 1.0 if dt is None else dt
+            to = now.t + dt
         if dt < 0:
             raise DataError(
                 f"time cannot run backwards, from {now.t:g} to {to:g}: for a late reading use update(t=) and rewind="
             )
-        return self._apply(now, [Move(to, dt, self._session.inputs(inputs))])[-1], None
+        return self._apply(now, [Move(to, dt, inputs)])[-1], None
 
     def _read(self, now: Moment, values: Any, sensor: str | None, t: Any, inputs: dict[str, Any]) -> tuple[Moment, Any]:
         reading = self._session.reading(now, values, sensor, inputs)
@@ -244,11 +183,11 @@ class Live:
             calls: list[Move | Reading] = [Move(t, t - now.t, first), reading] if t > now.t else [reading]
             *_, before, after = self._apply(now, calls)
         arguments = self._session.sensor_arguments(before, reading.sensor, reading.inputs)
-        return after, (self._stepper, before.state, reading.sensor, reading.values, arguments)
+        return after, (reading, (self._stepper, before.state, reading.sensor, reading.values, arguments))
 
     def _past(self, t: float, what: str) -> History:
-        rewind, late = self._history.rewind if self._history else 0, self._t - t
-        if not self._history or (late > rewind and not same_time(t + rewind, self._t)):
+        rewind, late = self._history.rewind if self._history else 0, self._now.t - t
+        if not self._history or (late > rewind and not same_time(t + rewind, self._now.t)):
             raise DataError(
                 f"{what} is {late:g} s before the filter's time, and rewind is {rewind:g}: pass a longer rewind="
             )
@@ -257,7 +196,7 @@ class Live:
     def at(self, t: Any, **inputs: Any) -> Any:
         """The belief at another time, without moving the filter: predicted, or smoothed as far back as `rewind`."""
         with self._lock:
-            now, t = Moment(self._state, self._t, self._held, self._step), self._seconds(t, "t", look=True)
+            now, t = self._now.moment(), self._seconds(t, "t", look=True)
             if t < now.t and not same_time(t, now.t):
                 return self._past(t, "that time").smoothed(t)
             dt, given = 0.0 if same_time(t, now.t) else t - now.t, self._session.inputs(inputs)
@@ -270,28 +209,28 @@ class Live:
     def mean(self) -> Any:
         """The estimate, in the form of the prior's mean."""
         if quick := self._quick_mean:
-            return quick(self._state)
+            return quick(self._now.state)
         if quick is None:
-            self._quick_mean = self._stepper.shortcut(self._state, "mean") or False
-        return self._session.model.prior.space.report(self._stepper.mean(self._state))
+            self._quick_mean = self._stepper.shortcut(self._now.state, "mean") or False
+        return self._session.model.prior.space.report(self._stepper.mean(self._now.state))
 
     @property
     def belief(self) -> Any:
-        return self._stepper.belief(self._state)
+        return self._stepper.belief(self._now.state)
 
     @property
     def t(self) -> Any:
-        return self._clock.times(self._t)
+        return self._clock.times(self._now.t)
 
     @property
     def modes(self) -> np.ndarray:
         """The chance of each mode of a `Switching` motion."""
-        return self._stepper.modes(self._state)
+        return self._stepper.modes(self._now.state)
 
     @property
     def loglik(self) -> float:
         """The log-likelihood of all the readings so far."""
-        return self._stepper.loglik(self._state)
+        return self._stepper.loglik(self._now.state)
 
     def __getstate__(self) -> bytes:
         import cloudpickle
@@ -301,7 +240,7 @@ class Live:
                 {
                     name: x
                     for name, x in vars(self).items()
-                    if not name.startswith(("_quick", "_lock", "predict", "update"))
+                    if not name.startswith(("_shortcuts", "_quick", "_lock", "predict", "update"))
                 }
             )
 
@@ -313,3 +252,11 @@ class Live:
 
     def __repr__(self) -> str:
         return f"Live(t={self.t}, {self.belief!r})"
+
+
+def _duration(dt: Any) -> float | None:
+    if dt is None or (type(dt) in _PLAIN and abs(dt) < 1e300):
+        return dt if dt is None else float(dt)
+    if (seconds := Clock().seconds(dt, "dt")).ndim:
+        raise DataError(f"dt must be one number, not an array of shape {seconds.shape}")
+    return float(seconds)

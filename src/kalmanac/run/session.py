@@ -8,6 +8,7 @@ import numpy as np
 from ..errors import DataError, ModelError
 from ..methods.base import Stepper
 from ..model.model import CLOCK, Model, Signature, title
+from ..model.space import Space
 from ..timeline.arrays import floats, in_field_order
 from ..timeline.build import require_sensor
 from ..timeline.clock import slack
@@ -37,6 +38,16 @@ def same_time(a: float, b: float) -> bool:
     return abs(a - b) <= 1e-12 * max(abs(a), 1e-3) if abs(a) < 1e6 else abs(a - b) <= 4 * math.ulp(a)
 
 
+def reading_values(values: Any, space: Space, sensor: str | None) -> Any:
+    """A reading as a float if the sensor is scalar, and else as an array of our own."""
+    if space.scalar and type(values) is float:
+        return values
+    array = np.full(space.size, np.nan) if values is None else floats(in_field_order(values, space), "the reading")
+    if array.shape != (space.size,) and (space.size, array.ndim) != (1, 0):
+        raise DataError(f"the reading has shape {array.shape}, but the {title(sensor)} returns {space.size} numbers")
+    return array.item() if space.scalar else array.flatten()
+
+
 class Session:
     """Checks calls against a model, and applies them to moments."""
 
@@ -57,10 +68,13 @@ class Session:
             if name in CLOCK or (name not in self.motion_inputs and name not in also):
                 wanted = ", ".join(map(repr, sorted({*self.motion_inputs, *also} - set(CLOCK)))) or "none"
                 raise DataError(f"nothing in this call asks for an input {name!r} (the inputs asked for are {wanted})")
-            array = floats(value, f"the input {name!r}")
-            if array.shape != self.shapes.get(name, array.shape):
-                raise DataError(f"the input {name!r} has shape {array.shape}, but it had {self.shapes[name]} before")
-            checked[name] = array.copy() if array.ndim else float(array)
+            if type(value) is not float:
+                value = floats(value, f"the input {name!r}")
+                value = value.copy() if value.ndim else float(value)
+            shape = () if type(value) is float else value.shape
+            if shape != self.shapes.get(name, shape):
+                raise DataError(f"the input {name!r} has shape {shape}, but it had {self.shapes[name]} before")
+            checked[name] = value
         return checked
 
     def reading(self, moment: Moment, values: Any, sensor: str | None, given: dict[str, Any]) -> Reading:
@@ -68,17 +82,13 @@ class Session:
         require_sensor(self.model, sensor)
         inputs = self.inputs(given, *self.sensors[sensor].names)
         space = self.stepper.reading_space(sensor, self.sensor_arguments(moment, sensor, inputs))
-        array = np.full(space.size, np.nan) if values is None else floats(in_field_order(values, space), "the reading")
-        if array.shape != (space.size,) and (space.size, array.ndim) != (1, 0):
-            raise DataError(
-                f"the reading has shape {array.shape}, but the {title(sensor)} returns {space.size} numbers"
-            )
-        if np.count_nonzero(np.isinf(array)):
+        values = reading_values(values, space, sensor)
+        if np.count_nonzero(np.isinf(values)):
             raise DataError(f"the reading of the {title(sensor)} is infinite: mark what is missing with NaN")
         for field in space.fields if not space.euclidean else ():
-            if bad := field.manifold.invalid(array.reshape(-1)[field.coordinates]):
+            if bad := field.manifold.invalid(np.reshape(values, -1)[field.coordinates]):
                 raise DataError(f"the reading of the {title(sensor)}: {bad[1]}")
-        return Reading(sensor, array.item() if space.scalar else array.reshape(-1).copy(), inputs)
+        return Reading(sensor, values, inputs)
 
     def sensor_arguments(self, moment: Moment, sensor: str | None, inputs: dict[str, Any]) -> dict[str, Any]:
         return _pick(self.sensors[sensor], {**moment.held, **inputs, "t": moment.t}, title(sensor))

@@ -122,7 +122,7 @@ class GaussianStepper(Stepper):
     def loglik(self, state: np.ndarray) -> float:
         return self.layout.loglik(state)
 
-    def shortcut(self, state: np.ndarray, task: str, sensor: str | None = None) -> Any:
+    def shortcut(self, state: np.ndarray, task: str, sensor: str | None = None, names: tuple[str, ...] = ()) -> Any:
         space = self.layout.space
         if task == "mean":
             if self.model.constraints:
@@ -130,10 +130,9 @@ class GaussianStepper(Stepper):
             if space.form is None:
                 return _mean_getter(self.layout.size, space.size, space.scalar) if space.euclidean else None
             return _fields_getter(space, state)
-        key = MOTION if task == "predict" else sensor
-        recipe = next((recipe for (of, *_), recipe in reversed(self.recipes.items()) if of == key), None)
+        recipe = self.recipes.get((MOTION if task == "predict" else sensor, *names))
         if recipe is None or recipe.opaque or self.layout.unknown(state):
             return None
         if task == "update" and recipe.sensors[sensor].space.size != recipe.sensors[sensor].space.dims:
             return None  # its readings need checking first
-        return self._kernel(recipe, task, False), recipe.constants, tuple(recipe.functions[0].arguments)
+        return self._kernel(recipe, task, False), recipe.constants
