@@ -80,6 +80,14 @@ def test_a_sensor_s_own_optional_input_is_not_held():
         assert live.update(None, b=2.0).expected == 2
 
 
+@pytest.mark.parametrize("method", [None, km.Unscented(), km.Particles(50, rng=0), km.Ensemble(20, rng=0)], ids=repr)
+def test_a_refused_call_does_not_fix_the_shape_of_its_inputs(method):
+    live = km.Live(model(), method)
+    with pytest.raises(km.DataError, match="reading"):
+        live.update([1.0, 2.0, 3.0], accuracy=[1.0, 1.0])
+    assert live.update([1.0, 2.0], accuracy=1.0).accepted
+
+
 def fused(stepwise):
     def timed(x, t, dt, push, wind=0.0):
         return Gaussian(x + dt * (np.sin(x[::-1] + t) + push + wind), var=dt)

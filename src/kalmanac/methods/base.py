@@ -83,6 +83,11 @@ class Run:
         raise NotImplementedError
 
 
+def call_key(function: Any, arguments: dict[str, Any]) -> tuple[Any, ...]:
+    """What a function's compiled form is kept under. Shapes count, or a refused call would fix them for later ones."""
+    return function, *((name, getattr(x, "shape", ())) for name, x in arguments.items())
+
+
 class Stepper:
     """A model as a method runs it one call at a time. States are values: no call changes the one it is given."""
 
@@ -117,11 +122,11 @@ class Stepper:
     def loglik(self, state: Any) -> float:
         raise NotImplementedError
 
-    def shortcut(self, state: Any, task: str, sensor: str | None = None, names: tuple[str, ...] = ()) -> Any:
+    def shortcut(self, state: Any, task: str, sensor: str | None = None, arguments: Any = None) -> Any:
         """Compiled code that `Live` may call directly from this state on, or None.
 
         For "mean" it is a function of the state. For "predict" and "update" it is a kernel and its first argument;
-        the state, any reading and the arguments in `names` follow. A kernel returns an integer if it cannot do the job.
+        the state, any reading and values like `arguments` follow. A kernel returns an integer if it cannot do the job.
         """
         return None
 

@@ -75,22 +75,23 @@ def find(
 ) -> tuple[Form, dict[str, Any]] | None:
     """The form of a call that has just been applied, and the objects that its shortcut needs, if it can have one."""
     stepper, now = session.stepper, present.moment()
-    names = tuple(name for name in session.motion.names if name in CLOCK or name in now.held)
+    known = now.held | dict.fromkeys(CLOCK, 1.0)
+    driving = {name: known[name] for name in session.motion.names if name in known}
     moves = (time or not read) and (now.step or not session.stepwise)
-    motion = stepper.shortcut(now.state, "predict", None, names) if moves else None
+    motion = stepper.shortcut(now.state, "predict", None, driving) if moves else None
     form = Form(
         time,
         tuple((name, np.shape(x)) for name, x in inputs.items()),
         tuple(name for name in inputs if name in session.motion_inputs),
         len(now.held),
         session.stepwise,
-        names if motion else None,
+        tuple(driving) if motion else None,
     )
     bound = {"present": present, "step": now.step or 1.0, "motion": motion}
     if not read:
         return (form, bound) if motion else None
     arguments = session.sensor_arguments(now, read.sensor, inputs)
-    if not (sensor := stepper.shortcut(now.state, "update", read.sensor, tuple(arguments))):
+    if not (sensor := stepper.shortcut(now.state, "update", read.sensor, arguments)):
         return None
     space = stepper.reading_space(read.sensor, arguments)
     form = form._replace(sensor=tuple(arguments), named=named, reading=0 if space.scalar else space.size)

@@ -12,6 +12,7 @@ from ...model.continuous import Continuous
 from ...model.gaussian import Gaussian
 from ...model.model import Model, title
 from ...model.space import Space
+from ..base import call_key
 from ..sampling.cloud import Cloud, centre_of
 from ..sampling.filter import SamplingFilter, Summary, require_memory
 from .flowing import Flow
@@ -98,7 +99,7 @@ class EnsembleFilter(SamplingFilter):
         return self.project(members) if self.project else members
 
     def motion(self, arguments: dict[str, Any]) -> Motion | Flow:
-        if (key := tuple(arguments)) not in self.motions:
+        if (key := call_key("motion", arguments)) not in self.motions:
             function, rest = self.model.motion, (self.space, self.point, arguments)
             flows = type(function) is Continuous and self.space.size == self.space.dims
             self.motions[key] = Flow(function, *rest) if flows else Motion(function, "motion", *rest)
@@ -126,7 +127,7 @@ class EnsembleFilter(SamplingFilter):
         return State(self._feasible(members), state.seed + 1, state.loglik, ring)
 
     def sensor(self, name: str | None, arguments: dict[str, Any]) -> Sensor:
-        if (key := (name, *arguments)) not in self.sensors:
+        if (key := call_key(name, arguments)) not in self.sensors:
             sensor = Sensor(self.model.sensors[name], title(name), self.space, self.point, arguments)
             require_memory(_BYTES * self.count * sensor.space.size, f"{self.count:,} members' readings")
             self.sensors[key] = sensor

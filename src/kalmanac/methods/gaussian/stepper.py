@@ -11,7 +11,7 @@ from ...compiler.program import Program
 from ...model.gaussian import Gaussian
 from ...model.model import CLOCK, Model, signature
 from ...model.space import Space
-from ..base import Stepper
+from ..base import Stepper, call_key
 from .programs import plan_for
 from .recipe import Recipe, require_gaussian
 from .report import innovation_shapes, split_innovation
@@ -69,9 +69,9 @@ class GaussianStepper(Stepper):
             recipe.constants = recipe.tracer.constants()  # callbacks have new handles
 
     def _recipe(self, key: Any, arguments: dict[str, Any]) -> Recipe:
-        if (recipe := self.recipes.get((key, *arguments))) is None:
+        if (recipe := self.recipes.get(call := call_key(key, arguments))) is None:
             examples = {name: np.asarray(x)[None, None] for name, x in arguments.items()}
-            recipe = self.recipes[key, *arguments] = recipe_of_call(self.model, self.method, self.gate, key, examples)
+            recipe = self.recipes[call] = recipe_of_call(self.model, self.method, self.gate, key, examples)
         return recipe
 
     def _kernel(self, recipe: Recipe, task: str, unknown: bool) -> jit.Kernel:
@@ -122,7 +122,7 @@ class GaussianStepper(Stepper):
     def loglik(self, state: np.ndarray) -> float:
         return self.layout.loglik(state)
 
-    def shortcut(self, state: np.ndarray, task: str, sensor: str | None = None, names: tuple[str, ...] = ()) -> Any:
+    def shortcut(self, state: np.ndarray, task: str, sensor: str | None = None, arguments: Any = None) -> Any:
         space = self.layout.space
         if task == "mean":
             if self.model.constraints:
@@ -130,7 +130,7 @@ class GaussianStepper(Stepper):
             if space.form is None:
                 return _mean_getter(self.layout.size, space.size, space.scalar) if space.euclidean else None
             return _fields_getter(space, state)
-        recipe = self.recipes.get((MOTION if task == "predict" else sensor, *names))
+        recipe = self.recipes.get(call_key(MOTION if task == "predict" else sensor, arguments))
         if recipe is None or recipe.opaque or self.layout.unknown(state):
             return None
         if task == "update" and recipe.sensors[sensor].space.size != recipe.sensors[sensor].space.dims:

@@ -12,7 +12,7 @@ from ...model.gaussian import Gaussian, presence
 from ...model.model import Model, title
 from ...model.space import Space
 from ...model.traced import Reader
-from ..base import Stepper
+from ..base import Stepper, call_key
 from ..readers import Density, Draws, Values
 from .mapped import Mapped
 
@@ -97,7 +97,7 @@ class SamplingFilter(Stepper):
 
     def mapped(self, function: Any, name: str, arguments: dict[str, Any], reader: Reader) -> Mapped:
         """One of the model's functions, which is read only the first time."""
-        key = name, type(reader), *arguments
+        key = call_key((name, type(reader)), arguments)
         if key not in self._mapped:
             self._mapped[key] = Mapped(function, name, self.space, self.point, arguments, reader)
         return self._mapped[key]
