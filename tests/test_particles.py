@@ -156,6 +156,42 @@ def test_a_noise_free_state_does_not_collapse(verb, motion):
         assert len(np.unique(found[row].points @ [1, -1])) > 500
 
 
+@pytest.mark.parametrize("verb", [km.filter, km.smooth])
+@pytest.mark.parametrize("seed", range(2))
+def test_a_slow_drift_is_followed_far_from_where_it_first_seemed_to_be(verb, seed):
+    model = km.Model(Gaussian([0, 0], std=3), km.Linear(np.eye(2), std=0.01), km.Linear(np.eye(2), var=4))
+    _, y = km.simulate(model, 600, rng=3)
+    exact, found = verb(model, y), verb(model, y, method=Particles(3000, rng=seed))
+    assert (abs(found.mean - exact.mean) < 0.6 * exact.std).all()
+    close(found.std, exact.std, rtol=0.25)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_comb_with_the_moments_of_a_bell_is_not_smeared(seed):
+    phase = lambda x: np.array([np.sin(2 * x), np.cos(2 * x)])
+    model = km.Model(Gaussian(0, std=10), None, lambda x: Gaussian(phase(x), std=0.7))
+    _, y = km.simulate(model, 100, rng=seed)
+    x = np.linspace(-50, 50, 20_001)
+    logs = stats.norm.logpdf(y[:, :, None], phase(x), 0.7).sum(axis=(0, 1)) + stats.norm.logpdf(x, 0, 10)
+    weights = np.exp(logs - logs.max())
+    found = km.filter(model, y, method=Particles(10_000, rng=seed))
+    close(found.loglik, logs.max() + np.log(np.trapezoid(weights, x)), atol=0.5)
+    blur = lambda x, weights: np.sqrt(1 - np.linalg.norm(phase(x) @ weights / weights.sum()))
+    close(blur(found[-1].points[:, 0], found[-1].weights), blur(x, weights), rtol=0.25)
+
+
+@pytest.mark.parametrize("where", ["motion", "sensor"])
+def test_jitter_keeps_to_where_the_model_is_defined(where):
+    def motion(x):  # the noise is in proportion, so the state stays positive
+        return Gaussian(np.exp(np.log(x)) if where == "motion" else x, std=1e-3 * abs(x))
+
+    sensor = lambda x: Gaussian(np.exp(np.log(x)) if where == "sensor" else x, std=2)
+    model, y = km.Model(km.Uniform(0, 4), motion, sensor), np.random.default_rng(0).normal(0.5, 2, 200)
+    exact = stats.truncnorm(-y.mean() / (std := 2 / 200**0.5), np.inf, y.mean(), std)
+    found = km.filter(model, y, method=Particles(3000, rng=0))[-1]
+    close([found.mean, found.std], [exact.mean(), exact.std()], atol=0.03)
+
+
 def test_the_peaks_of_a_static_state_stay_sharp():
     model = km.Model(km.Uniform(-3, 3), None, lambda x: Gaussian(abs(x), std=0.5))
     y = 2 + 0.5 * np.random.default_rng(0).standard_normal(400)

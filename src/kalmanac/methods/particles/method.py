@@ -24,7 +24,7 @@ from ..sampling.driver import SamplingMethod
 from ..sampling.filter import SamplingFilter, Summary, require_memory, seed_from
 from ..sampling.mapped import HERE
 from .kernels import Tally, resampling, tally
-from .spread import frozen_directions, jitter
+from .spread import frozen_directions, is_blurred, jitters
 
 COLLAPSED = 2.0  # an effective sample size below which the estimate rests on one particle
 PROPOSALS = 3  # other parents that the smoother offers each path at each row
@@ -74,6 +74,7 @@ class Swarm(NamedTuple):
     loglik: float
     seed: int
     stirred: bool  # whether the motion is known to separate copies in every direction
+    latest: dict[str | None, tuple[np.ndarray, dict[str, Any]]]  # each sensor's last reading, and its arguments
     parents: np.ndarray | None = None  # if the last move resampled
     origins: np.ndarray | None = None  # where it started from, if it had to jitter
 
@@ -111,7 +112,7 @@ class ParticleFilter(SamplingFilter):
             parts[i].T[:] = self.space.canonical(np.asarray(drawn, float))
 
         parallel_map(draw, range(len(parts)))
-        return self._constrained(self._evenly(points, 0.0, seed, False))
+        return self._constrained(self._evenly(points, 0.0, seed, False, {}))
 
     def _evenly(self, points: np.ndarray, *rest: Any) -> Swarm:
         return Swarm(points, self.even, math.log(self.count), self.count, [], *rest)
@@ -141,17 +142,30 @@ class ParticleFilter(SamplingFilter):
     def _renewed(self, swarm: Swarm, move: Any = None) -> Swarm:
         """With even weights, and `parents` to go on from; or `origins`, if the `move` would not separate copies."""
         found, parents, origins = self._tally(swarm), self._parents(swarm, _MOVING), None
-        frozen = frozen_directions(found.cov, self._stirring(swarm.points[parents[0]], move))
+        frozen = frozen_directions(found.cov, self._stirring(swarm.points[parents[0]], move), self.count)
         stirred = not len(frozen[1]) and bool(found.cov.diagonal().all()) and found.ess > 2 * self.space.dims
         if len(frozen[1]):
-            copies = swarm.points[parents]
-            origins = jitter(self.space, copies, found.mean, found.ess, frozen, _generator(swarm.seed, _JITTERING))
-            allowed = self.feasible(origins)
-            if move is None and not isinstance(self.model.prior, Cloud):
+            origins = self._jittered(swarm, swarm.points[parents], frozen, move)
+        return self._evenly(swarm.points, swarm.loglik, swarm.seed, stirred, swarm.latest, parents, origins)
+
+    def _jittered(self, swarm: Swarm, copies: np.ndarray, frozen: Any, move: Any) -> np.ndarray:
+        """By the widest kernel that blurs nothing the sensors see. No copy goes where the model forbids or fails."""
+        found, rng = self._tally(swarm), _generator(swarm.seed, _JITTERING)
+        fits = lambda points: [self.log_likelihoods(points, sensor, *call) for sensor, call in swarm.latest.items()]
+        before = fits(copies)
+        for moved in jitters(self.space, copies, found.mean, found.ess, frozen, rng):
+            allowed = self.feasible(moved)
+            if move:
+                allowed &= np.isfinite(move(moved, 0)).all(axis=1)
+            elif not isinstance(self.model.prior, Cloud):
                 with np.errstate(all="ignore"):
-                    allowed &= self.model.prior.log_density(origins.T) > -math.inf
-            origins[~allowed] = copies[~allowed]
-        return self._evenly(swarm.points, swarm.loglik, swarm.seed, stirred, parents, origins)
+                    allowed &= self.model.prior.log_density(moved.T) > -math.inf
+            moved[~allowed] = copies[~allowed]
+            after = fits(moved)
+            if not any(is_blurred(*pair, found.ess) for pair in zip(before, after, strict=True)):
+                undefined = np.isnan(sum(after, np.zeros(len(moved))))
+                return np.where(undefined[:, None], copies, moved)
+        return copies
 
     def _stirring(self, point: np.ndarray, move: Any) -> np.ndarray:
         """The covariance of copies of one point, after enough moves for noise to reach all that it can."""
@@ -176,7 +190,7 @@ class ParticleFilter(SamplingFilter):
             swarm = swarm._replace(parents=None, origins=None)
         elif swarm.stirred:
             jobs.append(self._resampling(swarm, _MOVING))
-            swarm = self._evenly(swarm.points, swarm.loglik, swarm.seed, True, jobs[0].out)
+            swarm = self._evenly(swarm.points, swarm.loglik, swarm.seed, True, swarm.latest, jobs[0].out)
         else:
             swarm = self._renewed(swarm, move)
         seed = mix(swarm.seed, _NEXT)
@@ -186,7 +200,7 @@ class ParticleFilter(SamplingFilter):
             if not np.isfinite(points[swarm.logs > -math.inf]).all():
                 raise motion.failure(arguments)
             points[swarm.logs == -math.inf] = self.point
-        return self._constrained(Swarm(points, *swarm[1:4], [], swarm.loglik, seed, *swarm[7:]))
+        return self._constrained(swarm._replace(points=points, tallied=[], seed=seed))
 
     def update(self, swarm: Swarm, sensor: str | None, reading: Any, arguments: dict[str, Any]) -> Swarm:
         reading = np.array(reading, float, ndmin=1)
@@ -206,6 +220,8 @@ class ParticleFilter(SamplingFilter):
                 f"the weights collapse {HERE}: the {title(sensor)}'s reading is impossible for every particle. Give "
                 "the sensor noise and heavy tails (StudentT, Mixture), widen the prior, or use more particles"
             )
+        if not swarm.stirred:
+            swarm = swarm._replace(latest=swarm.latest | {sensor: (reading, arguments)})
         return swarm.weighted(found, swarm.loglik + found.log_total - swarm.log_total)
 
     def last_smoothed(self, swarm: Swarm) -> Paths:

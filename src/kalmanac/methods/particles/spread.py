@@ -1,15 +1,17 @@
-"""Keep particles apart where the motion does not: a fixed parameter, or any state with no noise."""
+"""Keep particles apart where the motion does not: a fixed parameter, or any state with little or no noise."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
 from ...model.space import Space
 
 _WIDE = 0.8
-_FROZEN = 1e-9  # of the cloud's variance: noise below this will never separate copies
+_NARROWINGS = 16
 
 
-def frozen_directions(cov: np.ndarray, stirring: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where the cloud has spread but `stirring`, the covariance that the motion gives to copies, has none.
+def frozen_directions(cov: np.ndarray, stirring: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Where the cloud has spread but `stirring`, the covariance that the motion gives to copies, has next to none.
 
     Returns a matrix that takes errors to uncorrelated unit coordinates along those directions, and one that takes
     those back.
@@ -19,21 +21,23 @@ def frozen_directions(cov: np.ndarray, stirring: np.ndarray) -> tuple[np.ndarray
     roots, vectors = np.sqrt(values[values > 1e-12]), vectors[:, values > 1e-12]
     whiten, colour = vectors / roots / scale[:, None], vectors * roots * scale[:, None]
     shares, directions = np.linalg.eigh(whiten.T @ stirring @ whiten)
-    return whiten @ directions[:, shares < _FROZEN], (colour @ directions[:, shares < _FROZEN]).T
+    frozen = directions[:, shares < min(0.01, 10 / count)]  # more particles need less help
+    return whiten @ frozen, (colour @ frozen).T
 
 
-def jitter(
+def jitters(
     space: Space,
     points: np.ndarray,
     mean: np.ndarray,
     ess: float,
     frozen: tuple[np.ndarray, np.ndarray],
     rng: np.random.Generator,
-) -> np.ndarray:
+) -> Iterator[np.ndarray]:
     """Liu and West's move: shrink towards the mean and add noise, which keeps the mean and the covariance.
 
     It also draws the cloud towards a bell curve. So a cloud that is one already gets a wide kernel, which refills its
     tails, and any other gets half Silverman's, or some tens of the particles' spacing, so that peaks stay apart.
+    Each further cloud yielded has a kernel of half the width.
     """
     (whiten, colour), count = frozen, len(points)
     dims = len(colour)
@@ -42,5 +46,17 @@ def jitter(
     squares = errors * errors
     misshape = (abs(np.mean(squares * errors, axis=0)) + abs(np.mean(squares * squares, axis=0) - 3)).max()
     width = max(narrow, _WIDE * np.exp(-((max(0, misshape - 10 / np.sqrt(ess)) / 0.4) ** 2)))
-    moves = (np.sqrt(1 - width * width) - 1) * errors + width * rng.standard_normal(errors.shape)
-    return np.ascontiguousarray(space.plus(points.T, (moves @ colour).T).T)
+    noise = rng.standard_normal(errors.shape)
+    for _ in range(_NARROWINGS):
+        moves = (np.sqrt(1 - width * width) - 1) * errors + width * noise
+        yield np.ascontiguousarray(space.plus(points.T, (moves @ colour).T).T)
+        width /= 2
+
+
+def is_blurred(before: np.ndarray, after: np.ndarray, ess: float) -> bool:
+    """Whether a reading's log-likelihoods over the cloud have changed by more than chance (Kolmogorov and Smirnov).
+
+    Moments do not show a thin ring or a comb, but the sensor that shaped it does.
+    """
+    levels = np.sort(before)[len(before) // 32 :: max(1, len(before) // 16), None]
+    return bool(abs(np.mean(after >= levels, axis=1) - np.mean(before >= levels, axis=1)).max() > 1.5 / np.sqrt(ess))
