@@ -37,7 +37,7 @@ print((peak() - before) / result)"""
     [
         ("filter", "walk", 10_000_000, 1.1),
         ("filter", "vehicle", 500_000, 1.1),
-        ("filter", "large", 50_000, 1.1),
+        ("filter", "large", 100_000, 1.1),
         ("smooth", "walk", 10_000_000, 3),
         ("smooth", "vehicle", 500_000, 3),
         ("smooth", "large", 50_000, 3),

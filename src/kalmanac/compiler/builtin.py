@@ -36,7 +36,7 @@ _PY_EQ = 2
 
 # The argument at a place or under a keyword, or null. Keywords in source code are interned, so addresses will do.
 _FIND = """
-define internal ptr @find(ptr %args, i64 %count, ptr %names, i64 %named, i64 %place, ptr %name) {
+define internal ptr @kalmanac_find(ptr %args, i64 %count, ptr %names, i64 %named, i64 %place, ptr %name) {
 start:
   %positional = icmp slt i64 %place, %count
   br i1 %positional, label %found, label %next
@@ -148,7 +148,7 @@ class Writer:
         found = self.value(0, "i64")
         for place, name in enumerate(parameters):
             where = f"ptr %args, {count}, {names}, {named}, i64 {place}, {self.value(sys.intern(str(name)))}"
-            argument = self.let("ptr", f"call ptr @find({where})")
+            argument = self.let("ptr", f"call ptr @kalmanac_find({where})")
             if name in required:
                 self.require(~self._is_null(argument))
             found += self.let("i64", f"zext {~self._is_null(argument)} to i64")

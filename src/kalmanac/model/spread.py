@@ -111,7 +111,7 @@ def _matrix(value: Any, dims: int) -> Spread:
             raise ModelError("cov is not symmetric: check for a missing transpose, or pass a square root as factor=")
         raise ModelError("cov is not positive semidefinite: a variance is negative or a correlation is beyond ±1")
     factors.weights[unknown] = math.inf
-    return Spread(factors.weights, factors.columns)
+    return Spread(factors.weights, factors.columns if np.count_nonzero(factors.columns) > dims else None)
 
 
 def spread_of(dims: int, std: Any = None, var: Any = None, cov: Any = None, factor: Any = None) -> Spread:

@@ -16,8 +16,8 @@ from ..model.untraced import first_usable
 from ..timeline.extend import last_row, on_steps, with_rows
 from ..timeline.timeline import Timeline
 
-_STRANDS = 6
-_PART = _STRANDS << 15  # words that one thread hashes at a time
+_STRANDS = 32
+_PART = _STRANDS << 13  # words that one thread hashes at a time
 COPIED = 1 << 20  # bytes. A larger array of the user's is not copied, but must then not change
 
 
@@ -83,12 +83,14 @@ def _checksum(array: np.ndarray) -> int:
 @cache
 def _hasher() -> jit.Kernel:
     """A hash that keeps up with memory, where a library's CRC would take as long as the filter."""
-    p = Program()
+    p = Program(lanes := jit.lane_count())
     words, result = p.array("words", ("rows", _STRANDS), kind=INT), p.result(_STRANDS)
-    strands = [p.variable(0) for _ in range(_STRANDS)]
+    strands = {first: p.variable(0) for first in range(0, _STRANDS, lanes)}
     for k in p.loop(p.size("rows")):
-        for strand, word in zip(strands, words[k].read(), strict=True):
-            mixed = (strand.value ^ word) * 0x2545F4914F6CDD1D
-            strand.value = mixed ^ mixed >> 32
-    result.write([reinterpret(strand.value) for strand in strands])
+        for first, strand in strands.items():
+            mixed = strand.value + words.at(k, first).load(lanes)
+            mixed += mixed << 21
+            strand.value = mixed ^ mixed >> 29
+    for first, strand in strands.items():
+        result.at(first).store(reinterpret(strand.value), lanes)
     return jit.compile_program(p)

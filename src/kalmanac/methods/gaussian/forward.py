@@ -1,17 +1,19 @@
 """The filter's loop over the rows."""
 
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...compiler.graph import INT, Value, both, lane, maximum, minimum, negate, select
 from ...compiler.program import Lanes, View
+from ...model.gaussian import presence
 from ...model.model import CLOCK
 from ...model.traced import Traced
 from .carry import Belief, Frame, Link
 from .constrain import project, settle
 from .passes import declare_records, each_series, rows_between, stop_code
-from .programs import CONSTRAINTS, Plan, advance, observe
+from .programs import CONSTRAINTS, Heavy, Plan, advance, observe
 from .record import Record
 from .report import innovation_shapes, innovation_size, repeat_moments, write_moments
 from .robust import doubtable
@@ -114,15 +116,34 @@ class _Series:
         now, before = self.arrays.t[self.series, k], belief.time.value
         if self.task in ("filter", "predicted"):
             step.ws.will_write(self.arrays.covs[self.series, k])
-        if self.recipe.motion:
-            with p.when(now > before):
-                advance(step, belief, self._moving(k, before, now), self._failing(k))
+        usual = self._take_if_usual(k, before, now)
+        with p.when(negate(usual)):
+            if self.recipe.motion:
+                with p.when(now > before):
+                    advance(step, belief, self._moving(k, before, now), self._failing(k))
+            self._show(k, is_final=False)
+            for feed in self.arrays.feeds:
+                ends = feed.bounds and rows_between(p, feed.bounds[0][k], feed.bounds[1][k], feed.axis)
+                for r in p.loop(*ends) if ends else [k]:
+                    self._read(feed, k, r, now, None if usual is False else False)
         belief.time.value = now
-        self._show(k, is_final=False)
-        for feed in self.arrays.feeds:
-            for r in p.loop(*rows_between(p, feed.bounds[0][k], feed.bounds[1][k], feed.axis)) if feed.bounds else [k]:
-                self._read(feed, k, r, now)
         self._show(k, is_final=True)
+
+    def _take_if_usual(self, k: Value, before: Value, now: Value) -> Value:
+        """A small model's usual row is a step and a whole reading. With no branch between them, the two overlap."""
+        p, feeds = self.program, self.arrays.feeds
+        if not (self.plan.is_light and p.lanes == 1 and self.recipe.motion and self.task in ("filter", "smooth")):
+            return False
+        space = self.recipe.sensors[feeds[0].name].space if len(feeds) == 1 and not feeds[0].bounds else None
+        if not space or not self.step.is_light(space.dims):
+            return False
+        usual = reduce(both, presence(space, feeds[0].values[self.series, k].read()), now > before)
+        with p.when(usual):
+            advance(self.step, self.belief, self._moving(k, before, now), self._failing(k))
+            if not self.step.is_light(space.dims):
+                raise Heavy
+            self._read(feeds[0], k, k, now, True)
+        return usual
 
     def take_row_or_repeat(self, k: Value, steady: Steady) -> None:
         p, arrays, belief, s = self.program, self.arrays, self.belief, self.series
@@ -148,7 +169,7 @@ class _Series:
         inputs = {name: view.at(self.series, r if name in feed.own else k).read() for name, view in feed.inputs.items()}
         return feed.values[self.series, r].read(), {"t": now, **inputs}
 
-    def _read(self, feed: _Feed, k: Value, r: Value, now: Value) -> None:
+    def _read(self, feed: _Feed, k: Value, r: Value, now: Value, is_whole: bool | None) -> None:
         p, step, s, name = self.program, self.step, self.series, feed.name
         (reading, arguments), marks = self._reading(feed, k, r, now), self.arrays.marks.get(name)
         report = (self.arrays.reports[name][s, r], self.task == "gain") if self.arrays.reports else ()
@@ -156,7 +177,7 @@ class _Series:
             with p.when(marks[s, r] != 0):
                 step.leap(self.belief, step.function(self.recipe.sensors[name], arguments), reading)
         step.mark = p.variable(0.0) if marks and not self.leaping else None
-        observe(step, self.belief, name, reading, arguments, self._failing(k), *report)
+        observe(step, self.belief, name, reading, arguments, self._failing(k), *report, is_whole=is_whole)
         if marks and step.mark:
             with p.when(step.mark.value != 0):
                 marks[s, r] = maximum(marks[s, r], step.mark.value)

@@ -28,6 +28,10 @@ UNROLL_BUDGET = 7000  # operations, beyond the model's own
 MOTION, CONSTRAINTS, FIRST_SENSOR = range(3)  # what was running when a program stopped
 
 
+class Heavy(Exception):
+    """A step turned out to be too much code to write twice."""
+
+
 class Plan:
     """The compiled programs of one structure. They agree on lanes, and on unrolling, which the first one settles."""
 
@@ -38,7 +42,7 @@ class Plan:
         if recipe.large or n > 60:
             self.groups, self.lanes = None, 1
         self.kernels: dict[tuple[Any, ...], jit.Kernel] = {}
-        self.record_size = 0
+        self.record_size, self.is_light = 0, True
 
     def kernel(self, write: Callable[..., None], unknown: bool, *options: Any, release_gil: bool = True) -> jit.Kernel:
         key = write, unknown, *options
@@ -65,6 +69,8 @@ class Plan:
                 write(self, frame, *options)
             except Coupled:
                 assert not self.kernels, "programs of one plan must couple the same states"
+            except Heavy:
+                self.is_light = False
             except TooLarge:
                 self.groups, self.lanes = None, 1
             else:
@@ -119,9 +125,19 @@ def advance(step: Step, belief: Belief, arguments: dict[str, Any], fail: Callabl
 
 
 def observe(
-    step: Step, belief: Belief, name: Any, reading: np.ndarray, arguments: dict[str, Any], fail: Any, *report: Any
+    step: Step,
+    belief: Belief,
+    name: Any,
+    reading: np.ndarray,
+    arguments: dict[str, Any],
+    fail: Any,
+    *report: Any,
+    is_whole: bool | None = None,
 ) -> None:
-    """Apply a reading if any of it is present. `report` is where to write the innovation, and whether with its gain."""
+    """Apply a reading if any of it is present. `report` is where to write the innovation, and whether with its gain.
+
+    `is_whole` is True if the caller has seen the reading to be whole, and False if it has dealt with most that are.
+    """
     sensor, number = step.function(step.recipe.sensors[name], arguments), step.recipe.names.index(name)
     space, before = sensor.traced.space, (belief.deviance.value, belief.mantissa.value)
     step.ws.exact_zeros = step.ws.unknown or may_be_exact(sensor.traced)
@@ -129,10 +145,12 @@ def observe(
         report_update(step, belief, sensor, reading, number, *report)
     present, whole = any_present(space, reading), reduce(both, presence(space, reading))
     cases = [(space.dims == 1, present)]  # whether the reading is sure to be whole, and when that code runs
-    if space.dims > 1 and not report and step.is_light(space.dims):
+    if is_whole:
+        cases = [(True, True)]
+    elif is_whole is None and space.dims > 1 and not report and step.is_light(space.dims):
         cases = [(True, whole), (False, both(present, negate(whole)))]
-    for is_whole, case in cases:
-        sensor.is_read_whole = is_whole
+    for is_read_whole, case in cases:
+        sensor.is_read_whole = is_read_whole
         with step.program.when(case):
             if belief.modes:
                 accepted = mixing.update(step, belief, sensor, reading, number, before)
