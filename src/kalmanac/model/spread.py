@@ -99,6 +99,8 @@ def _matrix(value: Any, dims: int) -> Spread:
     cov = cov.reshape(dims, dims)
     if cov.dtype == object:
         return _scaled_constant(cov) or Spread(None, None, cov)
+    if np.count_nonzero(cov) == np.count_nonzero(cov.diagonal() > 0):
+        return Spread(cov.diagonal().copy())
     unknown = cov.diagonal() == math.inf
     cov[unknown, unknown] = 0
     if not np.isfinite(cov).all() or cov[unknown].any():
@@ -111,7 +113,7 @@ def _matrix(value: Any, dims: int) -> Spread:
             raise ModelError("cov is not symmetric: check for a missing transpose, or pass a square root as factor=")
         raise ModelError("cov is not positive semidefinite: a variance is negative or a correlation is beyond ±1")
     factors.weights[unknown] = math.inf
-    return Spread(factors.weights, factors.columns if np.count_nonzero(factors.columns) > dims else None)
+    return Spread(factors.weights, factors.columns)
 
 
 def spread_of(dims: int, std: Any = None, var: Any = None, cov: Any = None, factor: Any = None) -> Spread:

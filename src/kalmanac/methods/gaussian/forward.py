@@ -125,7 +125,7 @@ class _Series:
             for feed in self.arrays.feeds:
                 ends = feed.bounds and rows_between(p, feed.bounds[0][k], feed.bounds[1][k], feed.axis)
                 for r in p.loop(*ends) if ends else [k]:
-                    self._read(feed, k, r, now, None if usual is False else False)
+                    self._read(feed, k, r, now, is_whole=None if usual is False else False)
         belief.time.value = now
         self._show(k, is_final=True)
 
@@ -142,7 +142,7 @@ class _Series:
             advance(self.step, self.belief, self._moving(k, before, now), self._failing(k))
             if not self.step.is_light(space.dims):
                 raise Heavy
-            self._read(feeds[0], k, k, now, True)
+            self._read(feeds[0], k, k, now, is_whole=True)
         return usual
 
     def take_row_or_repeat(self, k: Value, steady: Steady) -> None:
