@@ -22,7 +22,6 @@ from .session import Moment, Move, Reading, Session, reading_values, same_time
 from .shortcuts import Present, Shortcut
 from .verbs import settings
 
-_PLAIN = (float, int, np.float64)
 _MOST_BUILT_IN = 8  # forms of call that one built-in method tries in turn
 
 
@@ -68,7 +67,8 @@ class Live:
             shortcut, now = self._shortcuts.get(key), self._now
             if shortcut and shortcut.bare and shortcut.run(dt, to, *inputs.values()) is None:
                 return
-            dt, inputs, start = _duration(dt), self._session.inputs(inputs), now.t
+            dt = dt if dt is None else Clock().single(dt, "dt", "number")
+            inputs, start = self._session.inputs(inputs), now.t
             if shortcut and shortcut.run(dt, to if to is None else self._seconds(to, "to"), *inputs.values()) is None:
                 if self._history:
                     span = dt if dt is not None else now.t - start if to is not None else now.step or 1.0
@@ -132,12 +132,7 @@ class Live:
 
     def _seconds(self, time: Any, name: str, look: bool = False) -> float:
         """Only to `look` at a time does not start the clock."""
-        if type(time) in _PLAIN and abs(time) < 1e300 and self._clock.started and self._clock.origin is None:
-            return float(time)
-        seconds = (Clock() if look and not self._clock.started else self._clock).seconds(time, name)
-        if seconds.ndim:
-            raise DataError(f"{name} must be one time, not an array of shape {seconds.shape}")
-        return float(seconds)
+        return (Clock() if look and not self._clock.started else self._clock).single(time, name)
 
     def _commit(self, work: Any, *arguments: Any) -> Any:
         """Do the work from the present moment, and make its outcome the present unless another thread came between."""
@@ -252,11 +247,3 @@ class Live:
 
     def __repr__(self) -> str:
         return f"Live(t={self.t}, {self.belief!r})"
-
-
-def _duration(dt: Any) -> float | None:
-    if dt is None or (type(dt) in _PLAIN and abs(dt) < 1e300):
-        return dt if dt is None else float(dt)
-    if (seconds := Clock().seconds(dt, "dt")).ndim:
-        raise DataError(f"dt must be one number, not an array of shape {seconds.shape}")
-    return float(seconds)

@@ -82,6 +82,15 @@ class Clock:
             raise DataError(f"{name} is missing or infinite{where}: every row needs a time")
         return seconds
 
+    def single(self, time: Any, name: str, noun: str = "time") -> float:
+        """`seconds` of what must be one time. A plain number takes no array."""
+        if type(time) in (float, int, np.float64) and abs(time) < 1e300 and self.origin is None:
+            self.started = True
+            return float(time)
+        if (seconds := self.seconds(time, name)).ndim:
+            raise DataError(f"{name} must be one {noun}, not an array of shape {seconds.shape}")
+        return float(seconds)
+
     def times(self, seconds: Any) -> Any:
         """The inverse of `seconds`."""
         if self.origin is None:

@@ -7,7 +7,7 @@ import numpy as np
 from ...model.space import Space
 
 _WIDE = 0.8
-_NARROWINGS = 16
+_NARROWINGS = 16  # kernels to try, after which copies stay as they are
 
 
 def frozen_directions(cov: np.ndarray, stirring: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
