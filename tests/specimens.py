@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import kalmanac as km
-from kalmanac import Gaussian
+from kalmanac import Gaussian, Rotation
 
 both_verbs = pytest.mark.parametrize("verb", [km.filter, km.smooth], ids=["filter", "smooth"])
 both_tiers = pytest.mark.parametrize("tier", ["unrolled", "looped"])
@@ -113,3 +113,36 @@ def robot(heading=0.0):
 
     sensor = lambda pose: Gaussian(Fix(*pose), std=[0.3, 0.3, 0.1])
     return km.Model(Gaussian(Pose(0.0, 0.0, heading), std=0.2), drive, sensor)
+
+
+class Sighting(NamedTuple):
+    range: float
+    bearing: km.Angle
+
+
+def cart(through=lambda x: x, prior=4.0, noise=0.3):
+    def roll(x, dt, push):
+        return Gaussian(np.array([x[0] + dt * through(x[1]), x[1] + dt * push]), var=0.2 * dt)
+
+    sensors = {
+        "fix": lambda x, accuracy: Gaussian(through(x[0]), std=accuracy),
+        "speed": lambda x: Gaussian(np.array([x[1], x[0] + x[1]]), var=noise),
+    }
+    return km.Model(Gaussian(np.zeros(2), var=prior), roll, sensors)
+
+
+class Body(NamedTuple):
+    attitude: km.Rotation
+    spin: np.ndarray
+
+
+TILTED = Rotation.from_rotvec([1.0, -2.0, 2.1])  # nearly half a turn, where the quaternion's sign flips
+
+
+def tumbler(through=lambda x: x):
+    def turn(body, dt):
+        spin = np.array([through(x) for x in body.spin])
+        return Gaussian(Body(body.attitude @ Rotation.from_rotvec(spin * dt), spin), var=1e-3 * dt)
+
+    prior = Gaussian(Body(TILTED, np.array([1.0, -0.5, 2.0])), std=0.1)
+    return km.Model(prior, turn, lambda body: Gaussian(body.attitude.inv() @ [0, 0.6, 0.8], std=0.05))

@@ -1,22 +1,15 @@
 """On data simulated from the model, errors are as large as each method says: NEES and NIS are chi-square."""
 
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 import pytest
 from scipy.stats import chi2
-from specimens import robot
-from test_spaces import tumbler
+from specimens import Sighting, robot, tumbler
 
 import kalmanac as km
 
 RUNS, TIMES = 200, np.arange(30) * 0.3
-
-
-class Sighting(NamedTuple):
-    range: float
-    bearing: km.Angle
 
 
 def beacon(pose):

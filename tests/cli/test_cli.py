@@ -11,7 +11,7 @@ from click.testing import CliRunner
 import kalmanac as km
 from kalmanac.cli import main
 
-DRIVE = Path(__file__).parent.parent / "examples" / "drive.csv"
+DRIVE = Path(__file__).parents[2] / "examples" / "drive.csv"
 
 
 @pytest.fixture

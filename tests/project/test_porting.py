@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import kalmanac as km
 
-PAGE = (Path(__file__).resolve().parents[1] / "docs" / "porting.md").read_text("utf-8")
+PAGE = (Path(__file__).resolve().parents[2] / "docs" / "porting.md").read_text("utf-8")
 BLOCK = re.compile(r"^```python.*?\n(.*?)^```", re.MULTILINE | re.DOTALL)
 SETUP, *SECTIONS = PAGE.split("\n## ")
 PORTS = {section.partition("\n")[0]: BLOCK.findall(section) for section in SECTIONS}

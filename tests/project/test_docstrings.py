@@ -20,5 +20,5 @@ def test_the_examples_give_what_they_show(name):
 
 
 def test_the_reference_lists_every_public_name():
-    page = (Path(__file__).resolve().parents[1] / "docs" / "reference.md").read_text("utf-8")
+    page = (Path(__file__).resolve().parents[2] / "docs" / "reference.md").read_text("utf-8")
     assert sorted(re.findall(r"^::: kalmanac\.(\w+)$", page, re.MULTILINE)) == sorted(km.__all__)

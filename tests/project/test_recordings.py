@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from specimens import Pose, same_moments
-from test_consistency import Sighting
+from specimens import Pose, Sighting, same_moments
 
 import kalmanac as km
 from kalmanac import Gaussian, Stream

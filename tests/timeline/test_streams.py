@@ -4,7 +4,19 @@ import numpy as np
 import oracle
 import pandas as pd
 import pytest
-from specimens import both_tiers, both_verbs, close, may_be_slow, opaque, robot, same_moments, same_path, use_tier, walk
+from specimens import (
+    both_tiers,
+    both_verbs,
+    cart,
+    close,
+    may_be_slow,
+    opaque,
+    robot,
+    same_moments,
+    same_path,
+    use_tier,
+    walk,
+)
 
 import kalmanac as km
 from kalmanac import Gaussian, Stream
@@ -13,17 +25,6 @@ T_FIX, T_SPEED, T_PUSH = np.array([0.5, 1, 1, 1, 2.5, 4]), np.array([0, 1, 1.75,
 ACCURACY, PUSH = np.array([1, 2, 0.5, 1, 3, 1.0]), np.array([1, -2, 0.5])
 FIXES, SPEEDS = np.array([0.3, 1.2, 0.8, np.nan, 3, 2]), np.array([[0.1, 0], [1, 2], [np.nan, 3], [-1, 1]])
 TIMES = np.unique(np.r_[T_FIX, T_SPEED, T_PUSH])
-
-
-def cart(through=lambda x: x, prior=4.0, noise=0.3):
-    def roll(x, dt, push):
-        return Gaussian(np.array([x[0] + dt * through(x[1]), x[1] + dt * push]), var=0.2 * dt)
-
-    sensors = {
-        "fix": lambda x, accuracy: Gaussian(through(x[0]), std=accuracy),
-        "speed": lambda x: Gaussian(np.array([x[1], x[0] + x[1]]), var=noise),
-    }
-    return km.Model(Gaussian(np.zeros(2), var=prior), roll, sensors)
 
 
 def run(verb, model=None, clock=lambda t: t, **options):

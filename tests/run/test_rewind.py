@@ -4,8 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from specimens import both_tiers, close, may_be_slow, opaque, robot, track, use_tier, vehicle, walk
-from test_streams import cart
+from specimens import both_tiers, cart, close, may_be_slow, opaque, robot, track, use_tier, vehicle, walk
 
 import kalmanac as km
 from kalmanac import Gaussian, Stream

@@ -10,7 +10,7 @@ import pytest
 
 import kalmanac as km
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 route, gps_error, log, example = map(
     runpy.run_path(EXAMPLES / "drive.py").get, ("route", "gps_error", "log", "example")
 )

@@ -6,7 +6,20 @@ import numpy as np
 import oracle
 import pytest
 from scipy.spatial.transform import Rotation as SciPy
-from specimens import both_tiers, both_verbs, close, may_be_slow, opaque, robot, same_moments, use_tier, wrap
+from specimens import (
+    TILTED,
+    Body,
+    both_tiers,
+    both_verbs,
+    close,
+    may_be_slow,
+    opaque,
+    robot,
+    same_moments,
+    tumbler,
+    use_tier,
+    wrap,
+)
 
 import kalmanac as km
 from kalmanac import Gaussian, Rotation
@@ -24,12 +37,6 @@ class Joints(NamedTuple):
     angles: km.Angle
 
 
-class Body(NamedTuple):
-    attitude: km.Rotation
-    spin: np.ndarray
-
-
-TILTED = Rotation.from_rotvec([1.0, -2.0, 2.1])  # nearly half a turn, where the quaternion's sign flips
 POINTS = {
     "number": 1.5,
     "array": np.array([1.0, -2.0]),
@@ -110,15 +117,6 @@ def test_rotations_are_scipy_s(angle):
         close((ours @ Rotation.from_rotvec(other)).as_matrix(), (theirs * SciPy.from_rotvec(other)).as_matrix(), 1e-13)
         close(Rotation.from_matrix(theirs.as_matrix()).as_matrix(), theirs.as_matrix(), 1e-13)
         close(Rotation(-3 * theirs.as_quat(scalar_first=True)).as_matrix(), theirs.as_matrix(), 1e-13)
-
-
-def tumbler(through=lambda x: x):
-    def turn(body, dt):
-        spin = np.array([through(x) for x in body.spin])
-        return Gaussian(Body(body.attitude @ Rotation.from_rotvec(spin * dt), spin), var=1e-3 * dt)
-
-    prior = Gaussian(Body(TILTED, np.array([1.0, -0.5, 2.0])), std=0.1)
-    return km.Model(prior, turn, lambda body: Gaussian(body.attitude.inv() @ [0, 0.6, 0.8], std=0.05))
 
 
 @both_tiers

@@ -18,7 +18,7 @@ from kalmanac.cli import main
 from kalmanac.cli.smooth_file import smooth_file
 from kalmanac.cli.tasks import plan
 
-DRIVE = pl.read_csv(Path(__file__).parent.parent / "examples" / "drive.csv").drop_nulls().filter(pl.col("lat") != 0)
+DRIVE = pl.read_csv(Path(__file__).parents[2] / "examples" / "drive.csv").drop_nulls().filter(pl.col("lat") != 0)
 DRIVE = DRIVE.select("time", "lat", "lon").head(60)
 COMMAND = [sys.executable, "-c", "from kalmanac.cli import main; main()", "smooth"]
 

@@ -228,7 +228,7 @@ def test_it_fits_a_cortex_m4_with_no_globals_and_no_doubles(build, method, flash
 
 
 def test_the_manuals_program_runs(tmp_path):
-    page = (Path(__file__).parents[1] / "docs/embedded.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/embedded.md").read_text("utf-8")
     (tmp_path / "main.c").write_text(re.search(r"```c\n(.*?)```", page, re.DOTALL)[1])
     km.export_c(car(), "car", tmp_path, gate=0.999, dtype=np.float32)
     subprocess.run(["cc", *STRICT, "main.c", "car.c", "-lm"], cwd=tmp_path, check=True)
