@@ -21,9 +21,9 @@ def use_tier(monkeypatch, tier):
     """Send even a small model down the path of the large ones, unless `tier` is "unrolled"."""
     if tier == "formed":  # as the largest do, try Cholesky's method first
         monkeypatch.setattr("kalmanac.linalg.combine.WORTH_FORMING", 0)
-        monkeypatch.setattr("kalmanac.methods.gaussian.programs._plans", {})
+        monkeypatch.setattr("kalmanac.methods.kalman.programs._plans", {})
     if tier != "unrolled":
-        monkeypatch.setattr("kalmanac.methods.gaussian.programs.UNROLL_BUDGET", 0)
+        monkeypatch.setattr("kalmanac.methods.kalman.programs.UNROLL_BUDGET", 0)
 
 
 def close(actual, expected, tol=1e-9):

@@ -93,7 +93,8 @@ class Compiled:
 
 def compile_program(program: Program, *, release_gil: bool = True) -> Kernel:
     """A built-in function that runs the program. See `entry` for what it checks and returns."""
-    return Compiled(entry.module(program, release_gil), entry.PYTHON_API).function(*program.tables.values())
+    text = entry.module(program, release_gil and program.releases_gil)
+    return Compiled(text, entry.PYTHON_API).function(*program.tables.values())
 
 
 def checked(outcome: Any) -> Any:

@@ -170,8 +170,8 @@ class Variable:
 class Program:
     """One function. `lanes` is the width of its variables unless they say otherwise."""
 
-    def __init__(self, lanes: int = 1) -> None:
-        self.graph, self.lanes = Graph(), lanes
+    def __init__(self, lanes: int = 1, *, releases_gil: bool = True) -> None:
+        self.graph, self.lanes, self.releases_gil = Graph(), lanes, releases_gil
         self.arguments: list[Memory | Node] = []
         self.sizes: dict[str, Node] = {}
         self.variables: list[Variable] = []

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from . import graph as g
+from .arrays import interpolate
 from .graph import Node, Untraceable, Value, call, select
 
 
@@ -132,14 +133,8 @@ def _eliminate(matrix: Any, right: Any) -> tuple[Value, np.ndarray]:
 
 
 def _interp(x: Any, xp: Any, fp: Any) -> Any:
-    def at(x: Value) -> Value:
-        y = fp[0]
-        for x0, x1, y0, y1 in zip(xp, xp[1:], fp, fp[1:], strict=False):
-            y = select(x >= x0, y0 + g.divide(y1 - y0, x1 - x0) * (x - x0), y)
-        return select(x > xp[-1], fp[-1], y)
-
-    xp, fp = objects(xp).tolist(), objects(fp).tolist()
-    return np.frompyfunc(at, 1, 1)(objects(x))
+    knots, values = np.asarray(lower(wrap(xp))), np.asarray(lower(wrap(fp)))
+    return np.frompyfunc(lambda x: interpolate(x, knots, values), 1, 1)(objects(x))
 
 
 def _where(condition: Any, a: Any, b: Any) -> Any:

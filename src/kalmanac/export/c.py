@@ -11,9 +11,9 @@ from ..compiler.c import SINGLE_RANGE, CPrinter, number
 from ..compiler.graph import Node
 from ..compiler.program import Memory
 from ..errors import DataError, ModelError, SlowModelWarning
-from ..methods.gaussian.method import GaussianMethod
-from ..methods.gaussian.recipe import Recipe
-from ..methods.gaussian.state import Layout
+from ..methods.kalman.method import GaussianMethod
+from ..methods.kalman.recipe import Recipe
+from ..methods.kalman.state import Layout
 from ..model.model import CLOCK, Model, title
 from ..model.space import Space
 from ..model.switching import Switching
@@ -116,7 +116,7 @@ def _require_exportable(model: Any, method: Any, single: bool) -> None:
 def _fields(space: Space, errors: bool = False) -> str:
     labels = [safe(label) or "unnamed" for label in space.labels(errors)]
     kinds = [type(f.manifold).__name__ for f in space.fields for _ in f.manifold.labels(f.name, errors)]
-    notes = {"Circle": " (radians)", "Rotations": " (rotation vector, body frame)" if errors else " (quaternion)"}
+    notes = {"Circle": " (radians)", "SO3": " (rotation vector, body frame)" if errors else " (quaternion)"}
     return "\n".join(
         f"  [{i}] {label}{notes.get(kind, '')}" for i, (label, kind) in enumerate(zip(labels, kinds, strict=True))
     )

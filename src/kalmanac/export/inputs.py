@@ -8,8 +8,8 @@ import numpy as np
 from ..errors import ModelError
 from ..model.linear import Linear
 from ..model.model import CLOCK, Model, ModelFunction, Signature
-from ..model.traced import Examples
 from ..timeline.arrays import floats
+from ..tracing.expression import Examples
 
 _GUESSES = [(), (2,), (3,), (4,), (6,)]
 

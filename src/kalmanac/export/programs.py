@@ -9,13 +9,13 @@ from ..compiler.graph import Value, both, call, negate, select, total
 from ..compiler.program import Program, View
 from ..linalg.combine import combine
 from ..linalg.factors import Factors, decompose
-from ..methods.gaussian.carry import Belief, Frame
-from ..methods.gaussian.programs import advance, observe
-from ..methods.gaussian.recipe import Recipe
-from ..methods.gaussian.report import write_cov
-from ..methods.gaussian.step import Step, Verdict, factors_of
+from ..methods.kalman.carry import Belief, Frame
+from ..methods.kalman.programs import advance, observe
+from ..methods.kalman.recipe import Recipe
+from ..methods.kalman.report import write_cov
+from ..methods.kalman.step import Step, Verdict, factors_of
 from ..model.model import CLOCK
-from ..model.traced import Traced
+from ..tracing.expression import Expression
 
 OK, REJECTED, FAILED = 0, 1, -1
 UNROLLED = 4  # states, past which loops take far less flash than straight-line code, and more stack
@@ -63,7 +63,7 @@ class Function:
     def step(self) -> _Step:
         return _Step(self.frame, self.recipe, self.program.array("constants", self.recipe.constants.shape))
 
-    def inputs(self, traced: Traced, names: dict[str, str]) -> dict[str, Any]:
+    def inputs(self, traced: Expression, names: dict[str, str]) -> dict[str, Any]:
         shapes = {name: x.shape for name, x in traced.arguments.items() if name not in CLOCK}
         declare = lambda name, shape: self.program.array(name, shape).read() if shape else self.number(name)
         return {name: declare("in_" + names[name], shape) for name, shape in shapes.items()}

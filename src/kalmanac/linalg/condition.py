@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .conditional import whiten
 from .factors import Factors, apply
 from .rotations import Rotations, own_triangle, triangularize
 from .workspace import Matrix, Vector, Workspace
@@ -24,17 +25,6 @@ class Conditioning(NamedTuple):
     @property
     def variances(self) -> Vector:
         return self.spread.weights
-
-
-def whiten(ws: Workspace, triangle: Matrix | None, errors: Vector) -> Vector:
-    """Errors times the inverse of their covariance's triangle, which makes them independent."""
-    if triangle is None:
-        return errors
-    rest, result = ws.copy(errors), ws.empty(len(errors))
-    for i, width in ws.triangle(len(errors), reverse=True):
-        result[i] = error = rest[i]
-        rest[:width] -= error * triangle[i, :width]
-    return result
 
 
 def condition(ws: Workspace, seen: Factors, noise: Factors, residual: Vector) -> Conditioning:

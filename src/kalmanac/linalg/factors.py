@@ -5,6 +5,7 @@ triangular in that sense: column j has a one at j and zeros after it.
 """
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -98,3 +99,22 @@ def decompose(ws: Workspace, cov: Matrix) -> tuple[Factors, Value]:
         for left, allowed in zip(rest[i, :], ws.asymmetry * stds[i] * stds[:], strict=True):
             valid.value = both(valid.value, ws.everywhere(abs(left) <= allowed))
     return Factors(columns, weights), valid.value
+
+
+def merge(groups: list[int], pairs: Iterable[tuple[int, int]]) -> None:
+    """Join, in place, the groups of each pair of states that are coupled."""
+    for a, b in pairs:
+        if (old := groups[a]) != (new := groups[b]):
+            groups[:] = [new if group == old else group for group in groups]
+
+
+def stack(ws: Workspace, parts: list[Factors], size: int) -> Factors:
+    """A copy of all the parts' columns, which are of this size."""
+    count = sum(len(part.columns) for part in parts)
+    columns, weights, start = ws.zeros(count, size), ws.zeros(count), 0
+    for part in parts:
+        columns[start : start + len(part.columns)] = part.columns
+        for k in ws.span(len(part.columns)):
+            weights[start + k] = part.weights[k]
+        start += len(part.columns)
+    return Factors(columns, weights)

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..errors import ModelError
+from ..linalg.conditional import Conditional
 from ..linalg.factors import Factors
-from .gaussian.local import Function, Local
-from .gaussian.method import GaussianMethod
+from ..tracing.linearization import GaussianFunction
+from .kalman.method import GaussianMethod
 
 
 @dataclass(frozen=True)
@@ -28,5 +29,5 @@ class Extended(GaussianMethod):
         if not isinstance(self.iterations, int | np.integer) or not 1 <= self.iterations <= 1000:
             raise ModelError(f"iterations must be a whole number from 1 to 1000, not {self.iterations!r}")
 
-    def approximate(self, function: Function, mean: np.ndarray, belief: Factors) -> Local:
+    def approximate(self, function: GaussianFunction, mean: np.ndarray, belief: Factors) -> Conditional:
         return function.linearize(mean, belief)

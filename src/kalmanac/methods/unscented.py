@@ -9,12 +9,13 @@ import numpy as np
 
 from ..compiler.graph import Node, call, divide, either, select
 from ..errors import ModelError
+from ..linalg.conditional import Conditional
 from ..linalg.factors import Factors, apply
 from ..model.manifold import Circle
-from ..model.rotation import Rotations
+from ..model.rotation import SO3
 from ..model.space import Space
-from .gaussian.local import Function, Local
-from .gaussian.method import GaussianMethod
+from ..tracing.linearization import GaussianFunction
+from .kalman.method import GaussianMethod
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Unscented(GaussianMethod):
     def _shift_weight(self, dims: int) -> float:
         return self.beta + self.alpha**2 * self.kappa / dims
 
-    def approximate(self, function: Function, mean: np.ndarray, belief: Factors) -> Local:
+    def approximate(self, function: GaussianFunction, mean: np.ndarray, belief: Factors) -> Conditional:
         ws, domain, space = function.ws, function.traced.domain, function.traced.space
         straight, n, m = function.traced.straight(), domain.dims, space.dims
         if all(straight):
@@ -62,7 +63,7 @@ class Unscented(GaussianMethod):
             reach = select(endless, 0.0, call("sqrt", belief.weights[j] * (1 / share)))
             step, sides = reach * ws.values(belief.columns[j]), []
             for move in (step, -step):
-                change, hint = space.minus(function.mean(domain.plus(mean, move), 2 * n), local.mean), move @ turns
+                change, hint = space.minus(function.mean(domain.plus(mean, move), 2 * n), local.offset), move @ turns
                 sides.append(
                     np.concatenate([f.manifold.unwind(change[f.errors], hint[f.errors]) for f in space.fields])
                 )
@@ -79,11 +80,10 @@ class Unscented(GaussianMethod):
             bends[j, :] -= centre
         bends[n, :] = centre * (n * share)
         extra = Factors(bends, ws.given([*[share] * n, self._shift_weight(n)]))
-        noise = local.noise._replace(extra=[*local.noise.extra, extra])
-        return Local(space.plus(local.mean, average * (n * share)), slopes, noise, local.df)
+        return Conditional(space.plus(local.offset, average * (n * share)), slopes, local.noise, (*local.extra, extra))
 
 
-def _turns(function: Function, mean: np.ndarray, belief: Factors) -> np.ndarray:
+def _turns(function: GaussianFunction, mean: np.ndarray, belief: Factors) -> np.ndarray:
     """The slopes of angles on angles, and of rotations on rotations, by which a wide one is kept from folding over.
 
     Of an angle's slopes only the fixed ones count: the others, such as a bearing's close by, say little half a turn on.
@@ -91,7 +91,7 @@ def _turns(function: Function, mean: np.ndarray, belief: Factors) -> np.ndarray:
     spaces = function.traced.domain, function.traced.space
     turns = np.full([space.dims for space in spaces], 0.0, object)
     angles, rotations = (
-        list(itertools.product(*(_components(space, kind) for space in spaces))) for kind in (Circle, Rotations)
+        list(itertools.product(*(_components(space, kind) for space in spaces))) for kind in (Circle, SO3)
     )
     if angles or rotations:
         jacobian = function.jacobian(mean, belief)

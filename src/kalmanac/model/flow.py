@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import reduce
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from ..linalg.workspace import Matrix, Product, Workspace
 from .gaussian import Gaussian
 from .space import Space, numbers
 from .spread import Spread
-from .traced import FLOW, Arrays, Reader, Take
 
 MOST_SUBSTEPS = 1_000_000
 _SLACK = 1.25  # a substep may be this much longer than its flow asks
@@ -70,7 +69,7 @@ class Flow:
 class Flowing:
     """A motion that gives a `Flow`. Readers that know of flows loop over it at run time; any other may just call it.
 
-    Traced whole, it takes `steps` equal substeps, and its noise is NaN if they are too few.
+    Expression whole, it takes `steps` equal substeps, and its noise is NaN if they are too few.
     """
 
     steps: int | None = None
@@ -199,30 +198,3 @@ class Passage:
 
 def _pick(table: list[float], k: Value) -> Value:
     return reduce(lambda other, i: select(k == i, table[i], other), range(1, len(table)), table[0])
-
-
-class FlowOf:
-    """A motion as the function that gives its flow."""
-
-    def __init__(self, motion: Flowing) -> None:
-        self.motion = motion
-
-    def __call__(self, state: Any, /, **arguments: Any) -> Flow:
-        return self.motion.flow(state, **arguments)
-
-    def rebound(self, rebind: Any) -> FlowOf:
-        return FlowOf(rebind(self.motion))
-
-
-class Substep(Reader):
-    """Reads a flow's change, its noise and its choice of length, as functions of the extras in `FLOW`."""
-
-    probes: ClassVar = dict.fromkeys(FLOW, 0.01)
-
-    def __call__(self, result: Any, take: Take, general: bool) -> tuple[Space, Arrays]:
-        at = result.start, *map(take, FLOW)
-        longest, linear = np.array([result.longest(*at)]), np.array([float(result.linear)])
-        return result.space, (result.change(*at), *result.noise, longest, linear)
-
-    def comparable(self, arrays: Arrays) -> np.ndarray:
-        return super().comparable(arrays[:3])  # a length comes from an error, which is mostly rounding

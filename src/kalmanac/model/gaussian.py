@@ -11,7 +11,7 @@ import numpy as np
 from ..compiler.graph import Value, call, divide, is_zero, select, total
 from ..compiler.symbols import wrap
 from ..errors import ModelError
-from ..linalg.condition import condition, revise
+from ..linalg.conditional import Conditional
 from ..linalg.factors import Factors
 from ..linalg.rotations import rotate
 from ..linalg.workspace import Workspace
@@ -117,10 +117,13 @@ class Gaussian(Distribution):
         mine, noise = self.spread.factors(), other.spread.triangle()
         ws = Workspace() if self.symbolic or other.symbolic else Workspace(float, unknown=True)
         with np.errstate(all="ignore"):
-            learnt = condition(ws, mine, noise, self.space.minus(other.centre, self.centre))
-        columns = ws.copy(mine.columns)
-        centre = self.space.canonical(self.space.plus(self.centre, revise(ws, columns, learnt)))
-        return Gaussian.of(self.space, centre, Spread(learnt.weights, columns))
+            reversal, columns = (
+                Conditional(self.centre, mine.columns, noise).revert(ws, mine.weights),
+                ws.copy(mine.columns),
+            )
+            shift = reversal.shift(ws, columns, self.space.minus(other.centre, self.centre))
+        centre = self.space.canonical(self.space.plus(self.centre, shift))
+        return Gaussian.of(self.space, centre, Spread(reversal.weights, columns))
 
     def _match(self, other: Gaussian) -> None:
         if not isinstance(other, Gaussian) or (other.space.size, other.space.dims) != (

@@ -1,4 +1,4 @@
-"""Rotations in three dimensions, as unit quaternions whose error is a rotation vector in the body frame."""
+"""SO3 in three dimensions, as unit quaternions whose error is a rotation vector in the body frame."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def log(q: Any) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Rotations(Manifold):
+class SO3(Manifold):
     size: int = 4
     scalar: bool = False
     flat: ClassVar[bool] = False
@@ -106,7 +106,7 @@ class Rotation:
     array([0., 1., 0.])
     """
 
-    manifold: ClassVar[Rotations] = Rotations()
+    manifold: ClassVar[SO3] = SO3()
     __array_ufunc__ = None
 
     def __init__(self, *quaternion: Any) -> None:

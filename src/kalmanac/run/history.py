@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import DataError
 from ..methods.base import Estimate, Method, Run
-from ..methods.gaussian.stepper import GaussianStepper
+from ..methods.kalman.stepper import GaussianStepper
 from ..model.model import signature
 from ..timeline.timeline import Feed, Timeline
 from .session import Moment, Move, Reading, Session, same_time

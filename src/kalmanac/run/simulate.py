@@ -11,15 +11,16 @@ from ..compiler.graph import INT, call, maximum, minimum, negate, total
 from ..compiler.program import Program
 from ..errors import ModelError
 from ..methods.base import breakdown
-from ..methods.bound import Bound, Constants
-from ..methods.gaussian.flowing import draw_across
-from ..methods.readers import Draws, Moves
 from ..model.model import CLOCK, Model, title
 from ..model.switching import CHANCES, Blend, Switching
-from ..model.traced import Traced
-from ..model.tracer import Tracer
 from ..timeline.build import build_timeline
 from ..timeline.timeline import Feed
+from ..tracing.constants import Constants
+from ..tracing.evaluator import Evaluator
+from ..tracing.expression import Expression
+from ..tracing.flowing import draw_across
+from ..tracing.readers import Draws, Moves
+from ..tracing.tracer import Tracer
 
 _STRETCH = 1 << 16  # rows in one call
 
@@ -67,11 +68,11 @@ def simulate(model: Model, t: Any, *, inputs: Any = None, rng: Any = None) -> tu
 
 
 class _Simulation:
-    """Traced functions that compare equal when they compile to the same code."""
+    """Expression functions that compare equal when they compile to the same code."""
 
-    def __init__(self, tracer: Tracer, motion: Traced | None, sensors: list[Traced]) -> None:
+    def __init__(self, tracer: Tracer, motion: Expression | None, sensors: list[Expression]) -> None:
         self.tracer, self.motion, self.sensors = tracer, motion, sensors
-        self.key = tracer.key, motion is None
+        self.key = tracer.space.key, tracer.key, motion is None
 
     def __hash__(self) -> int:
         return hash(self.key)
@@ -80,11 +81,11 @@ class _Simulation:
         return isinstance(other, _Simulation) and self.key == other.key
 
 
-def _draws(function: Traced) -> int:
+def _draws(function: Expression) -> int:
     return function.space.dims if function.flows else len(function.extras)
 
 
-def _draw(bound: Bound, x: np.ndarray, arguments: dict[str, Any], normals: list[Any]) -> np.ndarray:
+def _draw(bound: Evaluator, x: np.ndarray, arguments: dict[str, Any], normals: list[Any]) -> np.ndarray:
     """One sample of the function at x."""
     traced = bound.traced
     if traced.flows:
@@ -116,7 +117,7 @@ def _kernel(simulation: _Simulation) -> jit.Kernel:
                 clock = {"t": t[s, row], "dt": t[s, k] - t[s, before]}
                 own = [next(draws) for _ in range(_draws(each))]
                 with p.when(each is not motion or clock["dt"] > 0):
-                    drawn = _draw(Bound(p, constants, each), states[s, k].read(), arguments | clock, own)
+                    drawn = _draw(Evaluator(p, constants, each), states[s, k].read(), arguments | clock, own)
                     given = total(x for part in (drawn, *arguments.values()) for x in np.ravel(part))
                     p.stop(negate(abs(given) < math.inf), (s * p.size("rows") + k) * len(functions) + i)
                     out[s, k] = each.space.canonical(drawn)

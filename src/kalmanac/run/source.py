@@ -12,9 +12,9 @@ from ..errors import DataError
 from ..methods.base import Estimate, Run, Task
 from ..model.gaussian import Gaussian
 from ..model.model import Model
-from ..model.untraced import first_usable
 from ..timeline.extend import last_row, on_steps, with_rows
 from ..timeline.timeline import Timeline
+from ..tracing.untraced import first_usable
 
 _STRANDS = 32
 _PART = _STRANDS << 13  # words that one thread hashes at a time

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError, ModelError
-from ..model.fingerprint import fingerprint, remember
 from ..model.linear import Linear
 from ..model.model import CLOCK, Model, signature, title
 from ..model.space import Space, flatten
+from ..tracing.fingerprint import fingerprint, remember
 from .arrays import first_where, floats, in_field_order, place
 from .clock import Clock, even_step, require_order, slack
 from .labels import is_time, named_inputs, on_own_clocks, refuse_text_times, require_same_rows

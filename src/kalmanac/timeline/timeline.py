@@ -10,7 +10,7 @@ import numpy as np
 from ..errors import DataError
 from ..model.model import Signature, title
 from ..model.space import Space
-from ..model.traced import Examples
+from ..tracing.expression import Examples
 from .arrays import place
 from .clock import Clock
 

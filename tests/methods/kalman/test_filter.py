@@ -29,8 +29,8 @@ def test_dense_models_of_every_size(n, m):
 
 @pytest.mark.parametrize(("lanes", "n", "m"), [(2, 15, 4), (4, 21, 9), (8, 13, 9), (8, 24, 16), (8, 35, 3)])
 def test_dense_models_at_the_simd_width_of_every_processor(lanes, n, m, monkeypatch):
-    monkeypatch.setattr("kalmanac.methods.gaussian.programs.row_lanes", lambda n: lanes)
-    monkeypatch.setattr("kalmanac.methods.gaussian.programs._plans", {})
+    monkeypatch.setattr("kalmanac.methods.kalman.programs.row_lanes", lambda n: lanes)
+    monkeypatch.setattr("kalmanac.methods.kalman.programs._plans", {})
     system = random_system(n, n, m, steps=8)
     agrees_with_dense_conditioning(linear_model(system), system)
 
@@ -268,7 +268,7 @@ def test_a_function_run_from_a_table_equals_the_compiled_one(method, monkeypatch
     run = lambda push: km.smooth(model, system.y, inputs={"push": push}, method=method)
     compiled = run(push)
     monkeypatch.setattr("kalmanac.linalg.looped.MOST_COMPILED", 0)
-    monkeypatch.setattr("kalmanac.methods.gaussian.programs._plans", {})
+    monkeypatch.setattr("kalmanac.methods.kalman.programs._plans", {})
     same_path(run(push), compiled, 1e-11)
     with pytest.raises(km.DataError, match=r"'push' is NaN.*row 4"):
         run(np.where(np.arange(12) == 4, np.nan, push))

@@ -10,7 +10,7 @@ from specimens import both_tiers, both_verbs, linear_model, same_path, use_tier
 
 import kalmanac as km
 from kalmanac import Gaussian
-from kalmanac.methods.gaussian import driver
+from kalmanac.methods.kalman import driver
 
 ROWS = 1500
 

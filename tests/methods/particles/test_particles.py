@@ -11,10 +11,10 @@ from scipy import special, stats
 import kalmanac as km
 from kalmanac import Gaussian, Particles
 from kalmanac.methods.particles.kernels import resampling, tally
-from kalmanac.methods.readers import Draws
 from kalmanac.methods.sampling.batches import Batches
 from kalmanac.methods.sampling.chunks import LANES, chunk_count
 from kalmanac.methods.sampling.mapped import Mapped
+from kalmanac.tracing.readers import Draws
 
 close = np.testing.assert_allclose
 

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...errors import DataError, ModelError
-from ...methods.gaussian.fleet import Arguments, Fleet
-from ...methods.gaussian.method import GaussianMethod
-from ...methods.gaussian.recipe import gate_limits
+from ...methods.kalman.fleet import Arguments, Fleet
+from ...methods.kalman.method import GaussianMethod
+from ...methods.kalman.recipe import gate_limits
 from ...model.distribution import probability
 from ...model.model import CLOCK, Model, title
 from ...model.space import Space

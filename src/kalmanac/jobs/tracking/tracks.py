@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...methods.gaussian.fleet import Fleet
+from ...methods.kalman.fleet import Fleet
 from .geometry import Geometry
 
 Mover = Callable[[np.ndarray, float, Any, dict[str, Any]], None]

@@ -10,7 +10,7 @@ import numpy as np
 from ...errors import ModelError
 from ...model.continuous import ERROR, STAGES, Continuous
 from ...model.space import Space, flatten, numbers
-from ...model.traced import Arrays, Reader, Take
+from ...tracing.expression import Arrays, Reader, Take
 from ..sampling.mapped import HERE
 from .functions import Function, scaled
 from .members import centred, variances

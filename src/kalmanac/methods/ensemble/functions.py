@@ -16,12 +16,12 @@ from ...model.model import named
 from ...model.space import Space
 from ...model.spread import Spread
 from ...model.student import StudentT
-from ...model.traced import Arrays, Reader, Take, Traced
-from ...model.tracer import Tracer
-from ...model.turning import InSpace, reading_space
-from ...model.untraced import AsPython, first_usable
+from ...tracing.expression import Arrays, Expression, Reader, Take
+from ...tracing.readers import Draws, Values, require_distribution, same_state
+from ...tracing.tracer import Tracer
+from ...tracing.turning import InSpace, reading_space
+from ...tracing.untraced import AsPython, first_usable
 from ..base import breakdown
-from ..readers import Draws, Values, require_distribution, same_state
 from ..sampling.mapped import HERE, Mapped
 from .members import between
 
@@ -36,7 +36,7 @@ class Expected(NamedTuple):
     df: float | None
 
 
-class Moments(Reader):
+class SensorMoments(Reader):
     """Reads a sensor's mean, its variances or covariance, and its degrees of freedom if it has any."""
 
     def __init__(self) -> None:
@@ -81,17 +81,17 @@ def scaled(spread: Spread, normals: np.ndarray) -> np.ndarray:
 class _Modest(Tracer):
     """Gives up where another tracer would build a huge graph, or call back into Python."""
 
-    def _fresh(self, function: Any, blank: Any, *rest: Any, **more: Any) -> Traced:
+    def _fresh(self, function: Any, blank: Any, *rest: Any, **more: Any) -> Expression:
         traced = super()._fresh(function, partial(_limited, blank, isinstance(function, Flowing)), *rest, **more)
         if len(traced.outputs) > MOST_OUTPUTS:
             raise TooLarge
         return traced
 
-    def _left_to_python(self, *_: Any, **__: Any) -> Traced:
+    def _left_to_python(self, *_: Any, **__: Any) -> Expression:
         raise TooLarge
 
 
-def _limited(blank: Any, flows: bool) -> Traced:
+def _limited(blank: Any, flows: bool) -> Expression:
     traced = blank()
     traced.graph.limit = math.inf if flows else MOST_NODES  # as Python, a flow is slower still than its compilation
     return traced
@@ -117,9 +117,9 @@ class Function:
         symbolic, plain = self.readers()
         examples = {key: np.asarray(x)[None, None] for key, x in arguments.items()}
         usable = {key: first_usable(key, x)[()] for key, x in examples.items()}
-        if isinstance(symbolic, Moments) and (space := reading_space(self.function, self.domain, point, usable)):
+        if isinstance(symbolic, SensorMoments) and (space := reading_space(self.function, self.domain, point, usable)):
             self.function = InSpace(self.function, space)
-        blank = Traced(self.name, self.domain, {key: np.shape(x) for key, x in arguments.items()})
+        blank = Expression(self.name, self.domain, {key: np.shape(x) for key, x in arguments.items()})
         python = AsPython(blank, self.function, plain, general=False)
         python.probe(self.domain, point, examples)
         return python.space
@@ -176,7 +176,7 @@ class Motion(Function):
 
 class Sensor(Function):
     def readers(self) -> tuple[Reader, Reader]:
-        return Moments(), _Results(None)
+        return SensorMoments(), _Results(None)
 
     @property
     def is_plain(self) -> bool:

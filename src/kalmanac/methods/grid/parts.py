@@ -12,9 +12,9 @@ from ...model.gaussian import Gaussian
 from ...model.mixture import Mixture
 from ...model.space import Space
 from ...model.student import StudentT
-from ...model.traced import Arrays, Reader, Take
 from ...model.uniform import Uniform
-from ..readers import require_distribution, same_state
+from ...tracing.expression import Arrays, Reader, Take
+from ...tracing.readers import require_distribution, same_state
 from .lattice import REACH, Lattice
 
 GAUSSIAN, BOX, STUDENT, OTHER = range(4)

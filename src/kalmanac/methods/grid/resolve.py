@@ -18,9 +18,9 @@ from ...errors import ModelError
 from ...model.distribution import Distribution
 from ...model.gaussian import residuals
 from ...model.space import Space
-from ...model.traced import Arrays, Take
 from ...model.uniform import Uniform
-from ..readers import Density, require_distribution, require_noise
+from ...tracing.expression import Arrays, Take
+from ...tracing.readers import Density, require_distribution, require_noise
 from ..sampling.mapped import HERE
 from .lattice import RESOLVED, Lattice
 from .loops import nested_loops

@@ -8,8 +8,8 @@ import numpy as np
 
 from ...compiler.graph import Node, ancestors
 from ...model.space import Space
-from ...model.traced import Reader, Traced
-from ..readers import Density
+from ...tracing.expression import Expression, Reader
+from ...tracing.readers import Density
 from ..sampling.mapped import Mapped
 from .divide import BRIDGED, stretch_at
 from .lattice import Lattice
@@ -146,7 +146,7 @@ def _columns(space: Space, points: np.ndarray, read: Read, arguments: dict[str, 
 
 
 @lru_cache(8)
-def _varying(traced: Traced) -> tuple[int, ...]:
+def _varying(traced: Expression) -> tuple[int, ...]:
     """The outputs that depend on the state."""
     state = {node.index for node in traced.state}
     depends = lambda x: type(x) is Node and any(node.index in state for node in ancestors([x]))

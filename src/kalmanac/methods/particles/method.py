@@ -13,10 +13,10 @@ from ...compiler.random import mix
 from ...compiler.threads import parallel_map
 from ...errors import CollapseWarning, ModelError
 from ...model.model import Model, title
-from ...model.untraced import user_level
 from ...timeline.timeline import Timeline
+from ...tracing.readers import Density, Moves
+from ...tracing.untraced import user_level
 from ..base import breakdown
-from ..readers import Density, Moves
 from ..sampling.batches import Batches
 from ..sampling.chunks import LANES, Job, over_chunks, padded
 from ..sampling.cloud import Cloud

@@ -11,9 +11,9 @@ from ...errors import ModelError
 from ...model.gaussian import Gaussian, presence
 from ...model.model import Model, title
 from ...model.space import Space
-from ...model.traced import Reader
+from ...tracing.expression import Reader
+from ...tracing.readers import Density, Draws, Values
 from ..base import Stepper, call_key
-from ..readers import Density, Draws, Values
 from .mapped import Mapped
 
 _DRAWS = 8192  # from which an expected reading is estimated: its std is good to about 1%

@@ -9,14 +9,15 @@ from ...compiler import jit, memory
 from ...compiler.graph import INT, lane, maximum, minimum, negate, pack, total
 from ...compiler.program import Lanes, Program
 from ...compiler.random import Generator
-from ...model.fingerprint import remember
 from ...model.model import ModelFunction
 from ...model.space import Space
-from ...model.traced import Reader
-from ...model.tracer import Tracer
+from ...tracing.constants import Constants
+from ...tracing.evaluator import Evaluator
+from ...tracing.expression import Reader
+from ...tracing.fingerprint import remember
+from ...tracing.flowing import draw_across
+from ...tracing.tracer import Tracer
 from ..base import breakdown
-from ..bound import Bound, Constants
-from ..gaussian.flowing import draw_across
 from .chunks import LANES, Job, blocks, chunk_blocks, over_chunks, padded, read_block, write_block
 
 HERE = "in this call"  # in a message; the driver replaces it with the row
@@ -99,7 +100,7 @@ class Mapped:
     def _compile(self, indirect: bool, given_axes: int, watch: bool) -> jit.Kernel:
         traced, p = self.traced, Program(LANES)
         out = p.array("out", ("blocks", LANES, self.width), writable=True)
-        function = Bound(p, Constants(self.tracer, p.array("constants", self.constants.shape)), traced)
+        function = Evaluator(p, Constants(self.tracer, p.array("constants", self.constants.shape)), traced)
         seed, low, high, size = p.number(INT), p.number(INT), p.number(INT), traced.domain.size
         points = p.array("points", ("sources", size) if indirect else ("blocks", LANES, size))
         if indirect:
@@ -127,7 +128,9 @@ class Mapped:
         return jit.compile_program(p)
 
 
-def _evaluate(function: Bound, x: np.ndarray, arguments: dict[str, Any], given: Any, random: Generator) -> list[Any]:
+def _evaluate(
+    function: Evaluator, x: np.ndarray, arguments: dict[str, Any], given: Any, random: Generator
+) -> list[Any]:
     traced = function.traced
     if traced.flows:
         return list(draw_across(function, x, arguments, [random.normal() for _ in range(traced.space.dims)]))

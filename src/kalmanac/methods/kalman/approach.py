@@ -13,16 +13,16 @@ from ...compiler.graph import both, either, select, total
 from ...linalg.condition import revise
 from ...linalg.factors import Factors, apply
 from ...linalg.workspace import choose
-from .carry import Vector
+from ...tracing.linearization import GaussianFunction
+from .carry import Variables
 from .comparison import compare
-from .local import Function
 from .robust import finite_part, nis_of
 
 MOST_TRIALS = 300
 SHORTEST = 1e-12  # of a full step
 
 
-def approach(sensor: Function, mean: np.ndarray, belief: Factors, reading: np.ndarray) -> np.ndarray:
+def approach(sensor: GaussianFunction, mean: np.ndarray, belief: Factors, reading: np.ndarray) -> np.ndarray:
     """The move, as a z that is zero wherever the weight is finite.
 
     It is no move if there is no best place, as for a reading beyond a sensor's range: the search would end where the
@@ -33,7 +33,7 @@ def approach(sensor: Function, mean: np.ndarray, belief: Factors, reading: np.nd
     unknown = [weight == math.inf for weight in weights]
     vast = (1 + total(ws.values(known))) / ws.epsilon**2  # equal for all, so that the way is the shortest
     vague = ws.given([select(flat, vast, weight) for flat, weight in zip(unknown, weights, strict=True)])
-    z, stride, length = Vector(p, [0.0] * n), Vector(p, [0.0] * n), p.variable(1.0)
+    z, stride, length = Variables(p, [0.0] * n), Variables(p, [0.0] * n), p.variable(1.0)
     least, promised, going = p.variable(math.inf), p.variable(0.0), p.variable(reduce(either, unknown))
     for _ in p.repeat(MOST_TRIALS, lambda: going.value):
         trial = z.value + length.value * stride.value

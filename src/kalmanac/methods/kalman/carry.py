@@ -11,6 +11,8 @@ import numpy as np
 
 from ...compiler.graph import Value, is_zero
 from ...compiler.program import Program, View
+from ...compiler.variables import Variables
+from ...linalg.factors import merge
 from ...linalg.looped import Looped
 from ...linalg.workspace import Matrix, Workspace
 from .state import Layout
@@ -18,12 +20,6 @@ from .state import Layout
 
 class Coupled(Exception):
     """Groups have merged, so the program must be traced again."""
-
-
-def merge(groups: list[int], pairs: Any) -> None:
-    for a, b in pairs:
-        if (old := groups[a]) != (new := groups[b]):
-            groups[:] = [new if group == old else group for group in groups]
 
 
 class Frame:
@@ -41,37 +37,6 @@ class Frame:
                     yield j, i
 
 
-class Vector:
-    def __init__(self, program: Program, values: Any) -> None:
-        self.variables = [program.variable(x) for x in values]
-
-    @property
-    def value(self) -> np.ndarray:
-        return np.array([variable.value for variable in self.variables], object)
-
-    @value.setter
-    def value(self, values: Any) -> None:
-        for variable, x in zip(self.variables, values, strict=True):
-            variable.value = x
-
-
-class Held:
-    """An array whose `varying` entries are variables."""
-
-    def __init__(self, program: Program, start: np.ndarray, varying: np.ndarray) -> None:
-        self.start, self.varying, self.vector = start, varying, Vector(program, start[varying])
-
-    @property
-    def value(self) -> np.ndarray:
-        array = self.start.astype(object)
-        array[self.varying] = self.vector.value
-        return array
-
-    @value.setter
-    def value(self, array: np.ndarray) -> None:
-        self.vector.value = array[self.varying]
-
-
 class Carried:
     """A matrix, or a vector of weights. Kernels may change what `value` gives, which must then be set again."""
 
@@ -79,7 +44,7 @@ class Carried:
         self.frame, self.start, self.triangle = frame, start, triangle
         if frame.groups is not None:
             self.places: list[Any] = list(frame.entries(triangle)) if start.ndim == 2 else list(range(len(start)))
-            self.vector = Vector(frame.program, [start[place] for place in self.places])
+            self.vector = Variables(frame.program, [start[place] for place in self.places])
 
     @property
     def value(self) -> Matrix:
@@ -116,13 +81,13 @@ class Belief:
         for j in ws.span(n):
             weights[j] = state[layout.weights + j]
         self.columns, self.weights = Carried(frame, columns, triangle=True), Carried(frame, weights)
-        self.mean = Vector(p, state.part(0, layout.weights).read())
-        self.sums = Vector(p, state.part(layout.deviance, layout.own - layout.deviance).read())
+        self.mean = Variables(p, state.part(0, layout.weights).read())
+        self.sums = Variables(p, state.part(layout.deviance, layout.own - layout.deviance).read())
         self.deviance, self.mantissa, self.time, *doubts = self.sums.variables
         self.doubts = [doubts[i : i + layout.doubt_size] for i in range(0, len(doubts), layout.doubt_size)]
         places = () if is_mode else range(layout.own, layout.chances, layout.own)
         self.modes = [Belief(frame, layout, state.part(place, layout.own), is_mode=True) for place in places]
-        self.chances = Vector(p, state.part(layout.chances, len(places)).read())
+        self.chances = Variables(p, state.part(layout.chances, len(places)).read())
 
     def save(self, state: View) -> None:
         layout, n, columns, weights = self.layout, self.frame.n, self.columns.value, self.weights.value
@@ -142,5 +107,5 @@ class Link:
 
     def __init__(self, frame: Frame) -> None:
         ws, n = frame.ws, frame.n
-        self.offset, self.slopes = Vector(frame.program, [0.0] * n), Carried(frame, ws.identity(n))
+        self.offset, self.slopes = Variables(frame.program, [0.0] * n), Carried(frame, ws.identity(n))
         self.columns, self.weights = Carried(frame, ws.identity(n), triangle=True), Carried(frame, ws.zeros(n))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .traced import DENSE, LITERALS
+from .expression import DENSE, LITERALS
 
 
 def lift(function: Any) -> tuple[Any, list[float]] | None:

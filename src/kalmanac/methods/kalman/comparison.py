@@ -7,11 +7,12 @@ import numpy as np
 
 from ...compiler.graph import Value, both, either, is_nonzero, negate, nonzero, select
 from ...linalg.condition import Conditioning, condition
-from ...linalg.factors import Factors
+from ...linalg.conditional import Conditional
+from ...linalg.factors import Factors, stack
 from ...linalg.rotations import own_triangle, triangularize
 from ...linalg.workspace import Workspace
 from ...model.gaussian import residuals
-from .local import Function, Local, stack
+from ...tracing.linearization import GaussianFunction
 from .robust import CERTAIN
 
 
@@ -28,16 +29,19 @@ class Comparison(NamedTuple):
         return condition(ws, Factors(self.slopes, weights), self.noise, self.residual)
 
 
-def compare(sensor: Function, local: Local, reading: np.ndarray, moved: np.ndarray | None = None) -> Comparison:
+def compare(
+    sensor: GaussianFunction, local: Conditional, reading: np.ndarray, moved: np.ndarray | None = None
+) -> Comparison:
     """Zero the slopes of what is missing, and leave the noise of the rest as a triangle.
 
     `moved` is how far the expected reading has come from that of the belief's mean, if `local` is about another point.
     """
-    ws, (errors, seen) = sensor.ws, residuals(sensor.traced.space, reading, local.mean)
-    if sensor.is_read_whole:
-        errors, seen = list(sensor.traced.space.minus(reading, local.mean)), [True] * len(seen)
+    ws, (errors, seen) = sensor.ws, residuals(sensor.traced.space, reading, local.offset)
+    if getattr(sensor, "is_read_whole", False):
+        errors, seen = list(sensor.traced.space.minus(reading, local.offset)), [True] * len(seen)
     if moved is not None:
         errors = [error + select(here, x, 0.0) for error, here, x in zip(errors, seen, moved, strict=True)]
+    df = sensor.df(sensor._evaluated[0]) if sensor._evaluated else None
     noise, gaps = local.noise, negate(reduce(both, seen))
     present = ws.given([select(here, 1.0, 0.0) for here in seen])
 
@@ -49,21 +53,21 @@ def compare(sensor: Function, local: Local, reading: np.ndarray, moved: np.ndarr
     slopes = ws.copy(local.slopes)
     with ws.only_if(gaps):
         mask(slopes)
-    independent = noise.columns is None and not noise.extra
+    independent = noise.columns is None and not local.extra
 
     def if_present(here: Value, weight: Value) -> Value:
-        if independent and local.df is None and is_nonzero(weight):
+        if independent and df is None and is_nonzero(weight):
             return nonzero(select(here, weight, CERTAIN / 10))  # as good as no noise, but it needs no guard
         return select(here, weight, 0.0)
 
     triangle = Factors(noise.columns, ws.given(list(map(if_present, seen, noise.weights))))
     if not independent:
         triangle = own_triangle(ws, triangle)
-        with ws.only_if(either(gaps, bool(noise.extra))):
+        with ws.only_if(either(gaps, bool(local.extra))):
             # A missing component's own column still carries noise of the others.
             orphans = [select(here, 0.0, weight) for here, weight in zip(seen, noise.weights, strict=True)]
             own = [] if noise.columns is None else [Factors(noise.columns, ws.given(orphans))]
-            extra = stack(ws, [*own, *noise.extra], len(seen))
+            extra = stack(ws, [*own, *local.extra], len(seen))
             mask(extra.columns)
             mask(triangle.columns)
             for j in ws.span(len(seen)):
@@ -71,4 +75,4 @@ def compare(sensor: Function, local: Local, reading: np.ndarray, moved: np.ndarr
                 if own:
                     extra.columns[j, j] = 0.0
             triangularize(ws, triangle, extra)
-    return Comparison(seen, ws.given(errors), slopes, triangle, local.df)
+    return Comparison(seen, ws.given(errors), slopes, triangle, df)

@@ -10,7 +10,7 @@ import numpy as np
 from ...compiler import jit
 from ...compiler.graph import select, total
 from ...model.model import Model
-from ...model.traced import Examples
+from ...tracing.expression import Examples
 from ..base import breakdown
 from .carry import Belief, Frame
 from .constrain import infeasible, project, settle

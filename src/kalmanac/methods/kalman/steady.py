@@ -13,14 +13,15 @@ import numpy as np
 from ...compiler.derive import affine
 from ...compiler.graph import Node, Value, both, either, select
 from ...compiler.program import View
+from ...compiler.variables import Held
 from ...linalg.condition import Conditioning, whiten
 from ...linalg.factors import Factors
 from ...linalg.workspace import Matrix
-from ...model.fingerprint import remember
 from ...model.gaussian import presence
-from ...model.traced import Traced
 from ...timeline.timeline import Timeline
-from .carry import Belief, Carried, Held
+from ...tracing.expression import Expression
+from ...tracing.fingerprint import remember
+from .carry import Belief, Carried
 from .programs import FIRST_SENSOR, MOTION, holes
 from .recipe import Recipe
 from .step import Step, factors_of
@@ -46,7 +47,7 @@ def can_settle(recipe: Recipe, timeline: Timeline) -> bool:
     return gaps < 8 and all(feed.bounds is None for feed in feeds)
 
 
-def _is_invariant(function: Traced) -> bool:
+def _is_invariant(function: Expression) -> bool:
     """Whether it is linear, with slopes and noise that depend on nothing but the time step."""
     if function.flows or function.arrays[-1] is not None:
         return False

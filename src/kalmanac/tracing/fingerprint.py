@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .space import Space
+from ..model.space import Space
 from .turning import InSpace
 
 _PLAIN = {float, int, bool, str, type(None), np.float64, np.int64, np.ufunc, Space}

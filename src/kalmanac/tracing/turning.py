@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .manifold import Circle, Manifold
-from .space import Space, layout
+from ..model.manifold import Circle, Manifold
+from ..model.space import Space, layout
 
 
 @dataclass(frozen=True)

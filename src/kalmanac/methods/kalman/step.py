@@ -14,14 +14,15 @@ from ...compiler.graph import Value, both, divide, either, minimum, negate, sele
 from ...compiler.program import Variable, View
 from ...linalg.combine import combine
 from ...linalg.condition import Conditioning, revise, whiten
-from ...linalg.factors import Factors, apply
+from ...linalg.factors import Factors, apply, stack
 from ...linalg.rotations import own_triangle, triangularize
-from ...model.traced import Traced
-from ..bound import Bound, Constants
+from ...tracing.constants import Constants
+from ...tracing.evaluator import Evaluator
+from ...tracing.expression import Expression
+from ...tracing.linearization import GaussianFunction
 from .approach import approach
-from .carry import Belief, Frame, Link, Vector
+from .carry import Belief, Frame, Link, Variables
 from .comparison import Comparison, compare
-from .local import Function, stack
 from .recipe import Recipe
 from .robust import (
     CERTAIN,
@@ -56,32 +57,32 @@ class Step:
         self.mark: Variable | None = None
         self.on_update: Callable[[int, Conditioning, Any], None] = lambda sensor, learnt, gains: None
 
-    def function(self, traced: Traced, arguments: dict[str, Any]) -> Function:
-        return Function(self.ws, Bound(self.program, self.constants, traced), arguments)
+    def function(self, traced: Expression, arguments: dict[str, Any]) -> GaussianFunction:
+        return GaussianFunction(self.ws, Evaluator(self.program, self.constants, traced), arguments)
 
     def is_light(self, readings: int) -> bool:
         """Whether an update is so little code that a second copy, for readings with no gap, is worth compiling."""
         plain = not (self.ws.looped or self.ws.unknown or self.recipe.gate or self.recipe.layout.modes)
         return plain and readings <= 4 and len(self.program.graph.table) < LIGHT
 
-    def predict(self, belief: Belief, motion: Function) -> None:
+    def predict(self, belief: Belief, motion: GaussianFunction) -> None:
         """Fold F U into the noise's triangle. For the smoother, the same rotations leave z given the new state."""
         ws, link, factors = self.ws, self.link, factors_of(belief)
-        mean, slopes, noise, *_ = self.recipe.method.approximate(motion, belief.mean.value, factors)
+        mean, slopes, noise, more = self.recipe.method.approximate(motion, belief.mean.value, factors)
         triangle, moved = Factors(noise.columns, noise.weights), Factors(slopes, ws.copy(factors.weights))
         if link:
-            if noise.extra:
-                triangle = combine(ws, triangle, stack(ws, noise.extra, self.n), ws.underflow)
+            if more:
+                triangle = combine(ws, triangle, stack(ws, list(more), self.n), ws.underflow)
             predicted, columns = own_triangle(ws, triangle), ws.identity(self.n)
             link.slopes.value = triangularize(ws, predicted, moved, ws.underflow).extend(columns, triangular=True)
             link.columns.value, link.weights.value = columns, moved.weights
         else:
-            extra = stack(ws, [*noise.extra, moved], self.n) if noise.extra else moved
+            extra = stack(ws, [*more, moved], self.n) if more else moved
             predicted = combine(ws, triangle, extra, ws.underflow)
         belief.columns.value, belief.weights.value = predicted
         belief.mean.value = self.space.canonical(mean)
 
-    def update(self, belief: Belief, sensor: Function, reading: np.ndarray, number: int) -> Verdict:
+    def update(self, belief: Belief, sensor: GaussianFunction, reading: np.ndarray, number: int) -> Verdict:
         """Apply a reading of the model's sensor with this number, unless the gate rejects it."""
         ws, weights = self.ws, self.ws.copy(belief.weights.value)
         if ws.unknown and not all(sensor.traced.straight()):
@@ -122,7 +123,7 @@ class Step:
                     widen(belief, self.link, learnt, at_once)  # a doubted reading has left z all but as it was
         return Verdict(taken, nis, accepted)
 
-    def leap(self, belief: Belief, sensor: Function, reading: np.ndarray) -> None:
+    def leap(self, belief: Belief, sensor: GaussianFunction, reading: np.ndarray) -> None:
         """Widen the belief until it fits a reading that is known to follow a jump."""
         comparison = self.compare(belief, sensor, reading)
         for _ in self.program.loop(LEAP_TURNS):
@@ -130,17 +131,17 @@ class Step:
             with self.program.when(nis_of(self.ws, learnt) > 6 + 2 * len(comparison.seen)):  # past ordinary noise
                 widen(belief, self.link, learnt, at_once=True)
 
-    def compare(self, belief: Belief, sensor: Function, reading: np.ndarray) -> Comparison:
+    def compare(self, belief: Belief, sensor: GaussianFunction, reading: np.ndarray) -> Comparison:
         """With iterations, the sensor is linearised again at each new estimate (Gauss-Newton)."""
         ws, method, mean, factors = self.ws, self.recipe.method, belief.mean.value, factors_of(belief)
         if method.iterations == 1:
             return compare(sensor, method.approximate(sensor, mean, factors), reading)
 
         def about(shift: np.ndarray) -> Comparison:
-            local = sensor.linearize(self.space.plus(mean, shift), factors)
-            return compare(sensor, local, reading, apply(ws, local.jacobian, shift))
+            local = sensor.linearize(x := self.space.plus(mean, shift), factors)
+            return compare(sensor, local, reading, apply(ws, ws.given(sensor.jacobian(x, factors)), shift))
 
-        shift = Vector(self.program, [0.0] * self.n)
+        shift = Variables(self.program, [0.0] * self.n)
         for _ in self.program.loop(method.iterations - 1):
             learnt = about(shift.value).condition(ws, factors.weights)
             shift.value = revise(ws, ws.copy(factors.columns), learnt, triangular=True)

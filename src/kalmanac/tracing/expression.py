@@ -13,7 +13,7 @@ from ..compiler.derive import affine
 from ..compiler.graph import Graph, Node, Value
 from ..compiler.trace import symbols
 from ..linalg.numeric import is_triangle
-from .space import Space
+from ..model.space import Space
 
 Arrays = tuple[Any, ...]
 Examples = dict[str, np.ndarray]  # values of each argument, with two leading axes
@@ -76,7 +76,7 @@ class Tables(list[Any]):
         return [[table.handle] if isinstance(table, Callback) else table.ravel() for table in self]
 
 
-class Traced:
+class Expression:
     """One function. `arrays` are expressions in the `state`, `arguments` and `extras`, unless it is `opaque`.
 
     Its run-time numbers are the graph's `constants`, then each of its `tables`. Functions with one `identity` differ in
@@ -108,9 +108,9 @@ class Traced:
         vars(self).update(state)
         self.identify()
 
-    def renumbered(self, name: str, numbers: list[float]) -> Traced:
+    def renumbered(self, name: str, numbers: list[float]) -> Expression:
         """The same with other numbers in its first slots."""
-        twin = Traced.__new__(Traced)
+        twin = Expression.__new__(Expression)
         twin.__dict__ = self.__dict__ | {"name": name, "constants": numbers + self.constants[len(numbers) :]}
         return twin
 

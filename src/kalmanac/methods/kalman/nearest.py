@@ -8,7 +8,7 @@ import numpy as np
 
 from ...compiler.graph import Value, call, either, maximum, negate, select, total
 from ...compiler.program import Program, View
-from .carry import Vector
+from .carry import Variables
 
 MOST_ROUNDS = 1000  # of linearising curved walls
 
@@ -30,7 +30,7 @@ def nearest(p: Program, walls_at: Callable[[np.ndarray], Walls], count: int, n: 
 
 def nearest_curved(p: Program, walls_at: Callable[[np.ndarray], Walls], count: int, n: int) -> tuple[np.ndarray, Value]:
     """Sequential quadratic programming, with the curvature learnt by BFGS and steps halved until they pay."""
-    base, move, pull, u = (Vector(p, [0.0] * n) for _ in range(4))
+    base, move, pull, u = (Variables(p, [0.0] * n) for _ in range(4))
     inverse, length, restarts = p.scratch(n, n), p.variable(0.0), p.variable(0.0)  # a length of 0 starts afresh
     done, infeasible = p.variable(False), p.variable(True)
     pushes, prices, debts = (p.scratch(count) for _ in range(3))

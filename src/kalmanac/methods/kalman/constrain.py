@@ -97,8 +97,8 @@ def _linearize(step: Step, x: np.ndarray, factors: Factors) -> tuple[dict[int, l
     for traced, table, sides in step.recipe.constraints:
         local, bounds = step.function(traced, {}).linearize(x, factors), step.constants[table].read().reshape(2, -1)
         for sign, bound in zip((-1, 1), bounds, strict=True):
-            excess[sign] += list(traced.space.minus(local.mean, bound))
-        jacobian = ws.values(local.jacobian)
-        rounding += [1e-13 * (abs(local.mean[i]) + total(abs(jacobian[:, i]) * sizes)) for i in range(len(sides))]
+            excess[sign] += list(traced.space.minus(local.offset, bound))
+        jacobian = ws.values(ws.given(step.function(traced, {}).jacobian(x, factors)))
+        rounding += [1e-13 * (abs(local.offset[i]) + total(abs(jacobian[:, i]) * sizes)) for i in range(len(sides))]
         slopes.append(ws.values(local.slopes))
     return excess, rounding, np.concatenate(slopes, axis=1)

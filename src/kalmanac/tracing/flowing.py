@@ -5,20 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from ...compiler import jit
-from ...compiler.graph import Value, ancestors, call, is_zero
-from ...linalg.factors import Factors, apply
-from ...linalg.looped import Block, Looped
-from ...linalg.workspace import Workspace
-from ...model.flow import Flow, Passage
-from ..bound import Bound
-from .carry import Held
+from ..compiler import jit
+from ..compiler.graph import Value, ancestors, call, is_zero
+from ..compiler.variables import Held
+from ..linalg.factors import Factors, apply
+from ..linalg.looped import Block, Looped
+from ..linalg.workspace import Workspace
+from ..model.flow import Flow, Passage
+from .evaluator import Evaluator
 
 _UNROLLED = 5  # states, past which a flow's matrices are left to loops
 
 
 class _BoundFlow(Flow):
-    def __init__(self, ws: Workspace, bound: Bound, x: np.ndarray, arguments: dict[str, Any]) -> None:
+    def __init__(self, ws: Workspace, bound: Evaluator, x: np.ndarray, arguments: dict[str, Any]) -> None:
         self.ws, self.bound, self.arguments, self.start, self.dt = ws, bound, arguments, x, arguments["dt"]
         self.space, (self._change, columns, weights, self._longest, linear) = bound.traced.space, bound.traced.arrays
         self.noise, self.linear = Factors(*(self._at(part, x, 0.0, 0.0)[0] for part in (columns, weights))), linear[0]
@@ -79,7 +79,9 @@ class _Stored:
 class Crossing(Passage):
     """The passage over one row from x, written into the program. In SIMD lanes, each series takes its own substeps."""
 
-    def __init__(self, ws: Workspace, bound: Bound, x: np.ndarray, arguments: dict[str, Any], mean_only: bool = False):
+    def __init__(
+        self, ws: Workspace, bound: Evaluator, x: np.ndarray, arguments: dict[str, Any], mean_only: bool = False
+    ):
         # A workspace of its own, because a flow's weights are finite even while the belief's are not.
         ws = Looped(ws.program, ws.chunk) if isinstance(ws, Looped) else Workspace()
         flow, self.program = _BoundFlow(ws, bound, x, arguments), bound.program
@@ -101,7 +103,7 @@ class Crossing(Passage):
         return np.where(varying, self.ws.values(self.excess.value), 0.0) + np.eye(len(varying))
 
 
-def draw_across(bound: Bound, x: np.ndarray, arguments: dict[str, Any], normals: list[Value]) -> np.ndarray:
+def draw_across(bound: Evaluator, x: np.ndarray, arguments: dict[str, Any], normals: list[Value]) -> np.ndarray:
     """One sample of where a flow takes x over a row."""
     space, p = bound.traced.space, bound.program
     ws = Looped(p, jit.lane_count()) if space.dims > _UNROLLED and p.lanes == 1 else Workspace()

@@ -11,61 +11,36 @@ from ..compiler.graph import Node, Untraceable, Value
 from ..compiler.rebind import Rebinder
 from ..compiler.trace import explore, merge_arrays
 from ..errors import ModelError
+from ..model.flow import Flowing, as_if_traced
+from ..model.linear import Linear
+from ..model.model import ModelFunction, named
+from ..model.space import Space
+from .constants import ConstantPool
+from .expression import DENSE, LITERALS, Arrays, Examples, Expression, Name, Reader
 from .fingerprint import fingerprint, lineage, remember
-from .flow import Flowing, FlowOf, Substep, as_if_traced
 from .lifting import lift, with_symbols
-from .linear import Linear
-from .model import ModelFunction, named
-from .space import Space
-from .traced import DENSE, LITERALS, Arrays, Examples, Name, Reader, Table, Tables, Traced
+from .substep import FlowOf, Substep
 from .turning import InSpace, reading_space
 from .untraced import AsPython, Impure, first_usable, warn_slow
 
-_known: dict[Any, Traced] = {}  # by fingerprint
+_known: dict[Any, Expression] = {}  # by fingerprint
 _checked: dict[Any, None] = {}
 
 
-class Tracer:
-    """Reads functions of one state, and gathers their numbers. `point` is a plausible state at which to try them."""
+class Tracer(ConstantPool):
+    """Reads functions of one state. `point` is a plausible state at which to try them."""
 
     def __init__(self, space: Space, point: np.ndarray) -> None:
-        self.space, self.point, self.tables = space, point, Tables()
-        self.functions: list[Traced] = []
-        self.opaque = False  # whether any of them runs as Python
+        super().__init__()
+        self.space, self.point = space, point
 
-    def table(self, values: np.ndarray) -> Table:
-        """Add run-time numbers that belong to no function."""
-        return self.tables.add(values)
-
-    @property
-    def key(self) -> tuple[Any, ...]:
-        """Equal for tracers that differ only in their `constants`."""
-        return self.space.key, *[each.identity for each in self.functions], *[table.shape for table in self.tables]
-
-    def constants(self) -> np.ndarray:
-        """Every number that is left out of the structure: each function's in turn, then the tables."""
-        parts: list[Any] = [[]]
-        for each in self.functions:
-            parts[-1] += each.constants
-            if each.tables:
-                parts += [*each.tables.numbers(), []]
-        return np.concatenate(parts + self.tables.numbers()) if self.tables or len(parts) > 1 else np.array(parts[0])
-
-    def pending_error(self) -> BaseException | None:
-        """What a function that runs as Python has raised since this was last asked."""
-        for table in (table for each in self.functions if each.opaque for table in each.tables):
-            if isinstance(table, Callback) and (error := table.error):
-                table.error = None
-                return error
-        return None
-
-    def trace(self, function: ModelFunction, name: str, examples: Examples, reader: Reader) -> Traced:
+    def trace(self, function: ModelFunction, name: str, examples: Examples, reader: Reader) -> Expression:
         name, shapes = Name(named(name, function)), {name: example.shape[2:] for name, example in examples.items()}
         name.remedy = getattr(function, "remedy", "")
         mark, numbers = lift(function) or (fingerprint(function), [])
         key = mark, self.space, type(reader), *vars(reader).values(), *shapes.items()
         if mark is None or (traced := _known.get(key)) is None:
-            traced = self._fresh(function, partial(Traced, name, self.space, shapes), examples, reader, numbers)
+            traced = self._fresh(function, partial(Expression, name, self.space, shapes), examples, reader, numbers)
             traced.identify()
             self.opaque |= bool(traced.opaque)
             if mark is not None and not traced.opaque:
@@ -73,7 +48,7 @@ class Tracer:
         self.functions.append(traced.renumbered(name, numbers))
         return self.functions[-1]
 
-    def _fresh(self, function: Any, blank: Any, examples: Examples, reader: Reader, numbers: list[float]) -> Traced:
+    def _fresh(self, function: Any, blank: Any, examples: Examples, reader: Reader, numbers: list[float]) -> Expression:
         ours = type(function).__module__.startswith("kalmanac.") and not hasattr(function, "rebound")
         large = isinstance(function, Linear) and np.count_nonzero(function.matrix) > DENSE
         failure: BaseException = Untraceable("its traced form gives other values than the function itself")
@@ -103,7 +78,7 @@ class Tracer:
         warn_slow(traced.name, failure)
         return traced
 
-    def _agrees(self, traced: Traced, function: ModelFunction, examples: Examples, reader: Reader) -> bool:
+    def _agrees(self, traced: Expression, function: ModelFunction, examples: Examples, reader: Reader) -> bool:
         """Whether the graph gives what the function does. Each function and structure is tried once."""
         mark = lineage(function), type(reader), traced.graph.structure
         if mark in _checked:
@@ -128,7 +103,9 @@ class Tracer:
         remember(_checked, mark, None)
         return True
 
-    def _left_to_python(self, traced: Traced, function: ModelFunction, examples: Examples, reader: Reader) -> Traced:
+    def _left_to_python(
+        self, traced: Expression, function: ModelFunction, examples: Examples, reader: Reader
+    ) -> Expression:
         python = AsPython(traced, function, reader, general=self.space.dims <= 8)
         _, arrays = python.probe(self.space, self.point, examples)
         traced.space, python.shapes = python.space, [None if x is None else np.shape(x) for x in arrays]
@@ -138,7 +115,7 @@ class Tracer:
         return traced
 
 
-def _read(traced: Traced, function: ModelFunction, reader: Reader) -> None:
+def _read(traced: Expression, function: ModelFunction, reader: Reader) -> None:
     def run(general: bool) -> tuple[Space, Arrays]:
         unused = list(traced.extras)  # by an earlier path
 
@@ -158,7 +135,7 @@ def _read(traced: Traced, function: ModelFunction, reader: Reader) -> None:
         traced.space, traced.arrays = explore(traced.graph, partial(run, True), _merge)
 
 
-def _abstract(traced: Traced, array: Any, reader: Reader) -> Any:
+def _abstract(traced: Expression, array: Any, reader: Reader) -> Any:
     """An array with its numbers moved out of the structure."""
     if array is None:
         return None

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...errors import ModelError
+from ...linalg.conditional import Conditional
 from ...linalg.factors import Factors
 from ...model.model import Model
 from ...model.switching import Switching
 from ...timeline.timeline import Timeline
+from ...tracing.linearization import GaussianFunction
 from ..base import Method, Run, Stepper
 from .driver import GaussianRun, logliks
-from .local import Function, Local
 from .stepper import GaussianStepper
 from .switching import SwitchingRun
 
@@ -21,7 +22,7 @@ class GaussianMethod(Method):
 
     iterations = 1
 
-    def approximate(self, function: Function, mean: np.ndarray, belief: Factors) -> Local:
+    def approximate(self, function: GaussianFunction, mean: np.ndarray, belief: Factors) -> Conditional:
         """The function as linear in the belief's z, with Gaussian noise."""
         raise NotImplementedError
 

@@ -10,13 +10,14 @@ from ...compiler import jit
 from ...compiler.graph import both, either, select
 from ...compiler.program import View
 from ...linalg.condition import whiten
-from ...linalg.factors import Factors, apply, covariance
+from ...linalg.conditional import Conditional
+from ...linalg.factors import Factors, apply, covariance, stack
 from ...linalg.looped import Looped
 from ...linalg.workspace import Workspace
 from ...model.gaussian import presence, residuals
 from ...model.space import Space
+from ...tracing.linearization import GaussianFunction
 from .carry import Belief
-from .local import Function, Local, stack
 from .step import Step, factors_of
 
 
@@ -74,7 +75,7 @@ def split_innovation(array: np.ndarray, shapes: dict[str, tuple[int, ...]]) -> d
 
 
 def report_update(
-    step: Step, belief: Belief, sensor: Function, reading: np.ndarray, number: int, out: View, gain: bool
+    step: Step, belief: Belief, sensor: GaussianFunction, reading: np.ndarray, number: int, out: View, gain: bool
 ) -> None:
     """`Step.update`, with the innovation written out. A missing reading still has an expected value and a spread."""
     p, ws, space, views, start = step.program, step.ws, sensor.traced.space, {}, 0
@@ -82,9 +83,9 @@ def report_update(
         views[name], start = out.part(start, *shape) if shape else out.at(start), start + math.prod(shape)
     before = Factors(*map(ws.copy, factors_of(belief)))
     local = step.recipe.method.approximate(sensor, belief.mean.value, before)
-    views["expected"].write(space.canonical(local.mean))
+    views["expected"].write(space.canonical(local.offset))
     write_cov(ws, views["cov"], _reading_factors(ws, local, before, space.dims), triangular=False)
-    errors, seen = residuals(space, reading, local.mean)
+    errors, seen = residuals(space, reading, local.offset)
     views["residual"].write([select(here, error, math.nan) for here, error in zip(seen, errors, strict=True)])
     views["nis"].write(math.nan)
     views["accepted"].write(0.0)
@@ -99,10 +100,10 @@ def report_update(
                 views["gain"][row, i] = select(accepted, x, 0.0)
 
 
-def _reading_factors(ws: Workspace, local: Local, belief: Factors, m: int) -> Factors:
+def _reading_factors(ws: Workspace, local: Conditional, belief: Factors, m: int) -> Factors:
     noise = local.noise
     own = Factors(ws.identity(m) if noise.columns is None else noise.columns, ws.given(noise.weights))
-    return stack(ws, [Factors(local.slopes, belief.weights), own, *noise.extra], m)
+    return stack(ws, [Factors(local.slopes, belief.weights), own, *local.extra], m)
 
 
 def any_present(space: Space, reading: np.ndarray) -> Any:

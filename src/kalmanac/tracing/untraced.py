@@ -11,11 +11,11 @@ import numpy as np
 
 from ..compiler.graph import Value
 from ..errors import ModelError, SlowModelWarning
+from ..model.linearize import differences
+from ..model.model import ModelFunction
+from ..model.space import Space
+from .expression import Arrays, Examples, Expression, Reader
 from .fingerprint import random_states
-from .linearize import differences
-from .model import ModelFunction
-from .space import Space
-from .traced import Arrays, Examples, Reader, Traced
 
 _PACKAGE = str(Path(__file__).parents[1])
 
@@ -27,7 +27,7 @@ class Impure(ModelError):
 class AsPython:
     """A function and its reader on one flat vector: the state, the arguments, then the extras."""
 
-    def __init__(self, traced: Traced, function: ModelFunction, reader: Reader, general: bool) -> None:
+    def __init__(self, traced: Expression, function: ModelFunction, reader: Reader, general: bool) -> None:
         self.name, self.domain, self.function, self.reader, self.general = (
             traced.name,
             traced.domain,

@@ -9,7 +9,7 @@ from ...compiler.graph import INT, Value, both, lane, maximum, minimum, negate, 
 from ...compiler.program import Lanes, View
 from ...model.gaussian import presence
 from ...model.model import CLOCK
-from ...model.traced import Traced
+from ...tracing.expression import Expression
 from .carry import Belief, Frame, Link
 from .constrain import project, settle
 from .passes import declare_records, each_series, rows_between, stop_code
@@ -93,7 +93,7 @@ class _Arrays:
                 size = innovation_size(innovation_shapes(recipe.space, recipe.sensors[feed.name].space, task == "gain"))
                 self.reports[feed.name] = p.array(f"report{i}", ("series", feed.axis, size), writable=True)
 
-    def _inputs(self, function: Traced, prefix: str, own: tuple[str, ...] = (), axis: str = "") -> dict[str, View]:
+    def _inputs(self, function: Expression, prefix: str, own: tuple[str, ...] = (), axis: str = "") -> dict[str, View]:
         shapes = {name: x.shape for name, x in function.arguments.items() if name not in CLOCK}
         return {
             name: self.program.array(f"{prefix}_{i}", ("series", axis if name in own else "rows", *shape))

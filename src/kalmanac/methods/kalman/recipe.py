@@ -8,50 +8,16 @@ from typing import Any
 import numpy as np
 
 from ...compiler.graph import ancestors, is_zero
-from ...errors import ModelError
 from ...model.gaussian import Gaussian
 from ...model.model import Model, title
-from ...model.space import Space
-from ...model.spread import Spread
-from ...model.student import StudentT
 from ...model.switching import Switching
-from ...model.traced import Arrays, Examples, Reader, Table, Take, Traced
-from ...model.tracer import Tracer
-from ..readers import Values, require_distribution, same_state
+from ...tracing.expression import Examples, Expression, Table
+from ...tracing.readers import Moments, Values, require_gaussian
+from ...tracing.tracer import Tracer
 from .state import Layout
 
 
-def require_gaussian(distribution: Any, role: str) -> None:
-    require_distribution(distribution)
-    if not isinstance(distribution, Gaussian):
-        raise ModelError(
-            f"a {type(distribution).__name__} as the {role} is beyond a Gaussian method: "
-            "pass method=km.Particles(...) or method=km.Grid(...)"
-        )
-
-
-class Moments(Reader):
-    """Reads the mean, the three parts of a `Spread`, and the degrees of freedom of a heavy-tailed sensor."""
-
-    tables = True
-
-    def __init__(self, state: Space | None = None) -> None:
-        self.state = state  # for a motion, the space that it must return
-        self.flows = state is not None
-
-    def __call__(self, result: Any, take: Take, general: bool) -> tuple[Space, Arrays]:
-        if isinstance(result, StudentT) and self.state is None:
-            return result.space, (result.centre, result.scales * result.scales, None, None, np.array([result.df]))
-        require_gaussian(result, "sensor" if self.state is None else "motion")
-        spread = Spread(None, None, result.spread.cov()) if general else result.spread
-        return same_state(result.space, self.state), (result.centre, *spread, None)
-
-    def comparable(self, arrays: Arrays) -> np.ndarray:
-        mean, *spread, df = arrays
-        return super().comparable((mean, Spread(*spread).cov(), df))
-
-
-def may_be_exact(sensor: Traced) -> bool:
+def may_be_exact(sensor: Expression) -> bool:
     """Whether a sensor's noise could vanish, so that a slope left by rounding would pass for perfect information."""
     _, weights, columns, *_ = sensor.arrays
     if weights is None or len(weights) < sensor.space.dims or any(map(is_zero, weights)):
@@ -85,8 +51,8 @@ class Recipe:
         self.method, self.space, self.names = method, model.prior.space, list(model.sensors)
         self.layout = Layout.of(model)
         self.tracer = tracer = Tracer(self.space, model.prior.centre)
-        self.motion: Traced | None = None
-        self.motions: list[Traced] = []  # the modes of a Switching, for which `motion` only declares the arguments
+        self.motion: Expression | None = None
+        self.motions: list[Expression] = []  # the modes of a Switching, for which `motion` only declares the arguments
         if isinstance(model.motion, Switching) and motion is not None:
             self.motion = tracer.trace(lambda state, **_: Gaussian(state, var=0), "motion", motion, Moments(self.space))
             for i, (mode, asked) in enumerate(zip(model.motion.motions, model.motion.signatures, strict=True)):
@@ -101,7 +67,7 @@ class Recipe:
         self.gate: Table | None = None
         if gate is not None and sensors:
             self.gate = tracer.table(gate_limits(gate, max(each.space.dims for each in self.sensors.values())))
-        self.constraints: list[tuple[Traced, Table, tuple[tuple[bool, bool, bool], ...]]] = []
+        self.constraints: list[tuple[Expression, Table, tuple[tuple[bool, bool, bool], ...]]] = []
         for i, constraint in enumerate(model.constraints):
             traced = tracer.trace(constraint.function, f"constraint {i}", {}, Values())
             lower, upper = constraint.bounds(traced.space.size)
@@ -116,6 +82,7 @@ class Recipe:
         places, sides = map(self.names.index, self.sensors), [each[2] for each in self.constraints]
         return (
             self.method,
+            self.space.key,
             self.tracer.key,
             self.layout.size,
             self.layout.modes,

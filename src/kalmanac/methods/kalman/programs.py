@@ -12,11 +12,12 @@ import numpy as np
 from ...compiler import jit
 from ...compiler.graph import TooLarge, Value, both, negate, total
 from ...compiler.program import Program
+from ...linalg.factors import merge
 from ...model.gaussian import presence
 from ...model.model import CLOCK
+from ...tracing.linearization import GaussianFunction
 from . import mixing
-from .carry import Belief, Coupled, Frame, merge
-from .local import Function
+from .carry import Belief, Coupled, Frame
 from .recipe import Recipe, may_be_exact
 from .record import Record
 from .report import any_present, innovation_shapes, innovation_size, report_update
@@ -107,7 +108,7 @@ def row_lanes(n: int) -> int:
     return jit.most_lanes() if n > 64 or (n > 12 and -n % 8 < 4) else jit.lane_count()
 
 
-def holes(function: Function) -> Value:
+def holes(function: GaussianFunction) -> Value:
     """Whether an input is NaN or infinite, which an `if` in the function could hide."""
     inputs = [np.atleast_2d(np.asarray(x, object)) for name, x in function.arguments.items() if name not in CLOCK]
     sums = np.array([total(row.flat) for x in inputs for row in x], object)

@@ -11,10 +11,10 @@ import numpy as np
 
 from ...compiler.graph import Value, call, divide, either, maximum, select, total
 from ...linalg.combine import combine
-from ...linalg.factors import Factors
+from ...linalg.factors import Factors, stack
 from ...linalg.workspace import choose
+from ...tracing.linearization import GaussianFunction
 from .carry import Belief
-from .local import Function, stack
 from .step import Step, factors_of
 
 Moments = tuple[np.ndarray, Factors]
@@ -61,7 +61,9 @@ def predict(step: Step, belief: Belief, arguments: dict[str, Any]) -> None:
     collapse(step, belief)
 
 
-def update(step: Step, belief: Belief, sensor: Function, reading: np.ndarray, number: int, before: Any) -> Value:
+def update(
+    step: Step, belief: Belief, sensor: GaussianFunction, reading: np.ndarray, number: int, before: Any
+) -> Value:
     """Returns whether any mode accepted the reading. `before` is the belief's two sums of likelihood."""
     logs, accepted = [], False
     for mode, chance in zip(belief.modes, belief.chances.value, strict=True):

@@ -6,35 +6,13 @@ from typing import Any
 import numpy as np
 
 from ..compiler.derive import evaluate
-from ..compiler.program import Program, View
-from ..model.traced import Table, Tables, Traced
-from ..model.tracer import Tracer
+from ..compiler.program import Program
+from .constants import Constants
+from .expression import Expression
 
 
-class _Numbers:
-    """Slots, then tables, from `start` on."""
-
-    def __init__(self, view: View, start: int, slots: int, tables: Tables) -> None:
-        self.view, self.slots = view, list(view.part(start, slots).read())
-        self.starts = np.cumsum([start + slots, *map(len, tables.numbers())]).tolist()
-
-    def __getitem__(self, table: Table) -> View:
-        return self.view.part(self.starts[table.number], *table.shape)
-
-
-class Constants(_Numbers):
-    """The memory that `Tracer.constants` fills. Indexing gives the tracer's own tables."""
-
-    def __init__(self, tracer: Tracer, view: View) -> None:
-        self.functions, start = {}, 0
-        for each in tracer.functions:
-            self.functions[each] = _Numbers(view, start, len(each.constants), each.tables)
-            start = self.functions[each].starts[-1]
-        super().__init__(view, start, 0, tracer.tables)
-
-
-class Bound:
-    def __init__(self, program: Program, constants: Constants, traced: Traced) -> None:
+class Evaluator:
+    def __init__(self, program: Program, constants: Constants, traced: Expression) -> None:
         self.program, self.constants, self.traced = program, constants.functions[traced], traced
 
     def _given(self, x: np.ndarray, arguments: dict[str, Any], extras: Any = ()) -> list[Any]:

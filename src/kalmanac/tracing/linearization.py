@@ -1,48 +1,43 @@
-"""A model function near a belief: a mean, slopes along the belief's columns, and noise in factored form."""
+"""A function with Gaussian moments, inside a program: its mean, its slopes, and its noise in factored form."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ...compiler.graph import Node, Value, ancestors, both, is_zero, maximum, nonzero, select
-from ...linalg.factors import Factors, apply, decompose, product
-from ...linalg.workspace import Matrix, Workspace
-from ...model.traced import Table
-from ..bound import Bound
-from .carry import merge
+from ..compiler.graph import Node, Value, ancestors, both, is_zero, maximum, nonzero, select
+from ..linalg.conditional import Conditional
+from ..linalg.factors import Factors, apply, decompose, merge, product
+from ..linalg.workspace import Matrix, Workspace
+from .evaluator import Evaluator
+from .expression import Table
 from .flowing import Crossing
 
 _LEAST = 1e-305  # added to a variance that cannot be zero, in case it underflows. Nothing else can feel it
 
 
-class Noise(NamedTuple):
-    """A triangle (with no columns if it is diagonal), and further columns to fold into it."""
-
-    weights: np.ndarray
-    columns: Matrix | None
-    extra: list[Factors]
+Noise = tuple[Factors, tuple[Factors, ...]]  # as a `Conditional` holds it
 
 
-class Local(NamedTuple):
-    """function(mean + U z) ≈ N(mean + slopes z, noise). `jacobian` and `slopes` are by columns."""
-
-    mean: np.ndarray
-    slopes: Matrix
-    noise: Noise
-    df: Value | None
-    jacobian: Matrix | None = None
-
-
-class Function:
+class GaussianFunction:
     """A motion, a sensor or a constraint at one row."""
 
-    def __init__(self, ws: Workspace, bound: Bound, arguments: dict[str, Any]) -> None:
+    def __init__(self, ws: Workspace, bound: Evaluator, arguments: dict[str, Any]) -> None:
         self.ws, self.bound, self.arguments, self.traced = ws, bound, arguments, bound.traced
         table = bound.traced.matrix
         self.matrix = ws.given(bound.constants[table]) if table else None
-        self.is_read_whole = False  # for a sensor: whether no part of this reading can be missing
         self._crossed: tuple[np.ndarray, Crossing] | None = None
+        self._evaluated: tuple[np.ndarray, list[Any]] | None = None
+
+    def _arrays(self, x: np.ndarray) -> list[Any]:
+        """The last are kept, so that a function that runs as Python is called once for all of its moments."""
+        if self._evaluated is None or self._evaluated[0] is not x:
+            self._evaluated = x, self.bound(x, self.arguments)
+        return self._evaluated[1]
+
+    def df(self, x: np.ndarray) -> Value | None:
+        """The degrees of freedom, if the noise is Student's t."""
+        return None if self.traced.flows or self.traced.arrays[-1] is None else self._arrays(x)[-1][0]
 
     def _crossing(self, x: np.ndarray) -> Crossing:
         """One loop over a flow's substeps gives the value, the noise and the Jacobian at x."""
@@ -66,26 +61,26 @@ class Function:
             return self._crossing(x).jacobian()
         return self.bound.slopes(x, self.arguments, lambda: self.ws.values(belief.weights))
 
-    def linearize(self, x: np.ndarray, belief: Factors) -> Local:
-        """To first order at x."""
+    def linearize(self, x: np.ndarray, belief: Factors) -> Conditional:
+        """To first order in z, function(x ⊞ U z). The point x need not be the belief's mean."""
         jacobian = self.ws.given(self.jacobian(x, belief))
         slopes = product(self.ws, jacobian, belief.columns)
         if self.ws.unknown:
             _drop_rounded_zeros(self.ws, slopes, belief.weights)
-        return self.at(x)._replace(slopes=slopes, jacobian=jacobian)
+        return self.at(x)._replace(slopes=slopes)
 
-    def at(self, x: np.ndarray) -> Local:
+    def at(self, x: np.ndarray) -> Conditional:
         """The value at x, with no slopes."""
         if self.traced.flows:
             crossing = self._crossing(x)
-            noise = Noise(self.ws.values(crossing.weights.value), crossing.columns.value, [])
-            return Local(crossing.x.value, None, noise, None)
-        mean, *rest = self.bound(x, self.arguments)
+            noise = Factors(crossing.columns.value, self.ws.values(crossing.weights.value))
+            return Conditional(crossing.x.value, None, noise)
+        mean, *rest = self._arrays(x)
         if not rest:
-            return Local(mean, None, Noise(np.zeros(0), None, []), None)
-        weights, columns, matrix, df = rest
-        noise = self._sort(columns, self._guarded(weights, x)) if matrix is None else self._factor(matrix)
-        return Local(self._complete(self.ws.computed(mean), x), None, noise, None if df is None else df[0])
+            return Conditional(mean, None, Factors(None, np.zeros(0)))
+        weights, columns, matrix, _ = rest
+        noise, extra = self._sort(columns, self._guarded(weights, x)) if matrix is None else self._factor(matrix)
+        return Conditional(self._complete(self.ws.computed(mean), x), None, noise, extra)
 
     def _guarded(self, weights: np.ndarray, x: np.ndarray) -> np.ndarray:
         """The weights checked, and marked where they cannot be zero, which spares their rotations the guards."""
@@ -101,15 +96,13 @@ class Function:
         """A column that ends in a one can take its place in the triangle as it is."""
         ws, n = self.ws, self.traced.space.dims
         if columns is None:
-            return Noise(weights, None, [])
+            return Factors(None, weights), ()
         pivots = np.full(n, 0.0, object)
         if isinstance(columns, Table):
             given = ws.given(self.bound.constants[columns])
-            return (
-                Noise(weights, given, [])
-                if columns.triangle
-                else Noise(pivots, None, [Factors(given, ws.given(weights))])
-            )
+            if columns.triangle:
+                return Factors(given, weights), ()
+            return Factors(None, pivots), (Factors(given, ws.given(weights)),)
         triangle, rest = np.eye(n).astype(object), []
         for k, column in enumerate(columns):
             last = max((i for i, x in enumerate(column) if not is_zero(x)), default=None)
@@ -120,8 +113,8 @@ class Function:
             else:
                 rest.append(k)
         diagonal = all(is_zero(x) for x in triangle[np.tril_indices(n, -1)])
-        extra = [Factors(ws.given(columns[rest]), ws.given(weights[rest]))] if rest else []
-        return Noise(pivots, None if diagonal else ws.given(triangle), extra)
+        extra = (Factors(ws.given(columns[rest]), ws.given(weights[rest])),) if rest else ()
+        return Factors(None if diagonal else ws.given(triangle), pivots), extra
 
     def _factor(self, cov: Any) -> Noise:
         """A covariance known only at run time, one independent block at a time."""
@@ -131,7 +124,7 @@ class Function:
         if ws.looped and len(set(groups)) == 1:
             (columns, weights), valid = decompose(ws, ws.given(cov))
             checked = ws.given(ws.values(weights) + select(valid, 0.0, math.nan))
-            return Noise(np.full(n, 0.0, object), None, [Factors(columns, checked)])
+            return Factors(None, np.full(n, 0.0, object)), (Factors(columns, checked),)
         columns, weights, valid = np.eye(n).astype(object), cov.diagonal().copy(), True
         for group in set(groups):
             members = np.flatnonzero(np.equal(groups, group))
@@ -167,15 +160,3 @@ def _never_zero(weight: Value, dt: Node | None) -> bool:
 def _checked(weights: np.ndarray) -> np.ndarray:
     """A negative variance becomes NaN, so that the row is reported."""
     return np.array([select(weight < 0, math.nan, weight) for weight in weights], object)
-
-
-def stack(ws: Workspace, parts: list[Factors], size: int) -> Factors:
-    """A copy of all the parts' columns, which are of this size."""
-    count = sum(len(part.columns) for part in parts)
-    columns, weights, start = ws.zeros(count, size), ws.zeros(count), 0
-    for part in parts:
-        columns[start : start + len(part.columns)] = part.columns
-        for k in ws.span(len(part.columns)):
-            weights[start + k] = part.weights[k]
-        start += len(part.columns)
-    return Factors(columns, weights)

@@ -11,9 +11,10 @@ from ...compiler.program import Program
 from ...model.gaussian import Gaussian
 from ...model.model import CLOCK, Model, signature
 from ...model.space import Space
+from ...tracing.readers import require_gaussian
 from ..base import Stepper, call_key
 from .programs import plan_for
-from .recipe import Recipe, require_gaussian
+from .recipe import Recipe
 from .report import innovation_shapes, split_innovation
 from .single import MOTION, SHOW, failure_of_call, recipe_of_call, shared_couplings, single
 from .state import Layout

@@ -11,7 +11,9 @@ from ..errors import ModelError
 from ..model.distribution import Distribution
 from ..model.gaussian import Gaussian
 from ..model.space import Space, flatten
-from ..model.traced import Arrays, Reader, Take
+from ..model.spread import Spread
+from ..model.student import StudentT
+from .expression import Arrays, Reader, Take
 
 
 def require_distribution(result: Any) -> None:
@@ -81,3 +83,33 @@ def require_noise(reading: Distribution) -> None:
             "it has no noise in some direction, and so no density: give it a small std, or use km.Extended(), "
             "km.Unscented() or km.Ensemble(...)"
         )
+
+
+def require_gaussian(distribution: Any, role: str) -> None:
+    require_distribution(distribution)
+    if not isinstance(distribution, Gaussian):
+        raise ModelError(
+            f"a {type(distribution).__name__} as the {role} is beyond a Gaussian method: "
+            "pass method=km.Particles(...) or method=km.Grid(...)"
+        )
+
+
+class Moments(Reader):
+    """Reads the mean, the three parts of a `Spread`, and the degrees of freedom of a heavy-tailed sensor."""
+
+    tables = True
+
+    def __init__(self, state: Space | None = None) -> None:
+        self.state = state  # for a motion, the space that it must return
+        self.flows = state is not None
+
+    def __call__(self, result: Any, take: Take, general: bool) -> tuple[Space, Arrays]:
+        if isinstance(result, StudentT) and self.state is None:
+            return result.space, (result.centre, result.scales * result.scales, None, None, np.array([result.df]))
+        require_gaussian(result, "sensor" if self.state is None else "motion")
+        spread = Spread(None, None, result.spread.cov()) if general else result.spread
+        return same_state(result.space, self.state), (result.centre, *spread, None)
+
+    def comparable(self, arrays: Arrays) -> np.ndarray:
+        mean, *spread, df = arrays
+        return super().comparable((mean, Spread(*spread).cov(), df))
