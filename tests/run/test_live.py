@@ -200,7 +200,8 @@ def test_a_pickle_continues_bit_for_bit_in_another_process(tmp_path):
     live.update([0.2, 0.1, 0.3])
     (tmp_path / "live").write_bytes(pickle.dumps(live))
     script = """
-import pathlib, pickle, sys, test_live
+import pathlib, pickle, sys
+from run import test_live
 live = pickle.loads(pathlib.Path(sys.argv[1]).read_bytes())
 live.update([1, 0.4, 0.8], t=1.1)
 print(test_live.snapshot(live))"""
