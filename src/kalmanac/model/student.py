@@ -14,6 +14,7 @@ from .space import flatten, numbers
 from .spread import per_component
 
 _TRIES = 6  # of a rejection sampler that accepts at least 95%
+_STIRLING_FROM = 100.0  # where three terms of his series are exact to rounding
 
 
 class StudentT(Distribution):
@@ -48,7 +49,7 @@ class StudentT(Distribution):
         scaled = [error * divide(1.0, scale) for error, scale in zip(errors, self.scales, strict=True)]
         volume = total(select(here, call("log", scale), 0.0) for here, scale in zip(seen, self.scales, strict=True))
         constant = log_gamma_ratio(df, count, len(seen)) - count / 2 * call("log", df * math.pi) - volume
-        return constant - (df + count) / 2 * call("log", 1 + total(z * z for z in scaled) * divide(1.0, df))
+        return constant - (df + count) / 2 * _log1p(total(z * z for z in scaled) * divide(1.0, df))
 
     def draw(self, random: Randomness) -> Any:
         stretch = call("sqrt", self.df / 2 / _gamma(self.df / 2, random))
@@ -63,8 +64,26 @@ def log_gamma_ratio(df: Value, count: Value, most: int) -> Value:
     """log Γ((df + count) / 2) - log Γ(df / 2), as a choice among values that a loop need not compute again."""
     result: Value = 0.0
     for k in range(1, most + 1):
-        result = select(count == k, call("lgamma", (df + k) / 2) - call("lgamma", df / 2), result)
+        result = select(count == k, _log_gamma_step(df / 2, k / 2), result)
     return result
+
+
+def _log_gamma_step(x: Value, step: float) -> Value:
+    """log Γ(x + step) - log Γ(x). At a large x the two would cancel, so Stirling's series is differenced by hand."""
+
+    def series(x: Value) -> Value:
+        inverse = divide(1.0, x)
+        return inverse * (1 / 12 - inverse * inverse * (1 / 360 - inverse * inverse / 1260))
+
+    leading = (x - 0.5) * _log1p(divide(step, x)) - step + step * call("log", x + step)
+    large = leading + (series(x + step) - series(x))
+    return select(x < _STIRLING_FROM, call("lgamma", x + step) - call("lgamma", x), large)
+
+
+def _log1p(x: Value) -> Value:
+    """log(1 + x) for x ≥ 0, with the sum's rounding put back. Unlike the C library's, it runs across SIMD lanes."""
+    rounded = 1 + x
+    return call("log", rounded) + select(x < 1, (x - (rounded - 1)) / rounded, 0.0)
 
 
 def _gamma(shape: Value, random: Randomness) -> Value:
