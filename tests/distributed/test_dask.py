@@ -1,5 +1,6 @@
 """Dask arrays and frames give what a local run gives, lazily. These use Dask's threads; no cluster is started."""
 
+import pickle
 import subprocess
 import sys
 from typing import NamedTuple
@@ -113,8 +114,8 @@ def test_an_unseeded_run_is_the_same_each_time_it_is_computed():
 def test_nothing_is_read_until_asked_and_one_pass_serves_all(monkeypatch):
     from kalmanac.distributed import trajectory
 
-    reads, runs, source = [], [], trajectory.Source
-    monkeypatch.setattr(trajectory, "Source", lambda *given: runs.append(1) or source(*given))
+    reads, runs, run_on = [], [], trajectory.run_on
+    monkeypatch.setattr(trajectory, "run_on", lambda *given: runs.append(1) or run_on(*given))
     spied = lambda x: lazy(x).map_blocks(lambda block: reads.append(1) or block, meta=x[:0])
     path = km.smooth(PUSHED, spied(Y), spied(TIMES), inputs={"push": spied(PUSH)})
     outputs = path.mean, path.std, path.cov, path.loglik, *path.interval()
@@ -223,3 +224,12 @@ def test_dask_is_not_imported_unless_asked_for():
         "assert not {'dask', 'distributed'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_lazy_result_works_after_it_is_pickled():
+    expected, path = km.smooth(WALK, Y, TIMES), km.smooth(WALK, lazy(Y), TIMES)
+    assert_array_equal(path.t, TIMES)
+    again = pickle.loads(pickle.dumps(path))
+    assert_same(again, expected)
+    first = pickle.loads(pickle.dumps(path.to_delayed()[0])).compute()
+    assert_allclose(first.predicted.mean[0], expected.predicted.mean[0])

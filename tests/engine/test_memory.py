@@ -1,4 +1,4 @@
-"""Memory grows with the result, and with nothing else."""
+"""Memory grows with the result, which keeps one copy of the data, and with nothing else."""
 
 import gc
 import sys
@@ -28,7 +28,7 @@ before = peak()
 path = verb(model, y, t)
 assert np.isfinite(path.loglik)
 result = path.mean.nbytes + path.cov.nbytes
-print((peak() - before) / result)"""
+print((peak() - before - y.nbytes - t.nbytes) / result)"""
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
@@ -71,9 +71,9 @@ def test_new_noise_values_leave_nothing_behind():
 
 
 def test_memory_is_used_again_only_when_no_view_of_a_result_is_left():
-    walk = km.Model(km.Gaussian(0.0, var=1), km.RandomWalk(diffusion=1), lambda x: km.Gaussian(x, var=1))
-    kept = km.filter(walk, np.ones(300_001)).mean[5:][::2].view(np.int64)
-    copy, address = kept.copy(), km.filter(walk, np.zeros(300_001)).mean.ctypes.data
-    again = km.filter(walk, np.full(300_001, 7.0))
+    run = lambda value: km.filter(vehicle(), np.full((100_001, 2), value))
+    kept = run(1.0).mean[5:][::2].view(np.int64)
+    copy, address = kept.copy(), run(0.0).mean.ctypes.data
+    again = run(7.0)
     assert (kept == copy).all() and not np.shares_memory(kept, again.mean)
-    assert address in (again.mean.ctypes.data, again.cov.ctypes.data)
+    assert address == again.mean.ctypes.data

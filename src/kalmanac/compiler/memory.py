@@ -50,6 +50,7 @@ def empty(*shape: int) -> np.ndarray:
 
 
 def copy(array: np.ndarray) -> np.ndarray:
+    """A packed copy of an array of floats."""
     if array.size < SMALLEST:
         return array.copy()
     twin = empty(*array.shape)

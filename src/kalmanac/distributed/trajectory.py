@@ -21,8 +21,8 @@ from ..model.distribution import probability
 from ..model.model import Model
 from ..model.space import Space
 from ..model.switching import Switching
-from ..run.source import Source
 from ..run.trajectory import Trajectory
+from ..run.verbs import run_on
 from .chunks import Chunk, Chunks, seeded
 
 
@@ -46,9 +46,7 @@ class Finished:
 
 def _run(chunk: Chunk, job: bytes) -> Finished:
     task, model, method, gate = pickle.loads(job)
-    timeline = chunk.timeline(model)
-    source = Source(model, method.prepare(model, timeline, gate), timeline, task, gate)
-    return Finished(Trajectory(source.estimate, timeline, source))
+    return Finished(run_on(chunk.timeline(model), task, model, method, gate))
 
 
 def run_lazily(task: Task, model: Model, chunks: Chunks, method: Method, gate: float | None) -> LazyTrajectory:
@@ -97,7 +95,7 @@ class LazyTrajectory:
     def t(self) -> da.Array:
         """(S, T), as numbers or as datetimes in UTC."""
         kind = self._chunks.outline.clock.times(self._chunks.outline.t).dtype
-        blocks = self._each(lambda path: path.t.astype(kind))
+        blocks = self._each(partial(_times, kind))
         return self._joined(blocks, len(self), dtype=kind)
 
     @cached_property
@@ -133,7 +131,7 @@ class LazyTrajectory:
 
     def to_delayed(self) -> list[Delayed]:
         """Each chunk's ordinary `Trajectory`, as a `dask.delayed` value."""
-        return self._each(lambda path: path)
+        return self._each(_itself)
 
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("_") and self._field is None and name in self._extras:
@@ -159,6 +157,14 @@ class LazyTrajectory:
     def __repr__(self) -> str:
         labels = ", ".join([self._field] if self._field else [field.name for field in self.space.fields])
         return f"LazyTrajectory({self._chunks.series} series of {len(self)} rows of {labels}, chunks={len(self._runs)})"
+
+
+def _times(dtype: np.dtype, path: Trajectory) -> np.ndarray:
+    return path.t.astype(dtype)
+
+
+def _itself(path: Trajectory) -> Trajectory:
+    return path
 
 
 def _belief(series: int, row: int, path: Trajectory) -> Any:

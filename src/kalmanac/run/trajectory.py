@@ -13,10 +13,11 @@ from .. import notebook
 from ..errors import DataError
 from ..methods.base import Estimate
 from ..model.space import Field, Space
+from ..timeline.arrays import read_only
 from ..timeline.extend import asked_for
 from ..timeline.timeline import Timeline
-from .innovations import Innovations, Parts
-from .source import Source
+from .innovations import Innovations
+from .source import Reduced, Source, with_functions
 
 if TYPE_CHECKING:
     from .diagnosis import Diagnosis
@@ -49,6 +50,7 @@ class Trajectory:
     """A belief about the state at each of T rows. With many series, every array has a leading axis S.
 
     `path["field"]` is one field's trajectory, and `path[k]` the belief at row k (`path[s, k]` with many series).
+    Its arrays are read-only, because `at`, `forecast` and the rest are computed from them: edit a `.copy()`.
 
     >>> model = km.Model(km.Gaussian(0, var=1), km.RandomWalk(diffusion=1), lambda x: km.Gaussian(x, var=1))
     >>> path = km.filter(model, [2, 3.5])
@@ -59,7 +61,7 @@ class Trajectory:
     def __init__(self, estimate: Estimate, timeline: Timeline, source: Source | None = None, field: str | None = None):
         self._estimate, self._timeline, self._source, self._field = estimate, timeline, source, field
 
-    def _shaped(self, array: np.ndarray, vector: bool = False) -> Any:
+    def _shaped(self, array: np.ndarray, vector: bool = False) -> np.ndarray:
         array = array[..., 0] if vector and self.space.scalar else array
         return array if self._timeline.many else array[0]
 
@@ -73,35 +75,35 @@ class Trajectory:
         """The time of each row, as numbers or as datetimes in UTC."""
         timeline = self._timeline
         times = timeline.clock.times(timeline.t)
-        return np.broadcast_to(times, (timeline.series, timeline.rows)) if timeline.many else times[0].copy()
+        return np.broadcast_to(times, (timeline.series, timeline.rows)) if timeline.many else read_only(times[0])
 
     @property
     def mean(self) -> np.ndarray:
         """(T, n), or (T,) for a scalar state."""
-        return self._shaped(self._estimate.mean, vector=True)
+        return self._shaped(read_only(self._estimate.mean), vector=True)
 
     @property
     def var(self) -> np.ndarray:
-        return self._shaped(self._estimate.var, vector=True)
+        return self._shaped(read_only(self._estimate.var), vector=True)
 
     @cached_property
     def std(self) -> np.ndarray:
-        return np.sqrt(self.var)
+        return read_only(np.sqrt(self.var))
 
     @property
     def cov(self) -> np.ndarray:
         """(T, n, n)."""
-        return self._shaped(self._estimate.cov)
+        return self._shaped(read_only(self._estimate.cov))
 
     @property
     def loglik(self) -> Any:
         """The log-likelihood of the readings: a number, or one for each series."""
-        return None if self._estimate.loglik is None else self._shaped(self._estimate.loglik)
+        return None if self._estimate.loglik is None else self._shaped(read_only(self._estimate.loglik))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name not in self._estimate.extras:
             return object.__getattribute__(self, name)
-        return self._shaped(self._estimate.extras[name])
+        return self._shaped(read_only(self._estimate.extras[name]))
 
     def __len__(self) -> int:
         return self._timeline.rows
@@ -166,16 +168,9 @@ class Trajectory:
     def innovations(self) -> Any:
         """How each reading differed from the filter's prediction: `Innovations`, or a dict of them by sensor."""
         source, timeline, found = self._origin(), self._timeline, {}
-        computed: dict[bool, dict[str | None, Parts]] = {}
-
-        def compute(name: str | None, gain: bool) -> Parts:
-            if gain not in computed:
-                computed[gain] = source.run.innovations(source.timeline, gain)
-            return computed[gain][name]
-
         for name, feed in timeline.feeds.items():
-            t = self.t if feed.bounds is None else np.repeat(self.t, np.diff(feed.bounds), axis=-1)
-            found[name] = Innovations(partial(compute, name), t, feed.values, timeline.many)
+            t = self.t if feed.bounds is None else read_only(np.repeat(self.t, np.diff(feed.bounds), axis=-1))
+            found[name] = Innovations(partial(source.innovations, name), t, feed.values, timeline.many)
         return found.get(None, found)
 
     def diagnose(self, truth: Any = None) -> Diagnosis:
@@ -206,6 +201,7 @@ class Trajectory:
                 labels = field.manifold.labels(name, errors)
                 columns |= {label + suffix: array[..., i].ravel() for i, label in enumerate(labels)}
         index = pd.Index(self.t.ravel(), name="time") if timeline.index is None else timeline.index
+        index = index.copy(deep=True)
         if timeline.index is None and timeline.clock.zone is not None:
             index = index.tz_localize("UTC").tz_convert(timeline.clock.zone)
         if timeline.many:
@@ -271,8 +267,9 @@ class Trajectory:
         header = [*["series"] * many, clock, *(label for label, *_ in columns), *more]
         return notebook.table(f"Trajectory: {self._summary()}", header, self._timeline.series * len(self), row)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name.startswith("_")}
+    def __reduce__(self) -> Reduced:
+        source = self._source and self._source.arguments()  # in the same pickle, so that shared arrays go once
+        return with_functions(_unpickled, (self._estimate, self._timeline, source, self._field))
 
     def _summary(self) -> str:
         size = f"{self._timeline.series} series of " * self._timeline.many + f"{len(self)} rows"
@@ -283,3 +280,7 @@ class Trajectory:
     def __repr__(self) -> str:
         last = "" if self._timeline.many or self.space.dims > 8 else f", last={self[-1]!r}"
         return f"Trajectory({self._summary()}{last})"
+
+
+def _unpickled(estimate: Estimate, timeline: Timeline, source: tuple[Any, ...] | None, field: str | None) -> Trajectory:
+    return Trajectory(estimate, timeline, Source(*source) if source else None, field)

@@ -12,7 +12,7 @@ from ..methods.extended import Extended
 from ..model.distribution import probability
 from ..model.model import Model
 from ..timeline.build import build_timeline
-from ..timeline.timeline import Stream
+from ..timeline.timeline import Stream, Timeline
 from .source import Source
 from .trajectory import Trajectory
 
@@ -24,6 +24,13 @@ def settings(method: Any, gate: Any) -> tuple[Method, float | None]:
     if method is not None and not isinstance(method, Method):
         raise ModelError(f"method must be a value such as km.Extended() or km.Unscented(), not {method!r:.60}")
     return method or _DEFAULT, None if gate is None else float(probability(gate, "gate"))
+
+
+def run_on(timeline: Timeline, task: Task, model: Model, method: Method, gate: float | None) -> Trajectory:
+    """Filter or smooth a timeline, which the result then keeps."""
+    run = method.prepare(model, timeline, gate)
+    estimate = run.estimate(timeline, task)
+    return Trajectory(estimate, timeline, Source(model, run, timeline, task, gate, estimate))
 
 
 def dask_chunks(model: Model, y: Any, t: Any, inputs: Any, t0: Any) -> Any:
@@ -46,9 +53,7 @@ def _run(task: Task, model: Model, y: Any, t: Any, inputs: Any, method: Any, gat
         from ..distributed.trajectory import run_lazily
 
         return cast(Trajectory, run_lazily(task, model, chunks, method, gate))
-    timeline = build_timeline(model, y, t, inputs, t0)
-    source = Source(model, method.prepare(model, timeline, gate), timeline, task, gate)
-    return Trajectory(source.estimate, timeline, source)
+    return run_on(build_timeline(model, y, t, inputs, t0), task, model, method, gate)
 
 
 def filter(

@@ -1,10 +1,12 @@
 """Users' numbers as float64 arrays that generated code accepts."""
 
+from collections.abc import Callable
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from ..compiler import memory
 from ..compiler.threads import parallel_map
 from ..errors import DataError
 from ..model.space import Space, flatten
@@ -13,17 +15,26 @@ _SCAN = 1 << 18  # elements looked at in one go, so that a check needs no memory
 _PLAIN = {float, int, np.float64, type(None)}
 
 
-def floats(value: Any, name: str) -> np.ndarray:
-    """A packed, native float64 array, with NaN for masked entries and None. It is copied only if it must be."""
-    if type(value) is not np.ndarray or value.dtype != np.float64:
-        try:
-            value = _convert(value)
-        except (TypeError, ValueError, OverflowError) as error:
-            raise DataError(
-                f"{name} must be real numbers, in rows of one length, with NaN or None for gaps: {error}"
-            ) from None
-    flags = value.flags
-    return value if flags.c_contiguous and flags.aligned else np.array(value, order="C")
+def floats(value: object, name: str) -> np.ndarray:
+    """A new packed, native float64 array, with NaN for masked entries and None.
+
+    All of a user's numbers enter here, so a timeline shares no memory with them.
+    """
+    if type(value) is np.ndarray and value.dtype == np.float64:
+        return memory.copy(value)
+    try:
+        return _convert(value)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise DataError(
+            f"{name} must be real numbers, in rows of one length, with NaN or None for gaps: {error}"
+        ) from None
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """A view through which the array cannot be edited."""
+    view = array.view()
+    view.setflags(write=False)
+    return view
 
 
 def _convert(value: Any) -> np.ndarray:
@@ -35,9 +46,11 @@ def _convert(value: Any) -> np.ndarray:
         kinds = {dtype.kind for dtype in (value.dtypes if value.ndim == 2 else [value.dtype])}
         if kinds & set("Mmc"):
             raise TypeError("it holds times or complex numbers")
-        return np.asarray(value.to_numpy(float, na_value=np.nan))
+        if value.ndim == 1 and value.dtype != np.float64:
+            return np.asarray(value.to_numpy(float, na_value=np.nan, copy=True))
+        return memory.copy(value.to_numpy(float, na_value=np.nan))  # pandas lends its memory, and keeps it by columns
     if hasattr(value, "_fields") or hasattr(value, "manifold"):
-        return flatten(value)[1] if not isinstance(value, float) else np.array(float(value))
+        return np.array(float(value) if isinstance(value, float) else flatten(value)[1])
     if isinstance(value, list | tuple):
         rows = [None if row is None else row if type(row) in (float, int) else _convert(row) for row in value]
         gap = np.full(next((np.shape(row) for row in rows if row is not None), ()), np.nan)
@@ -45,7 +58,7 @@ def _convert(value: Any) -> np.ndarray:
     array = np.asanyarray(value)
     if array.dtype.kind not in "fiubO" or (array.dtype == object and any(isinstance(x, str) for x in array.flat)):
         raise TypeError(f"it holds {'text' if array.dtype.kind in 'USO' else array.dtype.name}")
-    array = array.astype(np.float64)
+    array = array.astype(np.float64, order="C")
     return np.asarray(array.filled(np.nan) if hasattr(array, "filled") else array)
 
 
@@ -58,7 +71,7 @@ def in_field_order(readings: Any, space: Space) -> Any:
     return readings
 
 
-def first_where(test: Any, array: np.ndarray) -> tuple[int, ...] | None:
+def first_where(test: Callable[[np.ndarray], np.ndarray], array: np.ndarray) -> tuple[int, ...] | None:
     """The index of the first element of a packed array that passes `test`."""
     flat = array.reshape(-1)
 
@@ -70,7 +83,7 @@ def first_where(test: Any, array: np.ndarray) -> tuple[int, ...] | None:
     return None if first is None else tuple(map(int, np.unravel_index(first, array.shape)))
 
 
-def first_pair(test: Any, t: np.ndarray) -> tuple[int, int] | None:
+def first_pair(test: Callable[[np.ndarray, np.ndarray], np.ndarray], t: np.ndarray) -> tuple[int, int] | None:
     """The series and row of the first time that passes `test(previous, time)`. `t` is (S, T)."""
     rows, series = min(_SCAN, t.shape[1]), max(1, _SCAN // t.shape[1])
     for s in range(0, len(t), series):

@@ -44,7 +44,7 @@ class Feed:
 
 @dataclass
 class Timeline:
-    """Every array has a leading axis of series, which has length 1 where they share it."""
+    """It shares no memory with the user. Each array has a leading axis of series, of length 1 where they agree."""
 
     t: np.ndarray  # (S or 1, T), in seconds if `clock` has an origin
     start: np.ndarray  # (S or 1,): when the prior holds
@@ -56,6 +56,10 @@ class Timeline:
     index: Any = None  # the pandas index that the rows came with
     step: float | None = None  # for a motion that knows nothing of time, the time that one step takes
     counted: bool = False  # whether `t` is 0, 1, 2… of our own making
+
+    def __post_init__(self) -> None:
+        if self.index is not None:  # it can be renamed, and may be a view of the user's array
+            self.index = self.index.copy(deep=True)
 
     @property
     def rows(self) -> int:
