@@ -12,7 +12,7 @@ from scipy import special
 from specimens import close, run_script, use_tier, walk
 
 import kalmanac as km
-from kalmanac.compiler import abi, jit
+from kalmanac.compiler import abi, jit, threads
 
 TARGETS = ["aarch64-unknown-linux-gnu", "arm64-apple-macosx11.0", "x86_64-pc-windows-msvc-elf"]
 # What C99 requires of the C library, on every system.
@@ -114,6 +114,38 @@ print(km.filter(model, np.ones((64, 1, 1))).mean.mean())
 print(km.filter(model, [1.0], method=km.Particles(9999, rng=0)).mean[0])
 """
     close(np.array(run_script(source).split(), float), [0.5, 0.5], 0.05)
+
+
+@pytest.mark.parametrize("name", ["pentium9", "i386", "knl", "x86-64-v4", "apple-m1", " "])
+def test_a_processor_that_is_unknown_or_has_more_instructions_is_refused(name, monkeypatch):
+    features = SimpleNamespace(flatten=lambda: "+sse,+sse2,-avx,-avx512f")
+    plain = SimpleNamespace(get_host_cpu_name=lambda: "k8", get_host_cpu_features=lambda: features)
+    monkeypatch.setattr(jit, "_llvm", lambda: plain)
+    monkeypatch.setenv("KALMANAC_CPU", name)
+    with pytest.raises(km.DataError, match=r"KALMANAC_CPU.*one of k8, generic, x86-64$"):
+        jit.host.__wrapped__()
+
+
+@pytest.mark.parametrize("name", ["KALMANAC_CPU", "KALMANAC_THREADS"])
+def test_a_bad_setting_raises_in_the_first_run_and_can_be_put_right(name, monkeypatch):
+    monkeypatch.setenv(name, "fastest")
+    source = """
+import os, sys, kalmanac as km
+model = km.Model(km.Gaussian(0.0, var=1), None, lambda x: km.Gaussian(x, var=1))
+try:
+    km.filter(model, [4.0])
+except km.DataError as error:
+    print(str(error).split()[0])
+del os.environ[sys.argv[1]]
+print(km.filter(model, [4.0]).mean[0])"""
+    assert run_script(source, name).split() == [name, "2.0"]
+
+
+@pytest.mark.parametrize("count", ["0", "-2", "1.5", "many", "1000000"])
+def test_a_bad_count_of_threads_is_refused(count, monkeypatch):
+    monkeypatch.setenv("KALMANAC_THREADS", count)
+    with pytest.raises(km.DataError, match=r"KALMANAC_THREADS.*whole number"):
+        threads.thread_count()
 
 
 def test_a_32_bit_interpreter_is_refused(monkeypatch):

@@ -27,14 +27,16 @@ class Callback:
         return Callback, (self.function,)
 
 
-def _array(address: int, size: int) -> np.ndarray:
-    return np.frombuffer(memoryview((ctypes.c_double * size).from_address(address)))
-
-
 @ctypes.CFUNCTYPE(None, ctypes.c_double, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
 def trampoline(handle: float, given: int, count: int, results: int, wanted: int) -> None:
-    callback, out = _registry[handle], _array(results, wanted)
+    callback = _registry[handle]
     try:
-        out[:] = callback.function(_array(given, count).copy())
+        _view(results, wanted)[:] = callback.function(_view(given, count).copy())
     except BaseException as error:  # Ctrl-C too: it cannot unwind through generated code
-        out[:], callback.error = np.nan, error
+        callback.error = error
+        _view(results, wanted)[:] = np.nan
+
+
+def _view(address: int, size: int) -> np.ndarray:
+    """A kernel's working memory. No variable may hold it, because a traceback keeps variables after it is freed."""
+    return np.frombuffer(memoryview((ctypes.c_double * size).from_address(address)))

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable
 from functools import cache
@@ -9,13 +10,28 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import DataError
 from . import abi, entry
 from .callback import trampoline
 from .program import Program
+from .threads import thread_count
 
 Kernel = Callable[..., Any]
 _METH_FASTCALL, _METH_KEYWORDS = 0x80, 0x2
 _PYARRAY_NEW = 93  # a place in NumPy's table of C functions
+
+# The x86-64 levels, each with the instructions that it adds to the one before.
+_X86_LEVELS = {
+    "x86-64": "sse sse2",
+    "x86-64-v2": "cx16 popcnt sahf sse3 ssse3 sse4.1 sse4.2",
+    "x86-64-v3": "avx avx2 bmi bmi2 f16c fma lzcnt movbe xsave",
+    "x86-64-v4": "avx512f avx512bw avx512cd avx512dq avx512vl",
+}
+
+# All that machine code needs while it can be called, under a token that its functions hold. They cannot own it
+# themselves: in a garbage cycle it would be freed while they can still be reached, and CPython reads a function's
+# definition even to destroy it.
+_loaded: dict[object, tuple[Any, ...]] = {}
 
 lock = threading.RLock()  # held while compiling, and over a fork, so that no child inherits half a compilation
 if hasattr(os, "register_at_fork"):
@@ -33,6 +49,8 @@ def _python(name: str, result: Any, *arguments: Any) -> Any:
 @cache
 def _llvm() -> Any:
     abi.require_known_layout()
+    thread_count()  # so that a bad setting is refused at once, and not by the first large run
+    _python("Py_IncRef", None, ctypes.py_object)((_loaded, trampoline))  # kernels outlive modules at exit
     import llvmlite.binding as llvm
 
     llvm.initialize_native_target()
@@ -46,11 +64,22 @@ def _llvm() -> Any:
 
 @cache
 def host() -> tuple[str, str]:
-    """The processor's name and features. KALMANAC_CPU=generic keeps to the architecture's baseline."""
+    """The name and features of the processor to compile for: this one, or a plainer one that KALMANAC_CPU names."""
     with lock:
-        if name := os.environ.get("KALMANAC_CPU"):
-            return name, ""
-        return _llvm().get_host_cpu_name(), _llvm().get_host_cpu_features().flatten()
+        name, features = _llvm().get_host_cpu_name(), _llvm().get_host_cpu_features().flatten()
+    # LLVM aborts on a name that it does not know, and the processor on an instruction that it lacks.
+    choices, needed = {name: features, "generic": ""}, []
+    for level, added in _X86_LEVELS.items():
+        needed += [f"+{feature}" for feature in added.split()]
+        if set(needed) <= set(features.split(",")):
+            choices[level] = ",".join(needed)
+    wanted = os.environ.get("KALMANAC_CPU") or name
+    if wanted not in choices:
+        raise DataError(
+            f"KALMANAC_CPU is {wanted!r}, which is not known to run on this processor: "
+            f"unset it, or set it to one of {', '.join(choices)}"
+        )
+    return wanted, choices[wanted]
 
 
 @cache
@@ -63,38 +92,72 @@ def most_lanes() -> int:
     return 8 if "+avx512f" in host()[1].split(",") else lane_count()
 
 
+def _engine(text: str, optimise: bool) -> Any:
+    llvm, (cpu, features) = _llvm(), host()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    machine = target.create_target_machine(cpu=cpu, features=features, opt=int(optimise), jit=True)
+    module = llvm.parse_assembly(text)
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    # Folding, sharing and hoisting are done already. What is left is to put variables in registers.
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_dead_code_elimination_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
+    engine = llvm.create_mcjit_compiler(module, machine)
+    engine.finalize_object()
+    return engine
+
+
+def _unload_unused() -> None:
+    """Free the code whose token nothing holds. Done under the lock, this never overlaps a compilation or a fork."""
+    _loaded[object()] = ()  # shows the count of a token that is unused
+    tokens = list(_loaded)
+    counts = list(map(sys.getrefcount, tokens))
+    for token, count in zip(tokens, counts, strict=True):
+        if count == counts[-1] and (parts := _loaded.pop(token)):
+            parts[0].close()
+
+
 class Compiled:
-    """Machine code from IR that defines `entry`, in CPython's fast calling convention, and calls `python_api`."""
+    """Machine code from IR that defines `entry`, in CPython's fast calling convention, and calls `python_api`.
 
-    def __init__(self, text: str, python_api: Iterable[str], keywords: bool = False, optimise: bool = True) -> None:
+    `referred` are the objects whose addresses are written into the code.
+    """
+
+    def __init__(
+        self,
+        text: str,
+        python_api: Iterable[str],
+        referred: Iterable[object] = (),
+        keywords: bool = False,
+        optimise: bool = True,
+    ) -> None:
         with lock:
-            llvm, (cpu, features) = _llvm(), host()
+            _unload_unused()
             for name in python_api:
-                llvm.add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
-            target = llvm.Target.from_triple(llvm.get_process_triple())
-            machine = target.create_target_machine(cpu=cpu, features=features, opt=int(optimise), jit=True)
-            module = llvm.parse_assembly(text)
-            module.triple, module.data_layout = target.triple, str(machine.target_data)
-            # Folding, sharing and hoisting are done already. What is left is to put variables in registers.
-            passes = llvm.create_new_module_pass_manager()
-            passes.add_sroa_pass()
-            passes.add_dead_code_elimination_pass()
-            passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
-            self.engine = llvm.create_mcjit_compiler(module, machine)
-            self.engine.finalize_object()
-            address, flags = self.engine.get_function_address("entry"), _METH_FASTCALL | _METH_KEYWORDS * keywords
-        self.definition = _MethodDef(b"kernel", address, flags, None)
+                _llvm().add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
+            engine = _engine(text, optimise)
+            definition = _MethodDef(
+                b"kernel", engine.get_function_address("entry"), _METH_FASTCALL | _METH_KEYWORDS * keywords, None
+            )
+            self._token = object()
+            self._definition = ctypes.addressof(definition)
+            _loaded[self._token] = engine, definition, *referred
 
-    def function(self, *bound: Any) -> Kernel:
-        """A built-in function whose `self` is a tuple of `bound`, and which keeps this code alive."""
-        create = _python("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-        return create(ctypes.addressof(self.definition), (*bound, self), None)
+    def function(self, *bound: object) -> Kernel:
+        """A built-in function whose `self` is a tuple that begins with `bound`, and which keeps this code loaded."""
+        return _new_function()(self._definition, (*bound, self._token), None)
+
+
+@cache
+def _new_function() -> Any:
+    return _python("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
 
 
 def compile_program(program: Program, *, release_gil: bool = True) -> Kernel:
     """A built-in function that runs the program. See `entry` for what it checks and returns."""
     text = entry.module(program, release_gil and program.releases_gil)
-    return Compiled(text, entry.PYTHON_API).function(*program.tables.values())
+    return Compiled(text, entry.PYTHON_API, program.tables.values()).function()
 
 
 def checked(outcome: Any) -> Any:

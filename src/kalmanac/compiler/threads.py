@@ -7,14 +7,22 @@ from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any, TypeVar
 
+from ..errors import DataError
+
 T = TypeVar("T")
 R = TypeVar("R")
+MOST_THREADS = 1024
 
 
 def thread_count() -> int:
     """KALMANAC_THREADS if it is set, else the cores that this process may use."""
-    if "KALMANAC_THREADS" in os.environ:
-        return max(1, int(os.environ["KALMANAC_THREADS"]))
+    if wanted := os.environ.get("KALMANAC_THREADS", "").strip():
+        if not (wanted.isdecimal() and 1 <= float(wanted) <= MOST_THREADS):
+            raise DataError(
+                f"KALMANAC_THREADS is {wanted!r:.40}: set it to a whole number from 1 to {MOST_THREADS}, "
+                "or unset it to use every core"
+            )
+        return int(wanted)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

@@ -1,0 +1,88 @@
+"""Machine code lives exactly as long as it can be called, and the cache keeps what is in use."""
+
+import gc
+import threading
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from specimens import run_script
+
+from kalmanac.compiler import cache, jit
+from kalmanac.compiler.callback import Callback
+from kalmanac.compiler.graph import INT
+from kalmanac.compiler.program import Program
+
+
+def lookup(first):
+    p = Program()
+    p.result(1)[0] = 1.0 * p.table(first + np.arange(100))[p.number(INT)]
+    return jit.compile_program(p)
+
+
+def test_a_kernel_in_a_garbage_cycle_or_at_exit_can_still_be_called(monkeypatch):
+    monkeypatch.setenv("PYTHONMALLOC", "debug")  # which overwrites what is freed
+    script = """
+import gc
+from compiler.test_lifetimes import lookup
+
+class Owner:
+    def __init__(self, kernel):
+        self.kernel, self.cycle = kernel, self
+
+    def __del__(self):
+        survivors.append(self.kernel)
+        print(self.kernel(7)[0])
+
+survivors = []
+Owner(lookup(100))
+gc.collect()
+for first in range(3):
+    cycle = [lookup(first)]
+    cycle.append(cycle)
+    gc.collect()
+print(survivors.pop()(8)[0])
+last = Owner(lookup(200))"""
+    assert run_script(script).split() == ["107.0", "108.0", "207.0"]
+
+
+def test_code_that_nothing_can_call_is_freed():
+    gc.collect()
+    staying = lookup(5)
+    loaded = len(jit._loaded)
+    for first in range(5):
+        lookup(first)
+    assert len(jit._loaded) <= loaded + 1 and staying(1) == 6
+
+
+def test_a_callback_s_traceback_holds_none_of_the_kernel_s_memory():
+    callback, p = Callback(lambda x: 1 / 0), Program()
+    p.result(1).write(p.call_back(p.number(), [1.0], 1))
+    assert np.isnan(jit.compile_program(p)(callback.handle))
+    held = [x for frame, _ in traceback.walk_tb(callback.error.__traceback__) for x in frame.f_locals.values()]
+    assert [x.flags.owndata for x in held if isinstance(x, np.ndarray)] == [True]
+
+
+@pytest.fixture
+def small_cache(monkeypatch):
+    monkeypatch.setattr(cache, "_kept", {})
+    monkeypatch.setattr(cache, "MOST_KEPT", 3)
+
+
+def test_the_least_recently_used_is_let_go(small_cache):
+    built = []
+    for key in "abcadabc":
+        cache.kept(key, lambda key=key: built.append(key))
+    assert "".join(built) == "abcdbc"
+
+
+def test_threads_that_want_one_thing_build_it_once(small_cache):
+    barrier = threading.Barrier(4)
+
+    def want(_):
+        barrier.wait()
+        return cache.kept("key", lambda: lookup(0))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(pool.map(want, range(4)))) == 1
