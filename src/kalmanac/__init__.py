@@ -3,8 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from .api import filter, fit, smooth
 from .errors import CollapseWarning, DataError, ModelError, SlowModelWarning
-from .fitting.fit import Fit, fit
+from .fitting.fit import Fit
 from .fitting.parameters import Between, Covariance, Positive, Real
 from .methods.extended import Extended
 from .methods.unscented import Unscented
@@ -26,7 +27,6 @@ from .model.uniform import Uniform
 from .run.live import Live
 from .run.simulate import simulate
 from .run.trajectory import Trajectory
-from .run.verbs import filter, smooth
 from .timeline.timeline import Stream
 
 if TYPE_CHECKING:

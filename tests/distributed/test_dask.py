@@ -182,7 +182,7 @@ def fleet(cars=5, rows=60):
 
 @pytest.mark.parametrize("options", [{}, {"every": 2.0, "noise": 1.0, "diffusion": 1.0}])
 def test_tracks_that_span_partitions_are_smoothed_whole(options, monkeypatch):
-    monkeypatch.setattr("kalmanac.distributed.table.BATCH_ROWS", 120)
+    monkeypatch.setattr("kalmanac.jobs.smoothing.partitions.BATCH_ROWS", 120)
     frame = fleet()
     frame["late"] = frame["level"].where((frame["car"] == 1) & (frame.index >= 40))
     result = km.smooth_table(dd.from_pandas(frame, npartitions=3), by="car", **options)

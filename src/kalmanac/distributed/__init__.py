@@ -1,1 +1,1 @@
-"""The verbs and jobs on Dask collections. Each chunk is a local run, and Dask does all the scheduling."""
+"""The verbs on Dask arrays. Each chunk is a local run, and Dask does all the scheduling."""

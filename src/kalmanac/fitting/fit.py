@@ -1,4 +1,4 @@
-"""`fit`, and its result."""
+"""The search behind `fit`, and its result."""
 
 import inspect
 import warnings
@@ -13,9 +13,7 @@ from .. import notebook
 from ..errors import DataError, ModelError, SlowModelWarning
 from ..model.gaussian import describe
 from ..model.model import Model
-from ..run.verbs import dask_chunks, settings
-from ..timeline.build import build_timeline
-from .likelihood import Likelihood
+from .likelihood import Objective
 from .parameters import UNBOUNDED, Parameter
 from .search import Optimum, Search
 
@@ -106,37 +104,8 @@ def _standard_error(parameter: Parameter, part: slice, optimum: Optimum) -> Any:
     return parameter.shaped(np.where(slopes[:, endless].any(axis=1), np.inf, np.sqrt(variance)))
 
 
-def fit(
-    build: Callable[..., Model],
-    y: Any,
-    t: Any = None,
-    *,
-    inputs: Any = None,
-    method: Any = None,
-    gate: Any = None,
-    t0: Any = None,
-) -> Fit:
-    """The parameters of `build` under which the readings are most likely. The other arguments are those of `filter`.
-
-    `build` returns a Model, and its defaults declare the parameters: `Positive`, `Real`, `Between` or `Covariance`.
-    Many series share one set of parameters.
-
-    >>> def build(noise=km.Positive(1.0)):
-    ...     return km.Model(km.Gaussian(0.0, std=np.inf), None, lambda x: km.Gaussian(x, var=noise))
-    >>> round(km.fit(build, [1, 3, 5]).params["noise"], 2)
-    4.0
-    """
-    unknowns = Unknowns(build)
-    method, gate = settings(method, gate)
-    first = build(**unknowns.values(unknowns.start))
-    if not isinstance(first, Model):
-        raise ModelError(f"build must return a km.Model, not {first!r:.60}")
-    if chunks := dask_chunks(first, y, t, inputs, t0):
-        from ..distributed.likelihood import SummedLikelihood
-
-        likelihood: Likelihood | SummedLikelihood = SummedLikelihood(first, chunks, method, gate)
-    else:
-        likelihood = Likelihood(first, build_timeline(first, y, t, inputs, t0), method, gate)
+def maximise(likelihood: Objective, build: Callable[..., Model], unknowns: Unknowns) -> Fit:
+    """Search from the unknowns' starting values."""
     if not likelihood.has_readings():
         raise DataError("y has no readings, so there is nothing to fit")
 

@@ -1,10 +1,22 @@
 """The likelihood that `fit` climbs, for readings in memory."""
 
+from typing import Protocol
+
 import numpy as np
 
 from ..methods.base import Method
 from ..model.model import Model
 from ..timeline.timeline import Timeline
+
+
+class Objective(Protocol):
+    """What `fit` needs of a likelihood, wherever the readings are. `Likelihood` explains each method."""
+
+    def has_readings(self) -> bool: ...
+
+    def of(self, models: list[Model]) -> np.ndarray: ...
+
+    def raise_breakdown(self) -> None: ...
 
 
 class Likelihood:

@@ -1,1 +1,1 @@
-"""Ready-made jobs, written on the public API. They know nothing of files."""
+"""Ready-made jobs on arrays and tables. They know nothing of files. Tracking also drives the engine directly."""

@@ -89,7 +89,7 @@ class Distribution:
         """
         from ..plot.beliefs import plot_belief
 
-        return plot_belief(self, components, ax, p, limits, style)
+        return plot_belief(self, components, ax, probability(p), limits, style)
 
     def _repr_html_(self) -> str | None:
         """A row for each component. Where a table would add nothing, a notebook falls back on `repr`."""

@@ -1,4 +1,4 @@
-"""Pictures of results, on Matplotlib. Users reach them through each result's `plot` method."""
+"""Drawing, on Matplotlib, from arrays and small protocols. Users reach them through each result's `plot` method."""
 
 try:
     import matplotlib  # noqa: F401

@@ -1,50 +1,45 @@
 """A distribution of one or two components: a bell curve, an ellipse, a cloud of points, a grid, or any density."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, to_rgba
+from matplotlib.typing import ColorType
+from numpy.typing import ArrayLike
 
 from ..errors import DataError
-from ..methods.grid.belief import Histogram
-from ..methods.grid.lattice import marginal
-from ..methods.sampling.cloud import Cloud
-from ..model.distribution import Distribution, probability
-from ..model.gaussian import Gaussian
-from .canvas import VERBATIM, framed, legend, line_style, name_axes, single, true_to_scale
-from .components import Component, choose, cloud_values, components, plane, share_units
+from .canvas import VERBATIM, Style, framed, legend, line_style, name_axes, single, true_to_scale
+from .components import Component, ComponentKey, choose, cloud_values, components, plane, share_units
 from .density import SAMPLES, level_of, survey
 from .marks import deviations, draw_ellipse, percent, radius
+from .protocols import BellShaped, Gridded, Plottable, WeightedPoints, is_bell_shaped
 
 _MOST_POINTS = 3_000
-Style = dict[str, Any]
 
 
-def plot_belief(belief: Distribution, keys: Sequence[Any], ax: Any, p: float, limits: Any, given: Style) -> Axes:
+def plot_belief(
+    belief: Plottable, keys: Sequence[ComponentKey], ax: Axes | None, p: float, limits: ArrayLike | None, given: Style
+) -> Axes:
     """See `Distribution.plot`."""
     known = components(belief.space)
     parts = choose(known, keys) if keys else plane(known)
     if len(parts) > 2 or len({part.error for part in parts}) < len(parts):
         labels = ", ".join(part.label for part in parts)
         raise DataError(f"a picture shows one component or two different ones, not {labels:.200}: name those to show")
-    probability(p)
     if limits is not None:
         limits = np.atleast_2d(np.asarray(limits, float))
         if limits.shape != (len(parts), 2) or not (np.isfinite(limits).all() and (np.diff(limits) > 0).all()):
             raise DataError(f"limits must be a finite (low, high) for each of the {len(parts)} components shown")
-    found = None
-    if not isinstance(belief, Gaussian | Cloud | Histogram):
-        found = survey(belief, parts, limits)
-        belief = belief if found else Cloud(belief.space, belief.sample(SAMPLES, rng=0).reshape(SAMPLES, -1))
+    has_own_picture = is_bell_shaped(belief) or isinstance(belief, WeightedPoints | Gridded)
+    found = None if has_own_picture else survey(belief, parts, limits)
     ax = single(ax, (6.4, 3.6) if len(parts) == 1 else (6, 5))
     style = line_style(ax, given)
-    if isinstance(belief, Gaussian):
+    if is_bell_shaped(belief):
         _gaussian(ax, belief, parts, p, style)
-    elif isinstance(belief, Cloud):
-        _cloud(ax, belief, parts, p, style)
-    elif isinstance(belief, Histogram):
+    elif isinstance(belief, WeightedPoints):
+        _cloud(ax, cloud_values(belief.points, belief.centre, parts), belief.weights, p, style)
+    elif isinstance(belief, Gridded):
         _grid(ax, belief, parts, p, style)
     elif found:
         axes, density, level = found.axes, found.density, found.level(p)
@@ -52,6 +47,8 @@ def plot_belief(belief: Distribution, keys: Sequence[Any], ax: Any, p: float, li
             _curve(ax, axes[0], density, density >= level, style)
         else:
             _surface(ax, axes, density, level, p, style)
+    else:
+        _cloud(ax, cloud_values(*_sampled(belief), parts), np.full(SAMPLES, 1 / SAMPLES), p, style)
     titles = [f"error in {part.title}" if part.is_rotation else part.title for part in parts]
     name_axes(ax, *[*titles, "density"][:2])
     if limits is not None:
@@ -86,12 +83,12 @@ def _labelled(style: Style, p: float) -> Style:
     return style | {"label": f"{percent(p)} region"} if style["label"] == "_" else style
 
 
-def _say_unknown(ax: Axes, parts: Sequence[Component], color: Any) -> None:
+def _say_unknown(ax: Axes, parts: Sequence[Component], color: ColorType) -> None:
     text = " and ".join(part.label for part in parts) + " unknown"
     ax.text(0.5, 0.9, text, transform=ax.transAxes, ha="center", color=color, **VERBATIM)
 
 
-def _gaussian(ax: Axes, belief: Gaussian, parts: list[Component], p: float, style: Style) -> None:
+def _gaussian(ax: Axes, belief: BellShaped, parts: list[Component], p: float, style: Style) -> None:
     centre = np.array([0.0 if part.is_rotation else belief.centre[part.coordinate] for part in parts])
     errors, color = [part.error for part in parts], style["color"]
     std = np.sqrt(np.atleast_1d(belief.var)[errors])
@@ -121,10 +118,20 @@ def _gaussian(ax: Axes, belief: Gaussian, parts: list[Component], p: float, styl
         _curve(ax, centre[0] + x, density, shaded, style)
 
 
-def _cloud(ax: Axes, belief: Cloud, parts: list[Component], p: float, style: Style) -> None:
-    values, weights = cloud_values(belief, parts), belief.weights
+def _sampled(belief: Plottable) -> tuple[np.ndarray, np.ndarray]:
+    """Points (N, size), and their mean, which for an angle or a rotation takes a few steps to find."""
+    space, points = belief.space, belief.sample(SAMPLES, rng=0).reshape(SAMPLES, -1)
+    centre = points[0]
+    for _ in range(3):
+        centre = space.plus(centre, space.minus(points.T, centre[:, None]).mean(axis=1))
+    return points, centre
+
+
+def _cloud(ax: Axes, values: np.ndarray, weights: np.ndarray, p: float, style: Style) -> None:
+    """`values` is (1 or 2, N)."""
+    count = len(weights)
     ends = np.quantile(values, [5e-4, 1 - 5e-4], axis=1, weights=weights, method="inverted_cdf").T
-    if len(parts) == 1:
+    if len(values) == 1:
         if ends[0, 1] - ends[0, 0] <= 1e3 * np.spacing(abs(ends).max()):
             ax.axvline(ends[0, 0], **style)
             return
@@ -133,13 +140,13 @@ def _cloud(ax: Axes, belief: Cloud, parts: list[Component], p: float, style: Sty
         passed = mass.cumsum() - mass / 2  # the central interval, as the heights are too noisy to rank
         _steps(ax, edges, mass / np.diff(edges), abs(passed - 0.5) <= p / 2, style)
         return
-    if len(weights) > _MOST_POINTS:  # systematic resampling, so that what is drawn is a fair sample
+    if count > _MOST_POINTS:  # systematic resampling, so that what is drawn is a fair sample
         places = (np.arange(_MOST_POINTS) + 0.5) / _MOST_POINTS
         chosen, counts = np.unique(np.searchsorted(weights.cumsum()[:-1], places), return_counts=True)
         values, weights = values[:, chosen], counts / _MOST_POINTS
     areas = np.clip(weights * np.clip(15 * len(weights), 0, 12_000), 0.05, 150)
     with framed(ax, *ends):
-        label = f"{len(belief.weights):,} points" if style["label"] == "_" else style["label"]
+        label = f"{count:,} points" if style["label"] == "_" else style["label"]
         ax.scatter(
             values[0],
             values[1],
@@ -151,13 +158,13 @@ def _cloud(ax: Axes, belief: Cloud, parts: list[Component], p: float, style: Sty
         )
 
 
-def _grid(ax: Axes, belief: Histogram, parts: list[Component], p: float, style: Style) -> None:
+def _grid(ax: Axes, belief: Gridded, parts: list[Component], p: float, style: Style) -> None:
     kept = [part.coordinate for part in parts]
-    axes, mass = [belief.lattice.axes[i] for i in kept], marginal(np.exp(belief.log_mass), *kept)
+    axes = [belief.lattice.axes[i] for i in kept]
+    mass = np.einsum(np.exp(belief.log_mass), list(range(belief.log_mass.ndim)), kept)  # the marginal
     if len(parts) == 1:
         density = mass / axes[0].widths
         _steps(ax, axes[0].edges, density, density >= level_of(density, mass, p), style)
         return
-    mass = mass.T if kept[0] > kept[1] else mass
     density = mass / np.outer(axes[0].widths, axes[1].widths)
     _surface(ax, [axis.centres for axis in axes], density, level_of(density, mass, p), p, style)

@@ -6,29 +6,33 @@ from typing import Any
 
 import numpy as np
 from matplotlib import rcParams
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.cbook import normalize_kwargs
 from matplotlib.lines import Line2D
 from matplotlib.transforms import Bbox
+from matplotlib.typing import ColorType
+from numpy.typing import ArrayLike
 
 from ..errors import DataError
 
+Style = dict[str, Any]  # Matplotlib's keywords
 READING, REJECTED = "0.4", "#d62728"
-VERBATIM: dict[str, Any] = {"parse_math": False, "usetex": False}
+VERBATIM: Style = {"parse_math": False, "usetex": False}
 _LONGEST_NAME = 40
 
 
-def printable(name: Any) -> str:
+def printable(name: object) -> str:
     """A user's name for something, short enough to fit, and without the control characters that an SVG forbids."""
     text = "".join(char if char.isprintable() else " " for char in str(name))
     return text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 1] + "…"
 
 
-def panels(ax: Any, names: Sequence[str]) -> list[Axes]:
+def panels(ax: Axes | Sequence[Axes] | np.ndarray | None, names: Sequence[str]) -> list[Axes]:
     """One Axes for each name: those given, or a new figure's, stacked on a shared x axis."""
     count = len(names)
     if ax is not None:
-        given = list(np.ravel(ax))
+        given = list(np.asarray(ax, object).ravel())
         if len(given) != count or not all(isinstance(each, Axes) for each in given):
             raise DataError(
                 f"ax must be {count} Matplotlib Axes, for {', '.join(names):.200}; or name fewer components"
@@ -47,7 +51,7 @@ def panels(ax: Any, names: Sequence[str]) -> list[Axes]:
     return axes
 
 
-def single(ax: Any, size: tuple[float, float] = (6.4, 4.8)) -> Axes:
+def single(ax: Axes | None, size: tuple[float, float] = (6.4, 4.8)) -> Axes:
     """The Axes given, or a new figure's."""
     if ax is None:
         from matplotlib import pyplot
@@ -64,20 +68,20 @@ def true_to_scale(ax: Axes, aspect: float = 1.0) -> None:
     ax.set_aspect(aspect, adjustable="box" if shared else "datalim")
 
 
-def next_color(ax: Axes) -> Any:
+def next_color(ax: Axes) -> ColorType:
     """The next colour of this Axes' own cycle, so that a second picture on it differs from the first."""
     (line,) = ax.plot([], [])
     line.remove()
     return line.get_color()
 
 
-def one_of_many(index: int, label: str) -> dict[str, Any]:
+def one_of_many(index: int, label: str) -> Style:
     """The style of one line among several. None has the red of rejected readings, or a label once colours repeat."""
     colors = [f"C{i}" for i in range(len(rcParams["axes.prop_cycle"])) if i != 3]
     return {"color": colors[index % len(colors)], "label": label if index < len(colors) else "_", "lw": 1.2}
 
 
-def line_style(ax: Axes, given: dict[str, Any], label: str = "_") -> dict[str, Any]:
+def line_style(ax: Axes, given: Style, label: str = "_") -> Style:
     """A user's keywords for a line, with a colour and a label."""
     style = normalize_kwargs(given, Line2D)
     color = style["color"] if "color" in style else next_color(ax)
@@ -97,19 +101,19 @@ def name_axes(ax: Axes, x: str | None = None, y: str | None = None) -> None:
 
 def legend(ax: Axes, sources: Sequence[Axes] = ()) -> None:
     """One legend above an Axes, where it hides no data, with each label of the sources once."""
-    handles: dict[str, Any] = {}
+    handles: dict[str, Artist] = {}
     for source in sources or [ax]:
         for handle, name in zip(*source.get_legend_handles_labels(), strict=True):
             handles.setdefault(name, handle)
     if handles:
         ncols = int(np.clip(ax.bbox.width / ax.figure.dpi / 0.9, 3, 6))  # an entry takes about 0.9 inches
-        style: dict[str, Any] = {"frameon": False, "fontsize": "small", "borderaxespad": 0.1, "columnspacing": 1.2}
+        style: Style = {"frameon": False, "fontsize": "small", "borderaxespad": 0.1, "columnspacing": 1.2}
         box = ax.legend(handles.values(), handles, loc="lower right", bbox_to_anchor=(1, 1), ncols=ncols, **style)
         for text in box.get_texts():
             text.set(**VERBATIM)
 
 
-def entry(label: Any) -> str:
+def entry(label: object) -> str:
     """A user's text as a legend's label. Matplotlib would hide one that starts with an underscore."""
     text = printable(label)
     return " " + text if text.startswith("_") else text
@@ -128,7 +132,7 @@ def framed(ax: Axes, x: Sequence[float], y: Sequence[float]) -> Iterator[None]:
     ax.autoscale_view()
 
 
-def extent(*arrays: Any) -> tuple[float, float]:
+def extent(*arrays: ArrayLike) -> tuple[float, float]:
     """The least and the greatest finite value, or inf and -inf if there is none."""
     finite = [(np.asarray(x, float), np.isfinite(x)) for x in arrays]
     low = min((x.min(where=kept, initial=np.inf) for x, kept in finite), default=np.inf)

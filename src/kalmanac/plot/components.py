@@ -1,20 +1,22 @@
 """Which components of a state a picture shows."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from ..errors import DataError
-from ..model.manifold import Circle
-from ..model.space import Field, Space
+from .protocols import StateField, StateSpace
+
+ComponentKey: TypeAlias = "str | int | Sequence[ComponentKey]"  # a label, a field's name or a number
 
 
 class Component(NamedTuple):
     """One number of a field's error. `offset` counts from the start of the field."""
 
     label: str
-    field: Field
+    field: StateField
     offset: int
 
     @property
@@ -27,7 +29,9 @@ class Component(NamedTuple):
 
     @property
     def is_angle(self) -> bool:
-        return isinstance(self.field.manifold, Circle)
+        """Whether a whole turn is no step at all."""
+        manifold = self.field.manifold
+        return manifold.flat and not manifold.minus(np.full(manifold.size, 2 * np.pi), np.zeros(manifold.size)).any()
 
     @property
     def is_rotation(self) -> bool:
@@ -38,16 +42,16 @@ class Component(NamedTuple):
         return f"{self.label} (rad)" if self.is_angle or self.is_rotation else self.label
 
 
-def components(space: Space, field: str | None = None, axes: Sequence[str] = "xyz") -> list[Component]:
+def components(space: StateSpace, field: str | None = None, axes: Sequence[str] = "xyz") -> list[Component]:
     """Those of a space, or of one field, named as in `to_pandas`. `axes` names the three of a rotation."""
     found = []
-    for each in space.fields if field is None else [space.field(field)[0]]:
+    for each in (each for each in space.fields if field in (None, each.name)):
         labels = each.manifold.labels(each.name) if each.manifold.flat else [f"{each.name}_{axis}" for axis in axes]
         found += [Component(label, each, i) for i, label in enumerate(labels)]
     return found
 
 
-def choose(known: list[Component], keys: Sequence[Any]) -> list[Component]:
+def choose(known: list[Component], keys: Sequence[ComponentKey]) -> list[Component]:
     """The components that the keys ask for, each by its label, its field's name or its number."""
     chosen = []
     for key in keys:
@@ -72,7 +76,7 @@ def plane(known: list[Component]) -> list[Component]:
     return known[:2]
 
 
-def share_units(parts: Sequence[Component], ax: Any) -> bool:
+def share_units(parts: Sequence[Component], ax: Axes) -> bool:
     """Whether two components that are drawn on `ax` deserve one scale. A bare array's may be of any kind."""
     a, b = parts
     if {a.label, b.label} <= {"x", "y", "z"} or (a.field is b.field and a.field.name != "x"):
@@ -81,14 +85,14 @@ def share_units(parts: Sequence[Component], ax: Any) -> bool:
     return a.field is b.field and bool(width < 5 * height and height < 5 * width)
 
 
-def cloud_values(cloud: Any, parts: Sequence[Component]) -> np.ndarray:
+def cloud_values(points: np.ndarray, centre: np.ndarray, parts: Sequence[Component]) -> np.ndarray:
     """These components of each point, (k, N): an angle within half a turn of the mean, a rotation as its error."""
     values = []
     for part in parts:
         span, manifold = part.field.coordinates, part.field.manifold
         if part.is_angle or part.is_rotation:
-            errors = manifold.minus(cloud.points[:, span].T, cloud.centre[span, None])[part.offset]
-            values.append(errors + (cloud.centre[part.coordinate] if part.is_angle else 0.0))
+            errors = manifold.minus(points[:, span].T, centre[span, None])[part.offset]
+            values.append(errors + (centre[part.coordinate] if part.is_angle else 0.0))
         else:
-            values.append(cloud.points[:, part.coordinate])
+            values.append(points[:, part.coordinate])
     return np.array(values)

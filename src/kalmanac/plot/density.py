@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import ModelError
-from ..model.distribution import Distribution
 from .components import Component
+from .protocols import Plottable
 
 SAMPLES = 20_000
 
@@ -30,7 +30,7 @@ def level_of(density: np.ndarray, mass: np.ndarray, p: float) -> float:
     return float(np.quantile(density.ravel(), 1 - p, weights=mass.ravel(), method="inverted_cdf"))
 
 
-def survey(belief: Distribution, parts: list[Component], limits: np.ndarray | None) -> Survey | None:
+def survey(belief: Plottable, parts: list[Component], limits: np.ndarray | None) -> Survey | None:
     """The density of one or two components, or None if only samples can show them."""
     if any(part.is_rotation for part in parts):
         return None

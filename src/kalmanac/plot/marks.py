@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.patches import Ellipse
 from matplotlib.transforms import Affine2D
+from matplotlib.typing import ColorType
 
-from ..model.distribution import probability
 from . import thin
-from .canvas import READING, REJECTED, extent, framed, view
+from .canvas import READING, REJECTED, Style, extent, framed, view
 
 _SHAPES = "o^sDv"  # one for each sensor
 
@@ -24,18 +24,18 @@ class Readings(NamedTuple):
     y: np.ndarray
     rejected: np.ndarray
     label: str = "readings"
-    color: Any = READING
+    color: ColorType = READING
     sensor: int = 0  # picks the shape of the dots
 
 
 def deviations(p: float) -> float:
     """The half-width, in standard deviations, of the interval of a Gaussian that holds probability p."""
-    return NormalDist().inv_cdf(0.5 + probability(p) / 2)
+    return NormalDist().inv_cdf(0.5 + p / 2)
 
 
 def radius(p: float) -> float:
     """The same for an ellipse."""
-    return float(np.sqrt(-2 * np.log1p(-probability(p))))
+    return float(np.sqrt(-2 * np.log1p(-p)))
 
 
 def percent(p: float) -> str:
@@ -45,14 +45,14 @@ def percent(p: float) -> str:
 def draw_readings(ax: Axes, readings: Sequence[Readings], across: Sequence[float], up: Sequence[float]) -> None:
     for x, y, rejected, label, color, sensor in readings:
         size, alpha = (4, 0.8) if len(x) <= 200 else (2.5, 0.5) if len(x) <= 3000 else (1.5, 0.3)
-        used: dict[str, Any] = {
+        used: Style = {
             "marker": _SHAPES[sensor % len(_SHAPES)],
             "ms": size + (sensor > 0),
             "mew": 0,
             "color": color,
             "alpha": alpha,
         }
-        crossed: dict[str, Any] = {"marker": "x", "ms": 5, "color": REJECTED, "zorder": 2.5, "label": "rejected"}
+        crossed: Style = {"marker": "x", "ms": 5, "color": REJECTED, "zorder": 2.5, "label": "rejected"}
         for chosen, style in ((~rejected, used | {"zorder": 1.5, "label": label}), (rejected, crossed)):
             a, b = x[chosen], y[chosen]
             if len(rows := thin.dots(a, b, across, up)):
@@ -88,7 +88,7 @@ def draw_series(
         for shift in shifts if band else ():
             times, below, above = thin.envelope(t, *(np.clip(x + shift, *limits) for x in (low, high)))
             name = "_" if shift else f"{percent(p)} interval"
-            shade: dict[str, Any] = {"color": style["color"], "alpha": 0.25, "lw": 8 * (len(t) == 1), "label": name}
+            shade: Style = {"color": style["color"], "alpha": 0.25, "lw": 8 * (len(t) == 1), "label": name}
             ax.fill_between(times, below, above, zorder=1.7, **shade)
         draw_readings(ax, readings, across, up)
         _point_beyond(ax, readings, across, up)
@@ -121,18 +121,18 @@ def _point_beyond(ax: Axes, readings: Sequence[Readings], across: Sequence[float
                 if chosen.any():
                     at, heights = x[chosen], np.full(chosen.sum(), height)
                     rows = thin.dots(at, heights, across, (0, 1))
-                    style: dict[str, Any] = {"color": color, "ms": 5, "label": "off the scale"}
+                    style: Style = {"color": color, "ms": 5, "label": "off the scale"}
                     ax.plot(at[rows], heights[rows], marker, transform=ax.get_xaxis_transform(), **style)
 
 
-def draw_ellipse(ax: Axes, centre: np.ndarray, cov: np.ndarray, p: float, color: Any, **style: Any) -> None:
+def draw_ellipse(ax: Axes, centre: np.ndarray, cov: np.ndarray, p: float, color: ColorType, **style: Any) -> None:
     """The region that holds probability p of a 2-D Gaussian."""
     # A unit circle under a transform stays right when the two axes differ in scale by many orders.
     std = np.sqrt(cov.diagonal())
     lean = np.clip(cov[0, 1] / std[0] / std[1], -1, 1) if std.all() else 0.0
     factor = radius(p) * std[:, None] * np.array([[1, 0], [lean, np.sqrt(1 - lean**2)]])
     place = Affine2D(np.vstack([np.column_stack([factor, centre]), [0, 0, 1]]))
-    look: dict[str, Any] = {"facecolor": to_rgba(color, 0.15), "edgecolor": to_rgba(color, 0.7), "lw": 0.8}
+    look: Style = {"facecolor": to_rgba(color, 0.15), "edgecolor": to_rgba(color, 0.7), "lw": 0.8}
     ax.add_artist(Ellipse((0, 0), 2, 2, transform=place + ax.transData, zorder=1.7, **look | style))
 
 

@@ -1,7 +1,6 @@
 """The picture of many tracks, for `kalmanac track --plot`. It needs no display and no pyplot."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,14 +9,12 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from .canvas import legend, name_axes, note, one_of_many, true_to_scale
-
-if TYPE_CHECKING:
-    from ..jobs.tracking import TrackRows
+from .protocols import TrackTable
 
 MOST_TRACKS, MOST_LABELS, MOST_DOTS = 500, 40, 20_000
 
 
-def plot_tracks(rows: "TrackRows", t: np.ndarray, detections: np.ndarray, names: Sequence[str], unit: str) -> Figure:
+def plot_tracks(rows: TrackTable, t: np.ndarray, detections: np.ndarray, names: Sequence[str], unit: str) -> Figure:
     """The tracks from above, and their liveliest coordinate over time, where crossings and swaps show.
 
     `t` (N,) and `detections` (N, d) are what was tracked; four columns are boxes, which are drawn by their centres.

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 
@@ -20,7 +21,14 @@ from .innovations import Innovations
 from .source import Reduced, Source, with_functions
 
 if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+    from numpy.typing import ArrayLike
+
+    from ..plot.components import ComponentKey
+    from ..timeline.types import Inputs, TimesLike
     from .diagnosis import Diagnosis
+    from .pictures.series import Shown
 
 
 class _FieldEstimate(Estimate):
@@ -108,7 +116,7 @@ class Trajectory:
     def __len__(self) -> int:
         return self._timeline.rows
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: str | SupportsIndex | tuple[SupportsIndex, SupportsIndex]) -> Any:
         if isinstance(key, str):
             return Trajectory(_FieldEstimate(self._estimate, *self.space.field(key)), self._timeline, self._source, key)
         rows = key if isinstance(key, tuple) else (key,)
@@ -134,7 +142,7 @@ class Trajectory:
         path = Trajectory(estimate, timeline)
         return path[self._field] if self._field else path
 
-    def at(self, times: Any, inputs: Any = None) -> Trajectory:
+    def at(self, times: TimesLike, inputs: Inputs | None = None) -> Trajectory:
         """The state at other times, between the rows or after them, as if rows with no readings had been there.
 
         `inputs` has one row for each time; one that is left out holds its last value.
@@ -142,7 +150,7 @@ class Trajectory:
         t, inputs = asked_for(self._timeline, times, inputs)
         return self._derived(self._origin().at(t, inputs), replace(self._timeline, t=t, index=None))
 
-    def forecast(self, times: Any, inputs: Any = None) -> Any:
+    def forecast(self, times: TimesLike, inputs: Inputs | None = None) -> Any:
         """The readings to expect at these times, with their spread: a trajectory, or a dict of them by sensor."""
         source, (t, inputs) = self._origin(), asked_for(self._timeline, times, inputs)
         found = source.run.forecast(source.at(t, inputs), t, inputs)
@@ -155,7 +163,7 @@ class Trajectory:
         source = self._origin()
         return self._derived(source.run.estimate(source.timeline, "predicted"), self._timeline)
 
-    def sample(self, count: int, rng: Any = None) -> np.ndarray:
+    def sample(self, count: int, rng: int | np.random.Generator | None = None) -> np.ndarray:
         """Whole paths drawn from the posterior given all the readings, (count, T, n)."""
         if not isinstance(count, int | np.integer) or count < 1:
             raise DataError(f"count must be a whole number of paths, at least 1, not {count!r}")
@@ -173,7 +181,7 @@ class Trajectory:
             found[name] = Innovations(partial(source.innovations, name), t, feed.values, timeline.many)
         return found.get(None, found)
 
-    def diagnose(self, truth: Any = None) -> Diagnosis:
+    def diagnose(self, truth: ArrayLike | None = None) -> Diagnosis:
         """Whether the readings fit the model, by sensor, with advice in plain words. Print it.
 
         With `truth`, in the shape of `mean`, it also tells whether the estimate's errors are of the stated size.
@@ -186,7 +194,7 @@ class Trajectory:
         errors = None if truth is None else nees(self.space, estimate.mean, estimate.cov, truth, self.mean.shape)
         return conclude(sensors, errors)
 
-    def to_pandas(self) -> Any:
+    def to_pandas(self) -> pd.DataFrame:
         """A frame with a column for each component and one for its std, indexed by time (after series, if many)."""
         import pandas as pd
 
@@ -212,12 +220,12 @@ class Trajectory:
 
     def plot(
         self,
-        *components: Any,
-        ax: Any = None,
-        series: Any = None,
+        *components: ComponentKey,
+        ax: Axes | Sequence[Axes] | np.ndarray | None = None,
+        series: int | Sequence[int] | None = None,
         p: float = 0.95,
         readings: bool = True,
-        truth: Any = None,
+        truth: ArrayLike | None = None,
         **style: Any,
     ) -> Any:
         """Draw a panel for each component against time, with the band that holds probability p, and return the Axes.
@@ -225,28 +233,34 @@ class Trajectory:
         Components are fields, columns of `to_pandas` or numbers; by default, all. `ax` is one Axes for each panel.
         `series` picks among many, `truth` has the shape of `mean`, and other keywords style the line.
         """
-        from ..plot.paths import plot_path
+        from .pictures.paths import plot_path
 
-        return plot_path(self, components, ax, series, p, readings, truth, style)
+        return plot_path(self._shown(series, p, truth), components, ax, readings, style)
 
     def plot_map(
         self,
-        *components: Any,
-        ax: Any = None,
-        series: Any = None,
+        *components: ComponentKey,
+        ax: Axes | None = None,
+        series: int | Sequence[int] | None = None,
         p: float = 0.95,
         readings: bool = True,
-        truth: Any = None,
+        truth: ArrayLike | None = None,
         ellipses: int = 20,
         **style: Any,
-    ) -> Any:
+    ) -> Axes:
         """Draw one component against another, with ellipses that hold probability p, and return the Axes.
 
         By default the two are those of `position`, or `x` and `y`, or else the first. The rest is as in `plot`.
         """
-        from ..plot.paths import plot_map
+        from .pictures.paths import plot_map
 
-        return plot_map(self, components, ax, series, p, readings, truth, ellipses, style)
+        return plot_map(self._shown(series, p, truth), components, ax, readings, ellipses, style)
+
+    def _shown(self, series: int | Sequence[int] | None, p: float, truth: ArrayLike | None) -> Shown:
+        from .pictures.series import Shown
+
+        whole = self._estimate.whole if isinstance(self._estimate, _FieldEstimate) else self._estimate
+        return Shown(whole, self._timeline, self._source, self._field, self.mean.shape, series, p, truth)
 
     def _repr_html_(self) -> str:
         estimate, many = self._estimate, self._timeline.many

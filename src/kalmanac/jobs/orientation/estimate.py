@@ -7,6 +7,7 @@ import numpy as np
 
 from ... import notebook
 from ...errors import DataError
+from ...model.euler import euler_angles
 from ...model.rotation import multiply
 from ...timeline.arrays import floats
 from ...timeline.clock import Clock
@@ -55,14 +56,6 @@ class Orientation:
 
     def _repr_html_(self) -> str:
         return notebook.table(f"Orientation: {self._summary()}", _HEADER, len(self.rest), self._row)
-
-
-def euler_angles(quaternion: np.ndarray) -> np.ndarray:
-    """(T, 3) roll, pitch and yaw of (T, 4) quaternions, as in `Orientation.euler`."""
-    w, x, y, z = quaternion.T  # half sums and differences stay exact when the x axis points straight up
-    total, difference = np.arctan2(z + x, w - y), np.arctan2(z - x, w + y)
-    pitch = 2 * np.arctan2(np.hypot(z - x, w + y), np.hypot(z + x, w - y)) - np.pi / 2
-    return np.asarray((np.column_stack([total - difference, pitch, total + difference]) + np.pi) % (2 * np.pi) - np.pi)
 
 
 def orientation(t: Any, gyro: Any, accel: Any, mag: Any = None, *, causal: bool = False) -> Orientation:

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import kalmanac as km
-
+from ...model.gaussian import Gaussian
+from ...model.model import Model
+from ...model.rotation import Rotation
 from .strapdown import Steps, ahead, along, rotated, squared, trailing_mean
 from .tilt import Tilt
 
@@ -43,8 +44,8 @@ def expected(s: State, frame: np.ndarray, sweep: np.ndarray) -> np.ndarray:
     return np.asarray(s.earth + s.local + frame @ s.offset + s.lag * sweep)
 
 
-def magnetometer(s: State, frame: np.ndarray, sweep: np.ndarray, noise: float) -> km.Gaussian:
-    return km.Gaussian(expected(s, frame, sweep), var=noise)
+def magnetometer(s: State, frame: np.ndarray, sweep: np.ndarray, noise: float) -> Gaussian:
+    return Gaussian(expected(s, frame, sweep), var=noise)
 
 
 def beyond(field: np.ndarray, size: float) -> Any:
@@ -65,7 +66,7 @@ def shape(field: np.ndarray) -> np.ndarray:
 
 def move(
     s: State, dt: float, pace: float, spin: float, slip: float, coming: np.ndarray, heard: float, settled: np.ndarray
-) -> km.Gaussian:
+) -> Gaussian:
     """One step. `coming` stacks the reading that ends it, its sweep and its frame, which count if `heard` is 1.
 
     `settled` is 1 if the field has been steady, then that field's shape.
@@ -79,20 +80,20 @@ def move(
 
     keep, stay = np.exp(-pace * dt / LOCAL_TIME), np.exp(-dt / DRIFT_TIME)
     hold = np.exp(-pace * dt / OFFSET_TIME * (1 - beyond(s.offset, IRON)))
-    earth = km.Rotation.from_rotvec([0, 0, spin * s.drift * dt]) @ s.earth + adopted * s.local
+    earth = Rotation.from_rotvec([0, 0, spin * s.drift * dt]) @ s.earth + adopted * s.local
     after = State((1 - adopted) * keep * s.local, earth, hold * s.offset, s.lag, stay * s.drift)
     spread = [  # a jump is more often the place's doing than the body's
         (1 - keep**2) * (LOCAL**2 + 2 * disturbed) + 2 * jump,
         excess(change, MAGNET) * dt + turned * disturbed + slip * (earth[:2] @ earth[:2]),
         (1 - hold**2) * OFFSET**2 + RIDING * disturbed * pace * dt + jump / 3,
     ]
-    return km.Gaussian(after, var=[*np.repeat(spread, 3), 0, 1 - stay**2])
+    return Gaussian(after, var=[*np.repeat(spread, 3), 0, 1 - stay**2])
 
 
-def model(doubt: float = 0.0) -> km.Model:
+def model(doubt: float = 0.0) -> Model:
     """`doubt` is the size of a disturbance that the recording may start in."""
     zero, spread = np.zeros(3), [*np.repeat([LOCAL + doubt, 10, OFFSET], 3), LAG, 1]
-    return km.Model(km.Gaussian(State(zero, zero, zero, 0.0, 0.0), std=spread), move, {"mag": magnetometer})
+    return Model(Gaussian(State(zero, zero, zero, 0.0, 0.0), std=spread), move, {"mag": magnetometer})
 
 
 def steady(field: np.ndarray, moving: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

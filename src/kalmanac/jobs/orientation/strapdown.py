@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-import kalmanac as km
-
+from ... import api
+from ...model.gaussian import Gaussian
+from ...model.model import Model
 from ...model.rotation import Rotation
+from ...run.trajectory import Trajectory
 
 STEP = 0.1  # s between updates. Sums over a step lose nothing that the models use, and they cancel vibration
 STRETCH = 12_000  # steps that are estimated at a time
@@ -22,16 +24,16 @@ class _Pose(NamedTuple):
     rotation: Rotation
 
 
-def _turn(pose: _Pose, turn: np.ndarray) -> km.Gaussian:
-    return km.Gaussian(_Pose(pose.rotation @ Rotation.from_rotvec(turn)), std=0)
+def _turn(pose: _Pose, turn: np.ndarray) -> Gaussian:
+    return Gaussian(_Pose(pose.rotation @ Rotation.from_rotvec(turn)), std=0)
 
 
-_GYRO = km.Model(km.Gaussian(_Pose(Rotation()), std=0), _turn, lambda pose: km.Gaussian(0.0, std=1))
+_GYRO = Model(Gaussian(_Pose(Rotation()), std=0), _turn, lambda pose: Gaussian(0.0, std=1))
 
 
 def integrate(turns: np.ndarray) -> np.ndarray:
     """Quaternions (4, T) after each of these body-frame rotation vectors (T, 3). The first is not applied."""
-    return np.ascontiguousarray(km.filter(_GYRO, np.full(len(turns), np.nan), inputs={"turn": ahead(turns)}).mean.T)
+    return np.ascontiguousarray(api.filter(_GYRO, np.full(len(turns), np.nan), inputs={"turn": ahead(turns)}).mean.T)
 
 
 def matrices(quaternions: np.ndarray) -> np.ndarray:
@@ -118,7 +120,7 @@ class Steps:
 
     def estimate(
         self,
-        model: km.Model,
+        model: Model,
         readings: dict[str, np.ndarray],
         inputs: dict[str, np.ndarray],
         fields: list[str],
@@ -126,7 +128,7 @@ class Steps:
     ) -> dict[str, Moments]:
         """These fields at each step, filtered or smoothed a stretch at a time so that a day's log fits in memory."""
 
-        def run(verb: Callable[..., km.Trajectory], rows: slice) -> km.Trajectory:
+        def run(verb: Callable[..., Trajectory], rows: slice) -> Trajectory:
             y = {name: values[rows].copy() for name, values in readings.items()}
             if rows.start:
                 for values in y.values():
@@ -136,12 +138,12 @@ class Steps:
         causal, parts = causal or self.causal, []
         for start in range(0, len(self.t), STRETCH):
             first, stop = max(start - 1, 0), start + STRETCH
-            path = run(km.filter, slice(first, stop)) if causal else run(km.smooth, slice(first, stop + FORESIGHT))
+            path = run(api.filter, slice(first, stop)) if causal else run(api.smooth, slice(first, stop + FORESIGHT))
             own = slice(start - first, stop - first)
             parts.append({name: Moments(path[name].mean[own].copy(), path[name].cov[own].copy()) for name in fields})
             if stop < len(self.t):
-                path = path if causal else run(km.filter, slice(first, stop))
-                model = km.Model(path[-1], model.motion, model.sensor)
+                path = path if causal else run(api.filter, slice(first, stop))
+                model = Model(path[-1], model.motion, model.sensor)
         return {name: Moments(*map(np.concatenate, zip(*(p[name] for p in parts), strict=True))) for name in fields}
 
     def sum(self, values: np.ndarray) -> np.ndarray:

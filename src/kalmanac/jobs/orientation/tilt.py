@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-import kalmanac as km
-
+from ...model.gaussian import Gaussian
+from ...model.model import Model
+from ...model.rotation import Rotation
+from ...model.student import StudentT
 from .strapdown import (
     STEP,
     Gyro,
@@ -77,37 +79,37 @@ def move(
     slip: float,
     stir: float,
     afresh: float,
-) -> km.Gaussian:
+) -> Gaussian:
     """One step, given its mean rotation matrix, its turn, and its mean specific force, which counts if `felt` is 1.
 
     `unfelt` and `slip` are the variances of what velocity and angle gain unseen, and `stir` that of acceleration.
     `afresh` is 1 if a gap lost the orientation, so that only the calibration is kept.
     """
     drift = frame @ (s.bias * dt + s.gain.reshape(3, 3) @ turn)
-    gravity = km.Rotation.from_rotvec(drift) @ s.gravity
+    gravity = Rotation.from_rotvec(drift) @ s.gravity
     velocity = s.velocity + felt * (force - frame @ s.accel_bias - (s.gravity + gravity) / 2) * dt
     position = s.position + (s.velocity + velocity) / 2 * dt
     gravity = gravity + afresh * felt * (force - gravity)
     after = s._replace(position=(1 - afresh) * position, velocity=(1 - afresh) * velocity, gravity=gravity)
     spread = [TRAVEL**2 * stir * dt + unfelt * dt**2 / 3, ACCEL_NOISE**2 * dt + unfelt, GRAVITY**2 * slip]
-    return km.Gaussian(after, var=np.repeat([*(spread + afresh * START**2), BIAS_WALK**2 * dt, 0, 0, 0, 0], 3))
+    return Gaussian(after, var=np.repeat([*(spread + afresh * START**2), BIAS_WALK**2 * dt, 0, 0, 0, 0], 3))
 
 
-def stays_near(s: State, sway: float) -> km.Gaussian:
+def stays_near(s: State, sway: float) -> Gaussian:
     """Read as zero: a weak pull that lets the body move, but not fall sideways for ever."""
-    return km.Gaussian(s.position, var=sway)
+    return Gaussian(s.position, var=sway)
 
 
-def at_rest(s: State, tremor: float) -> km.StudentT:
+def at_rest(s: State, tremor: float) -> StudentT:
     """A still gyro reads its bias. The heavy tails let a slow turn pass for what it is, once the bias is known."""
-    return km.StudentT(s.bias, scale=tremor, df=4)
+    return StudentT(s.bias, scale=tremor, df=4)
 
 
-def model(gravity: np.ndarray) -> km.Model:
+def model(gravity: np.ndarray) -> Model:
     """The model, given a first guess at gravity."""
     zero, spread = np.zeros(3), np.repeat([*START, BIAS, GAIN, GAIN, GAIN, ACCEL_BIAS], 3)
-    prior = km.Gaussian(State(zero, zero, gravity, zero, np.zeros(9), zero), std=spread)
-    return km.Model(prior, move, {"near": stays_near, "rest": at_rest})
+    prior = Gaussian(State(zero, zero, gravity, zero, np.zeros(9), zero), std=spread)
+    return Model(prior, move, {"near": stays_near, "rest": at_rest})
 
 
 def rest(steps: Steps, rate: np.ndarray, accel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-import kalmanac as km
-
+from ... import api
 from .batch import so_far, within
 from .robust import Readings, off_chord
 
@@ -62,7 +61,7 @@ class Choice:
         self.loss[better] = loss[better]
 
     def _along(self, axis: int, model: Any, inputs: dict[str, np.ndarray]) -> tuple[np.ndarray, ...]:
-        path = self.readings.run(partial(km.filter, gate=_GATE), model, axis, **inputs)
+        path = self.readings.run(partial(api.filter, gate=_GATE), model, axis, **inputs)
         before = path.predicted
         variance = np.einsum("ti,tij,tj->t", self.reads, before.cov, self.reads) + self.noise**2
         surprise = (self.readings.y[axis] - np.einsum("ti,ti->t", self.reads, before.mean)) ** 2 / variance

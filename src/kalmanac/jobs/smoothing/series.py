@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-import kalmanac as km
-
+from ... import api
+from ...fitting.parameters import Positive
+from ...model.gaussian import Gaussian
+from ...model.model import Model
 from ..columns.times import usual_step
 from . import causal
 from .batch import Settings, bounds, ends, running_median, so_far, starts, within
@@ -43,7 +45,7 @@ def _moved(trend: Trend, dt: float, wander: Any, bend: Any, jump: Any, fresh: An
     push, shift = bend * np.sqrt(dt), np.sqrt(wander * wander * dt + bend * bend * dt**3 / 12 + jump)
     kept = 1 - fresh
     factor = np.array([[kept * push * dt / 2, shift + fresh * reach], [kept * push + fresh * first_rate, 0.0]])
-    return km.Gaussian(Trend(kept * (trend.level + trend.rate * dt), kept * trend.rate), factor=factor)
+    return Gaussian(Trend(kept * (trend.level + trend.rate * dt), kept * trend.rate), factor=factor)
 
 
 def _trend_model(reach: float, variance: Any, wander: Any, bend: Any, first_rate: float) -> Any:
@@ -53,9 +55,9 @@ def _trend_model(reach: float, variance: Any, wander: Any, bend: Any, first_rate
         return _moved(trend, dt, wander, bend, jump, fresh, reach, first_rate)
 
     def sensor(trend: Trend, doubt: float) -> Any:
-        return km.Gaussian(trend.level, var=variance * doubt)
+        return Gaussian(trend.level, var=variance * doubt)
 
-    return km.Model(km.Gaussian(Trend(0.0, 0.0), std=[reach, first_rate]), move, sensor)
+    return Model(Gaussian(Trend(0.0, 0.0), std=[reach, first_rate]), move, sensor)
 
 
 def smooth_series(t: np.ndarray, track: np.ndarray, values: np.ndarray, settings: Settings) -> Series:
@@ -93,12 +95,12 @@ def smooth_series(t: np.ndarray, track: np.ndarray, values: np.ndarray, settings
     suspects = readings.outlier
     for done, may_refit in enumerate((False, True, False)):
         settings.progress((done + 2) / 6)
-        path = readings.run(km.smooth, model, jump=jump)
+        path = readings.run(api.smooth, model, jump=jump)
         readings = reweighted(readings, path.mean[None, :, 0], path.var[:, 0], noise, leeway)
         if may_refit and (readings.outlier != suspects).any():
             kind, model, noise = fit()
     readings, inputs = readings.among(t / tick, track, seen, jump=jump)
-    path = readings.run(km.smooth, model, 0, **inputs)
+    path = readings.run(api.smooth, model, 0, **inputs)
     level = path.mean[:, 0]
     rate = path.mean[:, 1] if kind == "trend" else _slope(readings.t, level, (inputs["jump"] > 0) | ends(track))
     return Series(
@@ -142,7 +144,7 @@ def _followed(t: np.ndarray, track: np.ndarray, values: np.ndarray, settings: Se
         return _moved(trend, dt, wander, bend, 0.0, fresh, _VAGUE, first_rate)
 
     def sensor(trend: Trend, noise: float, doubt: float) -> Any:
-        return km.Gaussian(trend.level, var=noise * noise * doubt)
+        return Gaussian(trend.level, var=noise * noise * doubt)
 
     options = [(share * noise / tick**0.5, zeros) for share in _WANDERS]
     options += [(zeros, share * noise / tick**1.5) for share in _BENDS]
@@ -151,7 +153,7 @@ def _followed(t: np.ndarray, track: np.ndarray, values: np.ndarray, settings: Se
     for done, (wander, bend) in enumerate(options):
         settings.progress(done / len(options))
         first_rate = _VAGUE if bend.any() else 0.0
-        model = km.Model(km.Gaussian(Trend(0.0, 0.0), std=[_VAGUE, first_rate]), move, sensor)
+        model = Model(Gaussian(Trend(0.0, 0.0), std=[_VAGUE, first_rate]), move, sensor)
         choice.offer(model, noise=noise, wander=wander, bend=bend)
     known = so_far(readings.weight > 0, track) > 0
     mean = np.where(known, origin + choice.value[0], values)
@@ -183,19 +185,19 @@ def _fit(
     reach = 100 * (1 + float(np.abs(readings.y[0, readings.weight > 0]).max()))
     slopes = np.diff(sample.y[0]) * (np.diff(sample.track) == 0)
     first_rate = 10 * (1 + float(np.abs(running_median(slopes, 15, sample.track[1:])).max()))
-    noises = 1.0 if has_unit_noise else km.Positive(0.7)
-    wanders = km.Positive(0.3) if given_wander is None else given_wander
+    noises = 1.0 if has_unit_noise else Positive(0.7)
+    wanders = Positive(0.3) if given_wander is None else given_wander
 
     def level(noise: Any = noises, wander: Any = wanders) -> Any:
         return _trend_model(reach, noise * noise + rounding, wander, 0.0, 0.0)
 
-    def trend(noise: Any = noises, wander: Any = km.Positive(0.1), bend: Any = km.Positive(0.03)) -> Any:
+    def trend(noise: Any = noises, wander: Any = Positive(0.1), bend: Any = Positive(0.03)) -> Any:
         return _trend_model(reach, noise * noise + rounding, wander, bend, first_rate)
 
     if has_unit_noise and given_wander is not None:
         return "level", level(), 1.0
     builds = (level, trend) if given_wander is None else (level,)
-    fits = {build.__name__: sample.run(km.fit, build, jump=jumps) for build in builds}
+    fits = {build.__name__: sample.run(api.fit, build, jump=jumps) for build in builds}
     kind = max(fits, key=lambda name: fits[name].loglik - len(fits[name].params))
     return kind, fits[kind].model, float(fits[kind].params.get("noise", 1.0)) ** 2 + rounding
 
@@ -203,9 +205,9 @@ def _fit(
 def _steps(readings: Readings, model: Any, jump: np.ndarray) -> np.ndarray:
     """The variance (T,) to allow after each row where the readings before and those after disagree on the level."""
     t, y, weight, track = readings
-    before = readings.run(km.filter, model, jump=jump).predicted
+    before = readings.run(api.filter, model, jump=jump).predicted
     backwards = Readings(t[-1] - t[::-1], y[:, ::-1], weight[::-1], track[-1] - track[::-1])
-    after = backwards.run(km.filter, model, jump=np.roll(jump[::-1], -1))
+    after = backwards.run(api.filter, model, jump=np.roll(jump[::-1], -1))
     size = after.mean[::-1, 0] - before.mean[:, 0]
     score = np.abs(size) / np.sqrt(after.var[::-1, 0] + before.var[:, 0])
     rows = np.flatnonzero((weight > 0) & (t > t[bounds(track)[0]]))

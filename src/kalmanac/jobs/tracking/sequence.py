@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...api import smooth
 from ...errors import DataError
 from ...model.model import Model
-from ...run.verbs import smooth
 from ...timeline.arrays import floats
 from .checks import BadDetection, detections_of
 from .geometry import Geometry

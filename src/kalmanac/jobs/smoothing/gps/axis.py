@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import kalmanac as km
-
+from ....model.gaussian import Gaussian
+from ....model.model import Model
 from .receiver import DRIFT_SECONDS
 
 ANY_SPEED = 1e3
@@ -25,11 +25,11 @@ def _move(axis: Axis, dt: float, agility: float, jump: float, parked: float, fre
     shift = np.sqrt((push * dt) ** 2 / 12 + jump) + fresh * _ANYWHERE
     factor = np.array([[push * dt / 2, shift, 0], [push + fresh * ANY_SPEED, 0, 0], [0, 0, np.sqrt(1 - kept * kept)]])
     moved = Axis(same * axis.position + moving * axis.velocity * dt, moving * axis.velocity, kept * axis.drift)
-    return km.Gaussian(moved, factor=factor)
+    return Gaussian(moved, factor=factor)
 
 
 def _receive(axis: Axis, noise: float, drift: float, doubt: float) -> Any:
-    return km.Gaussian(axis.position + drift * axis.drift, var=noise * noise * doubt)
+    return Gaussian(axis.position + drift * axis.drift, var=noise * noise * doubt)
 
 
 def axis_model() -> Any:
@@ -37,7 +37,7 @@ def axis_model() -> Any:
 
     `jump` (m²) lets the position leap on the way to the next row, and `parked` (0 or 1) holds it until then.
     """
-    return km.Model(km.Gaussian(Axis(0.0, 0.0, 0.0), std=[_ANYWHERE, ANY_SPEED, 1.0]), _move, _receive)
+    return Model(Gaussian(Axis(0.0, 0.0, 0.0), std=[_ANYWHERE, ANY_SPEED, 1.0]), _move, _receive)
 
 
 def reading_variance(cov: np.ndarray, drift: np.ndarray) -> np.ndarray:

@@ -5,8 +5,7 @@ The smoothed velocity proposes stretches. Each is a stop if its fixes are likeli
 
 import numpy as np
 
-import kalmanac as km
-
+from .... import api
 from ..batch import bounds, ends, one_clock, so_far, starts, total
 from ..robust import Readings, rows_to_fit
 from .axis import axis_model, reading_variance
@@ -119,7 +118,7 @@ def _logliks(
     inputs = {name: values[rows] for name, values in inputs.items()} | changed
     model, used, misfit = axis_model(), part.weight > 0, np.zeros(len(rows))
     for axis, y in enumerate(part.y):
-        path = part.run(km.filter, model, axis, **inputs)
+        path = part.run(api.filter, model, axis, **inputs)
         misfit += (y - path.mean[:, 0] - inputs["drift"] * path.mean[:, 2]) ** 2
     # An update leaves this share of the innovation, and it is also the noise's share of the innovation's variance.
     noise = inputs["noise"] ** 2 / np.where(used, part.weight, 1.0)

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-import kalmanac as km
-
+from .... import api
 from ...columns.times import usual_step
 from .. import causal
 from ..batch import Settings, bounds, so_far, starts
@@ -219,7 +218,7 @@ def _smoothed(readings: Readings, inputs: dict[str, np.ndarray]) -> tuple[np.nda
     """The position, velocity and drift, each (S, T), and the covariance (T, 3, 3) that the axes share."""
     model, mean = axis_model(), np.empty((3, *readings.y.shape))
     for axis in range(1, len(readings.y)):  # one at a time, in a third of the memory
-        mean[:, axis] = readings.run(km.smooth, model, axis, **inputs).mean.T
-    path = readings.run(km.smooth, model, 0, **inputs)
+        mean[:, axis] = readings.run(api.smooth, model, axis, **inputs).mean.T
+    path = readings.run(api.smooth, model, 0, **inputs)
     mean[:, 0] = path.mean.T
     return *mean, path.cov

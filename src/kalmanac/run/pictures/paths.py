@@ -2,17 +2,17 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from datetime import tzinfo
 
 import numpy as np
 from matplotlib import dates
 from matplotlib.axes import Axes
 
-from ..errors import DataError
-from ..run.trajectory import Trajectory
-from . import thin
-from .canvas import (
+from ...errors import DataError
+from ...plot import thin
+from ...plot.canvas import (
     VERBATIM,
+    Style,
     extent,
     legend,
     line_style,
@@ -24,21 +24,25 @@ from .canvas import (
     single,
     true_to_scale,
 )
-from .components import Component, choose, cloud_values, plane, share_units
-from .marks import Readings, draw_route, draw_series, spaced
+from ...plot.components import Component, ComponentKey, choose, cloud_values, plane, share_units
+from ...plot.marks import Readings, draw_route, draw_series, spaced
+from ...plot.protocols import WeightedPoints
 from .readings import Direct
 from .series import Shown, read
 
 MOST_PANELS = 16
 _LONG_FIELD = 12  # an array with more components is drawn as an image
-_TRUTH: dict[str, Any] = {"color": "black", "lw": 0.9, "linestyle": "--", "label": "truth"}
+_TRUTH: Style = {"color": "black", "lw": 0.9, "linestyle": "--", "label": "truth"}
 
 
 def plot_path(
-    path: Trajectory, keys: Sequence[Any], ax: Any, series: Any, p: float, readings: bool, truth: Any, style: Any
-) -> Any:
+    shown: Shown,
+    keys: Sequence[ComponentKey],
+    ax: Axes | Sequence[Axes] | np.ndarray | None,
+    readings: bool,
+    style: Style,
+) -> Axes | np.ndarray:
     """See `Trajectory.plot`."""
-    shown = Shown(path, series, p, truth)
     wanted = _panels(choose(shown.components, keys) if keys else shown.components)
     drawn = wanted if keys else wanted[:MOST_PANELS]
     axes = panels(ax, [part.field.name if image else part.label for part, image in drawn])
@@ -67,7 +71,7 @@ def plot_path(
     return axes[0] if len(axes) == 1 else np.array(axes)
 
 
-def _draw_line(ax: Axes, shown: Shown, s: int, part: Component, sensors: list[Direct], style: Any) -> None:
+def _draw_line(ax: Axes, shown: Shown, s: int, part: Component, sensors: list[Direct], style: Style) -> None:
     """One component of one series, with its band, its readings and its truth."""
     t, look = shown.times(s), _style(ax, shown, s, style)
     order = np.argsort(t, kind="stable") if (t[1:] < t[:-1]).any() else slice(None)  # `at` takes any order
@@ -81,18 +85,9 @@ def _draw_line(ax: Axes, shown: Shown, s: int, part: Component, sensors: list[Di
 
 
 def plot_map(
-    path: Trajectory,
-    keys: Sequence[Any],
-    ax: Any,
-    series: Any,
-    p: float,
-    readings: bool,
-    truth: Any,
-    ellipses: int,
-    style: Any,
+    shown: Shown, keys: Sequence[ComponentKey], ax: Axes | None, readings: bool, ellipses: int, style: Style
 ) -> Axes:
     """See `Trajectory.plot_map`."""
-    shown = Shown(path, series, p, truth)
     parts = choose(shown.components, keys) if keys else plane(shown.components)
     if len(parts) != 2 or any(part.is_rotation for part in parts):
         labels = ", ".join(part.label for part in parts)
@@ -106,8 +101,8 @@ def plot_map(
         sensors = shown.sensors(s, parts) if readings else []
         pairs = [(by, xy) for by in sensors for xy in zip(read(by, parts[0]), read(by, parts[1]), strict=False)]
         dots = _tinted([shown.readings(s, by, *xy) for by, xy in pairs], shown, look)
-        draw_route(ax, points, regions, dots, p=p, **look)
-        if truth is not None:
+        draw_route(ax, points, regions, dots, p=shown.p, **look)
+        if shown.truth is not None:
             x, y = (shown.true(s, part) for part in parts)
             rows = thin.route(x, y, extent(x), extent(y))
             ax.plot(x[rows], y[rows], **_TRUTH)
@@ -126,8 +121,8 @@ def _cov(shown: Shown, s: int, row: int, parts: list[Component]) -> np.ndarray:
     if "cov" in vars(estimate):
         return estimate.cov[s, row][pair]
     belief = estimate.belief(s, row)
-    if hasattr(belief, "points"):
-        return np.cov(cloud_values(belief, parts), aweights=belief.weights, ddof=belief.ddof)
+    if isinstance(belief, WeightedPoints):
+        return np.cov(cloud_values(belief.points, belief.centre, parts), aweights=belief.weights, ddof=belief.ddof)
     return belief.cov[pair]
 
 
@@ -143,14 +138,14 @@ def _panels(parts: list[Component]) -> list[tuple[Component, str]]:
     return found
 
 
-def _style(ax: Axes, shown: Shown, s: int, given: dict[str, Any]) -> dict[str, Any]:
+def _style(ax: Axes, shown: Shown, s: int, given: Style) -> Style:
     if len(shown.series) == 1:
         return line_style(ax, given, "estimate")
     look = one_of_many(shown.series.index(s), f"series {s}")
     return line_style(ax, {"color": look["color"]} | given, look["label"])
 
 
-def _tinted(readings: list[Readings], shown: Shown, look: dict[str, Any]) -> list[Readings]:
+def _tinted(readings: list[Readings], shown: Shown, look: Style) -> list[Readings]:
     """Among several series, readings take the colour of their own."""
     return readings if len(shown.series) == 1 else [each._replace(color=look["color"], label="_") for each in readings]
 
@@ -170,7 +165,7 @@ def _time_name(shown: Shown) -> str:
     return f"time ({clock.zone})" if clock.zone else "time"
 
 
-def _date_axis(ax: Axes, zone: Any) -> None:
+def _date_axis(ax: Axes, zone: tzinfo | None) -> None:
     locator = dates.AutoDateLocator(zone, minticks=3, maxticks=8)
     ax.xaxis_date(zone)
     ax.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator, zone))
@@ -186,7 +181,7 @@ def _draw_image(ax: Axes, shown: Shown, part: Component, what: str) -> None:
     values = np.where(np.isinf(std), np.nan, std if what == "std" else shown.estimate.mean[s, rows, field.coordinates])
     edges = np.r_[times[0], (times[1:] + times[:-1]) / 2, times[-1]] if len(times) > 1 else times[0] + np.r_[-0.5, 0.5]
     top = np.nanquantile(values, 0.99) if what == "std" and np.isfinite(values).any() else None  # past a vague prior
-    look: dict[str, Any] = {"cmap": "viridis" if what == "mean" else "magma", "vmax": top}
+    look: Style = {"cmap": "viridis" if what == "mean" else "magma", "vmax": top}
     image = ax.pcolorfast(edges, np.arange(values.shape[1] + 1) - 0.5, values.T, **look)
     bar = ax.figure.colorbar(image, cax=ax.inset_axes((1.01, 0, 0.015, 1)), extend="neither" if top is None else "max")
     bar.set_label(printable(what), **VERBATIM)

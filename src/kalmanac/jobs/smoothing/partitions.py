@@ -9,12 +9,12 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
-from ..errors import DataError
-from ..jobs.columns import headers
-from ..jobs.columns.errors import TableError, quoted
-from ..jobs.smoothing.options import Options
-from ..jobs.smoothing.plan import BATCH_ROWS, MIN_READINGS
-from ..jobs.table import smooth_table
+from ...errors import DataError
+from ..columns import headers
+from ..columns.errors import TableError, quoted
+from .options import Options
+from .pandas_frame import smooth_pandas
+from .plan import BATCH_ROWS, MIN_READINGS
 
 _ORDER, _BATCH, _ROWS = "__kalmanac_order__", "__kalmanac_batch__", "__kalmanac_rows__"
 _SAMPLE_ROWS = 200
@@ -84,7 +84,7 @@ class _Marker:
 
 def _smoothed(part: pd.DataFrame, options: Options) -> pd.DataFrame:
     try:
-        return smooth_table(part, **vars(options))
+        return smooth_pandas(part, options)
     except TableError as error:
         if error.row is None:
             raise

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..model.manifold import Circle, wrap
-from ..model.mixture import Mixture
-from ..run.source import Source
-from ..timeline.timeline import Feed, Timeline
+from ...model.manifold import Circle, wrap
+from ...model.mixture import Mixture
+from ...timeline.timeline import Feed, Timeline
+from ..source import Source
 
 _TRIALS = 8
 

@@ -2,41 +2,54 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from matplotlib import dates
+from numpy.typing import ArrayLike
 
-from ..errors import DataError
-from ..jobs.orientation.estimate import euler_angles
-from ..methods.base import Estimate
-from ..model.manifold import wrap
-from ..run.trajectory import Trajectory
-from ..timeline.arrays import floats, in_field_order
-from .canvas import READING, entry
-from .components import Component, components
-from .marks import Readings, deviations
+from ...errors import DataError
+from ...methods.base import Estimate
+from ...model.distribution import probability
+from ...model.euler import euler_angles, euler_variance
+from ...model.manifold import wrap
+from ...plot.canvas import READING, entry
+from ...plot.components import Component, components
+from ...plot.marks import Readings, deviations
+from ...timeline.arrays import floats, in_field_order
+from ...timeline.timeline import Timeline
+from ..source import Source
 from .readings import Direct, direct_readings
 
 MOST_SERIES = 5
 
 
 class Shown:
-    """A trajectory, and which of its series to draw. A field's trajectory is read through the whole one."""
+    """An estimate, or one `field` of it, and which of its series to draw. `truth` has the `shape` of the mean."""
 
-    def __init__(self, path: Trajectory, series: Any, p: float, truth: Any) -> None:
-        self.path, self.p, self.reach = path, p, deviations(p)
-        self.timeline, self.source = path._timeline, path._source
-        self.estimate: Estimate = getattr(path._estimate, "whole", path._estimate)
-        self.components = components(self.estimate.space, path._field, ("roll", "pitch", "yaw"))
+    def __init__(
+        self,
+        estimate: Estimate,
+        timeline: Timeline,
+        source: Source | None,
+        field: str | None,
+        shape: tuple[int, ...],
+        series: int | Sequence[int] | None,
+        p: float,
+        truth: ArrayLike | None,
+    ) -> None:
+        self.estimate, self.timeline, self.source, self.field = estimate, timeline, source, field
+        self.p = probability(p)
+        self.reach = deviations(p)
+        self.components = components(estimate.space, field, ("roll", "pitch", "yaw"))
         count = self.timeline.series
         self.series = list(range(min(count, MOST_SERIES))) if series is None else np.ravel(series).tolist()
         if not self.series or not all(type(s) is int and -count <= s < count for s in self.series):
             raise DataError(f"series must be a whole number below {count}, or a list of them, not {series!r:.40}")
         self.series = [s % count for s in self.series]
-        self.truth = None if truth is None else floats(in_field_order(truth, path.space), "truth")
-        if self.truth is not None and self.truth.shape != path.mean.shape:
-            raise DataError(f"truth has shape {self.truth.shape}, but must have that of the mean, {path.mean.shape}")
+        space = estimate.space.field(field)[1] if field else estimate.space
+        self.truth = None if truth is None else floats(in_field_order(truth, space), "truth")
+        if self.truth is not None and self.truth.shape != shape:
+            raise DataError(f"truth has shape {self.truth.shape}, but must have that of the mean, {shape}")
 
     @property
     def dated(self) -> bool:
@@ -66,7 +79,7 @@ class Shown:
             return self._quantiles[0][s, :, part.error], self._quantiles[1][s, :, part.error]
         own, errors = self.estimate.mean[s, :, part.field.coordinates], part.field.errors
         if part.is_rotation:
-            var = _euler_variance(euler_angles(own), self.estimate.cov[s, :, errors, errors], part.offset)
+            var = euler_variance(euler_angles(own), self.estimate.cov[s, :, errors, errors], part.offset)
         else:
             var = self.estimate.var[s, :, part.error]
         mean, reach = _values(own, part), self.reach * np.sqrt(var)
@@ -75,7 +88,7 @@ class Shown:
     def true(self, s: int, part: Component) -> np.ndarray:
         assert self.truth is not None
         truth = self.truth.reshape(self.timeline.series, self.timeline.rows, -1)[s]
-        return _values(truth if self.path._field else truth[:, part.field.coordinates], part)
+        return _values(truth if self.field else truth[:, part.field.coordinates], part)
 
     def sensors(self, s: int, parts: Sequence[Component]) -> list[Direct]:
         """Those that read some of these components directly."""
@@ -86,9 +99,8 @@ class Shown:
         """Points of one sensor, with its name and what its gate rejected."""
         rejected = np.zeros(len(x), bool)
         if self.source and self.source.gate is not None:  # innovations take a second run
-            found = self.path.innovations
-            flags = (found if sensor.sensor is None else found[sensor.sensor]).rejected
-            rejected = flags[s] if self.timeline.many else flags
+            parts = self.source.innovations(sensor.sensor)[1]
+            rejected = ~parts["accepted"][s] & ~np.isnan(parts["nis"][s])
         number = list(self.timeline.feeds).index(sensor.sensor)
         return Readings(x, y, rejected, entry(sensor.sensor or "readings"), READING, number)
 
@@ -108,14 +120,3 @@ def _values(own: np.ndarray, part: Component) -> np.ndarray:
     """A component from its field's (T, size) coordinates."""
     values = (euler_angles(own) if part.is_rotation else own)[:, part.offset]
     return np.asarray(wrap(values)) if part.is_angle else values
-
-
-def _euler_variance(angles: np.ndarray, cov: np.ndarray, which: int) -> np.ndarray:
-    """Of roll, pitch or yaw, to first order, from the covariance of a rotation vector in the body frame."""
-    roll, pitch, _ = angles.T
-    sin, cos = np.sin(roll), np.cos(roll)
-    tan, sec, zero = np.tan(pitch), 1 / np.cos(pitch), np.zeros(len(pitch))
-    slopes = np.array([[zero + 1, sin * tan, cos * tan], [zero, cos, -sin], [zero, sin * sec, cos * sec]][which])
-    with np.errstate(invalid="ignore"):
-        var = np.einsum("it,tij,jt->t", slopes, cov, slopes)
-    return np.where(np.isnan(var), np.inf, np.maximum(var, 0))

@@ -1,0 +1,132 @@
+"""`filter`, `smooth` and `fit`. Each runs on data in memory, or hands a Dask array over to `distributed`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+
+from .errors import DataError, ModelError
+from .fitting.fit import Fit, Unknowns, maximise
+from .fitting.likelihood import Likelihood
+from .methods.base import Method, Task
+from .model.model import Model
+from .run.trajectory import Trajectory
+from .run.verbs import run_on, settings
+from .timeline.build import build_timeline
+from .timeline.timeline import Stream
+
+if TYPE_CHECKING:
+    from .distributed.chunks import Chunks
+    from .timeline.types import Inputs, Observations, TimesLike
+
+
+def filter(
+    model: Model,
+    y: Observations,
+    t: TimesLike | None = None,
+    *,
+    inputs: Inputs | None = None,
+    method: Method | None = None,
+    gate: float | None = None,
+    t0: TimesLike | None = None,
+) -> Trajectory:
+    """The state at each row, given the readings up to and including that row.
+
+    `y` is (T, m), (S, T, m) for many series, a `Stream`, or a dict of those by sensor; NaN is missing. `t` is numbers
+    or datetimes, by default the pandas time index or 0, 1, 2… The prior holds at the first time, or at `t0`. `inputs`
+    has one row for each row of `y`. `gate` is the probability within which a reading is accepted, such as 0.999.
+    A Dask array of many series gives a trajectory of lazy Dask arrays.
+
+    >>> model = km.Model(km.Gaussian(0, var=1), km.RandomWalk(diffusion=1), lambda x: km.Gaussian(x, var=1))
+    >>> km.filter(model, [2, 3.5]).mean
+    array([1. , 2.5])
+    """
+    return _run("filter", model, y, t, inputs, method, gate, t0)
+
+
+def smooth(
+    model: Model,
+    y: Observations,
+    t: TimesLike | None = None,
+    *,
+    inputs: Inputs | None = None,
+    method: Method | None = None,
+    gate: float | None = None,
+    t0: TimesLike | None = None,
+) -> Trajectory:
+    """The state at each row, given all the readings. The arguments are those of `filter`.
+
+    >>> model = km.Model(km.Gaussian(0, var=1), km.RandomWalk(diffusion=1), lambda x: km.Gaussian(x, var=1))
+    >>> km.smooth(model, [2, 3.5]).mean
+    array([1.5, 2.5])
+    """
+    return _run("smooth", model, y, t, inputs, method, gate, t0)
+
+
+def fit(
+    build: Callable[..., Model],
+    y: Observations,
+    t: TimesLike | None = None,
+    *,
+    inputs: Inputs | None = None,
+    method: Method | None = None,
+    gate: float | None = None,
+    t0: TimesLike | None = None,
+) -> Fit:
+    """The parameters of `build` under which the readings are most likely. The other arguments are those of `filter`.
+
+    `build` returns a Model, and its defaults declare the parameters: `Positive`, `Real`, `Between` or `Covariance`.
+    Many series share one set of parameters.
+
+    >>> def build(noise=km.Positive(1.0)):
+    ...     return km.Model(km.Gaussian(0.0, std=np.inf), None, lambda x: km.Gaussian(x, var=noise))
+    >>> round(km.fit(build, [1, 3, 5]).params["noise"], 2)
+    4.0
+    """
+    unknowns = Unknowns(build)
+    method, gate = settings(method, gate)
+    first = build(**unknowns.values(unknowns.start))
+    if not isinstance(first, Model):
+        raise ModelError(f"build must return a km.Model, not {first!r:.60}")
+    if chunks := _dask_chunks(first, y, t, inputs, t0):
+        from .distributed.likelihood import SummedLikelihood
+
+        return maximise(SummedLikelihood(first, chunks, method, gate), build, unknowns)
+    return maximise(Likelihood(first, build_timeline(first, y, t, inputs, t0), method, gate), build, unknowns)
+
+
+def _run(
+    task: Task,
+    model: Model,
+    y: Observations,
+    t: TimesLike | None,
+    inputs: Inputs | None,
+    method: Method | None,
+    gate: float | None,
+    t0: TimesLike | None,
+) -> Trajectory:
+    if y is None:
+        raise DataError("y is None: give the readings, with NaN for those that are missing")
+    method, gate = settings(method, gate)
+    if chunks := _dask_chunks(model, y, t, inputs, t0):
+        from .distributed.trajectory import run_lazily
+
+        return cast(Trajectory, run_lazily(task, model, chunks, method, gate))
+    return run_on(build_timeline(model, y, t, inputs, t0), task, model, method, gate)
+
+
+def _dask_chunks(
+    model: Model, y: Observations, t: TimesLike | None, inputs: Inputs | None, t0: TimesLike | None
+) -> Chunks | None:
+    """The data in lazy chunks if `y` holds a Dask array of many series, or else None."""
+    if type(y) is np.ndarray or (dask := sys.modules.get("dask.array")) is None:
+        return None
+    given = y.values() if isinstance(y, Mapping) else [y]
+    if not any(isinstance(x.values if isinstance(x, Stream) else x, dask.Array) for x in given):
+        return None
+    from .distributed.chunks import chunked
+
+    return chunked(model, y, t, inputs, t0)
