@@ -79,7 +79,7 @@ class SO3(Manifold):
         return step * (1 + whole_turns(total(hint * step) / angle - angle) / angle)
 
     def push(self, x: np.ndarray) -> Any:
-        return np.array([multiply(x, 0.5 * axis) for axis in np.eye(4)[1:]], object).T
+        return np.array([multiply(x, 0.5 * axis) for axis in np.eye(4)[1:]], object).swapaxes(0, 1)
 
     def pull(self, x: np.ndarray) -> Any:
         return self.push(x).T * (4 / total(part * part for part in x))

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from ..compiler import jit
-from ..compiler.graph import INT, call, maximum, minimum, negate, total
+from ..compiler.graph import INT, call, maximum, minimum, negate, reinterpret, total
 from ..compiler.program import Program
+from ..compiler.random import Generator
 from ..errors import ModelError
 from ..methods.base import breakdown
 from ..model.model import CLOCK, Model, title
@@ -89,7 +90,7 @@ def _draw(bound: Evaluator, x: np.ndarray, arguments: dict[str, Any], normals: l
     """One sample of the function at x."""
     traced = bound.traced
     if traced.flows:
-        return draw_across(bound, x, arguments, normals)
+        return draw_across(bound, x, arguments, Generator(bound.program, reinterpret(normals[0]), 0))
     kinds = zip(normals, traced.extras, strict=True)
     extras = [z if kind == "normal" else 0.5 * call("erfc", z * math.sqrt(0.5)) for z, (kind, _) in kinds]
     return bound(x, arguments, extras)[0]

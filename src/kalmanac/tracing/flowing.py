@@ -1,58 +1,71 @@
 """A traced `Flow` inside a program, where its substeps are a loop that runs for as long as the row needs."""
 
+import copy
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from ..compiler import jit
+from ..compiler.derive import Tangent
 from ..compiler.graph import Value, ancestors, call, is_zero
+from ..compiler.program import Program
+from ..compiler.random import Generator
 from ..compiler.variables import Held
 from ..linalg.factors import Factors, apply
 from ..linalg.looped import Block, Looped
 from ..linalg.workspace import Workspace
-from ..model.flow import Flow, Passage
+from ..model.integrator import Loops, MomentIntegrator, PathIntegrator
+from ..model.runge_kutta import Flow, as_rows, as_seeds
 from .evaluator import Evaluator
 
 _UNROLLED = 5  # states, past which a flow's matrices are left to loops
 
 
-class _BoundFlow(Flow):
-    def __init__(self, ws: Workspace, bound: Evaluator, x: np.ndarray, arguments: dict[str, Any]) -> None:
-        self.ws, self.bound, self.arguments, self.start, self.dt = ws, bound, arguments, x, arguments["dt"]
-        self.space, (self._change, columns, weights, self._longest, linear) = bound.traced.space, bound.traced.arrays
-        self.noise, self.linear = Factors(*(self._at(part, x, 0.0, 0.0)[0] for part in (columns, weights))), linear[0]
+class TracedFlow(Flow):
+    """What `Substep` read, at the program's own values."""
 
-    def _at(self, array: np.ndarray, x: np.ndarray, *extras: Value, seeds: Any = ()) -> Any:
+    dtype = object
+
+    def __init__(self, ws: Workspace, bound: Evaluator, x: np.ndarray, arguments: dict[str, Any]) -> None:
+        self.ws, self.bound, self.arguments = ws, bound, arguments
+        self.space, self.start, self.dt = bound.traced.space, x, arguments["dt"]
+        self._rates, columns, weights, self._switches, traits = bound.traced.arrays
+        self.noise = Factors(None if columns is None else self._at(columns, x, 0.0)[0], self._at(weights, x, 0.0)[0])
+        self.linear, self.longest_share = self._at(traits, x, 0.0)[0]
+
+    def _at(self, array: np.ndarray, x: np.ndarray, elapsed: Value, seeds: Any = ()) -> Any:
+        extras = [elapsed] * len(self.bound.traced.extras)
         values, tangents = self.bound.evaluate(array.ravel().tolist(), x, self.arguments, extras, seeds)
         return np.array(values, object).reshape(array.shape), tangents
 
-    def change(self, x: np.ndarray, elapsed: Value, length: Value) -> np.ndarray:
-        return self._at(self._change, x, elapsed, length)[0]
+    def rates(self, z: np.ndarray, elapsed: Value) -> np.ndarray:
+        return as_rows(z, *self._at(self._rates, z[0], elapsed, as_seeds(z)))
 
-    def slopes(self, x: np.ndarray, elapsed: Value, length: Value) -> tuple[np.ndarray, list[Any]]:
+    def switches(self, x: np.ndarray, elapsed: Value) -> list[Value]:
+        return self._at(self._switches, x, elapsed)[0].tolist()
+
+    def slopes(self, x: np.ndarray, elapsed: Value, h: Value) -> tuple[np.ndarray, list[Tangent]]:
         ws, n, seeds = self.ws, self.space.dims, list(self.space.seeds(x))
         if not isinstance(ws, Looped):
-            return self._at(self._change, x, elapsed, length, seeds=seeds)
+            return super().slopes(x, elapsed, h)
         # A loop over the directions, a SIMD value of them at a time. Written out, they take seconds to compile.
         along, found = ws.given([[seed.get(j, 0.0) for j in range(n)] for seed in seeds]), ws.empty(len(x), n)
         for left in ws.program.loop(0, n, ws.chunk):
-            some = [{0: along.view.at(i, left).load(ws.chunk)} for i in range(len(x))]
-            change, tangents = self._at(self._change, x, elapsed, length, seeds=some)
+            some = [along.view.at(i, left).load(ws.chunk) for i in range(len(x))]
+            change, tangents = self.step([x, some], elapsed, h)
             for i, tangent in enumerate(tangents):
-                found.view.at(i, left).store(tangent.get(0, 0.0), ws.chunk)
+                found.view.at(i, left).store(tangent, ws.chunk)
         return change, [dict(enumerate(row)) for row in ws.values(found)]
 
-    def longest(self, x: np.ndarray, elapsed: Value, length: Value) -> Value:
-        return self._at(self._longest, x, elapsed, length)[0][0]
-
     def patterns(self) -> dict[str, np.ndarray]:
-        """The entries of a passage's matrices that can vary, however many substeps it takes."""
+        """The entries of the moments' matrices that can vary, however many substeps it takes."""
         sources, state, n = self.space.sources(), self.bound.traced.state, self.space.dims
-        used = [{node.index for node in ancestors(self._change[span])} for span in sources]
+        used = [{node.index for node in ancestors(self._rates[span])} for span in sources]
         drives = np.array([[any(state[k].index in each for k in span) for each in used] for span in sources])
         drives |= np.array([[len(a) > 1 and a == b for a in sources] for b in sources])
-        shared = np.array([[not is_zero(x) for x in column] for column in self.noise.columns])
+        columns = np.eye(n) if self.noise.columns is None else self.noise.columns
+        shared = np.array([[not is_zero(x) for x in column] for column in columns])
         together = _closure(drives | drives.T | shared | shared.T)
         return {"excess": _closure(drives), "columns": together & np.tri(n, k=-1, dtype=bool)}
 
@@ -76,20 +89,13 @@ class _Stored:
         self.block[:] = block[:]
 
 
-class Crossing(Passage):
-    """The passage over one row from x, written into the program. In SIMD lanes, each series takes its own substeps."""
+class _RecordedLoops(Loops):
+    """In SIMD lanes, each lane takes its own substeps. `patterns` says, by role, which entries of an array can vary."""
 
-    def __init__(
-        self, ws: Workspace, bound: Evaluator, x: np.ndarray, arguments: dict[str, Any], mean_only: bool = False
-    ):
-        # A workspace of its own, because a flow's weights are finite even while the belief's are not.
-        ws = Looped(ws.program, ws.chunk) if isinstance(ws, Looped) else Workspace()
-        flow, self.program = _BoundFlow(ws, bound, x, arguments), bound.program
-        self.patterns = flow.patterns()
-        super().__init__(flow, ws, mean_only)
-        self.cross()
+    def __init__(self, program: Program, patterns: dict[str, np.ndarray]) -> None:
+        self.program, self.patterns = program, patterns
 
-    def hold(self, role: str, value: Any) -> Any:
+    def hold(self, value: Any, role: str = "") -> Any:
         if isinstance(value, np.ndarray):
             return Held(self.program, value, self.patterns.get(role, np.ones(value.shape, bool)))
         return _Stored(value) if isinstance(value, Block) else self.program.variable(value)
@@ -97,16 +103,37 @@ class Crossing(Passage):
     def repeat(self, most: int, wanted: Callable[[], Value] = lambda: True) -> Iterator[Value]:
         return self.program.repeat(most, wanted)
 
+
+class FlowMoments(MomentIntegrator):
+    """The moments of one row from x, written into the program."""
+
+    def __init__(
+        self, ws: Workspace, bound: Evaluator, x: np.ndarray, arguments: dict[str, Any], mean_only: bool = False
+    ):
+        # A workspace of its own, because a flow's weights are finite even while the belief's are not.
+        ws = Looped(ws.program, ws.chunk) if isinstance(ws, Looped) else Workspace()
+        flow = TracedFlow(ws, bound, x, arguments)
+        self.patterns = flow.patterns()
+        super().__init__(flow, _RecordedLoops(bound.program, self.patterns), ws, mean_only)
+        self.cross()
+
     def jacobian(self) -> np.ndarray:
         """By columns."""
         varying = self.patterns["excess"]
         return np.where(varying, self.ws.values(self.excess.value), 0.0) + np.eye(len(varying))
 
 
-def draw_across(bound: Evaluator, x: np.ndarray, arguments: dict[str, Any], normals: list[Value]) -> np.ndarray:
-    """One sample of where a flow takes x over a row."""
+def draw_across(bound: Evaluator, x: np.ndarray, arguments: dict[str, Any], random: Generator) -> np.ndarray:
+    """Where one sample path of a flow takes x over a row."""
     space, p = bound.traced.space, bound.program
     ws = Looped(p, jit.lane_count()) if space.dims > _UNROLLED and p.lanes == 1 else Workspace()
-    end = Crossing(ws, bound, x, arguments)
-    shocks = [call("sqrt", w) * z for w, z in zip(ws.values(end.weights.value), normals, strict=True)]
-    return space.plus(end.x.value, apply(ws, end.columns.value, shocks))
+    flow = TracedFlow(ws, bound, x, arguments)
+    if flow.linear:  # whose Gaussian is exact
+        end = FlowMoments(ws, bound, x, arguments)
+        shocks = [call("sqrt", weight) * random.normal() for weight in ws.values(end.weights.value)]
+        return space.plus(end.x.value, apply(ws, end.columns.value, shocks))
+    inside = copy.copy(random)  # the same streams, but a spare number must not enter the loop or leave it
+    inside.spare = None
+    path = PathIntegrator(flow, _RecordedLoops(p, {}), inside)
+    path.cross()
+    return path.x.value

@@ -11,7 +11,7 @@ from ..linalg.factors import Factors, apply, decompose, merge, product
 from ..linalg.workspace import Matrix, Workspace
 from .evaluator import Evaluator
 from .expression import Table
-from .flowing import Crossing
+from .flowing import FlowMoments
 
 _LEAST = 1e-305  # added to a variance that cannot be zero, in case it underflows. Nothing else can feel it
 
@@ -26,7 +26,7 @@ class GaussianFunction:
         self.ws, self.bound, self.arguments, self.traced = ws, bound, arguments, bound.traced
         table = bound.traced.matrix
         self.matrix = ws.given(bound.constants[table]) if table else None
-        self._crossed: tuple[np.ndarray, Crossing] | None = None
+        self._crossed: tuple[np.ndarray, FlowMoments] | None = None
         self._evaluated: tuple[np.ndarray, list[Any]] | None = None
 
     def _arrays(self, x: np.ndarray) -> list[Any]:
@@ -39,16 +39,16 @@ class GaussianFunction:
         """The degrees of freedom, if the noise is Student's t."""
         return None if self.traced.flows or self.traced.arrays[-1] is None else self._arrays(x)[-1][0]
 
-    def _crossing(self, x: np.ndarray) -> Crossing:
+    def _crossing(self, x: np.ndarray) -> FlowMoments:
         """One loop over a flow's substeps gives the value, the noise and the Jacobian at x."""
         if self._crossed is None or self._crossed[0] is not x:
-            self._crossed = x, Crossing(self.ws, self.bound, x, self.arguments)
+            self._crossed = x, FlowMoments(self.ws, self.bound, x, self.arguments)
         return self._crossed[1]
 
     def mean(self, x: np.ndarray, repeats: int = 1) -> np.ndarray:
         """The value alone, which is wanted so many times a step."""
         if self.traced.flows:
-            return Crossing(self.ws, self.bound, x, self.arguments, mean_only=True).x.value
+            return FlowMoments(self.ws, self.bound, x, self.arguments, mean_only=True).x.value
         return self._complete(self.ws.computed(self.bound(x, self.arguments)[0], repeats), x)
 
     def _complete(self, mean: np.ndarray, x: np.ndarray) -> np.ndarray:

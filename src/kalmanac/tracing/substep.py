@@ -1,4 +1,4 @@
-"""A motion that crosses a row in substeps, read as one of them."""
+"""A motion that crosses a row in substeps, read as the equation that they follow."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..model.flow import Flow, Flowing
+from ..compiler.graph import select
+from ..model.flow import Flowing
+from ..model.runge_kutta import Flow
 from ..model.space import Space
 from .expression import FLOW, Arrays, Reader, Take
 
@@ -25,14 +27,15 @@ class FlowOf:
 
 
 class Substep(Reader):
-    """Reads a flow's change, its noise and its choice of length, as functions of the extras in `FLOW`."""
+    """Reads a flow's rates, its noise, its switches, whether it is linear and its `longest_share`."""
 
     probes: ClassVar = dict.fromkeys(FLOW, 0.01)
 
-    def __call__(self, result: Any, take: Take, general: bool) -> tuple[Space, Arrays]:
-        at = result.start, *map(take, FLOW)
-        longest, linear = np.array([result.longest(*at)]), np.array([float(result.linear)])
-        return result.space, (result.change(*at), *result.noise, longest, linear)
+    def __call__(self, result: Flow, take: Take, general: bool) -> tuple[Space, Arrays]:
+        x, (elapsed, *_) = result.start, list(map(take, FLOW))
+        rates = result.rates(np.array([x], result.dtype), elapsed)[0]
+        switches = np.array([select(test, 1.0, 0.0) for test in result.switches(x, elapsed)])
+        return result.space, (rates, *result.noise, switches, np.array([float(result.linear), result.longest_share]))
 
     def comparable(self, arrays: Arrays) -> np.ndarray:
-        return super().comparable(arrays[:3])  # a length comes from an error, which is mostly rounding
+        return super().comparable(arrays[:3])  # the rest is known only from a graph

@@ -15,7 +15,7 @@ from ...model.space import Space
 from ..base import call_key
 from ..sampling.cloud import Cloud, centre_of
 from ..sampling.filter import SamplingFilter, Summary, require_memory
-from .flowing import Flow
+from .equation import ContinuousMotion
 from .functions import Motion, Sensor, scaled
 from .localization import Localization
 from .members import between, centred, inflater, moved, variances
@@ -72,7 +72,7 @@ class EnsembleFilter(SamplingFilter):
         super().__init__(model, gate)
         self.count, self.seed, self.inflation, self.kind = count, seed, inflation, update
         require_memory(_BYTES * count * self.space.size, f"{count:,} members of {self.space.size:,} states")
-        self.motions: dict[Any, Motion | Flow] = {}
+        self.motions: dict[Any, Motion | ContinuousMotion] = {}
         self.sensors: dict[Any, Sensor] = {}
         self.project = Projection(model.constraints, self.space, self.point) if model.constraints else None
         self.neighbours = Neighbours(localize, model, self.start().members) if localize else None
@@ -98,11 +98,11 @@ class EnsembleFilter(SamplingFilter):
     def _feasible(self, members: np.ndarray) -> np.ndarray:
         return self.project(members) if self.project else members
 
-    def motion(self, arguments: dict[str, Any]) -> Motion | Flow:
+    def motion(self, arguments: dict[str, Any]) -> Motion | ContinuousMotion:
         if (key := call_key("motion", arguments)) not in self.motions:
             function, rest = self.model.motion, (self.space, self.point, arguments)
-            flows = type(function) is Continuous and self.space.size == self.space.dims
-            self.motions[key] = Flow(function, *rest) if flows else Motion(function, "motion", *rest)
+            flows = type(function) is Continuous
+            self.motions[key] = ContinuousMotion(function, *rest) if flows else Motion(function, "motion", *rest)
         return self.motions[key]
 
     def _inflated(self, state: State) -> np.ndarray:

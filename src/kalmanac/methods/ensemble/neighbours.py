@@ -1,6 +1,6 @@
 """The reach of each sensor's readings in one model, worked out when first needed."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ from ...errors import ModelError
 from ...model.model import Model
 from ..sampling.mapped import HERE
 from .footprint import PROBES, Footprints, responder, scales
-from .functions import Function, Sensor
+from .functions import Sensor
 from .localization import Geometry, Localization
 from .reach import Reach
 from .update import Readings
@@ -36,7 +36,7 @@ class Neighbours:
         self._known: dict[str | None, _Known] = {}
         self._own: dict[bool, Reach] = {}
 
-    def is_ring(self, motion: Function, arguments: dict[str, Any]) -> bool:
+    def is_ring(self, motion: Callable[..., np.ndarray], arguments: dict[str, Any]) -> bool:
         respond = responder(lambda x: motion(x, arguments), self.space, self.space, self.members, self.scale)
         return self.geometries[False].guessed and self.geometries[False].is_ring(respond)
 

@@ -133,7 +133,7 @@ def _evaluate(
 ) -> list[Any]:
     traced = function.traced
     if traced.flows:
-        return list(draw_across(function, x, arguments, [random.normal() for _ in range(traced.space.dims)]))
+        return list(draw_across(function, x, arguments, random))
     extras = [next(given) if kind == "given" else getattr(random, kind)() for kind, _ in traced.extras]
     if not traced.opaque:
         return _flat(function(x, arguments, extras))

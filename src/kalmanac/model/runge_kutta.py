@@ -1,0 +1,121 @@
+"""One row of a differential equation with white noise, and the Runge-Kutta step that every integrator takes."""
+
+from __future__ import annotations
+
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from ..compiler.derive import Tangent
+from ..compiler.graph import Value, call, divide, either, maximum, minimum, select, total
+from ..linalg.factors import Factors
+from .space import Space
+
+# Dormand and Prince's pair. The last stage is at the fifth-order result, and serves only its error.
+_STAGES = (
+    (),
+    (1 / 5,),
+    (3 / 40, 9 / 40),
+    (44 / 45, -56 / 15, 32 / 9),
+    (19372 / 6561, -25360 / 2187, 64448 / 6561, -212 / 729),
+    (9017 / 3168, -355 / 33, 46732 / 5247, 49 / 176, -5103 / 18656),
+    (35 / 384, 0, 500 / 1113, 125 / 192, -2187 / 6784, 11 / 84),
+)
+_ERROR = (71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40)
+
+
+class Trial(NamedTuple):
+    """A noiseless step. Its arrays have a row for the coordinates, and one for each departure that went with them."""
+
+    change: np.ndarray
+    error: np.ndarray  # of the fourth-order result, which is not the one kept
+    distance: np.ndarray  # travelled, there and back counting alike
+    jumps: Value  # whether the rate jumped on the way
+
+
+class Flow:
+    """dx = rates(x) dt + white noise, from `start` over `dt`.
+
+    `noise` is per unit time: a triangle, or no columns if it is diagonal. A `linear` flow is affine in the state, and
+    the same at every moment. Coordinates are the first axis of a state, and on numbers a second axis is a batch.
+    """
+
+    space: Space
+    start: np.ndarray
+    dt: Value
+    noise: Factors
+    linear: bool
+    dtype: type  # of its arrays: object, if they may hold symbols
+    longest_share: Value = 1.0  # of the row, that one substep of a sample path may take
+
+    def rates(self, z: np.ndarray, elapsed: Value) -> np.ndarray:
+        """Of the coordinates, in row 0, and of the small departures from them in any further rows."""
+        raise NotImplementedError
+
+    def switches(self, x: np.ndarray, elapsed: Value) -> list[Value]:
+        """Values that change wherever the rate jumps with the state."""
+        return []
+
+    def _stages(self, rows: list[Value], elapsed: Value, h: Value, count: int) -> tuple[list[Value], list[np.ndarray]]:
+        """Each stage's place and time, and its rates."""
+        z: np.ndarray = np.array(rows, self.dtype)
+        places = []
+        rates: list[np.ndarray] = []
+        for shares in _STAGES[:count]:
+            places.append((z + _mix(shares, rates) * h, elapsed + sum(shares) * h))
+            rates.append(self.rates(*places[-1]))
+        return places, rates
+
+    def step(self, rows: list[Value], elapsed: Value, h: Value) -> np.ndarray:
+        """What a noiseless step of length h adds to the coordinates, and to each departure from them."""
+        return _mix(_STAGES[6], self._stages(rows, elapsed, h, 6)[1]) * h
+
+    def slopes(self, x: np.ndarray, elapsed: Value, h: Value) -> tuple[np.ndarray, list[Tangent]]:
+        """What a step adds to x, and each coordinate's derivatives of that along the errors of x."""
+        seeds = list(self.space.seeds(x))
+        change = self.step([x, *([seed.get(j, 0.0) for seed in seeds] for j in range(self.space.dims))], elapsed, h)
+        return change[0], [dict(enumerate(each)) for each in change[1:].T]
+
+    def trial(self, rows: list[Value], elapsed: Value, h: Value) -> Trial:
+        """A step, with what is needed to judge its length."""
+        places, rates = self._stages(rows, elapsed, h, 7)
+        first, *rest = (self.switches(z[0], t) for z, t in places)
+        jumps = reduce(either, (a != b for later in rest for a, b in zip(first, later, strict=True)), False)
+        distance = (abs(rates[0]) + abs(rates[3]) + abs(rates[6])) * (h / 3)
+        return Trial(_mix(_STAGES[6], rates[:6]) * h, abs(_mix(_ERROR, rates)) * h, distance, jumps)
+
+    def longest(self, x: np.ndarray, elapsed: Value, h: Value, excess: np.ndarray, jumps: Value) -> Value:
+        """The length at which a step from x is accurate, if a trial of length h erred by `excess` times what it may."""
+        worst = call("sqrt", call("sqrt", call("sqrt", sum_of_squares(excess, x))))
+        longest = h * minimum(maximum(0.02, divide(1.0, worst)), 5.0)  # NaN counts as far too long
+        least = 0.0 if self.linear else 1e-14 * elapsed + 1e-20 * self.dt
+        if self.switches(x, elapsed):  # a state may chatter about a jump in its rate, which no length resolves
+            rate = self.rates(np.array([x], self.dtype), elapsed)[0]
+            acceleration = self.rates(np.array([x, rate], self.dtype), elapsed)[1]
+            span = minimum(self.dt, divide(1.0, call("sqrt", abs(acceleration).sum(axis=0))))
+            least = select(jumps, maximum(least, span * 1e-3), least)
+        return maximum(longest, least)
+
+
+def as_seeds(z: np.ndarray) -> list[Tangent]:
+    """The departures in the rows of z, as each coordinate's tangent."""
+    return [dict(enumerate(z[1:, i])) for i in range(z.shape[1])] if len(z) > 1 else []
+
+
+def as_rows(z: np.ndarray, rates: list[Value], tangents: list[Tangent]) -> np.ndarray:
+    """Rates and their tangents, in the layout of z."""
+    rows = np.empty_like(z)
+    for i, (rate, tangent) in enumerate(zip(rates, tangents, strict=True)):
+        for j, value in enumerate([rate, *(tangent.get(j, 0.0) for j in range(len(z) - 1))]):
+            rows[j, i] = value
+    return rows
+
+
+def sum_of_squares(values: np.ndarray, x: np.ndarray) -> Value:
+    """Over every axis but that of the batch, if the state x has one."""
+    return (values * values).reshape(-1, *x.shape[1:]).sum(axis=0)
+
+
+def _mix(shares: tuple[float, ...], rates: list[np.ndarray]) -> Value:
+    return total(share * rate for share, rate in zip(shares, rates, strict=True) if share)
