@@ -79,7 +79,12 @@ class CPrinter(Printer):
         scratch = [
             f"{self.c_type(m.kind)} {m.name}[{m.shape[0]}] = {{0}};" for m in self.program.scratches if m in self.needed
         ]
-        return [*scratch, *variables, *self.lines[0]]
+        tables = [self._table(m, numbers) for m, numbers in self.program.tables.items() if m in self.needed]
+        return [*tables, *scratch, *variables, *self.lines[0]]
+
+    def _table(self, memory: Memory, numbers: np.ndarray) -> str:
+        entries = ", ".join(map(self.number if memory.kind == FLOAT else str, numbers.ravel().tolist()))
+        return f"static const {self.c_type(memory.kind)} {memory.name}[] = {{{entries}}};"
 
     def c_type(self, kind: str) -> str:
         return self.real if kind == FLOAT else "int"

@@ -4,28 +4,45 @@ Forward mode, because it carries a derivative through `select` without touching 
 """
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial, reduce
+from typing import Any
 
+import numpy as np
+
+from . import arrays
 from . import graph as g
-from .graph import Node, Value, call, divide, select
+from .graph import ARRAY, Node, Value, call, divide, select
 
 Tangent = dict[int, Value]  # the nonzero derivatives, by direction
+
+
+def _xor(a: Value, b: Value) -> Value:
+    return g.negate(a) if b is True else a ^ b
+
 
 BUILDERS: dict[str, Callable[..., Value]] = {
     **{name: partial(call, name) for name in g.FUNCTIONS},
     **{"add": g.add, "sub": g.subtract, "mul": g.multiply, "div": divide, "neg": g.negative, "pow": g.power},
     **{"lt": g.less, "le": g.less_equal, "eq": g.equal, "ne": g.not_equal},
-    **{"and": g.both, "or": g.either, "xor": lambda a, b: g.negate(a), "select": select},
+    **{"and": g.both, "or": g.either, "xor": _xor, "select": select},
+}
+_BUILDERS: dict[str, Callable[..., Value]] = BUILDERS | {
+    "array": lambda *entries: np.fromiter(entries, object),
+    "load": arrays.load,
+    "checked": arrays.checked,
+    "product": arrays.product,
 }
 
 
 def _digamma(x: Value) -> Value:
-    """Ten steps of the recurrence, then the asymptotic series."""
+    """A reflection if x is negative, ten steps of the recurrence, then the asymptotic series."""
+    reflection = select(x < 0, divide(math.pi, call("tan", math.pi * (x - call("rint", x)))), 0.0)
+    x = select(x < 0, 1 - x, x)
     far = x + 10
     s = 1 / (far * far)
-    series = s * (1 / 12 - s * (1 / 120 - s * (1 / 252 - s * (1 / 240 - s / 132))))
-    return call("log", far) - 0.5 / far - series - g.total(divide(1.0, x + k) for k in range(10))
+    series = s * (1 / 12 - s * (1 / 120 - s * (1 / 252 - s * (1 / 240 - s * (1 / 132 - s * (691 / 32760))))))
+    return call("log", far) - 0.5 / far - series - g.total(divide(1.0, x + k) for k in range(10)) - reflection
 
 
 # The partial derivatives of each operation, from its result and its operands.
@@ -35,24 +52,24 @@ RULES: dict[str, Callable[..., tuple[Value, ...]]] = {
     "mul": lambda y, a, b: (b, a),
     "div": lambda y, a, b: (divide(1.0, b), -y * divide(1.0, b)),
     "neg": lambda y, a: (-1.0,),
-    "pow": lambda y, a, b: (b * g.power(a, b - 1), select(y == 0, 0.0, y * call("log", a))),
+    "pow": lambda y, a, b: (select(b == 0, 0.0, b * g.power(a, b - 1)), select(y == 0, 0.0, y * call("log", a))),
     "sqrt": lambda y, a: (divide(0.5, y),),
     "cbrt": lambda y, a: (divide(1 / 3, y * y),),
     "sin": lambda y, a: (call("cos", a),),
     "cos": lambda y, a: (-call("sin", a),),
     "tan": lambda y, a: (1 + y * y,),
-    "asin": lambda y, a: (divide(1.0, call("sqrt", 1 - a * a)),),
-    "acos": lambda y, a: (divide(-1.0, call("sqrt", 1 - a * a)),),
+    "asin": lambda y, a: (divide(1.0, call("sqrt", (1 - a) * (1 + a))),),
+    "acos": lambda y, a: (divide(-1.0, call("sqrt", (1 - a) * (1 + a))),),
     "atan": lambda y, a: (1 / (1 + a * a),),
     "atan2": lambda y, a, b: (b * divide(1.0, a * a + b * b), -a * divide(1.0, a * a + b * b)),
     "sinh": lambda y, a: (call("cosh", a),),
     "cosh": lambda y, a: (call("sinh", a),),
-    "tanh": lambda y, a: (1 - y * y,),
-    "asinh": lambda y, a: (1 / call("sqrt", a * a + 1),),
-    "acosh": lambda y, a: (divide(1.0, call("sqrt", a * a - 1)),),
-    "atanh": lambda y, a: (divide(1.0, 1 - a * a),),
+    "tanh": lambda y, a: (divide(1.0, call("cosh", a)) ** 2,),
+    "asinh": lambda y, a: (1 / select(abs(a) > 1e9, abs(a), call("sqrt", a * a + 1)),),
+    "acosh": lambda y, a: (divide(1.0, call("sqrt", a - 1) * call("sqrt", a + 1)),),
+    "atanh": lambda y, a: (divide(1.0, (1 - a) * (1 + a)),),
     "exp": lambda y, a: (y,),
-    "expm1": lambda y, a: (y + 1,),
+    "expm1": lambda y, a: (call("exp", a),),
     "log": lambda y, a: (divide(1.0, a),),
     "log1p": lambda y, a: (divide(1.0, 1 + a),),
     "erf": lambda y, a: (2 / math.sqrt(math.pi) * call("exp", -a * a),),
@@ -60,56 +77,177 @@ RULES: dict[str, Callable[..., tuple[Value, ...]]] = {
     "lgamma": lambda y, a: (_digamma(a),),
     "fabs": lambda y, a: (select(a < 0, -1.0, 1.0),),
     "copysign": lambda y, a, b: (call("copysign", 1.0, a) * call("copysign", 1.0, b), 0.0),
-    "fmod": lambda y, a, b: (1.0, -call("trunc", divide(a, b))),
+    "fmod": lambda y, a, b: (1.0, -call("rint", divide(a - y, b))),
 }
 
 
-def evaluate(
-    outputs: Sequence[Value],
-    leaves: dict[int, Value],
-    constants: Sequence[Value] | None = None,
-    seeds: dict[int, Tangent] | None = None,
-) -> tuple[list[Value], list[Tangent]]:
-    """The outputs and their tangents, with symbols (by node index) and constants (by slot) replaced.
+_FIXED = {"div": 1, "select": 0, "load": 1, "checked": 1}  # affine so long as this operand stays the same
+_STEEP = {"sqrt", "cbrt", "pow", "asin", "acos", "acosh"}  # continuous, with an infinite slope somewhere
+
+
+class Evaluation:
+    """Outputs with symbols (by node index) and constants (by slot) replaced, and local slopes from `varying` symbols.
 
     A symbol or constant with no replacement stays as it is.
     """
-    values, tangents = dict(leaves), dict(seeds or {})
-    for node in g.ancestors(outputs):
-        if not node.args:
-            if node.op == "literal":
-                values[node.index] = g.convert(node.value, node.kind)
-            elif node.op == "constant" and constants is not None:
-                values[node.index] = constants[node.value]
-            else:
-                values.setdefault(node.index, node)
-            continue
-        args = [values[arg.index] for arg in node.args]
-        value = g.convert(args[0], node.kind) if node.op == "convert" else BUILDERS[node.op](*args)
-        values[node.index] = value
-        if tangents and any(arg.index in tangents for arg in node.args):
-            tangent = _chain(node, value, args, [tangents.get(arg.index, {}) for arg in node.args])
-            if tangent:
-                tangents[node.index] = tangent
-    return (
-        [values[x.index] if type(x) is Node else x for x in outputs],
-        [tangents.get(x.index, {}) if type(x) is Node else {} for x in outputs],
-    )
 
+    def __init__(
+        self, outputs: Sequence[Value], leaves: dict[int, Value], constants: Any = None, varying: Iterable[int] = ()
+    ) -> None:
+        self.wanted, self.values, self.varying = outputs, dict(leaves), set(varying)
+        self.steps: list[tuple[Node, tuple[Any, ...]]] = []  # each node that varies, and what multiplies its tangents
+        self.missing: dict[int, Value] = {}  # when a node rests on an entry that does not exist
+        self.steep: set[int] = set()  # nodes whose slope may be infinite though their value is not
+        self.kinked: set[int] = set()  # nodes that may change to first order though their slope is zero
+        self.squares: set[int] = set()  # sums of squares, which have no slope where they vanish
+        for node in g.ancestors(outputs):
+            if not node.args:
+                self.values[node.index] = self._leaf(node, constants)
+                continue
+            args = [self.values[arg.index] for arg in node.args]
+            value = g.convert(args[0], node.kind) if node.op == "convert" else _BUILDERS[node.op](*args)
+            self.values[node.index] = value
+            if self.missing or node.op == "checked":
+                self._note_missing(node, args)
+            if self.varying and any(arg.index in self.varying for arg in node.args):
+                self._note_slopes(node, value, args)
+        self.outputs = [self._output(x) if type(x) is Node else x for x in outputs]
 
-def _chain(node: Node, value: Value, args: list[Value], tangents: list[Tangent]) -> Tangent:
-    if node.op == "select":
-        _, a, b = tangents
-        return {key: select(args[0], a.get(key, 0.0), b.get(key, 0.0)) for key in sorted(a.keys() | b.keys())}
-    result: Tangent = {}
-    if node.op in RULES:  # the rest are piecewise constant
-        for slope, tangent in zip(RULES[node.op](value, *args), tangents, strict=True):
+    def _leaf(self, node: Node, constants: Any) -> Value:
+        if node.op == "literal":
+            return g.convert(node.value, node.kind)
+        if constants is None or node.op == "symbol":
+            return self.values.get(node.index, node)
+        if node.op == "constant":
+            return constants[node.value]
+        run = constants[slice(*node.value)]
+        return np.array(run) if isinstance(run, list) else run
+
+    def _output(self, node: Node) -> Value:
+        return select(self.missing.get(node.index, False), math.nan, self.values[node.index])
+
+    def _note_missing(self, node: Node, args: list[Value]) -> None:
+        """Python would have raised at a bad index, so no comparison may hide its NaN. A branch not taken does."""
+        causes = [self.missing.get(arg.index, False) for arg in node.args]
+        if node.op == "select":
+            causes[1:] = [select(args[0], *causes[1:])]
+        elif node.op == "checked":
+            causes.append(g.negate(args[1]))
+        if distinct := {id(cause): cause for cause in causes if not g.is_zero(cause)}:
+            self.missing[node.index] = reduce(g.either, distinct.values())
+
+    def _note_slopes(self, node: Node, value: Value, args: list[Value]) -> None:
+        op, moving = node.op, [arg.index in self.varying for arg in node.args]
+        if op in RULES:
+            factors = tuple(x if moves else 0.0 for x, moves in zip(RULES[op](value, *args), moving, strict=True))
+        elif op == "select":
+            factors = (args[0],)
+        elif op == "load":
+            factors = (args[1],)
+        elif op == "product":
+            factors = args[1] if moving[0] else None, args[0] if moving[1] else None
+        elif op in ("array", "checked"):
+            factors = ()
+        else:
+            return  # piecewise constant
+        places = [arg.index for arg in node.args]
+        is_square = op == "mul" and places[0] == places[1]
+        is_length = op == "sqrt" and places[0] in self.squares
+        if is_length:
+            factors = (select(value == 0, 0.0, factors[0]),)
+        if is_square or (op == "add" and self.squares.issuperset(places)):
+            self.squares.add(node.index)
+        if (op in _STEEP and not is_length) or not self.steep.isdisjoint(places):
+            self.steep.add(node.index)
+        if op in _STEEP or not (is_square or self.kinked.isdisjoint(places)):
+            self.kinked.add(node.index)
+        self.varying.add(node.index)
+        self.steps.append((node, factors))
+
+    def factors(self) -> Iterator[Any]:
+        """Every value and array that the tangents depend on, apart from their seeds."""
+        for node, factors in self.steps:
+            yield from factors
+            if node.index in self.steep:
+                yield from (self.values[arg.index] for arg in node.args if arg.kind != ARRAY)
+
+    def tangents(self, seeds: dict[int, Tangent]) -> list[Tangent]:
+        """Those of the outputs, from those of the varying symbols."""
+        tangents = dict(seeds)
+        for node, factors in self.steps:
+            given = [tangents.get(arg.index, {}) for arg in node.args]
+            if any(given):
+                tangents[node.index] = self._chain(node, factors, given)
+        return [tangents.get(x.index, {}) if type(x) is Node else {} for x in self.wanted]
+
+    def _chain(self, node: Node, factors: tuple[Any, ...], tangents: list[Tangent]) -> Tangent:
+        if node.op == "select":
+            _, a, b = tangents
+            return {key: select(factors[0], a.get(key, 0.0), b.get(key, 0.0)) for key in sorted(a.keys() | b.keys())}
+        if node.op == "checked":
+            return tangents[0]
+        if node.op == "load":
+            loaded = {key: arrays.load(array, factors[0]) for key, array in tangents[0].items()}
+            return {key: x for key, x in loaded.items() if not g.is_zero(x)}
+        if node.op == "array":
+            return _by_direction(tangents)
+        if node.op == "product":
+            vector, matrix = factors
+            return _product_rule(vector, matrix, tangents[0], tangents[1], node.args[2].value)
+        result: Tangent = {}
+        for place, (slope, tangent) in enumerate(zip(factors, tangents, strict=True)):
             if not result and type(slope) is float and slope == 1:
                 result = dict(tangent)
             elif not g.is_zero(slope):
-                for key, term in tangent.items():
-                    result[key] = g.add(result.get(key, 0.0), g.multiply(slope, term))
+                for key, change in tangent.items():
+                    term = g.multiply(slope, change)
+                    if node.index in self.steep:
+                        term = select(self._vanishes(node, place, [x.get(key, 0.0) for x in tangents]), 0.0, term)
+                    result[key] = g.add(result.get(key, 0.0), term)
+        return result
+
+    def _vanishes(self, node: Node, place: int, changes: list[Value]) -> Value:
+        """When one operand's term of the chain rule is zero, even if it is zero times infinity.
+
+        It is if the zero is of the higher order. Otherwise, as in `sqrt(x) * sqrt(x)`, the NaN stays and is reported.
+        """
+        operand, args = node.args[place], [self.values[arg.index] for arg in node.args]
+        if operand.index in self.steep and (node.op == "mul" or (node.op == "div" and place == 1)):
+            # The other operand is first order in the step, and this one is continuous.
+            return g.both(args[1 - place] == 0, abs(changes[1 - place]) < math.inf)
+        if node.op in _STEEP and node.op != "cbrt" and place == 0 and operand.index not in self.kinked:
+            # The operand is second order in the step, and this is at worst its square root. A kink counts as level.
+            return g.both(changes[0] == 0, args[1] >= 0.5 if node.op == "pow" else True)
+        return False
+
+
+def _by_direction(entries: list[Tangent]) -> Tangent:
+    """The tangent of an array, from those of its entries."""
+    result: Tangent = {}
+    for i, entry in enumerate(entries):
+        for key, change in entry.items():
+            if key not in result:
+                result[key] = np.full(len(entries), 0.0, object)
+            result[key][i] = change
     return result
+
+
+def _product_rule(vector: Any, matrix: Any, of_matrix: Tangent, of_vector: Tangent, height: int) -> Tangent:
+    result = {key: arrays.product(matrix, change, height, is_tangent=True) for key, change in of_vector.items()}
+    for key, change in of_matrix.items():
+        term = arrays.product(change, vector, height)
+        if key in result:
+            term = np.fromiter((arrays.load(term, i) + arrays.load(result[key], i) for i in range(height)), object)
+        result[key] = term
+    return result
+
+
+def evaluate(
+    outputs: Sequence[Value], leaves: dict[int, Value], constants: Any = None, seeds: dict[int, Tangent] | None = None
+) -> tuple[list[Value], list[Tangent]]:
+    """The outputs of an `Evaluation`, and their tangents if `seeds` has those of some symbols."""
+    at = Evaluation(outputs, leaves, constants, seeds or ())
+    return at.outputs, at.tangents(seeds or {})
 
 
 def affine(outputs: Sequence[Value], linear: Sequence[Node], curved: Sequence[Node]) -> list[bool]:
@@ -118,9 +256,9 @@ def affine(outputs: Sequence[Value], linear: Sequence[Node], curved: Sequence[No
     for node in g.ancestors(outputs):
         if node.args:
             of = [degree.get(arg.index, 0) for arg in node.args]
-            if node.op == "mul":
+            if node.op in ("mul", "product"):
                 degree[node.index] = sum(of)
-            elif node.op in ("add", "sub", "neg") or (node.op, 0) in (("div", of[-1]), ("select", of[0])):
+            elif node.op in ("add", "sub", "neg", "array") or (node.op in _FIXED and not of[_FIXED[node.op]]):
                 degree[node.index] = max(of)
             else:
                 degree[node.index] = 2 * any(of)

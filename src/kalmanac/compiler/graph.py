@@ -2,6 +2,9 @@
 
 A value is a `Node` or a plain Python number, and every constructor takes either. So the same source computes
 on numbers and builds a graph on nodes.
+
+Folding keeps IEEE's meaning but for two things, which keep sparse matrices sparse. The sign of a zero may be lost. And
+`0 * x`, `0 / x` and `x - x` are zero for any x, where the 0 is known before anything runs.
 """
 
 from __future__ import annotations
@@ -13,9 +16,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ..errors import ModelError
+
 Value = Any  # a Node, a number, or a NumPy array of them
 NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 FLOAT, INT, BOOL = "float", "int", "bool"
+ARRAY = "array"  # the kind of a node that stands for a whole vector: see `arrays`
+MOST_CONSTANTS = 5_000_000  # in the arrays of one traced function
 
 
 class Untraceable(TypeError):
@@ -24,6 +31,10 @@ class Untraceable(TypeError):
 
 class TooLarge(Exception):
     """A graph has outgrown its limit."""
+
+
+class Oversized(ModelError):
+    """A function is past the size that compiles in reasonable time. It must not be left to Python instead."""
 
 
 class Graph:
@@ -38,6 +49,8 @@ class Graph:
         self.abstract = abstract
         self.constants: list[float] = []
         self.slots: dict[float, Node] = {}
+        self.arrays: dict[bytes, Node] = {}  # those that are runs of slots, by their contents
+        self.memory: Any = None  # the `ArrayMemory` of a program, in which arrays are not nodes
         self.nonzero: set[int] = set()  # nodes that are known never to be zero
         self.limit: float = math.inf
         self.decide: Callable[[Node], bool] | None = None
@@ -50,6 +63,19 @@ class Graph:
         """A slot that no other number shares."""
         self.constants.append(value)
         return self.leaf("constant", len(self.constants) - 1)
+
+    def constant_array(self, values: np.ndarray) -> Node:
+        """A vector of floats as a run of slots."""
+        if (node := self.arrays.get(key := values.tobytes())) is None:
+            start = len(self.constants)
+            if start + len(values) > MOST_CONSTANTS:
+                raise Oversized(
+                    f"a model function has {start + len(values):,} numbers in its tables and matrices, and at most "
+                    f"{MOST_CONSTANTS:,} can be compiled: use a coarser table, or slices in place of a sparse matrix"
+                )
+            self.constants += values.tolist()
+            node = self.arrays[key] = self.leaf("constants", (start, len(self.constants)), ARRAY)
+        return node
 
     def leaf(self, op: str, value: Any, kind: str = FLOAT, width: int = 1, depth: int = 0) -> Node:
         key = (op, value, kind)
@@ -99,7 +125,7 @@ def _rebuild(structure: tuple[Any, ...], constants: list[float]) -> Graph:
     graph = Graph(abstract=True)
     nodes: list[Node] = []
     for op, first, *rest in structure:
-        if op in ("symbol", "literal", "constant"):
+        if op in ("symbol", "literal", "constant", "constants"):
             nodes.append(graph.leaf(op, first, *rest))
         else:
             nodes.append(graph.node(op, tuple(nodes[i] for i in rest), first))
@@ -204,7 +230,7 @@ def both(a: Value, b: Value) -> Value:
         a, b = b, a
     if type(a) is not Node:
         return np.logical_and(a, b)
-    return build("and", a, b, kind=BOOL) if type(b) is Node else a if b else False
+    return build("and", a, b, kind=BOOL) if type(b) is Node else convert(a, BOOL) if b else False
 
 
 def either(a: Value, b: Value) -> Value:
@@ -212,7 +238,7 @@ def either(a: Value, b: Value) -> Value:
         a, b = b, a
     if type(a) is not Node:
         return np.logical_or(a, b)
-    return build("or", a, b, kind=BOOL) if type(b) is Node else True if b else a
+    return build("or", a, b, kind=BOOL) if type(b) is Node else True if b else convert(a, BOOL)
 
 
 def negate(a: Value) -> Value:
@@ -286,13 +312,19 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
+def _signs_differ(a: Value, b: Value) -> Value:
+    return select(less(b, 0), less(0, a), less(a, 0))
+
+
 def remainder(a: Value, b: Value) -> Value:
     rest = call("fmod", a, b)
-    return select(less(rest * b, 0), rest + b, rest)
+    return select(_signs_differ(rest, b), rest + b, rest)
 
 
 def floor_divide(a: Value, b: Value) -> Value:
-    return call("rint", divide(a - remainder(a, b), b))
+    rest = call("fmod", a, b)
+    quotient = call("rint", divide(a - rest, b)) - select(_signs_differ(rest, b), 1.0, 0.0)
+    return select(equal(b, 0), divide(a, b), quotient)
 
 
 def _bitwise(op: str, logical: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:

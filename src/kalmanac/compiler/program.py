@@ -22,6 +22,7 @@ import numpy as np
 
 from . import symbols  # noqa: F401 (it teaches nodes NumPy's protocols)
 from .graph import BOOL, FLOAT, INT, Graph, Node, Value, any_lane, both, kind_of, lane, negate, pack, select
+from .stored import ArrayMemory
 
 Statement = tuple[Any, ...]
 
@@ -66,6 +67,14 @@ class View:
         """A stretch of a one-dimensional view, seen with another shape."""
         first = self.at(start)
         return View(self.program, self.memory, shape, _packed(shape, self.strides[0]), first.starts, first.shift)
+
+    def shifted(self, elements: int) -> View:
+        return View(self.program, self.memory, self.shape, self.strides, self.starts, self.shift + elements)
+
+    def of_lane(self, index: int) -> View:
+        """The window that one SIMD lane sees."""
+        start = self.starts[index % len(self.starts)]
+        return View(self.program, self.memory, self.shape, self.strides, [start], self.shift)
 
     def flat(self) -> View:
         """A packed window as a vector."""
@@ -172,6 +181,7 @@ class Program:
 
     def __init__(self, lanes: int = 1, *, releases_gil: bool = True) -> None:
         self.graph, self.lanes, self.releases_gil = Graph(), lanes, releases_gil
+        self.graph.memory = ArrayMemory(self)
         self.arguments: list[Memory | Node] = []
         self.sizes: dict[str, Node] = {}
         self.variables: list[Variable] = []
@@ -230,11 +240,31 @@ class Program:
         self.scratches.append(Memory(f"work{len(self.scratches)}", (math.prod(shape),), kind))
         return View(self, self.scratches[-1], shape, _packed(shape))
 
-    def table(self, integers: np.ndarray) -> View:
+    def table(self, numbers: np.ndarray) -> View:
         """Data that is part of the program."""
-        memory = Memory(f"table{len(self.tables)}", integers.shape, INT, writable=False)
-        self.tables[memory] = np.array(integers, np.int64, order="C")
-        return View(self, memory, integers.shape, _packed(integers.shape))
+        kind, dtype = (FLOAT, np.float64) if numbers.dtype == float else (INT, np.int64)
+        memory = Memory(f"table{len(self.tables)}", numbers.shape, kind, writable=False)
+        self.tables[memory] = np.array(numbers, dtype, order="C")
+        return View(self, memory, numbers.shape, _packed(numbers.shape))
+
+    def origin(self, values: np.ndarray) -> View | None:
+        """The read-only window that these values were loaded from, if there is one."""
+        windows, shifts = set(), []
+        for x in values.flat:
+            lanes = x.args if type(x) is Node and x.op == "pack" else (x,)
+            if not all(type(each) is Node and each.width == 1 and each.index in self.reads for each in lanes):
+                return None
+            reads = [self.reads[each.index] for each in lanes]
+            shifts.append(reads[0][2])
+            windows.add(tuple((memory, start.index, shift - shifts[-1]) for memory, start, shift in reads))
+        memory, places = reads[0][0], np.reshape(shifts, values.shape) - shifts[0]
+        if len(windows) > 1 or any(other is not memory for other, _, _ in reads):
+            return None
+        strides = [int(np.diff(places, axis=i).flat[0]) if n > 1 else 0 for i, n in enumerate(values.shape)]
+        if not np.array_equal(places, np.tensordot(strides, np.indices(values.shape), 1)):
+            return None
+        starts = [start + (shift - shifts[-1]) for _, start, shift in reads]
+        return View(self, memory, values.shape, strides, starts, shifts[0])
 
     def variable(self, value: Value, width: int = 0) -> Variable:
         variable = Variable(self, kind_of(value), width or self.lanes)

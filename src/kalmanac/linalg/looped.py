@@ -102,6 +102,7 @@ class Looped(Workspace):
         super().__init__(object, unknown)
         self.step_work = states**3 / 4 * (chunk > 1)  # in nodes of a table. With none, all is compiled
         self.program, self.chunk, self.scales_gains = program, chunk, chunk > 1 and not unknown
+        program.graph.memory.row_lanes = chunk
         self.height, self.product_chunks, self.panel_chunks = TILES[chunk]
         self.coming: tuple[View, Any, list[Any]] | None = None  # memory, how far it is fetched, and in which loop
 
@@ -158,6 +159,23 @@ class Looped(Workspace):
         nodes = ancestors(values) if self.step_work else []
         is_dense = sum(node.index in self.program.reads for node in nodes) > FEWEST_TABULATED
         return nodes if len(nodes) > MOST_COMPILED or (is_dense and len(nodes) < self.step_work / repeats) else []
+
+    def by_directions(self, n: int, m: int, column: Callable[[list[Value]], Iterable[Value]], depth: int) -> Matrix:
+        """The columns of a linear map from n values to m, in a loop that takes a SIMD value of them at a time."""
+        p, chunk, rows = self.program, self.chunk, self.padded(n)
+        matrix, unit, found = self.empty(rows, m), p.scratch(n + rows), p.scratch(m, chunk)
+        with p.earlier(0):
+            unit[n] = 1.0
+        with p.earlier(depth):
+            for top in p.loop(0, n, chunk):
+                for i, x in enumerate(column([unit.at(top + (n - j)).load(chunk) for j in range(n)])):
+                    found.at(i).store(x, chunk)
+                for i in p.loop(m):
+                    for j in range(chunk):
+                        matrix[top + j, i] = found[i, j]
+        matrix = matrix[:n]
+        matrix.settled = depth
+        return matrix
 
     def copy(self, matrix: Matrix) -> Matrix:
         matrix = self.given(matrix)

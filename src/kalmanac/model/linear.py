@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ..compiler.arrays import matmul
 from ..errors import ModelError
 from .gaussian import Gaussian
 from .model import Signature
@@ -76,9 +77,4 @@ class Linear:
 
 
 def _product(matrix: np.ndarray, x: np.ndarray, start: np.ndarray) -> np.ndarray:
-    if x.dtype == float or matrix.dtype == object:
-        return matrix @ x + start
-    result, (rows, columns) = start.astype(object), matrix.nonzero()
-    for i, j, entry in zip(rows.tolist(), columns.tolist(), matrix[rows, columns].tolist(), strict=True):
-        result[i] += x[j] * entry
-    return result
+    return (matrix @ x if x.dtype == matrix.dtype == float else matmul(matrix, x)) + start

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..compiler.callback import Callback
 from ..compiler.program import View
+from ..compiler.stored import Slots
 from .expression import Expression, Table, Tables
 
 
@@ -52,7 +53,7 @@ class Numbers:
     """In memory from `start` on: a function's slots, then its tables."""
 
     def __init__(self, view: View, start: int, slots: int, tables: Tables) -> None:
-        self.view, self.slots = view, list(view.part(start, slots).read())
+        self.view, self.slots = view, Slots(view.part(start, slots))
         self.starts = np.cumsum([start + slots, *map(len, tables.numbers())]).tolist()
 
     def __getitem__(self, table: Table) -> View:

@@ -5,8 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.derive import evaluate
+from ..compiler.derive import Evaluation, evaluate
+from ..compiler.graph import ARRAY, Value, ancestors, total
 from ..compiler.program import Program
+from ..compiler.stored import depth_of
+from ..linalg.looped import Looped
+from ..linalg.workspace import Matrix
 from .constants import Constants
 from .expression import Expression
 
@@ -32,10 +36,33 @@ class Evaluator:
         self, outputs: list[Any], x: np.ndarray, arguments: dict[str, Any], extras: Any = (), seeds: Any = ()
     ) -> tuple[list[Any], list[Any]]:
         """Some of the function's expressions at x, and their tangents if `seeds` has that of each coordinate."""
-        traced, given = self.traced, self._given(x, arguments, extras)
-        leaves = {node.index: value for node, value in zip(traced.leaves, given, strict=True)}
-        seeds = {node.index: seed for node, seed in zip(traced.state, seeds, strict=False)}
-        return evaluate(outputs, leaves, self.constants.slots, seeds)
+        seeds = {node.index: seed for node, seed in zip(self.traced.state, seeds, strict=False)}
+        return evaluate(outputs, self._leaves(x, arguments, extras), self.constants.slots, seeds)
+
+    def _leaves(self, x: np.ndarray, arguments: dict[str, Any], extras: Any = ()) -> dict[int, Value]:
+        given = self._given(x, arguments, extras)
+        return {node.index: value for node, value in zip(self.traced.leaves, given, strict=True)}
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether the first array takes the state through a large product or load, so that any slope may be nonzero."""
+        arrays = [node for node in ancestors(self.traced.arrays[0].flat) if node.kind == ARRAY]
+        state = {node.index for node in self.traced.state}
+        return any(node.index in state for node in ancestors(arrays))
+
+    def looped_slopes(self, ws: Looped, x: np.ndarray, arguments: dict[str, Any]) -> Matrix:
+        """As `slopes`, but in memory, by code that grows with the function and not with its Jacobian."""
+        traced, state = self.traced, [node.index for node in self.traced.state]
+        at = Evaluation(traced.arrays[0].tolist(), self._leaves(x, arguments), self.constants.slots, state)
+        seeds, y = list(traced.domain.seeds(x)), np.array(at.outputs, object)
+
+        def column(direction: list[Value]) -> np.ndarray:
+            along = [{0: total(slope * direction[j] for j, slope in seed.items())} for seed in seeds]
+            return traced.space.jacobian(y, at.tangents(dict(zip(state, along, strict=True))), 1)[0]
+
+        pulled = [y[field.coordinates] for field in traced.space.fields if not field.manifold.flat]
+        factors = [*at.factors(), *pulled, *(slope for seed in seeds for slope in seed.values())]
+        return ws.by_directions(traced.domain.dims, traced.space.dims, column, max(map(depth_of, factors)))
 
     def slopes(self, x: np.ndarray, arguments: dict[str, Any], variances: Any) -> np.ndarray:
         """The Jacobian of the first array, by columns. `variances()` sizes the steps if it must be differenced."""

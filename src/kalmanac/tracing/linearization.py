@@ -8,6 +8,7 @@ import numpy as np
 from ..compiler.graph import Node, Value, ancestors, both, is_zero, maximum, nonzero, select
 from ..linalg.conditional import Conditional
 from ..linalg.factors import Factors, apply, decompose, merge, product
+from ..linalg.looped import Looped
 from ..linalg.workspace import Matrix, Workspace
 from .evaluator import Evaluator
 from .expression import Table
@@ -59,6 +60,8 @@ class GaussianFunction:
             return self.matrix
         if self.traced.flows:
             return self._crossing(x).jacobian()
+        if isinstance(self.ws, Looped) and self.bound.is_dense:
+            return self.bound.looped_slopes(self.ws, x, self.arguments)
         return self.bound.slopes(x, self.arguments, lambda: self.ws.values(belief.weights))
 
     def linearize(self, x: np.ndarray, belief: Factors) -> Conditional:
