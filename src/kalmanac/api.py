@@ -16,11 +16,11 @@ from .model.model import Model
 from .run.trajectory import Trajectory
 from .run.verbs import run_on, settings
 from .timeline.build import build_timeline
-from .timeline.timeline import Stream
+from .timeline.timeline import Inputs, Observations, Stream
 
 if TYPE_CHECKING:
     from .distributed.chunks import Chunks
-    from .timeline.types import Inputs, Observations, TimesLike
+    from .timeline.types import TimesLike
 
 
 def filter(

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from kalmanac.cli import main
 from kalmanac.jobs.tracking import Tracker
 from kalmanac.jobs.tracking.detections import chances
-from kalmanac.jobs.tracking.frames import MOST_EMPTY, find_clock
+from kalmanac.jobs.tracking.frames import MOST_EMPTY, find_frame_times
 
 FRAMES = [k for k in range(1, 61) if k not in (20, 21, 40)]
 
@@ -169,7 +169,7 @@ def test_restored_frames_are_timed_as_the_input_is(run, spell):
 
 
 def frames_of(values, name="time", fps=None):
-    return find_clock(pl.DataFrame({name: values}), None, None, fps, ".").frames(np.array(values, float))
+    return find_frame_times(pl.DataFrame({name: values}), None, None, fps, ".").frames(np.array(values, float))
 
 
 def test_empty_frames_are_restored_only_at_a_steady_rate():

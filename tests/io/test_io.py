@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from kalmanac import io
 from kalmanac.io import delimited, files, reading
 from kalmanac.io import source as limits
-from kalmanac.io.layout import Layout
+from kalmanac.io.layout import TextLayout
 
 CLEAN = "time,lat,lon\n0,48.1,-11.5\n1,48.2,-11.6\n2,48.3,-11.7\n3,48.4,-11.8\n"
 ROWS = [tuple(line.split(",")) for line in CLEAN.splitlines()[1:]]
@@ -162,7 +162,7 @@ def test_the_input_is_not_overwritten_under_another_name(tmp_path, link):
 )
 @settings(max_examples=500, deadline=None)
 def test_cutting_lines_agrees_with_the_csv_module_wherever_it_is_tried(rows, separator, end):
-    layout = Layout(separator, ["a", "a", "1"], ["x", "y", "z"], 0)
+    layout = TextLayout(separator, ["a", "a", "1"], ["x", "y", "z"], 0)
     batch = [row + end for row in rows] + [f"1{separator}2"]
     if (cut := delimited._split(batch, layout)) is not None:
         parsed, starts, _ = delimited._parsed(Path("in.csv"), batch, iter([]), layout, 0)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import matplotlib
 import matplotlib.pyplot as plt
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -20,6 +21,14 @@ LIMITS = {
     "train": 0.3,
     "tumbling": 0.02,
 }
+# The field of `path` that an example estimates, and its columns in `truth`. These are graded here as well.
+ESTIMATED = {
+    "gps_imu": ("position", slice(0, 3)),
+    "lidar_radar": ("x", 0),
+    "robot": ("x", 0),
+    "train": ("speed", 1),
+    "tumbling": ("spin", slice(4, 7)),
+}
 
 
 def test_every_example_with_a_figure_is_checked_and_shown():
@@ -33,6 +42,14 @@ def test_an_example_runs(name, tmp_path, monkeypatch):
     matplotlib.use("agg")
     monkeypatch.chdir(tmp_path)
     found = runpy.run_path(str(ROOT / f"examples/{name}.py"))
+    panels = [ax for ax in found["figure"].axes if ax.axison]
     plt.close("all")
     assert found["error"] < LIMITS[name]
-    assert (tmp_path / f"{name}.png").stat().st_size > 10_000
+    assert panels and all(ax.has_data() and np.isfinite(ax.dataLim.bounds).all() for ax in panels)
+    assert plt.imread(f"{name}.png").std() > 0.01
+    if name in ESTIMATED:
+        field, columns = ESTIMATED[name]
+        estimate = found["path"][field]
+        errors = estimate.mean - found["truth"][:, columns]
+        assert np.sqrt(np.mean(errors**2)) < LIMITS[name]
+        assert 0.5 < np.sqrt(np.mean((errors / estimate.std) ** 2)) < 1.6  # the stated std is honest

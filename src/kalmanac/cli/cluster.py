@@ -1,20 +1,26 @@
 """`kalmanac smooth --cluster`: each file is one task for a Dask scheduler."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from .. import io
 from .smooth_file import Outcome, smooth_file
-from .tasks import Task
+from .tasks import FileTask
+
+if TYPE_CHECKING:
+    from distributed import Future
 
 
 @contextmanager
-def submitted(tasks: list[Task], address: str) -> Iterator[Any]:
+def submitted(
+    tasks: list[FileTask], address: str
+) -> Iterator[Callable[[FileTask, Callable[[float], object]], Outcome]]:
     """Start all the tasks, and give a stand-in for `smooth_file` that waits for one. Leaving cancels the rest."""
     if any(task.path == io.STDIN or task.output is None for task in tasks):
         raise click.ClickException("workers cannot use standard input or output; give --cluster files, and -o")
@@ -35,13 +41,13 @@ def submitted(tasks: list[Task], address: str) -> Iterator[Any]:
         yield partial(_outcome, {task.path: future for task, future in zip(tasks, futures, strict=True)})
 
 
-def _anchored(task: Task) -> Task:
+def _anchored(task: FileTask) -> FileTask:
     """A worker has a working directory of its own."""
     output, plot = (path and path.absolute() for path in (task.output, task.plot))
     return replace(task, path=task.path.absolute(), output=output, plot=plot)
 
 
-def _outcome(futures: dict[Any, Any], task: Task, _progress: object) -> Outcome:
+def _outcome(futures: dict[Path, "Future[Outcome]"], task: FileTask, _progress: object) -> Outcome:
     from distributed import KilledWorker
 
     try:

@@ -14,7 +14,7 @@ from ..errors import DataError, ModelError
 from ..jobs.columns.errors import TableError
 
 if TYPE_CHECKING:
-    from ..io import Source
+    from ..io import InputFile
 
 OUT_OF_MEMORY = "out of memory; split the input"
 
@@ -22,7 +22,7 @@ OUT_OF_MEMORY = "out of memory; split the input"
 class Commands(click.Group):
     """Turns bad input, in any subcommand, into one line and exit status 1."""
 
-    def invoke(self, ctx: click.Context) -> Any:
+    def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
         except (DataError, ModelError) as error:
@@ -62,7 +62,7 @@ encoding_option = click.option(
 )
 
 
-def given_options(options: dict[str, Any], source: "Source") -> dict[str, Any]:
+def given_options(options: dict[str, Any], source: "InputFile") -> dict[str, Any]:
     """The options that the user gave, with lists of columns split at their commas, unless one column has that name."""
     given = {name: value for name, value in options.items() if value is not None}
     for name in {"columns", "by"} & set(given):
@@ -71,7 +71,7 @@ def given_options(options: dict[str, Any], source: "Source") -> dict[str, Any]:
 
 
 @contextmanager
-def blaming(source: "Source") -> Iterator[None]:
+def blaming(source: "InputFile") -> Iterator[None]:
     """Rewords a job's errors for the command line: the file and its line for a row, and a flag for an argument."""
     from ..io import FileError
 

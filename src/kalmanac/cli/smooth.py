@@ -1,6 +1,7 @@
 """`kalmanac smooth`."""
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -43,12 +44,12 @@ def smooth(
     """
     common.require_matplotlib(plot)
     from ..io import shown
-    from .smooth_file import smooth_file
-    from .tasks import plan
+    from .smooth_file import Outcome, smooth_file
+    from .tasks import FileTask, plan
 
     cluster = options.pop("cluster")
     tasks = plan(paths, output, form and f".{form}", plot, options)
-    work = smooth_file
+    work: Callable[[FileTask, Callable[[float], object]], Outcome] = smooth_file
     if cluster is not None:
         from .cluster import submitted
 

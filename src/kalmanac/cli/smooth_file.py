@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -16,7 +16,10 @@ from ..jobs.smoothing.frame import Smoothed, smooth_frame
 from ..jobs.smoothing.options import Options
 from ..jobs.smoothing.plan import MIN_READINGS
 from .common import OUT_OF_MEMORY, blaming, given_options, wrote
-from .tasks import Task
+from .tasks import FileTask
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _READING, _SMOOTHING = 0.15, 0.75  # rough shares of the work, for the progress bar
 
@@ -36,7 +39,7 @@ class Outcome:
     summary: list[str] = field(default_factory=list)
 
 
-def smooth_file(task: Task, progress: Callable[[float], object] = lambda _done: None) -> Outcome:
+def smooth_file(task: FileTask, progress: Callable[[float], object] = lambda _done: None) -> Outcome:
     """Read, smooth, draw and write one file. The function, the task and the outcome can all be pickled."""
     try:
         return _smooth(task, progress)
@@ -51,7 +54,7 @@ def smooth_file(task: Task, progress: Callable[[float], object] = lambda _done: 
     return Outcome(str(task.path), error=f"{io.shown(task.path)}: {cause}")
 
 
-def _smooth(task: Task, progress: Callable[[float], object]) -> Outcome:
+def _smooth(task: FileTask, progress: Callable[[float], object]) -> Outcome:
     source = io.read_table(task.path, task.options.get("encoding", "utf-8-sig"))
     progress(_READING)
     if source.document is not None and source.frame.height < MIN_READINGS:
@@ -79,7 +82,7 @@ def _smooth(task: Task, progress: Callable[[float], object]) -> Outcome:
     return replace(outcome, outliers=int(table["outlier"].sum()), median_position_std=std)
 
 
-def _unchanged(task: Task, source: io.Source) -> Outcome:
+def _unchanged(task: FileTask, source: io.InputFile) -> Outcome:
     """Pass on a GPX with too few points to smooth, so that a folder of files comes back complete."""
     frame, count = source.frame, source.frame.height
     blank = pl.Series([None] * count, dtype=pl.Float64)
@@ -95,7 +98,9 @@ def _unchanged(task: Task, source: io.Source) -> Outcome:
     return _written(replace(task, plot=None), source, result, None, summary)
 
 
-def _written(task: Task, source: io.Source, result: io.Result, figure: Any, summary: list[str]) -> Outcome:
+def _written(
+    task: FileTask, source: io.InputFile, result: io.Result, figure: "Figure | None", summary: list[str]
+) -> Outcome:
     for target in task.targets:
         if task.makes_folders:
             _make_folder(target.parent)
@@ -112,7 +117,7 @@ def _written(task: Task, source: io.Source, result: io.Result, figure: Any, summ
     )
 
 
-def _options(task: Task, source: io.Source) -> dict[str, Any]:
+def _options(task: FileTask, source: io.InputFile) -> dict[str, Any]:
     """The keywords of `Options`: the user's, over those that the file's format settles."""
     given = given_options(task.options | {"encoding": None}, source)
     options = source.settled | given
@@ -123,7 +128,7 @@ def _options(task: Task, source: io.Source) -> dict[str, Any]:
     return options | {"by": [*source.tracks, *options.get("by", ())] or None}
 
 
-def _require_times(source: io.Source) -> None:
+def _require_times(source: io.InputFile) -> None:
     """Refuse a GPX that is a plan or a drawing, where no point has a time or all have that of the export."""
     distinct = source.frame.get_column("time", default=pl.Series()).drop_nulls().n_unique()
     if distinct < MIN_READINGS:
@@ -131,7 +136,7 @@ def _require_times(source: io.Source) -> None:
         raise source.error(f"its points have {cause}; give the seconds between them with --interval")
 
 
-def _result(source: io.Source, smoothed: Smoothed) -> io.Result:
+def _result(source: io.InputFile, smoothed: Smoothed) -> io.Result:
     table = smoothed.table()
     renamed = {column.name: name for name, column in smoothed.carried.items()}
     return io.Result(
@@ -154,7 +159,7 @@ def _gpx_notes(result: io.Result) -> list[str]:
     return notes
 
 
-def _figure(source: io.Source, smoothed: Smoothed) -> Any:
+def _figure(source: io.InputFile, smoothed: Smoothed) -> "Figure":
     from ..plot.logs import plot_log
 
     before = pl.DataFrame(smoothed.readings | {"seconds": smoothed.read_at})

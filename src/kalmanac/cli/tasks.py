@@ -14,7 +14,7 @@ from .. import io
 
 
 @dataclass(frozen=True)
-class Task:
+class FileTask:
     """All that smoothing one file needs. It can be pickled."""
 
     path: Path
@@ -35,7 +35,7 @@ class Task:
 
 def plan(
     paths: Sequence[Path], output: str | None, suffix: str | None, plot: str | None, options: dict[str, Any]
-) -> list[Task]:
+) -> list[FileTask]:
     """The tasks, with no output that is also an input or another's output."""
     paths = list(dict.fromkeys(paths))
     output = None if output == "-" else output
@@ -48,7 +48,7 @@ def plan(
         io.require_writable(target, *paths, suffixes=io.WRITERS)
     if figure is not None:
         io.require_writable(figure, *paths, suffixes=io.FIGURES)
-    task = Task(paths[0], target, target.suffix.lower() if target else suffix or ".csv", figure, options)
+    task = FileTask(paths[0], target, target.suffix.lower() if target else suffix or ".csv", figure, options)
     if task.suffix == ".parquet" and task.is_on_screen:
         raise click.ClickException("Parquet is not text; name a file with -o, or redirect standard output")
     return [task]
@@ -56,7 +56,7 @@ def plan(
 
 def _for_folder(
     paths: list[Path], output: str | None, suffix: str | None, plot: str | None, options: dict[str, Any]
-) -> list[Task]:
+) -> list[FileTask]:
     if output is None:
         raise click.ClickException("several inputs need a folder for their outputs; name it with -o")
     if io.STDIN in paths:
@@ -70,7 +70,7 @@ def _for_folder(
     for path, name in zip(paths, _names(paths), strict=True):
         kind = suffix or (path.suffix.lower() if path.suffix.lower() in io.WRITERS else ".csv")
         figure = None if plot is None else Path(plot, f"{name}.png")
-        tasks.append(Task(path, Path(output, f"{name}{kind}"), kind, figure, options, makes_folders=True))
+        tasks.append(FileTask(path, Path(output, f"{name}{kind}"), kind, figure, options, makes_folders=True))
     inputs = {_identity(path) for path in paths if os.path.exists(path)}
     taken: set[str] = set()
     for target in (target for task in tasks for target in task.targets):

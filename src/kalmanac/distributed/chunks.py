@@ -21,7 +21,8 @@ from ..timeline.build import build_timeline, by_sensor, label_of, per_row, retur
 from ..timeline.clock import Clock
 from ..timeline.timeline import Stream, Timeline
 
-Slot = tuple[Any, ...]  # where an array goes: ("y", sensor), ("y", sensor, input), ("inputs", name), ("t",) or ("t0",)
+# Where an array goes: ("y", sensor), ("y", sensor, input), ("inputs", name), ("t",) or ("t0",).
+Slot = tuple[Any, ...]
 _T, _T0, _ORIGIN = ("t",), ("t0",), ("origin",)
 
 
@@ -125,7 +126,7 @@ class Chunks:
             per_row(arrays[slot], _name(slot), rows, self.series, many=True)
         return shape[0] == self.series
 
-    def _cut(self, array: Any) -> list[Delayed]:
+    def _cut(self, array: np.ndarray | da.Array) -> list[Delayed]:
         if isinstance(array, da.Array):
             return list(array.rechunk((self.sizes, *array.shape[1:])).to_delayed().ravel())
         return [whole(array[low:high]) for low, high in pairwise(self.edges)]
@@ -167,7 +168,7 @@ def seeded(method: Any) -> Method:
     return fixed
 
 
-def whole(value: Any) -> Delayed:
+def whole(value: object) -> Delayed:
     """A value as one task's result. It is copied, since the caller may change it before the task runs."""
     if isinstance(value, da.Array):
         return value.rechunk(-1).to_delayed().item()

@@ -14,10 +14,11 @@ import dask
 import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
+from numpy.typing import DTypeLike
 
 from ..errors import ModelError
 from ..methods.base import Method, Task
-from ..model.distribution import probability
+from ..model.distribution import Distribution, probability
 from ..model.model import Model
 from ..model.space import Space
 from ..model.switching import Switching
@@ -26,7 +27,7 @@ from ..run.verbs import run_on
 from .chunks import Chunk, Chunks, seeded
 
 
-class Finished:
+class ChunkResult:
     """One chunk's run, which all the outputs read."""
 
     def __init__(self, path: Trajectory) -> None:
@@ -37,16 +38,16 @@ class Finished:
             return reader(self.path if field is None else self.path[field])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Finished, (self.path,)
+        return ChunkResult, (self.path,)
 
     def __sizeof__(self) -> int:
         """Roughly, for Dask to decide what to move and what to spill."""
         return self.path.mean.nbytes * (2 + self.path.space.dims)
 
 
-def _run(chunk: Chunk, job: bytes) -> Finished:
+def _run(chunk: Chunk, job: bytes) -> ChunkResult:
     task, model, method, gate = pickle.loads(job)
-    return Finished(run_on(chunk.timeline(model), task, model, method, gate))
+    return ChunkResult(run_on(chunk.timeline(model), task, model, method, gate))
 
 
 def run_lazily(task: Task, model: Model, chunks: Chunks, method: Method, gate: float | None) -> LazyTrajectory:
@@ -79,9 +80,9 @@ class LazyTrajectory:
         self._chunks, self._runs, self._extras = chunks, runs, extras
 
     def _each(self, reader: Callable[[Trajectory], Any]) -> list[Delayed]:
-        return [dask.delayed(Finished.read)(run, self._field, reader) for run in self._runs]
+        return [dask.delayed(ChunkResult.read)(run, self._field, reader) for run in self._runs]
 
-    def _joined(self, blocks: list[Delayed], *shape: int, dtype: Any = float) -> da.Array:
+    def _joined(self, blocks: list[Delayed], *shape: int, dtype: DTypeLike = float) -> da.Array:
         sized = zip(blocks, self._chunks.sizes, strict=True)
         return da.concatenate([da.from_delayed(block, (size, *shape), dtype) for block, size in sized])
 
@@ -143,7 +144,7 @@ class LazyTrajectory:
     def __len__(self) -> int:
         return self._chunks.outline.rows
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: str | tuple[int, int]) -> LazyTrajectory | Delayed:
         """A field's lazy trajectory, or for `path[s, k]` that belief as a `dask.delayed` value."""
         if isinstance(key, str):
             return LazyTrajectory(self._chunks, self._runs, self.space.field(key)[1], self._extras, key)
@@ -152,7 +153,7 @@ class LazyTrajectory:
         series, row = range(self._chunks.series)[key[0]], range(len(self))[key[1]]
         part = int(np.searchsorted(self._chunks.edges, series, "right")) - 1
         reader = partial(_belief, series - self._chunks.edges[part], row)
-        return dask.delayed(Finished.read)(self._runs[part], self._field, reader)
+        return dask.delayed(ChunkResult.read)(self._runs[part], self._field, reader)
 
     def __repr__(self) -> str:
         labels = ", ".join([self._field] if self._field else [field.name for field in self.space.fields])
@@ -167,5 +168,5 @@ def _itself(path: Trajectory) -> Trajectory:
     return path
 
 
-def _belief(series: int, row: int, path: Trajectory) -> Any:
+def _belief(series: int, row: int, path: Trajectory) -> Distribution:
     return path[series, row]

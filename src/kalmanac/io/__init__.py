@@ -12,7 +12,7 @@ from .files import (
 )
 from .places import positions
 from .reading import read_table
-from .source import STDIN, FileError, Result, Source, shown
+from .source import STDIN, FileError, InputFile, Result, shown
 
 __all__ = [
     "FIGURES",
@@ -21,8 +21,8 @@ __all__ = [
     "TABLE_FORMATS",
     "WRITERS",
     "FileError",
+    "InputFile",
     "Result",
-    "Source",
     "positions",
     "read_table",
     "require_writable",

@@ -13,14 +13,14 @@ import polars as pl
 
 from ..jobs.columns.numerals import NUMERAL
 from .columns import flat
-from .layout import Layout, find_layout, is_filler
-from .source import FileError, Result, Source, require_size
+from .layout import TextLayout, find_layout, is_filler
+from .source import FileError, InputFile, Result, require_size
 
 HEAD_LINES = 400
 _BATCH_CELLS = 200_000
 
 
-def read_delimited(file: BinaryIO, path: Path, encoding: str) -> Source:
+def read_delimited(file: BinaryIO, path: Path, encoding: str) -> InputFile:
     """A text table with a header row, whatever its separator and whatever stands above the header."""
     try:
         with TextIOWrapper(file, encoding, newline="") as text:
@@ -37,10 +37,10 @@ def read_delimited(file: BinaryIO, path: Path, encoding: str) -> Source:
     # A separator at the end of each line leaves a column with no name and no values.
     stray = [name for name, given in zip(layout.names, layout.header, strict=True) if not given]
     frame = frame.drop(name for name in stray if not frame[name].count())
-    return Source(path, frame, lines)
+    return InputFile(path, frame, lines)
 
 
-def read_rows(path: Path, text: Iterator[str], layout: Layout) -> tuple[pl.DataFrame, np.ndarray]:
+def read_rows(path: Path, text: Iterator[str], layout: TextLayout) -> tuple[pl.DataFrame, np.ndarray]:
     """The table in a file's lines, and the line that each of its rows starts on."""
     require_size(path, columns=len(layout.names))
     frames, lines, count = [], [], 0
@@ -53,7 +53,7 @@ def read_rows(path: Path, text: Iterator[str], layout: Layout) -> tuple[pl.DataF
     return pl.concat(frames, rechunk=True), np.concatenate(lines)
 
 
-def _batches(path: Path, text: Iterator[str], layout: Layout) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
+def _batches(path: Path, text: Iterator[str], layout: TextLayout) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
     """The rows and their lines, some thousands at a time: as Python strings they take many times the room."""
     done = layout.skip
     while batch := list(islice(text, _BATCH_CELLS // len(layout.names))):
@@ -65,7 +65,7 @@ def _batches(path: Path, text: Iterator[str], layout: Layout) -> Iterator[tuple[
         done += used
 
 
-def _split(batch: list[str], layout: Layout) -> pl.DataFrame | None:
+def _split(batch: list[str], layout: TextLayout) -> pl.DataFrame | None:
     """The cells, if each line is a plain row that only needs cutting at the separators, which is far faster."""
     lines, separator = pl.Series(batch).str.strip_chars_end("\r\n"), layout.separator
     is_odd = ~lines.str.contains(r"^[\w.+-]") | lines.str.contains(f'"|{re.escape(separator)} ')
@@ -78,7 +78,7 @@ def _split(batch: list[str], layout: Layout) -> pl.DataFrame | None:
 
 
 def _parsed(
-    path: Path, batch: list[str], rest: Iterator[str], layout: Layout, above: int
+    path: Path, batch: list[str], rest: Iterator[str], layout: TextLayout, above: int
 ) -> tuple[pl.DataFrame, np.ndarray, int]:
     """The rows that start in the batch, their lines in it, and the lines used: a quoted cell may run on into `rest`."""
     # The standard reader, unlike faster ones, takes quotes and line ends as spreadsheets do, and counts lines.
@@ -100,7 +100,7 @@ def _parsed(
     return frame, np.array(starts, int), reader.line_num
 
 
-def _fitted(row: list[str], layout: Layout, path: Path, line: int) -> list[str]:
+def _fitted(row: list[str], layout: TextLayout, path: Path, line: int) -> list[str]:
     """The row with as many cells as the header has names."""
     width = len(layout.names)
     if "".join(row[width:]).strip():

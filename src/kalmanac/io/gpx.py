@@ -12,7 +12,7 @@ from lxml import etree
 
 from ..jobs.columns.errors import counted, quoted
 from ..jobs.columns.headers import unused
-from .source import FileError, Source, require_size
+from .source import FileError, InputFile, require_size
 
 MAX_GPX_BYTES = 500 * 10**6  # a parsed document takes about ten times its size
 
@@ -23,7 +23,7 @@ class Document:
     points: list[Any]  # the element of each row
 
 
-def read_gpx(file: BinaryIO, path: Path) -> Source:
+def read_gpx(file: BinaryIO, path: Path) -> InputFile:
     """One row for each track point or, in a file with no track, each route point."""
     root, skipped_lines = _parse(file, path)
     kind = "track" if root.find("{*}trk/{*}trkseg/{*}trkpt") is not None else "route"
@@ -37,7 +37,7 @@ def read_gpx(file: BinaryIO, path: Path) -> Source:
     waypoints = len(root.findall("{*}wpt"))
     if not points:
         notes = [f"Not smoothed: {counted(waypoints, 'waypoint')}."] if waypoints else []
-        return Source(path, _table([], path), np.zeros(0, int), notes, document=Document(root, []))
+        return InputFile(path, _table([], path), np.zeros(0, int), notes, document=Document(root, []))
     frame = _table(points, path)
     lines = np.array([point.sourceline for point in points]) + skipped_lines
     if (nowhere := frame["lat"].is_null() | frame["lon"].is_null()).any():
@@ -56,7 +56,7 @@ def read_gpx(file: BinaryIO, path: Path) -> Source:
     if others := [counted(count, noun) for noun, count in (("waypoint", waypoints), ("route", routes)) if count]:
         notes.append(f"Not smoothed: {' and '.join(others)}.")
     settled = {"time": "time", "decimal": "."} if "time" in frame.columns else {"decimal": "."}
-    return Source(path, frame, lines, notes, settled, tuple(tracks), Document(root, points))
+    return InputFile(path, frame, lines, notes, settled, tuple(tracks), Document(root, points))
 
 
 def _parse(file: BinaryIO, path: Path) -> tuple[Any, int]:

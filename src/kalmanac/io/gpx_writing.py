@@ -12,7 +12,7 @@ from ..jobs.columns.headers import unused
 from ..jobs.columns.numerals import numbers
 from .columns import flat, iso
 from .places import positions, tracks
-from .source import Result, Source
+from .source import InputFile, Result
 
 _OPENING = b"""<?xml version="1.0" encoding="UTF-8"?>
 <gpx version="1.1" creator="kalmanac" xmlns="http://www.topografix.com/GPX/1/1" xmlns:km="urn:kalmanac:columns">
@@ -30,7 +30,7 @@ def write_gpx(result: Result, file: BinaryIO) -> None:
         file.write(b"\n")
 
 
-def _move_points(result: Result, source: Source) -> None:
+def _move_points(result: Result, source: InputFile) -> None:
     """Put the estimates into the document. A value that did not change keeps its spelling."""
     points, places = source.document.points, positions(result)
     origin = np.arange(places.height) if result.source_rows is None else result.source_rows
@@ -47,7 +47,7 @@ def _move_points(result: Result, source: Source) -> None:
         _add_points(result, source, places, origin)
 
 
-def _add_points(result: Result, source: Source, places: pl.DataFrame, origin: np.ndarray) -> None:
+def _add_points(result: Result, source: InputFile, places: pl.DataFrame, origin: np.ndarray) -> None:
     """Add forecast or resampled points to their segments, and take out those that resampling replaced."""
     points = source.document.points
     rows_of = defaultdict(list)

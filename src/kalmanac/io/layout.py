@@ -18,18 +18,18 @@ _UNIT = re.compile(r"[\[(].*[\])]|\W*|°?[^\W\d]{1,3}(/\w+)?|degrees?|seconds|me
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     separator: str
     header: list[str]  # as written, to know it again where logs were joined end to end
     names: list[str]  # distinct, and none of them empty
     skip: int  # lines above the first row of data
 
 
-def find_layout(head: list[str]) -> Layout | None:
+def find_layout(head: list[str]) -> TextLayout | None:
     """The layout under which the most columns of values have a name, or None if there is no header."""
     found = [scored for separator in _SEPARATORS if (scored := _with_separator(head, separator))]
 
-    def rank(scored: tuple[int, Layout]) -> tuple[bool, bool, int]:
+    def rank(scored: tuple[int, TextLayout]) -> tuple[bool, bool, int]:
         named, layout = scored
         # Spaces also stand inside names and times, so they separate only where nothing else does.
         return named > 0, layout.separator != " ", named
@@ -43,7 +43,7 @@ def is_filler(row: list[str]) -> bool:
     return not text or (len(row) == 1 and text.startswith(("#", "```")))
 
 
-def _with_separator(head: list[str], separator: str) -> tuple[int, Layout] | None:
+def _with_separator(head: list[str], separator: str) -> tuple[int, TextLayout] | None:
     reader = csv.reader(head, delimiter=separator, skipinitialspace=True)
     rows = [([cell.strip() for cell in row], reader.line_num) for row in reader if not is_filler(row)]
     body = [row for row, _ in rows[len(rows) // 2 :]]
@@ -75,7 +75,7 @@ def _with_separator(head: list[str], separator: str) -> tuple[int, Layout] | Non
     distinct: list[str] = []
     for k, name in enumerate(names):
         distinct.append(unused(name.removeprefix("#").strip() or f"unnamed_{k + 1}", distinct, "_2"))
-    return (names_in(header) if len(header) > 1 else 0), Layout(separator, header, distinct, skip)
+    return (names_in(header) if len(header) > 1 else 0), TextLayout(separator, header, distinct, skip)
 
 
 def _is_text(cell: str) -> bool:

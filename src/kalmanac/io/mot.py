@@ -12,9 +12,9 @@ import numpy as np
 import polars as pl
 
 from .delimited import HEAD_LINES, read_rows
-from .layout import Layout, find_layout
+from .layout import TextLayout, find_layout
 from .reading import opened_input, read_opened
-from .source import STDIN, FileError, Result, Source
+from .source import STDIN, FileError, InputFile, Result
 
 SUFFIX = ".txt"
 SETTLED = {"in_percent": False}  # the benchmark's older detectors give raw margins, up to 100 and beyond
@@ -22,13 +22,13 @@ _NAMES = ["frame", "id", "left", "top", "width", "height", "score"]
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[-+\d.,eE]*")
 
 
-def read_detections(path: Path, encoding: str = "utf-8-sig") -> Source:
+def read_detections(path: Path, encoding: str = "utf-8-sig") -> InputFile:
     """MOTChallenge text, known by its rows and not by its name, or else any table. The first has `SETTLED`."""
     with opened_input(path) as file:
         return _read_mot(file, path, encoding) or read_opened(file, path, encoding)
 
 
-def _read_mot(file: BinaryIO, path: Path, encoding: str) -> Source | None:
+def _read_mot(file: BinaryIO, path: Path, encoding: str) -> InputFile | None:
     text = TextIOWrapper(file, encoding, newline="")
     try:
         head = list(islice(text, HEAD_LINES))
@@ -44,12 +44,12 @@ def _read_mot(file: BinaryIO, path: Path, encoding: str) -> Source | None:
     return _source(path, frame, lines)
 
 
-def _source(path: Path, frame: pl.DataFrame, lines: np.ndarray) -> Source:
+def _source(path: Path, frame: pl.DataFrame, lines: np.ndarray) -> InputFile:
     kept = [name for name in _NAMES if name in frame.columns and name != "id"]  # a detection has no identity
-    return Source(path, frame.select(kept), lines, settled=SETTLED)
+    return InputFile(path, frame.select(kept), lines, settled=SETTLED)
 
 
-def _layout(head: list[str]) -> Layout | None:
+def _layout(head: list[str]) -> TextLayout | None:
     """The layout of rows of six cells or more, mostly numbers, unless a header names their columns."""
     for at, line in enumerate(head):
         # Beside another separator, commas mark decimals.
@@ -63,7 +63,7 @@ def _layout(head: list[str]) -> Layout | None:
             if 2 * sum(map(bool, header)) > sum(map(bool, row)):
                 return None
             extra = (f"column_{k + 1}" for k in range(len(_NAMES), max(len(row), 10)))
-            return Layout(separator, [], [*_NAMES, *extra], skip)
+            return TextLayout(separator, [], [*_NAMES, *extra], skip)
     return None
 
 

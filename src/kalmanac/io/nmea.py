@@ -13,7 +13,7 @@ import pynmea2
 
 from ..jobs.columns.errors import counted
 from .columns import iso
-from .source import FileError, Source, require_size
+from .source import FileError, InputFile, require_size
 
 # Loggers put their own stamps around a sentence, and a lost line end joins two.
 _SENTENCE = re.compile(r"\$((?!P)[A-Z]{2}(GGA|RMC|ZDA|GST),([^$*\r\n]*))(?:\*([0-9A-Fa-f]{2}))?")
@@ -28,7 +28,7 @@ _DAY = 86_400 * 10**6  # times are whole microseconds, so that equal ones stay e
 _KNOT = 1852 / 3600
 
 
-def read_nmea(file: BinaryIO, path: Path, encoding: str) -> Source:
+def read_nmea(file: BinaryIO, path: Path, encoding: str) -> InputFile:
     """The fixes of a log, with altitude, HDOP, speed in m/s and so on where it has them."""
     with TextIOWrapper(file, encoding, errors="replace") as text:  # serial lines add noise, and binary messages
         found, batches = _sentences(text), []
@@ -64,7 +64,7 @@ def read_nmea(file: BinaryIO, path: Path, encoding: str) -> Source:
     fixes = fixes.with_columns(iso(moments) if sound["date"].count() else moments.dt.to_string("%H:%M:%S%.f"))
     frame = pl.DataFrame([column for column in fixes.drop("fix", "line") if column.count()])
     notes = [f"Skipped {' and '.join(skipped)}."] if skipped else []
-    return Source(path, frame, fixes["line"].to_numpy(), notes, {"time": "time", "decimal": "."})
+    return InputFile(path, frame, fixes["line"].to_numpy(), notes, {"time": "time", "decimal": "."})
 
 
 def _sentences(text: Iterable[str]) -> Iterator[tuple[int, str, bool, str | None]]:

@@ -6,12 +6,12 @@ from typing import BinaryIO
 import polars as pl
 
 from .columns import typed
-from .source import FileError, Result, Source, require_size
+from .source import FileError, InputFile, Result, require_size
 
 MAX_CELLS = 500_000_000  # a small file can unpack into any amount of memory
 
 
-def read_parquet(file: BinaryIO, path: Path) -> Source:
+def read_parquet(file: BinaryIO, path: Path) -> InputFile:
     """The table in a Parquet file."""
     try:
         table = pl.scan_parquet(file)
@@ -19,7 +19,7 @@ def read_parquet(file: BinaryIO, path: Path) -> Source:
         require_size(path, rows, columns)
         if rows * columns > MAX_CELLS:
             raise FileError(path, f"has more than the limit of {MAX_CELLS:,} cells; keep the columns you need")
-        return Source(path, table.collect(), None)
+        return InputFile(path, table.collect(), None)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         cause = str(error).partition("\n")[0]
         raise FileError(path, f"is not a whole Parquet file ({cause}); export or copy it again") from None

@@ -11,7 +11,7 @@ from typing import BinaryIO
 from .delimited import read_delimited
 from .gpx import read_gpx
 from .parquet import read_parquet
-from .source import MAX_BYTES, STDIN, FileError, Source
+from .source import MAX_BYTES, STDIN, FileError, InputFile
 
 # Loggers give text logs every extension, so only these known others are turned away.
 _NOT_READ = {".json", ".geojson", ".kml", ".kmz", ".tcx", ".fit", ".xls", ".xlsx", ".ods", ".gz", ".zip"}
@@ -20,13 +20,13 @@ _XML = re.compile(rb"(\xef\xbb\xbf)?\s*<(\?xml|!--|!DOCTYPE|(\w+:)?gpx\b)")
 _SENTENCE = re.compile(rb"\$[A-Z]{2}(GGA|RMC|GSV|GSA),")
 
 
-def read_table(path: Path, encoding: str = "utf-8-sig") -> Source:
+def read_table(path: Path, encoding: str = "utf-8-sig") -> InputFile:
     """The table in a CSV, Parquet, GPX or NMEA file. The path `-` is standard input."""
     with opened_input(path) as file:
         return read_opened(file, path, encoding)
 
 
-def read_opened(file: BinaryIO, path: Path, encoding: str) -> Source:
+def read_opened(file: BinaryIO, path: Path, encoding: str) -> InputFile:
     """The table in an input that is open, from its start."""
     suffix = path.suffix.lower()
     if suffix in _NOT_READ:

@@ -27,7 +27,7 @@ class FileError(DataError):
 
 
 @dataclass(frozen=True)
-class Source:
+class InputFile:
     """A table read from a file."""
 
     path: Path
@@ -50,7 +50,7 @@ class Result:
     """A table to write, and what the formats that hold more than a table need to know of it."""
 
     frame: pl.DataFrame
-    source: Source | None = None
+    source: InputFile | None = None
     seconds: np.ndarray | None = None  # each row's place in time, NaN if it has none
     moments: pl.Series | None = None  # the same as datetimes, if the log has dates
     tracks: tuple[str, ...] = ()

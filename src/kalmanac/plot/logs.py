@@ -8,7 +8,7 @@ from matplotlib.ticker import Formatter
 
 from ..errors import DataError
 from .canvas import VERBATIM, entry, extent, legend, name_axes, one_of_many, true_to_scale
-from .marks import Readings, deviations, draw_route, draw_series, spaced
+from .marks import ReadingMarks, deviations, draw_route, draw_series, spaced
 
 MOST_PANELS, MOST_GROUPS = 8, 30
 _METRES_PER_DEGREE = 111_195.0  # on the mean sphere, which is enough to draw an error circle
@@ -51,7 +51,7 @@ def plot_log(before: pl.DataFrame, after: pl.DataFrame) -> Figure:
             if name in columns:
                 reach = deviations(0.95) * _numbers(smooth, f"{name}_std")
                 band = mean - reach, mean + reach
-                readings = [Readings(times(raw), _numbers(raw, name), np.zeros(raw.height, bool))]
+                readings = [ReadingMarks(times(raw), _numbers(raw, name), np.zeros(raw.height, bool))]
             style = one_of_many(i, label if len(groups) > 1 or name in columns else "_")
             draw_series(ax, times(smooth), mean, band, readings, **style)
         name_axes(ax, y=name if name in columns else _OF_A_TRACK[name])
@@ -100,7 +100,7 @@ def _draw_map(ax: Axes, groups: list[Group]) -> None:
             for k in spaced(points, 30)
         ]
         points = np.insert(points, np.flatnonzero(abs(np.diff(points[:, 0])) > 180) + 1, np.nan, axis=0)
-        fixed = Readings(fixes[:, 0], fixes[:, 1], _outliers(raw, smooth), "fixes")
+        fixed = ReadingMarks(fixes[:, 0], fixes[:, 1], _outliers(raw, smooth), "fixes")
         draw_route(ax, points, regions, [fixed], **one_of_many(i, label))
     middle = (south + north) / 2 if south <= north else 0.0
     if abs(middle) < 85:  # nearer a pole, no one scale is true

@@ -17,7 +17,7 @@ from .canvas import READING, REJECTED, Style, extent, framed, view
 _SHAPES = "o^sDv"  # one for each sensor
 
 
-class Readings(NamedTuple):
+class ReadingMarks(NamedTuple):
     """Points to draw as dots, or as crosses where `rejected`."""
 
     x: np.ndarray
@@ -42,7 +42,7 @@ def percent(p: float) -> str:
     return f"{100 * p:g}%"
 
 
-def draw_readings(ax: Axes, readings: Sequence[Readings], across: Sequence[float], up: Sequence[float]) -> None:
+def draw_readings(ax: Axes, readings: Sequence[ReadingMarks], across: Sequence[float], up: Sequence[float]) -> None:
     for x, y, rejected, label, color, sensor in readings:
         size, alpha = (4, 0.8) if len(x) <= 200 else (2.5, 0.5) if len(x) <= 3000 else (1.5, 0.3)
         used: Style = {
@@ -64,7 +64,7 @@ def draw_series(
     t: np.ndarray,
     mean: np.ndarray,
     band: tuple[np.ndarray, np.ndarray] | None,
-    readings: Sequence[Readings] = (),
+    readings: Sequence[ReadingMarks] = (),
     *,
     p: float = 0.95,
     turn: float | None = None,
@@ -113,7 +113,7 @@ def _cut_at_seam(t: np.ndarray, mean: np.ndarray, low: np.ndarray, high: np.ndar
     return [np.insert(x, rows.repeat(3) + 1, more) for x, more in zip((t, mean, low, high), added, strict=True)]
 
 
-def _point_beyond(ax: Axes, readings: Sequence[Readings], across: Sequence[float], up: Sequence[float]) -> None:
+def _point_beyond(ax: Axes, readings: Sequence[ReadingMarks], across: Sequence[float], up: Sequence[float]) -> None:
     """An arrowhead on the frame for each reading that is too wild for the view."""
     for x, y, rejected, *_ in readings:
         for beyond, height, marker in ((y < up[0], 0.02, "v"), (y > up[1], 0.98, "^")):
@@ -150,7 +150,7 @@ def draw_route(
     ax: Axes,
     points: np.ndarray,
     regions: Sequence[tuple[np.ndarray, np.ndarray]],
-    readings: Sequence[Readings] = (),
+    readings: Sequence[ReadingMarks] = (),
     *,
     p: float = 0.95,
     **style: Any,

@@ -4,25 +4,28 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from html import escape
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 
 from ..errors import DataError
 from ..model.space import Space
 from ..timeline.arrays import floats, in_field_order
 
-CHANCE = 1e-3  # that one test alarms on a right model
+SIGNIFICANCE = 1e-3  # that one test alarms on a right model
 LAGS = 10
 FEWEST = 20  # readings, below which nothing can be said
-# With enough data any model is wrong. Advice is given only past these too, where a change would be felt.
-SCALE_MATTERS, BIAS_MATTERS, MEMORY_MATTERS, WILD_MATTERS = 1.2, 0.2, 0.12, 0.01
-WILD_MISLEADS = 0.25  # a share of wild readings that is more likely the filter's fault than the sensor's
+# With enough data any model is wrong. Advice is given only past these too, where a change would show.
+SCALE_MATTERS = 1.2
+BIAS_MATTERS = 0.2
+CORRELATION_MATTERS = 0.12
+OUTLIERS_MATTER = 0.01
+OUTLIERS_MISLEAD = 0.25  # a share of wild readings that is more likely the filter's fault than the sensor's
 
 
-def _chi2(dof: Any, p: Any) -> Any:
-    return 2 * special.gammaincinv(dof / 2, p)
+def _chi2(dof: ArrayLike, p: float) -> np.ndarray:
+    return 2 * special.gammaincinv(np.divide(dof, 2), p)
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,9 @@ class Consistency:
 
     @staticmethod
     def of(value: float, dof: float) -> Consistency:
-        return Consistency(float(value), float(_chi2(dof, CHANCE / 2) / dof), float(_chi2(dof, 1 - CHANCE / 2) / dof))
+        return Consistency(
+            float(value), float(_chi2(dof, SIGNIFICANCE / 2) / dof), float(_chi2(dof, 1 - SIGNIFICANCE / 2) / dof)
+        )
 
     @property
     def ok(self) -> bool:
@@ -95,7 +100,7 @@ class Diagnosis:
         return f"<pre>{escape(repr(self))}</pre>"
 
 
-def _memory(z: np.ndarray) -> tuple[np.ndarray, float]:
+def _autocorrelation(z: np.ndarray) -> tuple[np.ndarray, float]:
     """The correlations of (S, R) values with those 1 to LAGS before them, skipping gaps, and their p-value."""
     series, count = np.nonzero(np.isfinite(z))[0], np.count_nonzero(np.isfinite(z))
     values = z[np.isfinite(z)]
@@ -126,54 +131,61 @@ def examine(name: str, space: Space, parts: dict[str, np.ndarray], gaussian: boo
     # The median is not moved by a few wild readings, nor by a gate.
     medians = _chi2(np.arange(1, m + 1), 0.5)[dof[judged] - 1]
     typical = Consistency.of(np.median(nis[judged] / medians), dof[judged].sum() / (3 if gaussian else 6))
-    wild = nis[judged] > max(typical.value, 1) * _chi2(np.arange(1, m + 1), 0.999)[dof[judged] - 1]
-    has_wild = wild.mean() > WILD_MATTERS and special.bdtrc(wild.sum() - 1, len(wild), 0.002) < CHANCE
+    is_outlier = nis[judged] > max(typical.value, 1) * _chi2(np.arange(1, m + 1), 0.999)[dof[judged] - 1]
+    has_outliers = (
+        is_outlier.mean() > OUTLIERS_MATTER
+        and special.bdtrc(is_outlier.sum() - 1, len(is_outlier), 0.002) < SIGNIFICANCE
+    )
     mean = Consistency.of(nis[used].sum() / dof[used].sum(), dof[used].sum())
-    size = typical if has_wild or rejected or not gaussian else mean
+    size = typical if has_outliers or rejected or not gaussian else mean
     off = size.off and (gaussian or not 0.5 < size.value < 3)
 
     scale = np.sqrt(max(typical.value, 1e-300))
-    calm = np.clip(z, -5 * scale, 5 * scale).transpose(2, 0, 1)
-    correlations, chances = map(np.array, zip(*map(_memory, calm), strict=True))
-    if has_wild:  # they often fall on one side, as echoes do, which is no bias of the rest
-        calm[:, judged] = np.where(wild, np.nan, calm[:, judged])
-    counts = np.maximum(np.isfinite(calm).sum(axis=(1, 2)), 1)
-    bias, whiteness = np.nansum(calm, axis=(1, 2)) / counts, min(1.0, m * chances.min())
-    doubt = np.sqrt(np.nansum((calm - bias[:, None, None]) ** 2, axis=(1, 2))) / counts
-    doubt *= np.sqrt(np.maximum(1, 1 + 2 * correlations.sum(axis=1)))
-    worst = correlations[chances.argmin()]
-    memory = worst[:3].sum() if whiteness < CHANCE and abs(worst).max() > MEMORY_MATTERS else None
+    clipped = np.clip(z, -5 * scale, 5 * scale).transpose(2, 0, 1)
+    correlations, p_values = map(np.array, zip(*map(_autocorrelation, clipped), strict=True))
+    if has_outliers:  # they often fall on one side, as echoes do, which is no bias of the rest
+        clipped[:, judged] = np.where(is_outlier, np.nan, clipped[:, judged])
+    counts = np.maximum(np.isfinite(clipped).sum(axis=(1, 2)), 1)
+    bias, whiteness = np.nansum(clipped, axis=(1, 2)) / counts, min(1.0, m * p_values.min())
+    bias_stderr = np.sqrt(np.nansum((clipped - bias[:, None, None]) ** 2, axis=(1, 2))) / counts
+    bias_stderr *= np.sqrt(np.maximum(1, 1 + 2 * correlations.sum(axis=1)))
+    worst = correlations[p_values.argmin()]
+    persistence = worst[:3].sum() if whiteness < SIGNIFICANCE and abs(worst).max() > CORRELATION_MATTERS else None
 
     advice, labels, ratio = [], space.labels(errors=True), np.sqrt(size.value)
-    for i in np.flatnonzero((abs(bias) > BIAS_MATTERS) & (abs(bias) > -special.ndtri(CHANCE / (2 * m)) * doubt))[:3]:
+    for i in np.flatnonzero(
+        (abs(bias) > BIAS_MATTERS) & (abs(bias) > -special.ndtri(SIGNIFICANCE / (2 * m)) * bias_stderr)
+    )[:3]:
         what, side = name if m == 1 else f"{name}'s {labels[i]}", "high" if bias[i] > 0 else "low"
         advice.append(
             f"{what} reads {abs(bias[i]):.2g} std {side}: calibrate it, or give the state its bias or a trend."
         )
-    if memory is not None and memory > 0 and not (off and ratio < 1):
+    if persistence is not None and persistence > 0 and not (off and ratio < 1):
         also = f", and are {ratio:.2g}x the expected size" if off else ""
         advice.append(
             f"{name} errors persist from one reading to the next{also}: the estimate lags. Raise the motion's noise, "
             "or model the force or the sensor drift that is missing."
         )
-    elif memory is not None and memory < 0 and not (off and ratio > 1):
+    elif persistence is not None and persistence < 0 and not (off and ratio > 1):
         advice.append(f"{name} errors alternate in sign: the estimate chases noise. Lower the motion's noise.")
     elif off and not (advice and ratio > 1 and ratio**2 - np.mean(bias**2) < SCALE_MATTERS**2):
         advice.append(
             f"{name} errors are {ratio:.2g}x the stated std: {'raise' if ratio > 1 else 'lower'} it, or use km.fit."
         )
-    if has_wild and wild.mean() > WILD_MISLEADS:
+    if has_outliers and is_outlier.mean() > OUTLIERS_MISLEAD:
         advice.insert(
             0,
-            f"{wild.mean():.0%} of {name} readings do not fit. Unless it is that unreliable, the filter has settled on "
-            "a wrong state that fits the rest: start it nearer the truth.",
+            f"{is_outlier.mean():.0%} of {name} readings do not fit. Unless it is that unreliable, the filter has "
+            "settled on a wrong state that fits the rest: start it nearer the truth.",
         )
-    if has_wild and gaussian and not rejected:
-        advice.append(f"{wild.mean():.1%} of {name} readings are wild: pass gate=0.999, or make it a km.StudentT.")
+    if has_outliers and gaussian and not rejected:
+        advice.append(
+            f"{is_outlier.mean():.1%} of {name} readings are wild: pass gate=0.999, or make it a km.StudentT."
+        )
     return SensorDiagnosis(int(used.sum()), rejected, mean, bias, correlations[:, 0], whiteness, tuple(advice))
 
 
-def nees(space: Space, mean: np.ndarray, cov: np.ndarray, truth: Any, shape: tuple[int, ...]) -> Consistency:
+def nees(space: Space, mean: np.ndarray, cov: np.ndarray, truth: ArrayLike, shape: tuple[int, ...]) -> Consistency:
     """Of (S, T, ...) beliefs against a truth of `shape`. Rows that share their errors widen the bounds."""
     truth = floats(in_field_order(truth, space), "truth")
     if truth.shape != shape:

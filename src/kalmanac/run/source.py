@@ -19,7 +19,7 @@ Reduced = tuple[Callable[..., object], tuple[object, ...]]
 
 
 @dataclass(eq=False, repr=False)
-class Source:
+class RunRecord:
     """A finished run. The timeline is its own, and `estimate` is what `task` gave on it."""
 
     model: Model
@@ -31,7 +31,7 @@ class Source:
     _innovations: dict[bool, dict[str | None, Parts]] = field(default_factory=dict)  # with and without the gains
 
     def __reduce__(self) -> Reduced:
-        return with_functions(Source, self.arguments())
+        return with_functions(RunRecord, self.arguments())
 
     def arguments(self) -> tuple[Model, Run, Timeline, Task, float | None, Estimate]:
         """What builds it again."""

@@ -13,12 +13,13 @@ import numpy as np
 from .. import notebook
 from ..errors import DataError
 from ..methods.base import Estimate
+from ..model.distribution import Distribution
 from ..model.space import Field, Space
 from ..timeline.arrays import read_only
 from ..timeline.extend import asked_for
-from ..timeline.timeline import Timeline
+from ..timeline.timeline import Inputs, Timeline
 from .innovations import Innovations
-from .source import Reduced, Source, with_functions
+from .source import Reduced, RunRecord, with_functions
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,9 +27,9 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from ..plot.components import ComponentKey
-    from ..timeline.types import Inputs, TimesLike
+    from ..timeline.types import TimesLike
     from .diagnosis import Diagnosis
-    from .pictures.series import Shown
+    from .pictures.series import PlotData
 
 
 class _FieldEstimate(Estimate):
@@ -44,7 +45,7 @@ class _FieldEstimate(Estimate):
     def var(self) -> np.ndarray:
         return self.whole.var[..., self.field.errors]
 
-    def belief(self, series: int, row: int) -> Any:
+    def belief(self, series: int, row: int) -> Distribution:
         return self.whole.belief(series, row)[self.field.name]
 
     def interval(self, p: float) -> tuple[np.ndarray, np.ndarray]:
@@ -66,7 +67,9 @@ class Trajectory:
     (array([0.5, 0.6]), Gaussian(2.5, std=0.7746))
     """
 
-    def __init__(self, estimate: Estimate, timeline: Timeline, source: Source | None = None, field: str | None = None):
+    def __init__(
+        self, estimate: Estimate, timeline: Timeline, source: RunRecord | None = None, field: str | None = None
+    ):
         self._estimate, self._timeline, self._source, self._field = estimate, timeline, source, field
 
     def _shaped(self, array: np.ndarray, vector: bool = False) -> np.ndarray:
@@ -133,7 +136,7 @@ class Trajectory:
         low, high = self._estimate.interval(p)
         return self._shaped(low, vector=True), self._shaped(high, vector=True)
 
-    def _origin(self) -> Source:
+    def _origin(self) -> RunRecord:
         if self._source is None:
             raise DataError("this trajectory has no readings of its own: ask the one that filter or smooth returned")
         return self._source
@@ -256,11 +259,11 @@ class Trajectory:
 
         return plot_map(self._shown(series, p, truth), components, ax, readings, ellipses, style)
 
-    def _shown(self, series: int | Sequence[int] | None, p: float, truth: ArrayLike | None) -> Shown:
-        from .pictures.series import Shown
+    def _shown(self, series: int | Sequence[int] | None, p: float, truth: ArrayLike | None) -> PlotData:
+        from .pictures.series import PlotData
 
         whole = self._estimate.whole if isinstance(self._estimate, _FieldEstimate) else self._estimate
-        return Shown(whole, self._timeline, self._source, self._field, self.mean.shape, series, p, truth)
+        return PlotData(whole, self._timeline, self._source, self._field, self.mean.shape, series, p, truth)
 
     def _repr_html_(self) -> str:
         estimate, many = self._estimate, self._timeline.many
@@ -297,4 +300,4 @@ class Trajectory:
 
 
 def _unpickled(estimate: Estimate, timeline: Timeline, source: tuple[Any, ...] | None, field: str | None) -> Trajectory:
-    return Trajectory(estimate, timeline, Source(*source) if source else None, field)
+    return Trajectory(estimate, timeline, RunRecord(*source) if source else None, field)

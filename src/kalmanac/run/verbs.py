@@ -6,7 +6,7 @@ from ..methods.extended import Extended
 from ..model.distribution import probability
 from ..model.model import Model
 from ..timeline.timeline import Timeline
-from .source import Source
+from .source import RunRecord
 from .trajectory import Trajectory
 
 _DEFAULT = Extended()
@@ -23,4 +23,4 @@ def run_on(timeline: Timeline, task: Task, model: Model, method: Method, gate: f
     """Filter or smooth a timeline, which the result then keeps."""
     run = method.prepare(model, timeline, gate)
     estimate = run.estimate(timeline, task)
-    return Trajectory(estimate, timeline, Source(model, run, timeline, task, gate, estimate))
+    return Trajectory(estimate, timeline, RunRecord(model, run, timeline, task, gate, estimate))

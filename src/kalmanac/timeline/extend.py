@@ -1,7 +1,9 @@
 """Add rows with no readings to a timeline, which is how estimates between and after the rows are made."""
 
+from __future__ import annotations
+
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,12 +12,17 @@ from .arrays import floats
 from .build import per_row
 from .clock import slack
 from .labels import named_inputs
-from .timeline import Feed, Timeline
+from .timeline import Feed, Inputs, Timeline
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from .types import TimesLike
 
 MOST_STEPS = 100_000_000
 
 
-def asked_for(timeline: Timeline, times: Any, inputs: Any) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+def asked_for(timeline: Timeline, times: TimesLike, inputs: Inputs | None) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """The times, (S or 1, K), and inputs, (S or 1, K, ...), that `at` or `forecast` was given."""
     t = timeline.clock.seconds(times, "times")
     if t.ndim > 1 + timeline.many or not t.size or (t.ndim == 2 and len(t) not in (1, timeline.series)):
@@ -43,7 +50,7 @@ def on_steps(timeline: Timeline, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     """For a motion that knows nothing of time: the times moved onto its steps, and the further steps that they need."""
     last = timeline.t[:, -1:]
     if timeline.step is None and timeline.index is not None:
-        ahead = _calendar_steps(timeline, t.max())[None]
+        ahead = _calendar_steps(timeline, timeline.index, t.max())[None]
     else:
         step = timeline.step or 1.0
         count = max(0, round(float((t - last).max()) / step))
@@ -63,12 +70,12 @@ def on_steps(timeline: Timeline, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return snapped, ahead
 
 
-def _calendar_steps(timeline: Timeline, until: float) -> np.ndarray:
+def _calendar_steps(timeline: Timeline, index: pd.Index, until: float) -> np.ndarray:
     if until <= timeline.t[0, -1]:
         return np.empty(0)
     import pandas as pd
 
-    index, end = timeline.index, timeline.clock.times(until)
+    end = timeline.clock.times(until)
     if isinstance(index, pd.PeriodIndex):
         return timeline.clock.seconds(pd.period_range(index[-1], end, freq=index.freq)[1:], "times")
     index = pd.DatetimeIndex(index) if index.dtype == object else index

@@ -1,11 +1,16 @@
 """What the labels of pandas objects say: which column is which, whether rows match, and whether they are times."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..errors import DataError
 from .timeline import Stream
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _DATE = re.compile(r"\s*(\d{1,4}[-/.]\d\d?[-/.]\d|\d\d?:\d\d)")
 
@@ -21,17 +26,17 @@ def named_inputs(inputs: Any, wanted: Collection[str]) -> dict[str, Any]:
     return found
 
 
-def is_time(index: Any) -> bool:
+def is_time(index: pd.Index) -> bool:
     return index.dtype.kind in "Mm" or index.inferred_type in ("period", "date", "datetime")
 
 
-def refuse_text_times(index: Any) -> None:
+def refuse_text_times(index: pd.Index) -> None:
     """Dates that were never parsed would pass for rows one unit apart."""
     if len(index) and isinstance(index[0], str) and _DATE.match(index[0]):
         raise DataError(f"the index of y is text, such as {index[0]!r}: convert it with pd.to_datetime, or pass t")
 
 
-def on_own_clocks(readings: dict[Any, Any]) -> dict[Any, Any]:
+def on_own_clocks(readings: dict[str | None, Any]) -> dict[str | None, Any]:
     """Sensors' readings as streams, if each has a time index and those differ."""
     indexes = [x.index for x in readings.values() if hasattr(x, "iloc") and is_time(x.index)]
     if len(indexes) < len(readings) or all(indexes[0].equals(index) for index in indexes[1:]):
@@ -41,7 +46,7 @@ def on_own_clocks(readings: dict[Any, Any]) -> dict[Any, Any]:
 
 def require_same_rows(columns: dict[str, Any]) -> None:
     """Rows are paired by position, so labels of one kind must not pair them otherwise. Streams stand alone."""
-    first: dict[bool, tuple[str, Any]] = {}
+    first: dict[bool, tuple[str, pd.Index]] = {}
     for label, column in columns.items():
         if isinstance(column, Stream):
             own = {f"{name} of {label}": x for name, x in column.inputs.items()}

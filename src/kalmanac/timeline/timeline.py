@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -14,6 +15,12 @@ from ..tracing.expression import Examples
 from .arrays import place
 from .clock import Clock
 
+if TYPE_CHECKING:
+    import pandas as pd
+    from numpy.typing import ArrayLike
+
+    from .types import TimesLike, Values
+
 
 class Stream:
     """Values on a clock of their own: a sensor's readings, or an input that holds each value until the next.
@@ -23,11 +30,15 @@ class Stream:
     >>> fixes = km.Stream([0.0, 1.0], [[0, 0], [1, 2]], accuracy=[3.0, 5.0])
     """
 
-    def __init__(self, t: Any, values: Any, /, **inputs: Any) -> None:
+    def __init__(self, t: TimesLike, values: Values, /, **inputs: Values) -> None:
         self.t, self.values, self.inputs = t, values, inputs
 
     def __repr__(self) -> str:
-        return f"Stream({len(self.t)} rows{''.join(f', {name}=...' for name in self.inputs)})"
+        return f"Stream({np.asarray(self.t).size} rows{''.join(f', {name}=...' for name in self.inputs)})"
+
+
+Observations: TypeAlias = "Values | Stream | Mapping[str, Values | Stream]"
+Inputs: TypeAlias = "Mapping[str, Values | Stream] | ArrayLike"  # by name, or a table with those columns
 
 
 @dataclass
@@ -53,7 +64,7 @@ class Timeline:
     series: int = 1
     many: bool = False  # whether results keep the axis of series
     clock: Clock = field(default_factory=Clock)
-    index: Any = None  # the pandas index that the rows came with
+    index: pd.Index | None = None  # the pandas index that the rows came with
     step: float | None = None  # for a motion that knows nothing of time, the time that one step takes
     counted: bool = False  # whether `t` is 0, 1, 2… of our own making
 
@@ -77,7 +88,7 @@ class Timeline:
         return {name: known[name] for name in names if name in known}
 
     def arguments(
-        self, names: Any, series: int, row: int, feed: Feed | None = None, reading: int = 0
+        self, names: Iterable[str], series: int, row: int, feed: Feed | None = None, reading: int = 0
     ) -> dict[str, Any]:
         """The inputs of these names that a sensor sees at a row, or that the motion sees on leaving it."""
         own = feed.inputs if feed else {}

@@ -130,7 +130,7 @@ def _estimate(
     quaternion /= np.linalg.norm(quaternion, axis=0)
 
     if mag is None:
-        heading_var = np.cumsum(tilt.slip) + np.cumsum(np.sqrt(tilt.spin_var) * steps.spans) ** 2
+        heading_var = np.cumsum(tilt.angle_var) + np.cumsum(np.sqrt(tilt.spin_var) * steps.spans) ** 2
     else:
         north, heading_var = estimate_heading(steps, matrices(quaternion), gyro.rate - bias, mag, tilt)
         half = steps.to_rows(north[:, None] / 2)[:, 0]

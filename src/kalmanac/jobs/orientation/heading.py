@@ -31,7 +31,7 @@ REST_PACE = 0.02  # how much a second at rest counts as movement
 DRIFT_TIME = 30.0  # s for which an error in the rate about the vertical lasts
 
 
-class State(NamedTuple):
+class HeadingState(NamedTuple):
     local: np.ndarray
     earth: np.ndarray
     offset: np.ndarray
@@ -39,12 +39,12 @@ class State(NamedTuple):
     drift: float  # of the levelled frame about the vertical, in standard deviations
 
 
-def expected(s: State, frame: np.ndarray, sweep: np.ndarray) -> np.ndarray:
+def expected(s: HeadingState, frame: np.ndarray, sweep: np.ndarray) -> np.ndarray:
     """The mean reading of a step, given its mean rotation matrix and how fast the body swept through the field."""
     return np.asarray(s.earth + s.local + frame @ s.offset + s.lag * sweep)
 
 
-def magnetometer(s: State, frame: np.ndarray, sweep: np.ndarray, noise: float) -> Gaussian:
+def magnetometer(s: HeadingState, frame: np.ndarray, sweep: np.ndarray, noise: float) -> Gaussian:
     return Gaussian(expected(s, frame, sweep), var=noise)
 
 
@@ -65,13 +65,20 @@ def shape(field: np.ndarray) -> np.ndarray:
 
 
 def move(
-    s: State, dt: float, pace: float, spin: float, slip: float, coming: np.ndarray, heard: float, settled: np.ndarray
+    s: HeadingState,
+    dt: float,
+    pace: float,
+    spin: float,
+    angle_var: float,
+    next_reading: np.ndarray,
+    has_mag: float,
+    settled: np.ndarray,
 ) -> Gaussian:
-    """One step. `coming` stacks the reading that ends it, its sweep and its frame, which count if `heard` is 1.
+    """One step. `next_reading` stacks the reading that ends it, its sweep and its frame, which count if `has_mag`.
 
     `settled` is 1 if the field has been steady, then that field's shape.
     """
-    jump = excess(heard * (coming[0] - expected(s, coming[2:], coming[1])), MAGNET)
+    jump = excess(has_mag * (next_reading[0] - expected(s, next_reading[2:], next_reading[1])), MAGNET)
     disturbed = excess(s.local, IRON)
     change = settled[0] * (settled[1:] - shape(s.earth))
     # A steady field that only points elsewhere means that the gyro missed a turn.
@@ -81,19 +88,19 @@ def move(
     keep, stay = np.exp(-pace * dt / LOCAL_TIME), np.exp(-dt / DRIFT_TIME)
     hold = np.exp(-pace * dt / OFFSET_TIME * (1 - beyond(s.offset, IRON)))
     earth = Rotation.from_rotvec([0, 0, spin * s.drift * dt]) @ s.earth + adopted * s.local
-    after = State((1 - adopted) * keep * s.local, earth, hold * s.offset, s.lag, stay * s.drift)
+    after = HeadingState((1 - adopted) * keep * s.local, earth, hold * s.offset, s.lag, stay * s.drift)
     spread = [  # a jump is more often the place's doing than the body's
         (1 - keep**2) * (LOCAL**2 + 2 * disturbed) + 2 * jump,
-        excess(change, MAGNET) * dt + turned * disturbed + slip * (earth[:2] @ earth[:2]),
+        excess(change, MAGNET) * dt + turned * disturbed + angle_var * (earth[:2] @ earth[:2]),
         (1 - hold**2) * OFFSET**2 + RIDING * disturbed * pace * dt + jump / 3,
     ]
     return Gaussian(after, var=[*np.repeat(spread, 3), 0, 1 - stay**2])
 
 
-def model(doubt: float = 0.0) -> Model:
-    """`doubt` is the size of a disturbance that the recording may start in."""
-    zero, spread = np.zeros(3), [*np.repeat([LOCAL + doubt, 10, OFFSET], 3), LAG, 1]
-    return Model(Gaussian(State(zero, zero, zero, 0.0, 0.0), std=spread), move, {"mag": magnetometer})
+def model(disturbance_std: float = 0.0) -> Model:
+    """`disturbance_std` is the size of a disturbance that the recording may start in."""
+    zero, spread = np.zeros(3), [*np.repeat([LOCAL + disturbance_std, 10, OFFSET], 3), LAG, 1]
+    return Model(Gaussian(HeadingState(zero, zero, zero, 0.0, 0.0), std=spread), move, {"mag": magnetometer})
 
 
 def steady(field: np.ndarray, moving: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -119,20 +126,20 @@ def estimate_heading(
     """
     seen = squared(mag) > 0
     field = steps.mean(rotated(frames, mag), seen)
-    heard = squared(field) > 0
-    if not heard.any():
-        return np.zeros(len(heard)), np.full(len(heard), np.inf)
-    unit = np.linalg.norm(field[heard.argmax()])
+    has_mag = squared(field) > 0
+    if not has_mag.any():
+        return np.zeros(len(has_mag)), np.full(len(has_mag), np.inf)
+    unit = np.linalg.norm(field[has_mag.argmax()])
     field, frame = field / unit, np.nan_to_num(steps.mean(frames, seen))
     sweep = np.nan_to_num(steps.mean(rotated(frames, np.cross(gyro, mag)), seen)) / unit
 
-    is_level = trailing_mean(steps.t, tilt.var + tilt.slip, SETTLING_TIME[0]) < IRON**2
+    is_level = trailing_mean(steps.t, tilt.var + tilt.angle_var, SETTLING_TIME[0]) < IRON**2
     moves = {
         "pace": np.where(tilt.still, REST_PACE, 1),
         "spin": 2 * np.sqrt(tilt.spin_var),  # twice, since this error is the one that gravity cannot check
-        "slip": tilt.slip,
-        "coming": np.concatenate([np.nan_to_num(field)[:, None], sweep[:, None], frame], axis=1),
-        "heard": heard & (np.cumsum(heard) > 1) & is_level,
+        "angle_var": tilt.angle_var,
+        "next_reading": np.concatenate([np.nan_to_num(field)[:, None], sweep[:, None], frame], axis=1),
+        "has_mag": has_mag & (np.cumsum(has_mag) > 1) & is_level,
     }
     inputs = {name: ahead(values) for name, values in moves.items()}
     inputs |= {"frame": frame, "sweep": sweep, "noise": MAG_NOISE**2 / np.maximum(steps.spans, 0.01) + tilt.var}
@@ -143,16 +150,16 @@ def estimate_heading(
     outside = field - rotated(frame, rough["offset"].mean) - rough["lag"].mean[:, None] * sweep
     moving = ~tilt.still * steps.spans
     settled, usual, span = steady(outside, moving)
-    doubt = 0.0
+    disturbance_std = 0.0
     if not steps.causal:
-        if moving[settled].sum() > moving[heard].sum() / 5:
+        if moving[settled].sum() > moving[has_mag].sum() / 5:
             # With hindsight, a start unlike the fields that prove steady is a start in a disturbance.
-            odd = usual[settled] - np.median(shape(field[heard][:20].T), axis=1)
+            odd = usual[settled] - np.median(shape(field[has_mag][:20].T), axis=1)
             nearest = odd[squared(odd).argsort()[len(odd) // 4]]
-            doubt = 10 * beyond(nearest, MAGNET) * np.linalg.norm(nearest)
+            disturbance_std = 10 * beyond(nearest, MAGNET) * np.linalg.norm(nearest)
         settled &= span == SETTLING_TIME[1]
     inputs["settled"] = np.column_stack([settled, usual])
-    earth = steps.estimate(model(doubt), {"mag": field}, inputs, ["earth"])["earth"]
+    earth = steps.estimate(model(disturbance_std), {"mag": field}, inputs, ["earth"])["earth"]
 
     east, north, _ = earth.mean.T
     level = east**2 + north**2

@@ -102,7 +102,7 @@ def bridge(t: np.ndarray, gyro: np.ndarray) -> Gyro:
     return Gyro(rate, seen, turns, np.minimum(lost, UNKNOWN))
 
 
-class Moments(NamedTuple):
+class FieldMoments(NamedTuple):
     mean: np.ndarray
     cov: np.ndarray
 
@@ -125,7 +125,7 @@ class Steps:
         inputs: dict[str, np.ndarray],
         fields: list[str],
         causal: bool = False,
-    ) -> dict[str, Moments]:
+    ) -> dict[str, FieldMoments]:
         """These fields at each step, filtered or smoothed a stretch at a time so that a day's log fits in memory."""
 
         def run(verb: Callable[..., Trajectory], rows: slice) -> Trajectory:
@@ -140,11 +140,15 @@ class Steps:
             first, stop = max(start - 1, 0), start + STRETCH
             path = run(api.filter, slice(first, stop)) if causal else run(api.smooth, slice(first, stop + FORESIGHT))
             own = slice(start - first, stop - first)
-            parts.append({name: Moments(path[name].mean[own].copy(), path[name].cov[own].copy()) for name in fields})
+            parts.append(
+                {name: FieldMoments(path[name].mean[own].copy(), path[name].cov[own].copy()) for name in fields}
+            )
             if stop < len(self.t):
                 path = path if causal else run(api.filter, slice(first, stop))
                 model = Model(path[-1], model.motion, model.sensor)
-        return {name: Moments(*map(np.concatenate, zip(*(p[name] for p in parts), strict=True))) for name in fields}
+        return {
+            name: FieldMoments(*map(np.concatenate, zip(*(p[name] for p in parts), strict=True))) for name in fields
+        }
 
     def sum(self, values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(values[: self.ends[-1] + 1], np.r_[0, self.ends[:-1] + 1])

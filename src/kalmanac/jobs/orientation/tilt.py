@@ -59,7 +59,7 @@ REST_ACCEL = 0.1  # m/s²
 REST_SPIN = 0.035  # rad/s
 
 
-class State(NamedTuple):
+class TiltState(NamedTuple):
     position: np.ndarray
     velocity: np.ndarray
     gravity: np.ndarray  # as the accelerometer feels it: upwards
@@ -69,60 +69,64 @@ class State(NamedTuple):
 
 
 def move(
-    s: State,
+    s: TiltState,
     dt: float,
     frame: np.ndarray,
     turn: np.ndarray,
     force: np.ndarray,
-    felt: float,
-    unfelt: float,
-    slip: float,
-    stir: float,
-    afresh: float,
+    has_accel: float,
+    velocity_var: float,
+    angle_var: float,
+    accel_var: float,
+    reset: float,
 ) -> Gaussian:
-    """One step, given its mean rotation matrix, its turn, and its mean specific force, which counts if `felt` is 1.
+    """One step, given its mean rotation matrix, its turn, and its mean specific force, which counts if `has_accel`.
 
-    `unfelt` and `slip` are the variances of what velocity and angle gain unseen, and `stir` that of acceleration.
-    `afresh` is 1 if a gap lost the orientation, so that only the calibration is kept.
+    `velocity_var` and `angle_var` are what the step adds unmeasured, and `accel_var` is the body's own acceleration's.
+    `reset` is 1 if a gap lost the orientation, so that only the calibration is kept.
     """
     drift = frame @ (s.bias * dt + s.gain.reshape(3, 3) @ turn)
     gravity = Rotation.from_rotvec(drift) @ s.gravity
-    velocity = s.velocity + felt * (force - frame @ s.accel_bias - (s.gravity + gravity) / 2) * dt
+    velocity = s.velocity + has_accel * (force - frame @ s.accel_bias - (s.gravity + gravity) / 2) * dt
     position = s.position + (s.velocity + velocity) / 2 * dt
-    gravity = gravity + afresh * felt * (force - gravity)
-    after = s._replace(position=(1 - afresh) * position, velocity=(1 - afresh) * velocity, gravity=gravity)
-    spread = [TRAVEL**2 * stir * dt + unfelt * dt**2 / 3, ACCEL_NOISE**2 * dt + unfelt, GRAVITY**2 * slip]
-    return Gaussian(after, var=np.repeat([*(spread + afresh * START**2), BIAS_WALK**2 * dt, 0, 0, 0, 0], 3))
+    gravity = gravity + reset * has_accel * (force - gravity)
+    after = s._replace(position=(1 - reset) * position, velocity=(1 - reset) * velocity, gravity=gravity)
+    spread = [
+        TRAVEL**2 * accel_var * dt + velocity_var * dt**2 / 3,
+        ACCEL_NOISE**2 * dt + velocity_var,
+        GRAVITY**2 * angle_var,
+    ]
+    return Gaussian(after, var=np.repeat([*(spread + reset * START**2), BIAS_WALK**2 * dt, 0, 0, 0, 0], 3))
 
 
-def stays_near(s: State, sway: float) -> Gaussian:
+def stays_near(s: TiltState, position_var: float) -> Gaussian:
     """Read as zero: a weak pull that lets the body move, but not fall sideways for ever."""
-    return Gaussian(s.position, var=sway)
+    return Gaussian(s.position, var=position_var)
 
 
-def at_rest(s: State, tremor: float) -> StudentT:
+def at_rest(s: TiltState, rate_std: float) -> StudentT:
     """A still gyro reads its bias. The heavy tails let a slow turn pass for what it is, once the bias is known."""
-    return StudentT(s.bias, scale=tremor, df=4)
+    return StudentT(s.bias, scale=rate_std, df=4)
 
 
 def model(gravity: np.ndarray) -> Model:
     """The model, given a first guess at gravity."""
     zero, spread = np.zeros(3), np.repeat([*START, BIAS, GAIN, GAIN, GAIN, ACCEL_BIAS], 3)
-    prior = Gaussian(State(zero, zero, gravity, zero, np.zeros(9), zero), std=spread)
+    prior = Gaussian(TiltState(zero, zero, gravity, zero, np.zeros(9), zero), std=spread)
     return Model(prior, move, {"near": stays_near, "rest": at_rest})
 
 
 def rest(steps: Steps, rate: np.ndarray, accel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Whether the body is still in each step, and how well its rate then gives the bias, from body-frame means."""
     usual_rate, usual_accel = trailing_mean(steps.t, rate, REST_TIME), trailing_mean(steps.t, accel, REST_TIME)
-    tremor = np.sqrt(steps.around(squared(rate - usual_rate), REST_TIME))
+    rate_std = np.sqrt(steps.around(squared(rate - usual_rate), REST_TIME))
     shake = np.sqrt(steps.around(squared(accel - usual_accel), REST_TIME))
     weight = np.sqrt(squared(usual_accel))
     spin = abs(np.sum(usual_rate * usual_accel, axis=1)) / GRAVITY
-    still = (tremor < REST_RATE) & (shake < REST_ACCEL) & (spin < REST_SPIN) & (abs(weight / GRAVITY - 1) < 0.1)
+    still = (rate_std < REST_RATE) & (shake < REST_ACCEL) & (spin < REST_SPIN) & (abs(weight / GRAVITY - 1) < 0.1)
     still &= (steps.t - steps.t[0] >= REST_TIME) & (steps.spans > 0)
     # The scatter may be a slow movement, which the steps of one window share.
-    return still, tremor * np.sqrt(REST_TIME / STEP) + GYRO_NOISE
+    return still, rate_std * np.sqrt(REST_TIME / STEP) + GYRO_NOISE
 
 
 def activity(steps: Steps, force: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -144,7 +148,7 @@ class Tilt(NamedTuple):
     bias_var: np.ndarray  # (N, 3)
     gain: np.ndarray  # (N, 9)
     spin_var: np.ndarray  # (N,) (rad/s)² of the bias about the vertical
-    slip: np.ndarray  # (N,) rad² that the gyro's errors add to the heading in the step
+    angle_var: np.ndarray  # (N,) rad² that the gyro's errors add to the heading in the step
     still: np.ndarray  # (N,)
 
 
@@ -152,22 +156,31 @@ def estimate_tilt(steps: Steps, gyro: Gyro, accel: np.ndarray) -> Tilt:
     """From each row's turn and specific force, which is zero where it is missing."""
     frames, seen = matrices(integrate(gyro.turns)), squared(accel) > 0
     rate, force = steps.mean(gyro.rate, gyro.seen), steps.mean(rotated(frames, accel), seen)
-    felt = ~np.isnan(force[:, 0])
-    still, tremor = rest(steps, rate, steps.mean(accel, seen))
+    has_accel = ~np.isnan(force[:, 0])
+    still, rate_std = rest(steps, rate, steps.mean(accel, seen))
     lost = steps.sum(gyro.lost)
-    slip = lost + steps.sum((GYRO_NOISE**2 + TURN_NOISE**2 * squared(gyro.rate)) * steps.row_spans)
+    angle_var = lost + steps.sum((GYRO_NOISE**2 + TURN_NOISE**2 * squared(gyro.rate)) * steps.row_spans)
 
-    stir, surge = activity(steps, force)
-    unsampled = np.maximum(steps.spans - 2 * STEP, 0) ** 2 + ~felt * steps.spans * SWING
-    unfelt = unsampled * stir + surge * SURGE_TIME * steps.spans
+    accel_var, surge = activity(steps, force)
+    unsampled = np.maximum(steps.spans - 2 * STEP, 0) ** 2 + ~has_accel * steps.spans * SWING
+    velocity_var = unsampled * accel_var + surge * SURGE_TIME * steps.spans
 
     turn = steps.sum(gyro.turns)
-    moves = {"frame": steps.mean(frames), "turn": turn, "force": np.nan_to_num(force), "felt": felt, "slip": slip}
-    moves |= {"stir": stir, "unfelt": unfelt, "afresh": lost > LOST}
+    moves = {
+        "frame": steps.mean(frames),
+        "turn": turn,
+        "force": np.nan_to_num(force),
+        "has_accel": has_accel,
+        "angle_var": angle_var,
+    }
+    moves |= {"accel_var": accel_var, "velocity_var": velocity_var, "reset": lost > LOST}
     inputs = {name: ahead(values) for name, values in moves.items()}
-    inputs |= {"sway": SWAY**2 * stir / np.maximum(steps.spans, 1e-3), "tremor": tremor}
-    readings = {"near": np.where(felt[:, None], np.zeros(3), np.nan), "rest": np.where(still[:, None], rate, np.nan)}
-    start = force[0] if felt[0] else np.array([0, 0, GRAVITY])
+    inputs |= {"position_var": SWAY**2 * accel_var / np.maximum(steps.spans, 1e-3), "rate_std": rate_std}
+    readings = {
+        "near": np.where(has_accel[:, None], np.zeros(3), np.nan),
+        "rest": np.where(still[:, None], rate, np.nan),
+    }
+    start = force[0] if has_accel[0] else np.array([0, 0, GRAVITY])
     gravity, bias, gain = steps.estimate(model(start), readings, inputs, ["gravity", "bias", "gain"]).values()
 
     strength = squared(gravity.mean)
@@ -176,6 +189,6 @@ def estimate_tilt(steps: Steps, gyro: Gyro, accel: np.ndarray) -> Tilt:
     var = np.maximum(sideways, 0) / strength / 2 + ALIGNMENT**2
     up = rotated(frames[steps.ends].transpose(0, 2, 1), vertical)
     lever = (up[:, :, None] * np.nan_to_num(rate)[:, None]).reshape(-1, 9)
-    slip += along(gain.cov, lever) * steps.spans * SWING
+    angle_var += along(gain.cov, lever) * steps.spans * SWING
     bias_var = np.diagonal(bias.cov, axis1=1, axis2=2)
-    return Tilt(up, var, bias.mean, bias_var, gain.mean, along(bias.cov, up), slip, still)
+    return Tilt(up, var, bias.mean, bias_var, gain.mean, along(bias.cov, up), angle_var, still)

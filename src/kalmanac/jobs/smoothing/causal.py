@@ -7,7 +7,7 @@ import numpy as np
 
 from ... import api
 from .batch import so_far, within
-from .robust import Readings, off_chord
+from .robust import WeightedReadings, off_chord
 
 _NOISE_ROWS = 200
 _MEDIAN_SIZE = {1: 0.6745, 2: 1.1774}  # of a standard normal vector, by its number of axes
@@ -19,7 +19,7 @@ def recent_median(values: np.ndarray, track: np.ndarray, rows: int = _NOISE_ROWS
     return within(track, values, lambda value: value.rolling_median(rows, min_samples=1))
 
 
-def recent_noise(readings: Readings, rows: int = _NOISE_ROWS) -> np.ndarray:
+def recent_noise(readings: WeightedReadings, rows: int = _NOISE_ROWS) -> np.ndarray:
     """The white noise that would explain the scatter of the last readings, (T,). NaN for a track's first two."""
     off, track = off_chord(readings), readings.track
     median = recent_median(off, track, rows)
@@ -36,7 +36,7 @@ class Choice:
     `memory` is in rows.
     """
 
-    def __init__(self, readings: Readings, noise: np.ndarray, memory: float, reads: tuple[Any, ...]) -> None:
+    def __init__(self, readings: WeightedReadings, noise: np.ndarray, memory: float, reads: tuple[Any, ...]) -> None:
         self.readings, self.noise, self.memory = readings, noise, memory
         self.reads = np.stack(np.broadcast_arrays(noise, *reads)[1:], axis=1)
         self.value, self.rate = np.zeros((2, *readings.y.shape))

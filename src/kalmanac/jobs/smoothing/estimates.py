@@ -12,7 +12,7 @@ from ..columns.numerals import holds_numbers, numbers
 from .batch import Settings, one_clock, total
 from .gps import geodesy
 from .gps.track import Fixes, Track, smooth_fixes
-from .plan import MIN_READINGS, Plan
+from .plan import MIN_READINGS, RowOrder
 from .series import smooth_series
 
 _ELEVATION = {"ele", "elev", "elevation", "alt", "altitude", "height"}
@@ -35,7 +35,7 @@ def elevations(frame: pl.DataFrame) -> list[str]:
 
 
 def track_estimates(
-    frame: pl.DataFrame, names: tuple[str, str], plan: Plan, decimal: str, settings: Settings, extends: bool
+    frame: pl.DataFrame, names: tuple[str, str], plan: RowOrder, decimal: str, settings: Settings, extends: bool
 ) -> Estimates:
     """Smooth the named latitude and longitude. A track goes on past its last fix only if it `extends`."""
     given = {"lat": _degrees(frame[names[0]], -90, 90, decimal), "lon": _degrees(frame[names[1]], -180, 360, decimal)}
@@ -97,7 +97,9 @@ def _on_the_globe(track: Track, counts_eastwards: bool) -> dict[str, np.ndarray]
     }
 
 
-def elevation_estimates(column: pl.Series, plan: Plan, decimal: str, settings: Settings, extends: bool) -> Estimates:
+def elevation_estimates(
+    column: pl.Series, plan: RowOrder, decimal: str, settings: Settings, extends: bool
+) -> Estimates:
     """Smooth a track's height, whose error drifts as that of its position does."""
     name, given = column.name, numbers(column, decimal)
     values = plan.of(given)
@@ -114,7 +116,7 @@ def elevation_estimates(column: pl.Series, plan: Plan, decimal: str, settings: S
     return Estimates({name: mean, f"{name}_std": std, f"{name}_rate": rate}, {name: given}, [note])
 
 
-def series_estimates(column: pl.Series, plan: Plan, decimal: str, settings: Settings) -> Estimates:
+def series_estimates(column: pl.Series, plan: RowOrder, decimal: str, settings: Settings) -> Estimates:
     """Smooth one column."""
     name, given = column.name, numbers(column, decimal)
     values = plan.of(given)
@@ -163,7 +165,7 @@ def _degrees(column: pl.Series, low: float, high: float, decimal: str) -> np.nda
     return values
 
 
-def _require_readings(present: np.ndarray, plan: Plan, *names: str) -> None:
+def _require_readings(present: np.ndarray, plan: RowOrder, *names: str) -> None:
     if present.sum() < MIN_READINGS and not plan.is_grouped:
         cause = f"found {counted(present.sum(), 'reading')} with a time in {quoted(*names)}"
         raise TableError(f"{cause}; smoothing needs at least {MIN_READINGS}")

@@ -21,7 +21,7 @@ from .estimates import (
     track_estimates,
 )
 from .options import Options
-from .plan import MIN_READINGS, Plan, extended, in_order
+from .plan import MIN_READINGS, RowOrder, extended, in_order
 
 
 @dataclass(frozen=True)
@@ -106,8 +106,8 @@ def _chosen(
     return coordinates, [name for name in chosen if name not in (coordinates or ())]
 
 
-def _counted_by_track(times: Times, plan: Plan, interval: float) -> tuple[Times, Plan]:
-    """Times at a fixed interval that start afresh in each track."""
+def _counted_by_track(times: Times, plan: RowOrder, interval: float) -> tuple[Times, RowOrder]:
+    """Times at a fixed interval that start again in each track."""
     t = interval * (np.arange(len(plan.t)) - bounds(plan.track)[0])
     values = np.empty(len(t))
     values[plan.source] = t
@@ -118,7 +118,7 @@ def _estimated(
     frame: pl.DataFrame,
     coordinates: tuple[str, str] | None,
     plain: list[str],
-    plan: Plan,
+    plan: RowOrder,
     options: Options,
     decimal: str,
 ) -> list[Estimates]:
@@ -156,7 +156,7 @@ def _in_place(
     return estimates, readings
 
 
-def _opening(height: int, times: Times, plan: Plan, options: Options) -> list[str]:
+def _opening(height: int, times: Times, plan: RowOrder, options: Options) -> list[str]:
     """The summary's first lines: what was read, and which rows were added or left."""
     tracks = f" in {counted(plan.track[-1] + 1, 'track')}" if plan.is_grouped else ""
     summary = [f"Read {counted(height, 'row')}{tracks}, with {times.description}."]
@@ -185,7 +185,7 @@ def _require_size(option: str, size: object) -> None:
     raise TableError(f"{{option}} is {kind}, not {quoted(size)}", option=option)
 
 
-def _layout(plan: Plan, height: int, keeps_input: bool) -> tuple[np.ndarray, ...]:
+def _layout(plan: RowOrder, height: int, keeps_input: bool) -> tuple[np.ndarray, ...]:
     """For each output row: its row in the input and in the plan, or -1, and an input row of its track."""
     added, given = np.flatnonzero(plan.source < 0), np.flatnonzero(plan.source >= 0)
     rows, places = np.arange(height * keeps_input), np.full(height, -1)

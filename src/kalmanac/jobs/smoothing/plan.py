@@ -16,7 +16,7 @@ _LONG_ROWS, _MOST_ALONE = 50, 16  # tracks of this many readings are fitted alon
 BATCH_ROWS = 250_000  # of tracks that share a fit
 
 
-class Plan(NamedTuple):
+class RowOrder(NamedTuple):
     """Rows by track, then by time. `source` is each one's row in the input, or -1 for one that is added."""
 
     t: np.ndarray
@@ -48,18 +48,18 @@ class Plan(NamedTuple):
             yield from np.split(rows, firsts[1:][np.diff(firsts // BATCH_ROWS) > 0])
 
 
-def in_order(times: Times, keys: pl.DataFrame) -> Plan:
+def in_order(times: Times, keys: pl.DataFrame) -> RowOrder:
     """The rows that have a time. Tracks are the distinct rows of `keys`, numbered as they first appear."""
     rows = times.order()
     if not keys.width:
-        return Plan(times.values[rows], np.zeros(len(rows), int), rows)
+        return RowOrder(times.values[rows], np.zeros(len(rows), int), rows)
     keyed = pl.DataFrame({"key": keys.to_struct()}).with_row_index("row")
     first = keyed.select(pl.col("row").min().over("key")).to_series().to_numpy()
     rows = rows[np.argsort(first[rows], kind="stable")]
-    return Plan(times.values[rows], np.cumsum(starts(first[rows].astype(int))) - 1, rows, True)
+    return RowOrder(times.values[rows], np.cumsum(starts(first[rows].astype(int))) - 1, rows, True)
 
 
-def extended(plan: Plan, every: float | None, forecast: float | None) -> Plan:
+def extended(plan: RowOrder, every: float | None, forecast: float | None) -> RowOrder:
     """With rows added at a steady interval: all along each track for `every`, or else after its end for `forecast`."""
     t, track, source, is_grouped = plan
     first, last = t[starts(track)], t[ends(track)]
@@ -78,4 +78,4 @@ def extended(plan: Plan, every: float | None, forecast: float | None) -> Plan:
     order = np.lexsort((t + np.where(source < 0, 4 * np.spacing(np.abs(t)), 0), track))
     t, track = t[order], track[order]
     early = np.append(False, np.diff(t) < 0) & ~starts(track)
-    return Plan(np.where(early, np.roll(t, 1), t), track, source[order], is_grouped)
+    return RowOrder(np.where(early, np.roll(t, 1), t), track, source[order], is_grouped)

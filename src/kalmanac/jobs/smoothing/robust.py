@@ -15,7 +15,7 @@ FULL_WEIGHT, READMITTED, OUTLIER = 2.0, 4.0, 6.0
 _SLOPE_ROWS, _SPREAD_ROWS = 15, 61
 
 
-class Readings(NamedTuple):
+class WeightedReadings(NamedTuple):
     """Times (T,), values (S, T), and each row's weight (T,) from 0 to 1 and track (T,)."""
 
     t: np.ndarray
@@ -32,12 +32,12 @@ class Readings(NamedTuple):
         inputs |= {"doubt": 1 / np.where(used, self.weight, 1.0), "fresh": ends(self.track).astype(float)}
         return verb(model, np.where(used, self.y[axis], np.nan), self.t, inputs=inputs)
 
-    def take(self, rows: np.ndarray | slice) -> "Readings":
-        return Readings(self.t[rows], self.y[:, rows], self.weight[rows], self.track[rows])
+    def take(self, rows: np.ndarray | slice) -> "WeightedReadings":
+        return WeightedReadings(self.t[rows], self.y[:, rows], self.weight[rows], self.track[rows])
 
     def among(
         self, t: np.ndarray, track: np.ndarray, rows: np.ndarray, **inputs: np.ndarray
-    ) -> tuple["Readings", dict[str, np.ndarray]]:
+    ) -> tuple["WeightedReadings", dict[str, np.ndarray]]:
         """These readings as the given rows of a fuller timeline. Inputs are held, and a `jump` is shared out."""
         if len(rows) == len(t):
             return self, inputs
@@ -46,7 +46,7 @@ class Readings(NamedTuple):
         inputs = {name: values[before] for name, values in inputs.items()}
         spans = np.diff(self.t, append=np.inf)[before]
         inputs["jump"] *= (t >= self.t[0]) * np.diff(t, append=t[-1]) / np.where(spans > 0, spans, 1.0)
-        return Readings(t, y, weight, track), inputs
+        return WeightedReadings(t, y, weight, track), inputs
 
     @property
     def axes(self) -> int:
@@ -72,7 +72,7 @@ def rows_to_fit(usable: np.ndarray) -> np.ndarray:
     return rows[(firsts[:, None] + np.arange(BURST_ROWS)).ravel()]
 
 
-def jolts(readings: Readings) -> tuple[np.ndarray, np.ndarray]:
+def jolts(readings: WeightedReadings) -> tuple[np.ndarray, np.ndarray]:
     """The change into each row less what the local slope explains (S, T), and its usual size there (T,)."""
     t, y, _, track = readings
     inner = ~starts(track)
@@ -85,7 +85,7 @@ def jolts(readings: Readings) -> tuple[np.ndarray, np.ndarray]:
     return steps, np.maximum(running_median(size, _SPREAD_ROWS, track), within(track, size, pl.Expr.median))
 
 
-def off_chord(readings: Readings) -> np.ndarray:
+def off_chord(readings: WeightedReadings) -> np.ndarray:
     """How far the row before each lies from between its neighbours, scaled to white noise. (T,), NaN at a start."""
     t, y, _, track = readings
     spans = t[2:] - t[:-2]
@@ -104,8 +104,8 @@ def jump_variance(t: np.ndarray, rows: np.ndarray, sizes: np.ndarray) -> np.ndar
 
 
 def screened(
-    readings: Readings, longest_spike: int, resolution: float = 0.0, acceleration: float | None = None
-) -> Readings:
+    readings: WeightedReadings, longest_spike: int, resolution: float = 0.0, acceleration: float | None = None
+) -> WeightedReadings:
     """Readings with no weight on those far from a running median: a first guess that needs no model.
 
     Given an `acceleration`, a run of far readings is kept if it can be reached and left with no more than that.
@@ -122,8 +122,8 @@ def screened(
 
 
 def reweighted(
-    readings: Readings, fitted: np.ndarray, variance: np.ndarray, noise: Any, leeway: np.ndarray
-) -> Readings:
+    readings: WeightedReadings, fitted: np.ndarray, variance: np.ndarray, noise: Any, leeway: np.ndarray
+) -> WeightedReadings:
     """New weights, from how far each reading is from what all the others say.
 
     `fitted` (S, T) and `variance` (T,) are the smoother's estimate of each reading, and `noise` is the sensor's
@@ -141,7 +141,7 @@ def reweighted(
     return _weighted(readings, np.where(fits, FULL_WEIGHT**2 / np.maximum(surprise, FULL_WEIGHT**2), 0.0))
 
 
-def _weighted(readings: Readings, weight: np.ndarray) -> Readings:
+def _weighted(readings: WeightedReadings, weight: np.ndarray) -> WeightedReadings:
     """Spikes are a minority by definition: where most of a track would be left out, none of it is."""
     enough = np.maximum(np.bincount(readings.track) / 2, 3)
     is_sound = np.bincount(readings.track, weight > 0) >= enough

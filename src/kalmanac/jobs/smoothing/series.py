@@ -13,7 +13,7 @@ from ...model.model import Model
 from ..columns.times import usual_step
 from . import causal
 from .batch import Settings, bounds, ends, running_median, so_far, starts, within
-from .robust import Readings, held, jump_variance, reweighted, rows_to_fit, screened
+from .robust import WeightedReadings, held, jump_variance, reweighted, rows_to_fit, screened
 
 _LONGEST_SPIKE = 3  # in rows: a change that lasts longer is a pair of steps
 _STEP_SEARCHES = 4
@@ -78,7 +78,9 @@ def smooth_series(t: np.ndarray, track: np.ndarray, values: np.ndarray, settings
             scale *= np.nan_to_num(_relative_change(changes, seen, track), nan=1.0)
     resolution = _resolution(changes / scale[seen]) if settings.noise is None else _LEAST
     wander = None if settings.diffusion is None else np.sqrt(settings.diffusion * tick) / scale[0]
-    readings = Readings(t[seen] / tick, ((values - centre) / scale)[None, seen], np.ones(len(seen)), track[seen])
+    readings = WeightedReadings(
+        t[seen] / tick, ((values - centre) / scale)[None, seen], np.ones(len(seen)), track[seen]
+    )
     readings = screened(readings, _LONGEST_SPIKE, resolution if settings.noise is None else 1.0)
     leeway, jump = _turbulence(readings), np.zeros(len(seen))
 
@@ -127,7 +129,7 @@ def _followed(t: np.ndarray, track: np.ndarray, values: np.ndarray, settings: Se
     """Each row from the readings up to it. The first two of a track pass through, as they say nothing of noise."""
     seen = np.flatnonzero(~np.isnan(values))
     origin = within(track, values, lambda value: value.drop_nulls().first())
-    readings = Readings(t[seen], (values - origin)[None, seen], np.ones(len(seen)), track[seen])
+    readings = WeightedReadings(t[seen], (values - origin)[None, seen], np.ones(len(seen)), track[seen])
     steps = np.where(starts(readings.track), 0.0, np.diff(readings.t, prepend=0.0))
     tick = np.nan_to_num(causal.recent_median(np.where(steps > 0, steps, np.nan), readings.track), nan=1.0)
     if settings.noise is None:
@@ -167,7 +169,7 @@ def _resolution(changes: np.ndarray) -> float:
     return max(float(least), _LEAST) if np.isclose(changes, least, atol=0).sum() >= 10 else _LEAST
 
 
-def _turbulence(readings: Readings) -> np.ndarray:
+def _turbulence(readings: WeightedReadings) -> np.ndarray:
     """How much more than usual the readings change around each row. In a wild stretch, a wild value is no spike."""
     changes = np.abs(np.diff(readings.y[0], prepend=readings.y[0, 0]))
     changes = np.where(starts(readings.track), np.roll(changes, -1), changes)
@@ -176,7 +178,7 @@ def _turbulence(readings: Readings) -> np.ndarray:
 
 
 def _fit(
-    readings: Readings, jump: np.ndarray, resolution: float, has_unit_noise: bool, given_wander: float | None
+    readings: WeightedReadings, jump: np.ndarray, resolution: float, has_unit_noise: bool, given_wander: float | None
 ) -> tuple[str, Any, float]:
     """The likelier of a level and a trend, by Akaike's criterion: its name, its model and its noise variance."""
     rows = rows_to_fit(readings.weight > 0)
@@ -202,11 +204,11 @@ def _fit(
     return kind, fits[kind].model, float(fits[kind].params.get("noise", 1.0)) ** 2 + rounding
 
 
-def _steps(readings: Readings, model: Any, jump: np.ndarray) -> np.ndarray:
+def _steps(readings: WeightedReadings, model: Any, jump: np.ndarray) -> np.ndarray:
     """The variance (T,) to allow after each row where the readings before and those after disagree on the level."""
     t, y, weight, track = readings
     before = readings.run(api.filter, model, jump=jump).predicted
-    backwards = Readings(t[-1] - t[::-1], y[:, ::-1], weight[::-1], track[-1] - track[::-1])
+    backwards = WeightedReadings(t[-1] - t[::-1], y[:, ::-1], weight[::-1], track[-1] - track[::-1])
     after = backwards.run(api.filter, model, jump=np.roll(jump[::-1], -1))
     size = after.mean[::-1, 0] - before.mean[:, 0]
     score = np.abs(size) / np.sqrt(after.var[::-1, 0] + before.var[:, 0])

@@ -1,13 +1,12 @@
 """The matching of tracks to detections with the greatest total gain. Staying unmatched gains nothing."""
 
-from functools import cache
-
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components, min_weight_full_bipartite_matching
 
 from ...compiler import jit
+from ...compiler.cache import kernel
 from ...compiler.graph import INT, Value, both, maximum, minimum
 from ...compiler.program import Program
 
@@ -16,8 +15,8 @@ BATCH = 400  # pairs that go to the solver together, because a call costs more t
 SPARSE = 20  # a cluster whose matrix would have this many cells for each pair is not written out
 
 
-@cache
-def _settle() -> jit.Kernel:
+@kernel
+def _settle() -> Program:
     """Takes the pairs that beat their track's and their detection's next best together, which no optimum can lack.
 
     It lists the pairs that are still open, and returns their count.
@@ -58,7 +57,7 @@ def _settle() -> jit.Kernel:
                 opened[count.value] = k
                 count.value += 1
     p.stop(True, count.value)
-    return jit.compile_program(p)
+    return p
 
 
 def _renumbered(indices: np.ndarray) -> tuple[np.ndarray, int]:

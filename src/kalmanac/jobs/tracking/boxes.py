@@ -1,18 +1,18 @@
 """Boxes in an image. Sizes are logarithms, so they stay positive, and every noise is a share of the box's own size."""
 
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...compiler import jit
+from ...compiler.cache import kernel
 from ...compiler.entry import REFUSED
 from ...compiler.graph import INT, call, maximum, minimum
 from ...compiler.program import Program
 from ...model.gaussian import Gaussian
 from ...model.model import Model
 from .checks import BadDetection
-from .geometry import Geometry
+from .geometry import DetectionGeometry
 from .ledger import Policy
 
 EDGE_ERROR = np.array([0.08, 0.03, 0.14, 0.07])  # of a confident detection's x, y, width and height, in box sizes
@@ -58,13 +58,13 @@ def _detect(box: Box, score: float = 1.0) -> Gaussian:
 
 
 def box_model() -> Model:
-    """The prior's velocity is for a box of unit size: `Boxes.launch` scales it."""
+    """The prior's velocity is for a box of unit size: `BoxGeometry.launch` scales it."""
     zero = np.zeros(2)
     return Model(Gaussian(Box(zero, zero, zero), std=[*[np.inf] * 4, SPEED, SPEED]), _drift, _detect)
 
 
-@cache
-def _reading() -> jit.Kernel:
+@kernel
+def _reading() -> Program:
     """Writes each box's centre and log size. It stops at a box that has no size, and returns its row."""
     p = Program()
     boxes, readings = p.array("boxes", ("boxes", 4)), p.array("readings", ("boxes", 4), writable=True)
@@ -72,11 +72,11 @@ def _reading() -> jit.Kernel:
         left, top, right, bottom = boxes[k].read()
         p.stop((right <= left) | (bottom <= top), k)
         readings[k] = [0.5 * (left + right), 0.5 * (top + bottom), call("log", right - left), call("log", bottom - top)]
-    return jit.compile_program(p)
+    return p
 
 
-@cache
-def _sharing() -> jit.Kernel:
+@kernel
+def _sharing() -> Program:
     """Adds the trusted boxes' mean change of centre and velocity, weighted by 1 / height, to the missed ones."""
     p, moving = Program(), (0, 1, 4, 5)
     states, before = p.array("states", ("tracks", "columns"), writable=True), p.array("before", ("tracks", 6))
@@ -93,10 +93,10 @@ def _sharing() -> jit.Kernel:
     for k in p.loop(p.size("missed")):
         for change, i in zip(sums, moving, strict=True):
             states[track(missed[k]), i] += share * change.value
-    return jit.compile_program(p)
+    return p
 
 
-class Boxes(Geometry):
+class BoxGeometry(DetectionGeometry):
     """Detections and positions are left, top, right, bottom."""
 
     def readings(self, detections: np.ndarray) -> np.ndarray:

@@ -40,7 +40,7 @@ _FARTHEST = 1e12
 
 
 @dataclass(frozen=True)
-class Geometry:
+class DetectionColumns:
     """The columns that place a detection, and their form: "points", or one of `BOX_FORMS`."""
 
     form: str
@@ -73,7 +73,7 @@ class Geometry:
             raise TableError(f"{quoted(self.columns[column])} {cause}", int(row))
 
 
-def find_geometry(names: Sequence[str], chosen: Sequence[str] | None) -> Geometry:
+def find_detection_columns(names: Sequence[str], chosen: Sequence[str] | None) -> DetectionColumns:
     """Boxes or points, by the columns' names. Chosen columns of other names are a point or, if four, corners."""
     if chosen is not None:
         names = [headers.find(name.strip(), names, "columns") for name in chosen]
@@ -90,13 +90,13 @@ def find_geometry(names: Sequence[str], chosen: Sequence[str] | None) -> Geometr
         if rivals := next((each for each in found if len(each) > 1), None):
             cause = f"{quoted(*rivals)} could each be the same coordinate; name the columns with {{option}}"
             raise TableError(cause, option="columns")
-        return Geometry(form, tuple(each[0] for each in found))
+        return DetectionColumns(form, tuple(each[0] for each in found))
     if headers.coordinates(names):
         raise TableError("latitude and longitude are not lengths; project them to columns x and y in metres")
     if chosen is None:
         cause = f"found neither x,y nor left,top,right,bottom among {quoted(*names)}; name them with {{option}}"
         raise TableError(cause, option="columns")
-    return Geometry("corners" if len(names) == 4 else "points", tuple(names))
+    return DetectionColumns("corners" if len(names) == 4 else "points", tuple(names))
 
 
 def find_score(names: Sequence[str], chosen: str | None) -> str | None:

@@ -18,7 +18,7 @@ _COUNTING = {"id", "idx", "index", "no", "nr", "num", "number"}
 
 
 @dataclass(frozen=True)
-class Clock:
+class FrameTimes:
     """Each row's time in seconds or, if `counts_frames`, as a frame number."""
 
     times: Times
@@ -58,7 +58,9 @@ class Clock:
         return written.zip_with(is_given, made.cast(pl.String).str.strip_suffix(".0")).alias("time")
 
 
-def find_clock(frame: pl.DataFrame, name: str | None, form: str | None, fps: float | None, decimal: str) -> Clock:
+def find_frame_times(
+    frame: pl.DataFrame, name: str | None, form: str | None, fps: float | None, decimal: str
+) -> FrameTimes:
     """The table's times or, if it has none, its frame numbers. Every row must have one."""
     counters = [column for column in frame.columns if is_frame_name(column)]
     if name is not None:
@@ -76,7 +78,7 @@ def find_clock(frame: pl.DataFrame, name: str | None, form: str | None, fps: flo
         row = int(faulty.argmax())
         cell = quoted(times.label[row] or "")
         raise TableError(f"{cell} in column {quoted(*times.columns)} {cause}; correct it or remove the row", row)
-    return Clock(times, fps, name in counters, decimal)
+    return FrameTimes(times, fps, name in counters, decimal)
 
 
 def is_frame_name(name: str) -> bool:

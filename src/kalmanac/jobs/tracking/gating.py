@@ -10,6 +10,7 @@ from functools import cache
 import numpy as np
 
 from ...compiler import jit
+from ...compiler.cache import kernel
 from ...compiler.graph import INT, Value, call, minimum, select, total
 from ...compiler.program import Program, View
 from ...errors import DataError
@@ -44,8 +45,8 @@ def _bisect(p: Program, low: Value, high: Value, table: View, column: int, key: 
     return first.value
 
 
-@cache
-def _search(space: Space) -> jit.Kernel:
+@kernel
+def _search(space: Space) -> Program:
     """Writes as many pairs as there is room for, and returns how many there are."""
     p, m, axes = Program(), space.dims, _axes(space)
     expected, covs = p.array("expected", ("tracks", space.size)), p.array("covs", ("tracks", m, m))
@@ -71,7 +72,7 @@ def _search(space: Space) -> jit.Kernel:
                         tracks[count.value], rows[count.value] = k, order[j]
                     count.value += 1
     p.stop(True, count.value)
-    return jit.compile_program(p)
+    return p
 
 
 def _strips(readings: np.ndarray, across: int, along: int) -> tuple[np.ndarray, np.ndarray, int]:

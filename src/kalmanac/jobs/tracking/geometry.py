@@ -12,7 +12,7 @@ def _columns(space: Space, whole: str, parts: tuple[str, ...], kind: str = "coor
     return [i for name in names for i in range(fields[name].start, fields[name].stop)]
 
 
-class Geometry:
+class DetectionGeometry:
     """Detections are the sensor's readings. The position is the field `position`, or `x`, `y`, `z`, or the state."""
 
     def __init__(self, space: Space) -> None:
@@ -35,7 +35,7 @@ class Geometry:
     def share(self, states: np.ndarray, before: np.ndarray, trusted: np.ndarray, missed: np.ndarray) -> None:
         """Pass on to the `missed` tracks, in place, what the `trusted` ones have just learnt in common."""
 
-    def taught(self, readings: np.ndarray, t: float) -> "Geometry":
+    def taught(self, readings: np.ndarray, t: float) -> "DetectionGeometry":
         """The geometry for the frames after this one."""
         return self
 

@@ -18,7 +18,7 @@ from ...model.kinematic import ConstantVelocity
 from ...model.model import Model
 from ...model.sensors import Position
 from .detector import extent_of
-from .geometry import Geometry
+from .geometry import DetectionGeometry
 from .ledger import Policy
 
 STD, SPEED, ACCELERATION = 0.3, 12.0, 4.0  # of traffic, in metres and seconds
@@ -31,7 +31,7 @@ QUANTILE = 0.3  # of the errors; a low one, because wrong neighbours only ever a
 
 
 def point_model(dims: int) -> Model:
-    """The prior's velocity has unit spread: `Points.launch` scales it."""
+    """The prior's velocity has unit spread: `PointGeometry.launch` scales it."""
     form = ConstantVelocity(dims, diffusion=1.0).State
 
     def drift(state: Any, dt: float, acceleration: float) -> Gaussian:
@@ -49,7 +49,7 @@ def _nearest(points: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.nda
     return others[best], least < CLEAR ** (1 / points.shape[1]) * distances.min(axis=1)
 
 
-class Points(Geometry):
+class PointGeometry(DetectionGeometry):
     """Holds the three scales. Those given as None are learnt."""
 
     def __init__(self, model: Model, std: float | None, speed: float | None, acceleration: float | None) -> None:
@@ -67,7 +67,7 @@ class Points(Geometry):
     def launch(self, states: np.ndarray, variances: int) -> None:
         states[:, variances + self.rate[0] : variances + self.rate[-1] + 1] *= self.speed**2
 
-    def taught(self, points: np.ndarray, t: float) -> Points:
+    def taught(self, points: np.ndarray, t: float) -> PointGeometry:
         if all(self.given) or not len(points) or (self.recent and t == self.recent[-1][0]):
             return self
         new = copy(self)

@@ -10,7 +10,7 @@ from ...errors import DataError
 from ...model.model import Model
 from ...timeline.arrays import floats
 from .checks import BadDetection, detections_of
-from .geometry import Geometry
+from .geometry import DetectionGeometry
 from .tracker import Scan, Tracker
 from .tracks import Tracks
 
@@ -92,7 +92,7 @@ def track_all(
     return TrackRows.joined([*done, _rows(tracker.geometry, waiting)]).in_order()
 
 
-def _rows(geometry: Geometry, parts: list[_Part]) -> TrackRows:
+def _rows(geometry: DetectionGeometry, parts: list[_Part]) -> TrackRows:
     t, id, mean, cov, detection = map(np.concatenate, zip(*parts, strict=True))
     return TrackRows(t, id, geometry.position(mean), geometry.velocity(mean), geometry.std(mean, cov), detection)
 

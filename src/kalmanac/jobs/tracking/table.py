@@ -10,8 +10,8 @@ from ..columns import headers
 from ..columns.errors import TableError, counted, quoted
 from ..columns.numerals import cells, decimal_mark, numbers, with_decimal_point
 from . import Tracker, TrackRows, track_all
-from .detections import BOX_FORMS, Geometry, chances, find_geometry, find_score
-from .frames import VIDEO_FPS, Clock, find_clock
+from .detections import BOX_FORMS, DetectionColumns, chances, find_detection_columns, find_score
+from .frames import VIDEO_FPS, FrameTimes, find_frame_times
 
 _DECIMALS = 6
 
@@ -21,8 +21,8 @@ class Tracked:
     """A table's detections and their tracks. `rows.t` is on the clock's own scale, and `rows.detection` is a row."""
 
     frame: pl.DataFrame
-    clock: Clock
-    geometry: Geometry
+    clock: FrameTimes
+    geometry: DetectionColumns
     detections: np.ndarray  # (N, d), NaN in a row that holds none
     scores: np.ndarray  # (N,), from 0 to 1
     rows: TrackRows
@@ -80,10 +80,10 @@ def track_frame(
         raise TableError("{option} is a positive number of frames a second, from 1e-6 to 1e6", option="fps")
     decimal = decimal or decimal_mark(frame)
     keys = headers.find_all([name.strip() for name in by], frame.columns, "by")
-    geometry = find_geometry([name for name in frame.columns if name not in keys], columns)
+    geometry = find_detection_columns([name for name in frame.columns if name not in keys], columns)
     rest = frame.drop(*geometry.columns, *keys)
     score = None if score_scale == "none" else find_score(rest.columns, score)
-    clock = find_clock(rest.drop(score or ()), time, time_format, fps, decimal)
+    clock = find_frame_times(rest.drop(score or ()), time, time_format, fps, decimal)
     if as_mot and not (geometry.is_boxes and clock.counts_frames):
         raise TableError("MOTChallenge text holds boxes by frame number, which this table has not; write .csv")
     clock, timing = _with_rate(clock, geometry)
@@ -113,7 +113,7 @@ def track_frame(
     return Tracked(frame, clock, geometry, detections, scores, rows, keys, summary)
 
 
-def _with_rate(clock: Clock, geometry: Geometry) -> tuple[Clock, str]:
+def _with_rate(clock: FrameTimes, geometry: DetectionColumns) -> tuple[FrameTimes, str]:
     """The clock with the rate that frame numbers need, and its description."""
     name = quoted(*clock.times.columns)
     if not clock.counts_frames:
@@ -134,7 +134,12 @@ def _groups(frame: pl.DataFrame, keys: list[str], order: np.ndarray) -> list[np.
 
 
 def _track(
-    clock: Clock, geometry: Geometry, detections: np.ndarray, scores: np.ndarray | None, rows: np.ndarray, offline: bool
+    clock: FrameTimes,
+    geometry: DetectionColumns,
+    detections: np.ndarray,
+    scores: np.ndarray | None,
+    rows: np.ndarray,
+    offline: bool,
 ) -> TrackRows:
     ticks, size = clock.times.values, detections.shape[1]
     frames = clock.frames(np.unique(ticks[rows]))

@@ -22,7 +22,7 @@ from .assignment import assign
 from .checks import arguments_for, detections_of, inputs_of, positive, scores_of, time_of
 from .detector import Clutter, Scoring
 from .gating import nearby
-from .geometry import Geometry
+from .geometry import DetectionGeometry
 from .ledger import Ledger, Matches, Policy
 from .tracks import Tracks
 
@@ -95,7 +95,7 @@ class Tracker:
             raise ModelError(f"model must be a km.Model, not {model!r:.60}: or use Tracker.for_boxes or for_points")
         if not isinstance(method := settings(method, None)[0], GaussianMethod):
             raise ModelError("a Tracker keeps a Gaussian for each track: pass method=km.Extended() or km.Unscented()")
-        self.model, self.fleet, self.geometry = model, Fleet(model, method), Geometry(model.prior.space)
+        self.model, self.fleet, self.geometry = model, Fleet(model, method), DetectionGeometry(model.prior.space)
         self.policy = Policy(patience=None if patience is None else positive(patience, "patience"))
         self.t = -math.inf
         self.ledger = Ledger.of(np.empty((0, self.fleet.layout.size)), 0, np.empty(0), 0.0, _NONE)
@@ -117,7 +117,7 @@ class Tracker:
         A detection that scores under `min_score` may continue a track, but starts none.
         """
         tracker = cls(boxes.box_model(), clutter=boxes.CLUTTER)
-        tracker.geometry = boxes.Boxes(tracker.model.prior.space)
+        tracker.geometry = boxes.BoxGeometry(tracker.model.prior.space)
         return tracker._judging(boxes.POLICY, min_score, patience)
 
     @classmethod
@@ -138,7 +138,9 @@ class Tracker:
         """
         scales = {"std": std, "speed": speed, "acceleration": acceleration}
         tracker = cls(model := points.point_model(dims))
-        tracker.geometry = points.Points(model, *(x if x is None else positive(x, name) for name, x in scales.items()))
+        tracker.geometry = points.PointGeometry(
+            model, *(x if x is None else positive(x, name) for name, x in scales.items())
+        )
         tracker._known = set()
         return tracker._judging(points.POLICY, min_score, patience)
 

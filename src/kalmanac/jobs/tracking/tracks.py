@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...methods.kalman.fleet import Fleet
-from .geometry import Geometry
+from .geometry import DetectionGeometry
 
 Mover = Callable[[np.ndarray, float, Any, dict[str, Any]], None]
 
@@ -31,7 +31,7 @@ class Tracks:
         detection: np.ndarray,
         states: np.ndarray,
         rows: np.ndarray,
-        source: tuple[Fleet, Geometry, Mover],
+        source: tuple[Fleet, DetectionGeometry, Mover],
     ) -> None:
         self.t, self.id, self.detection, self._states, self._rows = t, id, detection, states, rows
         self._fleet, self._geometry, self._move = self._source = source

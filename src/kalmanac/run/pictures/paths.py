@@ -25,10 +25,10 @@ from ...plot.canvas import (
     true_to_scale,
 )
 from ...plot.components import Component, ComponentKey, choose, cloud_values, plane, share_units
-from ...plot.marks import Readings, draw_route, draw_series, spaced
+from ...plot.marks import ReadingMarks, draw_route, draw_series, spaced
 from ...plot.protocols import WeightedPoints
-from .readings import Direct
-from .series import Shown, read
+from .readings import DirectReadings
+from .series import PlotData, read
 
 MOST_PANELS = 16
 _LONG_FIELD = 12  # an array with more components is drawn as an image
@@ -36,7 +36,7 @@ _TRUTH: Style = {"color": "black", "lw": 0.9, "linestyle": "--", "label": "truth
 
 
 def plot_path(
-    shown: Shown,
+    shown: PlotData,
     keys: Sequence[ComponentKey],
     ax: Axes | Sequence[Axes] | np.ndarray | None,
     readings: bool,
@@ -71,7 +71,7 @@ def plot_path(
     return axes[0] if len(axes) == 1 else np.array(axes)
 
 
-def _draw_line(ax: Axes, shown: Shown, s: int, part: Component, sensors: list[Direct], style: Style) -> None:
+def _draw_line(ax: Axes, shown: PlotData, s: int, part: Component, sensors: list[DirectReadings], style: Style) -> None:
     """One component of one series, with its band, its readings and its truth."""
     t, look = shown.times(s), _style(ax, shown, s, style)
     order = np.argsort(t, kind="stable") if (t[1:] < t[:-1]).any() else slice(None)  # `at` takes any order
@@ -85,7 +85,7 @@ def _draw_line(ax: Axes, shown: Shown, s: int, part: Component, sensors: list[Di
 
 
 def plot_map(
-    shown: Shown, keys: Sequence[ComponentKey], ax: Axes | None, readings: bool, ellipses: int, style: Style
+    shown: PlotData, keys: Sequence[ComponentKey], ax: Axes | None, readings: bool, ellipses: int, style: Style
 ) -> Axes:
     """See `Trajectory.plot_map`."""
     parts = choose(shown.components, keys) if keys else plane(shown.components)
@@ -114,7 +114,7 @@ def plot_map(
     return ax
 
 
-def _cov(shown: Shown, s: int, row: int, parts: list[Component]) -> np.ndarray:
+def _cov(shown: PlotData, s: int, row: int, parts: list[Component]) -> np.ndarray:
     """Of two components. A large ensemble has its members, but no full covariance."""
     estimate, errors = shown.estimate, [part.error for part in parts]
     pair = np.ix_(errors, errors)
@@ -138,19 +138,19 @@ def _panels(parts: list[Component]) -> list[tuple[Component, str]]:
     return found
 
 
-def _style(ax: Axes, shown: Shown, s: int, given: Style) -> Style:
+def _style(ax: Axes, shown: PlotData, s: int, given: Style) -> Style:
     if len(shown.series) == 1:
         return line_style(ax, given, "estimate")
     look = one_of_many(shown.series.index(s), f"series {s}")
     return line_style(ax, {"color": look["color"]} | given, look["label"])
 
 
-def _tinted(readings: list[Readings], shown: Shown, look: Style) -> list[Readings]:
+def _tinted(readings: list[ReadingMarks], shown: PlotData, look: Style) -> list[ReadingMarks]:
     """Among several series, readings take the colour of their own."""
     return readings if len(shown.series) == 1 else [each._replace(color=look["color"], label="_") for each in readings]
 
 
-def _note_series(ax: Axes, shown: Shown, series: list[int], left_out: list[str]) -> None:
+def _note_series(ax: Axes, shown: PlotData, series: list[int], left_out: list[str]) -> None:
     if len(series) < shown.timeline.series:
         which = f"series {series[0]}" if len(series) == 1 else f"{len(series)} series"
         left_out = [*left_out, f"{which} of {shown.timeline.series:,}"]
@@ -158,7 +158,7 @@ def _note_series(ax: Axes, shown: Shown, series: list[int], left_out: list[str])
         note(ax, "Showing " + " and ".join(left_out))
 
 
-def _time_name(shown: Shown) -> str:
+def _time_name(shown: PlotData) -> str:
     clock = shown.timeline.clock
     if not shown.dated:
         return "t" if clock.origin is None else "seconds"
@@ -171,7 +171,7 @@ def _date_axis(ax: Axes, zone: tzinfo | None) -> None:
     ax.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator, zone))
 
 
-def _draw_image(ax: Axes, shown: Shown, part: Component, what: str) -> None:
+def _draw_image(ax: Axes, shown: PlotData, part: Component, what: str) -> None:
     """A long field's mean or std, by time and by index, from at most 1,000 rows."""
     s, field, t = shown.series[0], part.field, shown.times(shown.series[0])
     times, rows = np.unique(t[::-1], return_index=True)  # the last row of each time

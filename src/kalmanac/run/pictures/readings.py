@@ -8,12 +8,12 @@ import numpy as np
 from ...model.manifold import Circle, wrap
 from ...model.mixture import Mixture
 from ...timeline.timeline import Feed, Timeline
-from ..source import Source
+from ..source import RunRecord
 
 _TRIALS = 8
 
 
-class Direct(NamedTuple):
+class DirectReadings(NamedTuple):
     """One sensor's readings of one series. `columns` maps a coordinate of the state to the columns that read it."""
 
     sensor: str | None
@@ -22,17 +22,17 @@ class Direct(NamedTuple):
     columns: dict[int, list[int]]
 
 
-def direct_readings(source: Source, series: int, coordinates: Sequence[int]) -> Iterator[Direct]:
+def direct_readings(source: RunRecord, series: int, coordinates: Sequence[int]) -> Iterator[DirectReadings]:
     timeline = source.timeline
     for name, feed in timeline.feeds.items():
         rows = np.arange(timeline.rows)
         rows = rows if feed.bounds is None else rows.repeat(np.diff(feed.bounds))
         if columns := _columns(source, timeline, name, series, rows, coordinates):
-            yield Direct(name, rows, feed.values[series], columns)
+            yield DirectReadings(name, rows, feed.values[series], columns)
 
 
 def _columns(
-    source: Source, timeline: Timeline, name: str | None, series: int, rows: np.ndarray, coordinates: Sequence[int]
+    source: RunRecord, timeline: Timeline, name: str | None, series: int, rows: np.ndarray, coordinates: Sequence[int]
 ) -> dict[int, list[int]]:
     """Found by trying the sensor near the path, which works for any function, compiled or not."""
     feed, space, rng = timeline.feeds[name], source.estimate.space, np.random.default_rng(0)
@@ -41,7 +41,7 @@ def _columns(
     for field in space.fields:
         turns[field.coordinates] = isinstance(field.manifold, Circle)
     same, tried = np.ones((len(coordinates), feed.values.shape[2]), bool), False
-    for reading in _telling(timeline, feed, series, rows, asked):
+    for reading in _trial_readings(timeline, feed, series, rows, asked):
         row = rows[reading]
         arguments = timeline.arguments(asked, series, row, feed, reading)
         if "t" in asked:
@@ -62,7 +62,7 @@ def _columns(
     return {i: np.flatnonzero(row).tolist() for i, row in zip(coordinates, same, strict=True) if tried and row.any()}
 
 
-def _telling(timeline: Timeline, feed: Feed, series: int, rows: np.ndarray, asked: Sequence[str]) -> list[int]:
+def _trial_readings(timeline: Timeline, feed: Feed, series: int, rows: np.ndarray, asked: Sequence[str]) -> list[int]:
     """Readings at which to try a sensor: some spread over the run, and those where an input is at an extreme."""
     present = np.flatnonzero(~np.isnan(feed.values[series]).all(axis=1))
     if not len(present):

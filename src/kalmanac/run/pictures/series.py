@@ -14,23 +14,23 @@ from ...model.euler import euler_angles, euler_variance
 from ...model.manifold import wrap
 from ...plot.canvas import READING, entry
 from ...plot.components import Component, components
-from ...plot.marks import Readings, deviations
+from ...plot.marks import ReadingMarks, deviations
 from ...timeline.arrays import floats, in_field_order
 from ...timeline.timeline import Timeline
-from ..source import Source
-from .readings import Direct, direct_readings
+from ..source import RunRecord
+from .readings import DirectReadings, direct_readings
 
 MOST_SERIES = 5
 
 
-class Shown:
+class PlotData:
     """An estimate, or one `field` of it, and which of its series to draw. `truth` has the `shape` of the mean."""
 
     def __init__(
         self,
         estimate: Estimate,
         timeline: Timeline,
-        source: Source | None,
+        source: RunRecord | None,
         field: str | None,
         shape: tuple[int, ...],
         series: int | Sequence[int] | None,
@@ -90,22 +90,22 @@ class Shown:
         truth = self.truth.reshape(self.timeline.series, self.timeline.rows, -1)[s]
         return _values(truth if self.field else truth[:, part.field.coordinates], part)
 
-    def sensors(self, s: int, parts: Sequence[Component]) -> list[Direct]:
+    def sensors(self, s: int, parts: Sequence[Component]) -> list[DirectReadings]:
         """Those that read some of these components directly."""
         coordinates = sorted({i for part in parts for i in _coordinates(part)})
         return list(direct_readings(self.source, s, coordinates)) if self.source and coordinates else []
 
-    def readings(self, s: int, sensor: Direct, x: np.ndarray, y: np.ndarray) -> Readings:
+    def readings(self, s: int, sensor: DirectReadings, x: np.ndarray, y: np.ndarray) -> ReadingMarks:
         """Points of one sensor, with its name and what its gate rejected."""
         rejected = np.zeros(len(x), bool)
         if self.source and self.source.gate is not None:  # innovations take a second run
             parts = self.source.innovations(sensor.sensor)[1]
             rejected = ~parts["accepted"][s] & ~np.isnan(parts["nis"][s])
         number = list(self.timeline.feeds).index(sensor.sensor)
-        return Readings(x, y, rejected, entry(sensor.sensor or "readings"), READING, number)
+        return ReadingMarks(x, y, rejected, entry(sensor.sensor or "readings"), READING, number)
 
 
-def read(sensor: Direct, part: Component) -> Iterator[np.ndarray]:
+def read(sensor: DirectReadings, part: Component) -> Iterator[np.ndarray]:
     """A component's value in each reading, once for each time that the sensor reads it."""
     for columns in zip(*(sensor.columns.get(i, []) for i in _coordinates(part)), strict=False):
         own = sensor.values[:, columns]

@@ -12,23 +12,23 @@ ANY_SPEED = 1e3
 _ANYWHERE, _TREMOR = 1e7, 1e-5
 
 
-class Axis(NamedTuple):
+class AxisState(NamedTuple):
     position: float
     velocity: float
     drift: float  # in its own standard deviations
 
 
-def _move(axis: Axis, dt: float, agility: float, jump: float, parked: float, fresh: float) -> Any:
+def _move(axis: AxisState, dt: float, agility: float, jump: float, parked: float, fresh: float) -> Any:
     same = 1 - fresh
     moving = same * (1 - parked)
     kept, push = same * np.exp(-dt / DRIFT_SECONDS), (moving * agility + parked * _TREMOR) * np.sqrt(dt)
     shift = np.sqrt((push * dt) ** 2 / 12 + jump) + fresh * _ANYWHERE
     factor = np.array([[push * dt / 2, shift, 0], [push + fresh * ANY_SPEED, 0, 0], [0, 0, np.sqrt(1 - kept * kept)]])
-    moved = Axis(same * axis.position + moving * axis.velocity * dt, moving * axis.velocity, kept * axis.drift)
+    moved = AxisState(same * axis.position + moving * axis.velocity * dt, moving * axis.velocity, kept * axis.drift)
     return Gaussian(moved, factor=factor)
 
 
-def _receive(axis: Axis, noise: float, drift: float, doubt: float) -> Any:
+def _receive(axis: AxisState, noise: float, drift: float, doubt: float) -> Any:
     return Gaussian(axis.position + drift * axis.drift, var=noise * noise * doubt)
 
 
@@ -37,7 +37,7 @@ def axis_model() -> Any:
 
     `jump` (m²) lets the position leap on the way to the next row, and `parked` (0 or 1) holds it until then.
     """
-    return Model(Gaussian(Axis(0.0, 0.0, 0.0), std=[_ANYWHERE, ANY_SPEED, 1.0]), _move, _receive)
+    return Model(Gaussian(AxisState(0.0, 0.0, 0.0), std=[_ANYWHERE, ANY_SPEED, 1.0]), _move, _receive)
 
 
 def reading_variance(cov: np.ndarray, drift: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ import polars as pl
 from ...columns.times import usual_step
 from .. import causal
 from ..batch import bounds, running_median, starts, total, within
-from ..robust import OUTLIER, Readings, jolts, jump_variance, off_chord
+from ..robust import OUTLIER, WeightedReadings, jolts, jump_variance, off_chord
 from .receiver import FEWEST_ROWS, USUAL_NOISE
 
 BIAS = 1.7  # error too slow to show in any log, from the atmosphere and the orbits: metres at an HDOP of 1
@@ -28,7 +28,7 @@ def reported_quality(
     return np.clip(np.nan_to_num(bias / usual, nan=1.0), 0.25, 100), lasting
 
 
-def relative_scatter(readings: Readings) -> np.ndarray:
+def relative_scatter(readings: WeightedReadings) -> np.ndarray:
     """Each track's scatter over that of the whole batch, (T,). A short track stays close to the batch."""
     off, track = off_chord(readings), readings.track
     if track[0] == track[-1] or np.isnan(off).all():
@@ -38,7 +38,7 @@ def relative_scatter(readings: Readings) -> np.ndarray:
     return np.nan_to_num(ratio, nan=1.0) ** (count / (count + 5))
 
 
-def leaps(readings: Readings) -> tuple[Readings, np.ndarray]:
+def leaps(readings: WeightedReadings) -> tuple[WeightedReadings, np.ndarray]:
     """Lets the track break where the fixes move for good, as no vehicle could: logs were joined, or a lock regained.
 
     Returns the readings, with any that a leap only made look like spikes back in use, and the motion's input `jump`.
@@ -52,7 +52,7 @@ def leaps(readings: Readings) -> tuple[Readings, np.ndarray]:
     return readings, jump_variance(readings.t, rows[far], size[far])
 
 
-def _foreseen(readings: Readings) -> np.ndarray:
+def _foreseen(readings: WeightedReadings) -> np.ndarray:
     """Runs out of use with a fix beside a gap that lies where the motion on its far side leads, as spikes seldom do."""
     t, y, weight, track = readings
     first, last = bounds(track)
@@ -70,7 +70,7 @@ def _foreseen(readings: Readings) -> np.ndarray:
     return total(found, run) > 0
 
 
-def stray_ends(readings: Readings) -> np.ndarray:
+def stray_ends(readings: WeightedReadings) -> np.ndarray:
     """First and last fixes that imply a dash unlike any in the log. Seen from one side, they pass as motion."""
     t, y, _, track = readings
     first, last = bounds(track)
@@ -86,11 +86,11 @@ def stray_ends(readings: Readings) -> np.ndarray:
     return stray
 
 
-def repeated(readings: Readings) -> np.ndarray:
+def repeated(readings: WeightedReadings) -> np.ndarray:
     return ~(starts(readings.track) | np.diff(readings.y, prepend=0.0).any(axis=0))
 
 
-def stale_repeats(readings: Readings, is_causal: bool) -> np.ndarray:
+def stale_repeats(readings: WeightedReadings, is_causal: bool) -> np.ndarray:
     """The rows in which a logger repeated a fix while it waited for the next one."""
     unchanged = repeated(readings)
     new = np.flatnonzero(~unchanged)

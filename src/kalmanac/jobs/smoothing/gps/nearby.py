@@ -4,13 +4,13 @@ import numpy as np
 
 from ...columns.times import usual_step
 from ..batch import ends, starts, total
-from ..robust import Readings
+from ..robust import WeightedReadings
 
 _ACTIVITY_ROWS, _ACTIVITY_PRIOR = 31, 3.0
 _UNWATCHED = 0.1  # m/s in a second: the least agility in a gap
 
 
-def _neighbours(readings: Readings, own_counts: bool) -> tuple[np.ndarray, np.ndarray]:
+def _neighbours(readings: WeightedReadings, own_counts: bool) -> tuple[np.ndarray, np.ndarray]:
     """The times of the fixes in use before and after each row. A row's own fix counts as before, or not at all."""
     used = readings.weight > 0
     times, tracks = np.pad(readings.t[used], 1), np.pad(readings.track[used], 1, constant_values=-1)
@@ -22,20 +22,20 @@ def _neighbours(readings: Readings, own_counts: bool) -> tuple[np.ndarray, np.nd
     )
 
 
-def time_alone(readings: Readings) -> np.ndarray:
+def time_alone(readings: WeightedReadings) -> np.ndarray:
     """The seconds from each row to the nearest other fix in use."""
     before, after = _neighbours(readings, own_counts=False)
     return np.minimum(np.minimum(readings.t - before, after - readings.t), 1e9)
 
 
-def in_gap(readings: Readings) -> np.ndarray:
+def in_gap(readings: WeightedReadings) -> np.ndarray:
     """Whether the step from each row lies in a stretch with no fix in use that is long for this log."""
     before, after = _neighbours(readings, own_counts=True)
     used = readings.weight > 0
     return after - before > max(10.0, 3 * usual_step(readings.t[used], readings.track[used]))
 
 
-def wary_in_gaps(readings: Readings, agility: np.ndarray) -> np.ndarray:
+def wary_in_gaps(readings: WeightedReadings, agility: np.ndarray) -> np.ndarray:
     """Calm at both ends of a gap says nothing of its middle, so there the track is as lively as it is on the whole."""
     used, track = readings.weight > 0, readings.track
     overall = np.sqrt(total(used * agility**2, track) / total(used, track))
@@ -43,7 +43,7 @@ def wary_in_gaps(readings: Readings, agility: np.ndarray) -> np.ndarray:
 
 
 def local_agility(
-    readings: Readings, velocity: np.ndarray, say: np.ndarray, typical: np.ndarray, agility: np.ndarray
+    readings: WeightedReadings, velocity: np.ndarray, say: np.ndarray, typical: np.ndarray, agility: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The agility typical of each row's track, and that around the row: low when parked, high in corners.
 
@@ -59,7 +59,7 @@ def local_agility(
     return typical, np.sqrt(local)
 
 
-def local_noise(readings: Readings, fitted: np.ndarray, pull: np.ndarray, noise: np.ndarray) -> np.ndarray:
+def local_noise(readings: WeightedReadings, fitted: np.ndarray, pull: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """How much noisier than usual the fixes are around each row, as in a street of towers. Also MacKay's update."""
     weight, track = readings.weight, readings.track
     found = np.sqrt(weight) * np.sum((readings.y - fitted) ** 2, axis=0) / readings.axes / noise

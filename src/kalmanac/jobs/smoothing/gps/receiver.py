@@ -10,7 +10,7 @@ import numpy as np
 
 from ...columns.times import usual_step
 from ..batch import Settings, bounds
-from ..robust import Readings, off_chord
+from ..robust import WeightedReadings, off_chord
 
 DRIFT_SECONDS = 30.0
 USUAL_NOISE = 3.0  # metres
@@ -34,7 +34,7 @@ def usual_drift(noise: np.ndarray) -> np.ndarray:
     return noise * np.clip(noise / USUAL_NOISE, 1.3, 3.0)
 
 
-def measure(readings: Readings, accuracy: np.ndarray, settings: Settings) -> Receiver:
+def measure(readings: WeightedReadings, accuracy: np.ndarray, settings: Settings) -> Receiver:
     """The posterior means, on a log scale. `accuracy` (T,) is a factor on each fix's noise."""
     rows = _windows(readings.track)
     if not rows.size:

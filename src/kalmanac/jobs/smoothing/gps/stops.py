@@ -7,7 +7,7 @@ import numpy as np
 
 from .... import api
 from ..batch import bounds, ends, one_clock, so_far, starts, total
-from ..robust import Readings, rows_to_fit
+from ..robust import WeightedReadings, rows_to_fit
 from .axis import axis_model, reading_variance
 from .fixes import repeated
 from .nearby import in_gap
@@ -23,7 +23,7 @@ _LONG_STOP = 10 * DRIFT_SECONDS
 
 
 def find_stops(
-    readings: Readings, inputs: dict[str, np.ndarray], velocity: np.ndarray, variance: np.ndarray
+    readings: WeightedReadings, inputs: dict[str, np.ndarray], velocity: np.ndarray, variance: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Whether the track rests from each row to the next, and a factor on each row's drift. Both are (T,).
 
@@ -49,13 +49,13 @@ def find_stops(
     return parked, stirred
 
 
-def lingering(readings: Readings, parked: np.ndarray, drift: np.ndarray) -> np.ndarray:
+def lingering(readings: WeightedReadings, parked: np.ndarray, drift: np.ndarray) -> np.ndarray:
     """The least variance (T,) of a position at rest: reflections hold still too, so a short stop averages none away."""
     _, seconds = _stays(readings, parked)
     return (seconds > 0) * drift**2 * np.exp(-seconds / _LONG_STOP)
 
 
-def drift_shown(readings: Readings, inputs: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def drift_shown(readings: WeightedReadings, inputs: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """The part of the input `drift` that the fixes leave room for, and the rows that seem free of bias too. Both (T,).
 
     The drift of an open sky shrinks by the odds against it; any more comes from reflections, which can be too slow to
@@ -79,14 +79,14 @@ def drift_shown(readings: Readings, inputs: dict[str, np.ndarray]) -> tuple[np.n
     return shown, is_long & is_live & (at_rest[0] > at_rest[1:].max())
 
 
-def _stays(readings: Readings, parked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _stays(readings: WeightedReadings, parked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A number that the rows of a stop share, and the seconds that it lasts. Any other row is a stop of no length."""
     stop = np.cumsum((np.roll(parked, 1) == 0) | starts(readings.track))
     return stop, total(parked * np.diff(readings.t, append=0.0), stop)
 
 
 def _proposals(
-    readings: Readings, jump: np.ndarray, velocity: np.ndarray, variance: np.ndarray
+    readings: WeightedReadings, jump: np.ndarray, velocity: np.ndarray, variance: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The first and last rows of the stretches where the fixes make a velocity of zero likelier than it was before."""
     squared, track = np.sum(velocity**2, axis=0), readings.track
@@ -111,7 +111,7 @@ def _spans(first: np.ndarray, last: np.ndarray) -> tuple[np.ndarray, np.ndarray]
 
 
 def _logliks(
-    readings: Readings, inputs: dict[str, np.ndarray], rows: np.ndarray, span: np.ndarray, **changed: np.ndarray
+    readings: WeightedReadings, inputs: dict[str, np.ndarray], rows: np.ndarray, span: np.ndarray, **changed: np.ndarray
 ) -> np.ndarray:
     """The log-likelihood of each row, given those before it in its span. NaN if it only pins the track down."""
     part = readings.take(rows)._replace(t=one_clock(readings.t[rows], span), track=span)

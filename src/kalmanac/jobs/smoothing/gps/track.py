@@ -9,7 +9,7 @@ from .... import api
 from ...columns.times import usual_step
 from .. import causal
 from ..batch import Settings, bounds, so_far, starts
-from ..robust import Readings, held, reweighted, screened
+from ..robust import WeightedReadings, held, reweighted, screened
 from . import geodesy
 from .axis import ANY_SPEED, axis_model, reading_variance
 from .fixes import leaps, relative_scatter, repeated, reported_quality, stale_repeats, stray_ends
@@ -70,14 +70,14 @@ def smooth_fixes(fixes: Fixes, settings: Settings) -> Track:
     """Smooth tracks that each begin with a fix."""
     t, track = fixes.t, fixes.track
     rows = np.flatnonzero(~np.isnan(fixes.points[0]))
-    readings = Readings(t[rows], fixes.points[:, rows], np.ones(len(rows)), track[rows])
+    readings = WeightedReadings(t[rows], fixes.points[:, rows], np.ones(len(rows)), track[rows])
     stale = stale_repeats(readings, settings.causal)
     readings, rows = _without(stale, readings, rows)
     estimate = _followed if settings.causal else _with_hindsight
     return replace(estimate(readings, fixes, rows, settings), repeats=int(stale.sum()))
 
 
-def _without(dropped: np.ndarray, readings: Readings, rows: np.ndarray) -> tuple[Readings, np.ndarray]:
+def _without(dropped: np.ndarray, readings: WeightedReadings, rows: np.ndarray) -> tuple[WeightedReadings, np.ndarray]:
     """Most logs drop nothing, and are spared a copy."""
     return (readings.take(~dropped), rows[~dropped]) if dropped.any() else (readings, rows)
 
@@ -93,7 +93,7 @@ def _widened(variance: np.ndarray, bias: np.ndarray, unseen: np.ndarray, setting
     return np.sqrt(variance + (bias**2 + unseen) if settings.drift is None else variance)
 
 
-def _with_hindsight(readings: Readings, fixes: Fixes, rows: np.ndarray, settings: Settings) -> Track:
+def _with_hindsight(readings: WeightedReadings, fixes: Fixes, rows: np.ndarray, settings: Settings) -> Track:
     """Each row from all the fixes. `readings` are those at `rows`."""
     stray = np.zeros(len(fixes.t), bool)
     stray[rows] = stray_ends(readings)
@@ -120,7 +120,7 @@ def _with_hindsight(readings: Readings, fixes: Fixes, rows: np.ndarray, settings
 
 
 def _measured(
-    readings: Readings, jump: np.ndarray, scale: np.ndarray, accuracy: np.ndarray, settings: Settings
+    readings: WeightedReadings, jump: np.ndarray, scale: np.ndarray, accuracy: np.ndarray, settings: Settings
 ) -> Receiver:
     # A pinned position would pass for a perfect receiver, and a window across a jump for a wild one.
     usable = np.flatnonzero((readings.weight > 0) & ~repeated(readings))
@@ -129,7 +129,7 @@ def _measured(
     return measure(sample._replace(y=sample.y / scale[usable]), accuracy[usable], settings)
 
 
-def _adapted(readings: Readings, accuracy: np.ndarray, settings: Settings) -> _Adapted:
+def _adapted(readings: WeightedReadings, accuracy: np.ndarray, settings: Settings) -> _Adapted:
     """Smooth several times, and after each revise the agility, the noise and the weights along the track."""
     readings = screened(readings, _LONGEST_SPIKE, acceleration=_HARD_MANOEUVRE)
     readings, jump = leaps(readings)
@@ -171,7 +171,7 @@ def _adapted(readings: Readings, accuracy: np.ndarray, settings: Settings) -> _A
 
 
 def _with_stops(
-    adapted: _Adapted, readings: Readings, motion: tuple[np.ndarray, np.ndarray], settings: Settings
+    adapted: _Adapted, readings: WeightedReadings, motion: tuple[np.ndarray, np.ndarray], settings: Settings
 ) -> _Adapted:
     """Find the stops, given the velocity and its variance, and then what the fixes leave of the drift."""
     receiver, weight, inputs, whole, _ = adapted
@@ -187,7 +187,7 @@ def _with_stops(
     return _Adapted(receiver, weight, inputs | {"drift": stirred * inputs["drift"] * shown / whole}, shown, unbiased)
 
 
-def _followed(readings: Readings, fixes: Fixes, rows: np.ndarray, settings: Settings) -> Track:
+def _followed(readings: WeightedReadings, fixes: Fixes, rows: np.ndarray, settings: Settings) -> Track:
     """Each row from the fixes up to it. `readings` are those at `rows`."""
     accuracy, bias = _quality(fixes, rows, settings)
     before = held(rows, len(fixes.t))
@@ -214,7 +214,7 @@ def _followed(readings: Readings, fixes: Fixes, rows: np.ndarray, settings: Sett
     return Track(choice.value, choice.rate, std, choice.outlier, receiver)
 
 
-def _smoothed(readings: Readings, inputs: dict[str, np.ndarray]) -> tuple[np.ndarray, ...]:
+def _smoothed(readings: WeightedReadings, inputs: dict[str, np.ndarray]) -> tuple[np.ndarray, ...]:
     """The position, velocity and drift, each (S, T), and the covariance (T, 3, 3) that the axes share."""
     model, mean = axis_model(), np.empty((3, *readings.y.shape))
     for axis in range(1, len(readings.y)):  # one at a time, in a third of the memory
