@@ -1,6 +1,5 @@
 """Generated code checks no bounds, so nothing about an array, a thread or a fork may reach it unchecked."""
 
-import contextlib
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -145,8 +144,11 @@ def test_live_refuses_every_other_shape(shape):
 @quick
 @given(arrays.arrays(float, 6, elements=st.floats()), arrays.arrays(float, 6, elements=st.floats()))
 def test_no_numbers_make_a_nan_come_back_silently(verb, y, t):
-    with contextlib.suppress(*REFUSAL):
+    try:
         path = verb(walk(), y, np.sort(t))
+    except REFUSAL:
+        assert (abs(y) > 1e100).any() or not (abs(t) < 1e100).all()  # ordinary numbers and gaps are taken
+    else:
         assert np.isfinite(path.mean).all() and (path.var >= 0).all() and not np.isnan(path.loglik)
 
 

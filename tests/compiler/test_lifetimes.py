@@ -3,6 +3,7 @@
 import gc
 import threading
 import traceback
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -62,6 +63,44 @@ def test_a_callback_s_traceback_holds_none_of_the_kernel_s_memory():
     assert np.isnan(jit.compile_program(p)(callback.handle))
     held = [x for frame, _ in traceback.walk_tb(callback.error.__traceback__) for x in frame.f_locals.values()]
     assert [x.flags.owndata for x in held if isinstance(x, np.ndarray)] == [True]
+
+
+def doubling():
+    p = Program()
+    p.result(4).write([2.0 * x for x in p.array("x", (4,)).read()])
+    return jit.compile_program(p)
+
+
+@pytest.mark.parametrize("hold", [lambda x: x, lambda x: x[:], memoryview, np.from_dlpack])
+def test_a_result_that_anything_still_holds_is_never_filled_again(hold):
+    double = doubling()
+    held = [hold(double(np.full(4, 1.0 * k))) for k in range(6)]
+    assert [x[0] for x in held] == [0, 2, 4, 6, 8, 10]
+
+
+SPOILERS = {
+    "read-only": lambda x: x.setflags(write=False),
+    "shorter": lambda x: x.resize(1, refcheck=False),
+    "a matrix": lambda x: x.resize(4, 1, refcheck=False),
+    "integers": lambda x: x.__setstate__(np.arange(4).__reduce__()[2]),
+}
+
+
+@pytest.mark.parametrize("spoil", SPOILERS.values(), ids=list(SPOILERS))
+def test_a_result_that_was_altered_is_never_filled_again(spoil):
+    double = doubling()
+    spoil(double(np.ones(4)))
+    result = double(np.arange(4.0))
+    assert result.tolist() == [0, 2, 4, 6] and result.dtype == float and result.flags.writeable
+
+
+def test_only_a_result_that_is_wholly_let_go_is_filled_again():
+    double, x = doubling(), np.ones(4)
+    place = id(double(x))
+    elsewhere = np.empty(4)  # which would take its place, had it been freed
+    assert id(double(x)) == place != id(elsewhere)
+    weak = weakref.ref(double(x))
+    assert double(x) is not weak()
 
 
 @pytest.fixture

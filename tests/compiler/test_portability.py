@@ -75,7 +75,7 @@ def generic(tmp_path_factory):
     path = tmp_path_factory.mktemp("generic") / "run.pickle"
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KALMANAC_CPU", "generic")
-        run_script("import sys, test_portability; test_portability.save_answers_and_code(sys.argv[1])", path)
+        run_script("import sys, compiler.test_portability as tests; tests.save_answers_and_code(sys.argv[1])", path)
     return pickle.loads(path.read_bytes())
 
 

@@ -194,6 +194,35 @@ def test_a_copy_goes_its_own_way(duplicate):
     assert snapshot(live) == snapshot(twin)
 
 
+class Counting(km.Live):
+    __slots__ = ("label",)
+
+    def __init__(self, model):
+        super().__init__(model)
+        self.label, self.update_count, self.predictions, self._locked = "left", 0, [], lambda: True
+        self.report = self.count
+
+    def update(self, reading):
+        self.update_count += 1
+        self.predictions.append(self.mean)
+        return super().update(reading)
+
+    def count(self):
+        return self.update_count
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, copy.copy, lambda live: pickle.loads(pickle.dumps(live))])
+def test_a_copy_of_a_subclass_loses_no_attribute(duplicate):
+    live = Counting(walk())
+    for _ in range(3):
+        live.update(1.0)
+    twin = duplicate(live)
+    assert vars(twin).keys() == vars(live).keys() and twin.label == "left" and twin._locked()
+    twin.update(1.0)
+    assert (twin.report(), live.report()) == (4, 3)
+    assert twin.predictions == [*live.predictions, live.mean]
+
+
 def test_a_pickle_continues_bit_for_bit_in_another_process(tmp_path):
     live = km.Live(robot())
     live.predict(dt=0.3, turn=0.7)
@@ -229,6 +258,30 @@ def test_a_stored_belief_starts_a_new_filter():
         each.update([2, 3], t=2.5)
     close(resumed.mean, live.mean)
     close(resumed.belief.cov, live.belief.cov)
+
+
+@pytest.mark.parametrize("n", [1, 4, 7, 30])
+@pytest.mark.parametrize("unknown", [False, True])
+def test_a_belief_is_a_whole_gaussian(n, unknown):
+    root = np.random.default_rng(n).normal(size=(n, n + 1))
+    cov = root @ root.T
+    if unknown:
+        cov[0] = cov[:, 0] = 0
+        cov[0, 0] = np.inf
+    prior = Gaussian(np.arange(1.0, n + 1), cov=cov)
+    belief = km.Live(km.Model(prior, None, lambda x: Gaussian(x[0], var=1))).belief
+    for each in (belief, pickle.loads(pickle.dumps(belief)), copy.deepcopy(belief), belief + 0.0):
+        np.testing.assert_allclose(each.cov, cov, atol=1e-12)
+        np.testing.assert_allclose(each.std, np.sqrt(cov.diagonal()))
+        assert np.array_equal(each.cov, each.cov.T) and np.array_equal(each.mean, prior.mean)
+
+
+def test_a_named_mean_is_an_ordinary_named_tuple():
+    live = km.Live(robot())
+    live.update([0.2, 0.1, 0.3])
+    mean, expected = live.mean, live.belief.mean
+    assert type(mean) is type(expected) and list(map(type, mean)) == list(map(type, expected))
+    assert mean == expected and hash(mean) == hash(expected)
 
 
 def test_the_first_move_of_a_timeless_motion_sets_its_step():

@@ -5,14 +5,14 @@ import pickle
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import numpy as np
 import pytest
-from specimens import close, same_moments
+from specimens import close, same_moments, walk
 
 import kalmanac as km
 from kalmanac import Gaussian
-from kalmanac.run import shortcuts
 
 
 def model():
@@ -107,7 +107,9 @@ def any_call(rng, now, late):
     pick = lambda *options: options[rng.integers(len(options))]
     pair = rng.normal(size=2)
     pairs = pair, pair, pair.tolist(), np.repeat(pair, 2)[::2], pair.astype("f4"), pair.astype(">f8"), (1, 2), [0] * 3
-    span = pick(0.5, 0.5, 0.5, 0.5, np.float64(0.5), 1, 0.0, 0, 1e-14, -0.5, np.nan, np.inf)
+    span = pick(
+        0.5, 0.5, 0.5, 0.5, np.float64(0.5), 1, 0.0, 0, 1e-14, -1e-14, 0.5 + 4e-7, 0.5 + 6e-7, -0.5, np.nan, np.inf
+    )
     inputs = pick({}, {}, {"push": pick(*pairs)}, {"wind": pick(0.25, 1, np.float32(2), pair)} if late else {})
     if rng.random() < 0.3:
         places, keywords = pick(((), {}), ((span,), {}), ((), {"dt": span}), ((), {"to": now + span}))
@@ -133,12 +135,12 @@ def outcome(live, name, places, keywords):
 @pytest.mark.parametrize(("stepwise", "rewind", "t0"), [(False, 0, 0), (False, 2, 0), (True, 0, 1.7e9), (True, 2, 0)])
 def test_any_sequence_of_calls_gives_what_it_gives_without_shortcuts(stepwise, rewind, t0, monkeypatch):
     quick, full = (km.Live(fused(stepwise), rewind=rewind, t0=t0) for _ in range(2))
-    monkeypatch.setattr(full, "_learn", lambda *_: None)
+    monkeypatch.setattr(full._shortcuts, "learn", lambda *_, **__: None)
     rng = np.random.default_rng(0)
     for k in range(1500):
         call = any_call(rng, full.t, late=k > 700) if k else ("predict", (0.5,), {"push": [0, 0]})
         assert outcome(quick, *call) == outcome(full, *call), (k, call)
-    assert quick.t > t0 + 50 and len(quick._shortcuts) > 20 and not full._shortcuts
+    assert quick.t > t0 + 50 and len(quick._shortcuts._forms) > 20 * (not rewind) - 1 and not full._shortcuts._forms
     same_moments(quick.at(quick.t - rewind), full.at(quick.t - rewind))
 
 
@@ -148,10 +150,57 @@ def test_usual_calls_stay_on_their_shortcuts(stepwise, t0, monkeypatch):
     live = km.Live(fused(stepwise), t0=t0)
     for k in range(1, 100):
         if k == 4:
-            monkeypatch.setattr(shortcuts, "find", None)
+            monkeypatch.setattr(live, "_update", None)
         live.update([1, 2], "both", t=t0 + k / 1000, push=np.ones(2))
         live.update(0.5, "first", t=t0 + k / 1000, accuracy=2)
     assert live.t == t0 + 0.099
+
+
+def test_datetimes_and_durations_take_shortcuts_and_numbers_are_still_refused(monkeypatch):
+    start, second = np.datetime64("2024-01-01T00:00:00"), timedelta(seconds=1)
+    dated, numbered = km.Live(walk(), t0=start), km.Live(walk())
+    for k in range(1, 6):
+        dated.predict(second)
+        dated.update(1.0 * k, t=start + np.timedelta64(2 * k, "s"))
+        numbered.predict(1.0)
+        numbered.update(1.0 * k, t=2 * k)
+        monkeypatch.setattr(dated, "_commit", None)
+    with pytest.raises(km.DataError, match="must be datetimes"):
+        dated.update(1.0, t=11.0)
+    assert (dated.mean, dated.loglik) == (numbered.mean, numbered.loglik)
+
+
+def test_shortcuts_rest_while_the_stepper_offers_no_kernels_and_come_back(monkeypatch):
+    live, twin, general = km.Live(walk()), km.Live(walk()), []
+    commit = live._commit
+    monkeypatch.setattr(live, "_commit", lambda *arguments: general.append(1) or commit(*arguments))
+
+    def general_calls(**time):
+        general.clear()
+        for each in (live, twin):
+            each.predict(**time)
+            each.update(1.0)
+            each.predict()
+        return len(general)
+
+    assert [general_calls(), general_calls()] == [2, 0]
+    with monkeypatch.context() as patch:
+        patch.setattr(live._stepper, "shortcut", lambda *_: None)
+        assert [general_calls(dt=1.0), general_calls()] == [3, 3]
+    assert [general_calls(), general_calls()] == [2, 0]
+    assert (live.mean, live.loglik) == (twin.mean, twin.loglik)
+
+
+def test_a_debugger_sees_every_call():
+    live, seen = km.Live(walk()), []
+    sys.setprofile(lambda frame, event, _: event == "call" and seen.append(frame.f_code))
+    try:
+        for _ in range(5):
+            live.predict()
+            live.update(1.0)
+    finally:
+        sys.setprofile(None)
+    assert seen.count(km.Live.predict.__code__) == seen.count(km.Live.update.__code__) == 5
 
 
 def test_calls_that_python_refuses_are_still_refused():

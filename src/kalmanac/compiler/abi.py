@@ -3,17 +3,22 @@
 import ctypes
 import platform
 import sys
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 _HEAD = object.__basicsize__  # longer in free-threaded builds, but the type always ends it
 TYPE, FLOAT_VALUE, LENGTH, TUPLE_ITEMS = _HEAD - 8, _HEAD, _HEAD, tuple.__basicsize__
+TUPLE_HASH, NO_HASH = range(LENGTH + 8, TUPLE_ITEMS, 8), -1  # from Python 3.14, a tuple remembers its hash
+REFERENCES, COUNTS_REFERENCES = 0, _HEAD == 16  # a free-threaded build has no one count
 DATA, NDIM, SHAPE, STRIDES, DTYPE, FLAGS = (_HEAD + 8 * i for i in (0, 1, 2, 3, 5, 6))
+WEAK_REFERENCES = np.ndarray.__weakrefoffset__
 DTYPE_CHAR, DTYPE_ORDER = _HEAD + 9, _HEAD + 10
 PACKED, ALIGNED, WRITABLE = 0x1, 0x100, 0x400  # bits of FLAGS
 
 
+@cache
 def slot_offset(form: type, name: str) -> int:
     """Where an instance keeps one of its class's `__slots__`."""
     probe: Any = object.__new__(form)
@@ -48,6 +53,7 @@ def _is_as_expected() -> bool:
         (scalar, FLOAT_VALUE, double, 2.5),
         (pair, LENGTH, word, 2),
         (pair, TUPLE_ITEMS + 8, word, id(int)),
+        *((pair, offset, ctypes.c_ssize_t, NO_HASH) for offset in TUPLE_HASH),
     ]
     # Pointers are followed only once the fields on both sides of them have proved right.
     return all(kind.from_address(id(x) + offset).value == value for x, offset, kind, value in fields) and all(

@@ -13,6 +13,7 @@ from . import abi
 from .graph import FLOAT, Node
 from .llvm import LLVMPrinter
 from .program import Memory, Program
+from .results import NEW_ARRAY, ResultArray, pointer
 
 REFUSED, OUT_OF_MEMORY = -1, -2
 _FINISHED = -3
@@ -29,11 +30,6 @@ PYTHON_API = {
     "Py_IncRef": "void @{}(ptr)",
     "Py_DecRef": "void @{}(ptr)",
 }
-_NEW_ARRAY = "declare ptr @kalmanac_new_array(ptr, i32, ptr, i32, ptr, ptr, i32, i32, ptr)"
-
-
-def pointer(x: object) -> str:
-    return f"inttoptr (i64 {id(x)} to ptr)"
 
 
 class _Entry:
@@ -113,16 +109,14 @@ class _Entry:
         gap = self.let(f"and i64 {self.let('sub i64 0, ' + self.let('ptrtoint ptr %heap to i64'))}, 63")
         self.lines.append(f"%scratch = getelementptr i8, ptr %heap, i64 {gap}")
 
-    def reserve_result(self, memory: Memory) -> None:
-        self.lines.append(f"store i64 {memory.shape[0]}, ptr %word")
-        layout = f"i32 1, ptr %word, i32 {np.dtype(float).num}, ptr null, ptr null, i32 0, i32 0, ptr null"
-        self.lines.append(f"%made = call ptr @kalmanac_new_array(ptr {pointer(np.ndarray)}, {layout})")
+    def reserve_result(self, result: ResultArray) -> None:
+        self.lines.append(f"%made = call ptr @{result.name}()")
         self.require("icmp ne ptr %made, null", otherwise="raised")
         self.lines.append(f"%result = getelementptr i8, ptr {self.field('%made', abi.DATA, 'ptr')}, i64 0")
 
 
-def module(program: Program, release_gil: bool) -> str:
-    """The IR of a function `entry` with CPython's METH_FASTCALL convention."""
+def module(program: Program, release_gil: bool) -> tuple[str, list[object]]:
+    """The IR of a function `entry` with CPython's METH_FASTCALL convention, and the objects that it refers to."""
     entry = _Entry(program)
     entry.require(f"icmp eq i64 %count, {len(program.arguments)}")
     for i, argument in enumerate(program.arguments):
@@ -130,8 +124,9 @@ def module(program: Program, release_gil: bool) -> str:
             entry.array(entry.field("%args", 8 * i, "ptr"), argument)
         else:
             entry.number(entry.field("%args", 8 * i, "ptr"), argument)
-    if program.returned:
-        entry.reserve_result(program.returned)
+    results = [ResultArray("kalmanac_result", tuple(map(int, program.returned.shape)))] if program.returned else []
+    if results:
+        entry.reserve_result(*results)
     else:
         entry.lines += [f"%made = getelementptr i8, ptr {pointer(None)}, i64 0", "call void @Py_IncRef(ptr %made)"]
     if program.scratches:
@@ -151,4 +146,5 @@ def module(program: Program, release_gil: bool) -> str:
         lines += [f"{label}:", *["call void @Py_DecRef(ptr %made)"] * (label != "refuse")]
         lines += [f"%{label}.code = call ptr @PyLong_FromLongLong(i64 {code})", f"ret ptr %{label}.code"]
     declarations = ["declare " + signature.format(name) for name, signature in PYTHON_API.items()]
-    return "\n".join([*lines, "}", _NEW_ARRAY, *declarations, *sorted(entry.printer.declarations)])
+    lines += ["}", *(result.definition() for result in results), NEW_ARRAY, *declarations]
+    return "\n".join([*lines, *sorted(entry.printer.declarations)]), [*results, *program.tables.values()]

@@ -17,7 +17,7 @@ from .program import Program
 from .threads import thread_count
 
 Kernel = Callable[..., Any]
-_METH_FASTCALL, _METH_KEYWORDS = 0x80, 0x2
+_METH_FASTCALL = 0x80
 _PYARRAY_NEW = 93  # a place in NumPy's table of C functions
 
 # The x86-64 levels, each with the instructions that it adds to the one before.
@@ -92,10 +92,10 @@ def most_lanes() -> int:
     return 8 if "+avx512f" in host()[1].split(",") else lane_count()
 
 
-def _engine(text: str, optimise: bool) -> Any:
+def _engine(text: str) -> Any:
     llvm, (cpu, features) = _llvm(), host()
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    machine = target.create_target_machine(cpu=cpu, features=features, opt=int(optimise), jit=True)
+    machine = target.create_target_machine(cpu=cpu, features=features, opt=1, jit=True)
     module = llvm.parse_assembly(text)
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     # Folding, sharing and hoisting are done already. What is left is to put variables in registers.
@@ -124,22 +124,13 @@ class Compiled:
     `referred` are the objects whose addresses are written into the code.
     """
 
-    def __init__(
-        self,
-        text: str,
-        python_api: Iterable[str],
-        referred: Iterable[object] = (),
-        keywords: bool = False,
-        optimise: bool = True,
-    ) -> None:
+    def __init__(self, text: str, python_api: Iterable[str], referred: Iterable[object] = ()) -> None:
         with lock:
             _unload_unused()
             for name in python_api:
                 _llvm().add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
-            engine = _engine(text, optimise)
-            definition = _MethodDef(
-                b"kernel", engine.get_function_address("entry"), _METH_FASTCALL | _METH_KEYWORDS * keywords, None
-            )
+            engine = _engine(text)
+            definition = _MethodDef(b"kernel", engine.get_function_address("entry"), _METH_FASTCALL, None)
             self._token = object()
             self._definition = ctypes.addressof(definition)
             _loaded[self._token] = engine, definition, *referred
@@ -156,8 +147,8 @@ def _new_function() -> Any:
 
 def compile_program(program: Program, *, release_gil: bool = True) -> Kernel:
     """A built-in function that runs the program. See `entry` for what it checks and returns."""
-    text = entry.module(program, release_gil and program.releases_gil)
-    return Compiled(text, entry.PYTHON_API, program.tables.values()).function()
+    text, referred = entry.module(program, release_gil and program.releases_gil)
+    return Compiled(text, entry.PYTHON_API, referred).function()
 
 
 def checked(outcome: Any) -> Any:

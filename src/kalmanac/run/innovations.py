@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import notebook
+from ..methods.base import Stepper
 from ..model.gaussian import describe
 from ..model.space import Space
 
@@ -70,14 +71,23 @@ class Surprise:
 class Innovation(Surprise):
     """How one reading differed from its prediction. It is worked out when first read."""
 
-    __slots__ = ("_call", "_found")
-    _call: tuple[Any, ...]
+    __slots__ = ("_arguments", "_found", "_reading", "_sensor", "_state", "_stepper")
+    _found: Parts
+
+    def __init__(
+        self, stepper: Stepper, state: Any, sensor: str | None, reading: Any, arguments: dict[str, Any] | None
+    ) -> None:
+        """`state` is the one before the reading, which may be given as an array's bytes."""
+        self._stepper = stepper
+        self._state = state
+        self._sensor = sensor
+        self._reading = reading
+        self._arguments = arguments
 
     def _parts(self, gain: bool = False) -> Parts:
         if not hasattr(self, "_found"):
-            stepper, state, sensor, reading, arguments = self._call
-            reading = np.frombuffer(reading).copy() if type(reading) is bytes else reading
-            self._found = stepper.innovation(state, sensor, reading, arguments or {})
+            reading = np.frombuffer(self._reading).copy() if type(self._reading) is bytes else self._reading
+            self._found = self._stepper.innovation(self._state, self._sensor, reading, self._arguments or {})
         return self._found
 
     def __repr__(self) -> str:

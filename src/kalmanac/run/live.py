@@ -7,22 +7,23 @@ import sys
 import threading
 from collections.abc import Callable
 from datetime import timedelta
-from types import BuiltinFunctionType
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..errors import DataError, ModelError
+from ..methods.kalman.readout import belief_reader, mean_reader
 from ..model.model import Model
-from ..timeline.clock import Clock
-from . import shortcuts
+from ..timeline.clock import Clock, elapsed, same_time, step_length
+from . import pickling
 from .history import History
 from .innovations import Innovation
-from .session import Moment, Move, Reading, Session, reading_values, same_time
-from .shortcuts import Present, Shortcut
+from .session import Moment, Move, Present, Reading, Session
+from .shortcuts import Shortcuts, decline
 from .verbs import settings
 
-_MOST_BUILT_IN = 8  # forms of call that one built-in method tries in turn
+_TRANSIENT = ("_shortcuts", "_read_mean", "_read_belief", "_lock")  # what `_reset` makes anew in a copy
 
 
 class Live:
@@ -54,81 +55,45 @@ class Live:
         self._reset()
 
     def _reset(self) -> None:
-        self._shortcuts: dict[tuple[Any, ...], Shortcut] = {}
-        self._quick_mean: Any = None
+        self._shortcuts = Shortcuts(self._session, self._now)
+        self._read_mean: Callable[[Any], Any] | None = None
+        self._read_belief: Callable[[Any], Any] | None = None
         self._lock = threading.RLock()
 
     def predict(self, dt: Any = None, *, to: Any = None, **inputs: Any) -> None:
         """Move on by one step, by `dt`, or `to` a time. Inputs hold until they are given again."""
-        if dt is not None and to is not None:
-            raise DataError("give dt or to, not both")
-        key = "predict", None, "dt" if dt is not None else "to" if to is not None else None, *inputs
-        with self._lock:
-            shortcut, now = self._shortcuts.get(key), self._now
-            if shortcut and shortcut.bare and shortcut.run(dt, to, *inputs.values()) is None:
-                return
-            dt = dt if dt is None else Clock().single(dt, "dt", "number")
-            inputs, start = self._session.inputs(inputs), now.t
-            if shortcut and shortcut.run(dt, to if to is None else self._seconds(to, "to"), *inputs.values()) is None:
-                if self._history:
-                    span = dt if dt is not None else now.t - start if to is not None else now.step or 1.0
-                    self._history.extend([Move(now.t, span, inputs)], [now.moment()])
-                return
-            self._commit(self._move, dt, to, inputs)
-            self._learn(key, inputs, None)
+        shortcut = self._shortcuts.predict
+        if shortcut(dt, to, inputs) is None:
+            self._predict(dt, to, inputs)
 
     def update(self, reading: Any, sensor: str | None = None, *, t: Any = None, **inputs: Any) -> Innovation:
         """Take in a reading, first predicting to its time `t` if that is given. NaN or None is missing."""
-        key = "update", sensor, None if t is None else "t", *inputs
+        try:
+            shortcut = self._shortcuts.updates[sensor]
+        except KeyError:
+            shortcut = decline
+        return shortcut(reading, t, inputs) or self._update(reading, sensor, t, inputs)
+
+    def _predict(self, dt: Any, to: Any, inputs: dict[str, Any]) -> None:
+        if dt is not None and to is not None:
+            raise DataError("give dt or to, not both")
         with self._lock:
-            if (shortcut := self._shortcuts.get(key)) and (innovation := self._quickly(shortcut, reading, t, inputs)):
-                return innovation
-            innovation = Innovation()
-            read, innovation._call = self._commit(self._read, reading, sensor, t, inputs)
-            self._learn(key, read.inputs, read)
+            inputs = self._session.inputs(inputs)
+            self._commit(self._move, dt if dt is None else step_length(dt), to, inputs)
+            if self._takes_shortcuts():
+                self._shortcuts.learn(self._clock, "dt" if dt is not None else "to" if to is not None else None, inputs)
+
+    def _update(self, values: Any, sensor: str | None, t: Any, inputs: dict[str, Any]) -> Innovation:
+        with self._lock:
+            reading, innovation = self._commit(self._read, values, sensor, t, inputs)
+            if self._takes_shortcuts():
+                time = None if t is None else "t"
+                self._shortcuts.learn(self._clock, time, reading.inputs, reading, named=sensor is not None)
             return innovation
 
-    def _quickly(self, shortcut: Shortcut, reading: Any, t: Any, inputs: dict[str, Any]) -> Innovation | None:
-        """An update by its shortcut, unless that hands it back."""
-        now, form, sensor = self._now, shortcut.form, shortcut.bound["name"]
-        named = sensor if form.named else None
-        if shortcut.bare and (innovation := shortcut.run(reading, named, t, *inputs.values())) is not NotImplemented:
-            return innovation
-        inputs = inputs and self._session.inputs(inputs, *inputs)
-        values, t = reading_values(reading, shortcut.bound["space"], sensor), t if t is None else self._seconds(t, "t")
-        start, held = now.t, now.held
-        innovation = shortcut.run(values, named, t, *inputs.values())
-        if innovation is NotImplemented:
-            return None
-        if self._history:
-            calls: list[Move | Reading] = [Reading(sensor, values, inputs)]
-            moments = [now.moment()]
-            if now.t != start:
-                calls.insert(0, Move(now.t, now.t - start, {}))
-                moments.insert(0, Moment(innovation._call[1], now.t, held, now.step))
-            self._history.extend(calls, moments)
-        return innovation
-
-    def _learn(self, key: tuple[Any, ...], inputs: dict[str, Any], read: Reading | None) -> None:
-        """Give a shortcut to a form of call that has just worked."""
-        method, sensor, time, *_ = key
-        found = shortcuts.find(self._session, self._now, time, inputs, read, named=sensor is not None)
-        if not found or (key in self._shortcuts and self._shortcuts[key].form == found[0]):
-            return
-        bare = not self._history and (time in (None, "dt") or self._clock.origin is None)
-        self._shortcuts[key] = Shortcut(found[0], bare, **found[1])
-        if bare and self._may_build_in(method):
-            call: Callable[..., Any] = getattr(Live, method).__get__(self)
-            usable = [each for (of, *_), each in self._shortcuts.items() if of == method and each.bare]
-            for each in reversed(usable[:_MOST_BUILT_IN]):
-                call = each.before(call)
-            setattr(self, method, call)
-
-    def _may_build_in(self, method: str) -> bool:
-        """Whether shortcuts may stand in for the method: nobody has replaced it, and the GIL serves as their lock."""
-        present = getattr(self, method)
-        ours = isinstance(present, BuiltinFunctionType) or getattr(present, "__func__", None) is getattr(Live, method)
-        return ours and getattr(sys, "_is_gil_enabled", lambda: True)()
+    def _takes_shortcuts(self) -> bool:
+        """A shortcut keeps no history, and has only the GIL for a lock."""
+        return not self._history and getattr(sys, "_is_gil_enabled", lambda: True)()
 
     def _seconds(self, time: Any, name: str, look: bool = False) -> float:
         """Only to `look` at a time does not start the clock."""
@@ -158,7 +123,7 @@ class Live:
     def _move(self, now: Moment, dt: Any, to: Any, inputs: dict[str, Any]) -> tuple[Moment, None]:
         if to is not None:
             to = self._seconds(to, "to")
-            dt = 0.0 if same_time(to, now.t) else to - now.t
+            dt = elapsed(now.t, to)
         else:
             dt = now.step or 1.0 if dt is None else dt
             to = now.t + dt
@@ -170,15 +135,15 @@ class Live:
 
     def _read(self, now: Moment, values: Any, sensor: str | None, t: Any, inputs: dict[str, Any]) -> tuple[Moment, Any]:
         reading = self._session.reading(now, values, sensor, inputs)
-        t = now.t if t is None or same_time(t := self._seconds(t, "t"), now.t) else t
-        if t < now.t:
+        t = now.t if t is None else self._seconds(t, "t")
+        if (dt := elapsed(now.t, t)) < 0:
             before, after = self._past(t, "the reading").insert(t, reading)
         else:
             first = {name: x for name, x in reading.inputs.items() if name not in now.held}
-            calls: list[Move | Reading] = [Move(t, t - now.t, first), reading] if t > now.t else [reading]
+            calls: list[Move | Reading] = [Move(t, dt, first), reading] if dt else [reading]
             *_, before, after = self._apply(now, calls)
         arguments = self._session.sensor_arguments(before, reading.sensor, reading.inputs)
-        return after, (reading, (self._stepper, before.state, reading.sensor, reading.values, arguments))
+        return after, (reading, Innovation(self._stepper, before.state, reading.sensor, reading.values, arguments))
 
     def _past(self, t: float, what: str) -> History:
         rewind, late = self._history.rewind if self._history else 0, self._now.t - t
@@ -192,9 +157,9 @@ class Live:
         """The belief at another time, without moving the filter: predicted, or smoothed as far back as `rewind`."""
         with self._lock:
             now, t = self._now.moment(), self._seconds(t, "t", look=True)
-            if t < now.t and not same_time(t, now.t):
+            if (dt := elapsed(now.t, t)) < 0:
                 return self._past(t, "that time").smoothed(t)
-            dt, given = 0.0 if same_time(t, now.t) else t - now.t, self._session.inputs(inputs)
+            given = self._session.inputs(inputs)
             steps = max(1, round(dt / (now.step or 1.0))) if self._session.stepwise else 1
             for _ in range(steps):
                 now = self._session.apply(now, Move(now.t + dt / steps, dt / steps, given))
@@ -203,15 +168,21 @@ class Live:
     @property
     def mean(self) -> Any:
         """The estimate, in the form of the prior's mean."""
-        if quick := self._quick_mean:
-            return quick(self._now.state)
-        if quick is None:
-            self._quick_mean = self._stepper.shortcut(self._now.state, "mean") or False
-        return self._session.model.prior.space.report(self._stepper.mean(self._now.state))
+        read = self._read_mean
+        if read is None:
+            read = self._read_mean = self._reader(mean_reader, partial(_reported_mean, self._session))
+        return read(self._now.state)
 
     @property
     def belief(self) -> Any:
-        return self._stepper.belief(self._now.state)
+        read = self._read_belief
+        if read is None:
+            read = self._read_belief = self._reader(belief_reader, self._stepper.belief)
+        return read(self._now.state)
+
+    def _reader(self, compiled: Any, general: Any) -> Any:
+        plain = self._stepper.shortcut(self._now.state, "mean")
+        return compiled(self._session.model.prior.space, general) if plain else general
 
     @property
     def t(self) -> Any:
@@ -228,22 +199,23 @@ class Live:
         return self._stepper.loglik(self._now.state)
 
     def __getstate__(self) -> bytes:
-        import cloudpickle
-
         with self._lock:
-            return cloudpickle.dumps(
-                {
-                    name: x
-                    for name, x in vars(self).items()
-                    if not name.startswith(("_shortcuts", "_quick", "_lock", "predict", "update"))
-                }
-            )
+            found: Any = object.__getstate__(self)
+            attributes, slots = found if type(found) is tuple else (found, {})
+            attributes = {name: x for name, x in attributes.items() if name not in _TRANSIENT}
+            # A shortcut takes no lock, so the present is read in one piece.
+            return pickling.dump_parts(self, (attributes | {"_now": Present(self._now.moment())}, slots))
 
     def __setstate__(self, state: bytes) -> None:
-        import pickle
-
-        vars(self).update(pickle.loads(state))
+        attributes, slots = pickling.load_parts(self, state)
+        vars(self).update(attributes)
+        for name, x in slots.items():
+            object.__setattr__(self, name, x)
         self._reset()
 
     def __repr__(self) -> str:
         return f"Live(t={self.t}, {self.belief!r})"
+
+
+def _reported_mean(session: Session, state: Any) -> Any:
+    return session.model.prior.space.report(session.stepper.mean(state))

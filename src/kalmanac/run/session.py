@@ -11,7 +11,7 @@ from ..model.model import CLOCK, Model, Signature, title
 from ..model.space import Space
 from ..timeline.arrays import floats, in_field_order
 from ..timeline.build import require_sensor
-from ..timeline.clock import slack
+from ..timeline.clock import same_step, same_time  # noqa: F401
 
 
 class Moment(NamedTuple):
@@ -33,9 +33,30 @@ class Reading(NamedTuple):
     inputs: dict[str, Any]
 
 
-def same_time(a: float, b: float) -> bool:
-    """Times summed from steps drift by some roundings."""
-    return abs(a - b) <= 1e-12 * max(abs(a), 1e-3) if abs(a) < 1e6 else abs(a - b) <= 4 * math.ulp(a)
+class Present:
+    """The moment that a live filter has reached, where machine code can get at it."""
+
+    __slots__ = ("held", "state", "step", "t")
+
+    def __init__(self, moment: Moment) -> None:
+        self.state, self.t, self.held, self.step = moment
+
+    def advance(self, before: Moment, after: Moment) -> bool:
+        """Become `after`, unless another thread has moved on from `before`. With no call here, the GIL is held."""
+        if unmoved := self.state is before.state and self.t is before.t and self.held is before.held:
+            self.state, self.t, self.held, self.step = after
+        return unmoved
+
+    def moment(self) -> Moment:
+        return Moment(self.state, self.t, self.held, self.step)
+
+
+def input_value(name: str, value: Any) -> Any:
+    """An input as a float, or as an array of our own."""
+    if type(value) is float:
+        return value
+    array = floats(value, f"the input {name!r}")
+    return array.copy() if array.ndim else float(array)
 
 
 def reading_values(values: Any, space: Space, sensor: str | None) -> Any:
@@ -68,9 +89,7 @@ class Session:
             if name in CLOCK or (name not in self.motion_inputs and name not in also):
                 wanted = ", ".join(map(repr, sorted({*self.motion_inputs, *also} - set(CLOCK)))) or "none"
                 raise DataError(f"nothing in this call asks for an input {name!r} (the inputs asked for are {wanted})")
-            if type(value) is not float:
-                value = floats(value, f"the input {name!r}")
-                value = value.copy() if value.ndim else float(value)
+            value = input_value(name, value)
             shape = () if type(value) is float else value.shape
             if shape != self.shapes.get(name, shape):
                 raise DataError(f"the input {name!r} has shape {shape}, but it had {self.shapes[name]} before")
@@ -83,7 +102,7 @@ class Session:
         inputs = self.inputs(given, *self.sensors[sensor].names)
         space = self.stepper.reading_space(sensor, self.sensor_arguments(moment, sensor, inputs))
         values = reading_values(values, space, sensor)
-        if np.count_nonzero(np.isinf(values)):
+        if _has_infinity(values):
             raise DataError(f"the reading of the {title(sensor)} is infinite: mark what is missing with NaN")
         for field in space.fields if not space.euclidean else ():
             if bad := field.manifold.invalid(np.reshape(values, -1)[field.coordinates]):
@@ -91,16 +110,18 @@ class Session:
         return Reading(sensor, values, inputs)
 
     def sensor_arguments(self, moment: Moment, sensor: str | None, inputs: dict[str, Any]) -> dict[str, Any]:
-        return _pick(self.sensors[sensor], {**moment.held, **inputs, "t": moment.t}, title(sensor))
+        asked = self.sensors[sensor]
+        return _pick(asked, {**moment.held, **inputs, "t": moment.t}, title(sensor)) if asked.names else {}
 
     def apply(self, moment: Moment, call: Move | Reading) -> Moment:
         state, t, held, step = moment
-        held = held | {name: x for name, x in call.inputs.items() if name in self.motion_inputs}
+        if call.inputs:
+            held = held | {name: x for name, x in call.inputs.items() if name in self.motion_inputs}
         if isinstance(call, Reading):
             arguments = self.sensor_arguments(moment, call.sensor, call.inputs)
             state = self.stepper.update(state, call.sensor, call.values, arguments)
         elif call.dt > 0 and self.model.motion is not None:
-            if self.stepwise and abs(call.dt - (step := step or call.dt)) > slack(step, call.to):
+            if self.stepwise and not same_step(call.dt, step := step or call.dt, call.to):
                 raise DataError(
                     f"time advances by {call.dt:g}, but the motion takes neither dt nor t, and its step so far is "
                     f"{step:g}: give it a dt argument, or call predict() once for each step"
@@ -108,8 +129,15 @@ class Session:
             state = self.stepper.predict(state, _pick(self.motion, {**held, "t": t, "dt": call.dt}, "motion"))
         else:
             return Moment(state, call.to, held, step)
-        self.shapes |= {name: np.shape(x) for name, x in call.inputs.items() if name not in self.shapes}
+        for name, x in call.inputs.items():
+            self.shapes.setdefault(name, getattr(x, "shape", ()))
         return Moment(state, t if isinstance(call, Reading) else call.to, held, step)
+
+
+def _has_infinity(values: Any) -> bool:
+    if type(values) is float:
+        return math.isinf(values)
+    return any(map(math.isinf, values.tolist())) if len(values) < 16 else bool(np.isinf(values).any())
 
 
 def _pick(asked: Signature, known: dict[str, Any], who: str) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from ..errors import DataError
 from .arrays import first_pair, first_where, floats, place
 
 _SECOND = np.timedelta64(1, "s")
+_EPSILON = 2.0**-52
 
 
 def _calendar(t: Any) -> np.ndarray | None:
@@ -99,15 +100,43 @@ class Clock:
         return self.origin + np.rint(np.multiply(seconds, 1e9 if unit == "ns" else 1e6)).astype(f"m8[{unit}]")
 
 
+def step_length(dt: Any) -> float:
+    """A number, or a duration in seconds."""
+    return Clock().single(dt, "dt", "number")
+
+
 def require_order(t: np.ndarray, name: str) -> None:
     """`t` is (S, T)."""
     if t.size and (bad := first_pair(np.greater, t)):
         raise DataError(f"{name} runs backwards at {place(bad[1], bad[0], len(t) > 1)}: sort the rows by time")
 
 
+# These rules use only arithmetic and comparisons, so that they serve floats, arrays and `Live`'s machine code alike.
+
+
+def tolerance(time: Any) -> Any:
+    """How far rounding may have moved a time. One that is summed from steps drifts, but a large one is a timestamp."""
+    size = abs(time)
+    return 4 * _EPSILON * size + 1e-12 * size * (size < 1e6)
+
+
+def elapsed(start: Any, end: Any) -> Any:
+    """`end - start`, or zero if only rounding parts them. A time near zero carries the rounding of those before it."""
+    gap = end - start
+    return gap * (tolerance(abs(start) + 1e-3) < abs(gap))
+
+
+def same_time(a: float, b: float) -> bool:
+    return elapsed(a, b) == 0
+
+
 def slack(step: Any, time: Any) -> Any:
     """How far two steps may differ and still be the same: a millionth, and the rounding of the times."""
-    return 1e-6 * step + 4 * np.spacing(np.abs(time))
+    return 1e-6 * step + tolerance(time)
+
+
+def same_step(dt: Any, step: Any, time: Any) -> Any:
+    return abs(dt - step) <= slack(step, time)
 
 
 def even_step(t: np.ndarray, start: np.ndarray) -> float | None:
@@ -117,7 +146,7 @@ def even_step(t: np.ndarray, start: np.ndarray) -> float | None:
     for times, shift in ((t, 0), (lead, 1)):
         if step is None and (first := first_pair(np.less, times)):
             step = float(times[first] - times[first[0], first[1] - 1])
-        uneven = lambda a, b, step=step: (b > a) & (abs(b - a - step) > slack(step, np.maximum(abs(a), abs(b))))
+        uneven = lambda a, b, step=step: (b > a) & ~same_step(b - a, step, np.maximum(abs(a), abs(b)))
         if step is not None and (bad := first_pair(uneven, times)):
             raise DataError(
                 f"t is uneven at {place(bad[1] - shift, bad[0], len(t) > 1)}, but the motion takes neither dt nor "

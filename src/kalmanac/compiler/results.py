@@ -1,0 +1,67 @@
+"""The arrays that generated code returns.
+
+NumPy takes longer to make and free a small array than a filter takes to fill it. So, as `zip` does with its tuple, the
+code keeps its last results, and fills one again if nothing else refers to it and it is just as it was made.
+"""
+
+import math
+
+import numpy as np
+
+from . import abi
+
+NEW_ARRAY = "declare ptr @kalmanac_new_array(ptr, i32, ptr, i32, ptr, ptr, i32, i32, ptr)"
+_MOST_REUSED = 512  # numbers in an array
+
+
+def pointer(x: object) -> str:
+    return f"inttoptr (i64 {id(x)} to ptr)"
+
+
+class ResultArray:
+    """One place in the code that needs an array of floats. The code holds the address of `spares`."""
+
+    def __init__(self, name: str, shape: tuple[int, ...]) -> None:
+        self.name = name
+        self.shape = shape
+        self.spares = np.full(2, None)  # two, since the last result is often still in use
+
+    def definition(self) -> str:
+        """The IR of `ptr @name()`, which gives an array to fill, or null."""
+        ndim, lengths = len(self.shape), ", ".join(f"i64 {length}" for length in self.shape)
+        layout = f"i32 {ndim}, ptr @{self.name}.shape, i32 {np.dtype(float).num}, ptr null, ptr null, i32 0, i32 0"
+        body = [f"%made = call ptr @kalmanac_new_array(ptr {pointer(np.ndarray)}, {layout}, ptr null)"]
+        if abi.COUNTS_REFERENCES and math.prod(self.shape) <= _MOST_REUSED:
+            last, older = (f"ptr inttoptr (i64 {self.spares.ctypes.data + 8 * i} to ptr)" for i in range(2))
+            body = self._reuse("last", last) + self._reuse("older", older) + body
+            body += ["%failed = icmp eq ptr %made, null", "br i1 %failed, label %done, label %keep", "keep:"]
+            body += [f"%dropped = load ptr, {older}", f"%aged = load ptr, {last}", f"store ptr %aged, {older}"]
+            body += ["call void @Py_IncRef(ptr %made)", f"store ptr %made, {last}"]
+            body += ["call void @Py_DecRef(ptr %dropped)", "br label %done", "done:"]
+        constant = f"@{self.name}.shape = private constant [{ndim} x i64] [{lengths}]"
+        return "\n".join([constant, f"define internal ptr @{self.name}() nounwind {{", *body, "ret ptr %made", "}"])
+
+    def _reuse(self, spare: str, place: str) -> list[str]:
+        """Return the spare if it passes every test. A place holds None at first, which fails the first."""
+        lines, fresh = [f"%{spare} = load ptr, {place}"], np.empty(self.shape)
+
+        def load(base: str, offset: int, kind: str) -> str:
+            x = f"%{spare}.{len(lines)}"
+            lines.extend([f"{x}.at = getelementptr i8, ptr {base}, i64 {offset}", f"{x} = load {kind}, ptr {x}.at"])
+            return x
+
+        def require(base: str, offset: int, kind: str, wanted: object) -> None:
+            x = load(base, offset, kind)
+            lines.append(f"{x}.holds = icmp eq {kind} {x}, {wanted}")
+            lines.extend([f"br i1 {x}.holds, label {x}.passed, label %{spare}.failed", f"{x[1:]}.passed:"])
+
+        array = f"%{spare}"
+        require(array, abi.REFERENCES, "i64", 1)
+        require(array, abi.WEAK_REFERENCES, "ptr", "null")
+        require(array, abi.DTYPE, "ptr", pointer(fresh.dtype))
+        require(array, abi.FLAGS, "i32", fresh.flags.num)  # it is packed and writable, and owns its memory
+        require(array, abi.NDIM, "i32", fresh.ndim)
+        shape = load(array, abi.SHAPE, "ptr")
+        for axis, length in enumerate(self.shape):
+            require(shape, 8 * axis, "i64", length)
+        return [*lines, f"call void @Py_IncRef(ptr {array})", f"ret ptr {array}", f"{spare}.failed:"]
