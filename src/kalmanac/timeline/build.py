@@ -10,13 +10,13 @@ from ..errors import DataError, ModelError
 from ..model.linear import Linear
 from ..model.model import CLOCK, Model, signature, title
 from ..model.space import Space, flatten
-from ..tracing.fingerprint import fingerprint, remember
+from ..tracing.cache import keep, recall
+from ..tracing.fingerprint import fingerprint
+from ..tracing.untraced import PythonFunction
 from .arrays import first_where, floats, in_field_order, place
 from .clock import Clock, even_step, require_order, slack
 from .labels import is_time, named_inputs, on_own_clocks, refuse_text_times, require_same_rows
 from .timeline import Feed, Stream, Timeline
-
-_spaces: dict[Any, Space] = {}  # of a reading, by the sensor's fingerprint
 
 
 def build_timeline(model: Model, y: Any, t: Any, inputs: Any, t0: Any) -> Timeline:
@@ -201,21 +201,22 @@ def returned_space(model: Model, name: str | None, inputs: dict[str, Any], shape
     sensor, space = model.sensors[name], model.prior.space
     if isinstance(sensor, Linear):
         return flatten(np.zeros(len(sensor.matrix)))[0]
-    mark = None if inputs else fingerprint(sensor)
-    if mark and (known := _spaces.get((mark, space))):
+    mark = None if inputs else fingerprint(sensor, space)
+    if mark and (known := recall(("space", mark, space))):
         return known
-    state, spaces = space.present(space.beside(model.prior.typical())), []
+    python, state = PythonFunction(sensor, title(name), space), space.beside(model.prior.typical())
+    spaces = []
     names = [n for n in model.sensor_signatures[name].names if n in inputs or n == "t"]
     arrays = {n: floats(getattr(inputs[n], "values", inputs[n]), f"inputs[{n!r}]") for n in names if n != "t"}
     for first in [(0,), (0, 0)][: 1 + bool(arrays)]:
         try:
             with np.errstate(all="ignore"):
                 arguments = {n: 0.0 if n == "t" else np.nan_to_num(arrays[n][first], nan=1.0) for n in names}
-                spaces.append(sensor(state, **arguments).space)
+                spaces.append(python(state, arguments).space)
         except Exception:  # tracing will say what is wrong
             continue
     if mark and spaces:
-        remember(_spaces, (mark, space), spaces[0])
+        keep(("space", mark, space), spaces[0])
     if len(spaces) == 2 and spaces[1].size == 1 and all(x.shape[1:2] == shape[1:] for x in arrays.values()):
         return spaces[1]
     return spaces[0] if spaces else None

@@ -10,17 +10,17 @@ import numpy as np
 
 from ..compiler.callback import Callback
 from ..compiler.derive import affine
-from ..compiler.graph import Graph, Node, Value
+from ..compiler.graph import Graph, Node, Value, ancestors
 from ..compiler.trace import symbols
 from ..linalg.numeric import is_triangle
 from ..model.space import Space
+from .cache import keep, recall
 
 Arrays = tuple[Any, ...]
 Examples = dict[str, np.ndarray]  # values of each argument, with two leading axes
 Take = Callable[[str], Value]
 DENSE = 80  # a constant matrix with more nonzero entries is a table in memory, and not part of the graph
-_identities: dict[Any, int] = {}
-_counter = itertools.count()
+_counter = itertools.count(1)
 FLOW = ("elapsed", "length")  # the extras of a function that is read as one substep
 LITERALS = {0.0: -1, 1.0: -2, -1.0: -3}  # the numbers that are structure, and their keys
 
@@ -40,6 +40,11 @@ class Reader:
         """
         raise NotImplementedError
 
+    @property
+    def key(self) -> tuple[Any, ...]:
+        """Equal for readers that take the same from any result."""
+        return type(self), *vars(self).values()
+
     def probe(self, kind: str) -> float:
         return self.probes.get(kind, 0.3)
 
@@ -52,6 +57,13 @@ class Name(str):
     """How messages refer to a function, with the function's own `remedy` for a result that is not finite."""
 
     remedy = ""
+
+    @staticmethod
+    def of(text: str, function: Any) -> Name:
+        name = Name(text)
+        if remedy := getattr(function, "remedy", ""):
+            name.remedy = remedy
+        return name
 
 
 class Table(NamedTuple):
@@ -76,33 +88,51 @@ class Tables(list[Any]):
         return [[table.handle] if isinstance(table, Callback) else table.ravel() for table in self]
 
 
+class Leaves:
+    """A new graph, with symbols for a function's state and arguments."""
+
+    def __init__(self, domain: Space, shapes: dict[str, tuple[int, ...]]) -> None:
+        self.domain, self.graph = domain, Graph(abstract=True)
+        self.state = np.asarray(symbols(self.graph, (domain.size,)))
+        self.arguments = {name: symbols(self.graph, shape) for name, shape in shapes.items()}
+
+    @property
+    def nodes(self) -> list[Node]:
+        return _flat(self.state, *self.arguments.values())
+
+
 class Expression:
     """One function. `arrays` are expressions in the `state`, `arguments` and `extras`, unless it is `opaque`.
 
-    Its run-time numbers are the graph's `constants`, then each of its `tables`. Functions with one `identity` differ in
+    Its run-time numbers are its `constants`, then each of its `tables`. Functions with one `identity` differ in
     nothing else, so they share compiled code.
     """
 
     identity: int
 
-    def __init__(self, name: str, domain: Space, shapes: dict[str, tuple[int, ...]]) -> None:
-        self.name, self.domain, self.space, self.graph = name, domain, domain, Graph(abstract=True)
-        self.state = np.asarray(symbols(self.graph, (domain.size,)))
-        self.arguments = {name: symbols(self.graph, shape) for name, shape in shapes.items()}
+    def __init__(self, name: str, leaves: Leaves) -> None:
+        self.name, self.graph = name, leaves.graph
+        self.domain = self.space = leaves.domain
+        self.state, self.arguments = leaves.state, leaves.arguments
         self.extras: list[tuple[str, Node]] = []
         self.arrays: Arrays = ()
-        self.constants, self.tables = self.graph.constants, Tables()
+        self.constants: list[float] = []
+        self.tables = Tables()
         self.matrix: Table | None = None  # its product with the state is to be added to the first array
         self.opaque: tuple[Table, Table] | None = None  # handles of callbacks for the value and for the Jacobian
 
     def identify(self) -> None:
         """Set `identity`, once the rest is in place."""
         shapes = [(name, x.shape) for name, x in self.arguments.items()]
-        parts = *shapes, *[kind for kind, _ in self.extras], *map(_key, self.arrays)
+        parts = *shapes, *[(kind, node.index) for kind, node in self.extras], *map(_key, self.arrays)
         key = self.domain.key, self.space.key, self.matrix, self.opaque, self.graph.structure, *parts
-        if len(_identities) > 2000:
-            _identities.clear()
-        self.identity = _identities.setdefault(key, next(_counter))
+        key = "identity", len(self.constants), *key
+        self.identity = keep(key, recall(key) or next(_counter), len(self.graph.table) // 2)
+
+    def is_same(self, other: Expression) -> bool:
+        """Whether two readings of a function found the same operations on the same numbers."""
+        nodes = [[(x.op, *[arg.index for arg in x.args]) for x in ancestors(each.outputs)] for each in (self, other)]
+        return nodes[0] == nodes[1] and np.array_equal(self.constants, other.constants, equal_nan=True)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

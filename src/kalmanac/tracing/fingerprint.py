@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..model.space import Space
-from .turning import InSpace
 
 _PLAIN = {float, int, bool, str, type(None), np.float64, np.int64, np.ufunc, Space}
 _LIBRARIES = {"numpy", "math", "kalmanac"}
@@ -38,9 +37,11 @@ def remember(memory: dict[Any, Any], key: Any, value: Any, size: int = 0) -> Non
     memory[key] = value
 
 
-def fingerprint(function: Any) -> Any:
+def fingerprint(function: Any, state: Space) -> Any:
     """Equal for functions that are sure to give equal results, or None."""
     try:
+        if state.form:
+            _of_class(state.form)
         return _of(function, 8)
     except (_Doubt, ValueError):  # the second is a variable not yet assigned
         return None
@@ -118,7 +119,7 @@ def _reach(function: Any, depth: int = 3) -> Iterator[Any]:
                 yield from _reach(cell.cell_contents, depth - 1)
         for x in (*map(function.__globals__.get, function.__code__.co_names), *(function.__defaults__ or ())):
             yield from _reach(x, depth - 1)
-    elif isinstance(function, partial | InSpace):
+    elif isinstance(function, partial):
         yield from _reach(function.func, depth)
 
 

@@ -10,7 +10,8 @@ from ..compiler.graph import is_zero
 from ..errors import ModelError
 from ..model.distribution import Distribution
 from ..model.gaussian import Gaussian
-from ..model.space import Space, flatten
+from ..model.mixture import Mixture
+from ..model.space import Space, flatten, numbers
 from ..model.spread import Spread
 from ..model.student import StudentT
 from .expression import Arrays, Reader, Take
@@ -30,11 +31,29 @@ def same_state(returned: Space, state: Space | None) -> Space:
     return state or returned
 
 
+def in_space(result: Distribution, space: Space) -> Distribution:
+    """The same distribution, taken to be over another space of its size."""
+    if result.space is space:
+        return result
+    result = copy.copy(result)
+    result.space = space
+    if isinstance(result, Mixture):
+        result.components = tuple(in_space(each, space) for each in result.components)
+    return result
+
+
+def plain_values(result: Any) -> tuple[Space, np.ndarray]:
+    """As `flatten`, but a plain tuple or list may mix numbers and vectors."""
+    if type(result) in (tuple, list) and {np.ndim(part) for part in result} == {0, 1}:
+        result = np.concatenate([numbers(part, "the result").ravel() for part in result])
+    return flatten(result)
+
+
 class Values(Reader):
     """Reads plain numbers."""
 
     def __call__(self, result: Any, take: Take, general: bool) -> tuple[Space, Arrays]:
-        space, values = flatten(result)
+        space, values = plain_values(result)
         return space, (values,)
 
 
@@ -57,6 +76,10 @@ class Moves(Draws):
 
     flows = True
 
+    @property
+    def key(self) -> tuple[Any, ...]:
+        return Draws, self.state
+
 
 class Density(Reader):
     """Reads the log density at a point, whose coordinates are extras of the kind "given"."""
@@ -69,9 +92,7 @@ class Density(Reader):
         space = same_state(result.space, self.state)
         if self.state is None:
             require_noise(result)
-        elif result.space is not space:
-            result = copy.copy(result)
-            result.space = space
+        result = in_space(result, space)
         point = np.array([take("given") for _ in range(space.size)])
         return space, (np.array([result.log_density(point)]).reshape(1),)
 
@@ -113,3 +134,25 @@ class Moments(Reader):
     def comparable(self, arrays: Arrays) -> np.ndarray:
         mean, *spread, df = arrays
         return super().comparable((mean, Spread(*spread).cov(), df))
+
+
+class SensorMoments(Reader):
+    """Reads a sensor's mean, its variances or covariance, and its degrees of freedom if it has any."""
+
+    def __call__(self, result: Any, take: Take, general: bool) -> tuple[Space, Arrays]:
+        spread, df = noise_of(result)
+        noise = spread.weights if spread.independent and not (general and df is None) else spread.cov()
+        return result.space, (result.centre, noise, None if df is None else np.array([df]))
+
+
+def noise_of(result: Any) -> tuple[Spread, Any]:
+    """A Gaussian's spread and None, or a Student's t's squared scales and degrees of freedom."""
+    require_distribution(result)
+    if isinstance(result, StudentT):
+        return Spread(result.scales * abs(result.scales)), result.df
+    if not isinstance(result, Gaussian):
+        raise ModelError(
+            f"it returns a {type(result).__name__}, but an Ensemble reads only Gaussian and StudentT sensors: use "
+            "km.Particles(...) or km.Grid(...)"
+        )
+    return result.spread, None

@@ -1,22 +1,34 @@
 """Run a model function as plain Python: to check its traced form, or in place of one."""
 
+from __future__ import annotations
+
 import linecache
+import pickle
 import sys
 import traceback
 import warnings
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from ..compiler.callback import Callback
 from ..compiler.graph import Value
 from ..errors import ModelError, SlowModelWarning
+from ..model.distribution import Distribution
+from ..model.gaussian import Gaussian
 from ..model.linearize import differences
 from ..model.model import ModelFunction
 from ..model.space import Space
-from .expression import Arrays, Examples, Expression, Reader
+from .expression import Arrays, Expression, Leaves, Reader
 from .fingerprint import random_states
+from .probes import Arguments, Probe, first_usable
+from .readers import in_space, plain_values
 
+__all__ = ["PythonFunction", "first_usable", "user_level", "warn_slow"]
 _PACKAGE = str(Path(__file__).parents[1])
 
 
@@ -24,62 +36,175 @@ class Impure(ModelError):
     """A function's result does not follow from its arguments."""
 
 
-class AsPython:
-    """A function and its reader on one flat vector: the state, the arguments, then the extras."""
+class Indexable(np.float64):
+    """A float that serves as an index if it is whole, as do the results of arithmetic on it."""
 
-    def __init__(self, traced: Expression, function: ModelFunction, reader: Reader, general: bool) -> None:
-        self.name, self.domain, self.function, self.reader, self.general = (
-            traced.name,
-            traced.domain,
-            function,
-            reader,
-            general,
+    def __index__(self) -> int:
+        if not self.is_integer():
+            raise IndexError(f"an index must be a whole number, not {self}")
+        return int(self)
+
+
+def _staying_indexable(operator: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *operands: Indexable(x) if type(x := operator(*operands)) is np.float64 else x
+
+
+_ARITHMETIC = "add radd sub rsub mul rmul mod rmod floordiv rfloordiv truediv pow neg abs"
+for _name in _ARITHMETIC.split():
+    setattr(Indexable, f"__{_name}__", _staying_indexable(getattr(np.float64, f"__{_name}__")))
+
+
+def _as_index(value: np.ndarray, arrays: bool) -> Any:
+    if not np.ndim(value):
+        return Indexable(value)
+    return value.astype(int) if arrays and not (value % 1).any() else value.copy()
+
+
+class PythonFunction:
+    """A user's function on numbers. It cannot be frozen, so it keeps what it gave at some probes."""
+
+    def __init__(self, function: ModelFunction, name: str, domain: Space) -> None:
+        self.function, self.name, self.domain = function, name, domain
+        self.space: Space | None = None  # of its readings, if a trace has proved angles among them
+        self.record: list[tuple[Probe, np.ndarray | None]] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        import cloudpickle
+
+        return vars(self) | {"function": cloudpickle.dumps(self.function)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, function=pickle.loads(state["function"]))
+
+    def __call__(self, x: np.ndarray, arguments: Arguments) -> Any:
+        """Its result at flat coordinates. It gets copies, which it may change."""
+        result = self._call(x, arguments)
+        return result if self.space is None else in_space(result, self.space)
+
+    def _call(self, x: np.ndarray, arguments: Arguments) -> Any:
+        try:
+            return self.function(self.domain.present(x), **{key: np.array(v)[()] for key, v in arguments.items()})
+        except (IndexError, TypeError):
+            if not arguments:
+                raise
+        # Inputs are floats, and one may be meant as an index.
+        call = lambda arrays: self.function(
+            self.domain.present(x), **{key: _as_index(np.asarray(v), arrays) for key, v in arguments.items()}
         )
-        self.arguments = {name: x.shape for name, x in traced.arguments.items()}
-        self.shapes: list[Any] = []
+        try:
+            return call(arrays=False)
+        except (IndexError, TypeError):
+            if not any(map(np.ndim, arguments.values())):
+                raise
+        return call(arrays=True)
 
-    def run(self, given: np.ndarray) -> Arrays:
-        start, arguments, kinds = self.domain.size, {}, []
-        for name, shape in self.arguments.items():
-            size = int(np.prod(shape)) if shape else 1
-            arguments[name], start = given[start : start + size].reshape(shape).copy()[()], start + size
-        extras = iter(given[start:])
-
-        def take(kind: str) -> Value:
-            kinds.append(kind)
-            return next(extras, self.reader.probe(kind))
-
-        with np.errstate(all="ignore"):
-            result = self.function(self.domain.present(given[: self.domain.size]), **arguments)
-            self.space, arrays = self.reader(result, take, self.general)
-        self.kinds = kinds
-        return arrays
-
-    def probe(self, space: Space, point: np.ndarray, examples: Examples) -> tuple[np.ndarray, Arrays]:
-        """A run beside `point`, or else at it."""
-        arguments = [first_usable(name, example).ravel() for name, example in examples.items()]
-        for state in (space.beside(point), point):
-            given, generators = np.concatenate([state, *arguments]), random_states(self.function)
+    def first_result(self, probes: list[Probe], read: Callable[[Any], Any] = lambda result: result) -> Any:
+        """What `read` makes of its result at the first probe where both work."""
+        for probe in probes:
             try:
-                runs = [self.run(given) for _ in range(3)]
+                with np.errstate(all="ignore"):
+                    return read(self(*probe))
             except Exception as error:
                 failure = error
-                continue
-            first, *rest = (self.reader.comparable(arrays).astype(float) for arrays in runs)
-            repeats = all(np.array_equal(first, other, equal_nan=True) for other in rest)
-            if not repeats or generators != random_states(self.function):
+        cause = str(failure) if isinstance(failure, ModelError) else f"{type(failure).__name__}: {failure}"
+        raise ModelError(f"{self.name} fails at the prior's mean: {cause}") from failure
+
+    def _summary(self, probe: Probe) -> np.ndarray | None:
+        try:
+            with np.errstate(all="ignore"):
+                return _summary(self(*probe))
+        except Exception:
+            return None
+
+    def require_pure(self, probes: list[Probe]) -> None:
+        generators = random_states(self.function)
+        for probe in probes:
+            if (first := self._summary(probe)) is not None:
+                if all(_same(first, self._summary(probe)) for _ in "12") and generators == random_states(self.function):
+                    return
                 raise Impure(
                     f"{self.name} draws random numbers or keeps state, but it must be a pure function: "
                     "return the noise as the distribution's spread"
                 )
-            return given, runs[0]
-        cause = str(failure) if isinstance(failure, ModelError) else f"{type(failure).__name__}: {failure}"
-        if isinstance(failure, IndexError | TypeError) and "integers" in cause and examples:
-            cause += ". Inputs arrive as floats: look the values up beforehand and pass those, as in table[ids]"
-        raise ModelError(f"{self.name} fails at the prior's mean: {cause}") from failure
+
+    def make_record(self, probes: list[Probe]) -> None:
+        self.record = self.record or [(probe, self._summary(probe)) for probe in probes]
+
+    def require_unchanged(self) -> None:
+        if not all(_same(before, self._summary(probe)) for probe, before in self.record):
+            raise changed(self.name)
+
+
+def changed(name: str) -> ModelError:
+    return ModelError(
+        f"{name} has changed since this run, through a global, a closure or an array that it reads: run it again, or "
+        "give the function its own copy of the value, as in `lambda x, gain=gain: ...`"
+    )
+
+
+def _same(a: np.ndarray | None, b: np.ndarray | None) -> bool:
+    if a is None or b is None:
+        return a is b
+    return a.shape == b.shape and np.allclose(a, b, rtol=1e-13, atol=0, equal_nan=True)
+
+
+def _summary(result: Any) -> np.ndarray:
+    """Numbers that tell one result from another, and are few even for a large state."""
+    if not isinstance(result, Distribution):
+        return np.array(plain_values(result)[1], float)
+    if type(result) is Gaussian:
+        weights, columns, _ = result.spread
+        mixed = () if columns is None else columns @ np.cos(np.arange(result.space.dims))
+        return np.concatenate([result.centre, weights, mixed])
+    parts = [np.full(result.space.size, 0.3)]
+    with suppress(ModelError):  # a distribution need not have both methods
+        parts.append(np.ravel(result.draw(SimpleNamespace(normal=lambda: 0.3, uniform=lambda: 0.3))))
+    with suppress(ModelError):
+        parts += [np.ravel(result.log_density(np.array(x, float))) for x in (parts[-1], parts[-1] + 0.7)]
+    return np.concatenate(parts).astype(float)
+
+
+class PythonView:
+    """A function and its reader on one flat vector: the state, the arguments, then the extras."""
+
+    def __init__(self, python: PythonFunction, reader: Reader, probes: list[Probe]) -> None:
+        self.python, self.reader, self.domain = python, reader, python.domain
+        self.general = self.domain.dims <= 8
+        self.arguments = {name: x.shape for name, x in probes[0].arguments.items()}
+        self.kinds: list[str] = []
+        self.space, arrays = python.first_result(probes, self._try)
+        self.shapes = [None if x is None else np.shape(x) for x in arrays]
+
+    def _try(self, result: Any) -> tuple[Space, Arrays]:
+        def take(kind: str) -> Value:
+            self.kinds.append(kind)
+            return self.reader.probe(kind)
+
+        self.kinds.clear()
+        return self.reader(result, take, self.general)
+
+    def expression(self) -> Expression:
+        """One that calls back here."""
+        view = Expression(self.python.name, Leaves(self.domain, self.arguments))
+        view.space = self.space
+        view.arrays = tuple(None if shape is None else np.zeros(shape) for shape in self.shapes)
+        view.extras = [(kind, view.graph.symbol()) for kind in self.kinds]
+        view.opaque = view.tables.add(Callback(self.values)), view.tables.add(Callback(self.slopes))
+        view.identify()
+        return view
+
+    def _run(self, given: np.ndarray) -> Arrays:
+        start, arguments = self.domain.size, {}
+        for name, shape in self.arguments.items():
+            size = int(np.prod(shape)) if shape else 1
+            arguments[name], start = given[start : start + size].reshape(shape), start + size
+        extras = iter(given[start:])
+        with np.errstate(all="ignore"):
+            result = self.python(given[: self.domain.size], arguments)
+            return self.reader(result, lambda kind: next(extras, self.reader.probe(kind)), self.general)[1]
 
     def values(self, given: np.ndarray) -> np.ndarray:
-        arrays = self.run(given)
+        arrays = self._run(given)
         if [None if x is None else np.shape(x) for x in arrays] != self.shapes:
             raise ModelError("it must return the same size, and the same kind of spread, on every call")
         return np.concatenate([np.ravel(array) for array in arrays if array is not None])
@@ -87,23 +212,17 @@ class AsPython:
     def slopes(self, given: np.ndarray) -> np.ndarray:
         """The Jacobian of the first array. The state's variances come last in `given`."""
         size, dims = self.domain.size, self.domain.dims
-        at = lambda x: self.run(np.concatenate([x, given[size:-dims]]))[0]
+        at = lambda x: self._run(np.concatenate([x, given[size:-dims]]))[0]
         return differences(at, self.domain, self.space, given[:size], given[-dims:]).ravel()
-
-
-def first_usable(name: str, example: np.ndarray) -> np.ndarray:
-    for value in example[0, :1000]:
-        if np.isfinite(value).all() and (name != "dt" or value > 0):
-            return np.asarray(value)
-    return np.ones(example.shape[2:])
 
 
 def warn_slow(name: str, failure: BaseException) -> None:
     """One warning, which points at the line of the user's code that could not be traced."""
-    frames = [f for f in traceback.extract_tb(failure.__traceback__) if not f.filename.startswith(_PACKAGE)]
-    own = [f for f in frames if "site-packages" not in f.filename and not f.filename.startswith(sys.base_prefix)]
+    frames = traceback.extract_tb((failure.__cause__ or failure).__traceback__)
+    foreign = [f for f in frames if not f.filename.startswith(_PACKAGE)]
+    own = [f for f in foreign if "site-packages" not in f.filename and not f.filename.startswith(sys.base_prefix)]
     where = ""
-    for frame in own[-1:] or frames[:1]:
+    for frame in own[-1:] or foreign[:1]:
         line = linecache.getline(frame.filename, frame.lineno or 0).strip()
         where = f" at {frame.filename}, line {frame.lineno}" + f": `{line}`" * bool(line)
     message = f"{name} runs as Python, which is far slower, because it cannot be compiled{where} ({failure})"

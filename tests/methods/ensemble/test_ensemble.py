@@ -33,7 +33,7 @@ def walk(sensor=lambda x: G(x, var=1), **options):
 
 @pytest.fixture(params=["compiled", "python"])
 def route(request, monkeypatch):
-    monkeypatch.setattr(functions, "MOST_STATES", 128 if request.param == "compiled" else 0)
+    monkeypatch.setattr("kalmanac.tracing.function.MOST_STATES", 128 if request.param == "compiled" else 0)
 
 
 @pytest.mark.parametrize("verb", [km.filter, km.smooth])

@@ -2,30 +2,21 @@
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...compiler.graph import TooLarge
 from ...errors import ModelError
-from ...model.flow import Flowing
 from ...model.gaussian import Gaussian, presence
-from ...model.model import named
 from ...model.space import Space
 from ...model.spread import Spread
-from ...model.student import StudentT
-from ...tracing.expression import Arrays, Expression, Reader, Take
-from ...tracing.readers import Draws, Values, require_distribution, same_state
-from ...tracing.tracer import Tracer
-from ...tracing.turning import InSpace, reading_space
-from ...tracing.untraced import AsPython, first_usable
+from ...tracing.expression import Reader
+from ...tracing.function import TracedFunction
+from ...tracing.probes import first_probes
+from ...tracing.readers import Draws, SensorMoments, Values, noise_of, require_distribution
 from ..base import breakdown
 from ..sampling.mapped import HERE, Mapped
 from .members import between
-
-MOST_STATES, MOST_NODES, MOST_OUTPUTS = 128, 20_000, 600  # past any of these, compiling takes longer than it saves
 
 
 class Expected(NamedTuple):
@@ -36,102 +27,38 @@ class Expected(NamedTuple):
     df: float | None
 
 
-class SensorMoments(Reader):
-    """Reads a sensor's mean, its variances or covariance, and its degrees of freedom if it has any."""
-
-    def __init__(self) -> None:
-        self.state = None  # which marks it as a sensor's
-
-    def __call__(self, result: Any, take: Take, general: bool) -> tuple[Space, Arrays]:
-        spread, df = _noise(result)
-        noise = spread.weights if spread.independent and not (general and df is None) else spread.cov()
-        return result.space, (result.centre, noise, None if df is None else np.array([df]))
-
-
-class _Results(Reader):
-    """Checks a result, and reads no more than shows whether the function is pure."""
-
-    def __init__(self, state: Space | None) -> None:
-        self.state = state
-
-    def __call__(self, result: Any, take: Take, general: bool) -> tuple[Space, Arrays]:
-        require_distribution(result)
-        spread = _noise(result)[0] if self.state is None else getattr(result, "spread", Spread(None))
-        return same_state(result.space, self.state), (result.typical(), spread.weights)
-
-
-def _noise(result: Any) -> tuple[Spread, Any]:
-    require_distribution(result)
-    if isinstance(result, StudentT):
-        return Spread(result.scales * abs(result.scales)), result.df
-    if not isinstance(result, Gaussian):
-        raise ModelError(
-            f"it returns a {type(result).__name__}, but an Ensemble reads only Gaussian and StudentT sensors: use "
-            "km.Particles(...) or km.Grid(...)"
-        )
-    return result.spread, None
-
-
 def scaled(spread: Spread, normals: np.ndarray) -> np.ndarray:
     """Standard normal numbers, (..., sources of noise), as errors with this spread."""
     shocks = normals * np.sqrt(spread.weights)
     return shocks if spread.columns is None else shocks @ spread.columns
 
 
-class _Modest(Tracer):
-    """Gives up where another tracer would build a huge graph, or call back into Python."""
-
-    def _fresh(self, function: Any, blank: Any, *rest: Any, **more: Any) -> Expression:
-        traced = super()._fresh(function, partial(_limited, blank, isinstance(function, Flowing)), *rest, **more)
-        if len(traced.outputs) > MOST_OUTPUTS:
-            raise TooLarge
-        return traced
-
-    def _left_to_python(self, *_: Any, **__: Any) -> Expression:
-        raise TooLarge
-
-
-def _limited(blank: Any, flows: bool) -> Expression:
-    traced = blank()
-    traced.graph.limit = math.inf if flows else MOST_NODES  # as Python, a flow is slower still than its compilation
-    return traced
-
-
-class _Compiled(Mapped):
-    tracer_type = _Modest
-
-
 class Function:
     """Called with members, (N, size), and the function's arguments, it gives the function's value at each."""
 
     def __init__(self, function: Any, name: str, domain: Space, point: np.ndarray, arguments: dict[str, Any]) -> None:
-        self.function, self.name, self.domain = function, named(name, function), domain
+        self.domain, examples = domain, {key: np.asarray(x)[None, None] for key, x in arguments.items()}
+        reader = self.reader()
+        moves = getattr(reader, "state", None) is not None
+        self.traced = TracedFunction(function, name, domain, point, examples, moves, optional=True)
+        self.name = self.traced.name
         self.compiled: Mapped | None = None
-        if domain.size <= MOST_STATES:
-            with suppress(TooLarge):
-                self.compiled = _Compiled(function, name, domain, point, arguments, self.readers()[0])
-        self.space = self.compiled.space if self.compiled else self._try_as_python(point, arguments)
+        if self.traced.compiles and not self.traced.read(reader).opaque:
+            self.compiled = Mapped(self.traced, name, domain, point, arguments, reader)  # type: ignore[arg-type]
+        else:
+            self.traced.python.first_result(first_probes(domain, point, examples), self.require_usable)
+        self.space = self.traced.space
 
-    def _try_as_python(self, point: np.ndarray, arguments: dict[str, Any]) -> Space:
-        """Check it as a tracer would, and find the space of its values."""
-        symbolic, plain = self.readers()
-        examples = {key: np.asarray(x)[None, None] for key, x in arguments.items()}
-        usable = {key: first_usable(key, x)[()] for key, x in examples.items()}
-        if isinstance(symbolic, SensorMoments) and (space := reading_space(self.function, self.domain, point, usable)):
-            self.function = InSpace(self.function, space)
-        blank = Expression(self.name, self.domain, {key: np.shape(x) for key, x in arguments.items()})
-        python = AsPython(blank, self.function, plain, general=False)
-        python.probe(self.domain, point, examples)
-        return python.space
+    def reader(self) -> Reader:
+        return Values()
 
-    def readers(self) -> tuple[Reader, Reader]:
-        """For tracing, and for trying the function as it is."""
-        return Values(), Values()
+    def require_usable(self, result: Any) -> None:
+        self.reader()(result, float, False)
 
     def __call__(self, points: np.ndarray, arguments: dict[str, Any]) -> Any:
         if self.compiled:
             return self.compiled(points, arguments)
-        reader = self.readers()[1]
+        reader = self.reader()
         return self.each(points, arguments, lambda result: reader(result, float, False)[1][0])
 
     def each(self, points: np.ndarray, arguments: dict[str, Any], read: Callable[[Any], np.ndarray]) -> np.ndarray:
@@ -140,8 +67,7 @@ class Function:
         try:
             with np.errstate(all="ignore"):
                 for k, x in enumerate(points):
-                    own = {key: np.array(value)[()] for key, value in arguments.items()}  # it may change them
-                    row = read(self.function(self.domain.present(x), **own))
+                    row = read(self.traced.python(x, arguments))
                     if row.shape != found.shape[1:]:
                         raise ModelError("it must return the same size on every call")
                     found[k] = row
@@ -150,12 +76,15 @@ class Function:
         return found
 
     def failure(self, arguments: dict[str, Any], error: BaseException | None = None) -> BaseException:
-        return breakdown(self.compiled.traced.name if self.compiled else self.name, HERE, arguments, error)
+        return breakdown(self.name, HERE, arguments, error)
 
 
 class Motion(Function):
-    def readers(self) -> tuple[Reader, Reader]:
-        return Draws(self.domain), _Results(self.domain)
+    def reader(self) -> Reader:
+        return Draws(self.domain)
+
+    def require_usable(self, result: Any) -> None:
+        require_distribution(result)
 
     def __call__(self, points: np.ndarray, arguments: dict[str, Any], seed: int = 0) -> np.ndarray:
         """Each member moved, with noise of its own."""
@@ -175,8 +104,11 @@ class Motion(Function):
 
 
 class Sensor(Function):
-    def readers(self) -> tuple[Reader, Reader]:
-        return SensorMoments(), _Results(None)
+    def reader(self) -> Reader:
+        return SensorMoments()
+
+    def require_usable(self, result: Any) -> None:
+        noise_of(result)
 
     @property
     def is_plain(self) -> bool:
@@ -209,7 +141,7 @@ class Sensor(Function):
         degrees = []
 
         def read(result: Any) -> np.ndarray:
-            spread, df = _noise(result)
+            spread, df = noise_of(result)
             spreads.append(spreads[-1] if spreads and _same(spread, spreads[-1]) else spread)
             degrees.append(df)
             return result.centre
