@@ -124,6 +124,13 @@ def any_call(rng, now, late):
     )
 
 
+def general_calls(live):
+    """A list that grows with each call that the general path completes."""
+    calls, commit = [], live._commit
+    live._commit = lambda *arguments: calls.append(commit(*arguments)) or calls[-1]
+    return calls
+
+
 def outcome(live, name, places, keywords):
     try:
         innovation = getattr(live, name)(*places, **keywords)
@@ -136,18 +143,19 @@ def outcome(live, name, places, keywords):
 def test_any_sequence_of_calls_gives_what_it_gives_without_shortcuts(stepwise, rewind, t0, monkeypatch):
     quick, full = (km.Live(fused(stepwise), rewind=rewind, t0=t0) for _ in range(2))
     monkeypatch.setattr(full._shortcuts, "learn", lambda *_, **__: None)
-    rng = np.random.default_rng(0)
+    rng, left_over, taken = np.random.default_rng(0), general_calls(quick), general_calls(full)
     for k in range(1500):
         call = any_call(rng, full.t, late=k > 700) if k else ("predict", (0.5,), {"push": [0, 0]})
         assert outcome(quick, *call) == outcome(full, *call), (k, call)
-    assert quick.t > t0 + 50 and len(quick._shortcuts._forms) > 20 * (not rewind) - 1 and not full._shortcuts._forms
+    assert quick.t > t0 + 50 and len(left_over) < len(taken) / 3
     same_moments(quick.at(quick.t - rewind), full.at(quick.t - rewind))
 
 
 @pytest.mark.parametrize("t0", [0.0, 1.7e9])
 @pytest.mark.parametrize("stepwise", [False, True])
-def test_usual_calls_stay_on_their_shortcuts(stepwise, t0, monkeypatch):
-    live = km.Live(fused(stepwise), t0=t0)
+@pytest.mark.parametrize("rewind", [0, 1])
+def test_usual_calls_stay_on_their_shortcuts(rewind, stepwise, t0, monkeypatch):
+    live = km.Live(fused(stepwise), t0=t0, rewind=rewind)
     for k in range(1, 100):
         if k == 4:
             monkeypatch.setattr(live, "_update", None)
@@ -171,11 +179,10 @@ def test_datetimes_and_durations_take_shortcuts_and_numbers_are_still_refused(mo
 
 
 def test_shortcuts_rest_while_the_stepper_offers_no_kernels_and_come_back(monkeypatch):
-    live, twin, general = km.Live(walk()), km.Live(walk()), []
-    commit = live._commit
-    monkeypatch.setattr(live, "_commit", lambda *arguments: general.append(1) or commit(*arguments))
+    live, twin = km.Live(walk()), km.Live(walk())
+    general = general_calls(live)
 
-    def general_calls(**time):
+    def count(**time):
         general.clear()
         for each in (live, twin):
             each.predict(**time)
@@ -183,11 +190,11 @@ def test_shortcuts_rest_while_the_stepper_offers_no_kernels_and_come_back(monkey
             each.predict()
         return len(general)
 
-    assert [general_calls(), general_calls()] == [2, 0]
+    assert [count(), count()] == [2, 0]
     with monkeypatch.context() as patch:
         patch.setattr(live._stepper, "shortcut", lambda *_: None)
-        assert [general_calls(dt=1.0), general_calls()] == [3, 3]
-    assert [general_calls(), general_calls()] == [2, 0]
+        assert [count(dt=1.0), count()] == [3, 3]
+    assert [count(), count()] == [2, 0]
     assert (live.mean, live.loglik) == (twin.mean, twin.loglik)
 
 

@@ -11,7 +11,8 @@ import numpy as np
 _HEAD = object.__basicsize__  # longer in free-threaded builds, but the type always ends it
 TYPE, FLOAT_VALUE, LENGTH, TUPLE_ITEMS = _HEAD - 8, _HEAD, _HEAD, tuple.__basicsize__
 TUPLE_HASH, NO_HASH = range(LENGTH + 8, TUPLE_ITEMS, 8), -1  # from Python 3.14, a tuple remembers its hash
-REFERENCES, COUNTS_REFERENCES = 0, _HEAD == 16  # a free-threaded build has no one count
+HAS_GIL = _HEAD == 16
+REFERENCES = 0  # where there is a GIL; otherwise an object has no one count
 DATA, NDIM, SHAPE, STRIDES, DTYPE, FLAGS = (_HEAD + 8 * i for i in (0, 1, 2, 3, 5, 6))
 WEAK_REFERENCES = np.ndarray.__weakrefoffset__
 DTYPE_CHAR, DTYPE_ORDER = _HEAD + 9, _HEAD + 10

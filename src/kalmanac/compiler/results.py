@@ -31,7 +31,7 @@ class ResultArray:
         ndim, lengths = len(self.shape), ", ".join(f"i64 {length}" for length in self.shape)
         layout = f"i32 {ndim}, ptr @{self.name}.shape, i32 {np.dtype(float).num}, ptr null, ptr null, i32 0, i32 0"
         body = [f"%made = call ptr @kalmanac_new_array(ptr {pointer(np.ndarray)}, {layout}, ptr null)"]
-        if abi.COUNTS_REFERENCES and math.prod(self.shape) <= _MOST_REUSED:
+        if abi.HAS_GIL and math.prod(self.shape) <= _MOST_REUSED:
             last, older = (f"ptr inttoptr (i64 {self.spares.ctypes.data + 8 * i} to ptr)" for i in range(2))
             body = self._reuse("last", last) + self._reuse("older", older) + body
             body += ["%failed = icmp eq ptr %made, null", "br i1 %failed, label %done, label %keep", "keep:"]

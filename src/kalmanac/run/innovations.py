@@ -84,10 +84,14 @@ class Innovation(Surprise):
         self._reading = reading
         self._arguments = arguments
 
+    def _source(self) -> tuple[Any, str | None, Any]:
+        """The state, the sensor and the reading."""
+        reading = np.frombuffer(self._reading).copy() if type(self._reading) is bytes else self._reading
+        return self._state, self._sensor, reading
+
     def _parts(self, gain: bool = False) -> Parts:
         if not hasattr(self, "_found"):
-            reading = np.frombuffer(self._reading).copy() if type(self._reading) is bytes else self._reading
-            self._found = self._stepper.innovation(self._state, self._sensor, reading, self._arguments or {})
+            self._found = self._stepper.innovation(*self._source(), self._arguments or {})
         return self._found
 
     def __repr__(self) -> str:

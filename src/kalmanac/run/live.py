@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 import threading
 from collections.abc import Callable
 from datetime import timedelta
@@ -19,6 +18,7 @@ from ..timeline.clock import Clock, elapsed, same_time, step_length
 from . import pickling
 from .history import History
 from .innovations import Innovation
+from .recording import RecordedShortcuts
 from .session import Moment, Move, Present, Reading, Session
 from .shortcuts import Shortcuts, decline
 from .verbs import settings
@@ -55,10 +55,12 @@ class Live:
         self._reset()
 
     def _reset(self) -> None:
-        self._shortcuts = Shortcuts(self._session, self._now)
+        self._lock = threading.RLock()
+        self._shortcuts: Shortcuts | RecordedShortcuts = Shortcuts(self._session, self._now)
+        if self._history:
+            self._shortcuts = RecordedShortcuts(self._shortcuts, self._now, self._history, self._lock)
         self._read_mean: Callable[[Any], Any] | None = None
         self._read_belief: Callable[[Any], Any] | None = None
-        self._lock = threading.RLock()
 
     def predict(self, dt: Any = None, *, to: Any = None, **inputs: Any) -> None:
         """Move on by one step, by `dt`, or `to` a time. Inputs hold until they are given again."""
@@ -80,20 +82,14 @@ class Live:
         with self._lock:
             inputs = self._session.inputs(inputs)
             self._commit(self._move, dt if dt is None else step_length(dt), to, inputs)
-            if self._takes_shortcuts():
-                self._shortcuts.learn(self._clock, "dt" if dt is not None else "to" if to is not None else None, inputs)
+            self._shortcuts.learn(self._clock, "dt" if dt is not None else "to" if to is not None else None, inputs)
 
     def _update(self, values: Any, sensor: str | None, t: Any, inputs: dict[str, Any]) -> Innovation:
         with self._lock:
             reading, innovation = self._commit(self._read, values, sensor, t, inputs)
-            if self._takes_shortcuts():
-                time = None if t is None else "t"
-                self._shortcuts.learn(self._clock, time, reading.inputs, reading, named=sensor is not None)
+            time = None if t is None else "t"
+            self._shortcuts.learn(self._clock, time, reading.inputs, reading, named=sensor is not None)
             return innovation
-
-    def _takes_shortcuts(self) -> bool:
-        """A shortcut keeps no history, and has only the GIL for a lock."""
-        return not self._history and getattr(sys, "_is_gil_enabled", lambda: True)()
 
     def _seconds(self, time: Any, name: str, look: bool = False) -> float:
         """Only to `look` at a time does not start the clock."""

@@ -73,6 +73,8 @@ class Shortcuts:
         self, clock: Clock, time: str | None, inputs: dict[str, Any], read: Reading | None = None, named: bool = False
     ) -> None:
         """Give a shortcut to the form of a call that has just been applied, if it can have one."""
+        if not abi.HAS_GIL:  # which is all the lock that a shortcut has
+            return
         self._review()
         session, now = self._session, self._present.moment()
         sensor = motion = None

@@ -102,7 +102,7 @@ class Clock:
 
 def step_length(dt: Any) -> float:
     """A number, or a duration in seconds."""
-    return Clock().single(dt, "dt", "number")
+    return dt if type(dt) is float and abs(dt) < 1e300 else Clock().single(dt, "dt", "number")
 
 
 def require_order(t: np.ndarray, name: str) -> None:
