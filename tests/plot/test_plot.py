@@ -308,3 +308,25 @@ def test_tables_show_the_numbers_and_escape_the_names(drive):
     assert "<td>&lt;b&gt;[0]</td><td>1.5</td><td>0.25</td>" in html and "<b>" not in html
     still = km.orientation([0, 0.01], np.zeros((2, 3)), [[0, 9.81, 0]] * 2)
     assert "roll 90.00°" in repr(still) and "<td>90.00°</td>" in still._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("noise", "method"),
+    [
+        (lambda x: Gaussian(x, std=1), None),
+        (lambda x: km.StudentT(x, scale=1, df=4), None),
+        (lambda x: km.Mixture([Gaussian(x, std=1), Gaussian(x + 3, std=9)], [0.9, 0.1]), km.Particles(200, rng=0)),
+    ],
+)
+def test_a_picture_shows_the_sensor_as_it_was_at_the_run(noise, method):
+    gain, y = np.ones(1), np.array([1.0, 2.0, 1.5])
+    path = km.filter(km.Model(Gaussian(0.0, std=2), None, lambda x: noise(gain[0] * x)), y, method=method)
+    gain *= 2
+    y += 1
+    close(line(path.plot(), "readings")[:, 1], [1, 2, 1.5])
+
+
+def test_readings_of_a_large_linear_sensor_are_drawn():
+    matrix = np.vstack([np.eye(10)[:1], np.ones((9, 10))])
+    path = km.filter(km.Model(Gaussian(np.zeros(10), std=1), None, km.Linear(matrix, std=1)), np.ones((4, 10)))
+    assert [len(line(ax, "readings")) for ax in path.plot(0, 1)] == [4, 0]

@@ -134,3 +134,12 @@ def test_a_result_works_after_it_is_pickled(method):
         np.testing.assert_equal(again(part).std, part.std)
     np.testing.assert_equal(again(path.innovations).residual, expected["residual"])
     assert repr(again(path.diagnose())) == expected["diagnosis"]
+
+
+def test_a_diagnosis_judges_the_sensor_that_the_run_read():
+    heavy = False
+    model = km.Model(walk().prior, None, lambda x: km.StudentT(x, scale=1, df=4) if heavy else km.Gaussian(x, std=1))
+    y = np.random.default_rng(0).normal(size=400) + 30 * (np.arange(400) % 20 == 19)
+    path = km.filter(model, y)
+    heavy = True
+    assert "readings are wild" in repr(path.diagnose())

@@ -12,7 +12,7 @@ from ..model.model import Model
 from ..timeline.arrays import read_only
 from ..timeline.extend import last_row, on_steps, with_rows
 from ..timeline.timeline import Timeline
-from ..tracing.untraced import first_usable
+from ..tracing.function import TracedFunction, TracedModel
 from .innovations import Parts
 
 Reduced = tuple[Callable[..., object], tuple[object, ...]]
@@ -22,7 +22,7 @@ Reduced = tuple[Callable[..., object], tuple[object, ...]]
 class RunRecord:
     """A finished run. The timeline is its own, and `estimate` is what `task` gave on it."""
 
-    model: Model
+    traced: TracedModel
     run: Run
     timeline: Timeline
     task: Task
@@ -30,12 +30,16 @@ class RunRecord:
     estimate: Estimate
     _innovations: dict[bool, dict[str | None, Parts]] = field(default_factory=dict)  # with and without the gains
 
+    @property
+    def model(self) -> Model:
+        return self.traced.model
+
     def __reduce__(self) -> Reduced:
         return with_functions(RunRecord, self.arguments())
 
-    def arguments(self) -> tuple[Model, Run, Timeline, Task, float | None, Estimate]:
+    def arguments(self) -> tuple[TracedModel, Run, Timeline, Task, float | None, Estimate]:
         """What builds it again."""
-        return self.model, self.run, self.timeline, self.task, self.gate, self.estimate
+        return self.traced, self.run, self.timeline, self.task, self.gate, self.estimate
 
     def innovations(self, sensor: str | None, gain: bool = False) -> Parts:
         """One sensor's. The first call runs the filter again, for all of them."""
@@ -44,16 +48,13 @@ class RunRecord:
         space, parts = self._innovations[gain][sensor]
         return space, type(parts)({name: read_only(array) for name, array in parts.items()})
 
+    def sensor(self, name: str | None) -> TracedFunction:
+        """A sensor as this run read it."""
+        examples = self.timeline.examples(self.model.sensor_signatures[name], self.timeline.feeds[name])
+        return self.traced.sensor(name, examples)
+
     def is_gaussian(self, sensor: str | None) -> bool:
-        """Whether a sensor returns a Gaussian, at the last estimate."""
-        function, space = self.model.sensors[sensor], self.estimate.space
-        examples = self.timeline.examples(self.model.sensor_signatures[sensor], self.timeline.feeds[sensor])
-        arguments = {name: first_usable(name, example)[()] for name, example in examples.items()}
-        try:
-            with np.errstate(all="ignore"):
-                return isinstance(function(space.present(self.estimate.mean[0, -1]), **arguments), Gaussian)
-        except (ValueError, ArithmeticError):
-            return True
+        return all(issubclass(kind, Gaussian) for kind in self.sensor(sensor).kinds)
 
     def at(self, t: np.ndarray, inputs: dict[str, np.ndarray]) -> Estimate:
         """The estimates at other times, as if rows with no readings had been there."""

@@ -5,9 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...compiler.derive import evaluate
+from ...model.distribution import Distribution
+from ...model.gaussian import Gaussian
 from ...model.manifold import Circle, wrap
 from ...model.mixture import Mixture
+from ...model.student import StudentT
+from ...model.uniform import Uniform
 from ...timeline.timeline import Feed, Timeline
+from ...tracing.function import TracedFunction
 from ..source import RunRecord
 
 _TRIALS = 8
@@ -34,9 +40,11 @@ def direct_readings(source: RunRecord, series: int, coordinates: Sequence[int]) 
 def _columns(
     source: RunRecord, timeline: Timeline, name: str | None, series: int, rows: np.ndarray, coordinates: Sequence[int]
 ) -> dict[int, list[int]]:
-    """Found by trying the sensor near the path, which works for any function, compiled or not."""
+    """Found by trying the sensor, as the run read it, near the path."""
     feed, space, rng = timeline.feeds[name], source.estimate.space, np.random.default_rng(0)
     asked = source.model.sensor_signatures[name].names
+    sensor = source.sensor(name)
+    sensor.python.require_unchanged()  # one that was traced whole is never called
     turns = np.zeros(space.size, bool)
     for field in space.fields:
         turns[field.coordinates] = isinstance(field.manifold, Circle)
@@ -50,7 +58,7 @@ def _columns(
         state = space.canonical(state + 1e-3 * rng.uniform(0.5, 1, space.size) * np.where(state == 0, 1, state))
         with np.errstate(all="ignore"):
             try:
-                expected = _centre(source.model.sensors[name](space.present(state), **arguments))
+                expected = _expected(sensor, state, arguments)
             except (ArithmeticError, ValueError):  # this state is outside the sensor's domain
                 continue
             if expected is None:
@@ -76,7 +84,21 @@ def _trial_readings(timeline: Timeline, feed: Feed, series: int, rows: np.ndarra
     return present[chosen].tolist()
 
 
-def _centre(distribution: Any) -> Any:
+def _expected(sensor: TracedFunction, state: np.ndarray, arguments: dict[str, Any]) -> np.ndarray | None:
+    """The middle of a sensor's distribution at a state, or None if it has none."""
+    view = None
+    if sensor.compiles and sensor.kinds <= {Gaussian, StudentT, Mixture, Uniform}:
+        view = sensor.moments() if sensor.kinds in ({Gaussian}, {StudentT}) else sensor.draw()
+    if view is None or view.opaque:
+        return _centre(sensor.python(state, arguments))
+    medians = [0.5 if kind == "uniform" else 0.0 for kind, _ in view.extras]
+    given = np.concatenate([state, *(np.ravel(arguments[name]) for name in view.arguments), medians])
+    leaves = {node.index: value for node, value in zip(view.leaves, given.tolist(), strict=True)}
+    middle = np.array(evaluate(view.arrays[0].tolist(), leaves, view.constants)[0], float)
+    return middle if view.matrix is None else middle + state @ view.tables[view.matrix.number]  # kept by columns
+
+
+def _centre(distribution: Distribution) -> np.ndarray | None:
     while isinstance(distribution, Mixture):
         distribution = distribution.components[distribution.weights.argmax()]
     return getattr(distribution, "centre", None)
