@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from specimens import pushed_walk, track, vehicle, walk
+from specimens import may_be_slow, opaque, pushed_walk, track, vehicle, walk
 
 import kalmanac as km
 
@@ -143,3 +143,17 @@ def test_a_diagnosis_judges_the_sensor_that_the_run_read():
     path = km.filter(model, y)
     heavy = True
     assert "readings are wild" in repr(path.diagnose())
+
+
+@may_be_slow
+def test_a_sensor_that_runs_as_python_is_refused_once_it_has_changed():
+    gain = 1.0
+    path = km.smooth(km.Model(walk().prior, walk().motion, lambda x: km.Gaussian(gain * opaque(x), std=1)), [1.0, 2])
+    before, innovations = path.at([0.5]).mean, path.innovations
+    gain = 2.0
+    later = [lambda: path.at([0.5]), lambda: path.forecast([3]), lambda: path.predicted, lambda: path.sample(1)]
+    for compute in (*later, path.diagnose, lambda: innovations.nis):
+        with pytest.raises(km.ModelError, match="has changed since this run"):
+            compute()
+    gain = 1.0
+    assert path.at([0.5]).mean == before

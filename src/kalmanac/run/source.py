@@ -44,6 +44,7 @@ class RunRecord:
     def innovations(self, sensor: str | None, gain: bool = False) -> Parts:
         """One sensor's. The first call runs the filter again, for all of them."""
         if gain not in self._innovations:
+            self.traced.require_unchanged()
             self._innovations[gain] = self.run.innovations(self.timeline, gain)
         space, parts = self._innovations[gain][sensor]
         return space, type(parts)({name: read_only(array) for name, array in parts.items()})

@@ -139,6 +139,7 @@ class Trajectory:
     def _origin(self) -> RunRecord:
         if self._source is None:
             raise DataError("this trajectory has no readings of its own: ask the one that filter or smooth returned")
+        self._source.traced.require_unchanged()
         return self._source
 
     def _derived(self, estimate: Estimate, timeline: Timeline) -> Trajectory:
