@@ -4,6 +4,7 @@ Forward mode, because it carries a derivative through `select` without touching 
 """
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial, reduce
 from typing import Any
@@ -198,7 +199,7 @@ class Evaluation:
         for place, (slope, tangent) in enumerate(zip(factors, tangents, strict=True)):
             if not result and type(slope) is float and slope == 1:
                 result = dict(tangent)
-            elif not g.is_zero(slope):
+            else:
                 for key, change in tangent.items():
                     term = g.multiply(slope, change)
                     if node.index in self.steep:
@@ -248,6 +249,19 @@ def evaluate(
     """The outputs of an `Evaluation`, and their tangents if `seeds` has those of some symbols."""
     at = Evaluation(outputs, leaves, constants, seeds or ())
     return at.outputs, at.tangents(seeds or {})
+
+
+def jacobian_cost(nodes: Sequence[Node], varying: Sequence[Node]) -> float:
+    """About how many operations all the slopes of these nodes take, written out. Through an array, without end."""
+    directions = {node.index: 1 << i for i, node in enumerate(varying)}  # as sets of bits
+    cost = 0
+    for node in nodes:
+        if own := reduce(operator.or_, given := [directions.get(arg.index, 0) for arg in node.args], 0):
+            if node.kind == ARRAY:
+                return math.inf
+            directions[node.index] = own
+            cost += (given[0] & given[1] if node.op == "add" else own).bit_count()
+    return cost
 
 
 def affine(outputs: Sequence[Value], linear: Sequence[Node], curved: Sequence[Node]) -> list[bool]:

@@ -100,7 +100,7 @@ def atan2(y: Node, x: Node) -> Node:
     z = select(middle, _fma(-anchor, high, low), low) / _fma(anchor, low, select(high == 0, 1.0, high))
     angle = _fma(z * z * z, _series(z * z, [(-1) ** k / (2 * k + 1) for k in range(1, 11)]), z)
     angle = angle + select(far, math.pi / 4, select(middle, math.pi / 8, 0.0))
-    angle = select(steep, math.pi / 2 - angle, angle)
+    angle = select(steep, math.pi / 2 - angle, select((low == math.inf) & (high == low), math.pi / 4, angle))
     return call("copysign", select(call("copysign", 1.0, x) < 0, math.pi - angle, angle), y)
 
 

@@ -22,6 +22,7 @@ Value = Any  # a Node, a number, or a NumPy array of them
 NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 FLOAT, INT, BOOL = "float", "int", "bool"
 ARRAY = "array"  # the kind of a node that stands for a whole vector: see `arrays`
+MOST_NODES = 1_000_000  # in any graph. Building them takes some seconds
 MOST_CONSTANTS = 5_000_000  # in the arrays of one traced function
 
 
@@ -35,6 +36,11 @@ class TooLarge(Exception):
 
 class Oversized(ModelError):
     """A function is past the size that compiles in reasonable time. It must not be left to Python instead."""
+
+    remedy = (
+        "write long sums as matrix products (A @ x) and lookups as np.interp or table[i], which compile at any size, "
+        "or use fewer states or substeps"
+    )
 
 
 class Graph:
@@ -110,6 +116,10 @@ class Graph:
         if node is None:
             if len(self.table) > self.limit:
                 raise TooLarge
+            if len(self.table) > MOST_NODES:
+                raise Oversized(
+                    f"the model takes over {MOST_NODES:,} operations a step, too many to compile: {Oversized.remedy}"
+                )
             widest = depth = 0
             for arg in args:
                 widest = arg.width if arg.width > widest else widest

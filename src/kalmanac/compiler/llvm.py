@@ -4,12 +4,14 @@ import struct
 from itertools import accumulate, groupby
 
 from .elementary import EXPANSIONS
-from .graph import BOOL, FLOAT, INT, Node
+from .graph import BOOL, FLOAT, INT, Node, Oversized
 from .printer import Printer
 from .program import Memory, Program, Statement, Variable
 from .schedule import longest_first, needed, paired_divisions
 
 TYPES = {FLOAT: "double", INT: "i64", BOOL: "i1"}
+MOST_INSTRUCTIONS = 100_000  # LLVM takes more than in proportion
+MOST_INLINED = 100  # elementary functions in a program. Each is some fifty instructions, so the rest are calls
 _INTRINSICS = {"sqrt", "fabs", "floor", "ceil", "rint", "trunc", "copysign", "fma"}
 # Fusing a multiply and an add is the only liberty taken with floating point.
 _FLOAT_OPS = {op: f"f{op} contract" for op in ("add", "sub", "mul")} | {"div": "fdiv"}
@@ -38,6 +40,9 @@ class LLVMPrinter(Printer):
         self.declarations: set[str] = set()
         self.exits: list[int] = []
         self.replacements: dict[int, Node] = {}
+        self.unused: dict[int, str] = {}  # the lines of loads that nothing has asked for, by node
+        self.inlined = 0
+        self.routines: set[str] = set()
         self.literals: dict[tuple[int, int], str] = {}
         lines = accumulate((-(-int(memory.shape[0]) // 8) for memory in program.scratches), initial=0)
         *starts, self.scratch_size = (8 * count for count in lines)  # each begins a cache line
@@ -45,11 +50,23 @@ class LLVMPrinter(Printer):
 
     def body(self) -> list[str]:
         self.run(self.program.blocks[0])
-        return self.lines[0]
+        unused = set(self.unused.values())  # such as those of a large input that a loop reads in place
+        lines = [line for line in self.lines[0] if line not in unused]
+        if len(lines) > MOST_INSTRUCTIONS:
+            raise Oversized(
+                f"the model takes {len(lines):,} instructions under this method, and at most {MOST_INSTRUCTIONS:,} "
+                f"compile in reasonable time: {Oversized.remedy}"
+            )
+        return lines
+
+    def _known(self, node: Node) -> str:
+        self.unused.pop(node.index, None)
+        return super()._known(node)
 
     def lowered(self, node: Node) -> Node | None:
-        if node.op in EXPANSIONS and node.index not in self.replacements:
+        if node.op in EXPANSIONS and node.index not in self.replacements and self.inlined < MOST_INLINED:
             self.replacements[node.index] = EXPANSIONS[node.op](*node.args)
+            self.inlined += 1
         return self.replacements.get(node.index)
 
     def run(self, statements: list[Statement]) -> None:
@@ -105,6 +122,20 @@ class LLVMPrinter(Printer):
         self.declarations.add(f"declare {of} @{function}({', '.join([of] * len(args))}) nounwind memory(none)")
         return self.assign(lines, f"call {of} @{function}({', '.join(f'{of} {arg}' for arg in args)})")
 
+    def call_routine(self, node: Node, args: list[str], lines: list[str]) -> str:
+        """An elementary function whose expansion is compiled once, apart."""
+        of, name = _type(FLOAT, node.width), f"@kalmanac.{node.op}.{node.width}"
+        typed = lambda values: ", ".join(f"{of} {value}" for value in values)
+        if name not in self.routines:
+            program = Program()
+            given = [program.graph.symbol(FLOAT, node.width) for _ in args]
+            inner = LLVMPrinter(program, given)
+            result = inner.name(EXPANSIONS[node.op](*given))
+            head = f"define internal {of} {name}({typed(map(inner.name, given))}) nounwind memory(none) {{"
+            self.declarations |= {"\n".join([head, *inner.lines[0], f"ret {of} {result}", "}"]), *inner.declarations}
+            self.routines.add(name)
+        return self.assign(lines, f"call {of} {name}({typed(args)})")
+
     def define(self, node: Node, args: list[str], lines: list[str]) -> str:
         op, width, last = node.op, node.width, node.args[-1]
         if op == "pack":
@@ -131,6 +162,8 @@ class LLVMPrinter(Printer):
             expression = f"{'bitcast' if op == 'bits' else _CONVERSIONS[last.kind, node.kind]} {of} {args[0]} to {to}"
         elif op in _INTRINSICS:
             return self.call(f"llvm.{op}.{f'v{width}' if width > 1 else ''}f64", of, args, lines)
+        elif op in EXPANSIONS:
+            return self.call_routine(node, args, lines)
         elif width == 1:
             return self.call(op, of, args, lines)
         else:  # the C library, a lane at a time
@@ -138,8 +171,8 @@ class LLVMPrinter(Printer):
             return self.gather(FLOAT, [self.call(op, "double", scalars, lines) for scalars in each], lines)
         return self.assign(lines, expression)
 
-    def address(self, memory: Memory, start: Node, shift: int) -> str:
-        pointer, lines = f"%{memory.name}", self.lines[-1]
+    def address(self, memory: Memory, start: Node, shift: int, lines: list[str] | None = None) -> str:
+        pointer, lines = f"%{memory.name}", self.lines[-1] if lines is None else lines
         if memory in self.places:  # from one base, which so takes one register
             pointer, shift = "%scratch", shift + self.places[memory]
         for offset in (self.name(start), str(shift)):
@@ -151,8 +184,11 @@ class LLVMPrinter(Printer):
         return f"{_type(node.kind, width)} {self.widen(node, self.name(node), width, self.lines[-1])}"
 
     def print_load(self, node: Node, memory: Memory, start: Node, shift: int) -> None:
-        load = f"load {_type(node.kind, node.width)}, ptr {self.address(memory, start, shift)}, align 8"
-        self.names[node.index] = self.assign(self.lines[-1], load)
+        lines: list[str] = []
+        load = f"load {_type(node.kind, node.width)}, ptr {self.address(memory, start, shift, lines)}, align 8"
+        self.names[node.index] = self.assign(lines, load)
+        self.unused[node.index] = "\n".join(lines)
+        self.write(self.unused[node.index])
 
     def print_store(self, node: Node, memory: Memory, start: Node, shift: int, width: int) -> None:
         self.write(f"store {self.typed(node, width)}, ptr {self.address(memory, start, shift)}, align 8")

@@ -5,18 +5,26 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.derive import Evaluation, evaluate
-from ..compiler.graph import ARRAY, Value, ancestors, total
+from ..compiler.derive import Evaluation, evaluate, jacobian_cost
+from ..compiler.graph import Oversized, Value, ancestors, total
 from ..compiler.program import Program
 from ..compiler.stored import depth_of
-from ..linalg.looped import Looped
+from ..linalg.looped import MOST_COMPILED, Looped
 from ..linalg.workspace import Matrix
 from .constants import Constants
 from .expression import Expression
 
+MOST_TRACED = 300_000  # nodes of one function
+MOST_LOOPED = 25_000  # nodes, whose slopes compile as the body of a loop
+
 
 class Evaluator:
     def __init__(self, program: Program, constants: Constants, traced: Expression) -> None:
+        if (size := len(traced.graph.table)) > MOST_TRACED:
+            raise Oversized(
+                f"{traced.name} takes {size:,} operations, and at most {MOST_TRACED:,} can be compiled: "
+                + Oversized.remedy
+            )
         self.program, self.constants, self.traced = program, constants.functions[traced], traced
 
     def _given(self, x: np.ndarray, arguments: dict[str, Any], extras: Any = ()) -> list[Any]:
@@ -45,10 +53,10 @@ class Evaluator:
 
     @property
     def is_dense(self) -> bool:
-        """Whether the first array takes the state through a large product or load, so that any slope may be nonzero."""
-        arrays = [node for node in ancestors(self.traced.arrays[0].flat) if node.kind == ARRAY]
-        state = {node.index for node in self.traced.state}
-        return any(node.index in state for node in ancestors(arrays))
+        """Whether the Jacobian is so much larger than the function that it is best left to `looped_slopes`."""
+        nodes = ancestors(self.traced.arrays[0].flat)
+        cost = jacobian_cost(nodes, list(self.traced.state))
+        return cost == math.inf or (cost > max(MOST_COMPILED, 15 * len(nodes)) and len(nodes) < MOST_LOOPED)
 
     def looped_slopes(self, ws: Looped, x: np.ndarray, arguments: dict[str, Any]) -> Matrix:
         """As `slopes`, but in memory, by code that grows with the function and not with its Jacobian."""
