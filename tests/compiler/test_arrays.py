@@ -16,7 +16,7 @@ from kalmanac.compiler.jit import compile_program
 from kalmanac.compiler.program import Lanes, Program
 from kalmanac.compiler.stored import Slots
 
-ROUTES = ["numbers", "nested", "scalar", "rows", "lanes", "lanes of constants", "c"]
+ROUTES = ["numbers", "batch", "nested", "scalar", "rows", "lanes", "lanes of constants", "c"]
 RNG = np.random.default_rng(0)
 
 
@@ -54,7 +54,10 @@ def run(request, tmp_path):
             return [*values, *(tangent.get(k, 0.0) for k in range(2) for tangent in tangents)]
 
         found = np.empty((len(points), 3 * len(outputs)))
-        if route in ("numbers", "nested"):
+        if route == "batch":
+            with np.errstate(all="ignore"):
+                found[:] = np.transpose(np.broadcast_arrays(points[:, 0], *body(points.T, graph.constants))[1:])
+        elif route in ("numbers", "nested"):
             inner = body(x, None) if route == "nested" else None
             for point, row in zip(points.tolist(), found, strict=True):
                 leaves = dict(zip(places, point, strict=True))

@@ -103,7 +103,11 @@ TAILS = {  # each slope is in decimal arithmetic of many digits
     "acosh": (np.arccosh, lambda x: 1 / (x * x - 1).sqrt(), [1 + 1e-12, 2, 1e200]),
     "asinh": (np.arcsinh, lambda x: 1 / (x * x + 1).sqrt(), [0, 1e8, -1e200]),
     "atan": (np.arctan, lambda x: 1 / (x * x + 1), [0, 1e150, -1e200]),
-    "atan2": (lambda x: np.arctan2(x, 3e-100), lambda x: Decimal(3e-100) / (x * x + Decimal(3e-100) ** 2), [0, 1e50]),
+    "atan2": (
+        lambda x: np.arctan2(x, 3e-100),
+        lambda x: Decimal("3e-100") / (x * x + Decimal("3e-100") ** 2),
+        [0, 1e50],
+    ),
     "cube": (lambda x: x**3, lambda x: 3 * x * x, [0, -2]),
     "whole power": (lambda x: x**21, lambda x: 21 * x**20, [0, -2]),
 }

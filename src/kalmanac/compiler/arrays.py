@@ -110,6 +110,11 @@ def checked(value: Value, exists: Value) -> Value:
 def load(array: Array, index: Value) -> Value:
     """An entry, at an index that is known to exist."""
     if isinstance(array, np.ndarray):
+        if isinstance(index, np.ndarray):
+            entries = _stacked(array)
+            if entries.ndim == 1:
+                return entries[index.astype(int)]
+            return np.take_along_axis(entries, index.astype(int)[None], 0)[0]
         if type(index) is not Node:
             return array.item(int(index))
         places = np.flatnonzero(_nonzero(array)).tolist()
@@ -128,8 +133,9 @@ def load(array: Array, index: Value) -> Value:
 def product(columns: Array, vector: Array, height: int, is_tangent: bool = False) -> Array:
     """A matrix, given a column after another, times a vector. A tangent's zeros are exact, so they may be skipped."""
     if (graph := _graph(columns, vector)) is None:
-        with np.errstate(all="ignore"):
-            return np.asarray(vector, float) @ np.asarray(columns, float).reshape(-1, height)
+        matrix, entries = _stacked(columns), _stacked(vector)
+        sums = np.einsum("ki...,k...->i...", matrix.reshape(-1, height, *matrix.shape[1:]), entries)
+        return sums if sums.ndim == 1 else _vector(sums)
     if is_tangent and isinstance(vector, np.ndarray) and len(places := np.flatnonzero(_nonzero(vector))) <= 1:
         terms = lambda i: (vector.item(k) * load(columns, k * height + i) for k in places.tolist())
         return _vector(total(terms(i)) for i in range(height))
@@ -164,6 +170,13 @@ def _plain(array: np.ndarray) -> np.ndarray:
     """As floats, unless it holds a symbol."""
     array = np.asarray(array)
     return array if _graph(array) else array.astype(float, copy=False)
+
+
+def _stacked(array: np.ndarray) -> np.ndarray:
+    """A vector of numbers as floats. Its entries may be batches of numbers, which give a second axis."""
+    if array.dtype == object and any(isinstance(x, np.ndarray) for x in array):
+        return np.array(np.broadcast_arrays(*array), float)
+    return array.astype(float, copy=False)
 
 
 def _nonzero(array: np.ndarray) -> np.ndarray:
