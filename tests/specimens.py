@@ -11,19 +11,24 @@ import pytest
 
 import kalmanac as km
 from kalmanac import Gaussian, Rotation
+from kalmanac.compiler import cache
 
 both_verbs = pytest.mark.parametrize("verb", [km.filter, km.smooth], ids=["filter", "smooth"])
 both_tiers = pytest.mark.parametrize("tier", ["unrolled", "looped"])
 may_be_slow = pytest.mark.filterwarnings("ignore::kalmanac.SlowModelWarning")
 
 
+def forget_kernels(monkeypatch):
+    monkeypatch.setattr(cache, "_kept", type(cache._kept)())
+
+
 def use_tier(monkeypatch, tier):
     """Send even a small model down the path of the large ones, unless `tier` is "unrolled"."""
     if tier == "formed":  # as the largest do, try Cholesky's method first
         monkeypatch.setattr("kalmanac.linalg.combine.WORTH_FORMING", 0)
-        monkeypatch.setattr("kalmanac.methods.kalman.programs._plans", {})
+        forget_kernels(monkeypatch)
     if tier != "unrolled":
-        monkeypatch.setattr("kalmanac.methods.kalman.programs.UNROLL_BUDGET", 0)
+        monkeypatch.setattr("kalmanac.methods.kalman.kernels.UNROLL_BUDGET", 0)
 
 
 def close(actual, expected, tol=1e-9):

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
+from .engine.method import Method
+from .engine.run import Task
 from .errors import DataError, ModelError
 from .fitting.fit import Fit, Unknowns, maximise
 from .fitting.likelihood import Likelihood
-from .methods.base import Method, Task
 from .model.model import Model
 from .run.trajectory import Trajectory
 from .run.verbs import run_on, settings

@@ -13,8 +13,8 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 
+from ..engine.method import Method
 from ..errors import DataError
-from ..methods.base import Method
 from ..model.model import Model
 from ..timeline.arrays import floats, place
 from ..timeline.build import build_timeline, by_sensor, label_of, per_row, returned_space

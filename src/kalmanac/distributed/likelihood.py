@@ -8,8 +8,8 @@ import cloudpickle
 import dask
 import numpy as np
 
+from ..engine.method import Method
 from ..fitting.likelihood import Likelihood
-from ..methods.base import Method
 from ..model.model import Model
 from .chunks import Chunk, Chunks, seeded
 

@@ -16,8 +16,9 @@ import numpy as np
 from dask.delayed import Delayed
 from numpy.typing import DTypeLike
 
+from ..engine.method import Method
+from ..engine.run import Task
 from ..errors import ModelError
-from ..methods.base import Method, Task
 from ..model.distribution import Distribution, probability
 from ..model.model import Model
 from ..model.space import Space

@@ -11,13 +11,14 @@ from ..compiler.c import SINGLE_RANGE, CPrinter, number
 from ..compiler.graph import Node
 from ..compiler.program import Memory
 from ..errors import DataError, ModelError, SlowModelWarning
+from ..methods.kalman.filter import KalmanFilter
+from ..methods.kalman.layout import StateLayout
 from ..methods.kalman.method import GaussianMethod
-from ..methods.kalman.recipe import Recipe
-from ..methods.kalman.state import Layout
 from ..model.model import CLOCK, Model, title
 from ..model.space import Space
 from ..model.switching import Switching
 from ..run.verbs import settings
+from ..tracing.function import TracedModel
 from . import programs
 from .inputs import examples
 from .names import distinct, prefix, safe
@@ -52,20 +53,20 @@ def export_c(
     names = distinct({key for asked in signatures for key in asked.names if key not in CLOCK}, "input")
     if unused := given.keys() - names.keys():
         raise DataError(f"inputs has {unused.pop()!r}, which no function asks for")
-    motion, sensors = _recipes(model, method, gate, given)
-    if single and motion.motion and motion.motion.flows:
+    motion, sensors = _filters(model, method, gate, given)
+    if single and any(each.flows for each in motion.motions):
         raise ModelError(
             "a Continuous motion needs double for its error control: leave dtype out, or write the step itself"
         )
 
-    source = _Source(name, motion, motion.layout.pack(model.prior), single)
+    source = _CFiles(name, motion, motion.prior, single)
     source.add("set", "Start from a mean and a covariance (row by row), and keep the time.", motion, programs.restart)
     about = "Make one step of the motion, whatever dt is, unless it is zero." if model.stepwise else "Move on by dt."
     source.add("predict", about, motion, programs.predict, names)
     words = distinct(filter(None, sensors), "sensor")
-    for key, recipe in sensors.items():
-        about = f"Take in a reading, in which NAN marks a missing component:\n{_fields(recipe.sensors[key].space)}"
-        source.add("update" if key is None else f"update_{words[key]}", about, recipe, programs.update, names)
+    for key, kalman in sensors.items():
+        about = f"Take in a reading, in which NAN marks a missing component:\n{_fields(kalman.sensors[key].space)}"
+        source.add("update" if key is None else f"update_{words[key]}", about, kalman, programs.update, names)
     size, dims = motion.space.size, motion.space.dims
     source.add("mean", f"Write the {size} numbers of the mean.", motion, programs.mean, writes=False)
     source.add("cov", f"Write the {dims} x {dims} covariance, row by row.", motion, programs.cov, writes=False)
@@ -79,18 +80,19 @@ def export_c(
     return paths
 
 
-def _recipes(
+def _filters(
     model: Model, method: Any, gate: float | None, given: dict[str, Any]
-) -> tuple[Recipe, dict[str | None, Recipe]]:
+) -> tuple[KalmanFilter, dict[str | None, KalmanFilter]]:
     """The motion's, and each sensor's. A function that would run as Python is refused."""
     with warnings.catch_warnings():
         warnings.simplefilter("error", SlowModelWarning)
         try:
+            traced = TracedModel(model)
             moves = model.motion and examples(model, model.motion, "motion", model.motion_signature, given)
-            motion, sensors = Recipe(model, method, None, moves, {}), {}
+            motion, sensors = KalmanFilter(traced, method, None, moves, {}), {}
             for key, function in model.sensors.items():
                 own = examples(model, function, title(key), model.sensor_signatures[key], given)
-                sensors[key] = Recipe(model, method, gate, None, {key: own})
+                sensors[key] = KalmanFilter(traced, method, gate, None, {key: own})
         except SlowModelWarning as warning:
             raise ModelError(str(warning).replace("runs as Python, which is far slower,", "cannot become C,")) from None
     return motion, sensors
@@ -122,22 +124,18 @@ def _fields(space: Space, errors: bool = False) -> str:
     )
 
 
-def _members(layout: Layout) -> dict[str, range]:
+def _members(layout: StateLayout) -> dict[str, range]:
     """The struct's members, and their places in a state vector."""
-    return {
-        "mean": range(layout.weights),
-        "d": range(layout.weights, layout.columns),
-        "u": range(layout.columns, layout.deviance),
-        "t": range(layout.time, layout.doubts),
-        "doubts": range(layout.doubts, layout.size),
-    }
+    places, spans = range(layout.size), layout.fields.spans
+    members = {"mean": places[spans["mean"]], "d": places[spans["weights"]], "u": places[spans["columns"]]}
+    return members | {"t": range(layout.size, layout.size + 1), "doubts": places[spans["outliers"]]}
 
 
 class _Printer(CPrinter):
     """Spells the state as a struct, and the model's numbers as literals."""
 
-    def __init__(self, function: programs.Function, single: bool) -> None:
-        self.members, self.constants = _members(function.recipe.layout), function.recipe.constants
+    def __init__(self, function: programs.CFunction, single: bool) -> None:
+        self.members, self.constants = _members(function.filter.layout), function.filter.constants
         statements = function.program.blocks[0]
         loaded = {(s[1].index, s[2], s[4]) for s in statements if s[0] == "load"}
 
@@ -173,11 +171,11 @@ def _comment(text: str) -> str:
     return "\n".join([f"/* {first}", *(f" * {line}".rstrip() for line in rest), " */"])
 
 
-class _Source:
-    def __init__(self, name: str, recipe: Recipe, start: np.ndarray, single: bool) -> None:
-        self.name, self.recipe, self.single = name, recipe, single
+class _CFiles:
+    def __init__(self, name: str, kalman: KalmanFilter, start: np.ndarray, single: bool) -> None:
+        self.name, self.kalman, self.single = name, kalman, single
         self.real = "float" if single else "double"
-        self.unknown, self.members = recipe.layout.unknown(start), _members(recipe.layout)
+        self.is_diffuse, self.members = kalman.layout.is_diffuse(start), _members(kalman.layout)
         self._require_range(start)
         lines = [f"for (int i = 0; i < {len(self.members[key])}; i += 1) s->{key}[i] = 0;" for key in ("u", "doubts")]
         for key in ("mean", "d", "u"):
@@ -192,9 +190,11 @@ class _Source:
                 f"the model has the number {largest:.3g}, which is too large for a float: change its units"
             )
 
-    def add(self, suffix: str, about: str, recipe: Recipe, write: Any, *options: Any, writes: bool = True) -> None:
-        self._require_range(recipe.constants)
-        function = programs.Function(recipe, self.single, self.unknown, writes)
+    def add(
+        self, suffix: str, about: str, kalman: KalmanFilter, write: Any, *options: Any, writes: bool = True
+    ) -> None:
+        self._require_range(kalman.constants)
+        function = programs.CFunction(kalman, self.single, self.is_diffuse, writes)
         write(function, *options)
         printer = _Printer(function, self.single)
         body = printer.body()
@@ -212,7 +212,7 @@ class _Source:
             if not used:
                 body = [f"(void){word};", *body]
         if printer.tabled:
-            numbers = [number(x, self.single) for x in recipe.constants]
+            numbers = [number(x, self.single) for x in kalman.constants]
             rows = ["    " + ", ".join(numbers[i : i + 4]) + "," for i in range(0, len(numbers), 4)]
             body = [f"static const {self.real} constants[] = {{", *rows, "};", *body]
         head = f"{'int' if writes else 'void'} {self.name}_{suffix}({', '.join(parameters)})"
@@ -220,7 +220,7 @@ class _Source:
 
     def header(self, what: str) -> str:
         name, upper, real = self.name, self.name.upper(), self.real
-        space, members = self.recipe.space, self.members
+        space, members = self.kalman.space, self.members
         size = sum(map(len, members.values())) * (4 if self.single else 8)
         errors = ""
         if space.size != space.dims:

@@ -4,7 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ..methods.base import Method
+from ..engine.method import Method
 from ..model.model import Model
 from ..timeline.timeline import Timeline
 

@@ -7,6 +7,8 @@ Predicting is `marginalise`. Updating is `revert`, followed by putting in the y 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -75,3 +77,11 @@ def whiten(ws: Workspace, triangle: Matrix | None, errors: Vector) -> Vector:
         result[i] = error = rest[i]
         rest[:width] -= error * triangle[i, :width]
     return result
+
+
+@contextmanager
+def exactly(ws: Workspace, wanted: bool = True) -> Iterator[None]:
+    """Within it, sums that cancel give true zeros: without noise, a slope left by rounding would pass for knowledge."""
+    before, ws.exact_zeros = ws.exact_zeros, ws.exact_zeros or wanted
+    yield
+    ws.exact_zeros = before

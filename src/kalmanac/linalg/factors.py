@@ -118,3 +118,10 @@ def stack(ws: Workspace, parts: list[Factors], size: int) -> Factors:
             weights[start + k] = part.weights[k]
         start += len(part.columns)
     return Factors(columns, weights)
+
+
+def finite_part(ws: Workspace, weights: Vector) -> Vector:
+    """A copy of the weights, with zero for each that is infinite."""
+    finite = ws.zeros(len(weights))
+    finite[:] = np.array([select(ws.unknown and weight == math.inf, 0.0, weight) for weight in weights[:]], object)
+    return finite

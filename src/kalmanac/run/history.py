@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from ..engine.estimate import Estimate
+from ..engine.method import Method
+from ..engine.run import Run
 from ..errors import DataError
-from ..methods.base import Estimate, Method, Run
-from ..methods.kalman.stepper import GaussianStepper
 from ..model.model import signature
 from ..timeline.timeline import Feed, Timeline
 from .session import Moment, Move, Reading, Session, same_time
@@ -81,14 +82,14 @@ class History:
         )
         key = tuple(timeline.inputs), *((name, *feed.inputs) for name, feed in feeds.items())
         if key not in self.runs:
-            self.runs[key] = self.method.prepare(session.model, timeline, self.gate)
+            self.runs[key] = self.method.run(session.stepper.traced, timeline, self.gate)
         after = Estimate(session.model.prior.space, np.empty(0), None, final=start.state)
         return self.runs[key].estimate(timeline, "smooth", after).belief(0, row)
 
     def _before_doubts(self, place: int) -> int:
         """The moment to smooth from: doubted readings just before `place` may yet prove to be a jump."""
         stepper = self.session.stepper
-        while place and isinstance(stepper, GaussianStepper) and stepper.layout.doubting(self.moments[place].state):
+        while place and stepper.is_doubting(self.moments[place].state):
             place -= 1
         return place
 

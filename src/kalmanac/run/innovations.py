@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import notebook
-from ..methods.base import Stepper
+from ..engine.stepper import Stepper
 from ..model.gaussian import describe
 from ..model.space import Space
 

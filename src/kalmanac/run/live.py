@@ -47,7 +47,7 @@ class Live:
         if not 0 <= rewind < math.inf:
             raise DataError(f"rewind is how many seconds late a reading may be: finite, and 0 or more, not {rewind!r}")
         method, gate = settings(method, gate)
-        self._stepper, self._clock = method.stepper(model, gate), Clock()
+        self._stepper, self._clock = method.stepper(method.read(model), gate), Clock()
         self._session = Session(model, self._stepper)
         start = Moment(self._stepper.start(), 0.0 if t0 is None else self._seconds(t0, "t0"), {}, None)
         self._now = Present(start)

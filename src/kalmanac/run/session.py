@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..engine.stepper import Stepper
 from ..errors import DataError, ModelError
-from ..methods.base import Stepper
 from ..model.model import CLOCK, Model, Signature, title
 from ..model.space import Space
 from ..timeline.arrays import floats, in_field_order

@@ -10,8 +10,8 @@ from ..compiler import jit
 from ..compiler.graph import INT, call, maximum, minimum, negate, reinterpret, total
 from ..compiler.program import Program
 from ..compiler.random import Generator
+from ..engine.failure import breakdown
 from ..errors import ModelError
-from ..methods.base import breakdown
 from ..model.model import CLOCK, Model, title
 from ..model.switching import CHANCES, Blend, Switching
 from ..timeline.build import build_timeline

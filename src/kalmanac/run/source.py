@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..methods.base import Estimate, Run, Task
+from ..engine.estimate import Estimate
+from ..engine.run import Run, Task
 from ..model.gaussian import Gaussian
 from ..model.model import Model
 from ..timeline.arrays import read_only

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 import numpy as np
 
 from .. import notebook
+from ..engine.estimate import Estimate
 from ..errors import DataError
-from ..methods.base import Estimate
 from ..model.distribution import Distribution
 from ..model.space import Field, Space
 from ..timeline.arrays import read_only

@@ -1,12 +1,12 @@
 """What the verbs share: their settings, and a run on data in memory."""
 
+from ..engine.method import Method
+from ..engine.run import Task
 from ..errors import ModelError
-from ..methods.base import Method, Run, Task
 from ..methods.extended import Extended
 from ..model.distribution import probability
 from ..model.model import Model
 from ..timeline.timeline import Timeline
-from ..tracing.function import TracedModel
 from .source import RunRecord
 from .trajectory import Trajectory
 
@@ -24,13 +24,4 @@ def run_on(timeline: Timeline, task: Task, model: Model, method: Method, gate: f
     """Filter or smooth a timeline, which the result then keeps."""
     run = method.prepare(model, timeline, gate)
     estimate = run.estimate(timeline, task)
-    return Trajectory(estimate, timeline, RunRecord(_traced(run, model, timeline), run, timeline, task, gate, estimate))
-
-
-def _traced(run: Run, model: Model, timeline: Timeline) -> TracedModel:
-    """The model as the run read it. If the run does not say, its sensors are read now, before they can change."""
-    if (traced := getattr(run, "traced", None)) is None:
-        traced = TracedModel(model, optional=True)
-        for name, feed in timeline.feeds.items():
-            traced.sensor(name, timeline.examples(model.sensor_signatures[name], feed))
-    return traced
+    return Trajectory(estimate, timeline, RunRecord(run.traced, run, timeline, task, gate, estimate))

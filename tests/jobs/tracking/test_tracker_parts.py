@@ -9,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 import kalmanac as km
 from kalmanac.jobs.tracking import gating
 from kalmanac.jobs.tracking.assignment import assign
-from kalmanac.methods.kalman.fleet import Fleet
+from kalmanac.methods.fleet import Fleet
 
 
 class Polar(NamedTuple):

@@ -8,7 +8,18 @@ import pytest
 from oracle import System, random_covariance, random_system
 from scipy.linalg import solve_discrete_are
 from scipy.optimize import least_squares
-from specimens import both_tiers, both_verbs, close, linear_model, same_moments, same_path, track, use_tier, vehicle
+from specimens import (
+    both_tiers,
+    both_verbs,
+    close,
+    forget_kernels,
+    linear_model,
+    same_moments,
+    same_path,
+    track,
+    use_tier,
+    vehicle,
+)
 
 import kalmanac as km
 from kalmanac import Gaussian
@@ -29,8 +40,8 @@ def test_dense_models_of_every_size(n, m):
 
 @pytest.mark.parametrize(("lanes", "n", "m"), [(2, 15, 4), (4, 21, 9), (8, 13, 9), (8, 24, 16), (8, 35, 3)])
 def test_dense_models_at_the_simd_width_of_every_processor(lanes, n, m, monkeypatch):
-    monkeypatch.setattr("kalmanac.methods.kalman.programs.row_lanes", lambda n: lanes)
-    monkeypatch.setattr("kalmanac.methods.kalman.programs._plans", {})
+    monkeypatch.setattr("kalmanac.methods.kalman.kernels.row_lanes", lambda n: lanes)
+    forget_kernels(monkeypatch)
     system = random_system(n, n, m, steps=8)
     agrees_with_dense_conditioning(linear_model(system), system)
 
@@ -268,7 +279,7 @@ def test_a_function_run_from_a_table_equals_the_compiled_one(method, monkeypatch
     run = lambda push: km.smooth(model, system.y, inputs={"push": push}, method=method)
     compiled = run(push)
     monkeypatch.setattr("kalmanac.linalg.looped.MOST_COMPILED", 0)
-    monkeypatch.setattr("kalmanac.methods.kalman.programs._plans", {})
+    forget_kernels(monkeypatch)
     same_path(run(push), compiled, 1e-11)
     with pytest.raises(km.DataError, match=r"'push' is NaN.*row 4"):
         run(np.where(np.arange(12) == 4, np.nan, push))

@@ -95,8 +95,8 @@ def test_jumps_are_placed_in_any_component_of_a_long_reading():
 
 
 def test_jumps_are_placed_in_streams_and_across_stretches(monkeypatch):
-    monkeypatch.setattr("kalmanac.methods.kalman.driver.TILE_WORK", 500)
-    monkeypatch.setattr("kalmanac.methods.kalman.driver.RECORD_ROOM", 0)
+    monkeypatch.setattr("kalmanac.engine.driver.TILE_WORK", 500)
+    monkeypatch.setattr("kalmanac.engine.driver.RECORD_ROOM", 0)
     sensors = {name: lambda x, i=i: Gaussian(x[i], std=1) for i, name in enumerate("ab")}
     model, t = km.Model(Gaussian(np.zeros(2), var=1), km.RandomWalk(diffusion=1e-4), sensors), np.arange(200)
     truth = np.c_[1e4 * (t >= 50) - 300 * (t >= 120), 40 * (t >= 54)]

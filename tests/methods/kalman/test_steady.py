@@ -10,7 +10,7 @@ from specimens import both_tiers, both_verbs, linear_model, same_path, use_tier
 
 import kalmanac as km
 from kalmanac import Gaussian
-from kalmanac.methods.kalman import driver
+from kalmanac.engine import driver
 
 ROWS = 1500
 
@@ -19,12 +19,13 @@ ROWS = 1500
 def short_calls(monkeypatch):
     """So that these runs count as long, and span several calls."""
     monkeypatch.setattr(driver, "TILE_WORK", 5e4)
+    monkeypatch.setattr("kalmanac.methods.kalman.filter.WORTH_WATCHING", 0)
 
 
 def watched_and_not(run, monkeypatch):
     path = run()
     with monkeypatch.context() as patch:
-        patch.setattr(driver, "can_settle", lambda recipe, timeline: False)
+        patch.setattr("kalmanac.methods.kalman.filter.WORTH_WATCHING", np.inf)
         return path, run()
 
 

@@ -14,6 +14,7 @@ from kalmanac.methods.particles.kernels import resampling, tally
 from kalmanac.methods.sampling.batches import Batches
 from kalmanac.methods.sampling.chunks import LANES, chunk_count
 from kalmanac.methods.sampling.mapped import Mapped
+from kalmanac.tracing.function import TracedFunction
 from kalmanac.tracing.readers import Draws
 
 close = np.testing.assert_allclose
@@ -25,9 +26,8 @@ def walk(sensor=lambda x: Gaussian(x, var=1), prior=Gaussian(0.0, var=1), **opti
 
 def compiled_draws(distribution, count=200_000, seed=1):
     prior = Gaussian(0.0, var=1)
-    return Mapped(lambda x: distribution, "sensor", prior.space, prior.centre, {}, Draws())(
-        np.zeros((count, 1)), {}, seed=seed
-    )
+    function = TracedFunction(lambda x: distribution, "sensor", prior.space, prior.centre, {}, moves=False)
+    return Mapped(function, Draws())(np.zeros((count, 1)), {}, seed=seed)
 
 
 MIXED = km.Mixture([Gaussian(-2, std=0.5), km.Uniform(0, 3)], [1, 3])

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...compiler.graph import Value
 from ...errors import DataError, ModelError
-from ...methods.kalman.fleet import Arguments
+from ...methods.fleet import Arguments
 from ...model.model import Signature
 from ...model.space import Space
 from ...timeline.arrays import floats, in_field_order

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from ...methods.kalman.recipe import gate_limits
+from ...methods.kalman.gate import gate_limits
 from ...model.gaussian import Gaussian
 from ...model.kinematic import ConstantVelocity
 from ...model.model import Model

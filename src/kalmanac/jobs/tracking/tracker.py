@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...errors import DataError, ModelError
-from ...methods.kalman.fleet import Arguments, Fleet
+from ...methods.fleet import Arguments, Fleet
+from ...methods.kalman.gate import gate_limits
 from ...methods.kalman.method import GaussianMethod
-from ...methods.kalman.recipe import gate_limits
 from ...model.distribution import probability
 from ...model.model import CLOCK, Model, title
 from ...model.space import Space
@@ -168,7 +168,7 @@ class Tracker:
     def start(self, scan: Scan, rows: np.ndarray) -> np.ndarray:
         """The state of a new track at each of these detections. It changes nothing."""
         states = self.fleet.start(rows, scan.readings, scan.sensor, scan.arguments)
-        self.geometry.launch(states, self.fleet.layout.weights)
+        self.geometry.launch(states, self.fleet.layout.space.size)
         return states
 
     def step(
@@ -245,7 +245,7 @@ class Tracker:
         if not len(rows):
             return
         ledger.detection[tracks] = rows
-        before = ledger.states[:, : self.fleet.layout.weights].copy()
+        before = ledger.states[:, : self.fleet.layout.space.size].copy()
         self.fleet.update(ledger.states, (tracks, rows), scan.readings, scan.sensor, scan.arguments)
         if len(tracks) < len(ledger.id):
             trusted = tracks[(ledger.evidence[tracks] > 0) & (support >= 0)]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...methods.kalman.fleet import Fleet
+from ...methods.fleet import Fleet
 from .geometry import DetectionGeometry
 
 Mover = Callable[[np.ndarray, float, Any, dict[str, Any]], None]
@@ -68,7 +68,7 @@ class Tracks:
     @property
     def modes(self) -> np.ndarray:
         """The chance of each mode of a `Switching` motion, (K, modes)."""
-        return self._states[self._rows, self._fleet.layout.chances :]
+        return self._states[self._rows, self._fleet.layout.chances]
 
     def at(self, t: float, **inputs: Any) -> "Tracks":
         """Where the same tracks will be at a later time. The motion keeps its last inputs, except those given."""

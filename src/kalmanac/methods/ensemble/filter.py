@@ -7,14 +7,16 @@ import numpy as np
 
 from ...compiler.jit import checked
 from ...compiler.random import mix
+from ...engine.limits import require_memory
+from ...engine.stepper import call_key
 from ...errors import ModelError
 from ...model.continuous import Continuous
 from ...model.gaussian import Gaussian
-from ...model.model import Model, title
+from ...model.model import title
 from ...model.space import Space
-from ..base import call_key
+from ...tracing.function import TracedModel
 from ..sampling.cloud import Cloud, centre_of
-from ..sampling.filter import SamplingFilter, Summary, require_memory
+from ..sampling.filter import SamplingFilter, Summary
 from .equation import ContinuousMotion
 from .functions import Motion, Sensor, scaled
 from .localization import Localization
@@ -59,7 +61,7 @@ class EnsembleFilter(SamplingFilter):
 
     def __init__(
         self,
-        model: Model,
+        traced: TracedModel,
         gate: float | None,
         count: int,
         seed: int,
@@ -69,7 +71,8 @@ class EnsembleFilter(SamplingFilter):
     ) -> None:
         if gate is not None:
             raise ModelError("gate= is for Extended and Unscented: give the sensor heavy tails, with km.StudentT")
-        super().__init__(model, gate)
+        super().__init__(traced, gate)
+        model = traced.model
         self.count, self.seed, self.inflation, self.kind = count, seed, inflation, update
         require_memory(_BYTES * count * self.space.size, f"{count:,} members of {self.space.size:,} states")
         self.motions: dict[Any, Motion | ContinuousMotion] = {}

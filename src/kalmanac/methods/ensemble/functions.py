@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...engine.failure import HERE, breakdown
 from ...errors import ModelError
 from ...model.gaussian import Gaussian, presence
 from ...model.space import Space
@@ -14,8 +15,7 @@ from ...tracing.expression import Reader
 from ...tracing.function import TracedFunction
 from ...tracing.probes import first_probes
 from ...tracing.readers import Draws, SensorMoments, Values, noise_of, require_distribution
-from ..base import breakdown
-from ..sampling.mapped import HERE, Mapped
+from ..sampling.mapped import Mapped
 from .members import between
 
 
@@ -44,7 +44,7 @@ class Function:
         self.name = self.traced.name
         self.compiled: Mapped | None = None
         if self.traced.compiles and not self.traced.read(reader).opaque:
-            self.compiled = Mapped(self.traced, name, domain, point, arguments, reader)  # type: ignore[arg-type]
+            self.compiled = Mapped(self.traced, reader)
         else:
             self.traced.python.first_result(first_probes(domain, point, examples), self.require_usable)
         self.space = self.traced.space

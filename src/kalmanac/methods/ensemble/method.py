@@ -7,6 +7,7 @@ from typing import Any
 from ...errors import ModelError
 from ...model.model import Model
 from ...timeline.timeline import Timeline
+from ...tracing.function import TracedModel
 from ..sampling.driver import SamplingMethod
 from ..sampling.filter import seed_from
 from .filter import EnsembleFilter
@@ -51,11 +52,14 @@ class Ensemble(SamplingMethod):
         self.count, self.inflation, self.update, self.seed = int(count), float(inflation), update, seed_from(rng)
         self.localize = localize if localize is None or isinstance(localize, Localization) else Localization(localize)
 
-    def stepper(self, model: Model, gate: float | None) -> EnsembleFilter:
-        return EnsembleFilter(model, gate, self.count, self.seed, self.inflation, self.update, self.localize)
+    def stepper(self, traced: TracedModel, gate: float | None) -> EnsembleFilter:
+        return EnsembleFilter(traced, gate, self.count, self.seed, self.inflation, self.update, self.localize)
 
-    def prepare(self, model: Model, timeline: Timeline, gate: float | None) -> EnsembleRun:
-        return EnsembleRun(self.stepper(model, gate), timeline)
+    def read(self, model: Model) -> TracedModel:
+        return TracedModel(model, optional=True)
+
+    def run(self, traced: TracedModel, timeline: Timeline, gate: float | None) -> EnsembleRun:
+        return EnsembleRun(self.stepper(traced, gate), timeline)
 
     def __repr__(self) -> str:
         radius = f", localize={self.localize.radius:g}" if self.localize else ""

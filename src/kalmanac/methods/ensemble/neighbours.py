@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...engine.failure import HERE
 from ...errors import ModelError
 from ...model.model import Model
-from ..sampling.mapped import HERE
 from .footprint import PROBES, Footprints, responder, scales
 from .functions import Sensor
 from .localization import Geometry, Localization

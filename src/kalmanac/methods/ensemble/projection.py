@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from ...engine.failure import HERE
 from ...errors import ModelError
 from ...model.constraint import Constraint
 from ...model.space import Space, flatten
-from ..sampling.mapped import HERE
 from .footprint import footprints, responder, scales
 from .functions import Function
 from .members import between, moved

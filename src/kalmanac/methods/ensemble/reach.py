@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..sampling.filter import require_memory
+from ...engine.limits import require_memory
 from .footprint import Footprints
 
 _BATCH = 200_000  # pairs

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...engine.failure import HERE, breakdown
 from ...errors import ModelError
-from ...model.model import Model, title
+from ...model.model import title
 from ...model.space import Space
-from ..base import breakdown
+from ...tracing.function import TracedModel
 from ..sampling.driver import require_finite
 from ..sampling.filter import SamplingFilter, Summary
-from ..sampling.mapped import HERE, Mapped
+from ..sampling.mapped import Mapped
 from .belief import Boxes, Histogram
 from .divide import divided_log, divided_points, parts_needed
 from .ends import Outside
@@ -65,13 +66,13 @@ class Source(NamedTuple):
 
 
 class GridFilter(SamplingFilter):
-    def __init__(self, model: Model, gate: float | None, axes: tuple[np.ndarray, ...]) -> None:
-        super().__init__(model, gate)
+    def __init__(self, traced: TracedModel, gate: float | None, axes: tuple[np.ndarray, ...]) -> None:
+        super().__init__(traced, gate)
         self.lattice = lattice = Lattice.of(self.space, axes)
         self.transitions: dict[bool, tuple[Any, Transition]] = {}
         self.allowed: np.ndarray | None = None
         self.open_ends = np.ones((lattice.dims, 2))
-        if model.constraints:
+        if self.model.constraints:
             self.allowed = self.feasible(lattice.points).reshape(lattice.shape)
             for axis, end in np.ndindex(self.open_ends.shape):
                 self.open_ends[axis, end] = self.feasible(lattice.face(axis, end)).any()
@@ -95,7 +96,7 @@ class GridFilter(SamplingFilter):
         return self.first
 
     def _transition_from(self, points: np.ndarray, arguments: dict[str, Any], deep: bool) -> Transition:
-        read = partial(self.mapped, self.model.motion, "motion", arguments)
+        read = partial(self.mapped_motion, arguments)
         return Transition(self.lattice, self.space, points, read, arguments, deep)
 
     def _transition(self, arguments: dict[str, Any], deep: bool, counts: tuple[int, ...] = ()) -> Transition:
@@ -146,7 +147,7 @@ class GridFilter(SamplingFilter):
         return State(log, outside, state.loglik, discrete, None, faint, shortcut, deep)
 
     def _sensor(self, sensor: str | None, arguments: dict[str, Any]) -> Mapped:
-        return self.mapped(self.model.sensors[sensor], title(sensor), arguments, Guided())
+        return self.mapped_sensor(sensor, arguments, Guided())
 
     def reading_space(self, sensor: str | None, arguments: dict[str, Any]) -> Space:
         return self._sensor(sensor, arguments).space

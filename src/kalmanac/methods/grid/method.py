@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from ...engine.limits import require_memory
 from ...errors import ModelError
-from ...model.model import Model
 from ...model.space import numbers
+from ...tracing.function import TracedModel
 from ..sampling.driver import SamplingMethod
-from ..sampling.filter import require_memory
 from .filter import GridFilter
 from .lattice import MARGIN
 
@@ -42,8 +42,8 @@ class Grid(SamplingMethod):
         cells = " × ".join(f"{len(axis):,}" for axis in self.axes)
         require_memory(_BYTES * math.prod(len(axis) + 2.0 * MARGIN for axis in self.axes), f"a Grid of {cells} cells")
 
-    def stepper(self, model: Model, gate: float | None) -> GridFilter:
-        return GridFilter(model, gate, self.axes)
+    def stepper(self, traced: TracedModel, gate: float | None) -> GridFilter:
+        return GridFilter(traced, gate, self.axes)
 
     def __repr__(self) -> str:
         return f"Grid({', '.join(f'<{len(x)} cells from {x[0]:g} to {x[-1]:g}>' for x in self.axes)})"

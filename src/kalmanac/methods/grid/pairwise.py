@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from ...engine.failure import HERE
 from ...errors import ModelError
-from ..sampling.mapped import HERE, Mapped
+from ..sampling.mapped import Mapped
 from .lattice import REACH, Lattice
 from .logs import exp
 

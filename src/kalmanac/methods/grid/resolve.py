@@ -14,6 +14,7 @@ import numpy as np
 from ...compiler import jit
 from ...compiler.graph import INT, call, maximum, select
 from ...compiler.program import Program
+from ...engine.failure import HERE
 from ...errors import ModelError
 from ...model.distribution import Distribution
 from ...model.gaussian import residuals
@@ -21,7 +22,6 @@ from ...model.space import Space
 from ...model.uniform import Uniform
 from ...tracing.expression import Arrays, Take
 from ...tracing.readers import Density, require_distribution, require_noise
-from ..sampling.mapped import HERE
 from .lattice import RESOLVED, Lattice
 from .loops import nested_loops
 from .parts import MOST_PARTS, leaves

@@ -1,1 +1,1 @@
-"""The Kalman filter's family: one factored predict and update (`step`), compiled into loops (`forward`)."""
+"""The Kalman filter's family. `equations` has the mathematics, and `step` wraps gates and heavy tails round it."""

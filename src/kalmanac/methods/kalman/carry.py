@@ -4,30 +4,40 @@ Unrolled, each entry of a matrix is a variable, and entries between independent 
 cost nothing. The groups begin apart, and merge when tracing shows that the model couples them.
 """
 
-from collections.abc import Iterator
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from ...compiler.graph import Value, is_zero
-from ...compiler.program import Program, View
+from ...compiler.program import Program, Variable, View
 from ...compiler.variables import Variables
-from ...linalg.factors import merge
+from ...linalg.conditional import Conditional
+from ...linalg.factors import Factors, merge
 from ...linalg.looped import Looped
 from ...linalg.workspace import Matrix, Workspace
-from .state import Layout
+from .equations import Belief
+from .layout import StateLayout
+from .likelihood import LikelihoodSum, NoLikelihood
 
 
 class Coupled(Exception):
-    """Groups have merged, so the program must be traced again."""
+    """Groups have merged, so the program must be written again."""
 
 
-class Frame:
-    """A program being written, with its workspace. Without `groups` it is looped, in rows of `chunk` lanes."""
+class Tier:
+    """How a program holds its matrices: unrolled in `groups`, or without those looped, in rows of `chunk` lanes.
 
-    def __init__(self, program: Program, n: int, groups: list[int] | None, unknown: bool, chunk: int) -> None:
-        self.program, self.n, self.groups = program, n, groups
-        self.ws = Looped(program, chunk, unknown, n) if groups is None else Workspace(object, unknown)
+    With `diffuse`, variances may be infinite. `is_compact` is for a microcontroller: least code, and no likelihood.
+    """
+
+    def __init__(
+        self, program: Program, n: int, groups: list[int] | None, diffuse: bool, chunk: int, is_compact: bool = False
+    ) -> None:
+        self.program, self.n, self.groups, self.is_compact = program, n, groups, is_compact
+        self.ws = Looped(program, chunk, diffuse, n) if groups is None else Workspace(object, diffuse)
 
     def entries(self, triangle: bool) -> Iterator[tuple[Value, Value]]:
         """The places of a matrix that can vary."""
@@ -37,27 +47,33 @@ class Frame:
                     yield j, i
 
 
+def _assign(variables: list[Variable], values: Iterable[Value]) -> None:
+    for variable, value in zip(variables, values, strict=True):
+        if variable.program.known.get(variable) is not value:
+            variable.value = value
+
+
 class Carried:
     """A matrix, or a vector of weights. Kernels may change what `value` gives, which must then be set again."""
 
-    def __init__(self, frame: Frame, start: Matrix, triangle: bool = False) -> None:
-        self.frame, self.start, self.triangle = frame, start, triangle
-        if frame.groups is not None:
-            self.places: list[Any] = list(frame.entries(triangle)) if start.ndim == 2 else list(range(len(start)))
-            self.vector = Variables(frame.program, [start[place] for place in self.places])
+    def __init__(self, tier: Tier, start: Matrix, triangle: bool = False) -> None:
+        self.tier, self.start, self.triangle = tier, start, triangle
+        if tier.groups is not None:
+            self.places: list[Any] = list(tier.entries(triangle)) if start.ndim == 2 else list(range(len(start)))
+            self.vector = Variables(tier.program, [start[place] for place in self.places])
 
     @property
     def value(self) -> Matrix:
-        if self.frame.groups is None:
+        if self.tier.groups is None:
             return self.start
-        matrix = self.frame.ws.identity(self.frame.n) if self.triangle else self.frame.ws.zeros(*self.start.shape)
+        matrix = self.tier.ws.identity(self.tier.n) if self.triangle else self.tier.ws.zeros(*self.start.shape)
         for place, x in zip(self.places, self.vector.value, strict=True):
             matrix[place] = x
         return matrix
 
     @value.setter
     def value(self, matrix: Matrix) -> None:
-        groups = self.frame.groups
+        groups = self.tier.groups
         if groups is None:
             if matrix is not self.start:
                 self.start[:] = matrix[:]
@@ -67,45 +83,82 @@ class Carried:
             if strays:
                 merge(groups, strays)
                 raise Coupled
-        self.vector.value = [matrix[place] for place in self.places]
+        _assign(self.vector.variables, [matrix[place] for place in self.places])
 
 
-class Belief:
-    """A Gaussian in factored form, and the running sums beside it, loaded from a state vector."""
+class CarriedConditional:
+    """It starts as the identity."""
 
-    def __init__(self, frame: Frame, layout: Layout, state: View, is_mode: bool = False) -> None:
-        self.frame, self.layout, p, ws, n = frame, layout, frame.program, frame.ws, frame.n
-        columns, weights, stored = ws.identity(n), ws.zeros(n), state.part(layout.columns, n, n)
-        for j, i in frame.entries(triangle=True):
-            columns[j, i] = stored[j, i]
+    def __init__(self, tier: Tier) -> None:
+        ws, n = tier.ws, tier.n
+        self.offset, self.slopes = Variables(tier.program, [0.0] * n), Carried(tier, ws.identity(n))
+        self.columns, self.weights = Carried(tier, ws.identity(n), triangle=True), Carried(tier, ws.zeros(n))
+
+    @property
+    def value(self) -> Conditional:
+        return Conditional(self.offset.value, self.slopes.value, Factors(self.columns.value, self.weights.value))
+
+    @value.setter
+    def value(self, conditional: Conditional) -> None:
+        _assign(self.offset.variables, conditional.offset)
+        self.slopes.value = conditional.slopes
+        self.columns.value, self.weights.value = conditional.noise
+
+
+class KalmanState:
+    """The state of `layout.StateLayout`, as a program's variables. Each sensor's `outliers` stay in the target."""
+
+    def __init__(self, tier: Tier, layout: StateLayout, stored: View, target: View, is_mode: bool = False) -> None:
+        p, ws, n, fields = tier.program, tier.ws, tier.n, layout.fields.views(stored)
+        self.tier, self.layout, self.is_in_place = tier, layout, stored.memory is target.memory
+        columns, weights = ws.identity(n), ws.zeros(n)
+        for j, i in tier.entries(triangle=True):
+            columns[j, i] = fields["columns"][j, i]
         for j in ws.span(n):
-            weights[j] = state[layout.weights + j]
-        self.columns, self.weights = Carried(frame, columns, triangle=True), Carried(frame, weights)
-        self.mean = Variables(p, state.part(0, layout.weights).read())
-        self.sums = Variables(p, state.part(layout.deviance, layout.own - layout.deviance).read())
-        self.deviance, self.mantissa, self.time, *doubts = self.sums.variables
-        self.doubts = [doubts[i : i + layout.doubt_size] for i in range(0, len(doubts), layout.doubt_size)]
-        places = () if is_mode else range(layout.own, layout.chances, layout.own)
-        self.modes = [Belief(frame, layout, state.part(place, layout.own), is_mode=True) for place in places]
-        self.chances = Variables(p, state.part(layout.chances, len(places)).read())
+            weights[j] = fields["weights"][j]
+        self.mean = Variables(p, fields["mean"].read())
+        self.columns, self.weights = Carried(tier, columns, triangle=True), Carried(tier, weights)
+        self.previous: CarriedConditional | None = None
+        sums = fields["deviance"].load(), fields["mantissa"].load()
+        self.likelihood = (NoLikelihood if tier.is_compact else LikelihoodSum)(p, ws, *sums)
+        self.steady_step = p.variable(fields["steady_step"].load())
+        self.outliers = layout.fields.views(target)["outliers"]
+        if not self.is_in_place:
+            _copy(p, fields["outliers"].flat(), self.outliers.flat())
+        starts = () if is_mode else range(layout.own, layout.chances.start, layout.own)
+        parts = [(stored.part(start, layout.own), target.part(start, layout.own)) for start in starts]
+        self.modes = [KalmanState(tier, layout, *part, is_mode=True) for part in parts]
+        self.chances = Variables(p, stored.part(layout.chances.start, len(parts)).read())
 
-    def save(self, state: View) -> None:
-        layout, n, columns, weights = self.layout, self.frame.n, self.columns.value, self.weights.value
-        state.part(0, layout.weights).write(self.mean.value)
-        for j in self.frame.ws.span(n):
-            state[layout.weights + j] = weights[j]
-        for j, i in self.frame.entries(triangle=True):
-            state.part(layout.columns, n, n)[j, i] = columns[j, i]
-        state.part(layout.deviance, len(self.sums.variables)).write(self.sums.value)
+    @property
+    def belief(self) -> Belief:
+        return Belief(self.mean.value, self.columns.value, self.weights.value, self.previous and self.previous.value)
+
+    @belief.setter
+    def belief(self, belief: Belief) -> None:
+        _assign(self.mean.variables, belief.mean)
+        self.columns.value, self.weights.value = belief.factors
+        if self.previous and belief.previous:
+            self.previous.value = belief.previous
+
+    def store(self, target: View) -> None:
+        tier, layout, fields = self.tier, self.layout, self.layout.fields.views(target)
+        columns, weights = self.columns.value, self.weights.value
+        fields["mean"].write(self.mean.value)
+        for j in tier.ws.span(tier.n):
+            fields["weights"][j] = weights[j]
+        if not self.is_in_place and tier.groups and len(set(tier.groups)) > 1:
+            fields["columns"].write(0.0)  # the places between groups
+        for j, i in tier.entries(triangle=True):
+            fields["columns"][j, i] = columns[j, i]
+        self.likelihood.store(fields["deviance"], fields["mantissa"])
+        fields["steady_step"].write(self.steady_step.value)
         for i, mode in enumerate(self.modes, 1):
-            mode.save(state.part(i * layout.own, layout.own))
-        state.part(layout.chances, len(self.modes)).write(self.chances.value)
+            mode.store(target.part(i * layout.own, layout.own))
+        target.part(layout.chances.start, len(self.modes)).write(self.chances.value)
 
 
-class Link:
-    """The last row's z given this row's: offset + slopes z + noise. It is all that the backward pass needs."""
-
-    def __init__(self, frame: Frame) -> None:
-        ws, n = frame.ws, frame.n
-        self.offset, self.slopes = Variables(frame.program, [0.0] * n), Carried(frame, ws.identity(n))
-        self.columns, self.weights = Carried(frame, ws.identity(n), triangle=True), Carried(frame, ws.zeros(n))
+def _copy(p: Program, source: View, target: View) -> None:
+    (size,) = source.shape
+    for i in range(size) if size < 32 else p.loop(size):
+        target[i] = source[i]

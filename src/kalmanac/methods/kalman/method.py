@@ -4,17 +4,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ...engine.method import Method
+from ...engine.run import Run
+from ...engine.stepper import Stepper
 from ...errors import ModelError
 from ...linalg.conditional import Conditional
 from ...linalg.factors import Factors
 from ...model.model import Model
 from ...model.switching import Switching
 from ...timeline.timeline import Timeline
+from ...tracing.function import TracedModel
 from ...tracing.linearization import GaussianFunction
-from ..base import Method, Run, Stepper
-from .driver import GaussianRun, logliks
-from .stepper import GaussianStepper
-from .switching import SwitchingRun
+from .run import KalmanRun, logliks
+from .stepper import KalmanStepper
+from .switching_run import SwitchingRun
 
 
 class GaussianMethod(Method):
@@ -29,18 +32,18 @@ class GaussianMethod(Method):
     def require_size(self, dims: int) -> None:
         """Raise if the settings do not suit a state of this size."""
 
-    def prepare(self, model: Model, timeline: Timeline, gate: float | None) -> Run:
-        return (SwitchingRun if isinstance(model.motion, Switching) else GaussianRun)(model, self, timeline, gate)
+    def run(self, traced: TracedModel, timeline: Timeline, gate: float | None) -> Run:
+        return (SwitchingRun if isinstance(traced.model.motion, Switching) else KalmanRun)(traced, self, timeline, gate)
 
-    def stepper(self, model: Model, gate: float | None) -> Stepper:
-        return GaussianStepper(model, self, gate)
+    def stepper(self, traced: TracedModel, gate: float | None) -> Stepper:
+        return KalmanStepper(traced, self, gate)
 
     def logliks(self, models: Sequence[Model], timeline: Timeline, gate: float | None) -> np.ndarray:
-        runs, found = {}, np.full(len(models), np.nan)
+        filters, found = {}, np.full(len(models), np.nan)
         for i, model in enumerate(models):
             try:
-                runs[i] = GaussianRun(model, self, timeline, gate)
+                filters[i] = KalmanRun(TracedModel(model), self, timeline, gate).filter
             except ModelError:
                 continue
-        found[list(runs)] = logliks(list(runs.values()), timeline)
+        found[list(filters)] = logliks(list(filters.values()), timeline)
         return found

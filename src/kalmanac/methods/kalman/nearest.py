@@ -1,4 +1,4 @@
-"""The point u nearest to the origin within a set of walls, as generated code. It knows nothing of filtering."""
+"""The point u nearest to the origin within a set of constraints, as generated code. It knows nothing of filtering."""
 
 import math
 from collections.abc import Callable
@@ -8,12 +8,12 @@ import numpy as np
 
 from ...compiler.graph import Value, call, either, maximum, negate, select, total
 from ...compiler.program import Program, View
-from .carry import Variables
+from ...compiler.variables import Variables
 
-MOST_ROUNDS = 1000  # of linearising curved walls
+MOST_ROUNDS = 1000  # of linearising curved constraints
 
 
-class Walls(NamedTuple):
+class Halfspaces(NamedTuple):
     """Seen from some point: a change of u is allowed if excess + normals @ change ≤ 0, give or take `rounding`."""
 
     normals: np.ndarray
@@ -21,49 +21,57 @@ class Walls(NamedTuple):
     rounding: list[Value]
 
 
-def nearest(p: Program, walls_at: Callable[[np.ndarray], Walls], count: int, n: int) -> tuple[np.ndarray, Value]:
-    """For `count` flat walls in n dimensions. Returns u, and whether there is none."""
-    normals, excess, rounding = walls_at(np.full(n, 0.0, object))
-    pushes, stuck = _multipliers(p, normals, normals, -excess, rounding)
-    return -(pushes @ normals) if count else np.zeros(n), stuck
+def nearest(
+    p: Program, constraints_at: Callable[[np.ndarray], Halfspaces], count: int, n: int
+) -> tuple[np.ndarray, Value]:
+    """For `count` linear constraints in n dimensions. Returns u, and whether there is none."""
+    normals, excess, rounding = constraints_at(np.full(n, 0.0, object))
+    multipliers, stuck = _active_set(p, normals, normals, -excess, rounding)
+    return -(multipliers @ normals) if count else np.zeros(n), stuck
 
 
-def nearest_curved(p: Program, walls_at: Callable[[np.ndarray], Walls], count: int, n: int) -> tuple[np.ndarray, Value]:
+def nearest_curved(
+    p: Program, constraints_at: Callable[[np.ndarray], Halfspaces], count: int, n: int
+) -> tuple[np.ndarray, Value]:
     """Sequential quadratic programming, with the curvature learnt by BFGS and steps halved until they pay."""
-    base, move, pull, u = (Variables(p, [0.0] * n) for _ in range(4))
+    base, move, constraint_gradient, u = (Variables(p, [0.0] * n) for _ in range(4))
     inverse, length, restarts = p.scratch(n, n), p.variable(0.0), p.variable(0.0)  # a length of 0 starts afresh
     done, infeasible = p.variable(False), p.variable(True)
-    pushes, prices, debts = (p.scratch(count) for _ in range(3))
-    for view in (pushes, prices, debts):
+    multipliers, penalties, old_violations = (p.scratch(count) for _ in range(3))
+    for view in (multipliers, penalties, old_violations):
         view.write(0.0)
     for _ in p.loop(MOST_ROUNDS):
         here, stride = base.value + length.value * move.value, length.value * move.value
-        normals, excess, rounding = walls_at(here)
+        normals, excess, rounding = constraints_at(here)
         margins = [1e-9 * call("sqrt", total(row * row)) + r for row, r in zip(normals, rounding, strict=True)]
-        owed = np.array([select(x < 0, 0.0, x) for x in excess], object)
-        cost = total(stride * (base.value + stride / 2)) + total(prices.read() * (owed - debts.read() - margins))
+        violations = np.array([select(x < 0, 0.0, x) for x in excess], object)
+        cost = total(stride * (base.value + stride / 2)) + total(
+            penalties.read() * (violations - old_violations.read() - margins)
+        )
         pays = either(length.value == 0, cost <= 0)
         with p.when(negate(pays)):
             length.value = select(length.value > 1e-9, length.value / 2, 0.0)
         with p.when(pays):
             with p.when(length.value == 0):
                 inverse.write(np.eye(n))
-                prices.write(0.0)
+                penalties.write(0.0)
             with p.when(length.value > 0):
-                bend = stride + pushes.read() @ normals - pull.value
-                _learn(p, inverse, stride, bend, -length.value * (base.value + pull.value))
+                gradient_change = stride + multipliers.read() @ normals - constraint_gradient.value
+                _learn(p, inverse, stride, gradient_change, -length.value * (base.value + constraint_gradient.value))
             directions, descent = np.array([_times(p, inverse, row) for row in normals]), -_times(p, inverse, here)
-            found, stuck = _multipliers(p, normals, directions, -excess - normals @ descent, rounding)
+            found, stuck = _active_set(p, normals, directions, -excess - normals @ descent, rounding)
             step, outside = descent - found @ directions, stuck
-            for x, margin in zip(owed, margins, strict=True):
+            for x, margin in zip(violations, margins, strict=True):
                 outside = either(outside, negate(x <= 1e3 * margin))
             with p.when(negate(outside)):
                 done.value = total(step * step) <= 1e-20 * (1 + total(here * here))
                 u.value, infeasible.value = here + select(done.value, 1.0, 0.0) * step, False
-            base.value, move.value, pull.value, length.value = here, step, found @ normals, 1.0
-            prices.write([maximum(1.5 * new, (old + new) / 2) for old, new in zip(prices.read(), found, strict=True)])
-            pushes.write(found)
-            debts.write(owed)
+            base.value, move.value, constraint_gradient.value, length.value = here, step, found @ normals, 1.0
+            penalties.write(
+                [maximum(1.5 * new, (old + new) / 2) for old, new in zip(penalties.read(), found, strict=True)]
+            )
+            multipliers.write(found)
+            old_violations.write(violations)
             with p.when(stuck):  # tangents can mislead, as at the centre of a circle, so try from somewhere else
                 restarts.value, length.value, move.value = restarts.value + 1, 0.0, [0.0] * n
                 base.value = [call("sin", restarts.value * (j + 1)) for j in range(n)]
@@ -78,33 +86,38 @@ def _times(p: Program, matrix: View, vector: np.ndarray) -> np.ndarray:
     return result.read()
 
 
-def _learn(p: Program, inverse: View, stride: np.ndarray, bend: np.ndarray, expected: np.ndarray) -> None:
-    """BFGS on the inverse Hessian: over `stride` the gradient changed by `bend`. Powell's damping keeps it positive."""
-    found, believed = total(stride * bend), total(stride * expected)
+def _learn(p: Program, inverse: View, stride: np.ndarray, gradient_change: np.ndarray, expected: np.ndarray) -> None:
+    """BFGS on the inverse Hessian. Powell's damping keeps it positive."""
+    found, believed = total(stride * gradient_change), total(stride * expected)
     with p.when(believed > 0):
-        bend = expected + select(found < 0.2 * believed, 0.8 * believed / (believed - found), 1.0) * (bend - expected)
-        image, along = _times(p, inverse, bend), stride / total(stride * bend)
-        other, stored = along * (total(stride * bend) + total(image * bend)) / 2 - image, p.scratch(2, len(stride))
+        gradient_change = expected + select(found < 0.2 * believed, 0.8 * believed / (believed - found), 1.0) * (
+            gradient_change - expected
+        )
+        image, along = _times(p, inverse, gradient_change), stride / total(stride * gradient_change)
+        other, stored = (
+            along * (total(stride * gradient_change) + total(image * gradient_change)) / 2 - image,
+            p.scratch(2, len(stride)),
+        )
         stored.write(np.array([along, other]))
         for i in p.loop(len(stride)):
             inverse[i].write(inverse[i].read() + stored[0, i] * other + stored[1, i] * along)
 
 
-def _multipliers(
+def _active_set(
     p: Program, normals: np.ndarray, directions: np.ndarray, slack: Any, rounding: list[Value]
 ) -> tuple[np.ndarray, Value]:
-    """How far each wall pushes back along its direction until normals @ change ≤ slack, and whether that cannot be.
+    """The multiple of each direction that brings normals @ change ≤ slack, and whether there is none.
 
     It is the dual active-set method on a tableau: each pivot swaps a row's slack with its multiplier. The last column
     holds the values.
     """
     c = len(normals)
     table, norms, margins, active = p.scratch(c, c + 1), p.scratch(c), p.scratch(c), p.scratch(c)
-    stored, scaled, pushes = p.scratch(*normals.shape), p.scratch(*normals.shape), p.scratch(c)
+    stored, scaled, multipliers = p.scratch(*normals.shape), p.scratch(*normals.shape), p.scratch(c)
     own = [total(row * direction) for row, direction in zip(normals, directions, strict=True)]
     margin = [1e-10 * call("sqrt", norm) + r for norm, r in zip(own, rounding, strict=True)]
     violated, stuck = False, p.variable(False)
-    pushes.write(0.0)
+    multipliers.write(0.0)
     for room, allowed in zip(slack, margin, strict=True):
         violated = either(violated, negate(room >= -allowed))
     with p.when(violated):
@@ -143,8 +156,8 @@ def _multipliers(
             active[place.value] = 1 - active[place.value]
             entering.value = select(place.value == row, -1, row)
         for i in p.loop(c):
-            pushes[i] = active[i] * maximum(table[i, c], 0.0)
-    return pushes.read(), stuck.value
+            multipliers[i] = active[i] * maximum(table[i, c], 0.0)
+    return multipliers.read(), stuck.value
 
 
 def _pivot(p: Program, table: View, k: Value, c: int) -> None:

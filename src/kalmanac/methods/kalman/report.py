@@ -1,24 +1,24 @@
-"""Write a belief or an innovation to memory."""
+"""Write a belief, or the report on a reading, to memory."""
 
 import math
-from functools import reduce
-from typing import Any
 
 import numpy as np
 
 from ...compiler import jit
-from ...compiler.graph import both, either, select
+from ...compiler.graph import both, select
 from ...compiler.program import View
-from ...linalg.condition import whiten
+from ...engine.fields import Fields
 from ...linalg.conditional import Conditional
 from ...linalg.factors import Factors, apply, covariance, stack
 from ...linalg.looped import Looped
-from ...linalg.workspace import Workspace
-from ...model.gaussian import presence, residuals
+from ...linalg.workspace import Vector, Workspace
+from ...model.gaussian import residuals
 from ...model.space import Space
-from ...tracing.linearization import GaussianFunction
-from .carry import Belief
-from .step import Step, factors_of
+from .carry import KalmanState
+from .equations import Belief
+from .observation import Observation, Update, Verdict
+
+TASKS = ("innovations", "gain")
 
 
 def write_cov(ws: Workspace, view: View, factors: Factors, triangular: bool = True) -> None:
@@ -33,17 +33,17 @@ def _mirrored(lower: np.ndarray) -> np.ndarray:
     return np.where(np.tri(len(lower), dtype=bool), lower, lower.T)
 
 
-def write_moments(ws: Workspace, means: View, covs: View, mean: Any, factors: Factors) -> None:
+def write_moments(ws: Workspace, mean: View, cov: View, belief: Belief) -> None:
     """One row of a run's result."""
     if ws.looped:
-        means.write(mean)
-        write_cov(ws, covs, factors)
+        mean.write(belief.mean)
+        write_cov(ws, cov, belief.factors)
     else:
-        means.write_packed(mean, jit.lane_count())
-        covs.write_packed(_mirrored(covariance(ws, factors, triangular=True)), jit.lane_count())
+        mean.write_packed(belief.mean, jit.lane_count())
+        cov.write_packed(_mirrored(covariance(ws, belief.factors, triangular=True)), jit.lane_count())
 
 
-def repeat_moments(means: View, covs: View, mean: Any, earlier: View) -> None:
+def repeat_moments(means: View, covs: View, mean: np.ndarray, earlier: View) -> None:
     """One row of a run's result, with the covariance of an earlier one."""
     p, width, size = covs.program, jit.lane_count(), math.prod(covs.shape)
     means.write_packed(mean, width)
@@ -54,57 +54,40 @@ def repeat_moments(means: View, covs: View, mean: Any, earlier: View) -> None:
         target[i] = source[i]
 
 
-def innovation_shapes(state: Space, reading: Space, gain: bool) -> dict[str, tuple[int, ...]]:
-    """The parts of an innovation, in the order in which they are stored."""
-    m = reading.dims
-    shapes = {"expected": (reading.size,), "residual": (m,), "cov": (m, m), "nis": (), "accepted": ()}
-    return shapes | ({"gain": (state.dims, m)} if gain else {})
+def fields(state: Space, reading: Space, task: str) -> Fields:
+    """The report on one reading."""
+    m, gain = reading.dims, {"gain": (state.dims, reading.dims)} if task == "gain" else {}
+    return Fields(expected=(reading.size,), residual=(m,), cov=(m, m), nis=(), accepted=(), **gain)
 
 
-def innovation_size(shapes: dict[str, tuple[int, ...]]) -> int:
-    return sum(map(math.prod, shapes.values()))
+def split(reports: np.ndarray, state: Space, reading: Space, task: str) -> dict[str, np.ndarray]:
+    parts = fields(state, reading, task).split(reports)
+    return parts | {"accepted": parts["accepted"].astype(bool)}
 
 
-def split_innovation(array: np.ndarray, shapes: dict[str, tuple[int, ...]]) -> dict[str, np.ndarray]:
-    found, lead, end = {}, array.shape[:-1], 0
-    for name, shape in shapes.items():
-        start, end = end, end + math.prod(shape)
-        found[name] = array[..., start:end].reshape(lead + shape) if shape else array[..., start]
-    found["accepted"] = found["accepted"].astype(bool)
-    return found
-
-
-def report_update(
-    step: Step, belief: Belief, sensor: GaussianFunction, reading: np.ndarray, number: int, out: View, gain: bool
+def write_expected(
+    ws: Workspace, views: dict[str, View], space: Space, sensor: Conditional, weights: Vector, reading: np.ndarray
 ) -> None:
-    """`Step.update`, with the innovation written out. A missing reading still has an expected value and a spread."""
-    p, ws, space, views, start = step.program, step.ws, sensor.traced.space, {}, 0
-    for name, shape in innovation_shapes(step.space, space, gain).items():
-        views[name], start = out.part(start, *shape) if shape else out.at(start), start + math.prod(shape)
-    before = Factors(*map(ws.copy, factors_of(belief)))
-    local = step.recipe.method.approximate(sensor, belief.mean.value, before)
-    views["expected"].write(space.canonical(local.offset))
-    write_cov(ws, views["cov"], _reading_factors(ws, local, before, space.dims), triangular=False)
-    errors, seen = residuals(space, reading, local.offset)
-    views["residual"].write([select(here, error, math.nan) for here, error in zip(seen, errors, strict=True)])
+    """The report on a reading that is not used. Even a missing one has an expected value and a spread."""
+    noise, (errors, present) = sensor.noise, residuals(space, reading, sensor.offset)
+    own = Factors(ws.identity(space.dims) if noise.columns is None else noise.columns, ws.given(noise.weights))
+    views["expected"].write(space.canonical(sensor.offset))
+    write_cov(ws, views["cov"], stack(ws, [Factors(sensor.slopes, weights), own, *sensor.extra], space.dims), False)
+    views["residual"].write([select(here, error, math.nan) for here, error in zip(present, errors, strict=True)])
     views["nis"].write(math.nan)
     views["accepted"].write(0.0)
-    with p.when(any_present(space, reading)):
-        taken, nis, accepted = step.update(belief, sensor, reading, number)
-        views["nis"].write(nis)
-        views["accepted"].write(accepted)
-        gains = taken.rotations.extend(before.columns, triangular=True) if gain else None
-        for i in p.loop(space.dims) if gain else ():
-            unit = ws.given([select(both(here, i == k), 1.0, 0.0) for k, here in enumerate(seen)])
-            for row, x in enumerate(apply(ws, gains, whiten(ws, taken.spread.columns, unit))):
-                views["gain"][row, i] = select(accepted, x, 0.0)
 
 
-def _reading_factors(ws: Workspace, local: Conditional, belief: Factors, m: int) -> Factors:
-    noise = local.noise
-    own = Factors(ws.identity(m) if noise.columns is None else noise.columns, ws.given(noise.weights))
-    return stack(ws, [Factors(local.slopes, belief.weights), own, *local.extra], m)
+def with_gain(update: Update, out: View) -> Update:
+    """The plain update, which also writes its gain on the residual."""
 
+    def reporting_update(state: KalmanState, observation: Observation) -> Verdict:
+        ws, verdict = state.tier.ws, update(state, observation)
+        assert verdict.gain is not None
+        for i in state.tier.program.loop(len(observation.present)):
+            unit = ws.given([select(both(here, i == k), 1.0, 0.0) for k, here in enumerate(observation.present)])
+            for row, x in enumerate(apply(ws, verdict.gain.state, observation.reversal.innovations(ws, unit))):
+                out[row, i] = x
+        return verdict
 
-def any_present(space: Space, reading: np.ndarray) -> Any:
-    return reduce(either, presence(space, reading))
+    return reporting_update

@@ -3,7 +3,7 @@
 It counts as stopped only when it changes by no more than its own rounding, so the answer is that of the full step.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import reduce
 from itertools import pairwise
 from typing import Any
@@ -11,40 +11,31 @@ from typing import Any
 import numpy as np
 
 from ...compiler.derive import affine
-from ...compiler.graph import Node, Value, both, either, select
+from ...compiler.graph import Node, Value, both, either, negate, select
 from ...compiler.program import View
 from ...compiler.variables import Held
-from ...linalg.condition import Conditioning, whiten
-from ...linalg.factors import Factors
+from ...engine.step import MotionCall, Row, SensorCall, Step
+from ...linalg.conditional import whiten
 from ...linalg.workspace import Matrix
 from ...model.gaussian import presence
 from ...timeline.timeline import Timeline
 from ...tracing.expression import Expression
-from ...tracing.fingerprint import remember
-from .carry import Belief, Carried
-from .programs import FIRST_SENSOR, MOTION, holes
-from .recipe import Recipe
-from .step import Step, factors_of
+from . import equations
+from .carry import Carried, KalmanState
+from .functions import has_nonfinite_input
+from .model import GaussianModel
+from .observation import Observation, Update, Verdict
+from .report import repeat_moments
+from .step import KalmanStep, is_lost
 
 WINDOW = 32  # rows, over which a slow drift shows. One more is then tried alone, in case the covariance goes round
 STILL = 1e-13  # a change over the window, relative to the spread of each state given those after it
-_invariant: dict[int, bool] = {}  # by a function's identity
 
 
-def can_settle(recipe: Recipe, timeline: Timeline) -> bool:
-    """Whether regular rows all do the same to the covariance, and the last rows suggest that most are regular."""
-    if recipe.motion is None or recipe.gate or recipe.layout.modes:
-        return False
-    for function in recipe.functions:
-        if (is_invariant := _invariant.get(function.identity)) is None:
-            remember(_invariant, function.identity, is_invariant := _is_invariant(function))
-        if not is_invariant:
-            return False
-    if "dt" in recipe.motion.arguments and len({b - a for a, b in pairwise(timeline.t[0, -WINDOW:].tolist())}) > 1:
-        return False
-    feeds = timeline.feeds.values()
-    gaps = sum(np.isnan(feed.values[0, -8 * WINDOW :]).any(axis=1).sum() for feed in feeds)
-    return gaps < 8 and all(feed.bounds is None for feed in feeds)
+def is_time_invariant(model: GaussianModel) -> bool:
+    """Whether regular rows all do the same to the covariance."""
+    is_plain = model.motions and not (model.gate or model.layout.modes or model.constraints or model.pool.opaque)
+    return bool(is_plain) and all(map(_is_invariant, model.pool.functions))
 
 
 def _is_invariant(function: Expression) -> bool:
@@ -57,77 +48,124 @@ def _is_invariant(function: Expression) -> bool:
     return all(function.straight()) and all(affine(mean, varying, [])) and all(affine(noise, [], varying))
 
 
-class Steady:
-    """Watches one series. `settled_step` carries over between calls: the time step if it is steady, and else zero."""
+def is_mostly_regular(model: GaussianModel, timeline: Timeline) -> bool:
+    """As judged by the last rows."""
+    if "dt" in model.motions[0].arguments and len({b - a for a, b in pairwise(timeline.t[0, -WINDOW:].tolist())}) > 1:
+        return False
+    feeds = timeline.feeds.values()
+    gaps = sum(np.isnan(feed.values[0, -8 * WINDOW :]).any(axis=1).sum() for feed in feeds)
+    return gaps < 8 and all(feed.bounds is None for feed in feeds)
 
-    def __init__(self, step: Step, belief: Belief, settled_step: View) -> None:
-        self.step, self.belief, self.settled_step, p, ws = step, belief, settled_step, step.program, step.ws
-        self.columns = Carried(step.frame, ws.copy(belief.columns.value), triangle=True)
-        self.weights = Carried(step.frame, ws.copy(belief.weights.value))
-        self.dt, self.is_steady = p.variable(settled_step.load()), p.variable(False)
+
+class SteadyState(KalmanState):
+    """With what watches the covariance, and what the last full update of each sensor left."""
+
+    def __init__(self, step: KalmanStep, stored: View, target: View) -> None:
+        tier, p = step.tier, step.program
+        super().__init__(tier, step.model.layout, stored, target)
+        self.old_columns = Carried(tier, tier.ws.copy(self.columns.value), triangle=True)
+        self.old_weights = Carried(tier, tier.ws.copy(self.weights.value))
+        self.dt, self.is_steady = p.variable(self.steady_step.value), p.variable(False)
         self.rows, self.due = p.variable(0), p.variable(select(self.dt.value > 0, 1, WINDOW))
-        self.updates: dict[int, list[Any]] = {}
-        step.on_update = self._keep
+        self.updates: dict[str | None, list[Any]] = {}
 
-    def _keep(self, number: int, learnt: Conditioning, gains: list[Matrix]) -> None:
+    def keep(self, sensor: str | None, matrices: list[Matrix | None]) -> None:
         """The first code for a sensor's update is that which a whole reading takes."""
-        if number not in self.updates:
-            self.updates[number] = [self._held(matrix) for matrix in (*learnt.spread, *gains)]
+        if sensor not in self.updates:
+            self.updates[sensor] = [self._held(matrix) for matrix in matrices]
 
-    def _held(self, matrix: Matrix) -> Any:
-        if self.step.ws.looped:
+    def _held(self, matrix: Matrix | None) -> Any:
+        if matrix is None or self.tier.ws.looped:
             return matrix
-        return Held(self.step.program, matrix, np.vectorize(lambda x: type(x) is Node, [bool])(matrix))
+        return Held(self.tier.program, matrix, np.vectorize(lambda x: type(x) is Node, [bool])(matrix))
 
-    def is_regular(self, dt: Value, readings: list[np.ndarray]) -> Value:
-        """Whether a row has every reading, and comes one more step of the same length after the last."""
-        recipe = self.step.recipe
-        assert recipe.motion
-        dt = dt if "dt" in recipe.motion.arguments else select(dt > 0, 1.0, 0.0)
-        pairs = zip(recipe.sensors.values(), readings, strict=True)
-        whole = [here for sensor, reading in pairs for here in presence(sensor.space, reading)]
-        regular, self.dt.value = reduce(both, whole, both(dt > 0, dt == self.dt.value)), dt
-        return regular
+    def kept(self, sensor: str | None) -> list[Matrix | None]:
+        return [x.value if isinstance(x, Held) else x for x in self.updates[sensor]]
 
-    def watch(self, regular: Value) -> None:
+    def watch(self, is_regular: Value) -> None:
         """After a full step."""
         self.is_steady.value = False
-        self.rows.value, self.due.value = (
-            select(regular, self.rows.value + 1, -1),
-            select(regular, self.due.value, WINDOW),
-        )
-        with self.step.program.when(either(self.rows.value == 0, self.rows.value == self.due.value)):
-            still = both(self.rows.value > 0, self._is_unchanged())
-            self.columns.value, self.weights.value = factors_of(self.belief)
-            self.is_steady.value = both(still, self.due.value == 1)
-            self.rows.value, self.due.value = 0, select(still, 1, WINDOW)
+        self.rows.value = select(is_regular, self.rows.value + 1, -1)
+        self.due.value = select(is_regular, self.due.value, WINDOW)
+        with self.tier.program.when(either(self.rows.value == 0, self.rows.value == self.due.value)):
+            is_still = both(self.rows.value > 0, self._is_unchanged())
+            self.old_columns.value, self.old_weights.value = self.columns.value, self.weights.value
+            self.is_steady.value = both(is_still, self.due.value == 1)
+            self.rows.value, self.due.value = 0, select(is_still, 1, WINDOW)
 
     def _is_unchanged(self) -> Value:
-        ws, (columns, weights) = self.step.ws, factors_of(self.belief)
-        old, still = Factors(self.columns.value, self.weights.value), ws.cell(True)
+        ws, columns, weights = self.tier.ws, self.columns.value, self.weights.value
+        old_columns, old_weights, still = self.old_columns.value, self.old_weights.value, ws.cell(True)
         for j in ws.span(len(columns)):
-            still.value &= abs(weights[j] - old.weights[j]) <= STILL * weights[j]
-            for change, weight in zip(columns[j, :] - old.columns[j, :], weights[:], strict=True):
+            still.value &= abs(weights[j] - old_weights[j]) <= STILL * weights[j]
+            for change, weight in zip(columns[j, :] - old_columns[j, :], weights[:], strict=True):
                 still.value &= ws.everywhere(change * change * weights[j] <= STILL**2 * weight)
         return still.value
 
-    def take_row(self, moving: dict[str, Any], feeds: list[tuple[Any, ...]], fail: Callable[..., None]) -> None:
-        """A regular row in the steady state. Each feed is a sensor's name, its reading and its arguments."""
-        step, belief, ws, space = self.step, self.belief, self.step.ws, self.step.space
-        assert step.recipe.motion
-        motion = step.function(step.recipe.motion, moving)
-        belief.mean.value = space.canonical(motion.mean(belief.mean.value))
-        fail(either(step.lost(belief), holes(motion)), MOTION)
-        if step.link:  # the rest of it stays as the last full step left it
-            step.link.offset.value = [0.0] * step.n
-        for name, reading, arguments in feeds:
-            sensor, number = step.function(step.recipe.sensors[name], arguments), step.recipe.names.index(name)
-            triangle, variances, *gains = (x if ws.looped else x.value for x in self.updates[number])
-            residual = ws.given(sensor.traced.space.minus(reading, sensor.mean(belief.mean.value)))
-            innovations = whiten(ws, triangle, residual)
-            step.correct(belief, gains, innovations)
-            step.account(belief, innovations, variances, reading)
-            fail(either(step.lost(belief), holes(sensor)), FIRST_SENSOR + number)
+    def store(self, target: View) -> None:
+        self.steady_step.value = select(self.is_steady.value, self.dt.value, 0.0)
+        super().store(target)
 
-    def save(self) -> None:
-        self.settled_step.store(select(self.is_steady.value, self.dt.value, 0.0))
+
+class WatchingStep(KalmanStep):
+    """The full step, which hands regular rows to `SteadyStep` once the covariance has stopped changing."""
+
+    def load(self, stored: View, target: View) -> SteadyState:
+        return SteadyState(self, stored, target)
+
+    def plain_update(self, call: SensorCall) -> Update:
+        update = super().plain_update(call)
+
+        def kept_update(state: KalmanState, observation: Observation) -> Verdict:
+            verdict = update(state, observation)
+            assert isinstance(state, SteadyState) and verdict.gain
+            state.keep(call.sensor, [*observation.reversal.marginal, *verdict.gain])
+            return verdict
+
+        return kept_update
+
+    def routes(self, state: KalmanState, row: Row) -> Iterator[Step[KalmanState]]:
+        assert isinstance(state, SteadyState)
+        p, model, readings = self.program, self.model, row.whole_readings()
+        if readings is None:
+            yield from self._full_routes(state, row)
+            return
+        dt = row.dt if "dt" in model.motions[0].arguments else select(row.moves, 1.0, 0.0)
+        present = [here for name, view in readings.items() for here in presence(model.sensors[name].space, view.read())]
+        is_regular, state.dt.value = reduce(both, present, both(dt > 0, dt == state.dt.value)), dt
+        repeats = both(is_regular, state.is_steady.value)
+        with p.when(negate(repeats)):
+            yield from self._full_routes(state, row)
+            state.watch(is_regular)
+        with p.when(repeats):
+            yield SteadyStep(self.bound, self.task)
+            if self.task == "filter":
+                repeat_moments(row.out["mean"], row.out["cov"], state.mean.value, row.earlier("cov"))
+
+    def _full_routes(self, state: KalmanState, row: Row) -> Iterator[Step[KalmanState]]:
+        yield from super().routes(state, row)
+        super().finish(state, row, self.task == "filter")
+
+    def finish(self, state: KalmanState, row: Row, is_shown: bool) -> None:
+        """Each route has written the row."""
+
+
+class SteadyStep(KalmanStep):
+    is_complete = True
+
+    def predict(self, state: KalmanState, call: MotionCall) -> None:
+        motion = self.bound.function(self.model.motions[0], call.arguments)
+        state.mean.value = self.space.canonical(motion.mean(state.mean.value))
+        call.fail(either(is_lost(state), has_nonfinite_input(motion)))
+        if state.previous:  # the rest of it stays as the last full step left it
+            state.previous.offset.value = [0.0] * self.space.dims
+
+    def update(self, state: KalmanState, call: SensorCall) -> Value:
+        assert isinstance(state, SteadyState)
+        ws, sensor, reading = self.ws, self.bound.sensor(call), call.values.read()
+        triangle, variances, *gain = state.kept(call.sensor)
+        innovations = whiten(ws, triangle, ws.given(sensor.traced.space.minus(reading, sensor.mean(state.mean.value))))
+        state.belief = equations.correct(ws, self.space, state.belief, equations.Gain(*gain), innovations)
+        state.likelihood.add(innovations, variances, reading)
+        call.fail(either(is_lost(state), has_nonfinite_input(sensor)))
+        return True

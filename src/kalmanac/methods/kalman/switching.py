@@ -1,70 +1,78 @@
-"""The smoother of a `Switching` motion: first the chance of each mode given all the readings, then an ordinary
-smoother whose motion is the modes blended by those chances.
+"""The interacting multiple model filter: one belief for each mode, mixed before every move.
 
-Smoothers that go back through each mode's own belief (Kim's, Barber's) hand a calm mode errors that it never forgets.
-On a manoeuvring target they came out no better than the filter.
+Each mode runs the ordinary step. The state's own belief is their collapse, so all else sees one Gaussian.
 """
 
-from dataclasses import replace
-from functools import cache
-from typing import Any
+import math
+from functools import reduce
 
 import numpy as np
 
-from ...compiler import jit
-from ...compiler.graph import select, total
-from ...compiler.program import Program
-from ...model.model import Model
-from ...model.switching import CHANCES, Blend
-from ...timeline.timeline import Timeline
-from ..base import Estimate, Task
-from .driver import GaussianRun
-from .rows import Rows
+from ...compiler.graph import Value, divide, either, maximum, select, total
+from ...engine.step import MotionCall, SensorCall
+from ...linalg.combine import combine
+from ...linalg.factors import Factors, stack
+from ...linalg.workspace import choose
+from ...tracing.linearization import GaussianFunction
+from . import report
+from .carry import KalmanState
+from .equations import Belief
+from .functions import BoundModel, has_nonfinite_input
+from .step import KalmanStep
 
 
-@cache
-def _hindsight(count: int) -> jit.Kernel:
-    """Filtered chances to smoothed ones, in place, by Kim's recursion."""
-    p = Program()
-    chances, t = p.array("chances", ("series", "rows", count), writable=True), p.array("t", ("series", "rows"))
-    transition = p.array("transition", (count, count)).read()
-    for s in p.loop(p.size("series")):
-        for k in p.loop(p.size("rows") - 2, -1, -1):
-            joint, later = chances[s, k].read()[:, None] * transition, chances[s, k + 1].read()
-            ratios = [
-                select(total(column) > 0, x / total(column), 0.0) for x, column in zip(later, joint.T, strict=True)
-            ]
-            chances[s, k] = [
-                select(t[s, k + 1] > t[s, k], *x) for x in zip(joint @ np.array(ratios), later, strict=True)
-            ]
-    return jit.compile_program(p)
+class SwitchingStep(KalmanStep):
+    def __init__(self, bound: BoundModel, task: str) -> None:
+        super().__init__(bound, task)
+        self.each = KalmanStep(bound, "update")
+
+    def predict(self, state: KalmanState, call: MotionCall) -> None:
+        joint = state.chances.value[:, None] * self.bound.table(self.model.transition).read()
+        mixed = [self._blend(state.modes, _shares(column, j)) for j, column in enumerate(joint.T)]
+        motions = [self.bound.function(motion, call.arguments) for motion in self.model.motions]
+        for mode, start, motion in zip(state.modes, mixed, motions, strict=True):
+            mode.belief = start
+            self.each.move(mode, motion)
+        state.chances.value = joint.sum(axis=0)
+        state.belief = self._blend(state.modes, state.chances.value)
+        call.fail(either(self.is_broken(state), has_nonfinite_input(motions[0])))
+
+    def read(
+        self, state: KalmanState, sensor: GaussianFunction, reading: np.ndarray, call: SensorCall, is_whole: bool
+    ) -> Value:
+        """It is accepted if any mode accepts it. The rest of its report is that of the collapse."""
+        sums, logs, accepted = state.likelihood, [], False
+        before = sums.deviance.value, sums.mantissa.value
+        if self.reports(call):
+            super().read(state, sensor, reading, call, is_whole)
+        for mode, chance in zip(state.modes, state.chances.value, strict=True):
+            mode.likelihood.clear()
+            accepted = either(accepted, self.each.read(mode, sensor, reading, call, is_whole))
+            logs.append(np.log(chance) + mode.likelihood.value)
+        peak = reduce(maximum, logs)
+        weights, impossible = np.array([np.exp(x - peak) for x in logs]), peak == -math.inf
+        loglik = select(impossible, peak, peak + np.log(total(weights)))
+        sums.deviance.value, sums.mantissa.value = before[0] - 2 * loglik, before[1]
+        state.chances.value = choose(impossible, state.chances.value, weights / total(weights))
+        state.belief = self._blend(state.modes, state.chances.value)
+        if self.task in report.TASKS and call.out is not None:
+            report.fields(self.space, sensor.traced.space, self.task).views(call.out)["accepted"].write(accepted)
+        return accepted
+
+    def _blend(self, modes: list[KalmanState], shares: list[Value] | np.ndarray) -> Belief:
+        """The Gaussian with the mean and covariance of a mixture."""
+        ws, space, parts = self.ws, self.space, [mode.belief for mode in modes]
+        offsets = np.array([space.minus(part.mean, parts[0].mean) for part in parts])
+        shift = np.array(shares, object) @ offsets
+        scaled = [
+            Factors(part.columns, ws.given([select(share == 0, 0.0, share * w) for w in ws.values(part.weights)]))
+            for share, part in zip(shares, parts, strict=True)
+        ]
+        others = stack(ws, [*scaled[1:], Factors(ws.given(offsets - shift), ws.given(shares))], space.dims)
+        return Belief(space.canonical(space.plus(parts[0].mean, shift)), *combine(ws, scaled[0], others))
 
 
-class SwitchingRun(GaussianRun):
-    def __init__(self, model: Model, method: Any, timeline: Timeline, gate: float | None) -> None:
-        super().__init__(model, method, timeline, gate)
-        self.transition = model.motion.transition
-        blended = Model(model.prior, Blend(model.motion), model.sensor, constraints=model.constraints)
-        even = np.full((1, 1, len(self.transition)), 1 / len(self.transition))
-        self.blended = GaussianRun(blended, method, replace(timeline, inputs=timeline.inputs | {CHANCES: even}), gate)
-
-    def _told_the_modes(
-        self, timeline: Timeline, after: Estimate | None = None
-    ) -> tuple[Timeline, np.ndarray, Any, Any]:
-        """The timeline with each move's chances as an input; each row's chances; the filter's loglik and end."""
-        filtered = super().estimate(timeline, "filter", after)
-        chances = filtered.extras["modes"].copy()
-        jit.checked(_hindsight(len(self.transition))(chances, timeline.t, self.transition))
-        arriving = np.concatenate([chances[:, 1:], chances[:, -1:]], axis=1)
-        return replace(timeline, inputs=timeline.inputs | {CHANCES: arriving}), chances, filtered.loglik, filtered.final
-
-    def estimate(self, timeline: Timeline, task: Task, after: Estimate | None = None) -> Estimate:
-        if task != "smooth":
-            return super().estimate(timeline, task, after)
-        told, chances, loglik, final = self._told_the_modes(timeline, after)
-        start = after and Estimate(after.space, after.mean, None, final=after.final[..., : self.layout.own])
-        found = self.blended.estimate(told, "smooth", start)
-        return Rows(found.space, found.mean, found.cov, loglik, final, modes=chances)
-
-    def sample(self, timeline: Timeline, count: int, rng: Any) -> np.ndarray:
-        return self.blended.sample(self._told_the_modes(timeline)[0], count, rng)
+def _shares(joint: np.ndarray, own: int) -> list[Value]:
+    """Chances made to sum to one. A mode that nothing can reach keeps its `own` belief."""
+    whole = total(joint)
+    return [select(whole > 0, divide(x, whole), float(i == own)) for i, x in enumerate(joint)]

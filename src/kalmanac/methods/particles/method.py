@@ -11,18 +11,19 @@ import numpy as np
 from ...compiler import memory
 from ...compiler.random import mix
 from ...compiler.threads import parallel_map
+from ...engine.failure import HERE, breakdown
+from ...engine.limits import require_memory
 from ...errors import CollapseWarning, ModelError
 from ...model.model import Model, title
 from ...timeline.timeline import Timeline
+from ...tracing.function import TracedModel
 from ...tracing.readers import Density, Moves
 from ...tracing.untraced import user_level
-from ..base import breakdown
 from ..sampling.batches import Batches
 from ..sampling.chunks import LANES, Job, over_chunks, padded
 from ..sampling.cloud import Cloud
 from ..sampling.driver import SamplingMethod
-from ..sampling.filter import SamplingFilter, Summary, require_memory, seed_from
-from ..sampling.mapped import HERE
+from ..sampling.filter import SamplingFilter, Summary, seed_from
 from .kernels import Tally, resampling, tally
 from .spread import frozen_directions, is_blurred, jitters
 
@@ -54,8 +55,8 @@ class Particles(SamplingMethod):
             raise ModelError(f"resample_below is a share of the count, from 0 to 1, not {self.resample_below!r}")
         require_memory(80.0 * self.count, f"{self.count:,} particles")
 
-    def stepper(self, model: Model, gate: float | None) -> SamplingFilter:
-        return ParticleFilter(model, gate, self)
+    def stepper(self, traced: TracedModel, gate: float | None) -> SamplingFilter:
+        return ParticleFilter(traced, gate, self)
 
     def logliks(self, models: Sequence[Model], timeline: Timeline, gate: float | None) -> np.ndarray:
         raise ModelError(
@@ -95,8 +96,8 @@ def _generator(seed: int, purpose: int) -> np.random.Generator:
 
 
 class ParticleFilter(SamplingFilter):
-    def __init__(self, model: Model, gate: float | None, method: Particles) -> None:
-        super().__init__(model, gate)
+    def __init__(self, traced: TracedModel, gate: float | None, method: Particles) -> None:
+        super().__init__(traced, gate)
         self.count, self.threshold, self.seed = int(method.count), method.resample_below, seed_from(method.rng)
         require_memory(8.0 * self.count * (5 * self.space.size + 8), f"{self.count:,} particles of this state")
         self.even = np.zeros(self.count + -self.count % LANES)
@@ -175,7 +176,7 @@ class ParticleFilter(SamplingFilter):
         return np.nan_to_num(Cloud(self.space, copies).cov)
 
     def predict(self, swarm: Swarm, arguments: dict[str, Any]) -> Swarm:
-        motion, jobs = self.mapped(self.model.motion, "motion", arguments, Moves(self.space)), []
+        motion, jobs = self.mapped_motion(arguments, Moves(self.space)), []
 
         def moving(points: np.ndarray, seed: int, parents: np.ndarray | None = None) -> Job:
             """Always through parents, so that one kernel serves."""
@@ -210,7 +211,7 @@ class ParticleFilter(SamplingFilter):
             swarm = self._renewed(swarm)
             points = swarm.points[swarm.parents] if swarm.origins is None else swarm.origins
             swarm = swarm._replace(points=points, seed=mix(swarm.seed, _NEXT), parents=None, origins=None)
-        density = self.mapped(self.model.sensors[sensor], title(sensor), arguments, Density())
+        density = self.mapped_sensor(sensor, arguments, Density())
         gain = density.job(swarm.points, arguments, reading)
         found = tally(self.space, swarm.points, swarm.logs, gain)
         if math.isnan(found.log_total):
@@ -241,7 +242,7 @@ class ParticleFilter(SamplingFilter):
             moves = (space.minus(later.points.T, arrivals.T).T / scale) @ slopes
             return Paths(np.ascontiguousarray(space.plus(starts.T, moves.T).T), indices, filtered)
         density, rng = (
-            self.mapped(self.model.motion, "motion", arguments, Density(space)),
+            self.mapped_motion(arguments, Density(space)),
             _generator(filtered.seed, _PROPOSING),
         )
         fit, pool = density(filtered.points, arguments, arrivals, indices)[:, 0], self._parents(filtered, _POOLING)

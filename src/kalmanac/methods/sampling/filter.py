@@ -5,15 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...compiler.memory import MACHINE
 from ...compiler.random import mix
+from ...engine.limits import require_memory
+from ...engine.stepper import Stepper, call_key
 from ...errors import ModelError
 from ...model.gaussian import Gaussian, presence
-from ...model.model import Model, title
 from ...model.space import Space
+from ...model.switching import Switching
 from ...tracing.expression import Reader
+from ...tracing.function import TracedModel
 from ...tracing.readers import Density, Draws, Values
-from ..base import Stepper, call_key
 from .mapped import Mapped
 
 _DRAWS = 8192  # from which an expected reading is estimated: its std is good to about 1%
@@ -36,14 +37,6 @@ def seed_from(rng: Any) -> int:
         raise ModelError(f"rng must be a seed of 0 or more, or a NumPy Generator, not {rng!r}") from None
 
 
-def require_memory(size: float, what: str) -> None:
-    """Refuse at once a job that needs more than half of the machine's memory."""
-    if size > (room := MACHINE / 2):
-        raise ModelError(
-            f"{what} would need {size / 1e9:,.1f} GB, and the limit here is {room / 1e9:,.1f} GB: use fewer"
-        )
-
-
 class SamplingFilter(Stepper):
     """A subclass writes `start`, `predict`, `update`, `belief`, `loglik`, `summary`, `size` and `smoothed`.
 
@@ -51,18 +44,20 @@ class SamplingFilter(Stepper):
     in place of storing them. A message says `HERE` where the row belongs.
     """
 
-    def __init__(self, model: Model, gate: float | None) -> None:
+    def __init__(self, traced: TracedModel, gate: float | None) -> None:
         if gate is not None:
             raise ModelError(
                 "gate= is for Extended and Unscented: give the sensor heavy tails, with StudentT or Mixture"
             )
-        prior = model.prior
+        model, prior = traced.model, traced.model.prior
+        if isinstance(model.motion, Switching):
+            model.motion(None)  # which says why not
         if isinstance(prior, Gaussian) and np.isinf(prior.spread.weights).any():
             raise ModelError(
                 "an unknown start (std=inf) needs km.Extended() or km.Unscented(): here give the prior a wide, finite "
                 "spread, such as km.Uniform(low, high)"
             )
-        self.model, self.space, self.point = model, prior.space, prior.typical()
+        self.traced, self.model, self.space, self.point = traced, model, traced.space, traced.point
         self._mapped: dict[Any, Mapped] = {}
 
     def start(self, series: int = 0) -> Any:
@@ -95,28 +90,32 @@ class SamplingFilter(Stepper):
     def remarks(self, extras: dict[str, np.ndarray], place: Callable[[int, int], str]) -> None:
         """Warn of anything in a finished run's extras, each (S, T). `place(row, series)` names a row."""
 
-    def mapped(self, function: Any, name: str, arguments: dict[str, Any], reader: Reader) -> Mapped:
-        """One of the model's functions, which is read only the first time."""
-        key = call_key((name, type(reader)), arguments)
-        if key not in self._mapped:
-            self._mapped[key] = Mapped(function, name, self.space, self.point, arguments, reader)
+    def mapped_motion(self, arguments: dict[str, Any], reader: Reader) -> Mapped:
+        return self._map((), arguments, reader, lambda examples: self.traced.motions(examples)[0])
+
+    def mapped_sensor(self, sensor: str | None, arguments: dict[str, Any], reader: Reader) -> Mapped:
+        return self._map(sensor, arguments, reader, lambda examples: self.traced.sensor(sensor, examples))
+
+    def _map(self, which: Any, arguments: dict[str, Any], reader: Reader, read: Callable[..., Any]) -> Mapped:
+        if (key := call_key((which, reader.key), arguments)) not in self._mapped:
+            self._mapped[key] = Mapped(read({name: np.asarray(x)[None, None] for name, x in arguments.items()}), reader)
         return self._mapped[key]
 
     def reading_space(self, sensor: str | None, arguments: dict[str, Any]) -> Space:
-        return self.mapped(self.model.sensors[sensor], title(sensor), arguments, Density()).space
+        return self.mapped_sensor(sensor, arguments, Density()).space
 
     def log_likelihoods(
         self, points: np.ndarray, sensor: str | None, reading: Any, arguments: dict[str, Any]
     ) -> np.ndarray:
         """The log density of a reading at each of the points, (N, size). It is NaN where the sensor breaks down."""
-        density = self.mapped(self.model.sensors[sensor], title(sensor), arguments, Density())
+        density = self.mapped_sensor(sensor, arguments, Density())
         return density(points, arguments, np.array(reading, float, ndmin=1))[:, 0]
 
     def feasible(self, points: np.ndarray) -> np.ndarray:
         """Whether each of the points satisfies the model's constraints."""
         inside = np.ones(len(points), bool)
         for i, constraint in enumerate(self.model.constraints):
-            values = self.mapped(constraint.function, f"constraint {i}", {}, Values())(points, {})
+            values = self._map((i,), {}, Values(), lambda _, i=i: self.traced.constraints()[i])(points, {})
             lower, upper = constraint.bounds(values.shape[1])
             if (lower == upper).any():
                 raise ModelError(
@@ -127,7 +126,7 @@ class SamplingFilter(Stepper):
 
     def innovation(self, state: Any, sensor: str | None, reading: Any, arguments: dict[str, Any]) -> Any:
         """From readings simulated for draws of the belief, as if the two were jointly Gaussian."""
-        draws = self.mapped(self.model.sensors[sensor], title(sensor), arguments, Draws())
+        draws = self.mapped_sensor(sensor, arguments, Draws())
         space, reading = draws.space, np.array(reading, float, ndmin=1)
         require_memory(16.0 * (_DRAWS + space.dims) * (space.dims + self.space.dims), "the innovations' matrices")
         states = self.belief(state).sample(_DRAWS, rng=0).reshape(_DRAWS, -1)

@@ -6,49 +6,31 @@ from typing import Any
 import numpy as np
 
 from ...compiler import jit, memory
+from ...compiler.cache import kept
 from ...compiler.graph import INT, lane, maximum, minimum, negate, pack, total
 from ...compiler.program import Lanes, Program
 from ...compiler.random import Generator
-from ...model.model import ModelFunction
-from ...model.space import Space
-from ...tracing.constants import Constants
+from ...engine.failure import HERE, breakdown
+from ...tracing.constants import ConstantPool, Constants
 from ...tracing.evaluator import Evaluator
 from ...tracing.expression import Reader
-from ...tracing.fingerprint import remember
 from ...tracing.flowing import draw_across
-from ...tracing.tracer import Tracer
-from ..base import breakdown
+from ...tracing.function import TracedFunction
 from .chunks import LANES, Job, blocks, chunk_blocks, over_chunks, padded, read_block, write_block
-
-HERE = "in this call"  # in a message; the driver replaces it with the row
-_kernels: dict[Any, jit.Kernel] = {}
 
 
 class Mapped:
-    """What a reader takes from a function, at each of many states. `arguments` are examples of the function's own."""
+    """What a reader takes from a function, at each of many states."""
 
-    tracer_type = Tracer
-
-    def __init__(
-        self,
-        function: ModelFunction,
-        name: str,
-        space: Space,
-        point: np.ndarray,
-        arguments: dict[str, Any],
-        reader: Reader,
-    ) -> None:
-        self.tracer = self.tracer_type(space, point)
-        self.traced = self.tracer.trace(
-            function, name, {k: np.asarray(x)[None, None] for k, x in arguments.items()}, reader
-        )
-        self.space, self.constants = self.traced.space, self.tracer.constants()
-        self.key = self.tracer.key
+    def __init__(self, function: TracedFunction, reader: Reader) -> None:
+        self.pool = ConstantPool()
+        self.traced = self.pool.add(function.read(reader))
+        self.space, self.constants, self.key = self.traced.space, self.pool.constants(), self.pool.key
         self.width = self.space.size if self.traced.flows else len(self.traced.outputs)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self.constants, self.key = self.tracer.constants(), self.tracer.key  # handles and identities are new
+        self.constants, self.key = self.pool.constants(), self.pool.key  # handles and identities are new
 
     def __call__(
         self, points: np.ndarray, arguments: dict[str, Any], given: Any = None, parents: Any = None, seed: int = 0
@@ -81,7 +63,7 @@ class Mapped:
 
         def run(low: int, high: int) -> Any:
             outcome = kernel(out, self.constants, seed, low, high, *arrays)
-            if self.traced.opaque and (error := self.tracer.pending_error()):
+            if self.traced.opaque and (error := self.pool.pending_error()):
                 raise self.failure(arguments, error)
             return outcome
 
@@ -89,9 +71,8 @@ class Mapped:
 
     def kernel(self, indirect: bool = False, given_axes: int = 0, watch: bool = False) -> jit.Kernel:
         """The compiled code, for a caller that keeps its own buffers."""
-        if (kernel := _kernels.get(key := (self.key, indirect, given_axes, watch))) is None:
-            remember(_kernels, key, kernel := self._compile(indirect, given_axes, watch))
-        return kernel
+        options = indirect, given_axes, watch
+        return kept((Mapped, self.key, options), lambda: self._compile(*options))
 
     def failure(self, arguments: dict[str, Any], error: BaseException | None = None) -> BaseException:
         """The error to raise if a result is not finite."""
@@ -100,7 +81,7 @@ class Mapped:
     def _compile(self, indirect: bool, given_axes: int, watch: bool) -> jit.Kernel:
         traced, p = self.traced, Program(LANES)
         out = p.array("out", ("blocks", LANES, self.width), writable=True)
-        function = Evaluator(p, Constants(self.tracer, p.array("constants", self.constants.shape)), traced)
+        function = Evaluator(p, Constants(self.pool, p.array("constants", self.constants.shape)), traced)
         seed, low, high, size = p.number(INT), p.number(INT), p.number(INT), traced.domain.size
         points = p.array("points", ("sources", size) if indirect else ("blocks", LANES, size))
         if indirect:

@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib import dates
 from numpy.typing import ArrayLike
 
+from ...engine.estimate import Estimate
 from ...errors import DataError
-from ...methods.base import Estimate
 from ...model.distribution import probability
 from ...model.euler import euler_angles, euler_variance
 from ...model.manifold import wrap

@@ -10,25 +10,25 @@ from functools import reduce
 import numpy as np
 
 from ...compiler.graph import both, either, select, total
-from ...linalg.condition import revise
-from ...linalg.factors import Factors, apply
+from ...compiler.variables import Variables
+from ...linalg.factors import apply, finite_part
 from ...linalg.workspace import choose
 from ...tracing.linearization import GaussianFunction
-from .carry import Variables
-from .comparison import compare
-from .robust import finite_part, nis_of
+from .carry import Tier
+from .equations import Belief
+from .observation import observe
 
 MOST_TRIALS = 300
 SHORTEST = 1e-12  # of a full step
 
 
-def approach(sensor: GaussianFunction, mean: np.ndarray, belief: Factors, reading: np.ndarray) -> np.ndarray:
+def diffuse_gauss_newton(tier: Tier, sensor: GaussianFunction, belief: Belief, reading: np.ndarray) -> np.ndarray:
     """The move, as a z that is zero wherever the weight is finite.
 
     It is no move if there is no best place, as for a reading beyond a sensor's range: the search would end where the
     sensor is flat, and no later reading could bring the state back.
     """
-    p, ws, space, n = sensor.bound.program, sensor.ws, sensor.traced.domain, len(belief.weights)
+    p, ws, n, space = tier.program, tier.ws, tier.n, sensor.traced.domain
     weights, known = ws.values(belief.weights), finite_part(ws, belief.weights)
     unknown = [weight == math.inf for weight in weights]
     vast = (1 + total(ws.values(known))) / ws.epsilon**2  # equal for all, so that the way is the shortest
@@ -37,15 +37,14 @@ def approach(sensor: GaussianFunction, mean: np.ndarray, belief: Factors, readin
     least, promised, going = p.variable(math.inf), p.variable(0.0), p.variable(reduce(either, unknown))
     for _ in p.repeat(MOST_TRIALS, lambda: going.value):
         trial = z.value + length.value * stride.value
-        local = sensor.linearize(space.plus(mean, apply(ws, belief.columns, trial)), belief)
-        comparison = compare(sensor, local, reading)
-        misfit, freed = nis_of(ws, comparison.condition(ws, known)), comparison.condition(ws, vague)
-        moves = revise(ws, ws.identity(n), freed, triangular=True)
-        onward = np.array([select(flat, x, 0.0) for flat, x in zip(unknown, moves, strict=True)], object)
+        linear = sensor.linearize(space.plus(belief.mean, apply(ws, belief.columns, trial)), belief.factors)
+        fixed = observe(ws, sensor.traced.space, linear, known, reading)
+        misfit, freed = fixed.nis(ws), fixed.under(ws, vague)
+        onward = np.array([select(flat, x, 0.0) for flat, x in zip(unknown, freed.move(ws), strict=True)], object)
         pays = both(misfit < least.value - 0.25 * length.value * promised.value, abs(total(onward)) < math.inf)
         z.value, stride.value = choose(pays, trial, z.value), choose(pays, onward, stride.value)
         least.value = select(pays, misfit, least.value)
-        promised.value = select(pays, misfit - nis_of(ws, freed), promised.value)
+        promised.value = select(pays, misfit - freed.nis(ws), promised.value)
         length.value = select(pays, 1.0, length.value / 2)
         going.value = both(promised.value > ws.cancelled * (1 + least.value), length.value > SHORTEST)
     return choose(promised.value < 1, z.value, np.full(n, 0.0, object))

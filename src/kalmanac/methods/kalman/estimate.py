@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from ...engine.estimate import Estimate, gaussian_of
 from ...model.gaussian import Gaussian
 from ...model.space import Space
 from ...model.spread import Spread
-from ..base import Estimate, gaussian_of
 
 
-class Row(Gaussian):
+class RowGaussian(Gaussian):
     def __init__(self, space: Space, mean: np.ndarray, cov: np.ndarray) -> None:
         self.space, self.centre, self._cov = space, mean.copy(), cov.copy()
 
@@ -29,7 +29,7 @@ class Row(Gaussian):
         return self._cov[0, 0] if self.space.scalar else self._cov.diagonal().copy()
 
 
-class Rows(Estimate):
+class GaussianEstimate(Estimate):
     def belief(self, series: int, row: int) -> Gaussian:
         cov = self.cov[series, row]
-        return (Row if math.isfinite(cov.trace()) else gaussian_of)(self.space, self.mean[series, row], cov)
+        return (RowGaussian if math.isfinite(cov.trace()) else gaussian_of)(self.space, self.mean[series, row], cov)

@@ -1,0 +1,81 @@
+"""A scan's row taken apart into single calls, for `Live`, the tracker and exported C."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..compiler.graph import Value, select, total
+from ..compiler.program import Program, View
+from .failure import BROKEN, MOTION, Fail, Failure
+from .fields import Shape
+from .filter import Context, Filter
+from .step import Arguments, MotionCall, SensorCall, Step
+
+
+def failing(p: Program, filter: Filter, sensor: int = MOTION) -> Fail:
+    def fail(condition: Value, cause: int = BROKEN) -> None:
+        p.stop(condition, Failure(cause, sensor).code(len(filter.model.sensors), 1))
+
+    return fail
+
+
+def move(step: Step[Any], state: Any, arguments: Arguments, fail: Fail) -> None:
+    step.depart(state, fail)
+    step.predict(state, MotionCall(arguments, fail))
+
+
+def read(step: Step[Any], state: Any, call: SensorCall) -> Value:
+    """Returns whether the reading was accepted. No timeline has checked it, so an infinite one fails here."""
+    call.fail(total(select(abs(x) == math.inf, 1.0, 0.0) for x in call.values.read()) > 0)
+    return step.update(state, call)
+
+
+class CallForm(NamedTuple):
+    """All that a single call's code depends on, beside its filter."""
+
+    sensor: int  # its number, or `MOTION`
+    arguments: tuple[tuple[str, Shape], ...]
+    reading: Shape = ()
+
+
+def single(context: Context, form: CallForm) -> None:
+    """One call on one state. "predict" and "update" return the new state, and "gain" the report on the reading."""
+    p, filter, task = context.program, context.filter, context.task
+    assert isinstance(p, Program)
+    p.releases_gil = filter.row_cost > 50_000  # less work than that takes no longer than to get the GIL back
+    step = context.step(p.array("constants", filter.constants.shape))
+    stored, fail = p.array("state", (filter.state_size,)), failing(p, filter, form.sensor)
+    values = None if task == "predict" else _declare_reading(p, form.reading)
+    shapes = enumerate(form.arguments)
+    arguments = {name: p.array(f"input{i}", shape) if shape else p.number() for i, (name, shape) in shapes}
+    target = p.scratch(filter.state_size) if task == "gain" else p.result(filter.state_size)
+    state = step.load(stored, target)
+    if values is None:
+        move(step, state, arguments, fail)
+    else:
+        name, out = list(filter.model.sensors)[form.sensor], None
+        if task == "gain":
+            out = p.result(size := filter.reading_output(task, name))
+            for i in p.loop(size):
+                out[i] = 0.0
+        read(step, state, SensorCall(name, form.sensor, values, arguments, fail, out))
+    if task != "gain":
+        step.store(state, target)
+
+
+class Scalars:
+    """Values that stand in for a vector in memory."""
+
+    def __init__(self, *values: Value) -> None:
+        self.values, self.shape = np.fromiter(values, object), (len(values),)
+
+    def read(self) -> np.ndarray:
+        return self.values
+
+    def __getitem__(self, index: int) -> Value:
+        return self.values[index]
+
+
+def _declare_reading(p: Program, shape: Shape) -> View | Any:
+    return p.array("reading", shape) if shape else Scalars(p.number())

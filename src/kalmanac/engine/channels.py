@@ -1,0 +1,133 @@
+"""A timeline's arrays as the arguments of a scan: lined up by the driver, and declared in the same order."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from ..compiler.graph import INT
+from ..compiler.interpreter import Executor
+from ..compiler.program import View
+from ..model.model import CLOCK
+from ..timeline.timeline import Feed, Timeline
+from .fields import Shape
+from .filter import Filter
+
+WORTH_SHARING = 4  # copies of a sensor's code that are saved, from which a loop over the sensors takes their place
+
+
+class Input(NamedTuple):
+    name: str
+    shape: Shape
+    is_own: bool = False  # whether it has a row for each reading, and not for each row of the timeline
+
+
+class Channel(NamedTuple):
+    """The readings of one sensor, or of several of one kind, end to end."""
+
+    numbers: tuple[int, ...]  # of the sensors in the model
+    size: int  # of a reading
+    is_streamed: bool  # whether a row may have any number of a sensor's readings, and not exactly one
+    inputs: tuple[Input, ...]
+
+
+class Wiring(NamedTuple):
+    """All that a scan's code depends on in a timeline. `drives` are the motion's inputs, or None if it has none."""
+
+    drives: tuple[Input, ...] | None
+    channels: tuple[Channel, ...]
+
+
+class Lineup:
+    """The arrays that lead with an axis of series, and those that all series share."""
+
+    def __init__(self, filter: Filter, timeline: Timeline, constants: np.ndarray) -> None:
+        self.timeline, self.names = timeline, list(filter.model.sensors)
+        self.by_series = [timeline.t, timeline.start, constants]
+        self.shared: list[np.ndarray] = []
+        drives = None
+        if filter.motion_arguments is not None:
+            arrays = {name: timeline.inputs[name] for name in filter.motion_arguments if name not in CLOCK}
+            drives = tuple([Input(name, x.shape[2:]) for name, x in arrays.items()])
+            self.by_series += arrays.values()
+        channels = [self._channel(name, filter.sensor_arguments[name]) for name in timeline.feeds]
+        if len(channels) > WORTH_SHARING:
+            channels = _shared(channels, [filter.kind(name) for name in timeline.feeds])
+        for channel in channels:
+            self._add(channel)
+        self.wiring = Wiring(drives, tuple(channels))
+
+    def _channel(self, sensor: str | None, arguments: tuple[str, ...]) -> Channel:
+        feed, inputs = self.timeline.feeds[sensor], []
+        for name in arguments:
+            if name != "t":
+                array = feed.inputs[name] if name in feed.inputs else self.timeline.inputs[name]
+                inputs.append(Input(name, array.shape[2:], name in feed.inputs))
+        return Channel((self.names.index(sensor),), feed.values.shape[2], feed.bounds is not None, tuple(inputs))
+
+    def feeds(self, channel: Channel) -> list[Feed]:
+        return [self.timeline.feeds[self.names[number]] for number in channel.numbers]
+
+    def offsets(self, channel: Channel) -> list[int]:
+        """Where each sensor's readings begin in a channel, and then where the last one's end."""
+        return list(accumulate((feed.values.shape[1] for feed in self.feeds(channel)), initial=0))
+
+    def _add(self, channel: Channel) -> None:
+        feeds = self.feeds(channel)
+        self.by_series.append(_joined([feed.values for feed in feeds]))
+        for name, _, is_own in channel.inputs:
+            self.by_series.append(_joined([x.inputs[name] for x in feeds]) if is_own else self.timeline.inputs[name])
+        if channel.is_streamed:
+            bounds = np.array([feed.bounds for feed in feeds])
+            bounds += np.array(self.offsets(channel))[:-1, None]
+            self.shared += [bounds[:, :-1].T, bounds[:, 1:].T]
+
+
+def _shared(channels: list[Channel], kinds: list[Hashable]) -> list[Channel]:
+    groups: dict[Hashable, Channel] = {}
+    for channel, kind in zip(channels, kinds, strict=True):
+        key = kind, *channel[1:]
+        groups[key] = channel._replace(numbers=(groups[key].numbers if key in groups else ()) + channel.numbers)
+    return list(groups.values()) if len(channels) - len(groups) >= WORTH_SHARING else channels
+
+
+def _joined(arrays: list[np.ndarray]) -> np.ndarray:
+    if len(arrays) == 1:
+        return arrays[0]
+    series = max(map(len, arrays))
+    return np.concatenate([np.broadcast_to(x, (series, *x.shape[1:])) for x in arrays], axis=1)
+
+
+class ChannelViews(NamedTuple):
+    channel: Channel
+    axis: str  # of its readings
+    values: View
+    inputs: list[View]
+    bounds: list[View]  # if it is streamed: the first and the end of the readings, by row and by sensor
+
+
+class TimelineViews:
+    """A `Lineup` inside a program."""
+
+    def __init__(self, p: Executor, wiring: Wiring, constants: int) -> None:
+        self.t, self.start = p.array("t", ("series", "rows")), p.array("start", ("series",))
+        self.constants = p.array("constants", ("series", constants))
+        self.drives = {
+            name: p.array(f"drive{i}", ("series", "rows", *shape))
+            for i, (name, shape, _) in enumerate(wiring.drives or ())
+        }
+        self.channels = []
+        for i, channel in enumerate(wiring.channels):
+            axis = f"readings{i}" if channel.is_streamed or len(channel.numbers) > 1 else "rows"
+            values = p.array(f"y{i}", ("series", axis, channel.size))
+            inputs = [
+                p.array(f"input{i}_{j}", ("series", axis if is_own else "rows", *shape))
+                for j, (_, shape, is_own) in enumerate(channel.inputs)
+            ]
+            self.channels.append(ChannelViews(channel, axis, values, inputs, []))
+        for i, each in enumerate(self.channels):
+            for end in range(2 * each.channel.is_streamed):
+                each.bounds.append(p.array(f"bound{i}_{end}", ("rows", f"sensors{i}"), kind=INT))

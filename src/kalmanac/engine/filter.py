@@ -1,0 +1,157 @@
+"""A method applied to a model: its declared state, how that starts, and the code of its steps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..compiler import jit
+from ..compiler.cache import kept
+from ..compiler.interpreter import Executor
+from ..compiler.program import Program, View
+from ..model.distribution import Distribution
+from ..model.model import named, title
+from ..timeline.timeline import Timeline
+from ..tracing.constants import ConstantPool
+from ..tracing.expression import Examples
+from ..tracing.function import TracedModel
+from .failure import INFEASIBLE, MOTION, Failure, breakdown, infeasible
+from .fields import Shape
+from .step import Step
+
+# A task says what a scan keeps:
+#   "filter", "predicted", "smooth"    a summary of that belief at each row
+#   "innovations", "gain"              a report on each reading
+#   "record"                           what the backward tasks need of each row
+#   "sample"                           paths drawn on the way back
+#   "advance", "retrace"               only the state, going forward or back
+#   "loglik"                           as "advance", but a breakdown gives NaN, and does not stop the other series
+BACKWARD = ("smooth", "sample", "retrace")
+RECORDING = ("record", "leap")
+
+
+class Context(NamedTuple):
+    """A program that is being written, and where its steps come from. `step(constants)` gives those of one series."""
+
+    program: Executor
+    filter: Filter
+    task: str
+    step: Callable[[View], Step[Any]]
+    record_size: int
+
+
+Writer = Callable[..., None]  # writes a program, given a context and hashable options
+
+
+class Kernels:
+    """The compiled programs of one structure, which agree on their `lanes` and on the size of a record."""
+
+    def __init__(self, lanes: int = 1, record_size: int = 0) -> None:
+        self.lanes, self.record_size = lanes, record_size
+        self.compiled: dict[Hashable, jit.Kernel] = {}
+
+    def get(self, filter: Filter, write: Writer, task: str, variant: Hashable, *options: Hashable) -> jit.Kernel:
+        key = write, task, variant, *options
+        if (kernel := self.compiled.get(key)) is None:
+            with jit.lock:
+                if (kernel := self.compiled.get(key)) is None:
+                    kernel = jit.compile_program(self.program(filter, write, task, variant, *options))
+                    self.compiled[key] = kernel
+        return kernel
+
+    def program(self, filter: Filter, write: Writer, task: str, variant: Hashable, *options: Hashable) -> Program:
+        program = Program(self.lanes)
+        step = lambda constants: filter.step(program, constants, task, variant)
+        write(Context(program, filter, task, step, self.record_size), *options)
+        return program
+
+
+class Filter:
+    """`motion` and `sensors` hold examples of the arguments of the functions that will be called. A filter for one call
+    has only that function, so the state's layout must not depend on which are there.
+
+    A subclass adds the functions that it needs to the `pool`, and sets the attributes below.
+    """
+
+    state_size: int  # numbers
+    constants: np.ndarray  # the pool's
+    row_cost: float  # multiplications, roughly
+    has_fixed_cost = True  # or else calls are timed, so that Ctrl-C never waits long
+    record_size = 0
+    dtype: type = float  # of states and records. Python's objects are for steps that are interpreted
+
+    def __init__(self, traced: TracedModel, motion: Examples | None, sensors: dict[str | None, Examples]) -> None:
+        self.traced, self.model, self.space, self.pool = traced, traced.model, traced.space, ConstantPool()
+        self.motion_arguments = None if motion is None else tuple(motion)
+        self.sensor_arguments = {name: tuple(examples) for name, examples in sensors.items()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.constants = self.pool.constants()  # callbacks have new handles
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for filters that compile to the same code."""
+        raise NotImplementedError
+
+    def init(self, states: np.ndarray, first: int) -> None:
+        """Fill the states, (S, state_size), with the prior. They are those of the series from number `first` on."""
+        raise NotImplementedError
+
+    def init_backward(self, states: np.ndarray) -> np.ndarray:
+        """The smoother's states at the last row, from the filter's."""
+        raise NotImplementedError
+
+    def step(self, program: Executor, constants: View, task: str, variant: Hashable) -> Step[Any]:
+        raise NotImplementedError
+
+    def loglik(self, states: np.ndarray) -> Any:
+        """Of each state along the leading axes."""
+        raise NotImplementedError
+
+    def row_outputs(self, task: str) -> dict[str, Shape]:
+        """The arrays that a task keeps for each row."""
+        raise NotImplementedError
+
+    def reading_output(self, task: str, sensor: str | None) -> int:
+        """How many numbers a task keeps for each of a sensor's readings."""
+        return 0
+
+    def kernels(self, task: str, timeline: Timeline | None, starts: np.ndarray | None) -> Kernels:
+        """For a scan of this timeline, from these states or the prior. With no timeline, for single calls."""
+        return kept((type(self), self.key), lambda: Kernels(record_size=self.record_size))
+
+    def variant(self, states: np.ndarray) -> Hashable:
+        """What these states need of the code, if it is anything but the usual, which is quicker and then stays."""
+        return None
+
+    def kind(self, sensor: str | None) -> Hashable:
+        """Equal for sensors that the steps can take with one piece of code."""
+        return sensor
+
+    def belief(self, state: np.ndarray, task: str) -> Distribution:
+        """For a `Replay`: that of a state of the filter's, or if the task is "smooth" of the smoother's."""
+        raise NotImplementedError
+
+    def state_bytes(self) -> int:
+        return 8 * self.state_size
+
+    def nbytes(self, array: np.ndarray) -> int:
+        """The memory that states or records hold."""
+        return array.nbytes
+
+    def name(self, sensor: int) -> str:
+        """How a message refers to a sensor, by its number, or to the motion."""
+        if sensor == MOTION:
+            return named("motion", self.model.motion)
+        key, function = list(self.model.sensors.items())[sensor]
+        return named(title(key), function)
+
+    def error(self, failure: Failure, where: str, arguments: dict[str, Any]) -> BaseException:
+        """A method with causes of its own explains those."""
+        raised = self.pool.pending_error()
+        if failure.cause == INFEASIBLE:
+            return infeasible(where) if raised is None else breakdown("constraint", where, {}, raised)
+        return breakdown(self.name(failure.sensor), where, arguments, raised)

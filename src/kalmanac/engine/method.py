@@ -1,0 +1,51 @@
+"""An algorithm, as the value that a user passes.
+
+To write one, give it a `Filter` (filter.py), which declares a state and starts it, and that filter's `Step` (step.py):
+`predict`, `update`, `backward` and what they write. `scan` (scan.py) then runs them over the rows, with lanes, threads,
+checkpoints and failures (driver.py), and a `CompiledStepper` (stepper.py) runs them one call at a time.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..errors import ModelError
+from ..model.model import Model
+from ..timeline.timeline import Timeline
+from ..tracing.expression import Examples
+from ..tracing.function import TracedModel
+from .run import Run
+from .stepper import Stepper
+
+
+class Method:
+    def read(self, model: Model) -> TracedModel:
+        """The one reading of the model's functions, which a result or a `Live` keeps."""
+        return TracedModel(model)
+
+    def run(self, traced: TracedModel, timeline: Timeline, gate: float | None) -> Run:
+        """Check the model's functions against the timeline."""
+        raise NotImplementedError
+
+    def stepper(self, traced: TracedModel, gate: float | None) -> Stepper:
+        raise NotImplementedError
+
+    def prepare(self, model: Model, timeline: Timeline, gate: float | None) -> Run:
+        return self.run(self.read(model), timeline, gate)
+
+    def logliks(self, models: Sequence[Model], timeline: Timeline, gate: float | None) -> np.ndarray:
+        """Each model's log-likelihood, summed over the series, or NaN where the model breaks down."""
+        found = np.full(len(models), np.nan)
+        for i, model in enumerate(models):
+            try:
+                found[i] = self.prepare(model, timeline, gate).estimate(timeline, "filter").loglik.sum()
+            except ModelError:
+                continue
+        return found
+
+
+def examples_of(model: Model, timeline: Timeline) -> tuple[Examples | None, dict[str | None, Examples]]:
+    """The arguments of the motion, if there is one, and of each sensor that has readings: what a `Filter` takes."""
+    motion = None if model.motion is None else timeline.examples(model.motion_signature)
+    asked = model.sensor_signatures
+    return motion, {name: timeline.examples(asked[name], feed) for name, feed in timeline.feeds.items()}

@@ -1,0 +1,60 @@
+"""A filter over whole timelines."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import numpy as np
+
+from ..compiler import memory
+from ..model.space import Space
+from ..timeline.timeline import Timeline
+from .driver import Scan
+from .estimate import Estimate
+from .filter import Filter
+
+Task = Literal["filter", "smooth", "predicted"]
+Reports = dict[str | None, tuple[Space, dict[str, np.ndarray]]]
+
+
+class Run:
+    """A model as a method has read it for one timeline. It can run again on that timeline with rows added."""
+
+    def __init__(self, filter: Filter) -> None:
+        self.filter, self.traced = filter, filter.traced
+
+    def estimate(self, timeline: Timeline, task: Task, after: Estimate | None = None) -> Estimate:
+        """With `after`, start from its `final` states and not from the prior."""
+        raise NotImplementedError
+
+    def innovations(self, timeline: Timeline, gain: bool = False) -> Reports:
+        """For each sensor, its space and (S, R, ...) arrays: expected, residual, cov, nis, accepted, and maybe gain."""
+        raise NotImplementedError
+
+    def forecast(self, states: Estimate, t: np.ndarray, inputs: dict[str, np.ndarray]) -> dict[str | None, Estimate]:
+        """The readings to expect from each of the states."""
+        raise NotImplementedError
+
+    def sample(self, timeline: Timeline, count: int, rng: Any) -> np.ndarray:
+        """Whole paths given all the readings, (S, count, T, size)."""
+        raise NotImplementedError
+
+
+def by_row(scan: Scan) -> dict[str, np.ndarray]:
+    """Run a scan, and return what its task keeps for each row, (S, T, ...)."""
+    count, rows = scan.count, scan.timeline.rows
+    outputs = {name: memory.empty(count, rows, *shape) for name, shape in scan.filter.row_outputs(scan.task).items()}
+    scan.run([*outputs.values()])
+    return outputs
+
+
+def by_reading(scan: Scan) -> dict[str | None, np.ndarray]:
+    """Run a scan, and return what its task keeps for each reading of each sensor, (S, R, size)."""
+    lineup, filter = scan.lineup, scan.filter
+    outputs, found = [], {}
+    for channel in lineup.wiring.channels:
+        names, offsets = [lineup.names[number] for number in channel.numbers], lineup.offsets(channel)
+        outputs.append(np.zeros((scan.count, offsets[-1], filter.reading_output(scan.task, names[0])), filter.dtype))
+        found |= dict(zip(names, np.split(outputs[-1], offsets[1:-1], axis=1), strict=True))
+    scan.run(outputs)
+    return {name: found[name] for name in scan.timeline.feeds}

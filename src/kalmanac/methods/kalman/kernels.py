@@ -1,0 +1,98 @@
+"""The compiled programs of one Kalman filter's structure, and the choice between unrolled and looped code."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from functools import lru_cache
+
+from ...compiler import jit
+from ...compiler.graph import TooLarge
+from ...compiler.program import Program, View
+from ...engine.filter import BACKWARD, Context, Filter, Kernels, Writer
+from ...engine.step import Step
+from ...linalg.factors import merge
+from .carry import Coupled, KalmanState, Tier
+from .constraints import ConstrainedStep
+from .functions import BoundModel
+from .model import GaussianModel
+from .record import Record
+from .smoother import SmootherStep
+from .steady import WatchingStep
+from .step import KalmanStep, TooHeavy
+from .switching import SwitchingStep
+
+# Past either of these, loops compile much faster than unrolled code, and run about as fast.
+LARGEST_GROUP = 7  # coupled states; fewer when each costs more, and more when lanes repay it
+UNROLL_BUDGET = 7000  # operations, beyond the model's own
+MOST_UNROLLED = 60  # states, however sparse
+
+
+def steps_for(bound: BoundModel, task: str, may_repeat: bool = False, may_settle: bool = False) -> Step[KalmanState]:
+    """The plain steps, and what the model wraps round them."""
+    if task in BACKWARD:
+        return SmootherStep(bound, task)
+    if bound.model.layout.modes:
+        step: KalmanStep = SwitchingStep(bound, task)
+    elif may_settle and bound.tier.program.lanes == 1 and not bound.tier.ws.unknown:
+        step = WatchingStep(bound, task, may_repeat)
+    else:
+        step = KalmanStep(bound, task, may_repeat)
+    return ConstrainedStep(step) if bound.model.constraints else step
+
+
+class KalmanKernels(Kernels):
+    """They agree on unrolling too, which the first one settles. A variant is whether any variance is infinite."""
+
+    def __init__(self, model: GaussianModel, lanes: int, groups: tuple[int, ...], may_settle: bool) -> None:
+        super().__init__(lanes)
+        n, self.may_settle, self.may_repeat = model.space.dims, may_settle, True
+        self.groups: list[int] | None = [0] * n if model.layout.modes else list(groups)
+        if model.is_large or n > MOST_UNROLLED:
+            self._loop()
+
+    def _loop(self) -> None:
+        self.groups, self.lanes = None, 1
+
+    def program(self, filter: Filter, write: Writer, task: str, variant: Hashable, *options: Hashable) -> Program:
+        """What the steps couple, and how long they are, shows only as they are written: then it starts again."""
+        assert isinstance(filter, GaussianModel)
+        functions, n = filter.pool.functions, filter.space.dims
+        own = 3 * sum({each.identity: len(each.graph.table) for each in functions}.values())
+        extra_cost = max(bool(variant) + (task == "record"), 2 * any(each.flows for each in functions))
+        largest = LARGEST_GROUP - extra_cost + 2 * (self.lanes > 1)
+        while True:
+            if self.groups and not self.compiled and max(map(self.groups.count, self.groups)) > largest:
+                self._loop()
+            program = Program(self.lanes)
+            if self.groups and not self.compiled:
+                program.graph.limit = UNROLL_BUDGET and UNROLL_BUDGET * (1 + bool(filter.layout.modes)) + own
+            tier = Tier(program, n, self.groups, bool(variant), row_lanes(n))
+
+            def step(constants: View, tier: Tier = tier) -> Step[KalmanState]:
+                return steps_for(BoundModel(tier, filter, constants), task, self.may_repeat, self.may_settle)
+
+            try:
+                write(Context(program, filter, task, step, size := Record.size(tier, filter.space)), *options)
+            except Coupled:
+                assert not self.compiled, "programs of one structure must couple the same states"
+            except TooHeavy:
+                self.may_repeat = False
+            except TooLarge:
+                self._loop()
+            else:
+                self.record_size, program.graph.limit = size, math.inf
+                return program
+
+
+@lru_cache(64)
+def groups_of(n: int, couplings: tuple[int, ...] | None) -> tuple[int, ...]:
+    """For each state, the first that it is coupled with. `couplings` are places in U, or None if any may be nonzero."""
+    groups = [0] * n if couplings is None else list(range(n))
+    merge(groups, (divmod(place, n) for place in couplings or ()))
+    return tuple(map(groups.index, groups))
+
+
+def row_lanes(n: int) -> int:
+    """The width of SIMD values in the looped tier: the widest, unless rows would be much padded to suit it."""
+    return jit.most_lanes() if n > 64 or (n > 12 and -n % 8 < 4) else jit.lane_count()

@@ -1,0 +1,104 @@
+"""A Kalman filter's whole state as one flat vector, which is how it passes between calls."""
+
+import math
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from ...engine.estimate import gaussian_of
+from ...engine.fields import Fields
+from ...linalg.numeric import by_cholesky, triangle_pattern
+from ...model.gaussian import Gaussian
+from ...model.model import Model
+from ...model.space import Space
+from ...model.spread import Spread
+from ...model.switching import Switching
+
+REMEMBERED = 6  # components of a residual, at most: a reading's size may not be known when the state is laid out
+
+
+class StateLayout:
+    """The `fields` of a belief and of what runs beside it.
+
+    With a `Switching` motion those are the modes' collapse. The same follows for each mode, and then their chances.
+    """
+
+    def __init__(self, space: Space, sensors: int, modes: int = 0) -> None:
+        self.space, self.modes, n = space, modes, space.dims
+        self.fields = Fields(
+            mean=(space.size,),
+            weights=(n,),
+            columns=(n, n),  # below the diagonal only
+            deviance=(),  # -2 loglik is this plus the log of the next
+            mantissa=(),
+            steady_step=(),  # the time step at which the covariance has stopped changing, or zero
+            outliers=(sensors, 3 + min(n, REMEMBERED)),  # see `recovery.Outliers`
+        )
+        spans = self.fields.spans
+        self.mean, self.weights, self.columns = spans["mean"], spans["weights"], spans["columns"]
+        self.deviance, self.mantissa = spans["deviance"].start, spans["mantissa"].start
+        self.own = self.fields.size
+        self.size = (1 + modes) * self.own + modes
+        self.chances = slice(self.size - modes, self.size)
+
+    @staticmethod
+    def of(model: Model) -> "StateLayout":
+        modes = len(model.motion.motions) if isinstance(model.motion, Switching) else 0
+        return _layout(model.prior.space, len(model.sensors), modes)
+
+    def pack(self, belief: Gaussian) -> np.ndarray:
+        state, spread = np.zeros(self.size), belief.spread
+        state[self.mean], state[self.mantissa] = self.space.canonical(belief.centre), 1.0
+        if spread.independent:
+            state[self.weights] = spread.weights
+        else:
+            columns, state[self.weights] = spread.triangle()
+            state[self.columns] = (columns - triangle_pattern(len(columns))[1]).ravel()
+        return self._into_modes(state) if self.modes else state
+
+    def _into_modes(self, states: np.ndarray) -> np.ndarray:
+        states[..., self.own : self.chances.start] = np.tile(states[..., : self.own], self.modes)
+        states[..., self.chances] = 1 / self.modes
+        return states
+
+    def pack_moments(self, means: np.ndarray, covs: np.ndarray) -> np.ndarray:
+        """A state for each of many means and covariances, (K, size). Those that are well conditioned go in one call."""
+        with np.errstate(all="ignore"):
+            (columns, weights), easy = by_cholesky(covs)
+        states = np.zeros((len(means), self.size))
+        states[:, self.mean], states[:, self.weights], states[:, self.mantissa] = means, weights, 1.0
+        states[:, self.columns] = np.tril(columns, -1).reshape(len(means), -1)
+        for i in np.flatnonzero(~easy):
+            states[i] = self.pack(gaussian_of(self.space, means[i], covs[i]))
+        return self._into_modes(states) if self.modes else states
+
+    def belief(self, state: np.ndarray) -> Gaussian:
+        n = self.space.dims
+        written, identity = triangle_pattern(n)
+        columns = np.where(written, state[self.columns].reshape(n, n), identity)
+        return Gaussian.of(self.space, state[self.mean].copy(), Spread(state[self.weights].copy(), columns))
+
+    def loglik(self, state: np.ndarray) -> Any:
+        if state.size == self.size:  # in a fifth of the time
+            return 0.0 - 0.5 * (state.item(self.deviance) + math.log(state.item(self.mantissa)))
+        return 0.0 - 0.5 * (state[..., self.deviance] + np.log(state[..., self.mantissa]))
+
+    def is_diffuse(self, state: np.ndarray) -> bool:
+        """Whether part of some state is still unknown."""
+        if state.size == self.size:  # in a third of the time
+            return math.inf in state.ravel()[self.weights].tolist()
+        return bool(np.count_nonzero(state[..., self.weights] == np.inf))
+
+    def is_doubting(self, state: np.ndarray) -> bool:
+        """Whether some sensor's last reading was doubted."""
+        return bool(np.count_nonzero(self.fields.split(state[: self.own])["outliers"][:, 0]))
+
+    def couplings(self, states: np.ndarray) -> tuple[int, ...]:
+        """The places in U that are not zero in some state."""
+        columns = states[:, self.columns]
+        used: Any = columns[0] if len(states) == 1 else columns.any(axis=0)
+        return tuple(used.nonzero()[0].tolist())
+
+
+_layout = lru_cache(256)(StateLayout)

@@ -1,0 +1,114 @@
+"""A model as the Gaussian methods read it: means, noises and constraints, with the numbers apart from the structure."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ...compiler.graph import ancestors, is_zero
+from ...engine.failure import MOTION
+from ...engine.filter import Filter
+from ...linalg.conditional import Conditional
+from ...linalg.factors import Factors
+from ...tracing.expression import Examples, Expression, Table
+from ...tracing.function import TracedModel
+from ...tracing.linearization import GaussianFunction
+from ...tracing.readers import require_gaussian
+from .gate import gate_limits
+from .layout import StateLayout
+
+
+class Approximation(Protocol):
+    """A method's part in the filter. It is hashable, because its settings are part of the compiled code."""
+
+    @property
+    def iterations(self) -> int: ...
+
+    def approximate(self, function: GaussianFunction, mean: np.ndarray, belief: Factors) -> Conditional: ...
+
+    def require_size(self, dims: int) -> None: ...
+
+
+class Sides(NamedTuple):
+    """Which bounds one component of a constraint has."""
+
+    lower: bool
+    upper: bool
+    is_equality: bool
+
+
+class Bounded(NamedTuple):
+    function: Expression
+    bounds: Table  # the lower ones, then the upper
+    sides: tuple[Sides, ...]
+
+
+class GaussianModel(Filter):
+    """`motions` has the motion, or each mode of a `Switching` one."""
+
+    def __init__(
+        self,
+        traced: TracedModel,
+        method: Approximation,
+        gate: float | None,
+        motion: Examples | None,
+        sensors: dict[str | None, Examples],
+    ) -> None:
+        model = traced.model
+        require_gaussian(model.prior, "prior")
+        method.require_size(traced.space.dims)
+        super().__init__(traced, motion, sensors)
+        pool, self.method, self.layout = self.pool, method, StateLayout.of(model)
+        self.motions = [] if motion is None else [pool.add(each.moments()) for each in traced.motions(motion)]
+        self.sensors = {name: pool.add(traced.sensor(name, x).moments()) for name, x in sensors.items()}
+        self.transition = pool.table(model.motion.transition) if self.layout.modes and self.motions else None
+        self.gate: Table | None = None
+        if gate is not None and sensors:
+            self.gate = pool.table(gate_limits(gate, max(each.space.dims for each in self.sensors.values())))
+        self.constraints: list[Bounded] = []
+        for constraint, function in zip(
+            model.constraints, traced.constraints() if model.constraints else (), strict=True
+        ):
+            expression = pool.add(function.value())
+            lower, upper = constraint.bounds(expression.space.size)
+            sides = map(Sides, (lower > -np.inf).tolist(), (upper < np.inf).tolist(), (lower == upper).tolist())
+            self.constraints.append(Bounded(expression, pool.table(np.concatenate([lower, upper])), tuple(sides)))
+        self.constants, self.state_size = pool.constants(), self.layout.size
+
+    @property
+    def key(self) -> Hashable:
+        layout, names = self.layout, tuple(self.model.sensors)
+        structure = self.pool.key, len(self.motions), self.gate, *[each.sides for each in self.constraints]
+        return self.method, self.space.key, layout.size, layout.modes, structure, *map(names.index, self.sensors)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether a function has a matrix that is too big to unroll."""
+        functions = self.pool.functions
+        if self.space.dims > 8 and any(each.flows for each in functions):
+            return True
+        return any(each.matrix or Table in map(type, each.arrays) for each in functions)
+
+    def may_doubt(self, sensor: str | None) -> bool:
+        """Whether a sensor has a gate or heavy tails."""
+        return self.gate is not None or self.sensors[sensor].arrays[-1] is not None
+
+    def kind(self, sensor: str | None) -> Hashable:
+        return self.sensors[sensor].identity
+
+    def name(self, sensor: int) -> str:
+        if sensor != MOTION:
+            return self.sensors[list(self.model.sensors)[sensor]].name
+        return self.motions[0].name if len(self.motions) == 1 else "motion"
+
+
+def may_be_exact(sensor: Expression) -> bool:
+    """Whether a sensor's noise could vanish, so that a slope left by rounding would pass for perfect information."""
+    _, weights, columns, *_ = sensor.arrays
+    if weights is None or len(weights) < sensor.space.dims or any(map(is_zero, weights)):
+        return True
+    return any(
+        node.op == "symbol" for node in ancestors([*weights, *(columns.flat if type(columns) is np.ndarray else ())])
+    )
