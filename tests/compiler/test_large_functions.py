@@ -119,7 +119,7 @@ def test_new_numbers_in_a_long_table_are_used():
         "compiler.graph.MOST_NODES",
         "compiler.graph.MOST_CONSTANTS",
         "compiler.llvm.MOST_INSTRUCTIONS",
-        "tracing.evaluator.MOST_TRACED",
+        "compiler.graph.MOST_TRACED",
     ],
 )
 def test_past_a_limit_a_model_is_refused_and_not_left_to_python(limit, monkeypatch):

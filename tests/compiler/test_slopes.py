@@ -61,6 +61,9 @@ TAMED = {
     "another's root": (lambda x, y: np.sin(y) * (3 + np.sqrt(x)), [0, 3]),
     "saturation": (lambda x, y: x / (2 + np.cbrt(y)), [0.5, 0]),
     "shear": (lambda x, y: y * (x * x + y * y) ** 0.2, [0, 0]),
+    "clipped": (lambda x, y: np.maximum(x - 1, 0) ** 0.3 + np.cbrt(2 * np.maximum(y - 1, 0)), [0, 0]),
+    "outside a circle": (lambda x, y: np.sqrt(np.maximum(radius(x, y) - 1, 0)), [0, 0]),
+    "smooth inner root": (lambda x, y: ((np.sqrt(1 + x) - 1) * x) ** 0.75, [0, 0]),
     "arc cosine": (lambda x, y: x * np.arccos(1 - x), [0, 0]),
 }
 
@@ -156,6 +159,7 @@ MEANINGS = {
     "exp": lambda a, b: np.exp(a),
     "log": lambda a, b: np.log(a),
     "atan2": np.arctan2,
+    "bearing of the origin": lambda a, b: np.arctan2(0 - a, 0 - b),
 }
 
 

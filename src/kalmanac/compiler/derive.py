@@ -29,6 +29,7 @@ BUILDERS: dict[str, Callable[..., Value]] = {
     **{"and": g.both, "or": g.either, "xor": _xor, "select": select},
 }
 _BUILDERS: dict[str, Callable[..., Value]] = BUILDERS | {
+    "sub": partial(g.subtract, signs_zero=True),
     "array": lambda *entries: np.fromiter(entries, object),
     "load": arrays.load,
     "checked": arrays.checked,
@@ -83,7 +84,7 @@ RULES: dict[str, Callable[..., tuple[Value, ...]]] = {
 
 
 _FIXED = {"div": 1, "select": 0, "load": 1, "checked": 1}  # affine so long as this operand stays the same
-_STEEP = {"sqrt", "cbrt", "pow", "asin", "acos", "acosh"}  # continuous, with an infinite slope somewhere
+_STEEP = {"sqrt": 0, "cbrt": 0, "pow": 0, "asin": 1, "acos": 1, "acosh": 1}  # continuous, but may be vertical at ± this
 
 
 class Evaluation:
@@ -99,7 +100,8 @@ class Evaluation:
         self.steps: list[tuple[Node, tuple[Any, ...]]] = []  # each node that varies, and what multiplies its tangents
         self.missing: dict[int, Value] = {}  # when a node rests on an entry that does not exist
         self.steep: set[int] = set()  # nodes whose slope may be infinite though their value is not
-        self.kinked: set[int] = set()  # nodes that may change to first order though their slope is zero
+        self.kinked: dict[int, Value] = {}  # when a node may change to first order though its slope is zero
+        self.level: dict[int, Value] = {}  # when a node does not change at all, as past the end of a clip
         self.squares: set[int] = set()  # sums of squares, which have no slope where they vanish
         for node in g.ancestors(outputs):
             if not node.args:
@@ -129,13 +131,7 @@ class Evaluation:
 
     def _note_missing(self, node: Node, args: list[Value]) -> None:
         """Python would have raised at a bad index, so no comparison may hide its NaN. A branch not taken does."""
-        causes = [self.missing.get(arg.index, False) for arg in node.args]
-        if node.op == "select":
-            causes[1:] = [select(args[0], *causes[1:])]
-        elif node.op == "checked":
-            causes.append(g.negate(args[1]))
-        if distinct := {id(cause): cause for cause in causes if not g.is_zero(cause)}:
-            self.missing[node.index] = reduce(g.either, distinct.values())
+        _inherit(self.missing, node, args, g.negate(args[1]) if node.op == "checked" else False)
 
     def _note_slopes(self, node: Node, value: Value, args: list[Value]) -> None:
         op, moving = node.op, [arg.index in self.varying for arg in node.args]
@@ -151,26 +147,37 @@ class Evaluation:
             factors = ()
         else:
             return  # piecewise constant
-        places = [arg.index for arg in node.args]
-        is_square = op == "mul" and places[0] == places[1]
-        is_length = op == "sqrt" and places[0] in self.squares
-        if is_length:
+        if op == "sqrt" and node.args[0].index in self.squares:  # a length: the usual case of `_vanishes`, and cheaper
             factors = (select(value == 0, 0.0, factors[0]),)
-        if is_square or (op == "add" and self.squares.issuperset(places)):
-            self.squares.add(node.index)
-        if (op in _STEEP and not is_length) or not self.steep.isdisjoint(places):
-            self.steep.add(node.index)
-        if op in _STEEP or not (is_square or self.kinked.isdisjoint(places)):
-            self.kinked.add(node.index)
+        self._note_shape(node, args)
         self.varying.add(node.index)
         self.steps.append((node, factors))
+
+    def _note_shape(self, node: Node, args: list[Value]) -> None:
+        """What `_vanishes` needs to know of how a node changes close by."""
+        op, places = node.op, [arg.index for arg in node.args]
+        is_square = op == "mul" and places[0] == places[1]
+        if is_square or (op == "add" and self.squares.issuperset(places)):
+            self.squares.add(node.index)
+        if (op in _STEEP and not (op == "sqrt" and places[0] in self.squares)) or not self.steep.isdisjoint(places):
+            self.steep.add(node.index)
+        if op in _STEEP:
+            _inherit(self.kinked, node, args, abs(args[0]) == _STEEP[op])
+        elif self.kinked and not is_square:
+            _inherit(self.kinked, node, args)
+        level = [self.level.get(i, False) if i in self.varying else True for i in places]
+        if op == "select":
+            self.level[node.index] = select(args[0], *level[1:])
+        elif not any(x is False for x in level):
+            self.level[node.index] = reduce(g.both, level)
 
     def factors(self) -> Iterator[Any]:
         """Every value and array that the tangents depend on, apart from their seeds."""
         for node, factors in self.steps:
             yield from factors
             if node.index in self.steep:
-                yield from (self.values[arg.index] for arg in node.args if arg.kind != ARRAY)
+                for known in (self.values, self.kinked, self.level):
+                    yield from (known.get(arg.index, False) for arg in node.args if arg.kind != ARRAY)
 
     def tangents(self, seeds: dict[int, Tangent]) -> list[Tangent]:
         """Those of the outputs, from those of the varying symbols."""
@@ -216,10 +223,21 @@ class Evaluation:
         if operand.index in self.steep and (node.op == "mul" or (node.op == "div" and place == 1)):
             # The other operand is first order in the step, and this one is continuous.
             return g.both(args[1 - place] == 0, abs(changes[1 - place]) < math.inf)
-        if node.op in _STEEP and node.op != "cbrt" and place == 0 and operand.index not in self.kinked:
-            # The operand is second order in the step, and this is at worst its square root. A kink counts as level.
-            return g.both(changes[0] == 0, args[1] >= 0.5 if node.op == "pow" else True)
-        return False
+        if node.op not in _STEEP or place:
+            return False
+        # The operand is second order in the step, and this is at worst its square root. A kink counts as level.
+        is_mild = args[1] >= 0.5 if node.op == "pow" else node.op != "cbrt"
+        is_smooth = g.negate(self.kinked.get(operand.index, False))
+        return g.either(self.level.get(operand.index, False), g.both(changes[0] == 0, g.both(is_mild, is_smooth)))
+
+
+def _inherit(conditions: dict[int, Value], node: Node, args: list[Value], own: Value = False) -> None:
+    """Give a node a condition that holds if its own does, or that of an operand that it takes."""
+    causes = [conditions.get(arg.index, False) for arg in node.args]
+    if node.op == "select":
+        causes[1:] = [select(args[0], *causes[1:])]
+    if distinct := {id(cause): cause for cause in (*causes, own) if not g.is_zero(cause)}:
+        conditions[node.index] = reduce(g.either, distinct.values())
 
 
 def _by_direction(entries: list[Tangent]) -> Tangent:

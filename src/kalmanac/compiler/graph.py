@@ -12,17 +12,21 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from ..errors import ModelError
 
+if TYPE_CHECKING:
+    from .stored import ArrayMemory
+
 Value = Any  # a Node, a number, or a NumPy array of them
 NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 FLOAT, INT, BOOL = "float", "int", "bool"
 ARRAY = "array"  # the kind of a node that stands for a whole vector: see `arrays`
-MOST_NODES = 1_000_000  # in any graph. Building them takes some seconds
+MOST_TRACED = 300_000  # nodes of one function
+MOST_NODES = 1_000_000  # of a program
 MOST_CONSTANTS = 5_000_000  # in the arrays of one traced function
 
 
@@ -38,7 +42,7 @@ class Oversized(ModelError):
     """A function is past the size that compiles in reasonable time. It must not be left to Python instead."""
 
     remedy = (
-        "write long sums as matrix products (A @ x) and lookups as np.interp or table[i], which compile at any size, "
+        "write long sums as matrix products (A @ x) and lookups as np.interp or table[i], which compile as loops, "
         "or use fewer states or substeps"
     )
 
@@ -56,9 +60,10 @@ class Graph:
         self.constants: list[float] = []
         self.slots: dict[float, Node] = {}
         self.arrays: dict[bytes, Node] = {}  # those that are runs of slots, by their contents
-        self.memory: Any = None  # the `ArrayMemory` of a program, in which arrays are not nodes
+        self.memory: ArrayMemory | None = None  # of a program, in which arrays are not nodes
         self.nonzero: set[int] = set()  # nodes that are known never to be zero
-        self.limit: float = math.inf
+        self.limit: float = math.inf  # past which its builder has another way
+        self.capacity = MOST_TRACED if abstract else MOST_NODES
         self.decide: Callable[[Node], bool] | None = None
 
     @property
@@ -116,9 +121,10 @@ class Graph:
         if node is None:
             if len(self.table) > self.limit:
                 raise TooLarge
-            if len(self.table) > MOST_NODES:
+            if len(self.table) > self.capacity:
+                what = "a model function" if self.abstract else "a step of this model, with its slopes,"
                 raise Oversized(
-                    f"the model takes over {MOST_NODES:,} operations a step, too many to compile: {Oversized.remedy}"
+                    f"{what} takes over {self.capacity:,} operations, too many to compile: {Oversized.remedy}"
                 )
             widest = depth = 0
             for arg in args:
@@ -180,10 +186,11 @@ def add(a: Value, b: Value) -> Value:
     return build("add", a, b) if a.index < b.index else build("add", b, a)
 
 
-def subtract(a: Value, b: Value) -> Value:
+def subtract(a: Value, b: Value, signs_zero: bool = False) -> Value:
+    """In a traced function, or with `signs_zero`, 0 - 0 stays +0: a bearing straight back is π, and not -π."""
     if type(b) is not Node:
         return a - b if type(a) is not Node else a if b == 0 else build("sub", a, b)
-    if type(a) is not Node and a == 0:
+    if type(a) is not Node and a == 0 and not (signs_zero or b.graph.abstract):
         return negative(b)
     return (0 if b.kind == INT else 0.0) if a is b else build("sub", a, b)
 

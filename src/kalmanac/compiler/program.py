@@ -181,7 +181,7 @@ class Program:
 
     def __init__(self, lanes: int = 1, *, releases_gil: bool = True) -> None:
         self.graph, self.lanes, self.releases_gil = Graph(), lanes, releases_gil
-        self.graph.memory = ArrayMemory(self)
+        self.array_memory = self.graph.memory = ArrayMemory(self)
         self.arguments: list[Memory | Node] = []
         self.sizes: dict[str, Node] = {}
         self.variables: list[Variable] = []

@@ -36,7 +36,7 @@ class Stored:
 
     def load(self, index: Value) -> Value:
         p, index = self.view.program, convert(index, INT)
-        loads, key = p.graph.memory.loads, (self, _key(index))
+        loads, key = p.array_memory.loads, (self, _key(index))
         if key not in loads:
             with p.earlier(max(self.depth, depth_of(index))):
                 loads[key] = self._gather(index)

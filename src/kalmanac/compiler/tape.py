@@ -1,7 +1,8 @@
 """Thousands of expressions as a table that a few loops work through.
 
-As straight-line code, a dense matrix in a model function takes LLVM seconds, and more than in proportion to its size.
-As a table it takes no time to compile, and about a nanosecond an operation to run.
+This is for large functions that are no matrix product, such as sums over all pairs of states. As straight-line code
+they take LLVM seconds, and more than in proportion to their size. As a table they take no time to compile, and about a
+nanosecond an operation to run.
 """
 
 from collections import Counter, defaultdict

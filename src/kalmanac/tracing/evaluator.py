@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..compiler.derive import Evaluation, evaluate, jacobian_cost
-from ..compiler.graph import Oversized, Value, ancestors, total
+from ..compiler.graph import Value, ancestors, total
 from ..compiler.program import Program
 from ..compiler.stored import depth_of
 from ..linalg.looped import MOST_COMPILED, Looped
@@ -14,17 +14,11 @@ from ..linalg.workspace import Matrix
 from .constants import Constants
 from .expression import Expression
 
-MOST_TRACED = 300_000  # nodes of one function
 MOST_LOOPED = 25_000  # nodes, whose slopes compile as the body of a loop
 
 
 class Evaluator:
     def __init__(self, program: Program, constants: Constants, traced: Expression) -> None:
-        if (size := len(traced.graph.table)) > MOST_TRACED:
-            raise Oversized(
-                f"{traced.name} takes {size:,} operations, and at most {MOST_TRACED:,} can be compiled: "
-                + Oversized.remedy
-            )
         self.program, self.constants, self.traced = program, constants.functions[traced], traced
 
     def _given(self, x: np.ndarray, arguments: dict[str, Any], extras: Any = ()) -> list[Any]:
