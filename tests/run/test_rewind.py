@@ -131,6 +131,23 @@ def test_a_pickle_keeps_its_history():
     assert_identical(live, copy)
 
 
+@pytest.mark.parametrize("method", [None, km.Unscented(), km.Particles(400, rng=0)], ids=repr)
+@pytest.mark.parametrize("pickled", [False, True])
+@pytest.mark.parametrize("given", [{}, {"accuracy": 1.0}])
+def test_it_looks_back_with_the_functions_that_it_read(given, pickled, method):
+    gain, drift = [1.0], np.zeros(1)
+    motion = lambda x, dt: Gaussian(x + drift[0] * dt, var=0.01 * dt)
+    sensor = lambda x, accuracy=1.0: Gaussian(gain[0] * x, std=accuracy)
+    live = km.Live(km.Model(Gaussian(6.0, std=1), motion, sensor), method, rewind=50)
+    for k in range(10):
+        live.update(6.0, t=k + 1.0, **given)
+    gain[0], drift[0] = 2.0, 1.0
+    live = pickle.loads(pickle.dumps(live)) if pickled else live
+    live.update(6.0, t=4.5, **given)
+    for t in (2.0, 7.5, 10.0, 13.0):
+        assert abs(live.at(t).mean - 6) < (0.3 if isinstance(method, km.Particles) else 1e-9)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

@@ -53,6 +53,10 @@ class Stepper:
     def mean(self, state: Any) -> np.ndarray:
         return self.belief(state).typical()
 
+    def reported_mean(self, state: Any) -> Any:
+        """In the form of the prior's mean."""
+        return self.traced.space.report(self.mean(state))
+
     def belief(self, state: Any) -> Distribution:
         raise NotImplementedError
 
@@ -70,8 +74,9 @@ class Stepper:
     def shortcut(self, state: Any, task: str, sensor: str | None = None, arguments: Any = None) -> Any:
         """Compiled code that `Live` may call directly from this state on, or None.
 
-        For "mean" it is a function of the state. For "predict" and "update" it is a kernel and its first argument;
-        the state, any reading and values like `arguments` follow. A kernel returns an integer if it cannot do the job.
+        For "mean" and "belief" it stands in for `reported_mean` or `belief`, at any state. For "predict" and "update"
+        it is a kernel and its first argument, which are the same objects for as long as they are offered; the state,
+        any reading and values like `arguments` follow. A kernel returns an integer if it cannot do the job.
         """
         return None
 
@@ -151,7 +156,7 @@ class CompiledStepper(Stepper):
         return float(self.base.loglik(state))
 
     def shortcut(self, state: np.ndarray, task: str, sensor: str | None = None, arguments: Any = None) -> Any:
-        if task == "mean":
+        if task in ("mean", "belief"):
             return None
         number = MOTION if task == "predict" else self.names.index(sensor)
         filter = self.filters.get(call_key(number, arguments))

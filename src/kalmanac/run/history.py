@@ -11,8 +11,9 @@ from ..engine.method import Method
 from ..engine.run import Run
 from ..errors import DataError
 from ..model.model import signature
+from ..timeline.clock import same_time
 from ..timeline.timeline import Feed, Timeline
-from .session import Moment, Move, Reading, Session, same_time
+from .session import Moment, Move, Reading, Session
 
 
 class History:
@@ -28,7 +29,7 @@ class History:
         self.moments += moments
         now = self.moments[-1].t
         stale = len(self.calls) // 4  # in batches, so that a call costs the same however long the window is
-        while stale and self.moments[stale].t <= now - self.rewind - 1e-12 * abs(now):
+        while stale and (reach := self.moments[stale].t + self.rewind) < now and not same_time(reach, now):
             del self.calls[:stale], self.moments[:stale]
             stale = len(self.calls) // 4
 

@@ -6,13 +6,11 @@ import math
 import threading
 from collections.abc import Callable
 from datetime import timedelta
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..errors import DataError, ModelError
-from ..methods.kalman.readout import belief_reader, mean_reader
 from ..model.model import Model
 from ..timeline.clock import Clock, elapsed, same_time, step_length
 from . import pickling
@@ -166,19 +164,15 @@ class Live:
         """The estimate, in the form of the prior's mean."""
         read = self._read_mean
         if read is None:
-            read = self._read_mean = self._reader(mean_reader, partial(_reported_mean, self._session))
+            read = self._read_mean = self._stepper.shortcut(self._now.state, "mean") or self._stepper.reported_mean
         return read(self._now.state)
 
     @property
     def belief(self) -> Any:
         read = self._read_belief
         if read is None:
-            read = self._read_belief = self._reader(belief_reader, self._stepper.belief)
+            read = self._read_belief = self._stepper.shortcut(self._now.state, "belief") or self._stepper.belief
         return read(self._now.state)
-
-    def _reader(self, compiled: Any, general: Any) -> Any:
-        plain = self._stepper.shortcut(self._now.state, "mean")
-        return compiled(self._session.model.prior.space, general) if plain else general
 
     @property
     def t(self) -> Any:
@@ -211,7 +205,3 @@ class Live:
 
     def __repr__(self) -> str:
         return f"Live(t={self.t}, {self.belief!r})"
-
-
-def _reported_mean(session: Session, state: Any) -> Any:
-    return session.model.prior.space.report(session.stepper.mean(state))

@@ -11,7 +11,7 @@ from ..model.model import CLOCK, Model, Signature, title
 from ..model.space import Space
 from ..timeline.arrays import floats, in_field_order
 from ..timeline.build import require_sensor
-from ..timeline.clock import same_step, same_time  # noqa: F401
+from ..timeline.clock import same_step
 
 
 class Moment(NamedTuple):

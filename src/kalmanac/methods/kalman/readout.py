@@ -1,8 +1,4 @@
-"""The mean and the belief of a state vector, quickly enough to read at every step.
-
-The vector begins with the mean, the weights d, and the triangle U by columns, of which only the part below the
-diagonal is used.
-"""
+"""The mean and the belief of a state vector, quickly enough to read at every step."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -14,23 +10,22 @@ from ...compiler import abi, jit
 from ...compiler.builtin import BuiltinWriter
 from ...compiler.cache import kept, kernel
 from ...compiler.program import Program
-from ...linalg.numeric import triangle_pattern
 from ...model.gaussian import Gaussian
 from ...model.space import Space
 from ...model.spread import Spread
+from .layout import StateLayout
 
 _MOST_UNROLLED = 6
 _MOST_COMPILED = 24  # beyond this many components BLAS is quicker
 
 
 @kernel
-def _covariance(size: int, n: int) -> Program:
+def _covariance(size: int, first_weight: int, first_column: int, n: int) -> Program:
     """The sum over columns u of d u uᵀ. It stops at an infinite weight."""
     p = Program(releases_gil=False)
-    state, cov = p.vector("state", "length"), p.result(n * n).part(0, n, n)
+    state, cov = p.array("state", (size,)), p.result(n * n).part(0, n, n)
     cov.memory.shape = n, n
-    p.stop(p.size("length") < size + n + n * n, 0)
-    weights, columns = state.part(size, n), state.part(size + n, n, n)
+    weights, columns = state.part(first_weight, n), state.part(first_column, n, n)
     loop: Any = range if n <= _MOST_UNROLLED else p.loop
     for i in loop(n):
         p.stop(weights[i] == np.inf, 0)
@@ -50,20 +45,22 @@ def _covariance(size: int, n: int) -> Program:
 class StateGaussian(Gaussian):
     """A Gaussian over a state vector, which nothing may change afterwards. Each part is worked out when it is read."""
 
-    __slots__ = ("_covariance", "_state", "space")
+    __slots__ = ("_covariance", "_layout", "_state")
     _covariance: jit.Kernel
+    _layout: StateLayout
     _state: np.ndarray
 
     @cached_property
+    def space(self) -> Space:  # type: ignore[override]
+        return self._layout.space
+
+    @cached_property
     def centre(self) -> np.ndarray:  # type: ignore[override]
-        return self._state[: self.space.size].copy()
+        return self._state[self._layout.mean].copy()
 
     @cached_property
     def spread(self) -> Spread:  # type: ignore[override]
-        n = self.space.dims
-        factors = self._state[self.space.size :][: n + n * n]
-        used, identity = triangle_pattern(n)
-        return Spread(factors[:n].copy(), np.where(used, factors[n:].reshape(n, n), identity))
+        return self._layout.belief(self._state).spread
 
     @property
     def cov(self) -> np.ndarray:
@@ -79,25 +76,23 @@ class StateGaussian(Gaussian):
         return Gaussian.of, (self.space, self.centre, self.spread)
 
 
-def belief_reader(space: Space, otherwise: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def belief_reader(layout: StateLayout, otherwise: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """A function from a state to its Gaussian. It leaves to `otherwise` a state that is no vector."""
-    if space.dims > _MOST_COMPILED:
+    if (n := layout.space.dims) > _MOST_COMPILED:
         return otherwise
-    bind = kept(_write_belief_reader, _write_belief_reader)
-    return bind(otherwise, space=space, covariance=_covariance(space.size, space.dims))
+    covariance = _covariance(layout.size, layout.weights.start, layout.columns.start, n)
+    return kept(_write_belief_reader, _write_belief_reader)(otherwise, _layout=layout, _covariance=covariance)
 
 
 def _write_belief_reader() -> Callable[..., jit.Kernel]:
-    w = BuiltinWriter(["state"], ["space", "covariance"])
+    w = BuiltinWriter(["state"], ["_layout", "_covariance"])
     state = w.arguments["state"]
     w.require(state.is_array(1))
-    return w.finish(
-        w.new_instance(StateGaussian, _state=state, _covariance=w.bound["covariance"], space=w.bound["space"])
-    )
+    return w.finish(w.new_instance(StateGaussian, _state=state, **w.bound))
 
 
 def mean_reader(space: Space, otherwise: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """As `belief_reader`, for the mean as `Space.report` gives it, if its parts are plain numbers and arrays."""
+    """As `belief_reader`, for the mean at the front of a state, if its parts are plain numbers and arrays."""
     example = space.report(np.ones(space.size))
     if any(type(part) not in (np.float64, np.ndarray) for part in (example if space.form else [example])):
         return otherwise

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from functools import partial
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from ...compiler import jit
-from ...compiler.cache import kernel
 from ...compiler.program import Program
 from ...engine.calls import failing, single
 from ...engine.failure import MOTION
@@ -22,25 +20,7 @@ from . import report
 from .constraints import ConstrainedStep
 from .filter import KalmanFilter
 from .model import Approximation
-
-
-@kernel
-def _copy_of_front(size: int, front: int) -> Program:
-    """In half the time that NumPy takes."""
-    p = Program(releases_gil=False)
-    state, mean = p.array("state", (size,)), p.result(front)
-    for i in p.loop(front):
-        mean[i] = state[i]
-    return p
-
-
-def _fields_getter(space: Space, state: np.ndarray) -> Any:
-    """Copies a named mean out of a state, if it has several fields and they are numbers or arrays."""
-    example, size = space.report(state[: space.size]), space.size
-    if len(example) < 2 or not all(isinstance(x, float | np.ndarray) for x in example):
-        return None
-    form, fields = type(example), itemgetter(*(at.start if of.scalar else at for _, of, at, _ in space.fields))
-    return lambda state: tuple.__new__(form, fields(state[:size].copy()))
+from .readout import belief_reader, mean_reader
 
 
 def _constrained(context: Context) -> None:
@@ -124,11 +104,8 @@ class KalmanStepper(CompiledStepper):
         return self.layout.is_doubting(state)
 
     def shortcut(self, state: np.ndarray, task: str, sensor: str | None = None, arguments: Any = None) -> Any:
-        space = self.layout.space
-        if task != "mean":
+        if task not in ("mean", "belief") or self.model.constraints:
             return super().shortcut(state, task, sensor, arguments)
-        if self.model.constraints or not (space.form or space.euclidean):
-            return None
-        if space.form:
-            return _fields_getter(space, state)
-        return itemgetter(0) if space.scalar else _copy_of_front(self.layout.size, space.size)
+        if task == "belief":
+            return belief_reader(self.layout, self.belief)
+        return mean_reader(self.layout.space, self.reported_mean)
