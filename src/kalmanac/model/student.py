@@ -64,11 +64,11 @@ def log_gamma_ratio(df: Value, count: Value, most: int) -> Value:
     """log Γ((df + count) / 2) - log Γ(df / 2), as a choice among values that a loop need not compute again."""
     result: Value = 0.0
     for k in range(1, most + 1):
-        result = select(count == k, _log_gamma_step(df / 2, k / 2), result)
+        result = select(count == k, log_gamma_step(df / 2, k / 2), result)
     return result
 
 
-def _log_gamma_step(x: Value, step: float) -> Value:
+def log_gamma_step(x: Value, step: Value) -> Value:
     """log Γ(x + step) - log Γ(x). At a large x the two would cancel, so Stirling's series is differenced by hand."""
 
     def series(x: Value) -> Value:

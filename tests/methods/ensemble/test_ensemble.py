@@ -9,8 +9,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kalmanac as km
-from kalmanac.methods.ensemble import functions, members
+from kalmanac.methods.ensemble import members
 from kalmanac.methods.ensemble.serial import analyse
+from kalmanac.timeline.build import build_timeline
 
 G = km.Gaussian
 UPDATES = ["sqrt", "perturbed"]
@@ -29,6 +30,10 @@ def linear(n=3, m=2, q=0.0, noise="var", rows=8, seed=0):
 
 def walk(sensor=lambda x: G(x, var=1), **options):
     return km.Model(G(0.0, var=1), lambda x, dt: G(x, var=0.5 * dt), sensor, **options)
+
+
+def is_compiled(model, y, count=20):
+    return km.Ensemble(count).prepare(model, build_timeline(model, y, None, None, None), None).filter.compiles
 
 
 @pytest.fixture(params=["compiled", "python"])
@@ -207,6 +212,42 @@ def test_a_student_sensor_doubts_a_wild_reading():
     assert_allclose(km.filter(known, [3.0], method=method).loglik, heavy.sensor(0.0).logpdf(3.0))
 
 
+def test_a_gross_outlier_is_doubted_under_a_wide_prior(route):
+    """By quadrature the mean is 0.10."""
+    model = km.Model(G(0.0, std=1), None, lambda x: km.StudentT(x, scale=0.01, df=4))
+    found, wanted = km.filter(model, [50.0], method=km.Ensemble(200, rng=0)), km.filter(model, [50.0])
+    assert_allclose(found.mean, 0.1, atol=0.01)
+    assert_allclose([found.mean[0], found.std[0], found.loglik], [wanted.mean[0], wanted.std[0], wanted.loglik])
+
+
+def test_a_student_sensor_with_no_scale_is_refused(route):
+    with pytest.raises(km.ModelError, match="scale above zero"):
+        km.filter(walk(lambda x, t: km.StudentT(x, scale=1 - t, df=4)), [1.0, 2], method=km.Ensemble(5, rng=0))
+
+
+TURNING = km.Model(
+    G(Pose(3.0, 0.1), std=[0.2, 0.05]),
+    km.Continuous(lambda s: (s.rate, -np.sin(s.heading)), diffusion=[0, 0.1]),
+    lambda s: km.StudentT(s.heading, scale=0.1, df=4),
+)
+
+
+@pytest.mark.parametrize("update", UPDATES)
+def test_the_compiled_scan_and_numpy_take_the_same_steps(update):
+    y, method = [3.1, -3.0, np.nan, 0.5, 2.5, 2.0], km.Ensemble(11, rng=0, inflation=1.05, update=update)
+    assert is_compiled(TURNING, y)
+    path = km.filter(TURNING, y, method=method)
+    # The innovations come from a second run, which is interpreted.
+    assert_allclose(path.innovations.expected.ravel(), path.predicted.mean[:, 0], rtol=1e-9)
+
+
+def test_a_result_pickles_with_its_members():
+    model = km.Model(G(0.0, var=1), km.RandomWalk(diffusion=1), km.Linear([[1.0]], var=1))
+    for verb in (km.filter, km.smooth):
+        path = verb(model, [1.0, 2, 3], method=km.Ensemble(6, rng=0))
+        assert_array_equal(pickle.loads(pickle.dumps(path))[1].points, path[1].points)
+
+
 def test_a_simulator_runs_as_it_is_with_no_warning():
     from scipy.linalg import expm
 
@@ -239,7 +280,7 @@ def test_a_long_simulation_is_not_unrolled():
             x = x + 1e-5 * np.sin(x)
         return G(x, var=0)
 
-    assert functions.Motion(motion, "motion", G([0.0, 1], var=1).space, np.ones(2), {}).compiled is None
+    assert not is_compiled(km.Model(G([0.0, 1], var=1), motion, lambda x: G(x[0], var=1)), [1.0, 2])
 
 
 def test_whole_paths_have_the_smoothers_correlations():

@@ -1,48 +1,69 @@
-"""A `Continuous` motion for members that NumPy carries: the integrator takes them as one batch."""
+"""A `Continuous` motion that is too large to compile, or cannot be traced: the integrator takes all members at once."""
 
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from ...compiler.graph import ancestors
+from ...compiler.rebind import Rebinder
+from ...engine.step import Arguments
 from ...model.continuous import Continuous, coordinate_rates, flat_rates
 from ...model.flow import sample_paths
+from ...model.model import named
 from ...model.runge_kutta import Flow
-from ...model.space import Space, flatten
-from ...tracing.expression import Arrays, Reader, Take
-from .functions import Function
+from ...model.space import Space
+from ...tracing.expression import Examples, Name
+from ...tracing.function import MOST_NODES, TracedModel
+from .functions import MemberFunction
+
+_MOST_LINEAR = 8  # states of a linear flow, whose exact moments each SIMD block of members works out for itself
 
 
-class _Rates(Reader):
-    def __init__(self, state: Space) -> None:
-        self.state = state
+class _FlatRates:
+    def __init__(self, f: Callable[..., Any], space: Space) -> None:
+        self.f, self.space, self.__name__ = f, space, getattr(f, "__name__", "f")
 
-    def __call__(self, result: Any, take: Take, general: bool) -> tuple[Space, Arrays]:
-        rates = flat_rates(self.state, result)
-        return flatten(rates)[0], (rates,)
+    def __call__(self, state: Any, /, **inputs: Any) -> np.ndarray:
+        return flat_rates(self.space, self.f(state, **inputs))
 
-
-class _Drift(Function):
-    def readers(self) -> tuple[Reader, Reader]:
-        return _Rates(self.domain), _Rates(self.domain)
+    def rebound(self, rebind: Rebinder) -> _FlatRates:
+        return _FlatRates(rebind(self.f), self.space)
 
 
-class ContinuousMotion(Flow):
-    dtype, linear = float, False
+class BatchFlow(Flow):
+    """Called as a `MemberMotion` is."""
 
-    def __init__(self, motion: Continuous, domain: Space, point: np.ndarray, arguments: dict[str, Any]) -> None:
-        self.drift = _Drift(motion.f, "motion", domain, point, {key: x for key, x in arguments.items() if key != "dt"})
-        self.space, self.failure = domain, self.drift.failure
-        self.noise = motion.diffusion_on(domain.present(point))
+    dtype, linear, expression = float, False, None
+
+    def __init__(self, motion: Continuous, traced: TracedModel, examples: Examples) -> None:
+        self.space = space = traced.space
+        examples = {name: x for name, x in examples.items() if name != "dt"}
+        self.drift = MemberFunction(traced._function(_FlatRates(motion.f, space), "motion's rate", examples))
+        self.name = Name.of(named("motion", motion), motion)
+        self.noise = motion.diffusion_on(space.present(traced.point))
         self.longest_share = 1 / (motion.steps or 1)
+        self.inputs: Arguments = {}
 
-    def __call__(self, points: np.ndarray, arguments: dict[str, Any], seed: int = 0) -> np.ndarray:
-        self.start, self.inputs = points.T, dict(arguments)
-        self.dt = self.inputs.pop("dt")
-        return np.ascontiguousarray(sample_paths(self, np.random.default_rng(seed)).T)
+    def is_worth_compiling(self) -> bool:
+        """Whether a whole substep is small enough. It has 7 stages, or 28 with noise."""
+        if (drift := self.drift.expression) is None:
+            return False
+        if all(drift.straight()) and self.space.dims > _MOST_LINEAR:
+            return False
+        stages = 28 if self.noise.weights.any() else 7
+        return stages * (len(ancestors(drift.outputs)) + 8 * self.space.size) <= MOST_NODES / 2
+
+    def __call__(self, points: np.ndarray, arguments: Arguments, constants: object = None, seed: int = 0) -> np.ndarray:
+        row = copy.copy(self)  # threads may be at other rows
+        row.start, row.inputs = points.T, dict(arguments)
+        row.dt = row.inputs.pop("dt")
+        return np.ascontiguousarray(sample_paths(row, np.random.default_rng(seed)).T)
 
     def rates(self, z: np.ndarray, elapsed: float) -> np.ndarray:
         (x,), inputs = z, self.inputs
-        rates = self.drift(
-            np.ascontiguousarray(x.T), inputs | {"t": inputs["t"] + elapsed} if "t" in inputs else inputs
-        )
-        return coordinate_rates(self.space, x, rates.T)[None]
+        clock = {"t": inputs["t"] + elapsed} if "t" in inputs else {}
+        return coordinate_rates(self.space, x, self.drift(np.ascontiguousarray(x.T), inputs | clock).T)[None]

@@ -1,30 +1,39 @@
 """A model's functions at every member: compiled if they are small, and else called as they are."""
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...compiler import jit
+from ...compiler.cache import kept
+from ...compiler.graph import INT, Value, minimum
+from ...compiler.program import Lanes, Program, View
+from ...compiler.random import Generator
 from ...engine.failure import HERE, breakdown
+from ...engine.step import Arguments, loaded
 from ...errors import ModelError
-from ...model.gaussian import Gaussian, presence
-from ...model.space import Space
+from ...model.flow import LinearizedFlow
+from ...model.gaussian import Gaussian
 from ...model.spread import Spread
-from ...tracing.expression import Reader
-from ...tracing.function import TracedFunction
-from ...tracing.probes import first_probes
-from ...tracing.readers import Draws, SensorMoments, Values, noise_of, require_distribution
-from ..sampling.mapped import Mapped
-from .members import between
+from ...tracing.constants import ConstantPool, Constants
+from ...tracing.evaluator import Evaluator
+from ...tracing.expression import Expression, Reader
+from ...tracing.flowing import draw_across
+from ...tracing.function import MOST_OUTPUTS, TracedFunction
+from ...tracing.readers import Moves, SensorMoments, Values, noise_of, plain_values, require_distribution
+from ..sampling.chunks import LANES
+from .fragment import Array, empty, in_lanes, length
 
 
 class Expected(NamedTuple):
-    """A sensor at each member. `noise` is variances (N or 1, m) or one covariance (1, m, m); a t's are its scales²."""
+    """A sensor at each member. `noise` is variances (N or 1, m), or covariances (N or 1, m, m). A Student's t has its
+    squared scales there, and its degrees of freedom in `df`, (N or 1, 1).
+    """
 
-    means: np.ndarray
-    noise: np.ndarray
-    df: float | None
+    means: Any
+    noise: Any
+    df: Any
 
 
 def scaled(spread: Spread, normals: np.ndarray) -> np.ndarray:
@@ -33,35 +42,84 @@ def scaled(spread: Spread, normals: np.ndarray) -> np.ndarray:
     return shocks if spread.columns is None else shocks @ spread.columns
 
 
-class Function:
-    """Called with members, (N, size), and the function's arguments, it gives the function's value at each."""
-
-    def __init__(self, function: Any, name: str, domain: Space, point: np.ndarray, arguments: dict[str, Any]) -> None:
-        self.domain, examples = domain, {key: np.asarray(x)[None, None] for key, x in arguments.items()}
-        reader = self.reader()
-        moves = getattr(reader, "state", None) is not None
-        self.traced = TracedFunction(function, name, domain, point, examples, moves, optional=True)
-        self.name = self.traced.name
-        self.compiled: Mapped | None = None
-        if self.traced.compiles and not self.traced.read(reader).opaque:
-            self.compiled = Mapped(self.traced, reader)
+def _at_members(p: Program, outs: list[View], points: View, function: Evaluator, given: Arguments, seed: Value) -> None:
+    """A SIMD block of members at a time. Spare lanes repeat the last member."""
+    count, arguments = length(points), loaded(given)
+    random = Generator(p, p.graph.operand(seed, INT), 0)
+    for first in p.loop(0, count, LANES):
+        block = Lanes(minimum(first + i, count - 1) for i in range(LANES))
+        x = points.at(block).read_packed(jit.lane_count())
+        if function.traced.flows:
+            values = list(draw_across(function, x, arguments, random))
         else:
-            self.traced.python.first_result(first_probes(domain, point, examples), self.require_usable)
-        self.space = self.traced.space
+            arrays = function(x, arguments, [getattr(random, kind)() for kind, _ in function.traced.extras])
+            values = [value for array in arrays if array is not None for value in array.flat]
+        for out in outs:
+            size = int(np.prod(out.shape[1:]))
+            out.at(block).write_packed(values[:size], jit.lane_count())
+            values = values[size:]
+
+
+def _write_alone(expression: Expression, shapes: list[tuple[int, ...]]) -> Program:
+    p, pool = Program(LANES), ConstantPool()
+    pool.add(expression)
+    outs = [p.array(f"out{i}", ("members", *shape), writable=True) for i, shape in enumerate(shapes)]
+    points = p.array("points", ("members", expression.domain.size))
+    function = Evaluator(p, Constants(pool, p.array("constants", pool.constants().shape)), expression)
+    inputs = enumerate(expression.arguments.items())
+    arguments = {name: p.array(f"input{i}", x.shape) if x.shape else p.number() for i, (name, x) in inputs}
+    _at_members(p, outs, points, function, arguments, p.number(INT))
+    return p
+
+
+class MemberFunction:
+    """Called with members, (N, size), and the function's arguments, it gives the function's value at each.
+
+    `expression` is None if the function runs as Python. Members in a program need that program's `constants`.
+    """
+
+    def __init__(self, traced: TracedFunction) -> None:
+        self.traced, self.name, self.domain = traced, traced.name, traced.domain
+        self.expression: Expression | None = None
+        expression = traced.read(self.reader()) if traced.compiles else None
+        if expression and not expression.opaque and len(expression.outputs) <= MOST_OUTPUTS:
+            pool = ConstantPool()
+            self.expression, self.constants = pool.add(expression), pool.constants()
+        else:
+            traced.python.first_result(traced._probes, self.require_usable)
+        self.space = traced.space
 
     def reader(self) -> Reader:
         return Values()
 
     def require_usable(self, result: Any) -> None:
-        self.reader()(result, float, False)
+        plain_values(result)
 
-    def __call__(self, points: np.ndarray, arguments: dict[str, Any]) -> Any:
-        if self.compiled:
-            return self.compiled(points, arguments)
-        reader = self.reader()
-        return self.each(points, arguments, lambda result: reader(result, float, False)[1][0])
+    def __call__(self, points: Array, arguments: Arguments, constants: Constants | None = None) -> Any:
+        if self.expression:
+            return self.compiled(points, arguments, constants)[0]
+        return self.each(points, arguments, lambda result: plain_values(result)[1])
 
-    def each(self, points: np.ndarray, arguments: dict[str, Any], read: Callable[[Any], np.ndarray]) -> np.ndarray:
+    def compiled(self, points: Array, arguments: Arguments, constants: Constants | None, seed: Value = 0) -> list[Any]:
+        """Each of the reader's arrays, with a leading axis of members."""
+        expression = self.expression
+        assert expression is not None
+        arrays = expression.arrays[:1] if expression.flows else expression.arrays
+        shapes = [x.shape for x in arrays if x is not None]
+        outs = [empty(points, points.shape[0], *shape) for shape in shapes]
+        if isinstance(points, View):
+            assert constants is not None
+            with in_lanes(p := points.program):
+                _at_members(p, outs, points, Evaluator(p, constants, expression), arguments, seed)
+        else:
+            build = lambda: jit.compile_program(_write_alone(expression, shapes))
+            inputs = expression.arguments.items()
+            given = [np.array(arguments[name], float) if x.shape else float(arguments[name]) for name, x in inputs]
+            kernel = kept((_write_alone, expression.identity), build)
+            jit.checked(kernel(*outs, np.ascontiguousarray(points), self.constants, *given, seed))
+        return outs
+
+    def each(self, points: Any, arguments: Arguments, read: Callable[[Any], np.ndarray]) -> np.ndarray:
         """Call it as Python at each point, and `read` a row from each result."""
         found = np.empty((len(points), self.space.size))
         try:
@@ -75,25 +133,25 @@ class Function:
             raise self.failure(arguments, error) from error
         return found
 
-    def failure(self, arguments: dict[str, Any], error: BaseException | None = None) -> BaseException:
+    def failure(self, arguments: Arguments, error: BaseException | None = None) -> BaseException:
         return breakdown(self.name, HERE, arguments, error)
 
 
-class Motion(Function):
+class MemberMotion(MemberFunction):
     def reader(self) -> Reader:
-        return Draws(self.domain)
+        return Moves(self.domain)
 
     def require_usable(self, result: Any) -> None:
         require_distribution(result)
 
-    def __call__(self, points: np.ndarray, arguments: dict[str, Any], seed: int = 0) -> np.ndarray:
+    def __call__(self, points: Array, arguments: Arguments, constants: Constants | None = None, seed: Value = 0) -> Any:
         """Each member moved, with noise of its own."""
-        if self.compiled:
-            return self.compiled(points, arguments, seed=seed)
+        if self.expression:
+            return self.compiled(points, arguments, constants, seed)[0]
         rng = np.random.default_rng(seed)
 
         def draw(result: Any) -> np.ndarray:
-            if not isinstance(result, Gaussian):
+            if not isinstance(result, Gaussian) or isinstance(result, LinearizedFlow):
                 return result.sample(1, rng=rng).reshape(-1)
             if not result.spread.weights.any():
                 return result.centre
@@ -103,40 +161,17 @@ class Motion(Function):
         return self.each(points, arguments, draw)
 
 
-class Sensor(Function):
+class MemberSensor(MemberFunction):
     def reader(self) -> Reader:
         return SensorMoments()
 
     def require_usable(self, result: Any) -> None:
         noise_of(result)
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether it is compiled, and gives plain numbers with independent Gaussian noise."""
-        if not (self.compiled and self.space.euclidean):
-            return False
-        _, noise, df = self.compiled.traced.arrays
-        return noise.ndim == 1 and df is None
-
-    def errors_of(self, reading: np.ndarray, origin: np.ndarray, arguments: dict[str, Any]) -> np.ndarray:
-        """The step from a value of the sensor to a reading, which is NaN only where that is missing."""
-        errors = between(self.space, reading, origin)[0]
-        if math.isnan(errors.sum()) and np.isnan(errors[np.array(presence(self.space, reading))]).any():
-            raise self.failure(arguments)
-        return errors
-
-    def __call__(self, points: np.ndarray, arguments: dict[str, Any]) -> Expected:
-        if not self.compiled:
-            return self._as_python(points, arguments)
-        size, dims = self.space.size, self.space.dims
-        _, noise, df = self.compiled.traced.arrays
-        found = self.compiled(points, arguments)
-        spread = found[:, size : size + noise.size]
-        if noise.ndim > 1:
-            spread = spread.mean(axis=0).reshape(1, dims, dims)
-        return Expected(found[:, :size], spread, None if df is None else found[:, -1].mean())
-
-    def _as_python(self, points: np.ndarray, arguments: dict[str, Any]) -> Expected:
+    def __call__(self, points: Array, arguments: Arguments, constants: Constants | None = None) -> Expected:
+        if self.expression:
+            means, noise, *df = self.compiled(points, arguments, constants)
+            return Expected(means, noise, df[0] if df else None)
         spreads: list[Spread] = []  # a run of equal ones is one object, as they may be large
         degrees = []
 
@@ -150,7 +185,7 @@ class Sensor(Function):
         distinct = spreads[:1] if all(each is spreads[0] for each in spreads) else spreads
         independent = all(each.independent for each in distinct)
         noise = sum(each.weights if independent else each.cov() for each in distinct) / len(distinct)
-        return Expected(means, np.asarray(noise)[None], None if None in degrees else float(np.mean(degrees)))
+        return Expected(means, np.asarray(noise)[None], None if None in degrees else np.array(degrees, float)[:, None])
 
 
 def _same(a: Spread, b: Spread) -> bool:

@@ -60,7 +60,7 @@ def _indices(space: Space) -> np.ndarray:
     return places
 
 
-class Geometry:
+class Placement:
     """A localization on one state space. With `ring`, the default places join end to end."""
 
     def __init__(self, options: Localization, space: Space, ring: bool = False) -> None:

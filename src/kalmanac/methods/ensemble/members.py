@@ -1,126 +1,140 @@
 """Arithmetic on a row for each member, in any state space. It is compiled, as NumPy is slow on short rows."""
 
-from collections.abc import Callable
-from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
-from ...compiler import jit
-from ...compiler.program import Program
+from ...compiler.graph import Value, lane, total
+from ...compiler.program import Program, View
 from ...model.space import Space
-from ..sampling.chunks import runs
+from ..sampling.chunks import LANES, runs
 from ..sampling.cloud import Cloud
-
-Operation = Callable[[Space, np.ndarray, np.ndarray], np.ndarray]
+from .fragment import Array, empty, fragment, length, row
 
 MOST_UNROLLED = 32  # coordinates of a space with angles or rotations
 _ROUNDS = 3  # of stepping to the mean of the errors, on such a space
 
 
-def moved(space: Space, points: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """`Space.plus` on rows, in canonical form. One point, or one step, may stand for all."""
-    return points + steps if space.euclidean else _by_rows(_plus, space, points, steps, space.size)
+def compiles(space: Space) -> bool:
+    """Whether this arithmetic can be part of a program."""
+    return space.euclidean or space.size <= MOST_UNROLLED
 
 
-def between(space: Space, points: np.ndarray, origins: np.ndarray) -> np.ndarray:
-    """`Space.minus` on rows. One origin may stand for all."""
-    return points - origins if space.euclidean else _by_rows(Space.minus, space, points, origins, space.dims)
-
-
-def centred(space: Space, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The point from which the steps to all the points cancel, and those steps."""
-    if not space.euclidean and space.size > MOST_UNROLLED:
-        centre = Cloud(space, points).centre
-        return centre, between(space, points, centre)
-    centre, errors = np.empty(space.size), np.empty((len(points), space.dims))
-    kernel = _centrer(space.size) if space.euclidean else _curved_centrer(space)
-    jit.checked(kernel(errors, centre, np.ascontiguousarray(points)))
-    return centre, errors
-
-
-def variances(errors: np.ndarray) -> np.ndarray:
-    """The unbiased variance of each column, from errors about the mean."""
-    found = np.zeros(errors.shape[1])
-    jit.checked(_squarer(len(found))(found, errors))
-    return found / (len(errors) - 1)
-
-
-@lru_cache(64)
-def inflater(n: int) -> jit.Kernel:
-    """A kernel of (out, members, their mean, the factor on their anomalies), for plain numbers."""
-    p = Program()
-    out, members = p.array("out", ("members", n), writable=True), p.array("members", ("members", n))
-    mean, factor = p.array("mean", (n,)), p.number()
-    for k in p.loop(p.size("members")):
-        for i, width in runs(p, n):
-            centre = mean.at(i).load(width)
-            out.at(k, i).store(centre + factor * (members.at(k, i).load(width) - centre), width)
-    return jit.compile_program(p)
-
-
-def _plus(space: Space, x: np.ndarray, step: np.ndarray) -> np.ndarray:
-    return space.canonical(space.plus(x, step))
-
-
-def _by_rows(operation: Operation, space: Space, a: np.ndarray, b: np.ndarray, width: int) -> np.ndarray:
-    a, b = (np.ascontiguousarray(x).reshape(-1, x.shape[-1]) for x in (a, b))
-    out = np.empty((max(len(a), len(b)), width))
-    if space.size > MOST_UNROLLED:
-        out.T[:] = operation(space, *(np.broadcast_to(x, (len(out), x.shape[1])).T for x in (a, b)))
+def moved(space: Space, points: Array, steps: Array | None, scale: Value = 1.0, out: Any = None) -> Any:
+    """`Space.plus` on rows, in canonical form. One point, or one step, may stand for all, and None is no step."""
+    out = empty(points, _count(points, steps), space.size) if out is None else out
+    if compiles(space):
+        _plus(out, _packed(points), _packed(steps), scale, space=space)
     else:
-        jit.checked(_row_kernel(operation, space, b.shape[1], width)(out, a, b))
+        x = _columns(points, len(out))
+        out.T[:] = space.canonical(x if steps is None else space.plus(x, scale * _columns(steps, len(out))))
     return out
 
 
-@lru_cache(64)
-def _row_kernel(operation: Operation, space: Space, second: int, width: int) -> jit.Kernel:
-    p = Program()
-    out = p.array("out", ("members", width), writable=True)
-    a, b = p.array("a", ("members", space.size)), p.array("b", ("members", second))
-    for k in p.loop(p.size("members")):
-        out[k] = operation(space, a[k].read(), b[k].read())
-    return jit.compile_program(p)
+def between(space: Space, points: Any, origins: Any) -> Any:
+    """`Space.minus` on rows. One origin may stand for all."""
+    if space.euclidean:
+        return points - origins
+    out = empty(points, count := _count(points, origins), space.dims)
+    if compiles(space):
+        _minus(out, _packed(points), _packed(origins), space=space)
+    else:
+        out.T[:] = space.minus(_columns(points, count), _columns(origins, count))
+    return out
 
 
-@lru_cache(64)
-def _centrer(n: int) -> jit.Kernel:
-    p = Program()
-    errors, centre = p.array("errors", ("members", n), writable=True), p.array("centre", (n,), writable=True)
-    points, sums = p.array("points", ("members", n)), p.scratch(n)
-    for k in p.loop(p.size("members")):
-        for i, width in runs(p, n):
-            sums.at(i).store(sums.at(i).load(width) + points.at(k, i).load(width), width)
-    for i in p.loop(n):
-        centre[i] = sums[i] / (p.size("members") + 0.0)
-    for k in p.loop(p.size("members")):
-        for i, width in runs(p, n):
+def centred(space: Space, points: Any, centre: Any = None) -> tuple[Any, Any]:
+    """The point from which the steps to all the points cancel, and those steps."""
+    centre = empty(points, space.size) if centre is None else centre
+    if not compiles(space):
+        centre[:] = Cloud(space, points).centre
+        return centre, between(space, points, centre)
+    errors = empty(points, points.shape[0], space.dims)
+    if space.euclidean:
+        _centre(errors, centre, _packed(points))
+    else:
+        _centre_curved(errors, centre, _packed(points), space=space)
+    return centre, errors
+
+
+def variances(errors: Any, out: Any = None) -> Any:
+    """The unbiased variance of each column, from errors about the mean."""
+    _variances(out := empty(errors, errors.shape[1]) if out is None else out, errors)
+    return out
+
+
+def _count(*arrays: Array | None) -> int:
+    return max(x.shape[0] if x is not None and len(x.shape) > 1 else 1 for x in arrays)
+
+
+def _packed(array: Array | None) -> Array | None:
+    return np.ascontiguousarray(array) if isinstance(array, np.ndarray) else array
+
+
+def _columns(array: Any, count: int) -> np.ndarray:
+    return np.broadcast_to(array, (count, array.shape[-1])).T
+
+
+@fragment(outputs=1)
+def _plus(p: Program, out: View, points: View, steps: View | None, scale: Value, *, space: Space) -> None:
+    for k in p.loop(length(out)):
+        if not space.euclidean:
+            x = row(points, k).read()
+            out[k] = space.canonical(x if steps is None else space.plus(x, scale * row(steps, k).read()))
+            continue
+        for i, width in runs(p, space.size):
+            step = 0.0 if steps is None else scale * row(steps, k).at(i).load(width)
+            out.at(k, i).store(row(points, k).at(i).load(width) + step, width)
+
+
+@fragment(outputs=1)
+def _minus(p: Program, out: View, points: View, origins: View, *, space: Space) -> None:
+    for k in p.loop(length(out)):
+        out[k] = space.minus(row(points, k).read(), row(origins, k).read())
+
+
+def _sum_columns(p: Program, out: View, matrix: View, power: int, divisor: Value) -> None:
+    """Row by row, which suits the cache however long the rows are."""
+    size = out.shape[0]
+    for i, width in runs(p, size):
+        out.at(i).store(0.0, width)
+    for k in p.loop(length(matrix)):
+        for i, width in runs(p, size):
+            out.at(i).store(out.at(i).load(width) + matrix.at(k, i).load(width) ** power, width)
+    for i, width in runs(p, size):
+        out.at(i).store(out.at(i).load(width) / (divisor + 0.0), width)
+
+
+@fragment(outputs=2)
+def _centre(p: Program, errors: View, centre: View, points: View) -> None:
+    _sum_columns(p, centre, points, 1, length(points))
+    for k in p.loop(length(points)):
+        for i, width in runs(p, centre.shape[0]):
             errors.at(k, i).store(points.at(k, i).load(width) - centre.at(i).load(width), width)
-    return jit.compile_program(p)
 
 
-@lru_cache(64)
-def _curved_centrer(space: Space) -> jit.Kernel:
-    p = Program()
-    errors = p.array("errors", ("members", space.dims), writable=True)
-    centre, points = p.array("centre", (space.size,), writable=True), p.array("points", ("members", space.size))
+@fragment(outputs=2)
+def _centre_curved(p: Program, errors: View, centre: View, points: View, *, space: Space) -> None:
+    mean = p.scratch(space.dims)
     centre.write(points[0].read())
     for done in p.loop(_ROUNDS + 1):
-        origin, sums = centre.read(), [p.variable(0.0) for _ in range(space.dims)]
-        for k in p.loop(p.size("members")):
-            errors[k] = steps = space.minus(points[k].read(), origin)
-            for running, step in zip(sums, steps, strict=True):
-                running.value += step
+        _minus(errors, points, centre, space=space)
         with p.when(done < _ROUNDS):
-            mean = np.array([running.value / (p.size("members") + 0.0) for running in sums])
-            centre.write(_plus(space, origin, mean))
-    return jit.compile_program(p)
+            _sum_columns(p, mean, errors, 1, length(points))
+            centre.write(space.canonical(space.plus(centre.read(), mean.read())))
 
 
-@lru_cache(64)
-def _squarer(n: int) -> jit.Kernel:
-    p = Program()
-    sums, errors = p.array("sums", (n,), writable=True), p.array("errors", ("members", n))
-    for k in p.loop(p.size("members")):
-        for i, width in runs(p, n):
-            sums.at(i).store(sums.at(i).load(width) + errors.at(k, i).load(width) ** 2, width)
-    return jit.compile_program(p)
+@fragment(outputs=1)
+def _variances(p: Program, out: View, errors: View) -> None:
+    _sum_columns(p, out, errors, 2, length(errors) - 1)
+
+
+@fragment()
+def checksum(p: Program, matrix: View) -> tuple[Value]:
+    """The sum of the entries, which is finite only if they all are."""
+    wide, narrow = p.variable(0.0, LANES), p.variable(0.0, 1)
+    for k in p.loop(length(matrix)):
+        for i, width in runs(p, matrix.shape[1]):
+            running = wide if width > 1 else narrow
+            running.value += matrix.at(k, i).load(width)
+    return (total(lane(wide.value, i) for i in range(LANES)) + narrow.value,)

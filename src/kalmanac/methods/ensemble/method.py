@@ -4,19 +4,20 @@ import math
 from numbers import Integral, Real
 from typing import Any
 
+from ...engine.method import Method
 from ...errors import ModelError
 from ...model.model import Model
 from ...timeline.timeline import Timeline
 from ...tracing.function import TracedModel
-from ..sampling.driver import SamplingMethod
-from ..sampling.filter import seed_from
-from .filter import EnsembleFilter
+from ..sampling.filter import SamplingFilter, seed_from
 from .localization import Localization
-from .run import EnsembleRun
+from .model import EnsembleModel, EnsembleOptions
+from .results import EnsembleRun
 from .serial import Update
+from .stepper import EnsembleStepper
 
 
-class Ensemble(SamplingMethod):
+class Ensemble(Method):
     """The ensemble Kalman filter and smoother: `count` members stand in for the covariance.
 
     `update` is "sqrt", which draws no random numbers, or "perturbed". `inflation` multiplies the anomalies as they move
@@ -52,14 +53,20 @@ class Ensemble(SamplingMethod):
         self.count, self.inflation, self.update, self.seed = int(count), float(inflation), update, seed_from(rng)
         self.localize = localize if localize is None or isinstance(localize, Localization) else Localization(localize)
 
-    def stepper(self, traced: TracedModel, gate: float | None) -> EnsembleFilter:
-        return EnsembleFilter(traced, gate, self.count, self.seed, self.inflation, self.update, self.localize)
-
     def read(self, model: Model) -> TracedModel:
         return TracedModel(model, optional=True)
 
+    def _applied(self, traced: TracedModel, gate: float | None) -> EnsembleModel:
+        if gate is not None:
+            raise ModelError("gate= is for Extended and Unscented: give the sensor heavy tails, with km.StudentT")
+        SamplingFilter(traced, gate)  # which refuses what no sampler can run
+        return EnsembleModel(traced, EnsembleOptions(self.count, self.seed, self.inflation, self.update, self.localize))
+
     def run(self, traced: TracedModel, timeline: Timeline, gate: float | None) -> EnsembleRun:
-        return EnsembleRun(self.stepper(traced, gate), timeline)
+        return EnsembleRun(self._applied(traced, gate), timeline)
+
+    def stepper(self, traced: TracedModel, gate: float | None) -> EnsembleStepper:
+        return EnsembleStepper(self._applied(traced, gate))
 
     def __repr__(self) -> str:
         radius = f", localize={self.localize.radius:g}" if self.localize else ""

@@ -9,10 +9,10 @@ from ...engine.failure import HERE
 from ...errors import ModelError
 from ...model.model import Model
 from .footprint import PROBES, Footprints, responder, scales
-from .functions import Sensor
-from .localization import Geometry, Localization
+from .functions import MemberSensor
+from .localization import Localization, Placement
 from .reach import Reach
-from .update import Readings
+from .update import Evidence
 
 
 class _Known(NamedTuple):
@@ -30,7 +30,7 @@ class Neighbours:
     def __init__(self, options: Localization, model: Model, members: np.ndarray) -> None:
         self.space = space = model.prior.space
         self.members, self.scale = members[:PROBES].copy(), scales(space, members)
-        self.geometries = {False: Geometry(options, space), True: Geometry(options, space, ring=True)}
+        self.placements = {False: Placement(options, space), True: Placement(options, space, ring=True)}
         if isinstance(options.readings, Mapping) and (unknown := set(options.readings) - set(model.sensors)):
             raise ModelError(f"localize has readings for {unknown.pop()!r}, but the model has no sensor of that name")
         self._known: dict[str | None, _Known] = {}
@@ -38,29 +38,29 @@ class Neighbours:
 
     def is_ring(self, motion: Callable[..., np.ndarray], arguments: dict[str, Any]) -> bool:
         respond = responder(lambda x: motion(x, arguments), self.space, self.space, self.members, self.scale)
-        return self.geometries[False].guessed and self.geometries[False].is_ring(respond)
+        return self.placements[False].guessed and self.placements[False].is_ring(respond)
 
     def of_sensor(
         self,
         name: str | None,
-        sensor: Sensor,
+        sensor: MemberSensor,
         arguments: dict[str, Any],
         ring: bool,
         members: np.ndarray,
-        readings: Readings,
+        readings: Evidence,
     ) -> Reach:
         """`readings` has what the `members` expect."""
-        geometry = self.geometries[ring]
+        placement = self.placements[ring]
 
         def locate(about: np.ndarray) -> Footprints:
             means = lambda points: sensor(points, arguments).means
-            return geometry.locate(responder(means, self.space, sensor.space, about, self.scale))
+            return placement.locate(responder(means, self.space, sensor.space, about, self.scale))
 
         asked, known = [np.asarray(x).tobytes() for x in arguments.values()], self._known.get(name)
         if known is None or (known.ring, known.asked) != (ring, asked):
-            places = geometry.given(name, sensor.space.dims) or locate(self.members)
+            places = placement.given(name, sensor.space.dims) or locate(self.members)
             unmoved = known is not None and known.ring == ring and all(map(_same, places, known.places))
-            reach = known.reach if known and unmoved else geometry.reach(places)
+            reach = known.reach if known and unmoved else placement.reach(places)
             known = self._known[name] = _Known(ring, asked, places, reach)
         lost = np.isnan(known.places.widths) & readings.seen
         if not lost.any() or not (lost := lost & (np.ptp(readings.expected, axis=0) > 0)).any():
@@ -71,7 +71,7 @@ class Neighbours:
             centres[lost], widths[lost] = found.centres[lost], found.widths[lost]
             lost &= np.isnan(widths)
             if not lost.any():
-                return geometry.reach(Footprints(centres, widths))
+                return placement.reach(Footprints(centres, widths))
         raise ModelError(
             f"component {lost.argmax()} of the {sensor.name} has no slope {HERE}, so its place cannot be found: give "
             "it with localize=km.Localization(radius, readings=...)"
@@ -80,7 +80,7 @@ class Neighbours:
     def of_states(self, ring: bool) -> Reach:
         """For the smoother, in which the states of the next row are the readings."""
         if ring not in self._own:
-            self._own[ring] = self.geometries[ring].reach(self.geometries[ring].own())
+            self._own[ring] = self.placements[ring].reach(self.placements[ring].own())
         return self._own[ring]
 
 

@@ -4,10 +4,10 @@ import numpy as np
 
 from ...engine.failure import HERE
 from ...errors import ModelError
-from ...model.constraint import Constraint
-from ...model.space import Space, flatten
+from ...model.space import flatten
+from ...tracing.function import TracedModel
 from .footprint import footprints, responder, scales
-from .functions import Function
+from .functions import MemberFunction
 from .members import between, moved
 
 _NEAREST_ROUNDS, _MOST_ROUNDS = 20, 80  # after the first, any feasible point near by will do
@@ -17,10 +17,10 @@ _BATCH = 1 << 22  # slopes
 _SHARED = -1  # the owner of a value that depends on several states
 
 
-class Projection:
-    def __init__(self, constraints: tuple[Constraint, ...], space: Space, point: np.ndarray) -> None:
-        self.space = space
-        self.functions = [Function(c.function, f"constraint {i}", space, point, {}) for i, c in enumerate(constraints)]
+class MemberProjection:
+    def __init__(self, traced: TracedModel) -> None:
+        self.space, constraints = traced.space, traced.model.constraints
+        self.functions = [MemberFunction(each) for each in traced.constraints()]
         bounds = [c.bounds(f.space.size) for c, f in zip(constraints, self.functions, strict=True)]
         self.lower, self.upper = map(np.concatenate, zip(*bounds, strict=True))
         self.sizes = sum(abs(np.where(np.isinf(bound), 0, bound)) for bound in (self.lower, self.upper))

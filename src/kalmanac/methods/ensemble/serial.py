@@ -7,49 +7,57 @@ each member by its own innovation gives the perturbed update, as if all readings
 
 import math
 from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ...compiler import jit
-from ...compiler.graph import INT, Value, call, either, maximum, minimum, select
+from ...compiler.entry import REFUSED
+from ...compiler.graph import Value, call, either, maximum, minimum, select
 from ...compiler.program import Program, View
 from ...compiler.random import Generator
 from ..sampling.chunks import LANES, runs
+from .fragment import Array, empty, fragment, length, row
 from .reach import Reach
-from .rows import Rows
+from .simd_rows import SimdRows
 
 Update = Literal["sqrt", "perturbed"]
 _SPENT, _ROUNDING = 1e-22, 1e-28  # of a reading's first variance and squared mean: what is left is no information
 
 
 class Analysis(NamedTuple):
-    members: np.ndarray
-    mean: np.ndarray
-    var: np.ndarray
-    loglik: float
-    nis: float
+    members: Any
+    mean: Any
+    var: Any
+    loglik: Value
+    nis: Value
 
 
 def analyse(
-    update: Update, states: Any, expected: Any, noise: Any, reading: Any, reach: Reach | None, seed: int
+    update: Update,
+    states: Array,
+    expected: Array,
+    noise: Array,
+    reading: Array,
+    reach: Reach | None,
+    seed: Value,
+    weight: Value = 1.0,
+    out: Array | None = None,
 ) -> Analysis:
-    """`states` are (N, n), `expected` (N, m), `noise` variances (N or 1, m), and `reading` (m,), NaN if missing."""
+    """`states` are (N, n), `expected` (N, m), `noise` variances (N or 1, m), and `reading` (m,), NaN if missing.
+
+    The noise is divided by `weight`. All the states are read before any is written, so `out` may be the same array.
+    """
     count, n = states.shape
-    out, mean, var = np.empty((count, n)), np.empty(n), np.empty(n)
-    kernel = analyser(update, count, n, len(reading), reach is not None)
-    loglik, nis = jit.checked(kernel(out, mean, var, states, expected, noise, reading, seed, *(reach or ()))).tolist()
-    return Analysis(out, mean, var, loglik, nis)
+    outs = empty(states, count, n) if out is None else out, empty(states, n), empty(states, n)
+    given = states, expected, noise, reading, reach, seed, weight
+    return Analysis(*outs, *_analyse(*outs, *given, perturbed=update == "perturbed", count=count))
 
 
 def gain_times(innovations: Any, states: Any, expected: Any, noise: Any, reach: Reach | None) -> np.ndarray:
     """The Kalman gain's product with each of the `innovations`, (K, m), as (K, n)."""
-    count, n = states.shape
-    width, m = innovations.shape
-    out = np.empty((width, n))
-    kernel = _gainer(count, n, m, width, reach is not None)
-    jit.checked(kernel(out, states, expected, noise, innovations, *(reach or ())))
+    out = np.empty((len(innovations), states.shape[1]))
+    _gain_times(out.reshape(-1), innovations.reshape(-1), states, expected, noise, reach, count=len(states))
     return out
 
 
@@ -61,12 +69,15 @@ def worth_condensing(count: int, readings: int) -> bool:
 class _Sweep:
     """A reading's shifts hold its innovations negated, so that one update serves readings and states."""
 
-    def __init__(self, p: Program, count: int, n: int, m: int, width: int) -> None:
-        self.p, self.count, self.n, self.m = p, count, n, m
-        states = p.array("states", ("members", n))
-        expected, noise = p.array("expected", ("members", m)), p.array("noise", ("members", m))
-        p.stop(p.size("members") != count, 0)
-        self.anomalies, self.shifts = Rows(p, m + n, count), Rows(p, m + n, width)
+    def __init__(self, states: View, expected: View, noise: View, weight: Value, count: int, width: int) -> None:
+        self.p = p = states.program
+        n, m = states.shape[1], expected.shape[1]
+        self.count, self.n, self.m = count, n, m
+        if isinstance(states.shape[0], str):
+            p.stop(length(states) != count, REFUSED)
+        self.anomalies, self.shifts = SimdRows(p, m + n, count), SimdRows(p, m + n, width)
+        self.anomalies.clear(count)
+        self.shifts.clear()
         self.means, self.floors, self.variances = p.scratch(m + n), p.scratch(m), p.scratch(m)
         self.anomalies.fill(0, expected, m)
         self.anomalies.fill(m, states, n)
@@ -77,9 +88,9 @@ class _Sweep:
         for j, lanes in runs(p, m):
             running = p.variable(0.0, lanes)
             for member in p.loop(count):
-                var = noise.at(member, j).load(lanes)
+                var = row(noise, member).at(j).load(lanes)
                 running.value += select(var < 0, math.nan, var)
-            self.variances.at(j).store(running.value * (1 / count), lanes)
+            self.variances.at(j).store(running.value * (1 / (count * weight)), lanes)
 
     def perturb(self, seed: Value) -> None:
         """Start each member's shifts at its own anomalies, plus, for a reading, noise with no mean."""
@@ -99,12 +110,14 @@ class _Sweep:
             for at in shifts.blocks():
                 shifts.put(i, at, self.anomalies.get(i, at))
 
-    def run(self, present: View, local: bool) -> tuple[Value, Value]:
+    def run(self, present: View, reach: Reach | None) -> tuple[Value, Value]:
         """Take in each reading whose entry of `present` is not NaN. Returns the log-likelihood and the NIS."""
         p, m, anomalies, shifts = self.p, self.m, self.anomalies, self.shifts
-        rows, reach = m + self.n, _reach_arguments(p, m) if local else None
+        rows = m + self.n
+        if reach:
+            p.stop(either(length(reach.order) < m, length(reach.starts) <= m), REFUSED)
         # Where the gains are few, storing them lets each row's shifts be summed in registers.
-        deferred = not local and shifts.unrolled and shifts.padded > LANES and not worth_condensing(self.count, m)
+        deferred = not reach and shifts.unrolled and shifts.padded > LANES and not worth_condensing(self.count, m)
         gains = p.scratch(rows if deferred else 1, m)
         loglik, nis = p.variable(0.0, 1), p.variable(0.0, 1)
         for k in p.loop(m):
@@ -118,6 +131,8 @@ class _Sweep:
             with p.when(~used):
                 for at in shifts.blocks():
                     shifts.put(j, at, 0.0)
+                for i in p.loop(rows) if deferred else ():
+                    gains[i, j] = 0.0
             with p.when(used):
                 whole = var + noise
                 surprise = shifts.mean(j) ** 2 / whole
@@ -144,47 +159,62 @@ class _Sweep:
         if reach is None:
             yield from ((i, 1.0) for i in p.loop(k + 1, rows))
             return
-        for at in p.loop(maximum(reach.starts[k], 0), minimum(reach.starts[k + 1], p.size("pairs"))):
+        pairs = minimum(length(reach.rows), length(reach.weights))
+        for at in p.loop(maximum(reach.starts[k], 0), minimum(reach.starts[k + 1], pairs)):
             yield _within(reach.rows[at], rows), reach.weights[at]
 
 
-@lru_cache(64)
-def analyser(update: Update, count: int, n: int, m: int, local: bool) -> jit.Kernel:
-    """The kernel behind `analyse`. It has read all the states before it writes any, so `out` may be the same array."""
-    p, perturbed = Program(LANES), update == "perturbed"
-    out = p.array("out", (count, n), writable=True)
-    mean, var = p.array("mean", (n,), writable=True), p.array("var", (n,), writable=True)
-    sweep = _Sweep(p, count, n, m, count if perturbed else 1)
-    reading, seed = p.array("reading", (m,)), p.number(INT)
+@fragment(outputs=3)
+def _analyse(
+    p: Program,
+    out: View,
+    mean: View,
+    var: View,
+    states: View,
+    expected: View,
+    noise: View,
+    reading: View,
+    reach: Reach | None,
+    seed: Value,
+    weight: Value,
+    *,
+    perturbed: bool,
+    count: int,
+) -> tuple[Value, Value]:
+    sweep, m = _Sweep(states, expected, noise, weight, count, count if perturbed else 1), reading.shape[0]
     if perturbed:
         sweep.perturb(seed)
     for j in p.loop(m):
         sweep.shifts.add(j, sweep.means[j] - reading[j])
-    p.result(2).write(sweep.run(reading, local))
+    loglik, nis = sweep.run(reading, reach)
     final = sweep.shifts if perturbed else sweep.anomalies
-    for i in p.loop(n):
+    for i in p.loop(sweep.n):
         mean[i] = sweep.means[m + i] + final.centre(m + i) + (0.0 if perturbed else sweep.shifts.view[m + i, 0])
         var[i] = final.square(m + i) * (1 / (count - 1))
         final.add(m + i, mean[i])
-    final.empty(m, out, n)
-    return jit.compile_program(p)
+    final.empty(m, out, sweep.n)
+    return loglik, nis
 
 
-@lru_cache(64)
-def _gainer(count: int, n: int, m: int, width: int, local: bool) -> jit.Kernel:
-    p = Program(LANES)
-    out, sweep = p.array("out", (width, n), writable=True), _Sweep(p, count, n, m, width)
-    innovations = p.array("innovations", (width, m))
-    sweep.shifts.fill(0, innovations, m, -1.0)
-    sweep.run(innovations[0], local)
-    sweep.shifts.empty(m, out, n)
-    return jit.compile_program(p)
-
-
-def _reach_arguments(p: Program, m: int) -> Reach:
-    order, starts = p.array("order", (m,), kind=INT), p.array("starts", (m + 1,), kind=INT)
-    lists: Any = order, starts, p.array("rows", ("pairs",), kind=INT), p.array("weights", ("pairs",))
-    return Reach(*lists)
+@fragment(outputs=1)
+def _gain_times(
+    p: Program,
+    out: View,
+    innovations: View,
+    states: View,
+    expected: View,
+    noise: View,
+    reach: Reach | None,
+    *,
+    count: int,
+) -> None:
+    """The first two come flat, as their rows are not the members."""
+    n, m = states.shape[1], expected.shape[1]
+    width = out.shape[0] // n
+    sweep = _Sweep(states, expected, noise, 1.0, count, width)
+    sweep.shifts.fill(0, innovations.part(0, width, m), m, -1.0)
+    sweep.run(innovations, reach)
+    sweep.shifts.empty(m, out.part(0, width, n), n)
 
 
 def _within(index: Value, size: int) -> Value:

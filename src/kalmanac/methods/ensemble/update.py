@@ -2,24 +2,36 @@
 
 import math
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...compiler.graph import Value, select
+from ...compiler.interpreter import Executor
+from ...compiler.program import Program, View
 from ...errors import ModelError
+from ...linalg.robust import student_weight
+from ...model.manifold import Manifold
+from ...model.space import layout
 from ...model.spread import spread_of
+from ...model.student import log_gamma_step
+from .fragment import Array, fragment, length, row
+from .members import centred, checksum, variances
 from .reach import Reach
 from .serial import Analysis, Update, analyse, worth_condensing
 
-_MOST_REWEIGHTS = 50
 
+class Evidence(NamedTuple):
+    """A reading beside what the members expect of it.
 
-class Readings(NamedTuple):
-    """`expected` is (N, m), `noise` (N or 1, m) variances or (1, m, m), and `values` (m,), NaN where missing."""
+    `expected` is (N, m), `noise` variances (N or 1, m) or covariances (N or 1, m, m), and `values` (m,), NaN where
+    missing. The noise is to be divided by `weight`.
+    """
 
-    expected: np.ndarray
-    noise: np.ndarray
-    values: np.ndarray
+    expected: Any
+    noise: Any
+    values: Any
+    weight: Value = 1.0
 
     @property
     def seen(self) -> np.ndarray:
@@ -27,26 +39,28 @@ class Readings(NamedTuple):
 
     @property
     def correlated(self) -> bool:
-        return self.noise.ndim == 3
+        return len(self.noise.shape) == 3
 
 
-def condition(update: Update, states: np.ndarray, readings: Readings, reach: Reach | None, seed: int) -> Analysis:
+def condition(
+    update: Update, states: Array, readings: Evidence, reach: Reach | None, seed: Value, out: Array | None = None
+) -> Analysis:
     """The `states`, (N, n), given readings with Gaussian noise."""
+    constant = 0.0
     if readings.correlated:
         readings = decorrelated(readings)[0]
-    if reach is None and worth_condensing(len(states), len(readings.values)):
+    if reach is None and worth_condensing(states.shape[0], readings.values.shape[0]):
         readings, constant = _condensed(readings)
-        found = analyse(update, states, *readings, None, seed)
-        return found._replace(loglik=found.loglik + constant)
-    return analyse(update, states, *readings, reach, seed)
+    found = analyse(update, states, *readings[:3], reach, seed, readings.weight, out)
+    return found._replace(loglik=found.loglik + constant)
 
 
-def decorrelated(readings: Readings) -> tuple[Readings, np.ndarray]:
+def decorrelated(readings: Evidence) -> tuple[Evidence, np.ndarray]:
     """Each reading less what the noise of the others predicts of it, and the matrix that does so on the right."""
     seen = readings.seen
-    matrix, variances = _unmixing(readings.noise.tobytes(), seen.tobytes())
+    matrix, variances = _unmixing((readings.noise.mean(axis=0) / readings.weight).tobytes(), seen.tobytes())
     values = np.where(seen, np.where(seen, readings.values, 0) @ matrix, np.nan)
-    return Readings(np.where(seen, readings.expected, 0) @ matrix, variances, values), matrix
+    return Evidence(np.where(seen, readings.expected, 0) @ matrix, variances, values), matrix
 
 
 @lru_cache(4)
@@ -64,10 +78,10 @@ def _unmixing(cov: bytes, seen: bytes) -> tuple[np.ndarray, np.ndarray]:
     return matrix, variances
 
 
-def _condensed(readings: Readings) -> tuple[Readings, float]:
+def _condensed(readings: Evidence) -> tuple[Evidence, float]:
     """N + 1 readings that say the same to N members as all the noisy ones do, and the change in log density."""
     table = np.vstack([readings.expected, readings.values])  # a row for each member, and then the reading
-    variances = np.where((readings.noise < 0).any(axis=0), np.nan, readings.noise.mean(axis=0))
+    variances = np.where((readings.noise < 0).any(axis=0), np.nan, readings.noise.mean(axis=0) / readings.weight)
     noisy, exact = readings.seen & (variances != 0), readings.seen & (variances == 0)
     whitened = table[:, noisy]
     whitened -= whitened[:-1].mean(axis=0)
@@ -79,27 +93,54 @@ def _condensed(readings: Readings) -> tuple[Readings, float]:
     few[-1, kept:] = np.nan
     constant = -0.5 * (np.log(variances[noisy]).sum() + (given - kept) * math.log(2 * math.pi))
     table = np.ascontiguousarray(np.hstack([few, table[:, exact]]))
-    return Readings(table[:-1], np.append(np.ones(rows), variances[exact])[None], table[-1]), constant
+    return Evidence(table[:-1], np.append(np.ones(rows), variances[exact])[None], table[-1]), constant
 
 
-def reweighted(readings: Readings, df: float, reach: Reach | None) -> tuple[Readings, float]:
-    """A Student's t reading as the Gaussian one that fits it best (variational Bayes), and the change in log density.
+def reweighted(executor: Executor, readings: Evidence, df: Array, reach: Reach | None) -> tuple[Evidence, Value]:
+    """A Student's t reading as the Gaussian one that fits it best, and the change in log density.
 
-    `reach` is from the readings to themselves.
+    `df` has a row for each member, and `reach` is from the readings to themselves.
     """
-    expected, noise, values = readings
-    seen = readings.seen
-    count, squares = np.count_nonzero(seen), noise.mean(axis=0)[seen]
-    if not (squares > 0).all():
-        raise ModelError("a StudentT sensor needs a scale above zero: for a reading with no noise, use a Gaussian")
-    weight = 1.0
-    for _ in range(_MOST_REWEIGHTS):
-        fitted = condition("sqrt", expected, Readings(expected, noise / weight, values), reach, 0)
-        misfit = (((values - fitted.mean) ** 2 + fitted.var)[seen] / squares).sum()
-        previous, weight = weight, (df + count) / (df + misfit)
-        if not abs(weight - previous) > 1e-9 * weight:
-            break
-    half = df / 2
-    shape = half + count / 2
-    constant = math.lgamma(shape) - math.lgamma(half) + half * np.log(half * weight) - shape * math.log(shape)
-    return readings._replace(noise=noise / weight), constant + shape - half * weight
+    expected, noise, values, _ = readings
+    size, degrees = values.shape[0], checksum(df)[0] / df.shape[0]
+
+    def update(weight: Value) -> tuple[Value, Value]:
+        fitted = condition("sqrt", expected, readings._replace(weight=weight), reach, 0)
+        return -2 * fitted.loglik, _misfit(values, fitted.mean, fitted.var, noise)[0]
+
+    mean, errors = centred(layout(None, (Manifold(size, False),)), expected)
+    before, count = _misfit(values, mean, variances(errors), noise)
+    weight, deviance = student_weight(executor, degrees, count, before, update)
+    return readings._replace(weight=weight), log_gamma_step(degrees / 2, count / 2) - deviance / 2
+
+
+@fragment()
+def _misfit(p: Program, values: View, mean: View, var: View, squares: View) -> tuple[Value, Value]:
+    """E|residual / scale|² over the components that were read, and their number."""
+    found, count = p.variable(0.0, 1), p.variable(0.0, 1)
+    for j in p.loop(length(values)):
+        with p.when(values[j] == values[j]):
+            square = p.variable(0.0, 1)
+            for k in p.loop(length(squares)):
+                square.value += row(squares, k)[j]
+            found.value += ((values[j] - mean[j]) ** 2 + var[j]) * length(squares) / square.value
+            count.value += 1
+    return found.value, count.value
+
+
+@fragment()
+def count_present(p: Program, values: View) -> tuple[Value]:
+    count = p.variable(0.0, 1)
+    for j in p.loop(length(values)):
+        count.value += select(values[j] == values[j], 1.0, 0.0)
+    return (count.value,)
+
+
+@fragment()
+def count_noiseless(p: Program, values: View, noise: View) -> tuple[Value]:
+    """How often a member sees no noise in a component that was read."""
+    count = p.variable(0.0, 1)
+    for k in p.loop(length(noise)):
+        for j in p.loop(length(values)):
+            count.value += select((values[j] == values[j]) & (row(noise, k)[j] <= 0), 1.0, 0.0)
+    return (count.value,)

@@ -10,12 +10,19 @@ from ..sampling.chunks import LANES
 _UNROLLED = 64  # members
 
 
-class Rows:
+class SimdRows:
     """A matrix whose rows are padded with zeros to whole SIMD values."""
 
     def __init__(self, p: Program, rows: int, length: int) -> None:
         self.p, self.length, self.padded = p, length, -(-length // LANES) * LANES
         self.view, self.unrolled = p.scratch(rows, self.padded), length <= _UNROLLED
+        self.rows = rows
+
+    def clear(self, start: int = 0) -> None:
+        """From a column on. An earlier run of the same code may have left anything there."""
+        for j in self.p.loop(self.rows):
+            for at in (range if self.unrolled else self.p.loop)(start - start % LANES, self.padded, LANES):
+                self.put(j, at, 0.0)
 
     def blocks(self, stop: int | None = None) -> Iterable[Value]:
         return (range if self.unrolled else self.p.loop)(0, self.padded if stop is None else stop, LANES)
