@@ -20,7 +20,8 @@ class Interpreter:
         self.sizes: dict[str, int] = {}
         self.counters: list[int] = []
 
-    def array(self, name: str, shape: tuple[int | str, ...], **_: object) -> np.ndarray:
+    def array(self, name: str, shape: tuple[int | str, ...], **_: object) -> Any:
+        """The next argument itself, which is indexed as a `View` would be."""
         array = next(self.arguments)
         lengths = zip(shape, array.shape, strict=True)
         full = tuple([self.sizes.setdefault(axis, n) if isinstance(axis, str) else n for axis, n in lengths])

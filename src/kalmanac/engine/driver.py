@@ -68,7 +68,7 @@ class Scan:
         self.tile_rows = 1 + int(max(rows, min(100 * rows, WORTH_A_CALL)))
         self.loglik, self.is_cancelled = np.empty(self.count), False
         is_small = self.count == 1 or self.count * filter.state_bytes() <= MOST_FINAL
-        self.finals = np.empty((self.count, filter.state_size), filter.dtype) if is_small else None
+        self.finals: np.ndarray | None = np.empty((self.count, filter.state_size), filter.dtype) if is_small else None
 
     def run(self, outputs: Outputs = ()) -> None:
         """Fill the task's outputs, each (S, ...)."""

@@ -92,7 +92,7 @@ class Filter:
         self.constants = self.pool.constants()  # callbacks have new handles
 
     @property
-    def key(self) -> Hashable:
+    def key(self) -> tuple[Any, ...]:
         """Equal for filters that compile to the same code."""
         raise NotImplementedError
 
@@ -121,7 +121,7 @@ class Filter:
 
     def kernels(self, task: str, timeline: Timeline | None, starts: np.ndarray | None) -> Kernels:
         """For a scan of this timeline, from these states or the prior. With no timeline, for single calls."""
-        return kept((type(self), self.key), lambda: Kernels(record_size=self.record_size))
+        return kept((type(self).__name__, self.key), lambda: Kernels(record_size=self.record_size))
 
     def variant(self, states: np.ndarray) -> Hashable:
         """What these states need of the code, if it is anything but the usual, which is quicker and then stays."""

@@ -51,7 +51,8 @@ def by_row(scan: Scan) -> dict[str, np.ndarray]:
 def by_reading(scan: Scan) -> dict[str | None, np.ndarray]:
     """Run a scan, and return what its task keeps for each reading of each sensor, (S, R, size)."""
     lineup, filter = scan.lineup, scan.filter
-    outputs, found = [], {}
+    outputs: list[np.ndarray] = []
+    found: dict[str | None, np.ndarray] = {}
     for channel in lineup.wiring.channels:
         names, offsets = [lineup.names[number] for number in channel.numbers], lineup.offsets(channel)
         outputs.append(np.zeros((scan.count, offsets[-1], filter.reading_output(scan.task, names[0])), filter.dtype))

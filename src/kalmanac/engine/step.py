@@ -7,7 +7,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from ..compiler.graph import Value
 from ..compiler.program import View
-from .failure import Fail
+from .failure import BROKEN, Fail
 
 State = TypeVar("State")
 Arguments = dict[str, Any]  # each is a value, or an array: a `View` when compiled
@@ -42,7 +42,9 @@ class Row(Protocol):
     moves: Value  # whether the motion runs into this row
     out: dict[str, View]  # what the task keeps for each row
     record: View | None  # written on the way forward, and read on the way back
-    fail: Fail
+
+    def fail(self, condition: Value, cause: int = BROKEN) -> None:
+        """See `Fail`."""
 
     def moves_on(self) -> Value:
         """Whether the motion runs on leaving this row, as it is taken to after the last."""

@@ -90,7 +90,7 @@ class CompiledStepper(Stepper):
     def __init__(self, traced: TracedModel, make_filter: FilterMaker) -> None:
         self.traced, self.model, self.make_filter = traced, traced.model, make_filter
         self.names, self.base = list(self.model.sensors), make_filter(None, {})
-        self.filters: dict[Hashable, Filter] = {}
+        self.filters: dict[tuple[Any, ...], Filter] = {}
         self.kernels: dict[Hashable, jit.Kernel] = {}
         signatures = dict(enumerate(self.model.sensor_signatures.values()))
         if self.model.motion is not None:

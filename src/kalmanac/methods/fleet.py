@@ -18,7 +18,7 @@ from ..tracing.function import TracedModel
 from .extended import Extended
 from .kalman import report
 from .kalman.filter import KalmanFilter
-from .kalman.model import Approximation
+from .kalman.method import GaussianMethod
 from .kalman.stepper import KalmanStepper
 
 Arguments = dict[str, np.ndarray]  # each has a leading axis: one row for all, or one for each reading
@@ -103,7 +103,7 @@ def _show(context: Context) -> None:
 class Fleet:
     """Steps arrays of states, (tracks, layout.size). Indices are trusted: the compiled loops do not check them."""
 
-    def __init__(self, model: Model, method: Approximation) -> None:
+    def __init__(self, model: Model, method: GaussianMethod) -> None:
         self.model, self.method, traced = model, method, TracedModel(model)
         self.stepper, self.starter = KalmanStepper(traced, method, None), KalmanStepper(traced, _FROM_AFAR, None)
         self.layout, self.prior = self.stepper.layout, self.stepper.base.prior

@@ -132,7 +132,8 @@ class KalmanState:
 
     @property
     def belief(self) -> Belief:
-        return Belief(self.mean.value, self.columns.value, self.weights.value, self.previous and self.previous.value)
+        previous = self.previous.value if self.previous else None
+        return Belief(self.mean.value, self.columns.value, self.weights.value, previous)
 
     @belief.setter
     def belief(self, belief: Belief) -> None:

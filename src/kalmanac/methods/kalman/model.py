@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -78,7 +78,7 @@ class GaussianModel(Filter):
         self.constants, self.state_size = pool.constants(), self.layout.size
 
     @property
-    def key(self) -> Hashable:
+    def key(self) -> tuple[Any, ...]:
         layout, names = self.layout, tuple(self.model.sensors)
         structure = self.pool.key, len(self.motions), self.gate, *[each.sides for each in self.constraints]
         return self.method, self.space.key, layout.size, layout.modes, structure, *map(names.index, self.sensors)

@@ -32,7 +32,7 @@ class Observation(NamedTuple):
     innovations: Vector
 
     @property
-    def count(self) -> Value:  # type: ignore[override]
+    def count(self) -> Value:
         """How many components are present."""
         return total(select(here, 1.0, 0.0) for here in self.present)
 

@@ -74,8 +74,10 @@ class KalmanStep(Step[KalmanState]):
         else:
             cases = [(len(present) == 1, is_any)]
         with exactly(self.ws, may_be_exact(sensor.traced)):
-            if self.task in report.TASKS:
-                self._report_expected(state, sensor, reading, call)
+            if reports := self.reports(sensor, call):
+                belief = state.belief
+                linear = self.model.method.approximate(sensor, belief.mean, belief.factors)
+                report.write_expected(self.ws, reports, sensor.traced.space, linear, belief.weights, reading)
             for is_sure_to_be_whole, condition in cases:
                 with p.when(condition):
                     accepted.value = self.read(state, sensor, reading, call, is_sure_to_be_whole)
@@ -94,9 +96,7 @@ class KalmanStep(Step[KalmanState]):
             z = diffuse_gauss_newton(self.tier, sensor, state.belief, reading)
             state.belief = equations.shift(ws, self.space, state.belief, z)
         observation, update = self.observe(state.belief, sensor, reading, is_whole), self.plain_update(call)
-        reports = (
-            report.fields(self.space, sensor.traced.space, self.task).views(call.out) if self.reports(call) else {}
-        )
+        reports = self.reports(sensor, call)
         if "gain" in reports:
             update = report.with_gain(update, reports["gain"])
         if observation.df is not None:
@@ -115,8 +115,11 @@ class KalmanStep(Step[KalmanState]):
             reports["accepted"].write(accepted)
         return accepted
 
-    def reports(self, call: SensorCall) -> bool:
-        return self.task in report.TASKS and call.out is not None
+    def reports(self, sensor: GaussianFunction, call: SensorCall) -> dict[str, View]:
+        """Where to write each part of the report on a reading, if the task makes one."""
+        if self.task not in report.TASKS or call.out is None:
+            return {}
+        return report.fields(self.space, sensor.traced.space, self.task).views(call.out)
 
     def plain_update(self, call: SensorCall) -> Update:
         def update(state: KalmanState, observation: Observation) -> Verdict:
@@ -144,15 +147,6 @@ class KalmanStep(Step[KalmanState]):
         for _ in self.program.loop(method.iterations - 1):
             z.value = about(z.value).move(ws)
         return about(z.value)
-
-    def _report_expected(
-        self, state: KalmanState, sensor: GaussianFunction, reading: np.ndarray, call: SensorCall
-    ) -> None:
-        assert call.out is not None
-        belief, space = state.belief, sensor.traced.space
-        linear = self.model.method.approximate(sensor, belief.mean, belief.factors)
-        views = report.fields(self.space, space, self.task).views(call.out)
-        report.write_expected(self.ws, views, space, linear, belief.weights, reading)
 
     def write(self, state: KalmanState, out: dict[str, View], fail: Fail) -> None:
         self.write_belief(state, state.belief, out)

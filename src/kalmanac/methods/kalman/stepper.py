@@ -51,7 +51,7 @@ class KalmanStepper(CompiledStepper):
         """Those that the functions read so far can lead to from these. None if a call is too large to tell."""
         while True:
             before = couplings
-            for (number, *shapes), filter in self.filters.items():  # type: ignore[misc]
+            for (number, *shapes), filter in self.filters.items():
                 assert isinstance(filter, KalmanFilter)
                 task = "predict" if number == MOTION else "update"
                 kernels = filter.kernels_for(task, couplings)

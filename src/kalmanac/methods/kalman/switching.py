@@ -14,7 +14,6 @@ from ...linalg.combine import combine
 from ...linalg.factors import Factors, stack
 from ...linalg.workspace import choose
 from ...tracing.linearization import GaussianFunction
-from . import report
 from .carry import KalmanState
 from .equations import Belief
 from .functions import BoundModel, has_nonfinite_input
@@ -43,7 +42,7 @@ class SwitchingStep(KalmanStep):
         """It is accepted if any mode accepts it. The rest of its report is that of the collapse."""
         sums, logs, accepted = state.likelihood, [], False
         before = sums.deviance.value, sums.mantissa.value
-        if self.reports(call):
+        if reports := self.reports(sensor, call):
             super().read(state, sensor, reading, call, is_whole)
         for mode, chance in zip(state.modes, state.chances.value, strict=True):
             mode.likelihood.clear()
@@ -55,8 +54,8 @@ class SwitchingStep(KalmanStep):
         sums.deviance.value, sums.mantissa.value = before[0] - 2 * loglik, before[1]
         state.chances.value = choose(impossible, state.chances.value, weights / total(weights))
         state.belief = self._blend(state.modes, state.chances.value)
-        if self.task in report.TASKS and call.out is not None:
-            report.fields(self.space, sensor.traced.space, self.task).views(call.out)["accepted"].write(accepted)
+        if reports:
+            reports["accepted"].write(accepted)
         return accepted
 
     def _blend(self, modes: list[KalmanState], shares: list[Value] | np.ndarray) -> Belief:

@@ -16,6 +16,7 @@ from .observation import Observation, Update, Verdict, squared_length
 def heavy_tailed(update: Update) -> Update:
     def reweighted_update(state: KalmanState, observation: Observation) -> Verdict:
         ws, weights, df = state.tier.ws, state.weights.value, observation.df
+        assert df is not None
         weight, deviance = _weight(state.tier, observation, weights)
         update(state, observation.under(ws, weights, _divided(ws, observation.sensor.noise, weight)))
         constant = log_gamma_ratio(df, observation.count, len(observation.present))
