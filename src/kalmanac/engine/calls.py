@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..compiler.graph import Value, select, total
+from ..compiler.graph import INT, Value, convert, select, total
 from ..compiler.program import Program, View
 from .failure import BROKEN, MOTION, Fail, Failure
 from .fields import Shape
@@ -13,7 +13,7 @@ from .filter import Context, Filter
 from .step import Arguments, MotionCall, SensorCall, Step
 
 
-def failing(p: Program, filter: Filter, sensor: int = MOTION) -> Fail:
+def failing(p: Program, filter: Filter, sensor: Value = MOTION) -> Fail:
     def fail(condition: Value, cause: int = BROKEN) -> None:
         p.stop(condition, Failure(cause, sensor).code(len(filter.model.sensors), 1))
 
@@ -31,21 +31,23 @@ def read(step: Step[Any], state: Any, call: SensorCall) -> Value:
     return step.update(state, call)
 
 
-class CallForm(NamedTuple):
+class CallShape(NamedTuple):
     """All that a single call's code depends on, beside its filter."""
 
-    sensor: int  # its number, or `MOTION`
+    sensor: int | None  # its number, or `MOTION`. None if the code is shared, and the number follows the constants
     arguments: tuple[tuple[str, Shape], ...]
     reading: Shape = ()
 
 
-def single(context: Context, form: CallForm) -> None:
+def single(context: Context, form: CallShape) -> None:
     """One call on one state. "predict" and "update" return the new state, and "gain" the report on the reading."""
     p, filter, task = context.program, context.filter, context.task
     assert isinstance(p, Program)
     p.releases_gil = filter.row_cost > 50_000  # less work than that takes no longer than to get the GIL back
-    step = context.step(p.array("constants", filter.constants.shape))
-    stored, fail = p.array("state", (filter.state_size,)), failing(p, filter, form.sensor)
+    constants = p.array("constants", (len(filter.constants) + 1,))
+    number = convert(constants[len(filter.constants)], INT) if form.sensor is None else form.sensor
+    step, stored = context.step(constants), p.array("state", (filter.state_size,))
+    fail = failing(p, filter, number)
     values = None if task == "predict" else _declare_reading(p, form.reading)
     shapes = enumerate(form.arguments)
     arguments = {name: p.array(f"input{i}", shape) if shape else p.number() for i, (name, shape) in shapes}
@@ -54,12 +56,12 @@ def single(context: Context, form: CallForm) -> None:
     if values is None:
         move(step, state, arguments, fail)
     else:
-        name, out = list(filter.model.sensors)[form.sensor], None
+        (name,), out = filter.sensor_arguments, None
         if task == "gain":
             out = p.result(size := filter.reading_output(task, name))
             for i in p.loop(size):
                 out[i] = 0.0
-        read(step, state, SensorCall(name, form.sensor, values, arguments, fail, out))
+        read(step, state, SensorCall(name, number, values, arguments, fail, out))
     if task != "gain":
         step.store(state, target)
 

@@ -54,7 +54,7 @@ class Lineup:
             drives = tuple([Input(name, x.shape[2:]) for name, x in arrays.items()])
             self.by_series += arrays.values()
         channels = [self._channel(name, filter.sensor_arguments[name]) for name in timeline.feeds]
-        if len(channels) > WORTH_SHARING:
+        if len(channels) > WORTH_SHARING and filter.shares_sensors:
             channels = _shared(channels, [filter.kind(name) for name in timeline.feeds])
         for channel in channels:
             self._add(channel)

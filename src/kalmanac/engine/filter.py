@@ -79,6 +79,7 @@ class Filter:
     constants: np.ndarray  # the pool's
     row_cost: float  # multiplications, roughly
     has_fixed_cost = True  # or else calls are timed, so that Ctrl-C never waits long
+    shares_sensors = False  # whether the steps can take sensors of one `kind` with one piece of code
     record_size = 0
     dtype: type = float  # of states and records. Python's objects are for steps that are interpreted
 
@@ -128,8 +129,7 @@ class Filter:
         return None
 
     def kind(self, sensor: str | None) -> Hashable:
-        """Equal for sensors that the steps can take with one piece of code."""
-        return sensor
+        raise NotImplementedError
 
     def belief(self, state: np.ndarray, task: str) -> Distribution:
         """For a `Replay`: that of a state of the filter's, or if the task is "smooth" of the smoother's."""

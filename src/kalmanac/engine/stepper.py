@@ -13,7 +13,7 @@ from ..model.model import CLOCK
 from ..model.space import Space
 from ..tracing.expression import Examples
 from ..tracing.function import TracedModel
-from .calls import CallForm, single
+from .calls import CallShape, single
 from .failure import HERE, MOTION, Failure
 from .filter import Filter, Kernels, Writer
 
@@ -91,7 +91,7 @@ class CompiledStepper(Stepper):
         self.traced, self.model, self.make_filter = traced, traced.model, make_filter
         self.names, self.base = list(self.model.sensors), make_filter(None, {})
         self.filters: dict[tuple[Any, ...], Filter] = {}
-        self.kernels: dict[Hashable, jit.Kernel] = {}
+        self.kernels: dict[Hashable, Any] = {}
         signatures = dict(enumerate(self.model.sensor_signatures.values()))
         if self.model.motion is not None:
             signatures = {MOTION: self.model.motion_signature} | signatures
@@ -120,23 +120,30 @@ class CompiledStepper(Stepper):
             kernel = self.kernels[key] = self.kernels_of(filter, task).get(filter, write, task, variant, *options)
         return kernel
 
-    def form(self, number: int, arguments: Given) -> CallForm:
+    def form(self, number: int, arguments: Given) -> CallShape:
         shapes = tuple([(name, getattr(x, "shape", ())) for name, x in arguments.items()])
         if number == MOTION:
-            return CallForm(number, shapes)
+            return CallShape(number, shapes)
         space = self.reading_space(self.names[number], arguments)
-        return CallForm(number, shapes, () if space.scalar else (space.size,))
+        return CallShape(None if self.base.shares_sensors else number, shapes, () if space.scalar else (space.size,))
 
     def failure(self, filter: Filter, code: int, arguments: Given, where: str = HERE) -> BaseException:
         """The error for a kernel that stopped with this code."""
         return filter.error(Failure.of(jit.checked(code), len(self.names), 1), where, arguments)
 
+    def _single(
+        self, filter: Filter, number: int, task: str, variant: Hashable, arguments: Given
+    ) -> tuple[jit.Kernel, np.ndarray]:
+        """The kernel for a call, and its first argument."""
+        if (found := self.kernels.get(key := (filter, task, variant))) is None:
+            kernel = self.kernel(filter, single, task, variant, self.form(number, arguments))
+            found = self.kernels[key] = kernel, np.append(filter.constants, number)
+        return found
+
     def call(self, number: int, task: str, state: np.ndarray, arguments: Given, *reading: Reading) -> np.ndarray:
         filter = self.filter(number, arguments)
-        variant = filter.variant(state)
-        if (kernel := self.kernels.get(key := (filter, task, variant))) is None:
-            kernel = self.kernels[key] = self.kernel(filter, single, task, variant, self.form(number, arguments))
-        outcome = kernel(filter.constants, state, *reading, *arguments.values())
+        kernel, constants = self._single(filter, number, task, filter.variant(state), arguments)
+        outcome = kernel(constants, state, *reading, *arguments.values())
         if type(outcome) is int:
             raise self.failure(filter, outcome, arguments)
         return outcome
@@ -164,4 +171,4 @@ class CompiledStepper(Stepper):
             return None
         if task == "update" and (space := self.reading_space(sensor, arguments)).size != space.dims:
             return None  # its readings need checking first
-        return self.kernel(filter, single, task, variant, self.form(number, arguments)), filter.constants
+        return self._single(filter, number, task, variant, arguments)

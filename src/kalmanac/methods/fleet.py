@@ -45,21 +45,22 @@ class _Loop:
         views = {name: self.p.array(f"input{i}", ("readings", *shapes[name])) for i, name in enumerate(names)}
         return lambda row: {name: view[row] for name, view in views.items()}
 
-    def sensor_call(self, values: View | Any, arguments: dict[str, Any], out: View | None = None) -> SensorCall:
+    def sensor_call(
+        self, number: int, values: View | Any, arguments: dict[str, Any], out: View | None = None
+    ) -> SensorCall:
         (name,) = self.filter.sensors
-        number = list(self.filter.model.sensors).index(name)
         return SensorCall(name, number, values, arguments, failing(self.p, self.filter, number), out)
 
 
-def _predict(context: Context) -> None:
+def _predict(context: Context, number: int) -> None:
     loop = _Loop(context, writable=True)
     arguments = loop.arguments()
     for k in loop.p.loop(loop.p.size("tracks")):
-        move(loop.step, state := loop.load(k), arguments(0), failing(loop.p, loop.filter))
+        move(loop.step, state := loop.load(k), arguments(0), failing(loop.p, loop.filter, number))
         loop.step.store(state, loop.states[k])
 
 
-def _expect(context: Context) -> None:
+def _expect(context: Context, number: int) -> None:
     loop = _Loop(context, writable=False)
     p, (sensor,) = loop.p, loop.filter.sensors.values()
     fields = report.fields(loop.filter.space, sensor.space, context.task)
@@ -67,13 +68,13 @@ def _expect(context: Context) -> None:
     arguments, out = loop.arguments(), p.scratch(fields.size)
     missing = Scalars(*[p.graph.operand(np.nan)] * sensor.space.size)  # which still reports what was expected
     for k in p.loop(p.size("tracks")):
-        loop.step.update(loop.load(k), call := loop.sensor_call(missing, arguments(0), out))
+        loop.step.update(loop.load(k), call := loop.sensor_call(number, missing, arguments(0), out))
         mean, cov = (fields.views(out)[part].read() for part in ("expected", "cov"))
         call.fail(negate(abs(total([*mean, *cov.diagonal()])) < np.inf))
         means[k], covs[k] = mean, cov
 
 
-def _observe(context: Context, keep: bool) -> None:
+def _observe(context: Context, keep: bool, number: int) -> None:
     """Each pair's track takes its reading. Either the new state is kept, or the reading's log-likelihood."""
     loop = _Loop(context, writable=keep)
     p, (sensor,) = loop.p, loop.filter.sensors.values()
@@ -85,7 +86,7 @@ def _observe(context: Context, keep: bool) -> None:
         track, row = tracks[k], rows[k]
         state = loop.load(track)
         state.likelihood.clear()
-        loop.step.update(state, loop.sensor_call(readings[row], arguments(row)))
+        loop.step.update(state, loop.sensor_call(number, readings[row], arguments(row)))
         if out is None:
             loop.step.store(state, loop.states[track])
         else:
@@ -144,7 +145,9 @@ class Fleet:
         """`program` is its writer, its task, whether variances may be infinite, and the writer's options."""
         stepper = stepper or self.stepper
         filter = self._filter(stepper, number, arguments)
-        if (code := stepper.kernel(filter, *program)(filter.constants, *arrays, *arguments.values())) is not None:
+        if (
+            code := stepper.kernel(filter, *program, number)(filter.constants, *arrays, *arguments.values())
+        ) is not None:
             raise stepper.failure(filter, code, arguments, "for a track")
 
     def reading_space(self, sensor: str | None, arguments: Arguments) -> Space:

@@ -11,7 +11,7 @@ from ...model.model import Model
 from ...timeline.arrays import floats
 from .checks import BadDetection, detections_of
 from .geometry import DetectionGeometry
-from .tracker import Scan, Tracker
+from .tracker import DetectionBatch, Tracker
 from .tracks import Tracks
 
 _ROWS_AT_ONCE = 50_000
@@ -112,7 +112,9 @@ def _as_reported(steps: _Steps) -> Iterator[_Part]:
             yield _Part(np.full(len(tracks), tracks.t), tracks.id, tracks.mean, tracks.cov, source)
 
 
-def _with_hindsight(tracker: Tracker, steps: _Steps, scan: Scan, t: np.ndarray, times: np.ndarray) -> Iterator[_Part]:
+def _with_hindsight(
+    tracker: Tracker, steps: _Steps, scan: DetectionBatch, t: np.ndarray, times: np.ndarray
+) -> Iterator[_Part]:
     """Each track from its first detection to the last with which it was reported."""
     owner = np.full(len(t), -1)  # the key of the track that took each detection
     reported_as = np.zeros(len(t), int)  # the id of that track, if it was reported in that frame
@@ -128,7 +130,9 @@ def _with_hindsight(tracker: Tracker, steps: _Steps, scan: Scan, t: np.ndarray, 
             yield _smoothed(tracker, scan, rows, t[rows], times, reported_as[rows[-1]])
 
 
-def _smoothed(tracker: Tracker, scan: Scan, rows: np.ndarray, t: np.ndarray, times: np.ndarray, id: int) -> _Part:
+def _smoothed(
+    tracker: Tracker, scan: DetectionBatch, rows: np.ndarray, t: np.ndarray, times: np.ndarray, id: int
+) -> _Part:
     """One track in every frame from the first of its detections, `rows`, to the last."""
     model, fleet = tracker.model, tracker.fleet
     places = times.searchsorted(t)

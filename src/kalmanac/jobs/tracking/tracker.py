@@ -31,7 +31,7 @@ _NONE, _ONE = np.empty(0, np.int64), np.ones(1)
 _NO_MATCHES = Matches(_NONE, _NONE, np.empty(0), np.empty(0))
 
 
-class Scan(NamedTuple):
+class DetectionBatch(NamedTuple):
     """One sensor's detections at one time, checked."""
 
     sensor: str | None
@@ -149,7 +149,7 @@ class Tracker:
         self.policy = policy._replace(min_score=least, patience=positive(patience, "patience"))
         return self
 
-    def scan(self, detections: Any, t: float, scores: Any, sensor: str | None, given: Arguments) -> Scan:
+    def scan(self, detections: Any, t: float, scores: Any, sensor: str | None, given: Arguments) -> DetectionBatch:
         """The detections as the model's readings. It changes nothing."""
         sensors = self.model.sensor_signatures
         if sensor not in sensors:
@@ -163,9 +163,9 @@ class Tracker:
         scores = scores_of(scores, len(readings))
         if scores is not None and "score" in arguments:
             arguments["score"] = scores
-        return Scan(sensor, space, readings, scores, arguments)
+        return DetectionBatch(sensor, space, readings, scores, arguments)
 
-    def start(self, scan: Scan, rows: np.ndarray) -> np.ndarray:
+    def start(self, scan: DetectionBatch, rows: np.ndarray) -> np.ndarray:
         """The state of a new track at each of these detections. It changes nothing."""
         states = self.fleet.start(rows, scan.readings, scan.sensor, scan.arguments)
         self.geometry.launch(states, self.fleet.layout.space.size)
@@ -217,7 +217,7 @@ class Tracker:
         source = self.fleet, geometry, partial(_ahead, self.fleet, held)
         return Tracks(t, ledger.id[shown], ledger.detection[shown], ledger.states, shown, source)
 
-    def _associate(self, ledger: Ledger, scan: Scan, support: np.ndarray) -> Matches:
+    def _associate(self, ledger: Ledger, scan: DetectionBatch, support: np.ndarray) -> Matches:
         """The best matching of tracks to the detections in their gates."""
         states = ledger.states
         sensor, space, readings, _, arguments = scan
@@ -239,7 +239,7 @@ class Tracker:
         density = clutter.log_density(covs) if isinstance(clutter, Clutter) else math.log(clutter)
         return density - math.log(self._detect[sensor])
 
-    def _update(self, ledger: Ledger, scan: Scan, matches: Matches) -> None:
+    def _update(self, ledger: Ledger, scan: DetectionBatch, matches: Matches) -> None:
         tracks, rows, _, support = matches
         ledger.detection.fill(-1)
         if not len(rows):

@@ -37,26 +37,26 @@ class Detail(NamedTuple):
     samples: np.ndarray  # the log density at every centre, from which more cells can be divided
 
 
-class Shortcut(NamedTuple):
+class TruncatedPrediction(NamedTuple):
     """A prediction that left out far tails to save time, with what it takes to redo it if a reading points there."""
 
-    before: "State"
+    before: "GridState"
     arguments: dict[str, Any]
     readings: tuple[tuple[Any, ...], ...] = ()
 
 
-class State(NamedTuple):
+class GridState(NamedTuple):
     log: np.ndarray  # the probability of each cell, given that the state is on the grid
     outside: Outside
     loglik: float
     discrete: bool  # whether the state can be nowhere but on the centres
     detail: Detail | None = None
     faint: np.ndarray | None = None  # the cells that are further in the tails than the last prediction is sure of
-    shortcut: Shortcut | None = None
+    truncated: TruncatedPrediction | None = None
     deep: bool = False  # whether that prediction was redone
 
 
-class Source(NamedTuple):
+class Departure(NamedTuple):
     """A belief as the points from which it moves: its centres, unless it has other `points` or `pieces`."""
 
     transition: Transition
@@ -82,7 +82,7 @@ class GridFilter(SamplingFilter):
         return vars(self) | {"transitions": {}}
 
     @np.errstate(all="ignore")
-    def _prior(self) -> State:
+    def _prior(self) -> GridState:
         log, beyond = lay(self.lattice, self.model.prior)
         if self.allowed is not None:
             log = np.where(self.allowed, log, -np.inf)
@@ -90,9 +90,9 @@ class GridFilter(SamplingFilter):
         peak = max(inside, log_beyond.max(), LOWEST)
         kept, spilled = math.exp(inside - peak), np.exp(log_beyond - peak)
         outside = Outside.nothing(self.lattice).after_move(kept, spilled, "in the prior")
-        return State(log - inside, outside, 0.0, is_discrete(self.lattice, self.model.prior))
+        return GridState(log - inside, outside, 0.0, is_discrete(self.lattice, self.model.prior))
 
-    def start(self, series: int = 0) -> State:
+    def start(self, series: int = 0) -> GridState:
         return self.first
 
     def _transition_from(self, points: np.ndarray, arguments: dict[str, Any], deep: bool) -> Transition:
@@ -107,7 +107,7 @@ class GridFilter(SamplingFilter):
             kept = self.transitions[bool(counts)] = key, self._transition_from(points, arguments, deep)
         return kept[1]
 
-    def _source(self, state: State, arguments: dict[str, Any], deep: bool) -> Source:
+    def _source(self, state: GridState, arguments: dict[str, Any], deep: bool) -> Departure:
         """Cells and pieces are divided where the motion would pull them apart."""
         lattice, transition = self.lattice, self._transition(arguments, deep)
         stretch = None if state.discrete else transition.stretch(state.log)
@@ -119,19 +119,19 @@ class GridFilter(SamplingFilter):
                 stretch = stretch * (exp(pieces.log_masses) @ (pieces.widths / lattice.widths_of(pieces.cells)))
                 pieces = pieces.divided(parts_needed(stretch, len(pieces.cells)))
             transition = self._transition_from(self._states(pieces.centres), arguments, deep)
-            return Source(transition, pieces.log_masses, pieces=pieces)
+            return Departure(transition, pieces.log_masses, pieces=pieces)
         if stretch is None:
-            return Source(transition, state.log.ravel())
+            return Departure(transition, state.log.ravel())
         counts = parts_needed(stretch, state.log.size)
         transition, log = self._transition(arguments, deep, counts), divided_log(lattice, state.log, counts).ravel()
-        return Source(transition, log - log_sum(log), points=transition.points)
+        return Departure(transition, log - log_sum(log), points=transition.points)
 
     def _states(self, points: np.ndarray) -> np.ndarray:
         """As the model's functions expect them, with angles in [-π, π)."""
         return np.ascontiguousarray(self.space.canonical(points.T).T)
 
     @np.errstate(all="ignore")
-    def predict(self, state: State, arguments: dict[str, Any], deep: bool = False) -> State:
+    def predict(self, state: GridState, arguments: dict[str, Any], deep: bool = False) -> GridState:
         require_finite(arguments)
         transition, log, *_ = self._source(state, arguments, deep)
         before = exp(log, _LIFT)
@@ -143,8 +143,12 @@ class GridFilter(SamplingFilter):
         log = logarithm(mass, -math.log(kept))
         discrete = state.discrete and transition.lands_on_centres(before)
         faint = log < log.max() + _SAFETY - transition.reach**2 / 2
-        shortcut = Shortcut(state._replace(faint=None, shortcut=None), arguments) if transition.reach < REACH else None
-        return State(log, outside, state.loglik, discrete, None, faint, shortcut, deep)
+        truncated = (
+            TruncatedPrediction(state._replace(faint=None, truncated=None), arguments)
+            if transition.reach < REACH
+            else None
+        )
+        return GridState(log, outside, state.loglik, discrete, None, faint, truncated, deep)
 
     def _sensor(self, sensor: str | None, arguments: dict[str, Any]) -> Mapped:
         return self.mapped_sensor(sensor, arguments, Guided())
@@ -153,7 +157,7 @@ class GridFilter(SamplingFilter):
         return self._sensor(sensor, arguments).space
 
     @np.errstate(all="ignore")
-    def update(self, state: State, sensor: str | None, reading: Any, arguments: dict[str, Any]) -> State:
+    def update(self, state: GridState, sensor: str | None, reading: Any, arguments: dict[str, Any]) -> GridState:
         if np.isnan(reading).all():
             return state
         density, given = self._sensor(sensor, arguments), np.array(reading, float, ndmin=1)
@@ -169,12 +173,12 @@ class GridFilter(SamplingFilter):
         detail = None if state.discrete else self._detail(state, likelihood, guides_of(sensed), sense)
         if detail:
             log = detail.pieces.laid_over(log)
-        evidence, shortcut = log_sum(log), state.shortcut
-        if shortcut:
-            shortcut = shortcut._replace(readings=(*shortcut.readings, (sensor, reading, arguments)))
+        evidence, truncated = log_sum(log), state.truncated
+        if truncated:
+            truncated = truncated._replace(readings=(*truncated.readings, (sensor, reading, arguments)))
         if evidence == -np.inf or (state.faint is not None and state.faint.flat[log.argmax()]):
-            if shortcut:
-                return self._redone(shortcut)
+            if truncated:
+                return self._redone(truncated)
             raise ModelError(
                 f"the reading of the {title(sensor)} {HERE} is impossible in every cell that the state can reach: "
                 "widen the Grid's axes, or give the sensor or the motion heavy tails, with StudentT or Mixture"
@@ -184,9 +188,9 @@ class GridFilter(SamplingFilter):
         if detail:
             detail = Detail(detail.pieces.times(-evidence), detail.samples - evidence)
         loglik = state.loglik + evidence + math.log1p(-state.outside.total)
-        return State(log, outside, loglik, state.discrete, detail, state.faint, shortcut, state.deep)
+        return GridState(log, outside, loglik, state.discrete, detail, state.faint, truncated, state.deep)
 
-    def _detail(self, state: State, likelihood: np.ndarray, guides: np.ndarray, sense: Sense) -> Detail | None:
+    def _detail(self, state: GridState, likelihood: np.ndarray, guides: np.ndarray, sense: Sense) -> Detail | None:
         """The belief times a reading's likelihood within the cells, unless their centres can stand for that."""
         lattice, known = self.lattice, state.detail
         log = known.samples + lattice.log_volumes if known else state.log
@@ -210,14 +214,16 @@ class GridFilter(SamplingFilter):
             pieces = pieces.times(np.log(self.feasible(self._states(pieces.centres)), dtype=float)[:, None])
         return Detail(pieces, samples + likelihood)
 
-    def _redone(self, shortcut: Shortcut) -> State:
-        state = self.predict(shortcut.before, shortcut.arguments, deep=True)
-        for each in shortcut.readings:
+    def _redone(self, truncated: TruncatedPrediction) -> GridState:
+        state = self.predict(truncated.before, truncated.arguments, deep=True)
+        for each in truncated.readings:
             state = self.update(state, *each)
         return state
 
     @np.errstate(all="ignore")
-    def smoothed(self, filtered: State, arguments: dict[str, Any], predicted: State, later: State) -> State:
+    def smoothed(
+        self, filtered: GridState, arguments: dict[str, Any], predicted: GridState, later: GridState
+    ) -> GridState:
         if later.deep:
             predicted = self.predict(filtered, arguments, deep=True)
         transition, log, points, pieces = self._source(filtered, arguments, later.deep)
@@ -240,25 +246,25 @@ class GridFilter(SamplingFilter):
         mass = deposit(self.lattice, points, exp(log + news))
         return filtered._replace(log=logarithm(mass, -math.log(mass.sum())))
 
-    def _on_centres(self, state: State) -> np.ndarray:
+    def _on_centres(self, state: GridState) -> np.ndarray:
         """The log probabilities of centres that have the belief's mean and, as nearly as they can, its variance."""
         if not state.detail:
             return state.log
         boxes = Boxes.of(self.lattice, state.log, state.detail.pieces)
         return logarithm(deposit(self.lattice, boxes.centres, boxes.mass))
 
-    def belief(self, state: State) -> Histogram:
+    def belief(self, state: GridState) -> Histogram:
         boxes = Boxes.of(self.lattice, state.log, state.detail.pieces) if state.detail else None
         return Histogram(self.space, self.lattice, state.log, boxes, state.discrete)
 
-    def loglik(self, state: State) -> float:
+    def loglik(self, state: GridState) -> float:
         return float(state.loglik)
 
-    def summary(self, state: State) -> Summary:
+    def summary(self, state: GridState) -> Summary:
         mean, cov = self.belief(state).moments
         return Summary(mean, cov.diagonal(), cov, {})
 
-    def size(self, state: State) -> int:
+    def size(self, state: GridState) -> int:
         detail = sum(x.nbytes for x in (*state.detail.pieces, state.detail.samples)) if state.detail else 0
         return state.log.nbytes * 9 // 8 + detail + 1000
 

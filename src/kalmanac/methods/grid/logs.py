@@ -1,11 +1,12 @@
 """Between logarithms and probabilities, several times faster than NumPy, which is slow near underflow."""
 
 from collections.abc import Callable
-from functools import cache, reduce
+from functools import reduce
 
 import numpy as np
 
 from ...compiler import jit, memory
+from ...compiler.cache import kernel
 from ...compiler.graph import Value, call, lane, maximum, select
 from ...compiler.program import Program
 from ..sampling.chunks import LANES, runs
@@ -59,17 +60,17 @@ def _apply(function: Callable[[Value, Value], Value], values: np.ndarray, shift:
     return found.reshape(values.shape)
 
 
-@cache
-def _mapper(function: Callable[[Value, Value], Value]) -> jit.Kernel:
+@kernel
+def _mapper(function: Callable[[Value, Value], Value]) -> Program:
     p = Program()
     found, values, shift = p.vector("found", "cells", writable=True), p.vector("values", "cells"), p.number()
     for k, width in runs(p, p.size("cells")):
         found.at(k).store(function(values.at(k).load(width), shift), width)
-    return jit.compile_program(p)
+    return p
 
 
-@cache
-def _summer() -> jit.Kernel:
+@kernel
+def _summer() -> Program:
     p = Program(LANES)
     log = p.vector("log", "cells")
     peaks, total = p.variable(LOWEST), p.variable(0.0)
@@ -81,4 +82,4 @@ def _summer() -> jit.Kernel:
         with p.when(term > _NEGLIGIBLE):
             total.value += call("exp", maximum(term, _NEGLIGIBLE)) * (width / LANES)  # a lone number fills every lane
     p.result(1)[0] = peak + call("log", sum(lane(total.value, i) for i in range(LANES)))
-    return jit.compile_program(p)
+    return p

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...compiler import jit, memory
+from ...compiler.cache import kernel
 from ...compiler.graph import INT, maximum, minimum
 from ...compiler.program import Program
 
@@ -64,8 +65,8 @@ def _width() -> int:
     return 8 if "+avx512f" in jit.host()[1].split(",") else 4
 
 
-@cache
-def _kernel(down: bool, height: int, blocks: int) -> jit.Kernel:
+@kernel
+def _kernel(down: bool, height: int, blocks: int) -> Program:
     """For lines that run `down` the columns of each of many slabs, or else along the rows of one.
 
     A tile is `height` rows by `blocks` SIMD values, and the last each way overlaps the one before.
@@ -99,4 +100,4 @@ def _kernel(down: bool, height: int, blocks: int) -> jit.Kernel:
                 for r, row in enumerate(sums):
                     for c, running in zip(shifts, row, strict=True):
                         found.at((slab * rows + top + r) * columns + left + c).store(running.value, wide)
-    return jit.compile_program(p)
+    return p

@@ -6,12 +6,12 @@ search follows its guides: one log density for each part of it, whose curvature 
 
 import math
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from ...compiler import jit
+from ...compiler.cache import kernel
 from ...compiler.graph import INT, call, maximum, select
 from ...compiler.program import Program
 from ...engine.failure import HERE
@@ -142,8 +142,8 @@ def _require_hits(log_masses: np.ndarray) -> None:
         )
 
 
-@cache
-def _search(dims: int) -> jit.Kernel:
+@kernel
+def _search(dims: int) -> Program:
     """The kernel behind `sharp_cells`, which returns how many it has chosen."""
     p = Program()
     chosen, log = p.array("chosen", ("cells",), writable=True, kind=INT), p.array("log", ("cells",))
@@ -174,4 +174,4 @@ def _search(dims: int) -> jit.Kernel:
             count.value += 1
             sharpest.value = maximum(sharpest.value, most.value)
     p.stop(True, select(sharpest.value > _SHARP_SENSOR, count.value, 0))
-    return jit.compile_program(p)
+    return p

@@ -1,12 +1,12 @@
 """The general prediction: each point spreads its own noise over a window of cells, one axis after another."""
 
 import math
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from ...compiler import jit, memory
+from ...compiler.cache import kernel
 from ...compiler.graph import INT, Value, call, maximum, pack, select
 from ...compiler.program import Program
 from .lattice import REACH, Lattice
@@ -90,9 +90,9 @@ def _thickening(lattice: Lattice, means: np.ndarray, covs: np.ndarray, coupled: 
     return added
 
 
-@cache
-def _kernel(dims: int, coupled: bool, box: bool, gather: bool) -> jit.Kernel:
-    return jit.compile_program(_Walk(dims, coupled, box, gather).p)
+@kernel
+def _kernel(dims: int, coupled: bool, box: bool, gather: bool) -> Program:
+    return _Walk(dims, coupled, box, gather).p
 
 
 class _Walk:

@@ -1,11 +1,11 @@
 """The fast prediction, for even cells and one noise for all: move each cell's mass, then blur the whole grid."""
 
 from collections.abc import Iterator
-from functools import cache
 
 import numpy as np
 
 from ...compiler import jit, memory
+from ...compiler.cache import kernel
 from ...compiler.graph import INT, Value, call, convert, lane, maximum, minimum, pack, select
 from ...compiler.program import Program
 from .blur import Pass, lattice_directions
@@ -177,8 +177,8 @@ def _taps(place: Value, count: Value, between: bool, wraps: bool) -> list[tuple[
     return list(zip(slots, weights, strict=True))
 
 
-@cache
-def _kernel(between: tuple[bool, ...], wraps: tuple[bool, ...], gather: bool) -> jit.Kernel:
+@kernel
+def _kernel(between: tuple[bool, ...], wraps: tuple[bool, ...], gather: bool) -> Program:
     p, dims = Program(), len(wraps)
     slots = p.vector("slots", "slots", writable=not gather)
     values = p.array("values", ("points",), writable=gather)
@@ -199,4 +199,4 @@ def _kernel(between: tuple[bool, ...], wraps: tuple[bool, ...], gather: bool) ->
             else:
                 for slot, weight in taps:
                     slots.at(slot).store(slots.at(slot).load(width) + weight, width)
-    return jit.compile_program(p)
+    return p

@@ -36,7 +36,7 @@ class BoundModel:
         """Where sensors share their code, the numbers of the one that is read are looked up as the program runs."""
         model = self.model
         expression = model.sensors[call.sensor]
-        if type(call.number) is not Node:
+        if type(call.number) is not Node or len(model.sensors) == 1:
             return self.function(expression, call.arguments)
         sizes = [len(_pool_of(each).constants()) for each in model.pool.functions]
         starts = dict(zip(model.pool.functions, accumulate(sizes, initial=0), strict=False))

@@ -48,6 +48,8 @@ class Bounded(NamedTuple):
 class GaussianModel(Filter):
     """`motions` has the motion, or each mode of a `Switching` one."""
 
+    shares_sensors = True
+
     def __init__(
         self,
         traced: TracedModel,
@@ -79,9 +81,8 @@ class GaussianModel(Filter):
 
     @property
     def key(self) -> tuple[Any, ...]:
-        layout, names = self.layout, tuple(self.model.sensors)
         structure = self.pool.key, len(self.motions), self.gate, *[each.sides for each in self.constraints]
-        return self.method, self.space.key, layout.size, layout.modes, structure, *map(names.index, self.sensors)
+        return self.method, self.space.key, self.state_size, self.layout.modes, structure
 
     @property
     def is_large(self) -> bool:
