@@ -54,7 +54,7 @@ def test_streams_with_inputs_of_their_own_and_a_gate(monkeypatch):
 
     (path, nis), (expected, expected_nis) = shared_and_not(run, monkeypatch)
     same_path(path, expected)
-    assert list(nis) == list(network().sensors) and nis["s7"][4] > 100
+    assert list(nis) == list(y) and nis["s7"][4] > 100
     for name in nis:
         np.testing.assert_allclose(nis[name], expected_nis[name], rtol=1e-9)
 
@@ -62,7 +62,7 @@ def test_streams_with_inputs_of_their_own_and_a_gate(monkeypatch):
 def test_live_keeps_each_sensors_numbers_and_outliers_apart():
     (y, inputs), live = readings(), km.Live(network(), gate=0.999)
     for k, t in enumerate(T):
-        for name in network().sensors:
+        for name in y:
             live.update(y[name][k], name, t=t, **{} if name == "fix" else {"scale": inputs["scale"][k]})
     path = km.filter(network(), y, T, inputs=inputs, gate=0.999)
     same_moments(live.belief, path[-1])

@@ -39,6 +39,7 @@ class Wiring(NamedTuple):
 
     drives: tuple[Input, ...] | None
     channels: tuple[Channel, ...]
+    order: tuple[int, ...]  # the numbers of the sensors, as their readings of one row are taken
 
 
 class Lineup:
@@ -54,11 +55,12 @@ class Lineup:
             drives = tuple([Input(name, x.shape[2:]) for name, x in arrays.items()])
             self.by_series += arrays.values()
         channels = [self._channel(name, filter.sensor_arguments[name]) for name in timeline.feeds]
+        order = tuple([channel.numbers[0] for channel in channels])
         if len(channels) > WORTH_SHARING and filter.shares_sensors:
             channels = _shared(channels, [filter.kind(name) for name in timeline.feeds])
         for channel in channels:
             self._add(channel)
-        self.wiring = Wiring(drives, tuple(channels))
+        self.wiring = Wiring(drives, tuple(channels), order)
 
     def _channel(self, sensor: str | None, arguments: tuple[str, ...]) -> Channel:
         feed, inputs = self.timeline.feeds[sensor], []

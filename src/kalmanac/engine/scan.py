@@ -69,7 +69,7 @@ class ScanArrays:
     def __init__(self, context: Context, wiring: Wiring) -> None:
         p, filter, task = context.program, context.filter, context.task
         self.program, self.task, self.has_motion = p, task, wiring.drives is not None
-        self.sensors = list(filter.model.sensors)
+        self.sensors, self.order = list(filter.model.sensors), wiring.order
         self.states = p.array("states", ("series", filter.state_size), writable=True)
         self.low, self.high = p.number(INT), p.number(INT)
         self.timeline = TimelineViews(p, wiring, len(filter.constants))
@@ -142,7 +142,7 @@ class ScanRow:
             for number, i, _ in places:
                 yield from self._readings_of(i, channels[i], 0, number)
             return
-        table = p.table(np.array(sorted(places)))  # in the model's order, whatever their kinds
+        table = p.table(np.array(sorted(places, key=lambda place: self.arrays.order.index(place[0]))))
         for place in p.loop(len(places)):
             number, kind, member = (table[place, column] for column in range(3))
             for i, each in enumerate(channels):
