@@ -1,63 +1,169 @@
-"""Copies of functions in which `math`, `float` and NumPy's constructors accept symbols. No module is patched."""
+"""Copies of functions in which `math`, the builtins, NumPy and constant arrays take symbols. Nothing is patched."""
 
 import builtins
 import math
+import operator
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial, reduce
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from functools import lru_cache, partial, reduce, wraps
+from types import CellType, CodeType, FrameType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from . import graph as g
-from .symbols import Symbols, dispatch, has_symbols, length, lower, objects, wrap
+from .graph import Node, Value
+from .indexing import is_symbolic
+from .refusal import Refusal, attempt, catches, is_users, refuse, refuse_if_caught
+from .routines import dispatch, full
+from .scalars import apply, as_float, as_python, as_whole, examples_of, hypot, python_integer
+from .symbols import Lookup, Symbols, cast, fresh, has_symbols, holds_bools, lower, may_hold_integers, promoted, wrap
 
-_CONSTRUCTORS = "array asarray asanyarray ascontiguousarray zeros ones empty full eye identity zeros_like ones_like"
-_MAKERS = [getattr(np, name) for name in (*_CONSTRUCTORS.split(), "empty_like", "full_like", "diag", "copy")]
-_LIBRARIES = {"numpy", "scipy", "pandas", "numba", "jax", "torch", "kalmanac", *sys.stdlib_module_names}
 _MATH: dict[str, Callable[..., Any]] = {
     **{name: partial(g.call, name) for name in g.FUNCTIONS},
-    **{name: getattr(np, name) for name in ("log2", "log10", "exp2", "radians", "degrees", "isnan", "isfinite")},
+    **{name: partial(apply, name) for name in ("log2", "log10", "exp2", "radians", "degrees")},
+    **{name: partial(apply, name) for name in ("isnan", "isinf", "isfinite")},
+    **{name: partial(as_whole, rounding=name) for name in ("floor", "ceil", "trunc")},
     "pow": g.power,
-    "log": lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base),
-    "hypot": lambda *xs: length(g.total(x * x for x in xs)),
-    "dist": lambda p, q: length(g.total((a - b) ** 2 for a, b in zip(p, q, strict=True))),
+    "log": lambda x, base=None: g.call("log", x) if base is None else g.divide(g.call("log", x), g.call("log", base)),
+    "hypot": hypot,
+    "dist": lambda p, q: hypot(*(a - b for a, b in zip(p, q, strict=True))),
     "fsum": g.total,
 }
+_NEVER_RAISE = {"atan", "atan2", "tanh", "fabs", "erf", "erfc", "hypot", "isnan", "isinf", "isfinite", "copysign"}
+_HARMLESS = {"init", "post_init", "repr", "str", "eq", "hash", "call", "setattr", "delattr", "getstate", "setstate"}
 
 
-def _make(maker: Callable[..., Any], *args: Any, **options: Any) -> Any:
-    """Call an array constructor so that symbols may go into its result, now or later."""
-    if has_symbols(args):
-        args = tuple(x for x in args if x is not _Float and x is not _Float64)
-        options.pop("dtype", None)
-    result = maker(*map(lower, args), **options)
-    return wrap(objects(result)) if result.dtype.kind in "fO" else result
+def _item(x: Any) -> Any:
+    return x.item() if isinstance(x, Symbols) and x.size == 1 else x
+
+
+def _math(function: Callable[..., Any], *args: Any) -> Any:
+    if not has_symbols(args):
+        return function(*args)
+    if function.__name__ not in _NEVER_RAISE:
+        refuse_if_caught(f"math.{function.__name__}")
+    if function not in (math.dist, math.fsum):
+        args = tuple(as_float(_item(x)) for x in args)
+    return as_python(_MATH[function.__name__](*args))
+
+
+def _convert(maker: Callable[..., Any], given: Any, dtype: Any = None, **options: Any) -> Any:
+    """`np.array` and the like. Those that need not copy do not."""
+    array = np.asarray(maker(given, **options)) if dtype is None or has_symbols(given) else None
+    if array is not None and array.dtype == object:
+        same = dtype is None or (np.dtype(dtype) == float and not (holds_bools(array) or may_hold_integers(array)))
+        return wrap(promoted(array)) if same else cast(array, dtype)
+    if isinstance(given, Symbols) and maker is not np.array and np.dtype(dtype) == lower(given).dtype:
+        return given
+    if array is None and np.asarray(given).dtype == object:  # such as a rotation
+        return cast(np.array(given), dtype)
+    array = np.asarray(maker(given, dtype, **options)) if array is None else array
+    return (
+        array.view(Lookup)
+        if isinstance(given, np.ndarray) and np.may_share_memory(array, lower(given))
+        else fresh(array)
+    )
+
+
+def _by_example(test: Callable[..., Any], x: Any, *rest: Any) -> Any:
+    """A test of type, on each kind of value that a stand-in may stand for."""
+    examples: list[Any] = [x]
+    if type(x) is Node:
+        examples = examples_of(x)
+    elif isinstance(x, Symbols | Lookup):
+        examples = [np.empty(x.shape)]
+    elif isinstance(x, _Entries):
+        examples = [x.kind(x)]
+    elif type(x) is _Proxy:
+        examples = [x._target]
+    first, *others = (test(example, *rest) for example in examples)
+    if any(other != first for other in others):
+        refuse(f"{test.__name__} depends on a type that the trace does not keep")
+    return first
+
+
+def _type(*args: Any) -> Any:
+    found = _by_example(type, *args) if len(args) == 1 else type(*args)
+    return _STAND_INS.get(id(found), found)
 
 
 def _extreme(builtin: Callable[..., Any], choose: Callable[..., Any], *args: Any, **options: Any) -> Any:
-    if options or not has_symbols(args):
-        return builtin(*args, **options)
-    return reduce(choose, args if len(args) > 1 else args[0])
+    items = args if len(args) != 1 else list(args[0])
+    if options or not all(type(x) is Node or isinstance(x, g.NUMBERS) for x in items) or not has_symbols(items):
+        return builtin(items, **options) if args else builtin()
+    result = reduce(choose, items)
+    return as_python(result) if any(type(x) in (int, float, bool) for x in items) else result
 
 
 class _Cast(type):
+    """A number type that takes a symbol, and else acts as the `real` one, even as a dtype."""
+
+    real: type
+    on_symbol: Callable[[Node], Value]
+
     def __instancecheck__(cls, x: Any) -> bool:
-        return isinstance(x, float | g.Node)
+        return _by_example(isinstance, x, cls.real)
 
-    def __call__(cls, x: Any = 0.0) -> Any:
-        x = x.item() if isinstance(x, Symbols) else x
-        return g.convert(x, g.FLOAT)
+    def __subclasscheck__(cls, kind: type) -> bool:
+        return issubclass(kind.real if isinstance(kind, _Cast) else kind, cls.real)
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or cls.real == other
+
+    def __hash__(cls) -> int:
+        return hash(cls.real)
+
+    def __call__(cls, *args: Any, **options: Any) -> Any:
+        if len(args) != 1 or not has_symbols(args):
+            return cls.real(*map(lower, args), **options)
+        x = _item(args[0]) if cls.real in (int, float) else args[0]
+        return cls.on_symbol(x) if type(x) is Node else cast(x, cls.real) if cls.real not in (int, float) else float(x)
+
+    def __getattr__(cls, name: str) -> Any:
+        return getattr(cls.real, name)
 
 
-class _Float(metaclass=_Cast):
-    dtype = np.dtype(float)  # so that NumPy still takes it as a dtype
+def _cast(real: type, on_symbol: Callable[[Node], Value]) -> type:
+    return _Cast(real.__name__, (), {"real": real, "on_symbol": staticmethod(on_symbol), "dtype": np.dtype(real)})
 
 
-class _Float64(_Float):
-    pass
+class _Entries:
+    """A list or tuple of numbers, or of rows of them, that a symbol may index."""
+
+    kind: type
+
+    def __getitem__(self, index: Any) -> Any:
+        if not is_symbolic(index):
+            return self.kind.__getitem__(self, index)  # type: ignore[index]
+        if type(index) is Node:
+            index = as_float(index)  # a boolean is no mask here
+        found, row = np.array(self).view(Lookup)[index], self[0]
+        if type(found) is Node:
+            return as_python(found)
+        if type(index) is slice:
+            return self.kind(_like(row, x) for x in found)
+        return _like(row, found)
+
+
+def _like(row: Any, found: Any) -> Any:
+    return type(row)(map(_like, row, found)) if type(row) in (list, tuple) else as_python(found)
+
+
+class _List(_Entries, list[Any]):
+    kind = list
+
+
+class _Tuple(_Entries, tuple[Any, ...]):
+    kind = tuple
+
+
+def _is_table(x: Any) -> bool:
+    first = x[0]
+    while type(first) in (list, tuple, np.ndarray) and np.size(first) and np.ndim(first):
+        first = first[0]
+    return isinstance(first, g.NUMBERS) and np.array(x).dtype.kind in "fiub"
 
 
 class _Proxy:
@@ -67,61 +173,178 @@ class _Proxy:
         self.__dict__.update(_target=target, _rebind=rebind)
 
     def __getattr__(self, name: str) -> Any:
+        if isinstance(member := getattr(type(self._target), name, None), property) and member.fget:
+            return self._rebind(member.fget)(self)
         return self._rebind(getattr(self._target, name))
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._target)
 
-def _is_users(x: Any) -> bool:
-    name = x.__name__ if isinstance(x, ModuleType) else getattr(x, "__module__", None)
-    return (name or "").partition(".")[0] not in _LIBRARIES
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        return self._rebind(self._target.__call__)(*args, **options)
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self._target == (other._target if type(other) is _Proxy else other))
+
+    def __hash__(self) -> int:
+        return hash(self._target)
 
 
-def _names(code: CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
+@lru_cache(256)
+def _is_plain_class(kind: type) -> bool:
+    """Whether its instances are the user's, and are used only through their attributes."""
+    bases = kind.__mro__[:-1]
+    specials = {name[2:-2] for base in bases for name, x in vars(base).items() if name[:2] == "__" and callable(x)}
+    return bool(bases) and all(is_users(base.__module__) for base in bases) and specials <= _HARMLESS
+
+
+@lru_cache(1024)
+def _names(code: CodeType) -> frozenset[str]:
+    return frozenset(code.co_names).union(*(_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
+
+
+@lru_cache(1024)
+def _catches_anywhere(code: CodeType) -> bool:
+    return catches(code) or any(_catches_anywhere(inner) for inner in code.co_consts if isinstance(inner, CodeType))
+
+
+def _watched(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a function with an `except`: an error that it meets may be due to a symbol, so that spoils the trace."""
+
+    def on_event(frame: FrameType, event: str, detail: Any) -> Any:
+        current, doubtful = attempt.get(), (TypeError, ValueError, AttributeError, ArithmeticError, RuntimeError)
+        if event == "exception" and current and issubclass(detail[0], doubtful):
+            current.spoilt = current.spoilt or Refusal(f"it may have caught {detail[1]!r}").with_traceback(detail[2])
+        return on_event
+
+    def on_call(frame: FrameType, event: str, detail: Any) -> Any:
+        return on_event if is_users(frame.f_globals.get("__name__")) and catches(frame.f_code) else None
+
+    @wraps(function)
+    def watched(*args: Any, **options: Any) -> Any:
+        debugger = sys.gettrace()
+        sys.settrace(on_call)
+        try:
+            return function(*args, **options)
+        finally:
+            sys.settrace(debugger)
+
+    return watched
+
+
+_BUILTINS = {
+    "float": _cast(float, lambda x: as_python(as_float(x))),
+    "int": _cast(int, python_integer),
+    "min": partial(_extreme, min, g.minimum),
+    "max": partial(_extreme, max, g.maximum),
+    "isinstance": partial(_by_example, isinstance),
+    "hasattr": partial(_by_example, hasattr),
+    "type": _type,
+}
+_STAND_INS: dict[int, Any] = {
+    **{id(getattr(builtins, name)): x for name, x in _BUILTINS.items()},
+    **{id(f): partial(_math, f) for name in _MATH if (f := getattr(math, name, None))},
+    **{id(f): partial(_convert, f) for f in (np.array, np.asarray, np.asanyarray, np.ascontiguousarray)},
+    **{
+        id(f): partial(lambda f, *args, **options: fresh(f(*args, **options)), f)
+        for f in (np.zeros, np.ones, np.empty, np.eye, np.identity, np.arange)
+    },
+    id(np.full): full,
+    id(np.float64): _cast(np.float64, as_float),
+    id(np.int64): _cast(np.int64, as_whole),
+    id(np.isscalar): partial(_by_example, np.isscalar),
+    id(operator.index): lambda x: x if type(x) is Node else operator.index(x),
+}
+_AS_THEY_ARE = {float, int, bool, str, type(None), np.float64, Node, Symbols, Lookup, _Proxy, _List, _Tuple, _Cast}
 
 
 class Rebinder:
     """Maps each value that a function refers to onto its symbolic counterpart, and follows the user's helpers."""
 
     def __init__(self) -> None:
-        self.copies: dict[FunctionType, FunctionType] = {}
-        self.builtins = vars(builtins) | {
-            "float": _Float,
-            "min": partial(_extreme, min, g.minimum),
-            "max": partial(_extreme, max, g.maximum),
-            "__import__": lambda *args: self(__import__(*args)),
-        }
+        self.copies: dict[int, tuple[Any, Any]] = {}  # each original, kept so that its id stays its own, and its copy
+        self.builtins = vars(builtins) | _BUILTINS | {"__import__": lambda *args: self(__import__(*args))}
 
     def __call__(self, x: Any) -> Any:
-        if isinstance(x, ModuleType):
-            return _Proxy(x, self) if x in (math, np, np.linalg) or _is_users(x) else x
-        if isinstance(x, type) or not callable(x):
-            return _Float64 if x is np.float64 else x
-        if any(x is maker for maker in _MAKERS):
-            return partial(_make, x)
-        if getattr(x, "__module__", None) == "math" and x.__name__ in _MATH:
-            return lambda *args: (_MATH[x.__name__] if has_symbols(args) else x)(*args)
-        if type(x) is type(np.where) or type(x) is type(np.clip):  # these look for symbols in arrays, but not in lists
-            return (lambda *args, **options: dispatch(x, args, options)) if "numpy" in str(x.__module__) else x
-        if hasattr(type(x), "rebound"):  # an object of ours that holds a user's function
-            return x.rebound(self)
-        if isinstance(x, partial):
-            return partial(self(x.func), *map(self, x.args), **{k: self(v) for k, v in x.keywords.items()})
-        if isinstance(x, MethodType):
-            return MethodType(self(x.__func__), _Proxy(x.__self__, self)) if _is_users(x.__func__) else x
-        if isinstance(x, FunctionType):
-            return self.copy(x) if _is_users(x) else x
-        return self(x.__call__) if isinstance(x.__call__, MethodType) and _is_users(type(x)) else x
+        if type(x) in _AS_THEY_ARE:
+            return x
+        if (found := _STAND_INS.get(id(x))) is not None:
+            return found
+        if id(x) not in self.copies:
+            self.copies[id(x)] = x, x  # for a container that holds itself
+            self.copies[id(x)] = x, self._counterpart(x)
+        return self.copies[id(x)][1]
 
-    def copy(self, function: FunctionType) -> FunctionType:
-        if function not in self.copies:
-            scope: dict[str, Any] = {"__builtins__": self.builtins, "__name__": function.__module__}
-            cells = tuple(CellType() for _ in function.__closure__ or ())
-            copy = self.copies[function] = FunctionType(function.__code__, scope, function.__name__, None, cells)
-            for name in _names(function.__code__) & function.__globals__.keys():
-                scope[name] = self(function.__globals__[name])
-            for cell, original in zip(cells, function.__closure__ or (), strict=True):
-                with suppress(ValueError):  # a variable not yet assigned
-                    cell.cell_contents = self(original.cell_contents)
-            copy.__defaults__ = tuple(map(self, function.__defaults__ or ()))
-            copy.__kwdefaults__ = function.__kwdefaults__
-        return self.copies[function]
+    def _counterpart(self, x: Any) -> Any:
+        kind: Any = type(x)
+        if kind is FunctionType:
+            return self._copy(x) if is_users(x.__module__) else x
+        if kind is np.ndarray:
+            return x.view(Lookup) if x.ndim and x.dtype.kind in "fiub" else x
+        if kind is np.ufunc:  # these look for symbols in arrays, but not in lists
+            return _Ufunc(x)
+        if isinstance(x, ModuleType):
+            return _Proxy(x, self) if x in (math, np, np.linalg, operator) or is_users(x.__name__) else x
+        if isinstance(x, type):
+            return x
+        if kind is type(np.clip):
+            return (lambda *args, **options: dispatch(x, args, options)) if "numpy" in str(x.__module__) else x
+        if isinstance(x, list | tuple | dict):
+            return self._container(x)
+        if hasattr(kind, "rebound"):  # an object of ours that holds a user's function
+            return x.rebound(self)
+        if kind is partial:
+            return partial(self(x.func), *map(self, x.args), **{k: self(v) for k, v in x.keywords.items()})
+        if kind is MethodType and is_users(getattr(x.__func__, "__module__", "builtins")):
+            return MethodType(self(x.__func__), self(x.__self__))
+        if kind is SimpleNamespace or _is_plain_class(kind):
+            return _Proxy(x, self)
+        return (
+            self(x.__call__)
+            if is_users(kind.__module__) and type(x.__call__ if callable(x) else x) is MethodType
+            else x
+        )
+
+    def _container(self, x: Any) -> Any:
+        kind = type(x)
+        if not x or not (kind in (list, tuple, dict) or hasattr(kind, "_make")):
+            return x
+        if kind in (list, tuple):
+            with suppress(ValueError):  # it is ragged
+                if _is_table(x):
+                    return (_List if kind is list else _Tuple)(x)
+        before = list(x.values() if kind is dict else x)
+        after = list(map(self, before))
+        if all(map(operator.is_, before, after)):
+            return x
+        return dict(zip(x, after, strict=True)) if kind is dict else getattr(kind, "_make", kind)(after)
+
+    def _copy(self, function: FunctionType) -> Callable[..., Any]:
+        scope: dict[str, Any] = {"__builtins__": self.builtins, "__name__": function.__module__}
+        cells = tuple(CellType() for _ in function.__closure__ or ())
+        copy = FunctionType(function.__code__, scope, function.__name__, None, cells)
+        vars(copy).update(vars(function))
+        outer = _watched(copy) if _catches_anywhere(function.__code__) else copy
+        self.copies[id(function)] = function, outer  # it may call itself
+        for name in _names(function.__code__) & function.__globals__.keys():
+            scope[name] = self(function.__globals__[name])
+        for cell, original in zip(cells, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # a variable not yet assigned
+                cell.cell_contents = self(original.cell_contents)
+        copy.__defaults__ = tuple(map(self, function.__defaults__ or ()))
+        copy.__kwdefaults__ = {name: self(x) for name, x in (function.__kwdefaults__ or {}).items()}
+        return outer
+
+
+class _Ufunc:
+    def __init__(self, ufunc: np.ufunc) -> None:
+        self.ufunc = ufunc
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        lists = lambda x: wrap(promoted(np.array(x))) if isinstance(x, list | tuple) and has_symbols(x) else x
+        return self.ufunc(*map(lists, args), **options)
+
+    def __getattr__(self, name: str) -> Any:
+        member = getattr(self.ufunc, name)
+        return _Ufunc(member) if callable(member) else member

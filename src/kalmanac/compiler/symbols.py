@@ -1,67 +1,31 @@
-"""NumPy on symbols: an array type and the dispatch tables that make ufuncs and common functions build a graph."""
+"""Arrays in a traced function: of symbols, which ufuncs turn into a graph, and of constants that a symbol indexes.
 
-import math
+An array of symbols is of objects. It stands for one of floats, of booleans if all that it holds are, or perhaps of
+integers if all that it holds may be.
+"""
+
+import sys
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from . import graph as g
-from .arrays import interpolate
-from .graph import Node, Untraceable, Value, call, select
+from .arrays import MOST_UNROLLED, matmul
+from .graph import Node, Value, select
+from .indexing import gather, is_symbolic, scatter
+from .refusal import attempt, refuse, runs_users_code
+from .scalars import UFUNCS, apply, as_float, as_python, as_whole, is_bool, may_be_whole
 
-
-def _or_nan(choose: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
-    return lambda a, b: select(b != b, b, choose(a, b)) if type(b) is Node else choose(a, b)
-
-
-def length(square: Value) -> Value:
-    """The root of a sum of squares, with a slope of zero at the origin, where it has none."""
-    return select(square == 0, 0.0, call("sqrt", square))
-
-
-_SCALAR: dict[str, Callable[..., Value]] = {
-    **{ufunc.__name__: partial(call, name) for name, ufunc in g.FUNCTIONS.items() if isinstance(ufunc, np.ufunc)},
-    **{name: partial(call, name) for name in ("erf", "erfc")},
-    **{f.__name__: f for f in (g.add, g.subtract, g.multiply, g.divide, g.negative, g.remainder, g.floor_divide)},
-    **{"power": g.power, "float_power": g.power, "gammaln": partial(call, "lgamma"), "absolute": abs},
-    **{"less": g.less, "less_equal": g.less_equal, "equal": g.equal, "not_equal": g.not_equal},
-    **dict.fromkeys(("logical_and", "bitwise_and"), g.both),
-    **dict.fromkeys(("logical_or", "bitwise_or"), g.either),
-    **dict.fromkeys(("logical_not", "invert"), g.negate),
-    **dict.fromkeys(("positive", "conjugate"), lambda a: a),
-    **dict.fromkeys(("deg2rad", "radians"), lambda a: a * (math.pi / 180)),
-    **dict.fromkeys(("rad2deg", "degrees"), lambda a: a * (180 / math.pi)),
-    "greater": lambda a, b: g.less(b, a),
-    "greater_equal": lambda a, b: g.less_equal(b, a),
-    "minimum": _or_nan(g.minimum),
-    "maximum": _or_nan(g.maximum),
-    "fmin": lambda a, b: select(a != a, b, g.minimum(a, b)),
-    "fmax": lambda a, b: select(a != a, b, g.maximum(a, b)),
-    "clip": lambda a, low, high: g.minimum(g.maximum(a, low), high),
-    "square": lambda a: a * a,
-    "reciprocal": lambda a: g.divide(1.0, a),
-    "hypot": lambda a, b: length(a * a + b * b),
-    "sign": lambda a: select(a > 0, 1.0, select(a < 0, -1.0, a)),
-    "heaviside": lambda a, middle: select(a > 0, 1.0, select(a < 0, 0.0, middle)),
-    "exp2": lambda a: call("exp", a * math.log(2)),
-    "log2": lambda a: call("log", a) / math.log(2),
-    "log10": lambda a: call("log", a) / math.log(10),
-    "logaddexp": lambda a, b: g.maximum(a, b) + call("log1p", call("exp", g.minimum(b, a) - g.maximum(a, b))),
-    "expit": lambda a: 0.5 + 0.5 * call("tanh", 0.5 * a),
-    "logit": lambda a: call("log", g.divide(a, 1 - a)),
-    "ndtr": lambda a: 0.5 * call("erfc", a * -math.sqrt(0.5)),
-    "isnan": lambda a: a != a,
-    "isinf": lambda a: abs(a) == math.inf,
-    "isfinite": lambda a: abs(a) < math.inf,
-}
-_OBJECT_LOOPS = {"add", "subtract", "multiply", "negative", "matmul", "matvec", "vecmat"}  # NumPy's own will do
+_MOST_WRITABLE = 100_000  # constants in a new array that is kept as objects, in case symbols are written into it
+_MOST_MASKED = 4  # symbols in a mask that selects, each of which doubles the paths
+_OPTIONS = {"axis", "keepdims", "initial", "dtype", "where"}
 
 
 def has_symbols(x: Any) -> bool:
     if isinstance(x, np.ndarray):
-        return x.dtype == object and any(type(item) is Node for item in x.flat)
+        return (plain := np.asarray(x)).dtype == object and Node in map(type, plain.flat)
     return type(x) is Node or (isinstance(x, list | tuple) and any(map(has_symbols, x)))
 
 
@@ -70,115 +34,148 @@ def objects(x: Any) -> np.ndarray:
     return np.asarray(x, object)
 
 
+def each(function: Callable[..., Value], *operands: Any) -> np.ndarray:
+    """A function of scalars over arrays, as plain objects."""
+    return objects(np.frompyfunc(function, len(operands), 1)(*map(objects, operands)))
+
+
 def wrap(x: Any) -> Any:
     if isinstance(x, np.ndarray) and x.dtype == object:
-        return x.view(Symbols) if x.ndim else x.item()
+        return x.view(Symbols) if x.ndim else np.asarray(x).item()
     return type(x)(map(wrap, x)) if type(x) in (list, tuple) else x
 
 
 def lower(x: Any) -> Any:
-    """Arrays that hold no symbol as floats, and the rest as plain object arrays."""
-    if type(x) is Node:
-        return objects(x)
-    if isinstance(x, Symbols):
-        return objects(x) if has_symbols(x) else np.asarray(x, float)
+    """As plain arrays: of numbers where there is no symbol, and else of objects."""
+    if isinstance(x, Symbols) and not has_symbols(x):
+        return np.asarray(x, bool if holds_bools(x) else float)
+    if type(x) is Node or isinstance(x, Symbols | Lookup):
+        return np.asarray(x)
     return type(x)(item if type(item) is Node else lower(item) for item in x) if type(x) in (list, tuple) else x
 
 
+def fresh(x: Any) -> Any:
+    """A new array of numbers, in a form that symbols may index, and be written into if it is of floats."""
+    if type(x) is not np.ndarray or not x.ndim or x.dtype.kind not in "fiub":
+        return x
+    return x.astype(object).view(Symbols) if x.dtype == float and x.size <= _MOST_WRITABLE else x.view(Lookup)
+
+
+def holds_bools(x: Any) -> bool:
+    array = np.asarray(x)
+    return array.dtype == bool or (array.dtype == object and bool(array.size) and all(map(is_bool, array.flat)))
+
+
+def may_hold_integers(x: Any) -> bool:
+    return all(map(may_be_whole, np.asarray(x).flat)) and has_symbols(x) and not holds_bools(x)
+
+
+def promoted(array: np.ndarray) -> np.ndarray:
+    """An array of objects whose entries are of one type, as NumPy would have made them."""
+    if all(type(x) is float or (type(x) is Node and x.kind == g.FLOAT) for x in array.flat) or holds_bools(array):
+        return array
+    if not all(type(x) is Node or isinstance(x, g.NUMBERS) for x in array.flat):
+        return array
+    whole = all(map(may_be_whole, array.flat)) and has_symbols(array)
+    convert = (lambda x: as_whole(x) if is_bool(x) else x) if whole else as_float
+    if array.flags.writeable:
+        array[...] = each(convert, array)  # in place, since it may be a view that is written to later
+    return array
+
+
+def cast(x: Any, dtype: Any) -> Any:
+    """A copy of symbols as another type."""
+    if (kind := np.dtype(dtype)) in (object, float):
+        return wrap(objects(x).copy() if kind.kind == "O" else each(as_float, x))
+    if not has_symbols(x):
+        return fresh(lower(x).astype(kind))
+    if kind not in (bool, np.int64, np.int32):
+        refuse(f"{kind} has no compiled form")
+    return wrap(each(as_whole if kind.kind == "i" else lambda item: g.convert(item, g.BOOL), x))
+
+
+def product(a: Any, b: Any) -> Any:
+    """`a @ b`. A matrix of constants stays as numbers."""
+    if holds_bools(a) and holds_bools(b):
+        refuse("a product of boolean arrays has no compiled form")
+    a, b = (each(as_float, x) if has_symbols(x) else np.asarray(lower(x)) for x in (a, b))
+    if not {a.dtype.kind, b.dtype.kind} <= set("Ofiub"):
+        refuse("a product of other than real numbers has no compiled form")
+    if (a.ndim, b.ndim) in ((2, 1), (1, 2)):
+        return wrap(matmul(a, b) if a.ndim == 2 else matmul(b.T, a))
+    if a.ndim == b.ndim == 2 and max(a.size, b.size) > MOST_UNROLLED:
+        if a.size < b.size:
+            return product(b.T, a.T).T
+        return wrap(np.column_stack([matmul(a, column) for column in b.T]))
+    return wrap(objects(a) @ objects(b))
+
+
+def _elementwise(ufunc: np.ufunc, *operands: Value) -> Value:
+    if Node in map(type, operands):
+        return apply(ufunc.__name__, *operands)
+    with np.errstate(all="ignore"):
+        return ufunc(*operands).item()
+
+
+def _on_symbols(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    name, dtype = ufunc.__name__, options.pop("dtype", None)
+    if options.pop("where", True) is not True or options.keys() - _OPTIONS or np.dtype(dtype) not in (float, object):
+        refuse(f"these options of {name} have no compiled form")
+    if name == "matmul" and not options:
+        return product(*inputs)
+    if name in ("matvec", "vecmat", "vecdot") and not options and not any(map(holds_bools, inputs)):
+        return ufunc(*map(objects, inputs))
+    if name not in UFUNCS:
+        refuse(f"{name} has no compiled form")
+    if method == "__call__" and dtype is None and not any(isinstance(x, np.ndarray | list | tuple) for x in inputs):
+        return apply(name, *inputs)
+    loop: Any = np.frompyfunc(partial(_elementwise, ufunc), ufunc.nin, 1, identity=None)
+    if method == "at":
+        if not isinstance(inputs[0], Symbols) or holds_bools(inputs[0]) or may_hold_integers(inputs[0]):
+            refuse("it writes a symbol into an array that is not of floats, or that it did not make")
+        return loop.at(objects(inputs[0]), inputs[1], *map(objects, inputs[2:]))
+    arrays = [x if method == "reduceat" and i else promoted(objects(x)) for i, x in enumerate(inputs)]
+    if method not in ("__call__", "outer") and name.startswith("logical"):
+        arrays[0] = objects(cast(arrays[0], bool))
+    elif dtype is not None or (method not in ("__call__", "outer") and name in ("add", "multiply")):
+        arrays[0] = each(as_float, arrays[0])
+    return getattr(loop, method)(*arrays, **options)
+
+
 def _array_ufunc(_: Any, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **options: Any) -> Any:
-    name = ufunc.__name__
-    if name not in _OBJECT_LOOPS and not has_symbols(inputs):
-        result = getattr(ufunc, method)(*map(lower, inputs), **options)
-    elif name not in _OBJECT_LOOPS and name not in _SCALAR:
-        raise Untraceable(f"{name} has no compiled form")
-    elif method == "__call__" and not any(isinstance(x, np.ndarray | list | tuple) for x in inputs):
-        result = _SCALAR[name](*inputs)
+    if has_symbols((inputs, *options.values())) or method == "at":
+        result = wrap(_on_symbols(ufunc, method, inputs, options))
     else:
-        options.pop("dtype", None)
-        loop = ufunc if name in _OBJECT_LOOPS else np.frompyfunc(_SCALAR[name], ufunc.nin, 1, identity=None)
-        result = getattr(loop, method)(*map(objects, inputs), **options)
+        if options.get("where", True) is not True and out is not None:
+            refuse("where= with out= has no compiled form")
+        options = {name: lower(x) for name, x in options.items() if name != "dtype" or x != np.dtype(object)}
+        result = fresh(getattr(ufunc, method)(*map(lower, inputs), **options))
     if out is None:
-        return wrap(result)
-    if options.get("where", True) is not True:
-        raise Untraceable("where= with out= has no compiled form")
+        return result
+    if len(out) > 1:
+        refuse("out= of two arrays has no compiled form")
     out[0][...] = result
     return out[0]
 
 
-def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    x = objects(x).view(Symbols)
-    if ord is None or (x.ndim == 1 and ord == 2):
-        return np.frompyfunc(length, 1, 1)(objects(np.sum(x * x, axis=axis, keepdims=keepdims)))
-    if x.ndim == 1 and ord in (1, math.inf):
-        return np.sum(abs(x)) if ord == 1 else np.max(abs(x))
-    raise Untraceable("this norm has no compiled form")
-
-
-def _eliminate(matrix: Any, right: Any) -> tuple[Value, np.ndarray]:
-    """Gauss-Jordan with partial pivoting: the determinant and the solution."""
-    rows, n, determinant = np.column_stack([objects(matrix), objects(right)]), len(matrix), 1.0
-    if np.shape(matrix) != (n, n):
-        raise Untraceable("a matrix must be square")
-    for j in range(n):
-        for i in range(j + 1, n):
-            if not g.is_zero(rows[i, j]):
-                swap = abs(rows[i, j]) > abs(rows[j, j])
-                rows[[i, j]] = objects(_where(swap, rows[[j, i]], rows[[i, j]]))
-                determinant = select(swap, -determinant, determinant)
-        determinant = determinant * rows[j, j]
-        pivot = objects(rows[j] * g.divide(1.0, rows[j, j]))
-        rows = rows - np.outer(rows[:, j], pivot)
-        rows[j], rows[:, j] = pivot, np.eye(n)[j]
-    return determinant, rows[:, n:]
-
-
-def _interp(x: Any, xp: Any, fp: Any) -> Any:
-    knots, values = np.asarray(lower(wrap(xp))), np.asarray(lower(wrap(fp)))
-    return np.frompyfunc(lambda x: interpolate(x, knots, values), 1, 1)(objects(x))
-
-
-def _where(condition: Any, a: Any, b: Any) -> Any:
-    return np.frompyfunc(select, 3, 1)(objects(condition), objects(a), objects(b))
-
-
-def _clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    low, high = min if a_min is None else a_min, max if a_max is None else a_max
-    x = x if low is None else np.maximum(x, low)
-    return x if high is None else np.minimum(x, high)
-
-
-def _sinc(x: Any) -> Any:
-    y = math.pi * x
-    return _where(abs(y) < 1e-3, 1 - y * y / 6 * (1 - y * y / 20), np.sin(y) / y)
-
-
-_FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
-    np.where: _where,
-    np.clip: _clip,
-    np.sinc: _sinc,
-    np.interp: _interp,
-    np.round: lambda x, decimals=0: np.rint(x * 10.0**decimals) / 10.0**decimals,
-    np.any: lambda x: reduce(g.either, objects(x).flat, False),
-    np.all: lambda x: reduce(g.both, objects(x).flat, True),
-    np.linalg.norm: _norm,
-    np.linalg.solve: lambda a, b: _eliminate(a, b)[1].reshape(np.shape(b)),
-    np.linalg.inv: lambda a: _eliminate(a, np.eye(len(a)))[1],
-    np.linalg.det: lambda a: _eliminate(a, np.empty((len(a), 0)))[0],
-}
-_LIKE = (np.zeros_like, np.ones_like, np.empty_like, np.full_like, np.copy)  # their results may be given symbols
-
-
-def dispatch(function: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    """Call a NumPy function on arguments that may hold symbols."""
-    if function in _FUNCTIONS and has_symbols(args):
-        return wrap(_FUNCTIONS[function](*map(wrap, args), **options))
-    plain = getattr(function, "_implementation", function)  # the function itself would dispatch here again
-    result = plain(*map(lower, args), **{name: lower(value) for name, value in options.items()})
-    return wrap(objects(result) if function in _LIKE else result)
-
-
 def _array_function(_: Any, function: Callable[..., Any], types: Any, args: Any, options: Any) -> Any:
-    return dispatch(function, args, options)
+    return Symbols.dispatch(function, args, options)
+
+
+def _is_mask(index: Any) -> bool:
+    return isinstance(index, Symbols) and holds_bools(index)
+
+
+def _get(array: np.ndarray, index: Any) -> Any:
+    if _is_mask(index) and sum(type(x) is Node for x in objects(index).flat) <= _MOST_MASKED:
+        return array[objects(index).astype(bool)]
+    return wrap(gather(np.asarray(array), index))
+
+
+def _dtype(x: Any) -> np.dtype:
+    return (
+        refuse("its dtype may be an integer's") if may_hold_integers(x) else np.dtype(bool if holds_bools(x) else float)
+    )
 
 
 class Symbols(np.ndarray):
@@ -186,17 +183,102 @@ class Symbols(np.ndarray):
 
     __array_ufunc__ = _array_ufunc
     __array_function__ = _array_function  # type: ignore[assignment]
+    dispatch: Callable[..., Any]  # see `routines`
 
-    def astype(self, dtype: Any, *args: Any, **options: Any) -> Any:
-        return self.copy() if np.dtype(dtype) == float else np.asarray(self).astype(dtype, *args, **options)
+    @property
+    def dtype(self) -> np.dtype:
+        """To the user's code, that of the array that it stands for."""
+        return _dtype(self) if attempt.get() and runs_users_code(sys._getframe(1)) else np.dtype(object)
+
+    def __getitem__(self, index: Any) -> Any:
+        return _get(self, index) if type(index) is not int and is_symbolic(index) else super().__getitem__(index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if may_hold_integers(self) and not all(map(may_be_whole, objects(value).flat)):
+            refuse("it writes into an array that may be of integers")
+        values, array = objects(cast(value, bool if holds_bools(self) else float)), objects(self)
+        if not is_symbolic(index):
+            array[index] = values if values.ndim else values.item()
+        elif not _is_mask(index):
+            scatter(array, index, values)
+        elif values.size == 1 and index.shape == self.shape:
+            array[...] = each(select, index, values, array)
+        else:
+            refuse("the shape of what it selects depends on a symbol")
+
+    def astype(self, dtype: Any, *_: Any, copy: bool = True, **__: Any) -> Any:  # type: ignore[override]
+        return cast(self, dtype) if copy or np.dtype(dtype) != _dtype(self) else self
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    def sort(self, axis: Any = -1, *args: Any, **options: Any) -> None:
+        self[...] = np.sort(self, axis, *args, **options)
+
+    def tolist(self) -> Any:
+        return each(as_python, self).tolist()
+
+    def item(self, *place: Any) -> Any:
+        return as_python(objects(self).item(*place))
 
 
-def _as_method(scalar: Callable[..., Value]) -> Callable[..., Value]:
-    return lambda *args, **options: scalar(*args, **options)
+class Lookup(np.ndarray):
+    """An array of numbers that a symbol may index."""
+
+    def __getitem__(self, index: Any) -> Any:
+        return _get(self, index) if type(index) is not int and is_symbolic(index) else super().__getitem__(index)
+
+    def __array_wrap__(self, array: np.ndarray, context: Any = None, return_scalar: bool = False) -> Any:
+        return array.view(Lookup) if array.ndim else array[()]
+
+    def copy(self, order: Any = "C") -> Any:
+        return fresh(np.array(self, order=order))
+
+    def dot(self, other: Any, out: Any = None) -> Any:
+        return Symbols.dispatch(np.dot, (self, other), {} if out is None else {"out": out})
 
 
-Node.array_type = Symbols
-_METHODS: dict[str, Any] = {"__array_ufunc__": _array_ufunc, "__array_function__": _array_function}
-_METHODS |= dict.fromkeys(("item", "copy", "sum", "astype"), lambda x, *_: g.convert(x, g.FLOAT))
-for _name, _method in (_SCALAR | _METHODS).items():
-    setattr(Node, _name, _as_method(_method))  # on an array of objects, np.sin(x) calls each element's sin()
+def _as_function(name: str) -> Callable[..., Any]:
+    return lambda x, *args, **options: getattr(np, name)(x, *args, **options)
+
+
+def _on_array(name: str) -> Callable[..., Any]:
+    return lambda x, *args, **options: wrap(getattr(objects(x).view(Symbols), name)(*args, **options))
+
+
+def _for_users(answer: Callable[[Node], Any], name: str) -> property:
+    """An attribute of a symbol that NumPy must not see, or it would take the symbol for one of its own numbers."""
+
+    def get(x: Node) -> Any:
+        if attempt.get() and runs_users_code(sys._getframe(1)):
+            return answer(x)
+        raise AttributeError(name)
+
+    return property(get)
+
+
+def _unmodelled(name: str) -> Callable[..., Any]:
+    return lambda *_, **__: refuse(f"{name} has no compiled form")
+
+
+def _install() -> None:
+    """NumPy's methods mean what its functions do, and on an array of objects `np.sin(x)` calls each element's `sin`."""
+    for name in ("any", "all", "argmax", "argmin", "argsort", "dot", "mean", "round", "std", "take", "trace", "var"):
+        setattr(Symbols, name, _as_function(name))
+    for name in ("argpartition", "byteswap", "choose", "partition", "put", "searchsorted", "tobytes"):
+        setattr(Symbols, name, _unmodelled(name))
+    members: dict[str, Any] = {name: (lambda *xs, name=name: apply(name, *xs)) for name in UFUNCS}
+    members |= {name: _on_array(name) for name in ("astype", "flatten", "item", "ravel", "reshape", "tolist")}
+    members |= {name: _as_function(name) for name in ("all", "any", "clip", "max", "mean", "min", "round", "sum")}
+    members |= dict.fromkeys(("copy", "squeeze", "conj"), lambda x: x)
+    members |= {"__array_ufunc__": _array_ufunc, "__array_function__": _array_function, "array_type": Symbols}
+    members |= {"real": property(lambda x: x), "imag": property(lambda x: 0.0), "T": property(lambda x: x)}
+    members["dtype"] = _for_users(_dtype, "dtype")
+    for name in dir(np.float64):
+        if not (name.startswith("_") or name in members or hasattr(Node, name)):
+            members[name] = _for_users(_unmodelled(name), name)
+    for name, member in members.items():
+        setattr(Node, name, member)
+
+
+_install()

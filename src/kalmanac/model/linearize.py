@@ -8,6 +8,7 @@ import numpy as np
 from ..compiler.derive import evaluate
 from ..compiler.graph import Graph, Node, Untraceable
 from ..compiler.rebind import Rebinder
+from ..compiler.refusal import refuse
 from ..compiler.trace import explore, merge_arrays, symbols, tracing_graph
 from .space import Space, flatten, numbers
 from .spread import Spread
@@ -17,13 +18,16 @@ Linearized = tuple[Space, np.ndarray, np.ndarray]  # the result's space, its coo
 
 def linearize(function: Callable[[Any], Any], space: Space, point: np.ndarray, spread: Spread) -> Linearized:
     outer = tracing_graph()  # inside a model function, `function` may refer to that function's symbols
-    for attempt in (lambda: function, lambda: Rebinder()(function)):
+    for attempt in (Rebinder()(function), function):
         try:
-            return _exact(attempt(), outer or Graph(abstract=True), space, point, keep_constants=outer is not None)
-        except Exception as error:
+            return _exact(attempt, outer or Graph(abstract=True), space, point, keep_constants=outer is not None)
+        except Untraceable as error:
+            failure: Exception = error
+            break
+        except Exception as error:  # perhaps only the stand-ins for its globals are at fault
             failure = error
     if outer:
-        raise Untraceable(str(failure)) from failure
+        refuse(str(failure))
     result, value = flatten(function(space.present(point)))
     at = lambda x: flatten(function(space.present(x)))[1]
     return result, value, differences(at, space, result, point, spread.var())

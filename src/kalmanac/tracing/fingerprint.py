@@ -1,11 +1,13 @@
 """Tell, without calling a model function, that it would trace as an earlier one did. In any doubt, say nothing.
 
-A plain function has a fingerprint if all that it can reach is numbers, arrays, NumPy, `math`, this package, named
-tuples and other such functions. So has a built-in model that holds only such things.
+A plain function has a fingerprint if every instruction in it is a listed one, and all that it can reach is numbers,
+arrays, the pure parts of NumPy, `math`, this package's models, bare named tuples and other such functions. So has a
+built-in model that holds only such things.
 """
 
 import dis
 import random
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,12 +19,22 @@ import numpy as np
 
 from ..model.space import Space
 
-_PLAIN = {float, int, bool, str, type(None), np.float64, np.int64, np.ufunc, Space}
+_PLAIN = {float, int, bool, str, type(None), np.float64, np.int64}
 _LIBRARIES = {"numpy", "math", "kalmanac"}
-_BUILTINS = {"abs", "enumerate", "float", "len", "list", "max", "min", "pow", "range", "sum", "tuple", "zip"}
+_BUILTINS = {"abs", "all", "any", "bool", "divmod", "enumerate", "float", "int", "len", "list", "max", "min", "pow"}
+_BUILTINS |= {"range", "reversed", "round", "slice", "sum", "tuple", "zip"}
+# Instructions that reach only the function's own variables, the names that it loads, and what those hold.
+_INSTRUCTIONS = re.compile(
+    "(LOAD|STORE|DELETE)_FAST.*|LOAD_(CONST|SMALL_INT|GLOBAL|DEREF|CLOSURE|ATTR|METHOD)|STORE_(DEREF|SUBSCR|SLICE)|"
+    "(BINARY|UNARY|BUILD|UNPACK|LIST|JUMP|POP_JUMP|RETURN|CALL)_.*|(COMPARE|IS|CONTAINS)_OP|CALL|PRECALL|KW_NAMES|"
+    "DICT_(MERGE|UPDATE)|MAP_ADD|MAKE_(FUNCTION|CELL)|SET_FUNCTION_ATTRIBUTE|COPY|COPY_FREE_VARS|SWAP|POP_(TOP|ITER)|"
+    "PUSH_NULL|(GET|FOR)_ITER|END_FOR|YIELD_VALUE|TO_BOOL|RESUME|RERAISE|NOP|NOT_TAKEN|EXTENDED_ARG"
+)
+_NUMPY_NAMES = set(dir(np))
+_NUMPY_PURE = {"array", "asarray", "zeros", "ones", "empty", "full", "eye", "identity", "arange", "r_", "c_", "linalg"}
+_NUMPY_PURE |= {"pi", "e", "inf", "nan", "newaxis", "float64", "int64", "dtype"}
 _MOST = 4096  # numbers in a list, or in an array that is its own fingerprint
 _MOST_HASHED = 1 << 18
-_MOST_NODES = 500_000
 _TUPLE_MEMBERS = {*vars(NamedTuple("Plain", [])), "__annotations__", "__firstlineno__", "__static_attributes__"}
 
 
@@ -30,29 +42,24 @@ class _Doubt(Exception):
     pass
 
 
-def remember(memory: dict[Any, Any], key: Any, value: Any, size: int = 0) -> None:
-    """Add to a cache that stays small. `size` counts the nodes that such a value holds."""
-    if len(memory) >= 500 or len(memory) > max(4, _MOST_NODES // (1 + size)):
-        memory.clear()
-    memory[key] = value
-
-
 def fingerprint(function: Any, state: Space) -> Any:
     """Equal for functions that are sure to give equal results, or None."""
     try:
-        if state.form:
-            _of_class(state.form)
-        return _of(function, 8)
+        return (_of(function, 8), _of_class(state.form)) if state.form else _of(function, 8)
     except (_Doubt, ValueError):  # the second is a variable not yet assigned
         return None
 
 
 def _of(x: Any, depth: int) -> Any:
     kind = type(x)
-    if kind is FunctionType:
-        return _of_function(x, depth)
     if kind in _PLAIN:
         return kind, x
+    if kind is FunctionType:
+        return _of_function(x, depth)
+    if kind is np.ufunc and "vectorized" not in x.__name__:  # not `np.frompyfunc`'s
+        return x
+    if kind is Space:
+        return x, x.form and _of_class(x.form)
     if isinstance(x, type):
         return _of_class(x)
     if kind is ModuleType and x.__name__ in _LIBRARIES:
@@ -90,21 +97,32 @@ def _of_function(function: FunctionType, depth: int) -> Any:
     return *marks, function.__defaults__ and _of(function.__defaults__, depth)
 
 
-@lru_cache(256)
-def _of_class(kind: type) -> type:
-    bare_tuple = kind.__bases__ == (tuple,) and vars(kind).keys() <= {*_TUPLE_MEMBERS, *getattr(kind, "_fields", ())}
-    if not (bare_tuple or kind.__module__.partition(".")[0] in _LIBRARIES):
+def _of_class(kind: type) -> Any:
+    """A class can be changed, so only one with nothing of the user's in it will do."""
+    if kind.__module__.partition(".")[0] in _LIBRARIES:
+        return kind
+    if kind.__bases__ != (tuple,) or vars(kind).keys() - _TUPLE_MEMBERS != set(getattr(kind, "_fields", "?")):
         raise _Doubt
-    return kind
+    return (kind, _of(defaults, 2)) if (defaults := kind.__new__.__defaults__) else kind
+
+
+def _is_pure(attribute: str) -> bool:
+    """Whatever it is an attribute of: an array, a named tuple, a distribution or one of `_LIBRARIES`."""
+    if attribute.startswith("_"):
+        return attribute in ("_replace", "_fields", "_make", "_asdict")
+    if attribute in _NUMPY_NAMES and attribute not in _NUMPY_PURE:
+        return type(vars(np).get(attribute)) in (np.ufunc, type(np.clip)) and not attribute.startswith("save")
+    return attribute != "sample" and not (attribute in sys.modules["kalmanac"].__all__ and attribute.islower())
 
 
 @lru_cache(1024)
 def _globals_of(code: CodeType) -> tuple[str, ...] | None:
-    """The global names that code reads, or None if it reaches further."""
+    """The global names that code reads, or None if it is not understood whole."""
     steps = list(dis.get_instructions(code))
     inner = [_globals_of(each) for each in code.co_consts if isinstance(each, CodeType)]
-    writes = any(step.opname in ("IMPORT_NAME", "STORE_GLOBAL", "STORE_ATTR") for step in steps)
-    if writes or None in inner or {"random", "load", "loadtxt", "fromfile", "genfromtxt"} & set(code.co_names):
+    if None in inner or not all(_INSTRUCTIONS.fullmatch(name) for name in {step.opname for step in steps}):
+        return None
+    if not all(map(_is_pure, {step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")})):
         return None
     own = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
     return tuple(sorted(own.union(*filter(None, inner))))

@@ -32,6 +32,7 @@ from .untraced import Impure, PythonFunction, PythonView, changed, warn_slow
 
 # For a method that can call NumPy itself, compiling takes longer than it saves past any of these.
 MOST_STATES, MOST_NODES, MOST_OUTPUTS = 128, 20_000, 600
+_BAD_INDEX = "Or else an index is out of range there, or is not a whole number"
 
 
 class TracedFunction:
@@ -124,6 +125,8 @@ class TracedFunction:
     def _view(self, reader: Reader) -> Expression:
         trace, failure = self._trace, self._failure
         if trace is not None:
+            if trace.indexes and _BAD_INDEX not in self.name.remedy:
+                self.name.remedy = f"{_BAD_INDEX}. {self.name.remedy}".removesuffix(". ")
             if trace.flows and reader.flows:
                 return trace.view(Substep()).renumbered(self.name, self._numbers)
             if trace.flows or (trace.matrix is not None and not reader.tables):

@@ -41,6 +41,7 @@ class Trace:
         self.views: dict[Hashable, Expression] = {}
         self.matrix: np.ndarray | None = None  # its product with the state is left out of the mean
         self.flows = False  # whether the results are a motion's `Flow`s
+        self.indexes = False  # whether a symbol is used as an index
         self.kinds: set[type] = set()
         self.portable = True  # whether the paths hold nothing of the user's
 
@@ -55,6 +56,7 @@ class Trace:
             return function(leaves.domain.present(leaves.state), **arguments)
 
         self.paths = explore(self.graph, call, Fork)
+        self.indexes = any(key[0] == "checked" for key in self.graph.table)
         self.kinds = set(map(type, self.results))
         self.portable = all(map(is_ours, self.results))
 

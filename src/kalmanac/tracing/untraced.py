@@ -25,10 +25,9 @@ from ..model.model import ModelFunction
 from ..model.space import Space
 from .expression import Arrays, Expression, Leaves, Reader
 from .fingerprint import random_states
-from .probes import Arguments, Probe, first_usable
+from .probes import Arguments, Probe
 from .readers import in_space, plain_values
 
-__all__ = ["PythonFunction", "first_usable", "user_level", "warn_slow"]
 _PACKAGE = str(Path(__file__).parents[1])
 
 
