@@ -9,14 +9,10 @@ from specimens import close, same_path
 
 import kalmanac as km
 from kalmanac import Gaussian
-from kalmanac.compiler import arrays, symbols
+from kalmanac.compiler import arrays
 
 pytestmark = pytest.mark.filterwarnings("error::kalmanac.SlowModelWarning")
 RNG = np.random.default_rng(0)
-
-
-def mm(A, x):
-    return A @ x if A.dtype == x.dtype == float else symbols.wrap(arrays.matmul(A, x))
 
 
 def network(n, hidden):
@@ -25,7 +21,7 @@ def network(n, hidden):
         RNG.normal(size=(n, hidden)) / hidden**0.5,
         RNG.normal(size=hidden),
     )
-    return lambda x: mm(W2, np.tanh(mm(W1, x) + b))
+    return lambda x: W2 @ np.tanh(W1 @ x + b)
 
 
 def by_sums(n):
@@ -58,7 +54,7 @@ def test_every_method_finds_the_same_in_a_loop_as_unrolled(method, monkeypatch):
     A = RNG.normal(size=(10, 10)) / 3
     for most in (0, 1000):
         monkeypatch.setattr(arrays, "MOST_UNROLLED", most)
-        found.append(km.filter(model_of(lambda x, most=most: np.tanh(mm(A, x)) + 0 * most, 10), y, method=method).mean)
+        found.append(km.filter(model_of(lambda x, most=most: np.tanh(A @ x) + 0 * most, 10), y, method=method).mean)
     close(*found)
 
 
@@ -66,7 +62,7 @@ def test_a_dense_differential_equation_is_its_matrix_exponential():
     from scipy.linalg import expm
 
     A, n = RNG.normal(size=(18, 18)) / 5, 18
-    motion = km.Continuous(lambda x: mm(A, x), diffusion=0)
+    motion = km.Continuous(lambda x: A @ x, diffusion=0)
     path = km.filter(
         km.Model(Gaussian(np.ones(n), var=1), motion, lambda x: Gaussian(x[0], var=1)), [np.nan] * 2, [0, 0.5]
     )
@@ -84,7 +80,7 @@ def test_a_dense_function_of_a_rotation_is_the_same_in_a_loop_as_unrolled(monkey
     for most in (0, 1000):
 
         def move(body, most=most):
-            modes = np.tanh(mm(A, body.modes + (body.attitude @ [1, 2, 3])[0])) + 0 * most
+            modes = np.tanh(A @ (body.modes + (body.attitude @ [1, 2, 3])[0])) + 0 * most
             return Gaussian(Body(body.attitude @ km.Rotation.from_rotvec(modes[:3]), modes), var=0.01)
 
         monkeypatch.setattr(arrays, "MOST_UNROLLED", most)
@@ -96,7 +92,7 @@ def test_a_dense_function_of_a_rotation_is_the_same_in_a_loop_as_unrolled(monkey
 @pytest.mark.parametrize("n", [4, 12, 90])
 def test_an_indexed_state_is_a_row_of_a_matrix(n):
     which, y, prior = RNG.integers(n, size=9), RNG.normal(size=9), Gaussian(np.zeros(n), cov=np.eye(n) + 0.5)
-    indexed = km.Model(prior, None, lambda x, which: Gaussian(arrays.take(x, which), var=1))
+    indexed = km.Model(prior, None, lambda x, which: Gaussian(x[which], var=1))
     precision = np.linalg.inv(prior.cov) + np.diag(np.bincount(which, minlength=n))
     close(km.filter(indexed, y, inputs={"which": which}).mean[-1], np.linalg.solve(precision, np.bincount(which, y, n)))
     with pytest.raises((km.DataError, km.ModelError), match="row 1"):
