@@ -65,7 +65,7 @@ def run(request, tmp_path):
                     row[:] = evaluate(inner, leaves, graph.constants)[0] if inner else body(point, graph.constants)
         else:
             p = Program(4 if "lanes" in route else 1)
-            p.array_memory.row_lanes = 4 if route == "rows" else 1
+            p.row_lanes = 4 if route == "rows" else 1
             slots, given = p.array("constants", (len(points), len(constants))), p.array("x", points.shape)
             out = p.array("y", found.shape, writable=True)
             for k in p.loop(0, len(points), p.lanes):

@@ -26,7 +26,7 @@ from .graph import (
     select,
     total,
 )
-from .stored import Stored
+from .stored import ArrayMemory, Stored
 
 Array = Any  # a NumPy vector of values, an ARRAY node of a traced function, or `Stored` in a program's memory
 
@@ -102,7 +102,7 @@ def _segment(x: Value, knots: np.ndarray, values: np.ndarray) -> list[Value]:
 
 def checked(value: Value, exists: Value) -> Value:
     """The value if it exists, and else a NaN that `derive.evaluate` carries to every result that uses it."""
-    if type(exists) is Node and exists.graph.memory is None:
+    if type(exists) is Node and exists.graph.program is None:
         return exists.graph.node("checked", (exists.graph.operand(value), exists), FLOAT)
     return select(exists, value, math.nan)
 
@@ -139,15 +139,15 @@ def product(columns: Array, vector: Array, height: int, is_tangent: bool = False
     if is_tangent and isinstance(vector, np.ndarray) and len(places := np.flatnonzero(_nonzero(vector))) <= 1:
         terms = lambda i: (vector.item(k) * load(columns, k * height + i) for k in places.tolist())
         return _vector(total(terms(i)) for i in range(height))
-    if graph.memory is not None:
-        return graph.memory.product(columns, vector, height, is_tangent)
+    if graph.program is not None:
+        return ArrayMemory(graph.program).product(columns, vector, height, is_tangent)
     return graph.node("product", (_held(graph, columns), _held(graph, vector), graph.operand(height, INT)), ARRAY)
 
 
 def _held(graph: Graph, array: Array) -> Array:
     """An array in the form in which this graph indexes it."""
-    if graph.memory is not None:
-        return graph.memory.stored(array)
+    if graph.program is not None:
+        return ArrayMemory(graph.program).stored(array)
     if type(array) is Node:
         return array
     if (array := _plain(array)).dtype == float:

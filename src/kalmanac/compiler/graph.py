@@ -12,14 +12,11 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
 from ..errors import ModelError
-
-if TYPE_CHECKING:
-    from .stored import ArrayMemory
 
 Value = Any  # a Node, a number, or a NumPy array of them
 NUMBERS = (float, int, np.floating, np.integer, np.bool_)
@@ -60,7 +57,7 @@ class Graph:
         self.constants: list[float] = []
         self.slots: dict[float, Node] = {}
         self.arrays: dict[bytes, Node] = {}  # those that are runs of slots, by their contents
-        self.memory: ArrayMemory | None = None  # of a program, in which arrays are not nodes
+        self.program: Any = None  # the `Program` that it belongs to, if any. There, arrays are memory and not nodes
         self.nonzero: set[int] = set()  # nodes that are known never to be zero
         self.limit: float = math.inf  # past which its builder has another way
         self.capacity = MOST_TRACED if abstract else MOST_NODES

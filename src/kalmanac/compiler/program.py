@@ -13,16 +13,14 @@ Python code that runs against a `Program` does not compute; it records statement
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from . import symbols  # noqa: F401 (it teaches nodes NumPy's protocols)
 from .graph import BOOL, FLOAT, INT, Graph, Node, Value, any_lane, both, kind_of, lane, negate, pack, select
-from .stored import ArrayMemory
 
 Statement = tuple[Any, ...]
 
@@ -181,7 +179,9 @@ class Program:
 
     def __init__(self, lanes: int = 1, *, releases_gil: bool = True) -> None:
         self.graph, self.lanes, self.releases_gil = Graph(), lanes, releases_gil
-        self.array_memory = self.graph.memory = ArrayMemory(self)
+        self.graph.program = self
+        self.row_lanes = 1  # how many neighbours in memory a matrix product may take at once
+        self.emitted: dict[Hashable, Any] = {}  # the work on arrays that is done already
         self.arguments: list[Memory | Node] = []
         self.sizes: dict[str, Node] = {}
         self.variables: list[Variable] = []

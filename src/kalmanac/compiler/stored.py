@@ -7,14 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .graph import INT, Node, Value, any_lane, convert, lane, pack
-
-if TYPE_CHECKING:
-    from .program import Program, View
+from .program import Program, View
 
 TILE = 8  # sums that advance together, which hides the time that each takes
 
@@ -36,7 +33,7 @@ class Stored:
 
     def load(self, index: Value) -> Value:
         p, index = self.view.program, convert(index, INT)
-        loads, key = p.array_memory.loads, (self, _key(index))
+        loads, key = p.emitted, (self, _key(index))
         if key not in loads:
             with p.earlier(max(self.depth, depth_of(index))):
                 loads[key] = self._gather(index)
@@ -64,13 +61,11 @@ class Slots:
 
 
 class ArrayMemory:
-    """The arrays of one program. `row_lanes` is how many neighbours in memory its arithmetic may take at once."""
+    """The arrays of one program."""
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.row_lanes = 1
-        self.arrays: dict[Hashable, Stored] = {}
-        self.loads: dict[Hashable, Value] = {}
+        self.arrays: dict[Hashable, Stored] = program.emitted
 
     def stored(self, values: np.ndarray | Stored) -> Stored:
         if isinstance(values, Stored):
@@ -135,7 +130,7 @@ class ArrayMemory:
     def _multiply(self, matrix: Stored, vector: Stored, terms: tuple[Value, Value], result: Stored) -> None:
         """A tile of rows at a time. SIMD runs along the values' own lanes, or if they have none, down a column."""
         p, height = self.program, result.view.shape[0]
-        down = self.row_lanes if result.width == 1 and matrix.view.strides[1] == 1 else 1
+        down = p.row_lanes if result.width == 1 and matrix.view.strides[1] == 1 else 1
         whole = height - height % (TILE * down)
         for start, stop in ((0, whole), (whole, height)):
             size = min(TILE * down, stop - start)

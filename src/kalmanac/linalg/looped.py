@@ -102,7 +102,7 @@ class Looped(Workspace):
         super().__init__(object, unknown)
         self.step_work = states**3 / 4 * (chunk > 1)  # in nodes of a table. With none, all is compiled
         self.program, self.chunk, self.scales_gains = program, chunk, chunk > 1 and not unknown
-        program.array_memory.row_lanes = chunk
+        program.row_lanes = chunk
         self.height, self.product_chunks, self.panel_chunks = TILES[chunk]
         self.coming: tuple[View, Any, list[Any]] | None = None  # memory, how far it is fetched, and in which loop
 
