@@ -241,6 +241,17 @@ def test_the_compiled_scan_and_numpy_take_the_same_steps(update):
     assert_allclose(path.innovations.expected.ravel(), path.predicted.mean[:, 0], rtol=1e-9)
 
 
+@pytest.mark.parametrize("update", UPDATES)
+@pytest.mark.parametrize("noise", ["cov", "factor"])
+def test_correlated_noise_is_unmixed_alike_in_a_program_and_in_numpy(update, noise, monkeypatch):
+    (model, y), method = linear(m=3, q=0.1, noise=noise), km.Ensemble(9, rng=0, update=update)
+    assert is_compiled(model, y)
+    compiled = km.filter(model, y, method=method)
+    monkeypatch.setattr("kalmanac.methods.ensemble.filter.MOST_CORRELATED", 0)
+    assert not is_compiled(model, y)
+    assert_allclose(km.filter(model, y, method=method)[-1].points, compiled[-1].points, atol=1e-9)
+
+
 def test_a_result_pickles_with_its_members():
     model = km.Model(G(0.0, var=1), km.RandomWalk(diffusion=1), km.Linear([[1.0]], var=1))
     for verb in (km.filter, km.smooth):

@@ -55,7 +55,7 @@ class BatchFlow(Flow):
         if all(drift.straight()) and self.space.dims > _MOST_LINEAR:
             return False
         stages = 28 if self.noise.weights.any() else 7
-        return stages * (len(ancestors(drift.outputs)) + 8 * self.space.size) <= MOST_NODES / 2
+        return stages * (len(ancestors(drift.outputs)) + 8 * self.space.size) <= MOST_NODES
 
     def __call__(self, points: np.ndarray, arguments: Arguments, constants: object = None, seed: int = 0) -> np.ndarray:
         row = copy.copy(self)  # threads may be at other rows

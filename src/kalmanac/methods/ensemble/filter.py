@@ -26,6 +26,7 @@ from .model import EnsembleModel
 from .serial import worth_condensing
 from .state import LOGLIK
 from .step import NO_SCALE, EnsembleStep, MemberFunctions
+from .update import MOST_CORRELATED
 
 _REPORTING = ("innovations", "gain")
 _NUMPY_TASKS = ("smooth", "retrace", *_REPORTING)  # which form matrices
@@ -62,11 +63,12 @@ class EnsembleFilter(Filter):
         return all(map(self._is_plain, self.sensors.values()))
 
     def _is_plain(self, sensor: MemberSensor) -> bool:
-        """Whether its readings can go to the serial update without a factorisation."""
+        """Whether its readings can go to the serial update without a large factorisation."""
         assert sensor.expression is not None
-        is_independent = sensor.expression.arrays[1].ndim == 1
-        is_few = not worth_condensing(self.ensemble.count, sensor.space.dims)
-        return is_independent and is_few and members.compiles(sensor.space)
+        size, is_correlated = sensor.space.dims, sensor.expression.arrays[1].ndim > 1
+        if worth_condensing(self.ensemble.count, size) or (is_correlated and size > MOST_CORRELATED):
+            return False
+        return members.compiles(sensor.space)
 
     @property
     def key(self) -> Hashable:

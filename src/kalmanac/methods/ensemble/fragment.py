@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...compiler import jit
-from ...compiler.cache import kernel
+from ...compiler.cache import kept
 from ...compiler.graph import FLOAT, INT, Value
 from ...compiler.program import Program, View
 from ..sampling.chunks import LANES, runs
@@ -30,25 +30,30 @@ def fragment(outputs: int = 0) -> Callable[[Writer], Callable[..., Any]]:
             if isinstance(arguments[0], View):
                 with in_lanes(program := arguments[0].program):
                     return write(program, *arguments, **options)
-            flat = [x for each in arguments if each is not None for x in (each if isinstance(each, tuple) else [each])]
-            found = jit.checked(_alone(write, outputs, tuple(map(_form, arguments)), **options)(*flat))
-            return found if found is None else found.tolist()
+            forms: list[Hashable] = []
+            flat: list[Any] = []
+            for each in arguments:  # in one pass, as a small model's rows take little longer than this
+                if type(each) is np.ndarray:
+                    forms.append(("members", each.shape[1]) if each.ndim > 1 else each.shape)
+                    flat.append(each)
+                elif isinstance(each, tuple):
+                    forms.append((type(each), *[INT if x.dtype.kind == "i" else FLOAT for x in each]))
+                    flat += each
+                elif each is None:
+                    forms.append(None)
+                else:
+                    forms.append(INT if type(each) is int else FLOAT)
+                    flat.append(each)
+            key = write, *forms, *options.values()
+            kernel = kept(key, lambda: jit.compile_program(_alone(write, outputs, forms, options)))
+            return None if (found := jit.checked(kernel(*flat))) is None else found.tolist()
 
         return run
 
     return decorate
 
 
-def _form(argument: Any) -> Hashable:
-    if isinstance(argument, np.ndarray):
-        return ("members", *argument.shape[1:]) if argument.ndim > 1 else argument.shape
-    if isinstance(argument, tuple):
-        return type(argument), *(INT if x.dtype.kind == "i" else FLOAT for x in argument)
-    return argument if argument is None else INT if isinstance(argument, int) else FLOAT
-
-
-@kernel
-def _alone(write: Writer, outputs: int, forms: tuple[Any, ...], **options: Hashable) -> Program:
+def _alone(write: Writer, outputs: int, forms: list[Any], options: dict[str, Hashable]) -> Program:
     p = Program(LANES)
 
     def declare(i: int, form: Any) -> Any:

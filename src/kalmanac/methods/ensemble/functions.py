@@ -85,6 +85,8 @@ class MemberFunction:
         if expression and not expression.opaque and len(expression.outputs) <= MOST_OUTPUTS:
             pool = ConstantPool()
             self.expression, self.constants = pool.add(expression), pool.constants()
+            arrays = expression.arrays[:1] if expression.flows else expression.arrays
+            self.shapes = [x.shape for x in arrays if x is not None]
         else:
             traced.python.first_result(traced._probes, self.require_usable)
         self.space = traced.space
@@ -104,15 +106,13 @@ class MemberFunction:
         """Each of the reader's arrays, with a leading axis of members."""
         expression = self.expression
         assert expression is not None
-        arrays = expression.arrays[:1] if expression.flows else expression.arrays
-        shapes = [x.shape for x in arrays if x is not None]
-        outs = [empty(points, points.shape[0], *shape) for shape in shapes]
+        outs = [empty(points, points.shape[0], *shape) for shape in self.shapes]
         if isinstance(points, View):
             assert constants is not None
             with in_lanes(p := points.program):
                 _at_members(p, outs, points, Evaluator(p, constants, expression), arguments, seed)
         else:
-            build = lambda: jit.compile_program(_write_alone(expression, shapes))
+            build = lambda: jit.compile_program(_write_alone(expression, self.shapes))
             inputs = expression.arguments.items()
             given = [np.array(arguments[name], float) if x.shape else float(arguments[name]) for name, x in inputs]
             kernel = kept((_write_alone, expression.identity), build)

@@ -1,6 +1,6 @@
 """The steps of the ensemble Kalman filter. One source is written into the scan, or run on NumPy arrays.
 
-What needs NumPy (constraints, localisation, correlated noise) comes up only in the second case: see `filter.py`.
+What needs NumPy (constraints, localisation, large factorisations) comes up only in the second case: see `filter.py`.
 """
 
 from __future__ import annotations

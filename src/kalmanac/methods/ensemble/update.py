@@ -6,19 +6,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...compiler.graph import Value, select
+from ...compiler.graph import Value, both, select
 from ...compiler.interpreter import Executor
 from ...compiler.program import Program, View
 from ...errors import ModelError
 from ...linalg.robust import student_weight
 from ...model.manifold import Manifold
-from ...model.space import layout
-from ...model.spread import spread_of
+from ...model.space import Space, layout
+from ...model.spread import Spread, spread_of
 from ...model.student import log_gamma_step
 from .fragment import Array, fragment, length, row
 from .members import centred, checksum, variances
 from .reach import Reach
 from .serial import Analysis, Update, analyse, worth_condensing
+
+MOST_CORRELATED = 6  # readings whose covariance is factored inside a program
 
 
 class Evidence(NamedTuple):
@@ -48,7 +50,7 @@ def condition(
     """The `states`, (N, n), given readings with Gaussian noise."""
     constant = 0.0
     if readings.correlated:
-        readings = decorrelated(readings)[0]
+        readings = _decorrelated_in_program(readings) if isinstance(states, View) else decorrelated(readings)[0]
     if reach is None and worth_condensing(states.shape[0], readings.values.shape[0]):
         readings, constant = _condensed(readings)
     found = analyse(update, states, *readings[:3], reach, seed, readings.weight, out)
@@ -61,6 +63,35 @@ def decorrelated(readings: Evidence) -> tuple[Evidence, np.ndarray]:
     matrix, variances = _unmixing((readings.noise.mean(axis=0) / readings.weight).tobytes(), seen.tobytes())
     values = np.where(seen, np.where(seen, readings.values, 0) @ matrix, np.nan)
     return Evidence(np.where(seen, readings.expected, 0) @ matrix, variances, values), matrix
+
+
+def _decorrelated_in_program(readings: Evidence) -> Evidence:
+    """The same for a few readings, by substitution in place of a product with the inverse."""
+    covs, values, size = readings.noise, readings.values.read(), readings.values.shape[0]
+    seen = [x == x for x in values]
+    flat = covs.flat().part(0, covs.shape[0], size * size)
+    cov = centred(_plain(size * size), flat)[0].read().reshape(size, size)
+    for i, j in np.ndindex(size, size):
+        cov[i, j] = select(both(seen[i], seen[j]), cov[i, j], 0.0)
+    columns, weights = Spread(None, None, cov).triangle()
+
+    def unmixed(x: np.ndarray) -> list[Value]:
+        found = [select(is_seen, value, 0.0) for is_seen, value in zip(seen, x, strict=True)]
+        for j in reversed(range(size)):
+            found[:j] = found[:j] - columns[j, :j] * found[j]
+        return found
+
+    p = covs.program
+    found = Evidence(p.scratch(*readings.expected.shape), p.scratch(1, size), p.scratch(size), readings.weight)
+    for k in p.loop(covs.shape[0]):
+        found.expected[k] = unmixed(readings.expected[k].read())
+    found.noise[0] = weights
+    found.values.write([select(*pair, math.nan) for pair in zip(seen, unmixed(values), strict=True)])
+    return found
+
+
+def _plain(size: int) -> Space:
+    return layout(None, (Manifold(size, False),))
 
 
 @lru_cache(4)
@@ -108,7 +139,7 @@ def reweighted(executor: Executor, readings: Evidence, df: Array, reach: Reach |
         fitted = condition("sqrt", expected, readings._replace(weight=weight), reach, 0)
         return -2 * fitted.loglik, _misfit(values, fitted.mean, fitted.var, noise)[0]
 
-    mean, errors = centred(layout(None, (Manifold(size, False),)), expected)
+    mean, errors = centred(_plain(size), expected)
     before, count = _misfit(values, mean, variances(errors), noise)
     weight, deviance = student_weight(executor, degrees, count, before, update)
     return readings._replace(weight=weight), log_gamma_step(degrees / 2, count / 2) - deviance / 2
