@@ -150,6 +150,7 @@ COMPILED |= {
     "window from the end": lambda x, t, k: LONG[-k - 3 : -k - 1] * x[0],
     "window of columns": lambda x, t, k: WIDE[k : k + 2, 1:].ravel() + WIDE.T[1:, k : k + 2].ravel(),
     "list of indices": lambda x, t, k: x[[int(k), 0]] + np.take(x, int(k)) + np.take(LONG, int(k)),
+    "floats as indices": lambda x, t, k: x[[k, 0]] + np.take(x, k),
     "integer table": lambda x, t, k: x[ORDER[k]] + ORDER[k] // 2,
     "boolean table": lambda x, t, k: x[0] if FLAGS[k] else x[1],
     "local table": lambda x, t, k: np.array([1.5, 2, 4])[k] * np.array([3, 1, 2])[k] * np.arange(5)[k] * x[0],

@@ -104,6 +104,7 @@ PERIODS = {
     "itself": (lambda p, gain: p.heading, TURN),
     "against it": (lambda p, gain: gain + p.x - p.heading, TURN),
     "with deviation": (lambda p, gain: p.heading + gain * np.sin(2 * p.heading), TURN),
+    "with a deviation card": (lambda p, gain: p.heading + np.interp(p.heading % TURN, [0, 3, TURN], [0, 0.1, 0]), TURN),
     "remainder": (lambda p, gain: p.heading % TURN, TURN),
     "wrapped by rounding": (lambda p, gain: p.heading - TURN * np.round(p.heading / TURN), TURN),
     "wrapped by an if": (lambda p, gain: p.heading + TURN if p.heading < 0 else p.heading, TURN),
@@ -131,3 +132,62 @@ def test_an_angle_that_cannot_be_proved_must_be_declared():
         sensor_of(lambda p: Gaussian(opaque(p.heading) % TURN, std=1), prior)
     assert not sensor_of(lambda p: Gaussian(km.Angle(opaque(p.heading)), std=1), prior)[1].space.euclidean
     assert sensor_of(lambda p, gain: Gaussian(gain * opaque(p.heading), std=1), prior, gain=[1])[1].space.euclidean
+
+
+def test_a_reading_that_is_only_sometimes_an_angle_is_refused():
+    with pytest.raises(km.ModelError, match=r"km\.Angle"):
+        sensor_of(lambda p, kind: Gaussian(p.heading if kind else p.x, std=1), Gaussian(Pose(1, 2, 0), std=1), kind=[0])
+
+
+@pytest.mark.parametrize("method", [None, km.Unscented(), km.Particles(4000, rng=0), km.Ensemble(500, rng=0)])
+def test_a_compass_in_degrees_is_compared_the_short_way_round(method):
+    model = km.Model(Gaussian(km.Angle(0.02), std=0.1), None, lambda a: Gaussian(np.degrees(a), std=np.degrees(0.1)))
+    assert abs(km.filter(model, [360 - np.degrees(0.1)], method=method).mean.item() + 0.04) < 0.015
+
+
+def test_tracing_leaves_nothing_in_the_users_containers():
+    matrices = {}
+    sensor_of(lambda x: Gaussian(matrices.setdefault("gain", np.eye(1))[0, 0] * x, std=1))
+    assert all(type(matrix) is np.ndarray and matrix.dtype == float for matrix in matrices.values())
+
+
+def test_a_state_class_of_a_function_pickles():
+    class Cell(NamedTuple):
+        charge: float
+
+    model, _ = sensor_of(lambda cell: Gaussian(3 * cell.charge, std=1), Gaussian(Cell(1.0), std=1))
+    close(first_output(pickle.loads(pickle.dumps(model)).sensor(None, {}).draw(), 2.0, 0.0), 6)
+
+
+def change_a_class_attribute(set_gain):
+    class Cell(NamedTuple):
+        charge: float
+
+    set_gain.append(lambda gain: setattr(Cell, "gain", gain))
+    return Cell(1.0), lambda cell: Gaussian(cell.gain * cell.charge, std=1)
+
+
+def change_behind_a_property(set_gain):
+    class Cell(NamedTuple):
+        charge: float
+        volts = property(lambda self: gains[-1] * self.charge)
+
+    gains = []
+    set_gain.append(gains.append)
+    return Cell(1.0), lambda cell: Gaussian(cell.volts, std=1)
+
+
+def change_behind_a_ufunc(set_gain):
+    gains = []
+    set_gain.append(gains.append)
+    scale = np.frompyfunc(lambda x: gains[-1] * x, 1, 1)
+    return 1.0, lambda x: Gaussian(scale(1.0) * x, std=1)
+
+
+@pytest.mark.parametrize("make", [change_a_class_attribute, change_behind_a_property, change_behind_a_ufunc])
+def test_a_trace_is_skipped_only_where_nothing_can_have_changed(make):
+    setters = []
+    mean, function = make(setters)
+    for gain in (2.0, 3.0):
+        setters[0](gain)
+        close(first_output(sensor_of(function, Gaussian(mean, std=1))[1].moments(), 1.0), gain)

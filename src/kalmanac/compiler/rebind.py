@@ -31,6 +31,7 @@ _MATH: dict[str, Callable[..., Any]] = {
     "dist": lambda p, q: hypot(*(a - b for a, b in zip(p, q, strict=True))),
     "fsum": g.total,
 }
+_MOST_COPIED = 10_000
 _NEVER_RAISE = {"atan", "atan2", "tanh", "fabs", "erf", "erfc", "hypot", "isnan", "isinf", "isfinite", "copysign"}
 _HARMLESS = {"init", "post_init", "repr", "str", "eq", "hash", "call", "setattr", "delattr", "getstate", "setstate"}
 
@@ -223,6 +224,8 @@ def _watched(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(function)
     def watched(*args: Any, **options: Any) -> Any:
+        if current := attempt.get():
+            current.catching = True
         debugger = sys.gettrace()
         sys.settrace(on_call)
         try:
@@ -307,18 +310,17 @@ class Rebinder:
         )
 
     def _container(self, x: Any) -> Any:
+        """A copy, so that nothing of the trace is left in the user's own."""
         kind = type(x)
-        if not x or not (kind in (list, tuple, dict) or hasattr(kind, "_make")):
-            return x
-        if kind in (list, tuple):
+        if kind in (list, tuple) and x:
             with suppress(ValueError):  # it is ragged
                 if _is_table(x):
                     return (_List if kind is list else _Tuple)(x)
-        before = list(x.values() if kind is dict else x)
-        after = list(map(self, before))
-        if all(map(operator.is_, before, after)):
+        if len(x) > _MOST_COPIED or not (kind in (list, tuple, dict) or hasattr(kind, "_make")):
             return x
-        return dict(zip(x, after, strict=True)) if kind is dict else getattr(kind, "_make", kind)(after)
+        if kind is dict:
+            return {key: self(value) for key, value in x.items()}
+        return getattr(kind, "_make", kind)(map(self, x))
 
     def _copy(self, function: FunctionType) -> Callable[..., Any]:
         scope: dict[str, Any] = {"__builtins__": self.builtins, "__name__": function.__module__}

@@ -25,6 +25,7 @@ class Attempt:
     def __init__(self, graph: Graph, frame: FrameType) -> None:
         self.graph, self.frame = graph, frame
         self.spoilt: Refusal | None = None
+        self.catching = False  # whether it has entered a function with an `except`
         self.python: set[int] = set()  # nodes that may have been made Python's own numbers, and not NumPy's
         self.whole: set[int] = set()  # nodes that may have been made integers
         self.subscript: tuple[FrameType, int, Node] | None = None  # the last by a symbol: where, and what was assumed

@@ -186,10 +186,10 @@ def apply(name: str, *operands: Value) -> Value:
         return _ON_BOOLS[name](*operands) if name in _ON_BOOLS else refuse(f"{name} of booleans has no compiled form")
     if name not in _ON_FLOATS:
         refuse(f"{name} has no compiled form")
-    if "raise" in np.geterr().values():
+    if (current := attempt.get()) and current.catching and "raise" in np.geterr().values():
         refuse_if_caught(name)
     result = _ON_FLOATS[name](*map(as_float, operands))
-    if name in ("floor_divide", "power") and all(map(may_be_whole, operands)) and (current := attempt.get()):
+    if name in ("floor_divide", "power") and current and all(map(may_be_whole, operands)):
         current.whole.add(getattr(result, "index", -1))
     return result
 

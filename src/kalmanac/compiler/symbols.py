@@ -66,13 +66,17 @@ def holds_bools(x: Any) -> bool:
     return array.dtype == bool or (array.dtype == object and bool(array.size) and all(map(is_bool, array.flat)))
 
 
+def _holds_floats(array: np.ndarray) -> bool:
+    return all(type(x) is float or (type(x) is Node and x.kind == g.FLOAT) for x in array.flat)
+
+
 def may_hold_integers(x: Any) -> bool:
     return all(map(may_be_whole, np.asarray(x).flat)) and has_symbols(x) and not holds_bools(x)
 
 
 def promoted(array: np.ndarray) -> np.ndarray:
     """An array of objects whose entries are of one type, as NumPy would have made them."""
-    if all(type(x) is float or (type(x) is Node and x.kind == g.FLOAT) for x in array.flat) or holds_bools(array):
+    if _holds_floats(array) or holds_bools(array):
         return array
     if not all(type(x) is Node or isinstance(x, g.NUMBERS) for x in array.flat):
         return array
@@ -98,7 +102,8 @@ def product(a: Any, b: Any) -> Any:
     """`a @ b`. A matrix of constants stays as numbers."""
     if holds_bools(a) and holds_bools(b):
         refuse("a product of boolean arrays has no compiled form")
-    a, b = (each(as_float, x) if has_symbols(x) else np.asarray(lower(x)) for x in (a, b))
+    a, b = (np.asarray(lower(x)) for x in (a, b))
+    a, b = (x if x.dtype != object or _holds_floats(x) else each(as_float, x) for x in (a, b))
     if not {a.dtype.kind, b.dtype.kind} <= set("Ofiub"):
         refuse("a product of other than real numbers has no compiled form")
     if (a.ndim, b.ndim) in ((2, 1), (1, 2)):
@@ -129,6 +134,10 @@ def _on_symbols(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: 
         refuse(f"{name} has no compiled form")
     if method == "__call__" and dtype is None and not any(isinstance(x, np.ndarray | list | tuple) for x in inputs):
         return apply(name, *inputs)
+    if name in ("add", "subtract", "multiply") and method == "__call__" and not options:
+        operands = list(map(objects, inputs))
+        if all(map(_holds_floats, operands)):  # the commonest case, for which NumPy's own loop will do
+            return ufunc(*operands)
     loop: Any = np.frompyfunc(partial(_elementwise, ufunc), ufunc.nin, 1, identity=None)
     if method == "at":
         if not isinstance(inputs[0], Symbols) or holds_bools(inputs[0]) or may_hold_integers(inputs[0]):

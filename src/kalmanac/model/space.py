@@ -42,7 +42,11 @@ class Space:
         self.key = repr([(type(manifold).__module__, manifold) for manifold in manifolds])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return layout, (self.form, self.manifolds)
+        if self.form is None:
+            return layout, (None, self.manifolds)
+        import cloudpickle  # the form may be a class that cannot be imported
+
+        return _unpickle, (cloudpickle.dumps(self.form), self.manifolds)
 
     def field(self, name: str) -> tuple[Field, Space]:
         """A field, and the space that it makes on its own."""
@@ -127,6 +131,12 @@ def _nudge(dims: int) -> np.ndarray:
 @lru_cache(1024)
 def layout(form: Any, manifolds: tuple[Manifold, ...]) -> Space:
     return Space(form, manifolds)
+
+
+def _unpickle(form: bytes, manifolds: tuple[Manifold, ...]) -> Space:
+    import pickle
+
+    return layout(pickle.loads(form), manifolds)
 
 
 @lru_cache(1024)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -40,7 +41,7 @@ class Reader:
         """
         raise NotImplementedError
 
-    @property
+    @cached_property
     def key(self) -> tuple[Any, ...]:
         """Equal for readers that take the same from any result."""
         return type(self), *vars(self).values()
@@ -131,7 +132,10 @@ class Expression:
 
     def is_same(self, other: Expression) -> bool:
         """Whether two readings of a function found the same operations on the same numbers."""
-        nodes = [[(x.op, *[arg.index for arg in x.args]) for x in ancestors(each.outputs)] for each in (self, other)]
+        nodes = [
+            [(x.op, [arg.index for arg in x.args] or x.value) for x in ancestors(each.outputs)]
+            for each in (self, other)
+        ]
         return nodes[0] == nodes[1] and np.array_equal(self.constants, other.constants, equal_nan=True)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -141,7 +145,10 @@ class Expression:
     def renumbered(self, name: str, numbers: list[float]) -> Expression:
         """The same with other numbers in its first slots."""
         twin = Expression.__new__(Expression)
-        twin.__dict__ = self.__dict__ | {"name": name, "constants": numbers + self.constants[len(numbers) :]}
+        twin.__dict__ = self.__dict__.copy()
+        twin.name = name
+        if numbers:
+            twin.constants = numbers + self.constants[len(numbers) :]
         return twin
 
     @property

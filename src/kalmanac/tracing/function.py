@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ from .untraced import Impure, PythonFunction, PythonView, changed, warn_slow
 # For a method that can call NumPy itself, compiling takes longer than it saves past any of these.
 MOST_STATES, MOST_NODES, MOST_OUTPUTS = 128, 20_000, 600
 _BAD_INDEX = "Or else an index is out of range there, or is not a whole number"
+_moments = lru_cache(256)(Moments)
 
 
 class TracedFunction:
@@ -41,6 +43,10 @@ class TracedFunction:
     With `optional`, a function that is large or cannot be traced gets no graph and no warning. `compiles` is then
     false, and `python(x, arguments)` calls it as it is. `space` is that of its results either way.
     """
+
+    _whole: Trace | None = None  # for readers that cannot take the `_trace` of only a part
+    _failure: BaseException | None = None
+    _calls_python = False
 
     def __init__(
         self,
@@ -54,13 +60,10 @@ class TracedFunction:
     ) -> None:
         self.name = Name.of(named(role, function), function)
         self.domain, self.returns, self.optional = domain, domain if moves else None, optional
-        self.python = PythonFunction(function, self.name, domain)
+        self._function = function
         self._views: dict[Hashable, Expression] = {}
-        self._whole: Trace | None = None
-        self._failure: BaseException | None = None
-        self._calls_python = False
         mark, self._numbers = lift(function) or (fingerprint(function, domain), [])
-        key = "trace", mark, domain, moves, optional and MOST_STATES, *[(k, x.shape[2:]) for k, x in examples.items()]
+        key = "trace", mark, domain, moves, optional and MOST_STATES, _shapes(examples)
         self._trace: Trace | None = recall(key)
         if self._trace is not None:
             self._probes = self._trace.probes
@@ -76,7 +79,12 @@ class TracedFunction:
             keep(key, trace, len(trace.graph.table) + len(trace.graph.constants) // 8)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_failure": self._failure and Untraceable(str(self._failure))}
+        failure = self._failure and Untraceable(str(self._failure))
+        return vars(self) | {"python": self.python, "_function": None, "_failure": failure}
+
+    @cached_property
+    def python(self) -> PythonFunction:
+        return PythonFunction(self._function, self.name, self.domain)
 
     @property
     def compiles(self) -> bool:
@@ -103,7 +111,7 @@ class TracedFunction:
 
     def moments(self) -> Expression:
         """The mean and the noise."""
-        return self.read(Moments(self.returns))
+        return self.read(_moments(self.returns))
 
     def draw(self) -> Expression:
         """One sample."""
@@ -141,6 +149,8 @@ class TracedFunction:
                 failure = error
         if self._trace is not None and self.returns is None and self.kinds & {Gaussian, StudentT}:
             self.python.space = self.space  # with the angles that the trace proved
+        if self._trace is not None:
+            self.python.require_unchanged()
         view = PythonView(self.python, reader, self._probes).expression()
         self.python.make_record(self._probes)
         self._calls_python = True
@@ -251,6 +261,10 @@ class TracedFunction:
         return result
 
 
+def _shapes(examples: Examples) -> tuple[Any, ...]:
+    return tuple([(name, x.shape[2:]) for name, x in examples.items()]) if examples else ()
+
+
 def _is_looped(function: Linear, domain: Space) -> bool:
     return domain.size == domain.dims and int(np.count_nonzero(function.matrix)) > DENSE
 
@@ -267,7 +281,7 @@ class TracedModel:
         self._functions: dict[tuple[object, ...], TracedFunction] = {}
 
     def _function(self, function: ModelFunction, role: str, examples: Examples, moves: bool = False) -> TracedFunction:
-        key = role, *[(name, x.shape[2:]) for name, x in examples.items()]
+        key = role, _shapes(examples)
         if (found := self._functions.get(key)) is None:
             found = TracedFunction(function, role, self.space, self.point, examples, moves, self.optional)
             self._functions[key] = found

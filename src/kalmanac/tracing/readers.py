@@ -1,6 +1,7 @@
 """What methods read from the distribution that a model function returns."""
 
 import copy
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
@@ -76,7 +77,7 @@ class Moves(Draws):
 
     flows = True
 
-    @property
+    @cached_property
     def key(self) -> tuple[Any, ...]:
         return Draws, self.state
 

@@ -1,7 +1,7 @@
 """Prove from its graph that a reading is an angle, though the sensor returns it as a bare number.
 
 Some numbers are defined only up to a whole turn: an angle of the state, an arctan2, a remainder. A reading that jumps
-by one turn when one of those does, and by whole turns when any does, is an angle.
+by one turn when one of those does, and by whole turns when any of its kind does, is an angle.
 """
 
 import math
@@ -79,6 +79,7 @@ class _Turning:
 
     def __init__(self, outputs: Iterable[Value], state: Sequence[Node], domain: Space) -> None:
         self.jumps: dict[int, Jumps] = {state[i].index: {state[i].index: RADIANS} for i in _angles(domain)}
+        self.angles = set(self.jumps)
         self.numbers: dict[int, float] = {}
         self.steps: set[int] = set()  # roundings, which are sources only as a way to wrap another
         self.varying = varying = {x.index for x in state}
@@ -92,16 +93,16 @@ class _Turning:
 
     def _of(self, node: Node, of: list[Jumps]) -> Jumps:
         op, numbers = node.op, [self.numbers.get(arg.index) for arg in node.args]
-        unknown = {source: math.nan for jumps in of for source in jumps}
+        unknown = {source: math.nan for jumps in of for source, jump in jumps.items() if jump}
         if op == "atan2":
             return {node.index: RADIANS}
         if op == "fmod" and (period := numbers[1]):
             wraps = all(_is_whole(jump / period) for jump in of[0].values())
             return {node.index: abs(period)} | ({} if wraps else unknown)
-        if not unknown:
+        if not any(of):
             return {}
         if op in ("add", "sub"):
-            return {k: of[0].get(k, 0) + of[1].get(k, 0) * (1 if op == "add" else -1) for k in unknown}
+            return {k: of[0].get(k, 0) + of[1].get(k, 0) * (1 if op == "add" else -1) for k in of[0] | of[1]}
         if op == "neg":
             return _scaled(of[0], -1)
         if op in ("mul", "div") and numbers[1]:
@@ -131,11 +132,14 @@ class _Turning:
             merged[source] = jump if math.isclose(abs(merged.get(source, jump)), abs(jump)) else math.nan
         if len(each) < len(options) or not all(each):
             merged |= dict.fromkeys(merged.keys() & condition.keys(), math.nan)
-        return merged | {_MIXED: 0.0} if merged and not all(each) else merged
+        return merged | {_MIXED: 0.0} if not all(each) and self.period(merged) else merged
 
     def period(self, jumps: Jumps) -> float:
         """The turn of a value with these jumps, or 0 if it is no angle."""
         for turn in (RADIANS, DEGREES):
+            counts = [jump / turn for source, jump in jumps.items() if source in self.angles]
+            if all(map(_is_whole, counts)) and any(map(_is_one, counts)):
+                return turn
             counts = [jump / turn for source, jump in jumps.items() if source not in self.steps]
             if counts and all(map(_is_whole, counts)) and any(_is_one(jump / turn) for jump in jumps.values()):
                 return turn
@@ -148,9 +152,9 @@ def _scaled(jumps: Jumps, factor: float) -> Jumps:
 
 def reading_space(name: str, space: Space, means: np.ndarray, leaves: Leaves) -> Space:
     """A sensor's space, with the angles marked that are proved to be among its `means`."""
-    turning = _Turning(means.tolist(), leaves.state.tolist(), leaves.domain)
-    if not turning.jumps:
+    if leaves.domain.euclidean and not any(key[0] in ("atan2", "fmod") for key in leaves.graph.table):
         return space
+    turning = _Turning(means.tolist(), leaves.state.tolist(), leaves.domain)
     periods = [turning.period(turning.jumps.get(x.index, {})) if type(x) is Node else 0.0 for x in means.tolist()]
     manifolds = []
     for _, manifold, coordinates, _ in space.fields:

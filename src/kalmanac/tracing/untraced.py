@@ -21,7 +21,7 @@ from ..errors import ModelError, SlowModelWarning
 from ..model.distribution import Distribution
 from ..model.gaussian import Gaussian
 from ..model.linearize import differences
-from ..model.model import ModelFunction
+from ..model.model import CLOCK, ModelFunction
 from ..model.space import Space
 from .expression import Arrays, Expression, Leaves, Reader
 from .fingerprint import random_states
@@ -53,10 +53,22 @@ for _name in _ARITHMETIC.split():
     setattr(Indexable, f"__{_name}__", _staying_indexable(getattr(np.float64, f"__{_name}__")))
 
 
-def _as_index(value: np.ndarray, arrays: bool) -> Any:
-    if not np.ndim(value):
-        return Indexable(value)
-    return value.astype(int) if arrays and not (value % 1).any() else value.copy()
+class _Indexables(np.ndarray):
+    def __getitem__(self, index: Any) -> Any:
+        return Indexable(x) if type(x := super().__getitem__(index)) is np.float64 else x
+
+
+def _as_float(name: str, value: np.ndarray) -> Any:
+    return np.array(value)[()]
+
+
+def _as_indexable(name: str, value: np.ndarray) -> Any:
+    return np.array(value).view(_Indexables)[()]
+
+
+def _as_integer(name: str, value: np.ndarray) -> Any:
+    whole = name not in CLOCK and not np.any(value % 1)
+    return np.array(value, int)[()] if whole else _as_indexable(name, value)
 
 
 class PythonFunction:
@@ -81,21 +93,11 @@ class PythonFunction:
         return result if self.space is None else in_space(result, self.space)
 
     def _call(self, x: np.ndarray, arguments: Arguments) -> Any:
-        try:
-            return self.function(self.domain.present(x), **{key: np.array(v)[()] for key, v in arguments.items()})
-        except (IndexError, TypeError):
-            if not arguments:
-                raise
-        # Inputs are floats, and one may be meant as an index.
-        call = lambda arrays: self.function(
-            self.domain.present(x), **{key: _as_index(np.asarray(v), arrays) for key, v in arguments.items()}
-        )
-        try:
-            return call(arrays=False)
-        except (IndexError, TypeError):
-            if not any(map(np.ndim, arguments.values())):
-                raise
-        return call(arrays=True)
+        """Inputs are floats. If that fails, one may be meant as an index, or as an array of them."""
+        for form in (_as_float, _as_indexable) if arguments else ():
+            with suppress(IndexError, TypeError):
+                return self.function(self.domain.present(x), **{key: form(key, v) for key, v in arguments.items()})
+        return self.function(self.domain.present(x), **{key: _as_integer(key, v) for key, v in arguments.items()})
 
     def first_result(self, probes: list[Probe], read: Callable[[Any], Any] = lambda result: result) -> Any:
         """What `read` makes of its result at the first probe where both work."""
