@@ -2,6 +2,7 @@
 
 import pickle
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy.special import j0
 
 import kalmanac as km
+from kalmanac.methods.ensemble.equation import BatchFlow
 
 G = km.Gaussian
 WELL = km.Continuous(lambda x: x - x**3, diffusion=0.5)
@@ -30,14 +32,20 @@ def carried_by(method):
     return ends
 
 
+def batched(motion, start, dt, count=10_000):
+    """As an ensemble that is too large to compile has it."""
+    with mock.patch.object(BatchFlow, "is_worth_compiling", return_value=False):
+        return carried_by(km.Ensemble)(motion, start, dt, count)
+
+
 def called(motion, start, dt, count=10_000):
     return motion(start, dt).sample(count, rng=0)
 
 
 ROUTES = pytest.mark.parametrize(
     "ends",
-    [simulated, carried_by(km.Particles), carried_by(km.Ensemble), called],
-    ids=["simulate", "particles", "ensemble", "call"],
+    [simulated, carried_by(km.Particles), carried_by(km.Ensemble), batched, called],
+    ids=["simulate", "particles", "ensemble", "batch", "call"],
 )
 
 
@@ -113,6 +121,16 @@ def test_inside_another_function_it_draws_paths_or_refuses():
     assert_allclose(simulated(lambda x, dt: fine(x, dt), 0.0, 4, 4000).std(), 0.91, rtol=0.03)
     with pytest.raises(km.ModelError, match="row 1"):
         simulated(lambda x, dt: WELL(x, dt), 0.0, 8, 100)
+
+
+def test_paths_see_time_and_inputs():
+    """The rate is curved enough to take paths, and straight enough for the moments to be exact."""
+    motion = km.Continuous(lambda x, t, push: push * np.cos(t) - np.sin(x / 100) * 100, diffusion=0.5)
+    model, t, inputs = model_of(motion, 1.0), [0, 2, 2.5], {"push": [3.0, -2, 0]}
+    exact = km.filter(model, [np.nan] * 3, t, inputs=inputs)
+    for method in (km.Particles, km.Ensemble):
+        found = km.filter(model, [np.nan] * 3, t, inputs=inputs, method=method(10_000, rng=0))
+        assert_allclose([found.mean, found.std], [exact.mean, exact.std], atol=0.02)
 
 
 def test_too_few_steps_do_not_spoil_a_path():

@@ -71,7 +71,7 @@ class EnsembleFilter(Filter):
         return members.compiles(sensor.space)
 
     @property
-    def key(self) -> Hashable:
+    def key(self) -> tuple[Any, ...]:
         options = self.ensemble.options
         functions = self.motion is None, tuple(self.model.sensors), tuple(self.sensors)
         return self.space.key, options.members, options.update, options.inflation == 1, functions, self.pool.key
