@@ -170,6 +170,18 @@ CASES = {
         likelihood=lambda x, y: normal(y, x[0], 0.4),
         methods=EVERY,
     ),
+    "double well": Case(
+        km.Model(
+            Gaussian(0.0, std=0.3), km.Continuous(lambda x: x - x**3, diffusion=0.5), lambda x: Gaussian(x, std=0.7)
+        ),
+        y=[0.1, NAN, 0.9, 1.2, -0.8],
+        t=[0, 3, 3.5, 4, 7],
+        axes=[np.linspace(-2.6, 2.6, 300)],
+        prior=lambda x: normal(x[0], 0, 0.3),
+        step=diffusion_step(lambda x: x - x**3, 0.5),
+        likelihood=lambda x, y: normal(y, x[0], 0.7),
+        methods="particles",
+    ),
     "pendulum": Case(  # two states, a sensor that folds at the top of the swing, and a wild reading
         km.Model(
             Gaussian([1.3, 0], std=0.4),

@@ -57,6 +57,10 @@ class Generator:
         """Strictly between 0 and 1."""
         return reinterpret(self.bits() >> 12 | 1023 << 52) - (1 - 2.0**-53)
 
+    def below(self, limit: int) -> Node:
+        """A whole number from 0, under a limit of at most 2³²."""
+        return (self.bits() >> 32) * limit >> 32
+
     def normal(self) -> Node:
         """By the Box-Muller transform, which has no branch and gives two at a time. Its polynomials are good to 1e-9,
         which only a sample of 1e18 could show.

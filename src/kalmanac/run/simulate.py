@@ -1,29 +1,38 @@
-"""Draw states and readings from a model."""
+"""Draw states and readings from a model: a filter whose state is the true one, and whose update draws the reading."""
+
+from __future__ import annotations
 
 import math
-from functools import lru_cache
+from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ..compiler import jit
-from ..compiler.graph import INT, call, maximum, minimum, negate, reinterpret, total
-from ..compiler.program import Program
+from ..compiler.graph import Value, negate, reinterpret, total
+from ..compiler.interpreter import Executor
+from ..compiler.program import Program, View
 from ..compiler.random import Generator
-from ..engine.failure import breakdown
+from ..compiler.variables import Variables
+from ..engine.driver import Scan
+from ..engine.failure import Fail
+from ..engine.fields import Shape
+from ..engine.filter import Filter
+from ..engine.step import Arguments, MotionCall, SensorCall, Step, loaded
 from ..errors import ModelError
-from ..model.model import CLOCK, Model, title
+from ..linalg.workspace import Workspace
+from ..methods.sampling.mapped import evaluate_lanes
+from ..model.model import Model
 from ..model.switching import CHANCES, Blend, Switching
 from ..timeline.build import build_timeline
-from ..timeline.timeline import Feed
+from ..timeline.timeline import Feed, Timeline
 from ..tracing.constants import Constants
 from ..tracing.evaluator import Evaluator
 from ..tracing.expression import Expression
-from ..tracing.flowing import draw_across
-from ..tracing.readers import Draws, Moves
-from ..tracing.tracer import Tracer
+from ..tracing.flowing import TracedFlow
+from ..tracing.function import TracedModel
 
-_STRETCH = 1 << 16  # rows in one call
+_SHOCKS = "motion shocks"  # the name of the input that brings them, which no argument can have
 
 
 def simulate(model: Model, t: Any, *, inputs: Any = None, rng: Any = None) -> tuple[np.ndarray, Any]:
@@ -37,89 +46,116 @@ def simulate(model: Model, t: Any, *, inputs: Any = None, rng: Any = None) -> tu
     timeline = build_timeline(model, None, np.arange(t) if isinstance(t, int | np.integer) else t, inputs, None)
     if model.constraints:
         raise ModelError("simulate cannot draw within constraints: simulate a model whose motion keeps to them")
-    rng, space, series, rows = np.random.default_rng(rng), model.prior.space, timeline.series, timeline.rows
+    rng, shape = np.random.default_rng(rng), (timeline.series, timeline.rows)
     if isinstance(model.motion, Switching):
-        timeline.inputs[CHANCES] = model.motion.draw_modes(np.broadcast_to(timeline.t, (series, rows)), rng)
+        timeline.inputs[CHANCES] = model.motion.draw_modes(np.broadcast_to(timeline.t, shape), rng)
         model = Model(model.prior, Blend(model.motion), model.sensor)
-    tracer, feed = Tracer(space, model.prior.typical()), Feed(np.empty(0))
-    moving = timeline.examples(model.motion_signature)
-    motion = model.motion and tracer.trace(model.motion, "motion", moving, Moves(space))
-    sensors = [
-        tracer.trace(model.sensors[name], title(name), timeline.examples(asked, feed), Draws())
-        for name, asked in model.sensor_signatures.items()
-    ]
-    functions, constants = [*[motion] * bool(motion), *sensors], tracer.constants()
-    kernel = _kernel(_Simulation(tracer, motion, sensors))
-    outputs = [np.empty((series, rows, each.size)) for each in (space, *(sensor.space for sensor in sensors))]
-    outputs[0][:, 0] = model.prior.sample(series, rng=rng).reshape(series, -1)
-    arrays = [timeline.inputs[name] for each in functions for name in each.arguments if name not in CLOCK]
-    for s in range(0, series, block := max(1, _STRETCH // rows)):
-        for low in range(0, rows, _STRETCH):
-            part = lambda x, s=s: x[s : s + block] if len(x) > 1 else x
-            shape = len(part(outputs[0])), min(_STRETCH, rows - low), sum(map(_draws, functions))
-            code = kernel(*map(part, (*outputs, timeline.t, *arrays)), constants, low, rng.standard_normal(shape))
-            if jit.checked(code) is not None:
-                (which, row), failed = divmod(code // len(functions), rows), functions[code % len(functions)]
-                arguments = timeline.arguments(failed.arguments, s + which, row - (failed is motion))
-                raise breakdown(failed.name, f"at {timeline.place(row, s + which)}", arguments, tracer.pending_error())
-    spaces = (space, *(sensor.space for sensor in sensors))
-    shaped = [x[..., 0] if each.scalar else x for x, each in zip(outputs, spaces, strict=True)]
+    simulation = Simulation(TracedModel(model), timeline)
+    starts = model.prior.sample(timeline.series, rng=rng).reshape(timeline.series, -1)
+    spaces = [model.prior.space, *(sensor.space for sensor in simulation.sensors.values())]
+    outputs = [np.empty((*shape, space.size)) for space in spaces]
+    Scan(simulation, simulation.with_shocks(timeline, rng), "filter", starts).run(outputs)
+    shaped = [x[..., 0] if space.scalar else x for x, space in zip(outputs, spaces, strict=True)]
     states, *readings = (x if timeline.many else x[0] for x in shaped)
     return states, readings[0] if None in model.sensors else dict(zip(model.sensors, readings, strict=True))
 
 
-class _Simulation:
-    """Expression functions that compare equal when they compile to the same code."""
-
-    def __init__(self, tracer: Tracer, motion: Expression | None, sensors: list[Expression]) -> None:
-        self.tracer, self.motion, self.sensors = tracer, motion, sensors
-        self.key = tracer.space.key, tracer.key, motion is None
-
-    def __hash__(self) -> int:
-        return hash(self.key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Simulation) and self.key == other.key
-
-
-def _draws(function: Expression) -> int:
+def _shock_count(function: Expression | None) -> int:
+    if function is None:
+        return 0
     return function.space.dims if function.flows else len(function.extras)
 
 
-def _draw(bound: Evaluator, x: np.ndarray, arguments: dict[str, Any], normals: list[Any]) -> np.ndarray:
-    """One sample of the function at x."""
-    traced = bound.traced
-    if traced.flows:
-        return draw_across(bound, x, arguments, Generator(bound.program, reinterpret(normals[0]), 0))
-    kinds = zip(normals, traced.extras, strict=True)
-    extras = [z if kind == "normal" else 0.5 * call("erfc", z * math.sqrt(0.5)) for z, (kind, _) in kinds]
-    return bound(x, arguments, extras)[0]
+class Simulation(Filter):
+    """Its shocks are NumPy's normal numbers, which reach the sensors in the place of readings."""
+
+    def __init__(self, traced: TracedModel, timeline: Timeline) -> None:
+        model, no_readings = traced.model, Feed(np.empty(0))
+        motion = None if model.motion is None else timeline.examples(model.motion_signature)
+        sensors = {name: timeline.examples(asked, no_readings) for name, asked in model.sensor_signatures.items()}
+        super().__init__(traced, motion, sensors)
+        self.motion = None
+        if motion is not None:
+            self.motion = self.pool.add(traced.motions(motion)[0].draw())
+            self.motion_arguments = (*motion, _SHOCKS)
+        self.sensors = {name: self.pool.add(traced.sensor(name, each).draw()) for name, each in sensors.items()}
+        self.state_size, self.constants = self.space.size, self.pool.constants()
+        self.row_cost = float(sum(len(function.graph.table) for function in self.pool.functions))
+        self.has_fixed_cost = not any(function.flows or function.opaque for function in self.pool.functions)
+
+    def with_shocks(self, timeline: Timeline, rng: np.random.Generator) -> Timeline:
+        """Each row has those of the move into it, and then those of each sensor."""
+        ends = np.cumsum([_shock_count(each) for each in (self.motion, *self.sensors.values())])
+        shape = timeline.series, timeline.rows, ends[-1]
+        shocks = np.zeros((timeline.series * timeline.rows + 1, ends[-1]))
+        rng.standard_normal(out=shocks[:-1])
+        parts = np.split(shocks[:-1].reshape(shape), ends[:-1], axis=2)
+        leaving = shocks[1:].reshape(shape)[..., : ends[0]]  # a motion reads the inputs of the row that it leaves
+        feeds = {name: Feed(part) for name, part in zip(self.sensors, parts[1:], strict=True)}
+        return replace(timeline, inputs=timeline.inputs | {_SHOCKS: leaving}, feeds=feeds)
+
+    @property
+    def key(self) -> Hashable:
+        return self.space.key, self.pool.key, self.motion is None, *self.sensors
+
+    def step(self, program: Executor, constants: View, task: str, variant: Hashable) -> SimulationStep:
+        assert isinstance(program, Program)
+        return SimulationStep(self, program, Constants(self.pool, constants))
+
+    def loglik(self, states: np.ndarray) -> float:
+        return math.nan
+
+    def row_outputs(self, task: str) -> dict[str, Shape]:
+        return {"state": (self.space.size,)}
+
+    def reading_output(self, task: str, sensor: str | None) -> int:
+        return self.sensors[sensor].space.size
 
 
-@lru_cache(50)
-def _kernel(simulation: _Simulation) -> jit.Kernel:
-    tracer, motion, p, table = simulation.tracer, simulation.motion, Program(), ("series", "rows")
-    functions = [*([motion] if motion else []), *simulation.sensors]
-    spaces = tracer.space, *(sensor.space for sensor in simulation.sensors)
-    states, *readings = (p.array(f"out{i}", (*table, space.size), writable=True) for i, space in enumerate(spaces))
-    t, views = p.array("t", table), []
-    for i, each in enumerate(functions):
-        shapes = [(name, x.shape) for name, x in each.arguments.items() if name not in CLOCK]
-        views.append({name: p.array(f"input{i}_{j}", (*table, *shape)) for j, (name, shape) in enumerate(shapes)})
-    constants, low = Constants(tracer, p.array("constants", (len(tracer.constants()),))), maximum(p.number(INT), 0)
-    normals = p.array("normals", ("series", "steps", sum(map(_draws, functions))))
-    for s in p.loop(p.size("series")):
-        for k in p.loop(low, minimum(low + p.size("steps"), p.size("rows"))):
-            draws, before = iter(normals[s, k - low].read()), maximum(k - 1, 0)
-            states[s, k] = states[s, before].read()
-            for i, (each, out) in enumerate(zip(functions, [states] * bool(motion) + readings, strict=True)):
-                row = before if each is motion else k
-                arguments = {name: view.at(s, row).read() for name, view in views[i].items()}
-                clock = {"t": t[s, row], "dt": t[s, k] - t[s, before]}
-                own = [next(draws) for _ in range(_draws(each))]
-                with p.when(each is not motion or clock["dt"] > 0):
-                    drawn = _draw(Evaluator(p, constants, each), states[s, k].read(), arguments | clock, own)
-                    given = total(x for part in (drawn, *arguments.values()) for x in np.ravel(part))
-                    p.stop(negate(abs(given) < math.inf), (s * p.size("rows") + k) * len(functions) + i)
-                    out[s, k] = each.space.canonical(drawn)
-    return jit.compile_program(p)
+class SimulationStep(Step[Variables]):
+    def __init__(self, simulation: Simulation, program: Program, constants: Constants) -> None:
+        self.simulation, self.program, self.constants = simulation, program, constants
+
+    def load(self, stored: View, target: View) -> Variables:
+        return Variables(self.program, stored.read())
+
+    def store(self, state: Variables, target: View) -> None:
+        target.write(state.value)
+
+    def predict(self, state: Variables, call: MotionCall) -> None:
+        assert self.simulation.motion is not None
+        state.value = self._draw(self.simulation.motion, state, call.arguments, call.arguments[_SHOCKS], call.fail)
+
+    def update(self, state: Variables, call: SensorCall) -> Value:
+        assert call.out is not None
+        call.out.write(self._draw(self.simulation.sensors[call.sensor], state, call.arguments, call.values, call.fail))
+        return True
+
+    def write(self, state: Variables, out: dict[str, View], fail: Fail) -> None:
+        out["state"].write(state.value)
+
+    def _draw(self, function: Expression, state: Variables, given: Arguments, shocks: View, fail: Fail) -> np.ndarray:
+        arguments = loaded({name: given[name] for name in function.arguments})
+        bound, random = Evaluator(self.program, self.constants, function), _Shocks(self.program, shocks)
+        takes_substeps = function.flows and not TracedFlow(Workspace(), bound, state.value, arguments).linear
+        drawn = evaluate_lanes(
+            bound, state.value, arguments, iter(()), random.generator() if takes_substeps else random
+        )
+        fail(negate(abs(total(x for part in (drawn, *arguments.values()) for x in np.ravel(part))) < math.inf))
+        return function.space.canonical(np.array(drawn, object))
+
+
+class _Shocks:
+    """The `Randomness` of one draw. Each shock is a normal number, or else the seed of whatever else is wanted."""
+
+    def __init__(self, program: Program, shocks: View) -> None:
+        self.program, self.unused = program, iter(shocks.read())
+
+    def normal(self) -> Value:
+        return next(self.unused)
+
+    def generator(self) -> Generator:
+        return Generator(self.program, reinterpret(self.normal()), 0)
+
+    def uniform(self) -> Value:
+        return self.generator().uniform()

@@ -10,9 +10,11 @@ from scipy import special, stats
 
 import kalmanac as km
 from kalmanac import Gaussian, Particles
-from kalmanac.methods.particles.kernels import resampling, tally
+from kalmanac.methods.particles import forward
+from kalmanac.methods.particles.stages import InThreads, Operands, on_chunks
+from kalmanac.methods.particles.state import EXACT, WIDTH, ParticleState, Purpose, layout_of
 from kalmanac.methods.sampling.batches import Batches
-from kalmanac.methods.sampling.chunks import LANES, chunk_count
+from kalmanac.methods.sampling.chunks import LANES
 from kalmanac.methods.sampling.mapped import Mapped
 from kalmanac.tracing.function import TracedFunction
 from kalmanac.tracing.readers import Draws
@@ -69,15 +71,18 @@ def test_random_numbers_are_independent_across_components_lanes_chunks_and_seeds
     assert stats.chisquare(cells.ravel()).pvalue > 1e-3
 
 
-def resample(weights, offset, spans=None):
-    """Parents for as many particles, with the chunks of places filled a span at a time."""
+def resample(weights, turn, spans=None):
+    """Parents for as many particles, with the chunks of places filled a span at a time, and the offset."""
+    layout = layout_of(Gaussian(0.0, var=1).space, len(weights))
+    state = ParticleState(layout, np.zeros(layout.size))
     with np.errstate(divide="ignore"):
-        logs = np.log(np.pad(weights, (0, -len(weights) % LANES)))
-    found = tally(Gaussian(0.0, var=1).space, np.zeros((len(logs), 1)), logs)
-    job = resampling(found, len(weights), offset)
-    for span in spans or [(0, chunk_count(len(weights)))]:
-        assert job.run(*span) is None
-    return job.out[: len(weights)]
+        state["logs"][:] = np.log(np.pad(weights, (0, -len(weights) % WIDTH)))
+    InThreads().over_chunks(state, forward.weigh_by_constraints)
+    InThreads().once(state, forward.normalise)
+    state.turn, state.wants_draws = turn, True
+    for span in spans or [(0, layout.chunks)]:
+        on_chunks(state, (forward.resample,), Operands(), WIDTH)(*span)
+    return state["draws"].view(np.int64)[: len(weights)], (state.stream(Purpose.RESAMPLING) & EXACT) / (EXACT + 1)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -85,18 +90,23 @@ def test_resampling_in_any_spans_is_a_search_of_the_running_total(seed):
     rng, count = np.random.default_rng(seed), 5003
     weights = rng.exponential(size=count) ** (1 + 3 * seed) * (rng.random(count) < 0.7)
     weights[slice(*sorted(rng.integers(count, size=2)))] = 0  # whole chunks with no weight
-    offset = rng.random()
+    _, offset = resample(weights, seed)
     expected = np.searchsorted(np.cumsum(weights) / weights.sum(), (np.arange(count) + offset) / count, side="right")
     for spans in (None, [(k, k + 1) for k in range(5)], [(2, 5), (0, 2)]):
-        assert resample(weights, offset, spans).tolist() == expected.tolist()
+        assert resample(weights, seed, spans)[0].tolist() == expected.tolist()
 
 
 def test_resampling_is_unbiased_and_as_even_as_can_be():
     weights = np.random.default_rng(0).exponential(size=37) * (np.arange(37) % 3 > 0)
-    expected, offsets = 37 * weights / weights.sum(), (np.arange(2000) + 0.5) / 2000
-    counts = np.array([np.bincount(resample(weights, u), minlength=37) for u in offsets])
+    expected, (parents, offsets) = (
+        37 * weights / weights.sum(),
+        zip(*(resample(weights, k) for k in range(3000)), strict=True),
+    )
+    assert stats.kstest(offsets, "uniform").pvalue > 1e-3
+    counts = np.array([np.bincount(each, minlength=37) for each in parents])[np.argsort(offsets)]
+    edges = np.r_[0, np.convolve(np.sort(offsets), [0.5, 0.5], "valid"), 1]
     assert (abs(counts - expected) < 1).all()
-    close(counts.mean(axis=0), expected, atol=1e-3)
+    close(np.diff(edges) @ counts, expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("verb", [km.filter, km.smooth])

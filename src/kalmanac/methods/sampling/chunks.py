@@ -1,7 +1,7 @@
 """Many points, laid out as blocks of SIMD lanes, and as chunks of blocks that threads share."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,14 +15,6 @@ CHUNK = 256  # blocks of LANES points that share a random stream and a partial s
 EVERY_LANE = Lanes(range(LANES))
 _THREADED = 56  # chunks, below which a thread costs more than it saves
 _FEWEST, _MOST = 3, 128  # chunks in one call
-
-
-class Job(NamedTuple):
-    """`run(low, high)` is a kernel that fills those chunks of `out`."""
-
-    out: np.ndarray
-    run: Callable[[int, int], Any]
-    alone: bool = False  # it calls Python, which threads would only slow
 
 
 def padded(array: np.ndarray) -> np.ndarray:
@@ -39,17 +31,17 @@ def chunk_count(points: int) -> int:
     return -(-points // (LANES * CHUNK))
 
 
-def over_chunks(points: int, *jobs: Job) -> bool:
-    """Do the jobs on so many points, each chunk's in order. Returns whether any kernel stopped with a code."""
+def is_worth_threads(points: int) -> bool:
+    return chunk_count(points) >= _THREADED
 
-    def run(span: tuple[int, int]) -> bool:
-        codes = [jit.checked(job.run(*span)) for job in jobs]
-        return codes.count(None) < len(codes)
 
+def over_chunks(points: int, run: Callable[[int, int], object], alone: bool = False) -> None:
+    """Call `run(low, high)` on ranges that cover the chunks of so many points. One that calls Python goes `alone`."""
     chunks = chunk_count(points)
-    if chunks < _THREADED or any(job.alone for job in jobs):
-        return run((0, chunks))
-    return any(parallel_map(run, shares(chunks, _FEWEST, _MOST, thread_count())))
+    if alone or not is_worth_threads(points):
+        run(0, chunks)
+    else:
+        parallel_map(lambda span: run(*span), shares(chunks, _FEWEST, _MOST, thread_count()))
 
 
 def chunk_blocks(p: Program, chunk: Value) -> Iterator[Value]:

@@ -158,24 +158,30 @@ class PythonFilter(Filter):
 
 
 class SamplingRun(Run):
-    filter: PythonFilter
-
     def __init__(self, stepper: SamplingFilter, timeline: Timeline) -> None:
-        super().__init__(PythonFilter(stepper, timeline))
         self.stepper, self.model = stepper, stepper.model
+        super().__init__(self._make_filter(timeline))
+
+    def _make_filter(self, timeline: Timeline) -> Filter:
+        return PythonFilter(self.stepper, timeline)
+
+    def _filter_for(self, task: Task) -> Filter:
+        return self.filter
+
+    def _own_state(self, state: np.ndarray) -> Any:
+        """The stepper's, from the scan's."""
+        return state[0]
 
     def _starts(self, after: Estimate | None) -> np.ndarray | None:
         if after is None or (isinstance(after.final, np.ndarray) and after.final.dtype == object):
-            return after and after.final
+            return None if after is None else after.final
         starts = np.full((1, self.filter.state_size), None)  # one of the stepper's own, from a `Live`
         starts[0, 0] = after.final
         return starts
 
     def estimate(self, timeline: Timeline, task: Task, after: Estimate | None = None) -> Estimate:
         space, shape = self.stepper.space, (timeline.series, timeline.rows)
-        if task == "smooth":
-            held = 4 * math.isqrt(timeline.rows) * self.filter.state_bytes()
-            require_memory(held, "the smoother's stored beliefs")
+        require_room(self.filter, timeline, task)
         scan = Scan(self.filter, timeline, task, starts := self._starts(after))
         mean, var, rest = np.empty((*shape, space.size)), np.empty((*shape, space.dims)), np.empty((*shape, 1), object)
         scan.run([mean, var, rest])
@@ -199,21 +205,26 @@ class SamplingRun(Run):
             for s, k in np.ndindex(shape):
                 arguments = _plain({key: x[s % len(x), k] for key, x in (inputs | {"t": t}).items()}, asked.names)
                 blank = np.full(feed.values.shape[2], np.nan)
-                each.append(self.stepper.innovation(states.state(s, k)[0], name, blank, arguments))
+                each.append(self.stepper.innovation(self._own_state(states.state(s, k)), name, blank, arguments))
             space, parts = _gathered(each, shape[0])
             found[name] = Estimate(space, parts["expected"], parts["cov"])
         return found
 
     def sample(self, timeline: Timeline, count: int, rng: Any) -> np.ndarray:
         paths = np.empty((timeline.series, count, timeline.rows, self.stepper.space.size))
-        replay, rng = Replay(self.filter, timeline, "smooth"), np.random.default_rng(rng)
+        replay, rng = Replay(self._filter_for("smooth"), timeline, "smooth"), np.random.default_rng(rng)
         for s in range(timeline.series):
             chosen = None
             for k, state in replay.states(s):
-                members = self.stepper.members(state[0])
+                members = self.stepper.members(self._own_state(state))
                 chosen = rng.choice(len(members), count, replace=count > len(members)) if chosen is None else chosen
                 paths[s, :, k] = members[chosen]
         return paths
+
+
+def require_room(filter: Filter, timeline: Timeline, task: Task) -> None:
+    if task == "smooth":
+        require_memory(4 * math.isqrt(timeline.rows) * filter.state_bytes(), "the smoother's stored beliefs")
 
 
 def require_finite(arguments: Arguments) -> None:

@@ -14,7 +14,8 @@ from ...model.space import Space
 from ...model.switching import Switching
 from ...tracing.expression import Reader
 from ...tracing.function import TracedModel
-from ...tracing.readers import Density, Draws, Values
+from ...tracing.readers import Density, Draws
+from .feasible import inequalities, satisfy
 from .mapped import Mapped
 
 _DRAWS = 8192  # from which an expected reading is estimated: its std is good to about 1%
@@ -113,16 +114,7 @@ class SamplingFilter(Stepper):
 
     def feasible(self, points: np.ndarray) -> np.ndarray:
         """Whether each of the points satisfies the model's constraints."""
-        inside = np.ones(len(points), bool)
-        for i, constraint in enumerate(self.model.constraints):
-            values = self._map((i,), {}, Values(), lambda _, i=i: self.traced.constraints()[i])(points, {})
-            lower, upper = constraint.bounds(values.shape[1])
-            if (lower == upper).any():
-                raise ModelError(
-                    "no particle or cell lies exactly on an equality constraint: give it lower= and upper="
-                )
-            inside &= ((lower <= values) & (values <= upper)).all(axis=1)
-        return inside
+        return satisfy(points, inequalities(self.traced))
 
     def innovation(self, state: Any, sensor: str | None, reading: Any, arguments: dict[str, Any]) -> Any:
         """From readings simulated for draws of the belief, as if the two were jointly Gaussian."""

@@ -1,13 +1,13 @@
 """A function written for one state, compiled to run on many across SIMD lanes and threads."""
 
-import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from ...compiler import jit, memory
 from ...compiler.cache import kept
-from ...compiler.graph import INT, lane, maximum, minimum, negate, pack, total
+from ...compiler.graph import INT, Value, lane, maximum, minimum, pack
 from ...compiler.program import Lanes, Program
 from ...compiler.random import Generator
 from ...engine.failure import HERE, breakdown
@@ -16,7 +16,7 @@ from ...tracing.evaluator import Evaluator
 from ...tracing.expression import Reader
 from ...tracing.flowing import draw_across
 from ...tracing.function import TracedFunction
-from .chunks import LANES, Job, blocks, chunk_blocks, over_chunks, padded, read_block, write_block
+from .chunks import LANES, blocks, chunk_blocks, over_chunks, padded, read_block, write_block
 
 
 class Mapped:
@@ -40,45 +40,24 @@ class Mapped:
         `given` has the extras of that kind: one vector for all, or a row for each. The others are drawn from `seed`.
         Nothing here looks for NaN in the result: see `failure`.
         """
-        count, job = len(points if parents is None else parents), self.job(points, arguments, given, parents, seed)
-        over_chunks(count, job)
-        return job.out[:count]
-
-    def job(
-        self,
-        points: np.ndarray,
-        arguments: dict[str, Any],
-        given: Any = None,
-        parents: Any = None,
-        seed: int = 0,
-        watch: bool = False,
-    ) -> Job:
-        """The same work, to be done along with other jobs. With `watch`, it stops if some result is not finite."""
-        kernel = self.kernel(parents is not None, np.ndim(given), watch)
         sources = blocks(padded(points if parents is None else parents))
         arrays = [sources] if parents is None else [np.ascontiguousarray(points), sources]
         arrays += [] if given is None else [given if given.ndim == 1 else blocks(padded(given))]
         arrays += [arguments[name] for name in self.traced.arguments]
-        out = memory.empty(len(sources), LANES, self.width)
-
-        def run(low: int, high: int) -> Any:
-            outcome = kernel(out, self.constants, seed, low, high, *arrays)
-            if self.traced.opaque and (error := self.pool.pending_error()):
-                raise self.failure(arguments, error)
-            return outcome
-
-        return Job(out.reshape(-1, self.width), run, alone=bool(self.traced.opaque))
-
-    def kernel(self, indirect: bool = False, given_axes: int = 0, watch: bool = False) -> jit.Kernel:
-        """The compiled code, for a caller that keeps its own buffers."""
-        options = indirect, given_axes, watch
-        return kept((Mapped, self.key, options), lambda: self._compile(*options))
+        options = parents is not None, np.ndim(given)
+        kernel = kept((Mapped, self.key, options), lambda: self._compile(*options))
+        count, out = len(points if parents is None else parents), memory.empty(len(sources), LANES, self.width)
+        run = lambda low, high: jit.checked(kernel(out, self.constants, seed, low, high, *arrays))
+        over_chunks(count, run, alone=self.pool.opaque)
+        if self.pool.opaque and (error := self.pool.pending_error()):
+            raise self.failure(arguments, error)
+        return out.reshape(-1, self.width)[:count]
 
     def failure(self, arguments: dict[str, Any], error: BaseException | None = None) -> BaseException:
         """The error to raise if a result is not finite."""
         return breakdown(self.traced.name, HERE, arguments, error)
 
-    def _compile(self, indirect: bool, given_axes: int, watch: bool) -> jit.Kernel:
+    def _compile(self, indirect: bool, given_axes: int) -> jit.Kernel:
         traced, p = self.traced, Program(LANES)
         out = p.array("out", ("blocks", LANES, self.width), writable=True)
         function = Evaluator(p, Constants(self.pool, p.array("constants", self.constants.shape)), traced)
@@ -92,7 +71,6 @@ class Mapped:
         shared = given.read() if given is not None and given_axes == 1 else ()
         shapes = enumerate(traced.arguments.items())
         arguments = {name: p.array(f"input{i}", x.shape).read() if x.shape else p.number() for i, (name, x) in shapes}
-        checksum = p.variable(0.0)
         for chunk in p.loop(low, high):
             random = Generator(p, seed, chunk)
             for b in chunk_blocks(p, chunk):
@@ -102,16 +80,14 @@ class Mapped:
                 else:
                     x = read_block(points, b)
                 own = read_block(given, b) if given is not None and given_axes == 2 else shared
-                write_block(out, b, results := _evaluate(function, x, arguments, iter(own), random))
-                if watch:
-                    checksum.value += total(results)
-        p.stop(watch and negate(abs(checksum.value) < math.inf), 0)
+                write_block(out, b, evaluate_lanes(function, x, arguments, iter(own), random))
         return jit.compile_program(p)
 
 
-def _evaluate(
-    function: Evaluator, x: np.ndarray, arguments: dict[str, Any], given: Any, random: Generator
-) -> list[Any]:
+def evaluate_lanes(
+    function: Evaluator, x: np.ndarray, arguments: dict[str, Any], given: Iterator[Value], random: Any
+) -> list[Value]:
+    """Inside a program, the reader's arrays end to end, at a state in each lane. `random` is a `Randomness`."""
     traced = function.traced
     if traced.flows:
         return list(draw_across(function, x, arguments, random))
@@ -120,7 +96,7 @@ def _evaluate(
         return _flat(function(x, arguments, extras))
     each = [  # Python takes one lane at a time
         _flat(function(np.array([lane(v, i) for v in x]), arguments, [lane(v, i) for v in extras]))
-        for i in range(LANES)
+        for i in range(function.program.lanes)
     ]
     return [pack(list(column)) for column in zip(*each, strict=True)]
 

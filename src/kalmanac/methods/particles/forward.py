@@ -1,0 +1,155 @@
+"""The filter's stages: weigh the particles, resample them, and move them."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ...compiler.elementary import plain_exp
+from ...compiler.graph import (
+    FLOAT,
+    INT,
+    Value,
+    both,
+    call,
+    convert,
+    either,
+    lane,
+    maximum,
+    minimum,
+    negate,
+    pack,
+    reinterpret,
+    select,
+    total,
+)
+from .stages import Work, across_lanes, gather, read_points, write_points
+from .state import CHUNK_SIZE, EXACT, WIDTH, Purpose
+
+_LOWEST = -1e300  # the peak of a chunk that has no weight
+_NEGLIGIBLE = -300.0  # a log weight, beside the peak
+
+
+def _weight(excess: Value) -> Value:
+    return select(excess < _NEGLIGIBLE, 0.0, plain_exp(excess))
+
+
+def weigh_by_reading(work: Work) -> None:
+    reading = work.given.reading.read()
+    _weigh(work, lambda x: work.evaluate(x, reading)[0])
+
+
+def weigh_by_constraints(work: Work) -> None:
+    _weigh(work, work.log_feasibility)
+
+
+def _weigh(work: Work, gain: Callable[[np.ndarray], Value]) -> None:
+    """Add to the weights' logarithms. `normalise` must follow."""
+    p, state = work.program, work.state
+    points, logs, weights, is_even = state["points"].at(state.side), state["logs"], state["weights"], state.is_even
+    for chunk in work.chunks():
+        with p.when(is_even):
+            for i in work.blocks(chunk):
+                logs.at(i).store(select(work.is_real(i), 0.0, -math.inf), WIDTH)
+        peaks = p.variable(_LOWEST)
+        for i in work.blocks(chunk):
+            old = logs.at(i).load(WIDTH)
+            new = select(old == -math.inf, old, old + gain(read_points(points, i)))
+            logs.at(i).store(new, WIDTH)
+            peaks.value = maximum(peaks.value, new)
+        peak = across_lanes(peaks.value, maximum)
+        mass, squares = p.variable(0.0), p.variable(0.0)
+        for i in work.blocks(chunk):
+            weight = _weight(logs.at(i).load(WIDTH) - peak)
+            weights.at(i).store(weight, WIDTH)
+            mass.value += weight
+            squares.value += weight * weight
+        state["totals"][chunk] = [across_lanes(mass.value), across_lanes(squares.value), peak]
+
+
+def normalise(work: Work) -> None:
+    """`log_total` comes out -inf if no particle has weight, and NaN if some weight is not a number."""
+    p, state = work.program, work.state
+    totals, shares = state["totals"], state["shares"]
+    peak, mass, squares = p.variable(_LOWEST), p.variable(0.0), p.variable(0.0)
+    for chunk in work.chunks():
+        peak.value = maximum(peak.value, totals[chunk, 2])
+    for chunk in work.chunks():
+        factor = _weight(totals[chunk, 2] - peak.value)
+        mass.value += totals[chunk, 0] * factor
+        squares.value += totals[chunk, 1] * (factor * factor)
+        shares[chunk] = [factor, mass.value]
+    for chunk in work.chunks():
+        shares[chunk] = shares[chunk].read() / mass.value
+    state.log_total = peak.value + call("log", mass.value)
+    state.ess = mass.value * mass.value / squares.value
+    state.is_even = False
+
+
+def resample(work: Work) -> None:
+    """Fill `draws` with the particles at evenly spaced levels of the running total of weight, if they are wanted."""
+    p, state = work.program, work.state
+    with p.when(both(state.wants_draws, state.is_even)):
+        for chunk in work.chunks():
+            for i in work.blocks(chunk):
+                state["draws"].at(i).store(reinterpret(minimum(work.places(i), work.layout.count - 1)), WIDTH)
+    with p.when(both(state.wants_draws, negate(state.is_even))):
+        _systematic(work, convert(state.stream(Purpose.RESAMPLING) & EXACT, FLOAT) / (EXACT + 1))
+
+
+def _systematic(work: Work, offset: Value) -> None:
+    """Each particle marks the first place that it fills, and a running maximum spreads the marks.
+
+    It fills a range of chunks of places, with the same result however they are split.
+    """
+    p, state, count = work.program, work.state, float(work.layout.count)
+    marks, weights = state["draws"], state["weights"]
+    low = p.graph.operand(work.low * CHUNK_SIZE, INT)
+    high = minimum(p.graph.operand(work.high * CHUNK_SIZE, INT), work.layout.blocks * WIDTH)
+    for i in p.loop(low, high, WIDTH):
+        marks.at(i).store(0.0, WIDTH)
+    level, latest = p.variable(-offset, 1), p.variable(0, 1)
+    for chunk in p.loop(work.layout.chunks):
+        factor, share = state["shares"][chunk].read()
+        end = share * count - offset
+        with p.when((end > level.value) & ((end > low) | (share == 1))):
+            for i in work.blocks(chunk):
+                *passed, all_passed = np.cumsum([0.0, *(weights.part(i, WIDTH).read() * (factor * count))])
+                places = call("ceil", minimum(level.value + pack(passed), end))
+                counts = reinterpret(select(places < high, weights.at(i).load(WIDTH), 0.0))
+                places = reinterpret(minimum(maximum(convert(low, FLOAT), places), high - 1) + 2.0**52) & EXACT
+                for k in range(WIDTH):  # one that does not count repeats the last that did
+                    latest.value = select(lane(counts, k) > 0, i + k, latest.value)
+                    marks[lane(places, k)] = reinterpret(latest.value)
+                level.value += all_passed
+        level.value = end
+        p.leave(end >= high)
+    latest.value = 0
+    for i in p.loop(low, high):
+        latest.value = maximum(latest.value, reinterpret(marks[i]))
+        marks[i] = reinterpret(latest.value)
+
+
+def move(work: Work) -> None:
+    """Draw each particle's next state, onto the other side. Only one with no weight may go nowhere."""
+    p, state = work.program, work.state
+    before, after = state["points"].at(state.side), state["points"].at(1 - state.side)
+    from_draws = both(state.is_resampled, negate(state.is_jittered))
+    all_count = either(state.is_even, state.is_resampled)
+    for chunk in work.chunks():
+        random, checksum = work.random(state, Purpose.MOVING, chunk), p.variable(0.0)
+        for i in work.blocks(chunk):
+            x = gather(before, select(from_draws, reinterpret(state["draws"].at(i).load(WIDTH)), work.places(i)))
+            moved = work.evaluate(x, random=random)
+            write_points(after, i, moved)
+            checksum.value += total(moved)
+        with p.when(negate(abs(across_lanes(checksum.value)) < math.inf)):
+            for i in work.blocks(chunk):
+                moved = list(read_points(after, i))
+                is_lost = negate(abs(total(moved)) < math.inf)
+                counts = both(work.is_real(i), either(all_count, state["logs"].at(i).load(WIDTH) > -math.inf))
+                with p.when(both(is_lost, counts)):
+                    state.is_broken = True
+                write_points(
+                    after, i, [select(is_lost, *pair) for pair in zip(read_points(before, i), moved, strict=True)]
+                )

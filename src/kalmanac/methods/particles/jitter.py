@@ -1,0 +1,203 @@
+"""Keep particles apart where the motion does not: a fixed parameter, or any state with little or no noise."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from ...compiler.graph import Value
+from ...engine.fields import Fields
+from ...engine.step import Arguments
+from ...model.distribution import Distribution
+from ...model.space import Space
+from ...tracing.expression import Expression
+from ...tracing.function import TracedFunction
+from ...tracing.readers import Density
+from ..sampling.cloud import Cloud
+from ..sampling.feasible import Inequality, satisfy
+from ..sampling.mapped import Mapped
+from .forward import resample
+from .moments import summarise
+from .stages import InThreads
+from .state import ParticleState, Purpose, Vector
+
+_WIDE = 0.8
+_ESS_FOR_PEAKS, _PAIRS = 20, 200  # for each component of the state, to tell the width of a peak
+_NARROWINGS = 16  # kernels to try, after which copies stay as they are
+Move = Callable[..., np.ndarray]  # from points and a seed
+
+
+class LatestReadings:
+    """Each sensor's last reading and its arguments, which a state keeps after its own fields. NaN is no reading yet.
+
+    A live filter meets its sensors one by one, so `size` may grow.
+    """
+
+    def __init__(self, start: int) -> None:
+        self.size = start
+        self.slots: dict[Expression, tuple[Mapped, slice]] = {}
+
+    def add(self, sensor: TracedFunction) -> None:
+        if (density := sensor.density()) not in self.slots:
+            start, self.size = self.size, self.size + _fields(density).size + density.space.size
+            self.slots[density] = Mapped(sensor, Density()), slice(start, self.size)
+
+    def write(self, vector: Vector, density: Expression, inputs: Arguments, reading: np.ndarray) -> None:
+        values: list[Value] = [x for part in (*inputs.values(), reading) for x in np.ravel(part)]
+        for place, value in enumerate(values, self.slots[density][1].start):
+            vector[place] = value
+
+    def densities(self, vector: np.ndarray) -> Iterator[Callable[[np.ndarray], np.ndarray]]:
+        """The log density of each reading, as a function of points."""
+        for density, (mapped, span) in self.slots.items():
+            inputs, reading = np.split(vector[span], [-density.space.size])
+            if not np.isnan(reading).all():
+                yield partial(mapped, arguments=_arguments(density, inputs), given=reading)
+
+
+def _fields(function: Expression) -> Fields:
+    return Fields(**{name: x.shape for name, x in function.arguments.items()})
+
+
+def _arguments(function: Expression, values: np.ndarray) -> Arguments:
+    return {name: x if x.ndim else float(x) for name, x in _fields(function).split(values).items()}
+
+
+class Jitter:
+    """What resampling needs of Python, until the motion is known to separate copies by itself."""
+
+    def __init__(
+        self, prior: Distribution, motion: Mapped | None, constraints: tuple[Inequality, ...], latest: LatestReadings
+    ) -> None:
+        self.prior, self.space, self.motion = prior, prior.space, motion
+        self.constraints, self.latest = constraints, latest
+
+    def __call__(self, state: ParticleState, inputs: np.ndarray) -> None:
+        """If the motion leaves some direction frozen, put jittered copies in the place of the state's points."""
+        stages, count, points, move = InThreads(), state.layout.count, state["points"][state.side], None
+        if self.motion is not None:
+            move = partial(self.motion, arguments=_arguments(self.motion.traced, inputs))
+        summarise(stages, state)
+        noise = self._noise(points[state["logs"].argmax()], move)
+        frozen = frozen_directions(state["cov"], noise, count)
+        rng = np.random.default_rng(abs(state.stream(Purpose.JITTERING)))
+        if move and not (len(frozen[1]) and self._is_frozen_in_peaks(state, noise, rng)):
+            state.separates_copies = state["cov"].diagonal().all() and state.ess > 2 * self.space.dims
+            return
+        state.wants_draws = state.is_jittered = True
+        stages.over_chunks(state, resample)
+        copies = points[state["draws"].view(np.int64)]
+        if len(frozen[1]):
+            trials = jitters(self.space, copies, state["mean"], state.ess, frozen, rng)
+            copies = self._widest_unseen(copies, trials, list(self.latest.densities(state.vector)), move, state.ess)
+        points[:] = copies
+
+    def _is_frozen_in_peaks(self, state: ParticleState, noise: np.ndarray, rng: np.random.Generator) -> bool:
+        """Noise need not be large beside the gulf between two peaks, only beside the width of each."""
+        if state.ess < _ESS_FOR_PEAKS * self.space.dims or not noise.diagonal().all():
+            return True
+        levels = np.cumsum(np.exp(state["logs"] - state["logs"].max()))
+        pairs = np.searchsorted(levels, levels[-1] * rng.random((2, _PAIRS * self.space.dims)))
+        ends = state["points"][state.side][pairs[:, pairs[0] != pairs[1]]]
+        cov = within_peaks(self.space.minus(ends[0].T, ends[1].T).T, state["cov"])
+        return len(frozen_directions(cov, noise, state.layout.count)[1]) > 0
+
+    def _noise(self, point: np.ndarray, move: Move | None) -> np.ndarray:
+        """The covariance of copies of one point, after enough moves for noise to reach all that it can."""
+        copies = np.tile(point, (64 + 4 * self.space.dims, 1))
+        for seed in range(self.space.dims):
+            copies = move(copies, seed=seed) if move else copies
+        return np.nan_to_num(Cloud(self.space, copies).cov)
+
+    def _widest_unseen(
+        self,
+        copies: np.ndarray,
+        trials: Iterator[np.ndarray],
+        densities: list[Callable[[np.ndarray], np.ndarray]],
+        move: Move | None,
+        ess: float,
+    ) -> np.ndarray:
+        """The first trial that blurs nothing the sensors see. No copy goes where the model forbids or fails."""
+        before = [density(copies)[:, 0] for density in densities]
+        for moved in trials:
+            moved = np.where(self._is_allowed(moved, move)[:, None], moved, copies)
+            after = [density(moved)[:, 0] for density in densities]
+            if not any(is_blurred(*pair, ess) for pair in zip(before, after, strict=True)):
+                is_undefined = np.isnan(sum(after, np.zeros(len(moved))))
+                return np.where(is_undefined[:, None], copies, moved)
+        return copies
+
+    def _is_allowed(self, points: np.ndarray, move: Move | None) -> np.ndarray:
+        allowed = satisfy(points, self.constraints)
+        if move:
+            allowed &= np.isfinite(move(points)).all(axis=1)
+        elif not isinstance(self.prior, Cloud):
+            with np.errstate(all="ignore"):
+                allowed &= self.prior.log_density(points.T) > -math.inf
+        return allowed
+
+
+def within_peaks(differences: np.ndarray, cov: np.ndarray) -> np.ndarray:
+    """A cloud's covariance as the nearest quarter of random pairs show it. For a bell curve that is `cov` itself."""
+    n, scale = len(cov), np.sqrt(np.where(cov.diagonal() > 0, cov.diagonal(), 1.0))
+    scaled, cov = differences / scale / math.sqrt(2), cov / scale / scale[:, None]
+    quartile = n * (1 - 2 / (9 * n) - 0.6745 * math.sqrt(2 / (9 * n))) ** 3  # of chi-square, by Wilson and Hilferty
+    for _ in range(4):
+        distances = np.sum(scaled @ np.linalg.inv(cov + 1e-12 * np.eye(n)) * scaled, axis=1)
+        nearest = scaled[np.argpartition(distances, len(distances) // 4)[: len(distances) // 4]]
+        cov = nearest.T @ nearest / len(nearest)
+    distances = np.sum(scaled @ np.linalg.inv(cov + 1e-12 * np.eye(n)) * scaled, axis=1)
+    return cov * (np.quantile(distances, 0.25) / quartile) * scale * scale[:, None]
+
+
+def frozen_directions(cov: np.ndarray, noise: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Where the cloud has spread but `noise`, the covariance that the motion gives to copies, has next to none.
+
+    Returns a matrix that takes errors to uncorrelated unit coordinates along those directions, and one that takes
+    those back.
+    """
+    scale = np.sqrt(np.where(cov.diagonal() > 0, cov.diagonal(), 1.0))
+    values, vectors = np.linalg.eigh(cov / scale / scale[:, None])
+    roots, vectors = np.sqrt(values[values > 1e-12]), vectors[:, values > 1e-12]
+    whiten, colour = vectors / roots / scale[:, None], vectors * roots * scale[:, None]
+    shares, directions = np.linalg.eigh(whiten.T @ noise @ whiten)
+    frozen = directions[:, shares < min(0.01, 10 / count)]  # more particles need less help
+    return whiten @ frozen, (colour @ frozen).T
+
+
+def jitters(
+    space: Space,
+    points: np.ndarray,
+    mean: np.ndarray,
+    ess: float,
+    frozen: tuple[np.ndarray, np.ndarray],
+    rng: np.random.Generator,
+) -> Iterator[np.ndarray]:
+    """Liu and West's move: shrink towards the mean and add noise, which keeps the mean and the covariance.
+
+    It also draws the cloud towards a bell curve. So a cloud that is one already gets a wide kernel, which refills its
+    tails, and any other gets half Silverman's, or some tens of the particles' spacing, so that peaks stay apart.
+    Each further cloud yielded has a kernel of half the width.
+    """
+    (whiten, colour), count = frozen, len(points)
+    dims = len(colour)
+    narrow = min(0.5 * (4 / (count * (dims + 2))) ** (1 / (dims + 4)), 20 * count ** (-1 / dims))
+    errors = space.minus(points.T, mean[:, None]).T @ whiten
+    squares = errors * errors
+    misshape = (abs(np.mean(squares * errors, axis=0)) + abs(np.mean(squares * squares, axis=0) - 3)).max()
+    width = max(narrow, _WIDE * np.exp(-((max(0, misshape - 10 / np.sqrt(ess)) / 0.4) ** 2)))
+    noise = rng.standard_normal(errors.shape)
+    for _ in range(_NARROWINGS):
+        moves = (np.sqrt(1 - width * width) - 1) * errors + width * noise
+        yield np.ascontiguousarray(space.plus(points.T, (moves @ colour).T).T)
+        width /= 2
+
+
+def is_blurred(before: np.ndarray, after: np.ndarray, ess: float) -> bool:
+    """Whether a reading's log-likelihoods over the cloud have changed by more than chance (Kolmogorov and Smirnov).
+
+    Moments do not show a thin ring or a comb, but the sensor that shaped it does.
+    """
+    levels = np.sort(before)[len(before) // 32 :: max(1, len(before) // 16), None]
+    return bool(abs(np.mean(after >= levels, axis=1) - np.mean(before >= levels, axis=1)).max() > 1.5 / np.sqrt(ess))
