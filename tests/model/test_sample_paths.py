@@ -123,6 +123,15 @@ def test_inside_another_function_it_draws_paths_or_refuses():
         simulated(lambda x, dt: WELL(x, dt), 0.0, 8, 100)
 
 
+def test_sums_and_multiples_of_the_result_are_drawn_along_paths():
+    for result in (3 - 2 * WELL(0.0, 5) + G(0.0, std=1), G(0.0, std=1) + (np.array([2.0]) @ WELL(0.0, 5) + 3)):
+        x = result.sample(4000, rng=0)
+        assert_allclose([x.mean(), x.var()], [3, 4 * 0.91**2 + 1], rtol=0.06)
+    fine = km.Continuous(WELL.f, diffusion=0.5, steps=12)
+    x = simulated(lambda x, dt: fine(x, dt) + G(1.0, std=0.3), 0.0, 1, 4000)
+    assert_allclose([x.mean(), x.std()], [1, np.hypot(0.757, 0.3)], rtol=0.04)
+
+
 def test_paths_see_time_and_inputs():
     """The rate is curved enough to take paths, and straight enough for the moments to be exact."""
     motion = km.Continuous(lambda x, t, push: push * np.cos(t) - np.sin(x / 100) * 100, diffusion=0.5)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,7 +16,7 @@ from ..compiler.graph import is_zero
 from ..compiler.trace import tracing_graph
 from ..errors import ModelError
 from ..linalg.workspace import Workspace
-from .distribution import Randomness
+from .distribution import Randomness, against
 from .gaussian import Gaussian
 from .integrator import MOST_SUBSTEPS, Loops, MomentIntegrator, PathIntegrator
 from .runge_kutta import Flow
@@ -64,31 +65,55 @@ class Flowing:
             raise ModelError(f"{self!r} has no finite solution over dt={dt}. {self.remedy}")
         gaussian = Gaussian.of(flow.space, numbers(mean, "the state"), Spread(weights, columns))
         exact = flow.linear or all(map(is_zero, flow.noise.weights))
-        return gaussian if exact else LinearizedFlow(gaussian, flow, steps)
+        return gaussian if exact else LinearizedFlow(gaussian, partial(_draw_path, flow, steps))
 
 
 class LinearizedFlow(Gaussian):
-    """The Gaussian along a nonlinear flow's noiseless path. A draw ends a sample path, which may go elsewhere."""
+    """The Gaussian along a nonlinear flow's noiseless path. A draw ends a sample path, which may go elsewhere.
 
-    def __init__(self, moments: Gaussian, flow: Flow, steps: int | None) -> None:
-        vars(self).update(vars(moments))
-        self.flow, self.steps = flow, steps
+    Sums and multiples of it are drawn in the same way.
+    """
+
+    def __init__(self, moments: Gaussian, path: Callable[[Randomness], np.ndarray]) -> None:
+        self.space, self.centre, self.spread = moments.space, moments.centre, moments.spread
+        self.path = path
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Gaussian.of, (self.space, self.centre, self.spread)
 
-    @np.errstate(all="ignore")
     def draw(self, random: Randomness) -> np.ndarray:
-        if self.steps:
-            path = PathIntegrator(self.flow, Loops(), random)
-            path.cross_in(self.steps)
-            return path.x.value
-        # A caller must be asked for the same amount of randomness each time, so it gives a seed for each path.
-        seeds = np.asarray(random.uniform(), float)
-        rng = np.random.default_rng(seeds.reshape(-1).view(np.uint64))
-        flow = copy.copy(self.flow)
-        flow.start = np.multiply.outer(flow.start, np.ones(seeds.shape))
-        return sample_paths(flow, rng)
+        return self.path(random)
+
+    def __add__(self, other: Any) -> Gaussian:
+        if not isinstance(other, Gaussian):
+            moments, shift = super().__add__(other), self._operand(other)
+            return LinearizedFlow(moments, lambda random: self.space.plus(x := self.path(random), against(shift, x)))
+        base, step = (other, self) if self.space.euclidean and not other.space.euclidean else (self, other)
+        moments = Gaussian.__add__(base, step)
+        return LinearizedFlow(moments, lambda random: moments.space.plus(base.draw(random), step.draw(random)))
+
+    def __mul__(self, other: Any) -> Gaussian:
+        moments, scale = super().__mul__(other), self._operand(other)
+        return LinearizedFlow(moments, lambda random: (x := self.path(random)) * against(scale, x))
+
+    def __rmatmul__(self, matrix: Any) -> Gaussian:
+        moments, rows = super().__rmatmul__(matrix), np.atleast_2d(numbers(matrix, "the matrix"))
+        return LinearizedFlow(moments, lambda random: rows @ self.path(random))
+
+    __radd__, __rmul__ = __add__, __mul__
+
+
+@np.errstate(all="ignore")
+def _draw_path(flow: Flow, steps: int | None, random: Randomness) -> np.ndarray:
+    if steps:
+        path = PathIntegrator(flow, Loops(), random)
+        path.cross_in(steps)
+        return path.x.value
+    # A caller must be asked for the same amount of randomness each time, so it gives a seed for each path.
+    seeds = np.asarray(random.uniform(), float)
+    flow = copy.copy(flow)
+    flow.start = np.multiply.outer(flow.start, np.ones(seeds.shape))
+    return sample_paths(flow, np.random.default_rng(seeds.reshape(-1).view(np.uint64)))
 
 
 @np.errstate(all="ignore")
