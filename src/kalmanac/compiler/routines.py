@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from . import graph as g
-from .arrays import interpolate
+from .arrays import interpolate, take
 from .graph import Node, Value, select
 from .refusal import refuse, refuse_if_caught
 from .scalars import as_float, as_whole, length, round_to
@@ -15,6 +15,7 @@ from .symbols import (
     Lookup,
     Symbols,
     cast,
+    dtype_of,
     each,
     fresh,
     has_symbols,
@@ -40,12 +41,13 @@ _MOVING = _named(
     "append array_split atleast_1d atleast_2d atleast_3d block broadcast_arrays broadcast_to column_stack concatenate "
     "copy delete diag diagflat diagonal dsplit dstack expand_dims flip fliplr flipud hsplit hstack insert "
     "matrix_transpose meshgrid moveaxis ndim pad ravel real repeat reshape resize roll rollaxis rot90 shape size split "
-    "squeeze stack swapaxes tile transpose tril triu unstack vsplit vstack"
-) | _named("diagonal matrix_transpose", np.linalg)
+    "squeeze stack swapaxes tile transpose tril triu unstack vsplit vstack choose compress take_along_axis "
+    "diag_indices_from tril_indices_from triu_indices_from"
+) | {np.linalg.diagonal, np.linalg.matrix_transpose, np.lib.stride_tricks.sliding_window_view}
 _COUNTING = _named("average cumprod cumsum cumulative_sum cumulative_prod mean prod std sum trace var")
 _ARITHMETIC = _named(
     "apply_along_axis convolve correlate cross diff ediff1d einsum inner kron outer polyval ptp tensordot trapezoid "
-    "vander vdot"
+    "vander vdot polyadd polyder polysub"
 ) | _named("cross matmul matrix_power multi_dot outer tensordot trace vecdot", np.linalg)
 
 
@@ -158,6 +160,37 @@ def _sort(a: Any, axis: int | None = -1) -> np.ndarray:
     return np.moveaxis(_along(_sorted, a, axis), -1, axis or 0)
 
 
+def _order(line: list[Value]) -> list[Value]:
+    """As a stable `np.argsort`: each entry's rank is the count of those that go before it."""
+    if len(line) > _MOST_SORTED:
+        refuse(f"sorting more than {_MOST_SORTED} symbols has no compiled form")
+    beats = lambda a, b: as_float(g.either(a < b, g.both(a == a, b != b)))
+    before = lambda i, j: 1.0 - beats(line[j], line[i]) if i < j else beats(line[i], line[j])
+    ranks = [g.total(before(i, j) for i in range(len(line)) if i != j) for j in range(len(line))]
+    places = (g.total(select(rank == k, float(i), 0.0) for i, rank in enumerate(ranks)) for k in range(len(line)))
+    return list(map(as_whole, places))
+
+
+def _searchsorted(a: Any, v: Any, side: str = "left") -> np.ndarray:
+    if has_symbols(a):
+        refuse("searching among symbols has no compiled form")
+    knots, is_past = np.asarray(lower(a), float), g.less_equal if side == "left" else g.less
+
+    def place(x: Value) -> Value:
+        low: Value = 0.0
+        count = len(knots) + 1
+        while half := count // 2:
+            low = select(is_past(x, take(knots, low + (half - 1))), low, low + half)
+            count -= half
+        return as_whole(low)
+
+    return each(place, v)
+
+
+def _without_nan(function: Routine, blank: float) -> Routine:
+    return lambda a, axis=None: function(wrap(_where(np.isnan(_array(a)), blank, a)), axis)
+
+
 def _median(line: list[Value]) -> Value:
     line = _sorted(list(map(as_float, line)))
     return select(line[-1] != line[-1], math.nan, (line[len(line) // 2] + line[(len(line) - 1) // 2]) / 2)
@@ -234,11 +267,13 @@ _OWN: dict[Routine, Routine] = {
     **dict.fromkeys((np.max, np.amax), _reduction(np.maximum)),
     **dict.fromkeys((np.min, np.amin), _reduction(np.minimum)),
     np.all: _reduction(np.logical_and),
-    np.any: _reduction(np.logical_or),
     np.allclose: lambda *args, **options: np.all(_isclose(*args, **options)),
+    np.any: _reduction(np.logical_or),
     np.argmax: _place_of_best(lambda a, b: a > b),
     np.argmin: _place_of_best(lambda a, b: a < b),
+    np.argsort: lambda a, axis=-1: np.moveaxis(_along(_order, a, axis), -1, axis or 0),
     np.around: lambda a, decimals=0: round_to(_array(a), decimals),
+    np.array_equal: lambda a, b: np.shape(_array(a)) == np.shape(_array(b)) and np.all(_array(a) == _array(b)),
     np.clip: _clip,
     np.copyto: _copyto,
     np.count_nonzero: lambda a, axis=None: np.sum(_array(a) != 0, axis),
@@ -247,17 +282,27 @@ _OWN: dict[Routine, Routine] = {
     np.fill_diagonal: _fill_diagonal,
     np.fix: lambda x: np.trunc(_array(x)),
     np.full_like: _full_like,
+    np.imag: lambda x: _full_like(x, 0),
     np.interp: _interp,
     np.isclose: _isclose,
+    np.iscomplexobj: lambda x: False,
+    np.isin: lambda a, among: np.any(_array(a)[..., None] == _array(among).ravel(), axis=-1),
+    np.isrealobj: lambda x: True,
     np.linalg.det: _determinant,
     np.linalg.inv: lambda a: _solve(a, np.eye(len(a))),
     np.linalg.norm: _norm,
     np.linalg.solve: _solve,
+    np.linalg.vector_norm: lambda x, *, axis=None, ord=2: _norm(np.ravel(x) if axis is None else x, ord, axis),
     np.linspace: _linspace,
     np.median: lambda a, axis=None: _along(_median, a, axis),
     np.nan_to_num: _nan_to_num,
+    np.nanmean: lambda a, axis=None: np.nansum(_array(a), axis) / np.sum(~np.isnan(_array(a)), axis),
+    np.nanprod: _without_nan(np.prod, 1.0),
+    np.nansum: _without_nan(np.sum, 0.0),
     np.ones_like: lambda a, *args, **options: _full_like(a, 1, *args, **options),
+    np.result_type: lambda *xs: np.result_type(*(dtype_of(x) if has_symbols(x) else lower(x) for x in xs)),
     np.round: lambda a, decimals=0: round_to(_array(a), decimals),
+    np.searchsorted: _searchsorted,
     np.select: _select,
     np.sinc: _sinc,
     np.sort: _sort,
@@ -304,7 +349,7 @@ def _on_numbers(function: Routine, args: tuple[Any, ...], options: dict[str, Any
             if result is copy:
                 return array
             if any(np.may_share_memory(part, copy) for part in _arrays_in(result)):
-                refuse(f"the view that {function.__name__} gives has no compiled form")
+                raise NotImplementedError(f"{function.__name__} gives a view, which only a real array can have")
     return _presented(result, [copy for _, copy in pairs])
 
 

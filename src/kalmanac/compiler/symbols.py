@@ -181,7 +181,7 @@ def _get(array: np.ndarray, index: Any) -> Any:
     return wrap(gather(np.asarray(array), index))
 
 
-def _dtype(x: Any) -> np.dtype:
+def dtype_of(x: Any) -> np.dtype:
     return (
         refuse("its dtype may be an integer's") if may_hold_integers(x) else np.dtype(bool if holds_bools(x) else float)
     )
@@ -197,7 +197,7 @@ class Symbols(np.ndarray):
     @property
     def dtype(self) -> np.dtype:
         """To the user's code, that of the array that it stands for."""
-        return _dtype(self) if attempt.get() and runs_users_code(sys._getframe(1)) else np.dtype(object)
+        return dtype_of(self) if attempt.get() and runs_users_code(sys._getframe(1)) else np.dtype(object)
 
     def __getitem__(self, index: Any) -> Any:
         return _get(self, index) if type(index) is not int and is_symbolic(index) else super().__getitem__(index)
@@ -216,7 +216,7 @@ class Symbols(np.ndarray):
             refuse("the shape of what it selects depends on a symbol")
 
     def astype(self, dtype: Any, *_: Any, copy: bool = True, **__: Any) -> Any:  # type: ignore[override]
-        return cast(self, dtype) if copy or np.dtype(dtype) != _dtype(self) else self
+        return cast(self, dtype) if copy or np.dtype(dtype) != dtype_of(self) else self
 
     def fill(self, value: Any) -> None:
         self[...] = value
@@ -242,6 +242,9 @@ class Lookup(np.ndarray):
 
     def copy(self, order: Any = "C") -> Any:
         return fresh(np.array(self, order=order))
+
+    def searchsorted(self, *args: Any, **options: Any) -> Any:
+        return Symbols.dispatch(np.searchsorted, (self, *args), options)
 
     def dot(self, other: Any, out: Any = None) -> Any:
         return Symbols.dispatch(np.dot, (self, other), {} if out is None else {"out": out})
@@ -282,7 +285,7 @@ def _install() -> None:
     members |= dict.fromkeys(("copy", "squeeze", "conj"), lambda x: x)
     members |= {"__array_ufunc__": _array_ufunc, "__array_function__": _array_function, "array_type": Symbols}
     members |= {"real": property(lambda x: x), "imag": property(lambda x: 0.0), "T": property(lambda x: x)}
-    members["dtype"] = _for_users(_dtype, "dtype")
+    members["dtype"] = _for_users(dtype_of, "dtype")
     for name in dir(np.float64):
         if not (name.startswith("_") or name in members or hasattr(Node, name)):
             members[name] = _for_users(_unmodelled(name), name)

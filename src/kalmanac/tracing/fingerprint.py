@@ -7,7 +7,6 @@ built-in model that holds only such things.
 
 import dis
 import random
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -24,11 +23,14 @@ _LIBRARIES = {"numpy", "math", "kalmanac"}
 _BUILTINS = {"abs", "all", "any", "bool", "divmod", "enumerate", "float", "int", "len", "list", "max", "min", "pow"}
 _BUILTINS |= {"range", "reversed", "round", "slice", "sum", "tuple", "zip"}
 # Instructions that reach only the function's own variables, the names that it loads, and what those hold.
-_INSTRUCTIONS = re.compile(
-    "(LOAD|STORE|DELETE)_FAST.*|LOAD_(CONST|SMALL_INT|GLOBAL|DEREF|CLOSURE|ATTR|METHOD)|STORE_(DEREF|SUBSCR|SLICE)|"
-    "(BINARY|UNARY|BUILD|UNPACK|LIST|JUMP|POP_JUMP|RETURN|CALL)_.*|(COMPARE|IS|CONTAINS)_OP|CALL|PRECALL|KW_NAMES|"
-    "DICT_(MERGE|UPDATE)|MAP_ADD|MAKE_(FUNCTION|CELL)|SET_FUNCTION_ATTRIBUTE|COPY|COPY_FREE_VARS|SWAP|POP_(TOP|ITER)|"
-    "PUSH_NULL|(GET|FOR)_ITER|END_FOR|YIELD_VALUE|TO_BOOL|RESUME|RERAISE|NOP|NOT_TAKEN|EXTENDED_ARG"
+_INSTRUCTIONS = (  # by how their names begin
+    *("LOAD_FAST", "LOAD_CONST", "LOAD_SMALL_INT", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_CLOSURE", "LOAD_ATTR"),
+    *("LOAD_METHOD", "STORE_FAST", "STORE_DEREF", "STORE_SUBSCR", "STORE_SLICE", "DELETE_FAST"),
+    *("BINARY_", "UNARY_", "COMPARE_OP", "IS_OP", "CONTAINS_OP", "TO_BOOL"),
+    *("BUILD_", "UNPACK_", "LIST_", "DICT_", "MAP_ADD", "MAKE_FUNCTION", "MAKE_CELL", "SET_FUNCTION_ATTRIBUTE"),
+    *("JUMP_", "POP_JUMP_", "GET_ITER", "FOR_ITER", "END_FOR", "POP_ITER", "RETURN_", "YIELD_VALUE", "RERAISE"),
+    *("CALL", "PRECALL", "KW_NAMES", "PUSH_NULL", "COPY", "SWAP", "POP_TOP", "RESUME"),
+    *("NOP", "NOT_TAKEN", "EXTENDED_ARG"),
 )
 _NUMPY_NAMES = set(dir(np))
 _NUMPY_PURE = {"array", "asarray", "zeros", "ones", "empty", "full", "eye", "identity", "arange", "r_", "c_", "linalg"}
@@ -120,7 +122,7 @@ def _globals_of(code: CodeType) -> tuple[str, ...] | None:
     """The global names that code reads, or None if it is not understood whole."""
     steps = list(dis.get_instructions(code))
     inner = [_globals_of(each) for each in code.co_consts if isinstance(each, CodeType)]
-    if None in inner or not all(_INSTRUCTIONS.fullmatch(name) for name in {step.opname for step in steps}):
+    if None in inner or not all(step.opname.startswith(_INSTRUCTIONS) for step in steps):
         return None
     if not all(map(_is_pure, {step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")})):
         return None
