@@ -19,10 +19,10 @@ from ...model.spread import Spread
 from ...tracing.constants import ConstantPool, Constants
 from ...tracing.evaluator import Evaluator
 from ...tracing.expression import Expression, Reader
-from ...tracing.flowing import draw_across
 from ...tracing.function import MOST_OUTPUTS, TracedFunction
 from ...tracing.readers import Moves, SensorMoments, Values, noise_of, plain_values, require_distribution
 from ..sampling.chunks import LANES
+from ..sampling.mapped import evaluate_lanes
 from .fragment import Array, empty, in_lanes, length
 
 
@@ -49,11 +49,7 @@ def _at_members(p: Program, outs: list[View], points: View, function: Evaluator,
     for first in p.loop(0, count, LANES):
         block = Lanes(minimum(first + i, count - 1) for i in range(LANES))
         x = points.at(block).read_packed(jit.lane_count())
-        if function.traced.flows:
-            values = list(draw_across(function, x, arguments, random))
-        else:
-            arrays = function(x, arguments, [getattr(random, kind)() for kind, _ in function.traced.extras])
-            values = [value for array in arrays if array is not None for value in array.flat]
+        values = evaluate_lanes(function, x, arguments, iter(()), random)
         for out in outs:
             size = int(np.prod(out.shape[1:]))
             out.at(block).write_packed(values[:size], jit.lane_count())

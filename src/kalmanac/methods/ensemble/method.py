@@ -57,7 +57,7 @@ class Ensemble(Method):
         return TracedModel(model, optional=True)
 
     def _applied(self, traced: TracedModel, gate: float | None) -> EnsembleModel:
-        if gate is not None:
+        if gate is not None:  # a Mixture, which other samplers offer, is no remedy here
             raise ModelError("gate= is for Extended and Unscented: give the sensor heavy tails, with km.StudentT")
         SamplingFilter(traced, gate)  # which refuses what no sampler can run
         return EnsembleModel(traced, EnsembleOptions(self.count, self.seed, self.inflation, self.update, self.localize))

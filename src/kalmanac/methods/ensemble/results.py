@@ -15,6 +15,7 @@ from ...engine.replay import Replay, Replayed
 from ...engine.run import Reports, Run, Task, by_reading, by_row
 from ...errors import DataError
 from ...timeline.timeline import Timeline
+from ..sampling.driver import require_room
 from .filter import EnsembleFilter
 from .innovation import read_reports
 from .model import EnsembleModel
@@ -50,8 +51,7 @@ class EnsembleRun(Run):
     def estimate(self, timeline: Timeline, task: Task, after: Estimate | None = None) -> Estimate:
         filter = self.filter
         starts = None if after is None else np.reshape(after.final, (-1, filter.state_size))
-        if task == "smooth":
-            require_memory(4 * math.isqrt(timeline.rows) * filter.state_bytes(), "the smoother's stored beliefs")
+        require_room(filter, timeline, task)
         found = by_row(scan := Scan(filter, timeline, task, starts))
         replay = (_SmoothedReplay if task == "smooth" else Replay)(filter, timeline, task, starts)
         return Replayed(replay, found["mean"], found["var"], None, scan.loglik, scan.finals)
