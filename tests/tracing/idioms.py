@@ -84,7 +84,7 @@ COMPILED |= {
     "int": lambda x, t, k: int(t) + int(-t) * x[0],
     "int of booleans": lambda x, t, k: int(t > 1) + int(t > 3),
     "round": lambda x, t, k: [round(t), round(k + 0.5), round(t, 1), np.round(30 * t, -1)],
-    "round an array": lambda x, t, k: x.round(1) + np.around(x, 2) + np.fix(3 * x),
+    "round an array": lambda x, t, k: x.round(1) + np.around(x, 2) + np.trunc(3 * x),
     "floor and ceil": lambda x, t, k: [math.floor(t), math.ceil(x[0]), math.trunc(x[1]), floor(-t)],
     "floor division": lambda x, t, k: [t // 0.7, -t // 2, int(t) // 2, x[0] // -0.3],
     "remainders": lambda x, t, k: [t % -0.7, -t % 2, int(t) % 3, np.fmod(x[0], 0.3), *divmod(x[1], 0.4)],

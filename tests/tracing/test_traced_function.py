@@ -88,6 +88,12 @@ def test_a_large_state_may_go_without_a_graph():
     model.require_unchanged()
 
 
+def test_a_plain_function_is_not_traced_again():
+    make = lambda gain: lambda p: Gaussian([gain * np.sin(p.heading), *[v**2 for v in p[:2]], sum(v for v in p)], std=1)
+    first, same, other = (sensor_of(make(gain), Gaussian(Pose(1, 2, 3), std=1))[1].moments() for gain in (2, 2, 3))
+    assert first.graph is same.graph is not other.graph
+
+
 def test_lambdas_of_one_shape_share_their_code():
     make = lambda place: lambda x: Gaussian(np.hypot(x, place), std=0.1)
     assert len({sensor_of(make(k + 2.0))[1].moments().identity for k in range(150)}) == 1

@@ -18,9 +18,12 @@ from .routines import dispatch
 from .standins import BUILTINS, STAND_INS, IndexedList, IndexedTuple, NumberType, Proxy, Ufunc, is_table
 from .symbols import Lookup, Symbols
 
+_AS_THEY_ARE: set[type] = {float, int, bool, str, type(None), np.float64}
+_AS_THEY_ARE |= {Node, Symbols, Lookup, Proxy, IndexedList, IndexedTuple, NumberType}
 _MOST_COPIED = 10_000
 # Special methods that a proxy forwards, or that do not matter to it.
 _HARMLESS = {"init", "post_init", "repr", "str", "eq", "hash", "call", "setattr", "delattr", "getstate", "setstate"}
+_HARMLESS |= {"replace", "annotate", "annotate_func"}
 
 
 @lru_cache(256)
@@ -65,23 +68,6 @@ def _watched(function: Callable[..., Any]) -> Callable[..., Any]:
             sys.settrace(debugger)
 
     return watched
-
-
-_AS_THEY_ARE = {
-    float,
-    int,
-    bool,
-    str,
-    type(None),
-    np.float64,
-    Node,
-    Symbols,
-    Lookup,
-    Proxy,
-    IndexedList,
-    IndexedTuple,
-    NumberType,
-}
 
 
 class Rebinder:

@@ -38,6 +38,7 @@ _NUMPY_PURE |= {"pi", "e", "inf", "nan", "newaxis", "float64", "int64", "dtype"}
 _MOST = 4096  # numbers in a list, or in an array that is its own fingerprint
 _MOST_HASHED = 1 << 18
 _TUPLE_MEMBERS = {*vars(NamedTuple("Plain", [])), "__annotations__", "__firstlineno__", "__static_attributes__"}
+_TUPLE_MEMBERS |= {"__orig_bases__", "__classdictcell__", "__annotations_cache__", "__annotate_func__"}
 
 
 class _Doubt(Exception):
