@@ -180,7 +180,7 @@ CASES = {
         prior=lambda x: normal(x[0], 0, 0.3),
         step=diffusion_step(lambda x: x - x**3, 0.5),
         likelihood=lambda x, y: normal(y, x[0], 0.7),
-        methods="particles",
+        methods="particles grid",
     ),
     "pendulum": Case(  # two states, a sensor that folds at the top of the swing, and a wild reading
         km.Model(
@@ -218,3 +218,13 @@ def test_a_method_agrees_with_quadrature(name, method, verb):
     np.testing.assert_allclose((wrapped(errors) if case.angle else errors) / std, 0, atol=allowed)
     np.testing.assert_allclose(path.std.reshape(std.shape), std, rtol=allowed)
     np.testing.assert_allclose(path.loglik, loglik, atol=2 * allowed)
+
+
+def test_a_grid_refuses_a_flow_inside_a_function_only_where_it_bends():
+    flow = km.Continuous(lambda x: x - x**3, diffusion=0.5, steps=16)
+    model = km.Model(Gaussian(0.0, std=0.1), lambda x, dt: flow(x, dt) + 0.01, lambda x: Gaussian(x, std=1))
+    grid, particles = km.Grid(np.linspace(-9, 9, 601)), km.Particles(20_000, rng=0)
+    short = [km.filter(model, [NAN, NAN], [0, 0.05], method=method).std for method in (grid, particles)]
+    np.testing.assert_allclose(*short, rtol=0.03)
+    with pytest.raises(km.ModelError, match=r"bends too much.*row 1"):
+        km.filter(model, [NAN, NAN], [0, 1.5], method=grid)

@@ -8,9 +8,12 @@ import numpy as np
 
 from ...engine.failure import HERE, breakdown
 from ...errors import ModelError
+from ...model.flow import LinearizedFlow
 from ...model.model import title
 from ...model.space import Space
-from ...tracing.function import TracedModel
+from ...tracing.function import TracedFunction, TracedModel
+from ...tracing.readers import Moves
+from ..sampling.cloud import Cloud
 from ..sampling.driver import require_finite
 from ..sampling.filter import SamplingFilter, Summary
 from ..sampling.mapped import Mapped
@@ -27,6 +30,7 @@ from .transition import Transition
 
 _LIFT = 250 * math.log(10)  # a prediction works on masses this much larger, to use both halves of a float's range
 _ASTRAY = 0.05  # the log of a smoothed belief's sum, which should be zero, from which it is not trusted
+_PATHS = 4096  # that check a prediction, whose moments they give to about 2%
 _SAFETY = 8.0  # in log probability, above the depth at which a prediction drops terms
 
 
@@ -54,6 +58,7 @@ class GridState(NamedTuple):
     faint: np.ndarray | None = None  # the cells that are further in the tails than the last prediction is sure of
     truncated: TruncatedPrediction | None = None
     deep: bool = False  # whether that prediction was redone
+    moves: int = 1  # into which that prediction was divided
 
 
 class Departure(NamedTuple):
@@ -148,7 +153,29 @@ class GridFilter(SamplingFilter):
             if transition.reach < REACH
             else None
         )
-        return GridState(log, outside, state.loglik, discrete, None, faint, truncated, deep)
+        predicted = GridState(log, outside, state.loglik, discrete, None, faint, truncated, deep)
+        if self.wraps_flow(arguments):
+            self._require_like_paths(state, arguments, predicted)
+        return predicted
+
+    def motion(self, arguments: dict[str, Any]) -> TracedFunction:
+        return self.traced.motions({name: np.asarray(x)[None, None] for name, x in arguments.items()})[0]
+
+    def wraps_flow(self, arguments: dict[str, Any]) -> bool:
+        """Whether the motion calls a nonlinear `Continuous`, of which a grid sees only one Gaussian for each cell."""
+        return LinearizedFlow in self.motion(arguments).kinds
+
+    def _require_like_paths(self, before: GridState, arguments: dict[str, Any], predicted: GridState) -> None:
+        starts = self.belief(before).sample(_PATHS, rng=0).reshape(_PATHS, -1)
+        ends = Cloud(self.space, self.mapped_motion(arguments, Moves(self.space))(starts, arguments))
+        mean, cov = self.belief(predicted).moments
+        std = np.sqrt(cov.diagonal())
+        errors = abs(self.space.minus(ends.centre, mean)) + abs(ends.std - std)
+        if not (errors <= 0.15 * std + self.lattice.widths_of(np.array([predicted.log.argmax()]))[0]).all():
+            raise ModelError(
+                f"the Continuous inside the motion bends too much for one move of a Grid {HERE}: make it the model's "
+                "motion itself, put rows with no reading (NaN) in the gap, or use km.Particles(...)"
+            )
 
     def _sensor(self, sensor: str | None, arguments: dict[str, Any]) -> Mapped:
         return self.mapped_sensor(sensor, arguments, Guided())
@@ -224,7 +251,7 @@ class GridFilter(SamplingFilter):
     def smoothed(
         self, filtered: GridState, arguments: dict[str, Any], predicted: GridState, later: GridState
     ) -> GridState:
-        if later.deep:
+        if later.deep and not predicted.deep:
             predicted = self.predict(filtered, arguments, deep=True)
         transition, log, points, pieces = self._source(filtered, arguments, later.deep)
         mass, ahead = exp(log, _LIFT), self._on_centres(later)

@@ -7,10 +7,12 @@ import numpy as np
 
 from ...engine.limits import require_memory
 from ...errors import ModelError
+from ...model.flow import Flowing
 from ...model.space import numbers
 from ...tracing.function import TracedModel
 from ..sampling.driver import SamplingMethod
 from .filter import GridFilter
+from .flow import FlowGridFilter
 from .lattice import MARGIN
 
 _BYTES = 400  # for each cell, while a step runs
@@ -43,7 +45,7 @@ class Grid(SamplingMethod):
         require_memory(_BYTES * math.prod(len(axis) + 2.0 * MARGIN for axis in self.axes), f"a Grid of {cells} cells")
 
     def stepper(self, traced: TracedModel, gate: float | None) -> GridFilter:
-        return GridFilter(traced, gate, self.axes)
+        return (FlowGridFilter if isinstance(traced.model.motion, Flowing) else GridFilter)(traced, gate, self.axes)
 
     def __repr__(self) -> str:
         return f"Grid({', '.join(f'<{len(x)} cells from {x[0]:g} to {x[-1]:g}>' for x in self.axes)})"
