@@ -65,17 +65,23 @@ class TracedFunction:
         mark, self._numbers = lift(function) or (fingerprint(function, domain), [])
         key = "trace", mark, domain, moves, optional and MOST_STATES, _shapes(examples)
         self._trace: Trace | None = recall(key)
-        if self._trace is not None:
+        if self._trace is None:
+            self._read_afresh(point, examples, None if mark is None else key)
+        else:
             self._probes = self._trace.probes
-            return
-        self._probes = first_probes(domain, point, examples)
-        too_large = optional and domain.size > MOST_STATES
-        self._trace = trace = None if too_large else self._try_to_trace(examples, in_part=True, limited=optional)
+        if self._trace is not None and self._trace.indexes:
+            self.name.remedy = f"{_BAD_INDEX}. {self.name.remedy}".removesuffix(". ")
+
+    def _read_afresh(self, point: np.ndarray, examples: Examples, key: Hashable) -> None:
+        """With a `key`, the trace may serve other functions."""
+        self._probes = first_probes(self.domain, point, examples)
+        too_large = self.optional and self.domain.size > MOST_STATES
+        self._trace = trace = None if too_large else self._try_to_trace(examples, in_part=True, limited=self.optional)
         if trace is None:
             self._leave_to_python()
         if trace is None or any(isinstance(x, Distribution) and not is_ours(x) for x in trace.results):
             self._record(examples)
-        elif mark is not None:
+        elif key is not None:
             keep(key, trace, len(trace.graph.table) + len(trace.graph.constants) // 8)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -133,8 +139,6 @@ class TracedFunction:
     def _view(self, reader: Reader) -> Expression:
         trace, failure = self._trace, self._failure
         if trace is not None:
-            if trace.indexes and _BAD_INDEX not in self.name.remedy:
-                self.name.remedy = f"{_BAD_INDEX}. {self.name.remedy}".removesuffix(". ")
             if trace.flows and reader.flows:
                 return trace.view(Substep()).renumbered(self.name, self._numbers)
             if trace.flows or (trace.matrix is not None and not reader.tables):
@@ -147,10 +151,10 @@ class TracedFunction:
                 raise
             except Exception as error:
                 failure = error
-        if self._trace is not None and self.returns is None and self.kinds & {Gaussian, StudentT}:
-            self.python.space = self.space  # with the angles that the trace proved
         if self._trace is not None:
             self.python.require_unchanged()
+            if self.returns is None and self.kinds & {Gaussian, StudentT}:
+                self.python.space = self.space  # with the angles that the trace proved
         view = PythonView(self.python, reader, self._probes).expression()
         self.python.make_record(self._probes)
         self._calls_python = True
