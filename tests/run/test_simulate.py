@@ -6,6 +6,7 @@ import numpy as np
 import oracle
 import pandas as pd
 import pytest
+from scipy import stats
 from specimens import close, linear_model, may_be_slow, opaque, pushed_walk, robot, track, vehicle, walk
 
 import kalmanac as km
@@ -83,3 +84,20 @@ def test_a_model_that_blows_up_is_reported():
 
     with pytest.raises(km.ModelError, match=r"row \d"):
         km.simulate(km.Model(Gaussian(1.0, var=0), explode, walk().sensor), np.arange(5), rng=0)
+
+
+def test_gaussian_shocks_are_numpys_in_the_order_of_the_rows():
+    model = km.Model(Gaussian(0.0, std=2), lambda x: Gaussian(x, std=3), lambda x: Gaussian(x, std=5))
+    states, readings = km.simulate(model, np.tile(np.arange(4), (2, 1)), rng=7)
+    rng = np.random.default_rng(7)
+    starts, shocks = 2 * rng.standard_normal((2, 1)), rng.standard_normal((2, 4, 2))
+    close(states, np.hstack([starts, 3 * shocks[:, 1:, 0]]).cumsum(axis=1))
+    close(readings, states + 5 * shocks[..., 1])
+
+
+def test_other_distributions_are_drawn_right_and_independently():
+    sensors = {"box": lambda x: km.Uniform([0, 0], [1, 1]), "wild": lambda x: km.StudentT(0.0, scale=1, df=3)}
+    _, readings = km.simulate(km.Model(Gaussian(0.0, var=1), None, sensors), 20_000, rng=0)
+    levels = np.column_stack([readings["box"], stats.t.cdf(readings["wild"], 3)])
+    assert min(stats.kstest(column, "uniform").pvalue for column in levels.T) > 1e-3
+    close(np.corrcoef(np.hstack([levels[1:], levels[:-1]]).T), np.eye(6), 0.03)

@@ -95,7 +95,7 @@ class Simulation(Filter):
         return replace(timeline, inputs=timeline.inputs | {_SHOCKS: leaving}, feeds=feeds)
 
     @property
-    def key(self) -> Hashable:
+    def key(self) -> tuple[Hashable, ...]:
         return self.space.key, self.pool.key, self.motion is None, *self.sensors
 
     def step(self, program: Executor, constants: View, task: str, variant: Hashable) -> SimulationStep:

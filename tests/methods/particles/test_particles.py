@@ -322,3 +322,41 @@ def test_a_collapse_is_reported_with_its_row():
 def test_bad_input_names_the_remedy(call, message):
     with pytest.raises((km.ModelError, km.DataError), match=message):
         call()
+
+
+@pytest.mark.parametrize("states", [1, 2, 3])
+def test_particles_move_independently_across_lanes_blocks_chunks_and_rows(states):
+    model = km.Model(Gaussian(np.zeros(states), var=0), km.RandomWalk(diffusion=1), lambda x: Gaussian(x[0], var=1))
+    path = km.filter(model, [np.nan] * 3, method=Particles(50_000, rng=0))
+    steps = np.hstack([path[1].points, path[2].points - path[1].points])
+    shifted = np.column_stack([steps, *(np.roll(steps[:, 0], lag) for lag in (1, WIDTH, 2 * WIDTH, 1024))])
+    for values in (shifted, shifted**2):
+        assert abs(np.corrcoef(values.T) - np.eye(values.shape[1])).max() < 4.5 / 50_000**0.5
+    assert stats.kstest(steps.ravel(), "norm").pvalue > 1e-3
+
+
+def test_a_live_mean_is_that_of_the_belief_after_every_call():
+    model = km.Model(Gaussian([0, 0], std=3), km.Linear([[1, 1], [0, 1]], std=[0.1, 0]), km.Linear([[1.0, 0]], std=0.5))
+    live = km.Live(model, Particles(300, rng=0))
+    for reading in range(6):
+        for call in (lambda: live.update([reading]), live.predict):  # noqa: B023
+            call()
+            close(live.mean, live.belief.mean, atol=1e-12)
+
+
+@pytest.mark.parametrize("states", [3, 12])
+def test_the_moments_are_those_of_the_cloud_even_far_from_the_origin(states):
+    prior = Gaussian(np.full(states, 1e9), cov=0.5 + np.eye(states))
+    path = km.filter(walk(lambda x: Gaussian(x[0], var=1), prior), [1e9, 1e9 + 1], method=Particles(2500, rng=0))
+    cloud = path[1]
+    close(path.cov[1], np.cov(cloud.points.T - 1e9, aweights=cloud.weights, ddof=0), rtol=1e-9)
+    close(path.mean[1] - 1e9, cloud.weights @ (cloud.points - 1e9), atol=1e-6)
+
+
+def test_a_state_with_no_weight_may_leave_the_motions_domain():
+    motion = lambda x: Gaussian(np.exp(np.log(x)), std=0.1 * x)
+    model = km.Model(
+        Gaussian(1.0, std=1), motion, lambda x: Gaussian(x, std=1), constraints=[km.Constraint(lambda x: x, lower=0)]
+    )
+    path = km.smooth(model, [1, 1, 1], method=Particles(1001, rng=0))
+    assert np.isfinite(path.mean).all() and path.sample(500, rng=0).min() > 0

@@ -79,5 +79,6 @@ def count_swaps(work: Work) -> None:
     for chunk in work.chunks():
         swaps.value += state["totals"][chunk, 0]
         displaced.value += state["totals"][chunk, 1]
-    state.shortfall = wanted_swaps(work.layout.count) - swaps.value
+    surplus = maximum(-state.shortfall, 0.0)  # paths that were lately renewed stay apart over a hard row
+    state.shortfall = wanted_swaps(work.layout.count) - swaps.value - surplus / 2
     state.is_displaced = either(displaced.value > 0, work.record.is_jittered)

@@ -93,7 +93,7 @@ class ParticleFilter(Filter):
         self.constants = self._constants()
 
     @property
-    def key(self) -> Hashable:
+    def key(self) -> tuple[Hashable, ...]:
         parts = self.parts
         roles = parts.motion is None, parts.transition is None, parts.is_static, *parts.sensors
         return self.layout, self.pool.key, roles, *[(each.lower, each.upper) for each in parts.constraints]

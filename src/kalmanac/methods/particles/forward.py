@@ -23,6 +23,7 @@ from ...compiler.graph import (
     select,
     total,
 )
+from ...compiler.variables import Variables
 from .stages import Work, across_lanes, gather, read_points, write_points
 from .state import CHUNK_SIZE, EXACT, WIDTH, Purpose
 
@@ -83,7 +84,7 @@ def normalise(work: Work) -> None:
         shares[chunk] = shares[chunk].read() / mass.value
     state.log_total = peak.value + call("log", mass.value)
     state.ess = mass.value * mass.value / squares.value
-    state.is_even = False
+    state.is_even = state.is_settled = False
 
 
 def resample(work: Work) -> None:
@@ -136,9 +137,16 @@ def move(work: Work) -> None:
     before, after = state["points"].at(state.side), state["points"].at(1 - state.side)
     from_draws = both(state.is_resampled, negate(state.is_jittered))
     all_count = either(state.is_even, state.is_resampled)
+    assert work.given.function is not None
+    takes_odd_normals = sum(kind == "normal" for kind, _ in work.given.function.extras) % 2
     for chunk in work.chunks():
         random, checksum = work.random(state, Purpose.MOVING, chunk), p.variable(0.0)
+        pair = Variables(p, [0.0, 0.0])
         for i in work.blocks(chunk):
+            if takes_odd_normals:  # they come two at a time, so two blocks share a pair
+                with p.when(i & WIDTH == 0):
+                    pair.value = [random.normal(), random.normal()]
+                random.spare = select(i & WIDTH == 0, *pair.value)
             x = gather(before, select(from_draws, reinterpret(state["draws"].at(i).load(WIDTH)), work.places(i)))
             moved = work.evaluate(x, random=random)
             write_points(after, i, moved)

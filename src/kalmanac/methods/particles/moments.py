@@ -1,12 +1,11 @@
 """The stages that give a cloud's mean and covariance, from sums of errors about a guess at the mean."""
 
-import numpy as np
-
-from ...compiler.graph import both, call, either, maximum, negate, select
+from ...compiler.graph import Value, both, call, either, maximum, negate, select
 from .stages import InScan, InThreads, Work, across_lanes, read_points
 from .state import WIDTH, ParticleState
 
 _ATTEMPTS = 4  # at a guess that is near enough
+_UNROLLED = 8  # states, past which the products of errors are left to loops
 
 
 def summarise(stages: InScan | InThreads, state: ParticleState) -> None:
@@ -20,42 +19,60 @@ def summarise(stages: InScan | InThreads, state: ParticleState) -> None:
 
 
 def sum_errors(work: Work) -> None:
-    """For each chunk, the sums of its weights and of their products with errors."""
+    """For each chunk, the sums of its weights and of their products with errors: see `Layout.sums`."""
     p, state, space, layout = work.program, work.state, work.space, work.layout
     points, guess, is_even = state["points"].at(state.side), state["mean"].read(), state.is_even
+    n, spans = space.dims, layout.sums.spans
+    running, errors = p.scratch(layout.sums.size, WIDTH), p.scratch(n, WIDTH)
+    each = range if n <= _UNROLLED else p.loop
+
+    def add(field: str, index: Value, term: Value) -> None:
+        place = running.at(spans[field].start + index)
+        place.store(place.load(WIDTH) + term, WIDTH)
+
     for chunk in work.chunks():
-        running = [p.variable(0.0) for _ in range(layout.sum_count)]
+        for j in p.loop(layout.sums.size):
+            running.at(j).store(0.0, WIDTH)
         for i in work.blocks(chunk):
-            w = select(is_even, select(work.is_real(i), 1.0, 0.0), state["weights"].at(i).load(WIDTH))
-            errors = [select(w == 0, 0.0, x) for x in space.minus(read_points(points, i), guess)]
-            products = [w * errors[j] * errors[k] for j, k in zip(*np.tril_indices(space.dims), strict=True)]
-            waves = [w * call(part, errors[j]) for part in ("sin", "cos") for j in layout.angles]
-            for variable, term in zip(running, [w, *(w * x for x in errors), *products, *waves], strict=True):
-                variable.value += term
-        state["sums"][chunk] = [across_lanes(variable.value) for variable in running]
+            weight = select(is_even, select(work.is_real(i), 1.0, 0.0), state["weights"].at(i).load(WIDTH))
+            for j, error in enumerate(space.minus(read_points(points, i), guess)):
+                errors.at(j).store(select(weight == 0, 0.0, error), WIDTH)
+            add("mass", 0, weight)
+            for j in each(n):
+                add("first", j, weighted := weight * errors.at(j).load(WIDTH))
+                for k in each(j + 1):
+                    add("second", j * n + k, weighted * errors.at(k).load(WIDTH))
+            for number, j in enumerate(layout.angles):
+                angle = errors.at(j).load(WIDTH)
+                add("sines", number, weight * call("sin", angle))
+                add("cosines", number, weight * call("cos", angle))
+        for j in p.loop(layout.sums.size):
+            state["sums"][chunk, j] = across_lanes(running.at(j).load(WIDTH))
 
 
 def conclude_moments(work: Work) -> None:
     """The mean and the covariance, and whether the guess was near enough for them to stand."""
     p, state, space, layout = work.program, work.state, work.space, work.layout
-    n, pairs, running = space.dims, np.tril_indices(space.dims), p.scratch(layout.sum_count)
-    for i in p.loop(layout.sum_count):
+    n, cov, totals, bias = space.dims, state["cov"], p.scratch(layout.sums.size), p.scratch(space.dims)
+    for j in p.loop(layout.sums.size):
         so_far = p.variable(0.0)
         for chunk in work.chunks():
-            so_far.value += state["sums"][chunk, i] * select(state.is_even, 1.0, state["shares"][chunk, 0])
-        running[i] = so_far.value
-    mass, *rest = running.read()
-    first, products, waves = np.split(np.array(rest) * (1 / mass), [n, n + len(pairs[0])])
-    second, shift = np.empty((n, n), object), first.copy()
-    second[pairs] = second.T[pairs] = products
-    shift[layout.angles] = [call("atan2", sine, cosine) for sine, cosine in zip(*waves.reshape(2, -1), strict=True)]
-    cov, near = second - np.outer(first, first) + np.outer(first - shift, first - shift), True
-    # Errors about a far guess lose digits, wrap at the wrong place, or bend.
-    for i, span in enumerate(space.sources()):
-        near = both(near, shift[i] ** 2 <= (1e4 if len(span) == 1 else 1e-6) * cov[i, i])
-        if i in layout.angles:
-            near = both(near, either(second[i, i] < 0.3, abs(shift[i]) < 1e-9))
-        cov[i, i] = maximum(cov[i, i], 0.0)
+            so_far.value += state["sums"][chunk, j] * select(state.is_even, 1.0, state["shares"][chunk, 0])
+        totals[j] = so_far.value
+    sums = layout.sums.views(totals)
+    scale, first, second = 1 / sums["mass"].load(), sums["first"], sums["second"]
+    shift = (average := first.read() * scale).copy()
+    for number, j in enumerate(layout.angles):
+        shift[j] = call("atan2", sums["sines"][number], sums["cosines"][number])
+    bias.write(average - shift)
+    for j in p.loop(n):
+        for k in p.loop(j + 1):
+            entry = (second[j, k] - first[j] * first[k] * scale) * scale + bias[j] * bias[k]
+            cov[j, k] = cov[k, j] = select(j == k, maximum(entry, 0.0), entry)
+    near: Value = True  # errors about a far guess lose digits, wrap at the wrong place, or bend
+    for j, span in enumerate(space.sources()):
+        near = both(near, shift[j] ** 2 <= (1e4 if len(span) == 1 else 1e-6) * cov[j, j])
+        if j in layout.angles:
+            near = both(near, either(second[j, j] * scale < 0.3, abs(shift[j]) < 1e-9))
     state["mean"].write(space.canonical(space.plus(state["mean"].read(), shift)))
-    state["cov"].write(cov)
     state.is_settled = near

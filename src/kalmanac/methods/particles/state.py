@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from enum import IntEnum
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -43,7 +43,7 @@ class Layout:
         self.blocks, self.chunks = -(-count // WIDTH), chunk_count(count)
         errors, n, padded = range(space.dims), space.dims, self.blocks * WIDTH
         self.angles = [i for each in space.fields if isinstance(each.manifold, Circle) for i in errors[each.errors]]
-        self.sum_count = 1 + n + n * (n + 1) // 2 + 2 * len(self.angles)
+        self.sums = Fields(mass=(), first=(n,), second=(n, n), sines=(len(self.angles),), cosines=(len(self.angles),))
         self.fields = Fields(
             header=(HEADER,),
             draws=(padded,),  # the particles that resampling chose, as the bits of integers
@@ -52,7 +52,7 @@ class Layout:
             weights=(padded,),  # each beside the heaviest of its chunk
             totals=(self.chunks, 3),  # of a chunk's weights and of their squares, and its largest log
             shares=(self.chunks, 2),  # what brings a chunk's weights to shares of one, and the share up to its end
-            sums=(self.chunks, self.sum_count),  # for the moments
+            sums=(self.chunks, self.sums.size),  # for the moments
             mean=(space.size,),
             cov=(n, n),
             whitening=(n, n),  # this and the rest are the smoother's
@@ -108,7 +108,7 @@ class ParticleState:
     separates_copies = _Entry(BOOL)  # whether the motion is known to do so in every direction
     wants_draws = _Entry(BOOL)
     is_broken = _Entry(BOOL)
-    is_settled = _Entry(BOOL)  # whether `mean` and `cov` are final
+    is_settled = _Entry(BOOL)  # whether `mean` and `cov` are those of the present belief
 
     is_smoothing = _Entry(BOOL)
     has_stepped = _Entry(BOOL)  # whether the paths of the row before are ready, on the other side
@@ -121,16 +121,19 @@ class ParticleState:
     def __init__(self, layout: Layout, vector: Vector) -> None:
         self.layout, self.vector = layout, vector
 
-    @cached_property
-    def arrays(self) -> dict[str, Any]:
-        fields = self.layout.fields
-        return fields.views(self.vector) if isinstance(self.vector, View) else fields.split(self.vector)
-
     def __getitem__(self, name: str) -> Any:
-        return self.arrays[name]
+        """One of the layout's fields."""
+        span, shape = self.layout.fields.spans[name], self.layout.fields.shapes[name]
+        if isinstance(self.vector, View):
+            return self.vector.part(span.start, *shape)
+        return self.vector[span].reshape(shape)
 
     def stream(self, purpose: Purpose) -> Value:
         return mix(self.seed, self.turn * len(Purpose) + int(purpose))
+
+    def change_sides(self) -> None:
+        self.side = 1 - self.side
+        self.is_settled = False
 
     def even_out(self) -> None:
         self.is_even = True

@@ -61,7 +61,7 @@ class ParticleStep(Step[ParticleState]):
         state.wants_draws = both(either(state.is_resampled, self.task == "record"), negate(state.is_jittered))
         stages.over_chunks(state, resample, move, given=Operands(motion, inputs))
         call.fail(state.is_broken)
-        state.side = 1 - state.side
+        state.change_sides()
         for _ in stages.when(state.is_resampled):
             state.even_out()
         self.constrain(state, call.fail)
@@ -114,7 +114,7 @@ class ParticleStep(Step[ParticleState]):
             stages.over_chunks(state, resample, end_paths)
             state.even_out()
         for _ in stages.when(state.has_stepped):
-            state.side = 1 - state.side
+            state.change_sides()
         state.ess = record.ess
         self.write(state, row.out, row.fail)
         state.has_stepped = row.moves

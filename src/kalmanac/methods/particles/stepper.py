@@ -65,11 +65,13 @@ class ParticleStepper(SamplingFilter):
         filter = self._filter(number := self.names.index(sensor), arguments)
         values, state = np.array(reading, float, ndmin=1), self._copy(state)
         call = SensorCall(sensor, number, values, arguments, filter.raising(number, arguments))  # type: ignore[arg-type]
-        ParticleStep(InThreads(), filter.parts, "filter").update(ParticleState(self.layout, state), call)
+        ParticleStep(InThreads(), filter.parts, "filter").update(updated := ParticleState(self.layout, state), call)
+        summarise(InThreads(), updated)  # now, because later it would take a copy
         return state
 
     def mean(self, state: np.ndarray) -> np.ndarray:
-        summarise(InThreads(), summarised := ParticleState(self.layout, memory.copy(state)))
+        if not (summarised := ParticleState(self.layout, state)).is_settled:
+            summarise(InThreads(), summarised := ParticleState(self.layout, memory.copy(state)))
         return summarised["mean"].copy()
 
     def belief(self, state: np.ndarray) -> Cloud:
