@@ -57,3 +57,35 @@ def bootstrap(rng: np.random.Generator) -> Race:
         return smc.W @ smc.X
 
     return Race(lambda: km.filter(model, y, method=km.Particles(COUNT, rng=0)).mean[-1], peer, tolerance=0.2)
+
+
+@workload("particles-few", "500 particles, a noisy autoregression, 1,000 rows", "numba")
+def few(rng: np.random.Generator) -> Race:
+    import numba
+
+    count, decay, shock = 500, 0.9, 0.4
+    model = km.Model(km.Gaussian(0.0, std=1), km.Linear(decay, std=shock), km.Linear(1, std=1))
+    _, y = km.simulate(model, 1000, rng=rng)
+
+    @numba.njit
+    def means(generator, readings):
+        cloud, weights, found = generator.standard_normal(count), np.ones(count), np.empty(len(readings))
+        for row, reading in enumerate(readings):
+            mass = moment = squares = 0.0
+            for k in range(count):
+                weights[k] *= math.exp(-((reading - cloud[k]) ** 2) / 2)
+                mass += weights[k]
+                moment += weights[k] * cloud[k]
+                squares += weights[k] ** 2
+            found[row] = moment / mass
+            if mass**2 < squares * count / 2:
+                levels = (np.arange(count) + generator.random()) * (mass / count)
+                cloud = cloud[np.minimum(np.searchsorted(np.cumsum(weights), levels), count - 1)]
+                weights[:] = mass / count
+            for k in range(count):
+                cloud[k] = decay * cloud[k] + shock * generator.standard_normal()
+                weights[k] /= mass
+        return found
+
+    ours = lambda: km.filter(model, y.ravel(), method=km.Particles(count, rng=0)).mean
+    return Race(ours, lambda: means(rng, y.ravel()), tolerance=0.6)

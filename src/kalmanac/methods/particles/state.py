@@ -71,14 +71,14 @@ def layout_of(space: Space, count: int) -> Layout:
     return Layout(space, count)
 
 
-class _Entry:
+class _Scalar:
     """One number of the header."""
 
     def __init__(self, kind: str) -> None:
         self.kind = kind
 
     def __set_name__(self, owner: type, name: str) -> None:
-        self.place = [key for key, x in vars(owner).items() if isinstance(x, _Entry)].index(name)
+        self.place = [key for key, x in vars(owner).items() if isinstance(x, _Scalar)].index(name)
         assert self.place < HEADER
 
     def __get__(self, state: ParticleState | None, owner: type) -> Value:
@@ -95,28 +95,28 @@ class ParticleState:
     that they descend from.
     """
 
-    seed = _Entry(INT)
-    turn = _Entry(INT)  # how many times random numbers have been drawn from the seed
-    side = _Entry(INT)
-    loglik = _Entry(FLOAT)
-    log_total = _Entry(FLOAT)  # of the weights
-    ess = _Entry(FLOAT)
-    least_ess = _Entry(FLOAT)  # below which to resample
-    is_even = _Entry(BOOL)  # whether the weights are equal, and then their arrays are not kept up
-    is_resampled = _Entry(BOOL)  # whether the last move began with resampling
-    is_jittered = _Entry(BOOL)  # and whether it then left from jittered copies, which replaced the earlier points
-    separates_copies = _Entry(BOOL)  # whether the motion is known to do so in every direction
-    wants_draws = _Entry(BOOL)
-    is_broken = _Entry(BOOL)
-    is_settled = _Entry(BOOL)  # whether `mean` and `cov` are those of the present belief
+    seed = _Scalar(INT)
+    turn = _Scalar(INT)  # how many times random numbers have been drawn from the seed
+    side = _Scalar(INT)
+    loglik = _Scalar(FLOAT)
+    log_total = _Scalar(FLOAT)  # of the weights
+    ess = _Scalar(FLOAT)
+    least_ess = _Scalar(FLOAT)  # below which to resample
+    is_even = _Scalar(BOOL)  # whether the weights are equal, and then their arrays are not kept up
+    is_resampled = _Scalar(BOOL)  # whether the last move began with resampling
+    is_jittered = _Scalar(BOOL)  # and whether it then left from jittered copies, which replaced the earlier points
+    separates_copies = _Scalar(BOOL)  # whether the motion is known to do so in every direction
+    wants_draws = _Scalar(BOOL)
+    is_broken = _Scalar(BOOL)
+    is_settled = _Scalar(BOOL)  # whether `mean` and `cov` are those of the present belief
 
-    is_smoothing = _Entry(BOOL)
-    has_stepped = _Entry(BOOL)  # whether the paths of the row before are ready, on the other side
-    is_displaced = _Entry(BOOL)  # whether some path lies off its particle
-    is_regressing = _Entry(BOOL)
-    shortfall = _Entry(FLOAT)  # of paths that found another parent in the last step back
-    rounds = _Entry(INT)  # of the search for neighbours
-    reach = _Entry(FLOAT)  # the squared distance within which a path takes its neighbour's parent
+    is_smoothing = _Scalar(BOOL)
+    has_stepped = _Scalar(BOOL)  # whether the paths of the row before are ready, on the other side
+    is_displaced = _Scalar(BOOL)  # whether some path lies off its particle
+    is_regressing = _Scalar(BOOL)
+    shortfall = _Scalar(FLOAT)  # of paths that found another parent in the last step back
+    rounds = _Scalar(INT)  # of the search for neighbours
+    reach = _Scalar(FLOAT)  # the squared distance within which a path takes its neighbour's parent
 
     def __init__(self, layout: Layout, vector: Vector) -> None:
         self.layout, self.vector = layout, vector

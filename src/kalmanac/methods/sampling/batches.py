@@ -1,25 +1,24 @@
 """Batches of random numbers from the compiled generator, which gives normal ones several times as fast as NumPy."""
 
-from functools import cache
-
 import numpy as np
 
 from ...compiler import jit
+from ...compiler.cache import kernel
 from ...compiler.graph import INT
 from ...compiler.program import Program
 from ...compiler.random import Generator
 from .chunks import LANES
 
 
-@cache
-def _filling(kind: str) -> jit.Kernel:
+@kernel
+def _filling(kind: str) -> Program:
     p = Program(LANES)
     out = p.array("out", ("pairs", 2, LANES), writable=True)  # normal numbers come two at a time
     draw = getattr(Generator(p, p.number(INT), p.number(INT)), kind)
     for pair in p.loop(p.size("pairs")):
         for i in range(2):
             out.at(pair, i).store(draw(), LANES)
-    return jit.compile_program(p)
+    return p
 
 
 class Batches:

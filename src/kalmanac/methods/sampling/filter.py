@@ -1,6 +1,7 @@
 """The base of a method that steps through the rows in Python, with its heavy work in kernels or NumPy."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from ...model.switching import Switching
 from ...tracing.expression import Reader
 from ...tracing.function import TracedModel
 from ...tracing.readers import Density, Draws
-from .feasible import inequalities, satisfy
+from .feasible import Inequality, inequalities, satisfy
 from .mapped import Mapped
 
 _DRAWS = 8192  # from which an expected reading is estimated: its std is good to about 1%
@@ -105,16 +106,13 @@ class SamplingFilter(Stepper):
     def reading_space(self, sensor: str | None, arguments: dict[str, Any]) -> Space:
         return self.mapped_sensor(sensor, arguments, Density()).space
 
-    def log_likelihoods(
-        self, points: np.ndarray, sensor: str | None, reading: Any, arguments: dict[str, Any]
-    ) -> np.ndarray:
-        """The log density of a reading at each of the points, (N, size). It is NaN where the sensor breaks down."""
-        density = self.mapped_sensor(sensor, arguments, Density())
-        return density(points, arguments, np.array(reading, float, ndmin=1))[:, 0]
+    @cached_property
+    def _constraints(self) -> tuple[Inequality, ...]:
+        return inequalities(self.traced)
 
     def feasible(self, points: np.ndarray) -> np.ndarray:
         """Whether each of the points satisfies the model's constraints."""
-        return satisfy(points, inequalities(self.traced))
+        return satisfy(points, self._constraints)
 
     def innovation(self, state: Any, sensor: str | None, reading: Any, arguments: dict[str, Any]) -> Any:
         """From readings simulated for draws of the belief, as if the two were jointly Gaussian."""
