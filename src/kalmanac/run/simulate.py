@@ -70,7 +70,8 @@ class Simulation(Filter):
     """Its shocks are NumPy's normal numbers, which reach the sensors in the place of readings."""
 
     def __init__(self, traced: TracedModel, timeline: Timeline) -> None:
-        model, no_readings = traced.model, Feed(np.empty(0))
+        model = traced.model
+        no_readings = Feed(np.empty(0))
         motion = None if model.motion is None else timeline.examples(model.motion_signature)
         sensors = {name: timeline.examples(asked, no_readings) for name, asked in model.sensor_signatures.items()}
         super().__init__(traced, motion, sensors)
@@ -79,7 +80,8 @@ class Simulation(Filter):
             self.motion = self.pool.add(traced.motions(motion)[0].draw())
             self.motion_arguments = (*motion, _SHOCKS)
         self.sensors = {name: self.pool.add(traced.sensor(name, each).draw()) for name, each in sensors.items()}
-        self.state_size, self.constants = self.space.size, self.pool.constants()
+        self.state_size = self.space.size
+        self.constants = self.pool.constants()
         self.row_cost = float(sum(len(function.graph.table) for function in self.pool.functions))
         self.has_fixed_cost = not any(function.flows or function.opaque for function in self.pool.functions)
 
@@ -136,7 +138,8 @@ class SimulationStep(Step[Variables]):
 
     def _draw(self, function: Expression, state: Variables, given: Arguments, shocks: View, fail: Fail) -> np.ndarray:
         arguments = loaded({name: given[name] for name in function.arguments})
-        bound, random = Evaluator(self.program, self.constants, function), _Shocks(self.program, shocks)
+        bound = Evaluator(self.program, self.constants, function)
+        random = _Shocks(self.program, shocks)
         takes_substeps = function.flows and not TracedFlow(Workspace(), bound, state.value, arguments).linear
         drawn = evaluate_lanes(
             bound, state.value, arguments, iter(()), random.generator() if takes_substeps else random
@@ -149,7 +152,8 @@ class _Shocks:
     """The `Randomness` of one draw. Each shock is a normal number, or else the seed of whatever else is wanted."""
 
     def __init__(self, program: Program, shocks: View) -> None:
-        self.program, self.unused = program, iter(shocks.read())
+        self.program = program
+        self.unused = iter(shocks.read())
 
     def normal(self) -> Value:
         return next(self.unused)

@@ -29,19 +29,20 @@ def end_paths(work: Work) -> None:
 
 def step_back(work: Work) -> None:
     """Put the paths' earlier points on the other side. The function, if there is one, is the motion's density."""
-    p, state, move = work.program, work.state, LastMove(work)
-    later, earlier, is_regressing = (
-        state["points"].at(state.side),
-        state["points"].at(1 - state.side),
-        state.is_regressing,
-    )
+    p, state = work.program, work.state
+    move = LastMove(work)
+    later = state["points"].at(state.side)
+    earlier = state["points"].at(1 - state.side)
+    is_regressing = state.is_regressing
     for chunk in work.chunks():
         random = work.random(work.record, Purpose.PROPOSING, chunk)
         swaps, displaced = p.variable(0.0), p.variable(0.0)
         for i in work.blocks(chunk):
-            target, particle = read_points(later, i), reinterpret(state["draws"].at(i).load(WIDTH))
+            target = read_points(later, i)
+            particle = reinterpret(state["draws"].at(i).load(WIDTH))
             origin = p.variable(move.origin_of(particle))
-            x, is_off = Variables(p, gather(move.before, origin.value)), p.variable(False)
+            x = Variables(p, gather(move.before, origin.value))
+            is_off = p.variable(False)
             with p.when(is_regressing):
                 origin.value, x.value, is_off.value = regress(work, move, i, particle, target)
             if work.given.function is not None:

@@ -59,7 +59,8 @@ class ParticleFilter(Filter):
         latest: LatestReadings | None = None,
     ) -> None:
         super().__init__(traced, motion, sensors)
-        self.settings, self.layout = settings, layout_of(self.space, settings.particles)
+        self.settings = settings
+        self.layout = layout_of(self.space, settings.particles)
         latest = latest or LatestReadings(self.layout.size)
         for name, examples in sensors.items():
             latest.add(traced.sensor(name, examples))
@@ -80,7 +81,8 @@ class ParticleFilter(Filter):
         for function in filter(None, functions):
             self.pool.add(function)
         self.constants = self._constants()
-        self.state_size, self.record_size = latest.size, HEADER if parts.is_static else self.layout.record_size
+        self.state_size = latest.size
+        self.record_size = HEADER if parts.is_static else self.layout.record_size
         self.row_cost = settings.particles * (_OWN_COST + sum(len(each.graph.table) for each in self.pool.functions))
         is_predictable = not any(each.flows or each.opaque for each in self.pool.functions)
         self.has_fixed_cost = is_predictable and self.row_cost * WORTH_A_CALL < TILE_WORK
@@ -114,7 +116,8 @@ class ParticleFilter(Filter):
         states[:, : self.layout.size] = 0.0
         states[:, self.layout.size :] = math.nan
         for series, vector in enumerate(states, first):
-            state, seed = ParticleState(self.layout, vector), mix(self.settings.seed, series)
+            state = ParticleState(self.layout, vector)
+            seed = mix(self.settings.seed, series)
             state.seed = seed & EXACT
             state.least_ess = self.settings.resample_below * self.layout.count
             state.even_out()

@@ -47,7 +47,10 @@ def weigh_by_constraints(work: Work) -> None:
 def _weigh(work: Work, gain: Callable[[np.ndarray], Value]) -> None:
     """Add to the weights' logarithms. `normalise` must follow."""
     p, state = work.program, work.state
-    points, logs, weights, is_even = state["points"].at(state.side), state["logs"], state["weights"], state.is_even
+    points = state["points"].at(state.side)
+    logs = state["logs"]
+    weights = state["weights"]
+    is_even = state.is_even
     for chunk in work.chunks():
         with p.when(is_even):
             for i in work.blocks(chunk):
@@ -71,7 +74,8 @@ def _weigh(work: Work, gain: Callable[[np.ndarray], Value]) -> None:
 def normalise(work: Work) -> None:
     """`log_total` comes out -inf if no particle has weight, and NaN if some weight is not a number."""
     p, state = work.program, work.state
-    totals, shares = state["totals"], state["shares"]
+    totals = state["totals"]
+    shares = state["shares"]
     peak, mass, squares = p.variable(_LOWEST), p.variable(0.0), p.variable(0.0)
     for chunk in work.chunks():
         peak.value = maximum(peak.value, totals[chunk, 2])
@@ -103,8 +107,10 @@ def _systematic(work: Work, offset: Value) -> None:
 
     It fills a range of chunks of places, with the same result however they are split.
     """
-    p, state, count = work.program, work.state, float(work.layout.count)
-    marks, weights = state["draws"], state["weights"]
+    p, state = work.program, work.state
+    count = float(work.layout.count)
+    marks = state["draws"]
+    weights = state["weights"]
     low = p.graph.operand(work.low * CHUNK_SIZE, INT)
     high = minimum(p.graph.operand(work.high * CHUNK_SIZE, INT), work.layout.blocks * WIDTH)
     for i in p.loop(low, high, WIDTH):
@@ -140,7 +146,8 @@ def move(work: Work) -> None:
     assert work.given.function is not None
     takes_odd_normals = sum(kind == "normal" for kind, _ in work.given.function.extras) % 2
     for chunk in work.chunks():
-        random, checksum = work.random(state, Purpose.MOVING, chunk), p.variable(0.0)
+        random = work.random(state, Purpose.MOVING, chunk)
+        checksum = p.variable(0.0)
         pair = Variables(p, [0.0, 0.0])
         for i in work.blocks(chunk):
             if takes_odd_normals:  # they come two at a time, so two blocks share a pair

@@ -23,7 +23,8 @@ from .stages import InThreads
 from .state import ParticleState, Purpose, Vector
 
 _WIDE = 0.8
-_ESS_FOR_PEAKS, _PAIRS = 20, 200  # for each component of the state, to tell the width of a peak
+_ESS_FOR_PEAKS = 20
+_PAIRS = 200
 _NARROWINGS = 16  # kernels to try, after which copies stay as they are
 Move = Callable[..., np.ndarray]  # from points and a seed
 
@@ -75,7 +76,10 @@ class Jitter:
 
     def __call__(self, state: ParticleState, inputs: np.ndarray) -> None:
         """If the motion leaves some direction frozen, put jittered copies in the place of the state's points."""
-        stages, count, points, move = InThreads(), state.layout.count, state["points"][state.side], None
+        stages = InThreads()
+        count = state.layout.count
+        points = state["points"][state.side]
+        move = None
         if self.motion is not None:
             move = partial(self.motion, arguments=_arguments(self.motion.traced, inputs))
         summarise(stages, state)
@@ -140,7 +144,8 @@ class Jitter:
 
 def within_peaks(differences: np.ndarray, cov: np.ndarray) -> np.ndarray:
     """A cloud's covariance as the nearest quarter of random pairs show it. For a bell curve that is `cov` itself."""
-    n, scale = len(cov), np.sqrt(np.where(cov.diagonal() > 0, cov.diagonal(), 1.0))
+    n = len(cov)
+    scale = np.sqrt(np.where(cov.diagonal() > 0, cov.diagonal(), 1.0))
     scaled, cov = differences / scale / math.sqrt(2), cov / scale / scale[:, None]
     quartile = n * (1 - 2 / (9 * n) - 0.6745 * math.sqrt(2 / (9 * n))) ** 3  # of chi-square, by Wilson and Hilferty
     for _ in range(4):
@@ -160,7 +165,8 @@ def frozen_directions(cov: np.ndarray, noise: np.ndarray, count: int) -> tuple[n
     scale = np.sqrt(np.where(cov.diagonal() > 0, cov.diagonal(), 1.0))
     values, vectors = np.linalg.eigh(cov / scale / scale[:, None])
     roots, vectors = np.sqrt(values[values > 1e-12]), vectors[:, values > 1e-12]
-    whiten, colour = vectors / roots / scale[:, None], vectors * roots * scale[:, None]
+    whiten = vectors / roots / scale[:, None]
+    colour = vectors * roots * scale[:, None]
     shares, directions = np.linalg.eigh(whiten.T @ noise @ whiten)
     frozen = directions[:, shares < min(0.01, 10 / count)]  # more particles need less help
     return whiten @ frozen, (colour @ frozen).T
@@ -180,7 +186,8 @@ def jitters(
     tails, and any other gets half Silverman's, or some tens of the particles' spacing, so that peaks stay apart.
     Each further cloud yielded has a kernel of half the width.
     """
-    (whiten, colour), count = frozen, len(points)
+    whiten, colour = frozen
+    count = len(points)
     dims = len(colour)
     narrow = min(0.5 * (4 / (count * (dims + 2))) ** (1 / (dims + 4)), 20 * count ** (-1 / dims))
     errors = space.minus(points.T, mean[:, None]).T @ whiten

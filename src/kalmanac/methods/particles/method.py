@@ -85,15 +85,18 @@ class ParticleRun(SamplingRun):
     def _starts(self, after: Estimate | None) -> np.ndarray | None:
         if after is None or np.ndim(after.final) != 1:
             return None if after is None else after.final
-        starts, size = np.full((1, self.filter.state_size), math.nan), self.stepper.layout.size
+        starts = np.full((1, self.filter.state_size), math.nan)
+        size = self.stepper.layout.size
         starts[0, :size] = after.final[:size]  # a `Live` has its own places for the latest readings
         return starts
 
     def estimate(self, timeline: Timeline, task: Task, after: Estimate | None = None) -> Estimate:
-        filter, starts = self._filter_for(task), self._starts(after)
+        filter = self._filter_for(task)
+        starts = self._starts(after)
         require_room(filter, timeline, task)
         mean, cov, ess = by_row(scan := Scan(filter, timeline, task, starts)).values()
-        var, extras = np.diagonal(cov, axis1=-2, axis2=-1).copy(), {"ess": ess[..., 0]}
+        var = np.diagonal(cov, axis1=-2, axis2=-1).copy()
+        extras = {"ess": ess[..., 0]}
         self.stepper.remarks(extras, timeline.place)
         return Replayed(Replay(filter, timeline, task, starts), mean, var, cov, scan.loglik, scan.finals, **extras)
 

@@ -21,7 +21,9 @@ def summarise(stages: InScan | InThreads, state: ParticleState) -> None:
 def sum_errors(work: Work) -> None:
     """For each chunk, the sums of its weights and of their products with errors: see `Layout.sums`."""
     p, state, space, layout = work.program, work.state, work.space, work.layout
-    points, guess, is_even = state["points"].at(state.side), state["mean"].read(), state.is_even
+    points = state["points"].at(state.side)
+    guess = state["mean"].read()
+    is_even = state.is_even
     n, spans = space.dims, layout.sums.spans
     running, errors = p.scratch(layout.sums.size, WIDTH), p.scratch(n, WIDTH)
     each = range if n <= _UNROLLED else p.loop
@@ -53,14 +55,19 @@ def sum_errors(work: Work) -> None:
 def conclude_moments(work: Work) -> None:
     """The mean and the covariance, and whether the guess was near enough for them to stand."""
     p, state, space, layout = work.program, work.state, work.space, work.layout
-    n, cov, totals, bias = space.dims, state["cov"], p.scratch(layout.sums.size), p.scratch(space.dims)
+    n = space.dims
+    cov = state["cov"]
+    totals = p.scratch(layout.sums.size)
+    bias = p.scratch(space.dims)
     for j in p.loop(layout.sums.size):
         so_far = p.variable(0.0)
         for chunk in work.chunks():
             so_far.value += state["sums"][chunk, j] * select(state.is_even, 1.0, state["shares"][chunk, 0])
         totals[j] = so_far.value
     sums = layout.sums.views(totals)
-    scale, first, second = 1 / sums["mass"].load(), sums["first"], sums["second"]
+    scale = 1 / sums["mass"].load()
+    first = sums["first"]
+    second = sums["second"]
     shift = (average := first.read() * scale).copy()
     for number, j in enumerate(layout.angles):
         shift[j] = call("atan2", sums["sines"][number], sums["cosines"][number])

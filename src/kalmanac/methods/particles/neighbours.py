@@ -32,7 +32,9 @@ from .state import WIDTH, Purpose
 ROUNDS = 4  # of which the first takes any pair, to learn the whole cloud's shape
 _CANDIDATES = 8  # among which each path finds its neighbour
 _CORE = 8  # the nearest pairs are this many times fewer than those wanted, and set the scale for the rest
-_BIN_SHIFT, _FIRST_BIN, _BINS = 49, (1023 - 32) * 8, 512  # distances by their leading bits, eight bins to an octave
+_BIN_SHIFT = 49
+_FIRST_BIN = (1023 - 32) * 8
+_BINS = 512
 
 
 def wanted_swaps(count: int) -> float:
@@ -46,7 +48,9 @@ class LastMove:
     def __init__(self, work: Work) -> None:
         record = work.record
         self.before, self.after = record["points"].at(1 - record.side), record["points"].at(record.side)
-        self.draws, self.is_resampled, self.is_jittered = record["draws"], record.is_resampled, record.is_jittered
+        self.draws = record["draws"]
+        self.is_resampled = record.is_resampled
+        self.is_jittered = record.is_jittered
 
     def drawn(self, places: Value) -> Value:
         return look_up(self.draws, places)
@@ -69,14 +73,20 @@ def _neighbours(work: Work) -> tuple[View, View]:
 
 def find_neighbours(work: Work) -> None:
     """For each path, the nearest of some particles that came from elsewhere than its own."""
-    p, state, space, move = work.program, work.state, work.space, LastMove(work)
-    (neighbours, distances), paths, rounds = _neighbours(work), state["points"].at(state.side), state.rounds
+    p, state, space = work.program, work.state, work.space
+    move = LastMove(work)
+    neighbours, distances = _neighbours(work)
+    paths = state["points"].at(state.side)
+    rounds = state.rounds
     whitening = [[select(rounds == 0, 0.0, state["whitening"][j, k]) for k in range(j + 1)] for j in range(space.dims)]
     for chunk in work.chunks():
         random = work.random(work.record, Purpose.PAIRING, chunk * ROUNDS + rounds)
         for i in work.blocks(chunk):
-            target, own = read_points(paths, i), reinterpret(state["draws"].at(i).load(WIDTH))
-            nearest, least, own_origin = p.variable(own), p.variable(math.inf), move.origin_of(own)
+            target = read_points(paths, i)
+            own = reinterpret(state["draws"].at(i).load(WIDTH))
+            nearest = p.variable(own)
+            least = p.variable(math.inf)
+            own_origin = move.origin_of(own)
             for _ in p.loop(select(rounds == 0, 1, _CANDIDATES)):
                 other = move.draw_particle(random.below(work.layout.count))
                 gap = space.minus(gather(move.after, other), target)
@@ -96,7 +106,8 @@ def fit_slopes(work: Work) -> None:
         spread = select(state.rounds == 0, squares[j, j], state["spreads"][j])
         state["spreads"][j] = spread
         squares[j, j] += 1e-12 * squares[j, j] + 1e-16 * spread
-    whitening, slopes = state["whitening"], state["slopes"]
+    whitening = state["whitening"]
+    slopes = state["slopes"]
     _invert_root(p, squares, whitening)
     white = p.scratch(n)
     for k in p.loop(n):
@@ -110,14 +121,16 @@ def fit_slopes(work: Work) -> None:
 
 def _set_reach(work: Work) -> Value:
     """Set the distance that makes up the shortfall, and return that of the pairs to learn from."""
-    p, state, n, counts = work.program, work.state, work.space.dims, work.program.scratch(_BINS + 1)
+    p, state, n = work.program, work.state, work.space.dims
+    counts = work.program.scratch(_BINS + 1)
     for k in p.loop(_BINS + 1):
         counts[k] = 0.0
     for i in p.loop(work.layout.count):
         counts[minimum(maximum((reinterpret(_neighbours(work)[1][i]) >> _BIN_SHIFT) - _FIRST_BIN, 0), _BINS)] += 1.0
     wanted = max(wanted_swaps(work.layout.count), 8.0 * n)
     core = max(wanted / _CORE, 4.0 * n)
-    ranks, passed = (core, wanted, state.shortfall), p.variable(0.0)
+    ranks = (core, wanted, state.shortfall)
+    passed = p.variable(0.0)
     last_bins = [p.variable(-1) for _ in ranks]
     for k in p.loop(_BINS):
         for rank, last in zip(ranks, last_bins, strict=True):
@@ -134,9 +147,11 @@ def _sum_pairs(work: Work, reach: Value) -> tuple[View, View, Value, View]:
     """Over the pairs within reach: the mean squares of the arrivals' differences, their mean products with the
     origins', the count, and how far each component of the origins is from whole numbers.
     """
-    p, state, space, n, move = work.program, work.state, work.space, work.space.dims, LastMove(work)
+    p, state, space, n = work.program, work.state, work.space, work.space.dims
+    move = LastMove(work)
     width = 2 * n + -2 * n % WIDTH
-    (neighbours, distances), pairs = _neighbours(work), p.variable(0.0)
+    neighbours, distances = _neighbours(work)
+    pairs = p.variable(0.0)
     sums, gaps, fractions = p.scratch(n, width), p.scratch(width), p.scratch(n)
     for k in p.loop(n * width):
         sums.flat()[k] = 0.0
@@ -193,7 +208,8 @@ def regress(
     state, space = work.state, work.space
     neighbour, distance = (each.at(first).load(WIDTH) for each in _neighbours(work))
     particle = select(distance < state.reach, reinterpret(neighbour), own)
-    origin, gap = move.origin_of(particle), space.minus(target, gather(move.after, particle))
+    origin = move.origin_of(particle)
+    gap = space.minus(target, gather(move.after, particle))
     start = gather(move.before, origin)
     adjusted = space.plus(start, state["slopes"].read() @ gap)
     is_off = both(total(abs(x) for x in gap) > 0, work.log_feasibility(adjusted) == 0)

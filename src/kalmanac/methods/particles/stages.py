@@ -166,7 +166,8 @@ class InScan:
 
     def in_python(self, state: ParticleState, task: PythonStage, inputs: list[Value], fail: Fail) -> None:
         """Call back, with a copy of the state."""
-        p, size = self.program, state.vector.shape[0]
+        p = self.program
+        size = state.vector.shape[0]
         passed = p.scratch(size + len(inputs))
         self.copy(passed, state.vector, size)
         passed.part(size, len(inputs)).write(inputs)
@@ -214,7 +215,8 @@ def on_chunks(
     state: ParticleState, stages: tuple[Stage, ...], given: Operands, lanes: int
 ) -> Callable[[int, int], None]:
     """The stages as a function of a range of chunks."""
-    layout, pool = state.layout, ConstantPool()
+    layout = state.layout
+    pool = ConstantPool()
     for function in _functions(given):
         pool.add(function)
     arrays = [state.vector[: layout.size], pool.constants()]
@@ -232,7 +234,8 @@ def _argument_names(given: Operands) -> Iterable[str]:
 
 def _program(layout: Layout, stages: tuple[Stage, ...], given: Operands, pool: ConstantPool, lanes: int) -> Program:
     p = Program(lanes)
-    low, high = maximum(p.number(INT), 0), minimum(p.number(INT), layout.chunks)
+    low = maximum(p.number(INT), 0)
+    high = minimum(p.number(INT), layout.chunks)
     state = ParticleState(layout, p.array("state", (layout.size,), writable=True))
     constants = Constants(pool, p.array("constants", pool.constants().shape))
     arguments = {}

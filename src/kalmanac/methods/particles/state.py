@@ -40,8 +40,11 @@ class Layout:
 
     def __init__(self, space: Space, count: int) -> None:
         self.space, self.count = space, count
-        self.blocks, self.chunks = -(-count // WIDTH), chunk_count(count)
-        errors, n, padded = range(space.dims), space.dims, self.blocks * WIDTH
+        self.blocks = -(-count // WIDTH)
+        self.chunks = chunk_count(count)
+        errors = range(space.dims)
+        n = space.dims
+        padded = self.blocks * WIDTH
         self.angles = [i for each in space.fields if isinstance(each.manifold, Circle) for i in errors[each.errors]]
         self.sums = Fields(mass=(), first=(n,), second=(n, n), sines=(len(self.angles),), cosines=(len(self.angles),))
         self.fields = Fields(

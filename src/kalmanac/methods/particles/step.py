@@ -74,7 +74,8 @@ class ParticleStep(Step[ParticleState]):
 
     def update(self, state: ParticleState, call: SensorCall) -> Value:
         """Multiply each weight by the density of the reading."""
-        stages, density = self.stages, self.model.sensors[call.sensor]
+        stages = self.stages
+        density = self.model.sensors[call.sensor]
         inputs = loaded({name: call.arguments[name] for name in density.arguments})
         reading = call.values.read() if isinstance(call.values, View) else call.values
         for _ in stages.when(reduce(either, [x == x for x in reading])):
@@ -106,7 +107,8 @@ class ParticleStep(Step[ParticleState]):
         self.stages.copy(record, state.vector, record.shape[0])
 
     def backward(self, state: ParticleState, row: Row) -> None:
-        stages, record = self.stages, ParticleState(self.model.layout, _flat(row.record))
+        stages = self.stages
+        record = ParticleState(self.model.layout, _flat(row.record))
         for _ in stages.when(negate(state.is_smoothing)):
             state.wants_draws = state.is_smoothing = state.has_stepped = True
             state.turn += 1

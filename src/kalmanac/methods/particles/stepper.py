@@ -30,10 +30,12 @@ class ParticleStepper(SamplingFilter):
 
     def __init__(self, traced: TracedModel, gate: float | None, settings: ParticleSettings) -> None:
         super().__init__(traced, gate)
-        self.settings, self.layout = settings, layout_of(self.space, settings.particles)
+        self.settings = settings
+        self.layout = layout_of(self.space, settings.particles)
         require_memory(16.0 * self.layout.size, f"{settings.particles:,} particles of this state")
         self.base = ParticleFilter(traced, None, {}, settings)
-        self.latest, self.names = self.base.parts.latest, list(self.model.sensors)
+        self.latest = self.base.parts.latest
+        self.names = list(self.model.sensors)
         self.filters: dict[Hashable, ParticleFilter] = {}
 
     def _filter(self, number: int, arguments: Given) -> ParticleFilter:
