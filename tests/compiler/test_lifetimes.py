@@ -1,10 +1,12 @@
 """Machine code lives exactly as long as it can be called, and the cache keeps what is in use."""
 
 import gc
+import sys
 import threading
 import traceback
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from specimens import run_script
 
 from kalmanac.compiler import cache, jit
 from kalmanac.compiler.callback import Callback
+from kalmanac.compiler.entry import REFUSED
 from kalmanac.compiler.graph import INT
 from kalmanac.compiler.program import Program
 
@@ -125,3 +128,26 @@ def test_threads_that_want_one_thing_build_it_once(small_cache):
 
     with ThreadPoolExecutor(4) as pool:
         assert len(set(pool.map(want, range(4)))) == 1
+
+
+class Parts(NamedTuple):
+    vector: np.ndarray
+    number: float
+
+
+def test_several_results_come_in_a_tuple_like_the_example_and_none_leaks():
+    p = Program(returns_tuple=True)
+    x = p.number()
+    p.result(2).write([x, 2 * x])
+    p.result().write(3 * x)
+    p.stop(x < 0, 7)
+    split, example = jit.compile_program(p), Parts(None, None)
+    first, plain = split(example, 1.0), split((), 2.0)
+    assert (type(first), type(first.number), type(plain)) == (Parts, np.float64, tuple)
+    assert (first.vector.tolist(), first.number, plain[1]) == ([1, 2], 3, 6)
+    assert split([], 1.0) == split(Parts, 1.0) == REFUSED
+    counts = sys.getrefcount(Parts), sys.getallocatedblocks()
+    for _ in range(1000):
+        assert split(example, 1.0).number == 3 and split(example, -1.0) == 7
+    counts_now = sys.getrefcount(Parts), sys.getallocatedblocks()
+    assert counts_now[0] == counts[0] and counts_now[1] < counts[1] + 100

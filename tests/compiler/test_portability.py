@@ -58,13 +58,13 @@ def answers():
 
 
 def save_answers_and_code(path):
-    texts, compile_text = [], jit.Compiled.__init__
+    texts, compile_text = [], jit._engine
 
-    def recording(self, text, *rest, **options):
+    def recording(text):
         texts.append(text)
-        compile_text(self, text, *rest, **options)
+        return compile_text(text)
 
-    jit.Compiled.__init__ = recording
+    jit._engine = recording
     with open(path, "wb") as file:
         pickle.dump(SimpleNamespace(answers=answers(), texts=texts, lanes=jit.lane_count(), host=jit.host()), file)
 
@@ -99,7 +99,7 @@ def test_the_code_compiles_elsewhere_and_calls_only_standard_functions(generic, 
         module.triple, module.data_layout = triple, str(machine.target_data)
         module.verify()
         called.update(re.findall(r"^\s(?:bl|callq)\s+_*(\w+)", machine.emit_assembly(module), re.MULTILINE))
-    assert {"PyEval_SaveThread", "PyObject_Vectorcall", "tanh"} <= called
+    assert {"PyEval_SaveThread", "kalmanac_new_array", "tanh"} <= called
     assert {name for name in called if not name.startswith(("Py", "kalmanac_"))} <= {*C99.split(), *SYSTEM}
 
 

@@ -6,6 +6,7 @@ import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -182,10 +183,10 @@ def test_shortcuts_rest_while_the_stepper_offers_no_kernels_and_come_back(monkey
     live, twin = km.Live(walk()), km.Live(walk())
     general = general_calls(live)
 
-    def count(**time):
+    def count():
         general.clear()
         for each in (live, twin):
-            each.predict(**time)
+            each.predict()
             each.update(1.0)
             each.predict()
         return len(general)
@@ -193,9 +194,89 @@ def test_shortcuts_rest_while_the_stepper_offers_no_kernels_and_come_back(monkey
     assert [count(), count()] == [2, 0]
     with monkeypatch.context() as patch:
         patch.setattr(live._stepper, "shortcut", lambda *_: None)
-        assert [count(dt=1.0), count()] == [3, 3]
+        for each in (live, twin):
+            each._predict(None, None, {})  # only the general path can bring such a change about
+        assert [count(), count()] == [3, 3]
     assert [count(), count()] == [2, 0]
     assert (live.mean, live.loglik) == (twin.mean, twin.loglik)
+
+
+class Mixed(NamedTuple):
+    place: np.ndarray
+    speed: float
+
+
+def without_inputs(kind):
+    """A model and its settings, for the calls that `Live` passes to kernels itself."""
+    named = Gaussian(Mixed(np.zeros(2), 0.0), std=np.inf if kind == "diffuse" else 1)
+
+    def motion(s, dt, noise=1.0):
+        return Gaussian(Mixed(s.place + dt * s.speed * np.array([1, 0.5]), 0.9 * s.speed), var=noise * dt)
+
+    calm, wild = lambda s, dt: motion(s, dt), lambda s, dt: motion(s, dt, 9.0)
+    motions = {"stepwise": lambda s: motion(s, 0.5), "switching": km.Switching([calm, wild], [[0.9, 0.1], [0.2, 0.8]])}
+    sensors = {"both": lambda s: Gaussian(s.place, var=1), "first": lambda s: Gaussian(s.place[0] + s.speed, var=2)}
+    settings = {"gated": {"gate": 0.7}, "unscented": {"method": km.Unscented()}}
+    return km.Model(named, motions.get(kind, calm), sensors), settings.get(kind, {})
+
+
+@pytest.mark.parametrize("kind", ["plain", "diffuse", "stepwise", "switching", "gated", "unscented"])
+def test_any_sequence_of_calls_without_inputs_gives_what_it_gives_without_shortcuts(kind, monkeypatch):
+    model, settings = without_inputs(kind)
+    quick, full = (km.Live(model, **settings) for _ in range(2))
+    monkeypatch.setattr(full._shortcuts, "learn", lambda *_, **__: None)
+    monkeypatch.setattr(full._stepper, "shortcut", lambda *_: None)
+    rng, left_over, taken = np.random.default_rng(0), general_calls(quick), general_calls(full)
+    for k in range(600):
+        name, places, keywords = any_call(rng, full.t, late=False) if k else ("predict", (0.5,), {})
+        call = name, places, {key: x for key, x in keywords.items() if key not in ("push", "accuracy")}
+        np.testing.assert_equal(outcome(quick, *call), outcome(full, *call), str((k, call)))
+        if k % 50 == 49:
+            close(quick.belief.cov, full.belief.cov)
+            assert repr(quick.belief) == repr(full.belief)
+            assert repr(quick.mean) == repr(full.mean) == repr(pickle.loads(pickle.dumps(quick)).mean)
+    assert quick.t > 20 and len(left_over) < len(taken) / 3
+
+
+@pytest.mark.parametrize("timed", [False, True])
+def test_an_innovation_outlives_its_reading_s_buffer_and_later_calls(timed):
+    model, _ = without_inputs("plain")
+    y, buffer, live, innovations = np.random.default_rng(0).normal(size=(9, 2)), np.zeros(2), km.Live(model), []
+    for t, buffer[:] in enumerate(y):
+        if not timed:
+            live.predict(to=t)
+        innovations.append(live.update(buffer, "both", t=t if timed else None))
+    expected = km.filter(km.Model(model.prior, model.motion, model.sensors["both"]), y).innovations
+    close([each.residual for each in innovations], expected.residual)
+
+
+def test_a_state_that_is_no_vector_takes_the_general_path_and_shortcuts_come_back(monkeypatch):
+    live, twin = km.Live(walk()), km.Live(walk())
+    stepper, general = live._stepper, general_calls(live)
+
+    def count():
+        general.clear()
+        for each in (live, twin):
+            each.update(1.0, t=each.t + 1)
+        assert live.mean == twin.mean and repr(live.belief) == repr(twin.belief)
+        return len(general)
+
+    def on_lists(method):
+        def wrapped(state, *rest):
+            found = method(np.array(state), *rest)
+            return found.tolist() if type(found) is np.ndarray else found
+
+        return wrapped
+
+    assert [count(), count(), count()] == [1, 0, 0]
+    with monkeypatch.context() as patch:
+        for name in ("predict", "update", "reported_mean", "belief"):
+            patch.setattr(stepper, name, on_lists(getattr(stepper, name)))
+        patch.setattr(stepper, "shortcut", lambda *_: None)
+        live._now.state = live._now.moment().state.tolist()
+        assert [count(), count()] == [1, 1]
+    live._now.state = np.array(live._now.state)
+    assert [count(), count()] == [1, 0]
 
 
 def test_a_debugger_sees_every_call():

@@ -3,7 +3,6 @@
 import ctypes
 import platform
 import sys
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,15 +15,7 @@ REFERENCES = 0  # where there is a GIL; otherwise an object has no one count
 DATA, NDIM, SHAPE, STRIDES, DTYPE, FLAGS = (_HEAD + 8 * i for i in (0, 1, 2, 3, 5, 6))
 WEAK_REFERENCES = np.ndarray.__weakrefoffset__
 DTYPE_CHAR, DTYPE_ORDER = _HEAD + 9, _HEAD + 10
-PACKED, ALIGNED, WRITABLE = 0x1, 0x100, 0x400  # bits of FLAGS
-
-
-@cache
-def slot_offset(form: type, name: str) -> int:
-    """Where an instance keeps one of its class's `__slots__`."""
-    probe: Any = object.__new__(form)
-    setattr(probe, name, marker := object())
-    return 8 * list((ctypes.c_size_t * (form.__basicsize__ // 8)).from_address(id(probe))).index(id(marker))
+ALIGNED, WRITABLE = 0x100, 0x400  # bits of FLAGS
 
 
 def require_known_layout() -> None:

@@ -1,8 +1,8 @@
 """The boundary between Python and generated code: a CPython function that checks every argument, then runs the body.
 
 The body does no bounds checks, so this is the one place where type, byte order, alignment, writability, shape and
-strides are tested. A call costs tens of nanoseconds. It returns the result array or None, the code of a `stop`, or
-one of the two negative codes below.
+strides are tested. A call costs tens of nanoseconds. It returns the result, a tuple of results or None; or else
+the code of a `stop`, or one of the two negative codes below.
 """
 
 import sys
@@ -27,6 +27,8 @@ PYTHON_API = {
     "PyLong_AsLongLongAndOverflow": "i64 @{}(ptr, ptr)",
     "PyMem_RawCalloc": "ptr @{}(i64, i64)",
     "PyMem_RawFree": "void @{}(ptr)",
+    "PyType_GenericAlloc": "ptr @{}(ptr, i64)",
+    "PyType_IsSubtype": "i32 @{}(ptr, ptr)",
     "Py_IncRef": "void @{}(ptr)",
     "Py_DecRef": "void @{}(ptr)",
 }
@@ -40,6 +42,8 @@ class _Entry:
         self.program, self.printer = program, LLVMPrinter(program, [*given, *program.sizes.values()])
         self.lines: list[str] = []
         self.bound: set[str] = set()
+        self.tuple_type: str | None = None
+        self.arrays: list[ResultArray] = []
 
     def let(self, expression: str) -> str:
         return self.printer.assign(self.lines, expression)
@@ -103,48 +107,80 @@ class _Entry:
             self.lines.append(f"%s{step.index} = select i1 {self.let(single)}, i64 0, i64 {elements}")
         self.lines.append(f"%{memory.name} = getelementptr i8, ptr {self.field(argument, abi.DATA, 'ptr')}, i64 0")
 
+    def tuple_example(self, argument: str) -> None:
+        self.tuple_type = self.field(argument, abi.TYPE, "ptr")
+        is_tuple = self.let(f"call i32 @PyType_IsSubtype(ptr {self.tuple_type}, ptr {pointer(tuple)})")
+        self.require(f"icmp ne i32 {is_tuple}, 0")
+
     def reserve_scratch(self) -> None:
         self.lines.append(f"%heap = call ptr @PyMem_RawCalloc(i64 {self.printer.scratch_size + 8}, i64 8)")
         self.require("icmp ne ptr %heap, null", otherwise="exhausted")
         gap = self.let(f"and i64 {self.let('sub i64 0, ' + self.let('ptrtoint ptr %heap to i64'))}, 63")
         self.lines.append(f"%scratch = getelementptr i8, ptr %heap, i64 {gap}")
 
-    def reserve_result(self, result: ResultArray) -> None:
-        self.lines.append(f"%made = call ptr @{result.name}()")
-        self.require("icmp ne ptr %made, null", otherwise="raised")
-        self.lines.append(f"%result = getelementptr i8, ptr {self.field('%made', abi.DATA, 'ptr')}, i64 0")
+    def store(self, value: str, base: str, offset: int) -> None:
+        self.lines.append(f"store {value}, ptr {self.let(f'getelementptr i8, ptr {base}, i64 {offset}')}")
+
+    def new_result(self, memory: Memory, otherwise: str) -> str:
+        """An array, or a NumPy float if it has no axes."""
+        if memory.shape:
+            self.arrays.append(ResultArray(f"kalmanac_{memory.name}", tuple(map(int, memory.shape))))
+            made = self.let(f"call ptr @{self.arrays[-1].name}()")
+        else:
+            made = self.let(f"call ptr @PyType_GenericAlloc(ptr {pointer(np.float64)}, i64 0)")
+        self.require(f"icmp ne ptr {made}, null", otherwise=otherwise)
+        base, offset = (self.field(made, abi.DATA, "ptr"), 0) if memory.shape else (made, abi.FLOAT_VALUE)
+        self.lines.append(f"%{memory.name} = getelementptr i8, ptr {base}, i64 {offset}")
+        return made
+
+    def reserve_results(self) -> None:
+        """`%made` is the one reference that the code owns: a tuple takes over that of each result as it is made."""
+        results = self.program.results
+        if self.tuple_type:
+            self.lines.append(f"%made = call ptr @PyType_GenericAlloc(ptr {self.tuple_type}, i64 {len(results)})")
+            self.require("icmp ne ptr %made, null", otherwise="raised")
+            for offset in abi.TUPLE_HASH:
+                self.store(f"i64 {abi.NO_HASH}", "%made", offset)
+            for i, memory in enumerate(results):
+                self.store(f"ptr {self.new_result(memory, 'abandoned')}", "%made", abi.TUPLE_ITEMS + 8 * i)
+        elif results:
+            (memory,) = results
+            made = self.new_result(memory, "raised")
+            self.lines.append(f"%made = getelementptr i8, ptr {made}, i64 0")
+        else:
+            self.lines += [f"%made = getelementptr i8, ptr {pointer(None)}, i64 0", "call void @Py_IncRef(ptr %made)"]
 
 
-def module(program: Program, release_gil: bool) -> tuple[str, list[object]]:
+def module(program: Program) -> tuple[str, list[object]]:
     """The IR of a function `entry` with CPython's METH_FASTCALL convention, and the objects that it refers to."""
     entry = _Entry(program)
-    entry.require(f"icmp eq i64 %count, {len(program.arguments)}")
-    for i, argument in enumerate(program.arguments):
+    entry.require(f"icmp eq i64 %count, {len(program.arguments) + program.returns_tuple}")
+    if program.returns_tuple:
+        entry.tuple_example(entry.field("%args", 0, "ptr"))
+    for i, argument in enumerate(program.arguments, start=program.returns_tuple):
+        given = entry.field("%args", 8 * i, "ptr")
         if isinstance(argument, Memory):
-            entry.array(entry.field("%args", 8 * i, "ptr"), argument)
+            entry.array(given, argument)
         else:
-            entry.number(entry.field("%args", 8 * i, "ptr"), argument)
-    results = [ResultArray("kalmanac_result", tuple(map(int, program.returned.shape)))] if program.returned else []
-    if results:
-        entry.reserve_result(*results)
-    else:
-        entry.lines += [f"%made = getelementptr i8, ptr {pointer(None)}, i64 0", "call void @Py_IncRef(ptr %made)"]
+            entry.number(given, argument)
+    entry.reserve_results()
     if program.scratches:
         entry.reserve_scratch()
     entry.lines += [f"%{table.name} = inttoptr i64 {data.ctypes.data} to ptr" for table, data in program.tables.items()]
     lines = [
         "define ptr @entry(ptr %self, ptr %args, i64 %count) nounwind {",
         *["%code = alloca i64", "%word = alloca i64", *entry.printer.allocations(), *entry.lines],
-        *["%thread = call ptr @PyEval_SaveThread()"] * release_gil,
+        *["%thread = call ptr @PyEval_SaveThread()"] * program.releases_gil,
         *[f"store i64 {_FINISHED}, ptr %code", *entry.printer.body(), "br label %done", "done:"],
-        *["call void @PyEval_RestoreThread(ptr %thread)"] * release_gil,
+        *["call void @PyEval_RestoreThread(ptr %thread)"] * program.releases_gil,
         *["call void @PyMem_RawFree(ptr %heap)"] * bool(program.scratches),
         *["%status = load i64, ptr %code", f"%finished = icmp eq i64 %status, {_FINISHED}"],
-        *["br i1 %finished, label %succeed, label %stopped", "succeed:", "ret ptr %made", "raised:", "ret ptr null"],
+        *["br i1 %finished, label %succeed, label %stopped", "succeed:", "ret ptr %made"],
+        *["abandoned:", "call void @Py_DecRef(ptr %made)", "br label %raised", "raised:", "ret ptr null"],
     ]
     for label, code in (("stopped", "%status"), ("exhausted", OUT_OF_MEMORY), ("refuse", REFUSED)):
         lines += [f"{label}:", *["call void @Py_DecRef(ptr %made)"] * (label != "refuse")]
         lines += [f"%{label}.code = call ptr @PyLong_FromLongLong(i64 {code})", f"ret ptr %{label}.code"]
     declarations = ["declare " + signature.format(name) for name, signature in PYTHON_API.items()]
-    lines += ["}", *(result.definition() for result in results), NEW_ARRAY, *declarations]
-    return "\n".join([*lines, *sorted(entry.printer.declarations)]), [*results, *program.tables.values()]
+    lines += ["}", *(array.definition() for array in entry.arrays), NEW_ARRAY, *declarations]
+    return "\n".join([*lines, *sorted(entry.printer.declarations)]), [*entry.arrays, *program.tables.values()]

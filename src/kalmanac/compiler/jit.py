@@ -4,7 +4,7 @@ import ctypes
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -118,37 +118,23 @@ def _unload_unused() -> None:
             parts[0].close()
 
 
-class Compiled:
-    """Machine code from IR that defines `entry`, in CPython's fast calling convention, and calls `python_api`.
-
-    `referred` are the objects whose addresses are written into the code.
-    """
-
-    def __init__(self, text: str, python_api: Iterable[str], referred: Iterable[object] = ()) -> None:
-        with lock:
-            _unload_unused()
-            for name in python_api:
-                _llvm().add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
-            engine = _engine(text)
-            definition = _MethodDef(b"kernel", engine.get_function_address("entry"), _METH_FASTCALL, None)
-            self._token = object()
-            self._definition = ctypes.addressof(definition)
-            _loaded[self._token] = engine, definition, *referred
-
-    def function(self, *bound: object) -> Kernel:
-        """A built-in function whose `self` is a tuple that begins with `bound`, and which keeps this code loaded."""
-        return _new_function()(self._definition, (*bound, self._token), None)
-
-
 @cache
 def _new_function() -> Any:
     return _python("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
 
 
-def compile_program(program: Program, *, release_gil: bool = True) -> Kernel:
+def compile_program(program: Program) -> Kernel:
     """A built-in function that runs the program. See `entry` for what it checks and returns."""
-    text, referred = entry.module(program, release_gil and program.releases_gil)
-    return Compiled(text, entry.PYTHON_API, referred).function()
+    text, referred = entry.module(program)
+    with lock:
+        _unload_unused()
+        for name in entry.PYTHON_API:
+            _llvm().add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
+        engine = _engine(text)
+        definition = _MethodDef(b"kernel", engine.get_function_address("entry"), _METH_FASTCALL, None)
+        token = object()
+        _loaded[token] = engine, definition, *referred
+    return _new_function()(ctypes.addressof(definition), (token,), None)
 
 
 def checked(outcome: Any) -> Any:

@@ -27,7 +27,7 @@ Statement = tuple[Any, ...]
 
 @dataclass(eq=False)
 class Memory:
-    """An argument, the result, or scratch space. A named axis takes its length and stride from the caller."""
+    """An argument, a result, or scratch space. A named axis takes its length and stride from the caller."""
 
     name: str
     shape: tuple[int | str, ...]
@@ -175,9 +175,12 @@ class Variable:
 
 
 class Program:
-    """One function. `lanes` is the width of its variables unless they say otherwise."""
+    """One function. `lanes` is the width of its variables unless they say otherwise.
 
-    def __init__(self, lanes: int = 1, *, releases_gil: bool = True) -> None:
+    If it `returns_tuple`, it takes any tuple before its arguments, and gives its results in one of the same type.
+    """
+
+    def __init__(self, lanes: int = 1, *, releases_gil: bool = True, returns_tuple: bool = False) -> None:
         self.graph, self.lanes, self.releases_gil = Graph(), lanes, releases_gil
         self.graph.program = self
         self.row_lanes = 1  # how many neighbours in memory a matrix product may take at once
@@ -188,7 +191,8 @@ class Program:
         self.scratches: list[Memory] = []
         self.tables: dict[Memory, np.ndarray] = {}
         self.reads: dict[int, tuple[Memory, Node, int]] = {}  # where each node came from, if it could be read again
-        self.returned: Memory | None = None
+        self.results: list[Memory] = []
+        self.returns_tuple = returns_tuple
         self.blocks: list[list[Statement]] = [[]]
         self.masks: list[Value] = []
         self.known: dict[Variable, Value] = {}
@@ -230,10 +234,10 @@ class Program:
     def size(self, axis: str) -> Node:
         return self.sizes[axis]
 
-    def result(self, size: int) -> View:
-        """A new array, which a call returns unless it stops."""
-        self.returned = Memory("result", (size,))
-        return View(self, self.returned, (size,), (1,))
+    def result(self, *shape: int) -> View:
+        """A new array, or with no shape a NumPy float, which a call returns unless it stops."""
+        self.results.append(Memory(f"result{len(self.results)}", shape))
+        return View(self, self.results[-1], shape, _packed(shape))
 
     def scratch(self, *shape: int, kind: str = FLOAT) -> View:
         """Working memory, zero at the start of each call."""

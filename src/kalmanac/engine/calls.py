@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..compiler.graph import INT, Value, convert, select, total
+from ..compiler.graph import INT, Value, convert, negate, select, total
 from ..compiler.program import Program, View
+from ..timeline.clock import elapsed
 from .failure import BROKEN, MOTION, Fail, Failure
 from .fields import Shape
 from .filter import Context, Filter
@@ -37,6 +38,9 @@ class CallShape(NamedTuple):
     sensor: int | None  # its number, or `MOTION`. None if the code is shared, and the number follows the constants
     arguments: tuple[tuple[str, Shape], ...]
     reading: Shape = ()
+    # Whether two times follow the reading, and a motion of only dt first runs between them. Then the new state has dt
+    # and the reading at its end, which is much the cheapest way to keep them.
+    is_timed: bool = False
 
 
 def single(context: Context, form: CallShape) -> None:
@@ -46,13 +50,20 @@ def single(context: Context, form: CallShape) -> None:
     p.releases_gil = filter.row_cost > 50_000  # less work than that takes no longer than to get the GIL back
     constants = p.array("constants", (len(filter.constants) + 1,))
     number = convert(constants[len(filter.constants)], INT) if form.sensor is None else form.sensor
-    step, stored = context.step(constants), p.array("state", (filter.state_size,))
-    fail = failing(p, filter, number)
+    step, fail = context.step(constants), failing(p, filter, number)
+    stored = declare_state(p, filter.state_size)
     values = None if task == "predict" else _declare_reading(p, form.reading)
+    dt = _declare_interval(p, fail) if form.is_timed else None
+    left = [dt, *values.read()] if values and form.is_timed else []
     shapes = enumerate(form.arguments)
     arguments = {name: p.array(f"input{i}", shape) if shape else p.number() for i, (name, shape) in shapes}
-    target = p.scratch(filter.state_size) if task == "gain" else p.result(filter.state_size)
+    target = p.scratch(filter.state_size) if task == "gain" else p.result(filter.state_size + len(left))
+    if left:
+        target.part(filter.state_size, len(left)).write(left)
+        target = target.part(0, filter.state_size)
     state = step.load(stored, target)
+    if form.is_timed:
+        move(step, state, {"dt": dt}, failing(p, filter))
     if values is None:
         move(step, state, arguments, fail)
     else:
@@ -77,6 +88,22 @@ class Scalars:
 
     def __getitem__(self, index: int) -> Value:
         return self.values[index]
+
+
+def declare_state(p: Program, size: int) -> View:
+    """The next argument: a state, and whatever a timed call left after it."""
+    stored = p.vector("state", "numbers")
+    p.stop(p.size("numbers") < size, 0)
+    return stored.part(0, size)
+
+
+def _declare_interval(p: Program, fail: Fail) -> Value:
+    """The time from one argument to the next. It fails unless that is a finite move forward."""
+    start, end = p.number(), p.number()
+    dt = elapsed(start, end)
+    fail(negate(dt > 0))
+    fail(dt == math.inf)
+    return dt
 
 
 def _declare_reading(p: Program, shape: Shape) -> View | Any:

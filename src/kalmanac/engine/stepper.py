@@ -74,9 +74,10 @@ class Stepper:
     def shortcut(self, state: Any, task: str, sensor: str | None = None, arguments: Any = None) -> Any:
         """Compiled code that `Live` may call directly from this state on, or None.
 
-        For "mean" and "belief" it stands in for `reported_mean` or `belief`, at any state. For "predict" and "update"
-        it is a kernel and its first argument, which are the same objects for as long as they are offered; the state,
-        any reading and values like `arguments` follow. A kernel returns an integer if it cannot do the job.
+        For "predict" and "update" it is a kernel and its first argument, which are the same objects for as long as they
+        are offered; the state, any reading and values like `arguments` follow. "timed" is an "update" that first moves:
+        see `CallShape.is_timed`. For "mean" and "belief", see `methods.kalman.readout`; those are for any state.
+        A kernel returns an integer if it cannot do the job.
         """
         return None
 
@@ -163,7 +164,7 @@ class CompiledStepper(Stepper):
         return float(self.base.loglik(state))
 
     def shortcut(self, state: np.ndarray, task: str, sensor: str | None = None, arguments: Any = None) -> Any:
-        if task in ("mean", "belief"):
+        if task not in ("predict", "update"):
             return None
         number = MOTION if task == "predict" else self.names.index(sensor)
         filter = self.filters.get(call_key(number, arguments))

@@ -1,6 +1,7 @@
 """How each reading differed from its prediction."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +11,7 @@ from .. import notebook
 from ..engine.stepper import Stepper
 from ..model.gaussian import describe
 from ..model.space import Space
+from ..timeline.arrays import read_only
 
 Parts = tuple[Space, dict[str, np.ndarray]]
 
@@ -68,30 +70,46 @@ class Surprise:
         return ~self.accepted & ~np.isnan(self.nis)
 
 
+@dataclass(slots=True)
+class Origin:
+    """What can work out an innovation."""
+
+    stepper: Stepper
+    sensor: str | None
+    size: int | None = None  # of a state, if there may be more in its vector
+    is_timed: bool = False  # whether the call moved first, and left dt and the reading at the end of the new state
+
+
 class Innovation(Surprise):
     """How one reading differed from its prediction. It is worked out when first read."""
 
-    __slots__ = ("_arguments", "_found", "_reading", "_sensor", "_state", "_stepper")
+    __slots__ = ("_arguments", "_found", "_origin", "_reading", "_state")
+    _origin: Origin
+    _state: Any  # before the call
+    _reading: Any  # or its bytes, which are the cheapest copy, or the state after a timed call
+    _arguments: dict[str, Any]  # the sensor's; it may be unset if there are none
     _found: Parts
 
-    def __init__(
-        self, stepper: Stepper, state: Any, sensor: str | None, reading: Any, arguments: dict[str, Any] | None
-    ) -> None:
-        """`state` is the one before the reading, which may be given as an array's bytes."""
-        self._stepper = stepper
-        self._state = state
-        self._sensor = sensor
-        self._reading = reading
-        self._arguments = arguments
-
-    def _source(self) -> tuple[Any, str | None, Any]:
-        """The state, the sensor and the reading."""
-        reading = np.frombuffer(self._reading).copy() if type(self._reading) is bytes else self._reading
-        return self._state, self._sensor, reading
+    @staticmethod
+    def of(origin: Origin, state: Any, reading: Any, arguments: dict[str, Any]) -> "Innovation":
+        made = Innovation()
+        made._origin = origin
+        made._state = state
+        made._reading = reading
+        made._arguments = arguments
+        return made
 
     def _parts(self, gain: bool = False) -> Parts:
         if not hasattr(self, "_found"):
-            self._found = self._stepper.innovation(*self._source(), self._arguments or {})
+            origin, reading, arguments = self._origin, self._reading, getattr(self, "_arguments", {})
+            stepper, state = origin.stepper, self._state[: origin.size] if origin.size else self._state
+            if origin.is_timed:
+                left = reading[origin.size :]
+                state, reading = stepper.predict(state, {"dt": left.item(0)}), left[1:].tobytes()
+            if type(reading) is bytes:
+                reading = np.frombuffer(reading)
+                reading = reading.item() if stepper.reading_space(origin.sensor, arguments).scalar else reading
+            self._found = stepper.innovation(state, origin.sensor, reading, arguments)
         return self._found
 
     def __repr__(self) -> str:
@@ -116,7 +134,7 @@ class Innovations(Surprise):
     def reading(self) -> np.ndarray:
         """The readings themselves."""
         readings = self._readings[..., 0] if self.space.scalar else self._readings
-        return (readings if self._many else readings[0]).copy()
+        return read_only(readings if self._many else readings[0])
 
     def __repr__(self) -> str:
         used = self.nis[self.accepted]

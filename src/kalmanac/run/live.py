@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
+from ..compiler import jit
 from ..errors import DataError, ModelError
+from ..methods.kalman.readout import Readout, StateGaussian
 from ..model.model import Model
 from ..timeline.clock import Clock, elapsed, same_time, step_length
 from . import pickling
 from .history import History
-from .innovations import Innovation
-from .recording import RecordedShortcuts
+from .innovations import Innovation, Origin
 from .session import Moment, Move, Present, Reading, Session
-from .shortcuts import Shortcuts, decline
+from .shortcuts import UNLEARNT, Shortcuts, refuse
 from .verbs import settings
 
-_TRANSIENT = ("_shortcuts", "_read_mean", "_read_belief", "_lock")  # what `_reset` makes anew in a copy
+# What `_reset` makes anew in a copy.
+_TRANSIENT = ("_shortcuts", "_untimed", "_timed", "_read_mean", "_mean_example", "_readout", "_lock")
 
 
 class Live:
@@ -54,25 +56,60 @@ class Live:
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
-        self._shortcuts: Shortcuts | RecordedShortcuts = Shortcuts(self._session, self._now)
-        if self._history:
-            self._shortcuts = RecordedShortcuts(self._shortcuts, self._now, self._history, self._lock)
-        self._read_mean: Callable[[Any], Any] | None = None
-        self._read_belief: Callable[[Any], Any] | None = None
+        self._shortcuts = Shortcuts(self._session, self._now, self._history, self._lock)
+        self._untimed, self._timed = self._shortcuts.untimed, self._shortcuts.timed
+        self._read_mean: jit.Kernel = refuse
+        self._mean_example: tuple[Any, ...] | None = None
+        self._readout: Readout | None = None
+
+    # A Python call costs as much as a small filter's step, so the commonest forms make none, and write out
+    # `Present.advance` for themselves. A kernel returns an integer if it refuses.
 
     def predict(self, dt: Any = None, *, to: Any = None, **inputs: Any) -> None:
         """Move on by one step, by `dt`, or `to` a time. Inputs hold until they are given again."""
-        shortcut = self._shortcuts.predict
-        if shortcut(dt, to, inputs) is None:
+        if dt is None and to is None and not inputs:
+            kernel, constants, step = self._shortcuts.step
+            now = self._now
+            state, start = now.state, now.t
+            after = kernel(constants, state)
+            if type(after) is not int and now.state is state and now.t is start:
+                now.state = after
+                now.t = start + step
+                return
+        if not self._shortcuts.predict(dt, to, inputs):
             self._predict(dt, to, inputs)
 
     def update(self, reading: Any, sensor: str | None = None, *, t: Any = None, **inputs: Any) -> Innovation:
         """Take in a reading, first predicting to its time `t` if that is given. NaN or None is missing."""
-        try:
-            shortcut = self._shortcuts.updates[sensor]
-        except KeyError:
-            shortcut = decline
-        return shortcut(reading, t, inputs) or self._update(reading, sensor, t, inputs)
+        if not inputs:
+            now = self._now
+            state, start = now.state, now.t
+            try:
+                call = self._untimed[sensor] if t is None else self._timed[sensor]
+            except KeyError:
+                call = UNLEARNT
+            kernel = call.kernel
+            if t is None:
+                after = kernel(call.constants, state, reading)
+                if type(after) is not int and now.state is state and now.t is start:
+                    now.state = after
+                    innovation = Innovation()
+                    innovation._origin = call.origin
+                    innovation._state = state
+                    innovation._reading = reading if type(reading) is float else reading.tobytes()
+                    return innovation
+            elif call is not UNLEARNT:
+                end = t if type(t) is float else self._clock.single(t, "t")
+                after = kernel(call.constants, state, reading, start, end)
+                if type(after) is not int and now.state is state and now.t is start:
+                    now.state = after
+                    now.t = end
+                    innovation = Innovation()
+                    innovation._origin = call.origin
+                    innovation._state = state
+                    innovation._reading = after
+                    return innovation
+        return self._shortcuts.update(reading, sensor, t, inputs) or self._update(reading, sensor, t, inputs)
 
     def _predict(self, dt: Any, to: Any, inputs: dict[str, Any]) -> None:
         if dt is not None and to is not None:
@@ -80,13 +117,12 @@ class Live:
         with self._lock:
             inputs = self._session.inputs(inputs)
             self._commit(self._move, dt if dt is None else step_length(dt), to, inputs)
-            self._shortcuts.learn(self._clock, "dt" if dt is not None else "to" if to is not None else None, inputs)
+            self._shortcuts.learn(self._clock, "dt" if dt is not None else "to" if to is not None else None)
 
     def _update(self, values: Any, sensor: str | None, t: Any, inputs: dict[str, Any]) -> Innovation:
         with self._lock:
             reading, innovation = self._commit(self._read, values, sensor, t, inputs)
-            time = None if t is None else "t"
-            self._shortcuts.learn(self._clock, time, reading.inputs, reading, named=sensor is not None)
+            self._shortcuts.learn(self._clock, None if t is None else "t", reading, named=sensor is not None)
             return innovation
 
     def _seconds(self, time: Any, name: str, look: bool = False) -> float:
@@ -96,14 +132,15 @@ class Live:
     def _commit(self, work: Any, *arguments: Any) -> Any:
         """Do the work from the present moment, and make its outcome the present unless another thread came between."""
         while True:
-            before, fresh = self._now.moment(), not self._clock.started
+            now, fresh = self._now, not self._clock.started
+            state, t, held, step = now.state, now.t, now.held, now.step
             try:
-                after, result = work(before, *arguments)
+                after, result = work(Moment(now.bare(state), t, held, step), *arguments)
             except BaseException:
                 self._clock = Clock() if fresh else self._clock
                 raise
             self._clock.started = True
-            if self._now.advance(before, after):
+            if now.advance(state, t, held, after):
                 return result
 
     def _apply(self, now: Moment, calls: list[Any]) -> list[Moment]:
@@ -137,7 +174,8 @@ class Live:
             calls: list[Move | Reading] = [Move(t, dt, first), reading] if dt else [reading]
             *_, before, after = self._apply(now, calls)
         arguments = self._session.sensor_arguments(before, reading.sensor, reading.inputs)
-        return after, (reading, Innovation(self._stepper, before.state, reading.sensor, reading.values, arguments))
+        origin = Origin(self._stepper, reading.sensor)
+        return after, (reading, Innovation.of(origin, before.state, reading.values, arguments))
 
     def _past(self, t: float, what: str) -> History:
         rewind, late = self._history.rewind if self._history else 0, self._now.t - t
@@ -162,17 +200,25 @@ class Live:
     @property
     def mean(self) -> Any:
         """The estimate, in the form of the prior's mean."""
-        read = self._read_mean
-        if read is None:
-            read = self._read_mean = self._stepper.shortcut(self._now.state, "mean") or self._stepper.reported_mean
-        return read(self._now.state)
+        read, example = self._read_mean, self._mean_example
+        mean = read(self._now.state) if example is None else read(example, self._now.state)
+        if type(mean) is not int:
+            return mean
+        state = self._now.bare(self._now.state)
+        self._read_mean, self._mean_example = self._stepper.shortcut(state, "mean") or (refuse, None)
+        return self._stepper.reported_mean(state)
 
     @property
     def belief(self) -> Any:
-        read = self._read_belief
-        if read is None:
-            read = self._read_belief = self._stepper.shortcut(self._now.state, "belief") or self._stepper.belief
-        return read(self._now.state)
+        readout, state = self._readout, self._now.state
+        if readout is None or type(state) is not ndarray:
+            state = self._now.bare(state)
+            self._readout = self._stepper.shortcut(state, "belief")
+            return self._stepper.belief(state)
+        belief = StateGaussian()
+        belief._readout = readout
+        belief._state = state
+        return belief
 
     @property
     def t(self) -> Any:
@@ -181,12 +227,12 @@ class Live:
     @property
     def modes(self) -> np.ndarray:
         """The chance of each mode of a `Switching` motion."""
-        return self._stepper.modes(self._now.state)
+        return self._stepper.modes(self._now.moment().state)
 
     @property
     def loglik(self) -> float:
         """The log-likelihood of all the readings so far."""
-        return self._stepper.loglik(self._now.state)
+        return self._stepper.loglik(self._now.moment().state)
 
     def __getstate__(self) -> bytes:
         with self._lock:
@@ -194,10 +240,10 @@ class Live:
             attributes, slots = found if type(found) is tuple else (found, {})
             attributes = {name: x for name, x in attributes.items() if name not in _TRANSIENT}
             # A shortcut takes no lock, so the present is read in one piece.
-            return pickling.dump_parts(self, (attributes | {"_now": Present(self._now.moment())}, slots))
+            return pickling.dump_parts((attributes | {"_now": Present(self._now.moment())}, slots), self)
 
     def __setstate__(self, state: bytes) -> None:
-        attributes, slots = pickling.load_parts(self, state)
+        attributes, slots = pickling.load_parts(state, self)
         vars(self).update(attributes)
         for name, x in slots.items():
             object.__setattr__(self, name, x)

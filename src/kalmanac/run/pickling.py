@@ -1,11 +1,13 @@
-"""Pickle an object's parts with their functions by value, although some may refer back to the object."""
+"""Pickle an object's parts with their lambdas and local classes, although some may refer back to the object."""
 
 import io
 import pickle
 from typing import Any
 
+_NO_OWNER = object()
 
-def dump_parts(owner: object, parts: Any) -> bytes:
+
+def dump_parts(parts: Any, owner: object = _NO_OWNER) -> bytes:
     import cloudpickle
 
     class OwnerPickler(cloudpickle.Pickler):
@@ -17,7 +19,7 @@ def dump_parts(owner: object, parts: Any) -> bytes:
     return file.getvalue()
 
 
-def load_parts(owner: object, data: bytes) -> Any:
+def load_parts(data: bytes, owner: object = _NO_OWNER) -> Any:
     """What referred to the first owner now refers to this one."""
 
     class OwnerUnpickler(pickle.Unpickler):

@@ -13,6 +13,8 @@ from ..timeline.arrays import floats, in_field_order
 from ..timeline.build import require_sensor
 from ..timeline.clock import same_step
 
+_FLOAT = np.dtype(float)
+
 
 class Moment(NamedTuple):
     state: Any
@@ -34,35 +36,46 @@ class Reading(NamedTuple):
 
 
 class Present:
-    """The moment that a live filter has reached, where machine code can get at it."""
+    """The moment that a live filter has reached. It changes in place, since a `Moment` is slow to make."""
 
-    __slots__ = ("held", "state", "step", "t")
+    __slots__ = ("held", "size", "state", "step", "t")
 
     def __init__(self, moment: Moment) -> None:
         self.state, self.t, self.held, self.step = moment
+        self.size: int | None = None  # of a state, once a timed call may have left its reading at the end of one
 
-    def advance(self, before: Moment, after: Moment) -> bool:
-        """Become `after`, unless another thread has moved on from `before`. With no call here, the GIL is held."""
-        if unmoved := self.state is before.state and self.t is before.t and self.held is before.held:
+    def bare(self, state: Any) -> Any:
+        """The state as the stepper knows it."""
+        return state[: self.size] if self.size and type(state) is np.ndarray else state
+
+    def advance(self, state: Any, t: float, held: dict[str, Any], after: tuple[Any, ...]) -> bool:
+        """Become the moment `after`, unless another thread has moved on. With no call here, the GIL is held."""
+        if unmoved := self.state is state and self.t is t and self.held is held:
             self.state, self.t, self.held, self.step = after
         return unmoved
 
     def moment(self) -> Moment:
-        return Moment(self.state, self.t, self.held, self.step)
+        state, t, held, step = self.state, self.t, self.held, self.step  # in one piece
+        return Moment(self.bare(state), t, held, step)
 
 
 def input_value(name: str, value: Any) -> Any:
     """An input as a float, or as an array of our own."""
-    if type(value) is float:
-        return value
+    if isinstance(value, float) or (type(value) is int and abs(value) < 1e300):
+        return float(value)
+    if type(value) is np.ndarray and value.dtype is _FLOAT and value.ndim:
+        return value.copy()
     array = floats(value, f"the input {name!r}")
     return array.copy() if array.ndim else float(array)
 
 
 def reading_values(values: Any, space: Space, sensor: str | None) -> Any:
     """A reading as a float if the sensor is scalar, and else as an array of our own."""
-    if space.scalar and type(values) is float:
-        return values
+    if space.scalar:
+        if isinstance(values, float) or (type(values) is int and abs(values) < 1e300):
+            return float(values)
+    elif type(values) is np.ndarray and values.dtype is _FLOAT and values.shape == (space.size,):
+        return values.copy()
     array = np.full(space.size, np.nan) if values is None else floats(in_field_order(values, space), "the reading")
     if array.shape != (space.size,) and (space.size, array.ndim) != (1, 0):
         raise DataError(f"the reading has shape {array.shape}, but the {title(sensor)} returns {space.size} numbers")

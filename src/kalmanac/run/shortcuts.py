@@ -1,230 +1,204 @@
-"""Machine code for the forms of `Live` call that have already worked once.
+"""Straight to the kernels, for the forms of `Live` call that have already worked once.
 
-The interpreter takes microseconds over a step whose arithmetic takes a tenth of one. A shortcut converts its arguments
-and judges times with the general path's own functions. It raises nothing of its own, and where anything is amiss it
-returns None with the filter untouched, so that the general path takes the call.
+The general path takes microseconds to find the kernel for a step whose arithmetic takes a tenth of one. A shortcut
+remembers it, and converts arguments and judges times with the general path's own functions. Where anything else is
+amiss it leaves the filter untouched, so that the general path takes the call.
 """
 
-import math
-from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple
+import threading
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 
 from ..compiler import abi, jit
-from ..compiler.builtin import BuiltinWriter, Operand
-from ..compiler.cache import kept
+from ..compiler.entry import REFUSED
 from ..model.model import CLOCK
+from ..model.space import Space
 from ..timeline.clock import Clock, elapsed, same_step, step_length
-from .innovations import Innovation
-from .session import Present, Reading, Session, input_value, reading_values
+from .history import History
+from .innovations import Innovation, Origin
+from .session import Moment, Move, Present, Reading, Session, reading_values
 
 BoundKernel = tuple[jit.Kernel, np.ndarray]  # with its constants
 
 
-class CallForm(NamedTuple):
-    """All that a shortcut's code depends on."""
+def refuse(*_: object) -> int:
+    """The kernel that takes no call."""
+    return REFUSED
 
-    time: str | None  # which of dt, to and t the call gives
-    dated: bool  # whether the filter's times are datetimes or durations
-    inputs: tuple[tuple[str, tuple[int, ...]], ...]  # names and shapes
-    to_hold: tuple[str, ...]
+
+@dataclass(slots=True)
+class Shortcut:
+    kernel: jit.Kernel
+    constants: np.ndarray
+    names: tuple[str, ...]  # of the kernel's last arguments
     held: int  # how many inputs are held. One more may replace a function's default, and so its kernel
-    stepwise: bool
-    motion: tuple[str, ...] | None  # its kernel's arguments, if there is one to call
-    sensor: tuple[str, ...] | None = None  # likewise; None for a predict
-    reading: int = 0  # its size, or 0 for a float
 
 
-def decline(*_: object) -> None:
-    """The shortcut that takes no call."""
+@dataclass(slots=True)
+class SensorShortcut(Shortcut):
+    origin: Origin
+    space: Space
+    to_hold: tuple[str, ...]  # the call's inputs that the motion asks for
+
+
+# Its kernel refuses, so that nothing else of it is used.
+UNLEARNT = SensorShortcut(refuse, np.empty(0), (), 0, cast(Origin, None), cast(Space, None), ())
 
 
 class Shortcuts:
-    """`predict(dt, to, inputs)` and `updates[sensor](reading, t, inputs)`, which each try their forms in turn."""
+    """`predict` and `update` take any form of call. `Live` itself calls the kernels of functions that have no inputs:
 
-    def __init__(self, session: Session, present: Present) -> None:
+    - `step`, for `predict()`
+    - `untimed[sensor]`, for `update(reading)`
+    - `timed[sensor]`, for `update(reading, t=)`
+    """
+
+    def __init__(self, session: Session, present: Present, history: History | None, lock: "threading.RLock") -> None:
         self._session = session
         self._present = present
+        self._history = history
+        self._lock = lock
+        self._clock = Clock()
+        self.untimed = dict.fromkeys([None, *session.sensors], UNLEARNT)
+        self.timed = dict(self.untimed)
         self._forget()
 
     def _forget(self) -> None:
-        self.predict: Callable[..., bool | None] = decline
-        self.updates: dict[str | None, Callable[..., Innovation | None]] = dict.fromkeys(
-            [None, *self._session.sensors], decline
-        )
-        self._forms: set[tuple[str | None, CallForm]] = set()
-        self._kernels: dict[tuple[Any, ...], tuple[dict[str, Any], BoundKernel]] = {}
+        self.step: tuple[jit.Kernel, Any, float] = refuse, None, 1.0
+        for calls in (self.untimed, self.timed):
+            calls.update(dict.fromkeys(calls, UNLEARNT))
+        self._motion: Shortcut | None = None
+        self._sensors: dict[tuple[str | None, ...], SensorShortcut] = {}  # by the call's sensor and inputs
+        self._offers: dict[tuple[Any, ...], tuple[dict[str, Any], BoundKernel]] = {}
 
-    def _review(self) -> None:
-        """Forget every shortcut if the stepper no longer offers one of their kernels."""
-        for (task, sensor, *_), (arguments, (kernel, constants)) in self._kernels.items():
-            offered = self._session.stepper.shortcut(self._present.state, task, sensor, arguments)
-            if not offered or offered[0] is not kernel or offered[1] is not constants:
-                return self._forget()
+    def predict(self, dt: Any, to: Any, inputs: dict[str, Any]) -> bool:
+        if self._motion is None or (dt is not None and to is not None):
+            return False
+        now = self._present
+        state, start, held = now.state, now.t, now.held
+        holding = held
+        if inputs:
+            inputs = self._session.inputs(inputs)
+            holding = held | inputs
+        if to is None:
+            dt = now.step or 1.0 if dt is None else step_length(dt)
+            to = start + dt
+        else:
+            to = self._clock.single(to, "to")
+            dt = elapsed(start, to)
+        if type(moved := self._move(state, start, to, dt, holding)) is int:
+            return False
+        if self._history:
+            return self._record(state, start, held, [Move(to, dt, inputs)], [Moment(moved, to, holding, now.step)])
+        return now.advance(state, start, held, (moved, to, holding, now.step))
 
-    def _kernel(self, task: str, sensor: str | None, arguments: dict[str, Any]) -> BoundKernel | None:
-        if offered := self._session.stepper.shortcut(self._present.state, task, sensor, arguments):
-            self._kernels[task, sensor, *arguments] = arguments, offered
-        return offered
+    def update(self, values: Any, sensor: str | None, t: Any, inputs: dict[str, Any]) -> Innovation | None:
+        now = self._present
+        state, start, held = now.state, now.t, now.held
+        if (read := self._sensors.get((sensor, *inputs))) is None or len(held) != read.held:
+            return None
+        holding = held
+        if inputs:
+            inputs = self._session.inputs(inputs, *inputs)
+            if read.to_hold:
+                holding = held | {name: inputs[name] for name in read.to_hold}
+        values = reading_values(values, read.space, read.origin.sensor)
+        moved, end, dt = state, start, 0.0
+        if t is not None and (dt := elapsed(start, t := self._clock.single(t, "t"))):
+            # The inputs that come with a reading drive the motion only from its time on.
+            moved, end = self._move(state, start, t, dt, held), t
+        arguments = {}
+        for name in read.names:
+            arguments[name] = end if name == "t" else inputs[name] if name in inputs else held[name]
+        if type(after := read.kernel(read.constants, moved, values, *arguments.values())) is int:
+            return None
+        if self._history:
+            calls: list[Move | Reading] = [Move(end, dt, {})] if dt else []
+            moments = [Moment(moved, end, held, now.step)] if dt else []
+            calls.append(Reading(read.origin.sensor, values, inputs))
+            moments.append(Moment(after, end, holding, now.step))
+            is_done = self._record(state, start, held, calls, moments)
+        else:
+            is_done = now.advance(state, start, held, (after, end, holding, now.step))
+        return Innovation.of(read.origin, moved, values, arguments) if is_done else None
 
-    def learn(
-        self, clock: Clock, time: str | None, inputs: dict[str, Any], read: Reading | None = None, named: bool = False
-    ) -> None:
-        """Give a shortcut to the form of a call that has just been applied, if it can have one."""
+    def _move(self, state: Any, start: float, end: float, dt: float, held: dict[str, Any]) -> Any:
+        """The state after the motion, or an integer, which a kernel would refuse in its turn."""
+        motion, step = self._motion, self._present.step
+        if motion is None or len(held) != motion.held or dt < 0:
+            return REFUSED
+        if not dt:
+            return state
+        if step and dt != step and not same_step(dt, step, end):
+            return REFUSED
+        if not motion.names:
+            return motion.kernel(motion.constants, state)
+        if motion.names == ("dt",):
+            return motion.kernel(motion.constants, state, dt)
+        known = {**held, "t": start, "dt": dt}
+        return motion.kernel(motion.constants, state, *map(known.get, motion.names))
+
+    def _record(
+        self, state: Any, t: float, held: dict[str, Any], calls: list[Move | Reading], moments: list[Moment]
+    ) -> bool:
+        assert self._history
+        with self._lock:
+            if is_done := self._present.advance(state, t, held, moments[-1]):
+                self._history.extend(calls, moments)
+        return is_done
+
+    def learn(self, clock: Clock, time: str | None, read: Reading | None = None, named: bool = False) -> None:
+        """Remember the kernels for a call that has just been applied. `time` is the argument that gave its time."""
         if not abi.HAS_GIL:  # which is all the lock that a shortcut has
             return
-        self._review()
-        session, now = self._session, self._present.moment()
-        sensor = motion = None
+        now = self._present.moment()
+        self._review(now.state)
+        self._clock = clock
+        if time or not read:
+            self._learn_motion(now)
         if read:
-            sensing = session.sensor_arguments(now, read.sensor, inputs)
-            if not (sensor := self._kernel("update", read.sensor, sensing)):
-                return
+            self._learn_sensor(now, read, read.sensor if named else None, time is not None and clock.origin is None)
+
+    def _learn_motion(self, now: Moment) -> None:
+        asked = self._session.motion.names
         known = now.held | dict.fromkeys(CLOCK, 1.0)
-        driving = {name: known[name] for name in session.motion.names if name in known}
-        if (time or not read) and (now.step or not session.stepwise):
-            motion = self._kernel("predict", None, driving)
-        form = CallForm(
-            time,
-            clock.origin is not None,
-            tuple((name, getattr(x, "shape", ())) for name, x in inputs.items()),
-            tuple(name for name in inputs if name in session.motion_inputs),
-            len(now.held),
-            session.stepwise,
-            tuple(driving) if motion else None,
-        )
-        bound = {
-            "present": self._present,
-            "step": now.step or 1.0,
-            "seconds": step_length if time == "dt" else partial(clock.single, name=time or "t"),
-            "motion": motion,
-        }
-        if read:
-            space = session.stepper.reading_space(read.sensor, sensing)
-            form = form._replace(sensor=tuple(sensing), reading=0 if space.scalar else space.size)
-            bound |= {"sensor": sensor, "name": read.sensor, "space": space, "stepper": session.stepper}
-        key = read.sensor if read and named else None
-        if not (read or motion) or (key, form) in self._forms:
+        arguments = {name: known[name] for name in asked if name in known}
+        if (now.step or not self._session.stepwise) and (offer := self._offer(now.state, "predict", None, arguments)):
+            self._motion = Shortcut(*offer, tuple(arguments), len(now.held))
+            if not asked and not self._history:
+                self.step = *offer, now.step or 1.0
+
+    def _learn_sensor(self, now: Moment, read: Reading, key: str | None, is_timed: bool) -> None:
+        session = self._session
+        arguments = session.sensor_arguments(now, read.sensor, read.inputs)
+        if not (offer := self._offer(now.state, "update", read.sensor, arguments)):
             return
-        bind = kept(form, partial(_write, form))
-        if read:
-            self.updates[key] = bind(self.updates[key], **bound)
-        else:
-            self.predict = bind(self.predict, **bound)
-        self._forms.add((key, form))
+        origin = Origin(session.stepper, read.sensor, len(now.state))
+        space = session.stepper.reading_space(read.sensor, arguments)
+        to_hold = tuple(name for name in read.inputs if name in session.motion_inputs)
+        shortcut = SensorShortcut(*offer, tuple(arguments), len(now.held), origin, space, to_hold)
+        self._sensors[key, *read.inputs] = shortcut
+        if session.sensors[read.sensor].names or self._history:
+            return
+        self.untimed[key] = shortcut
+        if (
+            is_timed
+            and tuple(session.motion.names) == ("dt",)
+            and (offer := self._offer(now.state, "timed", read.sensor, {}))
+        ):
+            self._present.size = origin.size
+            self.timed[key] = SensorShortcut(*offer, (), 0, replace(origin, is_timed=True), space, ())
 
+    def _offer(self, state: Any, task: str, sensor: str | None, arguments: dict[str, Any]) -> BoundKernel | None:
+        if offered := self._session.stepper.shortcut(state, task, sensor, arguments):
+            self._offers[task, sensor, *arguments] = arguments, offered
+        return offered
 
-def _write(form: CallForm) -> Callable[..., jit.Kernel]:
-    times = ("dt", "to") if form.sensor is None else ("t",)
-    parameters = (*times, "inputs") if form.sensor is None else ("reading", *times, "inputs")
-    w = BuiltinWriter(parameters, ("present", "step", "seconds", "motion", "sensor", "name", "space", "stepper"))
-    given, present = w.arguments, w.bound["present"]
-    for name in times:
-        w.require(~given[name].equals(None) if name == form.time else given[name].equals(None))
-    w.require(w.api("PyDict_Size", given["inputs"]).equals(len(form.inputs)))
-    found = {name: w.item(given["inputs"], name) for name, _ in form.inputs}
-    inputs = {name: _input(w, found[name], name, shape) for name, shape in form.inputs}
-
-    before = {name: w.keep(present.slot(Present, name)) for name in ("state", "t", "held")}
-    w.require(w.api("PyDict_Size", before["held"]).equals(form.held))
-    after = dict(before)
-    if form.to_hold:
-        after["held"] = w.new_dictionary({name: inputs[name] for name in form.to_hold}, before["held"])
-    if form.sensor is None or form.time:
-        # The inputs that come with a reading drive the motion only from its time on.
-        after["state"], after["t"] = _move(w, form, before, inputs if form.sensor is None else {})
-    result: Any = True
-    if form.sensor is not None:
-        arguments = _arguments(w, form.sensor, inputs | {"t": after["t"]}, before["held"])
-        after["state"], result = _read(w, form, after["state"], arguments)
-
-    for name, x in before.items():  # as `Present.advance`: a large kernel lets other threads run
-        w.require(present.slot(Present, name).equals(x))
-    for name, x in after.items():
-        if x is not before[name]:
-            w.set_slot(present, Present, name, x)
-    return w.finish(result)
-
-
-def _number(w: BuiltinWriter, x: Operand, convert: Any) -> Operand:
-    """A Python float. What is not plainly a number goes through `convert`."""
-    plain = x.is_float() | x.has_type(int)
-    number = w.unless(x.has_type(float), x, lambda: w.call(plain.choose(float, convert), x))
-    w.require(number.has_type(float))
-    return number
-
-
-def _input(w: BuiltinWriter, x: Operand, name: str, shape: tuple[int, ...]) -> Operand:
-    convert = partial(input_value, name)
-    if not shape:
-        return _number(w, x, convert)
-    array = w.call(x.is_array(len(shape)).choose(np.ndarray.copy, convert), x)
-    w.require(array.is_array(len(shape)))
-    for axis, length in enumerate(shape):
-        w.require(array.length(axis).equals(length))
-    return array
-
-
-def _arguments(
-    w: BuiltinWriter, names: tuple[str, ...], known: dict[str, Operand], held: Operand
-) -> dict[str, Operand]:
-    return {name: known.get(name) or w.item(held, name) for name in names}
-
-
-def _run(w: BuiltinWriter, role: str, *arguments: Operand) -> Operand:
-    kernel, constants = (w.bound[role].field(abi.TUPLE_ITEMS + 8 * i) for i in range(2))
-    return w.call(kernel, constants, *arguments)
-
-
-def _move(
-    w: BuiltinWriter, form: CallForm, before: dict[str, Operand], inputs: dict[str, Operand]
-) -> tuple[Operand, Operand]:
-    """The state and the time after the motion."""
-    if form.time is None:
-        given = w.bound["step"]
-    elif form.dated and form.time != "dt":
-        given = w.call(w.bound["seconds"], w.arguments[form.time])
-    else:
-        given = _number(w, w.arguments[form.time], w.bound["seconds"])
-    now = before["t"].as_double()
-    if form.time in ("to", "t"):
-        dt, end = elapsed(now, given.as_double()), given
-    else:
-        dt = given.as_double()
-        end = w.api("PyFloat_FromDouble", now + dt)
-    stays, moves = dt.equals(0.0), ~(dt <= 0.0)
-    w.require(abs(end.as_double()) < math.inf)
-    if form.stepwise:
-        moves &= same_step(dt, w.bound["step"].as_double(), end.as_double())
-    w.require(stays if form.motion is None else stays | moves)
-    state = before["state"]
-    if form.motion is not None:
-        clock = {"t": before["t"]}
-        if "dt" in form.motion:
-            clock["dt"] = w.api("PyFloat_FromDouble", dt) if end is given else given
-        arguments = _arguments(w, form.motion, inputs | clock, before["held"])
-        state = w.unless(stays, state, partial(_run, w, "motion", state, *arguments.values()))
-        w.require(~state.has_type(int))
-    return state, stays.choose(before["t"], end) if form.time == "t" else end
-
-
-def _read(w: BuiltinWriter, form: CallForm, state: Operand, arguments: dict[str, Operand]) -> tuple[Operand, Operand]:
-    """The state after the reading, and its `Innovation`."""
-    given = w.arguments["reading"]
-    plain = given.is_array(1, abi.PACKED | abi.ALIGNED) if form.reading else given.is_float()
-    reading = w.unless(plain, given, partial(w.call, reading_values, given, w.bound["space"], w.bound["name"]))
-    after = _run(w, "sensor", state, reading, *arguments.values())
-    w.require(~after.has_type(int))
-    if form.reading:  # bytes are the cheapest copy, and the kernel has checked the array
-        reading = w.api("PyBytes_FromStringAndSize", reading.field(abi.DATA), w.operand(8 * form.reading, "i64"))
-    innovation = w.new_instance(
-        Innovation,
-        _stepper=w.bound["stepper"],
-        _state=state,
-        _sensor=w.bound["name"],
-        _reading=reading,
-        _arguments=w.new_dictionary(arguments) if arguments else None,
-    )
-    return after, innovation
+    def _review(self, state: Any) -> None:
+        """Forget every shortcut if the stepper no longer offers one of their kernels."""
+        for (task, sensor, *_), (arguments, (kernel, constants)) in self._offers.items():
+            offered = self._session.stepper.shortcut(state, task, sensor, arguments)
+            if not offered or offered[0] is not kernel or offered[1] is not constants:
+                return self._forget()

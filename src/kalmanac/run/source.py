@@ -1,6 +1,5 @@
 """What a trajectory came from, kept so that what few callers read can be computed on demand."""
 
-import pickle
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -15,6 +14,7 @@ from ..timeline.extend import last_row, on_steps, with_rows
 from ..timeline.timeline import Timeline
 from ..tracing.function import TracedFunction, TracedModel
 from .innovations import Parts
+from .pickling import dump_parts, load_parts
 
 Reduced = tuple[Callable[..., object], tuple[object, ...]]
 
@@ -73,13 +73,11 @@ class RunRecord:
 
 def with_functions(build: Callable[..., object], arguments: tuple[object, ...]) -> Reduced:
     """A `__reduce__` that works whatever lambdas and local classes a run has kept."""
-    import cloudpickle
-
-    return _rebuilt, (build, cloudpickle.dumps(arguments))
+    return _rebuilt, (build, dump_parts(arguments))
 
 
 def _rebuilt(build: Callable[..., object], arguments: bytes) -> object:
-    return build(*pickle.loads(arguments))
+    return build(*load_parts(arguments))
 
 
 def _same_series(*arrays: np.ndarray) -> list[np.ndarray]:

@@ -1,15 +1,15 @@
 """The mean and the belief of a state vector, quickly enough to read at every step."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...compiler import abi, jit
-from ...compiler.builtin import BuiltinWriter
-from ...compiler.cache import kept, kernel
+from ...compiler import jit
+from ...compiler.cache import kernel
 from ...compiler.program import Program
+from ...engine.calls import declare_state
 from ...model.gaussian import Gaussian
 from ...model.space import Space
 from ...model.spread import Spread
@@ -23,8 +23,7 @@ _MOST_COMPILED = 24  # beyond this many components BLAS is quicker
 def _covariance(size: int, first_weight: int, first_column: int, n: int) -> Program:
     """The sum over columns u of d u uᵀ. It stops at an infinite weight."""
     p = Program(releases_gil=False)
-    state, cov = p.array("state", (size,)), p.result(n * n).part(0, n, n)
-    cov.memory.shape = n, n
+    state, cov = declare_state(p, size), p.result(n, n)
     weights, columns = state.part(first_weight, n), state.part(first_column, n, n)
     loop: Any = range if n <= _MOST_UNROLLED else p.loop
     for i in loop(n):
@@ -42,29 +41,54 @@ def _covariance(size: int, first_weight: int, first_column: int, n: int) -> Prog
     return p
 
 
+@kernel
+def _mean(size: int, parts: tuple[tuple[int, tuple[int, ...]], ...], is_tuple: bool) -> Program:
+    """The parts of a state that have these starts and shapes."""
+    p = Program(releases_gil=False, returns_tuple=is_tuple)
+    state = declare_state(p, size)
+    for start, shape in parts:
+        part = p.result(*shape).flat()
+        (length,) = part.shape
+        for i in p.loop(length) if length > _MOST_COMPILED else range(length):
+            part[i] = state[start + i]
+    return p
+
+
+@dataclass(frozen=True, slots=True)
+class Readout:
+    layout: StateLayout
+    covariance: jit.Kernel
+
+
 class StateGaussian(Gaussian):
     """A Gaussian over a state vector, which nothing may change afterwards. Each part is worked out when it is read."""
 
-    __slots__ = ("_covariance", "_layout", "_state")
-    _covariance: jit.Kernel
-    _layout: StateLayout
+    __slots__ = ("_readout", "_state")
+    _readout: Readout
     _state: np.ndarray
+
+    if not TYPE_CHECKING:
+        __init__ = object.__init__  # its maker fills the slots, which saves a Python call
+    else:
+
+        def __init__(self) -> None: ...
 
     @cached_property
     def space(self) -> Space:  # type: ignore[override]
-        return self._layout.space
+        return self._readout.layout.space
 
     @cached_property
     def centre(self) -> np.ndarray:  # type: ignore[override]
-        return self._state[self._layout.mean].copy()
+        return self._state[self._readout.layout.mean].copy()
 
     @cached_property
     def spread(self) -> Spread:  # type: ignore[override]
-        return self._layout.belief(self._state).spread
+        layout = self._readout.layout
+        return layout.belief(self._state[: layout.size]).spread
 
     @property
     def cov(self) -> np.ndarray:
-        compiled = self._covariance
+        compiled = self._readout.covariance
         cov = compiled(self._state)
         return self.spread.cov() if type(cov) is int else cov
 
@@ -76,40 +100,19 @@ class StateGaussian(Gaussian):
         return Gaussian.of, (self.space, self.centre, self.spread)
 
 
-def belief_reader(layout: StateLayout, otherwise: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """A function from a state to its Gaussian. It leaves to `otherwise` a state that is no vector."""
+def belief_readout(layout: StateLayout) -> Readout | None:
     if (n := layout.space.dims) > _MOST_COMPILED:
-        return otherwise
-    covariance = _covariance(layout.size, layout.weights.start, layout.columns.start, n)
-    return kept(_write_belief_reader, _write_belief_reader)(otherwise, _layout=layout, _covariance=covariance)
+        return None
+    return Readout(layout, _covariance(layout.size, layout.weights.start, layout.columns.start, n))
 
 
-def _write_belief_reader() -> Callable[..., jit.Kernel]:
-    w = BuiltinWriter(["state"], ["_layout", "_covariance"])
-    state = w.arguments["state"]
-    w.require(state.is_array(1))
-    return w.finish(w.new_instance(StateGaussian, _state=state, **w.bound))
-
-
-def mean_reader(space: Space, otherwise: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """As `belief_reader`, for the mean at the front of a state, if its parts are plain numbers and arrays."""
+def mean_reader(layout: StateLayout) -> tuple[jit.Kernel, Any] | None:
+    """A kernel from a state to its mean, if that is plain numbers and arrays; and any tuple to give it first."""
+    space = layout.space
     example = space.report(np.ones(space.size))
-    if any(type(part) not in (np.float64, np.ndarray) for part in (example if space.form else [example])):
-        return otherwise
-    fields = tuple((field.coordinates.start, field.manifold.size, field.manifold.scalar) for field in space.fields)
-    bind = kept((_write_mean_reader, fields, bool(space.form)), lambda: _write_mean_reader(space))
-    return bind(otherwise, form=type(example))
-
-
-def _write_mean_reader(space: Space) -> Callable[..., jit.Kernel]:
-    w = BuiltinWriter(["state"], ["form"])
-    state = w.arguments["state"]
-    w.require(state.is_array(1, abi.PACKED))
-    w.require(~(state.length() < space.size))
-    parts = [
-        w.api("PySequence_GetItem", state, w.operand(coordinates.start, "i64"))
-        if manifold.scalar
-        else w.new_array(state.field(abi.DATA).address(8 * coordinates.start), manifold.size)
-        for _, manifold, coordinates, _ in space.fields
-    ]
-    return w.finish(w.new_tuple(w.bound["form"], parts) if space.form else parts[0])
+    examples = example if space.form else [example]
+    if any(type(part) not in (np.float64, np.ndarray) for part in examples):
+        return None
+    starts = [layout.mean.start + field.coordinates.start for field in space.fields]
+    read = _mean(layout.size, tuple(zip(starts, [part.shape for part in examples], strict=True)), bool(space.form))
+    return read, example if space.form else None

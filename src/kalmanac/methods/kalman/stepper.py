@@ -20,7 +20,9 @@ from . import report
 from .constraints import ConstrainedStep
 from .filter import KalmanFilter
 from .model import Approximation
-from .readout import belief_reader, mean_reader
+from .readout import belief_readout, mean_reader
+
+_MOST_FUSED = 5000  # multiplications. Beyond them, to save one call is not worth a second compilation
 
 
 def _constrained(context: Context) -> None:
@@ -104,8 +106,19 @@ class KalmanStepper(CompiledStepper):
         return self.layout.is_doubting(state)
 
     def shortcut(self, state: np.ndarray, task: str, sensor: str | None = None, arguments: Any = None) -> Any:
+        if task == "timed":
+            return super().shortcut(state, "update", sensor, arguments) and self._timed(state, sensor)
         if task not in ("mean", "belief") or self.model.constraints:
             return super().shortcut(state, task, sensor, arguments)
-        if task == "belief":
-            return belief_reader(self.layout, self.belief)
-        return mean_reader(self.layout.space, self.reported_mean)
+        return belief_readout(self.layout) if task == "belief" else mean_reader(self.layout)
+
+    def _timed(self, state: np.ndarray, sensor: str | None) -> tuple[jit.Kernel, np.ndarray] | None:
+        if (key := ("timed", sensor)) not in self.kernels:
+            number, offer = self.names.index(sensor), None
+            both = self.make_filter({"dt": np.ones((1, 1))}, {sensor: {}})
+            if both.row_cost <= _MOST_FUSED and not (both.pool.opaque or self.model.constraints):
+                form = self.form(number, {})._replace(is_timed=True)
+                kernel = self.kernel(both, single, "update", both.variant(state), form)
+                offer = kernel, np.append(both.constants, number)
+            self.kernels[key] = offer
+        return self.kernels[key]
