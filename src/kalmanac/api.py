@@ -13,7 +13,7 @@ from .engine.run import Task
 from .errors import DataError, ModelError
 from .fitting.fit import Fit, Unknowns, maximise
 from .fitting.likelihood import Likelihood
-from .model.model import Model
+from .model.model import Model, require_model
 from .run.trajectory import Trajectory
 from .run.verbs import run_on, settings
 from .timeline.build import build_timeline
@@ -116,7 +116,9 @@ def _run(
         from .distributed.trajectory import run_lazily
 
         return cast(Trajectory, run_lazily(task, model, chunks, method, gate))
-    return run_on(build_timeline(model, y, t, inputs, t0), task, model, method, gate)
+    require_model(model)
+    traced = method.read(model)
+    return run_on(build_timeline(model, y, t, inputs, t0, traced), task, traced, method, gate)
 
 
 def _dask_chunks(

@@ -204,8 +204,8 @@ def test_slips_name_their_remedy(prices):
     with pytest.raises(km.DataError, match=r"no column.*'x'"):
         km.filter(HEDGE, prices.y, inputs=prices[["beta"]])
     by_number = km.Model(ROOM, STROLL, lambda s, which: km.Gaussian(s.position - BEACONS[which], std=1))
-    with pytest.raises(km.ModelError, match="look the values up"):
-        km.filter(by_number, np.ones((2, 2)), inputs={"which": [0, 1]})
+    with pytest.raises(km.ModelError, match=r"row 1.*index"):
+        km.filter(by_number, np.ones((2, 2)), inputs={"which": [0, len(BEACONS)]})
 
 
 @pytest.mark.parametrize("gate", [0.999, None], ids=["gate", "heavy tails"])

@@ -104,23 +104,20 @@ def test_the_arrays_of_a_model_may_be_edited_after_a_run(method):
 
 
 @pytest.mark.parametrize("shape", [(20,), (3, 20)])
-def test_what_a_result_hands_out_is_read_only_or_a_copy(shape):
+def test_editing_what_a_result_hands_out_changes_nothing_that_it_computes_later(shape):
     y, t = track(*shape)
     path, twin = km.smooth(vehicle(), y, t), km.smooth(vehicle(), y, t)
-    row = (0, 1)[-len(shape) :]
+    for array in (path.mean, path.cov, path.var, path.std, path.innovations.reading):
+        array -= 1
+    if path.t.flags.writeable:
+        path.t[:] = 0
 
-    def handed_out(path):
-        views = [path, path["position"], path.predicted, pickle.loads(pickle.dumps(path))]
-        arrays = [getattr(view, name) for view in views for name in ("t", "mean", "var", "std", "cov", "loglik")]
-        arrays += [getattr(path.innovations, name) for name in ("t", "expected", "residual", "cov", "nis", "gain")]
-        return [*arrays, *path.interval(), path[row].mean.position, path[row].cov, path.at([t.max(), 99]).mean]
+    def later(path):
+        between, after = [t[..., -1].min() - 0.01], [99]
+        parts = path.at(between), path.at(after), path.forecast(after), path.predicted
+        return [[each.mean, each.cov] for each in parts], path.innovations.residual, path.sample(2, rng=0)
 
-    for array in handed_out(path):
-        if array.flags.writeable:
-            array -= 1
-    np.testing.assert_equal(handed_out(path), handed_out(twin))
-    with pytest.raises(ValueError, match="read-only"):
-        path.mean -= 1
+    np.testing.assert_equal(later(path), later(twin))
 
 
 @every_method

@@ -48,7 +48,7 @@ class ChunkResult:
 
 def _run(chunk: Chunk, job: bytes) -> ChunkResult:
     task, model, method, gate = pickle.loads(job)
-    return ChunkResult(run_on(chunk.timeline(model), task, model, method, gate))
+    return ChunkResult(run_on(chunk.timeline(model), task, method.read(model), method, gate))
 
 
 def run_lazily(task: Task, model: Model, chunks: Chunks, method: Method, gate: float | None) -> LazyTrajectory:

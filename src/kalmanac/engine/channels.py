@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from functools import lru_cache
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -51,24 +52,18 @@ class Lineup:
         self.shared: list[np.ndarray] = []
         drives = None
         if filter.motion_arguments is not None:
-            arrays = {name: timeline.inputs[name] for name in filter.motion_arguments if name not in CLOCK}
-            drives = tuple([Input(name, x.shape[2:]) for name, x in arrays.items()])
-            self.by_series += arrays.values()
-        channels = [self._channel(name, filter.sensor_arguments[name]) for name in timeline.feeds]
-        order = tuple([channel.numbers[0] for channel in channels])
-        if len(channels) > WORTH_SHARING and filter.shares_sensors:
-            channels = _shared(channels, [filter.kind(name) for name in timeline.feeds])
-        for channel in channels:
+            drives = _inputs(filter.motion_arguments, timeline.inputs, {})
+            for name, _, _ in drives:
+                self.by_series.append(timeline.inputs[name])
+        forms = []
+        for sensor, feed in timeline.feeds.items():
+            inputs = _inputs(filter.sensor_arguments[sensor], timeline.inputs, feed.inputs)
+            forms.append(((self.names.index(sensor),), feed.values.shape[2], feed.bounds is not None, inputs))
+        may_share = len(forms) > WORTH_SHARING and filter.shares_sensors
+        kinds = tuple(map(filter.kind, timeline.feeds)) if may_share else None
+        self.wiring = _wiring(drives, tuple(forms), kinds)
+        for channel in self.wiring.channels:
             self._add(channel)
-        self.wiring = Wiring(drives, tuple(channels), order)
-
-    def _channel(self, sensor: str | None, arguments: tuple[str, ...]) -> Channel:
-        feed, inputs = self.timeline.feeds[sensor], []
-        for name in arguments:
-            if name != "t":
-                array = feed.inputs[name] if name in feed.inputs else self.timeline.inputs[name]
-                inputs.append(Input(name, array.shape[2:], name in feed.inputs))
-        return Channel((self.names.index(sensor),), feed.values.shape[2], feed.bounds is not None, tuple(inputs))
 
     def feeds(self, channel: Channel) -> list[Feed]:
         return [self.timeline.feeds[self.names[number]] for number in channel.numbers]
@@ -79,7 +74,7 @@ class Lineup:
 
     def _add(self, channel: Channel) -> None:
         feeds = self.feeds(channel)
-        self.by_series.append(_joined([feed.values for feed in feeds]))
+        self.by_series.append(feeds[0].values if len(feeds) == 1 else _joined([feed.values for feed in feeds]))
         for name, _, is_own in channel.inputs:
             self.by_series.append(_joined([x.inputs[name] for x in feeds]) if is_own else self.timeline.inputs[name])
         if channel.is_streamed:
@@ -88,12 +83,24 @@ class Lineup:
             self.shared += [bounds[:, :-1].T, bounds[:, 1:].T]
 
 
-def _shared(channels: list[Channel], kinds: list[Hashable]) -> list[Channel]:
+def _inputs(names: tuple[str, ...], by_row: dict[str, np.ndarray], own: dict[str, np.ndarray]) -> tuple[Input, ...]:
+    inputs: tuple[Input, ...] = ()
+    for name in names:
+        if name not in CLOCK:
+            inputs += (Input(name, (own if name in own else by_row)[name].shape[2:], name in own),)
+    return inputs
+
+
+@lru_cache(256)
+def _wiring(drives: tuple[Input, ...] | None, forms: tuple[Any, ...], kinds: tuple[Hashable, ...] | None) -> Wiring:
+    """`forms` has the fields of each sensor's own channel, and `kinds` is given if those may be joined."""
+    channels = [Channel(*form) for form in forms]
     groups: dict[Hashable, Channel] = {}
-    for channel, kind in zip(channels, kinds, strict=True):
+    for channel, kind in zip(channels, kinds or (), strict=False):
         key = kind, *channel[1:]
         groups[key] = channel._replace(numbers=(groups[key].numbers if key in groups else ()) + channel.numbers)
-    return list(groups.values()) if len(channels) - len(groups) >= WORTH_SHARING else channels
+    is_shared = kinds and len(channels) - len(groups) >= WORTH_SHARING
+    return Wiring(drives, tuple(groups.values() if is_shared else channels), tuple(x.numbers[0] for x in channels))
 
 
 def _joined(arrays: list[np.ndarray]) -> np.ndarray:

@@ -90,9 +90,16 @@ class Scan:
         if self.task in BACKWARD:
             self.smooth(block, states, outputs)
         else:
-            for stretch in self.stretches(states):
-                self.call(self.task, block, states, stretch, outputs)
+            self.forward(block, states, outputs)
         self.loglik[block] = self.filter.loglik(states)
+
+    def forward(self, block: slice, states: np.ndarray, outputs: Outputs) -> None:
+        filter, rows = self.filter, self.timeline.rows
+        if rows * self.count < min(self.tile_rows, WORTH_SWITCHING) and filter.has_fixed_cost:
+            self.call(self.task, block, states, Stretch(0, rows, filter.variant(states)), outputs)
+            return
+        for stretch in self.stretches(states):
+            self.call(self.task, block, states, stretch, outputs)
 
     def _blocks(self) -> list[slice]:
         """Series that are worked on together, in whole sets of lanes."""

@@ -12,7 +12,7 @@ from ..compiler.cache import kept
 from ..compiler.interpreter import Executor
 from ..compiler.program import Program, View
 from ..model.distribution import Distribution
-from ..model.model import named, title
+from ..model.model import title
 from ..timeline.timeline import Timeline
 from ..tracing.constants import ConstantPool
 from ..tracing.expression import Examples
@@ -144,10 +144,7 @@ class Filter:
 
     def name(self, sensor: int) -> str:
         """How a message refers to a sensor, by its number, or to the motion."""
-        if sensor == MOTION:
-            return named("motion", self.model.motion)
-        key, function = list(self.model.sensors.items())[sensor]
-        return named(title(key), function)
+        return self.traced.name("motion" if sensor == MOTION else title(list(self.model.sensors)[sensor]))
 
     def error(self, failure: Failure, where: str, arguments: dict[str, Any]) -> BaseException:
         """A method with causes of its own explains those."""

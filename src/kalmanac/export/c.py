@@ -14,7 +14,7 @@ from ..errors import DataError, ModelError, SlowModelWarning
 from ..methods.kalman.filter import KalmanFilter
 from ..methods.kalman.layout import StateLayout
 from ..methods.kalman.method import GaussianMethod
-from ..model.model import CLOCK, Model, title
+from ..model.model import CLOCK, Model, require_model, title
 from ..model.space import Space
 from ..model.switching import Switching
 from ..run.verbs import settings
@@ -105,8 +105,7 @@ def _is_single(dtype: Any) -> bool:
 
 
 def _require_exportable(model: Any, method: Any, single: bool) -> None:
-    if not isinstance(model, Model):
-        raise ModelError(f"model must be a km.Model(prior, motion, sensor), not {model!r:.60}")
+    require_model(model)
     if not isinstance(method, GaussianMethod):
         raise ModelError("only km.Extended() and km.Unscented() can be exported")
     if model.constraints or isinstance(model.motion, Switching):

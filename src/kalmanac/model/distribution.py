@@ -28,7 +28,7 @@ class Distribution:
     """The base of every distribution. For one of your own, pass a value of its form up, and write the methods needed.
 
     A sensor needs `log_density` (and `draw` to be simulated); a motion or a prior needs `draw` (and `log_density` for
-    `Grid` and the particle smoother). Both see components along the first axis, as numbers, batches or symbols, so use
+    `Grid`). Both see components along the first axis, as numbers, batches or symbols, so use
     NumPy's functions and `np.where`.
 
     >>> class Laplace(km.Distribution):

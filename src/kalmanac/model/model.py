@@ -123,6 +123,11 @@ def _unpickle(data: bytes) -> Model:
     return Model(prior, motion, sensor, constraints=constraints)
 
 
+def require_model(model: object) -> None:
+    if not isinstance(model, Model):
+        raise ModelError(f"model must be a km.Model(prior, motion, sensor), not {model!r:.60}")
+
+
 def named(role: str, function: Any) -> str:
     """A function's role, with its own name if it has one."""
     name = getattr(function, "__name__", "<")

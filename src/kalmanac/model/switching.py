@@ -1,5 +1,7 @@
 """A motion that is one of several, and may change at any step."""
 
+from __future__ import annotations
+
 import copy
 from bisect import bisect
 from collections.abc import Sequence
@@ -76,7 +78,7 @@ class Blend:
         self.motions, self.signatures = switching.motions, switching.signatures
         self.signature = Signature((*switching.signature.required, CHANCES), switching.signature.optional)
 
-    def rebound(self, rebind: Any) -> "Blend":
+    def rebound(self, rebind: Any) -> Blend:
         twin = copy.copy(self)
         twin.motions = tuple(map(rebind, self.motions))
         return twin

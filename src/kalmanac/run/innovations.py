@@ -11,7 +11,6 @@ from .. import notebook
 from ..engine.stepper import Stepper
 from ..model.gaussian import describe
 from ..model.space import Space
-from ..timeline.arrays import read_only
 
 Parts = tuple[Space, dict[str, np.ndarray]]
 
@@ -134,7 +133,7 @@ class Innovations(Surprise):
     def reading(self) -> np.ndarray:
         """The readings themselves."""
         readings = self._readings[..., 0] if self.space.scalar else self._readings
-        return read_only(readings if self._many else readings[0])
+        return (readings if self._many else readings[0]).copy()
 
     def __repr__(self) -> str:
         used = self.nis[self.accepted]

@@ -11,9 +11,9 @@ import numpy as np
 from numpy import ndarray
 
 from ..compiler import jit
-from ..errors import DataError, ModelError
+from ..errors import DataError
 from ..methods.kalman.readout import Readout, StateGaussian
-from ..model.model import Model
+from ..model.model import Model, require_model
 from ..timeline.clock import Clock, elapsed, same_time, step_length
 from . import pickling
 from .history import History
@@ -40,8 +40,7 @@ class Live:
     """
 
     def __init__(self, model: Model, method: Any = None, gate: Any = None, t0: Any = None, rewind: Any = 0.0) -> None:
-        if not isinstance(model, Model):
-            raise ModelError(f"model must be a km.Model(prior, motion, sensor), not {model!r:.60}")
+        require_model(model)
         if isinstance(rewind, timedelta | np.timedelta64):
             rewind = float(Clock().seconds(rewind, "rewind"))
         if not 0 <= rewind < math.inf:

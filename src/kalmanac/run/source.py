@@ -9,7 +9,6 @@ from ..engine.estimate import Estimate
 from ..engine.run import Run, Task
 from ..model.gaussian import Gaussian
 from ..model.model import Model
-from ..timeline.arrays import read_only
 from ..timeline.extend import last_row, on_steps, with_rows
 from ..timeline.timeline import Timeline
 from ..tracing.function import TracedFunction, TracedModel
@@ -47,8 +46,7 @@ class RunRecord:
         if gain not in self._innovations:
             self.traced.require_unchanged()
             self._innovations[gain] = self.run.innovations(self.timeline, gain)
-        space, parts = self._innovations[gain][sensor]
-        return space, type(parts)({name: read_only(array) for name, array in parts.items()})
+        return self._innovations[gain][sensor]
 
     def sensor(self, name: str | None) -> TracedFunction:
         """A sensor as this run read it."""

@@ -15,7 +15,6 @@ from ..engine.estimate import Estimate
 from ..errors import DataError
 from ..model.distribution import Distribution
 from ..model.space import Field, Space
-from ..timeline.arrays import read_only
 from ..timeline.extend import asked_for
 from ..timeline.timeline import Inputs, Timeline
 from .innovations import Innovations
@@ -59,7 +58,6 @@ class Trajectory:
     """A belief about the state at each of T rows. With many series, every array has a leading axis S.
 
     `path["field"]` is one field's trajectory, and `path[k]` the belief at row k (`path[s, k]` with many series).
-    Its arrays are read-only, because `at`, `forecast` and the rest are computed from them: edit a `.copy()`.
 
     >>> model = km.Model(km.Gaussian(0, var=1), km.RandomWalk(diffusion=1), lambda x: km.Gaussian(x, var=1))
     >>> path = km.filter(model, [2, 3.5])
@@ -86,35 +84,35 @@ class Trajectory:
         """The time of each row, as numbers or as datetimes in UTC."""
         timeline = self._timeline
         times = timeline.clock.times(timeline.t)
-        return np.broadcast_to(times, (timeline.series, timeline.rows)) if timeline.many else read_only(times[0])
+        return np.broadcast_to(times, (timeline.series, timeline.rows)) if timeline.many else times[0].copy()
 
     @property
     def mean(self) -> np.ndarray:
         """(T, n), or (T,) for a scalar state."""
-        return self._shaped(read_only(self._estimate.mean), vector=True)
+        return self._shaped(self._estimate.mean, vector=True)
 
     @property
     def var(self) -> np.ndarray:
-        return self._shaped(read_only(self._estimate.var), vector=True)
+        return self._shaped(self._estimate.var, vector=True)
 
     @cached_property
     def std(self) -> np.ndarray:
-        return read_only(np.sqrt(self.var))
+        return np.sqrt(self.var)
 
     @property
     def cov(self) -> np.ndarray:
         """(T, n, n)."""
-        return self._shaped(read_only(self._estimate.cov))
+        return self._shaped(self._estimate.cov)
 
     @property
     def loglik(self) -> Any:
         """The log-likelihood of the readings: a number, or one for each series."""
-        return None if self._estimate.loglik is None else self._shaped(read_only(self._estimate.loglik))
+        return None if self._estimate.loglik is None else self._shaped(self._estimate.loglik)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name not in self._estimate.extras:
             return object.__getattribute__(self, name)
-        return self._shaped(read_only(self._estimate.extras[name]))
+        return self._shaped(self._estimate.extras[name])
 
     def __len__(self) -> int:
         return self._timeline.rows
@@ -181,7 +179,7 @@ class Trajectory:
         """How each reading differed from the filter's prediction: `Innovations`, or a dict of them by sensor."""
         source, timeline, found = self._origin(), self._timeline, {}
         for name, feed in timeline.feeds.items():
-            t = self.t if feed.bounds is None else read_only(np.repeat(self.t, np.diff(feed.bounds), axis=-1))
+            t = self.t if feed.bounds is None else np.repeat(self.t, np.diff(feed.bounds), axis=-1)
             found[name] = Innovations(partial(source.innovations, name), t, feed.values, timeline.many)
         return found.get(None, found)
 

@@ -5,8 +5,8 @@ from ..engine.run import Task
 from ..errors import ModelError
 from ..methods.extended import Extended
 from ..model.distribution import probability
-from ..model.model import Model
 from ..timeline.timeline import Timeline
+from ..tracing.function import TracedModel
 from .source import RunRecord
 from .trajectory import Trajectory
 
@@ -20,8 +20,8 @@ def settings(method: Method | None, gate: float | None) -> tuple[Method, float |
     return method or _DEFAULT, None if gate is None else float(probability(gate, "gate"))
 
 
-def run_on(timeline: Timeline, task: Task, model: Model, method: Method, gate: float | None) -> Trajectory:
+def run_on(timeline: Timeline, task: Task, traced: TracedModel, method: Method, gate: float | None) -> Trajectory:
     """Filter or smooth a timeline, which the result then keeps."""
-    run = method.prepare(model, timeline, gate)
+    run = method.run(traced, timeline, gate)
     estimate = run.estimate(timeline, task)
     return Trajectory(estimate, timeline, RunRecord(run.traced, run, timeline, task, gate, estimate))

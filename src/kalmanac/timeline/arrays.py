@@ -30,13 +30,6 @@ def floats(value: object, name: str) -> np.ndarray:
         ) from None
 
 
-def read_only(array: np.ndarray) -> np.ndarray:
-    """A view through which the array cannot be edited."""
-    view = array.view()
-    view.setflags(write=False)
-    return view
-
-
 def _convert(value: Any) -> np.ndarray:
     if type(value) in (list, tuple):
         types = set(map(type, value))

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from ..compiler import memory
 from ..errors import DataError, ModelError
 from ..model.linear import Linear
-from ..model.model import CLOCK, Model, signature, title
+from ..model.model import CLOCK, Model, require_model, signature, title
 from ..model.space import Space, flatten
 from ..tracing.cache import keep, recall
 from ..tracing.fingerprint import fingerprint
+from ..tracing.function import TracedModel
 from ..tracing.untraced import PythonFunction
 from .arrays import first_where, floats, in_field_order, place
 from .clock import Clock, even_step, require_order, slack
@@ -19,11 +21,16 @@ from .labels import is_time, named_inputs, on_own_clocks, refuse_text_times, req
 from .timeline import Feed, Stream, Timeline
 
 
-def build_timeline(model: Model, y: Any, t: Any, inputs: Any, t0: Any) -> Timeline:
-    """`y` may be None for a timeline with no readings, if `t` is given."""
-    if not isinstance(model, Model):
-        raise ModelError(f"model must be a km.Model(prior, motion, sensor), not {model!r:.60}")
-    if type(y) is np.ndarray and inputs is None and t0 is None and (plainly := _plain_timeline(model, y, t)):
+def build_timeline(model: Model, y: Any, t: Any, inputs: Any, t0: Any, traced: TracedModel | None = None) -> Timeline:
+    """`y` may be None for a timeline with no readings, if `t` is given. `traced` is the reading that a run will use."""
+    require_model(model)
+    if (
+        traced
+        and type(y) is np.ndarray
+        and inputs is None
+        and t0 is None
+        and (plainly := _plain_timeline(traced, y, t))
+    ):
         return plainly
     given, clock = {} if y is None else by_sensor(model, y), Clock()
     asked = {name for each in (model.motion_signature, *model.sensor_signatures.values()) for name in each.names}
@@ -77,16 +84,17 @@ def build_timeline(model: Model, y: Any, t: Any, inputs: Any, t0: Any) -> Timeli
     return timeline
 
 
-def _plain_timeline(model: Model, y: np.ndarray, t: Any) -> Timeline | None:
+def _plain_timeline(traced: TracedModel, y: np.ndarray, t: Any) -> Timeline | None:
     """The commonest call, in a third of the time: one clean series of floats. None for anything else."""
+    model = traced.model
     sensor = model.sensor_signatures.get(None)
-    if sensor is None or sensor.required or model.motion_signature.required not in ((), ("dt",)):
+    if sensor is None or sensor.required or sensor.optional or model.motion_signature.required not in ((), ("dt",)):
         return None
     if y.dtype != np.float64 or y.ndim not in (1, 2) or not y.size or np.count_nonzero(np.isinf(y)):
         return None
-    if y.ndim == 2 and y.shape[1] > 1 and getattr(returned_space(model, None, {}, y.shape), "size", 0) != y.shape[1]:
+    if y.ndim == 2 and y.shape[1] > 1 and traced.sensor(None, {}).space.size != y.shape[1]:
         return None
-    if counted := t is None:
+    if t is None:
         t = np.arange(len(y), dtype=float)
     elif (
         model.stepwise
@@ -97,11 +105,11 @@ def _plain_timeline(model: Model, y: np.ndarray, t: Any) -> Timeline | None:
         or not math.isfinite(t.item(-1) - t.item(0))
     ):
         return None
-    feed, clock, t = Feed(floats(y, "y").reshape(1, len(y), -1)), Clock(), floats(t, "t")
+    else:
+        t = memory.copy(t)
+    feed, clock = Feed(memory.copy(y).reshape(1, len(y), -1)), Clock()
     clock.started = True
-    return Timeline(
-        t[None], t[:1], {}, {None: feed}, clock=clock, step=1.0 if model.stepwise else None, counted=counted
-    )
+    return Timeline(t[None], t[:1], {}, {None: feed}, clock=clock, step=1.0 if model.stepwise else None)
 
 
 def label_of(sensor: str | None) -> str:
@@ -211,7 +219,9 @@ def returned_space(model: Model, name: str | None, inputs: dict[str, Any], shape
     for first in [(0,), (0, 0)][: 1 + bool(arrays)]:
         try:
             with np.errstate(all="ignore"):
-                arguments = {n: 0.0 if n == "t" else np.nan_to_num(arrays[n][first], nan=1.0) for n in names}
+                arguments: dict[str, Any] = {
+                    n: 0.0 if n == "t" else np.nan_to_num(arrays[n][first], nan=1.0) for n in names
+                }
                 spaces.append(python(state, arguments).space)
         except Exception:  # tracing will say what is wrong
             continue

@@ -66,7 +66,6 @@ class Timeline:
     clock: Clock = field(default_factory=Clock)
     index: pd.Index | None = None  # the pandas index that the rows came with
     step: float | None = None  # for a motion that knows nothing of time, the time that one step takes
-    counted: bool = False  # whether `t` is 0, 1, 2… of our own making
 
     def __post_init__(self) -> None:
         if self.index is not None:  # it can be renamed, and may be a view of the user's array

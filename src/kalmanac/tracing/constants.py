@@ -16,11 +16,18 @@ class ConstantPool:
     def __init__(self) -> None:
         self.functions: list[Expression] = []
         self.tables = Tables()
+        self._identities: tuple[int, ...] = ()
         self.opaque = False  # whether any function runs as Python
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._identities = tuple(each.identity for each in self.functions)  # which are new in each process
 
     def add(self, function: Expression) -> Expression:
         self.functions.append(function)
-        self.opaque |= bool(function.opaque)
+        self._identities += (function.identity,)
+        if function.opaque:
+            self.opaque = True
         return function
 
     def table(self, values: np.ndarray) -> Table:
@@ -29,7 +36,7 @@ class ConstantPool:
     @property
     def key(self) -> tuple[Any, ...]:
         """Equal for pools that differ only in their `constants`."""
-        return *[each.identity for each in self.functions], *[table.shape for table in self.tables]
+        return (*self._identities, *[table.shape for table in self.tables]) if self.tables else self._identities
 
     def constants(self) -> np.ndarray:
         """Every number that is left out of the structure: each function's in turn, then the tables."""

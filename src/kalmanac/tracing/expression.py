@@ -110,6 +110,7 @@ class Expression:
     """
 
     identity: int
+    flows = False  # whether `arrays` are those of a `Substep`
 
     def __init__(self, name: str, leaves: Leaves) -> None:
         self.name, self.graph = name, leaves.graph
@@ -124,6 +125,7 @@ class Expression:
 
     def identify(self) -> None:
         """Set `identity`, once the rest is in place."""
+        self.flows = tuple(kind for kind, _ in self.extras) == FLOW
         shapes = [(name, x.shape) for name, x in self.arguments.items()]
         parts = *shapes, *[(kind, node.index) for kind, node in self.extras], *map(_key, self.arrays)
         key = self.domain.key, self.space.key, self.matrix, self.opaque, self.graph.structure, *parts
@@ -150,11 +152,6 @@ class Expression:
         if numbers:
             twin.constants = numbers + self.constants[len(numbers) :]
         return twin
-
-    @property
-    def flows(self) -> bool:
-        """Whether `arrays` are those of a `Substep`."""
-        return tuple(kind for kind, _ in self.extras) == FLOW
 
     @property
     def leaves(self) -> list[Node]:

@@ -68,13 +68,13 @@ class TracedFunction:
         if self._trace is None:
             self._read_afresh(point, examples, None if mark is None else key)
         else:
-            self._probes = self._trace.probes
+            self.probes = self._trace.probes
         if self._trace is not None and self._trace.indexes:
             self.name.remedy = f"{_BAD_INDEX}. {self.name.remedy}".removesuffix(". ")
 
     def _read_afresh(self, point: np.ndarray, examples: Examples, key: Hashable) -> None:
         """With a `key`, the trace may serve other functions."""
-        self._probes = first_probes(self.domain, point, examples)
+        self.probes = first_probes(self.domain, point, examples)
         too_large = self.optional and self.domain.size > MOST_STATES
         self._trace = trace = None if too_large else self._try_to_trace(examples, in_part=True, limited=self.optional)
         if trace is None:
@@ -101,7 +101,7 @@ class TracedFunction:
         """That of its results."""
         if self._trace is not None:
             return self._trace.space
-        return self._space or self.python.first_result(self._probes, plain_values)[0]
+        return self._space or self.python.first_result(self.probes, plain_values)[0]
 
     @property
     def kinds(self) -> set[type]:
@@ -155,8 +155,8 @@ class TracedFunction:
             self.python.require_unchanged()
             if self.returns is None and self.kinds & {Gaussian, StudentT}:
                 self.python.space = self.space  # with the angles that the trace proved
-        view = PythonView(self.python, reader, self._probes).expression()
-        self.python.make_record(self._probes)
+        view = PythonView(self.python, reader, self.probes).expression()
+        self.python.make_record(self.probes)
         self._calls_python = True
         if failure is not None and not self.optional:
             warn_slow(self.name, failure)
@@ -189,8 +189,8 @@ class TracedFunction:
 
     def _run(self, in_part: bool, limited: bool, rebind: bool) -> tuple[Trace, ModelFunction, list[Reader]]:
         """A trace, the function that it must agree with, and the readers whose views have been taken."""
-        shapes = {name: x.shape for name, x in self._probes[0].arguments.items()}
-        trace, function = Trace(Leaves(self.domain, shapes), self._probes), self.python.function
+        shapes = {name: x.shape for name, x in self.probes[0].arguments.items()}
+        trace, function = Trace(Leaves(self.domain, shapes), self.probes), self.python.function
         if in_part and self.returns is not None and isinstance(function, Flowing):
             trace.flows, function = True, FlowOf(function)
         if limited and not trace.flows:  # as Python, a flow is slower still than its compilation
@@ -240,20 +240,20 @@ class TracedFunction:
         if not recall(key):
             python = PythonFunction(function, self.name, self.domain)
             with as_if_traced():
-                self.python.require_pure(self._probes)
+                self.python.require_pure(self.probes)
                 require_agreement(trace, python, readers, examples)
             keep(key, True)
 
     def _record(self, examples: Examples) -> None:
-        self.python.require_pure(self._probes)
-        self.python.make_record([*self._probes, *spread_probes(self._probes[0], examples, 4)])
+        self.python.require_pure(self.probes)
+        self.python.make_record([*self.probes, *spread_probes(self.probes[0], examples, 4)])
 
     def _leave_to_python(self) -> None:
         self._calls_python = True
-        result = self.python.first_result(self._probes, self._fitting)
+        result = self.python.first_result(self.probes, self._fitting)
         self._kinds = {type(result)}
         self._space = (self.returns or result.space) if isinstance(result, Distribution) else None
-        if self.returns is None and self._space and may_be_angle(self.python, self._space, self._probes[0]):
+        if self.returns is None and self._space and may_be_angle(self.python, self._space, self.probes[0]):
             proof = self._try_to_trace({}, in_part=False) if self.optional else None
             if proof is None:
                 raise undeclared(self.name, "it runs as Python, so that cannot be proved")
@@ -284,8 +284,8 @@ class TracedModel:
         self.optional = optional
         self._functions: dict[tuple[object, ...], TracedFunction] = {}
 
-    def _function(self, function: ModelFunction, role: str, examples: Examples, moves: bool = False) -> TracedFunction:
-        key = role, _shapes(examples)
+    def function(self, function: ModelFunction, role: str, examples: Examples, moves: bool = False) -> TracedFunction:
+        key = role, _shapes(examples) if examples else ()
         if (found := self._functions.get(key)) is None:
             found = TracedFunction(function, role, self.space, self.point, examples, moves, self.optional)
             self._functions[key] = found
@@ -295,15 +295,19 @@ class TracedModel:
         """The motion, or each mode of a `Switching` one."""
         motion = self.model.motion
         if not isinstance(motion, Switching):
-            return [] if motion is None else [self._function(motion, "motion", examples, moves=True)]
+            return [] if motion is None else [self.function(motion, "motion", examples, moves=True)]
         own = [{name: x for name, x in examples.items() if name in asked.names} for asked in motion.signatures]
-        return [self._function(mode, f"motion {i}", own[i], moves=True) for i, mode in enumerate(motion.motions)]
+        return [self.function(mode, f"motion {i}", own[i], moves=True) for i, mode in enumerate(motion.motions)]
 
     def sensor(self, name: str | None, examples: Examples) -> TracedFunction:
-        return self._function(self.model.sensors[name], title(name), examples)
+        return self.function(self.model.sensors[name], title(name), examples)
+
+    def name(self, role: str) -> str:
+        """How messages refer to the function that has been read in this role."""
+        return next((each.name for (its_role, _), each in self._functions.items() if its_role == role), role)
 
     def constraints(self) -> list[TracedFunction]:
-        return [self._function(each.function, f"constraint {i}", {}) for i, each in enumerate(self.model.constraints)]
+        return [self.function(each.function, f"constraint {i}", {}) for i, each in enumerate(self.model.constraints)]
 
     def require_unchanged(self) -> None:
         """Raise if a function that runs as Python no longer gives what it did. Those that were traced cannot change."""

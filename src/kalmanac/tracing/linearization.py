@@ -27,7 +27,7 @@ class GaussianFunction:
         self.ws, self.bound, self.arguments, self.traced = ws, bound, arguments, bound.traced
         table = bound.traced.matrix
         self.matrix = ws.given(bound.constants[table]) if table else None
-        self._crossed: tuple[np.ndarray, FlowMoments] | None = None
+        self._integrated: tuple[np.ndarray, FlowMoments] | None = None
         self._evaluated: tuple[np.ndarray, list[Any]] | None = None
 
     def _arrays(self, x: np.ndarray) -> list[Any]:
@@ -40,11 +40,11 @@ class GaussianFunction:
         """The degrees of freedom, if the noise is Student's t."""
         return None if self.traced.flows or self.traced.arrays[-1] is None else self._arrays(x)[-1][0]
 
-    def _crossing(self, x: np.ndarray) -> FlowMoments:
+    def _flow_moments(self, x: np.ndarray) -> FlowMoments:
         """One loop over a flow's substeps gives the value, the noise and the Jacobian at x."""
-        if self._crossed is None or self._crossed[0] is not x:
-            self._crossed = x, FlowMoments(self.ws, self.bound, x, self.arguments)
-        return self._crossed[1]
+        if self._integrated is None or self._integrated[0] is not x:
+            self._integrated = x, FlowMoments(self.ws, self.bound, x, self.arguments)
+        return self._integrated[1]
 
     def mean(self, x: np.ndarray, repeats: int = 1) -> np.ndarray:
         """The value alone, which is wanted so many times a step."""
@@ -59,7 +59,7 @@ class GaussianFunction:
         if self.matrix is not None:
             return self.matrix
         if self.traced.flows:
-            return self._crossing(x).jacobian()
+            return self._flow_moments(x).jacobian()
         if isinstance(self.ws, Looped) and self.bound.is_dense:
             return self.bound.looped_slopes(self.ws, x, self.arguments)
         return self.bound.slopes(x, self.arguments, lambda: self.ws.values(belief.weights))
@@ -75,9 +75,9 @@ class GaussianFunction:
     def at(self, x: np.ndarray) -> Conditional:
         """The value at x, with no slopes."""
         if self.traced.flows:
-            crossing = self._crossing(x)
-            noise = Factors(crossing.columns.value, self.ws.values(crossing.weights.value))
-            return Conditional(crossing.x.value, None, noise)
+            moments = self._flow_moments(x)
+            noise = Factors(moments.columns.value, self.ws.values(moments.weights.value))
+            return Conditional(moments.x.value, None, noise)
         mean, *rest = self._arrays(x)
         if not rest:
             return Conditional(mean, None, Factors(None, np.zeros(0)))

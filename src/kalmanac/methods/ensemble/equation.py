@@ -42,7 +42,7 @@ class BatchFlow(Flow):
     def __init__(self, motion: Continuous, traced: TracedModel, examples: Examples) -> None:
         self.space = space = traced.space
         examples = {name: x for name, x in examples.items() if name != "dt"}
-        self.drift = MemberFunction(traced._function(_FlatRates(motion.f, space), "motion's rate", examples))
+        self.drift = MemberFunction(traced.function(_FlatRates(motion.f, space), "motion's rate", examples))
         self.name = Name.of(named("motion", motion), motion)
         self.noise = motion.diffusion_on(space.present(traced.point))
         self.longest_share = 1 / (motion.steps or 1)

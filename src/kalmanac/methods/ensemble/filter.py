@@ -10,7 +10,7 @@ import numpy as np
 from ...compiler import jit
 from ...compiler.interpreter import Executor
 from ...compiler.program import Program
-from ...engine.failure import MOTION, Failure
+from ...engine.failure import Failure
 from ...engine.fields import Fields, Shape
 from ...engine.filter import Filter, Kernels, Writer
 from ...engine.interpreted import Interpreted
@@ -111,10 +111,6 @@ class EnsembleFilter(Filter):
 
     def reading_output(self, task: str, sensor: str | None) -> int:
         return self.report(task, sensor).size if task in _REPORTING else 0
-
-    def name(self, sensor: int) -> str:
-        function = self.motion if sensor == MOTION else self.sensors[list(self.model.sensors)[sensor]]
-        return function.name if function else super().name(sensor)
 
     def error(self, failure: Failure, where: str, arguments: dict[str, Any]) -> BaseException:
         if failure.cause == NO_SCALE:

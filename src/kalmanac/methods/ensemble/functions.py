@@ -84,7 +84,7 @@ class MemberFunction:
             arrays = expression.arrays[:1] if expression.flows else expression.arrays
             self.shapes = [x.shape for x in arrays if x is not None]
         else:
-            traced.python.first_result(traced._probes, self.require_usable)
+            traced.python.first_result(traced.probes, self.require_usable)
         self.space = traced.space
 
     def reader(self) -> Reader:

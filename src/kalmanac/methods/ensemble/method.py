@@ -9,7 +9,7 @@ from ...errors import ModelError
 from ...model.model import Model
 from ...timeline.timeline import Timeline
 from ...tracing.function import TracedModel
-from ..sampling.filter import SamplingFilter, seed_from
+from ..sampling.filter import require_samplable, seed_from
 from .localization import Localization
 from .model import EnsembleModel, EnsembleOptions
 from .results import EnsembleRun
@@ -59,7 +59,7 @@ class Ensemble(Method):
     def _applied(self, traced: TracedModel, gate: float | None) -> EnsembleModel:
         if gate is not None:  # a Mixture, which other samplers offer, is no remedy here
             raise ModelError("gate= is for Extended and Unscented: give the sensor heavy tails, with km.StudentT")
-        SamplingFilter(traced, gate)  # which refuses what no sampler can run
+        require_samplable(traced.model, gate)
         return EnsembleModel(traced, EnsembleOptions(self.count, self.seed, self.inflation, self.update, self.localize))
 
     def run(self, traced: TracedModel, timeline: Timeline, gate: float | None) -> EnsembleRun:

@@ -194,7 +194,7 @@ class GridFilter(SamplingFilter):
         if not likelihood.max() < np.inf:  # no fault where the state cannot be
             broken = ~(likelihood < np.inf)
             if np.exp(state.log[broken]).sum() > 1e-9:
-                raise breakdown(title(sensor), HERE, arguments)
+                raise breakdown(self.traced.name(title(sensor)), HERE, arguments)
             likelihood = np.where(broken, -np.inf, likelihood)
         log = state.log + likelihood
         detail = None if state.discrete else self._detail(state, likelihood, guides_of(sensed), sense)

@@ -33,9 +33,11 @@ class KalmanFilter(GaussianModel):
     ) -> None:
         super().__init__(traced, method, gate, motion, sensors)
         self.prior = self.layout.pack(self.model.prior)
-        n, m = self.space.dims, sum([each.space.dims for each in self.sensors.values()])
-        self.row_cost = (100 + n * n * (n + m)) * (1 + 3 * self.layout.modes)
-        if self.pool.opaque or self.constraints or method.iterations > 1 or any(x.flows for x in self.motions):
+        n = size = self.space.dims
+        for sensor in self.sensors.values():
+            size += sensor.space.dims
+        self.row_cost = (100 + n * n * size) * (1 + 3 * self.layout.modes)
+        if self.pool.opaque or self.constraints or method.iterations > 1 or (self.motions and self.motions[0].flows):
             self.has_fixed_cost = False
 
     def init(self, states: np.ndarray, first: int) -> None:
@@ -68,20 +70,21 @@ class KalmanFilter(GaussianModel):
 
     def kernels(self, task: str, timeline: Timeline | None, starts: np.ndarray | None) -> KalmanKernels:
         assert timeline is not None
-        starts = self.prior[None] if starts is None else starts
-        is_plain = task in _PLAIN_TASKS and not (self.constraints or self.pool.opaque)
-        lanes = jit.lane_count() if is_plain and max(timeline.series, len(starts)) > 2 else 1
-        is_long = timeline.rows > 8 * WINDOW and timeline.rows * self.row_cost > WORTH_WATCHING
-        may_settle = (
-            is_long
-            and is_plain
-            and (lanes == 1 or self.space.dims > LARGEST_GROUP + 2)
-            and kept((is_time_invariant, self.key), lambda: [is_time_invariant(self)])[0]
-            and is_mostly_regular(self, timeline)
-        )
-        return self.kernels_for(
-            "smooth" if task == "sample" else task, self.layout.couplings(starts), lanes, may_settle
-        )
+        count, lanes, may_settle = timeline.series if starts is None else max(timeline.series, len(starts)), 1, False
+        if task in _PLAIN_TASKS and not (self.constraints or self.pool.opaque):
+            lanes = jit.lane_count() if count > 2 else 1
+            may_settle = timeline.rows > 8 * WINDOW and self._may_settle(timeline, lanes)
+        if starts is None and self.model.prior.spread.columns is None:
+            couplings: tuple[int, ...] = ()
+        else:
+            couplings = self.layout.couplings(self.prior[None] if starts is None else starts)
+        return self.kernels_for("smooth" if task == "sample" else task, couplings, lanes, may_settle)
+
+    def _may_settle(self, timeline: Timeline, lanes: int) -> bool:
+        if timeline.rows * self.row_cost <= WORTH_WATCHING or (lanes > 1 and self.space.dims <= LARGEST_GROUP + 2):
+            return False
+        is_invariant = kept((is_time_invariant, self.key), lambda: is_time_invariant(self))
+        return is_invariant and is_mostly_regular(self, timeline)
 
     def kernels_for(
         self, purpose: Hashable, couplings: tuple[int, ...] | None, lanes: int = 1, may_settle: bool = False

@@ -35,6 +35,7 @@ class StateLayout:
             steady_step=(),  # the time step at which the covariance has stopped changing, or zero
             outliers=(sensors, 3 + min(n, REMEMBERED)),  # see `recovery.Outliers`
         )
+        self.key = repr((space.key, sensors, modes))
         spans = self.fields.spans
         self.mean, self.weights, self.columns = spans["mean"], spans["weights"], spans["columns"]
         self.deviance, self.mantissa = spans["deviance"].start, spans["mantissa"].start

@@ -1,6 +1,7 @@
 """What the Gaussian methods have in common. A new one need only write `approximate`."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -21,9 +22,13 @@ from .switching_run import SwitchingRun
 
 
 class GaussianMethod(Method):
-    """Subclasses are hashable, because their settings are part of the compiled code."""
+    """A subclass shows all its settings in its `repr`."""
 
     iterations = 1
+
+    @cached_property
+    def key(self) -> str:
+        return f"{type(self).__module__}.{self!r}"
 
     def approximate(self, function: GaussianFunction, mean: np.ndarray, belief: Factors) -> Conditional:
         """The function as linear in the belief's z, with Gaussian noise."""

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from ...compiler.graph import ancestors, is_zero
-from ...engine.failure import MOTION
 from ...engine.filter import Filter
 from ...linalg.conditional import Conditional
 from ...linalg.factors import Factors
@@ -21,10 +20,13 @@ from .layout import StateLayout
 
 
 class Approximation(Protocol):
-    """A method's part in the filter. It is hashable, because its settings are part of the compiled code."""
+    """A method's part in the filter. Its settings are part of the compiled code, which its `key` stands for."""
 
     @property
     def iterations(self) -> int: ...
+
+    @property
+    def key(self) -> str: ...
 
     def approximate(self, function: GaussianFunction, mean: np.ndarray, belief: Factors) -> Conditional: ...
 
@@ -70,19 +72,22 @@ class GaussianModel(Filter):
         if gate is not None and sensors:
             self.gate = pool.table(gate_limits(gate, max(each.space.dims for each in self.sensors.values())))
         self.constraints: list[Bounded] = []
-        for constraint, function in zip(
-            model.constraints, traced.constraints() if model.constraints else (), strict=True
-        ):
+        if model.constraints:
+            self._add_constraints()
+        self.constants, self.state_size = pool.constants(), self.layout.size
+
+    def _add_constraints(self) -> None:
+        pool = self.pool
+        for constraint, function in zip(self.model.constraints, self.traced.constraints(), strict=True):
             expression = pool.add(function.value())
             lower, upper = constraint.bounds(expression.space.size)
             sides = map(Sides, (lower > -np.inf).tolist(), (upper < np.inf).tolist(), (lower == upper).tolist())
             self.constraints.append(Bounded(expression, pool.table(np.concatenate([lower, upper])), tuple(sides)))
-        self.constants, self.state_size = pool.constants(), self.layout.size
 
     @property
     def key(self) -> tuple[Any, ...]:
-        structure = self.pool.key, len(self.motions), self.gate, *[each.sides for each in self.constraints]
-        return self.method, self.space.key, self.state_size, self.layout.modes, structure
+        sides = self.constraints and tuple([each.sides for each in self.constraints])
+        return self.method.key, self.layout.key, self.pool.key, len(self.motions), self.gate, sides or None
 
     @property
     def is_large(self) -> bool:
@@ -98,11 +103,6 @@ class GaussianModel(Filter):
 
     def kind(self, sensor: str | None) -> Hashable:
         return self.sensors[sensor].identity
-
-    def name(self, sensor: int) -> str:
-        if sensor != MOTION:
-            return self.sensors[list(self.model.sensors)[sensor]].name
-        return self.motions[0].name if len(self.motions) == 1 else "motion"
 
 
 def may_be_exact(sensor: Expression) -> bool:

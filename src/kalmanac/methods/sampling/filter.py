@@ -11,6 +11,7 @@ from ...engine.limits import require_memory
 from ...engine.stepper import Stepper, call_key
 from ...errors import ModelError
 from ...model.gaussian import Gaussian, presence
+from ...model.model import Model
 from ...model.space import Space
 from ...model.switching import Switching
 from ...tracing.expression import Reader
@@ -39,6 +40,20 @@ def seed_from(rng: Any) -> int:
         raise ModelError(f"rng must be a seed of 0 or more, or a NumPy Generator, not {rng!r}") from None
 
 
+def require_samplable(model: Model, gate: float | None) -> None:
+    """Refuse what no sampling method can run."""
+    if gate is not None:
+        raise ModelError("gate= is for Extended and Unscented: give the sensor heavy tails, with StudentT or Mixture")
+    prior = model.prior
+    if isinstance(model.motion, Switching):
+        model.motion(None)  # which says why not
+    if isinstance(prior, Gaussian) and np.isinf(prior.spread.weights).any():
+        raise ModelError(
+            "an unknown start (std=inf) needs km.Extended() or km.Unscented(): here give the prior a wide, finite "
+            "spread, such as km.Uniform(low, high)"
+        )
+
+
 class SamplingFilter(Stepper):
     """A subclass writes `start`, `predict`, `update`, `belief`, `loglik`, `summary`, `size` and `smoothed`.
 
@@ -47,19 +62,8 @@ class SamplingFilter(Stepper):
     """
 
     def __init__(self, traced: TracedModel, gate: float | None) -> None:
-        if gate is not None:
-            raise ModelError(
-                "gate= is for Extended and Unscented: give the sensor heavy tails, with StudentT or Mixture"
-            )
-        model, prior = traced.model, traced.model.prior
-        if isinstance(model.motion, Switching):
-            model.motion(None)  # which says why not
-        if isinstance(prior, Gaussian) and np.isinf(prior.spread.weights).any():
-            raise ModelError(
-                "an unknown start (std=inf) needs km.Extended() or km.Unscented(): here give the prior a wide, finite "
-                "spread, such as km.Uniform(low, high)"
-            )
-        self.traced, self.model, self.space, self.point = traced, model, traced.space, traced.point
+        require_samplable(traced.model, gate)
+        self.traced, self.model, self.space, self.point = traced, traced.model, traced.space, traced.point
         self._mapped: dict[Any, Mapped] = {}
 
     def start(self, series: int = 0) -> Any:

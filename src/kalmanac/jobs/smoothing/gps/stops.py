@@ -31,9 +31,9 @@ def find_stops(
     """
     first, last = _proposals(readings, inputs["jump"], velocity, variance)
     earliest, latest = (bound[first] for bound in bounds(readings.track))
-    parked, stirred = np.zeros(len(variance)), np.ones(len(variance))
+    parked, drift_scale = np.zeros(len(variance)), np.ones(len(variance))
     if not len(first):
-        return parked, stirred
+        return parked, drift_scale
     rows, stretch = _spans(np.maximum(first - _CONTEXT_ROWS, earliest), np.minimum(last + _CONTEXT_ROWS, latest))
     inside = (first[stretch] <= rows) & (rows < last[stretch])
     moving = _logliks(readings, inputs, rows, stretch)
@@ -42,11 +42,11 @@ def find_stops(
         resting = _logliks(readings, inputs, rows, stretch, parked=1.0 * inside, drift=drift)
         is_stop = total(np.nan_to_num(resting - moving), stretch) + np.log(prior_odds) > 0
         steps = rows[is_stop & inside]
-        parked[steps], stirred[steps], stirred[steps + 1] = 1.0, factor, factor
+        parked[steps], drift_scale[steps], drift_scale[steps + 1] = 1.0, factor, factor
         if is_stop.all():
             break
         rows, stretch, inside, moving = (values[~is_stop] for values in (rows, stretch, inside, moving))
-    return parked, stirred
+    return parked, drift_scale
 
 
 def lingering(readings: WeightedReadings, parked: np.ndarray, drift: np.ndarray) -> np.ndarray:

@@ -175,16 +175,18 @@ def _with_stops(
 ) -> _Adapted:
     """Find the stops, given the velocity and its variance, and then what the fixes leave of the drift."""
     receiver, weight, inputs, whole, _ = adapted
-    stirred = np.ones(len(whole))
+    drift_scale = np.ones(len(whole))
     if settings.diffusion is None:
-        parked, stirred = find_stops(readings, inputs | {"drift": whole}, *motion)
+        parked, drift_scale = find_stops(readings, inputs | {"drift": whole}, *motion)
         inputs = inputs | {"parked": parked}
     if settings.drift is not None:
         return adapted._replace(inputs=inputs)
-    whole = stirred * whole
+    whole = drift_scale * whole
     shown, unbiased = drift_shown(readings, inputs | {"drift": whole})
     receiver = receiver._replace(drift=receiver.drift * float(np.median(shown / whole)))
-    return _Adapted(receiver, weight, inputs | {"drift": stirred * inputs["drift"] * shown / whole}, shown, unbiased)
+    return _Adapted(
+        receiver, weight, inputs | {"drift": drift_scale * inputs["drift"] * shown / whole}, shown, unbiased
+    )
 
 
 def _followed(readings: WeightedReadings, fixes: Fixes, rows: np.ndarray, settings: Settings) -> Track:
