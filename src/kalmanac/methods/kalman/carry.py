@@ -122,6 +122,7 @@ class KalmanState:
         sums = fields["deviance"].load(), fields["mantissa"].load()
         self.likelihood = (NoLikelihood if tier.is_compact else LikelihoodSum)(p, ws, *sums)
         self.steady_step = p.variable(fields["steady_step"].load())
+        self.watch = Variables(p, fields["watch"].read())
         self.outliers = layout.fields.views(target)["outliers"]
         if not self.is_in_place:
             _copy(p, fields["outliers"].flat(), self.outliers.flat())
@@ -154,6 +155,7 @@ class KalmanState:
             fields["columns"][j, i] = columns[j, i]
         self.likelihood.store(fields["deviance"], fields["mantissa"])
         fields["steady_step"].write(self.steady_step.value)
+        fields["watch"].write(self.watch.value)
         for i, mode in enumerate(self.modes, 1):
             mode.store(target.part(i * layout.own, layout.own))
         target.part(layout.chances.start, len(self.modes)).write(self.chances.value)

@@ -18,7 +18,7 @@ from .functions import BoundModel
 from .model import GaussianModel
 from .record import Record
 from .smoother import SmootherStep
-from .steady import WatchingStep
+from .steady import SettlingStep
 from .step import KalmanStep, TooHeavy
 from .switching import SwitchingStep
 
@@ -29,13 +29,15 @@ MOST_UNROLLED = 60  # states, however sparse
 
 
 def steps_for(bound: BoundModel, task: str, may_repeat: bool = False, may_settle: bool = False) -> Step[KalmanState]:
-    """The plain steps, and what the model wraps round them."""
+    """The model's own steps, or else the plain ones, and what it wraps round them."""
     if task in BACKWARD:
         return SmootherStep(bound, task)
-    if bound.model.layout.modes:
-        step: KalmanStep = SwitchingStep(bound, task)
+    if own := bound.model.own_steps:
+        step: KalmanStep = own(bound, task, may_repeat)
+    elif bound.model.layout.modes:
+        step = SwitchingStep(bound, task)
     elif may_settle and bound.tier.program.lanes == 1 and not bound.tier.ws.unknown:
-        step = WatchingStep(bound, task, may_repeat)
+        step = SettlingStep(bound, task, may_repeat)
     else:
         step = KalmanStep(bound, task, may_repeat)
     return ConstrainedStep(step) if bound.model.constraints else step

@@ -33,6 +33,7 @@ class StateLayout:
             deviance=(),  # -2 loglik is this plus the log of the next
             mantissa=(),
             steady_step=(),  # the time step at which the covariance has stopped changing, or zero
+            watch=(2,),  # for a curved model: see `solver.watch`
             outliers=(sensors, 3 + min(n, REMEMBERED)),  # see `recovery.Outliers`
         )
         self.key = repr((space.key, sensors, modes))

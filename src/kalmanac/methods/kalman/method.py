@@ -1,21 +1,21 @@
 """What the Gaussian methods have in common. A new one need only write `approximate`."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from ...engine.method import Method
+from ...engine.method import Method, examples_of
 from ...engine.run import Run
 from ...engine.stepper import Stepper
 from ...errors import ModelError
 from ...linalg.conditional import Conditional
 from ...linalg.factors import Factors
 from ...model.model import Model
-from ...model.switching import Switching
 from ...timeline.timeline import Timeline
 from ...tracing.function import TracedModel
 from ...tracing.linearization import GaussianFunction
+from .filter import KalmanFilter
 from .run import KalmanRun, logliks
 from .stepper import KalmanStepper
 from .switching_run import SwitchingRun
@@ -38,7 +38,10 @@ class GaussianMethod(Method):
         """Raise if the settings do not suit a state of this size."""
 
     def run(self, traced: TracedModel, timeline: Timeline, gate: float | None) -> Run:
-        return (SwitchingRun if isinstance(traced.model.motion, Switching) else KalmanRun)(traced, self, timeline, gate)
+        filter = KalmanFilter(traced, self, gate, *examples_of(traced.model, timeline))
+        if filter.layout.modes:
+            return SwitchingRun(filter, timeline, partial(self.run, gate=gate))
+        return KalmanRun(filter, timeline)
 
     def stepper(self, traced: TracedModel, gate: float | None) -> Stepper:
         return KalmanStepper(traced, self, gate)
@@ -47,7 +50,9 @@ class GaussianMethod(Method):
         filters, found = {}, np.full(len(models), np.nan)
         for i, model in enumerate(models):
             try:
-                filters[i] = KalmanRun(TracedModel(model), self, timeline, gate).filter
+                filters[i] = KalmanRun(
+                    KalmanFilter(self.read(model), self, gate, *examples_of(model, timeline)), timeline
+                ).filter
             except ModelError:
                 continue
         found[list(filters)] = logliks(list(filters.values()), timeline)

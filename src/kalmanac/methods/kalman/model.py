@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -51,6 +51,7 @@ class GaussianModel(Filter):
     """`motions` has the motion, or each mode of a `Switching` one."""
 
     shares_sensors = True
+    own_steps: Callable[..., Any] | None = None  # a kind of `KalmanStep` to take in place of the plain one
 
     def __init__(
         self,
@@ -87,7 +88,15 @@ class GaussianModel(Filter):
     @property
     def key(self) -> tuple[Any, ...]:
         sides = self.constraints and tuple([each.sides for each in self.constraints])
-        return self.method.key, self.layout.key, self.pool.key, len(self.motions), self.gate, sides or None
+        return (
+            self.method.key,
+            self.layout.key,
+            self.pool.key,
+            len(self.motions),
+            self.gate,
+            sides or None,
+            self.own_steps,
+        )
 
     @property
     def is_large(self) -> bool:

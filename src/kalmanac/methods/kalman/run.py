@@ -7,73 +7,36 @@ from typing import Any
 
 import numpy as np
 
-from ...engine.driver import Outputs, Scan, Stretch
+from ...engine.driver import Scan
 from ...engine.estimate import Estimate
 from ...engine.failure import breakdown
-from ...engine.method import examples_of
 from ...engine.run import Reports, Run, Task, by_reading, by_row
 from ...errors import DataError, ModelError
 from ...timeline.timeline import Feed, Timeline
-from ...tracing.function import TracedModel
 from . import report
 from .estimate import GaussianEstimate
 from .filter import KalmanFilter
-from .model import Approximation
-from .recovery import CONFIRMS, after_jumps
-
-WORTH_KEEPING = 32  # states, past which to filter a row again takes longer than to touch fresh memory for its record
-
-
-class KalmanScan(Scan):
-    filter: KalmanFilter
-
-    def room(self, outputs: Outputs) -> int:
-        return super().room(outputs) * (2 if self.filter.space.dims > WORTH_KEEPING else 1)
-
-    def smooth(self, block: slice, states: np.ndarray, outputs: Outputs) -> None:
-        """A jump shows only some readings after it. If there are any, further passes take each where it began."""
-        lineup, layout, room = self.lineup, self.filter.layout, self.room(outputs)
-        marked = [each for each in lineup.wiring.channels if self.filter.may_doubt(lineup.names[each.numbers[0]])]
-        if not marked:
-            return super().smooth(block, states, outputs)
-        offsets = [lineup.offsets(each) for each in marked]
-        shapes = [(len(states), ends[-1], 1) for ends in offsets]
-        # Most runs have no jump, so at first all the readings of a series share one place, for their highest mark.
-        start, highest, task = states.copy(), np.zeros(len(states)), "record"
-        marks = [np.ndarray(shape, buffer=highest, strides=(8, 0, 8)) for shape in shapes]
-        stretches = self.record(block, states, room, marks)
-        if CONFIRMS in highest:
-            stretches.clear()
-            self.record(block, start.copy(), 0, marks := [np.zeros(shape) for shape in shapes])
-            for each, ends in zip(marks, offsets, strict=True):
-                for own in np.split(each[..., 0], ends[1:-1], axis=1):
-                    own[:] = after_jumps(own)
-            stretches = self.record(block, start, room, marks, task=(task := "leap"))
-            sums = [layout.deviance, layout.mantissa]
-            start[:, sums] = states[:, sums]  # the likelihood stays the filter's
-            states[:] = start
-
-        def again(states: np.ndarray, stretch: Stretch) -> None:
-            self.call(task, block, states, stretch, marks)
-
-        for _ in self.backward(block, states, stretches, outputs, again):
-            pass
+from .jumps import KalmanScan
 
 
 class KalmanRun(Run):
     filter: KalmanFilter
 
-    def __init__(self, traced: TracedModel, method: Approximation, timeline: Timeline, gate: float | None) -> None:
-        super().__init__(KalmanFilter(traced, method, gate, *examples_of(traced.model, timeline)))
-        for name, sensor in self.filter.sensors.items():
+    def __init__(self, filter: KalmanFilter, timeline: Timeline) -> None:
+        super().__init__(filter)
+        for name, sensor in filter.sensors.items():
             timeline.require_sizes(name, sensor.space)
 
+    def scan(self, filter: KalmanFilter, timeline: Timeline, task: str, starts: np.ndarray | None = None) -> Scan:
+        """Every pass over the readings begins here."""
+        return KalmanScan(filter, timeline, task, starts)
+
     def estimate(self, timeline: Timeline, task: Task, after: Estimate | None = None) -> Estimate:
-        scan = KalmanScan(self.filter, timeline, task, None if after is None else np.atleast_2d(after.final))
+        scan = self.scan(self.filter, timeline, task, None if after is None else np.atleast_2d(after.final))
         return GaussianEstimate(self.filter.space, **by_row(scan), loglik=scan.loglik, final=scan.finals)
 
     def innovations(self, timeline: Timeline, gain: bool = False) -> Reports:
-        return self._reports(Scan(self.filter, timeline, "gain" if gain else "innovations"))
+        return self._reports(self.scan(self.filter, timeline, "gain" if gain else "innovations"))
 
     def _reports(self, scan: Scan) -> Reports:
         spaces = {name: sensor.space for name, sensor in self.filter.sensors.items()}
@@ -108,7 +71,7 @@ class KalmanRun(Run):
         return found
 
     def sample(self, timeline: Timeline, count: int, rng: Any) -> np.ndarray:
-        space, scan, rng = self.filter.space, KalmanScan(self.filter, timeline, "sample"), np.random.default_rng(rng)
+        space, scan, rng = self.filter.space, self.scan(self.filter, timeline, "sample"), np.random.default_rng(rng)
         paths = np.empty((timeline.series, count, timeline.rows, space.size))
         for series in range(timeline.series):
             block, normals = slice(series, series + 1), rng.standard_normal((count, timeline.rows, space.dims))

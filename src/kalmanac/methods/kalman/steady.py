@@ -107,7 +107,7 @@ class SteadyState(KalmanState):
         super().store(target)
 
 
-class WatchingStep(KalmanStep):
+class SettlingStep(KalmanStep):
     """The full step, which hands regular rows to `SteadyStep` once the covariance has stopped changing."""
 
     def load(self, stored: View, target: View) -> SteadyState:

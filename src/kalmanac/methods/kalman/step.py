@@ -5,27 +5,26 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Iterator
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
 from ...compiler.graph import Value, both, either, negate, select, total
 from ...compiler.program import View
-from ...compiler.variables import Variables
 from ...engine.failure import Fail
 from ...engine.step import MotionCall, Row, SensorCall, Step
-from ...linalg.conditional import exactly
-from ...linalg.factors import apply
+from ...linalg.conditional import Conditional, exactly
 from ...model.gaussian import presence
 from ...tracing.linearization import GaussianFunction
 from . import equations, report
 from .carry import CarriedConditional, KalmanState
-from .diffuse import diffuse_gauss_newton
 from .equations import Belief
 from .functions import BoundModel, has_nonfinite_input
 from .gate import gated
+from .iterated import observe_iterated
 from .model import may_be_exact
-from .observation import Observation, Update, Verdict, observe
+from .motion import moved
+from .observation import Observation, Update, Verdict
 from .record import Record
 from .recovery import Outliers, leap, recovering
 from .tails import heavy_tailed
@@ -39,6 +38,8 @@ class TooHeavy(Exception):
 
 class KalmanStep(Step[KalmanState]):
     """With `may_repeat`, a small model's code is written a second time for the usual case, which then runs faster."""
+
+    trusts_readings = False  # whether `observe` has weighed them already, so that no gate or tail applies
 
     def __init__(self, bound: BoundModel, task: str, may_repeat: bool = False) -> None:
         self.bound, self.model, self.tier, self.task = bound, bound.model, bound.tier, task
@@ -59,9 +60,10 @@ class KalmanStep(Step[KalmanState]):
             raise TooHeavy
 
     def move(self, state: KalmanState, motion: GaussianFunction) -> None:
-        belief = state.belief
-        linear = self.model.method.approximate(motion, belief.mean, belief.factors)
-        state.belief = equations.predict(self.ws, self.space, belief, linear)
+        state.belief = moved(self.tier, state.belief, motion, partial(self.linearize_motion, state))
+
+    def linearize_motion(self, state: KalmanState, motion: GaussianFunction, belief: Belief) -> Conditional:
+        return self.model.method.approximate(motion, belief.mean, belief.factors)
 
     def update(self, state: KalmanState, call: SensorCall) -> Value:
         p, sensor, reading = self.program, self.bound.sensor(call), call.values.read()
@@ -91,14 +93,13 @@ class KalmanStep(Step[KalmanState]):
         ws, model, is_linear = self.ws, self.model, all(sensor.traced.straight())
         if self.task == "leap" and call.out is not None:
             with self.program.when(call.out[0] != 0):
-                leap(state, self.observe(state.belief, sensor, reading, is_whole))
-        if ws.unknown and not is_linear:
-            z = diffuse_gauss_newton(self.tier, sensor, state.belief, reading)
-            state.belief = equations.shift(ws, self.space, state.belief, z)
-        observation, update = self.observe(state.belief, sensor, reading, is_whole), self.plain_update(call)
+                leap(state, self.observe(state, sensor, reading, call, is_whole))
+        observation, update = self.observe(state, sensor, reading, call, is_whole), self.plain_update(call)
         reports = self.reports(sensor, call)
         if "gain" in reports:
             update = report.with_gain(update, reports["gain"])
+        if self.trusts_readings:
+            return update(state, observation).accepted
         if observation.df is not None:
             update = heavy_tailed(update)
         if model.gate:
@@ -130,23 +131,11 @@ class KalmanStep(Step[KalmanState]):
 
         return update
 
-    def observe(self, belief: Belief, sensor: GaussianFunction, reading: np.ndarray, is_whole: bool) -> Observation:
-        """With iterations, the sensor is linearised again at each new estimate (Gauss-Newton)."""
-        ws, method, space = self.ws, self.model.method, sensor.traced.space
-        if method.iterations == 1:
-            df, linear = sensor.df(belief.mean), method.approximate(sensor, belief.mean, belief.factors)
-            return observe(ws, space, linear, belief.weights, reading, df, is_whole)
-
-        def about(z: np.ndarray) -> Observation:
-            point = self.space.plus(belief.mean, apply(ws, belief.columns, z))
-            linear = sensor.linearize(point, belief.factors)
-            moved = apply(ws, linear.slopes, z)
-            return observe(ws, space, linear, belief.weights, reading, sensor.df(point), is_whole, moved)
-
-        z = Variables(self.program, [0.0] * self.space.dims)
-        for _ in self.program.loop(method.iterations - 1):
-            z.value = about(z.value).move(ws)
-        return about(z.value)
+    def observe(
+        self, state: KalmanState, sensor: GaussianFunction, reading: np.ndarray, call: SensorCall, is_whole: bool
+    ) -> Observation:
+        """The reading against the belief. Where part of that is unknown, its mean may move first."""
+        return observe_iterated(state, self.model.method, sensor, reading, is_whole)
 
     def write(self, state: KalmanState, out: dict[str, View], fail: Fail) -> None:
         self.write_belief(state, state.belief, out)

@@ -5,6 +5,7 @@ Smoothers that go back through each mode's own belief (Kim's, Barber's) hand a c
 On a manoeuvring target they came out no better than the filter.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -15,13 +16,13 @@ from ...compiler.cache import kernel
 from ...compiler.graph import select, total
 from ...compiler.program import Program
 from ...engine.estimate import Estimate
-from ...engine.run import Task
+from ...engine.run import Run, Task
 from ...model.model import Model
 from ...model.switching import CHANCES, Blend
 from ...timeline.timeline import Timeline
 from ...tracing.function import TracedModel
 from .estimate import GaussianEstimate
-from .model import Approximation
+from .filter import KalmanFilter
 from .run import KalmanRun
 
 
@@ -44,14 +45,16 @@ def _hindsight(count: int) -> Program:
 
 
 class SwitchingRun(KalmanRun):
-    def __init__(self, traced: TracedModel, method: Approximation, timeline: Timeline, gate: float | None) -> None:
-        super().__init__(traced, method, timeline, gate)
-        model = traced.model
-        self.transition = model.motion.transition
-        blended = Model(model.prior, Blend(model.motion), model.sensor, constraints=model.constraints)
+    """`blended` makes the run of the model whose motion is the blend."""
+
+    def __init__(
+        self, filter: KalmanFilter, timeline: Timeline, blended: Callable[[TracedModel, Timeline], Run]
+    ) -> None:
+        super().__init__(filter, timeline)
+        model, self.transition = filter.model, filter.model.motion.transition
+        blend = Model(model.prior, Blend(model.motion), model.sensor, constraints=model.constraints)
         even = np.full((1, 1, len(self.transition)), 1 / len(self.transition))
-        told = replace(timeline, inputs=timeline.inputs | {CHANCES: even})
-        self.blended = KalmanRun(TracedModel(blended), method, told, gate)
+        self.blended = blended(TracedModel(blend), replace(timeline, inputs=timeline.inputs | {CHANCES: even}))
 
     def _told_the_modes(
         self, timeline: Timeline, after: Estimate | None = None

@@ -14,9 +14,11 @@ from ...compiler.variables import Variables
 from ...linalg.factors import apply, finite_part
 from ...linalg.workspace import choose
 from ...tracing.linearization import GaussianFunction
-from .carry import Tier
+from . import equations
+from .carry import KalmanState, Tier
 from .equations import Belief
-from .observation import observe
+from .model import Approximation
+from .observation import Observation, observe
 
 MOST_TRIALS = 300
 SHORTEST = 1e-12  # of a full step
@@ -48,3 +50,28 @@ def diffuse_gauss_newton(tier: Tier, sensor: GaussianFunction, belief: Belief, r
         length.value = select(pays, 1.0, length.value / 2)
         going.value = both(promised.value > ws.cancelled * (1 + least.value), length.value > SHORTEST)
     return choose(promised.value < 1, z.value, np.full(n, 0.0, object))
+
+
+def observe_iterated(
+    state: KalmanState, method: Approximation, sensor: GaussianFunction, reading: np.ndarray, is_whole: bool
+) -> Observation:
+    tier, space, domain = state.tier, sensor.traced.space, sensor.traced.domain
+    ws = tier.ws
+    if ws.unknown and not all(sensor.traced.straight()):
+        z = diffuse_gauss_newton(tier, sensor, state.belief, reading)
+        state.belief = equations.shift(ws, domain, state.belief, z)
+    belief = state.belief
+    if method.iterations == 1:
+        df, linear = sensor.df(belief.mean), method.approximate(sensor, belief.mean, belief.factors)
+        return observe(ws, space, linear, belief.weights, reading, df, is_whole)
+
+    def about(z: np.ndarray) -> Observation:
+        point = domain.plus(belief.mean, apply(ws, belief.columns, z))
+        linear = sensor.linearize(point, belief.factors)
+        moved = apply(ws, linear.slopes, z)
+        return observe(ws, space, linear, belief.weights, reading, sensor.df(point), is_whole, moved)
+
+    z = Variables(tier.program, [0.0] * domain.dims)
+    for _ in tier.program.loop(method.iterations - 1):
+        z.value = about(z.value).move(ws)
+    return about(z.value)
