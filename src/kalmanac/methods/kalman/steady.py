@@ -82,7 +82,7 @@ class SteadyState(KalmanState):
     def kept(self, sensor: str | None) -> list[Matrix | None]:
         return [x.value if isinstance(x, Held) else x for x in self.updates[sensor]]
 
-    def watch(self, is_regular: Value) -> None:
+    def note_full_step(self, is_regular: Value) -> None:
         """After a full step."""
         self.is_steady.value = False
         self.rows.value = select(is_regular, self.rows.value + 1, -1)
@@ -136,7 +136,7 @@ class SettlingStep(KalmanStep):
         repeats = both(is_regular, state.is_steady.value)
         with p.when(negate(repeats)):
             yield from self._full_routes(state, row)
-            state.watch(is_regular)
+            state.note_full_step(is_regular)
         with p.when(repeats):
             yield SteadyStep(self.bound, self.task)
             if self.task == "filter":
