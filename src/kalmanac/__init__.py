@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .api import filter, fit, smooth
-from .errors import CollapseWarning, DataError, ModelError, SlowModelWarning
+from .errors import CollapseWarning, DataError, GapWarning, MisfitWarning, ModelError, SlowModelWarning
 from .fitting.fit import Fit
 from .fitting.parameters import Between, Covariance, Positive, Real
 from .methods.extended import Extended
@@ -67,11 +67,13 @@ __all__ = [
     "Ensemble",
     "Extended",
     "Fit",
+    "GapWarning",
     "Gaussian",
     "Grid",
     "Linear",
     "Live",
     "Localization",
+    "MisfitWarning",
     "Mixture",
     "Model",
     "ModelError",

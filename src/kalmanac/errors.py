@@ -15,3 +15,11 @@ class SlowModelWarning(UserWarning):
 
 class CollapseWarning(UserWarning):
     """A particle filter's weight has all gone to one particle."""
+
+
+class MisfitWarning(UserWarning):
+    """The best path that was found does not fit the readings."""
+
+
+class GapWarning(UserWarning):
+    """An input that is sampled regularly was held across a gap far longer than its interval."""
