@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from .engine.method import Method
+from .engine.method import Gate, Method
 from .engine.run import Task
 from .errors import DataError, ModelError
 from .fitting.fit import Fit, Unknowns, maximise
@@ -31,7 +31,7 @@ def filter(
     *,
     inputs: Inputs | None = None,
     method: Method | None = None,
-    gate: float | None = None,
+    gate: Gate = None,
     t0: TimesLike | None = None,
 ) -> Trajectory:
     """The state at each row, given the readings up to and including that row.
@@ -55,7 +55,7 @@ def smooth(
     *,
     inputs: Inputs | None = None,
     method: Method | None = None,
-    gate: float | None = None,
+    gate: Gate = None,
     t0: TimesLike | None = None,
 ) -> Trajectory:
     """The state at each row, given all the readings. The arguments are those of `filter`.
@@ -74,7 +74,7 @@ def fit(
     *,
     inputs: Inputs | None = None,
     method: Method | None = None,
-    gate: float | None = None,
+    gate: Gate = None,
     t0: TimesLike | None = None,
 ) -> Fit:
     """The parameters of `build` under which the readings are most likely. The other arguments are those of `filter`.
@@ -106,7 +106,7 @@ def _run(
     t: TimesLike | None,
     inputs: Inputs | None,
     method: Method | None,
-    gate: float | None,
+    gate: Gate,
     t0: TimesLike | None,
 ) -> Trajectory:
     if y is None:

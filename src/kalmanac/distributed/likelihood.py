@@ -8,7 +8,7 @@ import cloudpickle
 import dask
 import numpy as np
 
-from ..engine.method import Method
+from ..engine.method import Gate, Method
 from ..fitting.likelihood import Likelihood
 from ..model.model import Model
 from .chunks import Chunk, Chunks, seeded
@@ -17,7 +17,7 @@ from .chunks import Chunk, Chunks, seeded
 class SummedLikelihood:
     """As `Likelihood`. Each call is one pass over the chunks, from which only a few numbers come back."""
 
-    def __init__(self, first: Model, chunks: Chunks, method: Method, gate: float | None) -> None:
+    def __init__(self, first: Model, chunks: Chunks, method: Method, gate: Gate) -> None:
         self.chunks, self.settings = chunks, (first, seeded(method), gate)
 
     def _each(self, function: Callable[..., Any], *arguments: Any) -> tuple[Any, ...]:

@@ -16,7 +16,7 @@ import numpy as np
 from dask.delayed import Delayed
 from numpy.typing import DTypeLike
 
-from ..engine.method import Method
+from ..engine.method import Gate, Method
 from ..engine.run import Task
 from ..errors import ModelError
 from ..model.distribution import Distribution, probability
@@ -51,7 +51,7 @@ def _run(chunk: Chunk, job: bytes) -> ChunkResult:
     return ChunkResult(run_on(chunk.timeline(model), task, method.read(model), method, gate))
 
 
-def run_lazily(task: Task, model: Model, chunks: Chunks, method: Method, gate: float | None) -> LazyTrajectory:
+def run_lazily(task: Task, model: Model, chunks: Chunks, method: Method, gate: Gate) -> LazyTrajectory:
     """The model is pickled now, so that what its functions refer to may change before the result is computed."""
     method = seeded(method)
     job = cloudpickle.dumps((task, model, method, gate))

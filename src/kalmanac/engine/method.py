@@ -17,23 +17,25 @@ from ..tracing.function import TracedModel
 from .run import Run
 from .stepper import Stepper
 
+Gate = float | dict[str, float] | None  # the chance that a good reading passes: for every sensor, or by name
+
 
 class Method:
     def read(self, model: Model) -> TracedModel:
         """The one reading of the model's functions, which a result or a `Live` keeps."""
         return TracedModel(model)
 
-    def run(self, traced: TracedModel, timeline: Timeline, gate: float | None) -> Run:
+    def run(self, traced: TracedModel, timeline: Timeline, gate: Gate) -> Run:
         """Check the model's functions against the timeline."""
         raise NotImplementedError
 
-    def stepper(self, traced: TracedModel, gate: float | None) -> Stepper:
+    def stepper(self, traced: TracedModel, gate: Gate) -> Stepper:
         raise NotImplementedError
 
-    def prepare(self, model: Model, timeline: Timeline, gate: float | None) -> Run:
+    def prepare(self, model: Model, timeline: Timeline, gate: Gate) -> Run:
         return self.run(self.read(model), timeline, gate)
 
-    def logliks(self, models: Sequence[Model], timeline: Timeline, gate: float | None) -> np.ndarray:
+    def logliks(self, models: Sequence[Model], timeline: Timeline, gate: Gate) -> np.ndarray:
         """Each model's log-likelihood, summed over the series, or NaN where the model breaks down."""
         found = np.full(len(models), np.nan)
         for i, model in enumerate(models):

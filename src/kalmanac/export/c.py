@@ -10,6 +10,7 @@ import numpy as np
 from ..compiler.c import SINGLE_RANGE, CPrinter, number
 from ..compiler.graph import Node
 from ..compiler.program import Memory
+from ..engine.method import Gate
 from ..errors import DataError, ModelError, SlowModelWarning
 from ..methods.kalman.filter import KalmanFilter
 from ..methods.kalman.layout import StateLayout
@@ -81,7 +82,7 @@ def export_c(
 
 
 def _filters(
-    model: Model, method: Any, gate: float | None, given: dict[str, Any]
+    model: Model, method: Any, gate: Gate, given: dict[str, Any]
 ) -> tuple[KalmanFilter, dict[str | None, KalmanFilter]]:
     """The motion's, and each sensor's. A function that would run as Python is refused."""
     with warnings.catch_warnings():

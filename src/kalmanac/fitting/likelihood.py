@@ -4,7 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ..engine.method import Method
+from ..engine.method import Gate, Method
 from ..model.model import Model
 from ..timeline.timeline import Timeline
 
@@ -22,7 +22,7 @@ class Objective(Protocol):
 class Likelihood:
     """`first` is the model at the starting values, in which a fault is an error and not a bad point."""
 
-    def __init__(self, first: Model, timeline: Timeline, method: Method, gate: float | None) -> None:
+    def __init__(self, first: Model, timeline: Timeline, method: Method, gate: Gate) -> None:
         self.timeline, self.method, self.gate = timeline, method, gate
         self.run = method.prepare(first, timeline, gate)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..engine.estimate import Estimate
-from ..engine.method import Method
+from ..engine.method import Gate, Method
 from ..engine.run import Run
 from ..errors import DataError
 from ..model.model import signature
@@ -19,7 +19,7 @@ from .session import Moment, Move, Reading, Session
 class History:
     """`calls[i]` leads from `moments[i]` to `moments[i + 1]`. The first moment is no later than `rewind` ago."""
 
-    def __init__(self, session: Session, method: Method, gate: float | None, start: Moment, rewind: float) -> None:
+    def __init__(self, session: Session, method: Method, gate: Gate, start: Moment, rewind: float) -> None:
         self.session, self.method, self.gate, self.rewind = session, method, gate, rewind
         self.moments, self.runs = [start], dict[Any, Run]()
         self.calls: list[Move | Reading] = []

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..engine.estimate import Estimate
+from ..engine.method import Gate
 from ..engine.run import Run, Task
 from ..model.gaussian import Gaussian
 from ..model.model import Model
@@ -26,7 +27,7 @@ class RunRecord:
     run: Run
     timeline: Timeline
     task: Task
-    gate: float | None
+    gate: Gate
     estimate: Estimate
     _innovations: dict[bool, dict[str | None, Parts]] = field(default_factory=dict)  # with and without the gains
 

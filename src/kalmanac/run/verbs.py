@@ -1,6 +1,6 @@
 """What the verbs share: their settings, and a run on data in memory."""
 
-from ..engine.method import Method
+from ..engine.method import Gate, Method
 from ..engine.run import Task
 from ..errors import ModelError
 from ..methods.extended import Extended
@@ -13,14 +13,14 @@ from .trajectory import Trajectory
 _DEFAULT = Extended()
 
 
-def settings(method: Method | None, gate: float | None) -> tuple[Method, float | None]:
+def settings(method: Method | None, gate: Gate) -> tuple[Method, Gate]:
     """The `method=` and `gate=` of any verb, checked."""
     if method is not None and not isinstance(method, Method):
         raise ModelError(f"method must be a value such as km.Extended() or km.Unscented(), not {method!r:.60}")
     return method or _DEFAULT, None if gate is None else float(probability(gate, "gate"))
 
 
-def run_on(timeline: Timeline, task: Task, traced: TracedModel, method: Method, gate: float | None) -> Trajectory:
+def run_on(timeline: Timeline, task: Task, traced: TracedModel, method: Method, gate: Gate) -> Trajectory:
     """Filter or smooth a timeline, which the result then keeps."""
     run = method.run(traced, timeline, gate)
     estimate = run.estimate(timeline, task)

@@ -4,7 +4,7 @@ import math
 from numbers import Integral, Real
 from typing import Any
 
-from ...engine.method import Method
+from ...engine.method import Gate, Method
 from ...errors import ModelError
 from ...model.model import Model
 from ...timeline.timeline import Timeline
@@ -56,16 +56,16 @@ class Ensemble(Method):
     def read(self, model: Model) -> TracedModel:
         return TracedModel(model, optional=True)
 
-    def _applied(self, traced: TracedModel, gate: float | None) -> EnsembleModel:
+    def _applied(self, traced: TracedModel, gate: Gate) -> EnsembleModel:
         if gate is not None:  # a Mixture, which other samplers offer, is no remedy here
             raise ModelError("gate= is for Extended and Unscented: give the sensor heavy tails, with km.StudentT")
         require_samplable(traced.model, gate)
         return EnsembleModel(traced, EnsembleOptions(self.count, self.seed, self.inflation, self.update, self.localize))
 
-    def run(self, traced: TracedModel, timeline: Timeline, gate: float | None) -> EnsembleRun:
+    def run(self, traced: TracedModel, timeline: Timeline, gate: Gate) -> EnsembleRun:
         return EnsembleRun(self._applied(traced, gate), timeline)
 
-    def stepper(self, traced: TracedModel, gate: float | None) -> EnsembleStepper:
+    def stepper(self, traced: TracedModel, gate: Gate) -> EnsembleStepper:
         return EnsembleStepper(self._applied(traced, gate))
 
     def __repr__(self) -> str:

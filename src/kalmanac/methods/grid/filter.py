@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...engine.failure import HERE, breakdown
+from ...engine.method import Gate
 from ...errors import ModelError
 from ...model.flow import LinearizedFlow
 from ...model.model import title
@@ -71,7 +72,7 @@ class Departure(NamedTuple):
 
 
 class GridFilter(SamplingFilter):
-    def __init__(self, traced: TracedModel, gate: float | None, axes: tuple[np.ndarray, ...]) -> None:
+    def __init__(self, traced: TracedModel, gate: Gate, axes: tuple[np.ndarray, ...]) -> None:
         super().__init__(traced, gate)
         self.lattice = lattice = Lattice.of(self.space, axes)
         self.transitions: dict[bool, tuple[Any, Transition]] = {}

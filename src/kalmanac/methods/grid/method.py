@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...engine.limits import require_memory
+from ...engine.method import Gate
 from ...errors import ModelError
 from ...model.flow import Flowing
 from ...model.space import numbers
@@ -44,7 +45,7 @@ class Grid(SamplingMethod):
         cells = " × ".join(f"{len(axis):,}" for axis in self.axes)
         require_memory(_BYTES * math.prod(len(axis) + 2.0 * MARGIN for axis in self.axes), f"a Grid of {cells} cells")
 
-    def stepper(self, traced: TracedModel, gate: float | None) -> GridFilter:
+    def stepper(self, traced: TracedModel, gate: Gate) -> GridFilter:
         return (FlowGridFilter if isinstance(traced.model.motion, Flowing) else GridFilter)(traced, gate, self.axes)
 
     def __repr__(self) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from ...compiler import jit
 from ...compiler.cache import kept
 from ...engine.fields import Shape
+from ...engine.method import Gate
 from ...timeline.timeline import Timeline
 from ...tracing.expression import Examples
 from ...tracing.function import TracedModel
@@ -27,7 +28,7 @@ class KalmanFilter(GaussianModel):
         self,
         traced: TracedModel,
         method: Approximation,
-        gate: float | None,
+        gate: Gate,
         motion: Examples | None,
         sensors: dict[str | None, Examples],
     ) -> None:

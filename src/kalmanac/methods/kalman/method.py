@@ -5,7 +5,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from ...engine.method import Method, examples_of
+from ...engine.method import Gate, Method, examples_of
 from ...engine.run import Run
 from ...engine.stepper import Stepper
 from ...errors import ModelError
@@ -37,16 +37,16 @@ class GaussianMethod(Method):
     def require_size(self, dims: int) -> None:
         """Raise if the settings do not suit a state of this size."""
 
-    def run(self, traced: TracedModel, timeline: Timeline, gate: float | None) -> Run:
+    def run(self, traced: TracedModel, timeline: Timeline, gate: Gate) -> Run:
         filter = KalmanFilter(traced, self, gate, *examples_of(traced.model, timeline))
         if filter.layout.modes:
             return SwitchingRun(filter, timeline, partial(self.run, gate=gate))
         return KalmanRun(filter, timeline)
 
-    def stepper(self, traced: TracedModel, gate: float | None) -> Stepper:
+    def stepper(self, traced: TracedModel, gate: Gate) -> Stepper:
         return KalmanStepper(traced, self, gate)
 
-    def logliks(self, models: Sequence[Model], timeline: Timeline, gate: float | None) -> np.ndarray:
+    def logliks(self, models: Sequence[Model], timeline: Timeline, gate: Gate) -> np.ndarray:
         filters, found = {}, np.full(len(models), np.nan)
         for i, model in enumerate(models):
             try:

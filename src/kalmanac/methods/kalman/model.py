@@ -9,6 +9,7 @@ import numpy as np
 
 from ...compiler.graph import ancestors, is_zero
 from ...engine.filter import Filter
+from ...engine.method import Gate
 from ...linalg.conditional import Conditional
 from ...linalg.factors import Factors
 from ...tracing.expression import Examples, Expression, Table
@@ -57,7 +58,7 @@ class GaussianModel(Filter):
         self,
         traced: TracedModel,
         method: Approximation,
-        gate: float | None,
+        gate: Gate,
         motion: Examples | None,
         sensors: dict[str | None, Examples],
     ) -> None:

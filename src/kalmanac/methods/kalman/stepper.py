@@ -12,6 +12,7 @@ from ...compiler.program import Program
 from ...engine.calls import failing, single
 from ...engine.failure import MOTION
 from ...engine.filter import Context, Filter, Kernels
+from ...engine.method import Gate
 from ...engine.stepper import CompiledStepper, Given, Reading
 from ...model.gaussian import Gaussian
 from ...model.space import Space
@@ -42,7 +43,7 @@ class KalmanStepper(CompiledStepper):
 
     base: KalmanFilter
 
-    def __init__(self, traced: TracedModel, method: Approximation, gate: float | None) -> None:
+    def __init__(self, traced: TracedModel, method: Approximation, gate: Gate) -> None:
         self.couplings: tuple[int, ...] | None = None
         super().__init__(traced, partial(KalmanFilter, traced, method, gate))
         self.layout = self.base.layout

@@ -11,7 +11,7 @@ from ...engine.driver import Scan
 from ...engine.estimate import Estimate
 from ...engine.filter import Filter
 from ...engine.limits import require_memory
-from ...engine.method import Method, examples_of
+from ...engine.method import Gate, Method, examples_of
 from ...engine.replay import Replay, Replayed
 from ...engine.run import Reports, Run, Task, by_row
 from ...errors import ModelError
@@ -46,15 +46,15 @@ class Particles(Method):
             raise ModelError(f"resample_below is a share of the count, from 0 to 1, not {self.resample_below!r}")
         require_memory(80.0 * self.count, f"{self.count:,} particles")
 
-    def stepper(self, traced: TracedModel, gate: float | None) -> ParticleStepper:
+    def stepper(self, traced: TracedModel, gate: Gate) -> ParticleStepper:
         return ParticleStepper(
             traced, gate, ParticleSettings(int(self.count), self.resample_below, seed_from(self.rng))
         )
 
-    def run(self, traced: TracedModel, timeline: Timeline, gate: float | None) -> Run:
+    def run(self, traced: TracedModel, timeline: Timeline, gate: Gate) -> Run:
         return ParticleRun(self.stepper(traced, gate), timeline)
 
-    def logliks(self, models: Sequence[Model], timeline: Timeline, gate: float | None) -> np.ndarray:
+    def logliks(self, models: Sequence[Model], timeline: Timeline, gate: Gate) -> np.ndarray:
         raise ModelError(
             "fit needs a smooth likelihood, and a particle filter's is jagged: use Grid or a Gaussian method"
         )

@@ -9,6 +9,7 @@ import numpy as np
 from ...compiler import memory
 from ...engine.failure import MOTION
 from ...engine.limits import require_memory
+from ...engine.method import Gate
 from ...engine.step import MotionCall, SensorCall
 from ...engine.stepper import Given, Reading, call_key
 from ...errors import CollapseWarning
@@ -28,7 +29,7 @@ COLLAPSED = 2.0  # an effective sample size below which the estimate rests on on
 class ParticleStepper(SamplingFilter):
     """A state is the scan's own vector. Each function has a filter, made when the shapes of its inputs are seen."""
 
-    def __init__(self, traced: TracedModel, gate: float | None, settings: ParticleSettings) -> None:
+    def __init__(self, traced: TracedModel, gate: Gate, settings: ParticleSettings) -> None:
         super().__init__(traced, gate)
         self.settings = settings
         self.layout = layout_of(self.space, settings.particles)

@@ -17,7 +17,7 @@ from ...engine.fields import Shape
 from ...engine.filter import Filter, Kernels
 from ...engine.interpreted import Interpreted
 from ...engine.limits import require_memory
-from ...engine.method import Method, examples_of
+from ...engine.method import Gate, Method, examples_of
 from ...engine.replay import Replay, Replayed
 from ...engine.run import Reports, Run, Task, by_reading
 from ...engine.step import Arguments, MotionCall, Row, SensorCall, Step
@@ -31,10 +31,10 @@ from .filter import SamplingFilter
 class SamplingMethod(Method):
     """A subclass writes `stepper`, which returns a `SamplingFilter`."""
 
-    def stepper(self, traced: TracedModel, gate: float | None) -> SamplingFilter:
+    def stepper(self, traced: TracedModel, gate: Gate) -> SamplingFilter:
         raise NotImplementedError
 
-    def run(self, traced: TracedModel, timeline: Timeline, gate: float | None) -> Run:
+    def run(self, traced: TracedModel, timeline: Timeline, gate: Gate) -> Run:
         return SamplingRun(self.stepper(traced, gate), timeline)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...compiler.random import mix
 from ...engine.limits import require_memory
+from ...engine.method import Gate
 from ...engine.stepper import Stepper, call_key
 from ...errors import ModelError
 from ...model.gaussian import Gaussian, presence
@@ -40,7 +41,7 @@ def seed_from(rng: Any) -> int:
         raise ModelError(f"rng must be a seed of 0 or more, or a NumPy Generator, not {rng!r}") from None
 
 
-def require_samplable(model: Model, gate: float | None) -> None:
+def require_samplable(model: Model, gate: Gate) -> None:
     """Refuse what no sampling method can run."""
     if gate is not None:
         raise ModelError("gate= is for Extended and Unscented: give the sensor heavy tails, with StudentT or Mixture")
@@ -61,7 +62,7 @@ class SamplingFilter(Stepper):
     in place of storing them. A message says `HERE` where the row belongs.
     """
 
-    def __init__(self, traced: TracedModel, gate: float | None) -> None:
+    def __init__(self, traced: TracedModel, gate: Gate) -> None:
         require_samplable(traced.model, gate)
         self.traced, self.model, self.space, self.point = traced, traced.model, traced.space, traced.point
         self._mapped: dict[Any, Mapped] = {}
