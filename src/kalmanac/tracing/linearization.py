@@ -11,7 +11,7 @@ from ..linalg.factors import Factors, apply, decompose, merge, product
 from ..linalg.looped import Looped
 from ..linalg.workspace import Matrix, Workspace
 from .evaluator import Evaluator
-from .expression import Table
+from .expression import Expression, Table
 from .flowing import FlowMoments
 
 _LEAST = 1e-305  # added to a variance that cannot be zero, in case it underflows. Nothing else can feel it
@@ -140,6 +140,21 @@ class GaussianFunction:
                     both(valid, sound),
                 )
         return self._sort(columns, _checked(weights) + select(valid, 0.0, math.nan))
+
+
+def static_components(motion: Expression) -> list[bool]:
+    """Whether a motion leaves each error component exactly as it is, whatever its numbers and arguments are."""
+    if motion.opaque or motion.flows or motion.matrix or Table in map(type, motion.arrays):
+        return [False] * motion.space.dims
+    mean, weights, columns, cov, _ = motion.arrays
+    if cov is not None:
+        noisy = [not all(map(is_zero, [*row, *column])) for row, column in zip(cov, cov.T, strict=True)]
+    elif columns is None:
+        noisy = [not is_zero(weight) for weight in weights]
+    else:
+        noisy = [not all(map(is_zero, row)) for row in columns[[not is_zero(weight) for weight in weights]].T]
+    same = [after is before for after, before in zip(mean, motion.state, strict=True)]
+    return [not noise and all(same[i] for i in span) for noise, span in zip(noisy, motion.space.sources(), strict=True)]
 
 
 def _drop_rounded_zeros(ws: Workspace, slopes: Matrix, weights: Any) -> None:
