@@ -22,4 +22,4 @@ class MisfitWarning(UserWarning):
 
 
 class GapWarning(UserWarning):
-    """An input that is sampled regularly was held across a gap far longer than its interval."""
+    """An input that is sampled regularly was held for far longer than its interval, or is in another unit of time."""

@@ -44,14 +44,14 @@ class Chunk:
     arrays: dict[Slot, Any]
     clocks: dict[Slot, Any]
 
-    def timeline(self, model: Model) -> ChunkTimeline:
+    def timeline(self, model: Model, warn: bool = False) -> ChunkTimeline:
         t, t0, clock = self.arrays.get(_T), self.arrays.get(_T0), Clock()
         try:
             if _ORIGIN in self.arrays:  # a model's `t` counts from the first datetime of the whole run
                 clock.seconds(self.arrays[_ORIGIN], "t")
                 t, t0 = clock.seconds(t, "t"), None if t0 is None else clock.seconds(t0, "t0")
             y = self._group("y")
-            timeline = build_timeline(model, y.get(None, y), t, self._group("inputs"), t0)
+            timeline = build_timeline(model, y.get(None, y), t, self._group("inputs"), t0, warn=warn)
         except DataError as error:
             raise DataError(re.sub(r"\brow (\d+)(?: of series (\d+))?", self._renumbered, str(error))) from None
         if clock.started:
@@ -95,7 +95,7 @@ class Chunks:
         outline = {slot: _stand_in(slot, x[:1] if slot in own else x) for slot, x in arrays.items()}
         if isinstance(self.t, da.Array):
             outline.pop(_T0, None)  # it cannot be compared with made-up times
-        self.outline = Chunk(0, outline, clocks).timeline(model)
+        self.outline = Chunk(0, outline, clocks).timeline(model, warn=True)
 
         columns = [self._cut(x) if slot in own else [whole(x)] * len(self.sizes) for slot, x in arrays.items()]
         layout = whole((list(arrays), clocks))

@@ -1,28 +1,35 @@
 """Check what a verb was given, and lay it on a timeline."""
 
 import math
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from ..compiler import memory
-from ..errors import DataError, ModelError
+from ..errors import DataError, GapWarning, ModelError
 from ..model.linear import Linear
 from ..model.model import CLOCK, Model, require_model, signature, title
 from ..model.space import Space, flatten
 from ..tracing.cache import keep, recall
 from ..tracing.fingerprint import fingerprint
 from ..tracing.function import TracedModel
-from ..tracing.untraced import PythonFunction
+from ..tracing.untraced import PythonFunction, user_level
 from .arrays import first_where, floats, in_field_order, place
 from .clock import Clock, even_step, require_order, slack
+from .coverage import InputTimes
 from .labels import is_time, named_inputs, on_own_clocks, refuse_text_times, require_same_rows
 from .timeline import Feed, Stream, Timeline
 
 
-def build_timeline(model: Model, y: Any, t: Any, inputs: Any, t0: Any, traced: TracedModel | None = None) -> Timeline:
-    """`y` may be None for a timeline with no readings, if `t` is given. `traced` is the reading that a run will use."""
+def build_timeline(
+    model: Model, y: Any, t: Any, inputs: Any, t0: Any, traced: TracedModel | None = None, warn: bool = True
+) -> Timeline:
+    """`y` may be None for a timeline with no readings, if `t` is given. `traced` is the reading that a run will use.
+
+    `warn` is false for a part of data that were checked as a whole.
+    """
     require_model(model)
     if (
         traced
@@ -71,7 +78,18 @@ def build_timeline(model: Model, y: Any, t: Any, inputs: Any, t0: Any, traced: T
                 )
         plain_inputs = {n: per_row(x, f"inputs[{n!r}]", times.shape[1], series, many) for n, x in plain_inputs.items()}
     if streams:
-        times, plain_inputs = _merge_streams(model, times, given, inputs, feeds, plain_inputs, clock, series, many)
+        read_at = {name: _times_of(data, label_of(name), times, clock) for name, data in given.items()}
+        set_at = {name: _times_of(data, f"inputs[{name!r}]", times, clock) for name, data in inputs.items()}
+        shared = np.empty(0) if times is None else times[0]
+        times = _merged(model, [*read_at.values(), *set_at.values(), shared])
+        for name, feed in feeds.items():
+            feed.bounds = _bounds(feed, label_of(name), read_at[name], times[0])
+            if name in tabled:
+                feed.inputs = plain_inputs  # rows that share a time keep their own inputs
+        plain_inputs = {
+            name: _held(plain_inputs.get(name, x), f"inputs[{name!r}]", set_at[name], times[0], series, many)
+            for name, x in inputs.items()
+        }
     assert times is not None
     if not times.size:
         raise DataError("there are no rows: give at least one reading or time")
@@ -79,6 +97,10 @@ def build_timeline(model: Model, y: Any, t: Any, inputs: Any, t0: Any, traced: T
     timeline = Timeline(
         times, _start(t0, times, clock), plain_inputs, feeds, series, many, clock, None if streams else index
     )
+    if streams:
+        # An array beside an array of readings is on their clock, whatever gaps that has.
+        apart = {name: at for name, at in set_at.items() if name not in plain or (given and not tabled)}
+        _check_coverage(model, timeline, apart, read_at or dict.fromkeys(model.sensors, shared), warn)
     if model.stepwise and not by_index:
         timeline.step = 1.0 if t is None and t0 is None and not streams else even_step(times, timeline.start)
     return timeline
@@ -265,52 +287,67 @@ def _start(t0: Any, times: np.ndarray, clock: Clock) -> np.ndarray:
     return start
 
 
-def _merge_streams(
-    model: Model,
-    shared: np.ndarray | None,
-    given: dict[str | None, Any],
-    inputs: dict[str, Any],
-    feeds: dict[str | None, Feed],
-    plain: dict[str, np.ndarray],
-    clock: Clock,
-    series: int,
-    many: bool,
-) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """One row for each distinct time. Sets each feed's bounds, and returns the times and the inputs held at them."""
+def _times_of(data: object, label: str, shared: np.ndarray | None, clock: Clock) -> np.ndarray:
+    """A stream's times, or else those that the arrays share."""
+    if not isinstance(data, Stream):
+        assert shared is not None
+        return shared[0]
+    t = clock.seconds(data.t, f"the times of {label}")
+    if t.ndim != 1:
+        raise DataError(f"the times of {label} have shape {t.shape}: a stream has one clock, shared by all series")
+    require_order(t[None], f"the time of {label}")
+    return t
 
-    def clock_of(data: Any, label: str) -> np.ndarray:
-        if not isinstance(data, Stream):
-            assert shared is not None
-            return shared[0]
-        t = clock.seconds(data.t, f"the times of {label}")
-        if t.ndim != 1:
-            raise DataError(f"the times of {label} have shape {t.shape}: a stream has one clock, shared by all series")
-        require_order(t[None], f"the time of {label}")
-        return t
 
-    read_at = {name: clock_of(data, label_of(name)) for name, data in given.items()}
-    set_at = {name: clock_of(data, f"inputs[{name!r}]") for name, data in inputs.items()}
-    times = np.unique(np.concatenate([*read_at.values(), *set_at.values(), [] if shared is None else shared[0]]))
+def _merged(model: Model, clocks: list[np.ndarray]) -> np.ndarray:
+    """One row for each distinct time, (1, T)."""
+    times = np.unique(np.concatenate(clocks))
     if model.stepwise and len(times) > 1:  # two clocks may round the same step differently
         gaps = np.diff(times)
         times = times[np.append(True, gaps > slack(gaps.max(), times[1:]))]
-    row_of = lambda t: np.searchsorted(times, t, side="right") - 1
-    for name, t in read_at.items():
-        feed = feeds[name]
-        if feed.values.shape[1] != len(t):
-            raise DataError(f"{label_of(name)} has {feed.values.shape[1]} readings but {len(t)} times")
-        feed.bounds = np.searchsorted(row_of(t), np.arange(len(times) + 1)).astype(np.int64)
-        if not isinstance(given[name], Stream):
-            feed.inputs = plain  # rows that share a time keep their own inputs
-    held = {}
-    for name, t in set_at.items():
-        label, values = f"inputs[{name!r}]", plain.get(name)
-        if not len(t):
-            raise DataError(f"{label} is empty: an input needs at least one value")
-        if values is None:
-            values = floats(inputs[name].values, label)
-            values = per_row(values, label, len(t), series, many and values.shape[1:2] == (len(t),))
-        held[name] = values.take(
-            np.maximum(np.searchsorted(row_of(t), np.arange(len(times)), side="right") - 1, 0), axis=1
-        )
-    return times[None], held
+    return times[None]
+
+
+def _rows_of(t: np.ndarray, times: np.ndarray) -> np.ndarray:
+    return np.searchsorted(times, t, side="right") - 1
+
+
+def _bounds(feed: Feed, label: str, t: np.ndarray, times: np.ndarray) -> np.ndarray:
+    if feed.values.shape[1] != len(t):
+        raise DataError(f"{label} has {feed.values.shape[1]} readings but {len(t)} times")
+    return np.searchsorted(_rows_of(t, times), np.arange(len(times) + 1)).astype(np.int64)
+
+
+def _held(
+    given: Stream | np.ndarray, label: str, t: np.ndarray, times: np.ndarray, series: int, many: bool
+) -> np.ndarray:
+    """An input that is set at `t`, as it stands at each of `times`."""
+    if not len(t):
+        raise DataError(f"{label} is empty: an input needs at least one value")
+    if isinstance(given, Stream):
+        values = floats(given.values, label)
+        given = per_row(values, label, len(t), series, many and values.shape[1:2] == (len(t),))
+    latest = np.searchsorted(_rows_of(t, times), np.arange(len(times)), side="right") - 1
+    return given.take(np.maximum(latest, 0), axis=1)
+
+
+def _check_coverage(
+    model: Model, timeline: Timeline, set_at: dict[str, np.ndarray], read_at: dict[str | None, np.ndarray], warn: bool
+) -> None:
+    """Refuse an input that misses the readings, and warn of one that goes stale."""
+    ends = [float(end) for t in read_at.values() if len(t) for end in (t[0], t[-1])]
+    readings = (min(ends), max(ends)) if ends else None
+    inputs = {name: InputTimes(f"inputs[{name!r}]", t, timeline.clock) for name, t in set_at.items()}
+    if readings:
+        for each in inputs.values():
+            each.require_overlap(readings)
+    if not warn:
+        return
+    run = timeline.start.item(0), timeline.t.item(-1)
+    for name, each in inputs.items():
+        used_at = None
+        if name not in model.motion_signature.names:
+            readers = [t for sensor, t in read_at.items() if name in model.sensor_signatures[sensor].names]
+            used_at = np.sort(np.concatenate([[], *readers]))
+        if doubt := each.doubt(readings, run, used_at):
+            warnings.warn(doubt, GapWarning, stacklevel=user_level())

@@ -76,7 +76,7 @@ class Clock:
         kinds = [None if x is None else x.dtype.kind for x in (times, self.origin)]
         if kinds[0] != kinds[1]:
             wanted = {None: "numbers", "M": "datetimes", "m": "durations"}[kinds[1]]
-            raise DataError(f"{name} must be {wanted}, like the other times")
+            raise DataError(f"{name} must be {wanted}, like the other times: convert one kind to the other")
         seconds = t if times is None else np.asarray((times - self.origin) / _SECOND, order="C")
         if (bad := first_where(lambda x: ~np.isfinite(x), seconds)) is not None:
             where = f" at {place(bad[-1], bad[0], len(bad) > 1)}" if bad else ""
@@ -98,6 +98,13 @@ class Clock:
             return seconds
         unit = "ns" if np.max(np.abs(seconds), initial=0) < 1e6 or self.origin.dtype.name.endswith("[ns]") else "us"
         return self.origin + np.rint(np.multiply(seconds, 1e9 if unit == "ns" else 1e6)).astype(f"m8[{unit}]")
+
+    def text(self, seconds: float) -> str:
+        """A time as the user would write it."""
+        if self.origin is None:
+            return f"{seconds:.13g}"
+        time = self.times(seconds).astype(f"{self.origin.dtype.kind}8[us]").item()
+        return str(time if self.zone is None else time.replace(tzinfo=datetime.UTC).astimezone(self.zone))
 
 
 def step_length(dt: Any) -> float:
