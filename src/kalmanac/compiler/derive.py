@@ -90,7 +90,7 @@ _STEEP = {"sqrt": 0, "cbrt": 0, "pow": 0, "asin": 1, "acos": 1, "acosh": 1}  # c
 class Evaluation:
     """Outputs with symbols (by node index) and constants (by slot) replaced, and local slopes from `varying` symbols.
 
-    A symbol or constant with no replacement stays as it is.
+    A symbol or constant with no replacement stays as it is. A load may be `varying` too, and is then seeded as one.
     """
 
     def __init__(
@@ -98,6 +98,7 @@ class Evaluation:
     ) -> None:
         self.wanted, self.values, self.varying = outputs, dict(leaves), set(varying)
         self.steps: list[tuple[Node, tuple[Any, ...]]] = []  # each node that varies, and what multiplies its tangents
+        self.read: set[int] = set()  # the arrays whose tangents some step needs
         self.missing: dict[int, Value] = {}  # when a node rests on an entry that does not exist
         self.steep: set[int] = set()  # nodes whose slope may be infinite though their value is not
         self.kinked: dict[int, Value] = {}  # when a node may change to first order though its slope is zero
@@ -112,7 +113,7 @@ class Evaluation:
             self.values[node.index] = value
             if self.missing or node.op == "checked":
                 self._note_missing(node, args)
-            if self.varying and any(arg.index in self.varying for arg in node.args):
+            if self.varying and node.index not in self.varying and any(arg.index in self.varying for arg in node.args):
                 self._note_slopes(node, value, args)
         self.outputs = [self._output(x) if type(x) is Node else x for x in outputs]
 
@@ -135,6 +136,7 @@ class Evaluation:
 
     def _note_slopes(self, node: Node, value: Value, args: list[Value]) -> None:
         op, moving = node.op, [arg.index in self.varying for arg in node.args]
+        self.read.update(arg.index for arg in node.args if arg.kind == ARRAY)
         if op in RULES:
             factors = tuple(x if moves else 0.0 for x, moves in zip(RULES[op](value, *args), moving, strict=True))
         elif op == "select":
@@ -198,7 +200,7 @@ class Evaluation:
             loaded = {key: arrays.load(array, factors[0]) for key, array in tangents[0].items()}
             return {key: x for key, x in loaded.items() if not g.is_zero(x)}
         if node.op == "array":
-            return _by_direction(tangents)
+            return _by_direction(tangents) if node.index in self.read else {}
         if node.op == "product":
             vector, matrix = factors
             return _product_rule(vector, matrix, tangents[0], tangents[1], node.args[2].value)

@@ -55,11 +55,14 @@ def _outer_sum(ws: Workspace, columns: Matrix, weights: Vector, triangular: bool
     return ws.multiply(outer, plus)
 
 
-def product(ws: Workspace, matrix: Matrix, triangle: Matrix, triangular: bool = False) -> Matrix:
-    """The matrix, which may be `triangular` too, times the triangle. Both are given by columns."""
+def product(ws: Workspace, matrix: Matrix, triangle: Matrix, triangular: bool = False, sparse: bool = False) -> Matrix:
+    """The matrix, which may be `triangular` too or have few columns that are not zero, times the triangle.
+
+    Both are given by columns.
+    """
     n = len(triangle)
     terms = lambda first, last: (0, minimum(last + 1, n))
-    return ws.multiply(Product(lambda j, k: triangle[j, k], matrix, n, terms, lower=triangular))
+    return ws.multiply(Product(lambda j, k: triangle[j, k], matrix, n, terms, lower=triangular, sparse=sparse))
 
 
 def apply(ws: Workspace, matrix: Matrix, vector: Vector) -> np.ndarray:

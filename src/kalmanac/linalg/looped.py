@@ -13,7 +13,21 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.graph import Node, Value, ancestors, any_lane, both, is_zero, lane, maximum, minimum, pack
+from ..compiler.graph import (
+    INT,
+    Node,
+    Value,
+    ancestors,
+    any_lane,
+    both,
+    convert,
+    either,
+    is_zero,
+    lane,
+    maximum,
+    minimum,
+    pack,
+)
 from ..compiler.program import Program, View
 from ..compiler.tape import tabulate
 from .workspace import Matrix, Product, Vector, Workspace
@@ -95,6 +109,23 @@ class _Registers:
             variable.value = value
 
 
+class RowList:
+    """The numbers of the rows of a matrix that are not zero, in rising order."""
+
+    def __init__(self, program: Program, most: int) -> None:
+        self.program, self.places, self.count = program, program.scratch(most + 1, kind=INT), program.variable(0)
+
+    def add(self, k: Value, row: np.ndarray) -> None:
+        self.places[self.count.value] = k
+        self.count.value += convert(any_lane(reduce(either, [x != 0 for x in row])), INT)
+
+    def below(self, end: Value) -> Iterator[Value]:
+        for place in self.program.loop(self.count.value):
+            k = self.places[place]
+            self.program.leave(k >= end)
+            yield k
+
+
 class Looped(Workspace):
     looped = True
 
@@ -115,8 +146,31 @@ class Looped(Workspace):
 
     def zeros(self, *shape: int) -> Matrix:
         block = self.empty(*shape)
-        block[:] = 0.0
+        if len(self.program.blocks) > 1:  # or else this runs once, on fresh memory
+            block[:] = 0.0
         return block
+
+    def place(self, source: Matrix, target: Matrix) -> None:
+        width = source.shape[1]
+        whole = width - width % self.chunk
+        for j in self.span(len(source)):
+            for left in self.program.loop(0, whole, self.chunk) if whole else ():
+                target.view.at(j, left).store(source.view.at(j, left).load(self.chunk), self.chunk)
+            if whole < width:
+                target.view.at(j, whole).store(source.view.at(j, whole).load(width - whole), width - whole)
+
+    def copy_triangle(self, source: View | Block, target: View | Block) -> None:
+        """The entries below the diagonal, and no others."""
+        p, n, chunk = self.program, source.shape[0], self.chunk
+        source, target = (each.view if isinstance(each, Block) else each for each in (source, target))
+        for j in p.loop(min(n, chunk)) if chunk > 1 else ():
+            for i in p.loop(j):
+                target[j, i] = source[j, i]
+        for j in p.loop(chunk, n):
+            for i in p.loop(0, j + 1 - chunk, chunk):
+                target.at(j, i).store(source.at(j, i).load(chunk), chunk)
+            if chunk > 1:
+                target.at(j, j - chunk).store(source.at(j, j - chunk).load(chunk), chunk)
 
     def given(self, values: Any) -> Matrix:
         """Each entry is stored as seldom as it can change. `values` may also be a `View` that never does."""
@@ -252,6 +306,7 @@ class Looped(Workspace):
             size = min(panel, stop - start)
             for left in p.loop(start, stop, panel) if size else ():
                 source = self.window(rows, left, size)
+                listed = self._list_nonzero_rows(source) if product.sparse and self.chunk > 1 else None
                 low, high = self._nonzero_rows(source) if whole > panel else (0, len(rows))
                 if product.weights is not None:  # a panel at a time, which stays in cache
                     source, plain = self.empty(len(rows), size), source
@@ -263,7 +318,7 @@ class Looped(Workspace):
                     for i, total in enumerate(sums if plus is not None else ()):
                         total[:] = self.window(plus, left, size)[top + i, :]
                     first, end = product.terms(top, top + self.height - 1)
-                    for k in p.loop(maximum(first, low), minimum(end, high)):
+                    for k in listed.below(end) if listed else p.loop(maximum(first, low), minimum(end, high)):
                         row = source[k, :]
                         for i, total in enumerate(sums):
                             total[:] = self.add(total[:], product.share(top + i, k) * row)
@@ -285,6 +340,12 @@ class Looped(Workspace):
     def _nonzero_rows(self, panel: Matrix) -> tuple[Value, Value]:
         """A triangle or a band, such as a seasonal model's, leaves few in each panel."""
         return self.trimmed(len(panel), lambda k: self.everywhere(reduce(both, [x == 0 for x in panel[k, :]])))
+
+    def _list_nonzero_rows(self, panel: Matrix) -> RowList:
+        listed = RowList(self.program, len(panel))
+        for k in self.span(len(panel)):
+            listed.add(k, panel[k, :])
+        return listed
 
     def write_symmetric(self, lower: Block, out: View) -> None:
         """Fill the upper half from the lower, a square of SIMD values at a time, and write it all out in order."""

@@ -138,6 +138,21 @@ class Rotations:
             self.repeat(panel, its_gains, first_column=left if triangular else 0)
         return gains
 
+    def mean(self, innovations: Vector) -> Vector:
+        """What `extend` would give for the identity, times the innovations: the rotations in reverse, on a vector."""
+        ws, z = self.ws, self.ws.zeros(self.count)
+        for i in ws.span(self.pivots):
+            gain, first, end = ws.cell(self._closed(i, innovations[i])), *self._turned(i)
+            for back in ws.span(first, end):
+                k = first + end - 1 - back
+                if not is_zero(pull := self.pulls[i, k]):
+                    keep, share = 1.0 if self.keeps is None else self.keeps[i, k], z[k]
+                    z[k], gain.value = share + self.takes[i, k] * gain.value, keep * gain.value - pull * share
+        return z
+
+    def _turned(self, i: Value) -> tuple[Value, Value]:
+        return convert(self.firsts[i], INT), convert(self.ends[i], INT)
+
     def _record(self, i: Value, k: Value, pull: Value, keep: Value, take: Value) -> None:
         self.pulls[i, k], self.takes[i, k] = pull, take
         if self.keeps is not None:

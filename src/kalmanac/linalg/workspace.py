@@ -26,6 +26,7 @@ class Product(NamedTuple):
     terms: Callable[[Value, Value], tuple[Value, Value]]  # the k outside which rows first to last have no share
     weights: Vector | None = None
     lower: bool = False  # whether only entries up to the diagonal are wanted
+    sparse: bool = False  # whether most of the rows may turn out to be zero
 
 
 class Workspace:
@@ -57,6 +58,10 @@ class Workspace:
         for j in self.span(n):
             matrix[j, j] = 1.0
         return matrix
+
+    def place(self, source: Matrix, target: Matrix) -> None:
+        """Copy a window into one that may end anywhere in its rows."""
+        target[:] = source
 
     def given(self, values: Any) -> Matrix:
         """An array of values as a matrix or vector that no kernel may change."""

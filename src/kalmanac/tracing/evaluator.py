@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from ..compiler import arrays
 from ..compiler.derive import Evaluation, evaluate, jacobian_cost
-from ..compiler.graph import Value, ancestors, total
+from ..compiler.graph import ARRAY, INT, Node, Value, ancestors, convert, is_zero, total
 from ..compiler.program import Program
 from ..compiler.stored import depth_of
 from ..linalg.looped import MOST_COMPILED, Looped
@@ -65,6 +66,47 @@ class Evaluator:
         pulled = [y[field.coordinates] for field in traced.space.fields if not field.manifold.flat]
         factors = [*at.factors(), *pulled, *(slope for seed in seeds for slope in seed.values())]
         return ws.by_directions(traced.domain.dims, traced.space.dims, column, max(map(depth_of, factors)))
+
+    def lookups(self) -> list[Node]:
+        """The entries of the state that the function picks at run time, as in `x[3 + 2 * which]`.
+
+        There are none if it does more than that with arrays of the state, or has too many slopes to write out.
+        """
+        traced, nodes = self.traced, ancestors(self.traced.arrays[0].flat)
+        plain = self._plain_errors()
+        is_plain = lambda array: array.op == "array" and all(entry.index in plain for entry in array.args)
+        found = [node for node in nodes if node.op == "load" and is_plain(node.args[0])]
+        if not found or any(node.op == "product" for node in nodes):
+            return []
+        picked = {node.index for node in found}
+        if any(node.op == "load" and node.args[0].op == "array" and node.index not in picked for node in nodes):
+            return []
+        scalars = [node for node in nodes if node.kind != ARRAY]
+        return found if jacobian_cost(scalars, [*traced.state, *found]) <= MOST_COMPILED else []
+
+    def _plain_errors(self) -> dict[int, int]:
+        """The error component of each coordinate that has one of its own, by the index of its symbol."""
+        sources = enumerate(self.traced.domain.sources())
+        return {self.traced.state[span[0]].index: i for i, span in sources if len(span) == 1}
+
+    def scattered_slopes(self, ws: Looped, x: np.ndarray, arguments: dict[str, Any], lookups: list[Node]) -> Matrix:
+        """As `slopes`, but in memory, where those on each of the `lookups` are added to the row that it picks."""
+        traced, n, plain = self.traced, self.traced.domain.dims, self._plain_errors()
+        seeds = {node.index: seed for node, seed in zip(traced.state, traced.domain.seeds(x), strict=True)}
+        seeds |= {node.index: {n + i: 1.0} for i, node in enumerate(lookups)}
+        at = Evaluation(traced.arrays[0].tolist(), self._leaves(x, arguments), self.constants.slots, seeds)
+        slopes = traced.space.jacobian(np.array(at.outputs, object), at.tangents(seeds), n + len(lookups))
+        matrix = ws.zeros(n, traced.space.dims)
+        for place, slope in np.ndenumerate(slopes[:n]):
+            if not is_zero(slope):
+                matrix[place] = slope
+        for node, row in zip(lookups, slopes[n:], strict=True):
+            array, index = node.args
+            errors = np.array([plain[entry.index] for entry in array.args], float)
+            j = convert(arrays.load(errors, at.values[index.index]), INT)
+            for i, slope in enumerate(row):
+                matrix[j, i] += slope
+        return matrix
 
     def slopes(self, x: np.ndarray, arguments: dict[str, Any], variances: Any) -> np.ndarray:
         """The Jacobian of the first array, by columns. `variances()` sizes the steps if it must be differenced."""

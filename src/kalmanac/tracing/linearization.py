@@ -1,5 +1,8 @@
 """A function with Gaussian moments, inside a program: its mean, its slopes, and its noise in factored form."""
 
+from __future__ import annotations
+
+import copy
 import math
 from typing import Any
 
@@ -13,9 +16,10 @@ from ..linalg.workspace import Matrix, Workspace
 from .evaluator import Evaluator
 from .expression import Expression, Table
 from .flowing import FlowMoments
+from .restriction import leading, restricted
 
 _LEAST = 1e-305  # added to a variance that cannot be zero, in case it underflows. Nothing else can feel it
-
+FEWEST_SKIPPED = 24  # states, among which it pays to look for those that a function does not touch
 
 Noise = tuple[Factors, tuple[Factors, ...]]  # as a `Conditional` holds it
 
@@ -29,6 +33,14 @@ class GaussianFunction:
         self.matrix = ws.given(bound.constants[table]) if table else None
         self._integrated: tuple[np.ndarray, FlowMoments] | None = None
         self._evaluated: tuple[np.ndarray, list[Any]] | None = None
+
+    def restricted(self, dims: int) -> GaussianFunction:
+        """A motion's leading components alone, if the others are static."""
+        if dims == self.traced.space.dims:
+            return self
+        bound = copy.copy(self.bound)
+        bound.traced = restricted(self.traced, dims)
+        return GaussianFunction(self.ws, bound, self.arguments)
 
     def _arrays(self, x: np.ndarray) -> list[Any]:
         """The last are kept, so that a function that runs as Python is called once for all of its moments."""
@@ -60,6 +72,8 @@ class GaussianFunction:
             return self.matrix
         if self.traced.flows:
             return self._flow_moments(x).jacobian()
+        if isinstance(self.ws, Looped) and (lookups := self.bound.lookups()):
+            return self.bound.scattered_slopes(self.ws, x, self.arguments, lookups)
         if isinstance(self.ws, Looped) and self.bound.is_dense:
             return self.bound.looped_slopes(self.ws, x, self.arguments)
         return self.bound.slopes(x, self.arguments, lambda: self.ws.values(belief.weights))
@@ -67,7 +81,8 @@ class GaussianFunction:
     def linearize(self, x: np.ndarray, belief: Factors) -> Conditional:
         """To first order in z, function(x ⊞ U z). The point x need not be the belief's mean."""
         jacobian = self.ws.given(self.jacobian(x, belief))
-        slopes = product(self.ws, jacobian, belief.columns)
+        is_narrow = self.matrix is None and len(jacobian) >= max(FEWEST_SKIPPED, 4 * jacobian.shape[1])
+        slopes = product(self.ws, jacobian, belief.columns, sparse=is_narrow)
         if self.ws.unknown:
             _drop_rounded_zeros(self.ws, slopes, belief.weights)
         return self.at(x)._replace(slopes=slopes)
@@ -155,6 +170,12 @@ def static_components(motion: Expression) -> list[bool]:
         noisy = [not all(map(is_zero, row)) for row in columns[[not is_zero(weight) for weight in weights]].T]
     same = [after is before for after, before in zip(mean, motion.state, strict=True)]
     return [not noise and all(same[i] for i in span) for noise, span in zip(noisy, motion.space.sources(), strict=True)]
+
+
+def moving_dims(motion: Expression) -> int:
+    """How many leading error components hold all that move."""
+    last = max((i for i, is_static in enumerate(static_components(motion)) if not is_static), default=0)
+    return leading(motion.space, last + 1).dims
 
 
 def _drop_rounded_zeros(ws: Workspace, slopes: Matrix, weights: Any) -> None:

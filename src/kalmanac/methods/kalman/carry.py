@@ -46,6 +46,13 @@ class Tier:
                 if self.groups is None or self.groups[i] == self.groups[j]:
                     yield j, i
 
+    def copy_triangle(self, source: Matrix | View, target: Matrix | View) -> None:
+        if isinstance(self.ws, Looped):
+            self.ws.copy_triangle(source, target)
+        else:
+            for place in self.entries(triangle=True):
+                target[place] = source[place]
+
 
 def _assign(variables: list[Variable], values: Iterable[Value]) -> None:
     for variable, value in zip(variables, values, strict=True):
@@ -112,8 +119,7 @@ class KalmanState:
         p, ws, n, fields = tier.program, tier.ws, tier.n, layout.fields.views(stored)
         self.tier, self.layout, self.is_in_place = tier, layout, stored.memory is target.memory
         columns, weights = ws.identity(n), ws.zeros(n)
-        for j, i in tier.entries(triangle=True):
-            columns[j, i] = fields["columns"][j, i]
+        tier.copy_triangle(fields["columns"], columns)
         for j in ws.span(n):
             weights[j] = fields["weights"][j]
         self.mean = Variables(p, fields["mean"].read())
@@ -151,8 +157,7 @@ class KalmanState:
             fields["weights"][j] = weights[j]
         if not self.is_in_place and tier.groups and len(set(tier.groups)) > 1:
             fields["columns"].write(0.0)  # the places between groups
-        for j, i in tier.entries(triangle=True):
-            fields["columns"][j, i] = columns[j, i]
+        tier.copy_triangle(columns, fields["columns"])
         self.likelihood.store(fields["deviance"], fields["mantissa"])
         fields["steady_step"].write(self.steady_step.value)
         fields["watch"].write(self.watch.value)

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...linalg.conditional import Conditional, Reversal
 from ...linalg.factors import Factors, apply, product
-from ...linalg.workspace import Matrix, Vector, Workspace
+from ...linalg.workspace import Matrix, Vector, Workspace, choose
 from ...model.space import Space
 
 
@@ -49,6 +49,34 @@ def predict(ws: Workspace, space: Space, belief: Belief, motion: Conditional) ->
     slopes = reversal.gains(rest, triangular=True)
     previous = Conditional(np.full(space.dims, 0.0, object), slopes, Factors(rest, reversal.weights))
     return Belief(mean, *reversal.marginal, previous)
+
+
+def predict_leading(ws: Workspace, space: Space, belief: Belief, motion: Conditional) -> Belief:
+    """The same, in place, for a motion that gives only the leading states, of this `space`. The rest are static.
+
+    U is a triangle, so the static states depend on their own z alone, and that stays as it is. Given it, the leading
+    states are a small belief of their own, and their slopes on it are those of the motion.
+    """
+    m, previous = space.dims, belief.previous
+    weights = ws.given([belief.weights[j] for j in range(m)])
+    own = predict(ws, space, belief._replace(weights=weights), motion._replace(slopes=ws.copy(motion.slopes[:m])))
+    set_leading(ws, belief.factors, own.factors, motion.slopes)
+    if own.previous is not None:
+        slopes = ws.zeros(len(belief.weights), m)
+        slopes[:m] = own.previous.slopes
+        previous = own.previous._replace(slopes=slopes)
+    return belief._replace(mean=np.concatenate([own.mean, belief.mean[space.size :]]), previous=previous)
+
+
+def set_leading(ws: Workspace, factors: Factors, own: Factors, slopes: Matrix) -> None:
+    """Give the leading states their `own` triangle, and these slopes on the z of the others, which are used up."""
+    (columns, weights), m = factors, len(own.weights)
+    for j in ws.span(m, len(weights)):  # a slope on what is known exactly means nothing, and could grow for ever
+        slopes[j, :] = choose(weights[j] == 0, 0.0 * slopes[j, :], slopes[j, :])
+    slopes[:m] = own.columns
+    ws.place(slopes, columns[:, :m])
+    for j in ws.span(m):
+        weights[j] = own.weights[j]
 
 
 def update(ws: Workspace, space: Space, belief: Belief, sensor: Reversal, innovations: Vector) -> tuple[Belief, Gain]:

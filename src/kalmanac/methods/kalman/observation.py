@@ -53,8 +53,7 @@ class Observation(NamedTuple):
 
     def move(self, ws: Workspace) -> np.ndarray:
         """The mean of z, given the reading."""
-        identity = ws.identity(len(self.reversal.weights))
-        return self.reversal.shift(ws, identity, self.residual, triangular=True)
+        return ws.values(self.reversal.rotations.mean(self.innovations))
 
 
 class Verdict(NamedTuple):
