@@ -1,6 +1,7 @@
 """What every distribution offers, and the two methods that a new one must write."""
 
-from typing import Any, Protocol
+from collections.abc import Sequence
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -8,6 +9,8 @@ from .. import notebook
 from ..compiler.graph import NUMBERS, Value
 from ..errors import DataError, ModelError
 from .space import Space, flatten
+
+Seed: TypeAlias = "int | Sequence[int] | np.random.SeedSequence | np.random.BitGenerator | np.random.Generator | None"
 
 
 class Randomness(Protocol):

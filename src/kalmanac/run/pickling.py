@@ -2,12 +2,24 @@
 
 import io
 import pickle
+from collections.abc import Callable
 from typing import Any
 
 _NO_OWNER = object()
 
+Reduced = tuple[Callable[..., object], tuple[object, ...]]
 
-def dump_parts(parts: Any, owner: object = _NO_OWNER) -> bytes:
+
+def with_functions(build: Callable[..., object], arguments: tuple[object, ...]) -> Reduced:
+    """A `__reduce__` that works whatever lambdas and local classes the arguments hold."""
+    return _rebuilt, (build, dump_parts(arguments))
+
+
+def _rebuilt(build: Callable[..., object], arguments: bytes) -> object:
+    return build(*load_parts(arguments))
+
+
+def dump_parts(parts: object, owner: object = _NO_OWNER) -> bytes:
     import cloudpickle
 
     class OwnerPickler(cloudpickle.Pickler):

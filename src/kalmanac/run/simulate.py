@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.graph import Value, negate, reinterpret, total
+from ..compiler.graph import Value, reinterpret, total
 from ..compiler.interpreter import Executor
 from ..compiler.program import Program, View
 from ..compiler.random import Generator
@@ -21,6 +21,7 @@ from ..engine.filter import Filter
 from ..engine.step import Arguments, MotionCall, SensorCall, Step, loaded
 from ..errors import ModelError
 from ..linalg.workspace import Workspace
+from ..methods.sampling.fragment import is_broken
 from ..methods.sampling.mapped import evaluate_lanes
 from ..model.model import Model
 from ..model.switching import CHANCES, Blend, Switching
@@ -144,7 +145,7 @@ class SimulationStep(Step[Variables]):
         drawn = evaluate_lanes(
             bound, state.value, arguments, iter(()), random.generator() if takes_substeps else random
         )
-        fail(negate(abs(total(x for part in (drawn, *arguments.values()) for x in np.ravel(part))) < math.inf))
+        fail(is_broken(total(x for part in (drawn, *arguments.values()) for x in np.ravel(part))))
         return function.space.canonical(np.array(drawn, object))
 
 

@@ -1,6 +1,5 @@
 """What a trajectory came from, kept so that what few callers read can be computed on demand."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,9 +13,7 @@ from ..timeline.extend import last_row, on_steps, with_rows
 from ..timeline.timeline import Timeline
 from ..tracing.function import TracedFunction, TracedModel
 from .innovations import Parts
-from .pickling import dump_parts, load_parts
-
-Reduced = tuple[Callable[..., object], tuple[object, ...]]
+from .pickling import Reduced, with_functions
 
 
 @dataclass(eq=False, repr=False)
@@ -38,7 +35,7 @@ class RunRecord:
     def __reduce__(self) -> Reduced:
         return with_functions(RunRecord, self.arguments())
 
-    def arguments(self) -> tuple[TracedModel, Run, Timeline, Task, float | None, Estimate]:
+    def arguments(self) -> tuple[TracedModel, Run, Timeline, Task, Gate, Estimate]:
         """What builds it again."""
         return self.traced, self.run, self.timeline, self.task, self.gate, self.estimate
 
@@ -68,15 +65,6 @@ class RunRecord:
         found = self.run.estimate(extended, "filter" if after else self.task, after).at_rows(rows[:, :wanted])
         found.loglik = self.estimate.loglik
         return found
-
-
-def with_functions(build: Callable[..., object], arguments: tuple[object, ...]) -> Reduced:
-    """A `__reduce__` that works whatever lambdas and local classes a run has kept."""
-    return _rebuilt, (build, dump_parts(arguments))
-
-
-def _rebuilt(build: Callable[..., object], arguments: bytes) -> object:
-    return build(*load_parts(arguments))
 
 
 def _same_series(*arrays: np.ndarray) -> list[np.ndarray]:

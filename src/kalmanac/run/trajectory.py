@@ -18,7 +18,8 @@ from ..model.space import Field, Space
 from ..timeline.extend import asked_for
 from ..timeline.timeline import Inputs, Timeline
 from .innovations import Innovations
-from .source import Reduced, RunRecord, with_functions
+from .pickling import Reduced, with_functions
+from .source import RunRecord
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -30,13 +30,15 @@ class ConstantPool:
             self.opaque = True
         return function
 
-    def table(self, values: np.ndarray) -> Table:
+    def table(self, values: np.ndarray | Callback) -> Table:
         return self.tables.add(values)
 
     @property
     def key(self) -> tuple[Any, ...]:
         """Equal for pools that differ only in their `constants`."""
-        return (*self._identities, *[table.shape for table in self.tables]) if self.tables else self._identities
+        if not self.tables:
+            return self._identities
+        return *self._identities, *[Callback if isinstance(table, Callback) else table.shape for table in self.tables]
 
     def constants(self) -> np.ndarray:
         """Every number that is left out of the structure: each function's in turn, then the tables."""

@@ -22,7 +22,7 @@ Examples = dict[str, np.ndarray]  # values of each argument, with two leading ax
 Take = Callable[[str], Value]
 DENSE = 80  # a constant matrix with more nonzero entries is a table in memory, and not part of the graph
 _counter = itertools.count(1)
-FLOW = ("elapsed", "length")  # the extras of a function that is read as one substep
+ELAPSED = "elapsed"  # the one extra of a function that is read as a substep
 LITERALS = {0.0: -1, 1.0: -2, -1.0: -3}  # the numbers that are structure, and their keys
 
 
@@ -125,7 +125,7 @@ class Expression:
 
     def identify(self) -> None:
         """Set `identity`, once the rest is in place."""
-        self.flows = tuple(kind for kind, _ in self.extras) == FLOW
+        self.flows = [kind for kind, _ in self.extras] == [ELAPSED]
         shapes = [(name, x.shape) for name, x in self.arguments.items()]
         parts = *shapes, *[(kind, node.index) for kind, node in self.extras], *map(_key, self.arrays)
         key = self.domain.key, self.space.key, self.matrix, self.opaque, self.graph.structure, *parts

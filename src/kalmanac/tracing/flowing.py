@@ -15,6 +15,7 @@ from ..compiler.variables import Held
 from ..linalg.factors import Factors, apply
 from ..linalg.looped import Block, Looped
 from ..linalg.workspace import Workspace
+from ..model.distribution import Randomness
 from ..model.integrator import Loops, MomentIntegrator, PathIntegrator
 from ..model.runge_kutta import Flow, as_rows, as_seeds
 from .evaluator import Evaluator
@@ -35,8 +36,7 @@ class TracedFlow(Flow):
         self.linear, self.longest_share = self._at(traits, x, 0.0)[0]
 
     def _at(self, array: np.ndarray, x: np.ndarray, elapsed: Value, seeds: Any = ()) -> Any:
-        extras = [elapsed] * len(self.bound.traced.extras)
-        values, tangents = self.bound.evaluate(array.ravel().tolist(), x, self.arguments, extras, seeds)
+        values, tangents = self.bound.evaluate(array.ravel().tolist(), x, self.arguments, [elapsed], seeds)
         return np.array(values, object).reshape(array.shape), tangents
 
     def rates(self, z: np.ndarray, elapsed: Value) -> np.ndarray:
@@ -123,7 +123,7 @@ class FlowMoments(MomentIntegrator):
         return np.where(varying, self.ws.values(self.excess.value), 0.0) + np.eye(len(varying))
 
 
-def draw_across(bound: Evaluator, x: np.ndarray, arguments: dict[str, Any], random: Generator) -> np.ndarray:
+def draw_across(bound: Evaluator, x: np.ndarray, arguments: dict[str, Any], random: Randomness) -> np.ndarray:
     """Where one sample path of a flow takes x over a row."""
     space, p = bound.traced.space, bound.program
     ws = Looped(p, jit.lane_count()) if space.dims > _UNROLLED and p.lanes == 1 else Workspace()
@@ -132,6 +132,7 @@ def draw_across(bound: Evaluator, x: np.ndarray, arguments: dict[str, Any], rand
         end = FlowMoments(ws, bound, x, arguments)
         shocks = [call("sqrt", weight) * random.normal() for weight in ws.values(end.weights.value)]
         return space.plus(end.x.value, apply(ws, end.columns.value, shocks))
+    assert isinstance(random, Generator)
     inside = copy.copy(random)  # the same streams, but a spare number must not enter the loop or leave it
     inside.spare = None
     path = PathIntegrator(flow, _RecordedLoops(p, {}), inside)

@@ -10,7 +10,7 @@ from ..compiler.graph import select
 from ..model.flow import Flowing
 from ..model.runge_kutta import Flow
 from ..model.space import Space
-from .expression import FLOW, Arrays, Reader, Take
+from .expression import ELAPSED, Arrays, Reader, Take
 
 
 class FlowOf:
@@ -29,10 +29,10 @@ class FlowOf:
 class Substep(Reader):
     """Reads a flow's rates, its noise, its switches, whether it is linear and its `longest_share`."""
 
-    probes: ClassVar = dict.fromkeys(FLOW, 0.01)
+    probes: ClassVar = {ELAPSED: 0.01}
 
     def __call__(self, result: Flow, take: Take, general: bool) -> tuple[Space, Arrays]:
-        x, (elapsed, *_) = result.start, list(map(take, FLOW))
+        x, elapsed = result.start, take(ELAPSED)
         rates = result.rates(np.array([x], result.dtype), elapsed)[0]
         switches = np.array([select(test, 1.0, 0.0) for test in result.switches(x, elapsed)])
         return result.space, (rates, *result.noise, switches, np.array([float(result.linear), result.longest_share]))

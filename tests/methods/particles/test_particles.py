@@ -11,9 +11,9 @@ from scipy import special, stats
 import kalmanac as km
 from kalmanac import Gaussian, Particles
 from kalmanac.methods.particles import forward
+from kalmanac.methods.particles.batches import Batches
 from kalmanac.methods.particles.stages import InThreads, Operands, on_chunks
 from kalmanac.methods.particles.state import EXACT, WIDTH, ParticleState, Purpose, layout_of
-from kalmanac.methods.sampling.batches import Batches
 from kalmanac.methods.sampling.chunks import LANES
 from kalmanac.methods.sampling.mapped import Mapped
 from kalmanac.tracing.function import TracedFunction

@@ -11,7 +11,7 @@ from ...compiler import jit
 from ...compiler.interpreter import Executor
 from ...compiler.program import Program
 from ...engine.failure import Failure
-from ...engine.fields import Fields, Shape
+from ...engine.fields import Shape
 from ...engine.filter import Filter, Kernels, Writer
 from ...engine.interpreted import Interpreted
 from ...errors import ModelError
@@ -19,28 +19,25 @@ from ...timeline.timeline import Timeline
 from ...tracing.constants import Constants
 from ...tracing.expression import Examples
 from ..sampling.cloud import Cloud
+from ..sampling.filter import REPORTING, SHOWING, SamplingFilter
 from . import members
 from .functions import MemberSensor
-from .innovation import report_fields
 from .model import EnsembleModel
 from .serial import worth_condensing
 from .state import LOGLIK
 from .step import NO_SCALE, EnsembleStep, MemberFunctions
 from .update import MOST_CORRELATED
 
-_REPORTING = ("innovations", "gain")
-_NUMPY_TASKS = ("smooth", "retrace", *_REPORTING)  # which form matrices
-_SHOWING = ("filter", "predicted", "smooth")
+_NUMPY_TASKS = ("smooth", "retrace", *REPORTING)  # which form matrices
 
 
-class EnsembleFilter(Filter):
-    most_entries = 1 << 24  # of a matrix in an innovation
-
+class EnsembleFilter(SamplingFilter):
     def __init__(self, ensemble: EnsembleModel, motion: Examples | None, sensors: dict[str | None, Examples]) -> None:
         super().__init__(ensemble.traced, motion, sensors)
         self.ensemble = ensemble
         self.motion = None if motion is None else ensemble.motion(motion)
         self.sensors = {name: ensemble.sensor(name, examples) for name, examples in sensors.items()}
+        self.reading_spaces = {name: sensor.space for name, sensor in self.sensors.items()}
         functions = [each for each in (self.motion, *self.sensors.values()) if each is not None]
         expressions = [each.expression for each in functions if each.expression]
         self.compiles = len(expressions) == len(functions) and self._needs_no_numpy()
@@ -71,7 +68,7 @@ class EnsembleFilter(Filter):
         return members.compiles(sensor.space)
 
     @property
-    def key(self) -> tuple[Any, ...]:
+    def key(self) -> tuple[Hashable, ...]:
         options = self.ensemble.options
         functions = self.motion is None, tuple(self.model.sensors), tuple(self.sensors)
         return self.space.key, options.members, options.update, options.inflation == 1, functions, self.pool.key
@@ -84,11 +81,8 @@ class EnsembleFilter(Filter):
         for series, state in enumerate(states, first):
             self.ensemble.start(state, series)
 
-    def init_backward(self, states: np.ndarray) -> np.ndarray:
-        return states.copy()
-
     def step(self, program: Executor, constants: Any, task: str, variant: Hashable) -> EnsembleStep:
-        reports = {name: self.report(task, name) for name in self.sensors} if task in _REPORTING else {}
+        reports = {name: self.report(task, name) for name in self.sensors} if task in REPORTING else {}
         functions = MemberFunctions(
             self.motion, self.motion_arguments or (), self.sensors, self.sensor_arguments, reports
         )
@@ -97,20 +91,14 @@ class EnsembleFilter(Filter):
         numbers = Constants(self.pool, constants)
         return EnsembleStep(program, self.ensemble, functions, numbers, numbers[self.inflation][0])
 
-    def loglik(self, states: np.ndarray) -> Any:
+    def loglik(self, states: np.ndarray) -> np.ndarray:
         return states[..., LOGLIK]
 
     def belief(self, state: np.ndarray, task: str) -> Cloud:
         return self.ensemble.belief(state)
 
     def row_outputs(self, task: str) -> dict[str, Shape]:
-        return {"mean": (self.space.size,), "var": (self.space.dims,)} if task in _SHOWING else {}
-
-    def report(self, task: str, sensor: str | None) -> Fields:
-        return report_fields(self.sensors[sensor].space, self.space, task == "gain", self.most_entries)
-
-    def reading_output(self, task: str, sensor: str | None) -> int:
-        return self.report(task, sensor).size if task in _REPORTING else 0
+        return {"mean": (self.space.size,), "var": (self.space.dims,)} if task in SHOWING else {}
 
     def error(self, failure: Failure, where: str, arguments: dict[str, Any]) -> BaseException:
         if failure.cause == NO_SCALE:

@@ -5,25 +5,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...compiler import jit
-from ...compiler.cache import kept
-from ...compiler.graph import INT, Value, minimum
-from ...compiler.program import Lanes, Program, View
-from ...compiler.random import Generator
+from ...compiler.graph import Value
+from ...compiler.program import View
 from ...engine.failure import HERE, breakdown
-from ...engine.step import Arguments, loaded
+from ...engine.step import Arguments
 from ...errors import ModelError
 from ...model.flow import LinearizedFlow
 from ...model.gaussian import Gaussian
 from ...model.spread import Spread
-from ...tracing.constants import ConstantPool, Constants
-from ...tracing.evaluator import Evaluator
+from ...tracing.constants import Constants
 from ...tracing.expression import Expression, Reader
 from ...tracing.function import MOST_OUTPUTS, TracedFunction
 from ...tracing.readers import Moves, SensorMoments, Values, noise_of, plain_values, require_distribution
-from ..sampling.chunks import LANES
-from ..sampling.mapped import evaluate_lanes
-from .fragment import Array, empty, in_lanes, length
+from ..sampling.fragment import Array, empty, length
+from ..sampling.mapped import Mapped
 
 
 class Expected(NamedTuple):
@@ -31,41 +26,15 @@ class Expected(NamedTuple):
     squared scales there, and its degrees of freedom in `df`, (N or 1, 1).
     """
 
-    means: Any
-    noise: Any
-    df: Any
+    means: Value
+    noise: Value
+    df: Value
 
 
 def scaled(spread: Spread, normals: np.ndarray) -> np.ndarray:
     """Standard normal numbers, (..., sources of noise), as errors with this spread."""
     shocks = normals * np.sqrt(spread.weights)
     return shocks if spread.columns is None else shocks @ spread.columns
-
-
-def _at_members(p: Program, outs: list[View], points: View, function: Evaluator, given: Arguments, seed: Value) -> None:
-    """A SIMD block of members at a time. Spare lanes repeat the last member."""
-    count, arguments = length(points), loaded(given)
-    random = Generator(p, p.graph.operand(seed, INT), 0)
-    for first in p.loop(0, count, LANES):
-        block = Lanes(minimum(first + i, count - 1) for i in range(LANES))
-        x = points.at(block).read_packed(jit.lane_count())
-        values = evaluate_lanes(function, x, arguments, iter(()), random)
-        for out in outs:
-            size = int(np.prod(out.shape[1:]))
-            out.at(block).write_packed(values[:size], jit.lane_count())
-            values = values[size:]
-
-
-def _write_alone(expression: Expression, shapes: list[tuple[int, ...]]) -> Program:
-    p, pool = Program(LANES), ConstantPool()
-    pool.add(expression)
-    outs = [p.array(f"out{i}", ("members", *shape), writable=True) for i, shape in enumerate(shapes)]
-    points = p.array("points", ("members", expression.domain.size))
-    function = Evaluator(p, Constants(pool, p.array("constants", pool.constants().shape)), expression)
-    inputs = enumerate(expression.arguments.items())
-    arguments = {name: p.array(f"input{i}", x.shape) if x.shape else p.number() for i, (name, x) in inputs}
-    _at_members(p, outs, points, function, arguments, p.number(INT))
-    return p
 
 
 class MemberFunction:
@@ -79,8 +48,8 @@ class MemberFunction:
         self.expression: Expression | None = None
         expression = traced.read(self.reader()) if traced.compiles else None
         if expression and not expression.opaque and len(expression.outputs) <= MOST_OUTPUTS:
-            pool = ConstantPool()
-            self.expression, self.constants = pool.add(expression), pool.constants()
+            self.mapped = Mapped(traced, self.reader())
+            self.expression = self.mapped.traced
             arrays = expression.arrays[:1] if expression.flows else expression.arrays
             self.shapes = [x.shape for x in arrays if x is not None]
         else:
@@ -90,29 +59,24 @@ class MemberFunction:
     def reader(self) -> Reader:
         return Values()
 
-    def require_usable(self, result: Any) -> None:
+    def require_usable(self, result: object) -> None:
         plain_values(result)
 
-    def __call__(self, points: Array, arguments: Arguments, constants: Constants | None = None) -> Any:
+    def __call__(self, points: Array, arguments: Arguments, constants: Constants | None = None) -> Value:
         if self.expression:
             return self.compiled(points, arguments, constants)[0]
         return self.each(points, arguments, lambda result: plain_values(result)[1])
 
-    def compiled(self, points: Array, arguments: Arguments, constants: Constants | None, seed: Value = 0) -> list[Any]:
+    def compiled(
+        self, points: Array, arguments: Arguments, constants: Constants | None, seed: Value = 0
+    ) -> list[Value]:
         """Each of the reader's arrays, with a leading axis of members."""
-        expression = self.expression
-        assert expression is not None
-        outs = [empty(points, points.shape[0], *shape) for shape in self.shapes]
+        outs = [empty(points, length(points), *shape) for shape in self.shapes]
         if isinstance(points, View):
             assert constants is not None
-            with in_lanes(p := points.program):
-                _at_members(p, outs, points, Evaluator(p, constants, expression), arguments, seed)
+            self.mapped.fill_in_program(outs, points, arguments, constants, seed)
         else:
-            build = lambda: jit.compile_program(_write_alone(expression, self.shapes))
-            inputs = expression.arguments.items()
-            given = [np.array(arguments[name], float) if x.shape else float(arguments[name]) for name, x in inputs]
-            kernel = kept((_write_alone, expression.identity), build)
-            jit.checked(kernel(*outs, np.ascontiguousarray(points), self.constants, *given, seed))
+            self.mapped.fill(outs, points, arguments, None, seed)
         return outs
 
     def each(self, points: Any, arguments: Arguments, read: Callable[[Any], np.ndarray]) -> np.ndarray:
@@ -137,10 +101,12 @@ class MemberMotion(MemberFunction):
     def reader(self) -> Reader:
         return Moves(self.domain)
 
-    def require_usable(self, result: Any) -> None:
+    def require_usable(self, result: object) -> None:
         require_distribution(result)
 
-    def __call__(self, points: Array, arguments: Arguments, constants: Constants | None = None, seed: Value = 0) -> Any:
+    def __call__(
+        self, points: Array, arguments: Arguments, constants: Constants | None = None, seed: Value = 0
+    ) -> Value:
         """Each member moved, with noise of its own."""
         if self.expression:
             return self.compiled(points, arguments, constants, seed)[0]
@@ -161,7 +127,7 @@ class MemberSensor(MemberFunction):
     def reader(self) -> Reader:
         return SensorMoments()
 
-    def require_usable(self, result: Any) -> None:
+    def require_usable(self, result: object) -> None:
         noise_of(result)
 
     def __call__(self, points: Array, arguments: Arguments, constants: Constants | None = None) -> Expected:

@@ -2,35 +2,11 @@
 
 import numpy as np
 
-from ...engine.fields import Fields, Shape
-from ...errors import ModelError
 from ...model.space import Space
 from .members import moved
 from .reach import Reach
 from .serial import gain_times
 from .update import Evidence, condition, decorrelated
-
-
-class PartialReport(dict[str, np.ndarray]):
-    def __missing__(self, name: str) -> np.ndarray:
-        raise ModelError(f"the innovations' {name} is too large a matrix to form: read expected, residual or nis")
-
-
-def report_fields(reading: Space, state: Space, with_gain: bool, most_entries: int) -> Fields:
-    """With only those matrices that fit."""
-    m, n = reading.dims, state.dims
-    shapes: dict[str, Shape] = {"expected": (reading.size,), "residual": (m,), "nis": (), "accepted": ()}
-    if m * m <= most_entries:
-        shapes["cov"] = m, m
-    if with_gain and m * (m + n) <= most_entries:
-        shapes["gain"] = n, m
-    return Fields(**shapes)
-
-
-def read_reports(fields: Fields, reports: np.ndarray) -> PartialReport:
-    parts = PartialReport(fields.split(reports))
-    parts["accepted"] = np.array(parts["accepted"], bool)
-    return parts
 
 
 def write_report(

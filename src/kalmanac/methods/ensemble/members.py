@@ -9,7 +9,7 @@ from ...compiler.program import Program, View
 from ...model.space import Space
 from ..sampling.chunks import LANES, runs
 from ..sampling.cloud import Cloud
-from .fragment import Array, empty, fragment, length, row
+from ..sampling.fragment import Array, empty, fragment, length, row
 
 MOST_UNROLLED = 32  # coordinates of a space with angles or rotations
 _ROUNDS = 3  # of stepping to the mean of the errors, on such a space

@@ -2,17 +2,18 @@
 
 import math
 from numbers import Integral, Real
-from typing import Any
 
-from ...engine.method import Gate, Method
+from ...engine.method import Gate, Method, examples_of
 from ...errors import ModelError
+from ...model.distribution import Seed
 from ...model.model import Model
 from ...timeline.timeline import Timeline
 from ...tracing.function import TracedModel
 from ..sampling.filter import require_samplable, seed_from
+from .filter import EnsembleFilter
 from .localization import Localization
 from .model import EnsembleModel, EnsembleOptions
-from .results import EnsembleRun
+from .run import EnsembleRun
 from .serial import Update
 from .stepper import EnsembleStepper
 
@@ -39,7 +40,7 @@ class Ensemble(Method):
         self,
         count: int,
         *,
-        rng: Any = None,
+        rng: Seed = None,
         inflation: float = 1.0,
         update: Update = "sqrt",
         localize: float | Localization | None = None,
@@ -63,7 +64,7 @@ class Ensemble(Method):
         return EnsembleModel(traced, EnsembleOptions(self.count, self.seed, self.inflation, self.update, self.localize))
 
     def run(self, traced: TracedModel, timeline: Timeline, gate: Gate) -> EnsembleRun:
-        return EnsembleRun(self._applied(traced, gate), timeline)
+        return EnsembleRun(EnsembleFilter(self._applied(traced, gate), *examples_of(traced.model, timeline)), timeline)
 
     def stepper(self, traced: TracedModel, gate: Gate) -> EnsembleStepper:
         return EnsembleStepper(self._applied(traced, gate))

@@ -12,8 +12,8 @@ from ...model.gaussian import Gaussian
 from ...tracing.expression import Examples
 from ...tracing.function import TracedFunction, TracedModel
 from ..sampling.cloud import Cloud
+from ..sampling.fragment import Array
 from .equation import BatchFlow
-from .fragment import Array
 from .functions import MemberMotion, MemberSensor, scaled
 from .localization import Localization
 from .members import centred, moved

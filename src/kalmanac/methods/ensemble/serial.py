@@ -17,7 +17,7 @@ from ...compiler.graph import Value, call, either, maximum, minimum, select
 from ...compiler.program import Program, View
 from ...compiler.random import Generator
 from ..sampling.chunks import LANES, runs
-from .fragment import Array, empty, fragment, length, row
+from ..sampling.fragment import Array, empty, fragment, length, row
 from .reach import Reach
 from .simd_rows import SimdRows
 

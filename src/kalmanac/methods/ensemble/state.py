@@ -1,10 +1,9 @@
 """The ensemble's state: one flat vector, which compiled code and NumPy read by the same names."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...compiler.graph import INT, Value, convert
-from ...compiler.program import View
-from .fragment import Array
+from ..sampling.fragment import Array, part
 
 HEADER = 4  # single numbers, ahead of the members
 LOGLIK = 0  # its place among them
@@ -15,23 +14,16 @@ UNKNOWN = -1.0
 class EnsembleState(NamedTuple):
     """Each single number is a vector of one."""
 
-    vector: Any
-    loglik: Any
-    seed: Any  # of the next step
-    is_informed: Any  # whether a reading has come since the last move
-    is_ring: Any  # whether localisation joins the ends of the state. It is `UNKNOWN` until the motion has run
-    members: Any  # (N, size)
+    vector: Value
+    loglik: Value
+    seed: Value  # of the next step
+    is_informed: Value  # whether a reading has come since the last move
+    is_ring: Value  # whether localisation joins the ends of the state. It is `UNKNOWN` until the motion has run
+    members: Value  # (N, size)
 
     def next_seed(self) -> Value:
         self.seed[0] = (seed := self.seed[0]) + 1
         return convert(seed, INT)
-
-
-def part(vector: Array, start: int, *shape: int) -> Any:
-    """A stretch of a vector, seen with another shape."""
-    if isinstance(vector, View):
-        return vector.part(start, *shape)
-    return vector[start : start + shape[0] * (shape[1] if shape[1:] else 1)].reshape(shape)
 
 
 def state_in(vector: Array, count: int, size: int) -> EnsembleState:

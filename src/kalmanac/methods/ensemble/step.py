@@ -6,14 +6,13 @@ What needs NumPy (constraints, localisation, large factorisations) comes up only
 from __future__ import annotations
 
 import copy
-import math
 from collections.abc import Iterator
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from ...compiler.graph import Value, both, either, negate, total
+from ...compiler.graph import Value, both, either, total
 from ...compiler.interpreter import Executor, branch
 from ...compiler.program import View
 from ...engine.failure import FIRST_OWN_CAUSE, Fail
@@ -21,15 +20,15 @@ from ...engine.fields import Fields
 from ...engine.step import Arguments, MotionCall, Row, SensorCall, Step, loaded
 from ...model.gaussian import presence
 from ...tracing.constants import Constants
+from ..sampling.fragment import Array, assign, flat, is_broken, part, read
 from .equation import BatchFlow
-from .fragment import Array, assign
 from .functions import MemberMotion, MemberSensor
 from .innovation import write_report
 from .members import between, centred, checksum, moved, variances
 from .model import EnsembleModel
 from .reach import Reach
 from .smoother import step_back
-from .state import UNKNOWN, EnsembleState, part
+from .state import UNKNOWN, EnsembleState
 from .update import Evidence, condition, count_noiseless, count_present, reweighted
 
 NO_SCALE = FIRST_OWN_CAUSE
@@ -51,7 +50,7 @@ class Prepared(NamedTuple):
     evidence: Evidence
     reach: Reach | None
     constant: Value  # what bringing it to that form adds to the log-likelihood
-    origin: Any  # from which it is measured, if it has angles or rotations
+    origin: Value  # from which it is measured, if it has angles or rotations
 
 
 class EnsembleStep(Step[EnsembleState]):
@@ -67,18 +66,18 @@ class EnsembleStep(Step[EnsembleState]):
     ) -> None:
         self.executor, self.model, self.functions, self.constants = executor, model, functions, constants
         self.space, self.inflation = model.space, inflation
-        self.kept: Any = None  # the record of the row at hand, if the smoother wants one
+        self.kept: Array | None = None  # the record of the row at hand, if the smoother wants one
 
     def load(self, stored: Array, target: Array) -> EnsembleState:
         if stored is not target:
-            assign(target, stored)
+            assign(target, stored, self.model.state_size)
         return self.model.state(target)
 
     def routes(self, state: EnsembleState, row: Row) -> Iterator[EnsembleStep]:
         route = self
         if row.record is not None:
             route = copy.copy(self)
-            route.kept = row.record.flat() if isinstance(row.record, View) else row.record.reshape(-1)
+            route.kept = flat(row.record)
         yield route
 
     def predict(self, state: EnsembleState, call: MotionCall) -> None:
@@ -86,13 +85,13 @@ class EnsembleStep(Step[EnsembleState]):
         model, motion, members = self.model, self.functions.motion, state.members
         assert motion is not None
         arguments = {name: call.arguments[name] for name in self.functions.motion_arguments}
-        call.fail(_is_broken(total(map(np.sum, loaded(arguments).values()))))  # an `if` in the motion could hide it
+        call.fail(is_broken(total(map(np.sum, loaded(arguments).values()))))  # an `if` in the motion could hide it
         self._keep(state, 0)
         for _ in branch(self.executor, model.options.inflation != 1 and state.is_informed[0] != 0):
             moved(self.space, *centred(self.space, members), self.inflation, out=members)
             model.make_feasible(members)
         moved(self.space, motion(members, arguments, self.constants, state.next_seed()), None, out=members)
-        call.fail(_is_broken(*checksum(members)))
+        call.fail(is_broken(*checksum(members)))
         if model.neighbours and state.is_ring[0] == UNKNOWN:
             state.is_ring[0] = model.neighbours.is_ring(motion, arguments)
         model.make_feasible(members)
@@ -102,7 +101,8 @@ class EnsembleStep(Step[EnsembleState]):
     def _keep(self, state: EnsembleState, place: int) -> None:
         """A row's record is the state before its move, and then the state after."""
         if self.kept is not None:
-            assign(part(self.kept, place * self.model.state_size, self.model.state_size), state.vector)
+            size = self.model.state_size
+            assign(part(self.kept, place * size, size), state.vector, size)
 
     def record(self, state: EnsembleState, record: View) -> None:
         """`predict` has written it."""
@@ -111,13 +111,13 @@ class EnsembleStep(Step[EnsembleState]):
         """Move the members' errors by the gain that their own covariances give."""
         call = call._replace(values=self._in_memory(call.values))
         if call.out is not None:
-            self.report(state, call)
+            self.report(state, call, np.asarray(call.out))
         for _ in branch(self.executor, count_present(call.values)[0] > 0):
             evidence, reach, constant, _ = self.prepared(state, call)
             space, members = self.space, state.members
             centre, errors = (None, members) if space.euclidean else centred(space, members)
             found = condition(self.model.options.update, errors, evidence, reach, state.next_seed(), out=errors)
-            call.fail(_is_broken(found.loglik + constant))
+            call.fail(is_broken(found.loglik + constant))
             if centre is not None:
                 moved(space, centre, errors, out=members)
             self.model.make_feasible(members)
@@ -125,14 +125,13 @@ class EnsembleStep(Step[EnsembleState]):
             state.is_informed[0] = 1.0
         return True
 
-    def report(self, state: EnsembleState, call: SensorCall) -> None:
+    def report(self, state: EnsembleState, call: SensorCall, out: np.ndarray) -> None:
         """Write the innovation of a reading that is about to be taken in."""
-        out: Any = call.out
         evidence, reach, _, origin = self.prepared(state, call)
         parts, space = self.functions.reports[call.sensor].split(out), self.functions.sensors[call.sensor].space
         write_report(parts, centred(self.space, state.members)[1], evidence, reach, space, origin)
 
-    def _in_memory(self, values: Any) -> Any:
+    def _in_memory(self, values: Value) -> Value:
         if isinstance(values, np.ndarray):
             return np.ascontiguousarray(values)
         if isinstance(values, View):
@@ -149,7 +148,7 @@ class EnsembleStep(Step[EnsembleState]):
         if not sensor.space.euclidean:
             origin, expected = centred(sensor.space, expected)
             values = between(sensor.space, call.values, origin)[0]
-            pairs = zip(presence(sensor.space, _read(call.values)), _read(values), strict=True)
+            pairs = zip(presence(sensor.space, read(call.values)), read(values), strict=True)
             call.fail(reduce(either, (both(is_present, error != error) for is_present, error in pairs)))
         evidence = Evidence(expected, noise, values)
         if neighbours:
@@ -166,14 +165,5 @@ class EnsembleStep(Step[EnsembleState]):
     def backward(self, state: EnsembleState, row: Row) -> None:
         self.write(state, row.out, row.fail)
         if row.moves:
-            record: Any = row.record
-            before, predicted = map(self.model.state, record.reshape(2, -1))
+            before, predicted = map(self.model.state, np.asarray(row.record).reshape(2, -1))
             step_back(self.model, before, predicted, state.members)
-
-
-def _is_broken(x: Value) -> Value:
-    return negate(abs(x) < math.inf)
-
-
-def _read(array: Any) -> np.ndarray:
-    return array.read() if isinstance(array, View) else array

@@ -15,7 +15,7 @@ from ...model.manifold import Manifold
 from ...model.space import Space, layout
 from ...model.spread import Spread, spread_of
 from ...model.student import log_gamma_step
-from .fragment import Array, fragment, length, row
+from ..sampling.fragment import Array, fragment, length, row
 from .members import centred, checksum, variances
 from .reach import Reach
 from .serial import Analysis, Update, analyse, worth_condensing

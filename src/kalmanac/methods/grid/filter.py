@@ -8,6 +8,7 @@ import numpy as np
 
 from ...engine.failure import HERE, breakdown
 from ...engine.method import Gate
+from ...engine.stepper import Given, Reading, Stepper
 from ...errors import ModelError
 from ...model.flow import LinearizedFlow
 from ...model.model import title
@@ -15,9 +16,10 @@ from ...model.space import Space
 from ...tracing.function import TracedFunction, TracedModel
 from ...tracing.readers import Moves
 from ..sampling.cloud import Cloud
-from ..sampling.driver import require_finite
-from ..sampling.filter import SamplingFilter, Summary
-from ..sampling.mapped import Mapped
+from ..sampling.feasible import inequalities, satisfy
+from ..sampling.filter import require_samplable
+from ..sampling.innovation import Report, simulated_innovation
+from ..sampling.mapped import Mapped, MappedModel
 from .belief import Boxes, Histogram
 from .divide import divided_log, divided_points, parts_needed
 from .ends import Outside
@@ -46,7 +48,7 @@ class TruncatedPrediction(NamedTuple):
     """A prediction that left out far tails to save time, with what it takes to redo it if a reading points there."""
 
     before: "GridState"
-    arguments: dict[str, Any]
+    arguments: Given
     readings: tuple[tuple[Any, ...], ...] = ()
 
 
@@ -71,11 +73,16 @@ class Departure(NamedTuple):
     pieces: Pieces | None = None
 
 
-class GridFilter(SamplingFilter):
+class GridFilter(Stepper):
+    """Its steps are Python, round compiled kernels. A message says `HERE` where the row belongs."""
+
     def __init__(self, traced: TracedModel, gate: Gate, axes: tuple[np.ndarray, ...]) -> None:
-        super().__init__(traced, gate)
+        require_samplable(traced.model, gate)
+        self.traced, self.model, self.space = traced, traced.model, traced.space
+        self.mapped = MappedModel(traced)
         self.lattice = lattice = Lattice.of(self.space, axes)
         self.transitions: dict[bool, tuple[Any, Transition]] = {}
+        self.constraints = inequalities(traced)
         self.allowed: np.ndarray | None = None
         self.open_ends = np.ones((lattice.dims, 2))
         if self.model.constraints:
@@ -98,14 +105,17 @@ class GridFilter(SamplingFilter):
         outside = Outside.nothing(self.lattice).after_move(kept, spilled, "in the prior")
         return GridState(log - inside, outside, 0.0, is_discrete(self.lattice, self.model.prior))
 
-    def start(self, series: int = 0) -> GridState:
+    def feasible(self, points: np.ndarray) -> np.ndarray:
+        return satisfy(points, self.constraints)
+
+    def start(self) -> GridState:
         return self.first
 
-    def _transition_from(self, points: np.ndarray, arguments: dict[str, Any], deep: bool) -> Transition:
-        read = partial(self.mapped_motion, arguments)
+    def _transition_from(self, points: np.ndarray, arguments: Given, deep: bool) -> Transition:
+        read = partial(self.mapped.motion, arguments)
         return Transition(self.lattice, self.space, points, read, arguments, deep)
 
-    def _transition(self, arguments: dict[str, Any], deep: bool, counts: tuple[int, ...] = ()) -> Transition:
+    def _transition(self, arguments: Given, deep: bool, counts: tuple[int, ...] = ()) -> Transition:
         """From the centres of the cells, or of so many parts of each. The last of either kind is kept."""
         key = counts, deep, *arguments, *(np.asarray(x).tobytes() for x in arguments.values())
         if (kept := self.transitions.get(bool(counts))) is None or kept[0] != key:
@@ -113,7 +123,7 @@ class GridFilter(SamplingFilter):
             kept = self.transitions[bool(counts)] = key, self._transition_from(points, arguments, deep)
         return kept[1]
 
-    def _source(self, state: GridState, arguments: dict[str, Any], deep: bool) -> Departure:
+    def _source(self, state: GridState, arguments: Given, deep: bool) -> Departure:
         """Cells and pieces are divided where the motion would pull them apart."""
         lattice, transition = self.lattice, self._transition(arguments, deep)
         stretch = None if state.discrete else transition.stretch(state.log)
@@ -137,8 +147,9 @@ class GridFilter(SamplingFilter):
         return np.ascontiguousarray(self.space.canonical(points.T).T)
 
     @np.errstate(all="ignore")
-    def predict(self, state: GridState, arguments: dict[str, Any], deep: bool = False) -> GridState:
-        require_finite(arguments)
+    def predict(self, state: GridState, arguments: Given, deep: bool = False) -> GridState:
+        if not all(math.isfinite(x) if type(x) is float else np.isfinite(x).all() for x in arguments.values()):
+            raise breakdown("motion", HERE, arguments)  # an `if` in the motion could hide it
         transition, log, *_ = self._source(state, arguments, deep)
         before = exp(log, _LIFT)
         mass, spilled = transition.forward(before)
@@ -159,16 +170,16 @@ class GridFilter(SamplingFilter):
             self._require_like_paths(state, arguments, predicted)
         return predicted
 
-    def motion(self, arguments: dict[str, Any]) -> TracedFunction:
+    def motion(self, arguments: Given) -> TracedFunction:
         return self.traced.motions({name: np.asarray(x)[None, None] for name, x in arguments.items()})[0]
 
-    def wraps_flow(self, arguments: dict[str, Any]) -> bool:
+    def wraps_flow(self, arguments: Given) -> bool:
         """Whether the motion calls a nonlinear `Continuous`, of which a grid sees only one Gaussian for each cell."""
         return LinearizedFlow in self.motion(arguments).kinds
 
-    def _require_like_paths(self, before: GridState, arguments: dict[str, Any], predicted: GridState) -> None:
+    def _require_like_paths(self, before: GridState, arguments: Given, predicted: GridState) -> None:
         starts = self.belief(before).sample(_PATHS, rng=0).reshape(_PATHS, -1)
-        ends = Cloud(self.space, self.mapped_motion(arguments, Moves(self.space))(starts, arguments))
+        ends = Cloud(self.space, self.mapped.motion(arguments, Moves(self.space))(starts, arguments))
         mean, cov = self.belief(predicted).moments
         std = np.sqrt(cov.diagonal())
         errors = abs(self.space.minus(ends.centre, mean)) + abs(ends.std - std)
@@ -178,14 +189,14 @@ class GridFilter(SamplingFilter):
                 "motion itself, put rows with no reading (NaN) in the gap, or use km.Particles(...)"
             )
 
-    def _sensor(self, sensor: str | None, arguments: dict[str, Any]) -> Mapped:
-        return self.mapped_sensor(sensor, arguments, Guided())
+    def _sensor(self, sensor: str | None, arguments: Given) -> Mapped:
+        return self.mapped.sensor(sensor, arguments, Guided())
 
-    def reading_space(self, sensor: str | None, arguments: dict[str, Any]) -> Space:
+    def reading_space(self, sensor: str | None, arguments: Given) -> Space:
         return self._sensor(sensor, arguments).space
 
     @np.errstate(all="ignore")
-    def update(self, state: GridState, sensor: str | None, reading: Any, arguments: dict[str, Any]) -> GridState:
+    def update(self, state: GridState, sensor: str | None, reading: Reading, arguments: Given) -> GridState:
         if np.isnan(reading).all():
             return state
         density, given = self._sensor(sensor, arguments), np.array(reading, float, ndmin=1)
@@ -249,9 +260,7 @@ class GridFilter(SamplingFilter):
         return state
 
     @np.errstate(all="ignore")
-    def smoothed(
-        self, filtered: GridState, arguments: dict[str, Any], predicted: GridState, later: GridState
-    ) -> GridState:
+    def smoothed(self, filtered: GridState, arguments: Given, predicted: GridState, later: GridState) -> GridState:
         if later.deep and not predicted.deep:
             predicted = self.predict(filtered, arguments, deep=True)
         transition, log, points, pieces = self._source(filtered, arguments, later.deep)
@@ -288,11 +297,14 @@ class GridFilter(SamplingFilter):
     def loglik(self, state: GridState) -> float:
         return float(state.loglik)
 
-    def summary(self, state: GridState) -> Summary:
-        mean, cov = self.belief(state).moments
-        return Summary(mean, cov.diagonal(), cov, {})
+    def mean(self, state: GridState) -> np.ndarray:
+        return self.belief(state).moments[0]
+
+    def innovation(self, state: GridState, sensor: str | None, reading: Reading, arguments: Given) -> Report:
+        return simulated_innovation(self.mapped, self.belief(state), sensor, reading, arguments)
 
     def size(self, state: GridState) -> int:
+        """About how many bytes a state holds."""
         detail = sum(x.nbytes for x in (*state.detail.pieces, state.detail.samples)) if state.detail else 0
         return state.log.nbytes * 9 // 8 + detail + 1000
 

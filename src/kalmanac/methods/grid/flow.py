@@ -10,7 +10,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from ...engine.stepper import Given
+from ...engine.stepper import Given, Reading
 from ...errors import ModelError
 from .filter import GridFilter, GridState
 
@@ -46,7 +46,7 @@ class FlowGridFilter(GridFilter):
                 return fine
             count, coarse = 2 * count, fine
 
-    def update(self, state: GridState, sensor: str | None, reading: object, arguments: Given) -> GridState:
+    def update(self, state: GridState, sensor: str | None, reading: Reading, arguments: Given) -> GridState:
         return super().update(state, sensor, reading, arguments)._replace(moves=state.moves)
 
     def smoothed(self, filtered: GridState, arguments: Given, predicted: GridState, later: GridState) -> GridState:

@@ -1,17 +1,18 @@
 """`Grid`, as a value."""
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ...engine.limits import require_memory
-from ...engine.method import Gate
+from ...engine.method import Gate, Method
 from ...errors import ModelError
 from ...model.flow import Flowing
 from ...model.space import numbers
+from ...timeline.timeline import Timeline
 from ...tracing.function import TracedModel
-from ..sampling.driver import SamplingMethod
+from .driver import GridRun, InterpretedGrid
 from .filter import GridFilter
 from .flow import FlowGridFilter
 from .lattice import MARGIN
@@ -19,7 +20,7 @@ from .lattice import MARGIN
 _BYTES = 400  # for each cell, while a step runs
 
 
-class Grid(SamplingMethod):
+class Grid(Method):
     """The histogram filter and smoother, on increasing cell centres: one array for each of the state's 1 to 3 numbers.
 
     Each belief has `density` and `mode`. An angle's axis wraps round. Probability that leaves the grid is an error.
@@ -29,7 +30,7 @@ class Grid(SamplingMethod):
     3.0
     """
 
-    def __init__(self, *axes: Any) -> None:
+    def __init__(self, *axes: ArrayLike) -> None:
         if not 1 <= len(axes) <= 3:
             raise ModelError(f"a Grid takes 1 to 3 axes, not {len(axes)}: for a larger state use km.Particles(...)")
         self.axes = tuple(numbers(axis, f"the Grid's axis {i}") for i, axis in enumerate(axes))
@@ -47,6 +48,9 @@ class Grid(SamplingMethod):
 
     def stepper(self, traced: TracedModel, gate: Gate) -> GridFilter:
         return (FlowGridFilter if isinstance(traced.model.motion, Flowing) else GridFilter)(traced, gate, self.axes)
+
+    def run(self, traced: TracedModel, timeline: Timeline, gate: Gate) -> GridRun:
+        return GridRun(InterpretedGrid(self.stepper(traced, gate), timeline), timeline)
 
     def __repr__(self) -> str:
         return f"Grid({', '.join(f'<{len(x)} cells from {x[0]:g} to {x[-1]:g}>' for x in self.axes)})"

@@ -34,7 +34,9 @@ class Pairwise:
         """Batches of the points that have any mass, each with the chance of going from them to each cell."""
         cells, live = self.lattice.points, np.flatnonzero(mass)
         for some in np.array_split(live, len(live) * len(cells) // _BATCH + 1):
-            log = self.density(self.points, self.arguments, np.tile(cells, (len(some), 1)), some.repeat(len(cells)))
+            log = self.density(
+                self.points[some].repeat(len(cells), axis=0), self.arguments, np.tile(cells, (len(some), 1))
+            )
             if not (log < np.inf).all():
                 raise self.density.failure(self.arguments)
             yield some, exp(log).reshape(len(some), -1) * self.lattice.volumes.ravel()

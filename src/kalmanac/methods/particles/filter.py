@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,21 +14,25 @@ from ...compiler.program import Program, View
 from ...compiler.random import mix
 from ...compiler.threads import parallel_map
 from ...engine.driver import TILE_WORK, WORTH_A_CALL
-from ...engine.failure import BROKEN, HERE, INFEASIBLE, MOTION, Fail, Failure
+from ...engine.failure import HERE, INFEASIBLE, MOTION, Failure
 from ...engine.fields import Shape
-from ...engine.filter import Filter, Kernels
+from ...engine.filter import Kernels
 from ...engine.interpreted import Interpreted
+from ...engine.step import SensorCall
+from ...engine.stepper import Given, Reading
 from ...errors import DataError, ModelError
 from ...timeline.timeline import Timeline
 from ...tracing.constants import Constants
 from ...tracing.expression import Examples, Expression
 from ...tracing.function import TracedFunction, TracedModel
 from ...tracing.readers import Moves
-from ..sampling.batches import Batches
 from ..sampling.chunks import is_worth_threads
 from ..sampling.cloud import Cloud
 from ..sampling.feasible import inequalities
-from ..sampling.mapped import Mapped
+from ..sampling.filter import REPORTING, SHOWING, SamplingFilter, asked_of
+from ..sampling.innovation import Report, simulated_innovation
+from ..sampling.mapped import Mapped, MappedModel
+from .batches import Batches
 from .jitter import Jitter, LatestReadings
 from .stages import InScan, InThreads, PythonStage
 from .state import EXACT, HEADER, ParticleState, layout_of
@@ -45,7 +49,7 @@ class ParticleSettings(NamedTuple):
     seed: int
 
 
-class ParticleFilter(Filter):
+class ParticleFilter(SamplingFilter):
     """Only one that `smooths` reads the motion's density. The filters of one `Live` share their `latest`."""
 
     def __init__(
@@ -77,40 +81,38 @@ class ParticleFilter(Filter):
             latest=latest,
             jitter=PythonStage(jitter, self.layout, latest.size),
         )
-        functions = parts.motion, parts.transition, *parts.sensors.values(), *(x.function.traced for x in constraints)
+        functions = parts.motion, parts.transition, *parts.sensors.values(), *(x.traced for x in constraints)
         for function in filter(None, functions):
             self.pool.add(function)
-        self.constants = self._constants()
+        self.jitter_handle = self.pool.table(parts.jitter.callback)
+        self.constants = self.pool.constants()
+        self.reading_spaces = {name: density.space for name, density in parts.sensors.items()}
+        self.mapped = MappedModel(traced)
         self.state_size = latest.size
         self.record_size = HEADER if parts.is_static else self.layout.record_size
         self.row_cost = settings.particles * (_OWN_COST + sum(len(each.graph.table) for each in self.pool.functions))
         is_predictable = not any(each.flows or each.opaque for each in self.pool.functions)
         self.has_fixed_cost = is_predictable and self.row_cost * WORTH_A_CALL < TILE_WORK
 
-    def _constants(self) -> np.ndarray:
-        return np.append(self.pool.constants(), self.parts.jitter.callback.handle)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self.constants = self._constants()
-
     @property
     def key(self) -> tuple[Hashable, ...]:
         parts = self.parts
         roles = parts.motion is None, parts.transition is None, parts.is_static, *parts.sensors
-        return self.layout, self.pool.key, roles, *[(each.lower, each.upper) for each in parts.constraints]
+        return self.layout, self.pool.key, roles, *[each.bounds for each in parts.constraints]
 
     def kernels(self, task: str, timeline: Timeline | None, starts: np.ndarray | None) -> Kernels:
-        """A large cloud is stepped from Python, which can share each stage among threads."""
-        if is_worth_threads(self.layout.count) or len(self.parts.sensors) > _MOST_SENSORS:
+        """A large cloud is stepped from Python, which can share each stage among threads. So are innovations."""
+        if task in REPORTING or is_worth_threads(self.layout.count) or len(self.parts.sensors) > _MOST_SENSORS:
             return Interpreted(record_size=self.record_size)
         return super().kernels(task, timeline, starts)
 
     def step(self, program: Executor, constants: View, task: str, variant: Hashable) -> ParticleStep:
+        if task in REPORTING:
+            return _ReportingStep(self, task)
         if not isinstance(program, Program):
             return ParticleStep(InThreads(), self.parts, task)
-        stages = InScan(program, Constants(self.pool, constants), handle=constants[len(self.constants) - 1])
-        return ParticleStep(stages, self.parts, task)
+        numbers = Constants(self.pool, constants)
+        return ParticleStep(InScan(program, numbers, numbers[self.jitter_handle][0]), self.parts, task)
 
     def init(self, states: np.ndarray, first: int) -> None:
         states[:, : self.layout.size] = 0.0
@@ -133,9 +135,6 @@ class ParticleFilter(Filter):
 
         parallel_map(draw, range(len(parts)))
 
-    def init_backward(self, states: np.ndarray) -> np.ndarray:
-        return states.copy()
-
     def loglik(self, states: np.ndarray) -> np.ndarray:
         return states[..., ParticleState.loglik.place]
 
@@ -144,18 +143,12 @@ class ParticleFilter(Filter):
 
     def row_outputs(self, task: str) -> dict[str, Shape]:
         shapes: dict[str, Shape] = {"mean": (self.space.size,), "cov": (self.space.dims,) * 2, "ess": (1,)}
-        return shapes if task in ("filter", "predicted", "smooth") else {}
+        return shapes if task in SHOWING else {}
 
-    def raising(self, sensor: int, arguments: dict[str, Any], where: str = HERE) -> Fail:
-        """How a step fails outside a scan."""
+    def innovation(self, state: np.ndarray, sensor: str | None, reading: Reading, arguments: Given) -> Report:
+        return simulated_innovation(self.mapped, self.belief(state, "filter"), sensor, reading, arguments)
 
-        def fail(condition: Value, cause: int = BROKEN) -> None:
-            if condition:
-                raise self.error(Failure(cause, sensor), where, arguments)
-
-        return fail
-
-    def error(self, failure: Failure, where: str, arguments: dict[str, Any]) -> BaseException:
+    def error(self, failure: Failure, where: str, arguments: Given) -> BaseException:
         callback = self.parts.jitter.callback
         if (raised := callback.error) is not None:
             callback.error = None
@@ -174,6 +167,18 @@ class ParticleFilter(Filter):
                 f"no particle satisfies the constraints {where}: they are infeasible, or need more particles"
             )
         return error
+
+
+class _ReportingStep(ParticleStep):
+    def __init__(self, filter: ParticleFilter, task: str) -> None:
+        super().__init__(InThreads(), filter.parts, task)
+        self.filter = filter
+
+    def update(self, state: ParticleState, call: SensorCall) -> Value:
+        arguments = asked_of(call.arguments, self.filter.sensor_arguments[call.sensor])
+        report = self.filter.innovation(np.asarray(state.vector), call.sensor, np.asarray(call.values), arguments)
+        self.filter.keep_report(self.task, call, report[1])
+        return super().update(state, call)
 
 
 def _transition(motion: TracedFunction) -> Expression | None:

@@ -24,8 +24,10 @@ from ...compiler.graph import (
     total,
 )
 from ...compiler.variables import Variables
+from ..sampling.chunks import CHUNK_SIZE
+from ..sampling.fragment import is_broken
 from .stages import Work, across_lanes, gather, read_points, write_points
-from .state import CHUNK_SIZE, EXACT, WIDTH, Purpose
+from .state import EXACT, WIDTH, Purpose
 
 _LOWEST = -1e300  # the peak of a chunk that has no weight
 _NEGLIGIBLE = -300.0  # a log weight, beside the peak
@@ -158,10 +160,10 @@ def move(work: Work) -> None:
             moved = work.evaluate(x, random=random)
             write_points(after, i, moved)
             checksum.value += total(moved)
-        with p.when(negate(abs(across_lanes(checksum.value)) < math.inf)):
+        with p.when(is_broken(across_lanes(checksum.value))):
             for i in work.blocks(chunk):
                 moved = list(read_points(after, i))
-                is_lost = negate(abs(total(moved)) < math.inf)
+                is_lost = is_broken(total(moved))
                 counts = both(work.is_real(i), either(all_count, state["logs"].at(i).load(WIDTH) > -math.inf))
                 with p.when(both(is_lost, counts)):
                     state.is_broken = True

@@ -16,11 +16,12 @@ from ...tracing.function import TracedFunction
 from ...tracing.readers import Density
 from ..sampling.cloud import Cloud
 from ..sampling.feasible import Inequality, satisfy
+from ..sampling.fragment import Array
 from ..sampling.mapped import Mapped
 from .forward import resample
 from .moments import summarise
 from .stages import InThreads
-from .state import ParticleState, Purpose, Vector
+from .state import ParticleState, Purpose
 
 _WIDE = 0.8
 _ESS_FOR_PEAKS = 20
@@ -44,7 +45,7 @@ class LatestReadings:
             start, self.size = self.size, self.size + _fields(density).size + density.space.size
             self.slots[density] = Mapped(sensor, Density()), slice(start, self.size)
 
-    def write(self, vector: Vector, density: Expression, inputs: Arguments, reading: np.ndarray) -> None:
+    def write(self, vector: Array, density: Expression, inputs: Arguments, reading: np.ndarray) -> None:
         values: list[Value] = [x for part in (*inputs.values(), reading) for x in np.ravel(part)]
         for place, value in enumerate(values, self.slots[density][1].start):
             vector[place] = value
@@ -94,7 +95,9 @@ class Jitter:
         copies = points[state["draws"].view(np.int64)]
         if len(frozen[1]):
             trials = jitters(self.space, copies, state["mean"], state.ess, frozen, rng)
-            copies = self._widest_unseen(copies, trials, list(self.latest.densities(state.vector)), move, state.ess)
+            copies = self._widest_unseen(
+                copies, trials, list(self.latest.densities(np.asarray(state.vector))), move, state.ess
+            )
         points[:] = copies
 
     def _is_frozen_in_peaks(self, state: ParticleState, noise: np.ndarray, rng: np.random.Generator) -> bool:

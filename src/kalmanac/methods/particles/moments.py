@@ -1,6 +1,7 @@
 """The stages that give a cloud's mean and covariance, from sums of errors about a guess at the mean."""
 
 from ...compiler.graph import Value, both, call, either, maximum, negate, select
+from ..sampling.fragment import assign
 from .stages import InScan, InThreads, Work, across_lanes, read_points
 from .state import WIDTH, ParticleState
 
@@ -10,7 +11,7 @@ _UNROLLED = 8  # states, past which the products of errors are left to loops
 
 def summarise(stages: InScan | InThreads, state: ParticleState) -> None:
     """Set the state's `mean` and `cov`."""
-    stages.copy(state["mean"], state["points"][state.side, 0], state.layout.space.size)
+    assign(state["mean"], state["points"][state.side, 0], state.layout.space.size)
     state.is_settled = False
     for _ in stages.repeat(_ATTEMPTS):
         for _ in stages.when(negate(state.is_settled)):

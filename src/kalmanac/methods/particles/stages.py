@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ...compiler import jit
-from ...compiler.cache import kept
 from ...compiler.callback import Callback
-from ...compiler.graph import INT, Value, both, lane, maximum, minimum, pack, reinterpret, select, total
+from ...compiler.graph import INT, Value, lane, maximum, minimum, pack, reinterpret, total
 from ...compiler.interpreter import branch
 from ...compiler.program import Lanes, Program, View
 from ...compiler.random import Generator
@@ -22,10 +19,11 @@ from ...engine.step import Arguments, loaded
 from ...tracing.constants import ConstantPool, Constants
 from ...tracing.evaluator import Evaluator
 from ...tracing.expression import Expression
-from ..sampling.chunks import over_chunks, runs
+from ..sampling.chunks import CHUNK_SIZE, over_chunks
 from ..sampling.feasible import Inequality
+from ..sampling.fragment import assign, by_range, in_lanes, length, part
 from ..sampling.mapped import evaluate_lanes
-from .state import CHUNK_SIZE, WIDTH, Layout, ParticleState, Purpose, Vector
+from .state import WIDTH, Layout, ParticleState, Purpose
 
 
 class Operands(NamedTuple):
@@ -33,7 +31,7 @@ class Operands(NamedTuple):
 
     function: Expression | None = None
     arguments: Arguments = {}  # noqa: RUF012  (it is never changed)
-    reading: Any = None
+    reading: Value = None
     constraints: tuple[Inequality, ...] = ()
     record: ParticleState | None = None
 
@@ -80,15 +78,11 @@ class Work:
         return evaluate_lanes(function, x, self.arguments, iter(given), random)
 
     def log_feasibility(self, x: np.ndarray) -> Value:
-        """Zero within the constraints, and -inf outside. It is NaN if one that runs as Python has raised."""
-        found: Value = 0.0
-        for mapped, lower, upper in self.given.constraints:
-            values = evaluate_lanes(Evaluator(self.program, self.constants, mapped.traced), x, {}, iter(()), None)
-            for low, value, high in zip(lower, values, upper, strict=True):
-                found += select(both(low <= value, value <= high), 0.0, -math.inf)
-                if mapped.traced.opaque:
-                    found = select(value == value, found, math.nan)
-        return found
+        """Zero within the constraints, and -inf outside."""
+        return total(
+            each.at_block(Evaluator(self.program, self.constants, each.traced), x, {}, iter(()), None)[0]
+            for each in self.given.constraints
+        )
 
 
 Stage = Callable[[Work], None]
@@ -121,7 +115,7 @@ def read_points(points: View, first: Value) -> np.ndarray:
     return _block(points, first).read_packed(jit.lane_count())
 
 
-def write_points(points: View, first: Value, x: Any) -> None:
+def write_points(points: View, first: Value, x: Value) -> None:
     _block(points, first).write_packed(x, jit.lane_count())
 
 
@@ -139,14 +133,6 @@ def across_lanes(x: Value, combine: Callable[[Value, Value], Value] | None = Non
     return reduce(combine, values) if combine else total(values)
 
 
-@contextmanager
-def _in_lanes(p: Program) -> Iterator[None]:
-    """Let variables hold a block of particles, in a program that takes one series at a time."""
-    before, p.lanes = p.lanes, WIDTH
-    yield
-    p.lanes = before
-
-
 class InScan:
     """Writes each stage into the program that loops over the rows. `handle` is that of the one Python stage."""
 
@@ -159,27 +145,22 @@ class InScan:
     def repeat(self, count: int) -> Iterable[Value]:
         return self.program.loop(count)
 
-    def copy(self, target: Vector, source: Vector, size: int) -> None:
-        """The first numbers of one packed array into another."""
-        for i, width in runs(self.program, size):
-            target.flat().at(i).store(source.flat().at(i).load(width), width)
-
     def in_python(self, state: ParticleState, task: PythonStage, inputs: list[Value], fail: Fail) -> None:
         """Call back, with a copy of the state."""
         p = self.program
-        size = state.vector.shape[0]
+        size = length(state.vector)
         passed = p.scratch(size + len(inputs))
-        self.copy(passed, state.vector, size)
+        assign(passed, state.vector, size)
         passed.part(size, len(inputs)).write(inputs)
         p.emit("call", self.handle, passed.memory, passed.memory)
         fail(passed[0] != passed[0])  # it raised
-        self.copy(state.vector, passed, size)
+        assign(state.vector, passed, size)
 
     def once(self, state: ParticleState, stage: Stage, given: Operands = Operands()) -> None:
         stage(Work(self.program, state, given, self.constants, 0, state.layout.chunks))
 
     def over_chunks(self, state: ParticleState, *stages: Stage, given: Operands = Operands()) -> None:
-        with _in_lanes(self.program):
+        with in_lanes(self.program, WIDTH):
             for stage in stages:
                 self.once(state, stage, given)
 
@@ -193,9 +174,6 @@ class InThreads:
     def repeat(self, count: int) -> Iterable[Value]:
         return range(count)
 
-    def copy(self, target: Vector, source: Vector, size: int) -> None:
-        target.reshape(-1)[:size] = source.reshape(-1)[:size]
-
     def in_python(self, state: ParticleState, task: PythonStage, inputs: list[Value], fail: Fail) -> None:
         task.function(state, np.array(inputs))
 
@@ -208,46 +186,31 @@ class InThreads:
 
 
 def _functions(given: Operands) -> list[Expression]:
-    return ([given.function] if given.function else []) + [each.function.traced for each in given.constraints]
+    return ([given.function] if given.function else []) + [each.traced for each in given.constraints]
 
 
 def on_chunks(
     state: ParticleState, stages: tuple[Stage, ...], given: Operands, lanes: int
-) -> Callable[[int, int], None]:
+) -> Callable[[int, int], object]:
     """The stages as a function of a range of chunks."""
     layout = state.layout
     pool = ConstantPool()
     for function in _functions(given):
         pool.add(function)
-    arrays = [state.vector[: layout.size], pool.constants()]
-    arrays += [np.array(given.arguments[name], float, ndmin=1) for name in _argument_names(given)]
-    arrays += [] if given.reading is None else [np.ascontiguousarray(given.reading)]
-    arrays += [] if given.record is None else [given.record.vector]
-    key = layout, stages, pool.key, tuple([each[1:] for each in given.constraints]), len(arrays)
-    kernel = kept(key, lambda: jit.compile_program(_program(layout, stages, given, pool, lanes)))
-    return lambda low, high: jit.checked(kernel(low, high, *arrays))
 
+    def write(p: Program, *passed: Value) -> None:
+        vector, constants, arguments, reading, record, low, high = passed
+        own = given._replace(arguments=arguments, reading=reading, record=record and ParticleState(layout, record))
+        low, high = maximum(low, 0), minimum(high, layout.chunks)
+        for stage in stages:
+            stage(Work(p, ParticleState(layout, vector), own, Constants(pool, constants), low, high))
 
-def _argument_names(given: Operands) -> Iterable[str]:
-    return given.function.arguments if given.function else ()
-
-
-def _program(layout: Layout, stages: tuple[Stage, ...], given: Operands, pool: ConstantPool, lanes: int) -> Program:
-    p = Program(lanes)
-    low = maximum(p.number(INT), 0)
-    high = minimum(p.number(INT), layout.chunks)
-    state = ParticleState(layout, p.array("state", (layout.size,), writable=True))
-    constants = Constants(pool, p.array("constants", pool.constants().shape))
-    arguments = {}
-    for i, name in enumerate(_argument_names(given)):
-        shape = np.shape(given.arguments[name])
-        view = p.array(f"input{i}", shape or (1,))
-        arguments[name] = view if shape else view[0]
-    given = given._replace(arguments=arguments)
-    if given.reading is not None:
-        given = given._replace(reading=p.array("reading", given.reading.shape))
-    if given.record is not None:
-        given = given._replace(record=ParticleState(layout, p.array("record", (layout.record_size,))))
-    for stage in stages:
-        stage(Work(p, state, given, constants, low, high))
-    return p
+    passed = (
+        part(state.vector, 0, layout.size),
+        pool.constants(),
+        {name: given.arguments[name] for name in given.function.arguments} if given.function else {},
+        None if given.reading is None else np.ascontiguousarray(given.reading),
+        given.record and given.record.vector,
+    )
+    key = layout, stages, pool.key, *[each.key for each in given.constraints]
+    return by_range(write, key, passed, outputs=1, lanes=lanes)

@@ -5,22 +5,19 @@ from __future__ import annotations
 import math
 from enum import IntEnum
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
 from ...compiler.graph import BOOL, FLOAT, INT, Value, convert
-from ...compiler.program import View
 from ...compiler.random import mix
 from ...engine.fields import Fields
 from ...model.manifold import Circle
 from ...model.space import Space
-from ..sampling.chunks import CHUNK, LANES, chunk_count
+from ..sampling.chunks import chunk_count
 from ..sampling.cloud import Cloud
+from ..sampling.fragment import Array, part
 
-Vector = Any  # a `View` in a program that is being written, and a NumPy array in Python
 WIDTH = 8  # particles in a SIMD block, on every processor. Where that takes two instructions, they overlap
-CHUNK_SIZE = CHUNK * LANES
 HEADER = 24  # places for single numbers
 EXACT = (1 << 52) - 1  # a mask for whole numbers that a float holds exactly
 
@@ -65,7 +62,7 @@ class Layout:
         self.size = self.fields.size
         self.record_size = self.fields.spans["points"].stop
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return layout_of, (self.space, self.count)
 
 
@@ -121,15 +118,13 @@ class ParticleState:
     rounds = _Scalar(INT)  # of the search for neighbours
     reach = _Scalar(FLOAT)  # the squared distance within which a path takes its neighbour's parent
 
-    def __init__(self, layout: Layout, vector: Vector) -> None:
+    def __init__(self, layout: Layout, vector: Array) -> None:
         self.layout, self.vector = layout, vector
 
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: str) -> Value:
         """One of the layout's fields."""
-        span, shape = self.layout.fields.spans[name], self.layout.fields.shapes[name]
-        if isinstance(self.vector, View):
-            return self.vector.part(span.start, *shape)
-        return self.vector[span].reshape(shape)
+        fields = self.layout.fields
+        return part(self.vector, fields.spans[name].start, *fields.shapes[name])
 
     def stream(self, purpose: Purpose) -> Value:
         return mix(self.seed, self.turn * len(Purpose) + int(purpose))

@@ -13,13 +13,14 @@ from ...engine.failure import FIRST_OWN_CAUSE, INFEASIBLE, Fail
 from ...engine.step import Arguments, MotionCall, Row, SensorCall, Step, loaded
 from ...tracing.expression import Expression
 from ..sampling.feasible import Inequality
+from ..sampling.fragment import assign, flat, is_broken, length, read
 from .backward import count_swaps, end_paths, step_back
 from .forward import move, normalise, resample, weigh_by_constraints, weigh_by_reading
 from .jitter import LatestReadings
 from .moments import summarise
 from .neighbours import ROUNDS, find_neighbours, fit_slopes, wanted_swaps
 from .stages import InScan, InThreads, Operands, PythonStage
-from .state import Layout, ParticleState, Vector
+from .state import Layout, ParticleState
 
 COLLAPSE = FIRST_OWN_CAUSE
 
@@ -41,9 +42,9 @@ class ParticleStep(Step[ParticleState]):
     def __init__(self, stages: InScan | InThreads, model: ParticleModel, task: str) -> None:
         self.stages, self.model, self.task = stages, model, task
 
-    def load(self, stored: Vector, target: Vector) -> ParticleState:
+    def load(self, stored: Value, target: Value) -> ParticleState:
         if stored is not target:
-            self.stages.copy(target, stored, stored.shape[0])
+            assign(target, stored, stored.shape[0])
         return ParticleState(self.model.layout, target)
 
     def predict(self, state: ParticleState, call: MotionCall) -> None:
@@ -52,7 +53,7 @@ class ParticleStep(Step[ParticleState]):
         assert motion is not None
         inputs = loaded({name: call.arguments[name] for name in motion.arguments})
         numbers = [x for each in inputs.values() for x in np.ravel(each)]
-        call.fail(negate(abs(total(numbers)) < math.inf))  # an `if` in the motion could hide it
+        call.fail(is_broken(total(numbers)))  # an `if` in the motion could hide it
         state.turn += 1
         state.is_resampled = state.ess < state.least_ess
         state.is_jittered = False
@@ -77,7 +78,7 @@ class ParticleStep(Step[ParticleState]):
         stages = self.stages
         density = self.model.sensors[call.sensor]
         inputs = loaded({name: call.arguments[name] for name in density.arguments})
-        reading = call.values.read() if isinstance(call.values, View) else call.values
+        reading = read(call.values)
         for _ in stages.when(reduce(either, [x == x for x in reading])):
             if self.model.is_static:  # then no move will come to resample
                 for _ in stages.when(state.ess < state.least_ess):
@@ -100,15 +101,16 @@ class ParticleStep(Step[ParticleState]):
             return
         summarise(self.stages, state)
         for name in ("mean", "cov"):
-            self.stages.copy(out[name], state[name], math.prod(out[name].shape))
+            assign(out[name], state[name], math.prod(out[name].shape))
         out["ess"][0] = state.ess
 
     def record(self, state: ParticleState, record: View) -> None:
-        self.stages.copy(record, state.vector, record.shape[0])
+        assign(record, state.vector, length(record))
 
     def backward(self, state: ParticleState, row: Row) -> None:
         stages = self.stages
-        record = ParticleState(self.model.layout, _flat(row.record))
+        assert row.record is not None
+        record = ParticleState(self.model.layout, flat(row.record))
         for _ in stages.when(negate(state.is_smoothing)):
             state.wants_draws = state.is_smoothing = state.has_stepped = True
             state.turn += 1
@@ -134,7 +136,3 @@ class ParticleStep(Step[ParticleState]):
         given = Operands(self.model.transition, arguments, None, self.model.constraints, record)
         stages.over_chunks(state, step_back, given=given)
         stages.once(state, count_swaps, Operands(record=record))
-
-
-def _flat(array: Vector) -> Vector:
-    return array.flat() if isinstance(array, View) else array.reshape(-1)

@@ -1,36 +1,53 @@
 """A model's constraints, for the methods that give zero probability to whatever breaks them."""
 
-from typing import NamedTuple
+import math
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 
+from ...compiler.graph import Value, both, select
+from ...compiler.random import Generator
+from ...engine.step import Arguments
 from ...errors import ModelError
-from ...tracing.function import TracedModel
+from ...model.constraint import Constraint
+from ...tracing.evaluator import Evaluator
+from ...tracing.function import TracedFunction, TracedModel
 from ...tracing.readers import Values
 from .mapped import Mapped
 
 
-class Inequality(NamedTuple):
-    function: Mapped
-    lower: tuple[float, ...]
-    upper: tuple[float, ...]
+class Inequality(Mapped):
+    """Zero at a point within a constraint, and -inf outside. It is NaN if one that runs as Python has raised."""
+
+    def __init__(self, constraint: Constraint, function: TracedFunction) -> None:
+        super().__init__(function, Values())
+        lower, upper = constraint.bounds(self.width)
+        if (lower == upper).any():
+            raise ModelError("no particle or cell lies exactly on an equality constraint: give it lower= and upper=")
+        self.bounds = tuple(zip(lower.tolist(), upper.tolist(), strict=True))
+        self.width = 1
+
+    @property
+    def key(self) -> Hashable:
+        return super().key, self.bounds
+
+    def at_block(
+        self, function: Evaluator, x: np.ndarray, arguments: Arguments, given: Iterator[Value], random: Generator | None
+    ) -> list[Value]:
+        found: Value = 0.0
+        for (low, high), value in zip(
+            self.bounds, super().at_block(function, x, arguments, given, random), strict=True
+        ):
+            found += select(both(low <= value, value <= high), 0.0, -math.inf)
+            if self.traced.opaque:
+                found = select(value == value, found, math.nan)
+        return [found]
 
 
 def inequalities(traced: TracedModel) -> tuple[Inequality, ...]:
-    found = []
-    for constraint, function in zip(traced.model.constraints, traced.constraints(), strict=True):
-        mapped = Mapped(function, Values())
-        lower, upper = constraint.bounds(mapped.width)
-        if (lower == upper).any():
-            raise ModelError("no particle or cell lies exactly on an equality constraint: give it lower= and upper=")
-        found.append(Inequality(mapped, tuple(lower.tolist()), tuple(upper.tolist())))
-    return tuple(found)
+    return tuple(map(Inequality, traced.model.constraints, traced.constraints()))
 
 
 def satisfy(points: np.ndarray, constraints: tuple[Inequality, ...]) -> np.ndarray:
     """Whether each of the points, (N, size), does."""
-    inside = np.ones(len(points), bool)
-    for function, lower, upper in constraints:
-        values = function(points, {})
-        inside &= ((lower <= values) & (values <= upper)).all(axis=1)
-    return inside
+    return sum((each(points, {})[:, 0] for each in constraints), np.zeros(len(points))) == 0

@@ -1,39 +1,27 @@
-"""The base of a method that steps through the rows in Python, with its heavy work in kernels or NumPy."""
-
-from collections.abc import Callable
-from functools import cached_property
-from typing import Any, NamedTuple
+"""What the particle filter, the ensemble and the grid share as filters of the engine."""
 
 import numpy as np
 
-from ...compiler.random import mix
-from ...engine.limits import require_memory
+from ...compiler.graph import Value
+from ...engine.failure import BROKEN, HERE, Fail, Failure
+from ...engine.fields import Fields
+from ...engine.filter import Filter
 from ...engine.method import Gate
-from ...engine.stepper import Stepper, call_key
+from ...engine.step import Arguments, SensorCall
+from ...engine.stepper import Given
 from ...errors import ModelError
-from ...model.gaussian import Gaussian, presence
+from ...model.distribution import Seed
+from ...model.gaussian import Gaussian
 from ...model.model import Model
 from ...model.space import Space
 from ...model.switching import Switching
-from ...tracing.expression import Reader
-from ...tracing.function import TracedModel
-from ...tracing.readers import Density, Draws
-from .feasible import Inequality, inequalities, satisfy
-from .mapped import Mapped
+from .innovation import report_fields
 
-_DRAWS = 8192  # from which an expected reading is estimated: its std is good to about 1%
+SHOWING = ("filter", "predicted", "smooth")  # the tasks that keep a summary of each row
+REPORTING = ("innovations", "gain")
 
 
-class Summary(NamedTuple):
-    """What a trajectory keeps of each belief. `cov` may be None if it is large; it then comes from the belief."""
-
-    mean: np.ndarray
-    var: np.ndarray
-    cov: np.ndarray | None
-    extras: dict[str, float]
-
-
-def seed_from(rng: Any) -> int:
+def seed_from(rng: Seed) -> int:
     """A seed or a Generator as one integer. Each step derives its own from it, so a run can be replayed."""
     try:
         return int(np.random.default_rng(rng).integers(1 << 63))
@@ -55,86 +43,39 @@ def require_samplable(model: Model, gate: Gate) -> None:
         )
 
 
-class SamplingFilter(Stepper):
-    """A subclass writes `start`, `predict`, `update`, `belief`, `loglik`, `summary`, `size` and `smoothed`.
+class SamplingFilter(Filter):
+    """Its beliefs are too large to keep, so a step is a pure function of its state, random numbers included."""
 
-    States are values, and a step is a pure function of its state, random numbers included: the driver replays steps
-    in place of storing them. A message says `HERE` where the row belongs.
-    """
+    reading_spaces: dict[str | None, Space]
+    compiles = False  # whether a single call can be compiled
+    most_entries = 1 << 24  # of a matrix in an innovation
 
-    def __init__(self, traced: TracedModel, gate: Gate) -> None:
-        require_samplable(traced.model, gate)
-        self.traced, self.model, self.space, self.point = traced, traced.model, traced.space, traced.point
-        self._mapped: dict[Any, Mapped] = {}
+    def init_backward(self, states: np.ndarray) -> np.ndarray:
+        return states.copy()
 
-    def start(self, series: int = 0) -> Any:
-        raise NotImplementedError
+    def report(self, task: str, sensor: str | None) -> Fields:
+        """The layout of an innovation."""
+        return report_fields(self.reading_spaces[sensor], self.space, task == "gain", self.most_entries)
 
-    def summary(self, state: Any) -> Summary:
-        raise NotImplementedError
+    def reading_output(self, task: str, sensor: str | None) -> int:
+        return self.report(task, sensor).size if task in REPORTING else 0
 
-    def size(self, state: Any) -> int:
-        """About how many bytes a state holds."""
-        raise NotImplementedError
+    def keep_report(self, task: str, call: SensorCall, parts: dict[str, np.ndarray]) -> None:
+        """In a scan that is interpreted."""
+        for name, kept in self.report(task, call.sensor).split(np.asarray(call.out)).items():
+            kept[...] = parts[name]
 
-    def smoothed(self, filtered: Any, arguments: dict[str, Any], predicted: Any, later: Any) -> Any:
-        """A row's state given all readings, from its `filtered` one, the `predicted` one that the motion made of that
-        with `arguments`, and the smoothed one of the `later` row.
-        """
-        raise NotImplementedError
+    def raising(self, sensor: int, arguments: Given, where: str = HERE) -> Fail:
+        """How a step fails outside a scan."""
 
-    def last_smoothed(self, filtered: Any) -> Any:
-        """The smoothed state of the last row."""
-        return filtered
+        def fail(condition: Value, cause: int = BROKEN) -> None:
+            if condition:
+                raise self.error(Failure(cause, sensor), where, arguments)
 
-    def members(self, smoothed: Any) -> np.ndarray:
-        """Equally likely points, (N, size), of which number i is on the same path in every row."""
-        raise ModelError("this method cannot draw whole paths: sample one row's belief, or use km.Particles(...)")
+        return fail
 
-    def mean(self, state: Any) -> np.ndarray:
-        return self.summary(state).mean
 
-    def remarks(self, extras: dict[str, np.ndarray], place: Callable[[int, int], str]) -> None:
-        """Warn of anything in a finished run's extras, each (S, T). `place(row, series)` names a row."""
-
-    def mapped_motion(self, arguments: dict[str, Any], reader: Reader) -> Mapped:
-        return self._map((), arguments, reader, lambda examples: self.traced.motions(examples)[0])
-
-    def mapped_sensor(self, sensor: str | None, arguments: dict[str, Any], reader: Reader) -> Mapped:
-        return self._map(sensor, arguments, reader, lambda examples: self.traced.sensor(sensor, examples))
-
-    def _map(self, which: Any, arguments: dict[str, Any], reader: Reader, read: Callable[..., Any]) -> Mapped:
-        if (key := call_key((which, reader.key), arguments)) not in self._mapped:
-            self._mapped[key] = Mapped(read({name: np.asarray(x)[None, None] for name, x in arguments.items()}), reader)
-        return self._mapped[key]
-
-    def reading_space(self, sensor: str | None, arguments: dict[str, Any]) -> Space:
-        return self.mapped_sensor(sensor, arguments, Density()).space
-
-    @cached_property
-    def _constraints(self) -> tuple[Inequality, ...]:
-        return inequalities(self.traced)
-
-    def feasible(self, points: np.ndarray) -> np.ndarray:
-        """Whether each of the points satisfies the model's constraints."""
-        return satisfy(points, self._constraints)
-
-    def innovation(self, state: Any, sensor: str | None, reading: Any, arguments: dict[str, Any]) -> Any:
-        """From readings simulated for draws of the belief, as if the two were jointly Gaussian."""
-        draws = self.mapped_sensor(sensor, arguments, Draws())
-        space, reading = draws.space, np.array(reading, float, ndmin=1)
-        require_memory(16.0 * (_DRAWS + space.dims) * (space.dims + self.space.dims), "the innovations' matrices")
-        states = self.belief(state).sample(_DRAWS, rng=0).reshape(_DRAWS, -1)
-        simulated, seen = draws(states, arguments, seed=mix(0, 0)).T, np.array(presence(space, reading))
-        if seen.any() and np.isnan(simulated[np.isfinite(reading)]).any():
-            raise draws.failure(arguments)
-        expected = simulated[:, 0]
-        for _ in range(1 if space.euclidean else 3):
-            expected = space.plus(expected, space.minus(simulated, expected[:, None]).mean(axis=1))
-        errors, residual = space.minus(simulated, expected[:, None]), space.minus(reading, expected)
-        cov, cross = (x @ errors.T / _DRAWS for x in (errors, self.space.minus(states.T, self.mean(state)[:, None])))
-        inverse, gain = np.linalg.pinv(cov[np.ix_(seen, seen)], hermitian=True), np.zeros_like(cross)
-        gain[:, seen] = cross[:, seen] @ inverse
-        nis = residual[seen] @ inverse @ residual[seen] if seen.any() else np.nan
-        parts = {"expected": space.canonical(expected), "residual": residual, "cov": cov, "gain": gain}
-        return space, parts | {"nis": np.array(nis), "accepted": np.array(seen.any())}
+def asked_of(arguments: Arguments, names: tuple[str, ...]) -> Given:
+    """Those of a scan's arguments that a function asks for, as a single call takes them."""
+    given = ((name, arguments[name]) for name in names if name in arguments)
+    return {name: float(x) if isinstance(x, float) else np.ascontiguousarray(x) for name, x in given}

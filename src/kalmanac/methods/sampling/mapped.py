@@ -1,22 +1,25 @@
 """A function written for one state, compiled to run on many across SIMD lanes and threads."""
 
-from collections.abc import Iterator
-from typing import Any
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import numpy as np
 
 from ...compiler import jit, memory
-from ...compiler.cache import kept
-from ...compiler.graph import INT, Value, lane, maximum, minimum, pack
-from ...compiler.program import Lanes, Program
+from ...compiler.graph import INT, Value, lane, minimum, pack
+from ...compiler.program import Lanes, Program, View
 from ...compiler.random import Generator
 from ...engine.failure import HERE, breakdown
+from ...engine.step import Arguments, loaded
+from ...engine.stepper import Given, call_key
+from ...model.distribution import Randomness
 from ...tracing.constants import ConstantPool, Constants
 from ...tracing.evaluator import Evaluator
-from ...tracing.expression import Reader
+from ...tracing.expression import Examples, Reader
 from ...tracing.flowing import draw_across
-from ...tracing.function import TracedFunction
-from .chunks import LANES, blocks, chunk_blocks, over_chunks, padded, read_block, write_block
+from ...tracing.function import TracedFunction, TracedModel
+from .chunks import CHUNK_SIZE, LANES, chunk_count, over_chunks
+from .fragment import by_range, in_lanes, length
 
 
 class Mapped:
@@ -25,71 +28,120 @@ class Mapped:
     def __init__(self, function: TracedFunction, reader: Reader) -> None:
         self.pool = ConstantPool()
         self.traced = self.pool.add(function.read(reader))
-        self.space, self.constants, self.key = self.traced.space, self.pool.constants(), self.pool.key
+        self.space, self.constants = self.traced.space, self.pool.constants()
         self.width = self.space.size if self.traced.flows else len(self.traced.outputs)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
-        self.constants, self.key = self.pool.constants(), self.pool.key  # handles and identities are new
+        self.constants = self.pool.constants()  # callbacks have new handles
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for those that compile to the same code."""
+        return Mapped, self.traced.identity
 
     def __call__(
-        self, points: np.ndarray, arguments: dict[str, Any], given: Any = None, parents: Any = None, seed: int = 0
+        self, points: np.ndarray, arguments: Given, given: np.ndarray | None = None, seed: int = 0
     ) -> np.ndarray:
-        """The reader's arrays, flat and side by side: a row for each of `points`, (N, size), or of `points[parents]`.
+        """The reader's arrays, flat and side by side: a row for each of `points`, (N, size).
 
         `given` has the extras of that kind: one vector for all, or a row for each. The others are drawn from `seed`.
         Nothing here looks for NaN in the result: see `failure`.
         """
-        sources = blocks(padded(points if parents is None else parents))
-        arrays = [sources] if parents is None else [np.ascontiguousarray(points), sources]
-        arrays += [] if given is None else [given if given.ndim == 1 else blocks(padded(given))]
-        arrays += [arguments[name] for name in self.traced.arguments]
-        options = parents is not None, np.ndim(given)
-        kernel = kept((Mapped, self.key, options), lambda: self._compile(*options))
-        count, out = len(points if parents is None else parents), memory.empty(len(sources), LANES, self.width)
-        run = lambda low, high: jit.checked(kernel(out, self.constants, seed, low, high, *arrays))
-        over_chunks(count, run, alone=self.pool.opaque)
+        out = memory.empty(len(points), self.width)
+        self.fill([out], points, arguments, given, seed)
+        return out
+
+    def fill(
+        self, outs: Sequence[np.ndarray], points: np.ndarray, arguments: Given, given: np.ndarray | None, seed: int
+    ) -> None:
+        """The same, with each row shared out among `outs`."""
+        inputs = {name: arguments[name] for name in self.traced.arguments}
+        given = None if given is None else np.ascontiguousarray(given)
+        passed = *outs, np.ascontiguousarray(points), self.constants, inputs, given, int(seed)
+        over_chunks(len(points), by_range(self._write_alone, self.key, passed, len(outs)), alone=self.pool.opaque)
         if self.pool.opaque and (error := self.pool.pending_error()):
             raise self.failure(arguments, error)
-        return out.reshape(-1, self.width)[:count]
 
-    def failure(self, arguments: dict[str, Any], error: BaseException | None = None) -> BaseException:
+    def fill_in_program(
+        self, outs: Sequence[View], points: View, arguments: Arguments, constants: Constants, seed: Value
+    ) -> None:
+        """`fill`, with the same random numbers, as part of a program whose `constants` have this function's."""
+        with in_lanes(p := points.program):
+            function = Evaluator(p, constants, self.traced)
+            self._write(function, outs, points, arguments, None, seed, 0, chunk_count(length(points)))
+
+    def failure(self, arguments: Given, error: BaseException | None = None) -> BaseException:
         """The error to raise if a result is not finite."""
         return breakdown(self.traced.name, HERE, arguments, error)
 
-    def _compile(self, indirect: bool, given_axes: int) -> jit.Kernel:
-        traced, p = self.traced, Program(LANES)
-        out = p.array("out", ("blocks", LANES, self.width), writable=True)
-        function = Evaluator(p, Constants(self.pool, p.array("constants", self.constants.shape)), traced)
-        seed, low, high, size = p.number(INT), p.number(INT), p.number(INT), traced.domain.size
-        points = p.array("points", ("sources", size) if indirect else ("blocks", LANES, size))
-        if indirect:
-            parents = p.array("parents", ("blocks", LANES), kind=INT)
-            p.stop(p.size("sources") < 1, 0)
-        wanted = sum(kind == "given" for kind, _ in traced.extras)
-        given = p.array("given", ("blocks", LANES, wanted) if given_axes == 2 else (wanted,)) if given_axes else None
-        shared = given.read() if given is not None and given_axes == 1 else ()
-        shapes = enumerate(traced.arguments.items())
-        arguments = {name: p.array(f"input{i}", x.shape).read() if x.shape else p.number() for i, (name, x) in shapes}
+    def at_block(
+        self, function: Evaluator, x: np.ndarray, arguments: Arguments, given: Iterator[Value], random: Generator | None
+    ) -> list[Value]:
+        """Inside a program, a row of the result in each lane."""
+        return evaluate_lanes(function, x, arguments, given, random)
+
+    def _write_alone(self, p: Program, *passed: Value) -> None:
+        *outs, points, constants, arguments, given, seed, low, high = passed
+        function = Evaluator(p, Constants(self.pool, constants), self.traced)
+        self._write(function, outs, points, arguments, given, seed, low, high)
+
+    def _write(
+        self,
+        function: Evaluator,
+        outs: Sequence[View],
+        points: View,
+        arguments: Arguments,
+        given: View | None,
+        seed: Value,
+        low: Value,
+        high: Value,
+    ) -> None:
+        """The chunks from `low` to `high`, a SIMD block at a time. Spare lanes repeat the last point."""
+        p, count, width = function.program, length(points), jit.lane_count()
+        arguments = loaded(arguments)
+        is_shared = given is None or len(given.shape) == 1
+        shared = given.read() if given is not None and is_shared else ()
         for chunk in p.loop(low, high):
-            random = Generator(p, seed, chunk)
-            for b in chunk_blocks(p, chunk):
-                if indirect:
-                    rows = Lanes(minimum(maximum(i, 0), p.size("sources") - 1) for i in parents[b].read())
-                    x = points.at(rows).read_packed(jit.lane_count())
-                else:
-                    x = read_block(points, b)
-                own = read_block(given, b) if given is not None and given_axes == 2 else shared
-                write_block(out, b, evaluate_lanes(function, x, arguments, iter(own), random))
-        return jit.compile_program(p)
+            random = Generator(p, p.graph.operand(seed, INT), chunk)
+            for first in p.loop(chunk * CHUNK_SIZE, minimum((chunk + 1) * CHUNK_SIZE, count), LANES):
+                block = Lanes([first, *(minimum(first + i, count - 1) for i in range(1, LANES))])
+                own = shared if given is None or is_shared else given.at(block).read_packed(width)
+                values = self.at_block(function, points.at(block).read_packed(width), arguments, iter(own), random)
+                for out in outs:
+                    size = math.prod(out.shape[1:])
+                    out.at(block).write_packed(values[:size], width)
+                    values = values[size:]
+
+
+class MappedModel:
+    """A model's functions as `Mapped` ones, each read when the shapes of its arguments are first seen."""
+
+    def __init__(self, traced: TracedModel) -> None:
+        self.traced = traced
+        self._kept: dict[Hashable, Mapped] = {}
+
+    def motion(self, arguments: Given, reader: Reader) -> Mapped:
+        return self._mapped((), arguments, reader, lambda examples: self.traced.motions(examples)[0])
+
+    def sensor(self, sensor: str | None, arguments: Given, reader: Reader) -> Mapped:
+        return self._mapped(sensor, arguments, reader, lambda examples: self.traced.sensor(sensor, examples))
+
+    def _mapped(
+        self, which: Hashable, arguments: Given, reader: Reader, read: Callable[[Examples], TracedFunction]
+    ) -> Mapped:
+        if (key := call_key((which, reader.key), arguments)) not in self._kept:
+            self._kept[key] = Mapped(read({name: np.asarray(x)[None, None] for name, x in arguments.items()}), reader)
+        return self._kept[key]
 
 
 def evaluate_lanes(
-    function: Evaluator, x: np.ndarray, arguments: dict[str, Any], given: Iterator[Value], random: Any
+    function: Evaluator, x: np.ndarray, arguments: Arguments, given: Iterator[Value], random: Randomness | None
 ) -> list[Value]:
-    """Inside a program, the reader's arrays end to end, at a state in each lane. `random` is a `Randomness`."""
+    """Inside a program, the reader's arrays end to end, at a state in each lane."""
     traced = function.traced
     if traced.flows:
+        assert random is not None
         return list(draw_across(function, x, arguments, random))
     extras = [next(given) if kind == "given" else getattr(random, kind)() for kind, _ in traced.extras]
     if not traced.opaque:
@@ -101,5 +153,5 @@ def evaluate_lanes(
     return [pack(list(column)) for column in zip(*each, strict=True)]
 
 
-def _flat(arrays: list[Any]) -> list[Any]:
+def _flat(arrays: list[np.ndarray | None]) -> list[Value]:
     return [x for array in arrays if array is not None for x in array.flat]

@@ -7,7 +7,7 @@ from ...compiler.cache import kernel
 from ...compiler.graph import INT
 from ...compiler.program import Program
 from ...compiler.random import Generator
-from .chunks import LANES
+from ..sampling.chunks import LANES
 
 
 @kernel
