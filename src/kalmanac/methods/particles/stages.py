@@ -21,7 +21,7 @@ from ...tracing.evaluator import Evaluator
 from ...tracing.expression import Expression
 from ..sampling.chunks import CHUNK_SIZE, over_chunks
 from ..sampling.feasible import Inequality
-from ..sampling.fragment import assign, by_range, in_lanes, length, part
+from ..sampling.fragment import assign, by_range, in_lanes, length
 from ..sampling.mapped import evaluate_lanes
 from .state import WIDTH, Layout, ParticleState, Purpose
 
@@ -206,7 +206,7 @@ def on_chunks(
             stage(Work(p, ParticleState(layout, vector), own, Constants(pool, constants), low, high))
 
     passed = (
-        part(state.vector, 0, layout.size),
+        np.asarray(state.vector)[: layout.size],
         pool.constants(),
         {name: given.arguments[name] for name in given.function.arguments} if given.function else {},
         None if given.reading is None else np.ascontiguousarray(given.reading),

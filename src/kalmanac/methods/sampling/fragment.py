@@ -14,6 +14,8 @@ from ...compiler.graph import FLOAT, INT, Value, negate
 from ...compiler.program import Program, View
 from .chunks import LANES, runs
 
+_POINTS = ("points",)  # the axis whose length a kernel is not compiled for
+
 Array = np.ndarray | View  # the first in Python, and the second in a program
 CodeWriter = Callable[..., Sequence[Value] | None]  # given a program and its arguments
 
@@ -59,18 +61,25 @@ def _unpacked(arguments: Sequence[object]) -> tuple[list[Hashable], list[object]
     flat: list[object] = []
     for each in arguments:  # in one pass, as a small model's rows take little longer than this
         if type(each) is np.ndarray:
-            forms.append(("points", *each.shape[1:]) if each.ndim > 1 else each.shape)
+            shape = each.shape
+            forms.append(shape if len(shape) == 1 else _POINTS + shape[1:])
             flat.append(each)
         elif each is None:
             forms.append(None)
+        elif type(each) is int:
+            forms.append(INT)
+            flat.append(each)
+        elif type(each) is dict:
+            form: tuple[Hashable, ...] = (dict,)
+            for name, x in each.items():
+                form += ((name, shape := getattr(x, "shape", ())),)
+                flat.append(np.ascontiguousarray(x, float) if shape else float(x))
+            forms.append(form)
         elif isinstance(each, tuple):
             forms.append((type(each), *[INT if x.dtype.kind == "i" else FLOAT for x in each]))
             flat += each
-        elif isinstance(each, dict):
-            forms.append((dict, *[(name, getattr(x, "shape", ())) for name, x in each.items()]))
-            flat += [np.ascontiguousarray(x, float) if getattr(x, "shape", ()) else float(x) for x in each.values()]
         else:
-            forms.append(INT if type(each) is int else FLOAT)
+            forms.append(FLOAT)
             flat.append(each)
     return forms, flat
 
@@ -126,7 +135,7 @@ def read(array: Array) -> np.ndarray:
 def assign(target: Array, source: Array, size: int) -> None:
     """Copy the first numbers of one packed array into another."""
     if not isinstance(target, View):
-        flat(target)[:size] = flat(source)[:size]
+        target.reshape(-1)[:size] = np.asarray(source).reshape(-1)[:size]
         return
     for i, width in runs(target.program, size):
         flat(target).at(i).store(flat(source).at(i).load(width), width)

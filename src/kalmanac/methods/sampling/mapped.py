@@ -49,6 +49,7 @@ class Mapped:
         Nothing here looks for NaN in the result: see `failure`.
         """
         out = memory.empty(len(points), self.width)
+        given = None if given is None else np.ascontiguousarray(given)
         self.fill([out], points, arguments, given, seed)
         return out
 
@@ -57,7 +58,6 @@ class Mapped:
     ) -> None:
         """The same, with each row shared out among `outs`."""
         inputs = {name: arguments[name] for name in self.traced.arguments}
-        given = None if given is None else np.ascontiguousarray(given)
         passed = *outs, np.ascontiguousarray(points), self.constants, inputs, given, int(seed)
         over_chunks(len(points), by_range(self._write_alone, self.key, passed, len(outs)), alone=self.pool.opaque)
         if self.pool.opaque and (error := self.pool.pending_error()):

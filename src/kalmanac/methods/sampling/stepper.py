@@ -37,7 +37,6 @@ class CloudStepper(CompiledStepper):
 
     def sensor_call(self, filter: SamplingFilter, number: int, reading: Reading, arguments: Given) -> SensorCall:
         values, fail = np.array(reading, float, ndmin=1), filter.raising(number, arguments)
-        fail(np.isinf(values).any())
         return SensorCall(self.names[number], number, values, arguments, fail)  # type: ignore[arg-type]
 
     def reading_space(self, sensor: str | None, arguments: Given) -> Space:
