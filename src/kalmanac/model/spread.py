@@ -6,6 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..compiler.graph import NUMBERS, Node, is_zero, select
 from ..errors import ModelError
@@ -13,6 +14,9 @@ from ..linalg.factors import Factors, decompose
 from ..linalg.numeric import dense, factorize, is_triangle, triangle_of
 from ..linalg.workspace import Workspace
 from .space import flatten, numbers
+
+
+SpreadLike = ArrayLike | tuple[ArrayLike, ...]  # a tuple has a part for each field of the state
 
 
 class Spread(NamedTuple):
