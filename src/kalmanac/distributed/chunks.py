@@ -101,7 +101,7 @@ class Chunks:
         layout = whole((list(arrays), clocks))
         self.parts = [dask.delayed(_chunk)(layout, *each) for each in zip(self.edges, *columns, strict=False)]
 
-    def map(self, function: Callable[..., Any], *shared: Any) -> list[Delayed]:
+    def map(self, function: Callable[..., Any], *shared: object) -> list[Delayed]:
         """`function(chunk, *shared)` of each chunk, lazily."""
         arguments = [whole(x) for x in shared]
         return [dask.delayed(function)(part, *arguments) for part in self.parts]
@@ -175,7 +175,7 @@ def whole(value: object) -> Delayed:
     return dask.delayed(deepcopy(value), traverse=False)
 
 
-def _chunk(layout: tuple[list[Slot], dict[Slot, Any]], first: int, *arrays: Any) -> Chunk:
+def _chunk(layout: tuple[list[Slot], dict[Slot, Any]], first: int, *arrays: object) -> Chunk:
     return Chunk(first, dict(zip(layout[0], arrays, strict=True)), layout[1])
 
 
@@ -199,7 +199,7 @@ def _name(slot: Slot) -> str:
     return label_of(slot[1]) if slot[0] == "y" else f"inputs[{slot[1]!r}]"
 
 
-def _in_memory(value: Any) -> Any:
+def _in_memory(value: object) -> Any:
     return value.compute() if isinstance(value, da.Array) else value
 
 
@@ -210,7 +210,7 @@ def _reads_one_number(model: Model, slot: Slot, arrays: dict[Slot, Any]) -> bool
     return space is None or space.size == 1
 
 
-def _stand_in(slot: Slot, array: Any) -> Any:
+def _stand_in(slot: Slot, array: object) -> Any:
     """Harmless values in the shape of a Dask array, which is not computed."""
     if not isinstance(array, da.Array):
         return array

@@ -34,11 +34,11 @@ class ChunkResult:
     def __init__(self, path: Trajectory) -> None:
         self.path, self.lock = path, Lock()  # a trajectory computes on demand, and Dask reads it from many threads
 
-    def read(self, field: str | None, reader: Callable[[Trajectory], Any]) -> Any:
+    def read(self, field: str | None, reader: Callable[[Trajectory], object]) -> Any:
         with self.lock:
             return reader(self.path if field is None else self.path[field])
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return ChunkResult, (self.path,)
 
     def __sizeof__(self) -> int:
@@ -80,7 +80,7 @@ class LazyTrajectory:
         self.space, self._field = space, field
         self._chunks, self._runs, self._extras = chunks, runs, extras
 
-    def _each(self, reader: Callable[[Trajectory], Any]) -> list[Delayed]:
+    def _each(self, reader: Callable[[Trajectory], object]) -> list[Delayed]:
         return [dask.delayed(ChunkResult.read)(run, self._field, reader) for run in self._runs]
 
     def _joined(self, blocks: list[Delayed], *shape: int, dtype: DTypeLike = float) -> da.Array:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..errors import ModelError
 from .space import flatten
@@ -17,7 +18,14 @@ class Constraint:
     >>> on_the_circle = km.Constraint(lambda p: p[0] ** 2 + p[1] ** 2, equals=1)
     """
 
-    def __init__(self, function: Callable[[Any], Any], *, lower: Any = None, upper: Any = None, equals: Any = None):
+    def __init__(
+        self,
+        function: Callable[[Any], object],
+        *,
+        lower: ArrayLike | None = None,
+        upper: ArrayLike | None = None,
+        equals: ArrayLike | None = None,
+    ):
         if not callable(function):
             raise ModelError(f"a constraint needs a function of the state, not {function!r:.60}")
         if (equals is None) == (lower is None and upper is None):

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..compiler.derive import affine, evaluate
+from ..compiler.derive import Tangent, affine, evaluate
 from ..compiler.graph import Graph, Untraceable, Value, ancestors, multiply, total
 from ..compiler.rebind import Rebinder
 from ..compiler.trace import explore, merge_arrays, symbols, tracing_graph
@@ -20,6 +20,7 @@ from .linearize import differences
 from .model import Signature, signature
 from .runge_kutta import Flow, as_rows, as_seeds
 from .space import Space, flatten, numbers
+from .spread import SpreadLike
 
 
 class Continuous(Flowing):
@@ -33,7 +34,7 @@ class Continuous(Flowing):
     1.0
     """
 
-    def __init__(self, f: Callable[..., Any], *, diffusion: Any, steps: int | None = None) -> None:
+    def __init__(self, f: Callable[..., object], *, diffusion: SpreadLike, steps: int | None = None) -> None:
         if not callable(f):
             raise ModelError(f"f must be a function of the state that returns its rate of change, not {f!r:.60}")
         asks = signature(f, "f")
@@ -49,10 +50,10 @@ class Continuous(Flowing):
         twin.f = rebind(self.f)
         return twin
 
-    def flow(self, state: Any, /, dt: float, **inputs: Any) -> Flow:
+    def flow(self, state: object, /, dt: float, **inputs: object) -> Flow:
         return _Equation(self, state, dt, inputs)
 
-    def diffusion_on(self, state: Any) -> Factors:
+    def diffusion_on(self, state: object) -> Factors:
         """The noise of a unit of time, as a `Flow` has it."""
         spread = self.noise(state, 1.0).spread
         return Factors(None, spread.weights) if spread.independent else spread.triangle()
@@ -88,7 +89,7 @@ def coordinate_rates(space: Space, x: np.ndarray, rates: np.ndarray) -> np.ndarr
 class _Equation(Flow):
     """f on flat vectors. It is traced once, so that its `if`s do not multiply over the stages."""
 
-    def __init__(self, motion: Continuous, state: Any, dt: Value, inputs: dict[str, Any]) -> None:
+    def __init__(self, motion: Continuous, state: object, dt: Value, inputs: dict[str, Value]) -> None:
         self.space, self.start = flatten(state)
         self.noise = motion.diffusion_on(state)
         self.longest_share = 1 / (motion.steps or 1)
@@ -107,11 +108,11 @@ class _Equation(Flow):
         self.tests = [x for x, free in zip(tests, affine(tests, [], list(self.state)), strict=True) if not free]
         self.takes_batches = bool(self.outputs) and not any(node.op == "convert" for node in nodes)
 
-    def _call(self, f: Callable[..., Any], x: np.ndarray, t: Value) -> np.ndarray:
+    def _call(self, f: Callable[..., object], x: np.ndarray, t: Value) -> np.ndarray:
         found = f(self.space.present(x), **(self.inputs | {"t": t} if "t" in self.inputs else self.inputs))
         return coordinate_rates(self.space, x, flat_rates(self.space, found))
 
-    def _trace(self, f: Callable[..., Any]) -> list[Value]:
+    def _trace(self, f: Callable[..., object]) -> list[Value]:
         return explore(self.graph, lambda: self._call(f, self.state, self.time), merge_arrays).tolist()
 
     def _trace_if_faithful(self) -> list[Value]:
@@ -123,7 +124,9 @@ class _Equation(Flow):
         except (Untraceable, Exception):
             return []
 
-    def _evaluate(self, outputs: list[Value], x: np.ndarray, t: Value, seeds: Any = ()) -> tuple[list[Any], list[Any]]:
+    def _evaluate(
+        self, outputs: list[Value], x: np.ndarray, t: Value, seeds: Sequence[Tangent] = ()
+    ) -> tuple[list[Value], list[Value]]:
         places = [node.index for node in self.state]
         leaves = dict(zip(places, x, strict=True)) | {self.time.index: t}
         constants = None if self.outer else self.graph.constants

@@ -1,14 +1,22 @@
 """What every distribution offers, and the two methods that a new one must write."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .. import notebook
 from ..compiler.graph import NUMBERS, Value
 from ..errors import DataError, ModelError
 from .space import Space, flatten
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from ..plot.components import ComponentKey
 
 Seed: TypeAlias = "int | Sequence[int] | np.random.SeedSequence | np.random.BitGenerator | np.random.Generator | None"
 
@@ -22,7 +30,7 @@ class Randomness(Protocol):
 
 
 class _Batch:
-    def __init__(self, rng: Any, count: int) -> None:
+    def __init__(self, rng: Seed, count: int) -> None:
         generator = np.random.default_rng(rng)
         self.normal, self.uniform = lambda: generator.standard_normal(count), lambda: generator.random(count)
 
@@ -47,14 +55,14 @@ class Distribution:
 
     space: Space
 
-    def __init__(self, like: Any = 0.0) -> None:
+    def __init__(self, like: object = 0.0) -> None:
         self.space = flatten(like)[0]
 
     def log_density(self, x: np.ndarray) -> Value:
         """The log density at the coordinates x. A NaN component is missing, and is left out."""
         raise ModelError(f"{type(self).__name__} needs a log_density method for this")
 
-    def draw(self, random: Randomness) -> Any:
+    def draw(self, random: Randomness) -> Value:
         """The coordinates of one sample."""
         raise ModelError(f"{type(self).__name__} needs a draw method for this")
 
@@ -75,16 +83,23 @@ class Distribution:
             found = self.log_density(points.reshape(-1, space.size).T)
         return np.reshape(found, points.shape[:-1])[()]
 
-    def pdf(self, x: Any) -> Any:
+    def pdf(self, x: object) -> Any:
         """The density at one point, or at each along the leading axes."""
         return np.exp(self.logpdf(x))
 
-    def sample(self, count: int | None = None, *, rng: Any = None) -> Any:
+    def sample(self, count: int | None = None, *, rng: Seed = None) -> Any:
         """One sample in the form of the mean, or an array with `count` rows."""
         points = self.space.canonical(np.array(self.draw(_Batch(rng, 1 if count is None else count)), float)).T
         return self.space.report(points[0]) if count is None else points[:, 0] if self.space.scalar else points
 
-    def plot(self, *components: Any, ax: Any = None, p: float = 0.95, limits: Any = None, **style: Any) -> Any:
+    def plot(
+        self,
+        *components: ComponentKey,
+        ax: Axes | None = None,
+        p: float = 0.95,
+        limits: ArrayLike | None = None,
+        **style: object,
+    ) -> Axes:
         """Draw one or two components, marking the region that holds probability p, and return the Axes.
 
         Components are fields, labels or numbers; by default `position`, or `x` and `y`, or else the first two.

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..compiler.graph import is_zero
 from ..compiler.trace import tracing_graph
@@ -48,11 +49,11 @@ class Flowing:
         "no reading (NaN) in the gap. Inside another function it has far fewer, which steps= raises"
     )
 
-    def flow(self, state: Any, /, dt: float, **inputs: Any) -> Flow:
+    def flow(self, state: object, /, dt: float, **inputs: object) -> Flow:
         raise NotImplementedError
 
     @np.errstate(all="ignore")
-    def __call__(self, state: Any, /, dt: float, **inputs: Any) -> Gaussian:
+    def __call__(self, state: object, /, dt: float, **inputs: object) -> Gaussian:
         flow, symbolic = self.flow(state, dt, **inputs), tracing_graph() is not None
         moments, n = MomentIntegrator(flow, Loops(), Workspace(flow.dtype)), flow.space.dims
         steps = (self.steps or (4 if n <= 3 else 2 if n <= 5 else 1)) if symbolic or _fixed.get() else None
@@ -78,13 +79,13 @@ class LinearizedFlow(Gaussian):
         self.space, self.centre, self.spread = moments.space, moments.centre, moments.spread
         self.path = path
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Gaussian.of, (self.space, self.centre, self.spread)
 
     def draw(self, random: Randomness) -> np.ndarray:
         return self.path(random)
 
-    def __add__(self, other: Any) -> Gaussian:
+    def __add__(self, other: object) -> Gaussian:
         if not isinstance(other, Gaussian):
             moments, shift = super().__add__(other), self._operand(other)
             return LinearizedFlow(moments, lambda random: self.space.plus(x := self.path(random), against(shift, x)))
@@ -92,11 +93,11 @@ class LinearizedFlow(Gaussian):
         moments = Gaussian.__add__(base, step)
         return LinearizedFlow(moments, lambda random: moments.space.plus(base.draw(random), step.draw(random)))
 
-    def __mul__(self, other: Any) -> Gaussian:
+    def __mul__(self, other: object) -> Gaussian:
         moments, scale = super().__mul__(other), self._operand(other)
         return LinearizedFlow(moments, lambda random: (x := self.path(random)) * against(scale, x))
 
-    def __rmatmul__(self, matrix: Any) -> Gaussian:
+    def __rmatmul__(self, matrix: ArrayLike) -> Gaussian:
         moments, rows = super().__rmatmul__(matrix), np.atleast_2d(numbers(matrix, "the matrix"))
         return LinearizedFlow(moments, lambda random: rows @ self.path(random))
 

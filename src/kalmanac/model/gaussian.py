@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..compiler.graph import Value, call, divide, is_zero, select, total
 from ..compiler.symbols import wrap
@@ -18,7 +19,7 @@ from ..linalg.workspace import Workspace
 from .distribution import Distribution, Randomness, against, probability
 from .linearize import linearize
 from .space import Space, flatten, numbers
-from .spread import Spread, spread_of
+from .spread import Spread, SpreadLike, spread_of
 
 
 class Gaussian(Distribution):
@@ -33,7 +34,15 @@ class Gaussian(Distribution):
 
     __array_ufunc__ = None  # so that NumPy leaves `A @ g` and `a + g` to this class
 
-    def __init__(self, mean: Any, *, std: Any = None, var: Any = None, cov: Any = None, factor: Any = None) -> None:
+    def __init__(
+        self,
+        mean: object,
+        *,
+        std: SpreadLike | None = None,
+        var: SpreadLike | None = None,
+        cov: SpreadLike | None = None,
+        factor: SpreadLike | None = None,
+    ) -> None:
         self.space, self.centre = flatten(mean)
         if self.space.form:
             std, var = _by_field(std, self.space), _by_field(var, self.space)
@@ -81,7 +90,7 @@ class Gaussian(Distribution):
         low, high = central_interval(self.space, self.centre, np.sqrt(self.spread.var()), p)
         return (low[0], high[0]) if self.space.scalar else (low, high)
 
-    def cdf(self, x: Any) -> Any:
+    def cdf(self, x: object) -> Any:
         """The probability of a value up to x, in one dimension."""
         if self.space.size != 1:
             raise ModelError('cdf needs one dimension: take a field first, as in g["x"].cdf(...)')
@@ -97,7 +106,7 @@ class Gaussian(Distribution):
         terms = (log_normal(error, var) for error, var in zip(errors, variances, strict=True))
         return total(select(here, term, 0.0) for here, term in zip(seen, terms, strict=True))
 
-    def draw(self, random: Randomness) -> Any:
+    def draw(self, random: Randomness) -> Value:
         if not self.spread.symbolic and np.isinf(self.spread.weights).any():
             raise ModelError("an unknown start (std=inf) cannot be sampled: give the prior a finite spread")
         columns, weights = (None, self.spread.weights) if self.spread.independent else self.spread.factors()
@@ -105,7 +114,7 @@ class Gaussian(Distribution):
         step = shocks if columns is None else columns.T @ shocks
         return self.space.plus(against(self.centre, step), step)
 
-    def map(self, function: Callable[[Any], Any]) -> Gaussian:
+    def map(self, function: Callable[[Any], object]) -> Gaussian:
         """The distribution of `function(x)`, to first order. This is how noise on an input enters a motion."""
         columns, weights = self.spread.factors()
         space, centre, slopes = linearize(function, self.space, self.centre, self.spread)
@@ -132,13 +141,13 @@ class Gaussian(Distribution):
         ):
             raise ModelError(f"{other!r:.60} is not a Gaussian of size {self.space.size}")
 
-    def _operand(self, value: Any) -> np.ndarray:
+    def _operand(self, value: object) -> np.ndarray:
         flat = flatten(value)[1]
         if len(flat) not in (1, self.space.dims):
             raise ModelError(f"cannot combine a Gaussian of {self.space.dims} components with {len(flat)} numbers")
         return np.broadcast_to(flat, self.space.dims)
 
-    def __add__(self, other: Any) -> Gaussian:
+    def __add__(self, other: object) -> Gaussian:
         """The sum with an independent Gaussian, or a shift. What is added to a rotation is a rotation vector."""
         if not isinstance(other, Gaussian):
             return Gaussian.of(self.space, self.space.plus(self.centre, self._operand(other)), self.spread)
@@ -149,7 +158,7 @@ class Gaussian(Distribution):
         columns, weights = map(np.concatenate, zip(self.spread.factors(), other.spread.factors(), strict=True))
         return Gaussian.of(self.space, self.space.plus(self.centre, other.centre), Spread(weights, columns))
 
-    def __mul__(self, other: Any) -> Gaussian:
+    def __mul__(self, other: object) -> Gaussian:
         if isinstance(other, Gaussian):
             raise ModelError(
                 "the product of two Gaussian variables is not Gaussian: for that of their densities, use fuse"
@@ -157,7 +166,7 @@ class Gaussian(Distribution):
         scale, (columns, weights) = self._operand(other), self._linear()
         return Gaussian.of(self.space, self.centre * scale, Spread(weights, columns * scale))
 
-    def __rmatmul__(self, matrix: Any) -> Gaussian:
+    def __rmatmul__(self, matrix: ArrayLike) -> Gaussian:
         matrix, (columns, weights) = numbers(matrix, "the matrix"), self._linear()
         if matrix.ndim not in (1, 2) or matrix.shape[-1] != self.space.size:
             raise ModelError(f"a matrix of shape {matrix.shape} cannot multiply a Gaussian of size {self.space.size}")
@@ -173,13 +182,13 @@ class Gaussian(Distribution):
     def __neg__(self) -> Gaussian:
         return self * -1.0
 
-    def __sub__(self, other: Any) -> Gaussian:
+    def __sub__(self, other: object) -> Gaussian:
         return self + (-other if isinstance(other, Gaussian) else -self._operand(other))
 
-    def __rsub__(self, other: Any) -> Gaussian:
+    def __rsub__(self, other: object) -> Gaussian:
         return -self + other
 
-    def __truediv__(self, other: Any) -> Gaussian:
+    def __truediv__(self, other: object) -> Gaussian:
         return self * (1 / self._operand(other))
 
     def __repr__(self) -> str:

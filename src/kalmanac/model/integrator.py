@@ -39,7 +39,7 @@ Stepwise = Callable[[Value, Value], Value]  # of the time elapsed in the row, an
 class Loops:
     """Python's loops. In a program, a subclass records them."""
 
-    def hold(self, value: Any, role: str = "") -> Any:
+    def hold(self, value: object, role: str = "") -> Any:
         """A holder for a `value` that a loop changes."""
         return SimpleNamespace(value=value)
 

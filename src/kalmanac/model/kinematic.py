@@ -4,11 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..compiler.graph import Value
 from ..errors import ModelError
 from .gaussian import Gaussian
 from .model import Signature
 from .space import flatten, numbers
-from .spread import Spread, per_component, spread_of
+from .spread import Spread, SpreadLike, per_component, spread_of
 
 
 class RandomWalk:
@@ -20,9 +21,9 @@ class RandomWalk:
 
     signature, lifted = Signature(("dt",)), ("diffusion", "correlated")
 
-    def __init__(self, *, diffusion: Any) -> None:
+    def __init__(self, *, diffusion: SpreadLike) -> None:
         self.diffusion = flatten(diffusion)[1] if hasattr(diffusion, "_fields") else numbers(diffusion, "diffusion")
-        self.correlated = spread_of(len(diffusion), cov=diffusion) if self.diffusion.ndim == 2 else None
+        self.correlated = spread_of(len(self.diffusion), cov=diffusion) if self.diffusion.ndim == 2 else None
         self._spread(len(self.diffusion) if self.diffusion.ndim else 1)
 
     def _spread(self, dims: int) -> Spread:
@@ -30,7 +31,7 @@ class RandomWalk:
             return Spread(per_component(self.diffusion, dims, "diffusion"))
         return self.correlated if len(self.diffusion) == dims else spread_of(dims, cov=self.diffusion)
 
-    def __call__(self, state: Any, dt: float) -> Gaussian:
+    def __call__(self, state: object, dt: float) -> Gaussian:
         space, centre = flatten(state)
         weights, columns, matrix = self._spread(space.dims)
         return Gaussian.of(
@@ -47,16 +48,16 @@ class _Kinematic:
     State: Any
     signature = Signature(("dt",))
 
-    def __init__(self, dims: int = 1, *, diffusion: Any) -> None:
+    def __init__(self, dims: int = 1, *, diffusion: SpreadLike) -> None:
         if not isinstance(dims, int | np.integer) or dims < 1:
             raise ModelError(f"dims is the number of axes, such as 2, not {dims!r}")
         self.dims, self.diffusion = int(dims), per_component(diffusion, dims, "diffusion")
 
-    def _axis(self, dt: Any, *state: Any) -> tuple[list[Any], list[Any], list[Any]]:
+    def _axis(self, dt: Value, *state: Value) -> tuple[list[Value], list[Value], list[Value]]:
         """The next state, d for unit diffusion, and the entries of U above its diagonal, column by column."""
         raise NotImplementedError
 
-    def __call__(self, state: Any, dt: float) -> Gaussian:
+    def __call__(self, state: object, dt: float) -> Gaussian:
         (space, x), dims, order = flatten(state), self.dims, len(self.State._fields)
         if space.size != order * dims or space.dims != space.size:
             raise ModelError(
@@ -94,7 +95,7 @@ class ConstantVelocity(_Kinematic):
         position: Any
         velocity: Any
 
-    def _axis(self, dt: Any, *state: Any) -> tuple[list[Any], list[Any], list[Any]]:
+    def _axis(self, dt: Value, *state: Value) -> tuple[list[Value], list[Value], list[Value]]:
         position, velocity = state
         return [position + velocity * dt, velocity], [dt * dt * dt * (1 / 12), dt], [dt * 0.5]
 
@@ -114,7 +115,7 @@ class ConstantAcceleration(_Kinematic):
         velocity: Any
         acceleration: Any
 
-    def _axis(self, dt: Any, *state: Any) -> tuple[list[Any], list[Any], list[Any]]:
+    def _axis(self, dt: Value, *state: Value) -> tuple[list[Value], list[Value], list[Value]]:
         (position, velocity, acceleration), half = state, dt * 0.5
         moved = [position + (velocity + acceleration * half) * dt, velocity + acceleration * dt, acceleration]
         return moved, [dt**5 * (1 / 720), dt**3 * (1 / 12), dt], [half, dt * dt * (1 / 6), half]

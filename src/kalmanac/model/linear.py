@@ -3,16 +3,17 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..compiler.arrays import matmul
 from ..errors import ModelError
 from .gaussian import Gaussian
 from .model import Signature
 from .space import flatten, numbers
-from .spread import spread_of
+from .spread import SpreadLike, spread_of
 
 
-def _matrix(value: Any, name: str, rows: int | None = None) -> np.ndarray:
+def _matrix(value: object, name: str, rows: int | None = None) -> np.ndarray:
     matrix = numbers(value, name)
     matrix = matrix.reshape(1, 1) if matrix.ndim == 0 else matrix
     if matrix.ndim != 2 or not matrix.size or rows not in (None, len(matrix)):
@@ -34,14 +35,14 @@ class Linear:
 
     def __init__(
         self,
-        matrix: Any,
+        matrix: ArrayLike,
         *,
-        std: Any = None,
-        var: Any = None,
-        cov: Any = None,
-        factor: Any = None,
-        control: Any = None,
-        offset: Any = None,
+        std: SpreadLike | None = None,
+        var: SpreadLike | None = None,
+        cov: SpreadLike | None = None,
+        factor: SpreadLike | None = None,
+        control: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
     ) -> None:
         self.matrix = _matrix(matrix, "Linear's matrix")
         rows = len(self.matrix)
@@ -53,13 +54,13 @@ class Linear:
         self.offset = self.offset if len(self.offset) == rows else self.offset.repeat(rows)
         self.signature = Signature(() if control is None else ("u",))
 
-    def __call__(self, state: Any, u: Any = None) -> Gaussian:
+    def __call__(self, state: object, u: Any = None) -> Gaussian:
         space, x = flatten(state)
         rest = self.without_state(x, u)
         mean = _product(self.matrix, x, rest.centre)
         return Gaussian.of(*flatten(mean[0] if space.scalar and len(mean) == 1 else mean), self.spread)
 
-    def without_state(self, state: Any, u: Any = None) -> Gaussian:
+    def without_state(self, state: object, u: ArrayLike | None = None) -> Gaussian:
         """All but `matrix @ state`. A large matrix is applied in a loop, and only this part is traced."""
         size = flatten(state)[0].size
         if size != self.matrix.shape[1]:

@@ -16,7 +16,7 @@ from .spread import Spread
 Linearized = tuple[Space, np.ndarray, np.ndarray]  # the result's space, its coordinates, and the Jacobian by columns
 
 
-def linearize(function: Callable[[Any], Any], space: Space, point: np.ndarray, spread: Spread) -> Linearized:
+def linearize(function: Callable[[Any], object], space: Space, point: np.ndarray, spread: Spread) -> Linearized:
     outer = tracing_graph()  # inside a model function, `function` may refer to that function's symbols
     for attempt in (Rebinder()(function), function):
         try:
@@ -46,7 +46,9 @@ def _exact(function: Any, graph: Graph, space: Space, point: np.ndarray, keep_co
     return result, value, numbers(result.jacobian(value, tangents, space.dims), "the derivative")
 
 
-def differences(at: Any, space: Space, result: Space, point: np.ndarray, var: np.ndarray) -> np.ndarray:
+def differences(
+    at: Callable[[np.ndarray], np.ndarray], space: Space, result: Space, point: np.ndarray, var: np.ndarray
+) -> np.ndarray:
     """The Jacobian, by columns, from central differences. Steps follow the spread, within what rounding allows."""
     size = np.array([abs(point[span[0]]) if len(span) == 1 else 1.0 for span in space.sources()])
     std = np.where(var > 0, np.sqrt(var), np.inf)

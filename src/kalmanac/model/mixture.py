@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..compiler.graph import Value, call, maximum, select, total
 from ..errors import ModelError
@@ -19,7 +19,7 @@ class Mixture(Distribution):
     >>> echo_or_clutter = km.Mixture([km.Gaussian(4, std=0.1), km.Uniform(0, 10)], [0.9, 0.1])
     """
 
-    def __init__(self, components: Sequence[Distribution], weights: Any = None) -> None:
+    def __init__(self, components: Sequence[Distribution], weights: ArrayLike | None = None) -> None:
         self.components = tuple(components)
         if not self.components or not all(isinstance(each, Distribution) for each in self.components):
             raise ModelError("Mixture needs a list of distributions")
@@ -37,7 +37,7 @@ class Mixture(Distribution):
         peak = maximum(reduce(maximum, terms), -1e300)
         return peak + call("log", total(call("exp", term - peak) for term in terms))
 
-    def draw(self, random: Randomness) -> Any:
+    def draw(self, random: Randomness) -> Value:
         choice, chosen, passed = random.uniform(), list(self.components[0].draw(random)), self.weights[0]
         for weight, each in zip(self.weights[1:], self.components[1:], strict=True):
             chosen = [select(choice > passed, new, old) for new, old in zip(each.draw(random), chosen, strict=True)]

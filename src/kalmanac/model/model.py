@@ -98,13 +98,13 @@ class Model:
         vars(self).update(prior=prior, motion=motion, sensor=sensor, sensors=sensors, constraints=constraints)
         vars(self).update(motion_signature=asked, sensor_signatures=signatures, stepwise=stepwise)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"a Model is immutable: build a new one to change its {name}")
 
     def __delattr__(self, name: str) -> None:
         self.__setattr__(name, None)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         import cloudpickle
 
         sensor = self.sensor if None in self.sensors else dict(self.sensors)
@@ -128,7 +128,7 @@ def require_model(model: object) -> None:
         raise ModelError(f"model must be a km.Model(prior, motion, sensor), not {model!r:.60}")
 
 
-def named(role: str, function: Any) -> str:
+def named(role: str, function: object) -> str:
     """A function's role, with its own name if it has one."""
     name = getattr(function, "__name__", "<")
     return role if name.startswith("<") or name in role else f"{role} `{name}`"

@@ -11,7 +11,7 @@ from .gaussian import Gaussian
 from .manifold import Angle
 from .model import Signature
 from .space import Space, flatten, numbers
-from .spread import per_component, spread_of
+from .spread import SpreadLike, per_component, spread_of
 
 
 def _stumpff(angle: Value) -> list[Value]:
@@ -43,7 +43,7 @@ class _Arc:
         self.turn, self.heading = turn, heading + turn * dt
         self.cos, self.sin = call("cos", self.heading), call("sin", self.heading)
 
-    def _to_world(self, ahead: Any, left: Any) -> tuple[Any, Any]:
+    def _to_world(self, ahead: Value, left: Value) -> tuple[Value, Value]:
         return self.cos * ahead - self.sin * left, self.sin * ahead + self.cos * left
 
     def end(self, x: Value, y: Value, speed: Value) -> list[Value]:
@@ -64,7 +64,7 @@ class _Planar:
     State: Any
     diffusion: np.ndarray
 
-    def _read(self, state: Any) -> tuple[Space, np.ndarray]:
+    def _read(self, state: object) -> tuple[Space, np.ndarray]:
         (space, x), ours = flatten(state), self.State._fields
         theirs = space.form._fields if space.form else ()
         misplaced = any(name in ours and name != mine for name, mine in zip(theirs, ours, strict=False))
@@ -98,10 +98,10 @@ class ConstantTurn(_Planar):
 
     signature, lifted = Signature(("dt",)), ("diffusion",)
 
-    def __init__(self, *, diffusion: Any) -> None:
+    def __init__(self, *, diffusion: SpreadLike) -> None:
         self.diffusion = per_component(diffusion, 2, "the diffusion of (speed, turn)")
 
-    def __call__(self, state: Any, dt: float) -> Gaussian:
+    def __call__(self, state: object, dt: float) -> Gaussian:
         space, (x, y, speed, heading, turn) = self._read(state)
         arc, (surge, twist) = _Arc(heading, turn, dt), self.diffusion.tolist()
         c, swing = arc.c, twist * speed
@@ -136,10 +136,10 @@ class Odometry(_Planar):
 
     signature, lifted = Signature(("dt", "speed", "turn")), ("diffusion",)
 
-    def __init__(self, *, diffusion: Any) -> None:
+    def __init__(self, *, diffusion: SpreadLike) -> None:
         self.diffusion = per_component(diffusion, 3, "the diffusion of (ahead, sideways, heading)")
 
-    def __call__(self, state: Any, dt: float, speed: float, turn: float) -> Gaussian:
+    def __call__(self, state: object, dt: float, speed: float, turn: float) -> Gaussian:
         if np.ndim(speed) or np.ndim(turn):
             raise ModelError("Odometry takes one speed and one turn for each row: give each input the shape (T,)")
         space, (x, y, heading) = self._read(state)

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ..compiler.graph import call, select, total
+from ..compiler.graph import Value, call, select, total
 from ..compiler.symbols import has_symbols, wrap
 from ..errors import ModelError
 from .manifold import Manifold, whole_turns
 
 
-def _array(components: Any) -> np.ndarray:
+def _array(components: object) -> np.ndarray:
     return np.array(components, object) if has_symbols(components) else np.array(components, float)
 
 
-def multiply(a: Any, b: Any) -> np.ndarray:
+def multiply(a: Sequence[Value] | np.ndarray, b: Sequence[Value] | np.ndarray) -> np.ndarray:
     (w, x, y, z), (s, i, j, k) = a, b
     return _array(
         [
@@ -29,11 +31,11 @@ def multiply(a: Any, b: Any) -> np.ndarray:
     )
 
 
-def conjugate(q: Any) -> np.ndarray:
+def conjugate(q: np.ndarray) -> np.ndarray:
     return _array([q[0], -q[1], -q[2], -q[3]])
 
 
-def exp(v: Any) -> np.ndarray:
+def exp(v: np.ndarray) -> np.ndarray:
     """The quaternion of a rotation vector. Near zero a series keeps it, and its derivative, finite."""
     square = total(x * x for x in v)
     small = square < 1e-6
@@ -43,7 +45,7 @@ def exp(v: Any) -> np.ndarray:
     return _array([real, *(scale * x for x in v)])
 
 
-def log(q: Any) -> np.ndarray:
+def log(q: np.ndarray) -> np.ndarray:
     """The shortest rotation vector of a quaternion of any length."""
     w, square = q[0], total(x * x for x in q[1:])
     small = square < 1e-8 * w * w
@@ -109,7 +111,7 @@ class Rotation:
     manifold: ClassVar[SO3] = SO3()
     __array_ufunc__ = None
 
-    def __init__(self, *quaternion: Any) -> None:
+    def __init__(self, *quaternion: ArrayLike) -> None:
         q = _shaped(
             (quaternion[0] if len(quaternion) == 1 else quaternion) if quaternion else [1, 0, 0, 0],
             (4,),
@@ -131,12 +133,12 @@ class Rotation:
         return Rotation()
 
     @staticmethod
-    def from_rotvec(vector: Any) -> Rotation:
+    def from_rotvec(vector: ArrayLike) -> Rotation:
         """From an axis times an angle in radians."""
         return Rotation.of(exp(_shaped(vector, (3,), "a rotation vector")))
 
     @staticmethod
-    def from_matrix(matrix: Any) -> Rotation:
+    def from_matrix(matrix: ArrayLike) -> Rotation:
         """From a 3 × 3 rotation matrix, by the largest of the quaternion's components (Shepperd's method)."""
         m = _shaped(matrix, (3, 3), "a rotation matrix")
         if m.dtype == float and (np.linalg.det(m) <= 0 or abs(m @ m.T - np.eye(3)).max() > 1e-2):
@@ -183,14 +185,14 @@ class Rotation:
             )
         return self.as_matrix() @ (_array(other) if isinstance(other, list | tuple) else other)
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+    def __array__(self, dtype: Any = None, copy: object = None) -> np.ndarray:
         return np.array(self.coordinates, dtype)
 
     def __repr__(self) -> str:
         return f"Rotation({np.array2string(self.coordinates, precision=4, separator=', ')})"
 
 
-def _shaped(value: Any, shape: tuple[int, ...], what: str) -> np.ndarray:
+def _shaped(value: object, shape: tuple[int, ...], what: str) -> np.ndarray:
     try:
         array = _array(value)
     except (TypeError, ValueError):

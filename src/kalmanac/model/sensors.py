@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..compiler.graph import Value, call, select, total
 from ..errors import ModelError
@@ -10,20 +11,20 @@ from .gaussian import Gaussian
 from .manifold import Angle
 from .model import Signature
 from .space import flatten, numbers
-from .spread import per_component, spread_of
+from .spread import SpreadLike, per_component, spread_of
 
 _NO_DISTANCE = 1e-150  # a squared distance whose inverse would soon overflow
 _LIFTED = "settings", "spread"
 
 
-def _vector(state: Any, whole: str, parts: tuple[str, ...]) -> list[Value]:
+def _vector(state: object, whole: str, parts: tuple[str, ...]) -> list[Value]:
     """The field named `whole`, or else those of `parts` that the state has."""
     fields = getattr(state, "_fields", ())
     values = [getattr(state, name) for name in ([whole] if whole in fields else parts) if name in fields]
     return [x for value in values for x in numbers(value, whole).ravel()]
 
 
-def _position(state: Any) -> list[Value]:
+def _position(state: object) -> list[Value]:
     if not hasattr(state, "_fields") and np.size(np.asarray(state)) <= 3:
         return list(numbers(state, "the state").ravel())
     if position := _vector(state, "position", ("x", "y", "z")):
@@ -31,7 +32,7 @@ def _position(state: Any) -> list[Value]:
     raise ModelError("the state has no position: give the prior's mean as a NamedTuple with `position`, or `x` and `y`")
 
 
-def _velocity(state: Any, speed: Value | None) -> list[Value]:
+def _velocity(state: object, speed: Value | None) -> list[Value]:
     speed = getattr(state, "speed", speed)
     if velocity := _vector(state, "velocity", ("vx", "vy", "vz")):
         return velocity
@@ -62,11 +63,11 @@ def _bearing(offset: list[Value]) -> Value:
 class _Sensor:
     """Holds settings, each of them either numbers or the name of an input that gives them for every reading."""
 
-    def __init__(self, std: Any, var: Any, cov: Any, **settings: Any) -> None:
+    def __init__(self, std: SpreadLike | None, var: SpreadLike | None, cov: SpreadLike | None, **settings: Any) -> None:
         spreads = {name: x for name, x in {"std": std, "var": var, "cov": cov}.items() if x is not None}
         if len(spreads) != 1:
             raise ModelError(f"{type(self).__name__} takes exactly one spread: std=, var= or cov=")
-        self.settings = {name: x for name, x in (settings | spreads).items() if x is not None}
+        self.settings: dict[str, Value] = {name: x for name, x in (settings | spreads).items() if x is not None}
         for name, value in self.settings.items():
             if not isinstance(value, str):
                 value = self.settings[name] = numbers(value, name)
@@ -79,14 +80,14 @@ class _Sensor:
         self.spread = spread_of(len(given), cov=given) if isinstance(given, np.ndarray) and given.ndim == 2 else None
         self.signature = Signature(tuple(dict.fromkeys(x for x in self.settings.values() if isinstance(x, str))))
 
-    def _setting(self, name: str, inputs: dict[str, Any], size: int) -> list[Value]:
+    def _setting(self, name: str, inputs: dict[str, Value], size: int) -> list[Value]:
         given = self.settings.get(name, np.zeros(size))
         values = numbers(inputs[given] if isinstance(given, str) else given, name)
         if values.size != size:
             raise ModelError(f"{name} has shape {values.shape}, but {self!r} needs {size} numbers for this state")
         return list(values.ravel())
 
-    def _offset(self, state: Any, inputs: dict[str, Any], place: str = "at") -> list[Value]:
+    def _offset(self, state: object, inputs: dict[str, Value], place: str = "at") -> list[Value]:
         """From a place to the state's position."""
         position = _position(state)
         return [x - y for x, y in zip(position, self._setting(place, inputs, len(position)), strict=True)]
@@ -113,10 +114,17 @@ class Position(_Sensor):
 
     lifted = _LIFTED
 
-    def __init__(self, *, at: Any = None, std: Any = None, var: Any = None, cov: Any = None) -> None:
+    def __init__(
+        self,
+        *,
+        at: ArrayLike | None = None,
+        std: SpreadLike | None = None,
+        var: SpreadLike | None = None,
+        cov: SpreadLike | None = None,
+    ) -> None:
         super().__init__(std, var, cov, at=at)
 
-    def __call__(self, state: Any, /, **inputs: Any) -> Gaussian:
+    def __call__(self, state: object, /, **inputs: object) -> Gaussian:
         offset = self._offset(state, inputs)
         return self._reading(offset if len(offset) > 1 else offset[0], inputs)
 
@@ -130,10 +138,17 @@ class Range(_Sensor):
 
     lifted = _LIFTED
 
-    def __init__(self, *, at: Any = None, std: Any = None, var: Any = None, cov: Any = None) -> None:
+    def __init__(
+        self,
+        *,
+        at: ArrayLike | None = None,
+        std: SpreadLike | None = None,
+        var: SpreadLike | None = None,
+        cov: SpreadLike | None = None,
+    ) -> None:
         super().__init__(std, var, cov, at=at)
 
-    def __call__(self, state: Any, /, **inputs: Any) -> Gaussian:
+    def __call__(self, state: object, /, **inputs: object) -> Gaussian:
         return self._reading(_polar(self._offset(state, inputs))[0], inputs)
 
 
@@ -156,18 +171,18 @@ class RangeBearing(_Sensor):
     def __init__(
         self,
         *,
-        at: Any = None,
-        landmark: Any = None,
-        facing: Any = None,
-        std: Any = None,
-        var: Any = None,
-        cov: Any = None,
+        at: ArrayLike | None = None,
+        landmark: ArrayLike | None = None,
+        facing: ArrayLike | None = None,
+        std: SpreadLike | None = None,
+        var: SpreadLike | None = None,
+        cov: SpreadLike | None = None,
     ) -> None:
         if at is not None and landmark is not None:
             raise ModelError("give at= for a sensor that watches the vehicle, or landmark= for one on it, but not both")
         super().__init__(std, var, cov, at=at, landmark=landmark, facing=facing)
 
-    def __call__(self, state: Any, /, **inputs: Any) -> Gaussian:
+    def __call__(self, state: object, /, **inputs: object) -> Gaussian:
         (facing,) = self._setting("facing", inputs, 1)
         if "landmark" not in self.settings:
             offset = self._offset(state, inputs)
@@ -202,13 +217,19 @@ class Radar(_Sensor):
         rate: float
 
     def __init__(
-        self, *, at: Any = None, facing: Any = None, std: Any = None, var: Any = None, cov: Any = None
+        self,
+        *,
+        at: ArrayLike | None = None,
+        facing: ArrayLike | None = None,
+        std: SpreadLike | None = None,
+        var: SpreadLike | None = None,
+        cov: SpreadLike | None = None,
     ) -> None:
         super().__init__(std, var, cov, at=at, facing=facing)
         if "speed" not in self.signature.required:
             self.signature = self.signature._replace(optional=("speed",))  # under Odometry it is an input
 
-    def __call__(self, state: Any, /, **inputs: Any) -> Gaussian:
+    def __call__(self, state: object, /, **inputs: object) -> Gaussian:
         offset, velocity = self._offset(state, inputs), _velocity(state, inputs.get("speed"))
         if len(velocity) != len(offset):
             raise ModelError(f"the state has a position of {len(offset)} numbers, but a velocity of {len(velocity)}")

@@ -41,7 +41,7 @@ class Space:
         self.euclidean = all(type(manifold) is Manifold for manifold in manifolds)
         self.key = repr([(type(manifold).__module__, manifold) for manifold in manifolds])
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         if self.form is None:
             return layout, (None, self.manifolds)
         import cloudpickle  # the form may be a class that cannot be imported
@@ -168,7 +168,7 @@ def _declared(form: Any) -> tuple[Any, list[Manifold | None]]:
     return getattr(form, "declared_form", form), [getattr(hints.get(name), "manifold", None) for name in form._fields]
 
 
-def numbers(value: Any, what: str) -> np.ndarray:
+def numbers(value: object, what: str) -> np.ndarray:
     """A new array: of floats, or of objects if there are symbols in it."""
     try:
         array = np.array(value)
@@ -213,7 +213,7 @@ def _part(value: Any, what: str, declared: Manifold | None = None) -> tuple[int 
     return declared or shape, flat
 
 
-def flatten(value: Any) -> tuple[Space, np.ndarray]:
+def flatten(value: object) -> tuple[Space, np.ndarray]:
     """The space that a mean belongs to, and its coordinates."""
     if not (isinstance(value, tuple) and hasattr(value, "_fields")):
         part, flat = _part(value, "the mean")
@@ -228,5 +228,5 @@ def flatten(value: Any) -> tuple[Space, np.ndarray]:
     return _space(form, tuple(parts)), _array(items)
 
 
-def _array(items: list[Any]) -> np.ndarray:
+def _array(items: list[object]) -> np.ndarray:
     return np.fromiter(items, object if Node in map(type, items) else float, len(items))

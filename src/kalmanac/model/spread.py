@@ -15,7 +15,6 @@ from ..linalg.numeric import dense, factorize, is_triangle, triangle_of
 from ..linalg.workspace import Workspace
 from .space import flatten, numbers
 
-
 SpreadLike = ArrayLike | tuple[ArrayLike, ...]  # a tuple has a part for each field of the state
 
 
@@ -53,7 +52,7 @@ class Spread(NamedTuple):
         return self.weights.copy() if self.independent else self.cov().diagonal().copy()
 
 
-def per_component(value: Any, dims: int, name: str) -> np.ndarray:
+def per_component(value: object, dims: int, name: str) -> np.ndarray:
     """One non-negative number for each component."""
     if type(value) is Node or isinstance(value, NUMBERS):
         array, least = np.empty(dims, object if type(value) is Node else float), value
@@ -96,7 +95,7 @@ def _coefficient(x: Node) -> tuple[float, Node]:
     return (-1.0, x.args[0]) if x.op == "neg" else (1.0, x)
 
 
-def _matrix(value: Any, dims: int) -> Spread:
+def _matrix(value: object, dims: int) -> Spread:
     cov = numbers(value, "cov")
     if cov.shape != (dims, dims) and not (dims == 1 and cov.ndim == 0):
         raise ModelError(f"cov has shape {cov.shape}: give a {dims} × {dims} matrix, or variances as var=")
@@ -120,7 +119,13 @@ def _matrix(value: Any, dims: int) -> Spread:
     return Spread(factors.weights, factors.columns)
 
 
-def spread_of(dims: int, std: Any = None, var: Any = None, cov: Any = None, factor: Any = None) -> Spread:
+def spread_of(
+    dims: int,
+    std: SpreadLike | None = None,
+    var: SpreadLike | None = None,
+    cov: SpreadLike | None = None,
+    factor: SpreadLike | None = None,
+) -> Spread:
     if (std is None) + (var is None) + (cov is None) + (factor is None) != 3:
         raise ModelError("give exactly one spread: std=, var=, cov= or factor=")
     if var is not None:

@@ -11,7 +11,7 @@ from ..errors import ModelError
 from .distribution import Distribution, Randomness, against
 from .gaussian import describe, residuals
 from .space import flatten, numbers
-from .spread import per_component
+from .spread import SpreadLike, per_component
 
 _TRIES = 6  # of a rejection sampler that accepts at least 95%
 _STIRLING_FROM = 100.0  # where three terms of his series are exact to rounding
@@ -28,7 +28,7 @@ class StudentT(Distribution):
     array([0., 0.])
     """
 
-    def __init__(self, mean: Any, *, scale: Any, df: float) -> None:
+    def __init__(self, mean: object, *, scale: SpreadLike, df: float) -> None:
         self.space, self.centre = flatten(mean)
         self.scales, degrees = per_component(scale, self.space.dims, "scale"), numbers(df, "df")
         if degrees.ndim or not (type(degrees.item()) is Node or 0 < degrees < math.inf):
@@ -51,7 +51,7 @@ class StudentT(Distribution):
         constant = log_gamma_ratio(df, count, len(seen)) - count / 2 * call("log", df * math.pi) - volume
         return constant - (df + count) / 2 * _log1p(total(z * z for z in scaled) * divide(1.0, df))
 
-    def draw(self, random: Randomness) -> Any:
+    def draw(self, random: Randomness) -> Value:
         stretch = call("sqrt", self.df / 2 / _gamma(self.df / 2, random))
         step = np.array([scale * stretch * random.normal() for scale in self.scales])
         return self.space.plus(against(self.centre, step), step)

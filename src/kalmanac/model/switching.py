@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from ..compiler.rebind import Rebinder
 from ..errors import ModelError
 from .gaussian import Gaussian
 from .model import ModelFunction, Signature, signature
@@ -25,7 +27,7 @@ class Switching:
     >>> motion = km.Switching([calm, agile], [[0.98, 0.02], [0.1, 0.9]])
     """
 
-    def __init__(self, motions: Sequence[ModelFunction], transition: Any) -> None:
+    def __init__(self, motions: Sequence[ModelFunction], transition: ArrayLike) -> None:
         self.motions, self.transition = tuple(motions), numbers(transition, "transition")
         count = len(self.motions)
         if not count or any(isinstance(motion, Switching) for motion in self.motions):
@@ -58,7 +60,7 @@ class Switching:
                 modes[s, k] = mode = bisect(bounds[mode], level) if moving else mode
         return np.eye(count)[modes]
 
-    def __call__(self, state: Any, **arguments: Any) -> NoReturn:
+    def __call__(self, state: object, **arguments: object) -> NoReturn:
         raise ModelError(
             "a Switching remembers its mode, so it runs under km.Extended() and km.Unscented() only: elsewhere, make "
             "the mode a field of the state"
@@ -78,12 +80,12 @@ class Blend:
         self.motions, self.signatures = switching.motions, switching.signatures
         self.signature = Signature((*switching.signature.required, CHANCES), switching.signature.optional)
 
-    def rebound(self, rebind: Any) -> Blend:
+    def rebound(self, rebind: Rebinder) -> Blend:
         twin = copy.copy(self)
         twin.motions = tuple(map(rebind, self.motions))
         return twin
 
-    def __call__(self, state: Any, **arguments: Any) -> Gaussian:
+    def __call__(self, state: object, **arguments: object) -> Gaussian:
         space, chances = flatten(state)[0], np.asarray(arguments[CHANCES])
         moves = [
             motion(copy.deepcopy(state), **{name: arguments[name] for name in asked.names if name in arguments})

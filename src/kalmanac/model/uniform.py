@@ -21,7 +21,7 @@ class Uniform(Distribution):
     0.25
     """
 
-    def __init__(self, low: Any, high: Any) -> None:
+    def __init__(self, low: object, high: object) -> None:
         (self.space, self.lows), (other, self.highs) = flatten(low), flatten(high)
         if other.size != self.space.size or self.space.size != self.space.dims:
             raise ModelError("Uniform needs a low and a high of the same form, with no Rotation in it")
@@ -49,7 +49,7 @@ class Uniform(Distribution):
         volume = total(select(here, call("log", width), 0.0) for here, width in zip(seen, self.widths, strict=True))
         return select(inside, -volume, -math.inf)
 
-    def draw(self, random: Randomness) -> Any:
+    def draw(self, random: Randomness) -> Value:
         return np.array([low + width * random.uniform() for low, width in zip(self.lows, self.widths, strict=True)])
 
     def __repr__(self) -> str:

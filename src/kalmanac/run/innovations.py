@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import notebook
-from ..engine.stepper import Stepper
+from ..engine.stepper import Given, Stepper
 from ..model.gaussian import describe
 from ..model.space import Space
 
@@ -86,11 +86,11 @@ class Innovation(Surprise):
     _origin: Origin
     _state: Any  # before the call
     _reading: Any  # or its bytes, which are the cheapest copy, or the state after a timed call
-    _arguments: dict[str, Any]  # the sensor's; it may be unset if there are none
+    _arguments: Given  # the sensor's; it may be unset if there are none
     _found: Parts
 
     @staticmethod
-    def of(origin: Origin, state: Any, reading: Any, arguments: dict[str, Any]) -> "Innovation":
+    def of(origin: Origin, state: object, reading: object, arguments: Given) -> "Innovation":
         made = Innovation()
         made._origin = origin
         made._state = state

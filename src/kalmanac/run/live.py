@@ -11,10 +11,12 @@ import numpy as np
 from numpy import ndarray
 
 from ..compiler import jit
+from ..engine.method import Gate, Method
 from ..errors import DataError
 from ..methods.kalman.readout import Readout, StateGaussian
 from ..model.model import Model, require_model
 from ..timeline.clock import Clock, elapsed, same_time, step_length
+from ..timeline.types import Instant
 from . import pickling
 from .history import History
 from .innovations import Innovation, Origin
@@ -39,7 +41,14 @@ class Live:
     Gaussian(1.5, std=1)
     """
 
-    def __init__(self, model: Model, method: Any = None, gate: Any = None, t0: Any = None, rewind: Any = 0.0) -> None:
+    def __init__(
+        self,
+        model: Model,
+        method: Method | None = None,
+        gate: Gate = None,
+        t0: Instant | None = None,
+        rewind: float | timedelta | np.timedelta64 = 0.0,
+    ) -> None:
         require_model(model)
         if isinstance(rewind, timedelta | np.timedelta64):
             rewind = float(Clock().seconds(rewind, "rewind"))
@@ -64,7 +73,7 @@ class Live:
     # A Python call costs as much as a small filter's step, so the commonest forms make none, and write out
     # `Present.advance` for themselves. A kernel returns an integer if it refuses.
 
-    def predict(self, dt: Any = None, *, to: Any = None, **inputs: Any) -> None:
+    def predict(self, dt: Instant | None = None, *, to: Instant | None = None, **inputs: object) -> None:
         """Move on by one step, by `dt`, or `to` a time. Inputs hold until they are given again."""
         if dt is None and to is None and not inputs:
             kernel, constants, step = self._shortcuts.step
@@ -78,7 +87,9 @@ class Live:
         if not self._shortcuts.predict(dt, to, inputs):
             self._predict(dt, to, inputs)
 
-    def update(self, reading: Any, sensor: str | None = None, *, t: Any = None, **inputs: Any) -> Innovation:
+    def update(
+        self, reading: Any, sensor: str | None = None, *, t: Instant | None = None, **inputs: object
+    ) -> Innovation:
         """Take in a reading, first predicting to its time `t` if that is given. NaN or None is missing."""
         if not inputs:
             now = self._now
@@ -110,7 +121,7 @@ class Live:
                     return innovation
         return self._shortcuts.update(reading, sensor, t, inputs) or self._update(reading, sensor, t, inputs)
 
-    def _predict(self, dt: Any, to: Any, inputs: dict[str, Any]) -> None:
+    def _predict(self, dt: Instant | None, to: Instant | None, inputs: dict[str, object]) -> None:
         if dt is not None and to is not None:
             raise DataError("give dt or to, not both")
         with self._lock:
@@ -118,13 +129,13 @@ class Live:
             self._commit(self._move, dt if dt is None else step_length(dt), to, inputs)
             self._shortcuts.learn(self._clock, "dt" if dt is not None else "to" if to is not None else None)
 
-    def _update(self, values: Any, sensor: str | None, t: Any, inputs: dict[str, Any]) -> Innovation:
+    def _update(self, values: object, sensor: str | None, t: Instant | None, inputs: dict[str, object]) -> Innovation:
         with self._lock:
             reading, innovation = self._commit(self._read, values, sensor, t, inputs)
             self._shortcuts.learn(self._clock, None if t is None else "t", reading, named=sensor is not None)
             return innovation
 
-    def _seconds(self, time: Any, name: str, look: bool = False) -> float:
+    def _seconds(self, time: Instant, name: str, look: bool = False) -> float:
         """Only to `look` at a time does not start the clock."""
         return (Clock() if look and not self._clock.started else self._clock).single(time, name)
 
@@ -163,7 +174,9 @@ class Live:
             )
         return self._apply(now, [Move(to, dt, inputs)])[-1], None
 
-    def _read(self, now: Moment, values: Any, sensor: str | None, t: Any, inputs: dict[str, Any]) -> tuple[Moment, Any]:
+    def _read(
+        self, now: Moment, values: Any, sensor: str | None, t: Instant | None, inputs: dict[str, Any]
+    ) -> tuple[Moment, Any]:
         reading = self._session.reading(now, values, sensor, inputs)
         t = now.t if t is None else self._seconds(t, "t")
         if (dt := elapsed(now.t, t)) < 0:
@@ -184,7 +197,7 @@ class Live:
             )
         return self._history
 
-    def at(self, t: Any, **inputs: Any) -> Any:
+    def at(self, t: Instant, **inputs: object) -> Any:
         """The belief at another time, without moving the filter: predicted, or smoothed as far back as `rewind`."""
         with self._lock:
             now, t = self._now.moment(), self._seconds(t, "t", look=True)

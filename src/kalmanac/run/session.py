@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.stepper import Stepper
+from ..engine.stepper import Given, Stepper
 from ..errors import DataError, ModelError
 from ..model.model import CLOCK, Model, Signature, title
 from ..model.space import Space
@@ -19,20 +19,20 @@ _FLOAT = np.dtype(float)
 class Moment(NamedTuple):
     state: Any
     t: float
-    held: dict[str, Any]  # the motion's inputs as last given
+    held: Given  # the motion's inputs as last given
     step: float | None  # the time that one step takes, for a motion that knows nothing of time
 
 
 class Move(NamedTuple):
     to: float
     dt: float
-    inputs: dict[str, Any]
+    inputs: Given
 
 
 class Reading(NamedTuple):
     sensor: str | None
     values: Any
-    inputs: dict[str, Any]
+    inputs: Given
 
 
 class Present:
@@ -44,11 +44,11 @@ class Present:
         self.state, self.t, self.held, self.step = moment
         self.size: int | None = None  # of a state, once a timed call may have left its reading at the end of one
 
-    def bare(self, state: Any) -> Any:
+    def bare(self, state: object) -> Any:
         """The state as the stepper knows it."""
         return state[: self.size] if self.size and type(state) is np.ndarray else state
 
-    def advance(self, state: Any, t: float, held: dict[str, Any], after: tuple[Any, ...]) -> bool:
+    def advance(self, state: Any, t: float, held: Given, after: tuple[Any, ...]) -> bool:
         """Become the moment `after`, unless another thread has moved on. With no call here, the GIL is held."""
         if unmoved := self.state is state and self.t is t and self.held is held:
             self.state, self.t, self.held, self.step = after
@@ -59,7 +59,7 @@ class Present:
         return Moment(self.bare(state), t, held, step)
 
 
-def input_value(name: str, value: Any) -> Any:
+def input_value(name: str, value: object) -> Any:
     """An input as a float, or as an array of our own."""
     if isinstance(value, float) or (type(value) is int and abs(value) < 1e300):
         return float(value)
@@ -69,7 +69,7 @@ def input_value(name: str, value: Any) -> Any:
     return array.copy() if array.ndim else float(array)
 
 
-def reading_values(values: Any, space: Space, sensor: str | None) -> Any:
+def reading_values(values: object, space: Space, sensor: str | None) -> Any:
     """A reading as a float if the sensor is scalar, and else as an array of our own."""
     if space.scalar:
         if isinstance(values, float) or (type(values) is int and abs(values) < 1e300):
@@ -95,7 +95,7 @@ class Session:
             if "dt" in asked.required:
                 raise ModelError(f"the {title(name)} asks for dt, which only a motion has")
 
-    def inputs(self, given: dict[str, Any], *also: str) -> dict[str, Any]:
+    def inputs(self, given: dict[str, object], *also: str) -> Given:
         """Inputs as floats and as arrays of our own. They are the motion's, or among `also`."""
         checked = {}
         for name, value in given.items():
@@ -109,7 +109,7 @@ class Session:
             checked[name] = value
         return checked
 
-    def reading(self, moment: Moment, values: Any, sensor: str | None, given: dict[str, Any]) -> Reading:
+    def reading(self, moment: Moment, values: object, sensor: str | None, given: dict[str, object]) -> Reading:
         sensor = next(iter(self.sensors)) if sensor is None and len(self.sensors) == 1 else sensor
         require_sensor(self.model, sensor)
         inputs = self.inputs(given, *self.sensors[sensor].names)
@@ -122,7 +122,7 @@ class Session:
                 raise DataError(f"the reading of the {title(sensor)}: {bad[1]}")
         return Reading(sensor, values, inputs)
 
-    def sensor_arguments(self, moment: Moment, sensor: str | None, inputs: dict[str, Any]) -> dict[str, Any]:
+    def sensor_arguments(self, moment: Moment, sensor: str | None, inputs: Given) -> Given:
         asked = self.sensors[sensor]
         return _pick(asked, {**moment.held, **inputs, "t": moment.t}, title(sensor)) if asked.names else {}
 
@@ -153,7 +153,7 @@ def _has_infinity(values: Any) -> bool:
     return any(map(math.isinf, values.tolist())) if len(values) < 16 else bool(np.isinf(values).any())
 
 
-def _pick(asked: Signature, known: dict[str, Any], who: str) -> dict[str, Any]:
+def _pick(asked: Signature, known: Given, who: str) -> Given:
     for name in asked.required:
         if name not in known:
             raise DataError(f"the {who} asks for {name!r}: pass it by name, as in {name}=...")

@@ -13,9 +13,11 @@ import numpy as np
 
 from ..compiler import abi, jit
 from ..compiler.entry import REFUSED
+from ..engine.stepper import Given
 from ..model.model import CLOCK
 from ..model.space import Space
 from ..timeline.clock import Clock, elapsed, same_step, step_length
+from ..timeline.types import Instant
 from .history import History
 from .innovations import Innovation, Origin
 from .session import Moment, Move, Present, Reading, Session, reading_values
@@ -73,7 +75,7 @@ class Shortcuts:
         self._sensors: dict[tuple[str | None, ...], SensorShortcut] = {}  # by the call's sensor and inputs
         self._offers: dict[tuple[Any, ...], tuple[dict[str, Any], BoundKernel]] = {}
 
-    def predict(self, dt: Any, to: Any, inputs: dict[str, Any]) -> bool:
+    def predict(self, dt: Instant | None, to: Instant | None, inputs: dict[str, object]) -> bool:
         if self._motion is None or (dt is not None and to is not None):
             return False
         now = self._present
@@ -94,7 +96,7 @@ class Shortcuts:
             return self._record(state, start, held, [Move(to, dt, inputs)], [Moment(moved, to, holding, now.step)])
         return now.advance(state, start, held, (moved, to, holding, now.step))
 
-    def update(self, values: Any, sensor: str | None, t: Any, inputs: dict[str, Any]) -> Innovation | None:
+    def update(self, values: object, sensor: str | None, t: Any, inputs: dict[str, object]) -> Innovation | None:
         now = self._present
         state, start, held = now.state, now.t, now.held
         if (read := self._sensors.get((sensor, *inputs))) is None or len(held) != read.held:
@@ -124,7 +126,7 @@ class Shortcuts:
             is_done = now.advance(state, start, held, (after, end, holding, now.step))
         return Innovation.of(read.origin, moved, values, arguments) if is_done else None
 
-    def _move(self, state: Any, start: float, end: float, dt: float, held: dict[str, Any]) -> Any:
+    def _move(self, state: object, start: float, end: float, dt: float, held: Given) -> Any:
         """The state after the motion, or an integer, which a kernel would refuse in its turn."""
         motion, step = self._motion, self._present.step
         if motion is None or len(held) != motion.held or dt < 0:
@@ -140,9 +142,7 @@ class Shortcuts:
         known = {**held, "t": start, "dt": dt}
         return motion.kernel(motion.constants, state, *map(known.get, motion.names))
 
-    def _record(
-        self, state: Any, t: float, held: dict[str, Any], calls: list[Move | Reading], moments: list[Moment]
-    ) -> bool:
+    def _record(self, state: object, t: float, held: Given, calls: list[Move | Reading], moments: list[Moment]) -> bool:
         assert self._history
         with self._lock:
             if is_done := self._present.advance(state, t, held, moments[-1]):
@@ -191,12 +191,12 @@ class Shortcuts:
             self._present.size = origin.size
             self.timed[key] = SensorShortcut(*offer, (), 0, replace(origin, is_timed=True), space, ())
 
-    def _offer(self, state: Any, task: str, sensor: str | None, arguments: dict[str, Any]) -> BoundKernel | None:
+    def _offer(self, state: object, task: str, sensor: str | None, arguments: Given) -> BoundKernel | None:
         if offered := self._session.stepper.shortcut(state, task, sensor, arguments):
             self._offers[task, sensor, *arguments] = arguments, offered
         return offered
 
-    def _review(self, state: Any) -> None:
+    def _review(self, state: object) -> None:
         """Forget every shortcut if the stepper no longer offers one of their kernels."""
         for (task, sensor, *_), (arguments, (kernel, constants)) in self._offers.items():
             offered = self._session.stepper.shortcut(state, task, sensor, arguments)

@@ -23,10 +23,12 @@ from ..errors import ModelError
 from ..linalg.workspace import Workspace
 from ..methods.sampling.fragment import is_broken
 from ..methods.sampling.mapped import evaluate_lanes
+from ..model.distribution import Seed
 from ..model.model import Model
 from ..model.switching import CHANCES, Blend, Switching
 from ..timeline.build import build_timeline
-from ..timeline.timeline import Feed, Timeline
+from ..timeline.timeline import Feed, Inputs, Timeline
+from ..timeline.types import TimesLike
 from ..tracing.constants import Constants
 from ..tracing.evaluator import Evaluator
 from ..tracing.expression import Expression
@@ -36,7 +38,7 @@ from ..tracing.function import TracedModel
 _SHOCKS = "motion shocks"  # the name of the input that brings them, which no argument can have
 
 
-def simulate(model: Model, t: Any, *, inputs: Any = None, rng: Any = None) -> tuple[np.ndarray, Any]:
+def simulate(model: Model, t: TimesLike, *, inputs: Inputs | None = None, rng: Seed = None) -> tuple[np.ndarray, Any]:
     """True states and noisy readings at the times `t`, in the shapes that `filter` returns and takes.
 
     `t` is (T,), or (S, T) for many series, or a number of rows. With named sensors the readings are a dict.

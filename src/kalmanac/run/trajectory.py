@@ -229,7 +229,7 @@ class Trajectory:
         p: float = 0.95,
         readings: bool = True,
         truth: ArrayLike | None = None,
-        **style: Any,
+        **style: object,
     ) -> Any:
         """Draw a panel for each component against time, with the band that holds probability p, and return the Axes.
 
@@ -249,7 +249,7 @@ class Trajectory:
         readings: bool = True,
         truth: ArrayLike | None = None,
         ellipses: int = 20,
-        **style: Any,
+        **style: object,
     ) -> Axes:
         """Draw one component against another, with ellipses that hold probability p, and return the Axes.
 

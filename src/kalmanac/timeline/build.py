@@ -24,7 +24,7 @@ from .timeline import Feed, Stream, Timeline
 
 
 def build_timeline(
-    model: Model, y: Any, t: Any, inputs: Any, t0: Any, traced: TracedModel | None = None, warn: bool = True
+    model: Model, y: object, t: object, inputs: object, t0: object, traced: TracedModel | None = None, warn: bool = True
 ) -> Timeline:
     """`y` may be None for a timeline with no readings, if `t` is given. `traced` is the reading that a run will use.
 
@@ -106,7 +106,7 @@ def build_timeline(
     return timeline
 
 
-def _plain_timeline(traced: TracedModel, y: np.ndarray, t: Any) -> Timeline | None:
+def _plain_timeline(traced: TracedModel, y: np.ndarray, t: object) -> Timeline | None:
     """The commonest call, in a third of the time: one clean series of floats. None for anything else."""
     model = traced.model
     sensor = model.sensor_signatures.get(None)
@@ -154,7 +154,7 @@ def by_sensor(model: Model, y: Any) -> dict[str | None, Any]:
     return dict(y)
 
 
-def require_sensor(model: Model, name: Any) -> None:
+def require_sensor(model: Model, name: object) -> None:
     if name not in model.sensors:
         known = (
             "its one sensor has no name" if None in model.sensors else f"it has {', '.join(map(repr, model.sensors))}"
@@ -264,7 +264,7 @@ def per_row(array: np.ndarray, name: str, rows: int, series: int, many: bool) ->
     raise DataError(f"{name} has shape {array.shape}: it needs one row for each time, so give {wanted}")
 
 
-def _times(t: Any, rows: int | None, clock: Clock, streams: bool) -> np.ndarray:
+def _times(t: object, rows: int | None, clock: Clock, streams: bool) -> np.ndarray:
     if t is None:
         if streams or rows is None:
             raise DataError("t is needed for the arrays that are not streams: pass t, or make each a km.Stream")
@@ -276,7 +276,7 @@ def _times(t: Any, rows: int | None, clock: Clock, streams: bool) -> np.ndarray:
     return times
 
 
-def _start(t0: Any, times: np.ndarray, clock: Clock) -> np.ndarray:
+def _start(t0: object, times: np.ndarray, clock: Clock) -> np.ndarray:
     if t0 is None:
         return times[:, 0]
     start = np.atleast_1d(clock.seconds(t0, "t0"))

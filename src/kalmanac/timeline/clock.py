@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..compiler.graph import Value
 from ..errors import DataError
 from .arrays import first_pair, first_where, floats, place
 
@@ -44,7 +45,7 @@ def _one(time: Any) -> Any:
     return np.timedelta64(time) if isinstance(time, datetime.timedelta) else np.datetime64(time, "us")
 
 
-def _numbers(t: Any, name: str) -> np.ndarray:
+def _numbers(t: object, name: str) -> np.ndarray:
     """Times as floats, unless they are integers so large that their steps would be lost."""
     rounded = floats(t, name)
     if rounded.ndim and rounded.size and rounded.flat[-1] > 2**53 and (exact := np.asarray(t)).dtype.kind in "iu":
@@ -107,7 +108,7 @@ class Clock:
         return str(time if self.zone is None else time.replace(tzinfo=datetime.UTC).astimezone(self.zone))
 
 
-def step_length(dt: Any) -> float:
+def step_length(dt: object) -> float:
     """A number, or a duration in seconds."""
     return dt if type(dt) is float and abs(dt) < 1e300 else Clock().single(dt, "dt", "number")
 
@@ -121,13 +122,13 @@ def require_order(t: np.ndarray, name: str) -> None:
 # These rules use only arithmetic and comparisons, so that they serve floats, arrays and `Live`'s machine code alike.
 
 
-def tolerance(time: Any) -> Any:
+def tolerance(time: Value) -> Value:
     """How far rounding may have moved a time. One that is summed from steps drifts, but a large one is a timestamp."""
     size = abs(time)
     return 4 * _EPSILON * size + 1e-12 * size * (size < 1e6)
 
 
-def elapsed(start: Any, end: Any) -> Any:
+def elapsed(start: Value, end: Value) -> Value:
     """`end - start`, or zero if only rounding parts them. A time near zero carries the rounding of those before it."""
     gap = end - start
     return gap * (tolerance(abs(start) + 1e-3) < abs(gap))
@@ -137,12 +138,12 @@ def same_time(a: float, b: float) -> bool:
     return elapsed(a, b) == 0
 
 
-def slack(step: Any, time: Any) -> Any:
+def slack(step: Value, time: Value) -> Value:
     """How far two steps may differ and still be the same: a millionth, and the rounding of the times."""
     return 1e-6 * step + tolerance(time)
 
 
-def same_step(dt: Any, step: Any, time: Any) -> Any:
+def same_step(dt: Value, step: Value, time: Value) -> Value:
     return abs(dt - step) <= slack(step, time)
 
 

@@ -1,5 +1,6 @@
 """The numbers that are left out of a program's structure, so that new values of them compile nothing."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ class ConstantPool:
         self._identities: tuple[int, ...] = ()
         self.opaque = False  # whether any function runs as Python
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
         self._identities = tuple(each.identity for each in self.functions)  # which are new in each process
 
@@ -34,7 +35,7 @@ class ConstantPool:
         return self.tables.add(values)
 
     @property
-    def key(self) -> tuple[Any, ...]:
+    def key(self) -> tuple[Hashable, ...]:
         """Equal for pools that differ only in their `constants`."""
         if not self.tables:
             return self._identities

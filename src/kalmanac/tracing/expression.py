@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
@@ -42,7 +42,7 @@ class Reader:
         raise NotImplementedError
 
     @cached_property
-    def key(self) -> tuple[Any, ...]:
+    def key(self) -> tuple[object, ...]:
         """Equal for readers that take the same from any result."""
         return type(self), *vars(self).values()
 
@@ -60,7 +60,7 @@ class Name(str):
     remedy = ""
 
     @staticmethod
-    def of(text: str, function: Any) -> Name:
+    def of(text: str, function: object) -> Name:
         name = Name(text)
         if remedy := getattr(function, "remedy", ""):
             name.remedy = remedy
@@ -140,7 +140,7 @@ class Expression:
         ]
         return nodes[0] == nodes[1] and np.array_equal(self.constants, other.constants, equal_nan=True)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
         self.identify()
 
@@ -173,18 +173,18 @@ class Expression:
             each = [all(each)] * len(each)
         return [len(span) == 1 and each[span[0]] for span in sources]
 
-    def regroup(self, values: Any) -> list[Any]:
+    def regroup(self, values: Any) -> list[Value]:
         """Values for `outputs`, in the layout of `arrays`."""
         items = iter(values)
         take = lambda array: np.fromiter(items, object, array.size).reshape(array.shape)
         return [take(array) if isinstance(array, np.ndarray) else array for array in self.arrays]
 
 
-def _flat(*arrays: Any) -> list[Any]:
+def _flat(*arrays: object) -> list[Value]:
     return [x for array in arrays for x in np.asarray(array, object).ravel().tolist()]
 
 
-def _key(array: Any) -> Any:
+def _key(array: object) -> Hashable:
     if not isinstance(array, np.ndarray):
         return array
     return array.shape, *[x.index if type(x) is Node else LITERALS[x] for x in array.ravel().tolist()]

@@ -8,7 +8,7 @@ built-in model that holds only such things.
 import dis
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
@@ -45,7 +45,7 @@ class _Doubt(Exception):
     pass
 
 
-def fingerprint(function: Any, state: Space) -> Any:
+def fingerprint(function: Any, state: Space) -> Hashable:
     """Equal for functions that are sure to give equal results, or None."""
     try:
         return (_of(function, 8), _of_class(state.form)) if state.form else _of(function, 8)
@@ -100,7 +100,7 @@ def _of_function(function: FunctionType, depth: int) -> Any:
     return *marks, function.__defaults__ and _of(function.__defaults__, depth)
 
 
-def _of_class(kind: type) -> Any:
+def _of_class(kind: type) -> Hashable:
     """A class can be changed, so only one with nothing of the user's in it will do."""
     if kind.__module__.partition(".")[0] in _LIBRARIES:
         return kind
@@ -131,7 +131,7 @@ def _globals_of(code: CodeType) -> tuple[str, ...] | None:
     return tuple(sorted(own.union(*filter(None, inner))))
 
 
-def _reach(function: Any, depth: int = 3) -> Iterator[Any]:
+def _reach(function: object, depth: int = 3) -> Iterator[object]:
     """A function, and what it and its helpers refer to."""
     yield function
     if depth and type(function) is FunctionType:
@@ -144,12 +144,12 @@ def _reach(function: Any, depth: int = 3) -> Iterator[Any]:
         yield from _reach(function.func, depth)
 
 
-def lineage(function: Any) -> tuple[Any, ...]:
+def lineage(function: Any) -> tuple[object, ...]:
     """The code of a function and of its helpers, whatever their numbers are."""
     return tuple(x.__code__ if type(x) is FunctionType else type(x) for x in _reach(function) if callable(x))
 
 
-def random_states(function: Any) -> str:
+def random_states(function: object) -> str:
     """The states of the random generators that a function refers to."""
     states: list[Any] = []
     for x in _reach(function):

@@ -1,7 +1,7 @@
 """A traced `Flow` inside a program, where its substeps are a loop that runs for as long as the row needs."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,14 +28,14 @@ class TracedFlow(Flow):
 
     dtype = object
 
-    def __init__(self, ws: Workspace, bound: Evaluator, x: np.ndarray, arguments: dict[str, Any]) -> None:
+    def __init__(self, ws: Workspace, bound: Evaluator, x: np.ndarray, arguments: dict[str, Value]) -> None:
         self.ws, self.bound, self.arguments = ws, bound, arguments
         self.space, self.start, self.dt = bound.traced.space, x, arguments["dt"]
         self._rates, columns, weights, self._switches, traits = bound.traced.arrays
         self.noise = Factors(None if columns is None else self._at(columns, x, 0.0)[0], self._at(weights, x, 0.0)[0])
         self.linear, self.longest_share = self._at(traits, x, 0.0)[0]
 
-    def _at(self, array: np.ndarray, x: np.ndarray, elapsed: Value, seeds: Any = ()) -> Any:
+    def _at(self, array: np.ndarray, x: np.ndarray, elapsed: Value, seeds: Sequence[Tangent] = ()) -> Any:
         values, tangents = self.bound.evaluate(array.ravel().tolist(), x, self.arguments, [elapsed], seeds)
         return np.array(values, object).reshape(array.shape), tangents
 
@@ -95,7 +95,7 @@ class _RecordedLoops(Loops):
     def __init__(self, program: Program, patterns: dict[str, np.ndarray]) -> None:
         self.program, self.patterns = program, patterns
 
-    def hold(self, value: Any, role: str = "") -> Any:
+    def hold(self, value: object, role: str = "") -> Any:
         if isinstance(value, np.ndarray):
             return Held(self.program, value, self.patterns.get(role, np.ones(value.shape, bool)))
         return _Stored(value) if isinstance(value, Block) else self.program.variable(value)
@@ -108,7 +108,7 @@ class FlowMoments(MomentIntegrator):
     """The moments of one row from x, written into the program."""
 
     def __init__(
-        self, ws: Workspace, bound: Evaluator, x: np.ndarray, arguments: dict[str, Any], mean_only: bool = False
+        self, ws: Workspace, bound: Evaluator, x: np.ndarray, arguments: dict[str, Value], mean_only: bool = False
     ):
         # A workspace of its own, because a flow's weights are finite even while the belief's are not.
         ws = Looped(ws.program, ws.chunk) if isinstance(ws, Looped) else Workspace()
@@ -123,7 +123,7 @@ class FlowMoments(MomentIntegrator):
         return np.where(varying, self.ws.values(self.excess.value), 0.0) + np.eye(len(varying))
 
 
-def draw_across(bound: Evaluator, x: np.ndarray, arguments: dict[str, Any], random: Randomness) -> np.ndarray:
+def draw_across(bound: Evaluator, x: np.ndarray, arguments: dict[str, Value], random: Randomness) -> np.ndarray:
     """Where one sample path of a flow takes x over a row."""
     space, p = bound.traced.space, bound.program
     ws = Looped(p, jit.lane_count()) if space.dims > _UNROLLED and p.lanes == 1 else Workspace()

@@ -84,7 +84,7 @@ class TracedFunction:
         elif key is not None:
             keep(key, trace, len(trace.graph.table) + len(trace.graph.constants) // 8)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         failure = self._failure and Untraceable(str(self._failure))
         return vars(self) | {"python": self.python, "_function": None, "_failure": failure}
 
@@ -259,13 +259,13 @@ class TracedFunction:
                 raise undeclared(self.name, "it runs as Python, so that cannot be proved")
             self._space = self.python.space = proof.space
 
-    def _fitting(self, result: Any) -> Any:
+    def _fitting(self, result: object) -> Any:
         if isinstance(result, Distribution):
             same_state(result.space, self.returns)
         return result
 
 
-def _shapes(examples: Examples) -> tuple[Any, ...]:
+def _shapes(examples: Examples) -> tuple[Hashable, ...]:
     return tuple([(name, x.shape[2:]) for name, x in examples.items()]) if examples else ()
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from .expression import DENSE, LITERALS
 
 
-def lift(function: Any) -> tuple[Any, list[float]] | None:
+def lift(function: object) -> tuple[object, list[float]] | None:
     """A built-in model's fingerprint, and its numbers other than 0 and ±1, if they are few."""
     names = vars(type(function)).get("lifted")  # not inherited, because a subclass may hold more
     if names is None:
@@ -37,10 +37,10 @@ def _is_dense(matrix: np.ndarray) -> bool:
     return matrix.size > 4 * DENSE or bool(np.count_nonzero(matrix) > DENSE)
 
 
-def with_symbols(function: Any, symbols: Iterator[Any]) -> Any:
+def with_symbols(function: Any, symbols: Iterator[object]) -> Any:
     """A copy of a built-in model with these in place of the numbers that `lift` gives."""
 
-    def replace(value: Any) -> Any:
+    def replace(value: object) -> Any:
         if isinstance(value, np.ndarray):
             items = [x if x in LITERALS else next(symbols) for x in value.ravel().tolist()]
             return np.fromiter(items, object).reshape(value.shape)

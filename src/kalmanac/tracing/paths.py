@@ -45,7 +45,7 @@ class Trace:
         self.kinds: set[type] = set()
         self.portable = True  # whether the paths hold nothing of the user's
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) if self.portable else vars(self) | {"paths": None}
 
     def run(self, function: ModelFunction) -> None:
@@ -95,7 +95,7 @@ class Trace:
         if self.matrix is not None:
             view.matrix = view.tables.add(self.matrix.T)
 
-        def read(result: Any, general: bool) -> tuple[Space, Arrays]:
+        def read(result: object, general: bool) -> tuple[Space, Arrays]:
             unused = list(view.extras)  # by an earlier path
 
             def take(kind: str) -> Value:
@@ -120,7 +120,7 @@ class Trace:
         view.identify()
         return view
 
-    def _abstract(self, array: Any, tables: Tables | None) -> np.ndarray | Table | None:
+    def _abstract(self, array: object, tables: Tables | None) -> np.ndarray | Table | None:
         """An array with its numbers moved out of the structure."""
         if array is None:
             return None
@@ -131,14 +131,14 @@ class Trace:
         return np.fromiter(items, object, len(items)).reshape(array.shape)
 
 
-def is_ours(result: Any) -> bool:
+def is_ours(result: object) -> bool:
     """Whether a result is a distribution whose methods run none of the user's code."""
     if type(result) is Mixture:
         return all(map(is_ours, result.components))
     return isinstance(result, Distribution) and type(result).__module__.startswith("kalmanac.")
 
 
-def _walk(paths: Any) -> Iterator[Any]:
+def _walk(paths: object) -> Iterator[object]:
     yield paths
     if type(paths) is Fork:
         yield from _walk(paths.if_true)

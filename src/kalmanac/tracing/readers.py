@@ -1,13 +1,14 @@
 """What methods read from the distribution that a model function returns."""
 
 import copy
+from collections.abc import Hashable
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
 
-from ..compiler.graph import is_zero
+from ..compiler.graph import Value, is_zero
 from ..errors import ModelError
 from ..model.distribution import Distribution
 from ..model.gaussian import Gaussian
@@ -18,7 +19,7 @@ from ..model.student import StudentT
 from .expression import Arrays, Reader, Take
 
 
-def require_distribution(result: Any) -> None:
+def require_distribution(result: object) -> None:
     if not isinstance(result, Distribution):
         raise ModelError(f"it must return a distribution, such as km.Gaussian(mean, std=...), not {result!r:.60}")
 
@@ -53,7 +54,7 @@ def plain_values(result: Any) -> tuple[Space, np.ndarray]:
 class Values(Reader):
     """Reads plain numbers."""
 
-    def __call__(self, result: Any, take: Take, general: bool) -> tuple[Space, Arrays]:
+    def __call__(self, result: object, take: Take, general: bool) -> tuple[Space, Arrays]:
         space, values = plain_values(result)
         return space, (values,)
 
@@ -78,7 +79,7 @@ class Moves(Draws):
     flows = True
 
     @cached_property
-    def key(self) -> tuple[Any, ...]:
+    def key(self) -> tuple[Hashable, ...]:
         return Draws, self.state
 
 
@@ -107,7 +108,7 @@ def require_noise(reading: Distribution) -> None:
         )
 
 
-def require_gaussian(distribution: Any, role: str) -> None:
+def require_gaussian(distribution: object, role: str) -> None:
     require_distribution(distribution)
     if not isinstance(distribution, Gaussian):
         raise ModelError(
@@ -146,7 +147,7 @@ class SensorMoments(Reader):
         return result.space, (result.centre, noise, None if df is None else np.array([df]))
 
 
-def noise_of(result: Any) -> tuple[Spread, Any]:
+def noise_of(result: object) -> tuple[Spread, Value]:
     """A Gaussian's spread and None, or a Student's t's squared scales and degrees of freedom."""
     require_distribution(result)
     if isinstance(result, StudentT):

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..compiler.graph import select
+from ..compiler.rebind import Rebinder
 from ..model.flow import Flowing
 from ..model.runge_kutta import Flow
 from ..model.space import Space
@@ -22,7 +23,7 @@ class FlowOf:
     def __call__(self, state: Any, /, **arguments: Any) -> Flow:
         return self.motion.flow(state, **arguments)
 
-    def rebound(self, rebind: Any) -> FlowOf:
+    def rebound(self, rebind: Rebinder) -> FlowOf:
         return FlowOf(rebind(self.motion))
 
 

@@ -44,7 +44,7 @@ class Indexable(np.float64):
         return int(self)
 
 
-def _staying_indexable(operator: Callable[..., Any]) -> Callable[..., Any]:
+def _staying_indexable(operator: Callable[..., object]) -> Callable[..., object]:
     return lambda *operands: Indexable(x) if type(x := operator(*operands)) is np.float64 else x
 
 
@@ -79,7 +79,7 @@ class PythonFunction:
         self.space: Space | None = None  # of its readings, if a trace has proved angles among them
         self.record: list[tuple[Probe, np.ndarray | None]] = []
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         import cloudpickle
 
         return vars(self) | {"function": cloudpickle.dumps(self.function)}
@@ -99,7 +99,7 @@ class PythonFunction:
                 return self.function(self.domain.present(x), **{key: form(key, v) for key, v in arguments.items()})
         return self.function(self.domain.present(x), **{key: _as_integer(key, v) for key, v in arguments.items()})
 
-    def first_result(self, probes: list[Probe], read: Callable[[Any], Any] = lambda result: result) -> Any:
+    def first_result(self, probes: list[Probe], read: Callable[[Any], object] = lambda result: result) -> Any:
         """What `read` makes of its result at the first probe where both work."""
         for probe in probes:
             try:
@@ -149,7 +149,7 @@ def _same(a: np.ndarray | None, b: np.ndarray | None) -> bool:
     return a.shape == b.shape and np.allclose(a, b, rtol=1e-13, atol=0, equal_nan=True)
 
 
-def _summary(result: Any) -> np.ndarray:
+def _summary(result: object) -> np.ndarray:
     """Numbers that tell one result from another, and are few even for a large state."""
     if not isinstance(result, Distribution):
         return np.array(plain_values(result)[1], float)
@@ -176,7 +176,7 @@ class PythonView:
         self.space, arrays = python.first_result(probes, self._try)
         self.shapes = [None if x is None else np.shape(x) for x in arrays]
 
-    def _try(self, result: Any) -> tuple[Space, Arrays]:
+    def _try(self, result: object) -> tuple[Space, Arrays]:
         def take(kind: str) -> Value:
             self.kinds.append(kind)
             return self.reader.probe(kind)

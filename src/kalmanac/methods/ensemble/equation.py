@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -24,10 +23,10 @@ _MOST_LINEAR = 8  # states of a linear flow, whose exact moments each SIMD block
 
 
 class _FlatRates:
-    def __init__(self, f: Callable[..., Any], space: Space) -> None:
+    def __init__(self, f: Callable[..., object], space: Space) -> None:
         self.f, self.space, self.__name__ = f, space, getattr(f, "__name__", "f")
 
-    def __call__(self, state: Any, /, **inputs: Any) -> np.ndarray:
+    def __call__(self, state: object, /, **inputs: object) -> np.ndarray:
         return flat_rates(self.space, self.f(state, **inputs))
 
     def rebound(self, rebind: Rebinder) -> _FlatRates:

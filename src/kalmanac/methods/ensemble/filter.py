@@ -14,6 +14,7 @@ from ...engine.failure import Failure
 from ...engine.fields import Shape
 from ...engine.filter import Filter, Kernels, Writer
 from ...engine.interpreted import Interpreted
+from ...engine.stepper import Given
 from ...errors import ModelError
 from ...timeline.timeline import Timeline
 from ...tracing.constants import Constants
@@ -100,7 +101,7 @@ class EnsembleFilter(SamplingFilter):
     def row_outputs(self, task: str) -> dict[str, Shape]:
         return {"mean": (self.space.size,), "var": (self.space.dims,)} if task in SHOWING else {}
 
-    def error(self, failure: Failure, where: str, arguments: dict[str, Any]) -> BaseException:
+    def error(self, failure: Failure, where: str, arguments: Given) -> BaseException:
         if failure.cause == NO_SCALE:
             return ModelError(
                 f"a StudentT sensor needs a scale above zero, {where}: for a reading with no noise, use a Gaussian"

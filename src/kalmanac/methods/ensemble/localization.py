@@ -7,6 +7,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ...errors import ModelError
 from ...model.model import title
@@ -28,8 +29,8 @@ class Localization:
     """
 
     radius: float
-    places: Any = None
-    period: Any = None
+    places: ArrayLike | None = None
+    period: ArrayLike | None = None
     readings: Any = None
 
     def __post_init__(self) -> None:

@@ -1,11 +1,12 @@
 """The reach of each sensor's readings in one model, worked out when first needed."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ...engine.failure import HERE
+from ...engine.stepper import Given
 from ...errors import ModelError
 from ...model.model import Model
 from .footprint import PROBES, Footprints, responder, scales
@@ -36,7 +37,7 @@ class Neighbours:
         self._known: dict[str | None, _Known] = {}
         self._own: dict[bool, Reach] = {}
 
-    def is_ring(self, motion: Callable[..., np.ndarray], arguments: dict[str, Any]) -> bool:
+    def is_ring(self, motion: Callable[..., np.ndarray], arguments: Given) -> bool:
         respond = responder(lambda x: motion(x, arguments), self.space, self.space, self.members, self.scale)
         return self.placements[False].guessed and self.placements[False].is_ring(respond)
 
@@ -44,7 +45,7 @@ class Neighbours:
         self,
         name: str | None,
         sensor: MemberSensor,
-        arguments: dict[str, Any],
+        arguments: Given,
         ring: bool,
         members: np.ndarray,
         readings: Evidence,

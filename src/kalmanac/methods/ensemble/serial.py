@@ -8,7 +8,7 @@ each member by its own innovation gives the perturbed update, as if all readings
 import math
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -26,9 +26,9 @@ _SPENT, _ROUNDING = 1e-22, 1e-28  # of a reading's first variance and squared me
 
 
 class Analysis(NamedTuple):
-    members: Any
-    mean: Any
-    var: Any
+    members: Value
+    mean: Value
+    var: Value
     loglik: Value
     nis: Value
 
@@ -54,7 +54,9 @@ def analyse(
     return Analysis(*outs, *_analyse(*outs, *given, perturbed=update == "perturbed", count=count))
 
 
-def gain_times(innovations: Any, states: Any, expected: Any, noise: Any, reach: Reach | None) -> np.ndarray:
+def gain_times(
+    innovations: np.ndarray, states: np.ndarray, expected: np.ndarray, noise: np.ndarray, reach: Reach | None
+) -> np.ndarray:
     """The Kalman gain's product with each of the `innovations`, (K, m), as (K, n)."""
     out = np.empty((len(innovations), states.shape[1]))
     _gain_times(out.reshape(-1), innovations.reshape(-1), states, expected, noise, reach, count=len(states))

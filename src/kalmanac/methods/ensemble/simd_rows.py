@@ -1,7 +1,6 @@
 """A matrix inside a program, with one SIMD row for each state or reading and a column for each member."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
 
 from ...compiler.graph import Value, lane, total
 from ...compiler.program import Program, View
@@ -52,7 +51,7 @@ class SimdRows:
         for j, i in self._cells(rows):
             columns[i, j] = self.view[first + j, i]
 
-    def sum(self, term: Any) -> Value:
+    def sum(self, term: Callable[[Value], Value]) -> Value:
         """Of `term(at)` over the blocks."""
         if self.unrolled:
             terms = [term(at) for at in self.blocks()]
@@ -81,16 +80,16 @@ class SimdRows:
         self.add(row, -(mean := self.mean(row)))
         return mean
 
-    def held(self, row: Value) -> Any:
+    def held(self, row: Value) -> Callable[[Value], Value]:
         """A row as a function of the block, in registers if it is short."""
         if self.unrolled:
             return {at: self.get(row, at) for at in self.blocks()}.__getitem__
         return lambda at: self.get(row, at)
 
-    def dot(self, row: Value, other: Any) -> Value:
+    def dot(self, row: Value, other: Callable[[Value], Value]) -> Value:
         return self.sum(lambda at: self.get(row, at) * other(at))
 
-    def subtract(self, row: Value, share: Value, other: Any) -> None:
+    def subtract(self, row: Value, share: Value, other: Callable[[Value], Value]) -> None:
         for at in self.blocks():
             self.put(row, at, self.get(row, at) - share * other(at))
 

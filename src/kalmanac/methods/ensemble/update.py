@@ -2,7 +2,7 @@
 
 import math
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,9 +30,9 @@ class Evidence(NamedTuple):
     missing. The noise is to be divided by `weight`.
     """
 
-    expected: Any
-    noise: Any
-    values: Any
+    expected: Value
+    noise: Value
+    values: Value
     weight: Value = 1.0
 
     @property

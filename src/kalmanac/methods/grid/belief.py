@@ -147,7 +147,7 @@ class Histogram(Distribution):
             found[chosen] = _looked_up(axes, log, points[~pattern][:, chosen])
         return found.reshape(x.shape[1:])
 
-    def draw(self, random: Randomness) -> Any:
+    def draw(self, random: Randomness) -> Value:
         boxes = self.boxes or Boxes.of(self.lattice, self.log_mass, None)
         passed = np.cumsum(boxes.mass)
         chosen = np.searchsorted(passed[:-1], random.uniform() * passed[-1], "right")

@@ -49,7 +49,7 @@ class TruncatedPrediction(NamedTuple):
 
     before: "GridState"
     arguments: Given
-    readings: tuple[tuple[Any, ...], ...] = ()
+    readings: tuple[tuple[str | None, Reading, Given], ...] = ()
 
 
 class GridState(NamedTuple):
@@ -91,7 +91,7 @@ class GridFilter(Stepper):
                 self.open_ends[axis, end] = self.feasible(lattice.face(axis, end)).any()
         self.first = self._prior()
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"transitions": {}}
 
     @np.errstate(all="ignore")

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property, reduce
-from typing import Any
 
 import numpy as np
 
+from ...compiler.graph import Value
 from ...errors import ModelError
 from ...model.manifold import Circle, whole_turns
 from ...model.space import Space
@@ -53,19 +53,19 @@ class Axis:
         self.step = (nodes[-1] - nodes[0]) / (len(nodes) - 1)
         self.even = bool(abs(nodes - nodes[0] - self.step * np.arange(len(nodes))).max() < 1e-4 * self.step)
 
-    def near(self, x: Any) -> Any:
+    def near(self, x: Value) -> np.ndarray:
         """An angle as the turn of it that is nearest to the axis."""
         return x - whole_turns(x - self.middle) if self.angle else x
 
-    def cell_of(self, x: Any) -> Any:
+    def cell_of(self, x: np.ndarray) -> np.ndarray:
         """The cell that is nearest to x."""
         return np.searchsorted(self.edges[1:-1], self.near(x), "right")
 
-    def holds(self, x: Any) -> Any:
+    def holds(self, x: np.ndarray) -> np.ndarray:
         """Whether x is in some cell."""
         return self.wraps | ((self.edges[0] <= self.near(x)) & (self.near(x) <= self.edges[-1]))
 
-    def spacing(self, x: Any) -> Any:
+    def spacing(self, x: np.ndarray) -> np.ndarray:
         """The width of the cell that is nearest to x."""
         return self.step if self.even else self.widths[self.cell_of(x)]
 
@@ -112,10 +112,10 @@ class Lattice:
         angles = [isinstance(field.manifold, Circle) for field in space.fields for _ in range(field.manifold.size)]
         return Lattice([Axis(*each) for each in zip(centres, names, angles, strict=True)])
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Lattice, (self.axes,)
 
-    def mesh(self, centres: Sequence[Any]) -> np.ndarray:
+    def mesh(self, centres: Sequence[object]) -> np.ndarray:
         """Every combination of the centres as a state, (N, dims), with angles in [-π, π)."""
         each = [Circle().canonical(np.array([x]))[0] if a.angle else x for a, x in zip(self.axes, centres, strict=True)]
         return np.stack(np.meshgrid(*each, indexing="ij", copy=False), axis=-1).reshape(-1, self.dims)

@@ -1,11 +1,11 @@
 """The prediction for a distribution of the user's own, of which only the density is known."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from ...engine.failure import HERE
+from ...engine.stepper import Given
 from ...errors import ModelError
 from ..sampling.mapped import Mapped
 from .lattice import REACH, Lattice
@@ -21,7 +21,7 @@ class Pairwise:
 
     reach = REACH
 
-    def __init__(self, lattice: Lattice, points: np.ndarray, density: Mapped, arguments: dict[str, Any]) -> None:
+    def __init__(self, lattice: Lattice, points: np.ndarray, density: Mapped, arguments: Given) -> None:
         self.lattice, self.points, self.density, self.arguments = lattice, points, density, arguments
         if len(points) * len(lattice.points) > _MOST_PAIRS:
             raise ModelError(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...compiler.graph import Value
 from ...model.distribution import Distribution
 from ...model.gaussian import Gaussian
 from ...model.mixture import Mixture
@@ -76,7 +77,7 @@ def _shared(values: np.ndarray) -> np.ndarray:
     return values[:1] if (values == values[0]).all() else values
 
 
-def leaves(distribution: Distribution, weight: Any = 1.0) -> Iterator[tuple[Any, Distribution]]:
+def leaves(distribution: Distribution, weight: Value = 1.0) -> Iterator[tuple[Value, Distribution]]:
     """The components of a mixture of mixtures, with their weights."""
     if isinstance(distribution, Mixture):
         for share, component in zip(distribution.weights, distribution.components, strict=True):
@@ -85,7 +86,7 @@ def leaves(distribution: Distribution, weight: Any = 1.0) -> Iterator[tuple[Any,
         yield weight, distribution
 
 
-def row_of(weight: Any, leaf: Distribution) -> list[Any]:
+def row_of(weight: Value, leaf: Distribution) -> list[Any]:
     """The numbers of one `Part`."""
     if isinstance(leaf, Gaussian):
         return [GAUSSIAN, weight, 0, *leaf.centre, *leaf.spread.cov().flat]
@@ -120,7 +121,7 @@ class SomeParts(Parts):
         super().__init__(state)
         self.chosen = chosen
 
-    def __call__(self, result: Any, take: Take, general: bool) -> tuple[Space, Arrays]:
+    def __call__(self, result: object, take: Take, general: bool) -> tuple[Space, Arrays]:
         space, (rows,) = super().__call__(result, take, True)
         return space, (rows.ravel()[list(self.chosen), None],)
 

@@ -127,7 +127,9 @@ class _Walk:
         """`room` is the squared distance, in standard deviations, that is left to follow."""
         return self.lines[axis].weigh(mean, var, call("sqrt", maximum(room, _LEAST_REACH**2)), self.box)
 
-    def _visit(self, mean: Any, cov: Any, weight: Value, slot: Value, excesses: list[Value], room: Value) -> None:
+    def _visit(
+        self, mean: np.ndarray, cov: np.ndarray, weight: Value, slot: Value, excesses: list[Value], room: Value
+    ) -> None:
         """Along the next axis, with the `mean` and `cov` of the axes that are left, given the nodes so far."""
         axis = len(excesses)
         line, first = self.lines[axis], slot * self.counts[axis]

@@ -14,7 +14,7 @@ _STRONGEST = 0.6  # of the excess, in cells squared
 _TINY = 1e-300
 
 
-def _shares(lattice: Lattice, axis: int, excess: Any) -> tuple[np.ndarray, np.ndarray]:
+def _shares(lattice: Lattice, axis: int, excess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """What a cell would hand to the one below and the one above, to gain this variance and keep its mean."""
     line = lattice.axes[axis]
     gaps, inner = np.pad(line.gaps, line.margin, "edge"), np.ones(lattice.padded[axis])
@@ -31,7 +31,7 @@ def _roll(operation: Any, into: np.ndarray, values: np.ndarray, step: int, axis:
         operation(target, values[(*[slice(None)] * axis, source)], out=target)
 
 
-def sharpen_mass(lattice: Lattice, mass: np.ndarray, axis: int, excess: Any) -> np.ndarray:
+def sharpen_mass(lattice: Lattice, mass: np.ndarray, axis: int, excess: np.ndarray) -> np.ndarray:
     """Each cell draws from both neighbours in balance, so every peak keeps its probability and its mean."""
     down, up = _shares(lattice, axis, excess)
     work, found = np.empty(mass.shape), np.empty(mass.shape)
@@ -60,7 +60,7 @@ def sharpen_mass(lattice: Lattice, mass: np.ndarray, axis: int, excess: Any) -> 
     return hand_on(found, sharp, -down, -up)
 
 
-def sharpen_values(lattice: Lattice, values: np.ndarray, axis: int, excess: Any) -> np.ndarray:
+def sharpen_values(lattice: Lattice, values: np.ndarray, axis: int, excess: np.ndarray) -> np.ndarray:
     """The same for a positive function of the cells, which the smoother is about to average."""
     down, up = _shares(lattice, axis, excess)
     bend = lambda x: down * (np.roll(x, 1, axis) - x) + up * (np.roll(x, -1, axis) - x)

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from ...compiler.graph import Node, ancestors
+from ...engine.stepper import Given
 from ...model.space import Space
 from ...tracing.expression import Expression, Reader
 from ...tracing.readers import Density
@@ -68,7 +69,7 @@ class Transition:
     """A route from `points` for the whole of a motion. With `deep`, tails are followed as far as floats go."""
 
     def __init__(
-        self, lattice: Lattice, space: Space, points: np.ndarray, read: Read, arguments: dict[str, Any], deep: bool
+        self, lattice: Lattice, space: Space, points: np.ndarray, read: Read, arguments: Given, deep: bool
     ) -> None:
         self.lattice, self.points = lattice, points
         self.failure = lambda: read(Parts(space)).failure(arguments)
@@ -133,7 +134,7 @@ def _share_of(mass: np.ndarray, share: np.ndarray) -> np.ndarray:
     return mass if len(share) == 1 and share[0] == 1 else mass * share
 
 
-def _columns(space: Space, points: np.ndarray, read: Read, arguments: dict[str, Any]) -> list[np.ndarray]:
+def _columns(space: Space, points: np.ndarray, read: Read, arguments: Given) -> list[np.ndarray]:
     """Each number that `Parts` reads: at every point, or only once if it does not depend on the state."""
     motion = read(Parts(space))
     if motion.traced.opaque:

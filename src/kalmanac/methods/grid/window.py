@@ -22,7 +22,7 @@ class Window(NamedTuple):
     var: Value  # which may be more than was asked for
 
 
-def line_arguments(axis: Axis) -> list[Any]:
+def line_arguments(axis: Axis) -> list[object]:
     """What a kernel takes for a `Line`."""
     nodes, slots = axis.extended
     padding = nodes[-1] + (nodes[-1] - nodes[-2]) * np.arange(1, 2 * WIDE)

@@ -23,7 +23,7 @@ def is_worth_threads(points: int) -> bool:
 def over_chunks(points: int, run: Callable[[int, int], object], alone: bool = False) -> None:
     """Call `run(low, high)` on ranges that cover the chunks of so many points. One that calls Python goes `alone`."""
     chunks = chunk_count(points)
-    if alone or not is_worth_threads(points):
+    if alone or chunks < _THREADED:
         run(0, chunks)
     else:
         parallel_map(lambda span: run(*span), shares(chunks, _FEWEST, _MOST, thread_count()))

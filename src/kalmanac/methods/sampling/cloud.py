@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ...compiler.graph import Value
 from ...errors import ModelError
-from ...model.distribution import Distribution, probability
+from ...model.distribution import Distribution, Randomness, probability
 from ...model.gaussian import describe
 from ...model.manifold import Circle
 from ...model.space import Space
@@ -78,11 +79,11 @@ class Cloud(Distribution):
         low, high = np.quantile(values, levels, axis=1, **weighting)
         return (low[0], high[0]) if self.space.scalar else (low, high)
 
-    def draw(self, random: Any) -> Any:
+    def draw(self, random: Randomness) -> Value:
         chosen = np.searchsorted(np.cumsum(self.weights), random.uniform(), side="right")
         return self.points[np.minimum(chosen, len(self.points) - 1)].T
 
-    def log_density(self, x: np.ndarray) -> Any:
+    def log_density(self, x: np.ndarray) -> Value:
         raise ModelError("a cloud of points has no density: read its points and weights, or use km.Grid(...)")
 
     def __repr__(self) -> str:

@@ -1,11 +1,12 @@
 """Which readings belong on a component's panel: those of a sensor that reads that component and nothing else."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ...compiler.derive import evaluate
+from ...engine.stepper import Given
 from ...model.distribution import Distribution
 from ...model.gaussian import Gaussian
 from ...model.manifold import Circle, wrap
@@ -84,7 +85,7 @@ def _trial_readings(timeline: Timeline, feed: Feed, series: int, rows: np.ndarra
     return present[chosen].tolist()
 
 
-def _expected(sensor: TracedFunction, state: np.ndarray, arguments: dict[str, Any]) -> np.ndarray | None:
+def _expected(sensor: TracedFunction, state: np.ndarray, arguments: Given) -> np.ndarray | None:
     """The middle of a sensor's distribution at a state, or None if it has none."""
     view = None
     if sensor.compiles and sensor.kinds <= {Gaussian, StudentT, Mixture, Uniform}:
