@@ -1,6 +1,7 @@
 """Run the source of a program at once, on arrays and numbers, where its steps are Python and cannot be compiled."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 from types import SimpleNamespace
 from typing import Any
 
@@ -44,6 +45,9 @@ class Interpreter:
         for self.counters[-1] in range(start) if stop is None else range(start, stop, step):
             yield self.counters[-1]
         self.counters.pop()
+
+    def repeat(self, most: int, wanted: Callable[[], Value]) -> Iterator[int]:
+        return takewhile(lambda _: wanted(), range(most))
 
     def stop(self, condition: Value, code: Value) -> None:
         if condition:

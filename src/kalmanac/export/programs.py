@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from ..compiler.graph import Value, both, call, negate, select, total
 from ..compiler.program import Program
 from ..engine.calls import move, read
@@ -83,7 +81,9 @@ def restart(f: CFunction) -> None:
     factors, valid = decompose(ws, ws.given(cov if ws.looped else cov.read()))
     f.fail(negate(both(valid, call("fabs", total(mean)) < math.inf)))
     f.state.belief = Belief(mean, *combine(ws, Factors(None, ws.zeros(n)), factors))
-    f.state.outliers.write(np.zeros(f.state.outliers.shape))
+    if f.state.challenger:
+        f.state.challenger.drop(True)
+        f.state.doubts.write(0.0)
     f.finish()
 
 

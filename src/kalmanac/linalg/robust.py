@@ -1,46 +1,105 @@
 """The weight of a reading whose noise is Student's t, which every method that needs Gaussian noise shares.
 
-Student's t is Gaussian noise divided by a weight that has a gamma distribution. Variational Bayes alternates
-
-    weight = (df + m) / (df + E|residual / scale|²),    belief = update(prior, noise / weight)
+Student's t is Gaussian noise divided by a weight that has a gamma distribution. Given the weight, the update is the
+Gaussian one, so the exact posterior is a mixture of those. Its moments are sums over the logarithm of the weight, by
+the trapezoid rule, whose error for such a smooth integrand falls exponentially with the step.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import NamedTuple
 
-from ..compiler.graph import Value, call, select
+from ..compiler.graph import Value, add, call, lane, maximum, minimum, pack, select
 from ..compiler.interpreter import Executor
+from ..compiler.program import Variable
 
-REWEIGHTINGS = 4  # a fixed number keeps the likelihood smooth for `fit`
+STEP = 1.25  # between nodes, in standard deviations of the narrowest peak. The error is then about a thousandth or less
+STRETCH = 1.005  # of each step over the last, so that even tiny steps reach any weight within `MOST_NODES`
+MOST_NODES = 4000
+NEGLIGIBLE = 9.0  # the fall in log density at which the sum ends
 
 
-def student_weight(
-    executor: Executor, df: Value, count: Value, misfit: Value, update: Callable[[Value], tuple[Value, Value]]
-) -> tuple[Value, Value]:
-    """The weight of a reading of `count` components, and what it adds to -2 loglik, less `log_gamma_ratio` twice.
+class WeightTrial(NamedTuple):
+    """The Gaussian update with one weight. Its -2 loglik is `volume` + `nis`, up to a constant."""
 
-    `misfit` is E|residual / scale|² under the prior. `update(weight)` tries the Gaussian update with that weight, and
-    returns its -2 loglik, up to a constant, and the same expectation after it.
+    volume: Value  # the log determinant of the reading's covariance
+    nis: Value
+    terms: Sequence[Value] = ()  # whatever else is to be averaged
 
-    Either the reading or the prediction may be the one that is far out, so the search starts from believing each, and
-    keeps the likelier end. The likelihood is a bound, which is exact when the state is known.
+
+class ScaleMixture(NamedTuple):
+    weight: Value  # the one whose update has the mixture's mean gain: exactly, for a reading of one component
+    deviance: Value  # -2 loglik, up to the trials' constant
+    means: list[Value]  # of the trials' terms
+    scatters: list[Value]  # the part of each term's standard deviation that goes with the gain, and its sign
+
+
+def student_mixture(
+    executor: Executor,
+    df: Value,
+    count: Value,
+    spread: Value,
+    trial: Callable[[Value], WeightTrial],
+    terms: int = 0,
+    width: int = 1,
+) -> ScaleMixture:
+    """For a reading of `count` components, whose prediction has on average a variance of `spread` squared scales.
+
+    Either the reading or the prediction may be the one that is far out, so there can be two peaks. The nodes run down
+    from the largest likely weight until no smaller one can matter, and the last fade out, to keep `fit` smooth.
+    With a `width`, each trial is of that many weights, as one SIMD value.
     """
 
-    def penalty(weight: Value) -> Value:
-        return df * (weight - 1 - call("log", weight))
+    def variable(value: Value) -> Variable:
+        return executor.variable(value, width) if width > 1 else executor.variable(value)
 
-    doubting = (df + count) / (df + misfit)
-    best, least = executor.variable(doubting), executor.variable(math.inf)
-    for start in executor.loop(2):
-        weight = executor.variable(select(start == 0, 1.0, doubting))
-        tried, deviance = executor.variable(1.0), executor.variable(0.0)
-        for _ in executor.loop(REWEIGHTINGS + 1):
-            tried.value = weight.value
-            deviance.value, misfit = update(tried.value)
-            weight.value = (df + count) / (df + misfit)
-        cost = deviance.value + penalty(tried.value)
-        best.value = select(cost < least.value, tried.value, best.value)
-        least.value = select(cost < least.value, cost, least.value)
-    shape = (df + count) / 2
-    constant = df * (call("log", df / 2) - 1) + 2 * shape * (1 - call("log", shape))
-    return best.value, penalty(best.value) - constant
+    def across(combine: Callable[[Value, Value], Value], x: Value) -> Value:
+        return reduce(combine, [lane(x, i) for i in range(width)]) if width > 1 else x
+
+    half, shape = df / 2, (df + count) / 2
+    share = 1 / (1 + spread)  # of the noise in the reading's variance
+    top = call("log", shape / half * (1 + call("sqrt", 2 * NEGLIGIBLE / shape) + 0.5 * NEGLIGIBLE / shape))
+    first_step = STEP / call("sqrt", shape)
+    step = variable(pack([first_step * STRETCH**i for i in range(width)]))
+    peak, going = variable(-math.inf), executor.variable(True)
+    sums = [variable(0.0) for _ in range(4 + 2 * terms)]  # each relative to the density at the peak
+    for _ in executor.repeat(MOST_NODES, lambda: going.value):
+        place = top - (step.value - first_step) * (1 / (STRETCH - 1))
+        weight = call("exp", place)
+        volume, nis, others = trial(weight)
+        ceiling = -half * _excess(place, weight) - volume / 2  # below weight one, of the log density from here on
+        density = maximum(ceiling - nis / 2, -1e30)
+        is_peak, ratio = density > peak.value, call("exp", -abs(density - peak.value))
+        peak.value = maximum(density, peak.value)
+        fade = select(place > 0, 1.0, minimum(maximum(ceiling - across(maximum, peak.value) + NEGLIGIBLE, 0.0), 1.0))
+        mass = select(is_peak, 1.0, ratio) * step.value * fade * fade * (3 - 2 * fade)
+        # The gain goes as weight · inverse. `rise` is linear in that, and keeps its digits when the gain is near one.
+        inverse = 1 / (share + (1 - share) * weight)
+        rise = (weight - 1) * inverse
+        values = [1.0, inverse, weight * inverse, rise * rise, *others, *[x * rise for x in others]]
+        for total, value in zip(sums, values, strict=True):
+            total.value = select(is_peak, ratio, 1.0) * total.value + mass * value
+        step.value *= STRETCH**width
+        going.value = across(minimum, fade) > 0
+    highest = across(maximum, peak.value)
+    scale = call("exp", peak.value - highest) if width > 1 else 1.0
+    whole, *moments = (across(add, total.value * scale) for total in sums)
+    inverse, gain, square, *rest = (moment * (1 / whole) for moment in moments)
+    rise = gain - inverse
+    variance = square - rise * rise
+    per_deviation = select(variance > 1e-12 * square, 1 / call("sqrt", abs(variance) + 1e-300), 0.0)
+    scatters = [(mixed - mean * rise) * per_deviation for mean, mixed in zip(rest[:terms], rest[terms:], strict=True)]
+    loglik = highest + call("log", whole * (math.log(STRETCH) / (STRETCH - 1))) + _log_gamma_peak(half)
+    return ScaleMixture(gain / inverse, -2 * loglik, rest[:terms], scatters)
+
+
+def _excess(x: Value, exponential: Value) -> Value:
+    """exp(x) - 1 - x, which near zero would cancel."""
+    return select(abs(x) < 0.01, x * x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x / 120))), exponential - 1 - x)
+
+
+def _log_gamma_peak(shape: Value) -> Value:
+    """The log density of the logarithm of a gamma variable with mean one, at zero. If large, by Stirling."""
+    direct = shape * (call("log", shape) - 1) - call("lgamma", shape)
+    return select(shape < 1e3, direct, call("log", shape / (2 * math.pi)) / 2 - 1 / (12 * shape))

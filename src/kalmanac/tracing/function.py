@@ -282,6 +282,7 @@ class TracedModel:
     def __init__(self, model: Model, optional: bool = False) -> None:
         self.model, self.space, self.point = model, model.prior.space, model.prior.typical()
         self.optional = optional
+        self.may_have_heavy_tails: bool | None = None  # settled by the first Gaussian filter of these functions
         self._functions: dict[tuple[object, ...], TracedFunction] = {}
 
     def function(self, function: ModelFunction, role: str, examples: Examples, moves: bool = False) -> TracedFunction:

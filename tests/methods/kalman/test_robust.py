@@ -118,8 +118,10 @@ def test_a_jump_leaves_unrelated_states_alone():
     y = np.zeros((100, 2))
     y[50:, 0] = 1e4
     path = km.filter(vehicle(), y, gate=0.999)
-    blind = km.filter(vehicle(), np.where(path.innovations.rejected[:, None], np.nan, y))
-    close(path.var[:, [1, 3]], blind.var[:, [1, 3]])
+    rejected = path.innovations.rejected
+    blind, seeing = km.filter(vehicle(), np.where(rejected[:, None], np.nan, y)), km.filter(vehicle(), 0 * y)
+    followed = np.flatnonzero(rejected)[-1]  # from here on the rejected readings count
+    close(path.var[:, [1, 3]], np.r_[blind.var[:followed], seeing.var[followed:]][:, [1, 3]])
 
 
 def test_a_reading_that_no_state_explains_does_not_widen_without_end():
@@ -157,7 +159,7 @@ def test_every_route_agrees_through_spikes_and_jumps(defence, monkeypatch):
         same_moments(paths, km.smooth(model, y[s], **options), 1e-8, rows=s)
     for k, reading in enumerate(y[1]):
         live.update(reading, t=k)
-    for k in (15, 20, 24):
+    for k in (15, 20, 23):
         same_moments(live.at(k), paths[1, k], 1e-8)
     same_moments(live.belief, km.filter(model, y[1], **options)[-1], 1e-8)
     close(live.loglik, paths.loglik[1])
@@ -185,8 +187,8 @@ def test_one_update_is_near_the_exact_posterior(sigmas, std):
     mean = np.average(x, weights=density)
     spread = np.sqrt(np.average((x - mean) ** 2, weights=density))
     path = km.filter(km.Model(Gaussian(0.0, std=std), None, lambda x: StudentT(x, scale=1, df=4)), [reading])
-    assert abs(path.mean[0] - mean) < 0.25 * spread and 0.6 < path.std[0] / spread < 1.2
-    assert 0 <= np.log(np.trapezoid(density, x)) - path.loglik < 0.2
+    assert abs(path.mean[0] - mean) < 0.005 * spread and abs(path.std[0] / spread - 1) < 0.01
+    assert abs(np.log(np.trapezoid(density, x)) - path.loglik) < 0.003
 
 
 def test_endless_degrees_of_freedom_are_gaussian():

@@ -10,11 +10,10 @@ from ...compiler.graph import Value, both, select
 from ...compiler.interpreter import Executor
 from ...compiler.program import Program, View
 from ...errors import ModelError
-from ...linalg.robust import student_weight
+from ...linalg.robust import WeightTrial, student_mixture
 from ...model.manifold import Manifold
 from ...model.space import Space, layout
 from ...model.spread import Spread, spread_of
-from ...model.student import log_gamma_step
 from ..sampling.fragment import Array, fragment, length, row
 from .members import centred, checksum, variances
 from .reach import Reach
@@ -128,35 +127,35 @@ def _condensed(readings: Evidence) -> tuple[Evidence, float]:
 
 
 def reweighted(executor: Executor, readings: Evidence, df: Array, reach: Reach | None) -> tuple[Evidence, Value]:
-    """A Student's t reading as the Gaussian one that fits it best, and the change in log density.
+    """A Student's t reading as the Gaussian one with its mean gain, and the change in log density.
 
     `df` has a row for each member, and `reach` is from the readings to themselves.
     """
     expected, noise, values, _ = readings
     size, degrees = values.shape[0], checksum(df)[0] / df.shape[0]
 
-    def update(weight: Value) -> tuple[Value, Value]:
+    def trial(weight: Value) -> WeightTrial:
         fitted = condition("sqrt", expected, readings._replace(weight=weight), reach, 0)
-        return -2 * fitted.loglik, _misfit(values, fitted.mean, fitted.var, noise)[0]
+        return WeightTrial(-2 * fitted.loglik - fitted.nis, fitted.nis)
 
-    mean, errors = centred(_plain(size), expected)
-    before, count = _misfit(values, mean, variances(errors), noise)
-    weight, deviance = student_weight(executor, degrees, count, before, update)
-    return readings._replace(weight=weight), log_gamma_step(degrees / 2, count / 2) - deviance / 2
+    spread, count = _spread(values, variances(centred(_plain(size), expected)[1]), noise)
+    mixture = student_mixture(executor, degrees, count, spread, trial)
+    volume, nis, _ = trial(mixture.weight)
+    return readings._replace(weight=mixture.weight), (volume + nis - mixture.deviance) / 2
 
 
 @fragment()
-def _misfit(p: Program, values: View, mean: View, var: View, squares: View) -> tuple[Value, Value]:
-    """E|residual / scale|² over the components that were read, and their number."""
+def _spread(p: Program, values: View, var: View, squares: View) -> tuple[Value, Value]:
+    """The mean of variance / scale² over the components that were read, and their number."""
     found, count = p.variable(0.0, 1), p.variable(0.0, 1)
     for j in p.loop(length(values)):
         with p.when(values[j] == values[j]):
             square = p.variable(0.0, 1)
             for k in p.loop(length(squares)):
                 square.value += row(squares, k)[j]
-            found.value += ((values[j] - mean[j]) ** 2 + var[j]) * length(squares) / square.value
+            found.value += var[j] * length(squares) / square.value
             count.value += 1
-    return found.value, count.value
+    return found.value / count.value, count.value
 
 
 @fragment()

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ...compiler.graph import Value, is_zero
+from ...compiler.graph import Value, is_zero, select
 from ...compiler.program import Program, Variable, View
 from ...compiler.variables import Variables
 from ...linalg.conditional import Conditional
@@ -112,30 +112,11 @@ class CarriedConditional:
         self.columns.value, self.weights.value = conditional.noise
 
 
-class KalmanState:
-    """The state of `layout.StateLayout`, as a program's variables. Each sensor's `outliers` stay in the target."""
-
-    def __init__(self, tier: Tier, layout: StateLayout, stored: View, target: View, is_mode: bool = False) -> None:
-        p, ws, n, fields = tier.program, tier.ws, tier.n, layout.fields.views(stored)
-        self.tier, self.layout, self.is_in_place = tier, layout, stored.memory is target.memory
-        columns, weights = ws.identity(n), ws.zeros(n)
-        tier.copy_triangle(fields["columns"], columns)
-        for j in ws.span(n):
-            weights[j] = fields["weights"][j]
-        self.mean = Variables(p, fields["mean"].read())
-        self.columns, self.weights = Carried(tier, columns, triangle=True), Carried(tier, weights)
+class CarriedBelief:
+    def __init__(self, tier: Tier, start: Belief) -> None:
+        self.tier, self.mean = tier, Variables(tier.program, start.mean)
+        self.columns, self.weights = Carried(tier, start.columns, triangle=True), Carried(tier, start.weights)
         self.previous: CarriedConditional | None = None
-        sums = fields["deviance"].load(), fields["mantissa"].load()
-        self.likelihood = (NoLikelihood if tier.is_compact else LikelihoodSum)(p, ws, *sums)
-        self.steady_step = p.variable(fields["steady_step"].load())
-        self.watch = Variables(p, fields["watch"].read())
-        self.outliers = layout.fields.views(target)["outliers"]
-        if not self.is_in_place:
-            _copy(p, fields["outliers"].flat(), self.outliers.flat())
-        starts = () if is_mode else range(layout.own, layout.chances.start, layout.own)
-        parts = [(stored.part(start, layout.own), target.part(start, layout.own)) for start in starts]
-        self.modes = [KalmanState(tier, layout, *part, is_mode=True) for part in parts]
-        self.chances = Variables(p, stored.part(layout.chances.start, len(parts)).read())
 
     @property
     def belief(self) -> Belief:
@@ -149,15 +130,82 @@ class KalmanState:
         if self.previous and belief.previous:
             self.previous.value = belief.previous
 
-    def store(self, target: View) -> None:
-        tier, layout, fields = self.tier, self.layout, self.layout.fields.views(target)
-        columns, weights = self.columns.value, self.weights.value
-        fields["mean"].write(self.mean.value)
+    def write(self, mean: View, weights: View, columns: View, is_in_place: bool) -> None:
+        tier, belief = self.tier, Belief(self.mean.value, self.columns.value, self.weights.value)
+        mean.write(belief.mean)
         for j in tier.ws.span(tier.n):
-            fields["weights"][j] = weights[j]
-        if not self.is_in_place and tier.groups and len(set(tier.groups)) > 1:
-            fields["columns"].write(0.0)  # the places between groups
-        tier.copy_triangle(columns, fields["columns"])
+            weights[j] = belief.weights[j]
+        if not is_in_place and tier.groups and len(set(tier.groups)) > 1:
+            columns.write(0.0)  # the places between groups
+        tier.copy_triangle(belief.columns, columns)
+
+
+def _read_belief(tier: Tier, mean: View, weights: View, columns: View) -> Belief:
+    ws = tier.ws
+    triangle, diagonal = ws.identity(tier.n), ws.zeros(tier.n)
+    tier.copy_triangle(columns, triangle)
+    for j in ws.span(tier.n):
+        diagonal[j] = weights[j]
+    return Belief(mean.read(), triangle, diagonal)
+
+
+def _belief_views(fields: dict[str, View], prefix: str = "") -> tuple[View, View, View]:
+    return fields[prefix + "mean"], fields[prefix + "weights"], fields[prefix + "columns"]
+
+
+class Challenger(CarriedBelief):
+    """The second belief of `recovery`. It lives for `patience` more accepted readings of the `suspect` sensor.
+
+    `failures` is how many of that sensor's readings in a row neither belief has explained.
+    """
+
+    def __init__(self, tier: Tier, fields: dict[str, View]) -> None:
+        p, ws, n = tier.program, tier.ws, tier.n
+        super().__init__(tier, Belief(np.zeros(fields["mean"].shape), ws.empty(n, n), ws.empty(n)))
+        self.challenge = Variables(p, fields["challenge"].read())
+        self.patience, self.evidence, self.suspect, self.failures = self.challenge.variables
+        with p.when(self.is_alive):
+            self.belief = _read_belief(tier, *_belief_views(fields, "challenger_"))
+
+    @property
+    def is_alive(self) -> Value:
+        return self.patience.value > 0
+
+    def drop(self, condition: Value) -> None:
+        self.patience.value = select(condition, 0.0, self.patience.value)
+
+    def store(self, fields: dict[str, View]) -> None:
+        fields["challenge"].write(self.challenge.value)
+        with self.tier.program.when(self.is_alive):
+            self.write(*_belief_views(fields, "challenger_"), is_in_place=False)
+
+
+class KalmanState(CarriedBelief):
+    """The state of `layout.StateLayout`, as a program's variables. Each sensor's `doubts` stay in the target."""
+
+    def __init__(self, tier: Tier, layout: StateLayout, stored: View, target: View, is_mode: bool = False) -> None:
+        p, ws, fields = tier.program, tier.ws, layout.fields.views(stored)
+        super().__init__(tier, _read_belief(tier, *_belief_views(fields)))
+        self.layout, self.is_in_place = layout, stored.memory is target.memory
+        sums = fields["deviance"].load(), fields["mantissa"].load()
+        self.likelihood = (NoLikelihood if tier.is_compact else LikelihoodSum)(p, ws, *sums)
+        self.steady_step = p.variable(fields["steady_step"].load())
+        self.watch = Variables(p, fields["watch"].read())
+        self.challenger = Challenger(tier, fields) if layout.may_doubt else None
+        if layout.may_doubt:
+            self.doubts = layout.fields.views(target)["doubts"]
+            if not self.is_in_place:
+                _copy(p, fields["doubts"].flat(), self.doubts.flat())
+        starts = () if is_mode else range(layout.own, layout.chances.start, layout.own)
+        parts = [(stored.part(start, layout.own), target.part(start, layout.own)) for start in starts]
+        self.modes = [KalmanState(tier, layout, *part, is_mode=True) for part in parts]
+        self.chances = Variables(p, stored.part(layout.chances.start, len(parts)).read())
+
+    def store(self, target: View) -> None:
+        layout, fields = self.layout, self.layout.fields.views(target)
+        self.write(*_belief_views(fields), self.is_in_place)
+        if self.challenger:
+            self.challenger.store(fields)
         self.likelihood.store(fields["deviance"], fields["mantissa"])
         fields["steady_step"].write(self.steady_step.value)
         fields["watch"].write(self.watch.value)

@@ -4,9 +4,18 @@ import numpy as np
 
 from ...engine.driver import Outputs, Scan, Stretch
 from .filter import KalmanFilter
-from .recovery import CONFIRMS, after_jumps
+from .recovery import CONFIRMS, OPENS
 
 WORTH_KEEPING = 32  # states, past which to filter a row again takes longer than to touch fresh memory for its record
+
+
+def after_jumps(marks: np.ndarray) -> np.ndarray:
+    """From the marks on one sensor's readings, (S, R), 1 at each doubted reading that later ones bore out."""
+    found, (series, readings) = np.zeros(marks.shape), np.nonzero(marks)
+    kinds = marks[series, readings]
+    streak = np.cumsum((kinds == OPENS) | (np.diff(series, prepend=0) != 0))
+    found[series, readings] = np.isin(streak, streak[kinds == CONFIRMS])
+    return found
 
 
 class KalmanScan(Scan):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...engine.estimate import gaussian_of
-from ...engine.fields import Fields
+from ...engine.fields import Fields, Shape
 from ...linalg.numeric import by_cholesky, triangle_pattern
 from ...model.gaussian import Gaussian
 from ...model.model import Model
@@ -15,17 +15,24 @@ from ...model.space import Space
 from ...model.spread import Spread
 from ...model.switching import Switching
 
-REMEMBERED = 6  # components of a residual, at most: a reading's size may not be known when the state is laid out
-
 
 class StateLayout:
     """The `fields` of a belief and of what runs beside it.
 
+    A model with a gate or heavy tails `may_doubt` a reading, and only then has the fields of `recovery`.
     With a `Switching` motion those are the modes' collapse. The same follows for each mode, and then their chances.
     """
 
-    def __init__(self, space: Space, sensors: int, modes: int = 0) -> None:
+    def __init__(self, space: Space, sensors: int, modes: int = 0, may_doubt: bool = False) -> None:
         self.space, self.modes, n = space, modes, space.dims
+        self.sensors, self.may_doubt = sensors, may_doubt
+        doubts: dict[str, Shape] = {
+            "challenge": (4,),  # see `carry.Challenger`
+            "doubts": (sensors, 2),  # each sensor's inflation, and its readings in a row that nothing explained
+            "challenger_mean": (space.size,),  # these three mean nothing, and are not copied, unless it is alive
+            "challenger_weights": (n,),
+            "challenger_columns": (n, n),
+        }
         self.fields = Fields(
             mean=(space.size,),
             weights=(n,),
@@ -34,9 +41,9 @@ class StateLayout:
             mantissa=(),
             steady_step=(),  # the time step at which the covariance has stopped changing, or zero
             watch=(2,),  # for a curved model: see `solver.watch`
-            outliers=(sensors, 3 + min(n, REMEMBERED)),  # see `recovery.Outliers`
+            **(doubts if may_doubt else {}),
         )
-        self.key = repr((space.key, sensors, modes))
+        self.key = repr((space.key, sensors, modes, may_doubt))
         spans = self.fields.spans
         self.mean, self.weights, self.columns = spans["mean"], spans["weights"], spans["columns"]
         self.deviance, self.mantissa = spans["deviance"].start, spans["mantissa"].start
@@ -45,9 +52,9 @@ class StateLayout:
         self.chances = slice(self.size - modes, self.size)
 
     @staticmethod
-    def of(model: Model) -> "StateLayout":
+    def of(model: Model, may_doubt: bool) -> "StateLayout":
         modes = len(model.motion.motions) if isinstance(model.motion, Switching) else 0
-        return _layout(model.prior.space, len(model.sensors), modes)
+        return _layout(model.prior.space, len(model.sensors), modes, may_doubt)
 
     def pack(self, belief: Gaussian) -> np.ndarray:
         state, spread = np.zeros(self.size), belief.spread
@@ -93,8 +100,8 @@ class StateLayout:
         return bool(np.count_nonzero(state[..., self.weights] == np.inf))
 
     def is_doubting(self, state: np.ndarray) -> bool:
-        """Whether some sensor's last reading was doubted."""
-        return bool(np.count_nonzero(self.fields.split(state[: self.own])["outliers"][:, 0]))
+        """Whether recent readings may yet prove to be a jump."""
+        return self.may_doubt and bool(state[self.fields.spans["challenge"].start])
 
     def couplings(self, states: np.ndarray) -> tuple[int, ...]:
         """The places in U that are not zero in some state."""

@@ -12,11 +12,12 @@ from ...engine.filter import Filter
 from ...engine.method import Gate
 from ...linalg.conditional import Conditional
 from ...linalg.factors import Factors
+from ...model.model import CLOCK
 from ...tracing.expression import Examples, Expression, Table
 from ...tracing.function import TracedModel
 from ...tracing.linearization import GaussianFunction
 from ...tracing.readers import require_gaussian
-from .gate import gate_limits
+from .gate import gate_limits, gates_by_sensor
 from .layout import StateLayout
 
 
@@ -66,17 +67,33 @@ class GaussianModel(Filter):
         require_gaussian(model.prior, "prior")
         method.require_size(traced.space.dims)
         super().__init__(traced, motion, sensors)
-        pool, self.method, self.layout = self.pool, method, StateLayout.of(model)
+        pool, self.method = self.pool, method
         self.motions = [] if motion is None else [pool.add(each.moments()) for each in traced.motions(motion)]
         self.sensors = {name: pool.add(traced.sensor(name, x).moments()) for name, x in sensors.items()}
+        self.gates = {} if gate is None else gates_by_sensor(model, gate)
+        if traced.may_have_heavy_tails is None:  # the first filter decides, so that all have one layout
+            traced.may_have_heavy_tails = self._may_have_heavy_tails()
+        self.layout = StateLayout.of(model, traced.may_have_heavy_tails or bool(self.gates))
         self.transition = pool.table(model.motion.transition) if self.layout.modes and self.motions else None
-        self.gate: Table | None = None
-        if gate is not None and sensors:
-            self.gate = pool.table(gate_limits(gate, max(each.space.dims for each in self.sensors.values())))
+        self.gate: Table | None = None  # the `gate_limits` of each sensor, by its number
+        if self.gates and not self.gates.keys().isdisjoint(sensors):
+            most = max(each.space.dims for each in self.sensors.values())
+            self.gate = pool.table(np.array([gate_limits(self.gates.get(name, 1.0), most) for name in model.sensors]))
         self.constraints: list[Bounded] = []
         if model.constraints:
             self._add_constraints()
         self.constants, self.state_size = pool.constants(), self.layout.size
+
+    def _may_have_heavy_tails(self) -> bool:
+        """A sensor that takes inputs cannot be read before it is given some, so until then it may."""
+        for name, asked in self.model.sensor_signatures.items():
+            if (sensor := self.sensors.get(name)) is None:
+                if not set(asked.names) <= set(CLOCK):
+                    return True
+                sensor = self.traced.sensor(name, dict.fromkeys(asked.names, np.ones((1, 1)))).moments()
+            if sensor.arrays[-1] is not None:
+                return True
+        return False
 
     def _add_constraints(self) -> None:
         pool = self.pool
@@ -94,7 +111,7 @@ class GaussianModel(Filter):
             self.layout.key,
             self.pool.key,
             len(self.motions),
-            self.gate,
+            self.gate and (self.gate, *[name in self.gates for name in self.sensors]),
             sides or None,
             self.own_steps,
         )
@@ -109,10 +126,10 @@ class GaussianModel(Filter):
 
     def may_doubt(self, sensor: str | None) -> bool:
         """Whether a sensor has a gate or heavy tails."""
-        return self.gate is not None or self.sensors[sensor].arrays[-1] is not None
+        return sensor in self.gates or self.sensors[sensor].arrays[-1] is not None
 
     def kind(self, sensor: str | None) -> Hashable:
-        return self.sensors[sensor].identity
+        return self.sensors[sensor].identity, sensor in self.gates
 
 
 def may_be_exact(sensor: Expression) -> bool:

@@ -1,129 +1,172 @@
-"""Outlier or jump? When a sensor is doubted again and again, the belief is widened until it can follow."""
+"""Outlier or jump? A doubted reading starts a second belief, the challenger, and the readings that follow decide.
 
-import numpy as np
+The challenger believes the reading, with its variances raised just enough. At each later one it gains evidence if it
+was the nearer prediction, and loses some if not. It is adopted once the evidence suffices, and dropped when that is
+spent or the doubts end. Evidence is counted in readings: each can add or take at most one.
+"""
 
-from ...compiler.graph import Value, both, call, divide, either, maximum, negate, select, total
-from ...compiler.program import Program, View
-from ...linalg.conditional import whiten
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from ...compiler.graph import Value, both, call, divide, either, maximum, minimum, negate, select, total
 from ...linalg.factors import Factors, finite_part
 from ...linalg.rotations import triangularize
-from .carry import KalmanState
-from .observation import Observation, Update, Verdict
+from ...linalg.workspace import Vector, Workspace
+from . import equations
+from .carry import CarriedBelief, KalmanState
+from .equations import Belief
+from .observation import Observation
+from .tails import log_volume
 
-PATIENCE = 3  # rejections in a row after which the belief, and not the sensor, is doubted
-TAIL_PATIENCE = 6  # the same for readings far out in a heavy tail, where some are expected
-WIDENING = 4.0  # the factor by which each further one multiplies the variances
-STEADY = 6  # doubted readings in a row, each within a tenth of the last, after which widening goes all the way
-RECENT = 20  # readings over which the share of doubted ones is averaged
-OPENS, ECHOES, CONFIRMS = 1.0, 2.0, 3.0  # marks on a doubted reading, on doubted ones like it, and on a believed one
-LEAP_TURNS = 30  # widenings that a known jump may take. A few are usual
+CONVINCING = 2.5  # evidence for the least jump. Each factor of a thousand in its size asks for one more
+TOLL = 0.6  # evidence that the challenger pays for a reading outside its own gate
+PATIENCE = 4  # a sensor's accepted readings in a row that end the doubt
+HOPELESS = 8  # a sensor's readings in a row that neither belief explains, after which other sensors come first
 
-
-class Outliers:
-    """A sensor's doubted readings: how many in a row, how many of those alike, their recent share, and the last."""
-
-    def __init__(self, program: Program, memory: View) -> None:
-        self.program, self.memory, self.before = program, memory, memory.read()
-        self.variables = [program.variable(x) for x in self.before]
-        self.count, self.alike, self.share, *self.last = self.variables
-
-    def store(self) -> None:
-        mask = self.program.masks[-1] if self.program.masks else True
-        self.memory.write([select(mask, x.value, old) for x, old in zip(self.variables, self.before, strict=True)])
-
-    def track(self, doubted: Value, residual: list[Value], scales: list[Value]) -> tuple[Value, Value]:
-        """Add a reading to the run of doubted ones, or end the run. `scales` are variances for the residual.
-
-        A jump repeats its residual, and a burst scatters. Returns whether the run is steady, and the reading's mark.
-        """
-        count, alike, last = self.count, self.alike, self.last
-        if len(residual) > len(last):  # too long to keep, so components share places
-            standard = [select(d > 0, divide(x, call("sqrt", d)), 0.0) for x, d in zip(residual, scales, strict=True)]
-            residual, scales = [total(standard[i :: len(last)]) for i in range(len(last))], [1.0] * len(last)
-        change = overlap = 0.0
-        for before, now, scale in zip(last, residual, scales, strict=False):
-            change += select(scale > 0, divide((now - before.value) ** 2, scale), 0.0)
-            overlap += select(scale > 0, divide(now * before.value, scale), 0.0)
-        similar = change < overlap  # within a factor of 2.6, which admits the growing residuals of a change of speed
-        opens = both(doubted, both(negate(similar), alike.value == 0))  # one spike does not break up similar readings
-        for before, now in zip(last, residual, strict=False):
-            before.value = select(doubted, select(either(similar, opens), now, before.value), 0.0)
-        alike.value = select(both(doubted, similar), select(change < 0.01 * overlap, alike.value + 1, 1.0), 0.0)
-        mark = select(doubted, ECHOES, select(count.value >= PATIENCE, CONFIRMS, 0.0))
-        count.value = select(doubted, count.value + 1, 0.0)
-        return alike.value >= STEADY, select(similar, mark, select(opens, OPENS, 0.0))
-
-    def are_most(self, doubted: Value) -> Value:
-        """Add a reading to the share of doubted ones. Returns whether this one and most recent ones were doubted.
-
-        A curved sensor can fit a false state part of the time, as two beacons fit a mirror image, so no run grows long.
-        """
-        share = self.share
-        kept = select(share.value > 1e-9, share.value * (1 - 1 / RECENT), 0.0)  # never down to slow subnormal numbers
-        share.value = kept + select(doubted, 1 / RECENT, 0.0)
-        return both(doubted, share.value > 0.5)
+IGNORED, OPENS, SUPPORTS, CONFIRMS = 0.0, 1.0, 2.0, 3.0  # a doubted reading's part in a challenge
 
 
-def recovering(update: Update, outliers: Outliers, is_linear: bool, mark: View | None) -> Update:
-    """For the smoother, `mark` is raised to what the reading's place is in a run of doubted ones."""
+class Hearing(NamedTuple):
+    """A reading as the filter's own belief met it."""
 
-    def recovering_update(state: KalmanState, observation: Observation) -> Verdict:
-        p, ws, noise = state.tier.program, state.tier.ws, observation.sensor.noise
-        verdict, patience = update(state, observation), PATIENCE if observation.df is None else TAIL_PATIENCE
-        is_lost = False if is_linear else outliers.are_most(verdict.doubted)
-        with p.when(either(verdict.doubted, outliers.count.value > 0)):
-            pairs = zip(ws.values(noise.weights), ws.values(observation.variances), strict=True)
-            scales = [select(own > 0, own, whole) for own, whole in pairs]
-            residual = list(ws.values(whiten(ws, noise.columns, observation.residual)))
-            is_steady, kind = outliers.track(verdict.doubted, residual, scales)
-            if mark is not None:
-                mark[0] = maximum(mark[0], select(p.masks[-1] if p.masks else True, kind, 0.0))
-            at_once = either(is_steady, both(is_lost, outliers.count.value < patience))
-            with p.when(either(is_lost, outliers.count.value >= patience)):
-                widen(state, observation, at_once)  # a doubted reading has left z all but as it was
-        return verdict
-
-    return recovering_update
+    sensor: Value  # its number
+    observation: Observation
+    limit: Value  # on the NIS, past which it is doubted
+    failures: Value  # how many of the sensor's readings in a row neither belief has explained
 
 
-def leap(state: KalmanState, observation: Observation) -> None:
-    """Widen the belief until it fits a reading that is known to follow a jump."""
-    p, ws = state.tier.program, state.tier.ws
-    for _ in p.loop(LEAP_TURNS):
-        now = observation.under(ws, state.weights.value)
-        with p.when(now.nis(ws) > 6 + 2 * len(now.present)):  # past ordinary noise
-            widen(state, now, at_once=True)
+class Ruling(NamedTuple):
+    nis: Value  # under the challenger, if that is well ahead and predicted the reading better
+    part: Value
 
 
-def after_jumps(marks: np.ndarray) -> np.ndarray:
-    """From the marks on one sensor's readings, (S, R), 1 at each doubted reading that later ones bore out."""
-    found, (series, readings) = np.zeros(marks.shape), np.nonzero(marks)
-    kinds = marks[series, readings]
-    streak = np.cumsum((kinds == OPENS) | (np.diff(series, prepend=0) != 0))
-    found[series, readings] = np.isin(streak, streak[kinds == CONFIRMS]) & (np.bincount(streak)[streak] > PATIENCE)
-    return found
+def turns(state: KalmanState) -> Iterator[None]:
+    """Run a loop's body with the challenger, if there is one, as the state's belief, and then with its own.
 
-
-def widen(state: KalmanState, observation: Observation, at_once: Value) -> None:
-    """Add variance to the parts of z that would move if the reading were believed.
-
-    A part is left alone once it dominates the sensor's noise and covers its move, so nothing grows without end.
+    A motion's code is so written once.
     """
-    ws, n, belief = state.tier.ws, state.tier.n, state.belief
-    weights, previous, finite = belief.weights, belief.previous, finite_part(ws, belief.weights)
-    pairs = zip(observation.move(ws), ws.values(finite), strict=True)
-    strains = [select(d > 0, x * divide(x, d), 0.0) for x, d in pairs]
-    notable, strain = 1e-3 / n * total(strains), ws.given(strains)
-    lost = previous and Factors(ws.copy(previous.slopes), ws.zeros(n))
+    p, ws, challenger = state.tier.program, state.tier.ws, state.challenger
+    assert challenger is not None
+    going, is_first = p.variable(True), p.variable(True)
+    for _ in p.repeat(2, lambda: going.value):
+        with p.when(challenger.is_alive):
+            own, other = _copied(ws, state.belief), _copied(ws, challenger.belief)
+            state.belief, challenger.belief = other, own
+        yield
+        going.value = both(is_first.value, challenger.is_alive)
+        is_first.value = False
+
+
+def contest(state: KalmanState, hearing: Hearing, observe: Callable[[Belief], Observation]) -> Ruling:
+    """Put a reading to the challenger, after the filter's own update. `observe` sets it against any belief."""
+    p, ws, space, challenger = state.tier.program, state.tier.ws, state.layout.space, state.challenger
+    assert challenger is not None
+    own_nis = hearing.observation.nis(ws)
+    is_doubted, is_suspect = own_nis > hearing.limit, challenger.suspect.value == hearing.sensor
+    least_nis, part = p.variable(own_nis), p.variable(IGNORED)
+    is_heard = p.variable(either(is_doubted, challenger.is_alive))
+    if state.layout.sensors > 1:
+        with p.when(both(challenger.is_alive, both(is_doubted, negate(is_suspect)))):
+            # A broken sensor must not keep the challenger from a sound one, nor leave its readings there.
+            is_heard.value = hearing.failures <= maximum(challenger.failures.value, HOPELESS)
+            challenger.drop(challenger.failures.value > maximum(hearing.failures, HOPELESS))
+    with p.when(is_heard.value):
+        own_reach = _log_reach(ws, hearing.observation)
+        for _ in p.repeat(2, lambda: is_heard.value):  # again, if it is dropped and this reading starts another
+            with p.when(is_new := negate(challenger.is_alive)):
+                challenger.belief, challenger.evidence.value = _copied(ws, state.belief), 0.0
+            observation = observe(challenger.belief)
+            nis = observation.nis(ws)
+            is_missed = negate(nis <= hearing.limit)
+            lead = select(is_new, 0.0, own_reach - _log_reach(ws, observation))
+            lead = select(lead > -1, minimum(lead, 1.0), -1.0)
+            gained = lead - select(is_missed, TOLL, 0.0)
+            evidence = challenger.evidence.value + gained
+            is_spent = evidence <= 0
+            # With evidence in hand, the challenger treats a miss as an outlier. With none, it tries a further jump.
+            is_taken = either(negate(is_missed), both(is_doubted, lead > select(is_spent, -TOLL, TOLL)))
+            with p.when(is_taken):
+                with p.when(is_missed):
+                    widen(challenger, observation)
+                widened = observation.under(ws, challenger.weights.value)
+                challenger.belief = equations.update(
+                    ws, space, challenger.belief, widened.reversal, widened.innovations
+                )[0]
+            is_sound = abs(total(challenger.mean.value)) < math.inf
+            challenger.evidence.value = maximum(evidence, 0.0)
+            challenger.patience.value = select(
+                is_doubted, PATIENCE, challenger.patience.value - select(is_suspect, 1.0, 0.0)
+            )
+            challenger.drop(is_refuted := either(both(is_spent, negate(is_taken)), negate(is_sound)))
+            least_nis.value = select(both(nis < own_nis, evidence > 1), nis, own_nis)
+            counts = both(is_doubted, both(is_taken, is_sound))
+            part.value = select(counts, select(is_new, OPENS, SUPPORTS), IGNORED)
+            is_heard.value = both(is_refuted, is_doubted)
+        with p.when(is_doubted):
+            challenger.suspect.value, challenger.failures.value = 1.0 * hearing.sensor, hearing.failures
+            needed = CONVINCING + call("log", own_nis / hearing.limit) / math.log(1e6)
+            with p.when(both(part.value == SUPPORTS, challenger.evidence.value > needed)):
+                _adopt(state)
+                part.value = CONFIRMS
+    return Ruling(least_nis.value, part.value)
+
+
+def _log_reach(ws: Workspace, observation: Observation) -> Value:
+    """The radius that a prediction needs to cover the reading: its own deviation, scaled up if that is too small.
+
+    This is the likelihood with the scale left free, so a vague prediction gains nothing, and nor does a sure miss.
+    """
+    count = observation.count
+    return (log_volume(ws, observation.variances) / count + call("log", maximum(observation.nis(ws) / count, 1.0))) / 2
+
+
+def _copied(ws: Workspace, belief: Belief) -> Belief:
+    return Belief(belief.mean, ws.copy(belief.columns), ws.copy(belief.weights))
+
+
+def _adopt(state: KalmanState) -> None:
+    assert state.challenger is not None
+    ws, belief = state.tier.ws, state.belief
+    if belief.previous:  # the challenger says nothing about the last row
+        _loosen_link(ws, belief, ws.zeros(state.tier.n))
+        state.belief = belief
+    state.belief = _copied(ws, state.challenger.belief)
+    state.challenger.drop(True)
+
+
+def widen(held: CarriedBelief, observation: Observation) -> None:
+    """Raise the variances of the parts of z that the reading would move, until it is about one deviation out.
+
+    A part's strain is the square of that move, in its own deviations. Raising each variance by a factor of 1 + x adds
+    Σ x · strain to the variance along the residual, where NIS² is wanted. Here x goes as strain², which spares the
+    parts that only noise would move.
+    """
+    ws, n, belief = held.tier.ws, held.tier.n, held.belief
+    nis, finite = observation.nis(ws), ws.values(finite_part(ws, belief.weights))
+    moves = zip(observation.move(ws), finite, strict=True)
+    strains = [select(d > 0, x * divide(x, d), 0.0) for x, d in moves]
+    whole = total(strains)
+    shares = [divide(strain, whole) for strain in strains]
+    most = nis * divide(nis, whole * total(share**3 for share in shares))
+    can_move = whole > ws.epsilon * nis  # or else no state explains the reading
+    factors = ws.given([select(can_move, 1 + most * share * share, 1.0) for share in shares])
+    if belief.previous:
+        kept = ws.zeros(n)
+        for j in ws.span(n):
+            kept[j] = 1 / factors[j]
+        _loosen_link(ws, belief, kept)
     for j in ws.span(n):
-        short = either(strain[j] > 1, observation.reversal.weights[j] > 0.5 * finite[j])
-        # The last stride is long: a reading let in at the edge of the gate would drag correlated states too far.
-        stride = select(either(at_once, strain[j] < WIDENING**3), maximum(WIDENING, strain[j]), WIDENING)
-        factor = select(both(short, strain[j] > notable), stride, 1.0)
-        weights[j] = weights[j] * factor
-        if previous and lost:
-            lost.weights[j] = finite[j] * (1 - 1 / factor)
-            previous.slopes[j, :] = previous.slopes[j, :] * (1 / factor)
-    if previous and lost:  # to the smoother this is process noise, so a jump is not smeared over the rows before it
-        triangularize(ws, previous.noise, lost)
-    state.belief = belief
+        belief.weights[j] = belief.weights[j] * factors[j]
+    held.belief = belief
+
+
+def _loosen_link(ws: Workspace, belief: Belief, kept: Vector) -> None:
+    """For the smoother, in place: only this share of each new variance of z is the old z, and the rest is news."""
+    previous, finite = belief.previous, finite_part(ws, belief.weights)
+    assert previous is not None
+    lost = Factors(ws.copy(previous.slopes), ws.zeros(len(finite)))
+    for j in ws.span(len(finite)):
+        lost.weights[j] = finite[j] * (1 - kept[j])
+        previous.slopes[j, :] = previous.slopes[j, :] * kept[j]
+    triangularize(ws, previous.noise, lost)

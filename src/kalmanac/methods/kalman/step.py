@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial, reduce
 
 import numpy as np
 
-from ...compiler.graph import Value, both, either, negate, select, total
+from ...compiler.graph import Value, both, either, maximum, negate, select, total
 from ...compiler.program import View
 from ...engine.failure import Fail
 from ...engine.step import MotionCall, Row, SensorCall, Step
@@ -20,14 +20,14 @@ from . import equations, report
 from .carry import CarriedConditional, KalmanState
 from .equations import Belief
 from .functions import BoundModel, has_nonfinite_input
-from .gate import gated
+from .gate import gate_limit, gated, learn_inflation, loosened
 from .iterated import observe_iterated
 from .model import may_be_exact
 from .motion import moved
-from .observation import Observation, Update, Verdict
+from .observation import Observation, Update, Verdict, observe
 from .record import Record
-from .recovery import Outliers, leap, recovering
-from .tails import heavy_tailed
+from .recovery import Hearing, contest, turns, widen
+from .tails import heavy_tailed, tail_limit
 
 LIGHT = 1200  # nodes, in a program up to its update, below which the update is worth compiling twice
 
@@ -44,7 +44,11 @@ class KalmanStep(Step[KalmanState]):
     def __init__(self, bound: BoundModel, task: str, may_repeat: bool = False) -> None:
         self.bound, self.model, self.tier, self.task = bound, bound.model, bound.tier, task
         self.program, self.ws, self.space = self.tier.program, self.tier.ws, self.model.space
-        self.may_repeat = may_repeat and not (self.ws.looped or self.ws.unknown or self.model.gate)
+        may_doubt = any(map(self.model.may_doubt, self.model.sensors))
+        self.may_repeat = may_repeat and not (self.ws.looped or self.ws.unknown or may_doubt)
+        # With all the sensors in view and none to doubt, no challenger can have been started.
+        is_partial = len(self.model.sensors) < self.model.layout.sensors
+        self.may_be_challenged = self.model.layout.may_doubt and (may_doubt or is_partial) and not self.trusts_readings
 
     def load(self, stored: View, target: View) -> KalmanState:
         return KalmanState(self.tier, self.model.layout, stored, target)
@@ -60,7 +64,8 @@ class KalmanStep(Step[KalmanState]):
             raise TooHeavy
 
     def move(self, state: KalmanState, motion: GaussianFunction) -> None:
-        state.belief = moved(self.tier, state.belief, motion, partial(self.linearize_motion, state))
+        for _ in turns(state) if self.may_be_challenged else [None]:
+            state.belief = moved(self.tier, state.belief, motion, partial(self.linearize_motion, state))
 
     def linearize_motion(self, state: KalmanState, motion: GaussianFunction, belief: Belief) -> Conditional:
         return self.model.method.approximate(motion, belief.mean, belief.factors)
@@ -90,30 +95,59 @@ class KalmanStep(Step[KalmanState]):
         self, state: KalmanState, sensor: GaussianFunction, reading: np.ndarray, call: SensorCall, is_whole: bool
     ) -> Value:
         """Take in a reading of which some part is present. Returns whether it was accepted."""
-        ws, model, is_linear = self.ws, self.model, all(sensor.traced.straight())
         if self.task == "leap" and call.out is not None:
             with self.program.when(call.out[0] != 0):
-                leap(state, self.observe(state, sensor, reading, call, is_whole))
+                observation = self.observe(state, sensor, reading, call, is_whole)
+                with self.program.when(observation.nis(self.ws) > 6 + 2 * len(observation.present)):
+                    widen(state, observation)
         observation, update = self.observe(state, sensor, reading, call, is_whole), self.plain_update(call)
         reports = self.reports(sensor, call)
         if "gain" in reports:
             update = report.with_gain(update, reports["gain"])
         if self.trusts_readings:
             return update(state, observation).accepted
-        if observation.df is not None:
-            update = heavy_tailed(update)
-        if model.gate:
-            update = gated(update, self.bound.table(model.gate))
-        outliers = Outliers(self.program, state.outliers[call.number]) if model.may_doubt(call.sensor) else None
-        if outliers:
-            update = recovering(update, outliers, is_linear, call.out if self.task == "record" else None)
-        accepted = update(state, observation).accepted
-        if outliers:
-            call.fail(self.is_broken(state))  # before the store, so that a failed call leaves the state as it was
-            outliers.store()
+        if self.may_be_challenged:
+
+            def against(belief: Belief) -> Observation:
+                linear = self.model.method.approximate(sensor, belief.mean, belief.factors)
+                return observe(self.ws, sensor.traced.space, linear, belief.weights, reading, is_whole=is_whole)
+
+            accepted = self._read_with_doubt(state, observation, update, call, against)
+        else:
+            accepted = update(state, observation).accepted
         if reports:
-            reports["nis"].write(observation.nis(ws))
+            reports["nis"].write(observation.nis(self.ws))
             reports["accepted"].write(accepted)
+        return accepted
+
+    def _read_with_doubt(
+        self,
+        state: KalmanState,
+        observation: Observation,
+        update: Update,
+        call: SensorCall,
+        against: Callable[[Belief], Observation],
+    ) -> Value:
+        """The update inside the sensor's gate and tails, and then the challenger's turn."""
+        p, model, doubts = self.program, self.model, state.doubts[call.number]
+        before = inflation, failures = doubts.read()
+        limit: Value = math.inf
+        if observation.df is not None:
+            limit, update = tail_limit(observation.df, observation.count), heavy_tailed(update)
+        if call.sensor in model.gates:
+            limit = gate_limit(self.bound.table(model.gate)[call.number], observation)
+        loose = loosened(limit, inflation)
+        if call.sensor in model.gates:
+            update = gated(update, loose)
+        accepted = update(state, observation).accepted
+        call.fail(self.is_broken(state))  # before any store, so that a failed call leaves the state as it was
+        nis, part = contest(state, Hearing(call.number, observation, limit, failures), against)
+        mask = p.masks[-1] if p.masks else True
+        if model.may_doubt(call.sensor):
+            after = learn_inflation(inflation, nis, observation.count, loose), select(nis > loose, failures + 1, 0.0)
+            doubts.write([select(mask, new, old) for new, old in zip(after, before, strict=True)])
+            if self.task == "record" and call.out is not None:
+                call.out[0] = maximum(call.out[0], select(mask, part, 0.0))
         return accepted
 
     def reports(self, sensor: GaussianFunction, call: SensorCall) -> dict[str, View]:

@@ -1,57 +1,115 @@
-"""Heavy tails: a Student's t reading is a Gaussian one whose noise is divided by a weight."""
+"""Heavy tails: the update with a Student's t reading is given the mean and covariance of the exact posterior."""
 
 import math
 
+import numpy as np
+
+from ...compiler import jit
 from ...compiler.graph import Value, both, call, divide, minimum, select
 from ...linalg.conditional import Conditional, whiten
-from ...linalg.factors import Factors, finite_part, variances
-from ...linalg.robust import student_weight
+from ...linalg.factors import Factors, apply
+from ...linalg.robust import ScaleMixture, WeightTrial, student_mixture
+from ...linalg.rotations import triangularize
 from ...linalg.workspace import Vector, Workspace
 from ...model.student import log_gamma_ratio
 from .carry import KalmanState, Tier
+from .equations import Gain
 from .likelihood import CERTAIN
 from .observation import Observation, Update, Verdict, squared_length
 
 
+def tail_limit(df: Value, count: Value) -> Value:
+    """The NIS past which a reading is all but ignored. With df=4, one in a hundred is."""
+    return (df + count) / minimum(0.2, df / 20) - df
+
+
 def heavy_tailed(update: Update) -> Update:
-    def reweighted_update(state: KalmanState, observation: Observation) -> Verdict:
-        ws, weights, df = state.tier.ws, state.weights.value, observation.df
-        assert df is not None
-        weight, deviance = _weight(state.tier, observation, weights)
-        update(state, observation.under(ws, weights, _divided(ws, observation.sensor.noise, weight)))
-        constant = log_gamma_ratio(df, observation.count, len(observation.present))
-        state.likelihood.add_deviance(deviance - 2 * constant)
-        return Verdict(doubted=weight < minimum(0.2, df / 20))  # with df=4, one in a hundred
+    """One Gaussian update has the mixture's mean, and its components' mean covariance. Their scatter is then added.
 
-    return reweighted_update
+    The update with weight w moves the mean as that with the typical weight would, if the residual were larger by
+    error · (w / typical - 1), where `error` is what the update with w leaves of the residual.
+    """
+
+    def matched_update(state: KalmanState, observation: Observation) -> Verdict:
+        ws, weights, noise = state.tier.ws, state.weights.value, observation.sensor.noise
+        mixture, m = _mixture(state.tier, observation, weights), len(observation.present)
+
+        def as_residual(moments: list[Value]) -> np.ndarray:
+            change = np.array(moments[m:], object) / mixture.weight - np.array(moments[:m], object)
+            return change if noise.columns is None else apply(ws, noise.columns, change)
+
+        residual = ws.given(ws.values(observation.residual) + as_residual(mixture.means))
+        typical = observation._replace(residual=residual).under(ws, weights, _divided(ws, noise, mixture.weight))
+        state.likelihood.add_deviance(mixture.deviance - typical.nis(ws) - log_volume(ws, typical.variances))
+        verdict = update(state, typical)
+        assert verdict.gain is not None
+        _add_scatter(state, verdict.gain, typical.reversal.innovations(ws, ws.given(as_residual(mixture.scatters))))
+        return Verdict()
+
+    return matched_update
 
 
-def _weight(tier: Tier, observation: Observation, weights: Vector) -> tuple[Value, Value]:
+def _mixture(tier: Tier, observation: Observation, weights: Vector) -> ScaleMixture:
+    """Its terms are the errors that an update leaves, whitened, and then the same times the weight."""
     ws, (offset, slopes, noise, _), residual = tier.ws, observation.sensor, observation.residual
+    df, count, m = observation.df, observation.count, len(observation.present)
     if noise.columns is not None:
         slopes, residual = ws.copy(slopes), whiten(ws, noise.columns, residual)
         for j in ws.span(len(slopes)):
             slopes[j, :] = whiten(ws, noise.columns, slopes[j])[:]
         noise = Factors(None, noise.weights)
+    if m < tier.n:  # the trials need only the prediction's covariance, and that has fewer columns
+        slopes, weights = Conditional(offset, slopes, Factors(None, ws.zeros(m))).revert(ws, weights).marginal
+    scales, spread = ws.values(noise.weights), ws.cell(0.0)
+    for j in ws.span(len(slopes)):
+        for i in ws.span(m):
+            is_idle = (slopes[j, i] == 0) | (noise.weights[i] == 0)
+            spread.value += select(is_idle, 0.0, weights[j] * divide(slopes[j, i] ** 2, noise.weights[i]))
 
-    def misfit(errors: Vector, spread: Factors) -> Value:
-        own, total = variances(ws, Factors(spread.columns, finite_part(ws, spread.weights))), ws.cell(0.0)
-        for i in ws.span(len(errors)):
-            total.value += select(noise.weights[i] == 0, 0.0, divide(errors[i] ** 2 + own[i], noise.weights[i]))
-        return total.value
+    def trial(weight: Value) -> WeightTrial:
+        reversal = Conditional(offset, slopes, _divided(ws, noise, weight)).revert(ws, weights)
+        innovations, variances = reversal.innovations(ws, residual), reversal.marginal.weights
+        pulls = scales * ws.values(_solved(ws, reversal.marginal, innovations))
+        nis = squared_length(ws, innovations, variances)
+        return WeightTrial(log_volume(ws, variances), nis, [*(pulls * (1 / weight)), *pulls])
 
-    def trial(weight: Value) -> tuple[Value, Value]:
-        reversal, posterior = (
-            Conditional(offset, slopes, _divided(ws, noise, weight)).revert(ws, weights),
-            ws.copy(slopes),
-        )
-        errors = ws.given(ws.values(residual) - reversal.shift(ws, posterior, residual))
-        spread = reversal.marginal.weights
-        deviance = squared_length(ws, reversal.innovations(ws, residual), spread) + _log_volume(ws, spread)
-        return deviance, misfit(errors, Factors(posterior, reversal.weights))
+    width = 1 if ws.looped or tier.is_compact or tier.program.lanes > 1 else jit.lane_count()
+    mixture = student_mixture(tier.program, df, count, spread.value / count, trial, 2 * m, width)
+    # Of a known state the reading has Student's own density.
+    misfit, volume = squared_length(ws, residual, noise.weights), log_volume(ws, noise.weights)
+    deviance = tier.program.variable(mixture.deviance)
+    with tier.program.when(both(spread.value == 0, df < 1e3)):
+        constant = count * call("log", df / 2) - 2 * log_gamma_ratio(df, count, m)
+        deviance.value = volume + constant + (df + count) * call("log", 1 + misfit / df)
+    return mixture._replace(deviance=deviance.value)
 
-    prior_misfit = misfit(residual, Factors(slopes, weights))
-    return student_weight(tier.program, observation.df, observation.count, prior_misfit, trial)
+
+def _solved(ws: Workspace, covariance: Factors, innovations: Vector) -> Vector:
+    """The inverse of the covariance times the residual that has these innovations."""
+    result = ws.zeros(len(innovations))
+    for i in ws.span(len(innovations)):
+        variance = covariance.weights[i]
+        rest = ws.cell(select(variance == 0, 0.0, divide(innovations[i], variance)))
+        for k in ws.span(i):
+            rest.value -= covariance.columns[i, k] * result[k]
+        result[i] = rest.value
+    return result
+
+
+def _add_scatter(state: KalmanState, gain: Gain, deviations: Vector) -> None:
+    """Widen the belief by the gain times innovations with these deviations.
+
+    They are taken as independent, so that independent groups of states stay so.
+    """
+    ws, belief = state.tier.ws, state.belief
+    variances = ws.zeros(len(deviations))
+    variances[:] = deviations[:] * deviations[:]
+    rotations = triangularize(ws, belief.factors, Factors(gain.state, variances))
+    if previous := belief.previous:  # the last row's z turns with this one's, and what is left over is noise
+        for left, width in ws.panels(state.tier.n):
+            rotations.repeat(ws.window(gain.previous, left, width), ws.window(previous.slopes, left, width))
+        triangularize(ws, previous.noise, Factors(gain.previous, variances))
+    state.belief = belief
 
 
 def _divided(ws: Workspace, noise: Factors, weight: Value) -> Factors:
@@ -60,7 +118,8 @@ def _divided(ws: Workspace, noise: Factors, weight: Value) -> Factors:
     return Factors(noise.columns, weights)
 
 
-def _log_volume(ws: Workspace, variances: Vector) -> Value:
+def log_volume(ws: Workspace, variances: Vector) -> Value:
+    """The sum of their logarithms, without those of what is missing, certain or unknown."""
     volume = ws.cell(0.0)
     for i in ws.span(len(variances)):
         variance = variances[i]
