@@ -8,15 +8,17 @@ the trapezoid rule, whose error for such a smooth integrand falls exponentially 
 import math
 from collections.abc import Callable, Sequence
 from functools import reduce
+from types import SimpleNamespace
 from typing import NamedTuple
 
-from ..compiler.graph import Value, add, call, lane, maximum, minimum, pack, select
-from ..compiler.interpreter import Executor
-from ..compiler.program import Variable
+from ..compiler.graph import Value, add, both, call, lane, maximum, minimum, pack, select
+from ..compiler.interpreter import Executor, branch
+from ..compiler.program import Program, Variable
 
 STEP = 1.25  # between nodes, in standard deviations of the narrowest peak. The error is then about a thousandth or less
 STRETCH = 1.005  # of each step over the last, so that even tiny steps reach any weight within `MOST_NODES`
 MOST_NODES = 4000
+_STIRLING_FROM = 1e3  # log Γ of more than this would cancel
 NEGLIGIBLE = 9.0  # the fall in log density at which the sum ends
 
 
@@ -51,8 +53,10 @@ def student_mixture(
     With a `width`, each trial is of that many weights, as one SIMD value.
     """
 
-    def variable(value: Value) -> Variable:
-        return executor.variable(value, width) if width > 1 else executor.variable(value)
+    def variable(value: Value) -> Variable | SimpleNamespace:
+        if width > 1 and isinstance(executor, Program):
+            return executor.variable(value, width)
+        return executor.variable(value)
 
     def across(combine: Callable[[Value, Value], Value], x: Value) -> Value:
         return reduce(combine, [lane(x, i) for i in range(width)]) if width > 1 else x
@@ -91,7 +95,12 @@ def student_mixture(
     per_deviation = select(variance > 1e-12 * square, 1 / call("sqrt", abs(variance) + 1e-300), 0.0)
     scatters = [(mixed - mean * rise) * per_deviation for mean, mixed in zip(rest[:terms], rest[terms:], strict=True)]
     loglik = highest + call("log", whole * (math.log(STRETCH) / (STRETCH - 1))) + _log_gamma_peak(half)
-    return ScaleMixture(gain / inverse, -2 * loglik, rest[:terms], scatters)
+    deviance = executor.variable(-2 * loglik)
+    for _ in branch(executor, both(spread == 0, half < _STIRLING_FROM)):  # a known state leaves Student's own density
+        volume, nis, _ = trial(1.0)
+        constant = count * call("log", half) + 2 * (call("lgamma", half) - call("lgamma", shape))
+        deviance.value = volume + constant + 2 * shape * call("log", 1 + nis / df)
+    return ScaleMixture(gain / inverse, deviance.value, rest[:terms], scatters)
 
 
 def _excess(x: Value, exponential: Value) -> Value:
@@ -102,4 +111,4 @@ def _excess(x: Value, exponential: Value) -> Value:
 def _log_gamma_peak(shape: Value) -> Value:
     """The log density of the logarithm of a gamma variable with mean one, at zero. If large, by Stirling."""
     direct = shape * (call("log", shape) - 1) - call("lgamma", shape)
-    return select(shape < 1e3, direct, call("log", shape / (2 * math.pi)) / 2 - 1 / (12 * shape))
+    return select(shape < _STIRLING_FROM, direct, call("log", shape / (2 * math.pi)) / 2 - 1 / (12 * shape))

@@ -11,7 +11,6 @@ from ...linalg.factors import Factors, apply
 from ...linalg.robust import ScaleMixture, WeightTrial, student_mixture
 from ...linalg.rotations import triangularize
 from ...linalg.workspace import Vector, Workspace
-from ...model.student import log_gamma_ratio
 from .carry import KalmanState, Tier
 from .equations import Gain
 from .likelihood import CERTAIN
@@ -74,14 +73,7 @@ def _mixture(tier: Tier, observation: Observation, weights: Vector) -> ScaleMixt
         return WeightTrial(log_volume(ws, variances), nis, [*(pulls * (1 / weight)), *pulls])
 
     width = 1 if ws.looped or tier.is_compact or tier.program.lanes > 1 else jit.lane_count()
-    mixture = student_mixture(tier.program, df, count, spread.value / count, trial, 2 * m, width)
-    # Of a known state the reading has Student's own density.
-    misfit, volume = squared_length(ws, residual, noise.weights), log_volume(ws, noise.weights)
-    deviance = tier.program.variable(mixture.deviance)
-    with tier.program.when(both(spread.value == 0, df < 1e3)):
-        constant = count * call("log", df / 2) - 2 * log_gamma_ratio(df, count, m)
-        deviance.value = volume + constant + (df + count) * call("log", 1 + misfit / df)
-    return mixture._replace(deviance=deviance.value)
+    return student_mixture(tier.program, df, count, spread.value / count, trial, 2 * m, width)
 
 
 def _solved(ws: Workspace, covariance: Factors, innovations: Vector) -> Vector:
