@@ -159,7 +159,7 @@ def test_every_route_agrees_through_spikes_and_jumps(defence, monkeypatch):
         same_moments(paths, km.smooth(model, y[s], **options), 1e-8, rows=s)
     for k, reading in enumerate(y[1]):
         live.update(reading, t=k)
-    for k in (15, 20, 23):
+    for k in (15, 20, 21):
         same_moments(live.at(k), paths[1, k], 1e-8)
     same_moments(live.belief, km.filter(model, y[1], **options)[-1], 1e-8)
     close(live.loglik, paths.loglik[1])

@@ -13,7 +13,7 @@ from ...model.model import Model
 from .carry import KalmanState
 from .observation import Observation, Update, Verdict
 
-LEARNING_RATE = 0.2  # the most by which one reading changes the inflation, relatively
+LEARNING_RATE = 0.2  # the most by which one reading raises the inflation, relatively
 PLAUSIBLE = 2.5  # an inflation that readings with the stated noise seldom reach
 NEAR_MISS = 100.0  # times the limit. A reading further out is wild, and says nothing about the noise
 
@@ -52,10 +52,11 @@ def loosened(limit: Value, inflation: Value) -> Value:
 
 
 def learn_inflation(inflation: Value, nis: Value, count: Value, limit: Value) -> Value:
-    """It follows the median of the NIS over that of chi-square, so a minority of wild readings hardly moves it."""
+    """It follows a low quantile of the NIS, falling twice as fast as it rises, so only a majority can raise it."""
     inflation = maximum(inflation, 1.0)
-    median = inflation * (count - 0.6)
-    return select(nis < NEAR_MISS * limit, inflation * (1 + LEARNING_RATE * (nis - median) / (nis + median)), inflation)
+    typical = inflation * maximum(count - 1.1, 0.24)  # where chi-square leaves it steady
+    change = LEARNING_RATE * (nis - typical) / (nis + typical / 2)
+    return inflation * (1 + select(nis < NEAR_MISS * limit, change, 0.0))
 
 
 def gated(update: Update, limit: Value) -> Update:

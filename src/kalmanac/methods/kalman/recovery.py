@@ -19,7 +19,7 @@ from .equations import Belief
 from .observation import Observation
 from .tails import log_volume
 
-CONVINCING = 2.5  # evidence for the least jump. Each factor of a thousand in its size asks for one more
+CONVINCING = 1.5  # evidence for the least jump. Each factor of a hundred in its size asks for one more
 TOLL = 0.6  # evidence that the challenger pays for a reading outside its own gate
 PATIENCE = 4  # a sensor's accepted readings in a row that end the doubt
 HOPELESS = 8  # a sensor's readings in a row that neither belief explains, after which other sensors come first
@@ -105,7 +105,7 @@ def contest(state: KalmanState, hearing: Hearing, observe: Callable[[Belief], Ob
             is_heard.value = both(is_refuted, is_doubted)
         with p.when(is_doubted):
             challenger.suspect.value, challenger.failures.value = 1.0 * hearing.sensor, hearing.failures
-            needed = CONVINCING + call("log", own_nis / hearing.limit) / math.log(1e6)
+            needed = CONVINCING + call("log", own_nis / hearing.limit) / math.log(100**2)
             with p.when(both(part.value == SUPPORTS, challenger.evidence.value > needed)):
                 _adopt(state)
                 part.value = CONFIRMS
