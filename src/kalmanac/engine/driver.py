@@ -175,7 +175,7 @@ class Scan:
 
     def room(self, outputs: Outputs) -> int:
         """How many bytes of records the smoother may keep."""
-        return max(RECORD_ROOM, sum([x.nbytes for x in outputs]))
+        return max(RECORD_ROOM, sum([x.nbytes for x in outputs if x.strides[1]]))
 
     def record(
         self,

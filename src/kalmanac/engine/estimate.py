@@ -33,6 +33,10 @@ class Estimate:
     def var(self) -> np.ndarray:
         return np.diagonal(self.cov, axis1=-2, axis2=-1).copy()
 
+    def block(self, errors: slice | np.ndarray) -> np.ndarray:
+        """The covariance of k error components, (S, T, k, k), which a large estimate forms without the rest."""
+        return self.cov[..., errors, :][..., errors]
+
     def belief(self, series: int, row: int) -> Any:
         return gaussian_of(self.space, self.mean[series, row], self.cov[series, row])
 

@@ -40,10 +40,11 @@ class Run:
         raise NotImplementedError
 
 
-def by_row(scan: Scan) -> dict[str, np.ndarray]:
-    """Run a scan, and return what its task keeps for each row, (S, T, ...)."""
+def by_row(scan: Scan, **given: np.ndarray) -> dict[str, np.ndarray]:
+    """Run a scan, and return what its task keeps for each row, (S, T, ...), in new arrays or those `given`."""
     count, rows = scan.count, scan.timeline.rows
-    outputs = {name: memory.empty(count, rows, *shape) for name, shape in scan.filter.row_outputs(scan.task).items()}
+    shapes = scan.filter.row_outputs(scan.task).items()
+    outputs = {name: given[name] if name in given else memory.empty(count, rows, *shape) for name, shape in shapes}
     scan.run([*outputs.values()])
     return outputs
 

@@ -27,6 +27,7 @@ from ..compiler.graph import (
     maximum,
     minimum,
     pack,
+    select,
 )
 from ..compiler.program import Program, View
 from ..compiler.tape import tabulate
@@ -90,6 +91,10 @@ class Block:
             self.view[index] = values
 
 
+def _memory(matrix: Block | View) -> View:
+    return matrix.view if isinstance(matrix, Block) else matrix
+
+
 class _Registers:
     def __init__(self, program: Program, chunk: int, n: int) -> None:
         self.chunk, self.n = chunk, n
@@ -151,18 +156,19 @@ class Looped(Workspace):
         return block
 
     def place(self, source: Matrix, target: Matrix) -> None:
-        width = source.shape[1]
+        height, width = source.shape
+        source, target = map(_memory, (source, target))
         whole = width - width % self.chunk
-        for j in self.span(len(source)):
+        for j in self.span(height):
             for left in self.program.loop(0, whole, self.chunk) if whole else ():
-                target.view.at(j, left).store(source.view.at(j, left).load(self.chunk), self.chunk)
+                target.at(j, left).store(source.at(j, left).load(self.chunk), self.chunk)
             if whole < width:
-                target.view.at(j, whole).store(source.view.at(j, whole).load(width - whole), width - whole)
+                target.at(j, whole).store(source.at(j, whole).load(width - whole), width - whole)
 
     def copy_triangle(self, source: View | Block, target: View | Block) -> None:
         """The entries below the diagonal, and no others."""
         p, n, chunk = self.program, source.shape[0], self.chunk
-        source, target = (each.view if isinstance(each, Block) else each for each in (source, target))
+        source, target = map(_memory, (source, target))
         for j in p.loop(min(n, chunk)) if chunk > 1 else ():
             for i in p.loop(j):
                 target[j, i] = source[j, i]
@@ -367,6 +373,16 @@ class Looped(Workspace):
             for left in range(0, n, self.chunk):
                 width = min(self.chunk, n - left)
                 out.at(i, left).store(lower.view.at(i, left).load(width), width)
+
+    def diagonal(self, triangle: Block, weights: Block) -> Block:
+        """The variances of a triangle, whose weights may be infinite."""
+        result, chunk = self.zeros(len(weights)), self.chunk
+        for j in self.span(len(weights)):
+            weight = weights[j]
+            for i in self.program.loop(0, j + 1, chunk):
+                x, place = triangle.view.at(j, i).load(chunk), result.view.at(i)
+                place.store(place.load(chunk) + select(both(self.unknown, x == 0), 0.0, weight * x * x), chunk)
+        return result
 
     def everywhere(self, condition: Value) -> Value:
         return ~any_lane(~condition)

@@ -4,8 +4,8 @@ A kernel indexes scalars as `M[j, i]` and the front of a row as `M[j, :width]`, 
 `triangle`. `looped.Looped` gives the same source another meaning.
 """
 
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -53,8 +53,9 @@ class Workspace:
         """Zeros at first, and later whatever the last run of this code left there."""
         return self.zeros(*shape)
 
-    def identity(self, n: int) -> Matrix:
-        matrix = self.zeros(n, n)
+    def identity(self, n: int, count: int = 0) -> Matrix:
+        """With a `count`, columns of zeros follow up to that many."""
+        matrix = self.zeros(count or n, n)
         for j in self.span(n):
             matrix[j, j] = 1.0
         return matrix
@@ -146,6 +147,13 @@ class Workspace:
                     factor = share if weights is None else weights[k] * share
                     result[i, :width] = self.add(result[i, :width], factor * rows[k, :width])
         return result
+
+    @contextmanager
+    def rounding(self) -> Iterator[None]:
+        """Within it `add` is a plain sum, which is several times quicker, where it is known that no zero decides."""
+        before, self.exact_zeros = self.exact_zeros, False
+        yield
+        self.exact_zeros = before
 
     def add(self, a: Vector, b: Vector) -> Vector:
         """`a + b` for slices whose zeros decide which variances are infinite or nil."""

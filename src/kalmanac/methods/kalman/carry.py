@@ -37,6 +37,7 @@ class Tier:
         self, program: Program, n: int, groups: list[int] | None, diffuse: bool, chunk: int, is_compact: bool = False
     ) -> None:
         self.program, self.n, self.groups, self.is_compact = program, n, groups, is_compact
+        self.moving = n  # the leading states that the smoother follows from row to row: see `static`
         self.ws = Looped(program, chunk, diffuse, n) if groups is None else Workspace(object, diffuse)
 
     def entries(self, triangle: bool) -> Iterator[tuple[Value, Value]]:
@@ -97,9 +98,9 @@ class CarriedConditional:
     """It starts as the identity."""
 
     def __init__(self, tier: Tier) -> None:
-        ws, n = tier.ws, tier.n
-        self.offset, self.slopes = Variables(tier.program, [0.0] * n), Carried(tier, ws.identity(n))
-        self.columns, self.weights = Carried(tier, ws.identity(n), triangle=True), Carried(tier, ws.zeros(n))
+        ws, m = tier.ws, tier.moving
+        self.offset, self.slopes = Variables(tier.program, [0.0] * m), Carried(tier, ws.identity(m, tier.n))
+        self.columns, self.weights = Carried(tier, ws.identity(m), triangle=True), Carried(tier, ws.zeros(m))
 
     @property
     def value(self) -> Conditional:

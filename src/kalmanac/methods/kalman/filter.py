@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,8 +15,9 @@ from ...engine.method import Gate
 from ...timeline.timeline import Timeline
 from ...tracing.expression import Examples
 from ...tracing.function import TracedModel
+from ...tracing.restriction import leading
 from . import kernels, report
-from .kernels import LARGEST_GROUP, KalmanKernels, groups_of
+from .kernels import LARGEST_GROUP, KalmanKernels, groups_of, smoothed_dims
 from .model import Approximation, GaussianModel
 from .steady import WINDOW, is_mostly_regular, is_time_invariant
 
@@ -24,6 +26,8 @@ _PLAIN_TASKS = ("filter", "smooth", "loglik")
 
 
 class KalmanFilter(GaussianModel):
+    summary: report.Summary | None = None  # what it keeps of each row, in place of the covariance
+
     def __init__(
         self,
         traced: TracedModel,
@@ -41,13 +45,23 @@ class KalmanFilter(GaussianModel):
         if self.pool.opaque or self.constraints or method.iterations > 1 or (self.motions and self.motions[0].flows):
             self.has_fixed_cost = False
 
+    def keeping(self, summary: report.Summary) -> Self:
+        twin = copy.copy(self)
+        twin.summary = summary
+        return twin
+
     def init(self, states: np.ndarray, first: int) -> None:
         states[:] = self.prior
 
     def init_backward(self, states: np.ndarray) -> np.ndarray:
-        """At the last row z is as the filter has it: N(0, diag d)."""
-        smoothed = np.zeros(states.shape)
-        smoothed[:, self.layout.weights] = states[:, self.layout.weights]
+        """At the last row z is as the filter has it: N(0, diag d). So is the x of any static states."""
+        layout, n, smoothed = self.layout, self.space.dims, np.zeros(states.shape)
+        smoothed[:, layout.weights] = states[:, layout.weights]
+        if (m := smoothed_dims(self)) < n:
+            static = slice(layout.mean.start + leading(self.space, m).size, layout.mean.stop)
+            columns = states[:, layout.columns].reshape(-1, n, n).copy()
+            columns[..., :m] = 0.0
+            smoothed[:, static], smoothed[:, layout.columns] = states[:, static], columns.reshape(-1, n * n)
         return smoothed
 
     def loglik(self, states: np.ndarray) -> Any:
@@ -58,10 +72,11 @@ class KalmanFilter(GaussianModel):
 
     def row_outputs(self, task: str) -> dict[str, Shape]:
         size, n = self.space.size, self.space.dims
+        spread = {"cov": (n, n)} if self.summary is None else self.summary.outputs(n)
         if task in ("filter", "predicted") and self.layout.modes:
-            return {"mean": (size,), "cov": (n, n), "modes": (self.layout.modes,)}
+            return {"mean": (size,), **spread, "modes": (self.layout.modes,)}
         if task in ("filter", "predicted", "smooth"):
-            return {"mean": (size,), "cov": (n, n)}
+            return {"mean": (size,), **spread}
         return {"mean": (size,), "normals": (n,)} if task == "sample" else {}
 
     def reading_output(self, task: str, sensor: str | None) -> int:
@@ -81,7 +96,14 @@ class KalmanFilter(GaussianModel):
             couplings = self.layout.couplings(self.prior[None] if starts is None else starts)
         return self.kernels_for("smooth" if task == "sample" else task, couplings, lanes, may_settle)
 
+    @property
+    def _is_selective(self) -> bool:
+        """Whether it picks rows or components as it runs."""
+        return self.summary is not None and any(self.summary)
+
     def _may_settle(self, timeline: Timeline, lanes: int) -> bool:
+        if self._is_selective:
+            return False
         if timeline.rows * self.row_cost <= WORTH_WATCHING or (lanes > 1 and self.space.dims <= LARGEST_GROUP + 2):
             return False
         is_invariant = kept((is_time_invariant, self.key), lambda: is_time_invariant(self))
@@ -92,5 +114,8 @@ class KalmanFilter(GaussianModel):
     ) -> KalmanKernels:
         """`couplings` are the places of U that start out nonzero, or None if any may be."""
         groups = groups_of(self.space.dims, couplings)
-        key = KalmanKernels, self.key, purpose, lanes, groups, may_settle, kernels.UNROLL_BUDGET
-        return kept(key, lambda: KalmanKernels(self, lanes, groups, may_settle))
+        key = KalmanKernels, self.key, purpose, lanes, groups, may_settle, kernels.UNROLL_BUDGET, self.summary
+        return kept(
+            key,
+            lambda: KalmanKernels(self, lanes, groups, may_settle, self._is_selective),
+        )

@@ -9,15 +9,18 @@ from functools import lru_cache
 from ...compiler import jit
 from ...compiler.graph import TooLarge
 from ...compiler.program import Program, View
-from ...engine.filter import BACKWARD, Context, Filter, Kernels, Writer
+from ...engine.filter import BACKWARD, RECORDING, Context, Filter, Kernels, Writer
 from ...engine.step import Step
 from ...linalg.factors import merge
+from ...tracing.linearization import moving_dims
+from ...tracing.restriction import leading
 from .carry import Coupled, KalmanState, Tier
 from .constraints import ConstrainedStep
 from .functions import BoundModel
 from .model import GaussianModel
-from .record import Record
+from .record import record_type
 from .smoother import SmootherStep
+from .static import StaticSmootherStep
 from .steady import SettlingStep
 from .step import KalmanStep, TooHeavy
 from .switching import SwitchingStep
@@ -26,12 +29,13 @@ from .switching import SwitchingStep
 LARGEST_GROUP = 7  # coupled states; fewer when each costs more, and more when lanes repay it
 UNROLL_BUDGET = 7000  # operations, beyond the model's own
 MOST_UNROLLED = 60  # states, however sparse
+FEWEST_STATIC = 16  # states, for which the smoother in `static` is the quicker
 
 
 def steps_for(bound: BoundModel, task: str, may_repeat: bool = False, may_settle: bool = False) -> Step[KalmanState]:
     """The model's own steps, or else the plain ones, and what it wraps round them."""
     if task in BACKWARD:
-        return SmootherStep(bound, task)
+        return (StaticSmootherStep if bound.tier.moving < bound.tier.n else SmootherStep)(bound, task)
     if own := bound.model.own_steps:
         step: KalmanStep = own(bound, task, may_repeat)
     elif bound.model.layout.modes:
@@ -46,11 +50,19 @@ def steps_for(bound: BoundModel, task: str, may_repeat: bool = False, may_settle
 class KalmanKernels(Kernels):
     """They agree on unrolling too, which the first one settles. A variant is whether any variance is infinite."""
 
-    def __init__(self, model: GaussianModel, lanes: int, groups: tuple[int, ...], may_settle: bool) -> None:
+    def __init__(
+        self,
+        model: GaussianModel,
+        lanes: int,
+        groups: tuple[int, ...],
+        may_settle: bool,
+        needs_loops: bool,
+    ) -> None:
         super().__init__(lanes)
         n, self.may_settle, self.may_repeat = model.space.dims, may_settle, True
         self.groups: list[int] | None = [0] * n if model.layout.modes else list(groups)
-        if model.is_large or n > MOST_UNROLLED:
+        self.moving = smoothed_dims(model)
+        if needs_loops or model.is_large or n > MOST_UNROLLED:
             self._loop()
 
     def _loop(self) -> None:
@@ -63,6 +75,8 @@ class KalmanKernels(Kernels):
         own = 3 * sum({each.identity: len(each.graph.table) for each in functions}.values())
         extra_cost = max(bool(variant) + (task == "record"), 2 * any(each.flows for each in functions))
         largest = LARGEST_GROUP - extra_cost + 2 * (self.lanes > 1)
+        if task in RECORDING + BACKWARD and self.moving < n:
+            self._loop()
         while True:
             if self.groups and not self.compiled and max(map(self.groups.count, self.groups)) > largest:
                 self._loop()
@@ -70,12 +84,15 @@ class KalmanKernels(Kernels):
             if self.groups and not self.compiled:
                 program.graph.limit = UNROLL_BUDGET and UNROLL_BUDGET * (1 + bool(filter.layout.modes)) + own
             tier = Tier(program, n, self.groups, bool(variant), row_lanes(n))
+            tier.moving = n if self.groups else self.moving
 
             def step(constants: View, tier: Tier = tier) -> Step[KalmanState]:
                 return steps_for(BoundModel(tier, filter, constants), task, self.may_repeat, self.may_settle)
 
             try:
-                write(Context(program, filter, task, step, size := Record.size(tier, filter.space)), *options)
+                write(
+                    Context(program, filter, task, step, size := record_type(tier).size(tier, filter.space)), *options
+                )
             except Coupled:
                 assert not self.compiled, "programs of one structure must couple the same states"
             except TooHeavy:
@@ -85,6 +102,18 @@ class KalmanKernels(Kernels):
             else:
                 self.record_size, program.graph.limit = size, math.inf
                 return program
+
+
+def smoothed_dims(model: GaussianModel) -> int:
+    """How many leading states the smoother follows from row to row: all, unless it pays to leave out static ones.
+
+    A constraint or a jump can change a state that the motion leaves alone, so then none counts as static.
+    """
+    n = model.space.dims
+    if n <= FEWEST_STATIC or model.constraints or model.layout.modes or any(map(model.may_doubt, model.sensors)):
+        return n
+    moving = moving_dims(model.motions[0]) if model.motions else leading(model.space, 1).dims
+    return moving if n - moving >= max(moving, FEWEST_STATIC) else n
 
 
 @lru_cache(64)

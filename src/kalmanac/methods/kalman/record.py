@@ -6,9 +6,11 @@ import numpy as np
 
 from ...compiler.graph import Value
 from ...compiler.program import View
+from ...engine.fields import Fields
 from ...linalg.conditional import Conditional
 from ...linalg.factors import Factors
-from ...linalg.looped import Looped
+from ...linalg.looped import Block, Looped
+from ...linalg.substitution import divide_by_triangle
 from ...linalg.workspace import Matrix
 from ...model.space import Space
 from .carry import Tier
@@ -73,3 +75,48 @@ class Record:
             for place in self.tier.entries(triangle):
                 matrix[place] = self._next().load(self.tier.program.lanes)
         return matrix
+
+
+class StaticRecord:
+    """The same for the smoother in `static`, which describes the slopes."""
+
+    def __init__(self, tier: Tier, view: View) -> None:
+        assert isinstance(tier.ws, Looped)
+        self.tier, self.ws, self.view = tier, tier.ws, view.flat()
+
+    @staticmethod
+    def fields(tier: Tier, size: int) -> Fields:
+        m = tier.moving
+        return Fields(mean=(size,), offset=(m,), columns=(m, m), weights=(m,), slopes=(tier.n, 2 * m))
+
+    @staticmethod
+    def size(tier: Tier, space: Space) -> int:
+        return StaticRecord.fields(tier, space.size).size
+
+    def put(self, belief: Belief) -> None:
+        assert belief.previous is not None
+        ws, n, m, (offset, earlier, noise, _) = self.ws, self.tier.n, self.tier.moving, belief.previous
+        views, slopes = self.fields(self.tier, len(belief.mean)).views(self.view), ws.empty(n, 2 * m)
+        views["mean"].write(belief.mean)
+        views["offset"].write(offset)
+        views["weights"].write(ws.values(noise.weights))
+        ws.place(noise.columns, views["columns"])
+        ws.place(belief.columns[:, :m], slopes[:, :m])
+        ws.place(earlier, slopes[:, m:])
+        own = ws.copy(slopes[:m])
+        slopes[:m] = 0.0  # these stay slopes on z
+        divide_by_triangle(ws, slopes, belief.factors)
+        slopes[:m] = own
+        ws.place(slopes, views["slopes"])
+
+    def get(self, size: int) -> tuple[np.ndarray, np.ndarray, Factors, Block]:
+        """The filter's mean, the offset and the noise of the last row's z, and the slopes."""
+        ws, n, m, views = self.ws, self.tier.n, self.tier.moving, self.fields(self.tier, size).views(self.view)
+        noise, slopes = Factors(ws.empty(m, m), ws.given(views["weights"].read())), ws.empty(n, 2 * m)
+        ws.place(views["columns"], noise.columns)
+        ws.place(views["slopes"], slopes)
+        return views["mean"].read(), views["offset"].read(), noise, slopes
+
+
+def record_type(tier: Tier) -> type[Record] | type[StaticRecord]:
+    return StaticRecord if tier.moving < tier.n else Record

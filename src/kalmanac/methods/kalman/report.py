@@ -1,13 +1,14 @@
 """Write a belief, or the report on a reading, to memory."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from ...compiler import jit
-from ...compiler.graph import both, select
+from ...compiler.graph import INT, both, convert, select
 from ...compiler.program import View
-from ...engine.fields import Fields
+from ...engine.fields import Fields, Shape
 from ...linalg.conditional import Conditional
 from ...linalg.factors import Factors, apply, covariance, stack
 from ...linalg.looped import Looped
@@ -33,14 +34,54 @@ def _mirrored(lower: np.ndarray) -> np.ndarray:
     return np.where(np.tri(len(lower), dtype=bool), lower, lower.T)
 
 
-def write_moments(ws: Workspace, mean: View, cov: View, belief: Belief) -> None:
-    """One row of a run's result."""
-    if ws.looped:
-        mean.write(belief.mean)
-        write_cov(ws, cov, belief.factors)
+class Summary(NamedTuple):
+    """What a run keeps of each row's covariance, if it is not the whole. By default that is the variances.
+
+    With `components`, it is the covariance of so many "errors". With `slots`, it is the whole of a few rows: all rows
+    share the memory of their "slots", and each says in its "slot" which it takes, or -1.
+    """
+
+    components: int = 0
+    slots: int = 0
+
+    def outputs(self, n: int) -> dict[str, Shape]:
+        if self.slots:
+            return {"slot": (1,), "slots": (self.slots, n, n)}
+        k = self.components
+        return {"errors": (k,), "block": (k, k)} if k else {"var": (n,)}
+
+
+def write_moments(ws: Workspace, out: dict[str, View], belief: Belief) -> None:
+    """One row of a run's result, or of its `Summary`."""
+    if isinstance(ws, Looped):
+        out["mean"].write(belief.mean)
+        _write_spread(ws, out, belief.factors)
+        return
+    out["mean"].write_packed(belief.mean, jit.lane_count())
+    lower = covariance(ws, belief.factors, triangular=True)
+    if "var" in out:
+        out["var"].write_packed(lower.diagonal(), jit.lane_count())
     else:
-        mean.write_packed(belief.mean, jit.lane_count())
-        cov.write_packed(_mirrored(covariance(ws, belief.factors, triangular=True)), jit.lane_count())
+        out["cov"].write_packed(_mirrored(lower), jit.lane_count())
+
+
+def _write_spread(ws: Looped, out: dict[str, View], factors: Factors) -> None:
+    n = len(factors.weights)
+    if "cov" in out:
+        write_cov(ws, out["cov"], factors)
+    elif "var" in out:
+        ws.place(ws.diagonal(*factors).view.part(0, 1, n), out["var"].part(0, 1, n))
+    elif "slot" in out:
+        slot = out["slot"][0]
+        with ws.only_if(both(slot >= 0, slot < out["slots"].shape[0])):
+            write_cov(ws, out["slots"].at(convert(slot, INT)), factors)
+    else:
+        chosen = ws.empty(n, *out["errors"].shape)
+        for place in ws.span(chosen.shape[1]):
+            i = convert(out["errors"][place], INT)
+            for j in ws.span(n):
+                chosen[j, place] = factors.columns[j, i]
+        write_cov(ws, out["block"], Factors(chosen, factors.weights), triangular=False)
 
 
 def repeat_moments(means: View, covs: View, mean: np.ndarray, earlier: View) -> None:

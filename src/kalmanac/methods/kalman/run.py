@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,14 @@ from ...engine.run import Reports, Run, Task, by_reading, by_row
 from ...errors import DataError, ModelError
 from ...timeline.timeline import Feed, Timeline
 from . import report
-from .estimate import GaussianEstimate
+from .estimate import GaussianEstimate, LargeEstimate
 from .filter import KalmanFilter
 from .jumps import KalmanScan
+from .report import Summary
+
+# The fewer the states, the less is saved by leaving out covariances, and the likelier it is that they will be read.
+FEW_STATES, MANY_STATES = 8, 48
+MOST_OF_SOME, MOST_OF_MANY = 512 << 20, 64 << 20  # bytes of covariances that a result keeps
 
 
 class KalmanRun(Run):
@@ -32,8 +38,13 @@ class KalmanRun(Run):
         return KalmanScan(filter, timeline, task, starts)
 
     def estimate(self, timeline: Timeline, task: Task, after: Estimate | None = None) -> Estimate:
-        scan = self.scan(self.filter, timeline, task, None if after is None else np.atleast_2d(after.final))
-        return GaussianEstimate(self.filter.space, **by_row(scan), loglik=scan.loglik, final=scan.finals)
+        space, starts = self.filter.space, None if after is None else np.atleast_2d(after.final)
+        if space.dims <= FEW_STATES or not _is_large(space.dims, timeline, starts):
+            scan = self.scan(self.filter, timeline, task, starts)
+            return GaussianEstimate(space, **by_row(scan), loglik=scan.loglik, final=scan.finals)
+        scan = self.scan(self.filter.keeping(Summary()), timeline, task, starts)
+        rerun = _Rerun(self, timeline, task, starts)
+        return LargeEstimate(space, rerun, **by_row(scan), loglik=scan.loglik, final=scan.finals)
 
     def innovations(self, timeline: Timeline, gain: bool = False) -> Reports:
         return self._reports(self.scan(self.filter, timeline, "gain" if gain else "innovations"))
@@ -79,6 +90,45 @@ class KalmanRun(Run):
         if not np.isfinite(paths).all():
             raise ModelError("part of the state is still unknown after all the readings, so it cannot be sampled")
         return paths
+
+
+def _is_large(n: int, timeline: Timeline, starts: np.ndarray | None) -> bool:
+    count = timeline.series if starts is None else max(timeline.series, len(starts))
+    return 8 * count * timeline.rows * n * n > (MOST_OF_SOME if n < MANY_STATES else MOST_OF_MANY)
+
+
+@dataclass(frozen=True)
+class _Rerun:
+    """See `estimate.Rerun`."""
+
+    run: KalmanRun
+    timeline: Timeline
+    task: Task
+    starts: np.ndarray | None
+
+    def of_components(self, errors: np.ndarray) -> np.ndarray:
+        if np.array_equal(errors, np.arange(self.run.filter.space.dims)):
+            return by_row(self.run.scan(self.run.filter, self.timeline, self.task, self.starts))["cov"]
+        scan = self._scan(Summary(components=len(errors)))
+        given = _on_every_row(np.tile(errors.astype(float), (scan.count, 1)), self.timeline)
+        return by_row(scan, errors=given)["block"]
+
+    def of_rows(self, rows: np.ndarray, batch: int) -> np.ndarray:
+        scan, n = self._scan(Summary(slots=batch)), self.run.filter.space.dims
+        series, slot = np.arange(scan.count)[:, None], np.full((scan.count, self.timeline.rows), -1.0)
+        slot[series, rows] = np.arange(rows.shape[1])
+        slots = np.empty((scan.count, batch, n, n))
+        by_row(scan, slot=slot[..., None], slots=_on_every_row(slots, self.timeline))
+        return slots[series, slot[series, rows].astype(int)]
+
+    def _scan(self, summary: Summary) -> Scan:
+        return self.run.scan(self.run.filter.keeping(summary), self.timeline, self.task, self.starts)
+
+
+def _on_every_row(array: np.ndarray, timeline: Timeline) -> np.ndarray:
+    """A view of (S, ...) as (S, T, ...)."""
+    shape, strides = array.shape, array.strides
+    return np.ndarray((shape[0], timeline.rows, *shape[1:]), buffer=array, strides=(strides[0], 0, *strides[1:]))
 
 
 def logliks(filters: Sequence[KalmanFilter], timeline: Timeline) -> np.ndarray:

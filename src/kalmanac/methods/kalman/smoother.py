@@ -22,7 +22,7 @@ class SmootherStep(KalmanStep):
 
     def backward(self, state: KalmanState, row: Row) -> None:
         ws, space, is_sampling = self.ws, self.space, self.task == "sample"
-        if not is_sampling:
+        if "cov" in row.out:
             ws.will_write(row.out["cov"])
         assert row.record is not None
         filtered = Record(self.tier, row.record).get(space.size)
@@ -40,7 +40,7 @@ class SmootherStep(KalmanStep):
             row.out["mean"].write(belief.mean)
             earlier = Factors(*previous.noise)
         else:
-            write_moments(ws, row.out["mean"], row.out["cov"], belief)
+            write_moments(ws, row.out, belief)
             earlier = equations.earlier_spread(ws, previous, spread)
         z = np.append(equations.earlier_mean(ws, previous, z), [0.0] * (space.size - space.dims))
         state.belief = equations.Belief(z, *earlier)

@@ -140,7 +140,8 @@ class SettlingStep(KalmanStep):
         with p.when(repeats):
             yield SteadyStep(self.bound, self.task)
             if self.task == "filter":
-                repeat_moments(row.out["mean"], row.out["cov"], state.mean.value, row.earlier("cov"))
+                kept = "var" if "var" in row.out else "cov"
+                repeat_moments(row.out["mean"], row.out[kept], state.mean.value, row.earlier(kept))
 
     def _full_routes(self, state: KalmanState, row: Row) -> Iterator[Step[KalmanState]]:
         yield from super().routes(state, row)
@@ -158,7 +159,7 @@ class SteadyStep(KalmanStep):
         state.mean.value = self.space.canonical(motion.mean(state.mean.value))
         call.fail(either(is_lost(state), has_nonfinite_input(motion)))
         if state.previous:  # the rest of it stays as the last full step left it
-            state.previous.offset.value = [0.0] * self.space.dims
+            state.previous.offset.value = [0.0] * self.tier.moving
 
     def update(self, state: KalmanState, call: SensorCall) -> Value:
         assert isinstance(state, SteadyState)

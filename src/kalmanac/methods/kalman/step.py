@@ -25,7 +25,7 @@ from .iterated import observe_iterated
 from .model import may_be_exact
 from .motion import moved
 from .observation import Observation, Update, Verdict, observe
-from .record import Record
+from .record import record_type
 from .recovery import Hearing, contest, turns, widen
 from .tails import heavy_tailed, tail_limit
 
@@ -175,12 +175,12 @@ class KalmanStep(Step[KalmanState]):
         self.write_belief(state, state.belief, out)
 
     def write_belief(self, state: KalmanState, belief: Belief, out: dict[str, View]) -> None:
-        report.write_moments(self.ws, out["mean"], out["cov"], belief)
+        report.write_moments(self.ws, out, belief)
         if state.modes:
             out["modes"].write(state.chances.value)
 
     def record(self, state: KalmanState, record: View) -> None:
-        Record(self.tier, record).put(state.belief)
+        record_type(self.tier)(self.tier, record).put(state.belief)
 
     def routes(self, state: KalmanState, row: Row) -> Iterator[Step[KalmanState]]:
         """A small model's usual row is a move and a whole reading. With no branch between them, the two overlap."""
