@@ -15,11 +15,13 @@ from .fitting.fit import Fit, Unknowns, maximise
 from .fitting.likelihood import Likelihood
 from .model.model import Model, require_model
 from .run.trajectory import Trajectory
-from .run.verbs import run_on, settings
+from .run.verbs import guessed_states, run_on, settings
 from .timeline.build import build_timeline
 from .timeline.timeline import Inputs, Observations, Stream
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
     from .distributed.chunks import Chunks
     from .timeline.types import TimesLike
 
@@ -57,14 +59,18 @@ def smooth(
     method: Method | None = None,
     gate: Gate = None,
     t0: TimesLike | None = None,
+    start: Trajectory | ArrayLike | None = None,
 ) -> Trajectory:
-    """The state at each row, given all the readings. The arguments are those of `filter`.
+    """The state at each row, given all the readings. The other arguments are those of `filter`.
+
+    For a nonlinear model the means are the most probable path. `start` is a first guess at it: a trajectory, or states
+    in the shape of the result's `mean`.
 
     >>> model = km.Model(km.Gaussian(0, var=1), km.RandomWalk(diffusion=1), lambda x: km.Gaussian(x, var=1))
     >>> km.smooth(model, [2, 3.5]).mean
     array([1.5, 2.5])
     """
-    return _run("smooth", model, y, t, inputs, method, gate, t0)
+    return _run("smooth", model, y, t, inputs, method, gate, t0, start)
 
 
 def fit(
@@ -108,6 +114,7 @@ def _run(
     method: Method | None,
     gate: Gate,
     t0: TimesLike | None,
+    start: Trajectory | ArrayLike | None = None,
 ) -> Trajectory:
     if y is None:
         raise DataError("y is None: give the readings, with NaN for those that are missing")
@@ -115,10 +122,14 @@ def _run(
     if chunks := _dask_chunks(model, y, t, inputs, t0):
         from .distributed.trajectory import run_lazily
 
+        if start is not None:
+            raise DataError("start= needs the readings in memory: leave it out, or compute() the Dask array first")
         return cast(Trajectory, run_lazily(task, model, chunks, method, gate))
     require_model(model)
     traced = method.read(model)
-    return run_on(build_timeline(model, y, t, inputs, t0, traced), task, traced, method, gate)
+    timeline = build_timeline(model, y, t, inputs, t0, traced)
+    guess = None if start is None else guessed_states(start, traced.space, timeline)
+    return run_on(timeline, task, traced, method, gate, guess)
 
 
 def _dask_chunks(

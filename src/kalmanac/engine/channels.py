@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,6 +71,21 @@ class Lineup:
     def offsets(self, channel: Channel) -> list[int]:
         """Where each sensor's readings begin in a channel, and then where the last one's end."""
         return list(accumulate((feed.values.shape[1] for feed in self.feeds(channel)), initial=0))
+
+    def by_sensor(self, arrays: Sequence[np.ndarray]) -> dict[str | None, np.ndarray]:
+        """Each sensor's part of its channel's array, (S, R, ...), as a view."""
+        found = {}
+        for channel, array in zip(self.wiring.channels, arrays, strict=True):
+            for number, (low, high) in zip(channel.numbers, pairwise(self.offsets(channel)), strict=True):
+                found[self.names[number]] = array[:, low:high]
+        return {name: found[name] for name in self.timeline.feeds}
+
+    def locate(self, sensor: int, index: int) -> tuple[int, int]:
+        """The row of a channel's reading, and its number among its sensor's."""
+        channel = next(each for each in self.wiring.channels if sensor in each.numbers)
+        reading = index - self.offsets(channel)[channel.numbers.index(sensor)]
+        bounds = self.timeline.feeds[self.names[sensor]].bounds
+        return reading if bounds is None else int(np.searchsorted(bounds, reading, "right")) - 1, reading
 
     def _add(self, channel: Channel) -> None:
         feeds = self.feeds(channel)

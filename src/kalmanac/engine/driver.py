@@ -101,6 +101,13 @@ class Scan:
         for stretch in self.stretches(states):
             self.call(self.task, block, states, stretch, outputs)
 
+    def by_channel(self) -> list[np.ndarray]:
+        """Room for what the task keeps for each reading."""
+        filter, lineup = self.filter, self.lineup
+        sizes = [filter.reading_output(self.task, lineup.names[each.numbers[0]]) for each in lineup.wiring.channels]
+        pairs = zip(lineup.wiring.channels, sizes, strict=True)
+        return [np.zeros((self.count, lineup.offsets(each)[-1], size), filter.dtype) for each, size in pairs]
+
     def _blocks(self) -> list[slice]:
         """Series that are worked on together, in whole sets of lanes."""
         task = "record" if self.task in BACKWARD else self.task
@@ -127,9 +134,9 @@ class Scan:
             states[:] = starts[block] if len(starts) > 1 else starts
         return states
 
-    def stretches(self, states: np.ndarray, most: int | None = None) -> Iterator[Stretch]:
+    def stretches(self, states: np.ndarray, most: int | None = None, first: int = 0) -> Iterator[Stretch]:
         """Each is to be run before the next is asked for."""
-        filter, rows, low = self.filter, self.timeline.rows, 0
+        filter, rows, low = self.filter, self.timeline.rows, first
         most = most or max(1, self.tile_rows // len(states))
         affordable, variant = most if filter.has_fixed_cost else 1, filter.variant(states)
         while low < rows and not self.is_cancelled:
@@ -243,10 +250,7 @@ class Scan:
             is_finite = all(np.isfinite(x).all() for x in arguments.values())
             raise filter.error(failure, f"at {timeline.place(row if is_finite else origin, series)}", arguments)
         name = self.lineup.names[failure.sensor]
-        channel = next(each for each in self.lineup.wiring.channels if failure.sensor in each.numbers)
-        reading = failure.index - self.lineup.offsets(channel)[channel.numbers.index(failure.sensor)]
-        feed = timeline.feeds[name]
-        row = reading if feed.bounds is None else int(np.searchsorted(feed.bounds, reading, "right")) - 1
+        feed, (row, reading) = timeline.feeds[name], self.lineup.locate(failure.sensor, failure.index)
         where = timeline.place(row, series)
         where = f"at {where}" if feed.bounds is None else f"at reading {reading} of its stream ({where})"
         raise filter.error(

@@ -27,6 +27,7 @@ from .step import Step
 #   "record"                           what the backward tasks need of each row
 #   "sample"                           paths drawn on the way back
 #   "advance", "retrace"               only the state, going forward or back
+#   "sweep", "roll"                    the halves of a solver's pass. The first goes back, and needs no records
 #   "loglik"                           as "advance", but a breakdown gives NaN, and does not stop the other series
 BACKWARD = ("smooth", "sample", "retrace")
 RECORDING = ("record", "leap")

@@ -20,12 +20,18 @@ Reports = dict[str | None, tuple[Space, dict[str, np.ndarray]]]
 class Run:
     """A model as a method has read it for one timeline. It can run again on that timeline with rows added."""
 
+    start: np.ndarray | None = None  # a guess at the smoothed path, (S or 1, T, size), for a method that searches
+
     def __init__(self, filter: Filter) -> None:
         self.filter, self.traced = filter, filter.traced
 
     def estimate(self, timeline: Timeline, task: Task, after: Estimate | None = None) -> Estimate:
         """With `after`, start from its `final` states and not from the prior."""
         raise NotImplementedError
+
+    def converged(self, task: Task) -> np.ndarray | bool:
+        """Whether the estimate on the run's own timeline is at a minimum of the path's cost, by series or for all."""
+        return False
 
     def innovations(self, timeline: Timeline, gain: bool = False) -> Reports:
         """For each sensor, its space and (S, R, ...) arrays: expected, residual, cov, nis, accepted, and maybe gain."""
@@ -51,12 +57,5 @@ def by_row(scan: Scan, **given: np.ndarray) -> dict[str, np.ndarray]:
 
 def by_reading(scan: Scan) -> dict[str | None, np.ndarray]:
     """Run a scan, and return what its task keeps for each reading of each sensor, (S, R, size)."""
-    lineup, filter = scan.lineup, scan.filter
-    outputs: list[np.ndarray] = []
-    found: dict[str | None, np.ndarray] = {}
-    for channel in lineup.wiring.channels:
-        names, offsets = [lineup.names[number] for number in channel.numbers], lineup.offsets(channel)
-        outputs.append(np.zeros((scan.count, offsets[-1], filter.reading_output(scan.task, names[0])), filter.dtype))
-        found |= dict(zip(names, np.split(outputs[-1], offsets[1:-1], axis=1), strict=True))
-    scan.run(outputs)
-    return {name: found[name] for name in scan.timeline.feeds}
+    scan.run(outputs := scan.by_channel())
+    return scan.lineup.by_sensor(outputs)

@@ -25,7 +25,7 @@ def scan(context: Context, wiring: Wiring) -> None:
     for block, series in _each_series(p):
         step, stored = context.step(arrays.timeline.constants[series]), arrays.states[series]
         state = step.load(stored, stored)
-        if task in BACKWARD:
+        if task in (*BACKWARD, "sweep"):
             for k in p.loop(end - 1, first - 1, -1):
                 step.backward(state, ScanRow(arrays, block, series, k))
         else:

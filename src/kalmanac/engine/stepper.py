@@ -154,10 +154,10 @@ class CompiledStepper(Stepper):
         self.base.init(states, 0)
         return states[0]
 
-    def predict(self, state: np.ndarray, arguments: Given) -> np.ndarray:
+    def predict(self, state: np.ndarray, arguments: Given) -> Any:
         return self.call(MOTION, "predict", state, arguments)
 
-    def update(self, state: np.ndarray, sensor: str | None, reading: Reading, arguments: Given) -> np.ndarray:
+    def update(self, state: np.ndarray, sensor: str | None, reading: Reading, arguments: Given) -> Any:
         return self.call(self.names.index(sensor), "update", state, arguments, reading)
 
     def loglik(self, state: np.ndarray) -> float:

@@ -12,9 +12,9 @@ from ..compiler.graph import Node
 from ..compiler.program import Memory
 from ..engine.method import Gate
 from ..errors import DataError, ModelError, SlowModelWarning
+from ..methods.gaussian import GaussianMethod
 from ..methods.kalman.filter import KalmanFilter
 from ..methods.kalman.layout import StateLayout
-from ..methods.kalman.method import GaussianMethod
 from ..model.model import CLOCK, Model, require_model, title
 from ..model.space import Space
 from ..model.switching import Switching

@@ -8,26 +8,28 @@ from ..errors import ModelError
 from ..linalg.conditional import Conditional
 from ..linalg.factors import Factors
 from ..tracing.linearization import GaussianFunction
-from .kalman.method import GaussianMethod
+from .gaussian import GaussianMethod
 
 
 @dataclass(frozen=True)
 class Extended(GaussianMethod):
     """The exact Kalman filter on a linear model, and otherwise the extended one.
 
-    With more `iterations`, each update linearises the sensor again at its last estimate, which suits a sharp
-    sensor and a vague prediction.
+    By default the filter solves its recent readings again wherever one linearisation fails, and the smoother finds the
+    most probable path. `iterations=1` is the textbook filter and smoother. A larger number caps the steps that each
+    update takes, and the smoother's passes.
 
     >>> model = km.Model(km.Gaussian(1, std=1), None, lambda x: km.Gaussian(x**2, std=0.01))
-    >>> [km.filter(model, [4], method=km.Extended(iterations=k)).mean.round(2) for k in (1, 5)]
+    >>> [km.filter(model, [4], method=km.Extended(iterations=k)).mean.round(2) for k in (1, None)]
     [array([2.5]), array([2.])]
     """
 
-    iterations: int = 1
+    iterations: int | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.iterations, int | np.integer) or not 1 <= self.iterations <= 1000:
-            raise ModelError(f"iterations must be a whole number from 1 to 1000, not {self.iterations!r}")
+        count = self.iterations
+        if count is not None and not (isinstance(count, int | np.integer) and 1 <= count <= 1000):
+            raise ModelError(f"iterations must be a whole number from 1 to 1000, not {count!r}")
 
     def approximate(self, function: GaussianFunction, mean: np.ndarray, belief: Factors) -> Conditional:
         return function.linearize(mean, belief)

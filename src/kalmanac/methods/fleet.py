@@ -1,6 +1,7 @@
 """Many independent beliefs of one model, as rows of one array. Each operation is one compiled loop over the rows."""
 
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,9 @@ from ..model.model import Model, title
 from ..model.space import Space
 from ..tracing.function import TracedModel
 from .extended import Extended
+from .gaussian import GaussianMethod
 from .kalman import report
 from .kalman.filter import KalmanFilter
-from .kalman.method import GaussianMethod
 from .kalman.stepper import KalmanStepper
 
 Arguments = dict[str, np.ndarray]  # each has a leading axis: one row for all, or one for each reading
@@ -106,7 +107,9 @@ class Fleet:
 
     def __init__(self, model: Model, method: GaussianMethod) -> None:
         self.model, self.method, traced = model, method, TracedModel(model)
-        self.stepper, self.starter = KalmanStepper(traced, method, None), KalmanStepper(traced, _FROM_AFAR, None)
+        self.stepper, self.starter = (
+            KalmanStepper(traced, partial(KalmanFilter, traced, each, None)) for each in (method, _FROM_AFAR)
+        )
         self.layout, self.prior = self.stepper.layout, self.stepper.base.prior
         self._latest: tuple[Any, ...] = (None,)
         self._couple(None if model.constraints else self.layout.couplings(self.prior[None]))

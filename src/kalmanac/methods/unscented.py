@@ -15,7 +15,7 @@ from ..model.manifold import Circle
 from ..model.rotation import SO3
 from ..model.space import Space
 from ..tracing.linearization import GaussianFunction
-from .kalman.method import GaussianMethod
+from .gaussian import GaussianMethod
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Unscented(GaussianMethod):
 
     The covariance is built from central and second differences, each with a positive weight, so neither a singular
     covariance nor a negative centre weight can break it. Linear parts of a model are treated exactly.
+    Where the points cannot describe a function, the solver takes over as it does for `Extended`, unless `iterations=1`.
 
     >>> model = km.Model(km.Gaussian(0, var=1), None, lambda x: km.Gaussian(x, var=1))
     >>> km.filter(model, [2, 4], method=km.Unscented()).mean
@@ -33,10 +34,13 @@ class Unscented(GaussianMethod):
     alpha: float = 1.0
     beta: float = 0.0
     kappa: float = 0.0
+    iterations: int | None = None
 
     def __post_init__(self) -> None:
-        if not all(isinstance(x, Real) and math.isfinite(x) for x in astuple(self)) or self.alpha <= 0:
+        if not all(isinstance(x, Real) and math.isfinite(x) for x in astuple(self)[:3]) or self.alpha <= 0:
             raise ModelError(f"{self} needs a positive alpha, and a finite beta and kappa")
+        if self.iterations not in (None, 1):
+            raise ModelError(f"Unscented takes iterations=1 for the textbook filter, or none, not {self.iterations!r}")
 
     def require_size(self, dims: int) -> None:
         if dims + self.kappa <= 0:

@@ -110,6 +110,16 @@ class Trajectory:
         """The log-likelihood of the readings: a number, or one for each series."""
         return None if self._estimate.loglik is None else self._shaped(self._estimate.loglik)
 
+    @property
+    def converged(self) -> Any:
+        """Whether the smoother's search for the most probable path ended at a minimum: a bool, or one for each series.
+
+        It is False for a method that does not search, such as a filter.
+        """
+        source, timeline = self._source, self._timeline
+        found = np.broadcast_to(source.run.converged(source.task) if source else False, timeline.series)
+        return found.copy() if timeline.many else bool(found[0])
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name not in self._estimate.extras:
             return object.__getattribute__(self, name)

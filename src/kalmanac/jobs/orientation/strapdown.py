@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ... import api
+from ...methods.extended import Extended
 from ...model.gaussian import Gaussian
 from ...model.model import Model
 from ...model.rotation import Rotation
@@ -18,6 +19,7 @@ AGILITY = 1.0  # rad/s² that a gap may hide, and as much again for each rad/s
 NARROWEST = 4.0  # rad/s: just under the smallest usual range, 250°/s
 CLIPPING = 0.02  # s: a third too little, for a fifth of a second
 UNKNOWN = np.pi**2 / 3  # the variance of an angle that could be anything
+_ONE_PASS = Extended(iterations=1)  # these models start where the first readings point, and weigh readings themselves
 
 
 class _Pose(NamedTuple):
@@ -33,7 +35,8 @@ _GYRO = Model(Gaussian(_Pose(Rotation()), std=0), _turn, lambda pose: Gaussian(0
 
 def integrate(turns: np.ndarray) -> np.ndarray:
     """Quaternions (4, T) after each of these body-frame rotation vectors (T, 3). The first is not applied."""
-    return np.ascontiguousarray(api.filter(_GYRO, np.full(len(turns), np.nan), inputs={"turn": ahead(turns)}).mean.T)
+    path = api.filter(_GYRO, np.full(len(turns), np.nan), inputs={"turn": ahead(turns)}, method=_ONE_PASS)
+    return np.ascontiguousarray(path.mean.T)
 
 
 def matrices(quaternions: np.ndarray) -> np.ndarray:
@@ -133,7 +136,8 @@ class Steps:
             if rows.start:
                 for values in y.values():
                     values[0] = np.nan  # the prior already holds it
-            return verb(model, y, self.t[rows], inputs={name: values[rows] for name, values in inputs.items()})
+            given = {name: values[rows] for name, values in inputs.items()}
+            return verb(model, y, self.t[rows], inputs=given, method=_ONE_PASS)
 
         causal, parts = causal or self.causal, []
         for start in range(0, len(self.t), STRETCH):

@@ -149,6 +149,6 @@ def _smoothed(
         inputs["score"] = np.ones(len(span)) if scan.scores is None else scan.scores[source]
     own = Model(prior, model.motion, model.sensors[scan.sensor], constraints=model.constraints)
     timeless = model.stepwise and "t" not in arguments  # such a motion steps once a frame
-    path = smooth(own, readings, None if timeless else span, inputs=inputs, method=fleet.method)
+    path = smooth(own, readings, None if timeless else span, inputs=inputs, method=fleet.method.textbook())
     count, dims = len(span), prior.space.dims
     return _Part(span, np.full(count, id), path.mean.reshape(count, -1), path.cov.reshape(count, dims, dims), source)

@@ -11,8 +11,8 @@ import numpy as np
 
 from ...errors import DataError, ModelError
 from ...methods.fleet import Arguments, Fleet
+from ...methods.gaussian import GaussianMethod
 from ...methods.kalman.gate import gate_limits
-from ...methods.kalman.method import GaussianMethod
 from ...model.distribution import probability
 from ...model.model import CLOCK, Model, title
 from ...model.space import Space

@@ -22,7 +22,7 @@ from .model import Approximation, GaussianModel
 from .steady import WINDOW, is_mostly_regular, is_time_invariant
 
 WORTH_WATCHING = 4e5  # multiplications in a run, below which the steady state would not repay its compilation
-_PLAIN_TASKS = ("filter", "smooth", "loglik")
+_PLAIN_TASKS = ("filter", "smooth", "loglik", "advance")
 
 
 class KalmanFilter(GaussianModel):
@@ -42,7 +42,12 @@ class KalmanFilter(GaussianModel):
         for sensor in self.sensors.values():
             size += sensor.space.dims
         self.row_cost = (100 + n * n * size) * (1 + 3 * self.layout.modes)
-        if self.pool.opaque or self.constraints or method.iterations > 1 or (self.motions and self.motions[0].flows):
+        if (
+            self.pool.opaque
+            or self.constraints
+            or method.iterations not in (None, 1)
+            or (self.motions and self.motions[0].flows)
+        ):
             self.has_fixed_cost = False
 
     def keeping(self, summary: report.Summary) -> Self:
@@ -119,3 +124,12 @@ class KalmanFilter(GaussianModel):
             key,
             lambda: KalmanKernels(self, lanes, groups, may_settle, self._is_selective),
         )
+
+
+def is_curved(filter: KalmanFilter) -> bool:
+    """Whether the motion or a sensor is other than linear."""
+
+    def find() -> bool:
+        return not all(all(each.straight()) for each in (*filter.motions, *filter.sensors.values()))
+
+    return kept((is_curved, filter.pool.key, len(filter.constraints)), find)

@@ -1,7 +1,7 @@
-"""Where to linearise a curved sensor while part of the state is unknown.
+"""Where to linearise a curved sensor, found by Gauss-Newton steps that are halved until they pay.
 
 The mean of an unknown part means nothing, so it is free to move. It goes to where the reading fits best, by the
-shortest way, in Gauss-Newton steps that are halved until they pay.
+shortest way. With `iterations`, the rest of the state takes so many steps too.
 """
 
 import math
@@ -9,16 +9,16 @@ from functools import reduce
 
 import numpy as np
 
-from ...compiler.graph import both, either, select, total
+from ...compiler.graph import Value, both, either, select, total
 from ...compiler.variables import Variables
 from ...linalg.factors import apply, finite_part
-from ...linalg.workspace import choose
+from ...linalg.workspace import Vector, Workspace, choose
 from ...tracing.linearization import GaussianFunction
 from . import equations
 from .carry import KalmanState, Tier
 from .equations import Belief
 from .model import Approximation
-from .observation import Observation, observe
+from .observation import Observation, observe, squared_length
 
 MOST_TRIALS = 300
 SHORTEST = 1e-12  # of a full step
@@ -34,7 +34,8 @@ def diffuse_gauss_newton(tier: Tier, sensor: GaussianFunction, belief: Belief, r
     weights, known = ws.values(belief.weights), finite_part(ws, belief.weights)
     unknown = [weight == math.inf for weight in weights]
     vast = (1 + total(ws.values(known))) / ws.epsilon**2  # equal for all, so that the way is the shortest
-    vague = ws.given([select(flat, vast, weight) for flat, weight in zip(unknown, weights, strict=True)])
+    known = _all_but_fixed(ws, belief)
+    vague = ws.given([select(flat, vast, weight) for flat, weight in zip(unknown, ws.values(known), strict=True)])
     z, stride, length = Variables(p, [0.0] * n), Variables(p, [0.0] * n), p.variable(1.0)
     least, promised, going = p.variable(math.inf), p.variable(0.0), p.variable(reduce(either, unknown))
     for _ in p.repeat(MOST_TRIALS, lambda: going.value):
@@ -52,6 +53,11 @@ def diffuse_gauss_newton(tier: Tier, sensor: GaussianFunction, belief: Belief, r
     return choose(promised.value < 1, z.value, np.full(n, 0.0, object))
 
 
+def _all_but_fixed(ws: Workspace, belief: Belief) -> Vector:
+    """Weights under which a misfit is measured by the sensor's noise, if it has any, and so alike at every place."""
+    return ws.given(ws.values(finite_part(ws, belief.weights)) * 1e-9)
+
+
 def observe_iterated(
     state: KalmanState, method: Approximation, sensor: GaussianFunction, reading: np.ndarray, is_whole: bool
 ) -> Observation:
@@ -61,17 +67,30 @@ def observe_iterated(
         z = diffuse_gauss_newton(tier, sensor, state.belief, reading)
         state.belief = equations.shift(ws, domain, state.belief, z)
     belief = state.belief
-    if method.iterations == 1:
+    if method.iterations in (None, 1):
         df, linear = sensor.df(belief.mean), method.approximate(sensor, belief.mean, belief.factors)
         return observe(ws, space, linear, belief.weights, reading, df, is_whole)
 
-    def about(z: np.ndarray) -> Observation:
+    def about(z: np.ndarray) -> tuple[Observation, Value]:
+        """And twice the cost there."""
         point = domain.plus(belief.mean, apply(ws, belief.columns, z))
-        linear = sensor.linearize(point, belief.factors)
-        moved = apply(ws, linear.slopes, z)
-        return observe(ws, space, linear, belief.weights, reading, sensor.df(point), is_whole, moved)
+        linear, own = sensor.linearize(point, belief.factors), ws.given(z)
+        misfit = observe(ws, space, linear, _all_but_fixed(ws, belief), reading, None, is_whole).nis(ws)
+        seen = observe(
+            ws, space, linear, belief.weights, reading, sensor.df(point), is_whole, apply(ws, linear.slopes, z)
+        )
+        return seen, misfit + squared_length(ws, own, belief.weights)
 
-    z = Variables(tier.program, [0.0] * domain.dims)
-    for _ in tier.program.loop(method.iterations - 1):
-        z.value = about(z.value).move(ws)
-    return about(z.value)
+    # The update takes a full step, so it is linearised at the last place from which one paid.
+    p = tier.program
+    anchor, place, stride = (Variables(p, [0.0] * domain.dims) for _ in range(3))
+    least, length, left = p.variable(math.inf), p.variable(1.0), p.variable(method.iterations + 1.0)
+    for _ in p.repeat(MOST_TRIALS + method.iterations, lambda: both(left.value > 0, length.value > SHORTEST)):
+        trial = place.value + length.value * stride.value
+        seen, cost = about(trial)
+        pays = cost <= least.value * (1 + ws.cancelled)
+        anchor.value = choose(both(pays, length.value == 1), place.value, anchor.value)
+        place.value, stride.value = choose(pays, trial, place.value), choose(pays, seen.move(ws) - trial, stride.value)
+        least.value, left.value = select(pays, cost, least.value), left.value - select(pays, 1.0, 0.0)
+        length.value = select(pays, 1.0, length.value / 2)
+    return about(anchor.value)[0]

@@ -40,13 +40,14 @@ class StateLayout:
             deviance=(),  # -2 loglik is this plus the log of the next
             mantissa=(),
             steady_step=(),  # the time step at which the covariance has stopped changing, or zero
-            watch=(2,),  # for a curved model: see `solver.watch`
+            watch=(4,),  # for a curved model: see `solver.watch`
             **(doubts if may_doubt else {}),
         )
         self.key = repr((space.key, sensors, modes, may_doubt))
         spans = self.fields.spans
         self.mean, self.weights, self.columns = spans["mean"], spans["weights"], spans["columns"]
         self.deviance, self.mantissa = spans["deviance"].start, spans["mantissa"].start
+        self.watch = spans["watch"]
         self.own = self.fields.size
         self.size = (1 + modes) * self.own + modes
         self.chances = slice(self.size - modes, self.size)

@@ -95,12 +95,12 @@ def observe(
         errors, present = residuals(space, reading, sensor.offset)
     if moved is not None:
         errors = [error + select(here, x, 0.0) for error, here, x in zip(errors, present, moved, strict=True)]
-    sensor, residual = _without_missing(ws, sensor, present, is_gaussian=df is None), ws.given(errors)
+    sensor, residual = without_missing(ws, sensor, present, is_gaussian=df is None), ws.given(errors)
     reversal = sensor.revert(ws, weights)
     return Observation(reading, present, residual, sensor, df, reversal, reversal.innovations(ws, residual))
 
 
-def _without_missing(ws: Workspace, sensor: Conditional, present: list[Value], is_gaussian: bool) -> Conditional:
+def without_missing(ws: Workspace, sensor: Conditional, present: list[Value], is_gaussian: bool) -> Conditional:
     """Zero the slopes of what is missing, and leave the noise of the rest as a triangle."""
     noise, gaps, slopes = sensor.noise, negate(reduce(both, present)), sensor.slopes
     is_present = ws.given([select(here, 1.0, 0.0) for here in present])

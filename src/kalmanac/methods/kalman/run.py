@@ -16,7 +16,7 @@ from ...errors import DataError, ModelError
 from ...timeline.timeline import Feed, Timeline
 from . import report
 from .estimate import GaussianEstimate, LargeEstimate
-from .filter import KalmanFilter
+from .filter import KalmanFilter, is_curved
 from .jumps import KalmanScan
 from .report import Summary
 
@@ -45,6 +45,9 @@ class KalmanRun(Run):
         scan = self.scan(self.filter.keeping(Summary()), timeline, task, starts)
         rerun = _Rerun(self, timeline, task, starts)
         return LargeEstimate(space, rerun, **by_row(scan), loglik=scan.loglik, final=scan.finals)
+
+    def converged(self, task: Task) -> np.ndarray | bool:
+        return task == "smooth" and not (self.filter.constraints or is_curved(self.filter))
 
     def innovations(self, timeline: Timeline, gain: bool = False) -> Reports:
         return self._reports(self.scan(self.filter, timeline, "gain" if gain else "innovations"))

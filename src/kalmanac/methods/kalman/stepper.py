@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,15 +11,13 @@ from ...compiler.program import Program
 from ...engine.calls import failing, single
 from ...engine.failure import MOTION
 from ...engine.filter import Context, Filter, Kernels
-from ...engine.method import Gate
-from ...engine.stepper import CompiledStepper, Given, Reading
+from ...engine.stepper import CompiledStepper, FilterMaker, Given, Reading
 from ...model.gaussian import Gaussian
 from ...model.space import Space
 from ...tracing.function import TracedModel
 from . import report
 from .constraints import ConstrainedStep
-from .filter import KalmanFilter
-from .model import Approximation
+from .filter import KalmanFilter, is_curved
 from .readout import belief_readout, mean_reader
 
 _MOST_FUSED = 5000  # multiplications. Beyond them, to save one call is not worth a second compilation
@@ -43,12 +40,17 @@ class KalmanStepper(CompiledStepper):
 
     base: KalmanFilter
 
-    def __init__(self, traced: TracedModel, method: Approximation, gate: Gate) -> None:
+    def __init__(self, traced: TracedModel, make_filter: FilterMaker) -> None:
         self.couplings: tuple[int, ...] | None = None
-        super().__init__(traced, partial(KalmanFilter, traced, method, gate))
+        super().__init__(traced, make_filter)
         self.layout = self.base.layout
         if self.has_all_functions and not self.model.constraints:
             self.couplings = self.shared_couplings(self.layout.couplings(self.base.prior[None]))
+
+    @property
+    def is_curved(self) -> bool:
+        """Whether any function that has been read so far is."""
+        return any(isinstance(each, KalmanFilter) and is_curved(each) for each in self.filters.values())
 
     def shared_couplings(self, couplings: tuple[int, ...]) -> tuple[int, ...] | None:
         """Those that the functions read so far can lead to from these. None if a call is too large to tell."""

@@ -1,30 +1,33 @@
 """What the Gaussian methods have in common. A new one need only write `approximate`."""
 
+from __future__ import annotations
+
+import copy
 from collections.abc import Sequence
 from functools import cached_property, partial
 
 import numpy as np
 
-from ...engine.method import Gate, Method, examples_of
-from ...engine.run import Run
-from ...engine.stepper import Stepper
-from ...errors import ModelError
-from ...linalg.conditional import Conditional
-from ...linalg.factors import Factors
-from ...model.model import Model
-from ...timeline.timeline import Timeline
-from ...tracing.function import TracedModel
-from ...tracing.linearization import GaussianFunction
-from .filter import KalmanFilter
-from .run import KalmanRun, logliks
-from .stepper import KalmanStepper
-from .switching_run import SwitchingRun
+from ..engine.method import Gate, Method, examples_of
+from ..engine.run import Run
+from ..engine.stepper import Stepper
+from ..errors import ModelError
+from ..linalg.conditional import Conditional
+from ..linalg.factors import Factors
+from ..model.model import Model
+from ..timeline.timeline import Timeline
+from ..tracing.function import TracedModel
+from ..tracing.linearization import GaussianFunction
+from .kalman.filter import KalmanFilter, is_curved
+from .kalman.run import KalmanRun, logliks
+from .kalman.stepper import KalmanStepper
+from .kalman.switching_run import SwitchingRun
 
 
 class GaussianMethod(Method):
     """A subclass shows all its settings in its `repr`."""
 
-    iterations = 1
+    iterations: int | None = None  # see `Extended`
 
     @cached_property
     def key(self) -> str:
@@ -34,6 +37,13 @@ class GaussianMethod(Method):
         """The function as linear in the belief's z, with Gaussian noise."""
         raise NotImplementedError
 
+    def textbook(self) -> GaussianMethod:
+        """With no solver, unless `iterations` asks for one."""
+        method = copy.copy(self)
+        vars(method).update(iterations=self.iterations or 1)
+        vars(method).pop("key", None)
+        return method
+
     def require_size(self, dims: int) -> None:
         """Raise if the settings do not suit a state of this size."""
 
@@ -41,10 +51,20 @@ class GaussianMethod(Method):
         filter = KalmanFilter(traced, self, gate, *examples_of(traced.model, timeline))
         if filter.layout.modes:
             return SwitchingRun(filter, timeline, partial(self.run, gate=gate))
-        return KalmanRun(filter, timeline)
+        if self.iterations == 1 or not (filter.constraints or is_curved(filter)):
+            return KalmanRun(filter, timeline)
+        from .solver.run import SolvedRun  # a linear model's first call need not import it
+
+        return SolvedRun(filter, timeline)
 
     def stepper(self, traced: TracedModel, gate: Gate) -> Stepper:
-        return KalmanStepper(traced, self, gate)
+        plain = KalmanStepper(traced, partial(KalmanFilter, traced, self, gate))
+        is_linear = plain.has_all_functions and not plain.is_curved
+        if self.iterations is not None or is_linear or plain.layout.modes:
+            return plain
+        from .solver.stepper import WatchedStepper
+
+        return WatchedStepper(traced, self, gate)
 
     def logliks(self, models: Sequence[Model], timeline: Timeline, gate: Gate) -> np.ndarray:
         filters, found = {}, np.full(len(models), np.nan)

@@ -1,0 +1,17 @@
+"""The most probable path of a nonlinear model, for the smoother and for a filter that starts from a vague belief.
+
+The unknowns are the start and the unit shocks w in x′ = f(x) ⊞ L w, and the cost is
+
+    J = ½ |start's misfit to the prior|² + ½ Σ |w|² + ½ Σ |whitened residual|²
+
+so the process noise is never inverted, and an unknown start costs nothing.
+
+| Module                    | Job                                                                                     |
+| ------------------------- | --------------------------------------------------------------------------------------- |
+| `sweep`, `rollout`        | The two halves of a Gauss-Newton pass, as steps of the engine's scan                    |
+| `problem`                 | One series: its cost, a weight for each reading, and a scale on each row's noise        |
+| `search`                  | Passes until the cost stops falling, and restarts while the path does not fit           |
+| `guided`                  | Covariances, from the ordinary filter and smoother linearised about the path            |
+| `watch`, `window`         | When a filter's one linearisation fails, and solving its recent readings again          |
+| `filtering`, `smoothing`, `stepper` | `filter`, `smooth` and `Live` on those                                        |
+"""

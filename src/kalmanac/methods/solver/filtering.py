@@ -1,0 +1,122 @@
+"""A watched filter over a whole timeline. It runs compiled from one stop to the next."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ...engine.driver import Outputs, Scan, Stretch
+from ...engine.failure import MOTION, Failure
+from ...timeline.excerpt import Place, end_of, excerpt, place_of
+from ...timeline.timeline import Timeline
+from ..kalman import report
+from ..kalman.filter import KalmanFilter
+from .watch import FILTERED, IS_MUTED, Alarm, WatchedFilter
+from .window import Window, is_open
+
+
+class WatchedScan(Scan):
+    filter: WatchedFilter
+
+    def __init__(self, filter: KalmanFilter, timeline: Timeline, task: str, starts: np.ndarray | None = None) -> None:
+        super().__init__(WatchedFilter(filter), timeline, task, starts)
+        self.plain = filter
+
+    def run(self, outputs: Outputs = ()) -> None:
+        if self.task in report.TASKS:
+            outputs = [np.empty((self.count, self.timeline.rows, self.filter.space.size)), *outputs]
+        super().run(outputs)
+
+    def begin(self, block: slice) -> np.ndarray:
+        states = super().begin(block)
+        states[:, self.filter.layout.watch] = 0.0  # a window that another run left open has lost its readings
+        return states
+
+    def forward(self, block: slice, states: np.ndarray, outputs: Outputs) -> None:
+        """Many series go side by side, unless one of them stops."""
+        if self.count == 1:
+            SeriesRun(self, self, states, outputs).run()
+            return
+        start = states.copy()
+        try:
+            super().forward(block, states, outputs)
+        except Alarm:
+            states[:] = start
+            for i, series in enumerate(range(block.start, block.stop)):
+                own = excerpt(self.timeline, series, Place(0), end_of(self.timeline.rows - 1))
+                alone = Scan(self.filter, own, self.task, None if self.starts is None else start[i : i + 1])
+                SeriesRun(self, alone, states[i : i + 1], [x[i : i + 1] for x in outputs]).run()
+
+
+class SeriesRun:
+    """One series of a `parent` scan, of which `scan` is a scan on its own. It is the `Tape` of its windows."""
+
+    def __init__(self, parent: WatchedScan, scan: Scan, states: np.ndarray, outputs: Outputs) -> None:
+        self.parent, self.scan, self.states, self.outputs = parent, scan, states, outputs
+        self.filter, self.layout, self.timeline = parent.filter, parent.filter.layout, scan.timeline
+        self.by_row = list(self.filter.row_outputs(scan.task))
+        self.window: Window | None = None
+        self.opened = self.stopped = self.following = Place(0)
+        self.sensor: str | None = None
+
+    def run(self) -> None:
+        scan, low = self.scan, 0
+        while low < self.timeline.rows:
+            try:
+                for stretch in scan.stretches(self.states, first=low):
+                    scan.call(scan.task, slice(0, 1), self.states, stretch, self.outputs)
+                return
+            except Alarm as alarm:
+                low = self._answer(_place_of(scan, alarm.failure), alarm.failure)
+
+    def whole(self) -> tuple[KalmanFilter, Timeline, np.ndarray]:
+        part = excerpt(self.timeline, 0, self.opened, self.following)
+        means = self.outputs[self.by_row.index(FILTERED if FILTERED in self.by_row else "mean")]
+        return self.parent.plain, part, means[0, part.first_row : self.stopped.row]
+
+    def last(self) -> tuple[KalmanFilter, Timeline]:
+        return self.parent.plain, excerpt(self.timeline, 0, self.stopped, self.following)
+
+    def _answer(self, place: Place, failure: Failure) -> int:
+        """Deal with a stop, and with the rest of its row. Returns the row at which to go on."""
+        state = self.states[0]
+        while not self.parent.is_cancelled:
+            if self.window is None or not is_open(self.layout, state):
+                self.window, self.opened = Window.open(self.layout, state), place
+            if place.taken is None:
+                return place.row
+            before, self.sensor = self.states.copy(), self.scan.lineup.names[failure.sensor]
+            self.stopped, self.following = place, Place(place.row, place.taken + 1)
+            self.window, is_taken = self.window.answer(self.layout, state, failure.cause, self)
+            if is_taken and self.scan.task in report.TASKS:
+                before[0, self.layout.watch][IS_MUTED] = 1.0
+                self._part(before, place, self.following)
+            if (stop := self._part(self.states, self.following if is_taken else place, end_of(place.row))) is None:
+                return place.row + 1
+            place, failure = stop
+        return self.timeline.rows
+
+    def _part(self, states: np.ndarray, start: Place, stop: Place) -> tuple[Place, Failure] | None:
+        """Take some of the readings of a row that has been moved into. Returns where it stopped, if it did."""
+        part, task, found = excerpt(self.timeline, 0, start, stop), self.scan.task, None
+        scan = Scan(self.filter, part, task)
+        scan.kernels = self.scan.kernels
+        outputs = [x[:, start.row : start.row + 1] for x in self.outputs[: len(self.by_row)]]
+        if task == "predicted":  # which was written before the row's first reading
+            outputs[1:] = [x.copy() for x in outputs[1:]]
+        reports = scan.by_channel() if task in report.TASKS else []
+        try:
+            scan.call(task, slice(0, 1), states, Stretch(0, 1, self.filter.variant(states)), outputs + reports)
+        except Alarm as alarm:
+            found = Place(start.row, _place_of(scan, alarm.failure).taken), alarm.failure
+        if reports:
+            own, kept = scan.lineup.by_sensor(reports), self.scan.lineup.by_sensor(self.outputs[len(self.by_row) :])
+            for name, (first, taken) in part.spans.items():
+                kept[name][0, first + taken.start : first + taken.stop] = own[name][0, taken.start : taken.stop]
+        return found
+
+
+def _place_of(scan: Scan, failure: Failure) -> Place:
+    if failure.sensor == MOTION:
+        return Place(failure.index)
+    lineup = scan.lineup
+    return place_of(scan.timeline, lineup.names[failure.sensor], *lineup.locate(failure.sensor, failure.index))

@@ -1,0 +1,50 @@
+"""The Gaussian methods over whole timelines, with the solver."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ...engine.driver import Scan
+from ...engine.estimate import Estimate
+from ...engine.filter import BACKWARD
+from ...engine.run import Task
+from ...timeline.timeline import Timeline
+from ..kalman.filter import KalmanFilter, is_curved
+from ..kalman.run import KalmanRun
+from .filtering import WatchedScan
+from .smoothing import GuidedScan, Solution, solve, warn_of_misfit
+from .watch import FILTERED
+
+
+class SolvedRun(KalmanRun):
+    """It keeps the `solution` on its own timeline, from which the search sets out when rows are added."""
+
+    def __init__(self, filter: KalmanFilter, timeline: Timeline) -> None:
+        super().__init__(filter, timeline)
+        self.timeline, self.is_watched = timeline, filter.method.iterations is None and is_curved(filter)
+        self.solution: Solution | None = None
+
+    def scan(self, filter: KalmanFilter, timeline: Timeline, task: str, starts: np.ndarray | None = None) -> Scan:
+        if task in BACKWARD and not any(map(filter.may_doubt, filter.sensors)):
+            return GuidedScan(filter, timeline, task, self._solved(timeline))
+        if self.is_watched and task not in BACKWARD:
+            return WatchedScan(filter, timeline, task, starts)
+        return super().scan(filter, timeline, task, starts)
+
+    def estimate(self, timeline: Timeline, task: Task, after: Estimate | None = None) -> Estimate:
+        estimate = super().estimate(timeline, task, after)
+        estimate.extras.pop(FILTERED, None)
+        return estimate
+
+    def converged(self, task: Task) -> np.ndarray | bool:
+        return self.solution.converged if task == "smooth" and self.solution else False
+
+    def _solved(self, timeline: Timeline) -> Solution:
+        if self.solution is None:
+            self.solution = solve(self.filter, self.timeline, self.start)
+            warn_of_misfit(self.solution.minima, timeline.many)
+        if timeline is self.timeline:
+            return self.solution
+        old, new, states = self.timeline.t, timeline.t, self.solution.states
+        rows = [np.searchsorted(old[s % len(old)], new[s % len(new)], "right") for s in range(len(states))]
+        return solve(self.filter, timeline, states[np.arange(len(states))[:, None], rows])

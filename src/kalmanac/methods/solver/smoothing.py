@@ -1,0 +1,108 @@
+"""`smooth` by the solver: each series' most probable path, and then the covariances about it."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ...engine.driver import Outputs, Scan, Stretch
+from ...engine.run import by_row
+from ...errors import MisfitWarning, ModelError
+from ...timeline.timeline import Timeline
+from ...tracing.untraced import user_level
+from ..kalman.filter import KalmanFilter
+from .filtering import WatchedScan
+from .guided import GuidedFilter, guidance
+from .passes import PassFilter
+from .problem import Path, Problem
+from .search import MOST_PASSES, Minimum, search
+from .watch import FILTERED
+
+MISFIT = 4.0  # times the stated variances, past which a path is said not to fit
+
+
+class Solution(NamedTuple):
+    """Each array leads with an axis of series."""
+
+    states: np.ndarray  # the start, and then each row
+    scales: np.ndarray
+    weights: list[np.ndarray]  # of each channel's readings
+    minima: list[Minimum]
+    loglik: np.ndarray  # the filter's
+
+    @property
+    def converged(self) -> np.ndarray:
+        return np.array([each.converged for each in self.minima])
+
+
+def solve(filter: KalmanFilter, timeline: Timeline, start: np.ndarray | None = None) -> Solution:
+    """`start` is a guess at each row, (S or 1, T, size), which is tried before the filter's own path."""
+    trace = WatchedScan(filter, timeline, "advance")
+    filtered, count = by_row(trace)[FILTERED], trace.count
+    scan, found = Scan(PassFilter(filter), timeline, "sweep"), []
+    states, scales = np.empty((count, timeline.rows + 1, filter.space.size)), np.empty((count, timeline.rows))
+    weights = [np.empty(each.shape[:2]) for each in scan.by_channel()]
+    for series in range(count):
+        problem = Problem(scan, series, filter.prior)
+        problem.scale_by(filtered[series], filter.prior if trace.finals is None else trace.finals[series])
+        paths = [filtered[series]] if start is None else [start[series % len(start)], filtered[series]]
+        found.append(
+            best := search(problem, _guesses(problem, paths), most_passes=filter.method.iterations or 10 * MOST_PASSES)
+        )
+        if best.path.cost == np.inf:
+            raise ModelError(_NO_PATH.format(f" for series {series}" * timeline.many))
+        states[series], scales[series] = best.path.states, problem.scales
+        for kept, own in zip(weights, problem.weights_at(best.path), strict=True):
+            kept[series] = own
+    return Solution(states, scales, weights, found, trace.loglik)
+
+
+_NO_PATH = (
+    "no path{} keeps the model's functions finite: look for a division by zero, or a root or logarithm of a negative "
+    "number, or pass start= with a path on which they are"
+)
+
+
+def _guesses(problem: Problem, paths: list[np.ndarray]) -> Iterator[Path]:
+    for rows in paths:
+        yield problem.guess(np.concatenate([rows[:1], rows]))
+
+
+def warn_of_misfit(found: list[Minimum], is_many: bool) -> None:
+    if not (bad := [series for series, each in enumerate(found) if not each.fits(MISFIT)]):
+        return
+    worst = max(bad, key=lambda series: found[series].misfit)
+    which = f" in {len(bad)} of {len(found)} series (worst in series {worst})" if is_many else ""
+    warnings.warn(
+        f"the best path found does not fit the readings{which}: its errors are {found[worst].misfit ** 0.5:.3g} times "
+        "the size that the model's noise allows, so the std is too small and the path may be wrong. Check the noise "
+        "and the units (path.diagnose() says which sensor), look for outliers (gate= or StudentT), or pass a better "
+        "guess as start=",
+        MisfitWarning,
+        stacklevel=user_level(),
+    )
+
+
+class GuidedScan(Scan):
+    """The ordinary smoother's passes, about a solution."""
+
+    def __init__(self, filter: KalmanFilter, timeline: Timeline, task: str, solution: Solution) -> None:
+        super().__init__(GuidedFilter(filter), timeline, task)
+        self.solution = solution
+
+    def run(self, outputs: Outputs = ()) -> None:
+        super().run(outputs)
+        self.loglik = self.solution.loglik
+
+    def smooth(self, block: slice, states: np.ndarray, outputs: Outputs) -> None:
+        path, scales, weights, *_ = self.solution
+        guide = guidance(path[block], scales[block], [each[block] for each in weights])
+
+        def again(states: np.ndarray, stretch: Stretch) -> None:
+            self.call("record", block, states, stretch, guide)
+
+        for _ in self.backward(block, states, self.record(block, states, self.room(outputs), guide), outputs, again):
+            pass

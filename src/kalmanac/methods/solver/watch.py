@@ -1,0 +1,186 @@
+"""A filter that watches for where one linearisation is not enough, and stops there for the solver.
+
+A function *bends* if, at points that the belief finds likely, it misses its linear prediction by a good part of what
+can be told apart. The state's `watch` says when to look next, and whether a window of readings is open.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from ...compiler.graph import Value, both, call, divide, either, maximum, minimum, negate, select, total
+from ...compiler.program import View
+from ...engine.failure import FIRST_OWN_CAUSE, Fail, Failure
+from ...engine.fields import Shape
+from ...engine.step import MotionCall, Row, SensorCall, Step
+from ...linalg.conditional import Conditional, whiten
+from ...linalg.factors import Factors, apply, variances
+from ...linalg.workspace import Vector
+from ...tracing.linearization import GaussianFunction, moving_dims
+from ..kalman.carry import KalmanState
+from ..kalman.equations import Belief
+from ..kalman.filter import KalmanFilter
+from ..kalman.observation import Observation, squared_length
+from ..kalman.step import KalmanStep
+
+# The entries of the watch. With no window, the first two count down to the next look. In one, they count down to its
+# end and to its next solve, and the third is by how much its variances may be too small. The fourth lets a reading by.
+MOVES_LEFT, READINGS_LEFT, TOLERANCE, IS_MUTED = range(4)
+# Why it stopped: to open a window, for a reading that its update would not fit, or to solve a window again.
+BENT, MISSED, DUE = range(FIRST_OWN_CAUSE, FIRST_OWN_CAUSE + 3)
+
+FILTERED = "filtered"  # each row's mean, from which a search sets out
+PERIOD = 31  # steps between looks. It is prime, so as not to fall in step with sensors that take turns
+INFORMATIVE = 30.0  # a reading that divides a variance by this much is always looked at
+BEND, MISS = 0.25, 1.0  # deviations: at a probe, and at the updated mean
+REACH = 1e3  # how far a look goes along what is unknown
+PROBES = 3
+
+
+class Alarm(Exception):
+    """The filter has stopped, and its state is that just before the step."""
+
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+class WatchedStep(KalmanStep):
+    def load(self, stored: View, target: View) -> KalmanState:
+        self.target = target
+        return super().load(stored, target)
+
+    def _stop(self, state: KalmanState, fail: Fail, condition: Value, cause: Value) -> None:
+        with self.program.when(condition):
+            if self.program.lanes == 1:
+                self.store(state, self.target)
+            fail(True, cause if self.program.lanes == 1 else BENT)
+
+    def predict(self, state: KalmanState, call: MotionCall) -> None:
+        left, _, tolerance, _ = state.watch.variables
+        with self.program.when(left.value <= 0):
+            motion = self.bound.function(self.model.motions[0], call.arguments)
+            if not all(motion.traced.straight()):
+                with self.program.when(tolerance.value == 0):
+                    part, belief = motion.restricted(moving_dims(motion.traced)), state.belief
+                    linear = self.linearize_motion(state, part, belief)
+                    self._stop(state, call.fail, self._motion_bends(part, belief, linear), BENT)
+            left.value, tolerance.value = float(PERIOD), 0.0  # which closes a window that has grown too long
+        left.value -= 1
+        super().predict(state, call)
+
+    def _motion_bends(self, motion: GaussianFunction, belief: Belief, linear: Conditional) -> Value:
+        """A miss is repeated at every step, so it is set against how fast the step changes and renews the belief."""
+        ws = self.ws
+        noise = sum(ws.values(_variances(ws, each)) for each in (linear.noise, *linear.extra))
+        spread = ws.values(variances(ws, Factors(linear.slopes, self._capped(belief.weights)))) + noise
+        scales = np.array([select(x > 0, divide(1.0, x), 0.0) for x in spread], object)
+        renewal, bends = reduce(maximum, noise * scales), self.program.variable(False)
+        for _, z in self._probes(belief, PROBES + 1, first=1):
+            shift, change, miss = self._look(motion, belief, linear, z)
+            rate = change - shift[: len(change)]
+            allowed = BEND * (call("sqrt", total(rate * rate * scales)) + renewal) + 1e-9
+            bends.value |= negate(total(miss * miss * scales) <= allowed * allowed)
+        return bends.value
+
+    def observe(
+        self, state: KalmanState, sensor: GaussianFunction, reading: np.ndarray, call: SensorCall, is_whole: bool
+    ) -> Observation:
+        observation, ws, p = super().observe(state, sensor, reading, call, is_whole), self.ws, self.program
+        _, left, tolerance, is_muted = state.watch.variables
+        is_open, is_due, count = tolerance.value > 0, left.value <= 1, observation.count
+        limit, nis = count + 4.4 * np.sqrt(count) + 5.4, observation.nis(ws)  # the quantile of 0.999
+        is_surprise = nis > limit * maximum(tolerance.value, 1.0)
+        if all(sensor.traced.straight()):
+            self._stop(state, call.fail, both(is_open, either(is_due, is_surprise)) & (is_muted.value == 0), DUE)
+            left.value -= select(is_open, 1.0, 0.0)
+            is_muted.value = 0.0
+            return observation
+        pairs = zip(ws.values(observation.variances), ws.values(observation.sensor.noise.weights), strict=True)
+        is_informative = reduce(either, [whole > INFORMATIVE * noise for whole, noise in pairs])
+        with p.when(is_due | is_surprise | is_informative):
+            with p.when(is_muted.value == 0):
+                share = minimum(np.sqrt(limit / nis), 1.0) if self.model.may_doubt(call.sensor) else 1.0
+                bends, misses = self._sensor_bends(
+                    state, sensor, observation, share, select(is_open, 0, PROBES) if p.lanes == 1 else PROBES
+                )
+                misses |= bends & is_surprise
+                stops = misses | select(is_open, is_due | is_surprise, bends)
+                self._stop(state, call.fail, stops, select(misses, MISSED, select(is_open, DUE, BENT)))
+            left.value = select(is_open, left.value, PERIOD + 1.0)
+        left.value -= 1
+        is_muted.value = 0.0
+        return observation
+
+    def _sensor_bends(
+        self, state: KalmanState, sensor: GaussianFunction, observation: Observation, share: Value, probes: Value
+    ) -> tuple[Value, Value]:
+        """Whether it bends across the belief that a `share` of the update would leave, and misses at its mean."""
+        ws, belief, noise = self.ws, state.belief, observation.sensor.noise
+        pairs = zip(ws.values(noise.weights), ws.values(observation.variances), strict=True)
+        floors = ws.given([select(own > 0, own, 1e-6 * whole) for own, whole in pairs])
+        bends, misses = self.program.variable(False), self.program.variable(False)
+        for k, probe in self._probes(belief, probes + 1):
+            # Where the update would take a belief whose mean is the probe.
+            shifted = share * ws.values(observation.residual) - apply(ws, observation.sensor.slopes, probe)
+            move = observation.reversal.rotations.mean(observation.reversal.innovations(ws, ws.given(shifted)))
+            z = ws.given(ws.values(probe) + ws.values(move))
+            miss = self._look(sensor, belief, observation.sensor, z)[2]
+            miss = ws.given([select(here, x, 0.0) for here, x in zip(observation.present, miss, strict=True)])
+            size = squared_length(ws, whiten(ws, noise.columns, miss), floors)
+            bends.value |= negate(size <= BEND**2)
+            misses.value |= both(k == 0, negate(size <= MISS**2))
+        return bends.value, misses.value
+
+    def _capped(self, weights: Vector) -> Vector:
+        return self.ws.given([select(self.ws.unknown and x == math.inf, REACH**2, x) for x in self.ws.values(weights)])
+
+    def _probes(self, belief: Belief, end: Value, first: int = 0) -> Iterator[tuple[Value, Vector]]:
+        """The first z is zero. The rest are one deviation along every column, with signs from the column's number."""
+        ws, weights, z = self.ws, self._capped(belief.weights), self.ws.empty(self.tier.n)
+        for k in self.program.loop(first, end):
+            for j in ws.span(self.tier.n):
+                z[j] = select(k == 0, 0.0, select((k - 1 & j + 1) == 0, 1.0, -1.0) * call("sqrt", weights[j]))
+            yield k, z
+
+    def _look(
+        self, function: GaussianFunction, belief: Belief, linear: Conditional, z: Vector
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """How far z moves the state, how far that should move the function, and by how much the function misses."""
+        ws, traced = self.ws, function.traced
+        shift, change = apply(ws, belief.columns, z), apply(ws, linear.slopes, z)
+        miss = traced.space.minus(function.mean(traced.domain.plus(belief.mean, shift)), linear.offset) - change
+        return shift, change, np.where(traced.straight(), 0.0, miss)
+
+    def routes(self, state: KalmanState, row: Row) -> Iterator[Step[KalmanState]]:
+        yield from super().routes(state, row)
+        if FILTERED in row.out:
+            row.out[FILTERED].write(state.mean.value)
+
+
+def _variances(ws: Any, factors: Factors) -> Vector:
+    weights = ws.given(factors.weights)
+    return weights if factors.columns is None else variances(ws, Factors(factors.columns, weights))
+
+
+class WatchedFilter(KalmanFilter):
+    """Whatever its task, it writes each row's filtered mean, from which a window's search sets out."""
+
+    own_steps = WatchedStep
+
+    def __init__(self, filter: KalmanFilter) -> None:
+        vars(self).update(vars(filter))
+
+    def row_outputs(self, task: str) -> dict[str, Shape]:
+        shapes = super().row_outputs(task)
+        return shapes if task == "filter" and not self.constraints else {FILTERED: (self.space.size,)} | shapes
+
+    def error(self, failure: Failure, where: str, arguments: dict[str, Any]) -> BaseException:
+        if failure.cause not in (BENT, MISSED, DUE):
+            return super().error(failure, where, arguments)
+        raised = self.pool.pending_error()  # a look may stray to where a function fails, which counts as a bend
+        return Alarm(failure) if raised is None or isinstance(raised, Exception) else raised

@@ -1,0 +1,122 @@
+"""A filter's recent readings, solved again as a whole.
+
+A window opens where the filter first bends. It is solved at 2, 4, 8… readings, and at any that surprises or bends, and
+each solution takes the filter's place. `filter` and `Live` differ only in where they keep its readings.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from ...engine.driver import Scan
+from ...errors import ModelError
+from ...timeline.timeline import Timeline
+from ..kalman.filter import KalmanFilter
+from ..kalman.layout import StateLayout
+from .guided import GuidedFilter, guidance
+from .passes import PassFilter
+from .problem import Problem
+from .search import Minimum, search
+from .watch import BENT, IS_MUTED, MISSED, MOVES_LEFT, PERIOD, READINGS_LEFT, TOLERANCE
+
+MOST_READINGS = 512
+MOST_MOVES = 8192
+MOST_WORK = 2e9  # multiplications, roughly, in one solve
+FEWEST_PASSES, MOST_PASSES = 10, 300  # in one solve, whatever its work
+CREDIT = 16  # rows that may be solved, for each one that has come
+GATED_DF = 8.0  # a gate's verdicts may be what went wrong, so here its sensor has heavy tails instead
+DOUBTED = 0.2  # a weight below which the newest reading is left to the filter's own judgement
+
+
+class Tape(Protocol):
+    """Readings up to and including the one that stopped the filter."""
+
+    sensor: str | None  # of that one
+
+    def whole(self) -> tuple[KalmanFilter, Timeline, np.ndarray]:
+        """The window's, with the filter's mean at each of its rows but the last."""
+
+    def last(self) -> tuple[KalmanFilter, Timeline]:
+        """That one alone."""
+
+
+@dataclass(frozen=True)
+class Window:
+    prior: np.ndarray  # the filter's state where it opened
+    path: np.ndarray  # its start, and its rows as far as they have been solved
+    due: int = 2  # readings at the next planned solve
+    spent: int = 0  # rows that have been solved
+
+    @staticmethod
+    def open(layout: StateLayout, state: np.ndarray) -> Window:
+        """It sets the state's watch, in place."""
+        watch = state[layout.watch]
+        watch[MOVES_LEFT] = max(16, min(MOST_MOVES, MOST_WORK // (FEWEST_PASSES * layout.space.dims**2)))
+        watch[READINGS_LEFT], watch[TOLERANCE] = 2, 1.0
+        return Window(state.copy(), state[None, layout.mean].copy())
+
+    def answer(self, layout: StateLayout, state: np.ndarray, cause: int, tape: Tape) -> tuple[Window, bool]:
+        """Change the state in place. Returns whether the reading has been taken: if not, the filter will let it by."""
+        watch, window, found = state[layout.watch], self, None
+        readings = self.due - int(watch[READINGS_LEFT]) + 1
+        is_planned, solved = readings >= self.due, len(self.path)
+        if is_planned or (cause != BENT and self.spent + solved <= CREDIT * (solved + CREDIT)):
+            filter, timeline, means = tape.whole()
+            guess = np.concatenate([self.path, means[solved - 1 :], state[None, layout.mean]])[: timeline.rows + 1]
+            found = _solve(filter, timeline, self.prior, guess, state, tape.sensor)
+            window = replace(self, path=found.path.states if found else guess, spent=self.spent + timeline.rows)
+            watch[TOLERANCE] = 1.0 if found is None or found.fits() else found.misfit
+        elif cause == MISSED:
+            found = _solve(*tape.last(), state.copy(), np.tile(state[layout.mean], (2, 1)), state, tape.sensor)
+        window = replace(window, due=2 * readings) if is_planned else window
+        watch[READINGS_LEFT], watch[IS_MUTED] = window.due - readings + (found is None), found is None
+        if readings >= MOST_READINGS:
+            watch[MOVES_LEFT], watch[READINGS_LEFT], watch[TOLERANCE] = PERIOD, PERIOD, 0.0
+        return window, found is not None
+
+
+def is_open(layout: StateLayout, state: np.ndarray) -> bool:
+    return state.item(layout.watch.start + TOLERANCE) > 0
+
+
+def _solve(
+    filter: KalmanFilter,
+    timeline: Timeline,
+    prior: np.ndarray,
+    guess: np.ndarray,
+    state: np.ndarray,
+    sensor: str | None,
+) -> Minimum | None:
+    """If a path is found that believes the last reading, the state becomes the belief at its end."""
+    layout, scan = filter.layout, Scan(PassFilter(filter), timeline, "sweep")
+    problem = Problem(scan, 0, prior)
+    problem.scale_by(guess, state)
+    problem.gated_df = GATED_DF
+    passes = min(max(int(MOST_WORK / (timeline.rows * scan.filter.row_cost)), FEWEST_PASSES), MOST_PASSES)
+    found = search(problem, [problem.guess(guess)], state[layout.watch][TOLERANCE], passes)
+    if found.path.cost == np.inf or (
+        any(map(filter.may_doubt, filter.sensors)) and _doubts_last(problem, found, sensor)
+    ):
+        return None
+    guided = Scan(GuidedFilter(filter), timeline, "advance", prior[None])
+    weights = [each[None] for each in problem.final_weights]
+    try:
+        guided.run(guidance(found.path.states[None], problem.scales[None], weights))
+    except ModelError:
+        return None
+    assert guided.finals is not None
+    state[: layout.columns.stop] = guided.finals[0, : layout.columns.stop]
+    state[layout.watch.stop : layout.own] = 0.0  # what a gate had doubted has been judged afresh
+    state[layout.mantissa] = guided.finals[0, layout.mantissa]
+    state[layout.deviance] = guided.finals[0, layout.deviance] + 2 * found.path.cost  # by Laplace's method
+    return found
+
+
+def _doubts_last(problem: Problem, found: Minimum, sensor: str | None) -> bool:
+    problem.sweep(found.path)
+    lineup = problem.scan.lineup
+    weights = lineup.by_sensor([each[None] for each in problem.final_weights])[sensor][0]
+    return bool(weights[lineup.timeline.feeds[sensor].span(problem.rows - 1)[-1]] < DOUBTED)
