@@ -113,7 +113,7 @@ class _Entry:
         self.require(f"icmp ne i32 {is_tuple}, 0")
 
     def reserve_scratch(self) -> None:
-        self.lines.append(f"%heap = call ptr @PyMem_RawCalloc(i64 {self.printer.scratch_size + 8}, i64 8)")
+        self.lines += self.printer.scratch.take()
         self.require("icmp ne ptr %heap, null", otherwise="exhausted")
         gap = self.let(f"and i64 {self.let('sub i64 0, ' + self.let('ptrtoint ptr %heap to i64'))}, 63")
         self.lines.append(f"%scratch = getelementptr i8, ptr %heap, i64 {gap}")
@@ -173,8 +173,8 @@ def module(program: Program) -> tuple[str, list[object]]:
         *["%thread = call ptr @PyEval_SaveThread()"] * program.releases_gil,
         *[f"store i64 {_FINISHED}, ptr %code", *entry.printer.body(), "br label %done", "done:"],
         *["call void @PyEval_RestoreThread(ptr %thread)"] * program.releases_gil,
-        *["call void @PyMem_RawFree(ptr %heap)"] * bool(program.scratches),
         *["%status = load i64, ptr %code", f"%finished = icmp eq i64 %status, {_FINISHED}"],
+        *entry.printer.scratch.give_back(),
         *["br i1 %finished, label %succeed, label %stopped", "succeed:", "ret ptr %made"],
         *["abandoned:", "call void @Py_DecRef(ptr %made)", "br label %raised", "raised:", "ret ptr null"],
     ]
@@ -183,4 +183,6 @@ def module(program: Program) -> tuple[str, list[object]]:
         lines += [f"%{label}.code = call ptr @PyLong_FromLongLong(i64 {code})", f"ret ptr %{label}.code"]
     declarations = ["declare " + signature.format(name) for name, signature in PYTHON_API.items()]
     lines += ["}", *(array.definition() for array in entry.arrays), NEW_ARRAY, *declarations]
-    return "\n".join([*lines, *sorted(entry.printer.declarations)]), [*entry.arrays, *program.tables.values()]
+    lines.append("declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)")
+    referred = [*entry.arrays, entry.printer.scratch, *program.tables.values()]
+    return "\n".join([*lines, *sorted(entry.printer.declarations)]), referred

@@ -1,13 +1,14 @@
 """Print a program's body as LLVM IR."""
 
 import struct
-from itertools import accumulate, groupby
+from itertools import groupby
 
 from .elementary import EXPANSIONS
 from .graph import BOOL, FLOAT, INT, Node, Oversized
 from .printer import Printer
 from .program import Memory, Program, Statement, Variable
 from .schedule import longest_first, needed, paired_divisions
+from .scratch import Scratch
 
 TYPES = {FLOAT: "double", INT: "i64", BOOL: "i1"}
 MOST_INSTRUCTIONS = 100_000  # LLVM takes more than in proportion
@@ -44,9 +45,7 @@ class LLVMPrinter(Printer):
         self.inlined = 0
         self.routines: set[str] = set()
         self.literals: dict[tuple[int, int], str] = {}
-        lines = accumulate((-(-int(memory.shape[0]) // 8) for memory in program.scratches), initial=0)
-        *starts, self.scratch_size = (8 * count for count in lines)  # each begins a cache line
-        self.places = dict(zip(program.scratches, starts, strict=True))
+        self.scratch = Scratch(program)
 
     def body(self) -> list[str]:
         self.run(self.program.blocks[0])
@@ -173,8 +172,8 @@ class LLVMPrinter(Printer):
 
     def address(self, memory: Memory, start: Node, shift: int, lines: list[str] | None = None) -> str:
         pointer, lines = f"%{memory.name}", self.lines[-1] if lines is None else lines
-        if memory in self.places:  # from one base, which so takes one register
-            pointer, shift = "%scratch", shift + self.places[memory]
+        if memory in self.scratch.places:  # from one base, which so takes one register
+            pointer, shift = "%scratch", shift + self.scratch.places[memory]
         for offset in (self.name(start), str(shift)):
             if offset != "0":
                 pointer = self.assign(lines, f"getelementptr inbounds double, ptr {pointer}, i64 {offset}")
@@ -192,6 +191,27 @@ class LLVMPrinter(Printer):
 
     def print_store(self, node: Node, memory: Memory, start: Node, shift: int, width: int) -> None:
         self.write(f"store {self.typed(node, width)}, ptr {self.address(memory, start, shift)}, align 8")
+
+    def _first_lanes(self, count: Node, width: int) -> str:
+        """A mask, with its type."""
+        if width == 1:
+            return "<1 x i1> " + self.assign(self.lines[-1], f"bitcast i1 {self.name(count > 0)} to <1 x i1>")
+        lanes = ", ".join(f"i64 {i}" for i in range(width))
+        return f"<{width} x i1> " + self.assign(self.lines[-1], f"icmp sgt {self.typed(count, width)}, <{lanes}>")
+
+    def print_load_first(self, node: Node, memory: Memory, start: Node, shift: int, count: Node) -> None:
+        width, of = node.width, _type(FLOAT, node.width)
+        function, mask = f"{of} @llvm.masked.load.v{width}f64.p0", self._first_lanes(count, width)
+        self.declarations.add(f"declare {function}(ptr, i32, <{width} x i1>, {of})")
+        call = f"call {function}(ptr {self.address(memory, start, shift)}, i32 8, {mask}, {of} zeroinitializer)"
+        self.names[node.index] = self.assign(self.lines[-1], call)
+
+    def print_store_first(self, node: Node, memory: Memory, start: Node, shift: int, count: Node, width: int) -> None:
+        of, function = f"<{width} x double>", f"void @llvm.masked.store.v{width}f64.p0"
+        self.declarations.add(f"declare {function}({of}, ptr, i32, <{width} x i1>)")
+        value = self.assign(self.lines[-1], f"bitcast {self.typed(node, width)} to {of}")
+        mask = self._first_lanes(count, width)
+        self.write(f"call {function}({of} {value}, ptr {self.address(memory, start, shift)}, i32 8, {mask})")
 
     def print_prefetch(self, memory: Memory, start: Node, shift: int) -> None:
         self.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")

@@ -34,6 +34,7 @@ class Memory:
     kind: str = FLOAT
     writable: bool = True
     strides: list[Value] = field(default_factory=list)
+    may_last: bool = False  # whether scratch space may still hold what the last call left there
 
 
 class Lanes(tuple[Value, ...]):
@@ -103,6 +104,18 @@ class View:
             node = operand(lane(value, i) if len(self.starts) > 1 else value, self.memory.kind)
             assert node.width in (1, width)
             self.program.emit("store", node, self.memory, operand(start, INT), self.shift, width)
+
+    def load_first(self, count: Value, width: int) -> Value:
+        """As `load`, but only the first `count` neighbours need exist. The rest are zeros."""
+        program, (start,) = self.program, self.starts
+        node, operand = program.pinned(FLOAT, width), program.graph.operand
+        program.emit("load_first", node, self.memory, operand(start, INT), self.shift, operand(count, INT))
+        return node
+
+    def store_first(self, value: Value, count: Value, width: int) -> None:
+        operand, (start,) = self.program.graph.operand, self.starts
+        place = self.memory, operand(start, INT), self.shift
+        self.program.emit("store_first", operand(value), *place, operand(count, INT), width)
 
     def prefetch(self) -> None:
         """Start to bring the first element's cache line near, and do not wait for it."""
@@ -239,9 +252,9 @@ class Program:
         self.results.append(Memory(f"result{len(self.results)}", shape))
         return View(self, self.results[-1], shape, _packed(shape))
 
-    def scratch(self, *shape: int, kind: str = FLOAT) -> View:
-        """Working memory, zero at the start of each call."""
-        self.scratches.append(Memory(f"work{len(self.scratches)}", (math.prod(shape),), kind))
+    def scratch(self, *shape: int, kind: str = FLOAT, may_last: bool = False) -> View:
+        """Working memory, zero at the start of each call, or if it `may_last` only of the first."""
+        self.scratches.append(Memory(f"work{len(self.scratches)}", (math.prod(shape),), kind, may_last=may_last))
         return View(self, self.scratches[-1], shape, _packed(shape))
 
     def table(self, numbers: np.ndarray) -> View:

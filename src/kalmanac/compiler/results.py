@@ -1,7 +1,8 @@
 """The arrays that generated code returns.
 
-NumPy takes longer to make and free a small array than a filter takes to fill it. So, as `zip` does with its tuple, the
-code keeps its last results, and fills one again if nothing else refers to it and it is just as it was made.
+NumPy takes longer to make and free a small array than a filter takes to fill it, and a large one's fresh pages are
+slow to touch. So, as `zip` does with its tuple, the code keeps its last results, and fills one again if nothing else
+refers to it and it is just as it was made.
 """
 
 import math
@@ -11,7 +12,7 @@ import numpy as np
 from . import abi
 
 NEW_ARRAY = "declare ptr @kalmanac_new_array(ptr, i32, ptr, i32, ptr, ptr, i32, i32, ptr)"
-_MOST_REUSED = 512  # numbers in an array
+_MOST_REUSED = 1 << 21  # numbers in an array
 
 
 def pointer(x: object) -> str:

@@ -6,7 +6,8 @@ grow with n where unrolling takes n³.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from functools import reduce
 from typing import Any
@@ -31,68 +32,18 @@ from ..compiler.graph import (
 )
 from ..compiler.program import Program, View
 from ..compiler.tape import tabulate
+from .blocks import BareTriangle, Block
 from .workspace import Matrix, Product, Vector, Workspace
 
 # By lanes: a tile's rows, and its SIMD values across in a product and in rotations. Each all but fills the registers,
 # but with eight lanes a wider one would waste more on a triangle's edge. One lane is a microcontroller's: least code.
 TILES = {1: (1, 3, 0), 2: (4, 3, 2), 4: (4, 3, 2), 8: (8, 1, 1)}
+BAND = 4  # rows of a triangle that are swept together
 LINES_AHEAD = 3  # of cache, fetched at each tile of a product. A step's tiles then cover its result
 FEWEST_TABULATED = 300  # numbers that a function reads
 MOST_COMPILED = 8000  # nodes
+FEWEST_LASTING = 1 << 13  # numbers in a matrix that a brief call does not clear
 WIDTH_BUDGET = 200  # a triangular loop is compiled at up to five widths, and at fewer once they would sum past this
-
-
-class Block:
-    """A matrix or a vector in memory, indexed like an array."""
-
-    def __init__(self, workspace: Looped, view: View, shape: tuple[int, ...]) -> None:
-        self.workspace, self.view, self.shape = workspace, view, shape
-        self.settled: int | None = None  # if it was `given`, the depth of the block in which it is last written
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def _window(self, index: tuple[slice, ...]) -> Block:
-        ranges = [range(length)[part] for length, part in zip(self.shape, index, strict=False)]
-        return self.part([part.start for part in ranges], (*map(len, ranges), *self.shape[len(index) :]))
-
-    def part(self, corner: Sequence[Value], shape: tuple[int, ...]) -> Block:
-        first = self.view.at(*corner)
-        view = View(first.program, first.memory, shape, self.view.strides, first.starts, first.shift)
-        return Block(self.workspace, view, shape)
-
-    def _chunks(self, index: tuple[Any, ...]) -> list[View]:
-        places = range(self.shape[-1])[index[-1]][:: self.workspace.chunk]
-        return [self.view.at(*index[:-1], place) for place in places]
-
-    def __getitem__(self, index: Any) -> Any:
-        index = index if type(index) is tuple else (index,)
-        if len(self.shape) == 2 and isinstance(index[0], slice):
-            return self._window(index)
-        if isinstance(index[-1], slice):
-            return np.array([place.load(self.workspace.chunk) for place in self._chunks(index)], object)
-        return (
-            self.view[index]
-            if len(index) == len(self.shape)
-            else Block(self.workspace, self.view.at(*index), self.shape[1:])
-        )
-
-    def __setitem__(self, index: Any, values: Any) -> None:
-        index = index if type(index) is tuple else (index,)
-        if len(self.shape) == 2 and isinstance(index[0], slice):
-            window = self._window(index)
-            for j in self.workspace.span(len(window)):
-                window[j, :] = values[j, :] if isinstance(values, Block) else values
-        elif isinstance(index[-1], slice):
-            places = self._chunks(index)
-            for place, value in zip(places, np.broadcast_to(values, len(places)), strict=True):
-                place.store(value, self.workspace.chunk)
-        else:
-            self.view[index] = values
-
-
-def _memory(matrix: Block | View) -> View:
-    return matrix.view if isinstance(matrix, Block) else matrix
 
 
 class _Registers:
@@ -140,6 +91,7 @@ class Looped(Workspace):
         self.program, self.chunk, self.scales_gains = program, chunk, chunk > 1 and not unknown
         program.row_lanes = chunk
         self.height, self.product_chunks, self.panel_chunks = TILES[chunk]
+        self.is_brief = False  # whether a call is one step, which may take less time than to clear its memory
         self.coming: tuple[View, Any, list[Any]] | None = None  # memory, how far it is fetched, and in which loop
 
     def empty(self, *shape: int) -> Block:
@@ -147,36 +99,40 @@ class Looped(Workspace):
         length = -(-self.padded(shape[-1]) // self.height) * self.height
         if spare and self.chunk > 1 and length >= 32:  # an odd number of cache lines, so that rows do not collide
             length = (-(-length // 8) | 1) * 8
-        return Block(self, self.program.scratch(*spare, length), shape)
+        may_last = self.is_brief and math.prod(spare) * length >= FEWEST_LASTING
+        return Block(self, self.program.scratch(*spare, length, may_last=may_last), shape)
 
     def zeros(self, *shape: int) -> Matrix:
         block = self.empty(*shape)
-        if len(self.program.blocks) > 1:  # or else this runs once, on fresh memory
+        if len(self.program.blocks) > 1 or block.view.memory.may_last:  # or else it is fresh
             block[:] = 0.0
         return block
 
+    def _block(self, matrix: Block | View) -> Block:
+        return matrix if isinstance(matrix, Block) else Block(self, matrix, matrix.shape)
+
     def place(self, source: Matrix, target: Matrix) -> None:
         height, width = source.shape
-        source, target = map(_memory, (source, target))
+        source, target = map(self._block, (source, target))
         whole = width - width % self.chunk
         for j in self.span(height):
             for left in self.program.loop(0, whole, self.chunk) if whole else ():
-                target.at(j, left).store(source.at(j, left).load(self.chunk), self.chunk)
+                target.store((j, left), source.load((j, left), self.chunk), self.chunk)
             if whole < width:
-                target.at(j, whole).store(source.at(j, whole).load(width - whole), width - whole)
+                target.store((j, whole), source.load((j, whole), width - whole), width - whole)
 
     def copy_triangle(self, source: View | Block, target: View | Block) -> None:
         """The entries below the diagonal, and no others."""
         p, n, chunk = self.program, source.shape[0], self.chunk
-        source, target = map(_memory, (source, target))
-        for j in p.loop(min(n, chunk)) if chunk > 1 else ():
-            for i in p.loop(j):
-                target[j, i] = source[j, i]
-        for j in p.loop(chunk, n):
-            for i in p.loop(0, j + 1 - chunk, chunk):
+        source, target = (self._block(each).below_diagonal().view for each in (source, target))
+        if (source.memory, source.shift) == (target.memory, target.shift):
+            return
+        for j in p.loop(n):
+            whole = j & -chunk if chunk > 1 else j
+            for i in p.loop(0, whole, chunk):
                 target.at(j, i).store(source.at(j, i).load(chunk), chunk)
             if chunk > 1:
-                target.at(j, j - chunk).store(source.at(j, j - chunk).load(chunk), chunk)
+                target.at(j, whole).store_first(source.at(j, whole).load_first(j - whole, chunk), j - whole, chunk)
 
     def given(self, values: Any) -> Matrix:
         """Each entry is stored as seldom as it can change. `values` may also be a `View` that never does."""
@@ -285,6 +241,22 @@ class Looped(Workspace):
             yield list(reversed(range(whole, stop)))
         for low in self.program.loop(whole - height, start - 1, -height) if whole else ():
             yield [low + i for i in reversed(range(height))]
+
+    def bands(self, first: Value, end: Value) -> Iterator[list[Value]]:
+        """The same range as `span`, in groups of rows that are worked on at once."""
+        rest = end - ((end - first) & (BAND - 1))
+        for top in self.program.loop(first, rest, BAND):
+            yield [top + i for i in range(BAND)]
+        for j in self.program.loop(rest, end):
+            yield [j]
+
+    def across(self, triangle: Block, band: list[Value]) -> Iterator[tuple[Block, Value]]:
+        """The start of each SIMD value in some rows of a triangle, and the quickest way to reach it."""
+        edge = band[0] & -self.chunk if isinstance(triangle, BareTriangle) else 0
+        for left in self.program.loop(0, edge, self.chunk) if type(edge) is Node else ():
+            yield triangle.below_diagonal(), left
+        for left in self.program.loop(edge, band[-1] + 1, self.chunk):
+            yield triangle, left
 
     def trimmed(self, n: int, idle: Callable[[Value], Value]) -> tuple[Value, Value]:
         p, first, end = self.program, self.cell(0), self.cell(n)

@@ -8,6 +8,8 @@ import math
 from functools import reduce
 from itertools import chain
 
+import numpy as np
+
 from ..compiler.graph import (
     INT,
     Node,
@@ -22,10 +24,13 @@ from ..compiler.graph import (
     nonzero,
     select,
 )
+from .blocks import Block
 from .factors import Factors
+from .looped import Looped
 from .workspace import Matrix, Vector, Workspace
 
 _INVERTIBLE = 1e-200  # a smaller pivot's inverse could overflow what it multiplies
+FEW_PIVOTS, LONG_ROWS = 3, 48
 
 
 def rotate(pivot: Value, weight: Value, x: Value, floor: Value = 0.0, unknown: bool = False) -> tuple[Value, ...]:
@@ -133,10 +138,36 @@ class Rotations:
         """Turn further rows of the folded columns, in place. Returns those rows of the triangle's columns."""
         ws, size = self.ws, columns.shape[1]
         gains = ws.zeros(self.pivots, size)
+        if triangular and isinstance(ws, Looped) and ws.chunk > 1 and self.pivots <= FEW_PIVOTS and size >= LONG_ROWS:
+            self._sweep(ws, columns, gains)
+            return gains
         for left, width in ws.panels(size):
             panel, its_gains = (ws.window(each, left, width) for each in (columns, gains))
             self.repeat(panel, its_gains, first_column=left if triangular else 0)
         return gains
+
+    def _sweep(self, ws: Looped, triangle: Block, gains: Block) -> None:
+        """Along the rows, in the order of memory. Too few pivots would leave a panel waiting on each of its sums."""
+        pivots, chunk = range(self.pivots)[::-1], ws.chunk
+        firsts, ends = zip(*map(self._turned, pivots), strict=True)
+        end = reduce(maximum, ends)
+        for band in ws.bands(minimum(reduce(minimum, firsts), end), end):
+            turns = [[self._rotation(i, k) for i in pivots] for k in band]
+            with ws.only_if(reduce(either, [(pull != 0) | (take != 0) for turn in turns for pull, _, take in turn])):
+                for rows, left in ws.across(triangle, band):
+                    running = [np.array([gains.load((i, left), chunk)], object) for i in pivots]
+                    columns = [np.array([rows.load((k, left), chunk)], object) for k in band]
+                    for k, column, turn in zip(band, columns, turns, strict=True):
+                        for place, rotation in enumerate(turn):
+                            column, running[place] = self._turn(column, running[place], *rotation)
+                        rows.store((k, left), column[0], chunk)
+                    for i, gain in zip(pivots, running, strict=True):
+                        gains.store((i, left), gain[0], chunk)
+        for i in ws.span(self.pivots):
+            gains[i, :] = self._closed(i, gains[i, :])
+
+    def _rotation(self, i: Value, k: Value) -> tuple[Value, Value, Value]:
+        return self.pulls[i, k], 1.0 if self.keeps is None else self.keeps[i, k], self.takes[i, k]
 
     def mean(self, innovations: Vector) -> Vector:
         """What `extend` would give for the identity, times the innovations: the rotations in reverse, on a vector."""

@@ -4,8 +4,9 @@ import math
 from functools import reduce
 
 from ..compiler.graph import Value, either, lane, negate, select, total
+from .blocks import Block
 from .factors import Factors
-from .looped import Block, Looped, RowList
+from .looped import Looped, RowList
 from .workspace import Matrix
 
 

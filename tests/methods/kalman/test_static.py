@@ -161,6 +161,31 @@ def test_a_landmark_named_by_index_or_by_a_mask_gives_the_same_live():
     assert_allclose(by_index.belief.cov, by_mask.belief.cov, atol=1e-10)
 
 
+@pytest.mark.parametrize("method", [km.Extended(iterations=1), km.Unscented()])
+@pytest.mark.parametrize(("std", "gate"), [(0.3, None), (np.inf, None), (0.3, 0.6)])
+def test_a_large_live_filter_agrees_with_a_whole_run(method, std, gate):
+    model, y, inputs = slam(std, marks=24 if gate else 27)
+    live = km.Live(model, method=method, gate=gate)
+    for k, reading in enumerate(y):
+        if k:
+            live.predict(zero=0)
+        live.update(reading, which=inputs["which"][k])
+    last = km.filter(model, y, inputs=inputs, method=method, gate=gate)[-1]
+    assert_allclose(live.mean, last.mean, atol=1e-8)
+    assert_allclose(live.belief.cov, last.cov, atol=1e-8)
+
+
+def test_a_failed_call_leaves_nothing_behind_for_the_next():
+    system = oracle.random_system(0, 100, 4, steps=2, missing=0)
+    sensor = lambda x, s: km.Gaussian(np.sqrt(s) * (system.H @ x), cov=system.R)
+    live = km.Live(km.Model(km.Gaussian(system.x0, cov=system.P0), None, sensor))
+    live.update(system.y[0], s=1.0)
+    with pytest.raises(km.ModelError):
+        live.update(system.y[1], s=-1.0)
+    live.update(system.y[1], s=1.0)
+    assert_allclose(live.belief.cov, oracle.smoothed(replace(system, F=np.eye(100), Q=0 * system.Q)).cov[-1], atol=1e-9)
+
+
 class Body(NamedTuple):
     attitude: km.Rotation
     mounting: km.Rotation

@@ -14,6 +14,7 @@ import numpy as np
 from ...compiler.graph import Value, is_zero, select
 from ...compiler.program import Program, Variable, View
 from ...compiler.variables import Variables
+from ...linalg.blocks import BareTriangle
 from ...linalg.conditional import Conditional
 from ...linalg.factors import Factors, merge
 from ...linalg.looped import Looped
@@ -38,6 +39,7 @@ class Tier:
     ) -> None:
         self.program, self.n, self.groups, self.is_compact = program, n, groups, is_compact
         self.moving = n  # the leading states that the smoother follows from row to row: see `static`
+        self.works_in_target = False  # whether a single call turns the triangle where it is to be stored
         self.ws = Looped(program, chunk, diffuse, n) if groups is None else Workspace(object, diffuse)
 
     def entries(self, triangle: bool) -> Iterator[tuple[Value, Value]]:
@@ -141,9 +143,9 @@ class CarriedBelief:
         tier.copy_triangle(belief.columns, columns)
 
 
-def _read_belief(tier: Tier, mean: View, weights: View, columns: View) -> Belief:
-    ws = tier.ws
-    triangle, diagonal = ws.identity(tier.n), ws.zeros(tier.n)
+def _read_belief(tier: Tier, mean: View, weights: View, columns: View, home: View | None = None) -> Belief:
+    ws, diagonal = tier.ws, tier.ws.zeros(tier.n)
+    triangle = BareTriangle(ws, home) if home and isinstance(ws, Looped) else ws.identity(tier.n)
     tier.copy_triangle(columns, triangle)
     for j in ws.span(tier.n):
         diagonal[j] = weights[j]
@@ -186,7 +188,8 @@ class KalmanState(CarriedBelief):
 
     def __init__(self, tier: Tier, layout: StateLayout, stored: View, target: View, is_mode: bool = False) -> None:
         p, ws, fields = tier.program, tier.ws, layout.fields.views(stored)
-        super().__init__(tier, _read_belief(tier, *_belief_views(fields)))
+        home = layout.fields.views(target)["columns"] if tier.works_in_target else None
+        super().__init__(tier, _read_belief(tier, *_belief_views(fields), home))
         self.layout, self.is_in_place = layout, stored.memory is target.memory
         sums = fields["deviance"].load(), fields["mantissa"].load()
         self.likelihood = (NoLikelihood if tier.is_compact else LikelihoodSum)(p, ws, *sums)

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ...compiler import jit
+from ...compiler import jit, memory
 from ...compiler.cache import kept
 from ...engine.fields import Shape
 from ...engine.method import Gate
@@ -38,6 +38,8 @@ class KalmanFilter(GaussianModel):
     ) -> None:
         super().__init__(traced, method, gate, motion, sensors)
         self.prior = self.layout.pack(self.model.prior)
+        if self.prior.size >= memory.SMALLEST:  # fresh pages would take longer than a hundred steps
+            self.prior = memory.copy(self.prior)
         n = size = self.space.dims
         for sensor in self.sensors.values():
             size += sensor.space.dims

@@ -9,9 +9,12 @@ from functools import lru_cache
 from ...compiler import jit
 from ...compiler.graph import TooLarge
 from ...compiler.program import Program, View
+from ...engine.calls import single
 from ...engine.filter import BACKWARD, RECORDING, Context, Filter, Kernels, Writer
 from ...engine.step import Step
 from ...linalg.factors import merge
+from ...linalg.looped import Looped
+from ...linalg.rotations import FEW_PIVOTS, LONG_ROWS
 from ...tracing.linearization import moving_dims
 from ...tracing.restriction import leading
 from .carry import Coupled, KalmanState, Tier
@@ -84,6 +87,8 @@ class KalmanKernels(Kernels):
             if self.groups and not self.compiled:
                 program.graph.limit = UNROLL_BUDGET and UNROLL_BUDGET * (1 + bool(filter.layout.modes)) + own
             tier = Tier(program, n, self.groups, bool(variant), row_lanes(n))
+            if write is single and isinstance(tier.ws, Looped):
+                tier.ws.is_brief, tier.works_in_target = True, _takes_a_pass(filter)
             tier.moving = n if self.groups else self.moving
 
             def step(constants: View, tier: Tier = tier) -> Step[KalmanState]:
@@ -102,6 +107,15 @@ class KalmanKernels(Kernels):
             else:
                 self.record_size, program.graph.limit = size, math.inf
                 return program
+
+
+def _takes_a_pass(model: GaussianModel) -> bool:
+    """Whether each step is no more than a pass over a large triangle."""
+    n, functions = model.space.dims, [*model.motions, *model.sensors.values()]
+    if n < LONG_ROWS or model.constraints or model.layout.modes or any(each.matrix for each in functions):
+        return False
+    is_light = all(each.space.dims <= FEW_PIVOTS for each in model.sensors.values())
+    return is_light and all(8 * moving_dims(each) <= n for each in model.motions)
 
 
 def smoothed_dims(model: GaussianModel) -> int:

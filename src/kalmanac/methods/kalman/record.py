@@ -7,9 +7,10 @@ import numpy as np
 from ...compiler.graph import Value
 from ...compiler.program import View
 from ...engine.fields import Fields
+from ...linalg.blocks import Block
 from ...linalg.conditional import Conditional
 from ...linalg.factors import Factors
-from ...linalg.looped import Block, Looped
+from ...linalg.looped import Looped
 from ...linalg.substitution import divide_by_triangle
 from ...linalg.workspace import Matrix
 from ...model.space import Space

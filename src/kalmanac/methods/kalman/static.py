@@ -15,9 +15,10 @@ import numpy as np
 from ...compiler.graph import call, negate
 from ...compiler.program import View
 from ...engine.step import Row
+from ...linalg.blocks import Block
 from ...linalg.conditional import Conditional
 from ...linalg.factors import Factors, apply, product
-from ...linalg.looped import Block, Looped
+from ...linalg.looped import Looped
 from ...tracing.restriction import leading
 from . import equations
 from .carry import KalmanState
