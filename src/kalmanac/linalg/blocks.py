@@ -19,6 +19,8 @@ class Owner(Protocol):
 
 
 class Block:
+    is_triangle = False  # whether it is known always to be one
+
     def __init__(self, workspace: Owner, view: View, shape: tuple[int, ...]) -> None:
         self.workspace, self.view, self.shape = workspace, view, shape
         self.settled: int | None = None  # if it was `given`, the depth of the block in which it is last written
@@ -82,7 +84,7 @@ class BareTriangle(Block):
 
     def __init__(self, workspace: Owner, entries: View, origin: Sequence[Value] = (0, 0), shape: Any = None) -> None:
         self.workspace, self.entries, self.origin, self.shape = workspace, entries, origin, shape or entries.shape
-        self.settled = None
+        self.settled, self.is_triangle = None, shape is None
 
     def _place(self, corner: Sequence[Value]) -> tuple[Value, Value]:
         top, left = self.origin

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..compiler.graph import Value, both, call, divide, minimum, select
+from .looped import LONG_ROWS, Looped
 from .workspace import Matrix, Product, Vector, Workspace, choose
 
 
@@ -67,6 +68,8 @@ def product(ws: Workspace, matrix: Matrix, triangle: Matrix, triangular: bool = 
 
 def apply(ws: Workspace, matrix: Matrix, vector: Vector) -> np.ndarray:
     """The values of a matrix, given by columns, times a vector."""
+    if isinstance(ws, Looped) and ws.chunk > 1 and len(matrix) >= LONG_ROWS and getattr(matrix, "is_triangle", False):
+        return ws.values(ws.apply_triangle(matrix, ws.given(vector)))
     shares, total, result = ws.given(vector), ws.registers(matrix.shape[1]), ws.empty(matrix.shape[1])
     for k in ws.span(len(matrix)):
         total[:] = ws.add(total[:], shares[k] * matrix[k, :])

@@ -38,6 +38,7 @@ from .workspace import Matrix, Product, Vector, Workspace
 # By lanes: a tile's rows, and its SIMD values across in a product and in rotations. Each all but fills the registers,
 # but with eight lanes a wider one would waste more on a triangle's edge. One lane is a microcontroller's: least code.
 TILES = {1: (1, 3, 0), 2: (4, 3, 2), 4: (4, 3, 2), 8: (8, 1, 1)}
+LONG_ROWS = 48  # entries, from which a triangle is best swept in the order of memory
 BAND = 4  # rows of a triangle that are swept together
 LINES_AHEAD = 3  # of cache, fetched at each tile of a product. A step's tiles then cover its result
 FEWEST_TABULATED = 300  # numbers that a function reads
@@ -122,8 +123,10 @@ class Looped(Workspace):
                 target.store((j, whole), source.load((j, whole), width - whole), width - whole)
 
     def copy_triangle(self, source: View | Block, target: View | Block) -> None:
-        """The entries below the diagonal, and no others."""
+        """The entries below the diagonal, and no others. A block that takes them is a triangle from then on."""
         p, n, chunk = self.program, source.shape[0], self.chunk
+        if isinstance(target, Block):
+            target.is_triangle = True
         source, target = (self._block(each).below_diagonal().view for each in (source, target))
         if (source.memory, source.shift) == (target.memory, target.shift):
             return
@@ -345,6 +348,19 @@ class Looped(Workspace):
             for left in range(0, n, self.chunk):
                 width = min(self.chunk, n - left)
                 out.at(i, left).store(lower.view.at(i, left).load(width), width)
+
+    def apply_triangle(self, triangle: Block, shares: Block) -> Block:
+        """A triangle times a vector, in one sweep that skips its zeros."""
+        result, chunk = self.zeros(len(shares)), self.chunk
+        for band in self.bands(0, len(shares)):
+            factors = [shares[k] for k in band]
+            with self.only_if(reduce(either, [x != 0 for x in factors])):
+                for rows, left in self.across(triangle, band):
+                    total = np.array([result.load((left,), chunk)], object)
+                    for k, factor in zip(band, factors, strict=True):
+                        total = self.add(total, np.array([factor * rows.load((k, left), chunk)], object))
+                    result.store((left,), total[0], chunk)
+        return result
 
     def diagonal(self, triangle: Block, weights: Block) -> Block:
         """The variances of a triangle, whose weights may be infinite."""

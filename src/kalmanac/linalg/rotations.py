@@ -26,11 +26,11 @@ from ..compiler.graph import (
 )
 from .blocks import Block
 from .factors import Factors
-from .looped import Looped
+from .looped import LONG_ROWS, Looped
 from .workspace import Matrix, Vector, Workspace
 
 _INVERTIBLE = 1e-200  # a smaller pivot's inverse could overflow what it multiplies
-FEW_PIVOTS, LONG_ROWS = 3, 48
+FEW_PIVOTS = 3
 
 
 def rotate(pivot: Value, weight: Value, x: Value, floor: Value = 0.0, unknown: bool = False) -> tuple[Value, ...]:

@@ -13,8 +13,8 @@ from ...engine.calls import single
 from ...engine.filter import BACKWARD, RECORDING, Context, Filter, Kernels, Writer
 from ...engine.step import Step
 from ...linalg.factors import merge
-from ...linalg.looped import Looped
-from ...linalg.rotations import FEW_PIVOTS, LONG_ROWS
+from ...linalg.looped import LONG_ROWS, Looped
+from ...linalg.rotations import FEW_PIVOTS
 from ...tracing.linearization import moving_dims
 from ...tracing.restriction import leading
 from .carry import Coupled, KalmanState, Tier
