@@ -15,6 +15,7 @@ from kalmanac.compiler import cache
 
 both_verbs = pytest.mark.parametrize("verb", [km.filter, km.smooth], ids=["filter", "smooth"])
 both_tiers = pytest.mark.parametrize("tier", ["unrolled", "looped"])
+may_not_fit = pytest.mark.filterwarnings("ignore::kalmanac.MisfitWarning")  # for readings that are not the model's
 may_be_slow = pytest.mark.filterwarnings("ignore::kalmanac.SlowModelWarning")
 
 

@@ -39,8 +39,8 @@ def model_of(move, n):
 def test_a_dense_function_gives_the_textbook_filter_and_smoother(move, n):
     y, noise = RNG.normal(size=(5, 2)), 0.1 * np.eye(n)
     wanted = oracle.textbook(np.ones(n), np.eye(n), lambda x, k: move(x), noise, lambda x: x[:2], np.eye(2), y)
-    same_path(km.filter(model_of(move, n), y), wanted[0], 1e-6)
-    same_path(km.smooth(model_of(move, n), y), wanted[1], 1e-6)
+    same_path(km.filter(model_of(move, n), y, method=km.Extended(iterations=1)), wanted[0], 1e-6)
+    same_path(km.smooth(model_of(move, n), y, method=km.Extended(iterations=1)), wanted[1], 1e-6)
 
 
 def test_many_series_through_a_wide_layer_are_each_as_alone():

@@ -210,7 +210,8 @@ def test_a_variance_that_overflows_is_not_passed_off_as_unknown(verb):
 
 
 def test_an_infinite_slope_is_reported():
-    refused(km.ModelError, "row.0", km.filter, km.Model(PRIOR, None, lambda x: same(np.sqrt(x))), ONES)
+    model = km.Model(PRIOR, None, lambda x: same(np.sqrt(x)))
+    refused(km.ModelError, "row.0", km.filter, model, ONES, method=km.Extended(iterations=1))
 
 
 def test_a_mistake_in_a_model_function_is_not_hidden():

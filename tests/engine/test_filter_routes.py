@@ -12,6 +12,7 @@ from specimens import (
     close,
     linear_model,
     may_be_slow,
+    may_not_fit,
     opaque,
     pushed_walk,
     robot,
@@ -76,6 +77,7 @@ def test_enough_series_for_several_threads(verb):
 
 
 @may_be_slow
+@may_not_fit
 @both_verbs
 @pytest.mark.parametrize("hidden", ["motion", "sensor"])
 @pytest.mark.parametrize("shape", [(20,), (3, 20)], ids=["one", "many"])

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from specimens import both_tiers, both_verbs, close, same_moments, same_path, use_tier
+from specimens import both_tiers, both_verbs, close, may_not_fit, same_moments, same_path, use_tier
 
 import kalmanac as km
 from kalmanac import Gaussian
@@ -34,6 +34,7 @@ def shared_and_not(run, monkeypatch):
         return path, run()
 
 
+@may_not_fit
 @both_tiers
 @both_verbs
 @pytest.mark.parametrize("series", [(), (5,)], ids=["one", "many"])

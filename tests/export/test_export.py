@@ -89,7 +89,8 @@ def in_c(value):
 def replay(model, folder, steps, inputs, dtype=float, **options):
     """Rows of (code, mean, covariance) from the C and from Live. A step is dt, a sensor and a reading."""
     km.export_c(model, "kf", folder, dtype=dtype, inputs=inputs, **options)
-    live, statements, expected = km.Live(model, **options), [], []
+    textbook = options.get("method", km.Extended()).textbook()
+    live, statements, expected = km.Live(model, **options | {"method": textbook}), [], []
     for dt, sensor, reading in steps:
         signatures = model.motion_signature, model.sensor_signatures[sensor]
         drive, own = ({name: inputs[name] for name in asked.names if name in inputs} for asked in signatures)

@@ -180,7 +180,7 @@ def test_every_verb_takes_it(method):
     for reading in y[0, 1:]:
         live.predict(dt=0.2, push=1.0)
         live.update(reading)
-    assert_allclose(live.mean, path.mean[0, -1])
+    assert_allclose(live.mean, km.filter(model, y, t, inputs=inputs, method=method).mean[0, -1])
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ def _models():
         "switching": (km.Model(prior, km.Switching([calm, agile], [[0.9, 0.1], [0.2, 0.8]]), radar), km.Extended()),
         "looped": (
             km.Model(km.Gaussian(big.State(*np.ones((3, 3))), cov=np.eye(9) + 1), big, km.Position(std=1)),
-            None,
+            km.Extended(),
         ),
     }
 
@@ -67,7 +67,7 @@ def test_a_fleet_agrees_with_the_filter(name):
     (model, method), t = _models()[name], np.array([0, 0.3, 0.4, 1.5])
     y = np.random.default_rng(0).normal(size=(3, len(t), 3 if name == "looped" else 2)) * 0.3
     y += [12.7, 0.8] if name in ("radar", "unscented", "switching") else 9
-    path, fleet = km.filter(model, y, t, method=method), Fleet(model, method or km.Extended())
+    path, fleet = km.filter(model, y, t, method=method.textbook()), Fleet(model, method)
     states, pairs, loglik = np.tile(fleet.prior, (3, 1)), (np.arange(3), np.arange(3)), 0
     for k in range(len(t)):
         if k:

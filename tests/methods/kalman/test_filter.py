@@ -130,8 +130,8 @@ def test_a_nonlinear_model_is_the_extended_filter_and_smoother(tier, monkeypatch
     model = km.Model(Gaussian(x0, cov=P0), lambda x, t: Gaussian(swing(x, t), cov=Q), lambda x: Gaussian(see(x), cov=R))
     y = 0.3 * random_system(0, 2, 2, steps=30).y
     filtered, smoothed = oracle.textbook(x0, P0, swing, Q, see, R, y)
-    same_path(km.filter(model, y, method=km.Extended()), filtered, 1e-7)
-    same_path(km.smooth(model, y), smoothed, 1e-7)
+    same_path(km.filter(model, y, method=km.Extended(iterations=1)), filtered, 1e-7)
+    same_path(km.smooth(model, y, method=km.Extended(iterations=1)), smoothed, 1e-7)
 
 
 def test_noise_that_depends_on_the_state_is_taken_at_the_mean():
@@ -335,4 +335,6 @@ def test_a_walk_from_an_unknown_start_is_as_good_as_it_claims(beacons_at_once, m
 def test_an_unknown_start_is_found_on_a_steep_sensor_and_not_lost_on_a_flat_one():
     model = km.Model(Gaussian(0.0, std=np.inf), None, lambda x: Gaussian(np.exp(x), std=1))
     close(km.filter(model, [1e6]).mean, np.log([1e6]))
-    close(km.filter(model, [-2]).mean, [-3])  # nothing fits, so it is linearised at the prior's mean
+    textbook = km.filter(model, [-2], method=km.Extended(iterations=1))
+    close(textbook.mean, [-3])  # nothing fits, so it is linearised at the prior's mean
+    close(km.filter(model, [-2] + [3] * 40).mean[-1], np.log(118 / 41), 0.05)

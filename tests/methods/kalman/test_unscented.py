@@ -4,7 +4,7 @@ import numpy as np
 import oracle
 import pytest
 from scipy.optimize import least_squares
-from specimens import both_tiers, both_verbs, close, may_be_slow, opaque, same_moments, same_path, use_tier
+from specimens import both_tiers, both_verbs, close, may_be_slow, may_not_fit, opaque, same_moments, same_path, use_tier
 from test_hard_cases import assert_within_a_thousandth_of_a_sigma, each_case, problem
 
 import kalmanac as km
@@ -74,14 +74,14 @@ def textbook_unscented(y, method):
 @pytest.mark.parametrize("settings", [(1, 0, 0), (0.5, 2, 0), (1, 0, 1), (1, 2, -1), (1e-2, 2, 0)], ids=str)
 def test_it_is_the_textbook_unscented_filter_and_smoother(settings, tier, monkeypatch):
     use_tier(monkeypatch, tier)
-    method, y = km.Unscented(*settings), readings()
+    method, y = km.Unscented(*settings, iterations=1), readings()
     filtered, smoothed, _ = textbook_unscented(y, method)
     same_path(km.filter(pendulum(), y, method=method), filtered, 1e-8)
     same_path(km.smooth(pendulum(), y, method=method), smoothed, 1e-8)
 
 
 def test_innovations_forecasts_and_samples_use_the_sigma_points():
-    method, y = km.Unscented(), np.r_[readings(), np.full((2, 2), np.nan)]
+    method, y = km.Unscented(iterations=1), np.r_[readings(), np.full((2, 2), np.nan)]
     filtered, smoothed, expected = textbook_unscented(y, method)
     path = km.filter(pendulum(), y[:12], method=method)
     close(path.innovations.expected, expected.mean[:12])
@@ -171,6 +171,7 @@ def test_an_unknown_start_of_a_linear_model_in_disguise_is_exact(method, tier, m
     same_path(path, oracle.smoothed(oracle.System(X0, np.diag([np.inf] * 2), F, Q, H, np.eye(1), y)), 1e-6)
 
 
+@may_not_fit
 @both_verbs
 def test_a_singular_prior_and_no_noise_never_give_a_negative_variance(verb):
     model = pendulum(prior=Gaussian(X0, cov=np.ones((2, 2))), scale=0.0)
@@ -182,7 +183,8 @@ def test_a_singular_prior_and_no_noise_never_give_a_negative_variance(verb):
 def test_fit_finds_the_peak_of_that_method(method):
     y = readings(300)
     fit = km.fit(lambda scale=km.Positive(5.0): pendulum(scale=scale), y, method=method)
-    near = [km.filter(pendulum(scale=fit.params["scale"] * x), y, method=method).loglik for x in (0.99, 1, 1.01)]
+    models = [pendulum(scale=fit.params["scale"] * x) for x in (0.99, 1, 1.01)]
+    near = [km.filter(model, y, method=method.textbook()).loglik for model in models]
     assert fit.converged and np.argmax(near) == 1 and fit.loglik == pytest.approx(near[1])
 
 
