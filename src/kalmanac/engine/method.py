@@ -35,7 +35,13 @@ class Method:
     def prepare(self, model: Model, timeline: Timeline, gate: Gate) -> Run:
         return self.run(self.read(model), timeline, gate)
 
-    def logliks(self, models: Sequence[Model], timeline: Timeline, gate: Gate) -> np.ndarray:
+    def reference(self, model: Model, timeline: Timeline, gate: Gate, last: np.ndarray | None) -> np.ndarray | None:
+        """A path about which to take the likelihood of models near this one, if they need one, or had one `last`."""
+        return None
+
+    def logliks(
+        self, models: Sequence[Model], timeline: Timeline, gate: Gate, reference: np.ndarray | None = None
+    ) -> np.ndarray:
         """Each model's log-likelihood, summed over the series, or NaN where the model breaks down."""
         found = np.full(len(models), np.nan)
         for i, model in enumerate(models):

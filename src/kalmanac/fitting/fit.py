@@ -17,6 +17,8 @@ from .likelihood import Objective
 from .parameters import UNBOUNDED, Parameter
 from .search import Optimum, Search
 
+_MOST_ROUNDS = 20  # of a search and a new path to linearise about, where a model needs one
+_SETTLED = 0.005  # the gain in a round that moves the parameters by a tenth of a standard error
 _BATCH = 64  # models alive at once
 
 
@@ -123,9 +125,19 @@ def maximise(likelihood: Objective, build: Callable[..., Model], unknowns: Unkno
 
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore", SlowModelWarning)
+        likelihood.centre_on(build(**unknowns.values(unknowns.start)))
         if not np.isfinite(start_cost := cost(unknowns.start[None])[0]):
             likelihood.raise_breakdown()
             raise ModelError("the readings are impossible under the model at the starting values: give it some noise")
         optimum = Search(cost, unknowns.start, start_cost, unknowns.kinds).run()
+        model = build(**unknowns.values(optimum.point))
+        if likelihood.centre_on(model):
+            for _ in range(_MOST_ROUNDS):
+                optimum = Search(cost, optimum.point, before := cost(optimum.point[None])[0], unknowns.kinds).run()
+                model = build(**unknowns.values(optimum.point))
+                if is_settled := before - optimum.cost < _SETTLED:
+                    break
+                likelihood.centre_on(model)
+            optimum = optimum._replace(cost=-likelihood.filtered(model), converged=optimum.converged and is_settled)
         params, stderr = unknowns.values(optimum.point), unknowns.errors(optimum)
-    return Fit(params, stderr, -optimum.cost, optimum.converged, build(**params))
+    return Fit(params, stderr, -optimum.cost, bool(optimum.converged), model)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 
 import numpy as np
 
+from ..engine.driver import Scan
 from ..engine.method import Gate, Method, examples_of
 from ..engine.run import Run
 from ..engine.stepper import Stepper
@@ -66,7 +67,25 @@ class GaussianMethod(Method):
 
         return WatchedStepper(traced, self, gate)
 
-    def logliks(self, models: Sequence[Model], timeline: Timeline, gate: Gate) -> np.ndarray:
+    def reference(self, model: Model, timeline: Timeline, gate: Gate, last: np.ndarray | None) -> np.ndarray | None:
+        filter = KalmanFilter(self.read(model), self, gate, *examples_of(model, timeline))
+        if self.iterations is not None or filter.layout.modes or not is_curved(filter):
+            return None
+        from .solver.likelihood import needs_solver
+        from .solver.smoothing import solve
+
+        if last is None and not needs_solver(filter, timeline):
+            return None
+        return solve(filter, timeline, None if last is None else last[:, 1:]).states
+
+    def logliks(
+        self, models: Sequence[Model], timeline: Timeline, gate: Gate, reference: np.ndarray | None = None
+    ) -> np.ndarray:
+        kind: Callable[..., Scan] = Scan
+        if reference is not None:
+            from .solver.likelihood import LinearizedScan
+
+            kind = partial(LinearizedScan, reference)
         filters, found = {}, np.full(len(models), np.nan)
         for i, model in enumerate(models):
             try:
@@ -75,5 +94,5 @@ class GaussianMethod(Method):
                 ).filter
             except ModelError:
                 continue
-        found[list(filters)] = logliks(list(filters.values()), timeline)
+        found[list(filters)] = logliks(list(filters.values()), timeline, kind)
         return found

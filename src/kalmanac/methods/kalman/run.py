@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -134,7 +134,7 @@ def _on_every_row(array: np.ndarray, timeline: Timeline) -> np.ndarray:
     return np.ndarray((shape[0], timeline.rows, *shape[1:]), buffer=array, strides=(strides[0], 0, *strides[1:]))
 
 
-def logliks(filters: Sequence[KalmanFilter], timeline: Timeline) -> np.ndarray:
+def logliks(filters: Sequence[KalmanFilter], timeline: Timeline, kind: Callable[..., Scan] = Scan) -> np.ndarray:
     """On one series, models of the same structure run side by side in SIMD lanes."""
     groups: dict[Any, list[int]] = {}
     for i, filter in enumerate(filters):
@@ -143,11 +143,11 @@ def logliks(filters: Sequence[KalmanFilter], timeline: Timeline) -> np.ndarray:
     for members in groups.values():
         first = filters[members[0]]
         if timeline.series > 1 or first.pool.opaque:
-            scan = Scan(first, timeline, "loglik")
+            scan = kind(first, timeline, "loglik")
         else:
             chosen = (members * 3)[: max(3, len(members))]  # a lone model runs in lanes too, which saves a compilation
             starts = np.array([filters[i].prior for i in chosen])
-            scan = Scan(first, timeline, "loglik", starts, np.array([filters[i].constants for i in chosen]))
+            scan = kind(first, timeline, "loglik", starts, np.array([filters[i].constants for i in chosen]))
         scan.run()
         found[members] = scan.loglik.sum() if timeline.series > 1 else scan.loglik[: len(members)]
     return found

@@ -22,6 +22,7 @@ AGREEING = 3  # searches that end at one cost, after which it is taken to be the
 class Minimum(NamedTuple):
     path: Path
     converged: bool
+    passes: int = 0  # of the whole search
 
     @property
     def misfit(self) -> float:
@@ -61,15 +62,16 @@ def _descend(problem: Problem, path: Path, most: int, rival: float) -> Minimum:
         base = problem.roll(path, steps, 0.0) if done == 1 or problem.structure.noise_varies else path
         tolerance = TOLERANCE * max(1.0, min(base.cost, 1e6) / 100)
         trial, length = problem.roll(path, steps, 1.0), 1.0
-        if abs(base.cost - trial.cost) < tolerance and not has_gaps:
+        # A factor of noise that varies can change its basis, and then the base is no guide to what has been gained.
+        if min(abs(base.cost - trial.cost), abs(path.cost - trial.cost)) < tolerance and not has_gaps:
             return Minimum(trial, True)
-        while not trial.cost < base.cost and length > SHORTEST:
+        while not trial.cost < base.cost + tolerance * has_gaps and length > SHORTEST:
             length *= 0.5 if length > 0.1 else 0.2
             trial = problem.roll(path, steps, length)
         if not trial.cost < base.cost and not (has_gaps and base.cost < math.inf):
             return Minimum(base, trial.cost < math.inf)  # a minimum at a kink, or the edge of where the model works
-        path = trial if trial.cost < base.cost else base
-        gain = base.cost - path.cost
+        before, path = path, trial if trial.cost < base.cost else base
+        gain = min(base.cost - path.cost, abs(before.cost - path.cost))
         crawls = crawls + 1 if gain < tolerance and not has_gaps else 0
         if crawls == 3:
             return Minimum(path, True)
@@ -85,7 +87,8 @@ def search(
 
     No test tells a false minimum from understated noise, so the search ends when several starts agree.
     """
-    last, best, agreeing = problem.passes + most_passes, None, 0
+    first, best, agreeing = problem.passes, None, 0
+    last = first + most_passes
 
     def starts() -> Iterator[Path]:
         yield from guesses
@@ -97,11 +100,11 @@ def search(
         if best is None or found.path.cost < best.path.cost - 1:
             best, agreeing = found, 1
         elif found.path.cost < best.path.cost + 1:
-            best, agreeing = found if found.converged > best.converged else best, agreeing + 1
+            best, agreeing = min(best, found, key=lambda each: (not each.converged, each.path.cost)), agreeing + 1
         if (best.converged and best.fits(tolerance)) or agreeing == AGREEING or problem.passes >= last:
             break
     assert best is not None
-    return best
+    return best._replace(passes=problem.passes - first)
 
 
 def _starts(problem: Problem, found: np.ndarray) -> Iterator[np.ndarray]:

@@ -26,6 +26,7 @@ MOST_READINGS = 512
 MOST_MOVES = 8192
 MOST_WORK = 2e9  # multiplications, roughly, in one solve
 FEWEST_PASSES, MOST_PASSES = 10, 300  # in one solve, whatever its work
+SETTLED = 3  # passes. A window that needs no more is all but linear, and skips its next solve
 CREDIT = 16  # rows that may be solved, for each one that has come
 GATED_DF = 8.0  # a gate's verdicts may be what went wrong, so here its sensor has heavy tails instead
 DOUBTED = 0.2  # a weight below which the newest reading is left to the filter's own judgement
@@ -66,12 +67,15 @@ class Window:
         if is_planned or (cause != BENT and self.spent + solved <= CREDIT * (solved + CREDIT)):
             filter, timeline, means = tape.whole()
             guess = np.concatenate([self.path, means[solved - 1 :], state[None, layout.mean]])[: timeline.rows + 1]
+            watch[TOLERANCE] = 1.0 if is_planned else watch[TOLERANCE]  # or a false minimum would excuse itself
             found = _solve(filter, timeline, self.prior, guess, state, tape.sensor)
             window = replace(self, path=found.path.states if found else guess, spent=self.spent + timeline.rows)
             watch[TOLERANCE] = 1.0 if found is None or found.fits() else found.misfit
         elif cause == MISSED:
             found = _solve(*tape.last(), state.copy(), np.tile(state[layout.mean], (2, 1)), state, tape.sensor)
-        window = replace(window, due=2 * readings) if is_planned else window
+        if is_planned:
+            is_settled = found is not None and found.passes <= SETTLED and found.fits()
+            window = replace(window, due=min((4 if is_settled else 2) * readings, MOST_READINGS))
         watch[READINGS_LEFT], watch[IS_MUTED] = window.due - readings + (found is None), found is None
         if readings >= MOST_READINGS:
             watch[MOVES_LEFT], watch[READINGS_LEFT], watch[TOLERANCE] = PERIOD, PERIOD, 0.0
