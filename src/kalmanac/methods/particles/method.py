@@ -53,7 +53,9 @@ class Particles(Method):
     def run(self, traced: TracedModel, timeline: Timeline, gate: Gate) -> ParticleRun:
         return ParticleRun(traced, timeline, self._settings(traced, gate))
 
-    def logliks(self, models: Sequence[Model], timeline: Timeline, gate: Gate) -> np.ndarray:
+    def logliks(
+        self, models: Sequence[Model], timeline: Timeline, gate: Gate, reference: np.ndarray | None = None
+    ) -> np.ndarray:
         raise ModelError(
             "fit needs a smooth likelihood, and a particle filter's is jagged: use Grid or a Gaussian method"
         )

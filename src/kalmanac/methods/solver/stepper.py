@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -28,13 +29,17 @@ class Call(NamedTuple):
     values: Reading  # for a move, the mean that it leaves
 
 
-class Windowed(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Windowed:
     """States that follow from each other share a list of `calls`, of which each has the first `made`."""
 
     vector: np.ndarray
     window: Window
     calls: list[Call]
     made: int
+
+    def __array__(self, dtype: object = None, copy: bool | None = None) -> np.ndarray:
+        return self.vector.copy()
 
     def then(self, vector: np.ndarray, call: Call) -> Windowed:
         calls = self.calls if len(self.calls) == self.made else self.calls[: self.made]
@@ -85,7 +90,7 @@ class WatchedStepper(KalmanStepper):
             if call.number != MOTION:
                 tape = CallTape(self, [*state.calls[: state.made], call])
                 window, is_taken = state.window.answer(self.layout, vector, alarm.failure.cause, tape)
-                state = state._replace(window=window)
+                state = replace(state, window=window)
             after = vector if is_taken else self._plain(vector, call)
         return state.then(after, call) if isinstance(state, Windowed) and is_open(self.layout, after) else after
 
@@ -110,7 +115,8 @@ class WatchedStepper(KalmanStepper):
         return super().loglik(vector_of(state))
 
     def is_doubting(self, state: State) -> bool:
-        return super().is_doubting(vector_of(state))
+        """An open window's readings may yet be read another way."""
+        return isinstance(state, Windowed) or super().is_doubting(state)
 
     def modes(self, state: State) -> np.ndarray:
         return super().modes(vector_of(state))
