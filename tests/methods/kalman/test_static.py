@@ -266,3 +266,16 @@ def test_covariances_too_large_for_the_machine_are_refused(as_if_large, monkeypa
     with pytest.raises(km.DataError, match=r"27 components at 40 rows .* path\[k\].cov"):
         _ = path.cov
     assert path[3].cov.shape == (27, 27)
+
+
+@pytest.mark.parametrize("kind", ["gate", "modes", "bounds"])
+def test_a_large_result_keeps_what_wraps_the_filter(kind, as_if_large):
+    walk = lambda std: lambda x: km.Gaussian(x, std=[std] + [0] * 8)
+    motion = km.Switching([walk(0.1), walk(2)], transition=[[0.9, 0.1], [0.1, 0.9]]) if kind == "modes" else walk(1)
+    bounds = [km.Constraint(lambda x: x[0], lower=0)] if kind == "bounds" else []
+    model = km.Model(km.Gaussian(np.ones(9), std=1), motion, lambda x: km.Gaussian(x.sum(), std=1), constraints=bounds)
+    y, gate = 9 + 4 * np.random.default_rng(0).normal(size=20), 0.9 if kind == "gate" else None
+    whole, large = km.filter(model, y, gate=gate), as_if_large(km.filter, model, y, gate=gate)
+    assert_allclose(large.mean, whole.mean, atol=1e-10)
+    assert_allclose(large.var, whole.var, atol=1e-10)
+    assert_allclose(large[7].cov, whole[7].cov, atol=1e-10)

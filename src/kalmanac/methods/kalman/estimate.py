@@ -64,9 +64,10 @@ class LargeEstimate(Estimate):
         self.rerun, self.var, self.rows = rerun, var, rows
         self.batch = max(1, BATCH_ROOM // (8 * len(var) * space.dims**2))
         self._nearby: tuple[int, np.ndarray] | None = None  # the batch of rows last asked for, and its covariances
+        self._last_block: tuple[np.ndarray, np.ndarray] | None = None  # the same for components
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: x for name, x in vars(self).items() if name != "cov"} | {"_nearby": None}
+        return {name: x for name, x in vars(self).items() if name != "cov"} | {"_nearby": None, "_last_block": None}
 
     @cached_property
     def cov(self) -> np.ndarray:
@@ -83,7 +84,9 @@ class LargeEstimate(Estimate):
                 'a small field\'s path["name"].cov, or path.at(times).cov'
             )
         if self.rows is None:
-            return self.rerun.of_components(chosen)
+            if (last := self._last_block) is None or not np.array_equal(last[0], chosen):
+                last = self._last_block = chosen, self.rerun.of_components(chosen)
+            return last[1]
         found = np.empty((count, rows, len(chosen), len(chosen)))
         for low in range(0, rows, self.batch):
             found[:, low : low + self.batch] = self._batch_from(low)[..., chosen[:, None], chosen]
