@@ -32,7 +32,7 @@ class WatchedScan(Scan):
         return states
 
     def forward(self, block: slice, states: np.ndarray, outputs: Outputs) -> None:
-        """Many series go side by side, unless one of them stops."""
+        """Many series go side by side. A block that stops is halved, down to the series that share their lanes."""
         if self.count == 1:
             SeriesRun(self, self, states, outputs).run()
             return
@@ -41,9 +41,14 @@ class WatchedScan(Scan):
             super().forward(block, states, outputs)
         except Alarm:
             states[:] = start
+            if half := len(states) // (2 * self.kernels.lanes) * self.kernels.lanes:
+                for part in (slice(0, half), slice(half, len(states))):
+                    own = slice(block.start + part.start, block.start + part.stop)
+                    self.forward(own, states[part], [x[part] for x in outputs])
+                return
             for i, series in enumerate(range(block.start, block.stop)):
-                own = excerpt(self.timeline, series, Place(0), end_of(self.timeline.rows - 1))
-                alone = Scan(self.filter, own, self.task, None if self.starts is None else start[i : i + 1])
+                whole = excerpt(self.timeline, series, Place(0), end_of(self.timeline.rows - 1))
+                alone = Scan(self.filter, whole, self.task, None if self.starts is None else start[i : i + 1])
                 SeriesRun(self, alone, states[i : i + 1], [x[i : i + 1] for x in outputs]).run()
 
 

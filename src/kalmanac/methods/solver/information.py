@@ -112,10 +112,11 @@ def shapes(partition: Partition) -> dict[str, tuple[int, ...]]:
 
 def as_equations(fields: dict[str, np.ndarray]) -> np.ndarray:
     """Stored information as rows of unit weight: the right-hand sides, the static components, and the moving ones."""
-    moving, width = fields["moving_wide"].shape
-    rows = np.zeros((width - 2 + moving, width + moving))
-    rows[: width - 2, :width] = fields["static_triangle"][2:]
-    rows[width - 2 :, :width], rows[width - 2 :, width:] = fields["moving_wide"], fields["moving_triangle"]
-    rows.flat[2 :: width + moving + 1] = 1.0
-    rows *= np.sqrt(np.concatenate([fields["static_weights"][2:], fields["moving_weights"]]))[:, None]
+    *lead, moving, width = fields["moving_wide"].shape
+    size = width - 2 + moving
+    rows = np.zeros((*lead, size, size + 2))
+    rows[..., : width - 2, :width] = fields["static_triangle"][..., 2:, :]
+    rows[..., width - 2 :, :width], rows[..., width - 2 :, width:] = fields["moving_wide"], fields["moving_triangle"]
+    rows.reshape(*lead, -1)[..., 2 :: size + 3] = 1.0
+    rows *= np.sqrt(np.concatenate([fields["static_weights"][..., 2:], fields["moving_weights"]], axis=-1))[..., None]
     return rows

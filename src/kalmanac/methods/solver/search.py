@@ -15,6 +15,7 @@ MOST_PASSES = 100  # from one guess
 TOLERANCE = 1e-4  # of the cost, whose unit is half a variance. A full step that gains less is the last
 SHORTEST = 1e-6  # of a full step
 SOFTNESSES = 10.0 ** -np.arange(1, 14, 2)  # the variances given in turn to what is exact, beside the usual spread's
+STRAGGLERS = 0.05  # the share of a block's series that is not worth another pass over all of them
 DRAWS = 8  # starts that are drawn, in opposite pairs
 AGREEING = 3  # searches that end at one cost, after which it is taken to be the least
 
@@ -40,9 +41,12 @@ def descend(problem: Problem, path: Path, most: int = MOST_PASSES, rival: float 
     """From a guess or a path. It gives up once it cannot hope to get under a `rival` cost."""
     if not problem.structure.has_exact_terms:
         return _descend(problem, path, most, rival)
+    found = Minimum(path, False)
     for problem.softness in SOFTNESSES:
-        found = _descend(problem, path, most, rival)
+        softer, found = found, _descend(problem, path, most, rival)
         path = found.path
+        if softer.converged and abs(path.cost - softer.path.cost) < _tolerance(path):
+            found = found._replace(converged=True)  # it only presses a minimum onto its constraints
         if not path.cost < rival or (path.penalty == 0 and not _has_exact_readings(problem)):
             break
     return found
@@ -57,27 +61,53 @@ def _descend(problem: Problem, path: Path, most: int, rival: float) -> Minimum:
     crawls = 0
     for done in range(1, most + 1):
         has_gaps = path.cost == math.inf
-        if (steps := problem.sweep(path)) is None:
+        if not math.isfinite((steps := problem.sweep(path)).sum()):
             break
         base = problem.roll(path, steps, 0.0) if done == 1 or problem.structure.noise_varies else path
-        tolerance = TOLERANCE * max(1.0, min(base.cost, 1e6) / 100)
+        tolerance = _tolerance(base)
         trial, length = problem.roll(path, steps, 1.0), 1.0
-        # A factor of noise that varies can change its basis, and then the base is no guide to what has been gained.
-        if min(abs(base.cost - trial.cost), abs(path.cost - trial.cost)) < tolerance and not has_gaps:
+        if _gain(path, base, trial) < tolerance and not has_gaps:
             return Minimum(trial, True)
         while not trial.cost < base.cost + tolerance * has_gaps and length > SHORTEST:
             length *= 0.5 if length > 0.1 else 0.2
             trial = problem.roll(path, steps, length)
         if not trial.cost < base.cost and not (has_gaps and base.cost < math.inf):
             return Minimum(base, trial.cost < math.inf)  # a minimum at a kink, or the edge of where the model works
-        before, path = path, trial if trial.cost < base.cost else base
-        gain = min(base.cost - path.cost, abs(before.cost - path.cost))
+        best = trial if trial.cost < base.cost else base
+        path, gain = best, _gain(path, base, best)
         crawls = crawls + 1 if gain < tolerance and not has_gaps else 0
         if crawls == 3:
             return Minimum(path, True)
         if done > 2 and path.cost - gain * (most - done) > rival:
             break
     return Minimum(path, False)
+
+
+def _tolerance(base: Path) -> np.ndarray:
+    return TOLERANCE * np.maximum(1.0, np.minimum(base.cost, 1e6) / 100)
+
+
+def _gain(path: Path, base: Path, trial: Path) -> np.ndarray:
+    """The `base` is the path under its own noise. It is no guide if the noise's factor has changed its basis."""
+    return np.fmin(abs(base.cost - trial.cost), abs(path.cost - trial.cost))
+
+
+@np.errstate(all="ignore")
+def descend_together(problem: Problem, path: Path) -> Iterator[tuple[int, Minimum]]:
+    """From a guess at each of a block's series. Yields those for which `search` would take only full steps, once."""
+    going = np.ones(problem.count, bool)
+    for done in range(1, MOST_PASSES + 1):
+        steps = problem.sweep(path)
+        base = problem.roll(path, steps, 0.0) if done == 1 or problem.structure.noise_varies else path
+        trial = problem.roll(path, steps, 1.0)
+        ended = going & (_gain(path, base, trial) < _tolerance(base)) & (done > 1)
+        for i in np.flatnonzero(ended).tolist():
+            if (found := Minimum(Path(*[part[i] for part in trial]), True, done)).fits():
+                yield i, found
+        going &= ~ended & (trial.cost < base.cost)
+        if np.count_nonzero(going) <= STRAGGLERS * problem.count:
+            return
+        path = trial
 
 
 def search(
