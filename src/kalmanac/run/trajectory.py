@@ -39,7 +39,7 @@ class _FieldEstimate(Estimate):
 
     @cached_property
     def cov(self) -> np.ndarray:
-        return self.whole.cov[..., self.field.errors, self.field.errors]
+        return self.whole.block(self.field.errors)
 
     @cached_property
     def var(self) -> np.ndarray:

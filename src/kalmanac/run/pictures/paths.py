@@ -9,6 +9,7 @@ from matplotlib import dates
 from matplotlib.axes import Axes
 
 from ...errors import DataError
+from ...methods.kalman.estimate import LargeEstimate
 from ...plot import thin
 from ...plot.canvas import (
     VERBATIM,
@@ -120,6 +121,8 @@ def _cov(shown: PlotData, s: int, row: int, parts: list[Component]) -> np.ndarra
     pair = np.ix_(errors, errors)
     if "cov" in vars(estimate):
         return estimate.cov[s, row][pair]
+    if isinstance(estimate, LargeEstimate):
+        return estimate.block(np.array(errors))[s, row]
     belief = estimate.belief(s, row)
     if isinstance(belief, WeightedPoints):
         return np.cov(cloud_values(belief.points, belief.centre, parts), aweights=belief.weights, ddof=belief.ddof)

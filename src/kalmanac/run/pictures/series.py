@@ -79,7 +79,7 @@ class PlotData:
             return self._quantiles[0][s, :, part.error], self._quantiles[1][s, :, part.error]
         own, errors = self.estimate.mean[s, :, part.field.coordinates], part.field.errors
         if part.is_rotation:
-            var = euler_variance(euler_angles(own), self.estimate.cov[s, :, errors, errors], part.offset)
+            var = euler_variance(euler_angles(own), self.estimate.block(errors)[s], part.offset)
         else:
             var = self.estimate.var[s, :, part.error]
         mean, reach = _values(own, part), self.reach * np.sqrt(var)
