@@ -45,8 +45,8 @@ def descend(problem: Problem, path: Path, most: int = MOST_PASSES, rival: float 
     for problem.softness in SOFTNESSES:
         softer, found = found, _descend(problem, path, most, rival)
         path = found.path
-        if softer.converged and abs(path.cost - softer.path.cost) < _tolerance(path):
-            found = found._replace(converged=True)  # it only presses a minimum onto its constraints
+        if softer.path.penalty and abs(path.cost - softer.path.cost) < _tolerance(path):
+            found = found._replace(converged=True)  # it has only pressed a minimum onto its constraints
         if not path.cost < rival or (path.penalty == 0 and not _has_exact_readings(problem)):
             break
     return found
