@@ -31,6 +31,8 @@ class Callback:
 def trampoline(handle: float, given: int, count: int, results: int, wanted: int) -> None:
     callback = _registry[handle]
     try:
+        if callback.error is not None and not isinstance(callback.error, Exception):
+            raise callback.error  # the kernel has not yet stopped for an interrupt
         _view(results, wanted)[:] = callback.function(_view(given, count).copy())
     except BaseException as error:  # Ctrl-C too: it cannot unwind through generated code
         callback.error = error
