@@ -16,8 +16,9 @@ TOLERANCE = 1e-4  # of the cost, whose unit is half a variance. A full step that
 SHORTEST = 1e-6  # of a full step
 SOFTNESSES = 10.0 ** -np.arange(1, 14, 2)  # the variances given in turn to what is exact, beside the usual spread's
 STRAGGLERS = 0.05  # the share of a block's series that is not worth another pass over all of them
-DRAWS = 8  # starts that are drawn, in opposite pairs
+DRAWS = 16  # starts that are drawn, in opposite pairs
 AGREEING = 3  # searches that end at one cost, after which it is taken to be the least
+UNDERSTATED = 100.0  # times, at most, that a variance is likely to be. A worse fit gets every start
 
 
 class Minimum(NamedTuple):
@@ -131,7 +132,8 @@ def search(
             best, agreeing = found, 1
         elif found.path.cost < best.path.cost + 1:
             best, agreeing = min(best, found, key=lambda each: (not each.converged, each.path.cost)), agreeing + 1
-        if (best.converged and best.fits(tolerance)) or agreeing == AGREEING or problem.passes >= last:
+        is_agreed = agreeing >= AGREEING and best.fits(max(tolerance, UNDERSTATED))
+        if (best.converged and best.fits(tolerance)) or is_agreed or problem.passes >= last:
             break
     assert best is not None
     return best._replace(passes=problem.passes - first)
