@@ -124,7 +124,7 @@ def test_a_tumbling_body_is_the_multiplicative_filter(tier, monkeypatch):
     use_tier(monkeypatch, tier)
     t = np.arange(15) * 0.3
     y = km.simulate(tumbler(), t, rng=0)[1]
-    path = km.filter(tumbler(), y, t)
+    path = km.filter(tumbler(), y, t, method=km.Extended(iterations=1))
     q, spin, P = scipy_of(TILTED), np.array([1.0, -0.5, 2.0]), 0.01 * np.eye(6)
     for k, row in enumerate(y):
         if k:
@@ -147,11 +147,15 @@ def test_every_route_agrees_on_a_rotation(method):
     t = np.arange(10) * 0.3
     y = np.array([km.simulate(tumbler(), t, rng=seed)[1] for seed in range(3)])
     path, live = km.smooth(tumbler(), y[1], t, method=method), km.Live(tumbler(), method, rewind=5)
+    plain = km.Live(tumbler(), method.textbook(), rewind=5)
     same_moments(km.smooth(tumbler(), y, t, method=method), path, rows=1)
     same_moments(km.smooth(tumbler(opaque), y[1], t, method=method), path, 1e-6)
     for time, reading in zip(t, y[1], strict=True):
         live.update(reading, t=time)
-    same_moments(path, live.at(t[3]), rows=3)
+        plain.update(reading, t=time)
+    same_moments(km.smooth(tumbler(), y[1], t, method=method.textbook()), plain.at(t[3]), rows=3)
+    lagged = np.r_[live.at(t[3]).mean.attitude.quaternion, live.at(t[3]).mean.spin]
+    assert (abs(path.space.minus(path.mean[3], lagged)) < 0.1 * path.std[3]).all()
     errors = (scipy_of(path.mean[3, :4]).inv() * scipy_of(path.sample(4000, rng=0)[:, 3, :4])).as_rotvec()
     close(errors.std(axis=0) / path["attitude"].std[3], 1, 0.03)
     close(np.linalg.norm(path.at([0.1, 9]).mean[:, :4], axis=1), 1)

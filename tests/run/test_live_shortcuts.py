@@ -15,6 +15,8 @@ from specimens import close, same_moments, walk
 import kalmanac as km
 from kalmanac import Gaussian
 
+TEXTBOOK = km.Extended(iterations=1)  # while the default has a window open, calls are recorded and take no shortcut
+
 
 def model():
     motion = lambda x, dt, push: Gaussian(x + dt * np.sin(x[::-1]) + dt * push, var=dt)
@@ -140,15 +142,24 @@ def outcome(live, name, places, keywords):
     return innovation and repr(innovation.expected), live.t, type(live.t), live.loglik, *live.mean
 
 
-@pytest.mark.parametrize(("stepwise", "rewind", "t0"), [(False, 0, 0), (False, 2, 0), (True, 0, 1.7e9), (True, 2, 0)])
-def test_any_sequence_of_calls_gives_what_it_gives_without_shortcuts(stepwise, rewind, t0, monkeypatch):
-    quick, full = (km.Live(fused(stepwise), rewind=rewind, t0=t0) for _ in range(2))
+@pytest.mark.parametrize(
+    ("stepwise", "rewind", "t0", "method"),
+    [
+        (False, 0, 0, TEXTBOOK),
+        (False, 2, 0, TEXTBOOK),
+        (True, 0, 1.7e9, TEXTBOOK),
+        (True, 2, 0, TEXTBOOK),
+        (False, 0, 0, None),
+    ],
+)
+def test_any_sequence_of_calls_gives_what_it_gives_without_shortcuts(stepwise, rewind, t0, method, monkeypatch):
+    quick, full = (km.Live(fused(stepwise), method, rewind=rewind, t0=t0) for _ in range(2))
     monkeypatch.setattr(full._shortcuts, "learn", lambda *_, **__: None)
     rng, left_over, taken = np.random.default_rng(0), general_calls(quick), general_calls(full)
     for k in range(1500):
         call = any_call(rng, full.t, late=k > 700) if k else ("predict", (0.5,), {"push": [0, 0]})
         assert outcome(quick, *call) == outcome(full, *call), (k, call)
-    assert quick.t > t0 + 50 and len(left_over) < len(taken) / 3
+    assert quick.t > t0 + 50 and len(left_over) < len(taken) / (3 if method else 1)
     same_moments(quick.at(quick.t - rewind), full.at(quick.t - rewind))
 
 
@@ -156,7 +167,7 @@ def test_any_sequence_of_calls_gives_what_it_gives_without_shortcuts(stepwise, r
 @pytest.mark.parametrize("stepwise", [False, True])
 @pytest.mark.parametrize("rewind", [0, 1])
 def test_usual_calls_stay_on_their_shortcuts(rewind, stepwise, t0, monkeypatch):
-    live = km.Live(fused(stepwise), t0=t0, rewind=rewind)
+    live = km.Live(fused(stepwise), TEXTBOOK, t0=t0, rewind=rewind)
     for k in range(1, 100):
         if k == 4:
             monkeypatch.setattr(live, "_update", None)
@@ -308,7 +319,7 @@ def test_calls_that_python_refuses_are_still_refused():
 
 
 def test_shortcuts_neither_leak_nor_drop_references():
-    live, push, reading, wrong = km.Live(fused(False)), np.ones(2), np.ones(2), np.ones(3)
+    live, push, reading, wrong = km.Live(fused(False), TEXTBOOK), np.ones(2), np.ones(2), np.ones(3)
 
     def run():
         for _ in range(300):

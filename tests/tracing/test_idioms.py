@@ -187,7 +187,7 @@ def assert_linearised_rightly(f, tol):
         y = see(point)[None] + 0.1
         expected, _ = oracle.textbook(point, 0.2 * np.eye(3), None, None, see, 0.5 * np.eye(y.size), y)
         model = km.Model(Gaussian(point, var=0.2), None, lambda x: Gaussian(f(x), var=0.5))
-        same_path(km.filter(model, y), expected, tol)
+        same_path(km.filter(model, y, method=km.Extended(iterations=1)), expected, tol)
 
 
 @pytest.mark.filterwarnings("error::kalmanac.SlowModelWarning")

@@ -190,7 +190,10 @@ def test_noise_that_depends_on_the_state_is_taken_on_the_path():
     model = km.Model(Gaussian(1.0, std=0.3), motion, sensor)
     y = km.simulate(model, np.arange(ROWS), rng=0)[1]
     path = km.smooth(model, y)
-    move, errors = lambda x, k, w: grow(x) + spread(path.mean[k]) * w, lambda x: (y - x[:, 0] ** 2) / accuracy(path.mean)
+    move, errors = (
+        lambda x, k, w: grow(x) + spread(path.mean[k]) * w,
+        lambda x: (y - x[:, 0] ** 2) / accuracy(path.mean),
+    )
     assert_at_the_optimum(path, *Stacked(np.ones(1), np.array([0.3]), move, 1, ROWS - 1, errors).solve(), tol=0.05)
 
 

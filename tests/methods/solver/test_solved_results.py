@@ -67,7 +67,10 @@ def padded(y):
 def test_at_is_a_row_with_no_reading():
     motion = lambda x, dt: Gaussian(x + dt * (swing(x) - x), var=0.02 * dt)
     model, y = km.Model(pendulum().prior, motion, pendulum().sensor), readings()
-    path, whole = km.smooth(model, y), km.smooth(model, np.insert(padded(y), 4, np.nan, 0), np.insert(np.arange(14.0), 4, 3.5))
+    path, whole = (
+        km.smooth(model, y),
+        km.smooth(model, np.insert(padded(y), 4, np.nan, 0), np.insert(np.arange(14.0), 4, 3.5)),
+    )
     between = path.at([3.5, 12, 13])
     assert abs((between.mean - whole.mean[[4, 13, 14]]) / between.std).max() < 0.02
     np.testing.assert_allclose(between.std, whole.std[[4, 13, 14]], rtol=0.01)

@@ -5,7 +5,6 @@ import pickle
 
 import numpy as np
 import pytest
-from scipy.optimize import minimize_scalar
 from specimens import Pose, close, same_moments
 
 import kalmanac as km
@@ -51,7 +50,7 @@ def first(rows, arrays):
 def test_the_textbook_filter_is_lost_where_the_default_is_not():
     t, inputs, y, truth = journey(40)
     paths = [km.filter(LOST, y, t, inputs=inputs, method=km.Extended(iterations=k)) for k in (None, 1)]
-    default, textbook = (abs((path.mean - truth) / path.std)[5:, :2].max() for path in paths)
+    default, textbook = (abs((path.mean - truth) / path.std)[10:, :2].max() for path in paths)
     assert default < 4 and textbook > 10
 
 
@@ -97,7 +96,11 @@ def test_a_copy_made_in_an_open_window_goes_its_own_way(clone):
 def ranging():
     motion = km.ConstantVelocity(2, diffusion=0.02)
     prior = Gaussian(motion.State(np.array([10, 7.5]), np.zeros(2)), std=[6, 6, 0.3, 0.3])
-    model, t, places = km.Model(prior, motion, km.Range(at="place", std=0.1)), np.arange(40) * 0.25, CORNERS[np.arange(40) % 4]
+    model, t, places = (
+        km.Model(prior, motion, km.Range(at="place", std=0.1)),
+        np.arange(40) * 0.25,
+        CORNERS[np.arange(40) % 4],
+    )
     return model, t, places, km.simulate(model, t, inputs={"place": places}, rng=3)[1]
 
 
@@ -115,9 +118,12 @@ def test_a_fixed_lag_is_close_to_the_smoother():
     for k in range(40):
         live.update(y[k], t=t[k], place=places[k])
         if k in (15, 16, 39):
-            lagged, best = live.at(t[k - 3]), km.smooth(model, y[: k + 1], t[: k + 1], inputs={"place": places[: k + 1]})[k - 3]
-            assert abs((lagged.mean - best.mean) / best.std).max() < 0.1
-            np.testing.assert_allclose(lagged.std, best.std, rtol=0.03)
+            lagged, best = (
+                live.at(t[k - 3]),
+                km.smooth(model, y[: k + 1], t[: k + 1], inputs={"place": places[: k + 1]})[k - 3],
+            )
+            assert abs((np.hstack(lagged.mean) - np.hstack(best.mean)) / np.hstack(best.std)).max() < 0.1
+            np.testing.assert_allclose(np.hstack(lagged.std), np.hstack(best.std), rtol=0.03)
 
 
 def test_a_call_that_raises_leaves_an_open_window_as_it_was():
@@ -149,7 +155,9 @@ def test_a_window_of_moves_alone_is_the_same_in_both_and_bounded():
 
 def test_lives_memory_is_bounded_where_every_reading_bends():
     """One range says nothing of the bearing, for ever."""
-    model = km.Model(Gaussian([3.0, 1.0], std=5), km.RandomWalk(diffusion=0.01), lambda p: Gaussian(np.hypot(*p), std=0.1))
+    model = km.Model(
+        Gaussian([3.0, 1.0], std=5), km.RandomWalk(diffusion=0.01), lambda p: Gaussian(np.hypot(*p), std=0.1)
+    )
     live, sizes = km.Live(model), []
     for k, reading in enumerate(3 + 0.1 * np.random.default_rng(0).normal(size=1600)):
         live.update(reading, t=k)
@@ -159,12 +167,16 @@ def test_lives_memory_is_bounded_where_every_reading_bends():
     close(np.hypot(*live.mean), 3, 0.1)
 
 
-@pytest.mark.parametrize("sensor", [np.arctan, lambda x: x**3, lambda x: x + 0.9 * np.sin(x)], ids=["flat", "steep", "wavy"])
+@pytest.mark.parametrize(
+    "sensor", [np.arctan, lambda x: x**3, lambda x: x + 0.9 * np.sin(x)], ids=["flat", "steep", "wavy"]
+)
 def test_more_iterations_never_end_worse_than_one(sensor):
-    model, y = km.Model(Gaussian(2.0, std=3), None, lambda x: Gaussian(sensor(x), std=0.05)), sensor(np.linspace(-5, 5, 21))
-    cost = lambda x, y=y: ((x - 2) / 3) ** 2 + ((y - sensor(x)) / 0.05) ** 2
+    model, y = (
+        km.Model(Gaussian(2.0, std=3), None, lambda x: Gaussian(sensor(x), std=0.05)),
+        sensor(np.linspace(-5, 5, 21)),
+    )
+    cost = lambda x: ((x - 2) / 3) ** 2 + ((y - sensor(x)) / 0.05) ** 2
     ends = [km.filter(model, y[:, None, None], method=km.Extended(iterations=k)).mean[:, 0] for k in (1, 2, 5, 50)]
     for end in ends[1:]:
         assert (cost(end) <= cost(ends[0]) + 1e-9).all()
-    least = [minimize_scalar(cost, bounds=(-6, 6), args=(each,), method="bounded").fun for each in y]
-    close(cost(ends[-1]), least, 1e-2)
+    close(cost(ends[-1]), cost(np.linspace(-6, 6, 200_000)[:, None]).min(axis=0), 0.01)
