@@ -17,7 +17,7 @@ from ..compiler.threads import parallel_map, shares, thread_count
 from ..timeline.timeline import Timeline
 from .channels import Lineup
 from .failure import MOTION, Failure
-from .filter import BACKWARD, RECORDING, Filter
+from .filter import BACKWARD, Filter
 from .interpreted import Located
 from .scan import scan
 
@@ -160,7 +160,7 @@ class Scan:
         kernel, arrays = self._kernel(task, stretch.variant), self.lineup.by_series
         if block.stop - block.start < self.count:
             arrays = [x[block] if len(x) > 1 else x for x in arrays]
-        if task in RECORDING:
+        if task == "record":
             shape = -(-len(states) // self.kernels.lanes), stretch.high - stretch.low, self.kernels.record_size
             allocate = memory.empty if self.filter.dtype is float else lambda *shape: np.empty(shape, object)
             stretch.records = allocate(*shape, self.kernels.lanes)
@@ -191,7 +191,6 @@ class Scan:
         room: int,
         outputs: Outputs = (),
         most: int | None = None,
-        task: str = "record",
     ) -> list[Stretch]:
         """Filter for the smoother. Once the records outgrow their room, only checkpoints are kept, so far apart that
         memory grows as the root of the rows.
@@ -200,7 +199,7 @@ class Scan:
         fitting = max(1, min(self.tile_rows // len(states), MOST_TILE // self.filter.nbytes(states)))
         for stretch in self.stretches(states, most or fitting):
             checkpoint = states.copy() if stretch.low >= due else None
-            self.call(task, block, states, stretch, outputs)
+            self.call("record", block, states, stretch, outputs)
             assert stretch.records is not None
             if (room := room - self.filter.nbytes(stretch.records)) < 0:
                 stretch.records, stretch.checkpoint = None, checkpoint

@@ -26,11 +26,11 @@ from .step import Step
 #   "innovations", "gain"              a report on each reading
 #   "record"                           what the backward tasks need of each row
 #   "sample"                           paths drawn on the way back
+#   "judge"                            on the way back, how well each reading fits all the others
 #   "advance", "retrace"               only the state, going forward or back
 #   "sweep", "roll"                    the halves of a solver's pass. The first goes back, and needs no records
 #   "loglik"                           as "advance", but a breakdown gives NaN, and does not stop the other series
-BACKWARD = ("smooth", "sample", "retrace")
-RECORDING = ("record", "leap")
+BACKWARD = ("smooth", "sample", "retrace", "judge")
 
 
 class Context(NamedTuple):

@@ -14,7 +14,7 @@ from ..compiler.interpreter import Executor, branch
 from ..compiler.program import Lanes, Program, View
 from .channels import ChannelViews, TimelineViews, Wiring
 from .failure import BROKEN, MOTION, Failure
-from .filter import BACKWARD, RECORDING, Context
+from .filter import BACKWARD, Context
 from .step import MotionCall, SensorCall, Step
 
 
@@ -82,9 +82,9 @@ class ScanArrays:
             if size := filter.reading_output(task, self.sensors[each.channel.numbers[0]]):
                 self.by_reading[i] = p.array(f"report{i}", ("series", each.axis, size), writable=True)
         self.records = None
-        if task in RECORDING + BACKWARD:
+        if task in ("record", *BACKWARD):
             shape = "blocks", "kept", context.record_size, p.lanes
-            self.records = p.array("records", shape, writable=task in RECORDING)
+            self.records = p.array("records", shape, writable=task == "record")
             is_shared = task in BACKWARD and p.size("blocks") == 1  # as by the paths that are drawn for one series
             p.stop(select(is_shared, False, p.size("blocks") * p.lanes < p.size("series")), REFUSED)
             p.stop(either(self.low < 0, p.size("kept") < self.high - self.low), REFUSED)

@@ -195,6 +195,7 @@ class KalmanState(CarriedBelief):
         self.likelihood = (NoLikelihood if tier.is_compact else LikelihoodSum)(p, ws, *sums)
         self.steady_step = p.variable(fields["steady_step"].load())
         self.watch = Variables(p, fields["watch"].read())
+        self.noise_scale: Value | None = None  # a factor on this row's process noise, if the smoother gives one
         self.challenger = Challenger(tier, fields) if layout.may_doubt else None
         if layout.may_doubt:
             self.doubts = layout.fields.views(target)["doubts"]

@@ -17,6 +17,7 @@ from ...tracing.expression import Examples
 from ...tracing.function import TracedModel
 from ...tracing.restriction import leading
 from . import kernels, report
+from .doubt import DOCKET
 from .kernels import LARGEST_GROUP, KalmanKernels, groups_of, smoothed_dims
 from .model import Approximation, GaussianModel
 from .steady import WINDOW, is_mostly_regular, is_time_invariant
@@ -84,12 +85,14 @@ class KalmanFilter(GaussianModel):
             return {"mean": (size,), **spread, "modes": (self.layout.modes,)}
         if task in ("filter", "predicted", "smooth"):
             return {"mean": (size,), **spread}
+        if task == "record" and any(map(self.may_doubt, self.sensors)):
+            return {"scale": (1,)}  # given: a factor on the process noise
         return {"mean": (size,), "normals": (n,)} if task == "sample" else {}
 
     def reading_output(self, task: str, sensor: str | None) -> int:
         if task in report.TASKS:
             return report.fields(self.space, self.sensors[sensor].space, task).size
-        return int(task in ("record", "leap") and self.may_doubt(sensor))  # its mark
+        return DOCKET.size if task in ("record", "judge") and self.may_doubt(sensor) else 0
 
     def kernels(self, task: str, timeline: Timeline | None, starts: np.ndarray | None) -> KalmanKernels:
         assert timeline is not None

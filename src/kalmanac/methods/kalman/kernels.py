@@ -10,7 +10,7 @@ from ...compiler import jit
 from ...compiler.graph import TooLarge
 from ...compiler.program import Program, View
 from ...engine.calls import single
-from ...engine.filter import BACKWARD, RECORDING, Context, Filter, Kernels, Writer
+from ...engine.filter import BACKWARD, Context, Filter, Kernels, Writer
 from ...engine.step import Step
 from ...linalg.factors import merge
 from ...linalg.looped import LONG_ROWS, Looped
@@ -78,7 +78,7 @@ class KalmanKernels(Kernels):
         own = 3 * sum({each.identity: len(each.graph.table) for each in functions}.values())
         extra_cost = max(bool(variant) + (task == "record"), 2 * any(each.flows for each in functions))
         largest = LARGEST_GROUP - extra_cost + 2 * (self.lanes > 1)
-        if task in RECORDING + BACKWARD and self.moving < n:
+        if task in ("record", *BACKWARD) and self.moving < n:
             self._loop()
         while True:
             if self.groups and not self.compiled and max(map(self.groups.count, self.groups)) > largest:

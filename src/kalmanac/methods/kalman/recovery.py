@@ -127,11 +127,7 @@ def _copied(ws: Workspace, belief: Belief) -> Belief:
 
 def _adopt(state: KalmanState) -> None:
     assert state.challenger is not None
-    ws, belief = state.tier.ws, state.belief
-    if belief.previous:  # the challenger says nothing about the last row
-        _loosen_link(ws, belief, ws.zeros(state.tier.n))
-        state.belief = belief
-    state.belief = _copied(ws, state.challenger.belief)
+    state.belief = _copied(state.tier.ws, state.challenger.belief)
     state.challenger.drop(True)
 
 

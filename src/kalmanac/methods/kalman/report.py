@@ -98,7 +98,7 @@ def repeat_moments(means: View, covs: View, mean: np.ndarray, earlier: View) -> 
 def fields(state: Space, reading: Space, task: str) -> Fields:
     """The report on one reading."""
     m, gain = reading.dims, {"gain": (state.dims, reading.dims)} if task == "gain" else {}
-    return Fields(expected=(reading.size,), residual=(m,), cov=(m, m), nis=(), accepted=(), **gain)
+    return Fields(expected=(reading.size,), residual=(m,), cov=(m, m), nis=(), accepted=(), limit=(), part=(), **gain)
 
 
 def split(reports: np.ndarray, state: Space, reading: Space, task: str) -> dict[str, np.ndarray]:

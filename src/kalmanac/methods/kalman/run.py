@@ -17,7 +17,7 @@ from ...timeline.timeline import Feed, Timeline
 from . import report
 from .estimate import GaussianEstimate, LargeEstimate
 from .filter import KalmanFilter, is_curved
-from .jumps import KalmanScan
+from .hindsight import KalmanScan
 from .report import Summary
 
 # The fewer the states, the less is saved by leaving out covariances, and the likelier it is that they will be read.

@@ -13,7 +13,6 @@ from . import equations
 from .carry import KalmanState
 from .constraints import project
 from .record import Record
-from .report import write_moments
 from .step import KalmanStep
 
 
@@ -40,7 +39,7 @@ class SmootherStep(KalmanStep):
             row.out["mean"].write(belief.mean)
             earlier = Factors(*previous.noise)
         else:
-            write_moments(ws, row.out, belief)
+            self.show_smoothed(row, belief)
             earlier = equations.earlier_spread(ws, previous, spread)
         z = np.append(equations.earlier_mean(ws, previous, z), [0.0] * (space.size - space.dims))
         state.belief = equations.Belief(z, *earlier)

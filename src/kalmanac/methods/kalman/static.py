@@ -23,7 +23,6 @@ from ...tracing.restriction import leading
 from . import equations
 from .carry import KalmanState
 from .record import StaticRecord
-from .report import write_moments
 from .step import KalmanStep
 
 
@@ -50,7 +49,7 @@ class StaticSmootherStep(KalmanStep):
         else:
             own, earlier = _halves(ws, _on_z(ws, slopes, smoothed.factors))
             ws.place(own, smoothed.columns[:, :m])
-            write_moments(ws, row.out, smoothed._replace(mean=mean))
+            self.show_smoothed(row, smoothed._replace(mean=mean))
             weights = ws.given([smoothed.weights[j] for j in range(m)])
             spread = Conditional(offset, ws.copy(earlier[:m]), noise).marginalise(ws, weights)
             equations.set_leading(ws, smoothed.factors, spread, earlier)

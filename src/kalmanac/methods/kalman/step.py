@@ -9,7 +9,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from ...compiler.graph import Value, both, either, maximum, negate, select, total
+from ...compiler.graph import Value, both, either, negate, select, total
 from ...compiler.program import View
 from ...engine.failure import Fail
 from ...engine.step import MotionCall, Row, SensorCall, Step
@@ -18,12 +18,13 @@ from ...model.gaussian import presence
 from ...tracing.linearization import GaussianFunction
 from . import equations, report
 from .carry import CarriedConditional, KalmanState
+from .doubt import DOCKET, FOLLOWED, UNDECIDED, WILD, judge_readings
 from .equations import Belief
 from .functions import BoundModel, has_nonfinite_input
 from .gate import gate_limit, gated, learn_inflation, loosened
 from .iterated import observe_iterated
 from .model import may_be_exact
-from .motion import moved
+from .motion import moved, scaled
 from .observation import Observation, Update, Verdict, observe
 from .record import record_type
 from .recovery import Hearing, contest, turns, widen
@@ -68,7 +69,8 @@ class KalmanStep(Step[KalmanState]):
             state.belief = moved(self.tier, state.belief, motion, partial(self.linearize_motion, state))
 
     def linearize_motion(self, state: KalmanState, motion: GaussianFunction, belief: Belief) -> Conditional:
-        return self.model.method.approximate(motion, belief.mean, belief.factors)
+        linear = self.model.method.approximate(motion, belief.mean, belief.factors)
+        return linear if state.noise_scale is None else scaled(self.ws, linear, state.noise_scale)
 
     def update(self, state: KalmanState, call: SensorCall) -> Value:
         p, sensor, reading = self.program, self.bound.sensor(call), call.values.read()
@@ -95,13 +97,31 @@ class KalmanStep(Step[KalmanState]):
         self, state: KalmanState, sensor: GaussianFunction, reading: np.ndarray, call: SensorCall, is_whole: bool
     ) -> Value:
         """Take in a reading of which some part is present. Returns whether it was accepted."""
-        if self.task == "leap" and call.out is not None:
-            with self.program.when(call.out[0] != 0):
-                observation = self.observe(state, sensor, reading, call, is_whole)
-                with self.program.when(observation.nis(self.ws) > 6 + 2 * len(observation.present)):
-                    widen(state, observation)
+        if self.task != "record" or call.out is None or self.trusts_readings:
+            return self._read(state, sensor, reading, call, is_whole, self.reports(sensor, call))
+        docket, p = DOCKET.views(call.out), self.program
+        verdict = docket["verdict"].load()
+        with p.when(verdict == FOLLOWED):
+            observation = self.observe(state, sensor, reading, call, is_whole)
+            with p.when((nis := observation.nis(self.ws)) > 6 + 2 * observation.count):  # past ordinary noise
+                widen(state, observation)
+            self._write(docket["nis"], nis)
+        with p.when(verdict != WILD):
+            self._read(state, sensor, reading, call, is_whole, docket, is_decided=verdict != UNDECIDED)
+        return True
+
+    def _read(
+        self,
+        state: KalmanState,
+        sensor: GaussianFunction,
+        reading: np.ndarray,
+        call: SensorCall,
+        is_whole: bool,
+        reports: dict[str, View],
+        is_decided: Value = False,
+    ) -> Value:
+        """With `is_decided` the smoother has found the reading sound, and no gate applies."""
         observation, update = self.observe(state, sensor, reading, call, is_whole), self.plain_update(call)
-        reports = self.reports(sensor, call)
         if "gain" in reports:
             update = report.with_gain(update, reports["gain"])
         if self.trusts_readings:
@@ -112,12 +132,14 @@ class KalmanStep(Step[KalmanState]):
                 linear = self.model.method.approximate(sensor, belief.mean, belief.factors)
                 return observe(self.ws, sensor.traced.space, linear, belief.weights, reading, is_whole=is_whole)
 
-            accepted = self._read_with_doubt(state, observation, update, call, against)
+            accepted, findings = self._read_with_doubt(state, observation, update, call, against, is_decided)
         else:
-            accepted = update(state, observation).accepted
-        if reports:
-            reports["nis"].write(observation.nis(self.ws))
-            reports["accepted"].write(accepted)
+            accepted, findings = update(state, observation).accepted, {}
+        for name, value in (
+            findings | {"nis": observation.nis(self.ws), "accepted": accepted} if reports else {}
+        ).items():
+            if name in reports:
+                self._write(reports[name], value, negate(is_decided))
         return accepted
 
     def _read_with_doubt(
@@ -127,28 +149,32 @@ class KalmanStep(Step[KalmanState]):
         update: Update,
         call: SensorCall,
         against: Callable[[Belief], Observation],
-    ) -> Value:
+        is_decided: Value,
+    ) -> tuple[Value, dict[str, Value]]:
         """The update inside the sensor's gate and tails, and then the challenger's turn."""
-        p, model, doubts = self.program, self.model, state.doubts[call.number]
-        before = inflation, failures = doubts.read()
+        model, doubts = self.model, state.doubts[call.number]
+        inflation, failures = doubts.read()
         limit: Value = math.inf
         if observation.df is not None:
             limit, update = tail_limit(observation.df, observation.count), heavy_tailed(update)
         if call.sensor in model.gates:
             limit = gate_limit(self.bound.table(model.gate)[call.number], observation)
+        limit = select(is_decided, math.inf, limit)
         loose = loosened(limit, inflation)
         if call.sensor in model.gates:
             update = gated(update, loose)
         accepted = update(state, observation).accepted
         call.fail(self.is_broken(state))  # before any store, so that a failed call leaves the state as it was
         nis, part = contest(state, Hearing(call.number, observation, limit, failures), against)
-        mask = p.masks[-1] if p.masks else True
         if model.may_doubt(call.sensor):
-            after = learn_inflation(inflation, nis, observation.count, loose), select(nis > loose, failures + 1, 0.0)
-            doubts.write([select(mask, new, old) for new, old in zip(after, before, strict=True)])
-            if self.task == "record" and call.out is not None:
-                call.out[0] = maximum(call.out[0], select(mask, part, 0.0))
-        return accepted
+            self._write(doubts.at(0), learn_inflation(inflation, nis, observation.count, loose))
+            self._write(doubts.at(1), select(nis > loose, failures + 1, 0.0))
+        return accepted, {"limit": loose, "part": part}
+
+    def _write(self, place: View, value: Value, is_wanted: Value = True) -> None:
+        """Only in the lanes that run this code, which a plain store does not heed."""
+        is_wanted = both(is_wanted, self.program.masks[-1] if self.program.masks else True)
+        place.write(value if is_wanted is True else select(is_wanted, value, place.load()))
 
     def reports(self, sensor: GaussianFunction, call: SensorCall) -> dict[str, View]:
         """Where to write each part of the report on a reading, if the task makes one."""
@@ -179,6 +205,12 @@ class KalmanStep(Step[KalmanState]):
         if state.modes:
             out["modes"].write(state.chances.value)
 
+    def show_smoothed(self, row: Row, belief: Belief) -> None:
+        if self.task == "judge":
+            judge_readings(self.bound, row, belief)
+        else:
+            report.write_moments(self.ws, row.out, belief)
+
     def record(self, state: KalmanState, record: View) -> None:
         record_type(self.tier)(self.tier, record).put(state.belief)
 
@@ -187,6 +219,8 @@ class KalmanStep(Step[KalmanState]):
         p, readings = self.program, row.whole_readings() or {}
         if row.record is not None:
             state.previous = CarriedConditional(self.tier)
+        if "scale" in row.out:
+            state.noise_scale = row.out["scale"][0]
         if "cov" in row.out:
             self.ws.will_write(row.out["cov"])
         spaces = {name: self.model.sensors[name].space for name in readings}

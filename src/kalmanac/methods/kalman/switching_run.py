@@ -70,7 +70,9 @@ class SwitchingRun(KalmanRun):
         if task != "smooth":
             return super().estimate(timeline, task, after)
         told, chances, loglik, final = self._told_the_modes(timeline, after)
-        start = after and Estimate(after.space, after.mean, None, final=after.final[..., : self.filter.layout.own])
+        start = after and Estimate(
+            after.space, after.mean, None, final=after.final[..., : self.blended.filter.state_size]
+        )
         found = self.blended.estimate(told, "smooth", start)
         return GaussianEstimate(found.space, found.mean, found.cov, loglik, final, modes=chances)
 

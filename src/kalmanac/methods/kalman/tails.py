@@ -98,7 +98,7 @@ def _add_scatter(state: KalmanState, gain: Gain, deviations: Vector) -> None:
     variances[:] = deviations[:] * deviations[:]
     rotations = triangularize(ws, belief.factors, Factors(gain.state, variances))
     if previous := belief.previous:  # the last row's z turns with this one's, and what is left over is noise
-        for left, width in ws.panels(state.tier.n):
+        for left, width in ws.panels(len(previous.offset)):
             rotations.repeat(ws.window(gain.previous, left, width), ws.window(previous.slopes, left, width))
         triangularize(ws, previous.noise, Factors(gain.previous, variances))
     state.belief = belief
