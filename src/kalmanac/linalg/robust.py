@@ -15,7 +15,7 @@ from ..compiler.graph import Value, add, both, call, lane, maximum, minimum, pac
 from ..compiler.interpreter import Executor, branch
 from ..compiler.program import Program, Variable
 
-STEP = 1.25  # between nodes, in standard deviations of the narrowest peak. The error is then about a thousandth or less
+STEP = 1.25  # between nodes, in standard deviations of the narrowest peak. The error is then a few thousandths at most
 STRETCH = 1.005  # of each step over the last, so that even tiny steps reach any weight within `MOST_NODES`
 MOST_NODES = 4000
 _STIRLING_FROM = 1e3  # log Γ of more than this would cancel
@@ -65,7 +65,9 @@ def student_mixture(
     share = 1 / (1 + spread)  # of the noise in the reading's variance
     top = call("log", shape / half * (1 + call("sqrt", 2 * NEGLIGIBLE / shape) + 0.5 * NEGLIGIBLE / shape))
     first_step = STEP / call("sqrt", shape)
-    step = variable(pack([first_step * STRETCH**i for i in range(width)]))
+    step = variable(first_step)
+    if width > 1 and isinstance(executor, Program):
+        step.value *= pack([executor.graph.operand(STRETCH**i) for i in range(width)])
     peak, going = variable(-math.inf), executor.variable(True)
     sums = [variable(0.0) for _ in range(4 + 2 * terms)]  # each relative to the density at the peak
     for _ in executor.repeat(MOST_NODES, lambda: going.value):

@@ -14,6 +14,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...compiler import memory
+from ...engine.channels import Lineup
 from ...engine.driver import Outputs, Scan, Stretch
 from .doubt import DOCKET, WILD
 from .filter import KalmanFilter
@@ -21,6 +22,8 @@ from .verdicts import Docket, Verdicts
 
 WORTH_KEEPING = 32  # states, past which to filter a row again takes longer than to touch fresh memory for its record
 MOST_REVISIONS = 6
+
+Again = Callable[[np.ndarray, Stretch], None]  # see `Scan.backward`
 
 
 class KalmanScan(Scan):
@@ -45,16 +48,19 @@ class KalmanScan(Scan):
             pass
 
 
-def blank_dockets(scan: Scan, count: int) -> tuple[list[np.ndarray], dict[str | None, Docket]]:
+def blank_dockets(
+    filter: KalmanFilter, lineup: Lineup, count: int
+) -> tuple[list[np.ndarray], dict[str | None, Docket]]:
     """For so many series: an array for each channel that may be doubted, and its fields by sensor."""
-    lineup, arrays, dockets = scan.lineup, [], {}
+    arrays: list[np.ndarray] = []
+    dockets: dict[str | None, Docket] = {}
     for channel in lineup.wiring.channels:
         names, offsets = [lineup.names[number] for number in channel.numbers], lineup.offsets(channel)
-        if scan.filter.reading_output("judge", names[0]):
+        if filter.may_doubt(names[0]):
             arrays.append(memory.empty(count, offsets[-1], DOCKET.size))
             arrays[-1][:] = 0.0
             dockets |= dict(zip(names, map(DOCKET.split, np.split(arrays[-1], offsets[1:-1], axis=1)), strict=True))
-    return arrays, {name: dockets[name] for name in scan.timeline.feeds if name in dockets}
+    return arrays, {name: dockets[name] for name in lineup.timeline.feeds if name in dockets}
 
 
 def judge(
@@ -63,7 +69,7 @@ def judge(
     finals: np.ndarray,
     stretches: list[Stretch],
     arrays: Outputs,
-    again: Callable[[np.ndarray, Stretch], None],
+    again: Again,
 ) -> None:
     """Go back over a forward pass for each reading's hindsight, and leave that pass's records as they are."""
     judging = copy.copy(scan)
@@ -76,9 +82,9 @@ def judge(
 class _Passes:
     """A block's latest forward pass. The first is the filter, which leaves its last `states`, with its likelihood."""
 
-    def __init__(self, scan: Scan, block: slice, states: np.ndarray, room: int) -> None:
+    def __init__(self, scan: KalmanScan, block: slice, states: np.ndarray, room: int) -> None:
         self.scan, self.block, self.room, self.start = scan, block, room, states.copy()
-        self.arrays, self.dockets = blank_dockets(scan, len(states))
+        self.arrays, self.dockets = blank_dockets(scan.filter, scan.lineup, len(states))
         self.scales = np.ones((len(states), scan.timeline.rows))  # on each row's process noise
         self.given = [self.scales[..., None], *self.arrays]
         self.finals, self.stretches = states, scan.record(block, states, room, self.given)
@@ -102,7 +108,7 @@ def _settle_jumps(passes: _Passes, verdicts: Verdicts) -> None:
         passes.dockets[name]["verdict"][jumps.suspect_places()] = WILD
     passes.record()
     passes.judge()
-    lasting = verdicts.challenges_past_limit("nis")
+    lasting = verdicts.lasting()
     for name, jumps in verdicts.jumps.items():
         docket, is_gone = passes.dockets[name], ~np.isin(jumps.numbers, lasting)
         is_wild, tried = docket["hindsight"] > docket["limit"], jumps.suspect_places(is_gone)

@@ -13,15 +13,16 @@ from ...compiler.graph import Value, both, call, divide, either, maximum, minimu
 from ...linalg.factors import Factors, finite_part
 from ...linalg.rotations import triangularize
 from ...linalg.workspace import Vector, Workspace
+from ...model.space import Space
 from . import equations
-from .carry import CarriedBelief, KalmanState
+from .carry import CarriedBelief, Challenger, KalmanState
 from .equations import Belief
 from .observation import Observation
 from .tails import log_volume
 
 CONVINCING = 1.5  # evidence for the least jump. Each factor of a hundred in its size asks for one more
 TOLL = 0.6  # evidence that the challenger pays for a reading outside its own gate
-PATIENCE = 4  # a sensor's accepted readings in a row that end the doubt
+PATIENCE = 4  # a sensor's accepted readings in a row that end one doubt. Twice as many end several
 HOPELESS = 8  # a sensor's readings in a row that neither belief explains, after which other sensors come first
 
 IGNORED, OPENS, SUPPORTS, CONFIRMS = 0.0, 1.0, 2.0, 3.0  # a doubted reading's part in a challenge
@@ -60,7 +61,7 @@ def turns(state: KalmanState) -> Iterator[None]:
 
 def contest(state: KalmanState, hearing: Hearing, observe: Callable[[Belief], Observation]) -> Ruling:
     """Put a reading to the challenger, after the filter's own update. `observe` sets it against any belief."""
-    p, ws, space, challenger = state.tier.program, state.tier.ws, state.layout.space, state.challenger
+    p, ws, challenger = state.tier.program, state.tier.ws, state.challenger
     assert challenger is not None
     own_nis = hearing.observation.nis(ws)
     is_doubted, is_suspect = own_nis > hearing.limit, challenger.suspect.value == hearing.sensor
@@ -72,44 +73,46 @@ def contest(state: KalmanState, hearing: Hearing, observe: Callable[[Belief], Ob
             is_heard.value = hearing.failures <= maximum(challenger.failures.value, HOPELESS)
             challenger.drop(challenger.failures.value > maximum(hearing.failures, HOPELESS))
     with p.when(is_heard.value):
-        own_reach = _log_reach(ws, hearing.observation)
         for _ in p.repeat(2, lambda: is_heard.value):  # again, if it is dropped and this reading starts another
-            with p.when(is_new := negate(challenger.is_alive)):
+            with p.when(negate(challenger.is_alive)):
                 challenger.belief, challenger.evidence.value = _copied(ws, state.belief), 0.0
-            observation = observe(challenger.belief)
-            nis = observation.nis(ws)
-            is_missed = negate(nis <= hearing.limit)
-            lead = select(is_new, 0.0, own_reach - _log_reach(ws, observation))
-            lead = select(lead > -1, minimum(lead, 1.0), -1.0)
-            gained = lead - select(is_missed, TOLL, 0.0)
-            evidence = challenger.evidence.value + gained
-            is_spent = evidence <= 0
-            # With evidence in hand, the challenger treats a miss as an outlier. With none, it tries a further jump.
-            is_taken = either(negate(is_missed), both(is_doubted, lead > select(is_spent, -TOLL, TOLL)))
-            with p.when(is_taken):
-                with p.when(is_missed):
-                    widen(challenger, observation)
-                widened = observation.under(ws, challenger.weights.value)
-                challenger.belief = equations.update(
-                    ws, space, challenger.belief, widened.reversal, widened.innovations
-                )[0]
-            is_sound = abs(total(challenger.mean.value)) < math.inf
-            challenger.evidence.value = maximum(evidence, 0.0)
-            challenger.patience.value = select(
-                is_doubted, PATIENCE, challenger.patience.value - select(is_suspect, 1.0, 0.0)
-            )
-            challenger.drop(is_refuted := either(both(is_spent, negate(is_taken)), negate(is_sound)))
-            least_nis.value = select(both(nis < own_nis, evidence > 1), nis, own_nis)
-            counts = both(is_doubted, both(is_taken, is_sound))
-            part.value = select(counts, select(is_new, OPENS, SUPPORTS), IGNORED)
-            is_heard.value = both(is_refuted, is_doubted)
+            nis, part.value = _weigh(challenger, hearing, observe(challenger.belief), state.layout.space)
+            least_nis.value = select(both(nis < own_nis, challenger.evidence.value > 1), nis, own_nis)
+            is_heard.value = both(is_doubted, negate(challenger.is_alive))
         with p.when(is_doubted):
             challenger.suspect.value, challenger.failures.value = 1.0 * hearing.sensor, hearing.failures
             needed = CONVINCING + call("log", own_nis / hearing.limit) / math.log(100**2)
             with p.when(both(part.value == SUPPORTS, challenger.evidence.value > needed)):
-                _adopt(state)
-                part.value = CONFIRMS
+                state.belief, part.value = _copied(ws, challenger.belief), CONFIRMS
+                challenger.drop(True)
     return Ruling(least_nis.value, part.value)
+
+
+def _weigh(challenger: Challenger, hearing: Hearing, observation: Observation, space: Space) -> Ruling:
+    """Score the challenger on a reading, and let it take that or not, or drop it. The NIS is its own."""
+    p, ws, patience = challenger.tier.program, challenger.tier.ws, challenger.patience.value
+    is_new, is_doubted = negate(challenger.is_alive), hearing.observation.nis(ws) > hearing.limit
+    is_missed = negate((nis := observation.nis(ws)) <= hearing.limit)
+    lead = select(is_new, 0.0, _log_reach(ws, hearing.observation) - _log_reach(ws, observation))
+    lead = select(lead > -1, minimum(lead, 1.0), -1.0)
+    evidence = challenger.evidence.value + lead - select(is_missed, TOLL, 0.0)
+    is_spent = evidence <= 0
+    # With evidence in hand it treats a miss as an outlier, and with none it tries a further jump. After several doubts
+    # it does so even where the filter was right, since a false state can fit some readings, as a mirror image does.
+    may_jump = select(is_doubted, lead > select(is_spent, -TOLL, TOLL), both(is_spent, patience > PATIENCE))
+    with p.when(is_taken := either(negate(is_missed), may_jump)):
+        with p.when(is_missed):
+            widen(challenger, observation)
+        widened = observation.under(ws, challenger.weights.value)
+        challenger.belief, _ = equations.update(ws, space, challenger.belief, widened.reversal, widened.innovations)
+    is_sound, is_suspect = abs(total(challenger.mean.value)) < math.inf, challenger.suspect.value == hearing.sensor
+    challenger.evidence.value = maximum(evidence, 0.0)
+    challenger.patience.value = minimum(patience, PATIENCE) + PATIENCE
+    with p.when(negate(is_doubted)):
+        challenger.patience.value = patience - select(is_suspect, 1.0, 0.0)
+    challenger.drop(either(both(is_spent, negate(is_taken)), negate(is_sound)))
+    part = select(is_doubted, select(is_new, OPENS, SUPPORTS), select(is_missed, OPENS, IGNORED))
+    return Ruling(nis, select(both(is_taken, is_sound), part, IGNORED))
 
 
 def _log_reach(ws: Workspace, observation: Observation) -> Value:
@@ -123,12 +126,6 @@ def _log_reach(ws: Workspace, observation: Observation) -> Value:
 
 def _copied(ws: Workspace, belief: Belief) -> Belief:
     return Belief(belief.mean, ws.copy(belief.columns), ws.copy(belief.weights))
-
-
-def _adopt(state: KalmanState) -> None:
-    assert state.challenger is not None
-    state.belief = _copied(state.tier.ws, state.challenger.belief)
-    state.challenger.drop(True)
 
 
 def widen(held: CarriedBelief, observation: Observation) -> None:

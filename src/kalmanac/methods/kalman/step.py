@@ -135,11 +135,10 @@ class KalmanStep(Step[KalmanState]):
             accepted, findings = self._read_with_doubt(state, observation, update, call, against, is_decided)
         else:
             accepted, findings = update(state, observation).accepted, {}
-        for name, value in (
-            findings | {"nis": observation.nis(self.ws), "accepted": accepted} if reports else {}
-        ).items():
-            if name in reports:
-                self._write(reports[name], value, negate(is_decided))
+        if reports:
+            findings |= {"nis": observation.nis(self.ws), "accepted": accepted}
+            for name in filter(reports.__contains__, findings):
+                self._write(reports[name], findings[name], negate(is_decided))
         return accepted
 
     def _read_with_doubt(

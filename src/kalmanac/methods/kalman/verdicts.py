@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -46,6 +47,7 @@ class Verdicts:
         self.followed: dict[str | None, tuple[Places, np.ndarray]] = {}  # and the number of each one's challenge
         self.jumps: dict[str | None, Jumps] = {}
         self._find_jumps()
+        self._surprises = {name: dockets[name]["nis"][places] for name, (places, _) in self.followed.items()}
 
     def _rows(self, sensor: str | None, readings: np.ndarray) -> np.ndarray:
         bounds = self.timeline.feeds[sensor].bounds
@@ -81,11 +83,19 @@ class Verdicts:
         surprise = docket["nis"][series, first] / self.timeline.feeds[name].values.shape[2]
         return Jumps(series, first, numbers[opens], suspects, (since, self._rows(name, first)), surprise)
 
-    def challenges_past_limit(self, field: str) -> np.ndarray:
-        """The numbers of those with a followed reading whose NIS, in this field, is past its limit."""
+    def doubted(self) -> np.ndarray:
+        """The numbers of the challenges with a followed reading that is past its limit in hindsight."""
+        return self._challenges_past("hindsight", lambda name, limits: limits)
+
+    def lasting(self) -> np.ndarray:
+        """The same for a new forward pass. A reading must keep a good part of its surprise, and not just be unlucky."""
+        return self._challenges_past("nis", lambda name, limits: np.sqrt(limits * self._surprises[name]))
+
+    def _challenges_past(self, field: str, bar: Callable[[str | None, np.ndarray], np.ndarray]) -> np.ndarray:
         found = []
         for name, (places, numbers) in self.followed.items():
-            found.append(numbers[self.dockets[name][field][places] > self.dockets[name]["limit"][places]])
+            docket = self.dockets[name]
+            found.append(numbers[docket[field][places] > bar(name, docket["limit"][places])])
         return np.concatenate(found)
 
     def revise(self) -> np.ndarray:

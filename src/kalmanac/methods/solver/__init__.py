@@ -12,6 +12,7 @@ so the process noise is never inverted, and an unknown start costs nothing.
 | `problem`                 | One series: its cost, a weight for each reading, and a scale on each row's noise        |
 | `search`                  | Passes until the cost stops falling, and restarts while the path does not fit           |
 | `guided`                  | Covariances, from the ordinary filter and smoother linearised about the path            |
+| `judging`                 | Under a gate or heavy tails: which readings are wild, and where the path jumps          |
 | `watch`, `window`         | When a filter's one linearisation fails, and solving its recent readings again          |
 | `filtering`, `smoothing`, `stepper` | `filter`, `smooth` and `Live` on those                                        |
 """

@@ -10,19 +10,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...compiler.graph import Value, select
+from ...compiler.graph import Value, select, total
 from ...compiler.program import View
 from ...engine.fields import Shape
 from ...engine.filter import BACKWARD
 from ...engine.step import MotionCall, Row, SensorCall, Step
 from ...linalg.conditional import Conditional
-from ...linalg.factors import Factors
-from ...linalg.workspace import Workspace
+from ...model.gaussian import presence
 from ...tracing.linearization import GaussianFunction
 from ..kalman.carry import KalmanState
 from ..kalman.equations import Belief
 from ..kalman.filter import KalmanFilter
 from ..kalman.model import Sides
+from ..kalman.motion import scaled
 from ..kalman.observation import Observation, observe
 from ..kalman.step import KalmanStep
 
@@ -58,16 +58,13 @@ class GuidedStep(KalmanStep):
         """A reading of just what is expected."""
         assert call.out is not None
         belief = state.belief
-        linear = scaled(self.ws, sensor.linearize(belief.mean, belief.factors), 1 / call.out[0])
+        weight = call.out[0]
+        if (df := sensor.df(belief.mean)) is not None:  # Fisher's information is this share of the reweighted one
+            count = total(select(here, 1.0, 0.0) for here in presence(sensor.traced.space, reading))
+            weight *= (df + count) / (df + count + 2)
+        linear = scaled(self.ws, sensor.linearize(belief.mean, belief.factors), 1 / weight)
         expected = np.array([select(x == x, own, x) for x, own in zip(reading, linear.offset, strict=True)], object)
         return observe(self.ws, sensor.traced.space, linear, belief.weights, expected, None, is_whole)
-
-
-def scaled(ws: Workspace, conditional: Conditional, factor: Value) -> Conditional:
-    """With its noise's covariance multiplied."""
-    noise = Factors(conditional.noise.columns, ws.values(conditional.noise.weights) * factor)
-    extra = tuple(Factors(columns, ws.given(ws.values(weights) * factor)) for columns, weights in conditional.extra)
-    return conditional._replace(noise=noise, extra=extra)
 
 
 class GuidedFilter(KalmanFilter):
@@ -89,7 +86,7 @@ class GuidedFilter(KalmanFilter):
         return {"before": (self.space.size,), "here": (self.space.size,), "scale": (1,)}
 
     def reading_output(self, task: str, sensor: str | None) -> int:
-        return int(task not in BACKWARD)
+        return super().reading_output(task, sensor) if task in BACKWARD else 1
 
 
 def guidance(states: np.ndarray, scales: np.ndarray, weights: list[np.ndarray]) -> list[np.ndarray]:

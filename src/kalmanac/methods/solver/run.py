@@ -12,6 +12,7 @@ from ...timeline.timeline import Timeline
 from ..kalman.filter import KalmanFilter, is_curved
 from ..kalman.run import KalmanRun
 from .filtering import WatchedScan
+from .judging import solve_with_doubts
 from .smoothing import GuidedScan, Solution, solve, warn_of_misfit
 from .watch import FILTERED
 
@@ -25,9 +26,9 @@ class SolvedRun(KalmanRun):
         self.solution: Solution | None = None
 
     def scan(self, filter: KalmanFilter, timeline: Timeline, task: str, starts: np.ndarray | None = None) -> Scan:
-        if task in BACKWARD and not any(map(filter.may_doubt, filter.sensors)):
+        if task in BACKWARD:
             return GuidedScan(filter, timeline, task, self._solved(timeline))
-        if self.is_watched and task not in BACKWARD:
+        if self.is_watched:
             return WatchedScan(filter, timeline, task, starts)
         return super().scan(filter, timeline, task, starts)
 
@@ -40,11 +41,12 @@ class SolvedRun(KalmanRun):
         return self.solution.converged if task == "smooth" and self.solution else False
 
     def _solved(self, timeline: Timeline) -> Solution:
+        solver = solve_with_doubts if any(map(self.filter.may_doubt, self.filter.sensors)) else solve
         if self.solution is None:
-            self.solution = solve(self.filter, self.timeline, self.start)
+            self.solution = solver(self.filter, self.timeline, self.start)
             warn_of_misfit(self.solution.minima, timeline.many)
         if timeline is self.timeline:
             return self.solution
         old, new, states = self.timeline.t, timeline.t, self.solution.states
         rows = [np.searchsorted(old[s % len(old)], new[s % len(new)], "right") for s in range(len(states))]
-        return solve(self.filter, timeline, states[np.arange(len(states))[:, None], rows])
+        return solver(self.filter, timeline, states[np.arange(len(states))[:, None], rows])

@@ -14,12 +14,14 @@ from ...errors import MisfitWarning, ModelError
 from ...timeline.timeline import Timeline
 from ...tracing.untraced import user_level
 from ..kalman.filter import KalmanFilter
+from ..kalman.hindsight import Again
 from .filtering import WatchedScan
 from .guided import GuidedFilter, guidance
 from .passes import PassFilter
 from .problem import Path, Problem
 from .search import MOST_PASSES, Minimum, search
 from .watch import FILTERED
+from .window import GATED_DF
 
 MISFIT = 4.0  # times the stated variances, past which a path is said not to fit
 
@@ -41,12 +43,18 @@ class Solution(NamedTuple):
 def solve(filter: KalmanFilter, timeline: Timeline, start: np.ndarray | None = None) -> Solution:
     """`start` is a guess at each row, (S or 1, T, size), which is tried before the filter's own path."""
     trace = WatchedScan(filter, timeline, "advance")
-    filtered, count = by_row(trace)[FILTERED], trace.count
+    return solve_from(filter, trace, by_row(trace)[FILTERED], start)
+
+
+def solve_from(filter: KalmanFilter, trace: Scan, filtered: np.ndarray, start: np.ndarray | None) -> Solution:
+    """Given the filter's finished scan, and its path. A gated sensor is given heavy tails."""
+    timeline, count = trace.timeline, trace.count
     scan, found = Scan(PassFilter(filter), timeline, "sweep"), []
     states, scales = np.empty((count, timeline.rows + 1, filter.space.size)), np.empty((count, timeline.rows))
     weights = [np.empty(each.shape[:2]) for each in scan.by_channel()]
     for series in range(count):
         problem = Problem(scan, series, filter.prior)
+        problem.gated_df = GATED_DF
         problem.scale_by(filtered[series], filter.prior if trace.finals is None else trace.finals[series])
         paths = [filtered[series]] if start is None else [start[series % len(start)], filtered[series]]
         found.append(
@@ -104,5 +112,10 @@ class GuidedScan(Scan):
         def again(states: np.ndarray, stretch: Stretch) -> None:
             self.call("record", block, states, stretch, guide)
 
-        for _ in self.backward(block, states, self.record(block, states, self.room(outputs), guide), outputs, again):
+        self.go_back(block, states, self.record(block, states, self.room(outputs), guide), outputs, again)
+
+    def go_back(
+        self, block: slice, states: np.ndarray, stretches: list[Stretch], outputs: Outputs, again: Again
+    ) -> None:
+        for _ in self.backward(block, states, stretches, outputs, again):
             pass
