@@ -120,7 +120,7 @@ def simulated(model, inputs, dt, rows=40):
     ("build", "inputs", "options"),
     [
         (car, {}, {"gate": 0.999}),
-        (car, {}, {"gate": {"gps": 0.999}}),
+        (car, {}, {"gate": {"lidar": 0.999}}),
         (car, {}, {"method": km.Unscented()}),
         (body, {"gyro": [0.1, -2.0, 3.0], "std": 0.05}, {"method": km.Extended(iterations=2)}),
         (dense, {"u": [0.1, 0.2]}, {"gate": 0.99}),
