@@ -26,6 +26,7 @@ nav:
       - Built-in parts: builtin.md
       - Filtering and smoothing: filtering.md
       - Fusing sensors: fusion.md
+      - Nonlinear problems: nonlinear.md
       - Constraints: constraints.md
       - Manoeuvres: switching.md
       - Fitting noise: noise.md

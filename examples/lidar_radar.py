@@ -14,7 +14,7 @@ t = np.arange(400) * 0.05
 truth, seen = km.simulate(model, t, rng=4)
 readings = {"lidar": km.Stream(t[::2], seen["lidar"][::2]), "radar": km.Stream(t[1::2], seen["radar"][1::2])}
 
-path = km.smooth(model, readings, method=km.Unscented())
+path = km.smooth(model, readings)
 
 error = np.sqrt(np.mean((path.mean[:, :2] - truth[:, :2]) ** 2))
 print(f"position error {error:.2f} m, from a lidar good to 0.50 m")

@@ -16,6 +16,7 @@ LIMITS = {
     "lorenz96": 0.2,
     "lost_robot": 0.5,
     "robot": 0.5,
+    "slam": 1.0,
     "sonar": 0.1,
     "traffic": 0.3,
     "train": 0.3,
@@ -26,6 +27,7 @@ ESTIMATED = {
     "gps_imu": ("position", slice(0, 3)),
     "lidar_radar": ("x", 0),
     "robot": ("x", 0),
+    "slam": ("x", 0),
     "train": ("speed", 1),
     "tumbling": ("spin", slice(4, 7)),
 }
