@@ -112,7 +112,8 @@ def test_a_state_of_charge_in_c(discharge, tmp_path):
         c.cell_update(state, (double * 1)(row.volts), double(row.current))
         c.cell_mean(state, mean)
         c.cell_predict(state, double(5), double(row.current))
-    assert_allclose(list(mean), km.filter(BATTERY, discharge.volts, inputs=discharge, method=km.Unscented()).mean[-1])
+    textbook = km.filter(BATTERY, discharge.volts, inputs=discharge, method=km.Unscented(iterations=1))
+    assert_allclose(list(mean), textbook.mean[-1])
 
 
 BEACONS = np.array([[0, 0], [20, 0], [20, 12], [0, 12.0]])
@@ -139,7 +140,8 @@ def test_positioning_from_beacons():
     live = km.Live(TAG, gate=0.999, t0=times[0], rewind=pd.Timedelta("1s"))
     for k in np.argsort(t + rng.uniform(0, 0.5, 600)):
         live.update(ranges[k], t=times[k], beacon=places[k])
-    assert_allclose(live.belief.mean.position, path["position"].mean[-1])
+    filtered = km.filter(TAG, km.Stream(times, ranges, beacon=places), gate=0.999)
+    assert_allclose(live.belief.mean.position, filtered["position"].mean[-1])
 
 
 def test_rows_whose_labels_disagree_are_not_paired(prices):
@@ -221,9 +223,14 @@ def test_a_mirror_image_that_fits_some_beacons_is_left(gate):
     assert np.linalg.norm(path["position"].mean[300:] - truth, axis=1).max() < 0.5
 
 
-def test_diagnose_suspects_a_false_fit():
+def test_a_false_fit_is_left_and_diagnose_suspects_one_where_many_readings_do_not_fit():
     places = np.tile(BEACONS[:3], (100, 1))
     ranges = np.linalg.norm([8, 5] - places, axis=1) + np.random.default_rng(0).normal(0, 0.15, 300)
     mirrored = km.Model(km.Gaussian(STROLL.State([8, -5], [0, 0]), std=0.1), STROLL, TAG.sensor)
+    path = km.filter(mirrored, ranges, 0.1 * np.arange(300), inputs={"beacon": places}, gate=0.999)
+    assert_allclose(path["position"].mean[-1], [8, 5], atol=0.5)
+
+    rng = np.random.default_rng(1)
+    ranges += (rng.random(300) < 0.35) * rng.uniform(-8, 8, 300)
     path = km.filter(mirrored, ranges, 0.1 * np.arange(300), inputs={"beacon": places}, gate=0.999)
     assert "wrong state" in path.diagnose().advice[0]

@@ -116,3 +116,17 @@ def test_a_pickled_result_stays_at_the_minimum_that_start_chose():
     close(path.at([1.5, 9]).mean, -2, 1e-3)
     close(path.forecast([9]).mean, 4, 1e-3)
     assert path.sample(5, rng=0).max() < 0
+
+
+def test_fit_finds_the_noise_from_an_unknown_start():
+    motion, places = km.ConstantVelocity(2, diffusion=0.02), np.resize([[0, 0], [20, 0], [20, 15], [0, 15.0]], (200, 2))
+    start, t = motion.State(np.array([-5.0, 20]), np.zeros(2)), np.arange(200) * 0.1
+
+    def build(noise=km.Positive(0.5)):
+        return km.Model(Gaussian(start, std=np.inf), motion, km.Range(at="place", std=noise))
+
+    world = km.Model(Gaussian(start._replace(position=np.array([14.0, 3])), std=0.3), motion, build(0.1).sensor)
+    y = km.simulate(world, t, inputs={"place": places}, rng=0)[1]
+    fit = km.fit(build, y, t, inputs={"place": places})
+    assert fit.converged and abs(fit.params["noise"] - 0.1) < 3 * fit.stderr["noise"] < 0.02
+    close(fit.loglik, km.filter(fit.model, y, t, inputs={"place": places}).loglik, 1e-3)
