@@ -13,6 +13,7 @@ from .recovery import CONFIRMS, OPENS
 
 SUSPECTS = 3  # readings before a jump. If the filter believed a wild one, the jump may be no more than its way back
 NEIGHBOURS = 2  # on either side. A wild reading makes these look wild too, so only the worst is left out at a time
+MARGIN = 2.0  # times the limit, by which a revised verdict must be wrong to change again. Else near ones go to and fro
 
 Docket = dict[str, np.ndarray]  # the fields of `doubt.DOCKET`, each (S, R)
 Places = tuple[np.ndarray, np.ndarray]  # series and readings
@@ -44,6 +45,7 @@ class Verdicts:
         self.timeline, self.dockets, self.gated = timeline, dockets, gated
         for name, docket in dockets.items():
             docket["verdict"][:] = np.where(docket["nis"] > docket["limit"], WILD, SOUND) if name in gated else SOUND
+        self.is_revised = False
         self.followed: dict[str | None, tuple[Places, np.ndarray]] = {}  # and the number of each one's challenge
         self.jumps: dict[str | None, Jumps] = {}
         self._find_jumps()
@@ -103,12 +105,15 @@ class Verdicts:
         changed = []
         for docket in self.dockets.values():
             verdict, hindsight = docket["verdict"], docket["hindsight"]
-            is_past = hindsight > docket["limit"]
-            series, readings = np.divmod(np.flatnonzero(is_past != (verdict == WILD)), verdict.shape[1])
+            margin = MARGIN if self.is_revised else 1.0
+            is_out = verdict == WILD
+            is_wrong = np.where(is_out, margin * hindsight <= docket["limit"], hindsight > margin * docket["limit"])
+            series, readings = np.divmod(np.flatnonzero(is_wrong), verdict.shape[1])
             near = np.clip(readings[:, None] + np.arange(-NEIGHBOURS, NEIGHBOURS + 1), 0, verdict.shape[1] - 1)
             rivals = np.where(verdict[series[:, None], near] == SOUND, hindsight[series[:, None], near], 0.0)
             is_worst = (hindsight[series, readings] >= rivals.max(axis=1)) & (verdict[series, readings] == SOUND)
-            changes = is_worst | (verdict[series, readings] == WILD)
+            changes = is_worst | is_out[series, readings]
             verdict[series[changes], readings[changes]] = np.where(is_worst[changes], WILD, SOUND)
             changed.append(np.bincount(series[changes], minlength=len(verdict)) > 0)
+        self.is_revised = True
         return np.any(changed, axis=0)
