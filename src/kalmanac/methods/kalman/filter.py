@@ -28,6 +28,7 @@ _PLAIN_TASKS = ("filter", "smooth", "loglik", "advance")
 
 class KalmanFilter(GaussianModel):
     summary: report.Summary | None = None  # what it keeps of each row, in place of the covariance
+    has_own_prior = False  # whether it starts from other than the model's
 
     def __init__(
         self,
@@ -56,6 +57,11 @@ class KalmanFilter(GaussianModel):
     def keeping(self, summary: report.Summary) -> Self:
         twin = copy.copy(self)
         twin.summary = summary
+        return twin
+
+    def starting_from(self, state: np.ndarray) -> Self:
+        twin = copy.copy(self)
+        twin.prior, twin.has_own_prior = state, True
         return twin
 
     def init(self, states: np.ndarray, first: int) -> None:
@@ -100,7 +106,7 @@ class KalmanFilter(GaussianModel):
         if task in _PLAIN_TASKS and not (self.constraints or self.pool.opaque):
             lanes = jit.lane_count() if count > 2 else 1
             may_settle = timeline.rows > 8 * WINDOW and self._may_settle(timeline, lanes)
-        if starts is None and self.model.prior.spread.columns is None:
+        if starts is None and self.model.prior.spread.columns is None and not self.has_own_prior:
             couplings: tuple[int, ...] = ()
         else:
             couplings = self.layout.couplings(self.prior[None] if starts is None else starts)

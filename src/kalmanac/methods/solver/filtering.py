@@ -92,6 +92,9 @@ class SeriesRun:
             before, self.sensor = self.states.copy(), self.scan.lineup.names[failure.sensor]
             self.stopped, self.following = place, Place(place.row, place.taken + 1)
             self.window, is_taken = self.window.answer(self.layout, state, failure.cause, self)
+            if is_taken and FILTERED in self.by_row and not self.filter.constraints:  # the best guess for a smoother
+                solved, first = self.window.path[1:-1], max(self.opened.row - (self.opened.taken is None), 0)
+                self.outputs[0][0, first : first + len(solved)] = solved
             if is_taken and self.scan.task in report.TASKS:
                 before[0, self.layout.watch][IS_MUTED] = 1.0
                 self._part(before, place, self.following)

@@ -6,17 +6,21 @@ Only their covariances are wanted. So whatever they get right, such as noiseless
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from ...compiler.graph import Value, select, total
+from ...compiler.graph import Value, ancestors, call, divide, minimum, select, total
 from ...compiler.program import View
 from ...engine.fields import Shape
 from ...engine.filter import BACKWARD
 from ...engine.step import MotionCall, Row, SensorCall, Step
 from ...linalg.conditional import Conditional
+from ...linalg.factors import apply
+from ...linalg.workspace import Vector, Workspace
 from ...model.gaussian import presence
+from ...tracing.expression import Expression
 from ...tracing.linearization import GaussianFunction
 from ..kalman.carry import KalmanState
 from ..kalman.equations import Belief
@@ -25,6 +29,12 @@ from ..kalman.model import Sides
 from ..kalman.motion import scaled
 from ..kalman.observation import Observation, observe
 from ..kalman.step import KalmanStep
+
+_KINKS = ("select", "fabs", "load")
+
+
+def capped(ws: Workspace, weights: Vector) -> Vector:
+    return ws.given([select(ws.unknown and x == math.inf, 1e6, x) for x in ws.values(weights)])
 
 
 class GuidedStep(KalmanStep):
@@ -62,9 +72,41 @@ class GuidedStep(KalmanStep):
         if (df := sensor.df(belief.mean)) is not None:  # Fisher's information is this share of the reweighted one
             count = total(select(here, 1.0, 0.0) for here in presence(sensor.traced.space, reading))
             weight *= (df + count) / (df + count + 2)
-        linear = scaled(self.ws, sensor.linearize(belief.mean, belief.factors), 1 / weight)
+        linear = sensor.linearize(belief.mean, belief.factors)
+        if _has_kinks(sensor.traced):
+            linear = self._flatter_side(sensor, belief, linear)
+        linear = scaled(self.ws, linear, 1 / weight)
         expected = np.array([select(x == x, own, x) for x, own in zip(reading, linear.offset, strict=True)], object)
         return observe(self.ws, sensor.traced.space, linear, belief.weights, expected, None, is_whole)
+
+    def _flatter_side(self, sensor: GaussianFunction, belief: Belief, linear: Conditional) -> Conditional:
+        """A path often comes to rest on a kink, as where a sensor saturates. Its steep side would claim too much.
+
+        Each slope is held to twice those three deviations to either side, where the reading could still have come from.
+        """
+        ws, space, n, slopes = self.ws, sensor.traced.space, self.tier.n, self.ws.copy(linear.slopes)
+        weights, noises = capped(ws, belief.weights), ws.values(linear.noise.weights)
+        for i in np.flatnonzero(np.logical_not(sensor.traced.straight())).tolist():
+            z, variance, least = ws.empty(n), ws.cell(0.0), self.program.variable(math.inf)
+            for j in ws.span(n):
+                z[j] = weights[j] * slopes[j, i]
+                variance.value += z[j] * slopes[j, i]
+            change = call("sqrt", minimum(noises[i], variance.value))
+            with self.program.when(change > 0):
+                step = apply(ws, belief.columns, z) * divide(change, variance.value)
+                for side in self.program.loop(2):
+                    ends = [self.space.plus(belief.mean, step * select(side == 0, far, -far)) for far in (2.5, 3.5)]
+                    least.value = minimum(abs(space.minus(*map(sensor.mean, ends))[i]), least.value)
+            share = select(2 * least.value < change, divide(2 * least.value, change), 1.0)
+            for j in ws.span(n):
+                slopes[j, i] *= share
+        return linear._replace(slopes=slopes)
+
+
+def _has_kinks(function: Expression) -> bool:
+    return bool(function.opaque) or any(
+        node.op in _KINKS for node in ancestors(function.outputs[: function.space.size])
+    )
 
 
 class GuidedFilter(KalmanFilter):
@@ -72,9 +114,10 @@ class GuidedFilter(KalmanFilter):
 
     own_steps = GuidedStep
 
-    def __init__(self, filter: KalmanFilter) -> None:
+    def __init__(self, filter: KalmanFilter, keeps_bounds: bool = False) -> None:
         vars(self).update(vars(filter))
-        vars(self).pop("own_steps", None)
+        if keeps_bounds:
+            return
         self.constraints = []  # a bound moves the path, and leaves the covariance as it is
         for each in filter.constraints:
             if any(side.is_equality for side in each.sides):

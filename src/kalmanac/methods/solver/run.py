@@ -33,6 +33,10 @@ class SolvedRun(KalmanRun):
         return super().scan(filter, timeline, task, starts)
 
     def estimate(self, timeline: Timeline, task: Task, after: Estimate | None = None) -> Estimate:
+        if after is not None and task == "smooth":  # of one series, as `Live` looks back
+            run = SolvedRun(self.filter.starting_from(np.asarray(after.final)), timeline)
+            run.solution = run._solve(timeline, None)
+            return run.estimate(timeline, task)
         estimate = super().estimate(timeline, task, after)
         estimate.extras.pop(FILTERED, None)
         return estimate
@@ -40,13 +44,16 @@ class SolvedRun(KalmanRun):
     def converged(self, task: Task) -> np.ndarray | bool:
         return self.solution.converged if task == "smooth" and self.solution else False
 
-    def _solved(self, timeline: Timeline) -> Solution:
+    def _solve(self, timeline: Timeline, start: np.ndarray | None) -> Solution:
         solver = solve_with_doubts if any(map(self.filter.may_doubt, self.filter.sensors)) else solve
+        return solver(self.filter, timeline, start)
+
+    def _solved(self, timeline: Timeline) -> Solution:
         if self.solution is None:
-            self.solution = solver(self.filter, self.timeline, self.start)
+            self.solution = self._solve(self.timeline, self.start)
             warn_of_misfit(self.solution.minima, timeline.many)
         if timeline is self.timeline:
             return self.solution
         old, new, states = self.timeline.t, timeline.t, self.solution.states
         rows = [np.searchsorted(old[s % len(old)], new[s % len(new)], "right") for s in range(len(states))]
-        return solver(self.filter, timeline, states[np.arange(len(states))[:, None], rows])
+        return self._solve(timeline, states[np.arange(len(states))[:, None], rows])

@@ -16,6 +16,7 @@ TOLERANCE = 1e-4  # of the cost, whose unit is half a variance. A full step that
 SHORTEST = 1e-6  # of a full step
 SOFTNESSES = 10.0 ** -np.arange(1, 14, 2)  # the variances given in turn to what is exact, beside the usual spread's
 STRAGGLERS = 0.05  # the share of a block's series that is not worth another pass over all of them
+RUNAWAY = 10.0  # the growth from one step of an unknown start to the next, for all but no gain
 DRAWS = 16  # starts that are drawn, in opposite pairs
 AGREEING = 3  # searches that end at one cost, after which it is taken to be the least
 UNDERSTATED = 100.0  # times, at most, that a variance is likely to be. A worse fit gets every start
@@ -59,7 +60,7 @@ def _has_exact_readings(problem: Problem) -> bool:
 
 
 def _descend(problem: Problem, path: Path, most: int, rival: float) -> Minimum:
-    crawls = 0
+    crawls, stride = 0, math.inf
     for done in range(1, most + 1):
         has_gaps = path.cost == math.inf
         if not math.isfinite((steps := problem.sweep(path)).sum()):
@@ -74,6 +75,10 @@ def _descend(problem: Problem, path: Path, most: int, rival: float) -> Minimum:
             trial = problem.roll(path, steps, length)
         if not trial.cost < base.cost and not (has_gaps and base.cost < math.inf):
             return Minimum(base, trial.cost < math.inf)  # a minimum at a kink, or the edge of where the model works
+        if problem.start.unknowns:
+            stride, last = problem.start.unknown_distance(path.states[0], trial.states[0]), stride
+            if stride > RUNAWAY * last and base.cost - trial.cost < 1:
+                return Minimum(base, False)  # the readings are fitted best at infinity, from where nothing comes back
         best = trial if trial.cost < base.cost else base
         path, gain = best, _gain(path, base, best)
         crawls = crawls + 1 if gain < tolerance and not has_gaps else 0
@@ -140,7 +145,7 @@ def search(
 
 
 def _starts(problem: Problem, found: np.ndarray) -> Iterator[np.ndarray]:
-    """The prior's mean, then draws from it. What is unknown goes about as far as the best start did."""
+    """The prior's mean, then draws from it. What is unknown goes as far as the best start did, or else stays near."""
     start, space, rng = problem.start, problem.space, np.random.default_rng(0)
     yield start.mean
     moved = np.nan_to_num(start.z(found)[start.is_unknown])
@@ -148,7 +153,8 @@ def _starts(problem: Problem, found: np.ndarray) -> Iterator[np.ndarray]:
     for field in space.fields:
         if type(field.manifold) is not Manifold:  # further than a quarter turn is no further
             stds[field.errors] = np.minimum(stds[field.errors], math.pi / 2)
-    for _ in range(DRAWS // 2):
-        step = (stds * rng.standard_normal(space.dims)) @ start.columns
+    near = np.where(start.is_unknown, np.minimum(stds, 1.0), stds)
+    for pair in range(DRAWS // 2):
+        step = ((stds if pair % 2 == 0 else near) * rng.standard_normal(space.dims)) @ start.columns
         for sign in (1, -1):
             yield space.canonical(space.plus(start.mean, sign * step))

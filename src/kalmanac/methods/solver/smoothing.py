@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...compiler.threads import parallel_map
 from ...engine.driver import Outputs, Scan, Stretch
 from ...engine.run import by_row
 from ...errors import MisfitWarning, ModelError
@@ -19,10 +20,11 @@ from .filtering import WatchedScan
 from .guided import GuidedFilter, guidance
 from .passes import PassFilter
 from .problem import Path, Problem
-from .search import MOST_PASSES, Minimum, search
+from .search import MOST_PASSES, Minimum, descend_together, search
 from .watch import FILTERED
 from .window import GATED_DF
 
+MOST_TOGETHER = 256  # series
 MISFIT = 4.0  # times the stated variances, past which a path is said not to fit
 
 
@@ -49,23 +51,43 @@ def solve(filter: KalmanFilter, timeline: Timeline, start: np.ndarray | None = N
 def solve_from(filter: KalmanFilter, trace: Scan, filtered: np.ndarray, start: np.ndarray | None) -> Solution:
     """Given the filter's finished scan, and its path. A gated sensor is given heavy tails."""
     timeline, count = trace.timeline, trace.count
-    scan, found = Scan(PassFilter(filter), timeline, "sweep"), []
-    states, scales = np.empty((count, timeline.rows + 1, filter.space.size)), np.empty((count, timeline.rows))
-    weights = [np.empty(each.shape[:2]) for each in scan.by_channel()]
-    for series in range(count):
+    scan, found = Scan(PassFilter(filter), timeline, "sweep"), {}
+    states, scales = np.empty((count, timeline.rows + 1, filter.space.size)), np.ones((count, timeline.rows))
+    weights = [np.ones(each.shape[:2]) for each in scan.by_channel()]
+    left = np.ones(count, bool)
+    for series, best in _easy_series(scan, filtered if start is None else np.broadcast_to(start, filtered.shape)):
+        found[series], states[series], left[series] = best, best.path.states, False
+    for series in np.flatnonzero(left).tolist():
         problem = Problem(scan, series, filter.prior)
         problem.gated_df = GATED_DF
         problem.scale_by(filtered[series], filter.prior if trace.finals is None else trace.finals[series])
         paths = [filtered[series]] if start is None else [start[series % len(start)], filtered[series]]
-        found.append(
-            best := search(problem, _guesses(problem, paths), most_passes=filter.method.iterations or 10 * MOST_PASSES)
-        )
+        most = filter.method.iterations or 10 * MOST_PASSES
+        found[series] = best = search(problem, _guesses(problem, paths), most_passes=most)
         if best.path.cost == np.inf:
             raise ModelError(_NO_PATH.format(f" for series {series}" * timeline.many))
         states[series], scales[series] = best.path.states, problem.scales
         for kept, own in zip(weights, problem.weights_at(best.path), strict=True):
             kept[series] = own
-    return Solution(states, scales, weights, found, trace.loglik)
+    return Solution(states, scales, weights, [found[series] for series in range(count)], trace.loglik)
+
+
+def _easy_series(scan: Scan, guesses: np.ndarray) -> Iterator[tuple[int, Minimum]]:
+    """Most of many series need only a few full steps, which they take in blocks."""
+    assert isinstance(scan.filter, PassFilter)
+    kalman, size = scan.filter.kalman, scan.tile_rows // scan.timeline.rows
+    is_plain = not (scan.filter.structure.has_exact_terms or kalman.pool.opaque or kalman.layout.may_doubt)
+    if not (is_plain and kalman.method.iterations is None and min(size, scan.count) > 2):
+        return
+
+    def work(block: slice) -> list[tuple[int, Minimum]]:
+        problem, rows = Problem(scan, block, kalman.prior), guesses[block]
+        guess = problem.guess(np.concatenate([rows[:, :1], rows], axis=1))
+        return [(block.start + i, found) for i, found in descend_together(problem, guess)]
+
+    size = min(size, MOST_TOGETHER)
+    for part in parallel_map(work, [slice(low, min(low + size, scan.count)) for low in range(0, scan.count, size)]):
+        yield from part
 
 
 _NO_PATH = (
@@ -98,7 +120,7 @@ class GuidedScan(Scan):
     """The ordinary smoother's passes, about a solution."""
 
     def __init__(self, filter: KalmanFilter, timeline: Timeline, task: str, solution: Solution) -> None:
-        super().__init__(GuidedFilter(filter), timeline, task)
+        super().__init__(GuidedFilter(filter, keeps_bounds=task == "sample"), timeline, task)
         self.solution = solution
 
     def run(self, outputs: Outputs = ()) -> None:

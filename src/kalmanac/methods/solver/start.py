@@ -29,6 +29,9 @@ class Start:
         mean = self.mean if x.ndim == 1 else np.broadcast_to(self.mean, x.shape)
         return (self.inverse @ self.space.minus(x.T, mean.T)).T
 
+    def unknown_distance(self, a: np.ndarray, b: np.ndarray) -> float:
+        return float(abs(self.space.minus(a, b))[self.is_unknown].max())
+
     def cost(self, x: np.ndarray) -> np.ndarray:
         return 0.5 * self.z(x) ** 2 @ self.precisions**2
 

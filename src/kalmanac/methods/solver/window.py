@@ -26,8 +26,9 @@ MOST_READINGS = 512
 MOST_MOVES = 8192
 MOST_WORK = 2e9  # multiplications, roughly, in one solve
 FEWEST_PASSES, MOST_PASSES = 10, 300  # in one solve, whatever its work
+OVERHEAD = 100  # rows that take as long as the Python round a pass
 SETTLED = 3  # passes. A window that needs no more is all but linear, and skips its next solve
-CREDIT = 16  # rows that may be solved, for each one that has come
+CREDIT = 200  # passes that unplanned solves may take over each row, and over as many again at first
 GATED_DF = 8.0  # a gate's verdicts may be what went wrong, so here its sensor has heavy tails instead
 DOUBTED = 0.2  # a weight below which the newest reading is left to the filter's own judgement
 
@@ -49,7 +50,7 @@ class Window:
     prior: np.ndarray  # the filter's state where it opened
     path: np.ndarray  # its start, and its rows as far as they have been solved
     due: int = 2  # readings at the next planned solve
-    spent: int = 0  # rows that have been solved
+    spent: int = 0  # passes over a row
 
     @staticmethod
     def open(layout: StateLayout, state: np.ndarray) -> Window:
@@ -64,14 +65,15 @@ class Window:
         watch, window, found = state[layout.watch], self, None
         readings = self.due - int(watch[READINGS_LEFT]) + 1
         is_planned, solved = readings >= self.due, len(self.path)
-        if is_planned or (cause != BENT and self.spent + solved <= CREDIT * (solved + CREDIT)):
+        if is_planned or (cause != BENT and self.spent <= CREDIT * (solved + CREDIT)):
             filter, timeline, means = tape.whole()
             guess = np.concatenate([self.path, means[solved - 1 :], state[None, layout.mean]])[: timeline.rows + 1]
             watch[TOLERANCE] = 1.0 if is_planned else watch[TOLERANCE]  # or a false minimum would excuse itself
             found = _solve(filter, timeline, self.prior, guess, state, tape.sensor)
-            window = replace(self, path=found.path.states if found else guess, spent=self.spent + timeline.rows)
+            work = (timeline.rows + OVERHEAD) * (found.passes if found else FEWEST_PASSES)
+            window = replace(self, path=found.path.states if found else guess, spent=self.spent + work)
             watch[TOLERANCE] = 1.0 if found is None or found.fits() else found.misfit
-        elif cause == MISSED:
+        elif cause == MISSED and watch[TOLERANCE] == 1:  # if nothing fits, no one reading is to blame
             found = _solve(*tape.last(), state.copy(), np.tile(state[layout.mean], (2, 1)), state, tape.sensor)
         if is_planned:
             is_settled = found is not None and found.passes <= SETTLED and found.fits()
