@@ -65,6 +65,7 @@ class PassFilter(Filter):
         partition, size = self.structure.partition, self.space.size
         shocks = partition.shocks
         shapes: dict[str, Shape] = {"before": (size,), "here": (size,), "shocks": (shocks,), "scale": (1,)}
+        shapes["about"] = (size,)  # where the motion's noise is taken
         shapes["policy"] = shocks, 2 + self.space.dims + shocks
         shapes["limits"] = terms.limit_count(self.kalman.constraints) or 1, 2
         return shapes if task == "sweep" else shapes | {"after": (size,), "new_shocks": (shocks,)}

@@ -35,6 +35,8 @@ class Problem:
     Given a slice of series, it sweeps and rolls them together, and each part of a `Path` leads with their axis.
     """
 
+    about: np.ndarray  # see `sweep`
+
     def __init__(self, scan: Scan, series: int | slice, prior: np.ndarray) -> None:
         assert isinstance(scan.filter, PassFilter)
         self.scan, self.rows = scan, scan.timeline.rows
@@ -105,13 +107,16 @@ class Problem:
         return Path(states if self.lead else states[0], shocks)
 
     def _arrays(self, path: Path) -> list[np.ndarray]:
-        states, shocks, scales = path.states, path.shocks, self.scales[None, :, None]
-        if not self.lead:
-            return [states[None, :-1], states[None, 1:], shocks[None], scales, self.policy, self.limits]
-        return [states[:, :-1], states[:, 1:], shocks, scales.repeat(self.count, axis=0), self.policy, self.limits]
+        states, shocks, about = (x if self.lead else x[None] for x in (path.states, path.shocks, self.about))
+        scales = self.scales[None, :, None] if self.count == 1 else np.tile(self.scales[:, None], (self.count, 1, 1))
+        return [states[:, :-1], states[:, 1:], shocks, scales, about[:, :-1], self.policy, self.limits]
 
-    def sweep(self, path: Path) -> np.ndarray:
-        """Linearise about a path. Returns the start's steps, which are NaN if the model breaks down there."""
+    def sweep(self, path: Path, about: np.ndarray | None = None) -> np.ndarray:
+        """Linearise about a path. Returns the start's steps, which are NaN if the model breaks down there.
+
+        Until the next sweep, the motion's noise is that at the path's states, or at those `about`.
+        """
+        self.about = path.states if about is None else about
         fields, arrays = self.fields, [*self._arrays(path), *self.readings]
         self.state[:] = 0.0
         fields["softness"][()], fields["gated_df"][()], fields["spread"][:] = self.softness, self.gated_df, self.spread
@@ -132,6 +137,7 @@ class Problem:
         """A guess: where the motion takes a start, with no shocks."""
         self.policy[:] = 0.0
         still = Path(np.tile(start, (self.rows + 1, 1)), np.zeros((self.rows, self.structure.partition.shocks)))
+        self.about = still.states
         return Path(*self._roll(still, start, 0.0)[:2])
 
     def _roll(self, path: Path, start: np.ndarray, length: float) -> Path:

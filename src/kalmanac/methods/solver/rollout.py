@@ -57,7 +57,7 @@ class RolloutStep(Step[RolloutState]):
         motion, before = self.bound.function(self.bound.model.motions[0], call.arguments), out["before"].read()
         shocks = out["shocks"].read() + self._changes(space.minus(state.x.value, before), state.length)
         push = np.full(space.dims, 0.0, object)
-        push[moving] = shocks @ terms.shock_columns(motion, before, moving) * np.sqrt(out["scale"][0])
+        push[moving] = shocks @ terms.shock_columns(motion, out["about"].read(), moving) * np.sqrt(out["scale"][0])
         state.x.value = space.canonical(space.plus(motion.mean(state.x.value), push))
         state.cost.value += total(shocks * shocks)
         out["new_shocks"].write(shocks)

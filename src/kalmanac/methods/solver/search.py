@@ -42,10 +42,10 @@ class Minimum(NamedTuple):
 def descend(problem: Problem, path: Path, most: int = MOST_PASSES, rival: float = math.inf) -> Minimum:
     """From a guess or a path. It gives up once it cannot hope to get under a `rival` cost."""
     if not problem.structure.has_exact_terms:
-        return _descend(problem, path, most, rival)
+        return _settle(problem, path, most, rival)
     found = Minimum(path, False)
     for problem.softness in SOFTNESSES:
-        softer, found = found, _descend(problem, path, most, rival)
+        softer, found = found, _settle(problem, path, most, rival)
         path = found.path
         if softer.path.penalty and abs(path.cost - softer.path.cost) < _tolerance(path):
             found = found._replace(converged=True)  # it has only pressed a minimum onto its constraints
@@ -59,34 +59,72 @@ def _has_exact_readings(problem: Problem) -> bool:
     return problem.fields["softened"].item() > 0
 
 
-def _descend(problem: Problem, path: Path, most: int, rival: float) -> Minimum:
-    crawls, stride = 0, math.inf
-    for done in range(1, most + 1):
-        has_gaps = path.cost == math.inf
-        if not math.isfinite((steps := problem.sweep(path)).sum()):
-            break
-        base = problem.roll(path, steps, 0.0) if done == 1 or problem.structure.noise_varies else path
-        tolerance = _tolerance(base)
-        trial, length = problem.roll(path, steps, 1.0), 1.0
-        if _gain(path, base, trial) < tolerance and not has_gaps:
-            return Minimum(trial, True)
-        while not trial.cost < base.cost + tolerance * has_gaps and length > SHORTEST:
+def _settle(problem: Problem, path: Path, most: int, rival: float) -> Minimum:
+    """If the motion's noise had to be held still, descend again under that of the minimum, while that pays."""
+    last, descent = problem.passes + most, Descent(problem)
+    found = descent.run(path, most, rival)
+    while descent.held is not None and problem.passes < last:
+        descent, before = Descent(problem), found
+        found = descent.run(problem.guess(found.path.states), last - problem.passes, found.path.cost)
+        if not found.path.cost < before.path.cost - 1:
+            return found if found.converged and found.path.cost < before.path.cost + 1 else before
+    return found
+
+
+class Descent:
+    """Noise that varies follows the path from pass to pass. If that upsets the cost, it is `held` where it last was."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.held: np.ndarray | None = None
+
+    def run(self, path: Path, most: int, rival: float) -> Minimum:
+        problem, crawls, stride = self.problem, 0, math.inf
+        for done in range(1, most + 1):
+            has_gaps = path.cost == math.inf
+            steps, base = self._sweep(path, is_first=done == 1)
+            if not math.isfinite(steps.sum()):
+                break
+            tolerance, trial = _tolerance(base), problem.roll(path, steps, 1.0)
+            if _gain(path, base, trial) < tolerance and not has_gaps:
+                return Minimum(trial, True)
+            trial = self._shorten(path, steps, trial, base.cost + tolerance * has_gaps)
+            if not trial.cost < base.cost and not (has_gaps and base.cost < math.inf):
+                return Minimum(base, bool(trial.cost < math.inf))  # at a kink, or at the edge of where the model works
+            if problem.start.unknowns:
+                stride, last = problem.start.unknown_distance(path.states[0], trial.states[0]), stride
+                if stride > RUNAWAY * last and base.cost - trial.cost < 1:
+                    return Minimum(base, False)  # the readings are fitted best at infinity, from where nothing returns
+            best = trial if trial.cost < base.cost else base
+            path, gain = best, _gain(path, base, best)
+            crawls = crawls + 1 if gain < tolerance and not has_gaps else 0
+            if crawls == 3:
+                return Minimum(path, True)
+            if done > 2 and path.cost - gain * (most - done) > rival:
+                break
+        return Minimum(path, False)
+
+    def _sweep(self, path: Path, is_first: bool) -> tuple[np.ndarray, Path]:
+        """The start's steps, and the path with its gaps closed and under the sweep's noise."""
+        problem = self.problem
+        before = None if is_first else problem.about
+        steps = problem.sweep(path, self.held)
+        base = problem.roll(path, steps, 0.0) if is_first or problem.structure.noise_varies else path
+        if self.held is None and before is not None and _is_upset(path, base):
+            self.held = before
+            return self._sweep(path, False)
+        return steps, base
+
+    def _shorten(self, path: Path, steps: np.ndarray, trial: Path, ceiling: float) -> Path:
+        length = 1.0
+        while not trial.cost < ceiling and length > SHORTEST:
             length *= 0.5 if length > 0.1 else 0.2
-            trial = problem.roll(path, steps, length)
-        if not trial.cost < base.cost and not (has_gaps and base.cost < math.inf):
-            return Minimum(base, trial.cost < math.inf)  # a minimum at a kink, or the edge of where the model works
-        if problem.start.unknowns:
-            stride, last = problem.start.unknown_distance(path.states[0], trial.states[0]), stride
-            if stride > RUNAWAY * last and base.cost - trial.cost < 1:
-                return Minimum(base, False)  # the readings are fitted best at infinity, from where nothing comes back
-        best = trial if trial.cost < base.cost else base
-        path, gain = best, _gain(path, base, best)
-        crawls = crawls + 1 if gain < tolerance and not has_gaps else 0
-        if crawls == 3:
-            return Minimum(path, True)
-        if done > 2 and path.cost - gain * (most - done) > rival:
-            break
-    return Minimum(path, False)
+            trial = self.problem.roll(path, steps, length)
+        return trial
+
+
+def _is_upset(path: Path, base: Path) -> np.ndarray:
+    return np.logical_not(base.cost <= 2 * path.cost + 10)
 
 
 def _tolerance(base: Path) -> np.ndarray:
@@ -106,6 +144,7 @@ def descend_together(problem: Problem, path: Path) -> Iterator[tuple[int, Minimu
         steps = problem.sweep(path)
         base = problem.roll(path, steps, 0.0) if done == 1 or problem.structure.noise_varies else path
         trial = problem.roll(path, steps, 1.0)
+        going &= (done == 1) | ~_is_upset(path, base)
         ended = going & (_gain(path, base, trial) < _tolerance(base)) & (done > 1)
         for i in np.flatnonzero(ended).tolist():
             if (found := Minimum(Path(*[part[i] for part in trial]), True, done)).fits():

@@ -119,10 +119,10 @@ class SweepStep(Step[SweepState]):
         ws, space, (moving, _, count) = self.ws, self.space, self.partition
         motion, before = self.bound.function(self.bound.model.motions[0], call.arguments), out["before"].read()
         jacobian, shocks, size = self._jacobian(state, motion, before), out["shocks"].read(), len(moving)
-        columns = terms.shock_columns(motion, before, moving) * np.sqrt(out["scale"][0])
+        columns = terms.shock_columns(motion, out["about"].read(), moving) * np.sqrt(out["scale"][0])
         push = np.full(space.dims, 0.0, object)
         push[list(moving)] = shocks @ columns
-        gap = space.minus(space.plus(motion.at(before).offset, push), x)[list(moving)]
+        gap = space.minus(space.plus(motion.mean(before), push), x)[list(moving)]
 
         later = state.information.moving
         narrow, wide = (
