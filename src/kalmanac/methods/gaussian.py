@@ -51,12 +51,15 @@ class GaussianMethod(Method):
     def run(self, traced: TracedModel, timeline: Timeline, gate: Gate) -> Run:
         filter = KalmanFilter(traced, self, gate, *examples_of(traced.model, timeline))
         if filter.layout.modes:
-            return SwitchingRun(filter, timeline, partial(self.run, gate=gate))
+            return SwitchingRun(filter, timeline, partial(self._one_pass, gate=gate))
         if self.iterations == 1 or not (filter.constraints or is_curved(filter)):
             return KalmanRun(filter, timeline)
         from .solver.run import SolvedRun  # a linear model's first call need not import it
 
         return SolvedRun(filter, timeline)
+
+    def _one_pass(self, traced: TracedModel, timeline: Timeline, gate: Gate) -> Run:
+        return KalmanRun(KalmanFilter(traced, self, gate, *examples_of(traced.model, timeline)), timeline)
 
     def stepper(self, traced: TracedModel, gate: Gate) -> Stepper:
         plain = KalmanStepper(traced, partial(KalmanFilter, traced, self, gate))

@@ -13,6 +13,8 @@ so the process noise is never inverted, and an unknown start costs nothing.
 | `search`                  | Passes until the cost stops falling, and restarts while the path does not fit           |
 | `guided`                  | Covariances, from the ordinary filter and smoother linearised about the path            |
 | `judging`                 | Under a gate or heavy tails: which readings are wild, and where the path jumps          |
+| `evidence`                | Whether the path has the posterior's mass, or the textbook filter's answer should stand  |
+| `likelihood`              | The model linearised about a path, for that and for `fit`                               |
 | `watch`, `window`         | When a filter's one linearisation fails, and solving its recent readings again          |
 | `filtering`, `smoothing`, `stepper` | `filter`, `smooth` and `Live` on those                                        |
 """

@@ -11,6 +11,7 @@ from ...engine.run import Task
 from ...timeline.timeline import Timeline
 from ..kalman.filter import KalmanFilter, is_curved
 from ..kalman.run import KalmanRun
+from .evidence import evidence, margin, textbook
 from .filtering import WatchedScan
 from .judging import solve_with_doubts
 from .smoothing import GuidedScan, Solution, solve, warn_of_misfit
@@ -46,7 +47,13 @@ class SolvedRun(KalmanRun):
 
     def _solve(self, timeline: Timeline, start: np.ndarray | None) -> Solution:
         solver = solve_with_doubts if any(map(self.filter.may_doubt, self.filter.sensors)) else solve
-        return solver(self.filter, timeline, start)
+        found = solver(self.filter, timeline, start)
+        if self.filter.constraints:  # a filter pays nothing for a projection, so its likelihood is no measure
+            return found
+        bar = evidence(self.filter, timeline, found.states) + np.array([margin(each) for each in found.minima])
+        if (doubtful := found.loglik > bar).any():  # the textbook filter can beat a path only if the watched one does
+            found.is_outweighed[:] = doubtful & (textbook(self.filter, timeline).loglik > bar)
+        return found
 
     def _solved(self, timeline: Timeline) -> Solution:
         if self.solution is None:

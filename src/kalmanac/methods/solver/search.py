@@ -155,6 +155,7 @@ def descend_together(problem: Problem, path: Path) -> Iterator[tuple[int, Minimu
         path = trial
 
 
+@np.errstate(all="ignore")
 def search(
     problem: Problem, guesses: Iterable[Path], tolerance: float = 1.0, most_passes: int = 10 * MOST_PASSES
 ) -> Minimum:

@@ -12,10 +12,11 @@ from ...compiler.threads import parallel_map
 from ...engine.driver import Outputs, Scan, Stretch
 from ...engine.run import by_row
 from ...errors import MisfitWarning, ModelError
+from ...timeline.excerpt import Place, end_of, excerpt
 from ...timeline.timeline import Timeline
 from ...tracing.untraced import user_level
 from ..kalman.filter import KalmanFilter
-from ..kalman.hindsight import Again
+from ..kalman.hindsight import Again, KalmanScan
 from .filtering import WatchedScan
 from .guided import GuidedFilter, guidance
 from .passes import PassFilter
@@ -36,10 +37,11 @@ class Solution(NamedTuple):
     weights: list[np.ndarray]  # of each channel's readings
     minima: list[Minimum]
     loglik: np.ndarray  # the filter's
+    is_outweighed: np.ndarray  # whether the textbook smoother's answer stands: see `evidence`
 
     @property
     def converged(self) -> np.ndarray:
-        return np.array([each.converged for each in self.minima])
+        return np.array([each.converged for each in self.minima]) & ~self.is_outweighed
 
 
 def solve(filter: KalmanFilter, timeline: Timeline, start: np.ndarray | None = None) -> Solution:
@@ -69,7 +71,9 @@ def solve_from(filter: KalmanFilter, trace: Scan, filtered: np.ndarray, start: n
         states[series], scales[series] = best.path.states, problem.scales
         for kept, own in zip(weights, problem.weights_at(best.path), strict=True):
             kept[series] = own
-    return Solution(states, scales, weights, [found[series] for series in range(count)], trace.loglik)
+    return Solution(
+        states, scales, weights, [found[series] for series in range(count)], trace.loglik, np.zeros(count, bool)
+    )
 
 
 def _easy_series(scan: Scan, guesses: np.ndarray) -> Iterator[tuple[int, Minimum]]:
@@ -121,7 +125,7 @@ class GuidedScan(Scan):
 
     def __init__(self, filter: KalmanFilter, timeline: Timeline, task: str, solution: Solution) -> None:
         super().__init__(GuidedFilter(filter, keeps_bounds=task == "sample"), timeline, task)
-        self.solution = solution
+        self.plain, self.solution = filter, solution
 
     def run(self, outputs: Outputs = ()) -> None:
         super().run(outputs)
@@ -134,7 +138,14 @@ class GuidedScan(Scan):
         def again(states: np.ndarray, stretch: Stretch) -> None:
             self.call("record", block, states, stretch, guide)
 
-        self.go_back(block, states, self.record(block, states, self.room(outputs), guide), outputs, again)
+        is_outweighed = self.solution.is_outweighed[block]
+        if not is_outweighed.all():
+            self.go_back(block, states, self.record(block, states, self.room(outputs), guide), outputs, again)
+        for i in np.flatnonzero(is_outweighed).tolist():
+            alone = excerpt(self.timeline, block.start + i, Place(0), end_of(self.timeline.rows - 1))
+            states[i] = self.plain.prior
+            own = outputs if len(states) == 1 else [x[i : i + 1] for x in outputs]
+            KalmanScan(self.plain, alone, self.task).smooth(slice(0, 1), states[i : i + 1], own)
 
     def go_back(
         self, block: slice, states: np.ndarray, stretches: list[Stretch], outputs: Outputs, again: Again

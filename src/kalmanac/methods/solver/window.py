@@ -16,6 +16,7 @@ from ...errors import ModelError
 from ...timeline.timeline import Timeline
 from ..kalman.filter import KalmanFilter
 from ..kalman.layout import StateLayout
+from .evidence import evidence, margin, textbook
 from .guided import GuidedFilter, guidance
 from .passes import PassFilter
 from .problem import Problem
@@ -96,7 +97,7 @@ def _solve(
     state: np.ndarray,
     sensor: str | None,
 ) -> Minimum | None:
-    """If a path is found that believes the last reading, the state becomes the belief at its end."""
+    """If a path is found that believes the last reading, the state becomes the belief at its end: see `evidence`."""
     layout, scan = filter.layout, Scan(PassFilter(filter), timeline, "sweep")
     problem = Problem(scan, 0, prior)
     problem.scale_by(guess, state)
@@ -114,6 +115,13 @@ def _solve(
     except ModelError:
         return None
     assert guided.finals is not None
+    if not filter.constraints:
+        own, plain = guided.loglik - found.path.cost, textbook(filter, timeline, prior[None])
+        own = evidence(filter, timeline, found.path.states[None], prior[None]) if filter.layout.may_doubt else own
+        if plain.loglik[0] > own[0] + margin(found) and plain.finals is not None:
+            plain.finals[0, layout.watch] = state[layout.watch]
+            state[:] = plain.finals[0]
+            return found
     state[: layout.columns.stop] = guided.finals[0, : layout.columns.stop]
     state[layout.watch.stop : layout.own] = 0.0  # what a gate had doubted has been judged afresh
     state[layout.mantissa] = guided.finals[0, layout.mantissa]
