@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from . import abi
+from . import abi, memory
 
 NEW_ARRAY = "declare ptr @kalmanac_new_array(ptr, i32, ptr, i32, ptr, ptr, i32, i32, ptr)"
 _MOST_REUSED = 1 << 21  # numbers in an array
@@ -25,7 +25,8 @@ class ResultArray:
     def __init__(self, name: str, shape: tuple[int, ...]) -> None:
         self.name = name
         self.shape = shape
-        self.spares = np.full(2, None)  # two, since the last result is often still in use
+        # The last result is often still in use, and a large one may be shared by its successor.
+        self.spares = np.full(2 if math.prod(shape) < memory.SMALLEST else 3, None)
 
     def definition(self) -> str:
         """The IR of `ptr @name()`, which gives an array to fill, or null."""
@@ -33,12 +34,13 @@ class ResultArray:
         layout = f"i32 {ndim}, ptr @{self.name}.shape, i32 {np.dtype(float).num}, ptr null, ptr null, i32 0, i32 0"
         body = [f"%made = call ptr @kalmanac_new_array(ptr {pointer(np.ndarray)}, {layout}, ptr null)"]
         if abi.HAS_GIL and math.prod(self.shape) <= _MOST_REUSED:
-            last, older = (f"ptr inttoptr (i64 {self.spares.ctypes.data + 8 * i} to ptr)" for i in range(2))
-            body = self._reuse("last", last) + self._reuse("older", older) + body
+            places = [f"ptr inttoptr (i64 {self.spares.ctypes.data + 8 * i} to ptr)" for i in range(len(self.spares))]
+            body = [line for i, place in enumerate(places) for line in self._reuse(f"spare{i}", place)] + body
             body += ["%failed = icmp eq ptr %made, null", "br i1 %failed, label %done, label %keep", "keep:"]
-            body += [f"%dropped = load ptr, {older}", f"%aged = load ptr, {last}", f"store ptr %aged, {older}"]
-            body += ["call void @Py_IncRef(ptr %made)", f"store ptr %made, {last}"]
-            body += ["call void @Py_DecRef(ptr %dropped)", "br label %done", "done:"]
+            body += [f"%aged{i} = load ptr, {place}" for i, place in enumerate(places)]
+            body += [f"store ptr %aged{i}, {place}" for i, place in enumerate(places[1:])]
+            body += ["call void @Py_IncRef(ptr %made)", f"store ptr %made, {places[0]}"]
+            body += [f"call void @Py_DecRef(ptr %aged{len(places) - 1})", "br label %done", "done:"]
         constant = f"@{self.name}.shape = private constant [{ndim} x i64] [{lengths}]"
         return "\n".join([constant, f"define internal ptr @{self.name}() nounwind {{", *body, "ret ptr %made", "}"])
 

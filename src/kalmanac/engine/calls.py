@@ -41,6 +41,7 @@ class CallShape(NamedTuple):
     # Whether two times follow the reading, and a motion of only dt first runs between them. Then the new state has dt
     # and the reading at its end, which is much the cheapest way to keep them.
     is_timed: bool = False
+    is_in_place: bool = False  # whether it changes the state that it is given, even if it fails, and returns None
 
 
 def single(context: Context, form: CallShape) -> None:
@@ -51,16 +52,17 @@ def single(context: Context, form: CallShape) -> None:
     constants = p.array("constants", (len(filter.constants) + 1,))
     number = convert(constants[len(filter.constants)], INT) if form.sensor is None else form.sensor
     step, fail = context.step(constants), failing(p, filter, number)
-    stored = declare_state(p, filter.state_size)
+    size = filter.state_size
+    stored = p.array("state", (size,), writable=True) if form.is_in_place else declare_state(p, size)
     values = None if task == "predict" else _declare_reading(p, form.reading)
     dt = _declare_interval(p, fail) if form.is_timed else None
     left = [dt, *values.read()] if values and form.is_timed else []
     shapes = enumerate(form.arguments)
     arguments = {name: p.array(f"input{i}", shape) if shape else p.number() for i, (name, shape) in shapes}
-    target = p.scratch(filter.state_size) if task == "gain" else p.result(filter.state_size + len(left))
+    target = stored if form.is_in_place else p.scratch(size) if task == "gain" else p.result(size + len(left))
     if left:
-        target.part(filter.state_size, len(left)).write(left)
-        target = target.part(0, filter.state_size)
+        target.part(size, len(left)).write(left)
+        target = target.part(0, size)
     state = step.load(stored, target)
     if form.is_timed:
         move(step, state, {"dt": dt}, failing(p, filter))
@@ -69,8 +71,8 @@ def single(context: Context, form: CallShape) -> None:
     else:
         (name,), out = filter.sensor_arguments, None
         if task == "gain":
-            out = p.result(size := filter.reading_output(task, name))
-            for i in p.loop(size):
+            out = p.result(filter.reading_output(task, name))
+            for i in p.loop(out.shape[0]):
                 out[i] = 0.0
         read(step, state, SensorCall(name, number, values, arguments, fail, out))
     if task != "gain":

@@ -132,18 +132,24 @@ class CompiledStepper(Stepper):
         """The error for a kernel that stopped with this code."""
         return filter.error(Failure.of(jit.checked(code), len(self.names), 1), where, arguments)
 
+    def variant(self, filter: Filter, state: Any) -> Hashable:
+        return filter.variant(state)
+
+    def single_kernel(self, filter: Filter, task: str, variant: Hashable, form: CallShape) -> jit.Kernel:
+        return self.kernel(filter, single, task, variant, form)
+
     def _single(
         self, filter: Filter, number: int, task: str, variant: Hashable, arguments: Given
     ) -> tuple[jit.Kernel, np.ndarray]:
         """The kernel for a call, and its first argument."""
         if (found := self.kernels.get(key := (filter, task, variant))) is None:
-            kernel = self.kernel(filter, single, task, variant, self.form(number, arguments))
+            kernel = self.single_kernel(filter, task, variant, self.form(number, arguments))
             found = self.kernels[key] = kernel, np.append(filter.constants, number)
         return found
 
-    def call(self, number: int, task: str, state: np.ndarray, arguments: Given, *reading: Reading) -> np.ndarray:
+    def call(self, number: int, task: str, state: Any, arguments: Given, *reading: Reading) -> Any:
         filter = self.filter(number, arguments)
-        kernel, constants = self._single(filter, number, task, filter.variant(state), arguments)
+        kernel, constants = self._single(filter, number, task, self.variant(filter, state), arguments)
         outcome = kernel(constants, state, *reading, *arguments.values())
         if type(outcome) is int:
             raise self.failure(filter, outcome, arguments)
@@ -168,7 +174,7 @@ class CompiledStepper(Stepper):
             return None
         number = MOTION if task == "predict" else self.names.index(sensor)
         filter = self.filters.get(call_key(number, arguments))
-        if filter is None or filter.pool.opaque or (variant := filter.variant(state)):
+        if filter is None or filter.pool.opaque or (variant := self.variant(filter, state)):
             return None
         if task == "update" and (space := self.reading_space(sensor, arguments)).size != space.dims:
             return None  # its readings need checking first

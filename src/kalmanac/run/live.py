@@ -14,6 +14,7 @@ from ..compiler import jit
 from ..engine.method import Gate, Method
 from ..errors import DataError
 from ..methods.kalman.readout import Readout, StateGaussian
+from ..methods.kalman.sharing import SharedState
 from ..model.model import Model, require_model
 from ..timeline.clock import Clock, elapsed, same_time, step_length
 from ..timeline.types import Instant
@@ -223,6 +224,8 @@ class Live:
     @property
     def belief(self) -> Any:
         readout, state = self._readout, self._now.state
+        if type(state) is SharedState:
+            state = np.asarray(state)
         if readout is None or type(state) is not ndarray:
             state = self._now.bare(state)
             self._readout = self._stepper.shortcut(state, "belief")

@@ -178,6 +178,16 @@ def moving_dims(motion: Expression) -> int:
     return leading(motion.space, last + 1).dims
 
 
+def touched_dims(motion: Expression) -> int:
+    """How many leading error components hold all that move, and all that those depend on."""
+    if (moving := moving_dims(motion)) == motion.space.dims:
+        return moving
+    outputs = [x for array in restricted(motion, moving).arrays if array is not None for x in array.flat]
+    used = {node.index for node in ancestors(outputs)}
+    sources = enumerate(motion.space.sources(), 1)
+    return max([moving, *(dims for dims, span in sources if any(motion.state[i].index in used for i in span))])
+
+
 def _drop_rounded_zeros(ws: Workspace, slopes: Matrix, weights: Any) -> None:
     """A slope such as cos(π/2) is nothing beside the others, but an infinite weight would make it everything."""
     largest = ws.zeros(slopes.shape[1])

@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
 from ...compiler import jit
+from ...compiler.cache import kept
 from ...compiler.program import Program
-from ...engine.calls import failing, single
+from ...engine.calls import CallShape, failing, single
 from ...engine.failure import MOTION
 from ...engine.filter import Context, Filter, Kernels
 from ...engine.stepper import CompiledStepper, FilterMaker, Given, Reading
 from ...model.gaussian import Gaussian
 from ...model.space import Space
 from ...tracing.function import TracedModel
+from ...tracing.linearization import touched_dims
 from . import report
 from .constraints import ConstrainedStep
 from .filter import KalmanFilter, is_curved
 from .readout import belief_readout, mean_reader
+from .sharing import FEWEST_SHARED, SharedState, on_a_copy, on_a_strip
+
+StateVector = np.ndarray | SharedState
 
 _MOST_FUSED = 5000  # multiplications. Beyond them, to save one call is not worth a second compilation
 
@@ -75,20 +81,36 @@ class KalmanStepper(CompiledStepper):
         assert isinstance(filter, KalmanFilter)
         return filter.kernels_for(task, self.couplings)
 
+    def start(self) -> np.ndarray:
+        return self.base.prior
+
+    def variant(self, filter: Filter, state: StateVector) -> Hashable:
+        return filter.variant(state.own if isinstance(state, SharedState) else state)
+
+    def single_kernel(self, filter: Filter, task: str, variant: Hashable, form: CallShape) -> jit.Kernel:
+        assert isinstance(filter, KalmanFilter)
+        layout, n = self.layout, self.layout.space.dims
+        if n < FEWEST_SHARED or task == "gain" or layout.modes or self.model.constraints:
+            return super().single_kernel(filter, task, variant, form)
+        step = super().single_kernel(filter, task, variant, form._replace(is_in_place=True))
+        width = kept((touched_dims, filter.key), lambda: touched_dims(filter.motions[0])) if task == "predict" else n
+        return on_a_strip(layout, step, width) if 4 * width <= n else on_a_copy(layout, step)
+
     def reading_space(self, sensor: str | None, arguments: Given) -> Space:
         filter = self.filter(self.names.index(sensor), arguments)
         assert isinstance(filter, KalmanFilter)
         return filter.sensors[sensor].space
 
     def innovation(
-        self, state: np.ndarray, sensor: str | None, reading: Reading, arguments: Given
+        self, state: StateVector, sensor: str | None, reading: Reading, arguments: Given
     ) -> tuple[Space, dict[str, np.ndarray]]:
         space = self.reading_space(sensor, arguments)
-        found = self.call(self.names.index(sensor), "gain", state, arguments, reading)
+        found = self.call(self.names.index(sensor), "gain", np.asarray(state), arguments, reading)
         return space, report.split(found, self.layout.space, space, "gain")
 
-    def shown(self, state: np.ndarray) -> np.ndarray:
+    def shown(self, state: StateVector) -> np.ndarray:
         """The state, within any constraints."""
+        state = np.asarray(state)
         if not self.model.constraints:
             return state
         outcome = self.kernel(self.base, _constrained, "show", self.base.variant(state))(self.base.constants, state)
@@ -96,19 +118,22 @@ class KalmanStepper(CompiledStepper):
             raise self.failure(self.base, outcome, {})
         return outcome
 
-    def mean(self, state: np.ndarray) -> np.ndarray:
-        return self.shown(state)[self.layout.mean]
+    def mean(self, state: StateVector) -> np.ndarray:
+        return (state if isinstance(state, SharedState) else self.shown(state))[self.layout.mean]
 
-    def belief(self, state: np.ndarray) -> Gaussian:
+    def loglik(self, state: StateVector) -> float:
+        return super().loglik(np.asarray(state))
+
+    def belief(self, state: StateVector) -> Gaussian:
         return self.layout.belief(self.shown(state))
 
-    def modes(self, state: np.ndarray) -> np.ndarray:
+    def modes(self, state: StateVector) -> np.ndarray:
         return state[self.layout.chances].copy()
 
-    def is_doubting(self, state: np.ndarray) -> bool:
-        return self.layout.is_doubting(state)
+    def is_doubting(self, state: StateVector) -> bool:
+        return not isinstance(state, SharedState) and self.layout.is_doubting(state)
 
-    def shortcut(self, state: np.ndarray, task: str, sensor: str | None = None, arguments: Any = None) -> Any:
+    def shortcut(self, state: Any, task: str, sensor: str | None = None, arguments: Any = None) -> Any:
         if task == "timed":
             return super().shortcut(state, "update", sensor, arguments) and self._timed(state, sensor)
         if task not in ("mean", "belief") or self.model.constraints:

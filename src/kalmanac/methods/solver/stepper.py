@@ -18,7 +18,7 @@ from ...tracing.expression import Examples
 from ...tracing.function import TracedModel
 from ..kalman.filter import KalmanFilter
 from ..kalman.model import Approximation
-from ..kalman.stepper import KalmanStepper
+from ..kalman.stepper import KalmanStepper, StateVector
 from .watch import IS_MUTED, Alarm, WatchedFilter
 from .window import Window, is_open
 
@@ -49,10 +49,10 @@ class Windowed:
         return Windowed(vector, self.window, calls, self.made + 1)
 
 
-State = np.ndarray | Windowed
+State = StateVector | Windowed
 
 
-def vector_of(state: State) -> np.ndarray:
+def vector_of(state: State) -> StateVector:
     return state.vector if isinstance(state, Windowed) else state
 
 
@@ -74,7 +74,7 @@ class WatchedStepper(KalmanStepper):
     def update(self, state: State, sensor: str | None, reading: Reading, arguments: Given) -> State:
         return self._take(state, Call(self.names.index(sensor), arguments, reading))
 
-    def _plain(self, vector: np.ndarray, call: Call) -> np.ndarray:
+    def _plain(self, vector: StateVector, call: Call) -> StateVector:
         if call.number == MOTION:
             return self.call(MOTION, "predict", vector, call.arguments)
         return self.call(call.number, "update", vector, call.arguments, call.values)
@@ -83,7 +83,7 @@ class WatchedStepper(KalmanStepper):
         try:
             after = self._plain(vector_of(state), call)
         except Alarm as alarm:
-            vector = vector_of(state).copy()
+            vector = np.array(vector_of(state))
             if not isinstance(state, Windowed):
                 state = Windowed(vector, Window.open(self.layout, vector), [], 0)
             is_taken = False
@@ -92,7 +92,10 @@ class WatchedStepper(KalmanStepper):
                 window, is_taken = state.window.answer(self.layout, vector, alarm.failure.cause, tape)
                 state = replace(state, window=window)
             after = vector if is_taken else self._plain(vector, call)
-        return state.then(after, call) if isinstance(state, Windowed) and is_open(self.layout, after) else after
+        if not isinstance(state, Windowed):
+            return after
+        after = np.asarray(after)
+        return state.then(after, call) if is_open(self.layout, after) else after
 
     def whole_filter(self, motion: Examples | None, sensors: dict[str | None, Examples]) -> KalmanFilter:
         examples = motion or {}, *sensors.values()
@@ -104,12 +107,15 @@ class WatchedStepper(KalmanStepper):
     def innovation(
         self, state: State, sensor: str | None, reading: Reading, arguments: Given
     ) -> tuple[Space, dict[str, np.ndarray]]:
-        muted = vector_of(state).copy()
+        muted = np.array(vector_of(state))
         muted[self.layout.watch][IS_MUTED] = 1.0
         return super().innovation(muted, sensor, reading, arguments)
 
     def shown(self, state: State) -> np.ndarray:
         return super().shown(vector_of(state))
+
+    def mean(self, state: State) -> np.ndarray:
+        return super().mean(vector_of(state))
 
     def loglik(self, state: State) -> float:
         return super().loglik(vector_of(state))
