@@ -429,13 +429,13 @@ def any_lane(condition: Value) -> Value:
     return condition.graph.node("any", (condition,), BOOL, 1)
 
 
-def ancestors(outputs: Iterable[Value]) -> list[Node]:
-    """Every node that the outputs depend on, operands first."""
+def ancestors(outputs: Iterable[Value], scalar: bool = False) -> list[Node]:
+    """Every node that the outputs depend on, operands first. If only the `scalar` ones, none behind a SIMD value."""
     found: dict[int, Node] = {}
     stack = [x for x in outputs if type(x) is Node]
     while stack:
         node = stack.pop()
-        if node.index not in found:
+        if node.index not in found and not (scalar and node.width > 1):
             found[node.index] = node
             stack += node.args
     return [found[index] for index in sorted(found)]

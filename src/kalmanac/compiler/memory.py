@@ -49,6 +49,15 @@ def empty(*shape: int) -> np.ndarray:
     return array.reshape(shape)
 
 
+def zeros(size: int) -> np.ndarray:
+    """Like `np.zeros`, for a vector of floats."""
+    if not SMALLEST <= size < LARGE:
+        return np.zeros(size)
+    vector = empty(size)
+    vector.view(np.uint8).fill(0)  # bytes are filled quickest
+    return vector
+
+
 def copy(array: np.ndarray) -> np.ndarray:
     """A packed copy of an array of floats."""
     if array.size < SMALLEST:

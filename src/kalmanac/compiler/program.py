@@ -20,6 +20,7 @@ from typing import Any
 
 import numpy as np
 
+from .bundles import bundle, bundle_width, stretches
 from .graph import BOOL, FLOAT, INT, Graph, Node, Value, any_lane, both, kind_of, lane, negate, pack, select
 
 Statement = tuple[Any, ...]
@@ -123,6 +124,8 @@ class View:
 
     def read(self) -> Any:
         """Every element: an object array, or one value for shape ()."""
+        if self._is_row and self.memory.writable and (width := bundle_width(self.program.graph, self.shape[0])) > 1:
+            return self.read_packed(width)  # what cannot change is read by the entry, so that its `origin` is known
         values = np.empty(self.shape, object)
         for index in np.ndindex(self.shape):
             values[index] = self.at(*index).load()
@@ -130,8 +133,18 @@ class View:
 
     def write(self, values: Any) -> None:
         values = np.broadcast_to(np.asarray(values, object), self.shape)
+        if self._is_row and (parts := stretches(self.program.graph, values.tolist())):
+            for part in parts:
+                self.at(part.start).store(bundle(self.program.graph, values[part]), part.stop - part.start)
+            return
         for index in np.ndindex(self.shape):
             self.at(*index).store(values[index])
+
+    @property
+    def _is_row(self) -> bool:
+        """Whether it is one packed vector of floats."""
+        is_packed = len(self.strides) == 1 and type(self.strides[0]) is int and self.strides[0] == 1
+        return is_packed and len(self.starts) == 1 and self.memory.kind == FLOAT
 
     def read_packed(self, width: int) -> np.ndarray:
         """As `read` on a packed vector, but `width` neighbours at a time."""

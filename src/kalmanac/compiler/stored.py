@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .bundles import stretches
 from .graph import INT, Node, Value, any_lane, convert, lane, pack
 from .program import Program, View
 
@@ -83,6 +84,10 @@ class ArrayMemory:
         if (view := p.origin(values)) is not None:
             return Stored(view, depth)
         view = p.scratch(len(values), width)
+        if stretches(p.graph, values.tolist()):
+            with p.earlier(depth):
+                view.flat().write(values)
+            return Stored(view, depth)
         for i, x in enumerate(values.tolist()):
             with p.earlier(depth_of(x)):
                 view.at(i).store(x, width)

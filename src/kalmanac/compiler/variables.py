@@ -4,23 +4,34 @@ from typing import Any
 
 import numpy as np
 
+from .bundles import bundle, stretches
+from .graph import lane
 from .program import Program
 
 
 class Variables:
-    """A vector whose every entry is a variable."""
+    """A vector whose every entry is a variable, or in a long one a lane of a variable."""
 
     def __init__(self, program: Program, values: Any) -> None:
-        self.variables = [program.variable(x) for x in values]
+        values = list(values)
+        self.program, self.parts = program, stretches(program.graph, values)
+        widths = [part.stop - part.start for part in self.parts] or [program.lanes] * len(values)
+        self.variables = list(map(program.variable, self._bundled(values), widths))
+
+    def _bundled(self, values: Any) -> Any:
+        return [bundle(self.program.graph, values[part]) for part in self.parts] or values
 
     @property
     def value(self) -> np.ndarray:
+        if self.parts:
+            return np.array([lane(each.value, i) for each in self.variables for i in range(each.width)], object)
         return np.array([variable.value for variable in self.variables], object)
 
     @value.setter
     def value(self, values: Any) -> None:
-        for variable, x in zip(self.variables, values, strict=True):
-            variable.value = x
+        for variable, x in zip(self.variables, self._bundled(list(values)), strict=True):
+            if self.program.known.get(variable) is not x:
+                variable.value = x
 
 
 class Held:

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ..compiler.graph import FLOAT, Value, convert, pack, select
+from ..compiler.graph import FLOAT, Value, convert, minimum, pack, select
 from ..compiler.program import Program, View
 
 
@@ -97,9 +97,9 @@ class BareTriangle(Block):
     def load(self, corner: Sequence[Value], width: int = 1) -> Value:
         j, i = self._place(corner)
         if width == 1:
-            is_held = self._held(j, i) > 0
-            entry = self.entries[select(is_held, j, 0), select(is_held, i, 0)]
-            return select(is_held, entry, select(j == i, 1.0, 0.0))
+            last = self.entries.shape[0] - 1
+            entry = self.entries[minimum(j, last), minimum(i, last)]
+            return select(self._held(j, i) > 0, entry, select(j == i, 1.0, 0.0))
         lanes = pack([self.workspace.program.graph.operand(float(k)) for k in range(width)])
         return select(lanes == convert(j - i, FLOAT), 1.0, self.entries.at(j, i).load_first(self._held(j, i), width))
 

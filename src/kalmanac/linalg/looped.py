@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from ..compiler.bundles import bundle, stretches
 from ..compiler.graph import (
     INT,
     Node,
@@ -43,7 +44,7 @@ BAND = 4  # rows of a triangle that are swept together
 LINES_AHEAD = 3  # of cache, fetched at each tile of a product. A step's tiles then cover its result
 FEWEST_TABULATED = 300  # numbers that a function reads
 MOST_COMPILED = 8000  # nodes
-FEWEST_LASTING = 1 << 13  # numbers in a matrix that a brief call does not clear
+FEWEST_LASTING = 1 << 11  # numbers in a matrix that a brief call does not clear
 WIDTH_BUDGET = 200  # a triangular loop is compiled at up to five widths, and at fewer once they would sum past this
 
 
@@ -130,7 +131,7 @@ class Looped(Workspace):
         source, target = (self._block(each).below_diagonal().view for each in (source, target))
         if (source.memory, source.shift) == (target.memory, target.shift):
             return
-        for j in p.loop(n):
+        for j in p.loop(n - 1, -1, -1):  # against a sweep, so that each begins with what the other left in cache
             whole = j & -chunk if chunk > 1 else j
             for i in p.loop(0, whole, chunk):
                 target.at(j, i).store(source.at(j, i).load(chunk), chunk)
@@ -164,6 +165,11 @@ class Looped(Workspace):
         memory = View(self.program, block.view.memory, block.view.memory.shape, (1,))
         if nodes := self._worth_tabulating(entries.values()):
             tabulate(self.program, nodes, entries, memory)
+        elif values.ndim == 1 and (parts := stretches(self.program.graph, flat)):
+            for part in parts:
+                if not all(map(is_zero, flat[part])):
+                    with self.program.earlier((node := bundle(self.program.graph, flat[part])).depth):
+                        block.store((part.start,), node, part.stop - part.start)
         else:
             for place, node in entries.items():
                 with self.program.earlier(node.depth):
@@ -175,7 +181,7 @@ class Looped(Workspace):
 
     def _worth_tabulating(self, values: Iterable[Value], repeats: int = 1) -> list[Node]:
         """Their ancestors, if those are too many to compile, or hold a dense matrix and are cheap beside a step."""
-        nodes = ancestors(values) if self.step_work else []
+        nodes = ancestors(values, scalar=True) if self.step_work else []
         is_dense = sum(node.index in self.program.reads for node in nodes) > FEWEST_TABULATED
         return nodes if len(nodes) > MOST_COMPILED or (is_dense and len(nodes) < self.step_work / repeats) else []
 
@@ -205,6 +211,8 @@ class Looped(Workspace):
     def values(self, matrix: Matrix) -> np.ndarray:
         if not isinstance(matrix, Block):
             return super().values(matrix)
+        if len(matrix.shape) == 1:
+            return matrix.view.part(0, len(matrix)).read()
         return np.fromiter([matrix[index] for index in np.ndindex(matrix.shape)], object).reshape(matrix.shape)
 
     def registers(self, n: int) -> Vector:

@@ -6,13 +6,13 @@ cost nothing. The groups begin apart, and merge when tracing shows that the mode
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from ...compiler.graph import Value, is_zero, select
-from ...compiler.program import Program, Variable, View
+from ...compiler.program import Program, View
 from ...compiler.variables import Variables
 from ...linalg.blocks import BareTriangle
 from ...linalg.conditional import Conditional
@@ -57,12 +57,6 @@ class Tier:
                 target[place] = source[place]
 
 
-def _assign(variables: list[Variable], values: Iterable[Value]) -> None:
-    for variable, value in zip(variables, values, strict=True):
-        if variable.program.known.get(variable) is not value:
-            variable.value = value
-
-
 class Carried:
     """A matrix, or a vector of weights. Kernels may change what `value` gives, which must then be set again."""
 
@@ -93,7 +87,7 @@ class Carried:
             if strays:
                 merge(groups, strays)
                 raise Coupled
-        _assign(self.vector.variables, [matrix[place] for place in self.places])
+        self.vector.value = [matrix[place] for place in self.places]
 
 
 class CarriedConditional:
@@ -110,7 +104,7 @@ class CarriedConditional:
 
     @value.setter
     def value(self, conditional: Conditional) -> None:
-        _assign(self.offset.variables, conditional.offset)
+        self.offset.value = conditional.offset
         self.slopes.value = conditional.slopes
         self.columns.value, self.weights.value = conditional.noise
 
@@ -128,7 +122,7 @@ class CarriedBelief:
 
     @belief.setter
     def belief(self, belief: Belief) -> None:
-        _assign(self.mean.variables, belief.mean)
+        self.mean.value = belief.mean
         self.columns.value, self.weights.value = belief.factors
         if self.previous and belief.previous:
             self.previous.value = belief.previous

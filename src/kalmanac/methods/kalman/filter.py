@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Hashable
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from ...compiler import jit, memory
+from ...compiler import jit
 from ...compiler.cache import kept
 from ...engine.fields import Shape
 from ...engine.method import Gate
@@ -39,9 +40,6 @@ class KalmanFilter(GaussianModel):
         sensors: dict[str | None, Examples],
     ) -> None:
         super().__init__(traced, method, gate, motion, sensors)
-        self.prior = self.layout.pack(self.model.prior)
-        if self.prior.size >= memory.SMALLEST:  # fresh pages would take longer than a hundred steps
-            self.prior = memory.copy(self.prior)
         n = size = self.space.dims
         for sensor in self.sensors.values():
             size += sensor.space.dims
@@ -53,6 +51,11 @@ class KalmanFilter(GaussianModel):
             or (self.motions and self.motions[0].flows)
         ):
             self.has_fixed_cost = False
+
+    @cached_property
+    def prior(self) -> np.ndarray:
+        """The state to start from. It may be large, and of the filters for single calls only one is asked for it."""
+        return self.layout.pack(self.model.prior)
 
     def keeping(self, summary: report.Summary) -> Self:
         twin = copy.copy(self)

@@ -5,11 +5,11 @@ shortest way. With `iterations`, the rest of the state takes so many steps too.
 """
 
 import math
-from functools import reduce
 
 import numpy as np
 
-from ...compiler.graph import Value, both, either, select, total
+from ...compiler.bundles import bundled_total
+from ...compiler.graph import Value, both, select
 from ...compiler.variables import Variables
 from ...linalg.factors import apply, finite_part
 from ...linalg.workspace import Vector, Workspace, choose
@@ -33,18 +33,19 @@ def diffuse_gauss_newton(tier: Tier, sensor: GaussianFunction, belief: Belief, r
     p, ws, n, space = tier.program, tier.ws, tier.n, sensor.traced.domain
     weights, known = ws.values(belief.weights), finite_part(ws, belief.weights)
     unknown = [weight == math.inf for weight in weights]
-    vast = (1 + total(ws.values(known))) / ws.epsilon**2  # equal for all, so that the way is the shortest
+    vast = (1 + bundled_total(ws.values(known))) / ws.epsilon**2  # equal for all, so that the way is the shortest
     known = _all_but_fixed(ws, belief)
     vague = ws.given([select(flat, vast, weight) for flat, weight in zip(unknown, ws.values(known), strict=True)])
     z, stride, length = Variables(p, [0.0] * n), Variables(p, [0.0] * n), p.variable(1.0)
-    least, promised, going = p.variable(math.inf), p.variable(0.0), p.variable(reduce(either, unknown))
+    least, promised = p.variable(math.inf), p.variable(0.0)
+    going = p.variable(bundled_total(select(flat, 1.0, 0.0) for flat in unknown) > 0)
     for _ in p.repeat(MOST_TRIALS, lambda: going.value):
         trial = z.value + length.value * stride.value
         linear = sensor.linearize(space.plus(belief.mean, apply(ws, belief.columns, trial)), belief.factors)
         fixed = observe(ws, sensor.traced.space, linear, known, reading)
         misfit, freed = fixed.nis(ws), fixed.under(ws, vague)
         onward = np.array([select(flat, x, 0.0) for flat, x in zip(unknown, freed.move(ws), strict=True)], object)
-        pays = both(misfit < least.value - 0.25 * length.value * promised.value, abs(total(onward)) < math.inf)
+        pays = both(misfit < least.value - 0.25 * length.value * promised.value, abs(bundled_total(onward)) < math.inf)
         z.value, stride.value = choose(pays, trial, z.value), choose(pays, onward, stride.value)
         least.value = select(pays, misfit, least.value)
         promised.value = select(pays, misfit - freed.nis(ws), promised.value)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...compiler import memory
 from ...engine.estimate import gaussian_of
 from ...engine.fields import Fields, Shape
 from ...linalg.numeric import by_cholesky, triangle_pattern
@@ -58,7 +59,7 @@ class StateLayout:
         return _layout(model.prior.space, len(model.sensors), modes, may_doubt)
 
     def pack(self, belief: Gaussian) -> np.ndarray:
-        state, spread = np.zeros(self.size), belief.spread
+        state, spread = memory.zeros(self.size), belief.spread
         state[self.mean], state[self.mantissa] = self.space.canonical(belief.centre), 1.0
         if spread.independent:
             state[self.weights] = spread.weights

@@ -9,7 +9,8 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from ...compiler.graph import Value, both, call, divide, either, maximum, minimum, negate, select, total
+from ...compiler.bundles import bundled_total
+from ...compiler.graph import Value, both, call, divide, either, maximum, minimum, negate, select
 from ...linalg.factors import Factors, finite_part
 from ...linalg.rotations import triangularize
 from ...linalg.workspace import Vector, Workspace
@@ -105,7 +106,10 @@ def _weigh(challenger: Challenger, hearing: Hearing, observation: Observation, s
             widen(challenger, observation)
         widened = observation.under(ws, challenger.weights.value)
         challenger.belief, _ = equations.update(ws, space, challenger.belief, widened.reversal, widened.innovations)
-    is_sound, is_suspect = abs(total(challenger.mean.value)) < math.inf, challenger.suspect.value == hearing.sensor
+    is_sound, is_suspect = (
+        abs(bundled_total(challenger.mean.value)) < math.inf,
+        challenger.suspect.value == hearing.sensor,
+    )
     challenger.evidence.value = maximum(evidence, 0.0)
     challenger.patience.value = minimum(patience, PATIENCE) + PATIENCE
     with p.when(negate(is_doubted)):
@@ -139,9 +143,9 @@ def widen(held: CarriedBelief, observation: Observation) -> None:
     nis, finite = observation.nis(ws), ws.values(finite_part(ws, belief.weights))
     moves = zip(observation.move(ws), finite, strict=True)
     strains = [select(d > 0, x * divide(x, d), 0.0) for x, d in moves]
-    whole = total(strains)
+    whole = bundled_total(strains)
     shares = [divide(strain, whole) for strain in strains]
-    most = nis * divide(nis, whole * total(share**3 for share in shares))
+    most = nis * divide(nis, whole * bundled_total(share**3 for share in shares))
     can_move = whole > ws.epsilon * nis  # or else no state explains the reading
     factors = ws.given([select(can_move, 1 + most * share * share, 1.0) for share in shares])
     if belief.previous:

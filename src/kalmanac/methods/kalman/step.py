@@ -9,7 +9,8 @@ from functools import partial, reduce
 
 import numpy as np
 
-from ...compiler.graph import Value, both, either, negate, select, total
+from ...compiler.bundles import bundled_total
+from ...compiler.graph import Value, both, either, negate, select
 from ...compiler.program import View
 from ...engine.failure import Fail
 from ...engine.step import MotionCall, Row, SensorCall, Step
@@ -240,10 +241,10 @@ class KalmanStep(Step[KalmanState]):
 
     def is_broken(self, state: KalmanState) -> Value:
         """Whether the belief has stopped being numbers."""
-        spread = total(self.ws.values(state.weights.value))
+        spread = bundled_total(self.ws.values(state.weights.value))
         return is_lost(state, select(spread == math.inf, 0.0, spread) if self.ws.unknown else spread)
 
 
 def is_lost(state: KalmanState, besides: Value = 0.0) -> Value:
     """Whether the mean or the likelihood has stopped being numbers."""
-    return either(negate(abs(total(state.mean.value) + besides) < math.inf), state.likelihood.is_nan())
+    return either(negate(abs(bundled_total(state.mean.value) + besides) < math.inf), state.likelihood.is_nan())

@@ -21,7 +21,7 @@ from ...engine.step import MotionCall, Row, SensorCall, Step
 from ...linalg.conditional import Conditional, whiten
 from ...linalg.factors import Factors, apply, variances
 from ...linalg.workspace import Vector
-from ...tracing.linearization import GaussianFunction, moving_dims
+from ...tracing.linearization import GaussianFunction, moving_dims, touched_dims
 from ..kalman.carry import KalmanState
 from ..kalman.equations import Belief
 from ..kalman.filter import KalmanFilter
@@ -68,12 +68,13 @@ class WatchedStep(KalmanStep):
                 with self.program.when(tolerance.value == 0):
                     part, belief = motion.restricted(moving_dims(motion.traced)), state.belief
                     linear = self.linearize_motion(state, part, belief)
-                    self._stop(state, call.fail, self._motion_bends(part, belief, linear), BENT)
+                    bends = self._motion_bends(part, belief, linear, touched_dims(motion.traced))
+                    self._stop(state, call.fail, bends, BENT)
             left.value, tolerance.value = float(PERIOD), 0.0  # which closes a window that has grown too long
         left.value -= 1
         super().predict(state, call)
 
-    def _motion_bends(self, motion: GaussianFunction, belief: Belief, linear: Conditional) -> Value:
+    def _motion_bends(self, motion: GaussianFunction, belief: Belief, linear: Conditional, dims: int) -> Value:
         """A miss is repeated at every step, so it is set against how fast the step changes and renews the belief."""
         ws = self.ws
         noise = sum(ws.values(_variances(ws, each)) for each in (linear.noise, *linear.extra))
@@ -81,7 +82,7 @@ class WatchedStep(KalmanStep):
         scales = np.array([select(x > 0, divide(1.0, x), 0.0) for x in spread], object)
         renewal, bends = reduce(maximum, noise * scales), self.program.variable(False)
         for _, z in self._probes(belief, PROBES + 1, first=1):
-            shift, change, miss = self._look(motion, belief, linear, z)
+            shift, change, miss = self._look(motion, belief, linear, z, dims)
             rate = change - shift[: len(change)]
             allowed = BEND * (call("sqrt", total(rate * rate * scales)) + renewal) + 1e-9
             bends.value |= negate(total(miss * miss * scales) <= allowed * allowed)
@@ -129,7 +130,7 @@ class WatchedStep(KalmanStep):
             shifted = share * ws.values(observation.residual) - apply(ws, observation.sensor.slopes, probe)
             move = observation.reversal.rotations.mean(observation.reversal.innovations(ws, ws.given(shifted)))
             z = ws.given(ws.values(probe) + ws.values(move))
-            miss = self._look(sensor, belief, observation.sensor, z)[2]
+            miss = self._look(sensor, belief, observation.sensor, z, self.tier.n)[2]
             miss = ws.given([select(here, x, 0.0) for here, x in zip(observation.present, miss, strict=True)])
             size = squared_length(ws, whiten(ws, noise.columns, miss), floors)
             bends.value |= negate(size <= BEND**2)
@@ -148,11 +149,15 @@ class WatchedStep(KalmanStep):
             yield k, z
 
     def _look(
-        self, function: GaussianFunction, belief: Belief, linear: Conditional, z: Vector
+        self, function: GaussianFunction, belief: Belief, linear: Conditional, z: Vector, dims: int
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """How far z moves the state, how far that should move the function, and by how much the function misses."""
-        ws, traced = self.ws, function.traced
-        shift, change = apply(ws, belief.columns, z), apply(ws, linear.slopes, z)
+        """How far z moves the state, how far that should move the function, and by how much the function misses.
+
+        The function depends on only the first `dims` components, so the others are left where they are.
+        """
+        ws, traced, n = self.ws, function.traced, self.tier.n
+        shift = apply(ws, belief.columns if dims == n else belief.columns[:, :dims], z)
+        shift, change = np.concatenate([shift, np.full(n - dims, 0.0, object)]), apply(ws, linear.slopes, z)
         miss = traced.space.minus(function.mean(traced.domain.plus(belief.mean, shift)), linear.offset) - change
         return shift, change, np.where(traced.straight(), 0.0, miss)
 
