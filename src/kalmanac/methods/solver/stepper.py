@@ -84,6 +84,8 @@ class WatchedStepper(KalmanStepper):
             after = self._plain(vector_of(state), call)
         except Alarm as alarm:
             vector = np.array(vector_of(state))
+            columns = vector[self.layout.columns].reshape(self.layout.space.dims, -1)
+            columns[:] = np.tril(columns, -1)  # a kernel never writes the rest, which the solver reads
             if not isinstance(state, Windowed):
                 state = Windowed(vector, Window.open(self.layout, vector), [], 0)
             is_taken = False
