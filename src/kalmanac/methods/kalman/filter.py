@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ...compiler import jit
+from ...compiler import jit, memory
 from ...compiler.cache import kept
 from ...engine.fields import Shape
 from ...engine.method import Gate
@@ -40,6 +40,8 @@ class KalmanFilter(GaussianModel):
         sensors: dict[str | None, Examples],
     ) -> None:
         super().__init__(traced, method, gate, motion, sensors)
+        if self.state_size < memory.SMALLEST:  # in less time than it takes to put it off
+            self.prior = self.layout.pack(self.model.prior)
         n = size = self.space.dims
         for sensor in self.sensors.values():
             size += sensor.space.dims
