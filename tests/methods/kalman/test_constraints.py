@@ -161,7 +161,6 @@ def test_everything_reported_is_feasible_and_closer_to_the_truth(method):
     close(path.forecast([400]).mean, path.at([400]).mean)
 
 
-@may_be_slow
 def test_a_fixed_lag_is_the_one_pass_smoother():
     y, method = on_wire(seed=1)[1], km.Extended(iterations=1)
     path, live = km.smooth(bead(), y, method=method), km.Live(bead(), method, rewind=10)
@@ -171,6 +170,7 @@ def test_a_fixed_lag_is_the_one_pass_smoother():
     same_moments(live.at(55), path[55], 1e-7)
 
 
+@may_be_slow
 def test_every_route_agrees(monkeypatch):
     y = np.array([on_wire(seed=seed)[1] for seed in range(3)])
     path, live = km.smooth(bead(), y[1]), km.Live(bead(), rewind=10)
