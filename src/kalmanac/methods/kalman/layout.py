@@ -41,7 +41,7 @@ class StateLayout:
             deviance=(),  # -2 loglik is this plus the log of the next
             mantissa=(),
             steady_step=(),  # the time step at which the covariance has stopped changing, or zero
-            watch=(4,),  # for a curved model: see `solver.watch`
+            watch=(5,),  # for a curved model: see `solver.watch`
             **(doubts if may_doubt else {}),
         )
         self.key = repr((space.key, sensors, modes, may_doubt))

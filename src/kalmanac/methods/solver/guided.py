@@ -18,7 +18,6 @@ from ...engine.filter import BACKWARD
 from ...engine.step import MotionCall, Row, SensorCall, Step
 from ...linalg.conditional import Conditional
 from ...linalg.factors import apply
-from ...linalg.workspace import Vector, Workspace
 from ...model.gaussian import presence
 from ...tracing.expression import Expression
 from ...tracing.linearization import GaussianFunction
@@ -29,12 +28,10 @@ from ..kalman.model import Sides
 from ..kalman.motion import scaled
 from ..kalman.observation import Observation, observe
 from ..kalman.step import KalmanStep
+from .watch import capped
 
+FLAT = 1e-6  # of a slope
 _KINKS = ("select", "fabs", "load")
-
-
-def capped(ws: Workspace, weights: Vector) -> Vector:
-    return ws.given([select(ws.unknown and x == math.inf, 1e6, x) for x in ws.values(weights)])
 
 
 class GuidedStep(KalmanStep):
@@ -74,15 +71,15 @@ class GuidedStep(KalmanStep):
             weight *= (df + count) / (df + count + 2)
         linear = sensor.linearize(belief.mean, belief.factors)
         if _has_kinks(sensor.traced):
-            linear = self._flatter_side(sensor, belief, linear)
+            linear = self._off_plateaus(sensor, belief, linear)
         linear = scaled(self.ws, linear, 1 / weight)
         expected = np.array([select(x == x, own, x) for x, own in zip(reading, linear.offset, strict=True)], object)
         return observe(self.ws, sensor.traced.space, linear, belief.weights, expected, None, is_whole)
 
-    def _flatter_side(self, sensor: GaussianFunction, belief: Belief, linear: Conditional) -> Conditional:
+    def _off_plateaus(self, sensor: GaussianFunction, belief: Belief, linear: Conditional) -> Conditional:
         """A path often comes to rest on a kink, as where a sensor saturates. Its steep side would claim too much.
 
-        Each slope is held to twice those three deviations to either side, where the reading could still have come from.
+        A reading tells nothing if the sensor is flat three deviations to one side, where it could still have come from.
         """
         ws, space, n, slopes = self.ws, sensor.traced.space, self.tier.n, self.ws.copy(linear.slopes)
         weights, noises = capped(ws, belief.weights), ws.values(linear.noise.weights)
@@ -97,7 +94,7 @@ class GuidedStep(KalmanStep):
                 for side in self.program.loop(2):
                     ends = [self.space.plus(belief.mean, step * select(side == 0, far, -far)) for far in (2.5, 3.5)]
                     least.value = minimum(abs(space.minus(*map(sensor.mean, ends))[i]), least.value)
-            share = select(2 * least.value < change, divide(2 * least.value, change), 1.0)
+            share = select(least.value < FLAT * change, 0.0, 1.0)
             for j in ws.span(n):
                 slopes[j, i] *= share
         return linear._replace(slopes=slopes)

@@ -18,7 +18,7 @@ class Start:
         space = self.space = layout.space
         self.mean, weights = state[layout.mean], state[layout.weights]
         self.columns = np.tril(state[layout.columns].reshape(space.dims, -1), -1) + np.eye(space.dims)
-        self.inverse = np.linalg.inv(self.columns.T) if state[layout.columns].any() else self.columns
+        self.inverse = np.linalg.inv(self.columns.T) if np.count_nonzero(self.columns) > space.dims else self.columns
         self.stds = np.sqrt(weights)
         self.is_unknown = np.isinf(weights)
         self.is_fixed = self.stds <= 1e-12 * magnitudes(space, self.mean) + 1e-75

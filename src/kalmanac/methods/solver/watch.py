@@ -20,7 +20,7 @@ from ...engine.fields import Shape
 from ...engine.step import MotionCall, Row, SensorCall, Step
 from ...linalg.conditional import Conditional, whiten
 from ...linalg.factors import Factors, apply, variances
-from ...linalg.workspace import Vector
+from ...linalg.workspace import Vector, Workspace
 from ...tracing.linearization import GaussianFunction, moving_dims, touched_dims
 from ..kalman.carry import KalmanState
 from ..kalman.equations import Belief
@@ -30,12 +30,14 @@ from ..kalman.step import KalmanStep
 
 # The entries of the watch. With no window, the first two count down to the next look. In one, they count down to its
 # end and to its next solve, and the third is by how much its variances may be too small. The fourth lets a reading by.
-MOVES_LEFT, READINGS_LEFT, TOLERANCE, IS_MUTED = range(4)
+# The last is the usual time step.
+MOVES_LEFT, READINGS_LEFT, TOLERANCE, IS_MUTED, USUAL_STEP = range(5)
 # Why it stopped: to open a window, for a reading that its update would not fit, or to solve a window again.
 BENT, MISSED, DUE = range(FIRST_OWN_CAUSE, FIRST_OWN_CAUSE + 3)
 
 FILTERED = "filtered"  # each row's mean, from which a search sets out
 PERIOD = 31  # steps between looks. It is prime, so as not to fall in step with sensors that take turns
+OUTAGE = 3.0  # times the usual step: a longer one is always looked at
 INFORMATIVE = 30.0  # a reading that divides a variance by this much is always looked at
 BEND, MISS = 0.25, 1.0  # deviations: at a probe, and at the updated mean
 REACH = 1e3  # how far a look goes along what is unknown
@@ -50,6 +52,8 @@ class Alarm(Exception):
 
 
 class WatchedStep(KalmanStep):
+    unmoved: np.ndarray  # the mean before the step
+
     def load(self, stored: View, target: View) -> KalmanState:
         self.target = target
         return super().load(stored, target)
@@ -57,45 +61,58 @@ class WatchedStep(KalmanStep):
     def _stop(self, state: KalmanState, fail: Fail, condition: Value, cause: Value) -> None:
         with self.program.when(condition):
             if self.program.lanes == 1:
+                state.mean.value = self.unmoved
                 self.store(state, self.target)
             fail(True, cause if self.program.lanes == 1 else BENT)
 
     def predict(self, state: KalmanState, call: MotionCall) -> None:
-        left, _, tolerance, _ = state.watch.variables
-        with self.program.when(left.value <= 0):
-            motion = self.bound.function(self.model.motions[0], call.arguments)
-            if not all(motion.traced.straight()):
-                with self.program.when(tolerance.value == 0):
-                    part, belief = motion.restricted(moving_dims(motion.traced)), state.belief
-                    linear = self.linearize_motion(state, part, belief)
-                    bends = self._motion_bends(part, belief, linear, touched_dims(motion.traced))
-                    self._stop(state, call.fail, bends, BENT)
-            left.value, tolerance.value = float(PERIOD), 0.0  # which closes a window that has grown too long
+        p, (left, _, tolerance, _, usual) = self.program, state.watch.variables
+        motion, is_due = self.bound.function(self.model.motions[0], call.arguments), left.value <= 0
+        is_curved, self.unmoved = not all(motion.traced.straight()), state.mean.value
+        if is_curved and "dt" in self.model.motions[0].arguments:
+            is_due |= both(tolerance.value == 0, (dt := call.arguments["dt"]) > OUTAGE * usual.value)
+            usual.value = select(usual.value == 0, dt, usual.value + 0.1 * (dt - usual.value))
+        with p.when(is_due):
+            left.value = float(PERIOD)
+            with p.when(both(is_curved, tolerance.value == 0)):
+                part, belief = motion.restricted(moving_dims(motion.traced)), state.belief
+                linear = self.linearize_motion(state, part, belief)
+                bends, is_idle = self._motion_bends(part, belief, linear, touched_dims(motion.traced))
+                self._stop(state, call.fail, bends, BENT)
+                left.value = select(is_idle, 1.0, left.value)
+            tolerance.value = 0.0  # which closes a window that has grown too long
         left.value -= 1
         super().predict(state, call)
 
-    def _motion_bends(self, motion: GaussianFunction, belief: Belief, linear: Conditional, dims: int) -> Value:
-        """A miss is repeated at every step, so it is set against how fast the step changes and renews the belief."""
+    def _motion_bends(
+        self, motion: GaussianFunction, belief: Belief, linear: Conditional, dims: int
+    ) -> tuple[Value, Value]:
+        """A miss is repeated at every step, so it is set against how fast the step changes and renews the belief.
+
+        Also whether the step does too little to tell, as a parked robot's does, so that the next must be looked at.
+        """
         ws = self.ws
         noise = sum(ws.values(_variances(ws, each)) for each in (linear.noise, *linear.extra))
-        spread = ws.values(variances(ws, Factors(linear.slopes, self._capped(belief.weights)))) + noise
+        spread = ws.values(variances(ws, Factors(linear.slopes, capped(self.ws, belief.weights)))) + noise
         scales = np.array([select(x > 0, divide(1.0, x), 0.0) for x in spread], object)
-        renewal, bends = reduce(maximum, noise * scales), self.program.variable(False)
+        renewal = reduce(maximum, noise * scales)
+        bends, is_idle = self.program.variable(False), self.program.variable(False)
         for _, z in self._probes(belief, PROBES + 1, first=1):
             shift, change, miss = self._look(motion, belief, linear, z, dims)
-            rate = change - shift[: len(change)]
-            allowed = BEND * (call("sqrt", total(rate * rate * scales)) + renewal) + 1e-9
-            bends.value |= negate(total(miss * miss * scales) <= allowed * allowed)
-        return bends.value
+            rate, size = (call("sqrt", total(x * x * scales)) for x in (change - shift[: len(change)], miss))
+            bends.value |= negate(size <= BEND * (rate + renewal) + 1e-9)
+            is_idle.value |= size + 1e-9 > BEND * rate
+        return bends.value, is_idle.value
 
     def observe(
         self, state: KalmanState, sensor: GaussianFunction, reading: np.ndarray, call: SensorCall, is_whole: bool
     ) -> Observation:
+        self.unmoved = state.mean.value  # that of an unknown part may now go far astray, and is no start for a search
         observation, ws, p = super().observe(state, sensor, reading, call, is_whole), self.ws, self.program
-        _, left, tolerance, is_muted = state.watch.variables
+        _, left, tolerance, is_muted, _ = state.watch.variables
         is_open, is_due, count = tolerance.value > 0, left.value <= 1, observation.count
         limit, nis = count + 4.4 * np.sqrt(count) + 5.4, observation.nis(ws)  # the quantile of 0.999
-        is_surprise = nis > limit * maximum(tolerance.value, 1.0)
+        is_surprise = negate(nis <= limit * maximum(tolerance.value, 1.0))
         if all(sensor.traced.straight()):
             self._stop(state, call.fail, both(is_open, either(is_due, is_surprise)) & (is_muted.value == 0), DUE)
             left.value -= select(is_open, 1.0, 0.0)
@@ -137,12 +154,9 @@ class WatchedStep(KalmanStep):
             misses.value |= both(k == 0, negate(size <= MISS**2))
         return bends.value, misses.value
 
-    def _capped(self, weights: Vector) -> Vector:
-        return self.ws.given([select(self.ws.unknown and x == math.inf, REACH**2, x) for x in self.ws.values(weights)])
-
     def _probes(self, belief: Belief, end: Value, first: int = 0) -> Iterator[tuple[Value, Vector]]:
         """The first z is zero. The rest are one deviation along every column, with signs from the column's number."""
-        ws, weights, z = self.ws, self._capped(belief.weights), self.ws.empty(self.tier.n)
+        ws, weights, z = self.ws, capped(self.ws, belief.weights), self.ws.empty(self.tier.n)
         for k in self.program.loop(first, end):
             for j in ws.span(self.tier.n):
                 z[j] = select(k == 0, 0.0, select((k - 1 & j + 1) == 0, 1.0, -1.0) * call("sqrt", weights[j]))
@@ -167,7 +181,12 @@ class WatchedStep(KalmanStep):
             row.out[FILTERED].write(state.mean.value)
 
 
-def _variances(ws: Any, factors: Factors) -> Vector:
+def capped(ws: Workspace, weights: Vector) -> Vector:
+    """With a finite one for what is unknown."""
+    return ws.given([select(ws.unknown and x == math.inf, REACH**2, x) for x in ws.values(weights)])
+
+
+def _variances(ws: Workspace, factors: Factors) -> Vector:
     weights = ws.given(factors.weights)
     return weights if factors.columns is None else variances(ws, Factors(factors.columns, weights))
 
