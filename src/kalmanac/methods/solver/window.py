@@ -102,7 +102,9 @@ def _solve(
     problem = Problem(scan, 0, prior)
     problem.scale_by(guess, state)
     problem.gated_df = GATED_DF
-    passes = min(max(int(MOST_WORK / (timeline.rows * scan.filter.row_cost)), FEWEST_PASSES), MOST_PASSES)
+    passes = min(
+        max(int(MOST_WORK / (timeline.rows * scan.filter.row_cost + filter.space.dims**3)), FEWEST_PASSES), MOST_PASSES
+    )
     found = search(problem, [problem.guess(guess)], state[layout.watch][TOLERANCE], passes)
     if found.path.cost == np.inf or (
         any(map(filter.may_doubt, filter.sensors)) and _doubts_last(problem, found, sensor)
