@@ -40,8 +40,8 @@ def filter(
 
     `y` is (T, m), (S, T, m) for many series, a `Stream`, or a dict of those by sensor; NaN is missing. `t` is numbers
     or datetimes, by default the pandas time index or 0, 1, 2… The prior holds at the first time, or at `t0`. `inputs`
-    has one row for each row of `y`. `gate` is the probability within which a reading is accepted, such as 0.999.
-    A Dask array of many series gives a trajectory of lazy Dask arrays.
+    has one row for each row of `y`. `gate` is the probability within which a reading is accepted, such as 0.999, or
+    a dict of those by sensor. A Dask array of many series gives a trajectory of lazy Dask arrays.
 
     >>> model = km.Model(km.Gaussian(0, var=1), km.RandomWalk(diffusion=1), lambda x: km.Gaussian(x, var=1))
     >>> km.filter(model, [2, 3.5]).mean
@@ -63,8 +63,9 @@ def smooth(
 ) -> Trajectory:
     """The state at each row, given all the readings. The other arguments are those of `filter`.
 
-    For a nonlinear model the means are the most probable path. `start` is a first guess at it: a trajectory, or states
-    in the shape of the result's `mean`.
+    For a nonlinear model the means are the most probable path, unless that has far less of the probability near it than
+    the textbook smoother's. `start` is a first guess at it: a trajectory, or states in the shape of the result's
+    `mean`. A method that does not search has no use for one.
 
     >>> model = km.Model(km.Gaussian(0, var=1), km.RandomWalk(diffusion=1), lambda x: km.Gaussian(x, var=1))
     >>> km.smooth(model, [2, 3.5]).mean

@@ -57,7 +57,8 @@ class Lineup:
                 self.by_series.append(timeline.inputs[name])
         forms = []
         for sensor, feed in timeline.feeds.items():
-            inputs = _inputs(filter.sensor_arguments[sensor], timeline.inputs, feed.inputs)
+            asked = filter.sensor_arguments[sensor]
+            inputs = _inputs(asked, timeline.inputs, feed.inputs) if asked else ()
             forms.append(((self.names.index(sensor),), feed.values.shape[2], feed.bounds is not None, inputs))
         may_share = len(forms) > WORTH_SHARING and filter.shares_sensors
         kinds = tuple(map(filter.kind, timeline.feeds)) if may_share else None

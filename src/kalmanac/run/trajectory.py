@@ -114,7 +114,7 @@ class Trajectory:
     def converged(self) -> Any:
         """Whether the smoother's search for the most probable path ended at a minimum: a bool, or one for each series.
 
-        It is False for a method that does not search, such as a filter.
+        It is False for a method that does not search, such as a filter, and where the textbook smoother's answer stood.
         """
         source, timeline = self._source, self._timeline
         found = np.broadcast_to(source.run.converged(source.task) if source else False, timeline.series)

@@ -68,12 +68,9 @@ class Timeline:
     step: float | None = None  # for a motion that knows nothing of time, the time that one step takes
 
     def __post_init__(self) -> None:
+        self.rows: int = self.t.shape[1]
         if self.index is not None:  # it can be renamed, and may be a view of the user's array
             self.index = self.index.copy(deep=True)
-
-    @property
-    def rows(self) -> int:
-        return self.t.shape[1]
 
     def examples(self, asked: Signature, feed: Feed | None = None) -> Examples:
         """Values of the arguments that a function asks for, to trace it with."""

@@ -120,6 +120,7 @@ class Expression:
         self.arrays: Arrays = ()
         self.constants: list[float] = []
         self.tables = Tables()
+        self._is_curved: list[bool] = []  # once it is known. Its renumbered twins share the list
         self.matrix: Table | None = None  # its product with the state is to be added to the first array
         self.opaque: tuple[Table, Table] | None = None  # handles of callbacks for the value and for the Jacobian
 
@@ -172,6 +173,11 @@ class Expression:
         if self.flows:  # over many substeps, a bend in one component may reach any other
             each = [all(each)] * len(each)
         return [len(span) == 1 and each[span[0]] for span in sources]
+
+    def is_curved(self) -> bool:
+        if not self._is_curved:
+            self._is_curved.append(not all(self.straight()))
+        return self._is_curved[0]
 
     def regroup(self, values: Any) -> list[Value]:
         """Values for `outputs`, in the layout of `arrays`."""

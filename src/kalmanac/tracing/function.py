@@ -63,7 +63,7 @@ class TracedFunction:
         self._function = function
         self._views: dict[Hashable, Expression] = {}
         mark, self._numbers = lift(function) or (fingerprint(function, domain), [])
-        key = "trace", mark, domain, moves, optional and MOST_STATES, _shapes(examples)
+        key = "trace", mark, domain, moves, optional and MOST_STATES, _shapes(examples) if examples else ()
         self._trace: Trace | None = recall(key)
         if self._trace is None:
             self._read_afresh(point, examples, None if mark is None else key)
@@ -266,7 +266,7 @@ class TracedFunction:
 
 
 def _shapes(examples: Examples) -> tuple[Hashable, ...]:
-    return tuple([(name, x.shape[2:]) for name, x in examples.items()]) if examples else ()
+    return tuple([(name, x.shape[2:]) for name, x in examples.items()])
 
 
 def _is_looped(function: Linear, domain: Space) -> bool:

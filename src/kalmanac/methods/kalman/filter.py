@@ -14,7 +14,7 @@ from ...compiler.cache import kept
 from ...engine.fields import Shape
 from ...engine.method import Gate
 from ...timeline.timeline import Timeline
-from ...tracing.expression import Examples
+from ...tracing.expression import Examples, Expression
 from ...tracing.function import TracedModel
 from ...tracing.restriction import leading
 from . import kernels, report
@@ -136,16 +136,10 @@ class KalmanFilter(GaussianModel):
         """`couplings` are the places of U that start out nonzero, or None if any may be."""
         groups = groups_of(self.space.dims, couplings)
         key = KalmanKernels, self.key, purpose, lanes, groups, may_settle, kernels.UNROLL_BUDGET, self.summary
-        return kept(
-            key,
-            lambda: KalmanKernels(self, lanes, groups, may_settle, self._is_selective),
-        )
+        return kept(key, lambda: KalmanKernels(self, lanes, groups, may_settle, self._is_selective))
 
 
 def is_curved(filter: KalmanFilter) -> bool:
     """Whether the motion or a sensor is other than linear."""
 
-    def find() -> bool:
-        return not all(all(each.straight()) for each in (*filter.motions, *filter.sensors.values()))
-
-    return kept((is_curved, filter.pool.key, len(filter.constraints)), find)
+    return any(map(Expression.is_curved, [*filter.motions, *filter.sensors.values()]))
