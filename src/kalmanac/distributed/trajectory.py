@@ -123,6 +123,11 @@ class LazyTrajectory:
         """(S,)."""
         return self._array("loglik")
 
+    @cached_property
+    def converged(self) -> da.Array:
+        """(S,)."""
+        return self._joined(self._each(operator.attrgetter("converged")), dtype=bool)
+
     def interval(self, p: float = 0.95) -> tuple[da.Array, da.Array]:
         """For each component, the bounds of the central interval that holds probability p."""
         if self.space.size != self.space.dims:

@@ -39,6 +39,7 @@ def export_c(
 
     Returns both paths. `dtype` is `float` for C's double, or `np.float32` for C's float. `inputs` has an example value
     of any input that is an array, by name; one left out is taken to be a number if the function allows that.
+    The C is the textbook filter, as with `iterations=1`: it has no solver.
 
     >>> from tempfile import TemporaryDirectory
     >>> model = km.Model(km.Gaussian(0, var=1), km.RandomWalk(diffusion=1), lambda x: km.Gaussian(x, var=1))

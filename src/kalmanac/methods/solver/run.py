@@ -48,7 +48,7 @@ class SolvedRun(KalmanRun):
     def _solve(self, timeline: Timeline, start: np.ndarray | None) -> Solution:
         solver = solve_with_doubts if any(map(self.filter.may_doubt, self.filter.sensors)) else solve
         found = solver(self.filter, timeline, start)
-        if self.filter.constraints:  # a filter pays nothing for a projection, so its likelihood is no measure
+        if not is_curved(self.filter):
             return found
         bar = evidence(self.filter, timeline, found.states) + np.array([margin(each) for each in found.minima])
         if (doubtful := found.loglik > bar).any():  # the textbook filter can beat a path only if the watched one does
@@ -58,7 +58,7 @@ class SolvedRun(KalmanRun):
     def _solved(self, timeline: Timeline) -> Solution:
         if self.solution is None:
             self.solution = self._solve(self.timeline, self.start)
-            warn_of_misfit(self.solution.minima, timeline.many)
+            warn_of_misfit(self.solution, timeline.many)
         if timeline is self.timeline:
             return self.solution
         old, new, states = self.timeline.t, timeline.t, self.solution.states

@@ -105,8 +105,9 @@ def _guesses(problem: Problem, paths: list[np.ndarray]) -> Iterator[Path]:
         yield problem.guess(np.concatenate([rows[:1], rows]))
 
 
-def warn_of_misfit(found: list[Minimum], is_many: bool) -> None:
-    if not (bad := [series for series, each in enumerate(found) if not each.fits(MISFIT)]):
+def warn_of_misfit(solution: Solution, is_many: bool) -> None:
+    found, is_shown = solution.minima, ~solution.is_outweighed
+    if not (bad := [series for series, each in enumerate(found) if is_shown[series] and not each.fits(MISFIT)]):
         return
     worst = max(bad, key=lambda series: found[series].misfit)
     which = f" in {len(bad)} of {len(found)} series (worst in series {worst})" if is_many else ""

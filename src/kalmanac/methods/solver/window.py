@@ -117,13 +117,13 @@ def _solve(
     except ModelError:
         return None
     assert guided.finals is not None
-    if not filter.constraints:
-        own, plain = guided.loglik - found.path.cost, textbook(filter, timeline, prior[None])
-        own = evidence(filter, timeline, found.path.states[None], prior[None]) if filter.layout.may_doubt else own
-        if plain.loglik[0] > own[0] + margin(found) and plain.finals is not None:
-            plain.finals[0, layout.watch] = state[layout.watch]
-            state[:] = plain.finals[0]
-            return found
+    own, plain = guided.loglik - found.path.cost, textbook(filter, timeline, prior[None])
+    if layout.may_doubt or filter.constraints:  # which cost the path otherwise than they do a filter
+        own = evidence(filter, timeline, found.path.states[None], prior[None])
+    if plain.loglik[0] > own[0] + margin(found) and plain.finals is not None:
+        plain.finals[0, layout.watch] = state[layout.watch]
+        state[:] = plain.finals[0]
+        return found
     state[: layout.columns.stop] = guided.finals[0, : layout.columns.stop]
     state[layout.watch.stop : layout.own] = 0.0  # what a gate had doubted has been judged afresh
     state[layout.mantissa] = guided.finals[0, layout.mantissa]
