@@ -183,8 +183,7 @@ def test_a_singular_prior_and_no_noise_never_give_a_negative_variance(verb):
 def test_fit_finds_the_peak_of_that_method(method):
     y = readings(300)
     fit = km.fit(lambda scale=km.Positive(5.0): pendulum(scale=scale), y, method=method)
-    models = [pendulum(scale=fit.params["scale"] * x) for x in (0.99, 1, 1.01)]
-    near = [km.filter(model, y, method=method.textbook()).loglik for model in models]
+    near = [km.filter(pendulum(scale=fit.params["scale"] * x), y, method=method).loglik for x in (0.99, 1, 1.01)]
     assert fit.converged and np.argmax(near) == 1 and fit.loglik == pytest.approx(near[1])
 
 
