@@ -111,6 +111,7 @@ def test_a_robot_is_localised_even_from_a_wrong_start(room, method, misplaced, d
 
     model = km.Model(Gaussian(Pose(*truth[0, 1:] + misplaced), std=0.1), roll, camera)
     for verb, limit in ((km.filter, 0.2), (km.smooth, 0.15)):
-        path = verb(model, sightings, inputs=inputs, method=method, gate=0.999 if defence == "gate" else None)
+        with pytest.warns(km.GapWarning):  # the odometry stalls for up to a second
+            path = verb(model, sightings, inputs=inputs, method=method, gate=0.999 if defence == "gate" else None)
         errors = np.hypot(*(path.mean[:, i] - np.interp(path.t, truth[:, 0], truth[:, i + 1]) for i in (0, 1)))
         assert np.sqrt(np.mean(errors[path.t >= path.t[0] + 60 * misplaced] ** 2)) < limit
