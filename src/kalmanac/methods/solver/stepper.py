@@ -37,6 +37,7 @@ class Windowed:
     window: Window
     calls: list[Call]
     made: int
+    given: dict[int, tuple[str, ...]]  # the arguments of each function that has been called
 
     def __array__(self, dtype: object = None, copy: bool | None = None) -> np.ndarray:
         return self.vector.copy()
@@ -46,7 +47,12 @@ class Windowed:
         calls.append(call)
         if calls[self.made] is not call:  # another thread was first
             calls = [*calls[: self.made], call]
-        return Windowed(vector, self.window, calls, self.made + 1)
+        given = self.given if call.number in self.given else self.given | {call.number: tuple(call.arguments)}
+        return Windowed(vector, self.window, calls, self.made + 1, given)
+
+    def suits(self, call: Call) -> bool:
+        """A timeline cannot give a function an input in some calls, and leave it to its default in others."""
+        return call.number not in self.given or self.given[call.number] == tuple(call.arguments)
 
 
 State = StateVector | Windowed
@@ -80,6 +86,9 @@ class WatchedStepper(KalmanStepper):
         return self.call(call.number, "update", vector, call.arguments, call.values)
 
     def _take(self, state: State, call: Call) -> State:
+        if isinstance(state, Windowed) and not state.suits(call):
+            state = state.vector.copy()
+            state[self.layout.watch] = 0.0  # which closes the window
         try:
             after = self._plain(vector_of(state), call)
         except Alarm as alarm:
@@ -87,7 +96,7 @@ class WatchedStepper(KalmanStepper):
             columns = vector[self.layout.columns].reshape(self.layout.space.dims, -1)
             columns[:] = np.tril(columns, -1)  # a kernel never writes the rest, which the solver reads
             if not isinstance(state, Windowed):
-                state = Windowed(vector, Window.open(self.layout, vector), [], 0)
+                state = Windowed(vector, Window.open(self.layout, vector), [], 0, {})
             is_taken = False
             if call.number != MOTION:
                 tape = CallTape(self, [*state.calls[: state.made], call])
