@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -56,7 +56,7 @@ class Chunk:
             raise DataError(re.sub(r"\brow (\d+)(?: of series (\d+))?", self._renumbered, str(error))) from None
         if clock.started:
             timeline.clock = clock
-        return ChunkTimeline(**vars(timeline), first=self.first)
+        return ChunkTimeline(**{each.name: getattr(timeline, each.name) for each in fields(timeline)}, first=self.first)
 
     def _group(self, kind: str) -> dict[Any, Any]:
         group = {}

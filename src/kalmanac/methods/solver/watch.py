@@ -121,7 +121,8 @@ class WatchedStep(KalmanStep):
         pairs = zip(ws.values(observation.variances), ws.values(observation.sensor.noise.weights), strict=True)
         is_informative = reduce(either, [whole > INFORMATIVE * noise for whole, noise in pairs])
         with p.when(is_due | is_surprise | is_informative):
-            with p.when(is_muted.value == 0):
+            error = total(ws.values(observation.residual))  # if NaN outside a window, the model is at fault
+            with p.when((is_muted.value == 0) & (is_open | (error == error))):
                 share = minimum(np.sqrt(limit / nis), 1.0) if self.model.may_doubt(call.sensor) else 1.0
                 bends, misses = self._sensor_bends(
                     state, sensor, observation, share, select(is_open, 0, PROBES) if p.lanes == 1 else PROBES
