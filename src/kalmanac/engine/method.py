@@ -55,5 +55,7 @@ class Method:
 def examples_of(model: Model, timeline: Timeline) -> tuple[Examples | None, dict[str | None, Examples]]:
     """The arguments of the motion, if there is one, and of each sensor that has readings: what a `Filter` takes."""
     motion = None if model.motion is None else timeline.examples(model.motion_signature)
-    asked = model.sensor_signatures
-    return motion, {name: timeline.examples(asked[name], feed) for name, feed in timeline.feeds.items()}
+    sensors = {}
+    for name, feed in timeline.feeds.items():
+        sensors[name] = timeline.examples(model.sensor_signatures[name], feed)
+    return motion, sensors

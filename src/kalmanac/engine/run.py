@@ -49,8 +49,9 @@ class Run:
 def by_row(scan: Scan, **given: np.ndarray) -> dict[str, np.ndarray]:
     """Run a scan, and return what its task keeps for each row, (S, T, ...), in new arrays or those `given`."""
     count, rows = scan.count, scan.timeline.rows
-    shapes = scan.filter.row_outputs(scan.task).items()
-    outputs = {name: given[name] if name in given else memory.empty(count, rows, *shape) for name, shape in shapes}
+    outputs = {}
+    for name, shape in scan.filter.row_outputs(scan.task).items():
+        outputs[name] = given[name] if name in given else memory.empty(count, rows, *shape)
     scan.run([*outputs.values()])
     return outputs
 

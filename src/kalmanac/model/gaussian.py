@@ -44,10 +44,10 @@ class Gaussian(Distribution):
         factor: SpreadLike | None = None,
     ) -> None:
         self.space, self.centre = flatten(mean)
-        if self.space.form:
+        if self.space.form and isinstance(var if std is None else std, tuple):
             std, var = _by_field(std, self.space), _by_field(var, self.space)
         self.spread = spread_of(self.space.dims, std, var, cov, factor)
-        if self.centre.dtype == float and np.count_nonzero(np.isfinite(self.centre)) < self.space.size:
+        if self.centre.dtype == float and not _is_finite(self.centre):
             raise ModelError(f"the mean is non-finite: {mean!r:.60}. For an unknown start give any mean and std=np.inf")
 
     @staticmethod
@@ -198,6 +198,10 @@ class Gaussian(Distribution):
         if self.spread.columns is None or self.space.dims == 1:
             return f"Gaussian({mean}, std={describe(self.std)})"
         return f"Gaussian({mean}, cov={describe(self.cov)})"
+
+
+def _is_finite(x: np.ndarray) -> bool:
+    return all(map(math.isfinite, x.tolist())) if len(x) < 16 else bool(np.isfinite(x).all())
 
 
 def _by_field(spread: Any, space: Space) -> Any:

@@ -91,7 +91,7 @@ class Model:
                 raise ModelError("a dict of sensors needs at least one, and strings as names")
         asked = Signature(()) if motion is None else signature(motion, "motion")
         signatures = {name: signature(function, title(name)) for name, function in sensors.items()}
-        stepwise = motion is not None and "dt" not in asked.names and "t" not in asked.names
+        stepwise = motion is not None and "dt" not in (names := asked.names) and "t" not in names
         constraints = (constraints,) if isinstance(constraints, Constraint) else tuple(constraints)
         if constraints and not all(isinstance(each, Constraint) for each in constraints):
             raise ModelError("constraints must be a list of km.Constraint")

@@ -72,7 +72,7 @@ class Trajectory:
         self._estimate, self._timeline, self._source, self._field = estimate, timeline, source, field
 
     def _shaped(self, array: np.ndarray, vector: bool = False) -> np.ndarray:
-        array = array[..., 0] if vector and self.space.scalar else array
+        array = array[..., 0] if vector and self._estimate.space.scalar else array
         return array if self._timeline.many else array[0]
 
     @property

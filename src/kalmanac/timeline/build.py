@@ -30,7 +30,6 @@ def build_timeline(
 
     `warn` is false for a part of data that were checked as a whole.
     """
-    require_model(model)
     if (
         traced
         and type(y) is np.ndarray
@@ -39,6 +38,7 @@ def build_timeline(
         and (plainly := _plain_timeline(traced, y, t))
     ):
         return plainly
+    require_model(model)
     given, clock = {} if y is None else by_sensor(model, y), Clock()
     asked = {name for each in (model.motion_signature, *model.sensor_signatures.values()) for name in each.names}
     inputs = named_inputs(inputs, asked.difference(CLOCK))

@@ -74,7 +74,7 @@ class Timeline:
 
     def examples(self, asked: Signature, feed: Feed | None = None) -> Examples:
         """Values of the arguments that a function asks for, to trace it with."""
-        if not (names := asked.names):
+        if not (names := asked.required + asked.optional):
             return {}
         if names == ("dt",) and feed is None and self.rows > 1 and (step := self.t.item(1) - self.t.item(0)) > 0:
             return {"dt": np.array(step, ndmin=2)}  # the usual motion, in half the time

@@ -109,8 +109,8 @@ def require_noise(reading: Distribution) -> None:
 
 
 def require_gaussian(distribution: object, role: str) -> None:
-    require_distribution(distribution)
     if not isinstance(distribution, Gaussian):
+        require_distribution(distribution)
         raise ModelError(
             f"a {type(distribution).__name__} as the {role} is beyond a Gaussian method: "
             "pass method=km.Particles(...) or method=km.Grid(...)"

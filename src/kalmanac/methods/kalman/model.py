@@ -68,8 +68,12 @@ class GaussianModel(Filter):
         method.require_size(traced.space.dims)
         super().__init__(traced, motion, sensors)
         pool, self.method = self.pool, method
-        self.motions = [] if motion is None else [pool.add(each.moments()) for each in traced.motions(motion)]
-        self.sensors = {name: pool.add(traced.sensor(name, x).moments()) for name, x in sensors.items()}
+        self.motions: list[Expression] = []
+        self.sensors: dict[str | None, Expression] = {}
+        for each in () if motion is None else traced.motions(motion):
+            self.motions.append(pool.add(each.moments()))
+        for name, examples in sensors.items():
+            self.sensors[name] = pool.add(traced.sensor(name, examples).moments())
         self.gates = {} if gate is None else gates_by_sensor(model, gate)
         if traced.may_have_heavy_tails is None:  # the first filter decides, so that all have one layout
             traced.may_have_heavy_tails = self._may_have_heavy_tails()

@@ -34,17 +34,25 @@ FLAT = 1e-6  # of a slope
 _KINKS = ("select", "fabs", "load")
 
 
-class GuidedStep(KalmanStep):
-    trusts_readings = True
+class PathStep(KalmanStep):
+    """It is given a path, `before` and at (`here`) each row."""
+
     out: dict[str, View]  # of the row that is being taken
 
     def routes(self, state: KalmanState, row: Row) -> Iterator[Step[KalmanState]]:
         for route in super().routes(state, row):
             step = copy.copy(route)
-            assert isinstance(step, GuidedStep)
+            assert isinstance(step, PathStep)
             step.out = row.out
-            state.mean.value = row.out["before"].read()
             yield step
+
+
+class GuidedStep(PathStep):
+    trusts_readings = True
+
+    def routes(self, state: KalmanState, row: Row) -> Iterator[Step[KalmanState]]:
+        state.mean.value = row.out["before"].read()
+        yield from super().routes(state, row)
 
     def predict(self, state: KalmanState, call: MotionCall) -> None:
         super().predict(state, call)

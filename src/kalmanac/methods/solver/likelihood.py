@@ -6,15 +6,11 @@ fixed path, which `fit` finds again as the parameters settle.
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Iterator
-
 import numpy as np
 
-from ...compiler.program import View
 from ...engine.driver import Outputs, Scan
 from ...engine.fields import Shape
-from ...engine.step import Row, SensorCall, Step
+from ...engine.step import SensorCall
 from ...linalg.conditional import Conditional, whiten
 from ...linalg.factors import apply
 from ...timeline.timeline import Timeline
@@ -23,20 +19,11 @@ from ..kalman.carry import KalmanState
 from ..kalman.equations import Belief
 from ..kalman.filter import KalmanFilter
 from ..kalman.observation import Observation, observe
-from ..kalman.step import KalmanStep
+from .guided import PathStep
 from .watch import Alarm, WatchedFilter
 
 
-class LinearizedStep(KalmanStep):
-    out: dict[str, View]  # of the row that is being taken
-
-    def routes(self, state: KalmanState, row: Row) -> Iterator[Step[KalmanState]]:
-        for route in super().routes(state, row):
-            step = copy.copy(route)
-            assert isinstance(step, LinearizedStep)
-            step.out = row.out
-            yield step
-
+class LinearizedStep(PathStep):
     def _about(self, function: GaussianFunction, belief: Belief, point: np.ndarray) -> tuple[Conditional, np.ndarray]:
         """The function linearised at a point, and how far it has come there from the belief's mean."""
         ws, linear = self.ws, function.linearize(point, belief.factors)
