@@ -13,10 +13,10 @@ import polars as pl
 import pytest
 from click.testing import CliRunner
 
-from kalmanac import io
 from kalmanac.cli import main
 from kalmanac.cli.smooth_file import smooth_file
 from kalmanac.cli.tasks import plan
+from kalmanac.tables import formats
 
 DRIVE = pl.read_csv(Path(__file__).parents[2] / "examples" / "drive.csv").drop_nulls().filter(pl.col("lat") != 0)
 DRIVE = DRIVE.select("time", "lat", "lon").head(60)
@@ -175,7 +175,7 @@ def test_a_request_that_cannot_be_met_gets_one_line_and_writes_nothing(arguments
 
 
 def test_an_unforeseen_failure_costs_only_its_own_file(monkeypatch):
-    monkeypatch.setitem(io.WRITERS, ".tsv", lambda result, file: 1 / 0)
+    monkeypatch.setitem(formats.WRITERS, ".tsv", lambda result, file: 1 / 0)
     DRIVE.write_csv("first.tsv", separator="\t")
     assert "first.tsv: kalmanac failed" in smooth("first.tsv", "in.csv", "-o", "out", status=1).stderr
     assert os.listdir("out") == ["in.csv"]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from .. import io
+from ..tables import formats
 from .smooth_file import Outcome, smooth_file
 from .tasks import FileTask
 
@@ -22,7 +22,7 @@ def submitted(
     tasks: list[FileTask], address: str
 ) -> Iterator[Callable[[FileTask, Callable[[float], object]], Outcome]]:
     """Start all the tasks, and give a stand-in for `smooth_file` that waits for one. Leaving cancels the rest."""
-    if any(task.path == io.STDIN or task.output is None for task in tasks):
+    if any(task.path == formats.STDIN or task.output is None for task in tasks):
         raise click.ClickException("workers cannot use standard input or output; give --cluster files, and -o")
     if not address.strip():
         raise click.ClickException("--cluster needs the scheduler's address, such as tcp://host:8786")
@@ -59,4 +59,4 @@ def _outcome(futures: dict[Path, "Future[Outcome]"], task: FileTask, _progress: 
     else:
         output, plot = outcome.output and str(task.output), outcome.plot and str(task.plot)
         return replace(outcome, input=str(task.path), output=output, plot=plot)
-    return Outcome(str(task.path), error=f"{io.shown(task.path)}: {cause}")
+    return Outcome(str(task.path), error=f"{formats.shown(task.path)}: {cause}")

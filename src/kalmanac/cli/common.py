@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..errors import DataError, ModelError
-from ..jobs.columns.errors import TableError
+from ..tables.columns.errors import TableError
 
 if TYPE_CHECKING:
-    from ..io import InputFile
+    from ..tables.formats import InputFile
 
 OUT_OF_MEMORY = "out of memory; split the input"
 
@@ -56,6 +56,7 @@ output_option = click.option(
 time_format_option = click.option(
     "--time-format", metavar="FORM", help="dmy, mdy, a unit (ns, us, ms, s, min, h, d) or a strptime format."
 )
+topic_option = click.option("--topic", metavar="NAME", help="The table to read, in a file that has several.")
 decimal_option = click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.")
 encoding_option = click.option(
     "--encoding", metavar="NAME", default="utf-8", callback=_text_encoding, help="IN's text encoding, if not UTF-8."
@@ -73,7 +74,7 @@ def given_options(options: dict[str, Any], source: "InputFile") -> dict[str, Any
 @contextmanager
 def blaming(source: "InputFile") -> Iterator[None]:
     """Rewords a job's errors for the command line: the file and its line for a row, and a flag for an argument."""
-    from ..io import FileError
+    from ..tables.formats import FileError
 
     try:
         yield
@@ -104,7 +105,7 @@ def progress_bar(name: str, done: int, files: int, hidden: bool = False) -> Iter
 
 def wrote(*targets: Path | None) -> list[str]:
     """The summary's last line, if any file was written."""
-    from ..io import shown
+    from ..tables.formats import shown
 
     names = [shown(target) for target in targets if target is not None]
     return [f"Wrote {' and '.join(names)}."] if names else []

@@ -21,6 +21,7 @@ from . import common
 @click.option("--time", metavar="NAME", help="The time column.")
 @common.time_format_option
 @click.option("--interval", metavar="SECONDS", type=float, help="The time between rows, in place of a time column.")
+@common.topic_option
 @common.decimal_option
 @common.encoding_option
 def orient(path: Path, output: Path | None, no_mag: bool, encoding: str, **options: Any) -> None:
@@ -29,16 +30,16 @@ def orient(path: Path, output: Path | None, no_mag: bool, encoding: str, **optio
     IN is a table with time, gyro, accelerometer and, optionally, magnetometer columns. OUT has the quaternion from
     the sensor's frame to east-north-up, roll, pitch and yaw in degrees, their uncertainty, and the gyro's bias.
     """
-    from .. import io
     from ..jobs.orientation.table import orient_frame
+    from ..tables import formats
 
     columns = {sensor: options.pop(sensor) for sensor in ("gyro", "accel", "mag")}
     units = {sensor: options.pop(f"{sensor}_unit") for sensor in ("gyro", "accel")}
     if no_mag and columns.pop("mag") is not None:
         raise click.UsageError("give --mag or --no-mag, not both")
-    io.writer_for(output, path)
-    source = io.read_table(path, encoding)
+    formats.writer_for(output, path)
+    source = formats.read_table(path, encoding, options.pop("topic"), needs=("gx", "ax"))
     with common.blaming(source):
         table, summary = orient_frame(source.frame, columns, units, **options)
-    io.write_table(table, output, path)
+    formats.write_table(table, output, path)
     common.report(summary + common.wrote(output), output)

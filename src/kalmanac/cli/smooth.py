@@ -30,6 +30,7 @@ _FORMATS = click.Choice(["csv", "tsv", "parquet", "gpx", "geojson"], case_sensit
 @click.option("--drift", metavar="METRES", type=float, help="The slowly changing part of a track's error.")
 @common.time_format_option
 @click.option("--interval", metavar="SECONDS", type=float, help="The time between rows, for a log with no times.")
+@common.topic_option
 @common.decimal_option
 @click.option("--cluster", metavar="ADDRESS", help="Spread the files over the workers of this Dask scheduler.")
 @common.encoding_option
@@ -43,7 +44,7 @@ def smooth(
     column is smoothed. The noise is fitted from the data, and options are needed only where the log is ambiguous.
     """
     common.require_matplotlib(plot)
-    from ..io import shown
+    from ..tables.formats import shown
     from .smooth_file import Outcome, smooth_file
     from .tasks import FileTask, plan
 

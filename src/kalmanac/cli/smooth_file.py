@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from .. import io
-from ..jobs.columns import headers
-from ..jobs.columns.errors import counted
 from ..jobs.smoothing.estimates import elevations
 from ..jobs.smoothing.frame import Smoothed, smooth_frame
 from ..jobs.smoothing.options import Options
 from ..jobs.smoothing.plan import MIN_READINGS
+from ..tables import formats
+from ..tables.columns import headers
+from ..tables.columns.errors import counted
 from .common import OUT_OF_MEMORY, blaming, given_options, wrote
 from .tasks import FileTask
 
@@ -43,7 +43,7 @@ def smooth_file(task: FileTask, progress: Callable[[float], object] = lambda _do
     """Read, smooth, draw and write one file. The function, the task and the outcome can all be pickled."""
     try:
         return _smooth(task, progress)
-    except io.FileError as error:
+    except formats.FileError as error:
         return Outcome(str(task.path), error=str(error))
     except MemoryError:
         cause = OUT_OF_MEMORY
@@ -51,11 +51,12 @@ def smooth_file(task: FileTask, progress: Callable[[float], object] = lambda _do
         raise
     except (Exception, pl.exceptions.PanicException) as error:  # even a fault of ours must not cost the other files
         cause = f"kalmanac failed on this file with {type(error).__name__} {str(error)[:200]!r}; please report it"
-    return Outcome(str(task.path), error=f"{io.shown(task.path)}: {cause}")
+    return Outcome(str(task.path), error=f"{formats.shown(task.path)}: {cause}")
 
 
 def _smooth(task: FileTask, progress: Callable[[float], object]) -> Outcome:
-    source = io.read_table(task.path, task.options.get("encoding", "utf-8-sig"))
+    encoding, topic = task.options.get("encoding", "utf-8-sig"), task.options.get("topic")
+    source = formats.read_table(task.path, encoding, topic, needs=("lat", "lon"))
     progress(_READING)
     if source.document is not None and source.frame.height < MIN_READINGS:
         return _unchanged(task, source)
@@ -64,7 +65,7 @@ def _smooth(task: FileTask, progress: Callable[[float], object]) -> Outcome:
         smoothed = smooth_frame(source.frame, options)
         table = smoothed.table()
         is_track = "position_std" in smoothed.estimates.columns and {"lat", "lon"} <= set(smoothed.estimates.columns)
-        if task.suffix in io.MAP_FORMATS and not is_track and (source.document is None or "lat" not in table):
+        if task.suffix in formats.MAP_FORMATS and not is_track and (source.document is None or "lat" not in table):
             cause = f"no latitude and longitude were smoothed, and {task.suffix} needs them; write .csv or .parquet"
             raise source.error(cause)
         figure = None if task.plot is None else _figure(source, smoothed)
@@ -82,7 +83,7 @@ def _smooth(task: FileTask, progress: Callable[[float], object]) -> Outcome:
     return replace(outcome, outliers=int(table["outlier"].sum()), median_position_std=std)
 
 
-def _unchanged(task: FileTask, source: io.InputFile) -> Outcome:
+def _unchanged(task: FileTask, source: formats.InputFile) -> Outcome:
     """Pass on a GPX with too few points to smooth, so that a folder of files comes back complete."""
     frame, count = source.frame, source.frame.height
     blank = pl.Series([None] * count, dtype=pl.Float64)
@@ -91,7 +92,7 @@ def _unchanged(task: FileTask, source: io.InputFile) -> Outcome:
     for column in frame.drop("time", "lat", "lon", strict=False):
         columns[headers.unused(column.name, columns, "_input")] = column
     table = pl.DataFrame(columns)
-    result = io.Result(table, source, tracks=source.tracks, elevation=next(iter(elevations(table)), None))
+    result = formats.Result(table, source, tracks=source.tracks, elevation=next(iter(elevations(table)), None))
     has = f"only {counted(count, 'point')}" if count else "no track or route points"
     summary = [f"There was nothing to smooth: the file has {has}, and is left unchanged.", *source.notes]
     summary += ["There is nothing to plot."] if task.plot else []
@@ -99,14 +100,14 @@ def _unchanged(task: FileTask, source: io.InputFile) -> Outcome:
 
 
 def _written(
-    task: FileTask, source: io.InputFile, result: io.Result, figure: "Figure | None", summary: list[str]
+    task: FileTask, source: formats.InputFile, result: formats.Result, figure: "Figure | None", summary: list[str]
 ) -> Outcome:
     for target in task.targets:
         if task.makes_folders:
             _make_folder(target.parent)
-        io.require_writable(target, task.path)
+        formats.require_writable(target, task.path)
     with blaming(source):
-        io.write_result(result, io.WRITERS[task.suffix], task.output, figure, task.plot)
+        formats.write_result(result, formats.WRITERS[task.suffix], task.output, figure, task.plot)
     return Outcome(
         input=str(task.path),
         output=None if task.output is None else str(task.output),
@@ -117,9 +118,9 @@ def _written(
     )
 
 
-def _options(task: FileTask, source: io.InputFile) -> dict[str, Any]:
+def _options(task: FileTask, source: formats.InputFile) -> dict[str, Any]:
     """The keywords of `Options`: the user's, over those that the file's format settles."""
-    given = given_options(task.options | {"encoding": None}, source)
+    given = given_options(task.options | {"encoding": None, "topic": None}, source)
     options = source.settled | given
     if "interval" in given and "time" not in given:
         options.pop("time", None)
@@ -128,7 +129,7 @@ def _options(task: FileTask, source: io.InputFile) -> dict[str, Any]:
     return options | {"by": [*source.tracks, *options.get("by", ())] or None}
 
 
-def _require_times(source: io.InputFile) -> None:
+def _require_times(source: formats.InputFile) -> None:
     """Refuse a GPX that is a plan or a drawing, where no point has a time or all have that of the export."""
     distinct = source.frame.get_column("time", default=pl.Series()).drop_nulls().n_unique()
     if distinct < MIN_READINGS:
@@ -136,10 +137,10 @@ def _require_times(source: io.InputFile) -> None:
         raise source.error(f"its points have {cause}; give the seconds between them with --interval")
 
 
-def _result(source: io.InputFile, smoothed: Smoothed) -> io.Result:
+def _result(source: formats.InputFile, smoothed: Smoothed) -> formats.Result:
     table = smoothed.table()
     renamed = {column.name: name for name, column in smoothed.carried.items()}
-    return io.Result(
+    return formats.Result(
         frame=table,
         source=source,
         seconds=smoothed.times.values,
@@ -150,16 +151,16 @@ def _result(source: io.InputFile, smoothed: Smoothed) -> io.Result:
     )
 
 
-def _gpx_notes(result: io.Result) -> list[str]:
+def _gpx_notes(result: formats.Result) -> list[str]:
     notes = []
-    if nowhere := io.positions(result)["lat"].null_count():
+    if nowhere := formats.positions(result)["lat"].null_count():
         notes.append(f"Left {counted(nowhere, 'row')} with no position out of the GPX.")
     if result.moments is None:
         notes.append("The times are not calendar times, so the GPX holds them as an extension.")
     return notes
 
 
-def _figure(source: io.InputFile, smoothed: Smoothed) -> "Figure":
+def _figure(source: formats.InputFile, smoothed: Smoothed) -> "Figure":
     from ..plot.logs import plot_log
 
     before = pl.DataFrame(smoothed.readings | {"seconds": smoothed.read_at})
@@ -171,4 +172,4 @@ def _make_folder(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise io.FileError(folder, f"cannot be made a folder: {error.strerror}") from None
+        raise formats.FileError(folder, f"cannot be made a folder: {error.strerror}") from None

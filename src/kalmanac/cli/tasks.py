@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from .. import io
+from ..tables import formats
 
 
 @dataclass(frozen=True)
@@ -43,11 +43,11 @@ def plan(
         return _for_folder(paths, output, suffix, plot, options)
     target, figure = (None if name is None else Path(name) for name in (output, plot))
     if target is not None and suffix not in (None, target.suffix.lower()):
-        raise io.FileError(target, "does not have the extension of --format; change one, or end a folder with /")
+        raise formats.FileError(target, "does not have the extension of --format; change one, or end a folder with /")
     if target is not None:
-        io.require_writable(target, *paths, suffixes=io.WRITERS)
+        formats.require_writable(target, *paths, suffixes=formats.WRITERS)
     if figure is not None:
-        io.require_writable(figure, *paths, suffixes=io.FIGURES)
+        formats.require_writable(figure, *paths, suffixes=formats.FIGURES)
     task = FileTask(paths[0], target, target.suffix.lower() if target else suffix or ".csv", figure, options)
     if task.suffix == ".parquet" and task.is_on_screen:
         raise click.ClickException("Parquet is not text; name a file with -o, or redirect standard output")
@@ -59,25 +59,25 @@ def _for_folder(
 ) -> list[FileTask]:
     if output is None:
         raise click.ClickException("several inputs need a folder for their outputs; name it with -o")
-    if io.STDIN in paths:
+    if formats.STDIN in paths:
         raise click.ClickException("standard input has no name to take in a folder; give it alone, with -o FILE")
     for flag, folder in (("-o", output), ("--plot", plot)):
         if folder is not None and not os.path.isdir(folder):
-            is_named_as_file = Path(folder).suffix.lower() in (*io.WRITERS, *io.FIGURES)
+            is_named_as_file = Path(folder).suffix.lower() in (*formats.WRITERS, *formats.FIGURES)
             if os.path.exists(folder) or is_named_as_file:
-                raise io.FileError(Path(folder), f"is not a folder, which {flag} must name here")
+                raise formats.FileError(Path(folder), f"is not a folder, which {flag} must name here")
     tasks = []
     for path, name in zip(paths, _names(paths), strict=True):
-        kind = suffix or (path.suffix.lower() if path.suffix.lower() in io.WRITERS else ".csv")
+        kind = suffix or (path.suffix.lower() if path.suffix.lower() in formats.WRITERS else ".csv")
         figure = None if plot is None else Path(plot, f"{name}.png")
         tasks.append(FileTask(path, Path(output, f"{name}{kind}"), kind, figure, options, makes_folders=True))
     inputs = {_identity(path) for path in paths if os.path.exists(path)}
     taken: set[str] = set()
     for target in (target for task in tasks for target in task.targets):
         if os.path.exists(target) and _identity(target) in inputs:
-            raise io.FileError(target, "is an input, which is never overwritten; choose another folder")
+            raise formats.FileError(target, "is an input, which is never overwritten; choose another folder")
         if (place := os.path.realpath(target).casefold()) in taken:
-            raise io.FileError(target, "would be written from two inputs; rename one of them")
+            raise formats.FileError(target, "would be written from two inputs; rename one of them")
         taken.add(place)
     return tasks
 

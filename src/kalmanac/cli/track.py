@@ -31,14 +31,14 @@ def track(path: Path, output: Path | None, plot: Path | None, encoding: str, **o
     has a row for each track in each frame; its extension picks MOTChallenge text (.txt), CSV, TSV or Parquet. Without
     --offline, no row depends on a later frame.
     """
-    from .. import io
-    from ..io import mot
     from ..jobs.tracking.table import track_frame
+    from ..tables import formats
+    from ..tables.formats import mot
 
     if output is not None:
-        io.require_writable(output, path, suffixes=[mot.SUFFIX, *io.TABLE_FORMATS])
+        formats.require_writable(output, path, suffixes=[mot.SUFFIX, *formats.TABLE_FORMATS])
     if plot is not None:
-        io.require_writable(plot, path, suffixes=io.FIGURES)
+        formats.require_writable(plot, path, suffixes=formats.FIGURES)
     common.require_matplotlib(plot)
 
     source = mot.read_detections(path, encoding)
@@ -58,6 +58,6 @@ def track(path: Path, output: Path | None, plot: Path | None, encoding: str, **o
         figure = plot_tracks(
             tracked.rows, tracked.clock.times.values, tracked.detections, tracked.geometry.columns, unit
         )
-    write = mot.write_mot if as_mot else io.writer_for(output, path)
-    io.write_result(io.Result(table, source), write, output, figure, plot)
+    write = mot.write_mot if as_mot else formats.writer_for(output, path)
+    formats.write_result(formats.Result(table, source), write, output, figure, plot)
     common.report(tracked.summary + common.wrote(output, plot), output)

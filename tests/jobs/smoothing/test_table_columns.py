@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 
 import kalmanac as km
-from kalmanac.jobs.columns import headers, numerals
-from kalmanac.jobs.columns.times import as_seconds, find_times
+from kalmanac.tables.columns import headers, numerals
+from kalmanac.tables.columns.times import as_seconds, find_times
 
 HOUR, DAY = 3600, 86_400
 

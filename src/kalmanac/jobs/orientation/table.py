@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from ..columns import headers
-from ..columns.errors import TableError, counted, quoted
-from ..columns.numerals import decimal_mark, numbers, with_decimal_point
-from ..columns.times import Times, as_seconds, find_times, usual_step
+from ...tables.columns import headers
+from ...tables.columns.errors import TableError, counted, quoted
+from ...tables.columns.numerals import decimal_mark, numbers, with_decimal_point
+from ...tables.columns.times import Times, as_seconds, find_times, usual_step
 from .estimate import Orientation, coarseness, orientation
 from .tilt import GRAVITY
 from .units import UnitError

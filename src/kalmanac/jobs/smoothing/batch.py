@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from ..columns.times import usual_step
+from ...tables.columns.times import usual_step
 
 
 class Settings(NamedTuple):

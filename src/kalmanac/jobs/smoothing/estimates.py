@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from ..columns.errors import TableError, counted, quoted
-from ..columns.headers import core
-from ..columns.numerals import holds_numbers, numbers
+from ...tables.columns.errors import TableError, counted, quoted
+from ...tables.columns.headers import core
+from ...tables.columns.numerals import holds_numbers, numbers
 from .batch import Settings, one_clock, total
 from .gps import geodesy
 from .gps.track import Fixes, Track, smooth_fixes

@@ -6,11 +6,11 @@ from numbers import Real
 import numpy as np
 import polars as pl
 
-from ..columns import headers
-from ..columns.errors import TableError, counted, quoted
-from ..columns.numerals import cells, decimal_mark, holds_numbers, numbers, with_decimal_point
-from ..columns.retime import retimed
-from ..columns.times import Times, as_seconds, find_times, is_calendar_part, is_sorted, is_time_name
+from ...tables.columns import headers
+from ...tables.columns.errors import TableError, counted, quoted
+from ...tables.columns.numerals import cells, decimal_mark, holds_numbers, numbers, with_decimal_point
+from ...tables.columns.retime import retimed
+from ...tables.columns.times import Times, as_seconds, find_times, is_calendar_part, is_sorted, is_time_name
 from .batch import Settings, bounds, starts
 from .estimates import (
     Estimates,

@@ -7,9 +7,9 @@ import pandas as pd
 import polars as pl
 
 from ...errors import DataError
-from ..columns.errors import quoted
-from ..columns.headers import unused
-from ..columns.times import is_time_name
+from ...tables.columns.errors import quoted
+from ...tables.columns.headers import unused
+from ...tables.columns.times import is_time_name
 from .frame import smooth_frame
 from .options import Options
 

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from ...errors import DataError
-from ..columns import headers
-from ..columns.errors import TableError, quoted
+from ...tables.columns import headers
+from ...tables.columns.errors import TableError, quoted
 from .options import Options
 from .pandas_frame import smooth_pandas
 from .plan import BATCH_ROWS, MIN_READINGS

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from ..columns.errors import TableError
-from ..columns.times import Times, usual_step
+from ...tables.columns.errors import TableError
+from ...tables.columns.times import Times, usual_step
 from .batch import ends, so_far, starts, total, within
 
 MIN_READINGS = 3

@@ -10,7 +10,7 @@ from ... import api
 from ...fitting.parameters import Positive
 from ...model.gaussian import Gaussian
 from ...model.model import Model
-from ..columns.times import usual_step
+from ...tables.columns.times import usual_step
 from . import causal
 from .batch import Settings, bounds, ends, running_median, so_far, starts, within
 from .robust import WeightedReadings, held, jump_variance, reweighted, rows_to_fit, screened

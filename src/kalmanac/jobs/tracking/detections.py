@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from ..columns import headers
-from ..columns.errors import TableError, quoted
-from ..columns.numerals import numbers
+from ...tables.columns import headers
+from ...tables.columns.errors import TableError, quoted
+from ...tables.columns.numerals import numbers
 
 # Each form of a box, as the matrix that takes (left, top, right, bottom) to the form's own four numbers.
 BOX_FORMS: dict[str, np.ndarray] = {

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from ..columns import headers
-from ..columns.errors import TableError, quoted
-from ..columns.numerals import cells, holds_numbers, numbers, with_decimal_point
-from ..columns.retime import retimed
-from ..columns.times import Times, as_seconds, find_times, is_time_name
+from ...tables.columns import headers
+from ...tables.columns.errors import TableError, quoted
+from ...tables.columns.numerals import cells, holds_numbers, numbers, with_decimal_point
+from ...tables.columns.retime import retimed
+from ...tables.columns.times import Times, as_seconds, find_times, is_time_name
 
 VIDEO_FPS = 30.0
 MOST_EMPTY = 300  # frames restored in one gap; no track outlives so many misses

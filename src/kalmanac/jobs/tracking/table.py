@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from ..columns import headers
-from ..columns.errors import TableError, counted, quoted
-from ..columns.numerals import cells, decimal_mark, numbers, with_decimal_point
+from ...tables.columns import headers
+from ...tables.columns.errors import TableError, counted, quoted
+from ...tables.columns.numerals import cells, decimal_mark, numbers, with_decimal_point
 from . import Tracker, TrackRows, track_all
 from .detections import BOX_FORMS, DetectionColumns, chances, find_detection_columns, find_score
 from .frames import VIDEO_FPS, FrameTimes, find_frame_times

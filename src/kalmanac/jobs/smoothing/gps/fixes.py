@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from ...columns.times import usual_step
+from ....tables.columns.times import usual_step
 from .. import causal
 from ..batch import bounds, running_median, starts, total, within
 from ..robust import OUTLIER, WeightedReadings, jolts, jump_variance, off_chord

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...columns.times import usual_step
+from ....tables.columns.times import usual_step
 from ..batch import ends, starts, total
 from ..robust import WeightedReadings
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...columns.times import usual_step
+from ....tables.columns.times import usual_step
 from ..batch import Settings, bounds
 from ..robust import WeightedReadings, off_chord
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .... import api
-from ...columns.times import usual_step
+from ....tables.columns.times import usual_step
 from .. import causal
 from ..batch import Settings, bounds, so_far, starts
 from ..robust import WeightedReadings, held, reweighted, screened

@@ -11,7 +11,7 @@ from typing import BinaryIO
 import numpy as np
 import polars as pl
 
-from ..jobs.columns.numerals import NUMERAL
+from ..columns.numerals import NUMERAL
 from .columns import flat
 from .layout import TextLayout, find_layout, is_filler
 from .source import FileError, InputFile, Result, require_size

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 import pynmea2
 
-from ..jobs.columns.errors import counted
+from ..columns.errors import counted
 from .columns import iso
 from .source import FileError, InputFile, require_size
 

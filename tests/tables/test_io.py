@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kalmanac import io
-from kalmanac.io import delimited, files, reading
-from kalmanac.io import source as limits
-from kalmanac.io.layout import TextLayout
+from kalmanac.tables import formats
+from kalmanac.tables.formats import delimited, files, reading
+from kalmanac.tables.formats import source as limits
+from kalmanac.tables.formats.layout import TextLayout
 
 CLEAN = "time,lat,lon\n0,48.1,-11.5\n1,48.2,-11.6\n2,48.3,-11.7\n3,48.4,-11.8\n"
 ROWS = [tuple(line.split(",")) for line in CLEAN.splitlines()[1:]]
@@ -22,7 +22,7 @@ ROWS = [tuple(line.split(",")) for line in CLEAN.splitlines()[1:]]
 def read(tmp_path):
     def read(content, **options):
         (tmp_path / "in.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return io.read_table(tmp_path / "in.csv", **options)
+        return formats.read_table(tmp_path / "in.csv", **options)
 
     return read
 
@@ -96,14 +96,14 @@ def test_rows_know_their_lines(read, monkeypatch):
     ids=["empty", "header only", "no header", "long row", "open quote", "utf-16", "one long line"],
 )
 def test_bad_files_are_refused_with_the_cause(read, content, message):
-    with pytest.raises(io.FileError, match=message):
+    with pytest.raises(formats.FileError, match=message):
         read(content)
 
 
 @pytest.mark.parametrize(("module", "limit"), [(reading, "MAX_BYTES"), (limits, "MAX_ROWS"), (limits, "MAX_COLUMNS")])
 def test_limits_are_enforced(read, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 2)
-    with pytest.raises(io.FileError, match="than the limit"):
+    with pytest.raises(formats.FileError, match="than the limit"):
         read(CLEAN)
 
 
@@ -113,8 +113,8 @@ def test_any_text_is_a_table_or_a_clear_error(tmp_path_factory, text):
     path = tmp_path_factory.getbasetemp() / "any.csv"
     path.write_bytes(f"t,x\n{text}".encode())
     try:
-        source = io.read_table(path)
-    except io.FileError as error:
+        source = formats.read_table(path)
+    except formats.FileError as error:
         assert str(error).startswith(str(path)) and "\n" not in str(error)
     else:
         assert len(source.lines) == source.frame.height > 0
@@ -123,7 +123,7 @@ def test_any_text_is_a_table_or_a_clear_error(tmp_path_factory, text):
 def test_text_cannot_become_a_formula(tmp_path):
     formulas = ["=1+1", "+SUM(A1)", "-2+3", "@cmd", " =1", "\t=1", "-\n=1"]
     plain = ["-1.5", "+3e-2", "-", "a=b", 'say "hi", twice\nover', "Köln"]
-    io.write_table(pl.DataFrame({"=name": formulas + plain}), tmp_path / "out.csv")
+    formats.write_table(pl.DataFrame({"=name": formulas + plain}), tmp_path / "out.csv")
     with (tmp_path / "out.csv").open(newline="", encoding="utf-8") as file:
         assert [cell for (cell,) in csv.reader(file)] == ["'=name", *("'" + text for text in formulas), *plain]
 
@@ -141,7 +141,7 @@ def test_a_replaced_file_stays_private_and_linked(tmp_path):
     real, link = tmp_path / "real.csv", tmp_path / "link.csv"
     real.touch(0o600)
     link.symlink_to(real)
-    io.write_table(pl.DataFrame({"a": [1]}), link)
+    formats.write_table(pl.DataFrame({"a": [1]}), link)
     assert link.is_symlink() and real.read_text() == "a\n1\n" and stat.S_IMODE(real.stat().st_mode) == 0o600
 
 
@@ -150,8 +150,8 @@ def test_the_input_is_not_overwritten_under_another_name(tmp_path, link):
     source, alias = tmp_path / "in.csv", tmp_path / "alias.csv"
     source.write_text(CLEAN)
     getattr(alias, link)(source)
-    with pytest.raises(io.FileError, match="never overwritten"):
-        io.write_table(pl.DataFrame({"a": [1]}), alias, source)
+    with pytest.raises(formats.FileError, match="never overwritten"):
+        formats.write_table(pl.DataFrame({"a": [1]}), alias, source)
     assert source.read_text() == CLEAN
 
 

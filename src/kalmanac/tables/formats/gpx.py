@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 from lxml import etree
 
-from ..jobs.columns.errors import counted, quoted
-from ..jobs.columns.headers import unused
+from ..columns.errors import counted, quoted
+from ..columns.headers import unused
 from .source import FileError, InputFile, require_size
 
 MAX_GPX_BYTES = 500 * 10**6  # a parsed document takes about ten times its size

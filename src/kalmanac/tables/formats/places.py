@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from ..jobs.columns.numerals import numbers
+from ..columns.numerals import numbers
 from .source import Result
 
 

@@ -20,8 +20,13 @@ _XML = re.compile(rb"(\xef\xbb\xbf)?\s*<(\?xml|!--|!DOCTYPE|(\w+:)?gpx\b)")
 _SENTENCE = re.compile(rb"\$[A-Z]{2}(GGA|RMC|GSV|GSA),")
 
 
-def read_table(path: Path, encoding: str = "utf-8-sig") -> InputFile:
-    """The table in a CSV, Parquet, GPX or NMEA file. The path `-` is standard input."""
+def read_table(
+    path: Path, encoding: str = "utf-8-sig", topic: str | None = None, needs: tuple[str, ...] = ()
+) -> InputFile:
+    """The table in a file. The path `-` is standard input.
+
+    Of several tables it is the `topic`, or else the one that has the standard columns that a job `needs`.
+    """
     with opened_input(path) as file:
         return read_opened(file, path, encoding)
 

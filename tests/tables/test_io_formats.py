@@ -8,15 +8,15 @@ from operator import xor
 import polars as pl
 import pytest
 
-from kalmanac import io
-from kalmanac.io import gpx, parquet
+from kalmanac.tables import formats
+from kalmanac.tables.formats import gpx, parquet
 
 
 @pytest.fixture
 def read(tmp_path):
     def read(text, name, encoding="utf-8"):
         (tmp_path / name).write_bytes(text.encode(encoding))
-        return io.read_table(tmp_path / name)
+        return formats.read_table(tmp_path / name)
 
     return read
 
@@ -126,7 +126,7 @@ def test_every_value_of_a_gpx_point_is_a_column(read, opening, encoding):
     ],
 )
 def test_a_bad_file_is_named_with_its_cause(read, text, name, message):
-    with pytest.raises(io.FileError, match=message) as caught:
+    with pytest.raises(formats.FileError, match=message) as caught:
         read(text, name)
     assert "\n" not in str(caught.value) == str(pickle.loads(pickle.dumps(caught.value)))
 
@@ -135,9 +135,9 @@ def test_the_limits_of_gpx_and_parquet(read, tmp_path, monkeypatch):
     monkeypatch.setattr(gpx, "MAX_GPX_BYTES", 5)
     monkeypatch.setattr(parquet, "MAX_CELLS", 5)
     pl.DataFrame({"a": range(6)}).write_parquet(tmp_path / "a.parquet")
-    with pytest.raises(io.FileError, match="limit of 5 cells"):
-        io.read_table(tmp_path / "a.parquet")
-    with pytest.raises(io.FileError, match="limit"):
+    with pytest.raises(formats.FileError, match="limit of 5 cells"):
+        formats.read_table(tmp_path / "a.parquet")
+    with pytest.raises(formats.FileError, match="limit"):
         read("<gpx></gpx>", "a.gpx")
 
 
@@ -145,6 +145,6 @@ def test_every_type_of_parquet_survives_in_parquet_and_in_csv(tmp_path):
     cells = {"at": datetime(2024, 5, 4, tzinfo=UTC), "code": "12", "list": [1, 2], "raw": b"\xff", "lag": timedelta(1)}
     frame = pl.DataFrame([cells]).with_columns(kind=pl.lit("=A1", pl.Categorical))
     for name in ("a.parquet", "a.csv"):
-        io.write_table(frame, tmp_path / name)
-    assert io.read_table(tmp_path / "a.parquet").frame.equals(frame)
+        formats.write_table(frame, tmp_path / name)
+    assert formats.read_table(tmp_path / "a.parquet").frame.equals(frame)
     assert (tmp_path / "a.csv").read_text().endswith(""",12,"[1, 2]",ff,86400.0,'=A1\n""")

@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 from lxml import etree
 
-from ..jobs.columns.headers import unused
-from ..jobs.columns.numerals import numbers
+from ..columns.headers import unused
+from ..columns.numerals import numbers
 from .columns import flat, iso
 from .places import positions, tracks
 from .source import InputFile, Result

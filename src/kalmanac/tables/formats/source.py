@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ..errors import DataError
+from ...errors import DataError
 
 MAX_BYTES = 2 * 10**9
 MAX_ROWS = 20_000_000

@@ -6,8 +6,8 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import takewhile
 
-from ..jobs.columns.headers import unused
-from ..jobs.columns.numerals import MISSING
+from ..columns.headers import unused
+from ..columns.numerals import MISSING
 
 _SEPARATORS = ",;\t| "
 # A number, a date or a time, as against a name.

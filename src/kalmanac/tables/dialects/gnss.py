@@ -1,0 +1,5 @@
+"""Receivers, phones, trackers and feeds."""
+
+from .dialect import Dialect
+
+GNSS: list[Dialect] = []

@@ -1,0 +1,5 @@
+"""Inertial sensors."""
+
+from .dialect import Dialect
+
+IMU: list[Dialect] = []
