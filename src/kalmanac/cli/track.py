@@ -8,6 +8,7 @@ import click
 from . import common
 
 _SCALES = click.Choice(["probability", "percent", "logit", "none"])
+_BOXES = {"corners": "corners", "corner-size": "corner and size", "centre-size": "centre and size"}
 
 
 @click.command()
@@ -17,6 +18,9 @@ _SCALES = click.Choice(["probability", "percent", "logit", "none"])
 @click.option("--offline", is_flag=True, help="Use later frames too: smooth each track and fill its gaps.")
 @click.option("--plot", metavar="FIG", type=common.PATH, help="Draw the tracks in a PNG, SVG or PDF file.")
 @click.option("--columns", metavar="A,B", help="The columns of a point, or a box's left, top, right and bottom.")
+@click.option(
+    "--box", type=click.Choice(list(_BOXES)), help="What the four numbers of a box are, whatever their names."
+)
 @click.option("--score", metavar="NAME", help="The column of the detector's scores.")
 @click.option("--score-scale", type=_SCALES, help="What the scores are. By default, judged from their range.")
 @click.option("--by", metavar="A,B", help="The columns whose groups are tracked apart, such as a class or a scene.")
@@ -27,9 +31,9 @@ _SCALES = click.Choice(["probability", "percent", "logit", "none"])
 def track(path: Path, output: Path | None, plot: Path | None, encoding: str, **options: Any) -> None:
     """Follow many objects through a detector's output.
 
-    IN is MOTChallenge text, or a table with a time or a frame number, x,y[,z] or a box, and optionally a score. OUT
-    has a row for each track in each frame; its extension picks MOTChallenge text (.txt), CSV, TSV or Parquet. Without
-    --offline, no row depends on a later frame.
+    IN is MOTChallenge or KITTI text, or a table with a time or a frame number, x,y[,z] or a box, and maybe a score.
+    OUT has a row for each track in each frame; its extension picks MOTChallenge text (.txt), CSV, TSV or Parquet.
+    Without --offline, no row depends on a later frame.
     """
     from ..jobs.tracking.table import track_frame
     from ..tables import formats
@@ -42,11 +46,13 @@ def track(path: Path, output: Path | None, plot: Path | None, encoding: str, **o
     common.require_matplotlib(plot)
 
     source = mot.read_detections(path, encoding)
-    is_mot = source.settled == mot.SETTLED
+    is_mot = mot.SETTLED.keys() <= source.settled.keys()
     as_mot = is_mot if output is None else output.suffix.lower() == mot.SUFFIX
-    given = common.given_options(options, source)
+    given = common.given_options(options | {"box": _BOXES.get(options["box"])}, source)
     if is_mot:
-        given = source.settled | {"fps": None if "fps" in given else mot.frame_rate(path)} | given
+        given = source.settled | given
+        if "fps" not in given:
+            given["fps"] = mot.frame_rate(path)
     with common.blaming(source):
         tracked = track_frame(source.frame, as_mot=as_mot, **given)
         table = tracked.mot_table() if as_mot else tracked.table()
@@ -60,4 +66,4 @@ def track(path: Path, output: Path | None, plot: Path | None, encoding: str, **o
         )
     write = mot.write_mot if as_mot else formats.writer_for(output, path)
     formats.write_result(formats.Result(table, source), write, output, figure, plot)
-    common.report(tracked.summary + common.wrote(output, plot), output)
+    common.report(tracked.summary + source.notes + common.wrote(output, plot), output)

@@ -1,15 +1,16 @@
 """When a detector's frames were, including those that found nothing and so left no row in its table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
+from ...tables.checks.detections import are_interleaved
 from ...tables.columns import headers
 from ...tables.columns.errors import TableError, quoted
 from ...tables.columns.numerals import cells, holds_numbers, numbers, with_decimal_point
 from ...tables.columns.retime import retimed
-from ...tables.columns.times import Times, as_seconds, find_times, is_time_name
+from ...tables.columns.times import Times, find_times, is_time_name, usual_step
 
 VIDEO_FPS = 30.0
 MOST_EMPTY = 300  # frames restored in one gap; no track outlives so many misses
@@ -41,6 +42,26 @@ class FrameTimes:
         nth = np.arange(len(gap)) - np.searchsorted(gap, gap) + 1
         return np.union1d(ticks, ticks[gap] + nth * (steps / spans)[gap])
 
+    def grouped(self, places: np.ndarray) -> "FrameTimes":
+        """With one time for the rows of a frame, if a logger stamped each as it wrote it. `places` are the rows'."""
+        order = np.argsort(self.times.values, kind="stable")
+        ticks = self.times.values[order]
+        steps = np.diff(ticks)
+        if self.counts_frames or not steps.any():
+            return self
+        if (pause := _pause(steps)) is not None:
+            is_new = steps > pause
+        elif self.fps:
+            is_new = np.diff(np.floor((ticks - ticks[0]) * self.fps + 1e-3)) > 0
+        else:
+            return self
+        if not are_interleaved(places[order], (steps > 0) & ~is_new):
+            return self
+        values = np.empty(len(ticks))
+        values[order] = np.maximum.accumulate(np.where(np.append(True, is_new), ticks, -np.inf))
+        meaning = f"{self.times.meaning}, with the rows of a frame stamped apart"
+        return replace(self, times=replace(self.times, values=values, meaning=meaning))
+
     def labels(self, ticks: np.ndarray) -> pl.Series:
         """These times as the table writes its own."""
         if self.counts_frames:
@@ -65,13 +86,15 @@ def find_frame_times(
     counters = [column for column in frame.columns if is_frame_name(column)]
     if name is not None:
         name = headers.find(name, frame.columns, "time")
+        if fps and not form and not is_time_name(name) and _are_counts(frame[name], decimal):
+            counters.append(name)
     elif counters and not any(is_time_name(other) for other in frame.columns if other not in counters):
         name = counters[0]
     if name in counters:
         times = Times(numbers(frame[name], decimal), frame[name], (name,), "frame numbers")
         faulty, cause = times.values % 1 != 0, "is not a whole frame number"
     else:
-        times = as_seconds(_find_times(frame.drop(counters), name, form, decimal))
+        times = _find_times(frame.drop(counters), name, form, decimal)
         faulty, cause = np.isnan(times.values), "is not a time"
     faulty |= abs(times.values) > 2**53
     if faulty.any():
@@ -84,6 +107,24 @@ def find_frame_times(
 def is_frame_name(name: str) -> bool:
     """Whether the column numbers the frames, as `frame` and `FrameId` do."""
     return headers.core(name, _COUNTING) == ["frame"]
+
+
+def _are_counts(column: pl.Series, decimal: str) -> bool:
+    """Whether it holds whole numbers in steps that frames would have, and milliseconds would not."""
+    if not holds_numbers(column):
+        return False
+    values = np.unique(numbers(column, decimal))
+    return bool((values % 1 == 0).all() and values[-1] < 1e8 and usual_step(values) <= 10)
+
+
+def _pause(steps: np.ndarray) -> float | None:
+    """A length of step that tells those between frames from those within one, if they fall into two such kinds."""
+    lengths = np.sort(steps[steps > 0])
+    short, long = np.cumsum(lengths)[:-1], np.arange(len(lengths) - 1, 0, -1)
+    # The steps within a frame are together much shorter than any between two, of which there must be some.
+    margin = np.where(long >= max(3, len(lengths) / 1000), lengths[1:] / np.maximum(short / long, lengths[:-1]), 0)
+    best = int(margin.argmax()) if len(margin) else None
+    return float(lengths[best]) if best is not None and margin[best] > 1.5 else None
 
 
 def _find_times(frame: pl.DataFrame, name: str | None, form: str | None, decimal: str) -> Times:

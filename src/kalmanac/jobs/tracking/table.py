@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from ...tables.checks.detections import require_followed, require_sizes
 from ...tables.columns import headers
 from ...tables.columns.errors import TableError, counted, quoted
 from ...tables.columns.numerals import cells, decimal_mark, numbers, with_decimal_point
+from ...tables.columns.times import as_seconds
 from . import Tracker, TrackRows, track_all
 from .detections import BOX_FORMS, DetectionColumns, chances, find_detection_columns, find_score
 from .frames import VIDEO_FPS, FrameTimes, find_frame_times
@@ -28,6 +30,7 @@ class Tracked:
     rows: TrackRows
     keys: list[str]
     summary: list[str]
+    shift: int = 0  # of frame numbers, in MOTChallenge text
 
     def table(self) -> pl.DataFrame:
         """Time, id, the place in the input's form, its rate and its error, and the rest of the matched input row."""
@@ -54,7 +57,7 @@ class Tracked:
         rows = self.rows
         box = _series(("left", "top", "width", "height"), rows.position @ BOX_FORMS["corner and size"].T)
         score = pl.Series("score", _rounded(np.append(self.scores, 0.0)[rows.detection]))
-        return pl.DataFrame([self.clock.labels(rows.t), pl.Series("id", rows.id), *box, score])
+        return pl.DataFrame([self.clock.labels(rows.t + self.shift), pl.Series("id", rows.id), *box, score])
 
 
 def track_frame(
@@ -65,30 +68,40 @@ def track_frame(
     time: str | None = None,
     time_format: str | None = None,
     columns: Sequence[str] | None = None,
+    box: str | None = None,
     score: str | None = None,
     score_scale: str | None = None,
     in_percent: bool = True,
     by: Sequence[str] = (),
     decimal: str | None = None,
     as_mot: bool = False,
+    first_frame: int | None = None,
 ) -> Tracked:
     """Track the detections of a table, in any order of rows.
 
     `in_percent` says that the scores may be percentages, and `as_mot` that the result must fit MOTChallenge text.
+    `box` is one of `BOX_FORMS`, and `first_frame` the number that the table's format gives the first frame.
     """
     if fps is not None and not 1e-6 <= fps <= 1e6:
         raise TableError("{option} is a positive number of frames a second, from 1e-6 to 1e6", option="fps")
     decimal = decimal or decimal_mark(frame)
     keys = headers.find_all([name.strip() for name in by], frame.columns, "by")
     geometry = find_detection_columns([name for name in frame.columns if name not in keys], columns)
+    if box is not None:
+        if not geometry.is_boxes:
+            raise TableError("{option} is for the four columns of a box, and this table has points", option="box")
+        geometry = replace(geometry, form=box)
     rest = frame.drop(*geometry.columns, *keys)
     score = None if score_scale == "none" else find_score(rest.columns, score)
     clock = find_frame_times(rest.drop(score or ()), time, time_format, fps, decimal)
     if as_mot and not (geometry.is_boxes and clock.counts_frames):
         raise TableError("MOTChallenge text holds boxes by frame number, which this table has not; write .csv")
-    clock, timing = _with_rate(clock, geometry)
+    detections = geometry.read(frame, decimal)
+    if box is None and geometry.form == "corner and size":
+        require_sizes(detections, geometry.columns)
+    clock, timing = _with_rate(clock.grouped(detections), geometry)
 
-    detections, ticks = geometry.read(frame, decimal), clock.times.values
+    ticks = clock.times.values
     is_flat = (detections[:, 2:] == detections[:, :2]).any(axis=1) if geometry.is_boxes else np.zeros(len(ticks), bool)
     detections[is_flat] = np.nan
     order = np.argsort(ticks, kind="stable")
@@ -101,22 +114,28 @@ def track_frame(
     rows = _merged(parts)
 
     count = int(np.isfinite(detections[:, 0]).sum())
-    found = counted(len(np.unique(rows.id)), "track")
+    tracks, followed = len(np.unique(rows.id)), int((rows.detection >= 0).sum())
+    if not (clock.counts_frames or keys or fps):
+        require_followed(ticks[order], detections[order], followed, tracks)
     summary = [
-        f"Found {found} among {counted(count, 'detection')}; {int((rows.detection >= 0).sum()):,} are on a track.",
+        f"Found {counted(tracks, 'track')} among {counted(count, 'detection')}; {followed:,} are on a track.",
         f"Read {quoted(*geometry.columns)} as {geometry.form}, {scoring}, and {timing}.",
     ]
     if is_flat.any():
         summary.append(f"Left out {counted(int(is_flat.sum()), 'detection')} of zero size.")
     if count and score is not None and not len(rows.id):
         summary.append("If the scores are not chances from 0 to 1, say so with --score-scale.")
-    return Tracked(frame, clock, geometry, detections, scores, rows, keys, summary)
+    shift = 1 - int(ticks.min(initial=1 if first_frame is None else first_frame)) if as_mot else 0
+    if shift:
+        summary.append(f"Added {shift} to each frame number, as MOTChallenge text counts from 1.")
+    return Tracked(frame, clock, geometry, detections, scores, rows, keys, summary, shift)
 
 
 def _with_rate(clock: FrameTimes, geometry: DetectionColumns) -> tuple[FrameTimes, str]:
     """The clock with the rate that frame numbers need, and its description."""
     name = quoted(*clock.times.columns)
     if not clock.counts_frames:
+        clock = replace(clock, times=as_seconds(clock.times))
         return clock, f"{name} as the time ({clock.times.meaning})"
     if clock.fps is not None:
         return clock, f"{name} at {clock.fps:g} frames a second"

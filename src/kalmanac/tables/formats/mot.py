@@ -1,4 +1,4 @@
-"""MOTChallenge text: no header, and rows of `frame,id,left,top,width,height,score,...`."""
+"""Detections with no header: MOTChallenge text, rows of `frame,id,left,top,width,height,score,...`, and KITTI's."""
 
 import configparser
 import csv
@@ -19,11 +19,18 @@ from .source import STDIN, FileError, InputFile, Result
 SUFFIX = ".txt"
 SETTLED = {"in_percent": False}  # the benchmark's older detectors give raw margins, up to 100 and beyond
 _NAMES = ["frame", "id", "left", "top", "width", "height", "score"]
+_SOLID = "solid_height solid_width solid_length solid_x solid_y solid_z yaw"
+_KITTI = {  # by the separator and the number of cells
+    (" ", 17): f"frame id type truncated occluded alpha left top right bottom {_SOLID}",
+    (" ", 18): f"frame id type truncated occluded alpha left top right bottom {_SOLID} score",
+    (",", 15): f"frame type left top right bottom score {_SOLID} alpha",  # as AB3DMOT writes detections
+}
+_KITTI_SETTLED = SETTLED | {"fps": 10.0, "first_frame": 0}
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[-+\d.,eE]*")
 
 
 def read_detections(path: Path, encoding: str = "utf-8-sig") -> InputFile:
-    """MOTChallenge text, known by its rows and not by its name, or else any table. The first has `SETTLED`."""
+    """MOTChallenge text, known by its rows and not by its name, or else any table. Text has `SETTLED`."""
     with opened_input(path) as file:
         return _read_mot(file, path, encoding) or read_opened(file, path, encoding)
 
@@ -45,6 +52,10 @@ def _read_mot(file: BinaryIO, path: Path, encoding: str) -> InputFile | None:
 
 
 def _source(path: Path, frame: pl.DataFrame, lines: np.ndarray) -> InputFile:
+    if "right" in frame.columns:
+        is_object = (frame["type"] != "DontCare").fill_null(True).to_numpy()
+        table = frame.filter(is_object).drop("id", strict=False)
+        return InputFile(path, table, lines[is_object], ["Read as KITTI."], _KITTI_SETTLED)
     kept = [name for name in _NAMES if name in frame.columns and name != "id"]  # a detection has no identity
     return InputFile(path, frame.select(kept), lines, settled=SETTLED)
 
@@ -62,6 +73,8 @@ def _layout(head: list[str]) -> TextLayout | None:
             header = found.header if "".join(head[:skip]).strip() and (found := find_layout(head)) else []
             if 2 * sum(map(bool, header)) > sum(map(bool, row)):
                 return None
+            if names := _KITTI.get((separator, len(row))):
+                return TextLayout(separator, [], names.split(), skip)
             extra = (f"column_{k + 1}" for k in range(len(_NAMES), max(len(row), 10)))
             return TextLayout(separator, [], [*_NAMES, *extra], skip)
     return None

@@ -1,0 +1,83 @@
+"""Detections as loggers write them."""
+
+import numpy as np
+import polars as pl
+import pytest
+from click.testing import CliRunner
+
+from kalmanac.cli import main
+
+
+@pytest.fixture
+def track(tmp_path):
+    def run(text, *flags, to="csv"):
+        (tmp_path / "in.txt").write_text(text)
+        out = tmp_path / f"out.{to}"
+        out.unlink(missing_ok=True)
+        done = CliRunner().invoke(main, ["track", str(tmp_path / "in.txt"), "-o", str(out), *flags])
+        assert out.exists() == (done.exit_code == 0), done.output
+        return pl.read_csv(out, has_header=to == "csv") if out.exists() else done.output
+
+    return run
+
+
+def walkers(count, lag, frames=40):
+    """Ten frames a second, in which each row is stamped `lag` after the last."""
+    frame, who = np.divmod(np.arange(count * frames), count)
+    x = 200.0 * who + 2 * frame + np.random.default_rng(0).normal(0, 0.3, len(who))
+    columns = {"time": frame / 10 + lag * who, "left": x, "top": 50.0, "right": x + 40, "bottom": 150.0, "who": who}
+    return pl.DataFrame(columns).with_columns(bild=frame)
+
+
+def has_one_id_each(tracks, count):
+    matched = tracks.filter(pl.col("detection") >= 0)
+    return matched["id"].n_unique() == matched.n_unique(["id", "who"]) == count and matched.height > 35 * count
+
+
+@pytest.mark.parametrize(("count", "lag"), [(2, 1e-5), (6, 1e-4), (6, 5e-3), (30, 1e-3)])
+def test_rows_that_were_stamped_one_by_one_make_a_frame(track, count, lag):
+    assert has_one_id_each(track(walkers(count, lag).write_csv()), count)
+
+
+def test_one_object_seen_in_bursts_stays_one(track):
+    t = np.repeat(np.arange(20.0), 5) + np.tile(np.arange(5) * 0.02, 20)
+    found = track(pl.DataFrame({"time": t, "x": 2 * t, "y": 1.0}).write_csv())
+    assert found["id"].n_unique() == 1 and set(t[5:].round(6)) <= set(found["time"].round(6))
+
+
+def test_stamps_spread_over_a_whole_scan_need_its_rate(track):
+    text = walkers(40, 0.1 / 40).write_csv()
+    assert "--fps" in track(text)
+    assert has_one_id_each(track(text, "--fps", "10"), 40)
+
+
+def test_a_rate_makes_a_named_column_of_whole_numbers_frames(track):
+    found = track(walkers(2, 0).drop("time").write_csv(), "--time", "bild", "--fps", "10")
+    assert has_one_id_each(found, 2) and found["left_rate"].median() == pytest.approx(20, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "{k},2,{left},170,{right},240,12.3,1.5,1.6,3.9,2,1.7,20,-1.5,-1.6",
+        "{k} 0 Car 0 0 -1.6 {left} 170 {right} 240 1.5 1.6 3.9 2 1.7 20 -1.5\n"
+        "{k} -1 DontCare -1 -1 -10 10 20 30 40 -1000 -1000 -1000 -10 -1 -1 -1",
+    ],
+)
+def test_kitti_has_corners_and_counts_from_zero(track, row):
+    found = track("\n".join(row.format(k=k, left=700 + 5 * k, right=800 + 5 * k) for k in range(3, 20)), to="txt")
+    frame, id, left, _, width, height, *_ = found.row(-1)
+    assert (frame, id, found[:, 1].n_unique()) == (20, 1, 1)
+    assert [left, width, height] == pytest.approx([795, 100, 70], abs=1)
+
+
+def test_corners_in_place_of_sizes_are_noticed(track):
+    text = "\n".join(f"{k},-1,{300 + 9 * k},170,{340 + 9 * k},240,0.9,-1,-1,-1" for k in range(1, 30))
+    assert "--box corners" in track(text, to="txt")
+    assert track(text, "--box", "corners", to="txt").row(-1)[4:6] == pytest.approx((40, 70), abs=1)
+
+
+def test_mot_text_counts_from_one(track):
+    table = walkers(1, 0).drop("time").rename({"bild": "frame"})
+    assert track(table.write_csv(), to="txt")[:, 0].max() == 40
+    assert track(table.with_columns(pl.col("frame") + 1).write_csv(), to="txt")[:, 0].max() == 40
