@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from . import dates
+from .counters import spread
 from .errors import TableError, quoted
 from .headers import find, words
 from .numerals import cells, holds_numbers, numbers
@@ -25,7 +26,9 @@ UNITS = {
     for spelling in spellings.split()
 }
 _TIME_WORDS = {"time", "timestamp", "datetime", "date", "stamp", "utc", "epoch", "elapsed", "zeit", "datum", "uhrzeit"}
-_QUALIFIERS = {"gps", "unix", "local", "iso", "in", "since", "t", "ts", "unixtime", "gpstime"}
+_QUALIFIERS = {"gps", "unix", "local", "iso", "in", "since", "t", "ts", "unixtime", "gpstime", "gpst", "lcl"}
+_QUALIFIERS |= {"yyyy", "yyy", "mm", "dd", "hh", "ss"}
+_TIME_WORDS |= {"times", "timestamps", "datetimes", "dates", "stamps"}
 _COUNTS = {"year", "month", "week", "period", "step", "frame", "sample"}
 _UNIX_SECONDS = (3e8, 4.2e9)  # 1979 to 2103
 _SPREADSHEET_DAYS = (29_000, 74_000)  # the same years
@@ -118,6 +121,16 @@ def as_seconds(times: Times) -> Times:
         return replace(times, meaning="taken as seconds", in_seconds=True)
     cause = f"the numbers in {quoted(*times.columns)} may not be seconds; give their unit with {{option}}"
     raise TableError(f"{cause}, such as s or {guess}", option="time_format")
+
+
+def unbunched(times: Times) -> Times:
+    """The times of one steady sensor, spread evenly where its rows were stamped in bursts. Others are unchanged."""
+    rows = times.order()
+    if (even := spread(times.values[rows])) is None:
+        return times
+    values = times.values.copy()
+    values[rows] = even
+    return replace(times, values=values, meaning=times.meaning + ", stamped in bursts and spread evenly")
 
 
 def _read(column: pl.Series, form: str | None, decimal: str) -> Times:

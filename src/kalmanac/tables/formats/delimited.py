@@ -11,20 +11,26 @@ from typing import BinaryIO
 import numpy as np
 import polars as pl
 
+from ..columns.epochs import GPS_EPOCH, WEEK
+from ..columns.errors import quoted
+from ..columns.headers import LATITUDE, words
 from ..columns.numerals import NUMERAL
 from .columns import flat
-from .layout import TextLayout, find_layout, is_filler
+from .layout import TextLayout, find_kinds, find_layout, is_filler
+from .rates import with_stated_rate
 from .source import FileError, InputFile, Result, require_size
 
 HEAD_LINES = 400
 _BATCH_CELLS = 200_000
 
 
-def read_delimited(file: BinaryIO, path: Path, encoding: str) -> InputFile:
-    """A text table with a header row, whatever its separator and whatever stands above the header."""
+def read_delimited(file: BinaryIO, path: Path, encoding: str, topic: str | None = None) -> InputFile:
+    """A text table, whatever its separator and whatever stands above the header. A `topic` is one kind of row."""
     try:
         with TextIOWrapper(file, encoding, newline="") as text:
             head = list(islice(text, HEAD_LINES))
+            if kinds := find_kinds(head):
+                return _read_kind(path, chain(head, text), kinds, topic)
             layout = find_layout(head)
             if layout is None:
                 raise FileError(path, "found no table; it needs a row of column names, then rows of numbers")
@@ -35,9 +41,43 @@ def read_delimited(file: BinaryIO, path: Path, encoding: str) -> InputFile:
     except csv.Error as error:
         raise FileError(path, f"is not a text table: {error}") from None
     # A separator at the end of each line leaves a column with no name and no values.
-    stray = [name for name, given in zip(layout.names, layout.header, strict=True) if not given]
+    stray = [name for name, given in zip(layout.names, layout.header, strict=False) if not given]
     frame = frame.drop(name for name in stray if not frame[name].count())
-    return InputFile(path, frame, lines)
+    for span in layout.spans:
+        frame = frame.with_columns(_joined(frame.select(span))).drop(span[1:])
+    return with_stated_rate(InputFile(path, frame, lines), head[: layout.skip])
+
+
+def _read_kind(path: Path, text: Iterator[str], kinds: dict[str, TextLayout], topic: str | None) -> InputFile:
+    """The rows of one kind: by default the first that has a latitude."""
+    placed = (kind for kind, layout in kinds.items() if any(LATITUDE & set(words(name)) for name in layout.names))
+    kind = topic or next(placed, next(iter(kinds)) if len(kinds) == 1 else None)
+    if kind not in kinds:
+        raise FileError(path, f"has rows of the kinds {quoted(*kinds)}; choose one with --topic")
+    start, found = f"{kind},", []
+
+    def own_lines() -> Iterator[str]:
+        for number, line in enumerate(text, 1):
+            if line.startswith(start):
+                found.append(number)
+                yield line
+
+    try:
+        frame, lines = read_rows(path, own_lines(), kinds[kind])
+    except FileError as error:
+        _, cause, line, _ = error.args
+        raise FileError(path, cause if found else f"has no {quoted(kind)} rows", line and found[line - 1]) from None
+    return InputFile(path, frame, np.array(found)[lines - 1], [f"Took the {quoted(kind)} rows."])
+
+
+def _joined(cells: pl.DataFrame) -> pl.Series:
+    """Cells as one column. A GPS week and its seconds become the date and time that the same clock shows."""
+    text = cells.select(pl.concat_str(pl.all(), separator=" ")).to_series()
+    if not text.str.contains(r"^\d{1,4} \d{1,6}(\.\d*)?$").all():
+        return text
+    week, seconds = (column.cast(pl.Float64) for column in cells)
+    micros = (GPS_EPOCH + week * WEEK).cast(pl.Int64) * 10**6 + (seconds * 1e6).round().cast(pl.Int64)
+    return micros.cast(pl.Datetime("us")).dt.to_string("%Y/%m/%d %H:%M:%S%.f").alias(text.name)
 
 
 def read_rows(path: Path, text: Iterator[str], layout: TextLayout) -> tuple[pl.DataFrame, np.ndarray]:

@@ -4,29 +4,39 @@ import csv
 import re
 from collections import Counter
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import accumulate, takewhile
 
 from ..columns.headers import unused
 from ..columns.numerals import MISSING
+from .known_layouts import HEADERLESS, ROW_LABELS, SPANS
 
 _SEPARATORS = ",;\t| "
+_COMMENT_MARKS = ("#", "%", "//")
 # A number, a date or a time, as against a name.
 _VALUE = re.compile(
     r"[-+−(]?[.,]?\d[-+\d\s.,:/'’)TZeE]*( ?([AP]M|UTC|GMT))?|.*\d:\d\d.*|.*\b[A-Za-z]{3}\w*[- ](\d+,? )?\d{4}"
 )
 _UNIT = re.compile(r"[\[(].*[\])]|\W*|°?[^\W\d]{1,3}(/\w+)?|degrees?|seconds|meters|metres")
+_COMMON_UNIT = re.compile(r"[\[(]?(deg(rees?)?|ft|kt|m|mm|s|ms|g|rad|y+-mm-dd|hh:mm(:ss)?)([ /].*)?[\])]?", re.I)
+_DATE_AND_CLOCK = re.compile(r"\d+[-/.]\d+[-/.]\d+ \d+:\d\d\S*")
+_KIND_HEADER = re.compile(r"#\s*([A-Za-z]\w*,.+)")
 
 
 @dataclass(frozen=True)
 class TextLayout:
     separator: str
     header: list[str]  # as written, to know it again where logs were joined end to end
-    names: list[str]  # distinct, and none of them empty
+    names: list[str]  # of each cell of a row: distinct, and none of them empty
     skip: int  # lines above the first row of data
+    spans: tuple[tuple[str, ...], ...] = ()  # cells that make one column, which has the name of the first
 
 
 def find_layout(head: list[str]) -> TextLayout | None:
     """The layout under which the most columns of values have a name, or None if there is no header."""
+    for known in HEADERLESS:
+        first_row = "".join(head[known.skip : known.skip + 1])
+        if first_row.count(",") + 1 == len(known.names) and re.match(known.first_line, head[0]):
+            return TextLayout(",", [], list(known.names), known.skip)
     found = [scored for separator in _SEPARATORS if (scored := _with_separator(head, separator))]
 
     def rank(scored: tuple[int, TextLayout]) -> tuple[bool, bool, int]:
@@ -37,10 +47,18 @@ def find_layout(head: list[str]) -> TextLayout | None:
     return max(found, key=rank)[1] if found else None
 
 
+def find_kinds(head: list[str]) -> dict[str, TextLayout]:
+    """The layout of each kind of row, if rows begin with their kind, and comments above give each kind's header."""
+    comments = list(takewhile(lambda line: line.startswith("#") or not line.strip(), head))
+    headers = [found[1].strip().split(",") for line in comments if (found := _KIND_HEADER.match(line))]
+    kinds = {header[0]: TextLayout(",", [], _distinct(header), 0) for header in headers}
+    return kinds if any(line.partition(",")[0] in kinds for line in head[len(comments) :]) else {}
+
+
 def is_filler(row: list[str]) -> bool:
     """Whether a row is blank, a comment or a code fence."""
     text = "".join(row).strip()
-    return not text or (len(row) == 1 and text.startswith(("#", "```")))
+    return not text or (len(row) == 1 and text.startswith((*_COMMENT_MARKS, "```")))
 
 
 def _with_separator(head: list[str], separator: str) -> tuple[int, TextLayout] | None:
@@ -64,18 +82,73 @@ def _with_separator(head: list[str], separator: str) -> tuple[int, TextLayout] |
     at = max(range(len(above)), key=lambda k: (names_in(above[k]), not _is_units(above[k]), k), default=None)
     if at is None or not names_in(above[at]):
         return None
-    header, skip = rows[at]
+    header = above[at]
     if len(header) == 1 and max(measured) > 0:  # a title, over a table with no header
         return None
-    names = header
-    if _is_units(units := rows[at + 1][0]):
-        skip = rows[at + 1][1]
-        units = [unit.strip("[]()-") for unit in units] + [""] * len(header)
-        names = [f"{name} [{unit}]" if unit else name for name, unit in zip(header, units, strict=False)]
+    names, last = _stacked(above, at)
+    if _is_units(rows[last + 1][0]):
+        last += 1
+        names = _with_units(names, rows[last][0])
+    elif at and _is_units_comment(above[at - 1], header):
+        names = _with_units(names, above[at - 1])
+    names, spans = _over_cells(names, rows[last + 1][0], separator)
+    is_split = len(header) > 1 and len(rows[last + 1][0]) + len(body[-1]) > 2
+    return (names_in(header) if is_split else 0), TextLayout(separator, header, names, rows[last][1], spans)
+
+
+def _stacked(above: list[list[str]], at: int) -> tuple[list[str], int]:
+    """The names, and the last row of the header. Names that repeat are joined to the rows that tell them apart."""
+    header, width = above[at], len(above[at])
+
+    def joined(levels: list[int]) -> list[str]:
+        *upper, lowest = (above[k] for k in sorted(levels))
+        # A name over a group of columns may be written only once.
+        filled = [list(accumulate(row, lambda left, cell: cell or left)) for row in upper]
+        names = ["_".join(filter(None, parts)) if parts[-1] else "" for parts in zip(*filled, lowest, strict=True)]
+        return [ROW_LABELS.get(lowest[0], names[0]), *names[1:]]
+
+    def repeats(levels: list[int]) -> int:
+        names = list(filter(None, joined(levels)))
+        return len(names) - len(set(names))
+
+    def is_level(k: int) -> bool:
+        return len(above[k]) == width and not any(map(_VALUE.fullmatch, above[k]))
+
+    below = takewhile(lambda k: is_level(k) and not _is_units(above[k]), range(at + 1, len(above)))
+    levels = [at]
+    for k in (*below, *takewhile(is_level, range(at - 1, -1, -1))):
+        if repeats([*levels, k]) < repeats(levels) and not above[k][0].startswith("#"):
+            levels.append(k)
+    return (header, at) if repeats(levels) else (joined(levels), max(levels))
+
+
+def _with_units(names: list[str], units: list[str]) -> list[str]:
+    units = [re.sub(r"^#\s*(?=.)", "", unit).strip("[]()-") for unit in units] + [""] * len(names)
+    return [f"{name} [{unit}]" if unit else name for name, unit in zip(names, units, strict=False)]
+
+
+def _over_cells(names: list[str], row: list[str], separator: str) -> tuple[list[str], tuple[tuple[str, ...], ...]]:
+    """A name for each cell of a row, and the cells that share one name of the header."""
+    words = [word for word in (re.sub(r"^(#|%|//)(\s+|$)", "", names[0]), *names[1:]) if word]
+    counts: list[int] = []
+    for name in words:
+        cells = " ".join(row[sum(counts) :][:2])
+        counts.append(SPANS.get(name) or (2 if separator == " " and _DATE_AND_CLOCK.fullmatch(cells) else 1))
+    filled = len(row) - (not row[-1])
+    if sum(counts) != filled or not all(names[:-1]):
+        is_commented = names[0].startswith(_COMMENT_MARKS) and all(names[:-1]) and len(words) == filled
+        return _distinct(words if is_commented else names), ()
+    distinct = _distinct([name for name, count in zip(words, counts, strict=True) for _ in range(count)])
+    groups = (distinct[end - count : end] for count, end in zip(counts, accumulate(counts), strict=True))
+    spans = tuple(tuple(group) for group in groups if len(group) > 1)
+    return (distinct, spans) if spans or names[0].startswith(_COMMENT_MARKS) else (_distinct(names), ())
+
+
+def _distinct(names: list[str]) -> list[str]:
     distinct: list[str] = []
     for k, name in enumerate(names):
         distinct.append(unused(name.removeprefix("#").strip() or f"unnamed_{k + 1}", distinct, "_2"))
-    return (names_in(header) if len(header) > 1 else 0), TextLayout(separator, header, distinct, skip)
+    return distinct
 
 
 def _is_text(cell: str) -> bool:
@@ -84,3 +157,10 @@ def _is_text(cell: str) -> bool:
 
 def _is_units(row: list[str]) -> bool:
     return all(map(_UNIT.fullmatch, row)) and not any(map(_VALUE.fullmatch, row))
+
+
+def _is_units_comment(row: list[str], header: list[str]) -> bool:
+    """Whether a row above the header is a comment with a unit for each name."""
+    if not row[0].startswith("#") or sum(map(bool, row)) > len(header) or len(row) < sum(map(bool, header)):
+        return False
+    return 3 * sum(bool(_COMMON_UNIT.fullmatch(cell.lstrip("# "))) for cell in row) > len(row)
