@@ -1,5 +1,7 @@
 """`kalmanac orient`, as a user runs it."""
 
+import re
+import shlex
 from pathlib import Path
 
 import imu
@@ -79,7 +81,7 @@ def test_rows_keep_their_order_and_one_with_no_time_stays_empty(orient):
         (table(accel=0.102), "", "give --accel-unit g"),
         (table(accel=102), "", "give --accel-unit mg"),
         (table(), "--accel-unit g", "give --accel-unit m/s2"),
-        (table(accel=1670), "", "convert it"),
+        (table(accel=1670), "", "raw counts, give --accel-counts 16384"),
         (table().assign(time=LOG.t * 1000), "", "--time-format, such as ms"),
         (table().drop(columns="mz"), "", "--mag X,Y,Z"),
         (table(("p{}", "a{}")), "", "--gyro X,Y,Z"),
@@ -98,3 +100,86 @@ def test_a_refusal_names_the_remedy_and_writes_nothing(orient, frame, arguments,
 def test_a_dash_is_standard_output_as_for_the_other_commands(orient):
     orient(table())
     assert orient(table(), "-o", "-").stdout == Path("out.csv").read_text()
+
+
+G, DEG = 9.80665, 180 / np.pi
+UP = LOG.truth.inv().apply([0, 0, G])
+STAMPS = 1_936_000_000 * 10**9 + np.round(LOG.t * 1e9).astype(np.int64)
+
+
+def device(sensors, axes="xyz", **others):
+    columns = {name.format(x): values[:, k] for name, values in sensors.items() for k, x in enumerate(axes)}
+    return pd.DataFrame(others | columns)
+
+
+def core_motion(rate, user, gravity, **others):
+    return device({rate: LOG.gyro, user: (UP - LOG.accel) / G, gravity: -UP / G}, "XYZ", **others)
+
+
+def xsens(rate, **others):
+    return device({"Acc_{}": LOG.accel, "Gyr_{}": LOG.gyro * rate}, "XYZ", PacketCounter=range(len(UP)), **others)
+
+
+def ros(prefix="", **others):
+    return device({prefix + "angular_velocity.{}": LOG.gyro, prefix + "linear_acceleration.{}": LOG.accel}, **others)
+
+
+IPHONE = device({"gyroRotation{}(rad/s)": LOG.gyro, "accelerometerAcceleration{}(G)": -LOG.accel / G}, "XYZ", t=LOG.t)
+PX4 = device({"gyro_rad[{}]": LOG.gyro, "accelerometer_m_s2[{}]": LOG.accel}, "012", timestamp=(LOG.t * 1e6).round())
+WATCH = core_motion("rotationRate{}", "acceleration{}", "gravity{}", time=STAMPS, seconds_elapsed=LOG.t)
+
+
+@pytest.mark.parametrize(
+    ("frame", "arguments", "said"),
+    [
+        (ros("field.", **{"%time": STAMPS, "field.header.stamp": STAMPS}), "", "rostopic"),
+        (ros("field.", **{"%time": STAMPS, "field.header.stamp": 0}), "", "rostopic"),
+        (ros(**{"header.stamp.sec": STAMPS // 10**9, "header.stamp.nanosec": STAMPS % 10**9}), "", "ROS"),
+        (IPHONE, "", "SensorLog"),
+        (IPHONE, "--accel-unit g", "SensorLog"),
+        (core_motion("rotationRate.{}", "userAcceleration.{}", "gravity.{}", time=LOG.t), "", "Core Motion"),
+        (WATCH, "", "Sensor Logger"),
+        (xsens(DEG, SampleTimeFine=(LOG.t * 1e6).round(), Euler_X=0), "", "Xsens DOT"),
+        (xsens(1, SampleTimeFine=(LOG.t * 1e4).round(), Roll=0), "", "Xsens MT"),
+        (PX4, "", "PX4"),
+        (device({"g{}": LOG.gyro, "linear_acc_{}": LOG.accel - UP, "gravity_{}": UP}, t=LOG.t), "", "with gravity"),
+        (device({"g{}": LOG.gyro, "a{}": (LOG.accel - UP) / G, "grav_{}": UP / G}, t=LOG.t), "", "in g, with gravity"),
+        (device({"g{}": LOG.gyro, "a{}": LOG.accel, "gravity_{}": UP}, t=LOG.t), "", "in m/s2."),
+        (table(accel=-1), "--no-mag --accel -ax,-ay,-az", "'-ax'"),
+        (table(gyro=131 * DEG, accel=2048 / G), "--no-mag --gyro-counts 131 --accel-counts 2048", "counts"),
+    ],
+)
+def test_each_device_gives_the_same_orientation(orient, frame, arguments, said):
+    done = orient(frame, *arguments.split())
+    assert done.exit_code == 0 and said in done.stdout, done.output
+    np.testing.assert_allclose(pd.read_csv("out.csv")[QUATERNION], km.orientation(*LOG[:3]).quaternion, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        table().assign(mx=LOG.mag[:, 1], my=LOG.mag[:, 0], mz=-LOG.mag[:, 2]),
+        table().assign(mx=-LOG.mag[:, 0]),
+        table().assign(gx=LOG.gyro[:, 1], gy=LOG.gyro[:, 0]),
+        table(gyro=-1),
+        table(gyro=65.5 * DEG, accel=8192 / G),
+        table(gyro=8),
+    ],
+)
+def test_the_advice_leads_to_the_right_answer(orient, frame):
+    assert (done := orient(frame)).exit_code == 1 and not Path("out.csv").exists()
+    advice = []
+    while done.exit_code and len(advice) < 4:
+        advice += shlex.split(re.search(r"give (--[a-z-]+(=\S+| [^ ,\n]+))", done.stderr)[1])
+        done = orient(frame, *advice)
+    assert done.exit_code == 0 and LOG.rms(pd.read_csv("out.csv")[QUATERNION].to_numpy()) < 3
+
+
+def test_linear_acceleration_is_not_taken_for_another_unit(orient):
+    done = orient(device({"g{}": LOG.gyro, "a{}": LOG.accel - UP}, t=LOG.t))
+    assert done.exit_code == 1 and "include gravity" in done.stderr
+
+
+def test_a_car_is_not_rolled_over_by_a_gyro_in_degrees(orient):
+    car = imu.simulate("car", rate=50, seconds=60)
+    assert "--gyro-unit deg/s" in orient(device({"g{}": car.gyro * DEG, "a{}": car.accel}, t=car.t)).stderr

@@ -7,14 +7,18 @@ import click
 
 from . import common
 
+_CLOCKS = {"time", "interval"}  # options of which only one can hold
+
 
 @click.command()
 @common.input_argument
 @common.output_option
 @click.option("--gyro-unit", type=click.Choice(["rad/s", "deg/s"]), help="By default the header's, else rad/s.")
 @click.option("--accel-unit", type=click.Choice(["m/s2", "g", "mg"]), help="By default the header's, else m/s2.")
+@click.option("--gyro-counts", metavar="N", type=float, help="For raw readings, the counts in 1 deg/s.")
+@click.option("--accel-counts", metavar="N", type=float, help="For raw readings, the counts in 1 g.")
 @click.option("--causal", is_flag=True, help="Use no later row for any row, as a live filter would.")
-@click.option("--gyro", metavar="X,Y,Z", help="The gyro's columns.")
+@click.option("--gyro", metavar="X,Y,Z", help="The gyro's columns. A minus reverses one, as in Y,X,-Z.")
 @click.option("--accel", metavar="X,Y,Z", help="The accelerometer's columns.")
 @click.option("--mag", metavar="X,Y,Z", help="The magnetometer's columns.")
 @click.option("--no-mag", is_flag=True, help="Ignore the magnetometer. Yaw then starts at zero.")
@@ -35,11 +39,15 @@ def orient(path: Path, output: Path | None, no_mag: bool, encoding: str, **optio
 
     columns = {sensor: options.pop(sensor) for sensor in ("gyro", "accel", "mag")}
     units = {sensor: options.pop(f"{sensor}_unit") for sensor in ("gyro", "accel")}
+    counts = {sensor: options.pop(f"{sensor}_counts") for sensor in ("gyro", "accel")}
     if no_mag and columns.pop("mag") is not None:
         raise click.UsageError("give --mag or --no-mag, not both")
     formats.writer_for(output, path)
     source = formats.read_table(path, encoding, options.pop("topic"), needs=("gx", "ax"))
+    given = common.given_options(options, source)
+    overruled = _CLOCKS if _CLOCKS & set(given) else set()
+    settled = {name: value for name, value in source.settled.items() if name in set(options) - overruled}
     with common.blaming(source):
-        table, summary = orient_frame(source.frame, columns, units, **options)
+        table, summary = orient_frame(source.frame, columns, units, counts, **settled | given)
     formats.write_table(table, output, path)
-    common.report(summary + common.wrote(output), output)
+    common.report(source.notes + summary + common.wrote(output), output)

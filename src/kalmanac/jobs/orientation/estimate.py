@@ -9,12 +9,12 @@ from ... import notebook
 from ...errors import DataError
 from ...model.euler import euler_angles
 from ...model.rotation import multiply
+from ...tables.checks.imu import Trial, check_accel, check_gyro
 from ...timeline.arrays import floats
 from ...timeline.clock import Clock
 from .heading import estimate_heading
 from .strapdown import UNKNOWN, Steps, bridge, integrate, matrices, rotated, squared
 from .tilt import estimate_tilt
-from .units import check_accel, check_gyro
 
 LATENCY = 0.002  # s by which a gyro may trail its timestamps. No reading shows it, so it only widens `std`
 LONGEST_GAP = 5.0  # s. A longer one hides no more, as this already hides everything
@@ -115,12 +115,23 @@ def _elapsed(t: np.ndarray) -> np.ndarray:
     return np.asarray(t - t[0] - np.cumsum(np.maximum(spans - LONGEST_GAP, 0)))
 
 
+def trial_of(t: np.ndarray, gyro: np.ndarray, accel: np.ndarray, mag: np.ndarray | None = None) -> Trial:
+    """Sorted readings, as `orientation` takes them, made ready for the checks."""
+    t = _elapsed(t)
+    return Trial(t, bridge(t, gyro).turns, _present(accel), None if mag is None else _present(mag), _frames)
+
+
+def _frames(turns: np.ndarray) -> np.ndarray:
+    return matrices(integrate(turns))
+
+
 def _estimate(
     t: np.ndarray, rates: np.ndarray, accel: np.ndarray, mag: np.ndarray | None, causal: bool
 ) -> tuple[np.ndarray, ...]:
     steps, gyro = Steps(t, causal), bridge(t, rates)
-    check_accel(t, accel)
-    check_gyro(t, gyro, accel, *([] if mag is None else [mag]))
+    trial = Trial(t, gyro.turns, accel, mag, _frames)
+    check_accel(trial)
+    check_gyro(trial, gyro.rate)
     tilt = estimate_tilt(steps, gyro, accel)
 
     bias, gain = steps.to_rows(tilt.bias), steps.to_rows(tilt.gain).reshape(-1, 3, 3)

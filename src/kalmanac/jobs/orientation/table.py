@@ -1,38 +1,27 @@
-"""Orientation for a table: finding the sensors' columns and units, and laying out the result."""
+"""Orientation for a table: reading its times and sensors, checking that they agree, and laying out the result."""
 
-import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
-from ...tables.columns import headers
+from ...tables.checks.imu import AxesError, UnitError, check_agreement
 from ...tables.columns.errors import TableError, counted, quoted
-from ...tables.columns.numerals import decimal_mark, numbers, with_decimal_point
-from ...tables.columns.times import Times, as_seconds, find_times, usual_step
-from .estimate import Orientation, coarseness, orientation
-from .tilt import GRAVITY
-from .units import UnitError
+from ...tables.columns.numerals import decimal_mark, with_decimal_point
+from ...tables.columns.times import Times, as_seconds, find_times, unbunched, usual_step
+from . import remedies
+from .estimate import Orientation, coarseness, orientation, trial_of
+from .sensors import ImuTable, Sensor
 
-# Each unit's size, and how a header's words spell it. The first is the default.
-UNITS = {
-    "gyro": {"rad/s": (1.0, r"rads?|radians?"), "deg/s": (np.pi / 180, r"degs?|degrees?|dps")},
-    "accel": {"m/s2": (1.0, r"m (s|sec)|ms|mps|mss"), "g": (GRAVITY, "g"), "mg": (GRAVITY / 1000, "mg")},
-}
-# A sensor's letter, as in `gx`, and its longer names.
-_NAMES = {
-    "gyro": ("[gw]", r"gyr(o|os|oscope)?|omega|angular ?(velocity|rate)|ang ?vel|rotation ?rate"),
-    "accel": ("a", r"acc(el|eleration|elerometer)?"),
-    "mag": ("m", r"mag(n|neto|netic|netometer)?|compass"),
-}
-_DERIVED = {"bias", "drift", "std", "cov", "covariance", "user", "free"}
+_TIME_UNITS = {1e-9: "ns", 1e-6: "us", 1e-3: "ms", 1.0: "s"}
 
 
 def orient_frame(
     frame: pl.DataFrame,
     columns: Mapping[str, str | None],
     units: Mapping[str, str | None],
+    counts: Mapping[str, float | None] | None = None,
     *,
     causal: bool = False,
     time: str | None = None,
@@ -42,40 +31,33 @@ def orient_frame(
 ) -> tuple[pl.DataFrame, list[str]]:
     """The result, with a row for each of the table's, and a summary.
 
-    `columns` has a key for each sensor to use, with its three names as "X,Y,Z" or None to look for them.
+    `columns` has a key for each sensor to use, with its three names as "X,Y,-Z" or None to look for them.
     """
     if frame.is_empty():
         raise TableError("the table has no rows")
     decimal = decimal or decimal_mark(frame)
-    names = {sensor: found for sensor, given in columns.items() if (found := _axes(sensor, given, frame.columns))}
-    used = [name for found in names.values() for name in found]
+    log = ImuTable(frame, decimal)
+    sensors = {
+        kind: sensor
+        for kind, given in columns.items()
+        if (sensor := log.sensor(kind, given, units.get(kind), (counts or {}).get(kind)))
+    }
+    used = [name for sensor in sensors.values() for name in sensor.columns]
     if repeated := [name for name in used if used.count(name) > 1]:
         raise TableError(f"column {quoted(repeated[0])} is named for two axes; each needs its own")
-    times = _seconds(find_times(frame, time, time_format, interval, decimal))
+    times = _seconds(unbunched(_times(log, time, time_format, interval)))
     rows = times.order()
+    if "mag" in sensors and not np.nan_to_num(sensors["mag"].readings[rows].sum(axis=1)).any():
+        del sensors["mag"]
+    estimate = _checked(times.values[rows], rows, sensors, causal)
 
-    chosen = {sensor: _unit(sensor, units[sensor], names[sensor]) for sensor in UNITS}
-    sizes = {"mag": 1.0} | {sensor: UNITS[sensor][unit][0] for sensor, unit in chosen.items()}
-    readings = {
-        sensor: np.column_stack([numbers(frame[name], decimal)[rows] for name in found]) * sizes[sensor]
-        for sensor, found in names.items()
-    }
-    if "mag" in readings and not np.nan_to_num(readings["mag"].sum(axis=1)).any():
-        del readings["mag"], names["mag"]
-    try:
-        estimate = orientation(times.values[rows], **readings, causal=causal)
-    except UnitError as error:
-        raise _reworded(error, chosen[error.sensor]) from None
-
-    summary = [f"Read {counted(frame.height, 'row')}, with {times.description}."]
-    for sensor, found in names.items():
-        unit = f" in {chosen[sensor]}" if sensor in chosen else ""
-        summary.append(f"Took {sensor} from {quoted(*found)}{unit}.")
-    if "mag" not in names:
+    summary = [*log.standard.notes, f"Read {counted(frame.height, 'row')}, with {times.description}."]
+    summary += [f"Took {kind} from {sensor}." for kind, sensor in sensors.items()]
+    if "mag" not in sensors:
         summary.append("With no magnetometer, yaw starts at zero and may drift.")
     if len(rows) < frame.height:
         summary.append(f"Left {counted(frame.height - len(rows), 'row')} with no time empty.")
-    results = _results(estimate, sizes["gyro"])
+    results = _results(estimate, sensors["gyro"].size)
     tilt, yaw = (np.median(results[name]) for name in ("tilt_std", "yaw_std"))
     summary.append(
         f"At rest in {estimate.rest.mean():.0%} of rows. Median tilt_std {tilt:.2g}, yaw_std {yaw:.3g} degrees."
@@ -86,36 +68,29 @@ def orient_frame(
     return table.insert_column(0, with_decimal_point(times.label, decimal).alias("time")), summary
 
 
-def _axes(sensor: str, given: str | None, names: Collection[str]) -> list[str]:
-    """A sensor's x, y and z columns. Only a magnetometer may have none."""
-    if given is not None:
-        if len(parts := given.split(",")) != 3:
-            raise TableError(f"{{option}} is three column names, as X,Y,Z, not {quoted(given)}", option=sensor)
-        return [headers.find(part, names, sensor) for part in parts]
-    letter, word = _NAMES[sensor]
-    texts = {name: " ".join(headers.words(name)) for name in names if not _DERIVED & set(headers.words(name))}
-    axes = []
-    for axis in "xyz":
-        pattern = rf"\b({word})( .*)? ?{axis}\b|\b{axis} ?({word})\b|^(imu )?{letter} ?{axis}\b"
-        axes.append([name for name, text in texts.items() if re.search(pattern, text)])
-    found = [name for matches in axes for name in matches]
-    if all(len(matches) == 1 for matches in axes) or (sensor == "mag" and not found):
-        return found
-    cause = f"{quoted(*found)} are not one x, one y and one z" if found else f"none of {quoted(*names)} looks like one"
-    raise TableError(f"cannot tell the {sensor} columns: {cause}; name them with {{option}} X,Y,Z", option=sensor)
+def _checked(t: np.ndarray, rows: np.ndarray, sensors: Mapping[str, Sensor], causal: bool) -> Orientation:
+    """The estimate, unless the sensors contradict physics or each other."""
+    readings = {kind: sensor.readings[rows] for kind, sensor in sensors.items()}
+    try:
+        estimate = orientation(t, **readings, causal=causal)
+        check_agreement(trial_of(t, **readings))
+    except UnitError as error:
+        raise remedies.for_unit(error, sensors[error.sensor], trial_of(t, **readings)) from None
+    except AxesError as error:
+        raise remedies.for_axes(error, sensors[error.sensor]) from None
+    return estimate
 
 
-def _unit(sensor: str, given: str | None, names: list[str]) -> str:
-    """The unit that was given, else the one in the headers, else the default."""
-    texts = [" ".join(headers.words(name.replace("°", " deg "))) for name in names]
-    written = [
-        unit
-        for unit, (_, pattern) in UNITS[sensor].items()
-        if any(re.search(rf"\b({pattern})\b", text) for text in texts)
-    ]
-    if len(written) > 1 and not given:
-        raise TableError(f"{quoted(*names)} name different units; give one with {{option}}", option=f"{sensor}_unit")
-    return given or [*written, *UNITS[sensor]][0]
+def _times(log: ImuTable, name: str | None, form: str | None, interval: float | None) -> Times:
+    """From the options, else from the dialect's clock if the device kept it running, else from the headers."""
+    terms = log.terms.get("time")
+    if not terms or (name, form, interval) != (None, None, None) or log.standard.frame["time"].n_unique() < 2:
+        return find_times(log.frame, name, form, interval, log.decimal)
+    sources = tuple(term.header for term in terms)
+    if len(terms) == 1 and terms[0].scale in _TIME_UNITS:
+        return find_times(log.frame, sources[0], _TIME_UNITS[terms[0].scale], None, log.decimal)
+    made = log.standard.frame
+    return replace(find_times(made, "time", "s" if made["time"].dtype.is_float() else None, None, "."), columns=sources)
 
 
 def _seconds(times: Times) -> Times:
@@ -129,13 +104,6 @@ def _seconds(times: Times) -> Times:
     if not times.in_seconds and usual_step(t) > 2e-5:  # unlike a GPS, an IMU may log several times in a millisecond
         return replace(times, meaning="taken as seconds")
     return as_seconds(times)
-
-
-def _reworded(error: UnitError, unit: str) -> TableError:
-    known = UNITS[error.sensor]
-    likely = [name for name, (size, _) in known.items() if 0.5 < size / (known[unit][0] * error.factor) < 2]
-    remedy = f"if it is in {likely[0]}, give {{option}} {likely[0]}" if likely else "convert it to a unit of {option}"
-    return TableError(f"{error.sensor} cannot be in {unit}: {error.evidence}; {remedy}", option=f"{error.sensor}_unit")
 
 
 def _results(found: Orientation, gyro_unit: float) -> dict[str, np.ndarray]:

@@ -13,6 +13,7 @@ from ...model.gaussian import Gaussian
 from ...model.model import Model
 from ...model.rotation import Rotation
 from ...model.student import StudentT
+from ...tables.checks.imu import GRAVITY
 from .strapdown import (
     STEP,
     Gyro,
@@ -26,7 +27,6 @@ from .strapdown import (
     trailing_mean,
 )
 
-GRAVITY = 9.80665
 
 # A consumer MEMS sensor.
 GYRO_NOISE = 2e-4  # rad/√s

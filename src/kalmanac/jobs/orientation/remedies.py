@@ -1,0 +1,41 @@
+"""What the checks found, in terms of the table's columns and of the options that would put it right."""
+
+import shlex
+
+import numpy as np
+
+from ...tables.checks.imu import AxesError, Trial, UnitError, gyro_factor
+from ...tables.columns.errors import TableError
+from .sensors import COUNTED, UNITS, Sensor
+
+
+def for_unit(error: UnitError, sensor: Sensor, trial: Trial) -> TableError:
+    """Names the unit that fits or, failing that, the scale of raw counts."""
+    kind, cause = error.sensor, f"{error.sensor} cannot be in {sensor.unit}: {error.evidence}"
+    size = sensor.size * ((kind == "gyro" and gyro_factor(trial)) or error.factor)
+    for name, (each, _) in UNITS[kind].items():
+        if 0.7 < each / size < 1.4:
+            return TableError(f"{cause}; if it is in {name}, give {{option}} {name}", option=f"{kind}_unit")
+    counts = UNITS[kind][COUNTED[kind]][0] / size
+    if kind == "accel" and abs(np.log2(counts) - (bits := round(np.log2(counts)))) < 0.1:
+        counts = 2.0**bits
+    shown = f"{counts:.0f}" if counts >= 100 else f"{counts:.3g}"
+    remedy = f"if it is in raw counts, give {{option}} {shown}, or the data sheet's counts in 1 {COUNTED[kind]}"
+    return TableError(f"{cause}; {remedy}", option=f"{kind}_counts")
+
+
+def for_axes(error: AxesError, sensor: Sensor) -> TableError:
+    """Names the columns, with their signs, under which the sensors agree."""
+    if error.sensor == "gyro":
+        cause = "the gyro's turns disagree with gravity, as if it were on other axes than the accelerometer"
+        unknown = "check its unit and the time's, and name its columns with their signs, as in {option}=Y,X,-Z"
+    else:
+        cause = "the magnetic field does not turn with the gyro, as if the magnetometer were on other axes"
+        unknown = "leave it out with --no-mag, or name its columns with their signs, as in {option}=Y,X,-Z"
+    if error.mending is None:
+        return TableError(f"{cause}; {unknown}", option=error.sensor)
+    remedy = "give {option}=" + shlex.quote(sensor.spelled(error.mending))
+    if error.sensor == "mag":
+        south = shlex.quote(sensor.spelled(-error.mending))
+        remedy += f" if the log is from north of the magnetic equator, and {{option}}={south} if from south of it"
+    return TableError(f"{cause}; {remedy}", option=error.sensor)

@@ -1,0 +1,180 @@
+"""An IMU's sensors in a table: their columns, signs and units, from the options, the dialect or the headers."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from ...tables.checks.imu import DEGREE, GRAVITY
+from ...tables.columns import headers
+from ...tables.columns.errors import TableError, quoted
+from ...tables.columns.numerals import numbers
+from ...tables.dialects.dialect import Term
+from ...tables.dialects.imu import IMU
+from ...tables.dialects.standard import standardize
+
+# Each unit's size, and how a header's words spell it. The first is the default.
+UNITS = {
+    "gyro": {"rad/s": (1.0, r"rads?|radians?"), "deg/s": (DEGREE, r"degs?|degrees?|dps")},
+    "accel": {"m/s2": (1.0, r"m (s|sec)|ms|mps|mss"), "g": (GRAVITY, "g"), "mg": (GRAVITY / 1000, "mg")},
+}
+COUNTED = {"gyro": "deg/s", "accel": "g"}  # the units for which data sheets give the counts
+# A sensor's letter, as in `gx`, and its longer names.
+_NAMES = {
+    "gyro": ("[gw]", r"gyr(o|os|oscope)?|omega|angular ?(velocity|rate)|ang ?vel|rotation ?rate"),
+    "accel": ("a", r"acc(el|eleration|elerometer)?"),
+    "mag": ("m", r"mag(n|neto|netic|netometer)?|compass"),
+    "gravity": ("grav", r"grav(ity)?"),
+}
+_DERIVED = {"bias", "drift", "std", "cov", "covariance"}
+_WITHOUT_GRAVITY = {"user", "free", "linear"}
+
+
+@dataclass(frozen=True)
+class Sensor:
+    """A sensor's readings (T, 3) in SI units, and where they came from."""
+
+    readings: np.ndarray
+    columns: list[str]
+    signs: np.ndarray
+    unit: str = ""
+    size: float = 1.0  # of that unit
+    gravity: tuple[str, ...] = ()  # the columns that were added to it
+
+    def spelled(self, axes: np.ndarray) -> str:
+        """The value of the sensor's option that would reorder and reverse its axes as this matrix does."""
+        picks = [(abs(row).argmax(), row @ self.signs) for row in axes]
+        return ",".join(("-" if sign < 0 else "") + self.columns[k] for k, sign in picks)
+
+    def __str__(self) -> str:
+        names = [("-" if sign < 0 else "") + name for name, sign in zip(self.columns, self.signs, strict=True)]
+        unit = f" in {self.unit}" if self.unit else ""
+        return quoted(*names) + unit + (f", with gravity from {quoted(*self.gravity)}" if self.gravity else "")
+
+
+class ImuTable:
+    """A table, and what its dialect says of it."""
+
+    def __init__(self, frame: pl.DataFrame, decimal: str) -> None:
+        self.frame, self.decimal = frame, decimal
+        own = {tuple(headers.words(name)): name for name in frame.columns}
+
+        def find(header: str) -> str | None:
+            return own.get(tuple(headers.words(header)))
+
+        # Only the IMU's columns are standardized: the fixes in the same table keep a slower time of their own.
+        self.terms: dict[str, list[Term]] = {}
+        names: set[str | None] = set()
+        for dialect in (each for each in IMU if all(map(find, each.known_by))):
+            names.update(map(find, dialect.known_by))
+            for name, terms in dialect.columns.items():
+                if all(find(term.header) for term in terms):
+                    self.terms.setdefault(name, [term._replace(header=str(find(term.header))) for term in terms])
+                    names.update(find(term.header) for term in terms)
+        self.standard = standardize(frame.select(x for x in frame if x.name in names), decimal)
+
+    def sensor(self, kind: str, given: str | None, unit: str | None, counts: float | None) -> Sensor | None:
+        """Options that contradict the dialect replace it for that sensor. Only a magnetometer may be missing."""
+        known = self._known(kind)
+        if known and given is None and counts is None and unit in (None, known.unit):
+            return known
+        if given is not None:
+            columns, signs = _given(kind, given, self.frame.columns)
+        elif columns := known.columns if known else _found(kind, self.frame.columns):
+            signs = np.ones(3)
+        else:
+            return None
+        if known and set(columns) == set(known.columns) and counts is None:
+            unit = unit or known.unit
+        values = self._values(columns) * signs
+        if kind not in UNITS:
+            return Sensor(values, columns, signs)
+        stated = _unit(kind, unit, counts, columns)
+        name, size = stated or (next(iter(UNITS[kind])), 1.0)
+        found = Sensor(values * size, columns, signs, name, size)
+        return self._with_gravity(found, stated is not None) if kind == "accel" else found
+
+    def _known(self, kind: str) -> Sensor | None:
+        names = [kind[0] + axis for axis in "xyz"]
+        if not set(names) <= set(self.terms):
+            return None
+        terms = [self.terms[name] for name in names]
+        size = abs(terms[0][0].scale)
+        return Sensor(
+            self.standard.frame.select(names).to_numpy(),
+            [first.header for first, *_ in terms],
+            np.sign([first.scale for first, *_ in terms]),
+            next((name for name, (each, _) in UNITS.get(kind, {}).items() if each == size), ""),
+            size,
+            tuple(term.header for _, *others in terms for term in others),
+        )
+
+    def _values(self, columns: list[str]) -> np.ndarray:
+        return np.column_stack([numbers(self.frame[name], self.decimal) for name in columns])
+
+    def _with_gravity(self, accel: Sensor, has_unit: bool) -> Sensor:
+        """Adds the table's gravity, if it has some and the acceleration has none along it."""
+        matches = _matches("gravity", self.frame.columns)
+        own = [next((k for k, x in enumerate("xyz") if _is_axis("accel", x, name)), None) for name in accel.columns]
+        if any(len(each) != 1 for each in matches):
+            return accel
+        columns = [matches[place if axis is None else axis][0] for place, axis in enumerate(own)]
+        gravity = self._values(columns) * accel.signs
+        sizes = np.linalg.norm(gravity, axis=1)
+        both = (sizes > 0) & ~np.isnan(accel.readings).any(axis=1)
+        if not both.any():
+            return accel
+        one_g = float(np.median(sizes[both]))
+        if abs(np.sum(accel.readings * gravity, axis=1)[both].mean()) > 0.05 * GRAVITY * one_g:
+            return accel
+        if not has_unit and abs(one_g - 1) < 0.1:
+            accel = replace(accel, readings=accel.readings * GRAVITY, unit="g", size=GRAVITY)
+        return replace(accel, readings=accel.readings + gravity * GRAVITY / one_g, gravity=tuple(columns))
+
+
+def _given(kind: str, given: str, names: Collection[str]) -> tuple[list[str], np.ndarray]:
+    if len(parts := [part.strip() for part in given.split(",")]) != 3:
+        raise TableError(f"{{option}} is three column names, as X,Y,Z, not {quoted(given)}", option=kind)
+    signs = [-1.0 if part.startswith("-") and part not in names else 1.0 for part in parts]
+    bare = [part[1:] if sign < 0 else part for part, sign in zip(parts, signs, strict=True)]
+    return [headers.find(part, names, kind) for part in bare], np.array(signs)
+
+
+def _is_axis(kind: str, axis: str, name: str) -> bool:
+    letter, word = _NAMES[kind]
+    pattern = rf"\b({word})( .*)? ?{axis}\b|\b{axis} ?({word})\b|^(imu )?{letter} ?{axis}\b"
+    return not _DERIVED & set(words := headers.words(name)) and bool(re.search(pattern, " ".join(words)))
+
+
+def _matches(kind: str, names: Collection[str]) -> list[list[str]]:
+    return [[name for name in names if _is_axis(kind, axis, name)] for axis in "xyz"]
+
+
+def _found(kind: str, names: Collection[str]) -> list[str]:
+    """The x, y and z columns whose names say that they are this sensor's. A raw reading goes before a derived one."""
+    axes = _matches(kind, names)
+    if kind == "accel":
+        axes = [[x for x in each if not _WITHOUT_GRAVITY & set(headers.words(x))] or each for each in axes]
+    found = [name for matches in axes for name in matches]
+    if all(len(matches) == 1 for matches in axes) or (kind == "mag" and not found):
+        return found
+    cause = f"{quoted(*found)} are not one x, one y and one z" if found else f"none of {quoted(*names)} looks like one"
+    raise TableError(f"cannot tell the {kind} columns: {cause}; name them with {{option}} X,Y,Z", option=kind)
+
+
+def _unit(kind: str, given: str | None, counts: float | None, names: list[str]) -> tuple[str, float] | None:
+    """The name and size of the unit that was given, else of the one in the headers."""
+    units: Mapping[str, tuple[float, str]] = UNITS[kind]
+    if counts is not None:
+        if given or not 0 < counts < np.inf:
+            cause = f"{{option}} is the positive number of counts in 1 {COUNTED[kind]}, in place of a unit"
+            raise TableError(cause, option=f"{kind}_counts")
+        return f"counts of 1/{counts:g} {COUNTED[kind]}", units[COUNTED[kind]][0] / counts
+    texts = [" ".join(headers.words(name.replace("°", " deg "))) for name in names]
+    written = [unit for unit, (_, pattern) in units.items() if any(re.search(rf"\b({pattern})\b", x) for x in texts)]
+    if len(written) > 1 and not given:
+        raise TableError(f"{quoted(*names)} name different units; give one with {{option}}", option=f"{kind}_unit")
+    unit = given or next(iter(written), None)
+    return None if unit is None else (unit, units[unit][0])
