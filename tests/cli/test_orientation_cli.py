@@ -167,7 +167,8 @@ def test_each_device_gives_the_same_orientation(orient, frame, arguments, said):
     ],
 )
 def test_the_advice_leads_to_the_right_answer(orient, frame):
-    assert (done := orient(frame)).exit_code == 1 and not Path("out.csv").exists()
+    done = orient(frame)
+    assert done.exit_code == 1 and not Path("out.csv").exists()
     advice = []
     while done.exit_code and len(advice) < 4:
         advice += shlex.split(re.search(r"give (--[a-z-]+(=\S+| [^ ,\n]+))", done.stderr)[1])

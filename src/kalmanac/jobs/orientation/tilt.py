@@ -27,7 +27,6 @@ from .strapdown import (
     trailing_mean,
 )
 
-
 # A consumer MEMS sensor.
 GYRO_NOISE = 2e-4  # rad/√s
 TURN_NOISE = 4e-4  # rad/√s for each rad/s: what a constant gain leaves unexplained

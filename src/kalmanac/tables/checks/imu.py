@@ -120,7 +120,7 @@ def check_accel(trial: Trial) -> None:
     """An accelerometer feels about 1 g for much of any recording, and from one side."""
     if not len(trial.accel_sizes):
         return
-    low, usual = np.quantile(trial.accel_sizes, [0.1, 0.5])
+    low, usual, high = np.quantile(trial.accel_sizes, [0.1, 0.5, 0.9])
     evidence = f"its usual reading would be {usual:.3g} g, where gravity alone gives 1 g"
     if low > 30:
         raise UnitError("accel", evidence, 1 / usual)
@@ -128,7 +128,7 @@ def check_accel(trial: Trial) -> None:
         raise UnitError("accel", evidence, 1 / GRAVITY)
     if usual <= 0.05 and trial.duration > LONGEST_FALL:
         cause = evidence
-    elif usual > 0.02 and trial.duration > _LONG / 2 and _averages_away(trial):
+    elif high > 0.03 and trial.duration > _LONG / 2 and _averages_away(trial):  # a free fall is quieter
         cause = "it averages to nothing"
     elif 0.05 < usual < 0.4:
         raise UnitError("accel", evidence, GRAVITY)
@@ -160,7 +160,7 @@ def check_gyro(trial: Trial, rates: np.ndarray) -> None:
         for factor, verdict in ((DEGREE, "more"), (1 / DEGREE, "less")):
             if any(_explains(trial, x, trial.frames(factor)) for x in witnesses):
                 raise UnitError("gyro", f"it would turn 57 times {verdict} than the other sensors show", factor)
-    if _falling(trial, trial.stated) > 0.25 and _falling(trial, trial.frames(DEGREE)) == 0:
+    if _rolls_over(trial, 0.2) and _falling(trial, trial.frames(DEGREE)) == 0:
         raise UnitError("gyro", "it would roll over while gravity stays on one side", DEGREE)
 
 
@@ -175,6 +175,11 @@ def _explains(trial: Trial, direction: _Direction, frames: np.ndarray) -> bool:
     return direction.wander(frames) < min(direction.unturned, direction.wander(trial.stated)) / 3
 
 
+def _rolls_over(trial: Trial, share: float) -> bool:
+    """Whether the gyro turns a steady force about so much that the body would fall for this share of the time."""
+    return _falling(trial, trial.stated) > share and trial.accel.wander(trial.stated) > 10 * trial.accel.unturned
+
+
 def _falling(trial: Trial, frames: np.ndarray) -> float:
     """The share of the time in which the force, turned so, would not hold the body up although it is strong enough.
 
@@ -183,7 +188,7 @@ def _falling(trial: Trial, frames: np.ndarray) -> float:
     if len(trial.accel.t) <= 10:
         return 0.0
     enough = min(float(np.quantile(_sizes(trial.accel.body), 0.25)), GRAVITY)
-    return float(np.mean(trial.accel.lasting(frames) < 0.8 * enough)) if enough > GRAVITY / 2 else 0.0
+    return float(np.mean(trial.accel.lasting(frames) < 0.85 * enough)) if enough > GRAVITY / 2 else 0.0
 
 
 def gyro_factor(trial: Trial) -> float | None:
@@ -207,7 +212,7 @@ def check_agreement(trial: Trial) -> None:
             raise AxesError("gyro", _clear_best(wanders))
     if _dissenting(trial) and (factor := gyro_factor(trial)):
         raise UnitError("gyro", f"it would turn {1 / factor:.3g} times as fast as the other sensors show", factor)
-    if _falling(trial, trial.stated) > 0.75 and accel.wander(trial.stated) > accel.unturned:
+    if _rolls_over(trial, 0.75):
         raise AxesError("gyro", None)
     if trial.mag.telling:
         _check_mag(trial)
