@@ -110,10 +110,10 @@ class _Direction:
         spun_away = np.maximum(_sizes(self.body) ** 2 - _sizes(world) ** 2, 0)  # a mean of nothing is not still
         return float(np.sum(self.changes(world) ** 2) + spun_away.sum())
 
-    def lasting(self, frames: np.ndarray | None) -> np.ndarray:
-        """The size of its mean over each long window, under these rotations or none."""
+    def lasting(self, frames: np.ndarray) -> np.ndarray:
+        """The size of its mean over each long window, under these rotations."""
         windows = np.arange(count := max(int(self.t[-1] // _LONG), 1)) * len(self.t) // count
-        return _sizes(_means(self.body if frames is None else self.turned(frames), windows))
+        return _sizes(_means(self.turned(frames), windows))
 
 
 def check_accel(trial: Trial) -> None:
@@ -138,15 +138,15 @@ def check_accel(trial: Trial) -> None:
 
 
 def _averages_away(trial: Trial) -> bool:
+    """Whether the force comes and goes, and leaves nothing in the world, in whichever unit the gyro is."""
     accel = trial.accel
-    if len(accel.t) <= 10:
+    sizes = _sizes(accel.body)
+    if len(sizes) <= 10 or np.quantile(sizes, 0.1) > 0.7 * np.median(sizes):
         return False
-
-    def vanishes(frames: np.ndarray | None) -> bool:
-        means = accel.lasting(frames)
-        return bool(means.max() < 0.3 * GRAVITY and means.mean() < 0.3 * _sizes(accel.body).mean())
-
-    return vanishes(None) and vanishes(trial.stated) and vanishes(trial.frames(DEGREE))
+    means = accel.lasting(trial.stated)
+    if means.max() > 0.3 * GRAVITY or means.mean() > 0.4 * sizes.mean():
+        return False
+    return bool(accel.lasting(trial.frames(DEGREE)).mean() < 0.7 * sizes.mean())
 
 
 def check_gyro(trial: Trial, rates: np.ndarray) -> None:
@@ -230,6 +230,9 @@ def _check_mag(trial: Trial) -> None:
         return
     if (axes := _clear_best(wanders)) is None or len(trial.accel.t) <= 10:
         raise AxesError("mag", None)
+    inverse = axes.T * np.sign(np.linalg.det(axes))
+    if trial.accel.wander(trial.frames_on(inverse)) < 0.8 * trial.accel.wander(trial.stated):
+        raise AxesError("gyro", inverse)  # the accelerometer sides with the magnetometer
     ups = trial.accel.turned(trial.stated)
     up = np.column_stack([np.interp(mag.t, trial.accel.t, column) for column in ups.T])
     up -= mag.changes(up)

@@ -1,0 +1,61 @@
+"""Honest logs that look odd must pass the check of an IMU's sensors."""
+
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+from kalmanac.jobs.orientation.estimate import trial_of
+from kalmanac.tables.checks.imu import AxesError, check_accel, check_agreement, check_gyro
+
+T = np.arange(0, 60, 0.02)
+UP, FIELD = np.array([0, 0, 9.81]), np.array([0, 20, -42])
+STILL = np.zeros((len(T), 3))
+
+
+def moving(yaw=0, pitch=0, roll=0, force=UP):
+    """Readings, with noise and a gyro's bias, of a body with these angles and this specific force in the world."""
+    rng = np.random.default_rng(0)
+    pose = Rotation.from_euler("ZYX", np.column_stack([0 * T + angle for angle in (yaw, pitch, roll)]))
+    gyro = np.vstack([np.zeros(3), (pose[:-1].inv() * pose[1:]).as_rotvec() / 0.02]) + np.array([0.02, -0.03, 0.01])
+    vectors = (gyro, pose.inv().apply(STILL + force), pose.inv().apply(FIELD))
+    return [x + rng.normal(0, noise, x.shape) for x, noise in zip(vectors, (0.003, 0.05, 0.4), strict=True)]
+
+
+def thrust(yaw, roll):
+    """A craft that holds its height, and whose force is always along its own z."""
+    along = Rotation.from_euler("ZX", np.column_stack([0 * T + yaw, roll])).apply([0, 0, 1])
+    return moving(yaw, 0, roll, 9.81 * along / along[:, 2:])
+
+
+BANK = np.clip(np.minimum(T - 10, 50 - T) / 3, 0, 1)
+LOGS = {
+    "resting": moving(),
+    "upside down": moving(0.3 * np.sin(T), 0.2 * np.sin(0.7 * T), np.pi),
+    "ship": moving(0.01 * T, 0.1 * np.sin(0.9 * T), 0.3 * np.sin(0.6 * T), UP + np.outer(np.sin(0.8 * T), [0, 1, 2])),
+    "plane": thrust(-np.cumsum(9.81 * np.tan(BANK) / 40) * 0.02, BANK),
+    "drone": thrust(0.2 * T, 0.7 * np.sin(3 * T)),
+    "turntable": moving(8 * T),
+    "free fall": moving(T, 0, 0.5 * T, np.outer(abs(T - 30) > 11, UP)),
+}
+
+
+def check(gyro, accel, mag):
+    trial = trial_of(T, gyro, accel, mag)
+    check_accel(trial)
+    check_gyro(trial, gyro)
+    check_agreement(trial)
+
+
+@pytest.mark.parametrize("name", LOGS)
+@pytest.mark.parametrize("offset", [None, 0, 150])
+def test_an_honest_log_passes(name, offset):
+    gyro, accel, mag = LOGS[name]
+    assert check(gyro, accel, None if offset is None else mag + offset) is None
+
+
+def test_a_magnetometers_axes_are_found_in_spite_of_its_offset():
+    gyro, accel, mag = moving(np.sin(T), 0.6 * np.sin(1.3 * T), np.sin(0.7 * T))
+    axes = np.array([[0, 1, 0], [0, 0, -1], [1, 0, 0]])
+    with pytest.raises(AxesError) as caught:
+        check(gyro, accel, mag @ axes + 150)
+    assert caught.value.sensor == "mag" and (caught.value.mending == axes).all()
