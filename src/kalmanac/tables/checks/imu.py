@@ -146,7 +146,7 @@ def _averages_away(trial: Trial) -> bool:
     means = accel.lasting(trial.stated)
     if means.max() > 0.3 * GRAVITY or means.mean() > 0.4 * sizes.mean():
         return False
-    return bool(accel.lasting(trial.frames(DEGREE)).mean() < 0.7 * sizes.mean())
+    return bool(accel.lasting(trial.frames(DEGREE)).mean() < 0.7 * min(sizes.mean(), GRAVITY))
 
 
 def check_gyro(trial: Trial, rates: np.ndarray) -> None:
@@ -231,7 +231,10 @@ def _check_mag(trial: Trial) -> None:
     if (axes := _clear_best(wanders)) is None or len(trial.accel.t) <= 10:
         raise AxesError("mag", None)
     inverse = axes.T * np.sign(np.linalg.det(axes))
-    if trial.accel.wander(trial.frames_on(inverse)) < 0.8 * trial.accel.wander(trial.stated):
+    stated, mended = (
+        abs(trial.accel.lasting(x) / GRAVITY - 1).mean() for x in (trial.stated, trial.frames_on(inverse))
+    )
+    if stated > 2 * mended + 0.01:
         raise AxesError("gyro", inverse)  # the accelerometer sides with the magnetometer
     ups = trial.accel.turned(trial.stated)
     up = np.column_stack([np.interp(mag.t, trial.accel.t, column) for column in ups.T])
