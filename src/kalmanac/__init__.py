@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from .methods.ensemble import Ensemble, Localization
     from .methods.grid import Grid
     from .methods.particles.method import Particles
+    from .tables.read import read
 
 # These load when first used, so that a program pays only for what it calls.
 _LAZY = {
@@ -46,6 +47,7 @@ _LAZY = {
     "Localization": "methods.ensemble",
     "Particles": "methods.particles.method",
     "orientation": "jobs.orientation",
+    "read": "tables.read",
     "smooth_table": "jobs.table",
     "Tracker": "jobs.tracking",
     "Tracks": "jobs.tracking",
@@ -100,6 +102,7 @@ __all__ = [
     "filter",
     "fit",
     "orientation",
+    "read",
     "simulate",
     "smooth",
     "smooth_table",

@@ -19,9 +19,9 @@ def named_inputs(inputs: Any, wanted: Collection[str]) -> dict[str, Any]:
     """Inputs by name. A table gives those of its columns that are wanted."""
     if inputs is None or isinstance(inputs, Mapping):
         return dict(inputs or {})
-    if not (hasattr(inputs, "iloc") and inputs.ndim == 2):
+    if not (hasattr(inputs, "get_columns") or (hasattr(inputs, "iloc") and inputs.ndim == 2)):
         raise DataError('inputs must be a dict by name, such as {"u": array}, or a table with those columns')
-    if not (found := {name: inputs[name] for name in inputs if name in wanted}):
+    if not (found := {name: inputs[name] for name in inputs.columns if name in wanted}):
         raise DataError(f"inputs has no column that a function asks for (they ask for {sorted(wanted) or 'none'})")
     return found
 

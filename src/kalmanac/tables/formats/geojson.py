@@ -6,6 +6,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import polars as pl
 
+from ..columns.numerals import holds_numbers, numbers
 from .columns import flat, iso, typed
 from .places import positions, tracks
 from .source import Result
@@ -13,7 +14,7 @@ from .source import Result
 
 def write_geojson(result: Result, file: BinaryIO) -> None:
     """One feature on each line of the file. A row with no position has no geometry."""
-    places = positions(result)
+    places = positions(result).with_columns(ele=_heights(result))
     properties = pl.DataFrame([flat(column) for column in typed(result).drop("lat", "lon")])
     if result.moments is not None:
         properties = properties.with_columns(time=iso(result.moments))
@@ -29,6 +30,19 @@ def write_geojson(result: Result, file: BinaryIO) -> None:
     for k, part in enumerate(features.iter_slices(100_000)):
         file.write(b",\n" * (k > 0) + _inert(part.write_ndjson().rstrip().replace("\n", ",\n")))
     file.write(b"\n]}\n")
+
+
+def _heights(result: Result) -> pl.Series:
+    """Heights above the ellipsoid, which are all that a position may hold. Any other stays among the properties."""
+    heights = np.full(result.frame.height, np.nan)
+    if "height" in result.frame.columns and holds_numbers(result.frame["height"]):
+        heights = numbers(result.frame["height"])
+    elif result.elevation and result.source is not None and result.source.geoid is not None:
+        geoid = result.source.geoid.replace(0.0, None)  # a receiver with no model of the geoid writes zero
+        if result.source_rows is not None:
+            geoid = geoid.gather(pl.Series(result.source_rows).replace(-1, None))
+        heights = numbers(result.frame[result.elevation]) + geoid.fill_null(strategy="forward").to_numpy()
+    return pl.Series(heights.round(3), nan_to_null=True)
 
 
 def _line(places: pl.DataFrame) -> dict[str, Any]:

@@ -25,7 +25,7 @@ class Document:
 
 def read_gpx(file: BinaryIO, path: Path) -> InputFile:
     """One row for each track point or, in a file with no track, each route point."""
-    root, skipped_lines = _parse(file, path)
+    root, skipped_lines = parse_xml(file, path, "gpx")
     kind = "track" if root.find("{*}trk/{*}trkseg/{*}trkpt") is not None else "route"
     points: list[Any] = []
     labels = []
@@ -42,6 +42,9 @@ def read_gpx(file: BinaryIO, path: Path) -> InputFile:
     lines = np.array([point.sourceline for point in points]) + skipped_lines
     if (nowhere := frame["lat"].is_null() | frame["lon"].is_null()).any():
         raise FileError(path, "this point lacks its lat or lon; correct or remove it", lines[nowhere.arg_true()[0]])
+    if "fix" in frame.columns:  # such a point repeats the last position, or holds none
+        has_fix = pl.col("fix").str.to_lowercase().ne_missing("none")
+        frame = frame.with_columns(pl.when(has_fix).then(name) for name in ("lat", "lon", "ele") if name in frame)
 
     numbers, parts, names, sizes = zip(*labels, strict=True)
     segment_of = np.repeat(np.arange(len(sizes)), sizes)
@@ -56,13 +59,14 @@ def read_gpx(file: BinaryIO, path: Path) -> InputFile:
     if others := [counted(count, noun) for noun, count in (("waypoint", waypoints), ("route", routes)) if count]:
         notes.append(f"Not smoothed: {' and '.join(others)}.")
     settled = {"time": "time", "decimal": "."} if "time" in frame.columns else {"decimal": "."}
-    return InputFile(path, frame, lines, notes, settled, tuple(tracks), Document(root, points))
+    geoid = frame["geoidheight"].cast(pl.Float64, strict=False) if "geoidheight" in frame.columns else None
+    return InputFile(path, frame, lines, notes, settled, tuple(tracks), Document(root, points), geoid)
 
 
-def _parse(file: BinaryIO, path: Path) -> tuple[Any, int]:
+def parse_xml(file: BinaryIO, path: Path, kind: str) -> tuple[Any, int]:
     """The root element, and the number of blank lines before the document, which XML forbids and servers add."""
     if file.seek(0, 2) > MAX_GPX_BYTES:
-        raise FileError(path, f"is larger than the limit of {MAX_GPX_BYTES / 1e6:g} MB for GPX; split it")
+        raise FileError(path, f"is larger than the limit of {MAX_GPX_BYTES / 1e6:g} MB for XML; split it")
     file.seek(0)
     text = file.read()
     body = text.lstrip()
@@ -79,7 +83,7 @@ def _parse(file: BinaryIO, path: Path) -> tuple[Any, int]:
     doctype = root.getroottree().docinfo.internalDTD
     if doctype is not None and doctype.entities():
         raise FileError(path, "declares XML entities, which are not expanded; remove its DOCTYPE")
-    if local_name(root.tag) != "gpx":
+    if local_name(root.tag) != kind:
         raise FileError(path, f"is XML of the kind {quoted(local_name(root.tag))}, not GPX; export the track as GPX")
     return root, skipped_lines
 

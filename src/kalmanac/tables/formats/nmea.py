@@ -24,6 +24,7 @@ _FIELDS = {
     "ZDA": "timestamp day month year",
     "GST": "timestamp std_dev_latitude std_dev_longitude",
 }
+_OPTIONAL = {"GGA": "geo_sep"}
 _DAY = 86_400 * 10**6  # times are whole microseconds, so that equal ones stay equal
 _KNOT = 1852 / 3600
 
@@ -62,9 +63,11 @@ def read_nmea(file: BinaryIO, path: Path, encoding: str) -> InputFile:
     require_size(path, fixes.height)
     moments = fixes["time"].cast(pl.Datetime("us", "UTC"))
     fixes = fixes.with_columns(iso(moments) if sound["date"].count() else moments.dt.to_string("%H:%M:%S%.f"))
-    frame = pl.DataFrame([column for column in fixes.drop("fix", "line") if column.count()])
+    frame = pl.DataFrame([column for column in fixes.drop("fix", "line", "geoid") if column.count()])
     notes = [f"Skipped {' and '.join(skipped)}."] if skipped else []
-    return InputFile(path, frame, fixes["line"].to_numpy(), notes, {"time": "time", "decimal": "."})
+    return InputFile(
+        path, frame, fixes["line"].to_numpy(), notes, {"time": "time", "decimal": "."}, geoid=fixes["geoid"]
+    )
 
 
 def _sentences(text: Iterable[str]) -> Iterator[tuple[int, str, bool, str | None]]:
@@ -102,6 +105,7 @@ def _decoded(batch: list[tuple[int, str, bool, str | None]]) -> pl.DataFrame:
         lat=lat,
         lon=lon,
         altitude=_number("altitude"),
+        geoid=_number("geo_sep"),
         hdop=_number("horizontal_dil"),
         accuracy=(_number("std_dev_latitude") ** 2 + _number("std_dev_longitude") ** 2).sqrt().round(3),
         satellites=_field("num_sats").cast(pl.Int64, strict=False),
@@ -113,7 +117,8 @@ def _decoded(batch: list[tuple[int, str, bool, str | None]]) -> pl.DataFrame:
 
 def _field(name: str) -> pl.Expr:
     """A field's text, in the kinds of sentence that have it."""
-    places = {kind: getattr(pynmea2, kind).name_to_idx[name] for kind in _FIELDS if name in _FIELDS[kind].split()}
+    kinds = [kind for kind, names in (*_FIELDS.items(), *_OPTIONAL.items()) if name in names.split()]
+    places = {kind: getattr(pynmea2, kind).name_to_idx[name] for kind in kinds}
     place = pl.col("kind").replace_strict(places, default=99, return_dtype=pl.Int64)
     return pl.col("fields").list.get(place, null_on_oob=True).str.strip_chars()
 

@@ -1,23 +1,47 @@
 """Opening an input, and telling its format."""
 
+import gzip
 import re
 import sys
 import tempfile
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from .delimited import read_delimited
-from .gpx import read_gpx
-from .parquet import read_parquet
 from .source import MAX_BYTES, STDIN, FileError, InputFile
+from .topics import Wanted
 
+
+class FileFormat(NamedTuple):
+    """A format is known by its first bytes or, if no format is, by a suffix. Its module is loaded when needed."""
+
+    reader: str
+    start: bytes
+    suffixes: tuple[str, ...] = ()
+    has_topics: bool = False
+
+
+_XML = rb"(\xef\xbb\xbf)?\s*"
+_BAG = rb"#ROSBAG V|\x89MCAP|SQLite format 3\x00"
+FORMATS = [
+    FileFormat("parquet.read_parquet", rb"PAR1\x15", (".parquet",)),
+    FileFormat("bag.read_bag", _BAG, has_topics=True),
+    FileFormat("ulog.read_ulog", rb"ULog\x01\x12\x35", has_topics=True),
+    FileFormat("workbook.read_workbook", rb"PK\x03\x04|\xd0\xcf\x11\xe0", has_topics=True),
+    FileFormat("activities.read_fit", rb"[\x0c\x0e].{7}\.FIT"),
+    FileFormat("activities.read_tcx", _XML + rb"(<[?!][^>]*>\s*)*<(\w+:)?TrainingCenterDatabase\b", (".tcx",)),
+    FileFormat("gpx.read_gpx", _XML + rb"<(\?xml|!--|!DOCTYPE|(\w+:)?gpx\b)", (".gpx",)),
+]
 # Loggers give text logs every extension, so only these known others are turned away.
-_NOT_READ = {".json", ".geojson", ".kml", ".kmz", ".tcx", ".fit", ".xls", ".xlsx", ".ods", ".gz", ".zip"}
+_NOT_READ = {".json", ".geojson", ".kml", ".kmz", ".zip"}
+_KNOWN = "CSV, Parquet, Excel, GPX, TCX, FIT, NMEA, ULog or a ROS bag"
 _HEAD_BYTES = 1 << 16
-_XML = re.compile(rb"(\xef\xbb\xbf)?\s*<(\?xml|!--|!DOCTYPE|(\w+:)?gpx\b)")
 _SENTENCE = re.compile(rb"\$[A-Z]{2}(GGA|RMC|GSV|GSA),")
+_CONTROL = re.compile(rb"[\x01-\x08\x0e-\x19]")
 
 
 def read_table(
@@ -27,29 +51,43 @@ def read_table(
 
     Of several tables it is the `topic`, or else the one that has the standard columns that a job `needs`.
     """
+    if path != STDIN and any(any(path.glob(name)) for name in ("metadata.yaml", "*.mcap", "*.db3")):
+        from .bag import read_bag_folder
+
+        return read_bag_folder(path, Wanted(topic, needs))
     with opened_input(path) as file:
-        return read_opened(file, path, encoding)
+        return read_opened(file, path, encoding, Wanted(topic, needs))
 
 
-def read_opened(file: BinaryIO, path: Path, encoding: str) -> InputFile:
+def read_opened(file: BinaryIO, path: Path, encoding: str, wanted: Wanted = Wanted()) -> InputFile:
     """The table in an input that is open, from its start."""
-    suffix = path.suffix.lower()
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in _NOT_READ:
-        raise FileError(path, f"{path.suffix} files are not read; save the log as CSV, Parquet, GPX or NMEA")
-    file.seek(0)
-    head = file.read(_HEAD_BYTES)
-    file.seek(0)
-    if not head:
+        raise FileError(path, f"{suffix} files are not read; save the log as {_KNOWN}")
+    if not (head := _head(file)):
         raise FileError(path, "is empty")
-    if suffix == ".parquet" or head.startswith(b"PAR1\x15"):
-        return read_parquet(file, path)
-    if suffix == ".gpx" or _XML.match(head):
-        return read_gpx(file, path)
+    matches = [each for each in FORMATS if re.match(each.start, head, re.DOTALL)]
+    known = next(iter(matches or [each for each in FORMATS if suffix in each.suffixes]), None)
+    if wanted.topic is not None and not (known and known.has_topics):
+        raise FileError(path, "holds only one table; give no topic")
+    if known:
+        module, name = known.reader.split(".")
+        read = getattr(import_module(f"{__package__}.{module}"), name)
+        return read(file, path, wanted) if known.has_topics else read(file, path)
     if suffix == ".nmea" or _is_nmea(head, suffix):
         from .nmea import read_nmea  # pynmea2 is slow to load
 
         return read_nmea(file, path, encoding)
+    if _is_binary(head, encoding):
+        raise FileError(path, f"is a binary file of no known format; export the log as {_KNOWN}")
     return read_delimited(file, path, encoding)
+
+
+def _head(file: BinaryIO) -> bytes:
+    file.seek(0)
+    head = file.read(_HEAD_BYTES)
+    file.seek(0)
+    return head
 
 
 def _is_nmea(head: bytes, suffix: str) -> bool:
@@ -59,32 +97,44 @@ def _is_nmea(head: bytes, suffix: str) -> bool:
     return len(_SENTENCE.findall(head)) > 1
 
 
+def _is_binary(head: bytes, encoding: str) -> bool:
+    """Whether control characters are too many for text. Zeros do not count: UTF-16 has them, as do cut-off logs."""
+    is_wide = len("ab".encode(encoding)) - len("a".encode(encoding)) > 1 or head.startswith((b"\xff\xfe", b"\xfe\xff"))
+    return not is_wide and 50 * len(_CONTROL.findall(head)) > len(head) - head.count(0)
+
+
 @contextmanager
 def opened_input(path: Path) -> Iterator[BinaryIO]:
-    """The input as a file that can be read twice. A failure to open or read it is a `FileError`."""
+    """The input, unpacked if it is gzip, as a file on disk. A failure to open or read it is a `FileError`."""
+    if path == STDIN and sys.stdin.isatty():
+        raise FileError(path, "is a terminal; name a file, or pipe a log in")
     try:
-        with _seekable(path) as file:
+        with ExitStack() as stack:
+            file = sys.stdin.buffer if path == STDIN else stack.enter_context(path.open("rb"))
+            if path == STDIN or not path.is_file():
+                file = stack.enter_context(_copied(file, path))
+            elif path.stat().st_size > MAX_BYTES and not re.match(_BAG, _head(file)):  # bags are never held whole
+                raise _too_large(path)
+            if _head(file).startswith(b"\x1f\x8b"):
+                file = stack.enter_context(_copied(stack.enter_context(gzip.GzipFile(fileobj=file, mode="rb")), path))
             yield file
+    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise FileError(path, f"is not a whole gzip file ({error}); copy it again") from None
     except OSError as error:
         raise FileError(path, f"cannot be read: {error.strerror}") from None
 
 
 @contextmanager
-def _seekable(path: Path) -> Iterator[BinaryIO]:
-    """The file itself, or a temporary copy of what a pipe holds."""
-    too_large = FileError(path, f"is larger than the limit of {MAX_BYTES / 1e9:g} GB; split it")
-    if path == STDIN and sys.stdin.isatty():
-        raise FileError(path, "is a terminal; name a file, or pipe a log in")
-    with nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb") as stream:
-        if path != STDIN and path.is_file():
-            if path.stat().st_size > MAX_BYTES:
-                raise too_large
-            yield stream
-            return
-        with tempfile.TemporaryFile() as copy:
-            while chunk := stream.read(1 << 20):
-                if copy.tell() + len(chunk) > MAX_BYTES:
-                    raise too_large
-                copy.write(chunk)
-            copy.seek(0)
-            yield copy
+def _copied(stream: BinaryIO | gzip.GzipFile, path: Path) -> Iterator[BinaryIO]:
+    """What a stream holds, in a file with a name, which the readers of bags need."""
+    with tempfile.TemporaryDirectory() as folder, Path(folder, "input").open("w+b") as copy:
+        while chunk := stream.read(1 << 20):
+            if copy.tell() + len(chunk) > MAX_BYTES:
+                raise _too_large(path)
+            copy.write(chunk)
+        copy.seek(0)
+        yield copy
+
+
+def _too_large(path: Path) -> FileError:
+    return FileError(path, f"is larger than the limit of {MAX_BYTES / 1e9:g} GB; split it")

@@ -37,6 +37,7 @@ class InputFile:
     settled: dict[str, Any] = field(default_factory=dict)  # the jobs' options that the format leaves in no doubt
     tracks: tuple[str, ...] = ()  # the columns that tell its tracks apart
     document: Any = None  # all of a GPX file, to write it back
+    geoid: pl.Series | None = None  # how far sea level is above the ellipsoid at each row
 
     def error(self, cause: str, row: int | None = None) -> FileError:
         """An error about this file or about one row of its table."""
