@@ -143,8 +143,7 @@ def _averages_away(trial: Trial) -> bool:
     sizes = _sizes(accel.body)
     if len(sizes) <= 10 or np.quantile(sizes, 0.1) > 0.7 * np.median(sizes):
         return False
-    means = accel.lasting(trial.stated)
-    if means.max() > 0.3 * GRAVITY or means.mean() > 0.4 * sizes.mean():
+    if accel.lasting(trial.stated).mean() > min(0.3 * GRAVITY, 0.4 * sizes.mean()):
         return False
     return bool(accel.lasting(trial.frames(DEGREE)).mean() < 0.7 * min(sizes.mean(), GRAVITY))
 
