@@ -138,6 +138,8 @@ WATCH = core_motion("rotationRate{}", "acceleration{}", "gravity{}", time=STAMPS
         (IPHONE, "", "SensorLog"),
         (IPHONE, "--accel-unit g", "SensorLog"),
         (core_motion("rotationRate.{}", "userAcceleration.{}", "gravity.{}", time=LOG.t), "", "Core Motion"),
+        (IPHONE, "--accel " + ",".join(IPHONE.columns[4:]), "'-accelerometer"),
+        (core_motion("rotationRate{}", "acceleration{}", "gravity{}", time=LOG.t), "", "Core Motion"),
         (WATCH, "", "Sensor Logger"),
         (xsens(DEG, SampleTimeFine=(LOG.t * 1e6).round(), Euler_X=0), "", "Xsens DOT"),
         (xsens(1, SampleTimeFine=(LOG.t * 1e4).round(), Roll=0), "", "Xsens MT"),

@@ -66,14 +66,15 @@ class ImuTable:
 
         # Only the IMU's columns are standardized: the fixes in the same table keep a slower time of their own.
         self.terms: dict[str, list[Term]] = {}
+        self.signs: dict[str, float] = {}
         names: set[str | None] = set()
         for dialect in (each for each in IMU if all(map(find, each.known_by))):
             names.update(map(find, dialect.known_by))
             for name, terms in dialect.columns.items():
                 if all(find(term.header) for term in terms):
                     self.terms.setdefault(name, [term._replace(header=str(find(term.header))) for term in terms])
-                    names.update(find(term.header) for term in terms)
-        self.standard = standardize(frame.select(x for x in frame if x.name in names), decimal)
+                    self.signs |= {str(find(term.header)): np.sign(term.scale) for term in terms}
+        self.standard = standardize(frame.select(x for x in frame if x.name in names | set(self.signs)), decimal)
 
     def sensor(self, kind: str, given: str | None, unit: str | None, counts: float | None) -> Sensor | None:
         """Options that contradict the dialect replace it for that sensor. Only a magnetometer may be missing."""
@@ -81,7 +82,7 @@ class ImuTable:
         if known and given is None and counts is None and unit in (None, known.unit):
             return known
         if given is not None:
-            columns, signs = _given(kind, given, self.frame.columns)
+            columns, signs = _given(kind, given, self.frame.columns, self.signs)
         elif columns := known.columns if known else _found(kind, self.frame.columns):
             signs = np.ones(3)
         else:
@@ -134,12 +135,16 @@ class ImuTable:
         return replace(accel, readings=accel.readings + gravity * GRAVITY / one_g, gravity=tuple(columns))
 
 
-def _given(kind: str, given: str, names: Collection[str]) -> tuple[list[str], np.ndarray]:
+def _given(kind: str, given: str, names: Collection[str], usual: Mapping[str, float]) -> tuple[list[str], np.ndarray]:
+    """The named columns, and their signs. One with neither a plus nor a minus has its `usual` sign."""
     if len(parts := [part.strip() for part in given.split(",")]) != 3:
         raise TableError(f"{{option}} is three column names, as X,Y,Z, not {quoted(given)}", option=kind)
-    signs = [-1.0 if part.startswith("-") and part not in names else 1.0 for part in parts]
-    bare = [part[1:] if sign < 0 else part for part, sign in zip(parts, signs, strict=True)]
-    return [headers.find(part, names, kind) for part in bare], np.array(signs)
+    columns, signs = [], []
+    for part in parts:
+        sign = None if part in names else {"+": 1.0, "-": -1.0}.get(part[:1])
+        columns.append(headers.find(part[1:] if sign else part, names, kind))
+        signs.append(sign or usual.get(columns[-1], 1.0))
+    return columns, np.array(signs)
 
 
 def _is_axis(kind: str, axis: str, name: str) -> bool:

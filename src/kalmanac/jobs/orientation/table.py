@@ -98,9 +98,8 @@ def _seconds(times: Times) -> Times:
     if cause := coarseness(t):
         if times.in_seconds or t[0] == t[-1]:
             raise TableError(f"{cause}; give the seconds between rows with {{option}}", option="interval")
-        raise TableError(
-            f"{cause}; if it is not in seconds, give its unit with {{option}}, such as ms", option="time_format"
-        )
+        remedy = "give its unit with {option}, such as ms, or the seconds between rows with --interval"
+        raise TableError(f"{cause}; if it is not in seconds, {remedy}", option="time_format")
     if not times.in_seconds and usual_step(t) > 2e-5:  # unlike a GPS, an IMU may log several times in a millisecond
         return replace(times, meaning="taken as seconds")
     return as_seconds(times)

@@ -93,8 +93,10 @@ IMU: list[Dialect] = [
         _WATCH | _vector("a", "acceleration{}", "gravity{}", scale=_APPLE_G, axes="XYZ"),
         epoch=_UNIX,
     ),
-    _core_motion("Core Motion", "rotationRate{}", "userAcceleration{}", "gravity{}"),
-    _core_motion("Core Motion", "rotationRate{}", "userAcc{}", "gravity{}"),
+    *(
+        _core_motion("Core Motion", "rotationRate{}", user, "gravity{}")
+        for user in ("userAcceleration{}", "userAccel{}", "userAcc{}", "acceleration{}")
+    ),
     Dialect(
         "phyphox",
         ("Time (s)", "Gyroscope x (rad/s)", "Acceleration x (m/s^2)"),
