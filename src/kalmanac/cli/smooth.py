@@ -21,6 +21,10 @@ _FORMATS = click.Choice(["csv", "tsv", "parquet", "gpx", "geojson"], case_sensit
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON, on one line for each input.")
 @click.option("--time", metavar="NAME", help="The time column.")
 @click.option("--columns", metavar="A,B", help="The columns to smooth.")
+@click.option("--roles", metavar="ROLE=NAME,...", help="A track's lat, lon, altitude, height, accuracy or hdop column.")
+@click.option(
+    "--units", metavar="NAME=UNIT,...", help="A column's unit (ft, mm, ddmm, semicircles...) or scale (-1e-7)."
+)
 @click.option("--by", metavar="A,B", help="The columns that tell apart the tracks or sensors in one table.")
 @click.option("--every", metavar="SECONDS", type=float, help="Resample at this step.")
 @click.option("--forecast", metavar="SECONDS", type=float, help="Continue this far past the last reading.")
@@ -39,9 +43,10 @@ def smooth(
 ) -> None:
     """Smooth a GPS track or any logged numbers.
 
-    IN is a CSV, Parquet, GPX or NMEA file, or - for standard input. OUT's extension picks CSV, TSV, Parquet, GPX or
-    GeoJSON; several inputs go to a folder. Latitude and longitude are smoothed as a track; without them, every numeric
-    column is smoothed. The noise is fitted from the data, and options are needed only where the log is ambiguous.
+    IN is a CSV, Parquet, Excel, GPX, NMEA, FIT, TCX or ULog file, a ROS bag, or - for standard input. OUT's extension
+    picks CSV, TSV, Parquet, GPX or GeoJSON; several inputs go to a folder. Latitude and longitude are smoothed as a
+    track; without them, every numeric column is smoothed. The noise is fitted from the data, and options are needed
+    only where the log is ambiguous.
     """
     common.require_matplotlib(plot)
     from ..tables.formats import shown

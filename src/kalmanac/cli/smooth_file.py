@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from ..jobs.smoothing.estimates import elevations
 from ..jobs.smoothing.frame import Smoothed, smooth_frame
 from ..jobs.smoothing.options import Options
 from ..jobs.smoothing.plan import MIN_READINGS
 from ..tables import formats
 from ..tables.columns import headers
 from ..tables.columns.errors import counted
+from ..tables.columns.numerals import holds_numbers, numbers
 from .common import OUT_OF_MEMORY, blaming, given_options, wrote
 from .tasks import FileTask
 
@@ -69,7 +69,7 @@ def _smooth(task: FileTask, progress: Callable[[float], object]) -> Outcome:
             cause = f"no latitude and longitude were smoothed, and {task.suffix} needs them; write .csv or .parquet"
             raise source.error(cause)
         figure = None if task.plot is None else _figure(source, smoothed)
-    result = _result(source, smoothed)
+    result = _result(source, smoothed, task.suffix in formats.MAP_FORMATS)
     summary = [*smoothed.summary[:1], *source.notes, *smoothed.summary[1:]]
     if 2 * np.isnan(smoothed.times.values).sum() > table.height:
         summary.append("Most rows have no time. To smooth them all, give the seconds between them with --interval.")
@@ -92,7 +92,8 @@ def _unchanged(task: FileTask, source: formats.InputFile) -> Outcome:
     for column in frame.drop("time", "lat", "lon", strict=False):
         columns[headers.unused(column.name, columns, "_input")] = column
     table = pl.DataFrame(columns)
-    result = formats.Result(table, source, tracks=source.tracks, elevation=next(iter(elevations(table)), None))
+    elevation = "ele" if "ele" in table and holds_numbers(table["ele"]) else None
+    result = formats.Result(table, source, tracks=source.tracks, elevation=elevation)
     has = f"only {counted(count, 'point')}" if count else "no track or route points"
     summary = [f"There was nothing to smooth: the file has {has}, and is left unchanged.", *source.notes]
     summary += ["There is nothing to plot."] if task.plot else []
@@ -137,8 +138,11 @@ def _require_times(source: formats.InputFile) -> None:
         raise source.error(f"its points have {cause}; give the seconds between them with --interval")
 
 
-def _result(source: formats.InputFile, smoothed: Smoothed) -> formats.Result:
+def _result(source: formats.InputFile, smoothed: Smoothed, is_map: bool) -> formats.Result:
     table = smoothed.table()
+    heights = [name for name in smoothed.heights if name in table]
+    if is_map:
+        table, heights = _in_metres(table, smoothed, heights)
     renamed = {column.name: name for name, column in smoothed.carried.items()}
     return formats.Result(
         frame=table,
@@ -146,9 +150,24 @@ def _result(source: formats.InputFile, smoothed: Smoothed) -> formats.Result:
         seconds=smoothed.times.values,
         moments=smoothed.times.moments(),
         tracks=tuple(renamed.get(name, name) for name in smoothed.keys),
-        elevation=next(iter(elevations(table)), None),
+        elevation=next(iter(heights), None),
         source_rows=smoothed.rows,
     )
+
+
+def _in_metres(table: pl.DataFrame, smoothed: Smoothed, heights: list[str]) -> tuple[pl.DataFrame, list[str]]:
+    """The table and the names of its heights, with those of another unit converted and given standard names."""
+    names = []
+    for name in heights:
+        measure, new_name = smoothed.heights[name], name
+        if measure.scale != 1:
+            new_name = headers.unused(measure.role, set(table.columns) - {name}, "_m")
+            scales = {"": measure.scale, "_std": abs(measure.scale), "_rate": measure.scale}
+            for suffix, scale in scales.items() if name in smoothed.estimates else [("", measure.scale)]:
+                metres = pl.Series((numbers(table[name + suffix]) * scale).round(3), nan_to_null=True)
+                table = table.with_columns(metres.alias(name + suffix)).rename({name + suffix: new_name + suffix})
+        names.append(new_name)
+    return table, names
 
 
 def _gpx_notes(result: formats.Result) -> list[str]:

@@ -4,20 +4,17 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 
+from ...tables.checks.track import SmoothedFixes, require_metres, require_possible
 from ...tables.columns.errors import TableError, counted, quoted
-from ...tables.columns.headers import core
-from ...tables.columns.numerals import holds_numbers, numbers
+from ...tables.dialects.positions import Measure, Positions
 from .batch import Settings, one_clock, total
 from .gps import geodesy
 from .gps.track import Fixes, Track, smooth_fixes
 from .plan import MIN_READINGS, RowOrder
 from .series import smooth_series
 
-_ELEVATION = {"ele", "elev", "elevation", "alt", "altitude", "height"}
-_ACCURACY = {"accuracy", "horizontalaccuracy", "accuracyhorizontal", "haccuracy", "hacc", "eph", "epe", "ehpe"}
-_FILLER = {"gps", "gnss", "location", "m", "meters", "metres", "msl", "enhanced"}
+_ROWS_CHECKED = 200_000  # a misreading shows in any stretch of a log
 
 
 @dataclass(frozen=True)
@@ -29,24 +26,18 @@ class Estimates:
     notes: list[str]
 
 
-def elevations(frame: pl.DataFrame) -> list[str]:
-    """The numeric columns whose names say that they are heights."""
-    return _named(frame, _ELEVATION)
-
-
-def track_estimates(
-    frame: pl.DataFrame, names: tuple[str, str], plan: RowOrder, decimal: str, settings: Settings, extends: bool
-) -> Estimates:
-    """Smooth the named latitude and longitude. A track goes on past its last fix only if it `extends`."""
-    given = {"lat": _degrees(frame[names[0]], -90, 90, decimal), "lon": _degrees(frame[names[1]], -180, 360, decimal)}
+def track_estimates(positions: Positions, plan: RowOrder, settings: Settings, extends: bool) -> Estimates:
+    """Smooth a latitude and longitude. A track goes on past its last fix only if it `extends`."""
+    names, given = list(dict.fromkeys(positions.names)), {"lat": positions.lat, "lon": positions.lon}
     lat, lon = plan.of(given["lat"]), plan.of(given["lon"])
     has_fix = ~np.isnan(lat + lon) & ((lat != 0) | (lon != 0))  # receivers write 0, 0 for "no fix"
     _require_readings(has_fix, plan, *names)
     lat[~has_fix] = lon[~has_fix] = np.nan
-    reports = [_named(frame, spellings)[:1] for spellings in (_ACCURACY, {"hdop"})]
     blank = np.full(len(lat), np.nan)
-    accuracy, hdop = (plan.of(numbers(frame[name[0]], decimal)) if name else blank for name in reports)
-    used = [name[0] for name, values in zip(reports, (accuracy, hdop), strict=True) if (values > 0).any()]
+    (reports, radius), dilutions = positions.accuracy(), positions.named("hdop")[:1]
+    accuracy, hdop = plan.of(radius), plan.of(positions.measures[dilutions[0]].values) if dilutions else blank
+    used = reports if (accuracy > 0).any() else dilutions if (hdop > 0).any() else []
+    in_doubt = next((name for name in reports if not positions.measures[name].has_unit), None)
 
     found = {"lat": lat.copy(), "lon": lon.copy()} | {key: blank.copy() for key in ("position_std", "speed", "course")}
     found["outlier"] = np.zeros(len(lat), bool)
@@ -54,7 +45,10 @@ def track_estimates(
     receivers, repeats, jumps = [], 0, 0
     for rows, share in _shared(plan.batches(has_fix, True, not (extends or settings.causal)), len(lat), settings):
         t, points = one_clock(plan.t[rows], plan.track[rows]), geodesy.to_metres(lat[rows], lon[rows])
-        track = smooth_fixes(Fixes(t, plan.track[rows], points, accuracy[rows], hdop[rows]), share)
+        fixes = Fixes(t, plan.track[rows], points, accuracy[rows], hdop[rows])
+        track = smooth_fixes(fixes, share)
+        if settings.noise is None:  # a stated noise says what the fixes are worth
+            _require_plausible(fixes, track, in_doubt)
         for key, values in _on_the_globe(track, counts_eastwards).items():
             found[key][rows] = values
         receivers.append(track.receiver)
@@ -67,7 +61,7 @@ def track_estimates(
         motion = "" if settings.causal else f", speed changes of {agility:.3g} m/s in a second"
         notes.append(f"Smoothed {quoted(*names)} as a track: noise {noise:.3g} m, drift {drift:.3g} m{motion}.")
         if used:
-            notes.append(f"Weighed each fix by {quoted(used[0])}.")
+            notes.append(f"Weighed each fix by {quoted(*used)}.")
         outliers, std = counted(found["outlier"].sum(), "outlier"), np.nanmedian(found["position_std"])
         notes.append(f"Flagged {outliers}. The median position_std is {std:.3g} m.")
     empty, is_short = ~has_fix & (plan.source >= 0), total(has_fix, plan.track) < MIN_READINGS
@@ -81,6 +75,15 @@ def track_estimates(
         if count:
             notes.append(sentence.format(counted(count, noun)))
     return Estimates(found, given, notes)
+
+
+def _require_plausible(fixes: Fixes, track: Track, unitless_accuracy: str | None) -> None:
+    rows = np.flatnonzero(~np.isnan(fixes.points[0]))[:_ROWS_CHECKED]
+    given, speed = fixes.points[:, rows], np.linalg.norm(track.velocity[:, rows], axis=0)
+    noise = np.fmax(np.hypot(track.receiver.noise, track.std[rows]), fixes.accuracy[rows])
+    require_possible(SmoothedFixes(fixes.t[rows], fixes.track[rows], given, track.position[:, rows], speed, noise))
+    if unitless_accuracy:
+        require_metres(unitless_accuracy, fixes.accuracy[rows], given, track.receiver.noise)
 
 
 def _on_the_globe(track: Track, counts_eastwards: bool) -> dict[str, np.ndarray]:
@@ -97,12 +100,9 @@ def _on_the_globe(track: Track, counts_eastwards: bool) -> dict[str, np.ndarray]
     }
 
 
-def elevation_estimates(
-    column: pl.Series, plan: RowOrder, decimal: str, settings: Settings, extends: bool
-) -> Estimates:
-    """Smooth a track's height, whose error drifts as that of its position does."""
-    name, given = column.name, numbers(column, decimal)
-    values = plan.of(given)
+def elevation_estimates(name: str, measure: Measure, plan: RowOrder, settings: Settings, extends: bool) -> Estimates:
+    """Smooth a track's height, whose error drifts as that of its position does. The result keeps the table's unit."""
+    values = plan.of(measure.values)
     mean, outliers = values.copy(), 0
     std, rate, blank = np.full((3, len(values)), np.nan)
     batches = plan.batches(~np.isnan(values), True, not (extends or settings.causal))
@@ -113,12 +113,15 @@ def elevation_estimates(
         outliers += int(height.outlier.sum())
     note = f"Smoothed {quoted(name)} as its elevation, with {counted(outliers, 'outlier')}."
     note = f"Left {quoted(name)} unchanged: it has too few readings." if np.isnan(std).all() else note
+    given = measure.values
+    if (unit := measure.scale) != 1:
+        mean, std, rate, given = (np.round(x, 3) for x in (mean / unit, std / abs(unit), rate / unit, given / unit))
+        note += f" It stays in its unit of {unit:g} m."
     return Estimates({name: mean, f"{name}_std": std, f"{name}_rate": rate}, {name: given}, [note])
 
 
-def series_estimates(column: pl.Series, plan: RowOrder, decimal: str, settings: Settings) -> Estimates:
+def series_estimates(name: str, given: np.ndarray, plan: RowOrder, settings: Settings) -> Estimates:
     """Smooth one column."""
-    name, given = column.name, numbers(column, decimal)
     values = plan.of(given)
     present = ~np.isnan(values)
     _require_readings(present, plan, name)
@@ -150,19 +153,6 @@ def _shared(batches: Iterable[np.ndarray], count: int, settings: Settings) -> It
     for rows in batches:
         yield rows, part_of(settings, done / count, len(rows) / count)
         done += len(rows)
-
-
-def _named(frame: pl.DataFrame, spellings: set[str]) -> list[str]:
-    return [name for name in frame.columns if "".join(core(name, _FILLER)) in spellings and holds_numbers(frame[name])]
-
-
-def _degrees(column: pl.Series, low: float, high: float, decimal: str) -> np.ndarray:
-    values = numbers(column, decimal)
-    if len(outside := np.flatnonzero((values < low) | (values > high))):
-        row = int(outside[0])
-        cause = f"{quoted(column[row])} in column {quoted(column.name)} is not between {low} and {high}"
-        raise TableError(cause + "; coordinates must be decimal degrees", row)
-    return values
 
 
 def _require_readings(present: np.ndarray, plan: RowOrder, *names: str) -> None:

@@ -8,20 +8,19 @@ import polars as pl
 
 from ...tables.columns import headers
 from ...tables.columns.errors import TableError, counted, quoted
-from ...tables.columns.numerals import cells, decimal_mark, holds_numbers, numbers, with_decimal_point
+from ...tables.columns.numerals import decimal_mark, with_decimal_point
 from ...tables.columns.retime import retimed
-from ...tables.columns.times import Times, as_seconds, find_times, is_calendar_part, is_sorted, is_time_name
+from ...tables.columns.times import Times, as_seconds, find_times
+from ...tables.dialects import individuals
+from ...tables.dialects.gnss import GNSS
+from ...tables.dialects.known import Known
+from ...tables.dialects.positions import Measure
 from .batch import Settings, bounds, starts
-from .estimates import (
-    Estimates,
-    elevation_estimates,
-    elevations,
-    part_of,
-    series_estimates,
-    track_estimates,
-)
+from .estimates import Estimates, elevation_estimates, part_of, series_estimates, track_estimates
+from .gps import geodesy
+from .meaning import Chosen, choose, with_dialect
 from .options import Options
-from .plan import MIN_READINGS, RowOrder, extended, in_order
+from .plan import RowOrder, extended, in_order
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,7 @@ class Smoothed:
     keys: list[str]  # the input's columns that tell tracks apart
     readings: dict[str, np.ndarray]  # the input's numbers behind the estimates of these names
     read_at: np.ndarray  # the input's times, on the scale of `times.values`
+    heights: dict[str, Measure]  # a track's, smoothed or not, with those above sea level first
 
     def table(self) -> pl.DataFrame:
         """The time, the estimates, then the columns that were carried along."""
@@ -49,23 +49,25 @@ def smooth_frame(frame: pl.DataFrame, options: Options) -> Smoothed:
         raise TableError("the table has no rows")
     _require_valid(options)
     decimal = options.decimal or decimal_mark(frame)
+    known = Known(frame, GNSS, decimal)
+    options = with_dialect(options, known)
     keys = [] if options.by is None else headers.find_all(options.by, frame.columns, "by")
     times = find_times(frame.drop(keys), options.time, options.time_format, options.interval, decimal)
     others = [name for name in frame.columns if name not in times.columns]
-    coordinates, plain = _chosen(frame, [name for name in others if name not in keys], options, decimal)
-    times = as_seconds(times) if coordinates else times
+    chosen = choose(known, [name for name in others if name not in keys], options)
+    times = as_seconds(times) if chosen.positions else times
     plan = in_order(times, frame.select(keys))
     if not keys:
-        _require_one_track(frame.select(others)[plan.source], plan.t)
+        _require_one_track(frame.select(frame[name] for name in others), chosen, plan)
     elif options.interval is not None:
         times, plan = _counted_by_track(times, plan, float(options.interval))
     if options.adds_rows:
         plan = extended(plan, options.every, options.forecast)
 
-    results = _estimated(frame, coordinates, plain, plan, options, decimal)
+    results = _estimated(chosen, plan, options)
     rows, places, origins = _layout(plan, frame.height, keeps_input=not options.every)
     estimates, readings = _in_place(results, rows, places)
-    left = [name for name in others if name not in (*(coordinates or ()), *plain)]
+    left = [name for name in others if name not in chosen.names]
     carried: dict[str, pl.Series] = {}
     for name in left:
         if name in keys or not options.every:
@@ -75,7 +77,8 @@ def smooth_frame(frame: pl.DataFrame, options: Options) -> Smoothed:
             sources = origins if name in keys else rows
             carried[new_name] = column.gather(pl.Series(sources).replace(-1, None)) if options.adds_rows else column
 
-    summary = _opening(frame.height, times, plan, options) + [note for result in results for note in result.notes]
+    summary = _opening(frame.height, times, plan, options) + chosen.notes
+    summary += [note for result in results for note in result.notes]
     if unsmoothed := [name for name in (left if options.every else carried) if name not in keys]:
         fate = "Left out, as they have no values at the new times" if options.every else "Carried along, not smoothed"
         summary.append(f"{fate}: {quoted(*unsmoothed)}.")
@@ -84,26 +87,8 @@ def smooth_frame(frame: pl.DataFrame, options: Options) -> Smoothed:
         times = retimed(times, np.where(places >= 0, plan.t[places], np.nan))
     if options.progress:
         options.progress(1.0)
-    return Smoothed(times, pl.DataFrame(estimates), carried, summary, rows, origins, keys, readings, read_at)
-
-
-def _chosen(
-    frame: pl.DataFrame, candidates: list[str], options: Options, decimal: str
-) -> tuple[tuple[str, str] | None, list[str]]:
-    """The latitude and longitude to smooth, if any, and the other columns to smooth."""
-    if options.columns is None:
-        coordinates = headers.coordinates(candidates)
-        candidates = elevations(frame.select(candidates)) if coordinates else candidates
-        chosen = [name for name in candidates if _is_reading(frame[name], decimal)]
-    else:
-        chosen = headers.find_all(options.columns, candidates, "columns")
-        coordinates = headers.coordinates(chosen)
-    if not chosen and not coordinates:
-        cause = f"besides the time, no column of {quoted(*frame.columns)} has {MIN_READINGS} or more numbers to smooth"
-        raise TableError(cause)
-    if options.drift is not None and not coordinates:
-        raise TableError("{option} is for a GPS track, and this table has no latitude and longitude", option="drift")
-    return coordinates, [name for name in chosen if name not in (coordinates or ())]
+    heights = {name: chosen.positions.measures[name] for name in chosen.heights if chosen.positions}
+    return Smoothed(times, pl.DataFrame(estimates), carried, summary, rows, origins, keys, readings, read_at, heights)
 
 
 def _counted_by_track(times: Times, plan: RowOrder, interval: float) -> tuple[Times, RowOrder]:
@@ -114,28 +99,22 @@ def _counted_by_track(times: Times, plan: RowOrder, interval: float) -> tuple[Ti
     return replace(times, values=values, label=pl.Series(values.round(9))), plan._replace(t=t)
 
 
-def _estimated(
-    frame: pl.DataFrame,
-    coordinates: tuple[str, str] | None,
-    plain: list[str],
-    plan: RowOrder,
-    options: Options,
-    decimal: str,
-) -> list[Estimates]:
+def _estimated(chosen: Chosen, plan: RowOrder, options: Options) -> list[Estimates]:
     """The track, if there is one, and then each other column."""
     progress = options.progress or Settings().progress
     settings = Settings(options.causal, options.noise, options.diffusion, options.drift, progress)
-    share, extends = 1 / (len(plain) + bool(coordinates)), bool(options.forecast)
+    positions = chosen.positions
+    share, extends = 1 / (len(chosen.series) + bool(positions)), bool(options.forecast)
     results = []
-    if coordinates:
-        results.append(track_estimates(frame, coordinates, plan, decimal, part_of(settings, 0, share), extends))
+    if positions:
+        results.append(track_estimates(positions, plan, part_of(settings, 0, share), extends))
         settings = Settings(options.causal, progress=progress)  # the overrides are the track's
-    for name in plain:
+    for name, values in chosen.series.items():
         part = part_of(settings, len(results) * share, share)
-        if coordinates and elevations(frame.select(frame[name])):
-            results.append(elevation_estimates(frame[name], plan, decimal, part, extends))
+        if positions and name in chosen.heights:
+            results.append(elevation_estimates(name, positions.measures[name], plan, part, extends))
         else:
-            results.append(series_estimates(frame[name], plan, decimal, part))
+            results.append(series_estimates(name, values, plan, part))
     return results
 
 
@@ -194,28 +173,15 @@ def _layout(plan: RowOrder, height: int, keeps_input: bool) -> tuple[np.ndarray,
     return np.append(rows, np.full(len(added), -1)), np.append(places[rows], added), np.append(rows, origins)
 
 
-def _is_reading(column: pl.Series, decimal: str) -> bool:
-    if headers.is_label(column.name) or is_calendar_part(column) or not holds_numbers(column):
-        return False
-    values = numbers(column, decimal)
-    values = values[~np.isnan(values)]
-    return len(values) >= MIN_READINGS and not (is_time_name(column.name) and is_sorted(values))
-
-
-def _require_one_track(frame: pl.DataFrame, t: np.ndarray) -> None:
-    """Refuse a table that interleaves several vehicles or sensors, since their average would mean nothing."""
-    if t[0] == t[-1]:
+def _require_one_track(others: pl.DataFrame, chosen: Chosen, plan: RowOrder) -> None:
+    if plan.t[0] == plan.t[-1]:
         raise TableError("every row has the same time; name another time column with {option}", option="time")
-    repeats = np.mean(np.diff(t) == 0) > 0.25
-    for column in frame:
-        is_id = headers.is_identity(column.name)
-        if not is_id and not (repeats and column.dtype == pl.String and not holds_numbers(column)):
-            continue
-        labels = cells(column)
-        count = labels.n_unique()
-        if not 1 < count <= len(t) / MIN_READINGS:
-            continue
-        interleaved = (labels != labels.shift()).sum() > len(t) / 4
-        if interleaved and pl.DataFrame({"label": labels, "t": t}).n_unique() > 0.99 * len(t):
-            cause = f"column {quoted(column.name)} tells apart {count} series that share the same period"
-            raise TableError(cause + "; name it with {option}, or drop it if they are one", option="by")
+    if positions := chosen.positions:
+        others = others.drop(*positions.sources, strict=False)
+    if not others.width:
+        return
+    readings = [plan.of(values)[None] for values in chosen.series.values()]
+    if positions:
+        lat, lon = plan.of(positions.lat), plan.of(positions.lon)
+        readings = [geodesy.to_metres(np.where((lat == 0) & (lon == 0), np.nan, lat), lon)]
+    individuals.require_one(others[plan.source], plan.t, readings, are_places=bool(positions))

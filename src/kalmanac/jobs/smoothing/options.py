@@ -1,7 +1,7 @@
 """The keywords of `smooth_table`, which are also the options of `kalmanac smooth`."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec
@@ -15,6 +15,8 @@ class Options:
 
     time: str | None = None
     columns: str | Sequence[str] | None = None
+    roles: str | Mapping[str, str] | None = None
+    units: str | Mapping[str, str | float] | None = None
     time_format: str | None = None
     interval: float | None = None
     decimal: str | None = None

@@ -10,9 +10,11 @@ LONGITUDE = {"lon", "lng", "long", "longitude", "longitud", "longitudine", "län
 # Words that may stand beside those and still leave a coordinate: `gps_lat` is one, `lat_accel` and `lat_std` are not.
 _FILLER = {"deg", "degree", "degrees", "decimal", "dd", "gps", "gnss", "pos", "position", "location", "wgs", "84"}
 _FILLER |= {"n", "e", "north", "east", "coords", "geo", "raw"}
+_FILLER |= {"rad", "radians", "semicircles", "ddmm", "dddmm", "mmmm", "microdegrees"}
+_POWER = re.compile(r"(?:1e-?|10\^-?|(?<=[a-z])E|(?<![a-zA-Z])[eE]|(?<=deg)e)([5-9])(?!\d)")
 _COUNTERS = {"id", "index", "idx", "row", "unnamed"}
 _IDENTITIES = {"id", "uuid", "serial", "mmsi", "imei"}
-_SUBJECTS = {"device", "vehicle", "station", "user", "animal"}
+_SUBJECTS = {"device", "vehicle", "station", "user", "animal", "individual", "vessel", "callsign", "icao"}
 
 
 def words(name: str) -> list[str]:
@@ -23,6 +25,17 @@ def words(name: str) -> list[str]:
 def core(name: str, filler: Collection[str]) -> list[str]:
     """The words of a name, less those that add nothing to it."""
     return [word for word in words(name) if word not in filler]
+
+
+def bare(name: str) -> str:
+    """The name without the unit in brackets that ends it."""
+    return re.sub(r"(?<=\S)\s*(\([^()]*\)|\[[^][]*\])\s*$", "", name)
+
+
+def power_of_ten(name: str) -> int | None:
+    """The 7 of `latitudeE7` or `lat (1e-7 deg)`."""
+    found = _POWER.search(name)
+    return int(found[1]) if found else None
 
 
 def is_identity(name: str) -> bool:
@@ -62,7 +75,7 @@ def coordinates(names: Collection[str]) -> tuple[str, str] | None:
 
 def _named(names: Iterable[str], spellings: set[str]) -> list[str]:
     """The names that are one of the spellings or, failing that, that end in one (`pickup_latitude`)."""
-    cores = {name: core(name, _FILLER) for name in names}
+    cores = {name: core(_POWER.sub(" ", name), _FILLER) for name in names}
     ending = [name for name, own in cores.items() if own and own[-1].removeprefix("gps") in spellings]
     return [name for name in ending if len(cores[name]) == 1] or ending
 

@@ -11,6 +11,8 @@ class Term(NamedTuple):
     header: str
     scale: float = 1.0
     missing: tuple[float, ...] = ()
+    if_whole: bool = False  # the scale is that of the device's integers, which some tools have already converted
+    is_variance: bool = False
 
 
 class NoFix(NamedTuple):
@@ -19,6 +21,13 @@ class NoFix(NamedTuple):
     header: str
     values: tuple[float | str, ...] = ()
     below: float | None = None
+
+
+class TimeColumn(NamedTuple):
+    """The column to take times from, and their unit or the order of their dates."""
+
+    header: str
+    form: str | None = None
 
 
 @dataclass(frozen=True)
@@ -31,3 +40,5 @@ class Dialect:
     epoch: str | None = None  # of `time` in ISO 8601, if its terms count seconds from a date
     no_fix: tuple[NoFix, ...] = ()
     tracks: tuple[str, ...] = ()  # headers that tell individuals apart
+    clocks: tuple[TimeColumn, ...] = ()  # the first that runs is the time, where headers alone cannot tell
+    is_loose: bool = False  # a header may have a path before it (`/fix/latitude`), or a unit in brackets after it

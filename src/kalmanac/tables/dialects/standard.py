@@ -1,4 +1,4 @@
-"""A table in a known dialect, as the standard columns."""
+"""A table in any dialect, as the standard columns."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -7,12 +7,12 @@ import numpy as np
 import polars as pl
 
 from ..columns import headers
-from ..columns.numerals import cells, decimal_mark, numbers
-from .dialect import Dialect, NoFix, Term
+from ..columns.numerals import decimal_mark, numbers
+from .dialect import Dialect, TimeColumn
 from .gnss import GNSS
 from .imu import IMU
-
-DIALECTS = [*GNSS, *IMU]
+from .known import Known, measured
+from .positions import ROLES, find_positions
 
 
 @dataclass(frozen=True)
@@ -24,43 +24,33 @@ class Standard:
     made: tuple[str, ...] = ()  # the standard columns, whose units are beyond doubt
     tracks: tuple[str, ...] = ()  # the columns that tell individuals apart
     notes: list[str] = field(default_factory=list)  # for the summary
+    clock: TimeColumn | None = None  # the time column and its form, where only the dialect can tell
 
 
 def standardize(frame: pl.DataFrame, decimal: str | None = None, named: tuple[str, ...] = ()) -> Standard:
     """One file may be in several dialects, as of its fixes and of its IMU. `named` columns stay as they are."""
-    names = {tuple(headers.words(name)): name for name in frame.columns if name not in named}
-
-    def own(header: str) -> str | None:
-        return names.get(tuple(headers.words(header)))
-
-    if not (dialects := [each for each in DIALECTS if all(map(own, each.known_by))]):
-        return Standard(frame)
-    decimal, made, used = decimal or decimal_mark(frame), {}, set()
-
-    def values(term: Term) -> np.ndarray:
-        found = numbers(frame[own(term.header)], decimal)
-        return np.where(np.isin(found, term.missing), np.nan, found * term.scale)
-
-    def has_no_fix(rule: NoFix) -> np.ndarray:
-        column = frame[own(rule.header)]
-        if any(isinstance(each, str) for each in rule.values):
-            return cells(column).is_in(rule.values).fill_null(False).to_numpy()
-        found = numbers(column, decimal)
-        return np.isin(found, rule.values) | (found < (-np.inf if rule.below is None else rule.below))
-
-    for dialect in dialects:
-        void = np.any([np.zeros(frame.height, bool), *(has_no_fix(x) for x in dialect.no_fix if own(x.header))], axis=0)
-        for name, terms in dialect.columns.items():
-            if name not in made and all(own(term.header) for term in terms):
-                total = np.where(void & (name in ("lat", "lon")), np.nan, sum(map(values, terms)))
-                made[name] = _column(name, total, dialect)
-                used |= {own(term.header) for term in terms}
+    known = Known(frame, [*GNSS, *IMU], decimal or decimal_mark(frame), named)
+    made, used, notes = {}, set(), known.notes()
+    candidates = [name for name in frame.columns if name not in named]
+    if positions := find_positions(known, candidates, {}, {}):
+        found = {"lat": positions.lat, "lon": positions.lon}
+        nowhere = np.isnan(positions.lat + positions.lon) | ((positions.lat == 0) & (positions.lon == 0))
+        found = {role: np.where(nowhere, np.nan, values) for role, values in found.items()}
+        used |= set(positions.sources)
+        for name, measure in positions.measures.items():
+            if measure.role not in found and name not in named:
+                found[measure.role] = measure.values
+                used.add(name)
+        made = {role: pl.Series(role, values, nan_to_null=True) for role, values in found.items()}
+        notes += positions.notes
+    for name, dialect, terms in known.terms():
+        if name not in ROLES:
+            total = np.sum([measured(term, numbers(frame[term.header], known.decimal)) for term in terms], axis=0)
+            made[name] = _column(name, total, dialect)
+            used |= {term.header for term in terms}
     rest = [x.alias(headers.unused(x.name, made, "_input")) for x in frame if x.name not in used]
-    tracks = tuple(name for each in dialects for header in each.tracks if (name := own(header)))
-    titles = tuple(dict.fromkeys(each.name for each in dialects))
-    return Standard(
-        pl.DataFrame([*made.values(), *rest]), titles, tuple(made), tracks, [f"Read as {' and '.join(titles)}."]
-    )
+    table = pl.DataFrame([*made.values(), *rest])
+    return Standard(table, known.titles(), tuple(made), known.tracks(), notes, known.clock())
 
 
 def _column(name: str, values: np.ndarray, dialect: Dialect) -> pl.Series:

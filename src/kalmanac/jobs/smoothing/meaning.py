@@ -1,0 +1,95 @@
+"""What the columns of a table to smooth mean: by the user's options, by its dialect, or by their headers."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from ...tables.columns import headers
+from ...tables.columns.errors import TableError, quoted
+from ...tables.columns.numerals import holds_numbers, numbers
+from ...tables.columns.times import is_calendar_part, is_sorted, is_time_name
+from ...tables.dialects import units
+from ...tables.dialects.absent import missing_codes
+from ...tables.dialects.known import Known
+from ...tables.dialects.positions import ROLES, Positions, find_positions
+from .options import Options
+from .plan import MIN_READINGS
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """What to smooth: a track if there is one, and other columns, with NaN for no reading."""
+
+    positions: Positions | None
+    series: dict[str, np.ndarray]
+    notes: list[str]
+
+    @property
+    def heights(self) -> list[str]:
+        return self.positions.named("altitude", "height") if self.positions else []
+
+    @property
+    def names(self) -> list[str]:
+        return [*(self.positions.names if self.positions else ()), *self.series]
+
+
+def with_dialect(options: Options, known: Known) -> Options:
+    """The user's options, and the dialect's for those that were not given."""
+    if options.by is None and (tracks := known.tracks()):
+        options = replace(options, by=tracks)
+    if (clock := known.clock()) and options.interval is None and options.time in (None, clock.header):
+        options = replace(options, time=clock.header, time_format=options.time_format or clock.form)
+    return options
+
+
+def choose(known: Known, candidates: list[str], options: Options) -> Chosen:
+    """Among the `candidates`, the track and its heights, or else every column of readings, or those that were named."""
+    frame, decimal = known.frame, known.decimal
+    roles = _roles(options, candidates)
+    given = units.pairs(options.units, "units")
+    given = {headers.find(name, candidates, "units"): unit for name, unit in given.items()}
+    named = None if options.columns is None else headers.find_all(options.columns, candidates, "columns")
+    positions = find_positions(known, candidates if named is None else named, roles, given)
+    if named is None:
+        pool = candidates if positions is None else positions.named("altitude", "height")
+        named = [name for name in candidates if name in pool and _is_reading(frame[name], decimal)]
+    if not named and not positions:
+        cause = f"besides the time, no column of {quoted(*frame.columns)} has {MIN_READINGS} or more numbers to smooth"
+        raise TableError(cause)
+    for option in ("drift", "roles"):
+        if getattr(options, option) is not None and not positions:
+            raise TableError("{option} is for a GPS track, and this table has no latitude and longitude", option=option)
+
+    of_track = [*positions.names, *positions.measures] if positions else []
+    if idle := [name for name in given if name not in (*of_track, *named)]:
+        raise TableError(f"{{option}} names {quoted(*idle)}, which is neither smoothed nor used", option="units")
+    chosen = Chosen(positions, {}, [*known.notes(), *(positions.notes if positions else ())])
+    for name in named:
+        if positions and name in chosen.heights:
+            chosen.series[name] = positions.measures[name].values
+        elif not positions or name not in positions.names:
+            values = numbers(frame[name], decimal)
+            if (is_code := missing_codes(values)).any():
+                codes = " and ".join(f"{code:g}" for code in np.unique(values[is_code])[:3])
+                chosen.notes.append(f"Took {codes} in {quoted(name)} to mean no reading.")
+                values[is_code] = np.nan
+            chosen.series[name] = values * units.size(given[name], {}, name) if name in given else values
+    return chosen
+
+
+def _roles(options: Options, candidates: list[str]) -> dict[str, str]:
+    roles = units.pairs(options.roles, "roles")
+    if odd := [role for role in roles if role not in ROLES]:
+        raise TableError(f"{{option}} takes {', '.join(ROLES)}, not {quoted(*odd)}", option="roles")
+    if ("lat" in roles) != ("lon" in roles):
+        raise TableError("{option} needs both lat and lon, or neither", option="roles")
+    return {role: headers.find(name, candidates, "roles") for role, name in roles.items()}
+
+
+def _is_reading(column: pl.Series, decimal: str) -> bool:
+    if headers.is_label(column.name) or is_calendar_part(column) or not holds_numbers(column):
+        return False
+    values = numbers(column, decimal)
+    values = values[~np.isnan(values)]
+    return len(values) >= MIN_READINGS and not (is_time_name(column.name) and is_sorted(values))

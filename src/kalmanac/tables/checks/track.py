@@ -1,0 +1,76 @@
+"""Whether a smoothed track is possible, given physics and the fixes that it came from."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..columns.errors import TableError, quoted
+
+_FASTEST_IN_AIR, _FASTEST_IN_ORBIT = 1200.0, 12_000.0  # m/s, held for most of a log
+_LEAST_ORBIT = 500e3  # metres covered; what is faster than any aircraft soon goes further
+_FAR = 100.0  # metres, beyond the noise of any satellite receiver
+_ZIGZAG_SPEED, _ZIGZAG_SHARE = 100.0, 5.0
+_MANY_NOISES = 10.0
+_LEAST_FIXES = 10
+_APART = "If the table holds several individuals, name the column that tells them apart with {option}"
+
+
+class SmoothedFixes(NamedTuple):
+    """Rows with a fix, by track and then by time. Points are (3, T), in metres. `noise` is each one's error."""
+
+    t: np.ndarray
+    track: np.ndarray
+    given: np.ndarray
+    smoothed: np.ndarray
+    speed: np.ndarray
+    noise: np.ndarray
+
+
+def require_possible(fixes: SmoothedFixes) -> None:
+    """Refuse a result that shows its table to have been misread. Medians let spikes and jumps pass."""
+    is_step = np.diff(fixes.track) == 0
+    if is_step.sum() < _LEAST_FIXES:
+        return
+    steps, waits = np.linalg.norm(np.diff(fixes.given), axis=0)[is_step], np.diff(fixes.t)[is_step]
+    _require_one_place_at_a_time(fixes)
+    speed = float(np.median(fixes.speed))
+    if (waits > 0).any() and (step := np.median(steps[waits > 0])) > 2 * _FAR:
+        pace = np.median(steps[waits > 0] / waits[waits > 0])
+        if pace > max(_ZIGZAG_SPEED, _ZIGZAG_SHARE * speed):
+            cause = f"the fixes leap to and fro by {step:,.0f} m, at {pace:,.0f} m/s"
+            raise TableError(f"{cause}. {_APART}; if that is one receiver's error, give it as the noise", option="by")
+    if speed > (_FASTEST_IN_ORBIT if np.ptp(fixes.smoothed, axis=1).max() > _LEAST_ORBIT else _FASTEST_IN_AIR):
+        cause = f"the track would move at {speed:,.0f} m/s, so its times or its coordinates are in another unit"
+        raise TableError(cause + "; give the unit of the times with {option}", option="time_format")
+    moved = np.linalg.norm(fixes.smoothed - fixes.given, axis=0)
+    if (share := np.mean(moved > np.maximum(_MANY_NOISES * fixes.noise, _FAR))) > 0.4:
+        cause = f"{share:.0%} of the fixes would be moved by many times their noise"
+        raise TableError(f"{cause}. {_APART}", option="by")
+
+
+def _require_one_place_at_a_time(fixes: SmoothedFixes) -> None:
+    is_tied = np.append(False, (np.diff(fixes.t) == 0) & (np.diff(fixes.track) == 0))
+    if is_tied.mean() < 0.25:
+        return
+    first = np.maximum.accumulate(np.where(is_tied, 0, np.arange(len(is_tied))))
+    apart = np.median(np.linalg.norm(fixes.given - fixes.given[:, first], axis=0)[is_tied])
+    if apart < _FAR:
+        return
+    cause = f"{is_tied.mean():.0%} of the fixes share their time with another that is about {apart:,.0f} m away"
+    within = np.linalg.norm(np.diff(fixes.given), axis=0)
+    between = within[~is_tied[1:]]
+    # One vehicle on a coarse clock steps as far within an instant as between two, and passes on along its way.
+    if len(between) and np.median(between) < apart and np.median(within[is_tied[1:]]) < apart:
+        cause += ", so the times are too coarse; name a finer column, or give the seconds between rows with {option}"
+        raise TableError(cause, option="interval")
+    raise TableError(f"{cause}. {_APART}", option="by")
+
+
+def require_metres(name: str, accuracy: np.ndarray, points: np.ndarray, noise: float) -> None:
+    """Refuse an accuracy of no stated unit that is hundreds of times the scatter of fixes that keep changing."""
+    reported = accuracy[accuracy > 0]
+    if len(reported) < _LEAST_FIXES or (usual := np.median(reported)) < max(2 * _FAR, 200 * noise):
+        return
+    if np.diff(points).any(axis=0).mean() > 0.5:  # a phone that knows only its mast repeats one place
+        cause = f"column {quoted(name)} gives an accuracy of {usual:,.0f}, but the fixes scatter by {noise:.2g} m"
+        raise TableError(f"{cause}; give its unit with {{option}}, such as {name}=mm or {name}=m", option="units")

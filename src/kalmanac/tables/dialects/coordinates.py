@@ -1,0 +1,166 @@
+"""Latitudes and longitudes, however they are written, as signed degrees."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from ..columns import headers
+from ..columns.errors import TableError, quoted
+from ..columns.numerals import cells, holds_numbers, numbers
+from . import units
+from .absent import missing_codes
+from .dialect import Term
+from .known import scale_of
+
+
+class Coordinate(NamedTuple):
+    """Latitude or longitude: its range, its hemispheres with the positive first, and AIS's code for none."""
+
+    low: float
+    high: float
+    hemispheres: tuple[str, str]
+    unavailable: float
+
+    @property
+    def signs(self) -> dict[str, float]:
+        positive, negative = self.hemispheres
+        return {positive: 1.0, positive[0]: 1.0, negative: -1.0, negative[0]: -1.0}
+
+
+LAT, LON = Coordinate(-90, 90, ("north", "south"), 91), Coordinate(-180, 360, ("east", "west"), 181)
+
+_PART = r"\d+(?:[.,]\d+)?"
+_SEXAGESIMAL = (
+    rf"^(?<before>[nsew])?\s*(?<sign>[-+−])?(?<degrees>{_PART})(?:(?:\s*(?:°|º|deg|d|:)\s*|\s+)"
+    rf"(?:(?<minutes>{_PART})(?:(?:\s*['′’:]\s*|\s+)(?:(?<seconds>{_PART})\s*(?:\"|″|”|'')?)?)?)?)?\s*(?<after>[nsew])?$"
+)
+_ONE = r"[-+]?\d+\.\d+\s*°?\s*[NSEW]?"
+_PAIR = (
+    rf"^(?<point>(?i:point)\s*[zZ]?\s*)?[(\[]?\s*(?<first>{_ONE})[,;/\s]\s*(?<second>{_ONE})([,;\s]+[-\d.]+)?\s*[)\]]?$"
+)
+_PLACES = {"position", "pos", "location", "loc", "coordinates", "coordinate", "coords", "gps", "geometry", "geom"}
+_PLACES |= {"point", "wkt", "latlon", "latlng", "latlong", "lonlat", "lnglat"}
+_COMPASS = {"ns", "ew", "hemisphere", "hem", "hemi", "northsouth", "eastwest", "nors", "eorw"}
+
+
+def in_one_column(columns: Iterable[pl.Series]) -> tuple[pl.Series, pl.Series] | None:
+    """The latitudes and longitudes of the first column that is named as a place and holds pairs."""
+    for column in columns:
+        words = headers.words(column.name)
+        is_place = _PLACES & set(words) or (headers.LATITUDE & set(words) and headers.LONGITUDE & set(words))
+        if column.dtype == pl.String and is_place and (halves := split(column)):
+            return halves
+    return None
+
+
+def split(column: pl.Series) -> tuple[pl.Series, pl.Series] | None:
+    """A column of pairs as its latitudes and its longitudes. Latitude is first, unless something says otherwise."""
+    text = cells(column)
+    parts = text.str.extract_groups(_PAIR).struct.unnest()
+    first, second = parts["first"].alias(column.name), parts["second"].alias(column.name)
+    if 2 * first.count() <= text.count():
+        return None
+    if len(odd := (first.is_null() & text.str.contains("[1-9]")).arg_true()):
+        raise TableError(f"{quoted(text[odd[0]])} in column {quoted(column.name)} is not two coordinates", odd[0])
+    is_reversed = parts["point"].count() or first.str.contains("[EW]").any()
+    is_reversed = is_reversed or re.search("(lon|lng).*lat", column.name.casefold())
+    is_reversed = is_reversed or (first.cast(pl.Float64, strict=False).abs() > LAT.unavailable).mean() == 1
+    return (second, first) if is_reversed else (first, second)
+
+
+def hemisphere_column(frame: pl.DataFrame, name: str, axis: Coordinate) -> str | None:
+    """The column of N and S, or of E and W, that stands beside a coordinate or is named for it."""
+    spellings = headers.LATITUDE if axis is LAT else headers.LONGITUDE
+    for place, column in enumerate(frame):
+        words = headers.words(column.name)
+        is_named = "".join(words) in _COMPASS or (_COMPASS | spellings) & set(words)
+        is_beside = abs(place - frame.columns.index(name)) == 1 and not {"wind", "heading"} & set(words)
+        if (is_named or is_beside) and column.dtype in (pl.String, pl.Categorical, pl.Enum):
+            letters = cells(column).drop_nulls().str.to_lowercase()
+            if letters.is_in(list(axis.signs)).sum() > (0.5 if is_named else 0.99) * len(letters):
+                return column.name
+    return None
+
+
+class Written(NamedTuple):
+    """A coordinate's numbers as they stand, and the sign of each one's hemisphere, or NaN if it has no letter."""
+
+    column: pl.Series
+    axis: Coordinate
+    values: np.ndarray
+    side: np.ndarray
+
+    def suggests_minutes(self) -> bool:
+        """Whether these are NMEA's: with letters, too large for degrees, and never with 60 minutes or more."""
+        if np.isnan(self.side).all() or not len(sizes := abs(self.values[abs(self.values) > 0])):
+            return False
+        return bool(np.median(sizes) > self.axis.high and (sizes % 100 < 60).all() and (sizes % 1).any())
+
+    def degrees(self, term: Term, unit: str | None, in_minutes: bool) -> np.ndarray:
+        """Signed degrees, with NaN for none. The user's `unit` comes before the header's, and that before the term's."""
+        column, axis, values, side = self
+        if unit is not None:
+            in_minutes = unit.removeprefix("-") in units.MINUTES
+            scale = units.size(unit, units.ANGLES | dict.fromkeys(units.MINUTES, 1.0), column.name)
+        else:
+            in_minutes |= bool(set(units.MINUTES) & set(headers.words(column.name)))
+            power, stated = headers.power_of_ten(column.name), units.stated(column.name, units.ANGLES)
+            scale = 10.0**-power if power else stated if stated and stated != 1 else scale_of(term, values)
+        if in_minutes:
+            values = np.sign(values) * (abs(values) // 100 + abs(values) % 100 / 60)
+        values = np.where(side < 0, -abs(values), values) * scale
+        is_code = abs(values - axis.unavailable) < 1e-9
+        if axis is LAT or not (values[~is_code] > 180).any():  # or longitudes run to 360
+            values[is_code] = np.nan
+        _require_in_range(values, column, axis)
+        return values
+
+
+def written(column: pl.Series, axis: Coordinate, letters: pl.Series | None, decimal: str) -> Written:
+    """A coordinate, with its column of hemispheres if it has one."""
+    values, side = _parsed(column, axis, decimal)
+    if letters is not None:
+        side = _signs(letters, axis)
+        if (side < 0).any():  # then a row without a letter could be on either side
+            values[np.isnan(side)] = np.nan
+    values[missing_codes(values) & ((values < axis.low) | (values > axis.high))] = np.nan
+    return Written(column, axis, values, side)
+
+
+def _parsed(column: pl.Series, axis: Coordinate, decimal: str) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers, and the sign of any hemisphere that is written with them."""
+    if column.dtype != pl.String or holds_numbers(column):
+        return numbers(column, decimal), np.full(len(column), np.nan)
+    text = cells(column)
+    parts = text.str.to_lowercase().str.extract_groups(_SEXAGESIMAL).struct.unnest()
+    whole, minutes, seconds = (
+        parts[name].str.replace(",", ".").cast(pl.Float64) for name in ("degrees", "minutes", "seconds")
+    )
+    letter = parts["before"].fill_null(parts["after"])
+    is_odd = (whole.is_null() & text.is_not_null()) | ~letter.is_in(list(axis.signs)) | (minutes > 60) | (seconds > 60)
+    if len(odd := is_odd.arg_true()):
+        cause = f"{quoted(column[odd[0]])} in column {quoted(column.name)} is not a coordinate such as -12.5"
+        raise TableError(
+            f"{cause} or 12°30'{axis.hemispheres[1][0].upper()}; correct it or leave the cell empty", odd[0]
+        )
+    values = (whole + minutes.fill_null(0) / 60 + seconds.fill_null(0) / 3600).to_numpy()
+    return np.where(parts["sign"].is_in(["-", "−"]).fill_null(False), -values, values), _signs(letter, axis)
+
+
+def _signs(letters: pl.Series, axis: Coordinate) -> np.ndarray:
+    lower = cells(letters).str.to_lowercase()
+    return lower.replace_strict(axis.signs, default=None, return_dtype=pl.Float64).to_numpy()
+
+
+def _require_in_range(values: np.ndarray, column: pl.Series, axis: Coordinate) -> None:
+    if not len(outside := np.flatnonzero((values < axis.low) | (values > axis.high))):
+        return
+    row = int(outside[0])
+    cause = f"{quoted(column[row])} in column {quoted(column.name)} is not between {axis.low} and {axis.high}"
+    if 2 * len(outside) < np.count_nonzero(abs(values) > 0):
+        raise TableError(cause + "; coordinates must be decimal degrees", row)
+    cause += "; unless coordinates are decimal degrees, give the unit of each with {option}, such as "
+    raise TableError(cause + f"{column.name}=ddmm, =semicircles or =1e-7", row, "units")

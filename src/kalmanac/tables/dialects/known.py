@@ -1,0 +1,103 @@
+"""Which dialects a table is in, and what they say of its columns."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache
+
+import numpy as np
+import polars as pl
+
+from ..columns import headers
+from ..columns.numerals import cells, holds_numbers, numbers
+from .dialect import Dialect, NoFix, Term, TimeColumn
+
+_Spellings = dict[tuple[str, ...], str | None]
+
+
+class Known:
+    """A table, and those of the dialects whose headers it has. `named` columns are the user's, and are not seen."""
+
+    def __init__(
+        self, frame: pl.DataFrame, dialects: Iterable[Dialect], decimal: str, named: Collection[str] = ()
+    ) -> None:
+        self.frame, self.decimal = frame, decimal
+        names = [name for name in frame.columns if name not in named]
+        self._exact: _Spellings = {_words(name): name for name in names}
+        self._loose = _loose_spellings(names) | self._exact
+        self.dialects = [each for each in dialects if all(self.own(each, header) for header in each.known_by)]
+
+    def own(self, dialect: Dialect, header: str) -> str | None:
+        """The table's name for one of a dialect's headers."""
+        return (self._loose if dialect.is_loose else self._exact).get(_words(header))
+
+    def terms(self) -> Iterator[tuple[str, Dialect, tuple[Term, ...]]]:
+        """Each standard column that the table has all the terms of, with its own headers in them."""
+        seen = set()
+        for dialect in self.dialects:
+            for name, terms in dialect.columns.items():
+                owned = tuple(term._replace(header=own) for term in terms if (own := self.own(dialect, term.header)))
+                if name not in seen and len(owned) == len(terms):
+                    seen.add(name)
+                    yield name, dialect, owned
+
+    def no_fix(self) -> np.ndarray:
+        """The rows that the device marks as having no position."""
+        void = np.zeros(self.frame.height, bool)
+        for dialect in self.dialects:
+            for rule in dialect.no_fix:
+                if name := self.own(dialect, rule.header):
+                    void |= self._matches(self.frame[name], rule)
+        return void
+
+    def _matches(self, column: pl.Series, rule: NoFix) -> np.ndarray:
+        if not holds_numbers(column):
+            texts = [each.casefold() for each in rule.values if isinstance(each, str)]
+            return cells(column).str.to_lowercase().is_in(texts).fill_null(False).to_numpy()
+        found, codes = numbers(column, self.decimal), [each for each in rule.values if not isinstance(each, str)]
+        return np.isin(found, codes) | (found < (-np.inf if rule.below is None else rule.below))
+
+    def tracks(self) -> tuple[str, ...]:
+        """The columns that tell several individuals apart."""
+        names = (self.own(each, header) for each in self.dialects for header in each.tracks)
+        return tuple(name for name in dict.fromkeys(names) if name and self.frame[name].n_unique() > 1)
+
+    def clock(self) -> TimeColumn | None:
+        """The time column, if the dialect has to say which it is or how it is written."""
+        for dialect in self.dialects:
+            for header, form in dialect.clocks:
+                if (name := self.own(dialect, header)) and self.frame[name].n_unique() > 1:
+                    return TimeColumn(name, form)
+        return None
+
+    def titles(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(each.name for each in self.dialects))
+
+    def notes(self) -> list[str]:
+        return [f"Read as {' and '.join(self.titles())}."] if self.dialects else []
+
+
+def scale_of(term: Term, values: np.ndarray) -> float:
+    """The term's scale, for a column with these numbers."""
+    return 1.0 if term.if_whole and (values % 1 > 0).any() else term.scale
+
+
+def measured(term: Term, values: np.ndarray) -> np.ndarray:
+    """A column's numbers in the standard unit, with NaN for no reading."""
+    scale = scale_of(term, values)
+    values = np.where(np.isin(values, term.missing), np.nan, values)
+    return scale * (np.sqrt(np.where(values > 0, values, np.nan)) if term.is_variance else values)
+
+
+@lru_cache(maxsize=4096)
+def _words(header: str) -> tuple[str, ...]:
+    return tuple(headers.words(header))
+
+
+def _loose_spellings(names: list[str]) -> _Spellings:
+    """Each name less its unit and any leading part of its path. What two names share stands for neither."""
+    spellings: _Spellings = {}
+    for name in names:
+        path = re.split(r"[./]", headers.bare(name))
+        for tail in {_words(" ".join(path[start:])) for start in range(len(path))}:
+            spellings[tail] = None if tail in spellings else name
+    return spellings

@@ -1,0 +1,138 @@
+"""What a table says of positions, in any dialect or none: where, how high, how surely, and when not at all."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..columns import headers
+from ..columns.errors import TableError, counted, quoted
+from ..columns.numerals import holds_numbers, numbers
+from . import absent, coordinates, units
+from .coordinates import LAT, LON
+from .dialect import Term
+from .known import Known, measured, scale_of
+
+_FILLER = {"gps", "gnss", "location", "enhanced", "field", "coords", "msl", "amsl", "wgs", "84", *units.LENGTHS}
+_SPELLINGS = {
+    "altitude": {"ele", "elev", "elevation", "alt", "altitude", "altitudeabovesealevel"},
+    "height": {"height", "ellipsoidheight", "ellipsoidalheight"},
+    "accuracy": {"accuracy", "horizontalaccuracy", "accuracyhorizontal", "haccuracy", "hacc", "eph", "epe", "ehpe"},
+    "hdop": {"hdop"},
+    "sdn": {"sdn"},
+    "sde": {"sde"},
+    "sdu": {"sdu"},
+}
+ROLES = ("lat", "lon", *_SPELLINGS)
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A column in its standard unit, of which the table's unit is `scale`. NaN is no reading."""
+
+    role: str
+    values: np.ndarray
+    scale: float
+    has_unit: bool  # from the user, the header or the dialect, and not by default
+
+
+@dataclass(frozen=True)
+class Positions:
+    """Signed degrees, with NaN for no fix, and the heights and accuracies by their names in the table."""
+
+    names: tuple[str, str]
+    lat: np.ndarray
+    lon: np.ndarray
+    sources: tuple[str, ...]  # with any columns of hemispheres
+    measures: dict[str, Measure]
+    notes: list[str]
+
+    def named(self, *roles: str) -> list[str]:
+        """The columns with these roles, the most trusted first."""
+        return [name for role in roles for name, measure in self.measures.items() if measure.role == role]
+
+    def accuracy(self) -> tuple[list[str], np.ndarray]:
+        """The radius of each fix's error, as reported or from its deviations, and the columns that give it."""
+        if names := self.named("accuracy")[:1]:
+            return names, self.measures[names[0]].values
+        if len(names := self.named("sdn")[:1] + self.named("sde")[:1]) == 2:
+            return names, np.hypot(self.measures[names[0]].values, self.measures[names[1]].values)
+        return [], np.full(len(self.lat), np.nan)
+
+
+def spelled(name: str) -> str | None:
+    """The role that a header has in any table, such as `altitude` for `GPS Alt (ft)`."""
+    core = "".join(headers.core(name, _FILLER))
+    return next((role for role, spellings in _SPELLINGS.items() if core in spellings), None)
+
+
+def find_positions(
+    known: Known, candidates: Collection[str], roles: Mapping[str, str], given_units: Mapping[str, str]
+) -> Positions | None:
+    """The positions in the `candidates`, if any. `roles` and `given_units` are the user's, and override the rest."""
+    frame, decimal = known.frame, known.decimal
+    terms = {role: own[0] for role, _, own in known.terms() if role in ROLES and len(own) == 1}
+    terms = {role: term for role, term in terms.items() if term.header not in roles.values()}
+    terms = {role: term for role, term in terms.items() if role not in ("lat", "lon") or term.header in candidates}
+    terms = {role: Term(name) for role, name in roles.items()} | {k: v for k, v in terms.items() if k not in roles}
+    if not {"lat", "lon"} <= set(terms):
+        taken = [terms[role].header for role in terms if role not in ("lat", "lon")]
+        names = headers.coordinates([name for name in candidates if name not in taken])
+        if names is None and (pairs := coordinates.in_one_column(frame[name] for name in candidates)):
+            names = pairs[0].name, pairs[1].name
+        if names is None:
+            return None
+        terms = {"lat": Term(names[0]), "lon": Term(names[1])} | terms
+    names = terms["lat"].header, terms["lon"].header
+    columns = coordinates.split(frame[names[0]]) if names[0] == names[1] else (frame[names[0]], frame[names[1]])
+    if columns is None:
+        raise TableError(f"column {quoted(names[0])} does not hold pairs of coordinates such as '48.1, 11.5'")
+    letters = [coordinates.hemisphere_column(frame, name, axis) for name, axis in zip(names, (LAT, LON), strict=True)]
+    north, east = (
+        coordinates.written(column, axis, frame[side] if side else None, decimal)
+        for column, axis, side in zip(columns, (LAT, LON), letters, strict=True)
+    )
+    in_minutes = north.suggests_minutes() or east.suggests_minutes()
+    lat = north.degrees(terms["lat"], given_units.get(names[0]), in_minutes)
+    lon = east.degrees(terms["lon"], given_units.get(names[1]), in_minutes)
+
+    measures = _measures(known, terms, given_units)
+    has_numbers = ~np.isnan(lat + lon) & ((lat != 0) | (lon != 0))
+    void = _no_fix(known, measures, has_numbers)
+    lat[void] = lon[void] = np.nan
+    for measure in measures.values():
+        measure.values[void] = np.nan
+    sides = [side for side in letters if side]
+    notes = [f"Took the hemispheres from {quoted(*sides)}."] if sides else []
+    notes += ["Read the coordinates as degrees and minutes."] if in_minutes else []
+    if count := np.count_nonzero(void & has_numbers):
+        notes.append(f"Ignored {counted(count, 'position')} that the log marks as no fix.")
+    return Positions(names, lat, lon, (*dict.fromkeys(names), *sides), measures, notes)
+
+
+def _measures(known: Known, terms: Mapping[str, Term], given_units: Mapping[str, str]) -> dict[str, Measure]:
+    """The heights and accuracies that the user or the dialect names, then those that their headers do."""
+    found = {term.header: (role, term, True) for role, term in terms.items() if role not in ("lat", "lon")}
+    for name in known.frame.columns:
+        if name not in found and (role := spelled(name)):
+            found[name] = (role, Term(name), False)
+    measures = {}
+    for name, (role, term, is_known) in found.items():
+        if name in (terms["lat"].header, terms["lon"].header) or not holds_numbers(known.frame[name]):
+            continue
+        values, unit = numbers(known.frame[name], known.decimal), units.stated(name, units.LENGTHS)
+        values[absent.missing_codes(values)] = np.nan
+        if name in given_units:
+            unit = units.size(given_units[name], units.LENGTHS, name)
+        term = term if unit is None else term._replace(scale=unit, if_whole=False)
+        measures[name] = Measure(role, measured(term, values), scale_of(term, values), is_known or unit is not None)
+    return measures
+
+
+def _no_fix(known: Known, measures: Mapping[str, Measure], has_numbers: np.ndarray) -> np.ndarray:
+    """The dialect's marks, and those of any log. A general mark on every fix means only that it is not filled in."""
+    ruled = {known.own(dialect, rule.header) for dialect in known.dialects for rule in dialect.no_fix}
+    statuses = [name for name in known.frame.columns if absent.is_status(name) and name not in ruled]
+    marks = [absent.flagged(known.frame[name], known.decimal) for name in statuses]
+    marks += [measure.values < 0 for measure in measures.values() if measure.role == "accuracy"]
+    return np.logical_or.reduce([known.no_fix(), *(mark for mark in marks if (has_numbers & ~mark).any())])
