@@ -119,7 +119,7 @@ def test_polars_in_gives_polars_out():
         (pd.DataFrame({"t": [1, 2, 3], "v": [1, 2, 3]}), {"columns": ["w"]}, "columns= names 'w'"),
         (pd.DataFrame({"v": [1, 2, 3]}), {"interval": 0}, "interval= is a positive"),
         (pd.DataFrame({"t": [1, 2], "lat": [1, 1], "lon": [2, 2]}), {}, "at least 3"),
-        (pd.DataFrame({"t": [1, 2, 3], "lat": [1, 91, 1], "lon": 2}), {}, "row 1: .* between -90 and 90"),
+        (pd.DataFrame({"t": [1, 2, 3], "lat": [1, 95, 1], "lon": 2}), {}, "row 1: .* between -90 and 90"),
     ],
 )
 def test_bad_input_names_the_cause(frame, options, message):

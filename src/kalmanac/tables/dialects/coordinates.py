@@ -100,7 +100,7 @@ class Written(NamedTuple):
         return bool(np.median(sizes) > self.axis.high and (sizes % 100 < 60).all() and (sizes % 1).any())
 
     def degrees(self, term: Term, unit: str | None, in_minutes: bool) -> np.ndarray:
-        """Signed degrees, with NaN for none. The user's `unit` comes before the header's, and that before the term's."""
+        """Signed degrees, with NaN for none. The user's `unit` overrides the header's, and that the term's."""
         column, axis, values, side = self
         if unit is not None:
             in_minutes = unit.removeprefix("-") in units.MINUTES

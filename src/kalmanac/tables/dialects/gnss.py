@@ -94,6 +94,7 @@ GNSS: list[Dialect] = [
         "iOS SensorLog",
         ("locationLatitude", "locationLongitude", "locationTimestamp_since1970"),
         no_fix=(NoFix("locationHorizontalAccuracy", below=0),),
+        clocks=(TimeColumn("loggingTime"), TimeColumn("locationTimestamp_since1970", "s")),
         lat="locationLatitude",
         lon="locationLongitude",
         altitude="locationAltitude",
