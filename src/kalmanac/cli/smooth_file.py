@@ -92,8 +92,7 @@ def _unchanged(task: FileTask, source: formats.InputFile) -> Outcome:
     for column in frame.drop("time", "lat", "lon", strict=False):
         columns[headers.unused(column.name, columns, "_input")] = column
     table = pl.DataFrame(columns)
-    elevation = "ele" if "ele" in table and holds_numbers(table["ele"]) else None
-    result = formats.Result(table, source, tracks=source.tracks, elevation=elevation)
+    result = formats.Result(table, source, tracks=source.tracks, elevation=_gpx_elevation(table))
     has = f"only {counted(count, 'point')}" if count else "no track or route points"
     summary = [f"There was nothing to smooth: the file has {has}, and is left unchanged.", *source.notes]
     summary += ["There is nothing to plot."] if task.plot else []
@@ -150,9 +149,13 @@ def _result(source: formats.InputFile, smoothed: Smoothed, is_map: bool) -> form
         seconds=smoothed.times.values,
         moments=smoothed.times.moments(),
         tracks=tuple(renamed.get(name, name) for name in smoothed.keys),
-        elevation=next(iter(heights), None),
+        elevation=heights[0] if heights else _gpx_elevation(table),
         source_rows=smoothed.rows,
     )
+
+
+def _gpx_elevation(table: pl.DataFrame) -> str | None:
+    return "ele" if "ele" in table and holds_numbers(table["ele"]) else None
 
 
 def _in_metres(table: pl.DataFrame, smoothed: Smoothed, heights: list[str]) -> tuple[pl.DataFrame, list[str]]:

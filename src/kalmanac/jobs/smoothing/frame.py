@@ -12,6 +12,7 @@ from ...tables.columns.numerals import decimal_mark, with_decimal_point
 from ...tables.columns.retime import retimed
 from ...tables.columns.times import Times, as_seconds, find_times
 from ...tables.dialects import individuals
+from ...tables.dialects.coordinates import in_one_column
 from ...tables.dialects.gnss import GNSS
 from ...tables.dialects.known import Known
 from ...tables.dialects.positions import Measure
@@ -52,7 +53,9 @@ def smooth_frame(frame: pl.DataFrame, options: Options) -> Smoothed:
     known = Known(frame, GNSS, decimal)
     options = with_dialect(options, known)
     keys = [] if options.by is None else headers.find_all(options.by, frame.columns, "by")
-    times = find_times(frame.drop(keys), options.time, options.time_format, options.interval, decimal)
+    pairs = in_one_column(frame)  # whose digits might pass for a date
+    untimed = [*keys, *(half.name for half in pairs or ())]
+    times = find_times(frame.drop(set(untimed)), options.time, options.time_format, options.interval, decimal)
     others = [name for name in frame.columns if name not in times.columns]
     chosen = choose(known, [name for name in others if name not in keys], options)
     times = as_seconds(times) if chosen.positions else times

@@ -65,9 +65,12 @@ def split(column: pl.Series) -> tuple[pl.Series, pl.Series] | None:
         return None
     if len(odd := (first.is_null() & text.str.contains("[1-9]")).arg_true()):
         raise TableError(f"{quoted(text[odd[0]])} in column {quoted(column.name)} is not two coordinates", odd[0])
-    is_reversed = parts["point"].count() or first.str.contains("[EW]").any()
-    is_reversed = is_reversed or re.search("(lon|lng).*lat", column.name.casefold())
-    is_reversed = is_reversed or (first.cast(pl.Float64, strict=False).abs() > LAT.unavailable).mean() == 1
+    is_reversed = (
+        parts["point"].count()
+        or first.str.contains("[EW]").any()
+        or re.search("(lon|lng).*lat", column.name.casefold())
+        or (first.cast(pl.Float64, strict=False).abs() > LAT.unavailable).mean() == 1
+    )
     return (second, first) if is_reversed else (first, second)
 
 
