@@ -17,6 +17,7 @@ nav:
       - Porting: porting.md
   - Ready-made jobs:
       - Smoothing a log: logs.md
+      - Files: files.md
       - The models for logs: log-models.md
       - Tracking many objects: tracking.md
       - Tracking files: track-files.md

@@ -2,6 +2,7 @@
 
 import datetime
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -35,6 +36,15 @@ def _calendar(t: Any) -> np.ndarray | None:
     if array.dtype.kind not in "Mm":
         return None
     return array.astype(array.dtype.kind + "8[s]") if np.datetime_data(array.dtype)[0] in "YMWDhm" else array
+
+
+def zone_of(times: Any) -> Any:
+    """The time zone of a pandas, Arrow-backed or Polars column, if it has one."""
+    dtype = getattr(times, "dtype", None)
+    zone = getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None) or getattr(dtype, "time_zone", None)
+    if not isinstance(zone, str):
+        return zone
+    return datetime.datetime.strptime(zone, "%z").tzinfo if zone[0] in "+-" else ZoneInfo(zone)
 
 
 def _one(time: Any) -> Any:
@@ -72,7 +82,7 @@ class Clock:
             return t
         if not self.started and times is not None and times.size:
             self.origin = times.flat[0] if times.dtype.kind == "M" else np.timedelta64(0, "ns")
-            self.zone = getattr(getattr(t, "dtype", None), "tz", None)
+            self.zone = zone_of(t)
         self.started = True
         kinds = [None if x is None else x.dtype.kind for x in (times, self.origin)]
         if kinds[0] != kinds[1]:

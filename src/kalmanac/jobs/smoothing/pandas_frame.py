@@ -10,6 +10,7 @@ from ...errors import DataError
 from ...tables.columns.errors import quoted
 from ...tables.columns.headers import unused
 from ...tables.columns.times import is_time_name
+from ...timeline.clock import zone_of
 from .frame import smooth_frame
 from .options import Options
 
@@ -19,7 +20,7 @@ def smooth_pandas(frame: pd.DataFrame, options: Options) -> pd.DataFrame:
     if len(given) < frame.shape[1]:
         raise DataError(f"the columns {quoted(*frame.columns)} repeat a name; rename one")
     time, index = options.time, unused(str(frame.index.name or "time"), given, "_index")
-    is_timed = isinstance(frame.index, pd.DatetimeIndex | pd.TimedeltaIndex | pd.PeriodIndex)
+    is_timed = frame.index.dtype.kind in "Mm" or isinstance(frame.index, pd.PeriodIndex)
     is_named = frame.index.name is not None and index == frame.index.name and (index == time or is_time_name(index))
     if (is_timed or is_named) and options.interval is None and time in (None, index):
         time, given[index] = index, frame.index.to_series()
@@ -31,7 +32,7 @@ def smooth_pandas(frame: pd.DataFrame, options: Options) -> pd.DataFrame:
     result: dict[str, Any] = {}
     if options.adds_rows:
         result["time"] = smoothed.times.label.to_numpy()
-        if zone := getattr(given[sources[0]].dtype, "tz", None) if sources else None:
+        if zone := zone_of(given[sources[0]]) if sources else None:
             result["time"] = pd.DatetimeIndex(result["time"], tz="UTC").tz_convert(zone)
         labels = pd.Index(result["time"], name=frame.index.name) if sources == (index,) and time == index else None
     else:
@@ -40,7 +41,10 @@ def smooth_pandas(frame: pd.DataFrame, options: Options) -> pd.DataFrame:
     result |= {column.name: column.to_numpy() for column in smoothed.estimates}
     for name, column in smoothed.carried.items():
         rows = smoothed.origins if column.name in smoothed.keys else smoothed.rows
-        result[name] = given[column.name].array.take(rows, allow_fill=True)
+        values = given[column.name]
+        if values.dtype == bool and options.adds_rows and column.name not in smoothed.keys:
+            values = values.astype("boolean")  # with gaps NumPy's would become objects, which Parquet cannot hold
+        result[name] = values.array.take(rows, allow_fill=True)
     answer = pd.DataFrame(result, index=labels)
     answer.attrs["summary"] = "\n".join(smoothed.summary)
     return answer

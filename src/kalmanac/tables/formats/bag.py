@@ -15,7 +15,7 @@ from rosbags.serde import SerdeError
 from rosbags.typesys import Stores, get_typestore
 
 from ..columns.errors import counted
-from .bag_salvage import BagMessage, salvage_mcap, salvage_ros1, salvage_sqlite
+from .bag_salvage import BagMessage, is_unfinished_sqlite, salvage_mcap, salvage_ros1, salvage_sqlite
 from .ros_messages import IMU, KINDS, MAGNETOMETER
 from .source import FileError, InputFile, require_size
 from .topics import Wanted, choose, listed, on_rows, recorded, stamped
@@ -75,6 +75,8 @@ def read_bag_folder(path: Path, wanted: Wanted) -> InputFile:
 
 
 def _indexed(reader_type: Callable[[Path], Any], path: Path, stack: ExitStack) -> _BagFile | None:
+    if any(map(is_unfinished_sqlite, path.glob("*.db3") if path.is_dir() else [path])):
+        return None
     try:
         reader = reader_type(path)
         reader.open()
@@ -135,10 +137,7 @@ def _read(files: list[_BagFile], path: Path, wanted: Wanted, is_ros1: bool) -> I
     elif compasses:
         notes.append(f"Left out {listed(compasses)}: there is not just one magnetometer in the IMU's frame.")
     if losses:
-        kept = (
-            f"{counted(len(times), 'whole message')}, over {np.ptp(times[times > 0] if times.any() else 0) / 1e9:.1f} s"
-        )
-        notes.append(f"The bag {' and '.join(dict.fromkeys(losses))}. Read {kept}.")
+        notes.append(f"The bag {' and '.join(dict.fromkeys(losses))}. Read {counted(len(times), 'whole message')}.")
     return recorded(path, columns, notes)
 
 

@@ -1,6 +1,8 @@
 """The whole messages of a bag that was cut short. Its index is at the end, and `rosbags` reads nothing without it."""
 
 import bz2
+import os
+import shutil
 import sqlite3
 import struct
 import sys
@@ -8,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from io import BytesIO
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import BinaryIO, NamedTuple
 
 from lz4.frame import LZ4FrameDecompressor
@@ -85,13 +88,34 @@ def _mcap_records(file: BinaryIO) -> Iterator[tuple[int, BinaryIO]]:
 
 
 def salvage_sqlite(path: Path) -> Iterator[BagMessage]:
-    address = f"{path.resolve().as_uri()}?immutable=1"
-    with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as database:
-        database.execute("PRAGMA writable_schema = ON")  # or a file shorter than its header says is refused whole
-        topics = {key: (name, kind) for key, name, kind in database.execute("SELECT id, name, type FROM topics")}
-        for key, arrival, data in database.execute("SELECT topic_id, timestamp, data FROM messages ORDER BY id"):
-            if key in topics:
-                yield BagMessage(*topics[key], arrival, data)
+    """From a copy with only whole pages, and with the journal of a recorder that was killed."""
+    with TemporaryDirectory() as folder, suppress(sqlite3.Error):
+        copy = shutil.copyfile(path, Path(folder, "bag"))
+        os.truncate(copy, copy.stat().st_size - _torn_bytes(copy))
+        if _journal(path).exists():
+            shutil.copyfile(_journal(path), _journal(copy))
+        with closing(sqlite3.connect(copy)) as database:
+            database.execute("PRAGMA writable_schema = ON")  # or a file shorter than its header says is refused whole
+            topics = {key: (name, kind) for key, name, kind in database.execute("SELECT id, name, type FROM topics")}
+            for key, arrival, data in database.execute("SELECT topic_id, timestamp, data FROM messages ORDER BY id"):
+                if key in topics:
+                    yield BagMessage(*topics[key], arrival, data)
+
+
+def is_unfinished_sqlite(path: Path) -> bool:
+    """Whether it would open and yet be misread: SQLite fills a torn page with zeros, and `rosbags` skips a journal."""
+    return bool(_torn_bytes(path) or (_journal(path).exists() and _journal(path).stat().st_size))
+
+
+def _torn_bytes(path: Path) -> int:
+    with path.open("rb") as file:
+        head = file.read(18)
+    page = int.from_bytes(head[16:])
+    return path.stat().st_size % (page if page > 1 else 1 << 16) if head.startswith(b"SQLite") else 0
+
+
+def _journal(path: Path) -> Path:
+    return path.with_name(f"{path.name}-wal")
 
 
 def _unpacked(file: BinaryIO, size: int, compression: str) -> BinaryIO:

@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 import numpy as np
 from pyulog import ULog
+from pyulog.exceptions import ULogException
 
 from ..columns.errors import counted
 from .source import FileError, InputFile
@@ -17,7 +18,7 @@ from .topics import Wanted, choose, listed, on_rows, recorded, stamped
 Fields = dict[str, np.ndarray]
 
 # Each standard column's fields, with their scales. Version 1.14 was the last with positions as integers.
-_FIX = {
+_FIX: dict[str, dict[str, float]] = {
     "lat": {"latitude_deg": 1, "lat": 1e-7},
     "lon": {"longitude_deg": 1, "lon": 1e-7},
     "altitude": {"altitude_msl_m": 1, "alt": 1e-3},
@@ -60,7 +61,7 @@ def read_ulog(file: BinaryIO, path: Path, wanted: Wanted) -> InputFile:
     try:
         with redirect_stdout(StringIO()):  # it prints its complaints, and standard output may be the result
             log = ULog(watched, [*_RECEIVERS, _IMU, _COMPASS, (wanted.topic or "").partition(":")[0]])
-    except (TypeError, ValueError, KeyError, IndexError, NotImplementedError, struct.error) as error:
+    except (ULogException, TypeError, ValueError, KeyError, IndexError, NotImplementedError, struct.error) as error:
         raise FileError(path, f"is not a whole ULog file ({error}); copy it again") from None
     topics = {each.name + (f":{each.multi_id}" if each.multi_id else ""): each.data for each in log.data_list}
     if not topics:

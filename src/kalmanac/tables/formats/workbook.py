@@ -29,7 +29,7 @@ def read_workbook(file: BinaryIO, path: Path, wanted: Wanted) -> InputFile:
         if wanted.topic is not None:
             names = [choose(path, dict.fromkeys(names, ()), wanted)]
         for name in names:
-            sheet = book.get_sheet_by_name(name)
+            sheet = book.get_sheet_by_name(name, load_merged_cells=False)
             require_size(path, sheet.height, sheet.width)
             try:
                 tables[name] = read_delimited(_as_csv(sheet.to_python(skip_empty_area=False)), path, "utf-8")
