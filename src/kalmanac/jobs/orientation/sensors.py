@@ -11,8 +11,8 @@ from ...tables.checks.imu import DEGREE, GRAVITY
 from ...tables.columns import headers
 from ...tables.columns.errors import TableError, quoted
 from ...tables.columns.numerals import numbers
-from ...tables.dialects.dialect import Term
 from ...tables.dialects.imu import IMU
+from ...tables.dialects.known import Known
 from ...tables.dialects.standard import standardize
 
 # Each unit's size, and how a header's words spell it. The first is the default.
@@ -59,22 +59,18 @@ class ImuTable:
 
     def __init__(self, frame: pl.DataFrame, decimal: str) -> None:
         self.frame, self.decimal = frame, decimal
-        own = {tuple(headers.words(name)): name for name in frame.columns}
-
-        def find(header: str) -> str | None:
-            return own.get(tuple(headers.words(header)))
-
+        known = Known(frame, IMU, decimal)
+        self.terms = {name: terms for name, _, terms in known.terms()}
+        self.signs = {
+            name: float(np.sign(term.scale))
+            for dialect in known.dialects
+            for terms in dialect.columns.values()
+            for term in terms
+            if (name := known.own(dialect, term.header))
+        }
         # Only the IMU's columns are standardized: the fixes in the same table keep a slower time of their own.
-        self.terms: dict[str, list[Term]] = {}
-        self.signs: dict[str, float] = {}
-        names: set[str | None] = set()
-        for dialect in (each for each in IMU if all(map(find, each.known_by))):
-            names.update(map(find, dialect.known_by))
-            for name, terms in dialect.columns.items():
-                if all(find(term.header) for term in terms):
-                    self.terms.setdefault(name, [term._replace(header=str(find(term.header))) for term in terms])
-                    self.signs |= {str(find(term.header)): np.sign(term.scale) for term in terms}
-        self.standard = standardize(frame.select(x for x in frame if x.name in names | set(self.signs)), decimal)
+        marks = {known.own(dialect, header) for dialect in known.dialects for header in dialect.known_by}
+        self.standard = standardize(frame.select(x for x in frame if x.name in self.signs or x.name in marks), decimal)
 
     def sensor(self, kind: str, given: str | None, unit: str | None, counts: float | None) -> Sensor | None:
         """Options that contradict the dialect replace it for that sensor. Only a magnetometer may be missing."""
