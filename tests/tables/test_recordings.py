@@ -184,6 +184,13 @@ def test_parquet_with_an_offset_or_a_period(tmp_path):
     assert (table.time == times).all() and (table.month == months.to_timestamp()).all()
 
 
+def test_text_is_read_as_numbers_on_the_devices_own_clock(tmp_path):
+    (path := tmp_path / "log.csv").write_text("time_ms;depth;serial;note\n5000;1,5;9007199254740993;a\n5020;n/a;1;b\n")
+    table = km.read(path)
+    assert_allclose(table[["time", "depth"]], [[5, 1.5], [5.02, np.nan]])
+    assert table.serial[0] == 9007199254740993 and table.note.tolist() == ["a", "b"]
+
+
 NOISE = np.random.default_rng(0).bytes(5000)
 STARTS = [b"#ROSBAG V2.0\n", b"\x89MCAP0\r\n", b"SQLite format 3\0", b"ULog\x01\x12\x35\x01", b"PK\3\4", b"\x1f\x8b"]
 

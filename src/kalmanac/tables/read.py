@@ -1,16 +1,18 @@
 """`read`: a log as the commands see it."""
 
 import os
+import re
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import polars as pl
 
 from .columns import headers
 from .columns.errors import TableError
 from .columns.numerals import cells, decimal_mark, holds_numbers, numbers
-from .columns.times import find_times
-from .dialects.standard import standardize
+from .columns.times import UNITS, Times, find_times
+from .dialects.standard import Standard, standardize
 from .formats import InputFile, read_table
 
 
@@ -47,31 +49,45 @@ def read(
 def _standard(
     source: InputFile, time: str | None, time_format: str | None, decimal: str | None
 ) -> tuple[pl.DataFrame, list[str]]:
-    standard = standardize(source.frame, decimal, () if time is None else (time,))
+    decimal = decimal or decimal_mark(source.frame)
+    try:
+        standard = standardize(source.frame, decimal, () if time is None else (time,))
+    except TableError as error:
+        if error.option != "columns":
+            raise
+        standard = Standard(source.frame, notes=["No one pair of columns is the position, so all keep their names."])
     frame = standard.frame
-    decimal = decimal or decimal_mark(frame)
+    if time is None and "time" in standard.made:
+        time = "time"
+    elif standard.clock and time in (None, standard.clock.header):
+        time, time_format = standard.clock.header, time_format or standard.clock.form
     columns = {}
     try:
-        times = find_times(frame, time or ("time" if "time" in standard.made else None), time_format, None, decimal)
+        times = find_times(frame, time, time_format, None if time else source.settled.get("interval"), decimal)
     except TableError as error:
         if error.option != "interval":  # which is asked for when there are no times at all
             raise
     else:
-        columns["time"] = times.moments()
-        if columns["time"] is None:
-            is_in_seconds = times.meaning == "in s" or not times.in_seconds
-            columns["time"] = _typed(times.label, decimal) if is_in_seconds else pl.Series(times.values)
-        elif times.label.dtype == pl.Datetime:
-            columns["time"] = times.label
+        columns["time"] = _time_column(times, decimal)
         frame = frame.drop(times.columns)
-    try:
-        names = dict(zip(headers.coordinates(frame.columns) or (), ("lat", "lon"), strict=False))
-    except TableError:  # with several pairs, each keeps its name
-        names = {}
     for column in frame:
-        name = headers.unused(names.get(column.name, column.name), columns, "_input")
+        name = headers.unused(column.name, columns, "_input")
         columns[name] = column if source.lines is None else _typed(column, decimal)
     return pl.DataFrame(columns), standard.notes
+
+
+def _time_column(times: Times, decimal: str) -> pl.Series:
+    """Datetimes, or else seconds from the clock's own zero, so that two files of one device stay on one clock."""
+    if (moments := times.moments()) is not None:
+        return times.label if times.label.dtype == pl.Datetime else moments
+    label = _typed(times.label, decimal)
+    if not times.in_seconds and len(times.columns) == 1:
+        return label
+    unit = re.match(r"in (\w+)", times.meaning)
+    if not (unit and unit[1] in UNITS and label.dtype.is_numeric()):
+        return pl.Series(times.values)
+    first = int(np.nanargmin(times.values))
+    return pl.Series(times.values - times.values[first] + label[first] * UNITS[unit[1]])
 
 
 def _typed(column: pl.Series, decimal: str) -> pl.Series:

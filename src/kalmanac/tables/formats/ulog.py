@@ -115,7 +115,8 @@ def _fixes(fields: Fields) -> Fields:
             void |= (kind == _FIX_2D) | (not values[~void].any())  # some drivers leave a field at zero
         if name in ("speed", "course", "vn", "ve", "vd", "sdv") and "vel_ned_valid" in fields:
             void |= fields["vel_ned_valid"] == 0
-        columns[name] = np.where(void, np.nan, values % 360 if name == "course" else values).round(9)
+        decimals = 9 if name in ("lat", "lon") else 4  # further digits are those of float32
+        columns[name] = np.where(void, np.nan, values % 360 if name == "course" else values).round(decimals)
     return columns | {name: fields[name] for name in ("fix_type", "satellites_used") if name in fields}
 
 

@@ -10,7 +10,6 @@ from typing import Any, BinaryIO
 
 from python_calamine import CalamineError, CalamineWorkbook
 
-from ..columns import headers
 from ..columns.errors import TableError
 from ..dialects.standard import standardize
 from .delimited import read_delimited
@@ -57,8 +56,7 @@ def _require_unpacked_size(file: BinaryIO, path: Path) -> None:
 
 def _standard_columns(table: InputFile) -> list[str]:
     try:
-        names = standardize(table.frame).frame.columns
-        return [*names, "lat", "lon"] if headers.coordinates(names) else names
+        return standardize(table.frame).frame.columns
     except TableError:  # the job reports it, if this sheet is chosen
         return table.frame.columns
 
