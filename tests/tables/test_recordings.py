@@ -43,6 +43,12 @@ def write_bag(folder, storage, receivers=("/fix",), compass_frame="imu"):
         gyro, accel, field = (make("geometry_msgs/Vector3", *x) for x in [(0, 0, 0), (0, 0, 9.8), (0, 2e-5, -4e-5)])
         level = make("geometry_msgs/Quaternion", 0, 0, 0, 1)
         yield "/imu", make("sensor_msgs/Imu", header(k, "imu"), level, unknown - 1, gyro, unknown, accel, unknown)
+        pose = make("geometry_msgs/Pose", make("geometry_msgs/Point", k, 2, 0), level)
+        twist = make("geometry_msgs/Twist", *(make("geometry_msgs/Vector3", *x) for x in [(1.5, 0, 0), (0, 0, 0.25)]))
+        variances = np.diag(np.arange(1.0, 7) ** 2).ravel()
+        pose = make("geometry_msgs/PoseWithCovariance", pose, variances)
+        twist = make("geometry_msgs/TwistWithCovariance", twist, 100 * variances)
+        yield "/odom", make("nav_msgs/Odometry", header(k, "odom"), "base", pose, twist)
         if k % 2 == 0:
             yield "/mag", make("sensor_msgs/MagneticField", header(k, compass_frame), field, unknown)
 
@@ -97,6 +103,19 @@ def test_a_job_takes_the_one_topic_that_fits(tmp_path):
     for command in (["smooth", "--topic", "/rear"], ["orient"]):
         done = CliRunner().invoke(main, [*command, str(path), "-o", str(tmp_path / "out.csv")])
         assert done.exit_code == 0 and len(pd.read_csv(tmp_path / "out.csv")) == ROWS, done.output
+
+
+def test_odometry(tmp_path):
+    row = km.read(write_bag(tmp_path, "mcap")[0], "/odom").loc[7]
+    assert row[["x", "y", "speed", "yaw_rate", "sd_y", "sd_speed", "sd_yaw_rate"]].tolist() == [
+        7,
+        2,
+        1.5,
+        0.25,
+        2,
+        10,
+        60,
+    ]
 
 
 def test_a_magnetometer_in_another_frame_is_left_out(tmp_path):
