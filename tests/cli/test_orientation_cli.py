@@ -140,6 +140,8 @@ WATCH = core_motion("rotationRate{}", "acceleration{}", "gravity{}", time=STAMPS
         (core_motion("rotationRate.{}", "userAcceleration.{}", "gravity.{}", time=LOG.t), "", "Core Motion"),
         (IPHONE, "--accel " + ",".join(IPHONE.columns[4:]), "'-accelerometer"),
         (core_motion("rotationRate{}", "acceleration{}", "gravity{}", time=LOG.t), "", "Core Motion"),
+        (IPHONE.rename(columns=lambda name: name.replace("(G)", " [G]")), "", "'-accelerometer"),
+        (core_motion("rotationRate{} (rad/s)", "userAccel{} (g)", "gravity{} (g)", time=LOG.t), "", "Core Motion"),
         (WATCH, "", "Sensor Logger"),
         (xsens(DEG, SampleTimeFine=(LOG.t * 1e6).round(), Euler_X=0), "", "Xsens DOT"),
         (xsens(1, SampleTimeFine=(LOG.t * 1e4).round(), Roll=0), "", "Xsens MT"),

@@ -21,7 +21,7 @@ def _time(header: str, scale: float = 1.0) -> dict[str, tuple[Term, ...]]:
 
 def _core_motion(name: str, rate: str, user: str, gravity: str) -> Dialect:
     columns = _vector("g", rate, axes="XYZ") | _vector("a", user, gravity, scale=_APPLE_G, axes="XYZ")
-    return Dialect(name, tuple(header.format("X") for header in (rate, user, gravity)), columns)
+    return Dialect(name, tuple(header.format("X") for header in (rate, user, gravity)), columns, is_loose=True)
 
 
 def _sensor_log(unit: str, rate_unit: str, field_unit: str) -> list[Dialect]:
@@ -30,7 +30,7 @@ def _sensor_log(unit: str, rate_unit: str, field_unit: str) -> list[Dialect]:
     rate, field = "gyroRotation{}" + rate_unit, "motionMagneticField{}" + field_unit
     fused = "motionRotationRate{}" + rate_unit
     return [
-        Dialect(name, (raw.format("X"),), _vector("a", raw, scale=_APPLE_G, axes="XYZ")),
+        Dialect(name, (raw.format("X"),), _vector("a", raw, scale=_APPLE_G, axes="XYZ"), is_loose=True),
         Dialect(name, (rate.format("X"),), _vector("g", rate, axes="XYZ")),
         Dialect(name, (fused.format("X"),), _vector("g", fused, axes="XYZ") | _vector("m", field, axes="XYZ")),
         _core_motion(name, fused, "motionUserAcceleration{}" + unit, "motionGravity{}" + unit),
