@@ -44,6 +44,9 @@ def whole(values):
     [
         {"lat": -LAT, "N/S": "S", "lon": -LON, "E/W": "W"},
         {"lat": -LAT, "lon": -LON, "lat_dir": "South", "lon_dir": "West"},
+        {"lat": LAT, "lon": LON, "bound": "E"},
+        {"Latitude": -LAT, "Longitude": -LON, "Latitude N/S": "S", "Longitude E/W": "W"},
+        {"LATITUDE N/S": [f"{x:.6f}S" for x in -LAT], "LONGITUDE E/W": [f"0{x:.6f}W" for x in -LON]},
         {"lat": minutes(LAT), "ns": "S", "lon": minutes(LON), "ew": "W"},
         {"lat": [f"{x:.7f}S" for x in -LAT], "lon": [f"W {x:.7f}" for x in -LON]},
         {"lat": [f"{x:.5f}S" for x in minutes(LAT)], "lon": [f"0{x:.5f}W" for x in minutes(LON)]},
@@ -163,6 +166,29 @@ def test_a_height_keeps_its_unit_in_a_table_and_is_metres_on_a_map(tmp_path):
         assert not CliRunner().invoke(main, ["smooth", str(tmp_path / "in.csv"), "-o", str(tmp_path / name)]).exit_code
     assert pd.read_csv(tmp_path / "out.csv").alt_ft.to_numpy() == pytest.approx(5000)
     assert "<ele>1524" in (tmp_path / "out.gpx").read_text()
+
+
+def test_a_direction_of_travel_is_no_hemisphere():
+    assert (smoothed({"lat": -LAT, "lon": -LON, "bound": "W"}).lon > 0).all()
+
+
+def test_a_height_beyond_the_air_needs_its_unit_for_a_map(tmp_path):
+    pd.DataFrame({"time": T, "lat": LAT, "lon": LON, "alt": 544_000}).to_csv(tmp_path / "in.csv", index=False)
+    arguments = ["smooth", str(tmp_path / "in.csv"), "-o", str(tmp_path / "out.gpx")]
+    assert "--units" in CliRunner().invoke(main, arguments).output and not (tmp_path / "out.gpx").exists()
+    CliRunner().invoke(main, [*arguments, "--units", "alt=mm"])
+    assert "<ele>544" in (tmp_path / "out.gpx").read_text()
+
+
+def test_sensors_that_take_turns_are_found():
+    with pytest.raises(km.DataError, match="'room' tells apart 2"):
+        smoothed({"room": np.where(T % 2, "cellar", "attic"), "temp": 10 * (T % 2) + NOISE[0] * METRES / 10})
+
+
+def test_a_ros_covariance_weighs_the_fixes():
+    columns = {"latitude": LAT, "longitude": LON, "status/status": 0}
+    columns |= {f"position_covariance[{k}]": 400.0 for k in (0, 4, 8)}
+    assert smoothed({f"/fix/{name}": values for name, values in columns.items()}).position_std.median() > 5
 
 
 def test_standard_columns_are_in_si_units():

@@ -12,6 +12,7 @@ from ..jobs.smoothing.frame import Smoothed, smooth_frame
 from ..jobs.smoothing.options import Options
 from ..jobs.smoothing.plan import MIN_READINGS
 from ..tables import formats
+from ..tables.checks.track import require_within_the_air
 from ..tables.columns import headers
 from ..tables.columns.errors import counted
 from ..tables.columns.numerals import holds_numbers, numbers
@@ -69,7 +70,7 @@ def _smooth(task: FileTask, progress: Callable[[float], object]) -> Outcome:
             cause = f"no latitude and longitude were smoothed, and {task.suffix} needs them; write .csv or .parquet"
             raise source.error(cause)
         figure = None if task.plot is None else _figure(source, smoothed)
-    result = _result(source, smoothed, task.suffix in formats.MAP_FORMATS)
+        result = _result(source, smoothed, task.suffix in formats.MAP_FORMATS)
     summary = [*smoothed.summary[:1], *source.notes, *smoothed.summary[1:]]
     if 2 * np.isnan(smoothed.times.values).sum() > table.height:
         summary.append("Most rows have no time. To smooth them all, give the seconds between them with --interval.")
@@ -163,6 +164,8 @@ def _in_metres(table: pl.DataFrame, smoothed: Smoothed, heights: list[str]) -> t
     names = []
     for name in heights:
         measure, new_name = smoothed.heights[name], name
+        if not measure.has_unit and name != "ele":  # which is metres by GPX's specification
+            require_within_the_air(name, measure.values, smoothed.estimates["speed"].to_numpy())
         if measure.scale != 1:
             new_name = headers.unused(measure.role, set(table.columns) - {name}, "_m")
             scales = {"": measure.scale, "_std": abs(measure.scale), "_rate": measure.scale}

@@ -7,6 +7,7 @@ import numpy as np
 from ..columns.errors import TableError, quoted
 
 _FASTEST_IN_AIR, _FASTEST_IN_ORBIT = 1200.0, 12_000.0  # m/s, held for most of a log
+_HIGHEST_IN_AIR = 55e3  # metres, for a balloon
 _LEAST_ORBIT = 500e3  # metres covered; what is faster than any aircraft soon goes further
 _FAR = 100.0  # metres, beyond the noise of any satellite receiver
 _ZIGZAG_SPEED, _ZIGZAG_SHARE = 100.0, 5.0
@@ -54,16 +55,22 @@ def _require_one_place_at_a_time(fixes: SmoothedFixes) -> None:
         return
     first = np.maximum.accumulate(np.where(is_tied, 0, np.arange(len(is_tied))))
     apart = np.median(np.linalg.norm(fixes.given - fixes.given[:, first], axis=0)[is_tied])
-    if apart < _FAR:
-        return
     cause = f"{is_tied.mean():.0%} of the fixes share their time with another that is about {apart:,.0f} m away"
-    within = np.linalg.norm(np.diff(fixes.given), axis=0)
-    between = within[~is_tied[1:]]
-    # One vehicle on a coarse clock steps as far within an instant as between two, and passes on along its way.
-    if len(between) and np.median(between) < apart and np.median(within[is_tied[1:]]) < apart:
+    steps = np.linalg.norm(np.diff(fixes.given), axis=0)
+    # One vehicle on a coarse clock covers that distance in several steps, where several individuals take one.
+    if apart > max(2 * np.median(steps), min(_FAR, _MANY_NOISES / 2 * np.median(fixes.noise))):
         cause += ", so the times are too coarse; name a finer column, or give the seconds between rows with {option}"
         raise TableError(cause, option="interval")
-    raise TableError(f"{cause}. {_APART}", option="by")
+    if apart > _FAR:
+        raise TableError(f"{cause}. {_APART}", option="by")
+
+
+def require_within_the_air(name: str, heights: np.ndarray, speed: np.ndarray) -> None:
+    """Refuse a height of no stated unit that, in metres, only a spacecraft would keep to."""
+    heights = abs(heights[~np.isnan(heights)])
+    if len(heights) and (usual := np.median(heights)) > _HIGHEST_IN_AIR and not (speed > _FASTEST_IN_AIR).any():
+        cause = f"column {quoted(name)} gives a height of {usual:,.0f}, and a map needs metres"
+        raise TableError(f"{cause}; give its unit with {{option}}, such as {name}=mm or {name}=m", option="units")
 
 
 def require_metres(name: str, accuracy: np.ndarray, points: np.ndarray, noise: float) -> None:

@@ -12,6 +12,7 @@ _FILLER = {"deg", "degree", "degrees", "decimal", "dd", "gps", "gnss", "pos", "p
 _FILLER |= {"n", "e", "north", "east", "coords", "geo", "raw"}
 _FILLER |= {"rad", "radians", "semicircles", "ddmm", "dddmm", "mmmm", "microdegrees"}
 _POWER = re.compile(r"(?:1e-?|10\^-?|(?<=[a-z])E|(?<![a-zA-Z])[eE]|(?<=deg)e)([5-9])(?!\d)")
+HEMISPHERES = re.compile(r"(?i)\b(n/s|e/w)\b")
 _COUNTERS = {"id", "index", "idx", "row", "unnamed"}
 _IDENTITIES = {"id", "uuid", "serial", "mmsi", "imei"}
 _SUBJECTS = {"device", "vehicle", "station", "user", "animal", "individual", "vessel", "callsign", "icao"}
@@ -29,7 +30,7 @@ def core(name: str, filler: Collection[str]) -> list[str]:
 
 def bare(name: str) -> str:
     """The name without the unit in brackets that ends it."""
-    return re.sub(r"(?<=\S)\s*(\([^()]*\)|\[[^][]*\])\s*$", "", name)
+    return re.sub(r"(?<=\S)\s*(\([^()]*\)|\[(?!\d+\])[^][]*\])\s*$", "", name)
 
 
 def power_of_ten(name: str) -> int | None:
@@ -75,7 +76,7 @@ def coordinates(names: Collection[str]) -> tuple[str, str] | None:
 
 def _named(names: Iterable[str], spellings: set[str]) -> list[str]:
     """The names that are one of the spellings or, failing that, that end in one (`pickup_latitude`)."""
-    cores = {name: core(_POWER.sub(" ", name), _FILLER) for name in names}
+    cores = {name: core(_POWER.sub(" ", HEMISPHERES.sub(" ", name)), _FILLER) for name in names}
     ending = [name for name, own in cores.items() if own and own[-1].removeprefix("gps") in spellings]
     return [name for name in ending if len(cores[name]) == 1] or ending
 

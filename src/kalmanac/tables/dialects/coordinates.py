@@ -32,6 +32,7 @@ class Coordinate(NamedTuple):
 
 LAT, LON = Coordinate(-90, 90, ("north", "south"), 91), Coordinate(-180, 360, ("east", "west"), 181)
 
+_SAMPLED = 1000
 _PART = r"\d+(?:[.,]\d+)?"
 _SEXAGESIMAL = (
     rf"^(?<before>[nsew])?\s*(?<sign>[-+−])?(?<degrees>{_PART})(?:(?:\s*(?:°|º|deg|d|:)\s*|\s+)"
@@ -74,18 +75,30 @@ def split(column: pl.Series) -> tuple[pl.Series, pl.Series] | None:
     return (second, first) if is_reversed else (first, second)
 
 
-def hemisphere_column(frame: pl.DataFrame, name: str, axis: Coordinate) -> str | None:
-    """The column of N and S, or of E and W, that stands beside a coordinate or is named for it."""
-    spellings = headers.LATITUDE if axis is LAT else headers.LONGITUDE
-    for place, column in enumerate(frame):
-        words = headers.words(column.name)
-        is_named = "".join(words) in _COMPASS or (_COMPASS | spellings) & set(words)
-        is_beside = abs(place - frame.columns.index(name)) == 1 and not {"wind", "heading"} & set(words)
-        if (is_named or is_beside) and column.dtype in (pl.String, pl.Categorical, pl.Enum):
-            letters = cells(column).drop_nulls().str.to_lowercase()
-            if letters.is_in(list(axis.signs)).sum() > (0.5 if is_named else 0.99) * len(letters):
-                return column.name
-    return None
+def hemisphere_columns(frame: pl.DataFrame, lat: str, lon: str) -> list[str | None]:
+    """The columns of N and S, and of E and W. Unless its name says so, one alone may be a direction of travel."""
+    pairs = ((lat, LAT), (lon, LON))
+    for offset in (1, -1):
+        places = [(frame.columns.index(name) + offset, axis) for name, axis in pairs]
+        if all(0 <= place < frame.width and holds_letters(frame[:, place], axis) for place, axis in places):
+            return [frame.columns[place] for place, _ in places]
+    return [
+        next((each.name for each in frame if _names_hemispheres(each.name, axis) and holds_letters(each, axis)), None)
+        for _, axis in pairs
+    ]
+
+
+def _names_hemispheres(name: str, axis: Coordinate) -> bool:
+    words, spellings = headers.words(name), headers.LATITUDE if axis is LAT else headers.LONGITUDE
+    return "".join(words) in _COMPASS or bool(headers.HEMISPHERES.search(name) or (_COMPASS | spellings) & set(words))
+
+
+def holds_letters(column: pl.Series, axis: Coordinate) -> bool:
+    """Whether most of a column's cells are this coordinate's hemispheres."""
+    if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        return False
+    letters = cells(column.drop_nulls().gather_every(column.count() // _SAMPLED + 1)).drop_nulls()
+    return 2 * letters.str.to_lowercase().is_in(list(axis.signs)).sum() > len(letters)
 
 
 class Written(NamedTuple):

@@ -31,7 +31,7 @@ GNSS: list[Dialect] = [
         _dialect(
             "ROS NavSatFix",
             (mark, "latitude", "longitude"),
-            no_fix=(NoFix("status.status", below=0),),
+            no_fix=(NoFix("status.status", below=0), NoFix("status", below=0)),
             lat="latitude",
             lon="longitude",
             height="altitude",

@@ -15,6 +15,7 @@ _LEAST_ROWS = 3  # of an individual, on average
 _ROWS_SEEN = 200_000
 _FURTHER = 5.0  # than its own last reading, another individual's must be
 _OF_ONE_RECEIVER = {"provider", "sats", "satellites", "sv", "ns", "q", "pdop", "vdop", "accuracy"}
+_OF_ONE_RECEIVER |= {"speed", "bearing", "course", "heading"}
 
 
 def require_one(others: pl.DataFrame, t: np.ndarray, readings: Sequence[np.ndarray], are_places: bool) -> None:
@@ -25,9 +26,9 @@ def require_one(others: pl.DataFrame, t: np.ndarray, readings: Sequence[np.ndarr
     repeats = bool(np.mean(np.diff(t) == 0) > 0.25)
     for column in sorted(others, key=lambda column: not headers.is_identity(column.name)):
         is_id = headers.is_identity(column.name)
-        if not (is_id or repeats or are_places) or column.dtype.is_nested():
+        if column.dtype.is_nested() or (not is_id and not _may_label(column, repeats or are_places)):
             continue
-        if not 1 < column.n_unique() <= len(t) / _LEAST_ROWS or (not is_id and _is_quality(column.name)):
+        if not 1 < column.n_unique() <= len(t) / _LEAST_ROWS:
             continue
         labels = cells(column)
         count, turns = labels.n_unique(), int((labels != labels.shift()).sum())
@@ -40,9 +41,14 @@ def require_one(others: pl.DataFrame, t: np.ndarray, readings: Sequence[np.ndarr
             raise TableError(cause + "; name it with {option}, or drop it if they are one", option="by")
 
 
-def _is_quality(name: str) -> bool:
-    """Such a column parts good fixes from wild ones, which is the smoother's own work."""
-    return is_status(name) or spelled(name) is not None or bool(_OF_ONE_RECEIVER & set(headers.words(name)))
+def _may_label(column: pl.Series, even_numbers: bool) -> bool:
+    """Names and whole numbers may. One receiver's quality parts good fixes from wild ones, as the smoother does."""
+    name = column.name
+    if is_status(name) or spelled(name) or _OF_ONE_RECEIVER & set(headers.words(name)):
+        return False
+    if not holds_numbers(column):
+        return True
+    return even_numbers and not cells(column.head(_ROWS_SEEN // 100)).str.contains(r"[.,]\d*[1-9]").any()
 
 
 def _run_side_by_side(labels: pl.Series, t: np.ndarray, points: np.ndarray) -> bool:

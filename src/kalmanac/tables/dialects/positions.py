@@ -77,6 +77,7 @@ def find_positions(
     terms = {role: Term(name) for role, name in roles.items()} | {k: v for k, v in terms.items() if k not in roles}
     if not {"lat", "lon"} <= set(terms):
         taken = [terms[role].header for role in terms if role not in ("lat", "lon")]
+        taken += [x for x in candidates if any(coordinates.holds_letters(frame[x], axis) for axis in (LAT, LON))]
         names = headers.coordinates([name for name in candidates if name not in taken])
         if names is None and (pairs := coordinates.in_one_column(frame[name] for name in candidates)):
             names = pairs[0].name, pairs[1].name
@@ -87,7 +88,7 @@ def find_positions(
     columns = coordinates.split(frame[names[0]]) if names[0] == names[1] else (frame[names[0]], frame[names[1]])
     if columns is None:
         raise TableError(f"column {quoted(names[0])} does not hold pairs of coordinates such as '48.1, 11.5'")
-    letters = [coordinates.hemisphere_column(frame, name, axis) for name, axis in zip(names, (LAT, LON), strict=True)]
+    letters = coordinates.hemisphere_columns(frame, *names)
     north, east = (
         coordinates.written(column, axis, frame[side] if side else None, decimal)
         for column, axis, side in zip(columns, (LAT, LON), letters, strict=True)
