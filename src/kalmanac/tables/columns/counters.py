@@ -1,26 +1,58 @@
 """Clocks that do not run evenly: they wrap, start again, or stamp rows in bursts."""
 
+from itertools import pairwise
+
 import numpy as np
 
-_WRAPS = (2.0**16, 2.0**24, 2.0**31, 2.0**32)
+from .epochs import WEEK
+
+_BITS = (2.0**16, 2.0**24, 2.0**31, 2.0**32)
+# 32 bits of µs, 0.1 ms and ms in seconds, and a GPS week in s and ms. Slow logs fall by these for other reasons.
+_FAST_WRAPS = (2**32 * 1e-6, 2**32 * 1e-4, 2**32 * 1e-3, WEEK, WEEK * 1e3)
+_FAST_STEPS = 20_000  # to a period
+_SHORTEST_RUN = 10  # rows, for a fall to be a restart rather than rows out of order
 
 
-def unwrapped(counts: np.ndarray, periods: tuple[float, ...] = _WRAPS) -> np.ndarray:
+def unwrapped(counts: np.ndarray, periods: tuple[float, ...] = _BITS) -> np.ndarray:
     """Counts in the order logged, continued past each wrap. A wrap is a fall that one period makes a usual step."""
     known = np.flatnonzero(~np.isnan(counts))
     steps = np.diff(counts[known])
     rises = steps[steps > 0]
     if len(rises) <= 2 * (steps < 0).sum() or not (steps < 0).any():
         return counts
-    for period in periods:
-        reach = min(max(100 * np.median(rises), rises[rises < period / 2].max(initial=0)), period / 8)
+    step = np.median(rises)
+    for period in (*periods, *(each for each in _FAST_WRAPS if each >= _FAST_STEPS * step)):
+        reach = min(max(100 * step, rises[rises < period / 2].max(initial=0)), period / 8)
         wraps = (steps + period > 0) & (steps + period <= reach)
-        if wraps.any() and np.ptp(counts[known]) < period:
+        if wraps.any() and max(np.ptp(counts[known]), counts[known].max()) < period:
             late = steps >= period - reach  # a row from before the wrap, logged after it
             counts = counts.copy()
             counts[known[1:]] += period * np.cumsum(wraps.astype(int) - late)
             break
     return counts
+
+
+def continued(t: np.ndarray) -> np.ndarray | None:
+    """Times in the order logged, going on after each restart of their clock. None if it does not start again."""
+    known = np.flatnonzero(~np.isnan(t))
+    steps = np.diff(t[known])
+    if not (steps > 0).any():
+        return None
+    step = np.median(steps[steps > 0])
+    starts = np.flatnonzero(steps < -_SHORTEST_RUN * step) + 1
+    if not len(starts) or np.diff([0, *starts, len(known)]).min() < _SHORTEST_RUN:
+        return None
+    runs = np.split(t[known], starts)
+    # Parts of one log that were joined out of order do not overlap, and sorting mends them.
+    if all(earlier[-1] < later[0] for earlier, later in pairwise(sorted(runs, key=np.min))):
+        return None
+    # A clock that starts again goes most of the way back. One that is only corrected does not.
+    if any(later[0] - t[known].min() > (earlier[-1] - t[known].min()) / 2 for earlier, later in pairwise(runs)):
+        return None
+    t = t.copy()
+    for start in known[starts]:
+        t[start:] += np.nanmax(t[:start]) + step - t[start]
+    return t
 
 
 def spread(t: np.ndarray) -> np.ndarray | None:

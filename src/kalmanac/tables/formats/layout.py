@@ -79,7 +79,8 @@ def _with_separator(head: list[str], separator: str) -> tuple[int, TextLayout] |
 
     above = [row for row, _ in takewhile(lambda numbered: not is_data(numbered[0]), rows[:-1])]
     # Of equals, the header is the lowest, unless that is a row of units.
-    at = max(range(len(above)), key=lambda k: (names_in(above[k]), not _is_units(above[k]), k), default=None)
+    rivals = [k for k, row in enumerate(above) if not _is_settings(row)]
+    at = max(rivals, key=lambda k: (names_in(above[k]), not _is_units(above[k]), k), default=None)
     if at is None or not names_in(above[at]):
         return None
     header = above[at]
@@ -131,10 +132,10 @@ def _over_cells(names: list[str], row: list[str], separator: str) -> tuple[list[
     """A name for each cell of a row, and the cells that share one name of the header."""
     words = [word for word in (re.sub(r"^(#|%|//)(\s+|$)", "", names[0]), *names[1:]) if word]
     counts: list[int] = []
-    for name in words:
-        cells = " ".join(row[sum(counts) :][:2])
-        counts.append(SPANS.get(name) or (2 if separator == " " and _DATE_AND_CLOCK.fullmatch(cells) else 1))
     filled = len(row) - (not row[-1])
+    for name in words:
+        is_stamp = separator == " " and _DATE_AND_CLOCK.fullmatch(" ".join(row[sum(counts) :][:2]))
+        counts.append(SPANS.get(name, 2 if is_stamp else 1))
     if sum(counts) != filled or not all(names[:-1]):
         is_commented = names[0].startswith(_COMMENT_MARKS) and all(names[:-1]) and len(words) == filled
         return _distinct(words if is_commented else names), ()
@@ -157,6 +158,11 @@ def _is_text(cell: str) -> bool:
 
 def _is_units(row: list[str]) -> bool:
     return all(map(_UNIT.fullmatch, row)) and not any(map(_VALUE.fullmatch, row))
+
+
+def _is_settings(row: list[str]) -> bool:
+    """Whether a row is a comment that lists `key=value` pairs."""
+    return row[0].startswith(_COMMENT_MARKS) and sum("=" in cell for cell in row) >= len(row) / 2
 
 
 def _is_units_comment(row: list[str], header: list[str]) -> bool:

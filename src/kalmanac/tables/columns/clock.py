@@ -1,0 +1,195 @@
+"""The times in one column."""
+
+import re
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import polars as pl
+
+from . import dates
+from .counters import continued, unwrapped
+from .epochs import DAY, EPOCHS, HOUR, UNIX, Epoch, evident_epoch, gps_to_utc, named_epoch
+from .errors import TableError, quoted
+from .headers import words
+from .numerals import cells, holds_numbers, numbers
+from .time_names import UNITS, is_time_name, joined, named_unit
+
+_SPREADSHEET_DAYS = (29_000, 74_000)  # 1979 to 2103
+_SPREADSHEET_1970 = 25_569
+_DATE_WORDS = {"date", "dates", "datetime", "datum"}
+_UNSURE = UNIX._replace(title="Unix or GPS time")
+_SINCE_BOOT = re.compile("^(millis|micros)$|uptime|boot")
+
+
+@dataclass(frozen=True)
+class Times:
+    """Each row's time. `values` has NaN for a row with none, and is in seconds if `in_seconds`, else as written."""
+
+    values: np.ndarray
+    label: pl.Series  # as the table gave it
+    columns: tuple[str, ...]
+    meaning: str
+    in_seconds: bool = True
+    origin: pl.Series | None = field(default=None, compare=False)  # the one datetime at 0 s, if the table has dates
+
+    @property
+    def description(self) -> str:
+        """Where the times came from, for a summary."""
+        return f"time from {quoted(*self.columns)} ({self.meaning})" if self.columns else self.meaning
+
+    def elapsed(self) -> pl.Series:
+        """Each row's time as a duration."""
+        return pl.Series(self.values * 1e6, nan_to_null=True).round().cast(pl.Int64).cast(pl.Duration("us"))
+
+    def moments(self) -> pl.Series | None:
+        """Each row's time as a datetime, or None if the table has no dates."""
+        return None if self.origin is None else self.origin.dt.cast_time_unit("us") + self.elapsed()
+
+    def order(self) -> np.ndarray:
+        """The rows that have a time, earliest first. Ties keep the order in which they were logged."""
+        rows = np.flatnonzero(~np.isnan(self.values))
+        if self.values[rows[0]] > self.values[rows[-1]]:
+            rows = rows[::-1]
+        return rows[np.argsort(self.values[rows], kind="stable")]
+
+
+def read_times(column: pl.Series, form: str | None, decimal: str, offsets: np.ndarray | None = None) -> Times:
+    """The column's times. `offsets` are the seconds by which a local clock is ahead of UTC in each row."""
+    text = None if column.dtype.is_temporal() else cells(column)
+    if not (column if text is None else text).count():
+        raise TableError(f"the time column {quoted(column.name)} is empty; name another with {{option}}", None, "time")
+    if text is None:
+        moments = column.cast(pl.Datetime) if column.dtype == pl.Date else column
+        moments = moments.cast(pl.Duration) if column.dtype == pl.Time else moments
+        return _from_moments(moments, column, column.dtype != pl.Time, offsets)
+    if form and "%" in form:
+        if form.startswith("%H%M%S"):  # kept as a number, such a clock loses its leading zeros
+            text = ("000000" + text).str.replace(r"^0*(\d{6})(\.|$)", "${1}${2}")
+        return _from_moments(dates.parse(text, form), column, not form.startswith(("%H", "%I")), offsets)
+    if not holds_numbers(column):
+        moments = dates.parse(text, form if form in dates.ORDERS else None)
+        return _from_moments(moments, column, not dates.is_time_of_day(text), offsets)
+    unit = UNITS.get(form or "") or named_unit(column.name)
+    if not unit and form not in EPOCHS and (compact := _compact_form(text)):
+        return _from_moments(dates.parse(text, compact), column)
+    return _from_counts(column, numbers(column, decimal), unit, EPOCHS.get(form or ""))
+
+
+def is_dated(column: pl.Series, decimal: str) -> bool:
+    """Whether the column holds calendar or clock times, rather than a count of some unit."""
+    if column.dtype.is_temporal():
+        return column.count() > 0
+    if not holds_numbers(column):
+        return column.dtype == pl.String and dates.looks_like_times(cells(column))
+    if not is_time_name(column.name):
+        return False
+    return bool(_compact_form(cells(column)) or evident_epoch(_middle(numbers(column, decimal))))
+
+
+def names_its_epoch(column: pl.Series, decimal: str) -> bool:
+    """Whether a column of numbers is named for an epoch, and counts to a likely date from it."""
+    epoch = named_epoch(joined(column.name))
+    return bool(epoch and epoch.unit_of(_middle(numbers(column, decimal))))
+
+
+def is_spreadsheet_day(values: np.ndarray) -> bool:
+    """Whether the numbers could be dates as a spreadsheet keeps them."""
+    return bool(_SPREADSHEET_DAYS[0] < np.nanmin(values) and np.nanmax(values) < _SPREADSHEET_DAYS[1])
+
+
+def utc_moment(seconds: float) -> pl.Series:
+    """One Unix time as a datetime."""
+    return pl.Series([round(seconds * 1e6)]).cast(pl.Datetime("us", "UTC"))
+
+
+def past_restarts(times: Times) -> Times:
+    """The times of one device, in the order logged even if its clock started again."""
+    if times.origin is not None or (values := continued(times.values)) is None:
+        return times
+    return replace(times, values=values, meaning=times.meaning + ", on a clock that starts again")
+
+
+def _from_counts(column: pl.Series, values: np.ndarray, unit: float | None, epoch: Epoch | None) -> Times:
+    name, counts = joined(column.name), unwrapped(values)
+    remark = "" if counts is values else ", on a clock that wraps"
+    if epoch is None and not remark:
+        epoch = _epoch(name, _middle(values), unit)
+    elif epoch is not None and not epoch.unit_of(_middle(values)):
+        cause = f"the numbers in {quoted(column.name)} are no likely dates as {epoch.title}"
+        raise TableError(cause + "; give their unit with {option}, such as s or ms", option="time_format")
+    origin = None
+    if epoch is not None:
+        unit = epoch.unit_of(_middle(values)) or 1.0
+        counts[values == 0] = np.nan  # what a logger writes before its clock is set
+        # `gps_time` may count from 1970 or from 1980: better no dates than wrong ones.
+        if epoch is not _UNSURE:
+            origin = utc_moment(epoch.utc(float(np.nanmin(counts)) * unit))
+    elif is_spreadsheet_day(values) and (unit == DAY or (not unit and _DATE_WORDS & set(words(column.name)))):
+        unit = DAY
+        origin = utc_moment((float(np.nanmin(values)) - _SPREADSHEET_1970) * DAY).dt.replace_time_zone(None)
+    if unit is None:
+        times = Times(counts, column, (column.name,), "plain numbers" + remark, in_seconds=False)
+    else:
+        symbol = next((spelling for spelling, seconds in UNITS.items() if seconds == unit), None)
+        meaning = epoch.title if epoch and epoch.start else f"in {symbol}"
+        times = Times((counts - np.nanmin(counts)) * unit, column, (column.name,), meaning + remark, origin=origin)
+    return past_restarts(times) if _SINCE_BOOT.search(name) else times
+
+
+def _epoch(name: str, middle: float, unit: float | None) -> Epoch | None:
+    """The epoch that the name gives or else the size of the numbers shows, if it agrees with their unit."""
+    for epoch in (named := named_epoch(name), evident_epoch(middle)):
+        if epoch and (own := epoch.unit_of(middle)) and unit in (None, own):
+            return _UNSURE if epoch is UNIX and epoch is not named and "gps" in name else epoch
+    return UNIX if unit and UNIX.unit_of(middle) == unit else None
+
+
+def _middle(values: np.ndarray) -> float:
+    known = values[~np.isnan(values)]
+    return float(np.median(known)) if len(known) else 0.0
+
+
+def _from_moments(
+    moments: pl.Series, label: pl.Series, has_date: bool = True, offsets: np.ndarray | None = None
+) -> Times:
+    is_local = isinstance(moments.dtype, pl.Datetime) and not moments.dtype.time_zone
+    if has_date and is_local and (ahead := _ahead_of_utc(moments, label.name, offsets)) is not None:
+        shift = pl.Series(ahead * 1e6).round().cast(pl.Int64).cast(pl.Duration("us"))
+        moments = (moments.dt.cast_time_unit("us") - shift).dt.replace_time_zone("UTC")
+        is_local = False
+    values = (moments - moments.drop_nulls()[:1]).to_numpy() / np.timedelta64(1, "s")
+    known = ~np.isnan(values)
+    meaning = "dates and times" if has_date else "times of day"
+    origin = moments.drop_nulls()[:1] if has_date and moments.dtype == pl.Datetime else None
+    if not has_date:
+        values[known] = np.unwrap(values[known], period=DAY)
+    if is_local and (change := _clock_change(values[known])).any():
+        values[known] += change
+        meaning, origin = meaning + ", on a clock that goes back an hour", None
+    return Times(values, label, (label.name,), meaning, origin=origin)
+
+
+def _ahead_of_utc(moments: pl.Series, name: str, offsets: np.ndarray | None) -> np.ndarray | None:
+    """The seconds by which the column's clock is ahead of UTC, if that is known."""
+    if joined(name) == "gpst":
+        first = moments.drop_nulls().dt.epoch("s")[0]
+        return np.array([first - gps_to_utc(first)], float)
+    if joined(name) == "jst":
+        return np.array([9 * HOUR])
+    return None if {"utc", "gmt"} & set(words(name)) else offsets
+
+
+def _clock_change(t: np.ndarray) -> np.ndarray:
+    """What to add so that the hour which local clocks repeat in autumn is not shuffled into the hour before it."""
+    steps = np.diff(t, prepend=t[0])
+    usual = np.median(steps)
+    back = steps * usual < 0
+    if (abs(steps[back] + np.sign(usual) * HOUR - usual) > 2 * abs(usual)).any() or abs(usual) > HOUR / 4:
+        return np.zeros(len(t))
+    return np.sign(usual) * HOUR * np.cumsum(back)
+
+
+def _compact_form(text: pl.Series) -> str | None:
+    day = r"^(19|20)\d\d(0[1-9]|1[012])(0[1-9]|[12]\d|3[01])"
+    forms = {"%Y%m%d": "$", "%Y%m%d%H%M": r"[012]\d[0-5]\d$", "%Y%m%d%H%M%S": r"[012]\d[0-5]\d[0-5]\d$"}
+    return next((form for form, clock in forms.items() if text.count() and text.str.contains(day + clock).all()), None)

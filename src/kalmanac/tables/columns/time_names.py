@@ -1,0 +1,53 @@
+"""What a column's name says about time."""
+
+import polars as pl
+
+from .epochs import DAY, HOUR
+from .headers import words
+from .numerals import holds_numbers
+
+UNITS = {
+    spelling: seconds
+    for seconds, spellings in {
+        1e-9: "ns nsec nsecs nano nanos nanosec nanosecs nanosecond nanoseconds",
+        1e-6: "us μs usec usecs micros microsec microsecond microseconds",
+        1e-3: "ms msec msecs millis millisec millisecond milliseconds",
+        1.0: "s sec secs second seconds",
+        60.0: "min minute minutes",
+        HOUR: "h hour hours",
+        DAY: "d day days",
+    }.items()
+    for spelling in spellings.split()
+}
+TIME_WORDS = {"time", "timestamp", "datetime", "date", "stamp", "epoch"}
+TIME_WORDS |= {"times", "timestamps", "datetimes", "dates", "stamps"}
+TIME_WORDS |= {"utc", "gpst", "elapsed", "zeit", "datum", "uhrzeit"}
+FORMAT_WORDS = {"yyyy", "yyy", "mm", "dd", "hh", "ss"}
+QUALIFIERS = {"gps", "unix", "local", "lcl", "iso", "in", "since", "t", "ts", "unixtime", "gpstime"}
+COUNTS = {"year", "month", "week", "period", "step", "frame", "sample"}
+_CALENDAR = {"year", "quarter", "month", "day", "hour", "minute", "second"}
+
+
+def is_time_name(name: str) -> bool:
+    """Whether the name says "time" and nothing else, as `GPS Time[s]` does and `response_time` does not."""
+    parts = set(words(name))
+    if len("".join(parts)) <= 1:  # a lone `s` or `h` is more likely a reading than a unit of time
+        return parts == {"t"}
+    if parts & TIME_WORDS:
+        parts -= FORMAT_WORDS
+    return (len(parts) == 1 and parts <= COUNTS) or parts <= TIME_WORDS | QUALIFIERS | set(UNITS)
+
+
+def is_calendar_part(column: pl.Series) -> bool:
+    """Whether the column is a numbered year, quarter, month, day, hour, minute or second."""
+    return joined(column.name) in _CALENDAR and holds_numbers(column)
+
+
+def named_unit(name: str) -> float | None:
+    """The seconds in the unit that a name gives."""
+    return next((UNITS[word] for word in words(name)[::-1] if word in UNITS), None)
+
+
+def joined(name: str) -> str:
+    """The words of a name, run together."""
+    return "".join(words(name))

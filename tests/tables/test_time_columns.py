@@ -1,0 +1,111 @@
+"""Times that are split over columns, count from other epochs, wrap, start again or come in bursts."""
+
+from datetime import UTC, datetime
+
+import numpy as np
+import polars as pl
+import pytest
+
+import kalmanac as km
+from kalmanac.tables.columns.retime import retimed
+from kalmanac.tables.columns.times import as_seconds, find_times, unbunched
+
+NOON = datetime(2024, 5, 14, 12, tzinfo=UTC)  # a Tuesday, in GPS week 2314
+DAY = {"year": "2024|2024", "month": "5|5", "day": "14|14"}
+
+
+def read(columns, name=None, form=None):
+    cells = {key: text.split("|") if isinstance(text, str) else text for key, text in columns.items()}
+    return as_seconds(find_times(pl.DataFrame(cells), name, form, None, "."))
+
+
+def since(*start):
+    return (NOON - datetime(*start, tzinfo=UTC)).total_seconds()
+
+
+@pytest.mark.parametrize(
+    ("columns", "step"),
+    [
+        ({"header.stamp.sec": "1715688000|1715688000", "header.stamp.nanosec": "0|50000000"}, 0.05),
+        ({"secs": "1715688000|1715688001", "nsecs": "0|5000000"}, 1.005),
+        ({"tv_sec": "1715688000|1715688001", "tv_usec": "000000|005000"}, 1.005),
+        ({"time": "2024-05-14T12:00:00Z|2024-05-14T12:00:00Z", "ms": "0|200"}, 0.2),
+        (DAY | {"hour": "12|12", "min": "0|1", "sec": "0|2", "nano": "0|-1000"}, 61.999999),
+        ({f"UTC_{key}": text for key, text in (DAY | {"Hour": "12|13", "Minute": "0|1"}).items()}, 3660),
+        ({"yr": "24|24", "doy": "135|136", "hr": "12|12"}, 86_400),
+        ({"GPS Week": "2314|2315", "TOW": "216018|0.5"}, 388_782.5),
+        ({"week": "2314|2314", "iTOW": "216018000|216018200"}, 0.2),
+        ({"GPST": "2024/05/14 12:00:18.000|2024/05/14 12:00:19.000"}, 1),
+        ({"Lcl Date": "2024-05-14|2024-05-14", "Lcl Time": "07:00:00|06:00:01", "UTCOfst": "-05:00|-06:00"}, 1),
+        ({"time": "2024-05-14 17:30:00|2024-05-14 17:30:01", "utc_offset": "+05:30|+05:30"}, 1),
+        ({"millisSinceGpsEpoch": (since(1980, 1, 6) + 18) * 1000 + np.array([0, 500])}, 0.5),
+        ({"timeIntervalSinceReferenceDate": since(2001, 1, 1) + np.array([0, 2])}, 2),
+        ({"timestamps": int(since(1, 1, 1)) * 10**7 + np.array([0, 10**7])}, 1),
+        ({"MJD": "60444.5|60444.75"}, 21_600),
+        ({"Julian date": "2460445.0|2460445.25"}, 21_600),
+    ],
+    ids=str,
+)
+def test_every_part_and_epoch_reaches_the_date(columns, step):
+    times = read(columns)
+    assert np.diff(times.values) == pytest.approx([step], abs=1e-5 if "timestamps" in columns else 1e-7)
+    assert abs(times.moments()[0].replace(tzinfo=UTC) - NOON).total_seconds() < 1e-4
+    assert retimed(times, times.values).label.n_unique() == times.label.n_unique() == 2
+
+
+@pytest.mark.parametrize(
+    ("form", "count"), [("gps", since(1980, 1, 6) + 18), ("apple", since(2001, 1, 1)), ("fit", since(1989, 12, 31))]
+)
+def test_an_epoch_that_the_numbers_cannot_show_is_an_option(form, count):
+    assert read({"time": [count, count + 1]}, form=form).moments()[0] == NOON
+    assert read({"gps_time": [count, count + 1]}).moments() is None
+    with pytest.raises(km.DataError, match="no likely dates"):
+        read({"time": [1e25, 2e25]}, form=form)
+
+
+def test_readings_with_the_names_of_parts_stay_readings():
+    assert read(DAY | {"hour": "1|2", "min": "3|4", "max": "8|9"}).columns == (*DAY, "hour")
+    assert read({"time": "1715688000|1715688001|1715688002", "ms": "31|12|45"}).columns == ("time",)
+    assert read({"time": "1715688000|1715688001|1715688002", "nano": "31|12|45"}).columns == ("time",)
+
+
+def test_a_part_that_cannot_be_placed_is_not_dropped():
+    with pytest.raises(km.DataError, match="part of the time"):
+        read(DAY | {"hour": "1|1", "second": "3|4"})
+
+
+@pytest.mark.parametrize(
+    ("name", "period", "unit"),
+    [("millis", 2**16, 1e-3), ("time_us", 2**24, 1e-6), ("micros", 2**32, 1e-6), ("iTOW", 604_800_000, 1e-3)],
+)
+def test_a_counter_that_wraps(name, period, unit):
+    counts = period - 3000 + 100 * np.arange(2000)
+    np.testing.assert_allclose(read({name: counts % period}).values, (counts - counts[0]) * unit, atol=1e-9)
+
+
+def test_a_clock_that_starts_again_goes_on_but_rows_out_of_order_are_sorted():
+    counts = np.r_[50:150, 0:80] * 10
+    np.testing.assert_allclose(np.diff(read({"millis": counts}).values), 0.01)
+    np.testing.assert_allclose(np.diff(unbunched(read({"time": counts / 1000})).values), 0.01)
+    swapped = np.r_[100:200, 0:100] / 100
+    np.testing.assert_array_equal(unbunched(read({"time": swapped})).values, swapped)
+
+
+@pytest.mark.parametrize("size", [2, 5, 40])
+@pytest.mark.parametrize("apart", [0, 1e-5])
+def test_bursts_are_spread_and_a_pause_is_kept(size, apart):
+    k = np.arange(2000)
+    pause = 30 * (k >= 1000)
+    stamped = (k // size * size + size - 1) / 100 + apart * (k % size) + pause
+    np.testing.assert_allclose(unbunched(read({"time [s]": stamped})).values + stamped[0], k / 100 + pause, atol=1e-3)
+
+
+def test_times_that_only_jitter_are_left_alone():
+    times = read({"time": np.cumsum(np.random.default_rng(0).uniform(0.005, 0.015, 500))})
+    assert unbunched(times) is times
+
+
+@pytest.mark.parametrize("start", [0, 1_715_688_000])
+def test_a_week_of_each_of_two_individuals_is_no_wrap(start):
+    week = np.tile(np.arange(168) * 3600, 2)
+    np.testing.assert_array_equal(read({"time [s]": start + week}).values, week)
