@@ -104,7 +104,7 @@ def _stacked(above: list[list[str]], at: int) -> tuple[list[str], int]:
     def joined(levels: list[int]) -> list[str]:
         *upper, lowest = (above[k] for k in sorted(levels))
         # A name over a group of columns may be written only once.
-        filled = [list(accumulate(row, lambda left, cell: cell or left)) for row in upper]
+        filled: list[list[str]] = [list(accumulate(row, lambda left, cell: cell or left)) for row in upper]
         names = ["_".join(filter(None, parts)) if parts[-1] else "" for parts in zip(*filled, lowest, strict=True)]
         return [ROW_LABELS.get(lowest[0], names[0]), *names[1:]]
 
