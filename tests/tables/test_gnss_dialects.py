@@ -19,7 +19,7 @@ LOST = (T >= 20) & (T < 45)
 STUCK = np.where(LOST, LAT[20] + 0.01 + NOISE[0], LAT)  # too long a stretch to pass for spikes
 
 
-def smoothed(columns, **options):
+def smoothed(columns, /, **options):
     return km.smooth_table(pd.DataFrame({"time": T} | columns), **options)
 
 
@@ -105,6 +105,7 @@ def test_options_name_columns_and_give_units_and_signs():
     ("columns", "remedy"),
     [
         ({"lat": whole(LAT * 1e7), "lon": whole(LON * 1e7)}, {"units": "lat=1e-7,lon=1e-7"}),
+        ({"lat": -LAT, "N/S": "S", "lon": -LON}, {"units": "lon=-deg"}),
         ({"lat": LAT, "lon": LON, "hAcc": 1500 + T}, {"units": "hAcc=mm"}),
         ({"time": T / 1000 * 1.5, "lat": LAT, "lon": LON}, {"time_format": "h"}),
         ({"time": T // 30 * 30, "lat": LAT, "lon": LON}, {"interval": 1}),
@@ -166,6 +167,17 @@ def test_a_height_keeps_its_unit_in_a_table_and_is_metres_on_a_map(tmp_path):
         assert not CliRunner().invoke(main, ["smooth", str(tmp_path / "in.csv"), "-o", str(tmp_path / name)]).exit_code
     assert pd.read_csv(tmp_path / "out.csv").alt_ft.to_numpy() == pytest.approx(5000)
     assert "<ele>1524" in (tmp_path / "out.gpx").read_text()
+
+
+def test_mistyped_cells_matter_only_where_they_are_used():
+    odd = ["1", "2", "x", "3"] * (N // 4)
+    assert_is_the_drive(smoothed({"lat": LAT, "lon": LON, "status": odd, "alt": odd}, columns=["lat", "lon"]))
+    with pytest.raises(km.DataError, match="'x' in column 'alt'"):
+        smoothed({"lat": LAT, "lon": LON, "alt": odd})
+
+
+def test_pixels_are_no_coordinates():
+    assert "lat" not in smoothed({"position": [f"({9.5 * k}, {20.5 * k})" for k in T], "size": T})
 
 
 def test_a_direction_of_travel_is_no_hemisphere():

@@ -53,8 +53,7 @@ def smooth_frame(frame: pl.DataFrame, options: Options) -> Smoothed:
     known = Known(frame, GNSS, decimal)
     options = with_dialect(options, known)
     keys = [] if options.by is None else headers.find_all(options.by, frame.columns, "by")
-    pairs = in_one_column(frame)  # whose digits might pass for a date
-    untimed = [*keys, *(half.name for half in pairs or ())]
+    untimed = [*keys, *filter(None, [in_one_column(frame)])]  # a pair of coordinates might pass for a date
     times = find_times(frame.drop(set(untimed)), options.time, options.time_format, options.interval, decimal)
     others = [name for name in frame.columns if name not in times.columns]
     chosen = choose(known, [name for name in others if name not in keys], options)

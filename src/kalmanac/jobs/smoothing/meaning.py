@@ -12,7 +12,7 @@ from ...tables.columns.times import is_calendar_part, is_sorted, is_time_name
 from ...tables.dialects import units
 from ...tables.dialects.absent import missing_codes
 from ...tables.dialects.known import Known
-from ...tables.dialects.positions import ROLES, Positions, find_positions
+from ...tables.dialects.positions import ROLES, Positions, find_positions, spelled
 from .options import Options
 from .plan import MIN_READINGS
 
@@ -52,7 +52,7 @@ def choose(known: Known, candidates: list[str], options: Options) -> Chosen:
     named = None if options.columns is None else headers.find_all(options.columns, candidates, "columns")
     positions = find_positions(known, candidates if named is None else named, roles, given)
     if named is None:
-        pool = candidates if positions is None else positions.named("altitude", "height")
+        pool = candidates if positions is None else _heights(positions, candidates)
         named = [name for name in candidates if name in pool and _is_reading(frame[name], decimal)]
     if not named and not positions:
         cause = f"besides the time, no column of {quoted(*frame.columns)} has {MIN_READINGS} or more numbers to smooth"
@@ -76,6 +76,12 @@ def choose(known: Known, candidates: list[str], options: Options) -> Chosen:
                 values[is_code] = np.nan
             chosen.series[name] = values * units.size(given[name], {}, name) if name in given else values
     return chosen
+
+
+def _heights(positions: Positions, candidates: list[str]) -> list[str]:
+    """With those that only their headers call heights, so that a mistyped cell in one is reported."""
+    roles = ("altitude", "height")
+    return positions.named(*roles) + [x for x in candidates if x not in positions.measures and spelled(x) in roles]
 
 
 def _roles(options: Options, candidates: list[str]) -> dict[str, str]:

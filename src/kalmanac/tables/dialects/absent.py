@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from ..columns import headers
-from ..columns.numerals import holds_numbers, numbers
+from ..columns.numerals import cells, holds_numbers
 
 _NINES = [99.9, 99.99, 999, 999.9, 999.99, 999.999, 9999, 9999.9, 9999.99, 99_999, 99_999.9, 999_999, 9_999_999]
 _CODES = [*_NINES, *(-nines for nines in _NINES), -99, -999.25, -8888, -7999, -6999, -32_768, -32_767, 32_767, 65_535]
@@ -38,7 +38,7 @@ def is_status(name: str) -> bool:
     return "".join(headers.core(name, _STATUS_FILLER)) in _STATUSES
 
 
-def flagged(column: pl.Series, decimal: str) -> np.ndarray:
+def flagged(column: pl.Series) -> np.ndarray:
     """The rows that a status column marks as no fix, or as reckoned from earlier ones."""
     kind = "".join(headers.core(column.name, _STATUS_FILLER))
     is_of_fix = kind in _FIX_TYPES | _QUALITIES | _VALIDITIES or bool({"gps", "gnss"} & set(headers.words(column.name)))
@@ -48,7 +48,7 @@ def flagged(column: pl.Series, decimal: str) -> np.ndarray:
         text = column.cast(pl.String).str.to_lowercase().str.replace_all("[^a-z0-9]", "")
         spellings = _NO_FIX + _NO_FIX_OF_A_FIX * is_of_fix + ["v"] * bool(text.is_in(["a", "v", ""]).all())
         return text.is_in(spellings).fill_null(False).to_numpy()
-    values = numbers(column, decimal)
+    values = cells(column).cast(pl.Float64, strict=False).to_numpy()
     if not is_of_fix or kind in ("status", "mode") or (values > 9).any() or (values % 1 > 0).any():
         return np.zeros(len(column), bool)  # on such scales, 0 is a fix for some makers and none for others
     if (values < 0).any():

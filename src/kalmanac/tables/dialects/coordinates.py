@@ -47,29 +47,41 @@ _PLACES |= {"point", "wkt", "latlon", "latlng", "latlong", "lonlat", "lnglat"}
 _COMPASS = {"ns", "ew", "hemisphere", "hem", "hemi", "northsouth", "eastwest", "nors", "eorw"}
 
 
-def in_one_column(columns: Iterable[pl.Series]) -> tuple[pl.Series, pl.Series] | None:
-    """The latitudes and longitudes of the first column that is named as a place and holds pairs."""
+def in_one_column(columns: Iterable[pl.Series]) -> str | None:
+    """The first column that is named as a place, and mostly holds pairs that could be degrees."""
     for column in columns:
-        words = headers.words(column.name)
-        is_place = _PLACES & set(words) or (headers.LATITUDE & set(words) and headers.LONGITUDE & set(words))
-        if column.dtype == pl.String and is_place and (halves := split(column)):
-            return halves
+        words = set(headers.words(column.name))
+        if column.dtype == pl.String and (_PLACES & words or (headers.LATITUDE & words and headers.LONGITUDE & words)):
+            text = _sample(column)
+            lat, lon = (half.str.extract(r"([\d.]+)").cast(pl.Float64) for half in _halves(text))
+            fits = (lat <= LAT.unavailable) & (lon <= LON.high)
+            if 2 * fits.count() > len(text) and fits.sum() > 0.9 * fits.count():
+                return column.name
     return None
 
 
-def split(column: pl.Series) -> tuple[pl.Series, pl.Series] | None:
-    """A column of pairs as its latitudes and its longitudes. Latitude is first, unless something says otherwise."""
+def split(column: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """A column of pairs as its latitudes and its longitudes."""
     text = cells(column)
+    lat, lon = _halves(text)
+    if len(odd := (lat.is_null() & text.str.contains("[1-9]")).arg_true()):
+        cause = f"{quoted(text[odd[0]])} in column {quoted(column.name)} is not two coordinates such as '48.1, 11.5'"
+        raise TableError(cause, odd[0])
+    return lat, lon
+
+
+def _sample(column: pl.Series) -> pl.Series:
+    return cells(column.drop_nulls().gather_every(column.count() // _SAMPLED + 1)).drop_nulls()
+
+
+def _halves(text: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """Latitude is first, unless something says otherwise."""
     parts = text.str.extract_groups(_PAIR).struct.unnest()
-    first, second = parts["first"].alias(column.name), parts["second"].alias(column.name)
-    if 2 * first.count() <= text.count():
-        return None
-    if len(odd := (first.is_null() & text.str.contains("[1-9]")).arg_true()):
-        raise TableError(f"{quoted(text[odd[0]])} in column {quoted(column.name)} is not two coordinates", odd[0])
+    first, second = parts["first"].alias(text.name), parts["second"].alias(text.name)
     is_reversed = (
         parts["point"].count()
         or first.str.contains("[EW]").any()
-        or re.search("(lon|lng).*lat", column.name.casefold())
+        or re.search("(lon|lng).*lat", text.name.casefold())
         or (first.cast(pl.Float64, strict=False).abs() > LAT.unavailable).mean() == 1
     )
     return (second, first) if is_reversed else (first, second)
@@ -97,7 +109,7 @@ def holds_letters(column: pl.Series, axis: Coordinate) -> bool:
     """Whether most of a column's cells are this coordinate's hemispheres."""
     if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
         return False
-    letters = cells(column.drop_nulls().gather_every(column.count() // _SAMPLED + 1)).drop_nulls()
+    letters = _sample(column)
     return 2 * letters.str.to_lowercase().is_in(list(axis.signs)).sum() > len(letters)
 
 
@@ -109,9 +121,13 @@ class Written(NamedTuple):
     values: np.ndarray
     side: np.ndarray
 
+    @property
+    def has_letters(self) -> bool:
+        return not np.isnan(self.side).all()
+
     def suggests_minutes(self) -> bool:
         """Whether these are NMEA's: with letters, too large for degrees, and never with 60 minutes or more."""
-        if np.isnan(self.side).all() or not len(sizes := abs(self.values[abs(self.values) > 0])):
+        if not self.has_letters or not len(sizes := abs(self.values[abs(self.values) > 0])):
             return False
         return bool(np.median(sizes) > self.axis.high and (sizes % 100 < 60).all() and (sizes % 1).any())
 

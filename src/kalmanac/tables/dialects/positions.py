@@ -79,20 +79,24 @@ def find_positions(
         taken = [terms[role].header for role in terms if role not in ("lat", "lon")]
         taken += [x for x in candidates if any(coordinates.holds_letters(frame[x], axis) for axis in (LAT, LON))]
         names = headers.coordinates([name for name in candidates if name not in taken])
-        if names is None and (pairs := coordinates.in_one_column(frame[name] for name in candidates)):
-            names = pairs[0].name, pairs[1].name
+        if names is None and (both := coordinates.in_one_column(frame[name] for name in candidates)):
+            names = both, both
         if names is None:
             return None
         terms = {"lat": Term(names[0]), "lon": Term(names[1])} | terms
     names = terms["lat"].header, terms["lon"].header
     columns = coordinates.split(frame[names[0]]) if names[0] == names[1] else (frame[names[0]], frame[names[1]])
-    if columns is None:
-        raise TableError(f"column {quoted(names[0])} does not hold pairs of coordinates such as '48.1, 11.5'")
     letters = coordinates.hemisphere_columns(frame, *names)
     north, east = (
         coordinates.written(column, axis, frame[side] if side else None, decimal)
         for column, axis, side in zip(columns, (LAT, LON), letters, strict=True)
     )
+    for one, other in ((north, east), (east, north)):
+        name = other.column.name
+        is_signed = other.has_letters or name in given_units or (other.values < 0).any()
+        if one.has_letters and not is_signed and (other.values > 0).any():
+            cause = f"{quoted(one.column.name)} has hemispheres and {quoted(name)} has none; give its sign with"
+            raise TableError(f"{cause} {{option}}, as {name}=deg or {name}=-deg", option="units")
     in_minutes = north.suggests_minutes() or east.suggests_minutes()
     lat = north.degrees(terms["lat"], given_units.get(names[0]), in_minutes)
     lon = east.degrees(terms["lon"], given_units.get(names[1]), in_minutes)
@@ -121,7 +125,13 @@ def _measures(known: Known, terms: Mapping[str, Term], given_units: Mapping[str,
     for name, (role, term, is_known) in found.items():
         if name in (terms["lat"].header, terms["lon"].header) or not holds_numbers(known.frame[name]):
             continue
-        values, unit = numbers(known.frame[name], known.decimal), units.stated(name, units.LENGTHS)
+        try:
+            values = numbers(known.frame[name], known.decimal)
+        except TableError:
+            if role in ("accuracy", "hdop"):
+                raise
+            continue  # a height is reported by whoever needs it, and is otherwise only carried along
+        unit = units.stated(name, units.LENGTHS)
         values[absent.missing_codes(values)] = np.nan
         if name in given_units:
             unit = units.size(given_units[name], units.LENGTHS, name)
@@ -134,6 +144,6 @@ def _no_fix(known: Known, measures: Mapping[str, Measure], has_numbers: np.ndarr
     """The dialect's marks, and those of any log. A general mark on every fix means only that it is not filled in."""
     ruled = {known.own(dialect, rule.header) for dialect in known.dialects for rule in dialect.no_fix}
     statuses = [name for name in known.frame.columns if absent.is_status(name) and name not in ruled]
-    marks = [absent.flagged(known.frame[name], known.decimal) for name in statuses]
+    marks = [absent.flagged(known.frame[name]) for name in statuses]
     marks += [measure.values < 0 for measure in measures.values() if measure.role == "accuracy"]
     return np.logical_or.reduce([known.no_fix(), *(mark for mark in marks if (has_numbers & ~mark).any())])
