@@ -13,8 +13,8 @@ KINDS = "# Raw,utcTimeMillis,Svid\n#\n# Fix,Provider,Latitude,Longitude\n#\nRaw,
 XSENS = "// Start Time: Unknown\n// Update Rate: 50.0Hz\n"
 
 
-def read(text, **options):
-    return read_delimited(BytesIO(text.encode()), Path("log.txt"), "utf-8", **options)
+def read(text):
+    return read_delimited(BytesIO(text.encode()), Path("log.txt"), "utf-8")
 
 
 @pytest.mark.parametrize(
@@ -70,11 +70,11 @@ def test_ros_2_csv_with_no_header_is_known_by_its_shape():
 
 def test_one_kind_of_row_is_read_with_its_own_lines():
     assert read(KINDS).frame.rows() == [("Fix", "GPS", "44", "11")]
-    assert read(KINDS, topic="Raw").lines.tolist() == [5, 7]
+    assert read(KINDS).lines.tolist() == [6]
     with pytest.raises(km.DataError, match="line 8: has 5 cells"):
         read(KINDS + "Fix,GPS,44,11,9\n")
-    with pytest.raises(km.DataError, match="'Raw', 'Fix'; choose one with --topic"):
-        read(KINDS, topic="Nav")
+    with pytest.raises(km.DataError, match="'Raw', 'Fix'; keep those of one kind"):
+        read(KINDS.replace("Latitude", "Northing"))
     with pytest.raises(km.DataError, match="has no 'Fix' rows"):
         read(KINDS.replace("Fix,GPS,44,11\n", ""))
 

@@ -8,7 +8,7 @@ import pytest
 
 import kalmanac as km
 from kalmanac.tables.columns.retime import retimed
-from kalmanac.tables.columns.times import as_seconds, find_times, unbunched
+from kalmanac.tables.columns.times import as_seconds, find_times, past_restarts, unbunched
 
 NOON = datetime(2024, 5, 14, 12, tzinfo=UTC)  # a Tuesday, in GPS week 2314
 DAY = {"year": "2024|2024", "month": "5|5", "day": "14|14"}
@@ -41,6 +41,7 @@ def since(*start):
         ({"millisSinceGpsEpoch": (since(1980, 1, 6) + 18) * 1000 + np.array([0, 500])}, 0.5),
         ({"timeIntervalSinceReferenceDate": since(2001, 1, 1) + np.array([0, 2])}, 2),
         ({"timestamps": int(since(1, 1, 1)) * 10**7 + np.array([0, 10**7])}, 1),
+        ({"Date": "45426|45427", "Time": "12:00:00|12:00:01"}, 86_401),
         ({"MJD": "60444.5|60444.75"}, 21_600),
         ({"Julian date": "2460445.0|2460445.25"}, 21_600),
     ],
@@ -61,6 +62,10 @@ def test_an_epoch_that_the_numbers_cannot_show_is_an_option(form, count):
     assert read({"gps_time": [count, count + 1]}).moments() is None
     with pytest.raises(km.DataError, match="no likely dates"):
         read({"time": [1e25, 2e25]}, form=form)
+
+
+def test_a_clock_of_any_name_goes_with_a_date_that_repeats():
+    assert read({"date": ["2024-05-14"] * 3, "hora": "12:00:00|12:00:01|12:00:05"}).values.tolist() == [0, 1, 5]
 
 
 def test_readings_with_the_names_of_parts_stay_readings():
@@ -85,7 +90,7 @@ def test_a_counter_that_wraps(name, period, unit):
 
 def test_a_clock_that_starts_again_goes_on_but_rows_out_of_order_are_sorted():
     counts = np.r_[50:150, 0:80] * 10
-    np.testing.assert_allclose(np.diff(read({"millis": counts}).values), 0.01)
+    np.testing.assert_allclose(np.diff(past_restarts(read({"millis": counts})).values), 0.01)
     np.testing.assert_allclose(np.diff(unbunched(read({"time": counts / 1000})).values), 0.01)
     swapped = np.r_[100:200, 0:100] / 100
     np.testing.assert_array_equal(unbunched(read({"time": swapped})).values, swapped)

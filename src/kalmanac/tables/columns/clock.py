@@ -1,6 +1,5 @@
 """The times in one column."""
 
-import re
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -18,7 +17,6 @@ _SPREADSHEET_DAYS = (29_000, 74_000)  # 1979 to 2103
 _SPREADSHEET_1970 = 25_569
 _DATE_WORDS = {"date", "dates", "datetime", "datum"}
 _UNSURE = UNIX._replace(title="Unix or GPS time")
-_SINCE_BOOT = re.compile("^(millis|micros)$|uptime|boot")
 
 
 @dataclass(frozen=True)
@@ -128,12 +126,10 @@ def _from_counts(column: pl.Series, values: np.ndarray, unit: float | None, epoc
         unit = DAY
         origin = utc_moment((float(np.nanmin(values)) - _SPREADSHEET_1970) * DAY).dt.replace_time_zone(None)
     if unit is None:
-        times = Times(counts, column, (column.name,), "plain numbers" + remark, in_seconds=False)
-    else:
-        symbol = next((spelling for spelling, seconds in UNITS.items() if seconds == unit), None)
-        meaning = epoch.title if epoch and epoch.start else f"in {symbol}"
-        times = Times((counts - np.nanmin(counts)) * unit, column, (column.name,), meaning + remark, origin=origin)
-    return past_restarts(times) if _SINCE_BOOT.search(name) else times
+        return Times(counts, column, (column.name,), "plain numbers" + remark, in_seconds=False)
+    symbol = next((spelling for spelling, seconds in UNITS.items() if seconds == unit), None)
+    meaning = epoch.title if epoch and epoch.start else f"in {symbol}"
+    return Times((counts - np.nanmin(counts)) * unit, column, (column.name,), meaning + remark, origin=origin)
 
 
 def _epoch(name: str, middle: float, unit: float | None) -> Epoch | None:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from . import dates
-from .clock import Times, read_times, utc_moment
+from .clock import Times, is_spreadsheet_day, read_times, utc_moment
 from .counters import unwrapped
 from .epochs import GPS_EPOCH, HOUR, WEEK, gps_to_utc
 from .errors import TableError, quoted
@@ -44,7 +44,9 @@ def from_parts(frame: pl.DataFrame, dated: list[pl.Series], form: str | None, de
     days = [text for text in texts if not text.str.contains(r":|\d{9}").any()]
     if len(days) == 1 and len(clocks) > 1:  # as `Local Date` goes with `Local Time`, and not with `UTC Time`
         clocks = [text for text in clocks if _zone_words(text.name) == _zone_words(days[0].name)]
-    if len(clocks) == len(days) == 1 and is_time_name(clocks[0].name):
+    if len(clocks) == 1 and not days:
+        days = _spreadsheet_dates(frame, decimal)
+    if len(clocks) == len(days) == 1 and (is_time_name(clocks[0].name) or _runs_within(clocks[0], days[0])):
         offsets = None if {"utc", "gmt"} & set(words(clocks[0].name)) else utc_offsets(frame)
         times = read_times(days[0] + " " + clocks[0], form, decimal, offsets)
         return replace(times, columns=(days[0].name, clocks[0].name))
@@ -142,6 +144,20 @@ def _fraction_unit(column: pl.Series) -> float | None:
 def _is_padded(column: pl.Series) -> bool:
     """Whether the cells are numbers with leading zeros, which elsewhere pass for codes."""
     return column.dtype == pl.String and column.count() > 0 and column.str.contains(r"^\d+$").all()
+
+
+def _spreadsheet_dates(frame: pl.DataFrame, decimal: str) -> list[pl.Series]:
+    """Columns of dates that are kept as whole numbers of days, as text."""
+    named = [column for column in frame if is_time_name(column.name) and holds_numbers(column)]
+    whole = [x for x in named if is_spreadsheet_day(days := numbers(x, decimal)) and not np.nansum(days % 1)]
+    found = {x.name: read_times(x, None, decimal).moments() for x in whole}
+    return [moments.dt.to_string("%Y-%m-%d").alias(name) for name, moments in found.items() if moments is not None]
+
+
+def _runs_within(clock: pl.Series, days: pl.Series) -> bool:
+    """Whether a clock of any name tells apart the many rows of each day, and in order."""
+    stamps = (days + " " + clock).drop_nulls()
+    return 2 * days.n_unique() < stamps.n_unique() and stamps.is_sorted()
 
 
 def _zone_words(name: str) -> list[str]:

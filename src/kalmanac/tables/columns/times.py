@@ -31,6 +31,7 @@ __all__ = [
     "is_calendar_part",
     "is_sorted",
     "is_time_name",
+    "past_restarts",
     "unbunched",
     "usual_step",
 ]

@@ -24,13 +24,13 @@ HEAD_LINES = 400
 _BATCH_CELLS = 200_000
 
 
-def read_delimited(file: BinaryIO, path: Path, encoding: str, topic: str | None = None) -> InputFile:
-    """A text table, whatever its separator and whatever stands above the header. A `topic` is one kind of row."""
+def read_delimited(file: BinaryIO, path: Path, encoding: str) -> InputFile:
+    """A text table, whatever its separator and whatever stands above the header."""
     try:
         with TextIOWrapper(file, encoding, newline="") as text:
             head = list(islice(text, HEAD_LINES))
             if kinds := find_kinds(head):
-                return _read_kind(path, chain(head, text), kinds, topic)
+                return _read_kind(path, head, text, kinds)
             layout = find_layout(head)
             if layout is None:
                 raise FileError(path, "found no table; it needs a row of column names, then rows of numbers")
@@ -48,16 +48,16 @@ def read_delimited(file: BinaryIO, path: Path, encoding: str, topic: str | None 
     return with_stated_rate(InputFile(path, frame, lines), head[: layout.skip])
 
 
-def _read_kind(path: Path, text: Iterator[str], kinds: dict[str, TextLayout], topic: str | None) -> InputFile:
-    """The rows of one kind: by default the first that has a latitude."""
+def _read_kind(path: Path, head: list[str], rest: Iterator[str], kinds: dict[str, TextLayout]) -> InputFile:
+    """The rows of one kind: the first that has a latitude, or else the only one."""
     placed = (kind for kind, layout in kinds.items() if any(LATITUDE & set(words(name)) for name in layout.names))
-    kind = topic or next(placed, next(iter(kinds)) if len(kinds) == 1 else None)
-    if kind not in kinds:
-        raise FileError(path, f"has rows of the kinds {quoted(*kinds)}; choose one with --topic")
+    seen = [kind for kind in kinds if any(line.startswith(f"{kind},") for line in head)]
+    if (kind := next(placed, seen[0] if len(seen) == 1 else None)) is None:
+        raise FileError(path, f"has rows of the kinds {quoted(*seen)}; keep those of one kind")
     start, found = f"{kind},", []
 
     def own_lines() -> Iterator[str]:
-        for number, line in enumerate(text, 1):
+        for number, line in enumerate(chain(head, rest), 1):
             if line.startswith(start):
                 found.append(number)
                 yield line

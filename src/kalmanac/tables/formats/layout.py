@@ -103,8 +103,7 @@ def _stacked(above: list[list[str]], at: int) -> tuple[list[str], int]:
 
     def joined(levels: list[int]) -> list[str]:
         *upper, lowest = (above[k] for k in sorted(levels))
-        # A name over a group of columns may be written only once.
-        filled: list[list[str]] = [list(accumulate(row, lambda left, cell: cell or left)) for row in upper]
+        filled = map(_filled, upper)
         names = ["_".join(filter(None, parts)) if parts[-1] else "" for parts in zip(*filled, lowest, strict=True)]
         return [ROW_LABELS.get(lowest[0], names[0]), *names[1:]]
 
@@ -121,6 +120,14 @@ def _stacked(above: list[list[str]], at: int) -> tuple[list[str], int]:
         if repeats([*levels, k]) < repeats(levels) and not above[k][0].startswith("#"):
             levels.append(k)
     return (header, at) if repeats(levels) else (joined(levels), max(levels))
+
+
+def _filled(row: list[str]) -> list[str]:
+    """A row of names over groups of columns, each of which may be written only once."""
+    filled = row[:1]
+    for cell in row[1:]:
+        filled.append(cell or filled[-1])
+    return filled
 
 
 def _with_units(names: list[str], units: list[str]) -> list[str]:
