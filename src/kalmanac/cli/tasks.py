@@ -90,9 +90,10 @@ def _identity(path: Path) -> tuple[int, int]:
 def _names(paths: list[Path]) -> list[str]:
     """Each input's stem. Those that share one keep their folders (`a/log`, `b/log`), and then their extensions."""
     whole = [Path(os.path.abspath(path)) for path in paths]
+    stem = lambda path: Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem
     root = os.path.commonpath([path.parent for path in whole])
-    names = [path.stem for path in whole]
-    for longer in (lambda path: path.parent.relative_to(root) / path.stem, lambda path: path.relative_to(root)):
+    names = [stem(path) for path in whole]
+    for longer in (lambda path: path.parent.relative_to(root) / stem(path), lambda path: path.relative_to(root)):
         uses = Counter(name.casefold() for name in names)
         names = [
             str(longer(path)) if uses[name.casefold()] > 1 else name for path, name in zip(whole, names, strict=True)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from .delimited import read_delimited
-from .source import MAX_BYTES, STDIN, FileError, InputFile
+from .source import MAX_BYTES, ONE_TABLE, STDIN, FileError, InputFile
 from .topics import Wanted
 
 
@@ -68,19 +68,20 @@ def read_opened(file: BinaryIO, path: Path, encoding: str, wanted: Wanted = Want
         raise FileError(path, "is empty")
     matches = [each for each in FORMATS if re.match(each.start, head, re.DOTALL)]
     known = next(iter(matches or [each for each in FORMATS if suffix in each.suffixes]), None)
-    if wanted.topic is not None and not (known and known.has_topics):
-        raise FileError(path, "holds only one table; give no topic")
+    is_nmea = not known and (suffix == ".nmea" or _is_nmea(head, suffix))
+    if wanted.topic is not None and (is_nmea or (known and not known.has_topics)):
+        raise FileError(path, ONE_TABLE)
     if known:
         module, name = known.reader.split(".")
         read = getattr(import_module(f"{__package__}.{module}"), name)
         return read(file, path, wanted) if known.has_topics else read(file, path)
-    if suffix == ".nmea" or _is_nmea(head, suffix):
+    if is_nmea:
         from .nmea import read_nmea  # pynmea2 is slow to load
 
         return read_nmea(file, path, encoding)
     if _is_binary(head, encoding):
         raise FileError(path, f"is a binary file of no known format; export the log as {_KNOWN}")
-    return read_delimited(file, path, encoding)
+    return read_delimited(file, path, encoding, wanted.topic)
 
 
 def _head(file: BinaryIO) -> bytes:

@@ -13,6 +13,7 @@ MAX_BYTES = 2 * 10**9
 MAX_ROWS = 20_000_000
 MAX_COLUMNS = 2_000
 STDIN = Path("-")
+ONE_TABLE = "holds only one table; give no topic"
 
 
 class FileError(DataError):
