@@ -54,7 +54,10 @@ output_option = click.option(
     help="The file to write. By default, standard output.",
 )
 time_format_option = click.option(
-    "--time-format", metavar="FORM", help="dmy, mdy, a unit (ns, us, ms, s, min, h, d) or a strptime format."
+    "--time-format",
+    metavar="FORM",
+    help="dmy, mdy, a unit (ns, us, ms, s, min, h, d), an epoch (unix, gps, apple, fit, ticks, filetime, mjd, jd) "
+    "or a strptime format.",
 )
 topic_option = click.option("--topic", metavar="NAME", help="The table to read, in a file that has several.")
 decimal_option = click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.")

@@ -10,7 +10,7 @@ from ...tables.columns import headers
 from ...tables.columns.errors import TableError, counted, quoted
 from ...tables.columns.numerals import decimal_mark, with_decimal_point
 from ...tables.columns.retime import retimed
-from ...tables.columns.times import Times, as_seconds, find_times
+from ...tables.columns.times import Times, as_seconds, find_times, past_restarts
 from ...tables.dialects import individuals
 from ...tables.dialects.coordinates import in_one_column
 from ...tables.dialects.gnss import GNSS
@@ -61,6 +61,8 @@ def smooth_frame(frame: pl.DataFrame, options: Options) -> Smoothed:
     plan = in_order(times, frame.select(keys))
     if not keys:
         _require_one_track(frame.select(frame[name] for name in others), chosen, plan)
+        times = past_restarts(times)
+        plan = in_order(times, frame.select(keys))
     elif options.interval is not None:
         times, plan = _counted_by_track(times, plan, float(options.interval))
     if options.adds_rows:

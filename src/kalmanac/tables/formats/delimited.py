@@ -18,7 +18,7 @@ from ..columns.numerals import NUMERAL
 from .columns import flat
 from .layout import TextLayout, find_kinds, find_layout, is_filler
 from .rates import with_stated_rate
-from .source import FileError, InputFile, Result, require_size
+from .source import ONE_TABLE, FileError, InputFile, Result, require_size
 
 HEAD_LINES = 400
 _BATCH_CELLS = 200_000
@@ -31,6 +31,8 @@ def read_delimited(file: BinaryIO, path: Path, encoding: str) -> InputFile:
             head = list(islice(text, HEAD_LINES))
             if kinds := find_kinds(head):
                 return _read_kind(path, head, text, kinds)
+            if topic is not None:
+                raise FileError(path, ONE_TABLE)
             layout = find_layout(head)
             if layout is None:
                 raise FileError(path, "found no table; it needs a row of column names, then rows of numbers")
