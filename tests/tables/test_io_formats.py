@@ -148,3 +148,12 @@ def test_every_type_of_parquet_survives_in_parquet_and_in_csv(tmp_path):
         formats.write_table(frame, tmp_path / name)
     assert formats.read_table(tmp_path / "a.parquet").frame.equals(frame)
     assert (tmp_path / "a.csv").read_text().endswith(""",12,"[1, 2]",ff,86400.0,'=A1\n""")
+
+
+def test_a_kind_of_row_is_a_topic(tmp_path):
+    path = tmp_path / "gnss_log.txt"
+    rows = [f"Fix,GPS,{48 + k / 1e4},11.5,{k}\nMag,{k},20.5,1.5,-40.5" for k in range(5)]
+    path.write_text("\n".join(["# Fix,Provider,Latitude,Longitude,Time", "# Mag,Time,MagX,MagY,MagZ", *rows]))
+    assert formats.read_table(path, topic="Mag").frame["MagZ"].to_list() == ["-40.5"] * 5
+    with pytest.raises(formats.FileError, match="'Fix', 'Mag'"):
+        formats.read_table(path, topic="Gyro")

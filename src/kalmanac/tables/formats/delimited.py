@@ -24,13 +24,13 @@ HEAD_LINES = 400
 _BATCH_CELLS = 200_000
 
 
-def read_delimited(file: BinaryIO, path: Path, encoding: str) -> InputFile:
-    """A text table, whatever its separator and whatever stands above the header."""
+def read_delimited(file: BinaryIO, path: Path, encoding: str, topic: str | None = None) -> InputFile:
+    """A text table, whatever its separator and whatever stands above the header. A `topic` is one kind of row."""
     try:
         with TextIOWrapper(file, encoding, newline="") as text:
             head = list(islice(text, HEAD_LINES))
             if kinds := find_kinds(head):
-                return _read_kind(path, head, text, kinds)
+                return _read_kind(path, head, text, kinds, topic)
             if topic is not None:
                 raise FileError(path, ONE_TABLE)
             layout = find_layout(head)
@@ -50,12 +50,15 @@ def read_delimited(file: BinaryIO, path: Path, encoding: str) -> InputFile:
     return with_stated_rate(InputFile(path, frame, lines), head[: layout.skip])
 
 
-def _read_kind(path: Path, head: list[str], rest: Iterator[str], kinds: dict[str, TextLayout]) -> InputFile:
-    """The rows of one kind: the first that has a latitude, or else the only one."""
+def _read_kind(
+    path: Path, head: list[str], rest: Iterator[str], kinds: dict[str, TextLayout], topic: str | None
+) -> InputFile:
+    """The rows of one kind: by default the first that has a latitude, or else the only one."""
     placed = (kind for kind, layout in kinds.items() if any(LATITUDE & set(words(name)) for name in layout.names))
     seen = [kind for kind in kinds if any(line.startswith(f"{kind},") for line in head)]
-    if (kind := next(placed, seen[0] if len(seen) == 1 else None)) is None:
-        raise FileError(path, f"has rows of the kinds {quoted(*seen)}; keep those of one kind")
+    kind = topic or next(placed, seen[0] if len(seen) == 1 else None)
+    if kind is None or kind not in kinds:
+        raise FileError(path, f"has rows of the kinds {quoted(*seen)}; choose one with --topic")
     start, found = f"{kind},", []
 
     def own_lines() -> Iterator[str]:
