@@ -13,11 +13,11 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 
 
 def names(requirements):
-    return {re.match(r"[\w-]+", requirement)[0] for requirement in requirements}
+    return {re.match(r"[\w-]+", requirement)[0].replace("-", "_") for requirement in requirements}
 
 
 def imported():
-    """The libraries that the source imports anywhere, other than Python's own."""
+    """The libraries that the source imports anywhere, other than Python's own, as `compression` is from 3.14."""
     modules = set()
     for path in (ROOT / "src").rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_bytes())):
@@ -25,7 +25,7 @@ def imported():
                 modules.update(alias.name for alias in node.names)
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 modules.add(node.module)
-    return {module.partition(".")[0] for module in modules} - {"kalmanac", *sys.stdlib_module_names}
+    return {module.partition(".")[0] for module in modules} - {"kalmanac", "compression", *sys.stdlib_module_names}
 
 
 def test_each_dependency_is_imported_and_each_import_declared():

@@ -73,7 +73,7 @@ def test_one_kind_of_row_is_read_with_its_own_lines():
     assert read(KINDS).lines.tolist() == [6]
     with pytest.raises(km.DataError, match="line 8: has 5 cells"):
         read(KINDS + "Fix,GPS,44,11,9\n")
-    with pytest.raises(km.DataError, match="'Raw', 'Fix'; keep those of one kind"):
+    with pytest.raises(km.DataError, match="'Raw', 'Fix'; choose one with --topic"):
         read(KINDS.replace("Latitude", "Northing"))
     with pytest.raises(km.DataError, match="has no 'Fix' rows"):
         read(KINDS.replace("Fix,GPS,44,11\n", ""))

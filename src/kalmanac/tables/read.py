@@ -33,6 +33,13 @@ def read(
 
     A file of several tables, such as a bag, a flight log or a workbook, needs a `topic`, and the error lists them.
     The other arguments are those of `smooth_table`, and are needed only where the file is ambiguous.
+
+    >>> from pathlib import Path
+    >>> from tempfile import TemporaryDirectory
+    >>> with TemporaryDirectory() as folder:
+    ...     _ = (log := Path(folder, "log.csv")).write_text("time,lat,N/S,lon,E/W\\n0,33,S,64,W\\n1,33.5,S,64,W")
+    ...     km.read(log)["lat"].tolist()
+    [-33.0, -33.5]
     """
     source = read_table(Path(path), encoding, topic)
     given = {"time": time, "time_format": time_format, "decimal": decimal}

@@ -61,8 +61,9 @@ def smooth_frame(frame: pl.DataFrame, options: Options) -> Smoothed:
     plan = in_order(times, frame.select(keys))
     if not keys:
         _require_one_track(frame.select(frame[name] for name in others), chosen, plan)
-        times = past_restarts(times)
-        plan = in_order(times, frame.select(keys))
+        if not chosen.positions:  # stacked tracks look the same, and the check of a track must see them
+            times = past_restarts(times)
+            plan = in_order(times, frame.select(keys))
     elif options.interval is not None:
         times, plan = _counted_by_track(times, plan, float(options.interval))
     if options.adds_rows:
