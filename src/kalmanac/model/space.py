@@ -97,6 +97,10 @@ class Space:
         spans = [(f.manifold, range(self.size)[f.coordinates]) for f in self.fields]
         return [span[i : i + 1] if manifold.flat else span for manifold, span in spans for i in range(manifold.dims)]
 
+    def magnitudes(self, x: np.ndarray) -> np.ndarray:
+        """For each error component, the size of the numbers that hold it."""
+        return np.array([abs(x[span[0]]) if len(span) == 1 else 1.0 for span in self.sources()], x.dtype)
+
     def seeds(self, x: np.ndarray) -> Iterator[Tangent]:
         """The derivative of each coordinate along each error component."""
         for _, manifold, coordinates, errors in self.fields:

@@ -12,7 +12,6 @@ from ...engine.failure import INFEASIBLE, Fail
 from ...engine.step import MotionCall, Row, SensorCall, Step
 from ...linalg.conditional import Conditional, Reversal, exactly
 from ...linalg.factors import Factors, apply, finite_part, variances
-from ...model.space import Space
 from . import equations
 from .carry import KalmanState
 from .equations import Belief
@@ -95,7 +94,7 @@ def _project(bound: BoundModel, mean: np.ndarray, factors: Factors) -> Projectio
     linear = [flag for traced, _, _ in constraints for flag in traced.straight()]
     weights, finite = ws.values(factors.weights), finite_part(ws, factors.weights)
     spreads = ws.values(variances(ws, Factors(factors.columns, finite)))
-    sizes = [size + call("sqrt", spread) for size, spread in zip(_sizes(space, mean), spreads, strict=True)]
+    sizes = [size + call("sqrt", spread) for size, spread in zip(space.magnitudes(mean), spreads, strict=True)]
     void = [weight <= 1e-26 * spread for weight, spread in zip(weights, spreads, strict=True)]
     largest = 1e8 * (1 + total(ws.values(finite)))  # so much larger that what is unknown moves first
     for j, weight in enumerate(weights):
@@ -132,17 +131,12 @@ def _project(bound: BoundModel, mean: np.ndarray, factors: Factors) -> Projectio
     return Projection(z, Belief(moved, *shown), lasting, infeasible)
 
 
-def _sizes(space: Space, x: np.ndarray) -> np.ndarray:
-    """For each error component, the size of the numbers that hold it."""
-    return np.array([abs(x[span[0]]) if len(span) == 1 else 1.0 for span in space.sources()], object)
-
-
 def _linearize(
     bound: BoundModel, x: np.ndarray, factors: Factors
 ) -> tuple[dict[int, list[Value]], list[Value], np.ndarray]:
     """Each component less its lower (-1) and upper (1) bound, what rounding may leave of that, and the slopes in z."""
     excess: dict[int, list[Value]] = {-1: [], 1: []}
-    ws, sizes = bound.tier.ws, _sizes(bound.model.space, x)
+    ws, sizes = bound.tier.ws, bound.model.space.magnitudes(x)
     rounding, slopes = [], []
     for traced, table, sides in bound.model.constraints:
         function = bound.function(traced, {})

@@ -64,7 +64,7 @@ def observe_iterated(
 ) -> Observation:
     tier, space, domain = state.tier, sensor.traced.space, sensor.traced.domain
     ws = tier.ws
-    if ws.unknown and not all(sensor.traced.straight()):
+    if ws.unknown and sensor.traced.is_curved():
         z = diffuse_gauss_newton(tier, sensor, state.belief, reading)
         state.belief = equations.shift(ws, domain, state.belief, z)
     belief = state.belief

@@ -12,7 +12,7 @@ from ...engine.driver import WORTH_A_CALL, Scan, Stretch
 from ..kalman.layout import StateLayout
 from .information import CLOSING, WHOLE, as_equations
 from .passes import PassFilter
-from .start import Start, magnitudes
+from .start import Start
 from .terms import GAUSSIAN
 
 
@@ -47,15 +47,10 @@ class Problem:
         self.start = Start(self.filter.kalman.layout, prior)
         self.spread = np.zeros(self.space.dims)
         self.softness, self.gated_df, self.passes = 1.0, GAUSSIAN, 0
-        shapes, lineup = self.filter.row_outputs("sweep"), scan.lineup
+        shapes = self.filter.row_outputs("sweep")
         self.policy, self.limits = (np.zeros((count, self.rows, *shapes[name])) for name in ("policy", "limits"))
         self.scales = np.ones(self.rows)
-        self.readings = [
-            np.ones(
-                (count, lineup.offsets(each)[-1], self.filter.reading_output("sweep", lineup.names[each.numbers[0]]))
-            )
-            for each in lineup.wiring.channels
-        ]
+        self.readings = [np.ones_like(each) for each in scan.by_channel(count)]
         self.state = np.zeros((count, self.structure.layout.size))
         self.fields = self.structure.layout.split(self.state.reshape(*self.lead, -1))
         length = scan.tile_rows if self.filter.has_fixed_cost else min(scan.tile_rows, WORTH_A_CALL)
@@ -161,4 +156,4 @@ def usual_spread(layout: StateLayout, states: np.ndarray, last: np.ndarray) -> n
     weights, columns = last[layout.weights], last[layout.columns].reshape(space.dims, -1)
     variances = np.where(np.isinf(weights), 0.0, weights) @ (np.tril(columns, -1) + np.eye(space.dims)) ** 2
     variances += (moves**2).sum(axis=0) / len(states) / (1 + len(states) // 64)
-    return np.nan_to_num(np.sqrt(variances)) + 1e-9 * magnitudes(space, last[layout.mean]) + 1e-50
+    return np.nan_to_num(np.sqrt(variances)) + 1e-9 * space.magnitudes(last[layout.mean]) + 1e-50

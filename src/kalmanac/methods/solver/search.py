@@ -32,10 +32,10 @@ class Minimum(NamedTuple):
         """The mean squared error in deviations, which should be about one."""
         return 2 * (self.path.cost - self.path.penalty) / max(self.path.freedom, 1.0)
 
-    def fits(self, tolerance: float = 1.0, deviations: float = 3.1) -> bool:
-        """Whether the cost is within its chi-square quantile (Wilson and Hilferty's), by default that of 0.999."""
+    def fits(self, tolerance: float = 1.0) -> bool:
+        """Whether the cost is within its chi-square quantile of 0.999, by Wilson and Hilferty's formula."""
         spread = 2 / (9 * max(self.path.freedom, 1.0))
-        return self.misfit <= tolerance * (1 - spread + deviations * math.sqrt(spread)) ** 3
+        return self.misfit <= tolerance * (1 - spread + 3.1 * math.sqrt(spread)) ** 3
 
 
 @np.errstate(all="ignore")

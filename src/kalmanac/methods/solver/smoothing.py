@@ -56,10 +56,9 @@ def solve_from(filter: KalmanFilter, trace: Scan, filtered: np.ndarray, start: n
     scan, found = Scan(PassFilter(filter), timeline, "sweep"), {}
     states, scales = np.empty((count, timeline.rows + 1, filter.space.size)), np.ones((count, timeline.rows))
     weights = [np.ones(each.shape[:2]) for each in scan.by_channel()]
-    left = np.ones(count, bool)
     for series, best in _easy_series(scan, filtered if start is None else np.broadcast_to(start, filtered.shape)):
-        found[series], states[series], left[series] = best, best.path.states, False
-    for series in np.flatnonzero(left).tolist():
+        found[series], states[series] = best, best.path.states
+    for series in sorted(range(count) - found.keys()):
         problem = Problem(scan, series, filter.prior)
         problem.gated_df = GATED_DF
         problem.scale_by(filtered[series], filter.prior if trace.finals is None else trace.finals[series])

@@ -8,7 +8,6 @@ from ...compiler import jit
 from ...compiler.cache import kernel
 from ...compiler.graph import call
 from ...compiler.program import Program
-from ...model.space import Space
 from ..kalman.layout import StateLayout
 from .information import CLOSING, WHOLE
 
@@ -27,7 +26,7 @@ class Start:
         self.inverse = np.linalg.inv(self.columns.T) if np.count_nonzero(self.columns) > space.dims else self.columns
         self.stds = np.sqrt(weights)
         self.is_unknown = np.isinf(weights)
-        self.is_fixed = self.stds <= 1e-12 * magnitudes(space, self.mean) + 1e-75
+        self.is_fixed = self.stds <= 1e-12 * space.magnitudes(self.mean) + 1e-75
         self.precisions = np.where(self.is_fixed, 0.0, 1 / np.where(self.is_fixed, 1.0, self.stds))
         self.unknowns = np.count_nonzero(self.is_unknown)
         self.padded = np.zeros((space.dims, -(-(space.dims + 2) // _LANES) * _LANES))  # Uᵀ, with room for two more
@@ -99,10 +98,3 @@ def _least_squares(n: int, width: int) -> Program:
                     rest.value -= triangle[s, j, k] * moves[s, side, k]
                 moves[s, side, j] = rest.value / triangle[s, j, j]
     return p
-
-
-def magnitudes(space: Space, x: np.ndarray) -> np.ndarray:
-    """For each error component, the size of the numbers that hold it."""
-    if space.size == space.dims:
-        return abs(x)
-    return np.array([abs(x[span[0]]) if len(span) == 1 else 1.0 for span in space.sources()])

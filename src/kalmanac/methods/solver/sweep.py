@@ -63,18 +63,18 @@ class SweepStep(Step[SweepState]):
         """The narrow and the wide parts of a row for each output. `more` are further narrow columns."""
         ws, (moving, static, _), count = self.ws, self.partition, len(outputs)
         if not (isinstance(jacobian, Block) and ws.looped):
-            narrow, wide = (terms.entries(ws, jacobian, each, outputs).T for each in (moving, static))
+            narrow, wide = (terms.entries(jacobian, each, outputs).T for each in (moving, static))
             return [ws.copy(ws.given(np.hstack(parts))) for parts in ((narrow, more), (rights, wide))]
         narrow = ws.copy(ws.given(np.hstack([np.zeros((count, len(moving))), more])))
         wide = ws.copy(ws.given(np.hstack([rights, np.zeros((count, len(static)))])))
-        terms.transposed(ws, jacobian, moving, outputs, narrow, 0)
+        terms.transposed(jacobian, moving, outputs, narrow, 0)
         if static:
-            terms.transposed(ws, jacobian, static, outputs, wide, 2)
+            terms.transposed(jacobian, static, outputs, wide, 2)
         return [narrow, wide]
 
     def _reach(self, state: SweepState, jacobian: Matrix, output: int) -> Value:
         """The variance of an output across the state's usual spread, by which what has no noise is given a little."""
-        slopes = terms.entries(self.ws, jacobian, range(self.space.dims), [output])[:, 0]
+        slopes = terms.entries(jacobian, range(self.space.dims), [output])[:, 0]
         return total((slopes * state.spread.read()) ** 2)
 
     def _read(self, state: SweepState, call: SensorCall, x: np.ndarray) -> None:

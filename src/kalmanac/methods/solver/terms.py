@@ -14,7 +14,7 @@ from ...engine.step import SensorCall
 from ...linalg.conditional import whiten
 from ...linalg.factors import Factors
 from ...linalg.looped import Block
-from ...linalg.workspace import Matrix, Workspace
+from ...linalg.workspace import Matrix
 from ...model.gaussian import residuals
 from ...tracing.linearization import GaussianFunction
 from ..kalman.functions import BoundModel
@@ -42,16 +42,14 @@ def reading_fields(dims: int) -> Fields:
     return Fields(weight=(), final_weight=(), misfit=(), precisions=(dims,))
 
 
-def entries(ws: Workspace, matrix: Matrix, rows: Sequence[int], columns: Sequence[int]) -> np.ndarray:
+def entries(matrix: Matrix, rows: Sequence[int], columns: Sequence[int]) -> np.ndarray:
     """Some entries of a matrix, as values."""
     if not isinstance(matrix, Block):
         return np.asarray(matrix, object)[np.ix_(rows, columns)]
     return np.fromiter([matrix[j, i] for j in rows for i in columns], object).reshape(len(rows), len(columns))
 
 
-def transposed(
-    ws: Workspace, matrix: Matrix, rows: Sequence[int], columns: Sequence[int], out: Matrix, at: int
-) -> None:
+def transposed(matrix: Matrix, rows: Sequence[int], columns: Sequence[int], out: Matrix, at: int) -> None:
     """Write out[i, at + j] = matrix[rows[j], columns[i]], for a matrix in memory."""
     p = matrix.workspace.program
     tables = [p.table(np.array(each)) for each in (rows, columns)]
@@ -66,7 +64,7 @@ def shock_columns(motion: GaussianFunction, x: np.ndarray, moving: Sequence[int]
     for columns, weights in (local.noise, *local.extra):
         for j, weight in enumerate(ws.values(weights)):
             if not is_zero(weight):
-                column = np.equal(moving, j) * 1.0 if columns is None else entries(ws, columns, [j], moving)[0]
+                column = np.equal(moving, j) * 1.0 if columns is None else entries(columns, [j], moving)[0]
                 found.append([call("sqrt", weight) * entry for entry in column.tolist()])
     return np.array(found or [[0.0] * len(moving)], object)
 

@@ -68,7 +68,7 @@ class WatchedStep(KalmanStep):
     def predict(self, state: KalmanState, call: MotionCall) -> None:
         p, (left, _, tolerance, _, usual) = self.program, state.watch.variables
         motion, is_due = self.bound.function(self.model.motions[0], call.arguments), left.value <= 0
-        is_curved, self.unmoved = not all(motion.traced.straight()), state.mean.value
+        is_curved, self.unmoved = motion.traced.is_curved(), state.mean.value
         if is_curved and "dt" in self.model.motions[0].arguments:
             is_due |= both(tolerance.value == 0, (dt := call.arguments["dt"]) > OUTAGE * usual.value)
             usual.value = select(usual.value == 0, dt, usual.value + 0.1 * (dt - usual.value))
@@ -113,7 +113,7 @@ class WatchedStep(KalmanStep):
         is_open, is_due, count = tolerance.value > 0, left.value <= 1, observation.count
         limit, nis = count + 4.4 * np.sqrt(count) + 5.4, observation.nis(ws)  # the quantile of 0.999
         is_surprise = negate(nis <= limit * maximum(tolerance.value, 1.0))
-        if all(sensor.traced.straight()):
+        if not sensor.traced.is_curved():
             self._stop(state, call.fail, both(is_open, either(is_due, is_surprise)) & (is_muted.value == 0), DUE)
             left.value -= select(is_open, 1.0, 0.0)
             is_muted.value = 0.0
