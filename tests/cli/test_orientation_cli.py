@@ -125,7 +125,8 @@ def ros(prefix="", **others):
 
 
 IPHONE = device({"gyroRotation{}(rad/s)": LOG.gyro, "accelerometerAcceleration{}(G)": -LOG.accel / G}, "XYZ", t=LOG.t)
-PX4 = device({"gyro_rad[{}]": LOG.gyro, "accelerometer_m_s2[{}]": LOG.accel}, "012", timestamp=(LOG.t * 1e6).round())
+FRD = {"gyro_rad[{}]": LOG.gyro * [1, -1, -1], "accelerometer_m_s2[{}]": LOG.accel * [1, -1, -1]}
+PX4 = device(FRD, "012", timestamp=(LOG.t * 1e6).round())
 WATCH = core_motion("rotationRate{}", "acceleration{}", "gravity{}", time=STAMPS, seconds_elapsed=LOG.t)
 
 

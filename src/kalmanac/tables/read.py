@@ -1,18 +1,17 @@
 """`read`: a log as the commands see it."""
 
 import os
-import re
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import polars as pl
 
 from .columns import headers
 from .columns.errors import TableError
-from .columns.numerals import cells, decimal_mark, holds_numbers, numbers
-from .columns.times import UNITS, Times, find_times
+from .columns.numerals import decimal_mark
+from .columns.times import find_times
 from .dialects.standard import Standard, standardize
+from .dialects.typed import time_column, typed
 from .formats import InputFile, read_table
 
 
@@ -75,39 +74,12 @@ def _standard(
         if error.option != "interval":  # which is asked for when there are no times at all
             raise
     else:
-        columns["time"] = _time_column(times, decimal)
+        columns["time"] = time_column(times, decimal)
         frame = frame.drop(times.columns)
     for column in frame:
         name = headers.unused(column.name, columns, "_input")
-        columns[name] = column if source.lines is None else _typed(column, decimal)
+        columns[name] = column if source.lines is None else typed(column, decimal)
     return pl.DataFrame(columns), standard.notes
-
-
-def _time_column(times: Times, decimal: str) -> pl.Series:
-    """Datetimes, or else seconds from the clock's own zero, so that two files of one device stay on one clock."""
-    if (moments := times.moments()) is not None:
-        return times.label if times.label.dtype == pl.Datetime else moments
-    label = _typed(times.label, decimal)
-    if not times.in_seconds and len(times.columns) == 1:
-        return label
-    unit = re.match(r"in (\w+)", times.meaning)
-    if not (unit and unit[1] in UNITS and label.dtype.is_numeric()):
-        return pl.Series(times.values)
-    first = int(np.nanargmin(times.values))
-    return pl.Series(times.values - times.values[first] + label[first] * UNITS[unit[1]])
-
-
-def _typed(column: pl.Series, decimal: str) -> pl.Series:
-    """Numbers, if the text holds nothing else. Whole ones stay exact."""
-    if column.dtype != pl.String or not holds_numbers(column):
-        return column
-    text = cells(column)
-    if (whole := text.cast(pl.Int64, strict=False)).count() == text.count():
-        return whole
-    try:
-        return pl.Series(numbers(column, decimal))
-    except TableError:
-        return column
 
 
 def _to_pandas(column: pl.Series) -> pd.Series:

@@ -10,13 +10,14 @@ class Term(NamedTuple):
 
     header: str
     scale: float = 1.0
-    missing: tuple[float, ...] = ()
+    missing: tuple[float | str, ...] = ()
     if_whole: bool = False  # the scale is that of the device's integers, which some tools have already converted
     is_variance: bool = False
+    period: float = 0.0  # what a negative value lacks
 
 
 class NoFix(NamedTuple):
-    """A row has no position where this column has one of these values, or is `below` a number."""
+    """A row has no reading where this column has one of these values, or is `below` a number."""
 
     header: str
     values: tuple[float | str, ...] = ()
@@ -30,6 +31,14 @@ class TimeColumn(NamedTuple):
     form: str | None = None
 
 
+class Usually(NamedTuple):
+    """The median of a column, or of the length of a vector, where only that tells a device's settings apart."""
+
+    headers: tuple[str, ...]
+    low: float
+    high: float
+
+
 @dataclass(frozen=True)
 class Dialect:
     """Each standard column is the sum of its terms, and is left out if the file lacks one of those."""
@@ -37,8 +46,10 @@ class Dialect:
     name: str
     known_by: tuple[str, ...]  # headers that every such file has, and no other device's has all of
     columns: Mapping[str, tuple[Term, ...]] = field(default_factory=dict)
-    epoch: str | None = None  # of `time` in ISO 8601, if its terms count seconds from a date
     no_fix: tuple[NoFix, ...] = ()
+    no_height: tuple[NoFix, ...] = ()
     tracks: tuple[str, ...] = ()  # headers that tell individuals apart
     clocks: tuple[TimeColumn, ...] = ()  # the first that runs is the time, where headers alone cannot tell
+    unless: tuple[str, ...] = ()  # headers that make it another dialect's file
+    usually: Usually | None = None
     is_loose: bool = False  # a header may have a path before it (`/fix/latitude`), or a unit in brackets after it

@@ -1,9 +1,10 @@
 """Inertial sensors. Where two rows give the same column, the first that the file has is used."""
 
-from ..checks.imu import DEGREE, GRAVITY
-from .dialect import Dialect, Term
+from dataclasses import replace
 
-_UNIX = "1970-01-01T00:00:00Z"
+from ..checks.imu import DEGREE, GRAVITY
+from .dialect import Dialect, Term, Usually
+
 _APPLE_G = -GRAVITY  # Core Motion counts in g, and a device at rest reads 1 g downwards
 
 
@@ -15,13 +16,22 @@ def _vector(letter: str, *headers: str, scale: float = 1.0, axes: str = "xyz") -
     }
 
 
+def _turned(letter: str, header: str, scale: float = 1.0, axes: str = "xyz") -> dict[str, tuple[Term, ...]]:
+    """An autopilot's forward, right and down as forward, left and up."""
+    return {
+        letter + name: (Term(header.format(axis), sign * scale),)
+        for name, axis, sign in zip("xyz", axes, (1, -1, -1), strict=True)
+    }
+
+
 def _time(header: str, scale: float = 1.0) -> dict[str, tuple[Term, ...]]:
     return {"time": (Term(header, scale),)}
 
 
-def _core_motion(name: str, rate: str, user: str, gravity: str) -> Dialect:
+def _core_motion(name: str, rate: str, user: str, gravity: str, usually: Usually | None = None) -> Dialect:
     columns = _vector("g", rate, axes="XYZ") | _vector("a", user, gravity, scale=_APPLE_G, axes="XYZ")
-    return Dialect(name, tuple(header.format("X") for header in (rate, user, gravity)), columns, is_loose=True)
+    known_by = tuple(header.format("X") for header in (rate, user, gravity))
+    return Dialect(name, known_by, columns, usually=usually, is_loose=True)
 
 
 def _sensor_log(unit: str, rate_unit: str, field_unit: str) -> list[Dialect]:
@@ -37,15 +47,18 @@ def _sensor_log(unit: str, rate_unit: str, field_unit: str) -> list[Dialect]:
     ]
 
 
-def _gnss_logger(kind: str) -> Dialect:
-    return Dialect(
-        "Android GnssLogger",
-        (kind + "GyroXRadPerSec", kind + "AccelXMps2"),
-        _time("elapsedRealtimeNanos", 1e-9)
-        | _vector("g", kind + "Gyro{}RadPerSec", axes="XYZ")
-        | _vector("a", kind + "Accel{}Mps2", axes="XYZ")
-        | _vector("m", kind + "Mag{}MicroT", axes="XYZ"),
-    )
+def _gnss_logger(columns: dict[str, tuple[Term, ...]]) -> Dialect:
+    """One sensor, since a phone may calibrate some and not others."""
+    known_by = tuple(terms[0].header for terms in columns.values())
+    return Dialect("Android GnssLogger", known_by, _time("elapsedRealtimeNanos", 1e-9) | columns)
+
+
+def _sensor_logger(name: str, mark: str, usually: Usually, user: float, gravity: float) -> Dialect:
+    """A watch or headphones, with the scales of their acceleration and gravity."""
+    force = {"a" + x.lower(): (Term("acceleration" + x, user), Term("gravity" + x, gravity)) for x in "XYZ"}
+    columns = _time("time", 1e-9) | _vector("g", "rotationRate{}", axes="XYZ") | force
+    known_by = ("seconds_elapsed", "rotationRateX", mark, *usually.headers)
+    return Dialect(f"Sensor Logger ({name})", known_by, columns, usually=usually)
 
 
 def _xsens(name: str, attitude: str, tick: float, rate: float) -> Dialect:
@@ -55,7 +68,8 @@ def _xsens(name: str, attitude: str, tick: float, rate: float) -> Dialect:
 
 
 _ROS = _vector("g", "angular_velocity.{}") | _vector("a", "linear_acceleration.{}")
-_WATCH = _vector("g", "rotationRate{}", axes="XYZ") | _time("time", 1e-9)
+_GRAVITY = ("gravityX", "gravityY", "gravityZ")
+_IN_G, _IN_SI = Usually(_GRAVITY, 0, 2), Usually(_GRAVITY, 2, 20)
 
 IMU: list[Dialect] = [
     Dialect(
@@ -64,39 +78,24 @@ IMU: list[Dialect] = [
         _time("field.header.stamp", 1e-9)
         | _vector("g", "field.angular_velocity.{}")
         | _vector("a", "field.linear_acceleration.{}"),
-        epoch=_UNIX,
     ),
     *(
-        Dialect(
-            "ROS CSV",
-            (seconds, nanoseconds, "angular_velocity.x", "linear_acceleration.x"),
-            {"time": (Term(seconds), Term(nanoseconds, 1e-9))} | _ROS,
-            epoch=_UNIX,
-        )
-        for seconds, nanoseconds in [
-            ("header.stamp.sec", "header.stamp.nanosec"),
-            ("header.stamp.secs", "header.stamp.nsecs"),
-            ("sec", "nanosec"),
-        ]
+        Dialect("ROS CSV", (seconds, "angular_velocity.x", "linear_acceleration.x"), _time(seconds) | _ROS)
+        for seconds in ("header.stamp.sec", "header.stamp.secs", "sec")
     ),
     *_sensor_log("(G)", "(rad/s)", "(µT)"),
     *_sensor_log("", "", ""),
-    Dialect(
-        "Sensor Logger (headphones)",
-        ("seconds_elapsed", "rotationRateX", "gravityX", "devicelocation"),
-        _WATCH | {"a" + x.lower(): (Term("acceleration" + x, _APPLE_G), Term("gravity" + x, -1.0)) for x in "XYZ"},
-        epoch=_UNIX,
-    ),
-    Dialect(
-        "Sensor Logger (Apple)",
-        ("seconds_elapsed", "rotationRateX", "gravityX", "accelerationX"),
-        _WATCH | _vector("a", "acceleration{}", "gravity{}", scale=_APPLE_G, axes="XYZ"),
-        epoch=_UNIX,
-    ),
+    # "Standardise Units & Frames" gives Android's units and signs under the same headers. Headphones have gravity in
+    # m/s² either way, so there only its sign on an upright head shows the setting.
+    _sensor_logger("headphones", "devicelocation", Usually(("gravityZ",), -20, GRAVITY / 2), _APPLE_G, -1.0),
+    _sensor_logger("Apple", "accelerationX", _IN_G, _APPLE_G, _APPLE_G),
+    replace(_sensor_logger("standardised", "accelerationX", _IN_SI, 1.0, 1.0), unless=("devicelocation",)),
+    _sensor_logger("standardised", "devicelocation", Usually(("gravityZ",), GRAVITY / 2, 20), 1.0, 1.0),
     *(
         _core_motion("Core Motion", "rotationRate{}", user, "gravity{}")
-        for user in ("userAcceleration{}", "userAccel{}", "userAcc{}", "acceleration{}")
+        for user in ("userAcceleration{}", "userAccel{}", "userAcc{}")
     ),
+    _core_motion("Core Motion", "rotationRate{}", "acceleration{}", "gravity{}", _IN_G),
     Dialect(
         "phyphox",
         ("Time (s)", "Gyroscope x (rad/s)", "Acceleration x (m/s^2)"),
@@ -105,23 +104,36 @@ IMU: list[Dialect] = [
         | _vector("a", "Acceleration {} (m/s^2)")
         | _vector("m", "Magnetic field {} (µT)"),
     ),
-    _gnss_logger(""),
-    _gnss_logger("Uncal"),
+    *(
+        _gnss_logger(_vector(letter, kind + header, axes="XYZ"))
+        for kind in ("", "Uncal")
+        for letter, header in (("g", "Gyro{}RadPerSec"), ("a", "Accel{}Mps2"))
+    ),
+    _gnss_logger(_vector("m", "Mag{}MicroT", axes="XYZ")),
+    # The phone's own magnets may be several times as strong as the Earth.
+    _gnss_logger({"m" + x.lower(): (Term(f"UncalMag{x}MicroT"), Term(f"Bias{x}MicroT", -1)) for x in "XYZ"}),
     Dialect(
         "EuRoC",
         ("w_RS_S_x [rad s^-1]", "a_RS_S_x [m s^-2]"),
         _time("#timestamp [ns]", 1e-9) | _vector("g", "w_RS_S_{} [rad s^-1]") | _vector("a", "a_RS_S_{} [m s^-2]"),
-        epoch=_UNIX,
     ),
-    *(_xsens("Xsens DOT", attitude, 1e-6, DEGREE) for attitude in ("Euler_X", "Quat_W")),
+    *(_xsens("Xsens DOT", attitude, 1e-6, DEGREE) for attitude in ("Euler_X", "Quat_W", "dQ_W")),
     *(_xsens("Xsens MT", attitude, 1e-4, 1.0) for attitude in ("Roll", "Quat_q0", "Mat[1][1]")),
     Dialect(
         "PX4 ulog2csv",
         ("gyro_rad[0]", "accelerometer_m_s2[0]"),
         _time("timestamp", 1e-6)
-        | _vector("g", "gyro_rad[{}]", axes="012")
-        | _vector("a", "accelerometer_m_s2[{}]", axes="012")
-        | _vector("m", "magnetometer_ga[{}]", scale=100.0, axes="012"),
+        | _turned("g", "gyro_rad[{}]", axes="012")
+        | _turned("a", "accelerometer_m_s2[{}]", axes="012")
+        | _turned("m", "magnetometer_ga[{}]", scale=100.0, axes="012"),
+    ),
+    *(
+        Dialect(
+            "ArduPilot",
+            ("TimeUS", "GyrX", "AccX", mark),
+            _time("TimeUS", 1e-6) | _turned("g", "Gyr{}", axes="XYZ") | _turned("a", "Acc{}", axes="XYZ"),
+        )
+        for mark in ("I", "EG", "ErrG")
     ),
     Dialect("KITTI OXTS", ("wx", "wf", "wl", "wu", "af", "al", "au"), _vector("g", "w{}") | _vector("a", "a{}")),
     Dialect(
@@ -131,4 +143,5 @@ IMU: list[Dialect] = [
         | _vector("a", "Accelerometer {} (g)", scale=GRAVITY)
         | _vector("m", "Magnetometer {} (uT)"),
     ),
+    Dialect("x-io", ("Gyroscope X (deg/s)", "Magnetometer X (G)"), _vector("m", "Magnetometer {} (G)", scale=100.0)),
 ]

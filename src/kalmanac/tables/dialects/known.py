@@ -24,7 +24,28 @@ class Known:
         names = [name for name in frame.columns if name not in named]
         self._exact: _Spellings = {_words(name): name for name in names}
         self._loose = _loose_spellings(names) | self._exact
-        self.dialects = [each for each in dialects if all(self.own(each, header) for header in each.known_by)]
+        self.dialects = [each for each in dialects if self._is_in(each)]
+        for _, _, terms in self.terms():
+            for term in terms:
+                self._drop_words(term)
+
+    def _is_in(self, dialect: Dialect) -> bool:
+        if not all(self.own(dialect, header) for header in dialect.known_by):
+            return False
+        if any(self.own(dialect, header) for header in dialect.unless):
+            return False
+        if (usual := dialect.usually) is None:
+            return True
+        parts = [numbers(self.frame[name], self.decimal) for x in usual.headers if (name := self.own(dialect, x))]
+        values = parts[0] if len(parts) == 1 else np.linalg.norm(parts, axis=0)
+        values = values[abs(values) > 0]
+        return bool(len(values)) and usual.low < np.median(values) <= usual.high
+
+    def _drop_words(self, term: Term) -> None:
+        """Empties the cells that say "no reading" in words, so that the rest of their column is numbers."""
+        column, words = self.frame[term.header], [each for each in term.missing if isinstance(each, str)]
+        if words and column.dtype == pl.String:
+            self.frame = self.frame.with_columns(column.replace(words, None))
 
     def own(self, dialect: Dialect, header: str) -> str | None:
         """The table's name for one of a dialect's headers."""
@@ -36,17 +57,29 @@ class Known:
         for dialect in self.dialects:
             for name, terms in dialect.columns.items():
                 owned = tuple(term._replace(header=own) for term in terms if (own := self.own(dialect, term.header)))
+                if name == "time" and not all(self._runs(term.header) for term in owned):
+                    continue
                 if name not in seen and len(owned) == len(terms):
                     seen.add(name)
                     yield name, dialect, owned
 
+    def _runs(self, name: str) -> bool:
+        """Whether the device kept this clock going."""
+        return cells(self.frame[name]).drop_nulls().n_unique() > 1
+
     def no_fix(self) -> np.ndarray:
         """The rows that the device marks as having no position."""
+        return self._marked((dialect, rule) for dialect in self.dialects for rule in dialect.no_fix)
+
+    def no_height(self) -> np.ndarray:
+        """The rows that may have a position, but whose height the device marks as not measured."""
+        return self._marked((dialect, rule) for dialect in self.dialects for rule in dialect.no_height)
+
+    def _marked(self, rules: Iterable[tuple[Dialect, NoFix]]) -> np.ndarray:
         void = np.zeros(self.frame.height, bool)
-        for dialect in self.dialects:
-            for rule in dialect.no_fix:
-                if name := self.own(dialect, rule.header):
-                    void |= self._matches(self.frame[name], rule)
+        for dialect, rule in rules:
+            if name := self.own(dialect, rule.header):
+                void |= self._matches(self.frame[name], rule)
         return void
 
     def _matches(self, column: pl.Series, rule: NoFix) -> np.ndarray:
@@ -65,9 +98,15 @@ class Known:
         """The time column, if the dialect has to say which it is or how it is written."""
         for dialect in self.dialects:
             for header, form in dialect.clocks:
-                if (name := self.own(dialect, header)) and self.frame[name].n_unique() > 1:
+                if (name := self.own(dialect, header)) and self._runs(name) and self._fits(name, form):
                     return TimeColumn(name, form)
         return None
+
+    def _fits(self, name: str, form: str | None) -> bool:
+        """Whether times are still in the device's own pattern. A spreadsheet may have rewritten them."""
+        if form is None or "%" not in form:
+            return True
+        return self.frame[name].cast(pl.String).str.to_datetime(form, strict=False).count() > 0
 
     def titles(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(each.name for each in self.dialects))
@@ -84,7 +123,9 @@ def scale_of(term: Term, values: np.ndarray) -> float:
 def measured(term: Term, values: np.ndarray) -> np.ndarray:
     """A column's numbers in the standard unit, with NaN for no reading."""
     scale = scale_of(term, values)
-    values = np.where(np.isin(values, term.missing), np.nan, values)
+    if term.period:
+        values = np.where(values < 0, (values + term.period).round(9), values)
+    values = np.where(np.isin(values, [each for each in term.missing if not isinstance(each, str)]), np.nan, values)
     return scale * (np.sqrt(np.where(values > 0, values, np.nan)) if term.is_variance else values)
 
 

@@ -105,8 +105,9 @@ def find_positions(
     has_numbers = ~np.isnan(lat + lon) & ((lat != 0) | (lon != 0))
     void = _no_fix(known, measures, has_numbers)
     lat[void] = lon[void] = np.nan
+    no_height = void | known.no_height()
     for measure in measures.values():
-        measure.values[void] = np.nan
+        measure.values[no_height if measure.role in ("altitude", "height", "sdu") else void] = np.nan
     sides = [side for side in letters if side]
     notes = [f"Took the hemispheres from {quoted(*sides)}."] if sides else []
     notes += ["Read the coordinates as degrees and minutes."] if in_minutes else []

@@ -1,18 +1,21 @@
 """A table in any dialect, as the standard columns."""
 
 from dataclasses import dataclass, field
-from datetime import datetime
 
 import numpy as np
 import polars as pl
 
 from ..columns import headers
 from ..columns.numerals import decimal_mark, numbers
-from .dialect import Dialect, TimeColumn
+from ..columns.times import find_times
+from .dialect import TimeColumn
 from .gnss import GNSS
 from .imu import IMU
 from .known import Known, measured
 from .positions import ROLES, find_positions
+from .typed import time_column
+
+_FORMS = {1.0: "s", 1e-3: "ms", 1e-6: "us", 1e-9: "ns"}
 
 
 @dataclass(frozen=True)
@@ -43,19 +46,15 @@ def standardize(frame: pl.DataFrame, decimal: str | None = None, named: tuple[st
                 used.add(name)
         made = {role: pl.Series(role, values, nan_to_null=True) for role, values in found.items()}
         notes += positions.notes
-    for name, dialect, terms in known.terms():
-        if name not in ROLES:
-            total = np.sum([measured(term, numbers(frame[term.header], known.decimal)) for term in terms], axis=0)
-            made[name] = _column(name, total, dialect)
+    for name, _, terms in known.terms():
+        if name == "time" and terms[0].scale in _FORMS:
+            times = find_times(frame, terms[0].header, _FORMS[terms[0].scale], None, known.decimal)
+            made[name] = time_column(times, known.decimal).alias(name)
+            used |= set(times.columns)
+        elif name not in ROLES:
+            parts = [measured(term, numbers(known.frame[term.header], known.decimal)) for term in terms]
+            made[name] = pl.Series(name, np.sum(parts, axis=0), nan_to_null=True)
             used |= {term.header for term in terms}
     rest = [x.alias(headers.unused(x.name, made, "_input")) for x in frame if x.name not in used]
     table = pl.DataFrame([*made.values(), *rest])
     return Standard(table, known.titles(), tuple(made), known.tracks(), notes, known.clock())
-
-
-def _column(name: str, values: np.ndarray, dialect: Dialect) -> pl.Series:
-    column = pl.Series(name, values, nan_to_null=True)
-    if name != "time" or dialect.epoch is None:
-        return column
-    since_1970 = column + datetime.fromisoformat(dialect.epoch).timestamp()
-    return (since_1970 * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us", "UTC"))

@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 
 class Headerless(NamedTuple):
-    """A table with no header, known by a pattern for its first line and by the number of cells in its first row."""
+    """A table with no header, known by a pattern for its first line and by the number of cells in a whole row."""
 
     first_line: str
     names: tuple[str, ...]
     skip: int = 0
+    separator: str = ","
+    spans: tuple[tuple[str, ...], ...] = ()  # cells that make one column
 
 
 def _fields(name: str, parts: str) -> list[str]:
@@ -24,6 +26,26 @@ _ROS_HEADER = ("header.stamp.sec", "header.stamp.nanosec", "header.frame_id")
 
 HEADERLESS = [
     Headerless("Geolife trajectory", ("lat", "lon", "zero", "altitude [ft]", "days", "date", "time"), skip=6),
+    # BaseStation's port 30003, as dump1090 and its kin serve it
+    Headerless(
+        r"(MSG|MLAT|SEL|ID|AIR|STA|CLK),\d?,",
+        (
+            *("message_type", "transmission_type", "session", "aircraft", "hex_ident", "flight"),
+            *("generated", "generated_clock", "logged", "logged_clock", "callsign", "altitude [ft]", "ground_speed"),
+            *("track", "lat", "lon", "vertical_rate", "squawk", "alert", "emergency", "spi", "on_ground"),
+        ),
+        spans=(("generated", "generated_clock"), ("logged", "logged_clock")),
+    ),
+    # KITTI's OXTS records, joined end to end
+    Headerless(
+        r"(-?\d+\.\d+ ){2}(\S+ ){23}(-?\d+ ){4}-?\d+\s*$",
+        (
+            *("lat", "lon", "alt", "roll", "pitch", "yaw", "vn", "ve", "vf", "vl", "vu"),
+            *("ax", "ay", "az", "af", "al", "au", "wx", "wy", "wz", "wf", "wl", "wu"),
+            *("pos_accuracy", "vel_accuracy", "navstat", "numsats", "posmode", "velmode", "orimode"),
+        ),
+        separator=" ",
+    ),
     # `ros2 topic echo --csv` of a NavSatFix, then of an Imu
     Headerless(
         _ROS_STAMP + r"(-[12]|[012]),\d\d?,",
@@ -51,5 +73,12 @@ HEADERLESS = [
 # RTKLIB puts one name over a date and a time, a week and its seconds, or degrees, minutes and seconds.
 SPANS = {"GPST": 2, "UTC": 2, "JST": 2, "latitude(d'\")": 3, "longitude(d'\")": 3}
 
+# What a remark above the header makes of a name in it. RTKLIB's "geodetic" height is above sea level.
+REMARKS = {"/geodetic,": {"height(m)": "altitude(m)"}}
+
 # DeepLabCut labels the rows of its header in the first column, which below them numbers the frames.
 ROW_LABELS = {"coords": "frame"}
+
+# GnssLogger's kinds of row for the gyro, the accelerometer and the magnetometer, and the clock that they share.
+SENSOR_KINDS = (("Gyro", "UncalGyro"), ("Accel", "UncalAccel"), ("Mag", "UncalMag"))
+SENSOR_CLOCK = "elapsedRealtimeNanos"

@@ -3,12 +3,12 @@
 import csv
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, takewhile
 
 from ..columns.headers import unused
 from ..columns.numerals import MISSING
-from .known_layouts import HEADERLESS, ROW_LABELS, SPANS
+from .known_layouts import HEADERLESS, REMARKS, ROW_LABELS, SPANS
 
 _SEPARATORS = ",;\t| "
 _COMMENT_MARKS = ("#", "%", "//")
@@ -34,9 +34,10 @@ class TextLayout:
 def find_layout(head: list[str]) -> TextLayout | None:
     """The layout under which the most columns of values have a name, or None if there is no header."""
     for known in HEADERLESS:
-        first_row = "".join(head[known.skip : known.skip + 1])
-        if first_row.count(",") + 1 == len(known.names) and re.match(known.first_line, head[0]):
-            return TextLayout(",", [], list(known.names), known.skip)
+        if re.match(known.first_line, "".join(head[:1])):
+            rows = head[known.skip :]
+            if any(row.strip().count(known.separator) + 1 == len(known.names) for row in rows):
+                return TextLayout(known.separator, [], list(known.names), known.skip, known.spans)
     found = [scored for separator in _SEPARATORS if (scored := _with_separator(head, separator))]
 
     def rank(scored: tuple[int, TextLayout]) -> tuple[bool, bool, int]:
@@ -44,7 +45,13 @@ def find_layout(head: list[str]) -> TextLayout | None:
         # Spaces also stand inside names and times, so they separate only where nothing else does.
         return named > 0, layout.separator != " ", named
 
-    return max(found, key=rank)[1] if found else None
+    return _as_remarked(max(found, key=rank)[1], head) if found else None
+
+
+def _as_remarked(layout: TextLayout, head: list[str]) -> TextLayout:
+    above = "".join(head[: layout.skip])
+    meant = {old: new for remark, names in REMARKS.items() if remark in above for old, new in names.items()}
+    return replace(layout, names=[meant.get(name, name) for name in layout.names])
 
 
 def find_kinds(head: list[str]) -> dict[str, TextLayout]:
@@ -92,6 +99,8 @@ def _with_separator(head: list[str], separator: str) -> tuple[int, TextLayout] |
         names = _with_units(names, rows[last][0])
     elif at and _is_units_comment(above[at - 1], header):
         names = _with_units(names, above[at - 1])
+    elif last + 1 < len(above) and _is_other_names(above[last + 1], header):
+        last += 1
     names, spans = _over_cells(names, rows[last + 1][0], separator)
     is_split = len(header) > 1 and len(rows[last + 1][0]) + len(body[-1]) > 2
     return (names_in(header) if is_split else 0), TextLayout(separator, header, names, rows[last][1], spans)
@@ -165,6 +174,11 @@ def _is_text(cell: str) -> bool:
 
 def _is_units(row: list[str]) -> bool:
     return all(map(_UNIT.fullmatch, row)) and not any(map(_VALUE.fullmatch, row))
+
+
+def _is_other_names(row: list[str], header: list[str]) -> bool:
+    """Whether a row names the same columns again, as a Garmin G3X does more briefly."""
+    return 2 * len(set(filter(_is_text, row))) > len(header) > 2 and not any(map(_VALUE.fullmatch, row))
 
 
 def _is_settings(row: list[str]) -> bool:
