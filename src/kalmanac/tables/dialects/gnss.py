@@ -171,7 +171,8 @@ GNSS: list[Dialect] = [
     _dialect(
         "Movebank",
         ("location-lat", "location-long"),
-        no_fix=(NoFix("visible", ("false", 0)),),
+        no_fix=(NoFix("visible", ("false", 0)), NoFix("eobs:status", ("B", "C", "D"))),
+        no_height=(NoFix("eobs:type-of-fix", (2,)),),
         tracks=("individual-local-identifier", "tag-local-identifier"),
         clocks=(TimeColumn("timestamp"),),
         lat="location-lat",
