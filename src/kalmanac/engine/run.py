@@ -29,9 +29,14 @@ class Run:
         """With `after`, start from its `final` states and not from the prior."""
         raise NotImplementedError
 
+    @property
+    def can_reach_minimum(self) -> bool:
+        """Whether its smoother searches for the most probable path, or is sure to find it."""
+        return False
+
     def converged(self, task: Task) -> np.ndarray | bool:
         """Whether the estimate on the run's own timeline is at a minimum of the path's cost, by series or for all."""
-        return False
+        return task == "smooth" and self.can_reach_minimum
 
     def innovations(self, timeline: Timeline, gain: bool = False) -> Reports:
         """For each sensor, its space and (S, R, ...) arrays: expected, residual, cov, nis, accepted, and maybe gain."""

@@ -22,7 +22,7 @@ from .kalman import report
 from .kalman.filter import KalmanFilter
 from .kalman.stepper import KalmanStepper
 
-Arguments = dict[str, np.ndarray]  # each has a leading axis: one row for all, or one for each reading
+ByReading = dict[str, np.ndarray]  # each has a leading axis: one row for all, or one for each reading
 _FROM_AFAR = Extended(iterations=20)  # a wide prior's mean is no place to linearise at; a bearing behind it takes eight
 
 
@@ -125,7 +125,7 @@ class Fleet:
             if stepper.couplings != self.couplings:
                 stepper.couplings, stepper.kernels = self.couplings, {}
 
-    def _filter(self, stepper: KalmanStepper, number: int, arguments: Arguments) -> KalmanFilter:
+    def _filter(self, stepper: KalmanStepper, number: int, arguments: ByReading) -> KalmanFilter:
         if arguments is self._latest[0] and (stepper, number) == self._latest[1]:
             return self._latest[2]  # a frame asks several times running
         example = {name: x[0] if len(x) else np.ones(x.shape[1:]) for name, x in arguments.items()}
@@ -141,7 +141,7 @@ class Fleet:
         self,
         number: int,
         program: tuple[Writer, str, *tuple[Hashable, ...]],
-        arguments: Arguments,
+        arguments: ByReading,
         *arrays: np.ndarray,
         stepper: KalmanStepper | None = None,
     ) -> None:
@@ -153,14 +153,14 @@ class Fleet:
         ) is not None:
             raise stepper.failure(filter, code, arguments, "for a track")
 
-    def reading_space(self, sensor: str | None, arguments: Arguments) -> Space:
+    def reading_space(self, sensor: str | None, arguments: ByReading) -> Space:
         return self._filter(self.stepper, self.stepper.names.index(sensor), arguments).sensors[sensor].space
 
-    def predict(self, states: np.ndarray, arguments: Arguments) -> None:
+    def predict(self, states: np.ndarray, arguments: ByReading) -> None:
         """Move the states, in place."""
         self._run(MOTION, (_predict, "predict", False), arguments, states)
 
-    def expect(self, states: np.ndarray, sensor: str | None, arguments: Arguments) -> tuple[np.ndarray, np.ndarray]:
+    def expect(self, states: np.ndarray, sensor: str | None, arguments: ByReading) -> tuple[np.ndarray, np.ndarray]:
         """The reading that each state expects, (K, m), and its covariance with the sensor's noise, (K, m, m)."""
         space = self.reading_space(sensor, arguments)
         means, covs = np.empty((len(states), space.size)), np.empty((len(states), space.dims, space.dims))
@@ -168,7 +168,7 @@ class Fleet:
         return means, covs
 
     def logliks(
-        self, states: np.ndarray, pairs: Any, readings: np.ndarray, sensor: str | None, arguments: Arguments
+        self, states: np.ndarray, pairs: Any, readings: np.ndarray, sensor: str | None, arguments: ByReading
     ) -> np.ndarray:
         """For `pairs`, indices of states and of readings: the log density of each reading under its state."""
         out, number = np.empty(len(pairs[0])), self.stepper.names.index(sensor)
@@ -176,13 +176,13 @@ class Fleet:
         return out
 
     def update(
-        self, states: np.ndarray, pairs: Any, readings: np.ndarray, sensor: str | None, arguments: Arguments
+        self, states: np.ndarray, pairs: Any, readings: np.ndarray, sensor: str | None, arguments: ByReading
     ) -> None:
         """Give each pair's reading to its state, in place."""
         number = self.stepper.names.index(sensor)
         self._run(number, (_observe, "update", False, True), arguments, states, *pairs, readings)
 
-    def start(self, rows: np.ndarray, readings: np.ndarray, sensor: str | None, arguments: Arguments) -> np.ndarray:
+    def start(self, rows: np.ndarray, readings: np.ndarray, sensor: str | None, arguments: ByReading) -> np.ndarray:
         """For each of these rows of the readings, the prior updated by it."""
         states, is_diffuse = self.prior[None].repeat(len(rows), 0), self.layout.is_diffuse(self.prior)
         number, program = self.stepper.names.index(sensor), (_observe, "start", is_diffuse, True)

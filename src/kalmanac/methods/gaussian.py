@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any, cast
 
 import numpy as np
 
@@ -26,7 +27,7 @@ from .kalman.switching_run import SwitchingRun
 
 
 class GaussianMethod(Method):
-    """A subclass shows all its settings in its `repr`."""
+    """A subclass is a dataclass, whose `repr` shows all its settings."""
 
     iterations: int | None = None  # see `Extended`
 
@@ -40,10 +41,7 @@ class GaussianMethod(Method):
 
     def textbook(self) -> GaussianMethod:
         """With no solver, unless `iterations` asks for one."""
-        method = copy.copy(self)
-        vars(method).update(iterations=self.iterations or 1)
-        vars(method).pop("key", None)
-        return method
+        return replace(cast(Any, self), iterations=self.iterations or 1)
 
     def require_size(self, dims: int) -> None:
         """Raise if the settings do not suit a state of this size."""

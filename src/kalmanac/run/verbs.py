@@ -39,6 +39,11 @@ def run_on(
 ) -> Trajectory:
     """Filter or smooth a timeline, which the result then keeps."""
     run = method.run(traced, timeline, gate)
+    if start is not None and not run.can_reach_minimum:
+        raise ModelError(
+            f"start= says where a search begins, and {method!r} makes none on this model: leave it out, or use "
+            "km.Extended()"
+        )
     run.start = start
     estimate = run.estimate(timeline, task)
     return Trajectory(estimate, timeline, RunRecord(run.traced, run, timeline, task, gate, estimate))

@@ -9,13 +9,13 @@ import numpy as np
 from ..model.space import Space
 from .expression import Examples
 
-Arguments = dict[str, np.ndarray]
+ProbeArguments = dict[str, np.ndarray]
 ROWS = 12
 
 
 class Probe(NamedTuple):
     state: np.ndarray
-    arguments: Arguments
+    arguments: ProbeArguments
 
     @property
     def flat(self) -> list[float]:

@@ -25,7 +25,7 @@ from ..model.model import CLOCK, ModelFunction
 from ..model.space import Space
 from .expression import Arrays, Expression, Leaves, Reader
 from .fingerprint import random_states
-from .probes import Arguments, Probe
+from .probes import Probe, ProbeArguments
 from .readers import in_space, plain_values
 
 _PACKAGE = str(Path(__file__).parents[1])
@@ -87,12 +87,12 @@ class PythonFunction:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, function=pickle.loads(state["function"]))
 
-    def __call__(self, x: np.ndarray, arguments: Arguments) -> Any:
+    def __call__(self, x: np.ndarray, arguments: ProbeArguments) -> Any:
         """Its result at flat coordinates. It gets copies, which it may change."""
         result = self._call(x, arguments)
         return result if self.space is None else in_space(result, self.space)
 
-    def _call(self, x: np.ndarray, arguments: Arguments) -> Any:
+    def _call(self, x: np.ndarray, arguments: ProbeArguments) -> Any:
         """Inputs are floats. If that fails, one may be meant as an index, or as an array of them."""
         for form in (_as_float, _as_indexable) if arguments else ():
             with suppress(IndexError, TypeError):

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...compiler.graph import Value
 from ...errors import DataError, ModelError
-from ...methods.fleet import Arguments
+from ...methods.fleet import ByReading
 from ...model.model import Signature
 from ...model.space import Space
 from ...timeline.arrays import floats, in_field_order
@@ -81,7 +81,7 @@ def scores_of(scores: Any, count: int) -> np.ndarray | None:
     return array
 
 
-def inputs_of(inputs: dict[str, Any], known: set[str]) -> Arguments:
+def inputs_of(inputs: dict[str, Any], known: set[str]) -> ByReading:
     found = {}
     for name, value in inputs.items():
         if name not in known:
@@ -92,7 +92,7 @@ def inputs_of(inputs: dict[str, Any], known: set[str]) -> Arguments:
     return found
 
 
-def arguments_for(signature: Signature, given: Arguments, role: str) -> Arguments:
+def arguments_for(signature: Signature, given: ByReading, role: str) -> ByReading:
     for name in signature.required:
         if name not in given:
             how = "scores=" if name == "score" else f"{name}="

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...errors import DataError, ModelError
-from ...methods.fleet import Arguments, Fleet
+from ...methods.fleet import ByReading, Fleet
 from ...methods.gaussian import GaussianMethod
 from ...methods.kalman.gate import gate_limits
 from ...model.distribution import probability
@@ -38,10 +38,10 @@ class DetectionBatch(NamedTuple):
     space: Space
     readings: np.ndarray
     scores: np.ndarray | None
-    arguments: Arguments
+    arguments: ByReading
 
 
-def _move(fleet: Fleet, inputs: Arguments, states: np.ndarray, start: float, t: float) -> None:
+def _move(fleet: Fleet, inputs: ByReading, states: np.ndarray, start: float, t: float) -> None:
     if t < start:
         raise DataError(f"time runs backwards, from t={start!r} to t={t!r}: give the frames in order of time")
     if fleet.model.motion is not None and t > start > -math.inf:
@@ -49,7 +49,7 @@ def _move(fleet: Fleet, inputs: Arguments, states: np.ndarray, start: float, t: 
         fleet.predict(states, arguments_for(fleet.model.motion_signature, given, "motion"))
 
 
-def _ahead(fleet: Fleet, held: Arguments, states: np.ndarray, start: float, t: Any, inputs: dict[str, Any]) -> None:
+def _ahead(fleet: Fleet, held: ByReading, states: np.ndarray, start: float, t: Any, inputs: dict[str, Any]) -> None:
     known = set(fleet.model.motion_signature.names) - set(CLOCK)
     _move(fleet, held | inputs_of(inputs, known), states, start, time_of(t))
 
@@ -106,7 +106,7 @@ class Tracker:
         )
         asked = [model.motion_signature, *model.sensor_signatures.values()]
         self._known = {name for each in asked for name in each.names} - {*CLOCK, "score"}
-        self._held: Arguments = {}
+        self._held: ByReading = {}
         self._scoring, self._interval = Scoring(), 0.0
         self._frames = self._born = self._last_id = 0
 
@@ -149,7 +149,7 @@ class Tracker:
         self.policy = policy._replace(min_score=least, patience=positive(patience, "patience"))
         return self
 
-    def scan(self, detections: Any, t: float, scores: Any, sensor: str | None, given: Arguments) -> DetectionBatch:
+    def scan(self, detections: Any, t: float, scores: Any, sensor: str | None, given: ByReading) -> DetectionBatch:
         """The detections as the model's readings. It changes nothing."""
         sensors = self.model.sensor_signatures
         if sensor not in sensors:

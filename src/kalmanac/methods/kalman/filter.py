@@ -139,6 +139,13 @@ class KalmanFilter(GaussianModel):
         return kept(key, lambda: KalmanKernels(self, lanes, groups, may_settle, self._is_selective))
 
 
+class DerivedFilter(KalmanFilter):
+    """Another filter's model and numbers, for a subclass to take through its `own_steps`."""
+
+    def __init__(self, filter: KalmanFilter) -> None:
+        vars(self).update(vars(filter))
+
+
 def is_curved(filter: KalmanFilter) -> bool:
     """Whether the motion or a sensor is other than linear."""
 

@@ -41,7 +41,7 @@ class StateLayout:
             deviance=(),  # -2 loglik is this plus the log of the next
             mantissa=(),
             steady_step=(),  # the time step at which the covariance has stopped changing, or zero
-            watch=(5,),  # for a curved model: see `solver.watch`
+            watch=(7,),  # for a curved model: see `solver.watch`
             **(doubts if may_doubt else {}),
         )
         self.key = repr((space.key, sensors, modes, may_doubt))
@@ -89,6 +89,11 @@ class StateLayout:
         written, identity = triangle_pattern(n)
         columns = np.where(written, state[self.columns].reshape(n, n), identity)
         return Gaussian.of(self.space, state[self.mean].copy(), Spread(state[self.weights].copy(), columns))
+
+    def variances(self, state: np.ndarray) -> np.ndarray:
+        """Of each component, leaving out what is unknown."""
+        weights, columns = state[self.weights], state[self.columns].reshape(self.space.dims, -1)
+        return np.where(np.isinf(weights), 0.0, weights) @ (np.tril(columns, -1) + np.eye(len(weights))) ** 2
 
     def loglik(self, state: np.ndarray) -> Any:
         if state.size == self.size:  # in a fifth of the time

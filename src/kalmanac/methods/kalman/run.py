@@ -46,8 +46,9 @@ class KalmanRun(Run):
         rerun = _Rerun(self, timeline, task, starts)
         return LargeEstimate(space, rerun, **by_row(scan), loglik=scan.loglik, final=scan.finals)
 
-    def converged(self, task: Task) -> np.ndarray | bool:
-        return task == "smooth" and not (self.filter.constraints or is_curved(self.filter))
+    @property
+    def can_reach_minimum(self) -> bool:
+        return not (self.filter.constraints or is_curved(self.filter))
 
     def innovations(self, timeline: Timeline, gain: bool = False) -> Reports:
         return self._reports(self.scan(self.filter, timeline, "gain" if gain else "innovations"))

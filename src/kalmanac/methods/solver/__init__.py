@@ -16,5 +16,6 @@ so the process noise is never inverted, and an unknown start costs nothing.
 | `evidence`                | Whether the path has the posterior's mass, or the textbook filter's answer should stand  |
 | `likelihood`              | The model linearised about a path, for that and for `fit`                               |
 | `watch`, `window`         | When a filter's one linearisation fails, and solving its recent readings again          |
+| `curvature`               | The spread that a motion's bend adds to a filter's prediction                           |
 | `filtering`, `smoothing`, `stepper` | `filter`, `smooth` and `Live` on those                                        |
 """

@@ -3,7 +3,7 @@
 The highest point of a posterior can be a narrow spike with next to no mass. A gain that multiplies a noisy state fits
 best when it is large and the state is small, and more readings make that worse. The likelihood of the model linearised
 about a path counts the width too (it is Laplace's estimate of the mass), and so does the textbook filter's. Where the
-textbook filter's is clearly the higher, its answer stands.
+textbook filter's is the higher, its answer stands.
 """
 
 from __future__ import annotations
@@ -13,11 +13,13 @@ import numpy as np
 from ...engine.driver import Scan
 from ...timeline.timeline import Timeline
 from ..kalman.filter import KalmanFilter
+from ..kalman.layout import StateLayout
 from .likelihood import LinearizedScan
 from .search import Minimum
 
 CLEARLY = 3.0  # in log-likelihood, which a bias of two and a half deviations would cost
 DRIFT = 0.002  # and more for each number that is read
+APART = 0.8  # deviations of bias, which bring the cover of a 95% interval down to 87%
 
 
 def evidence(
@@ -36,6 +38,18 @@ def textbook(filter: KalmanFilter, timeline: Timeline, start: np.ndarray | None 
     return scan
 
 
-def margin(found: Minimum) -> float:
-    """By how much a log-likelihood must beat a path's. Approximations drift apart, the more if the fit is poor."""
-    return (CLEARLY + DRIFT * found.path.freedom) * max(found.misfit, 1.0)
+def outweighs(layout: StateLayout, lead: float, final: np.ndarray | None, found: Minimum) -> bool:
+    """Whether a filter beats a path, given the `lead` of its log-likelihood, and its `final` state.
+
+    Approximations drift apart, the more if the fit is poor, so a small lead proves nothing by itself. But a path
+    biased by d deviations loses about d²/2, so a lead counts if it bears out the gap between their two ends.
+    Only slow components count, such as parameters: it is in them that a bias adds up.
+    """
+    if lead > (CLEARLY + DRIFT * found.path.freedom) * max(found.misfit, 1.0):
+        return True
+    if final is None or not lead > APART**2 / 4 or not found.fits():
+        return False
+    space, states, stds = layout.space, found.path.states, np.sqrt(layout.variances(final))
+    is_slow = abs(space.minus(states[-1], states[len(states) // 2])) < stds
+    gap = np.max(abs(space.minus(states[-1], final[layout.mean]))[is_slow] / stds[is_slow], initial=0.0)
+    return bool(gap > APART and lead > gap**2 / 4)

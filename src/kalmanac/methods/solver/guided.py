@@ -23,7 +23,7 @@ from ...tracing.expression import Expression
 from ...tracing.linearization import GaussianFunction
 from ..kalman.carry import KalmanState
 from ..kalman.equations import Belief
-from ..kalman.filter import KalmanFilter
+from ..kalman.filter import DerivedFilter, KalmanFilter
 from ..kalman.model import Sides
 from ..kalman.motion import scaled
 from ..kalman.observation import Observation, observe
@@ -114,13 +114,13 @@ def _has_kinks(function: Expression) -> bool:
     )
 
 
-class GuidedFilter(KalmanFilter):
+class GuidedFilter(DerivedFilter):
     """A forward pass is given the path before and at each row, each row's scale, and each reading's weight."""
 
     own_steps = GuidedStep
 
     def __init__(self, filter: KalmanFilter, keeps_bounds: bool = False) -> None:
-        vars(self).update(vars(filter))
+        super().__init__(filter)
         if keeps_bounds:
             return
         self.constraints = []  # a bound moves the path, and leaves the covariance as it is

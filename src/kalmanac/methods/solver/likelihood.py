@@ -17,7 +17,7 @@ from ...timeline.timeline import Timeline
 from ...tracing.linearization import GaussianFunction
 from ..kalman.carry import KalmanState
 from ..kalman.equations import Belief
-from ..kalman.filter import KalmanFilter
+from ..kalman.filter import DerivedFilter, KalmanFilter
 from ..kalman.observation import Observation, observe
 from .guided import PathStep
 from .watch import Alarm, WatchedFilter
@@ -42,11 +42,8 @@ class LinearizedStep(PathStep):
         return observe(self.ws, sensor.traced.space, linear, belief.weights, reading, sensor.df(point), is_whole, moved)
 
 
-class LinearizedFilter(KalmanFilter):
+class LinearizedFilter(DerivedFilter):
     own_steps = LinearizedStep
-
-    def __init__(self, filter: KalmanFilter) -> None:
-        vars(self).update(vars(filter))
 
     def row_outputs(self, task: str) -> dict[str, Shape]:
         return {"before": (self.space.size,), "here": (self.space.size,)}

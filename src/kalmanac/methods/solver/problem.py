@@ -153,7 +153,5 @@ def usual_spread(layout: StateLayout, states: np.ndarray, last: np.ndarray) -> n
     """A scale for each component: how far a path moves in a row, and how unsure a filter is at its end."""
     space, steps = layout.space, states[:: 1 + len(states) // 64]
     moves = np.array([space.minus(b, a) for a, b in pairwise(steps)]).reshape(-1, space.dims)
-    weights, columns = last[layout.weights], last[layout.columns].reshape(space.dims, -1)
-    variances = np.where(np.isinf(weights), 0.0, weights) @ (np.tril(columns, -1) + np.eye(space.dims)) ** 2
-    variances += (moves**2).sum(axis=0) / len(states) / (1 + len(states) // 64)
+    variances = layout.variances(last) + (moves**2).sum(axis=0) / len(states) / (1 + len(states) // 64)
     return np.nan_to_num(np.sqrt(variances)) + 1e-9 * space.magnitudes(last[layout.mean]) + 1e-50

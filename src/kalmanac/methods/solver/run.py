@@ -11,7 +11,7 @@ from ...engine.run import Task
 from ...timeline.timeline import Timeline
 from ..kalman.filter import KalmanFilter, is_curved
 from ..kalman.run import KalmanRun
-from .evidence import evidence, margin, textbook
+from .evidence import evidence, outweighs, textbook
 from .filtering import WatchedScan
 from .judging import solve_with_doubts
 from .smoothing import GuidedScan, Solution, solve, warn_of_misfit
@@ -42,6 +42,10 @@ class SolvedRun(KalmanRun):
         estimate.extras.pop(FILTERED, None)
         return estimate
 
+    @property
+    def can_reach_minimum(self) -> bool:
+        return True
+
     def converged(self, task: Task) -> np.ndarray | bool:
         return self.solution.converged if task == "smooth" and self.solution else False
 
@@ -50,9 +54,15 @@ class SolvedRun(KalmanRun):
         found = solver(self.filter, timeline, start)
         if not is_curved(self.filter):
             return found
-        bar = evidence(self.filter, timeline, found.states) + np.array([margin(each) for each in found.minima])
-        if (doubtful := found.loglik > bar).any():  # the textbook filter can beat a path only if the watched one does
-            found.is_outweighed[:] = doubtful & (textbook(self.filter, timeline).loglik > bar)
+        own, layout = evidence(self.filter, timeline, found.states), self.filter.layout
+
+        def beats_each_path(loglik: np.ndarray, finals: np.ndarray | None) -> np.ndarray:
+            ends = [None] * len(own) if finals is None else finals
+            return np.array([outweighs(layout, *each) for each in zip(loglik - own, ends, found.minima, strict=True)])
+
+        if (doubtful := beats_each_path(found.loglik, found.finals)).any():  # the watched filter is at hand
+            plain = textbook(self.filter, timeline)
+            found.is_outweighed[:] = doubtful & beats_each_path(plain.loglik, plain.finals)
         return found
 
     def _solved(self, timeline: Timeline) -> Solution:

@@ -37,6 +37,7 @@ class Solution(NamedTuple):
     weights: list[np.ndarray]  # of each channel's readings
     minima: list[Minimum]
     loglik: np.ndarray  # the filter's
+    finals: np.ndarray | None  # the filter's last states
     is_outweighed: np.ndarray  # whether the textbook smoother's answer stands: see `evidence`
 
     @property
@@ -70,9 +71,8 @@ def solve_from(filter: KalmanFilter, trace: Scan, filtered: np.ndarray, start: n
         states[series], scales[series] = best.path.states, problem.scales
         for kept, own in zip(weights, problem.weights_at(best.path), strict=True):
             kept[series] = own
-    return Solution(
-        states, scales, weights, [found[series] for series in range(count)], trace.loglik, np.zeros(count, bool)
-    )
+    minima = [found[series] for series in range(count)]
+    return Solution(states, scales, weights, minima, trace.loglik, trace.finals, np.zeros(count, bool))
 
 
 def _easy_series(scan: Scan, guesses: np.ndarray) -> Iterator[tuple[int, Minimum]]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from contextlib import nullcontext
 from functools import reduce
 from typing import Any
 
@@ -21,25 +22,25 @@ from ...engine.step import MotionCall, Row, SensorCall, Step
 from ...linalg.conditional import Conditional, whiten
 from ...linalg.factors import Factors, apply, variances
 from ...linalg.workspace import Vector, Workspace
-from ...tracing.linearization import GaussianFunction, moving_dims, touched_dims
+from ...tracing.linearization import FEWEST_SKIPPED, GaussianFunction, moving_dims, touched_dims
 from ..kalman.carry import KalmanState
 from ..kalman.equations import Belief
-from ..kalman.filter import KalmanFilter
+from ..kalman.filter import DerivedFilter
 from ..kalman.observation import Observation, squared_length
 from ..kalman.step import KalmanStep
+from .curvature import BEND, PERIOD, with_curvature
 
 # The entries of the watch. With no window, the first two count down to the next look. In one, they count down to its
 # end and to its next solve, and the third is by how much its variances may be too small. The fourth lets a reading by.
-# The last is the usual time step.
+# The fifth is the usual time step, and the last two are for `curvature`.
 MOVES_LEFT, READINGS_LEFT, TOLERANCE, IS_MUTED, USUAL_STEP = range(5)
 # Why it stopped: to open a window, for a reading that its update would not fit, or to solve a window again.
 BENT, MISSED, DUE = range(FIRST_OWN_CAUSE, FIRST_OWN_CAUSE + 3)
 
 FILTERED = "filtered"  # each row's mean, from which a search sets out
-PERIOD = 31  # steps between looks. It is prime, so as not to fall in step with sensors that take turns
 OUTAGE = 3.0  # times the usual step: a longer one is always looked at
 INFORMATIVE = 30.0  # a reading that divides a variance by this much is always looked at
-BEND, MISS = 0.25, 1.0  # deviations: at a probe, and at the updated mean
+MISS = 1.0  # deviations, by which a sensor may miss its linear prediction at the updated mean
 REACH = 1e3  # how far a look goes along what is unknown
 PROBES = 3
 
@@ -66,7 +67,7 @@ class WatchedStep(KalmanStep):
             fail(True, cause if self.program.lanes == 1 else BENT)
 
     def predict(self, state: KalmanState, call: MotionCall) -> None:
-        p, (left, _, tolerance, _, usual) = self.program, state.watch.variables
+        p, (left, _, tolerance, _, usual, *curving) = self.program, state.watch.variables
         motion, is_due = self.bound.function(self.model.motions[0], call.arguments), left.value <= 0
         is_curved, self.unmoved = motion.traced.is_curved(), state.mean.value
         if is_curved and "dt" in self.model.motions[0].arguments:
@@ -82,7 +83,9 @@ class WatchedStep(KalmanStep):
                 left.value = select(is_idle, 1.0, left.value)
             tolerance.value = 0.0  # which closes a window that has grown too long
         left.value -= 1
-        super().predict(state, call)
+        is_map = moving_dims(motion.traced) < self.tier.n >= FEWEST_SKIPPED  # whose static states must cost nothing
+        with with_curvature(state, motion, *curving) if is_curved and not is_map else nullcontext():
+            super().predict(state, call)
 
     def _motion_bends(
         self, motion: GaussianFunction, belief: Belief, linear: Conditional, dims: int
@@ -109,7 +112,7 @@ class WatchedStep(KalmanStep):
     ) -> Observation:
         self.unmoved = state.mean.value  # that of an unknown part may now go far astray, and is no start for a search
         observation, ws, p = super().observe(state, sensor, reading, call, is_whole), self.ws, self.program
-        _, left, tolerance, is_muted, _ = state.watch.variables
+        _, left, tolerance, is_muted, *_ = state.watch.variables
         is_open, is_due, count = tolerance.value > 0, left.value <= 1, observation.count
         limit, nis = count + 4.4 * np.sqrt(count) + 5.4, observation.nis(ws)  # the quantile of 0.999
         is_surprise = negate(nis <= limit * maximum(tolerance.value, 1.0))
@@ -192,13 +195,10 @@ def _variances(ws: Workspace, factors: Factors) -> Vector:
     return weights if factors.columns is None else variances(ws, Factors(factors.columns, weights))
 
 
-class WatchedFilter(KalmanFilter):
+class WatchedFilter(DerivedFilter):
     """Whatever its task, it writes each row's filtered mean, from which a window's search sets out."""
 
     own_steps = WatchedStep
-
-    def __init__(self, filter: KalmanFilter) -> None:
-        vars(self).update(vars(filter))
 
     def row_outputs(self, task: str) -> dict[str, Shape]:
         shapes = super().row_outputs(task)

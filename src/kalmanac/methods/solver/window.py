@@ -16,12 +16,13 @@ from ...errors import ModelError
 from ...timeline.timeline import Timeline
 from ..kalman.filter import KalmanFilter
 from ..kalman.layout import StateLayout
-from .evidence import evidence, margin, textbook
+from .curvature import PERIOD
+from .evidence import evidence, outweighs, textbook
 from .guided import GuidedFilter, guidance
 from .passes import PassFilter
 from .problem import Problem
 from .search import Minimum, search
-from .watch import BENT, IS_MUTED, MISSED, MOVES_LEFT, PERIOD, READINGS_LEFT, TOLERANCE
+from .watch import BENT, IS_MUTED, MISSED, MOVES_LEFT, READINGS_LEFT, TOLERANCE
 
 MOST_READINGS = 512
 MOST_MOVES = 8192
@@ -120,7 +121,8 @@ def _solve(
     own, plain = guided.loglik - found.path.cost, textbook(filter, timeline, prior[None])
     if layout.may_doubt or filter.constraints:  # which cost the path otherwise than they do a filter
         own = evidence(filter, timeline, found.path.states[None], prior[None])
-    if plain.loglik[0] > own[0] + margin(found) and plain.finals is not None:
+    assert plain.finals is not None
+    if outweighs(layout, plain.loglik[0] - own[0], plain.finals[0], found):
         plain.finals[0, layout.watch] = state[layout.watch]
         state[:] = plain.finals[0]
         return found
