@@ -81,3 +81,30 @@ def test_mot_text_counts_from_one(track):
     table = walkers(1, 0).drop("time").rename({"bild": "frame"})
     assert track(table.write_csv(), to="txt")[:, 0].max() == 40
     assert track(table.with_columns(pl.col("frame") + 1).write_csv(), to="txt")[:, 0].max() == 40
+
+
+@pytest.mark.parametrize("count", [1, 4])
+@pytest.mark.parametrize("start", [0, 500])
+@pytest.mark.parametrize("name", ["frame", "time"])
+def test_a_clock_that_starts_again_under_the_same_objects_is_counted_on(track, count, start, name):
+    ticks = pl.col("bild") % 20 + start * (pl.col("bild") < 20)
+    table = walkers(count, 0).drop("time").with_columns((ticks if name == "frame" else ticks / 10).alias(name))
+    found = track(table.write_csv())
+    assert has_one_id_each(found, count)
+    np.testing.assert_allclose(found[name] * (1 if name == "frame" else 10), found["bild"] + start, atol=1e-6)
+
+
+def test_a_table_sorted_by_object_is_no_restart(track):
+    found = track(walkers(4, 0).sort("who", "time").write_csv())
+    assert has_one_id_each(found, 4) and found["time"].max() == 3.9
+
+
+def test_two_scenes_end_to_end_need_an_option(track):
+    first = walkers(3, 0).with_columns(scene=0)
+    second = first.with_columns(pl.col("top", "bottom") + 400, pl.col("who") + 3, scene=1)
+    both = pl.concat([first, second])
+    assert "line 122" in (said := track(both.write_csv())) and "'scene' with --by" in said
+    assert has_one_id_each(track(both.write_csv(), "--by", "scene"), 6)
+    for choice, end in (("follow", 7.9), ("sort", 3.9)):
+        found = track(both.drop("scene").write_csv(), "--restarts", choice)
+        assert has_one_id_each(found, 6) and found["time"].max() == pytest.approx(end)

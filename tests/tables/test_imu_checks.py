@@ -5,7 +5,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from kalmanac.jobs.orientation.estimate import trial_of
-from kalmanac.tables.checks.imu import AxesError, check_accel, check_agreement, check_gyro
+from kalmanac.tables.checks.imu import AxesError, UnitError, check_accel, check_agreement, check_gyro
 
 T = np.arange(0, 60, 0.02)
 UP, FIELD = np.array([0, 0, 9.81]), np.array([0, 20, -42])
@@ -59,3 +59,52 @@ def test_a_magnetometers_axes_are_found_in_spite_of_its_offset():
     with pytest.raises(AxesError) as caught:
         check(gyro, accel, mag @ axes + 150)
     assert caught.value.sensor == "mag" and (caught.value.mending == axes).all()
+
+
+def banking(degrees, speed, seconds=3):
+    bank = np.radians(degrees) * np.clip(np.minimum(T - 10, 50 - T) / seconds, 0, 1)
+    return thrust(-np.cumsum(9.81 * np.tan(bank) / speed) * 0.02, bank)
+
+
+@pytest.mark.parametrize("flight", [(20, 120, 6), (30, 50, 3), (45, 40, 2), (60, 60, 4), (15, 30, 5)])
+def test_a_banked_planes_gyro_in_degrees_is_noticed_without_a_magnetometer(flight):
+    gyro, accel, _ = banking(*flight)
+    gyro -= [0.02, -0.03, 0.01]
+    check(gyro, accel, None)
+    with pytest.raises(UnitError) as caught:
+        check(np.degrees(gyro), accel, None)
+    assert caught.value.factor == pytest.approx(np.pi / 180)
+
+
+def test_one_roll_of_a_plane_passes():
+    roll = 2 * np.pi * np.clip((T - 30) / 2, 0, 1)
+    gyro, _, _ = moving(roll=roll)
+    assert check(gyro, STILL + UP, None) is None
+
+
+@pytest.mark.parametrize("name", ["resting", "ship", "plane", "drone", "upside down"])
+@pytest.mark.parametrize("bias", [(0, 0.15, 0), (0.1, 0, -0.1)])
+def test_a_large_bias_is_not_taken_for_other_axes(name, bias):
+    gyro, accel, _ = LOGS[name]
+    assert check(gyro + bias, accel, None) is None
+
+
+SHAKEN = UP + 12 * np.sin(np.outer(T, [6.1, 6.9, 5.7]))
+CORNERS = np.pi / 2 * sum(np.clip((T - start) / 4, 0, 1) for start in (12, 33, 52))
+
+
+@pytest.mark.parametrize(
+    ("log", "axes"),
+    [
+        (moving(np.sin(T), 0.6 * np.sin(1.3 * T), np.sin(0.7 * T), SHAKEN), [[0, 1, 0], [1, 0, 0], [0, 0, 1]]),
+        (moving(0.3 * np.sin(T), 0.08 * np.sin(1.3 * T), 0.8 * np.sin(0.7 * T)), np.diag([1, -1, 1])),
+        (moving(CORNERS, 0.5, 0.7), np.diag([1, 1, -1])),
+    ],
+    ids=["shaken", "a lesser axis", "a tilted mount in a car"],
+)
+def test_a_gyro_on_other_axes_is_noticed(log, axes):
+    gyro, accel, _ = log
+    check(gyro, accel, None)
+    with pytest.raises(AxesError) as caught:
+        check(gyro @ axes, accel, None)
+    assert caught.value.mending is None or (caught.value.mending == axes).all()

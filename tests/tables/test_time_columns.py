@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import kalmanac as km
-from kalmanac.tables.columns.retime import retimed
+from kalmanac.tables.columns.retime import as_sampled, retimed
 from kalmanac.tables.columns.times import as_seconds, find_times, past_restarts, unbunched
 
 NOON = datetime(2024, 5, 14, 12, tzinfo=UTC)  # a Tuesday, in GPS week 2314
@@ -114,3 +114,40 @@ def test_times_that_only_jitter_are_left_alone():
 def test_a_week_of_each_of_two_individuals_is_no_wrap(start):
     week = np.tile(np.arange(168) * 3600, 2)
     np.testing.assert_array_equal(read({"time [s]": start + week}).values, week)
+
+
+@pytest.mark.parametrize(("name", "per_second"), [("header.stamp.sec", 1e3), ("time_s", 1e9), ("time [ms]", 1e6)])
+def test_unix_times_are_known_under_the_name_of_a_longer_unit(name, per_second):
+    times = read({name: (since(1970, 1, 1) + np.arange(9) / 2) * per_second})
+    assert times.moments()[0] == NOON and np.diff(times.values) == pytest.approx(0.5, abs=1e-6)
+
+
+def test_unix_times_under_the_name_of_a_shorter_unit_need_the_option():
+    columns = {"time_ms": since(1970, 1, 1) + np.arange(9)}
+    with pytest.raises(km.DataError, match="time_format= s or ms"):
+        read(columns)
+    assert read(columns, form="s").moments()[0] == NOON
+    assert read({"time_us": 1.5e9 + 1000 * np.arange(9)}).values[1] == pytest.approx(0.001)
+
+
+def test_microseconds_since_boot_are_not_unix_seconds():
+    with pytest.raises(km.DataError, match="ms or us"):
+        read({"timestamp": 1.6e9 + 200_000 * np.arange(20)})
+    assert read({"timestamp": since(1970, 1, 1) + 7200 * np.arange(20)}).moments()[0] == NOON
+
+
+@pytest.mark.parametrize("start", [(2001, 1, 1), (1989, 12, 31), (1980, 1, 6), (1900, 1, 1), (1904, 1, 1)])
+def test_seconds_that_may_be_from_another_epoch_get_no_dates(start):
+    times = read({"timestamp": since(*start) + np.arange(9)})
+    assert times.moments() is None and times.lacks_epoch and times.values[1] == 1
+
+
+@pytest.mark.parametrize(("name", "form"), [("unix_time", None), ("utc", None), ("time", "unix")])
+def test_an_old_unix_time_gets_its_dates_once_it_is_named(name, form):
+    assert read({name: [1.2e9, 1.2e9 + 1]}, form=form).moments()[0].year == 2008
+
+
+def test_only_an_imus_bursts_are_spread():
+    times = read({"time": since(1970, 1, 1) + np.arange(200) // 5 / 20})
+    assert as_sampled(times, ["time", "lat", "lon"]) is as_sampled(times, ["time", "gx", "device_id"]) is times
+    np.testing.assert_allclose(np.diff(as_sampled(times, ["time", "Gyro X"]).label), 0.01, atol=1e-5)

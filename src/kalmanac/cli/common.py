@@ -56,8 +56,8 @@ output_option = click.option(
 time_format_option = click.option(
     "--time-format",
     metavar="FORM",
-    help="dmy, mdy, a unit (ns, us, ms, s, min, h, d), an epoch (unix, gps, apple, fit, ticks, filetime, mjd, jd) "
-    "or a strptime format.",
+    help="dmy, mdy, a unit (ns, us, ms, s, min, h, d), an epoch (unix, gps, apple, fit, ntp, labview, ticks, "
+    "filetime, mjd, jd) or a strptime format.",
 )
 topic_option = click.option("--topic", metavar="NAME", help="The table to read, in a file that has several.")
 decimal_option = click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.")

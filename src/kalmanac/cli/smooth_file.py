@@ -76,6 +76,8 @@ def _smooth(task: FileTask, progress: Callable[[float], object]) -> Outcome:
         summary.append("Most rows have no time. To smooth them all, give the seconds between them with --interval.")
     if task.suffix == ".gpx" and source.document is None:
         summary += _gpx_notes(result)
+    if task.suffix in formats.MAP_FORMATS and smoothed.times.lacks_epoch:
+        summary.append("To get dates, say what the times count from: --time-format unix, gps, apple or fit.")
     outcome = _written(task, source, result, figure, summary)
     progress(1.0)
     if not is_track:

@@ -25,6 +25,9 @@ _BOXES = {"corners": "corners", "corner-size": "corner and size", "centre-size":
 @click.option("--score-scale", type=_SCALES, help="What the scores are. By default, judged from their range.")
 @click.option("--by", metavar="A,B", help="The columns whose groups are tracked apart, such as a class or a scene.")
 @click.option("--time", metavar="NAME", help="The column of times or frame numbers.")
+@click.option(
+    "--restarts", type=click.Choice(["follow", "sort"]), help="Where the time falls back: count on, or sort the rows."
+)
 @common.time_format_option
 @common.decimal_option
 @common.encoding_option

@@ -96,7 +96,7 @@ def _times(log: ImuTable, name: str | None, form: str | None, interval: float | 
 def _seconds(times: Times) -> Times:
     t = times.values[times.order()]
     if cause := coarseness(t):
-        if times.in_seconds or t[0] == t[-1]:
+        if t[0] == t[-1] or (times.in_seconds and usual_step(t) < 2):
             raise TableError(f"{cause}; give the seconds between rows with {{option}}", option="interval")
         remedy = "give its unit with {option}, such as ms, or the seconds between rows with --interval"
         raise TableError(f"{cause}; if it is not in seconds, {remedy}", option="time_format")

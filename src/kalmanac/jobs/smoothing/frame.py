@@ -6,8 +6,10 @@ from numbers import Real
 import numpy as np
 import polars as pl
 
+from ...tables.checks.restarts import falls, goes_on
 from ...tables.columns import headers
 from ...tables.columns.errors import TableError, counted, quoted
+from ...tables.columns.lengths import with_units_named
 from ...tables.columns.numerals import decimal_mark, with_decimal_point
 from ...tables.columns.retime import retimed
 from ...tables.columns.times import Times, as_seconds, find_times, past_restarts
@@ -15,7 +17,8 @@ from ...tables.dialects import individuals
 from ...tables.dialects.coordinates import in_one_column
 from ...tables.dialects.gnss import GNSS
 from ...tables.dialects.known import Known
-from ...tables.dialects.positions import Measure
+from ...tables.dialects.positions import Measure, Positions
+from ...tables.dialects.units import LENGTHS
 from .batch import Settings, bounds, starts
 from .estimates import Estimates, elevation_estimates, part_of, series_estimates, track_estimates
 from .gps import geodesy
@@ -49,6 +52,7 @@ def smooth_frame(frame: pl.DataFrame, options: Options) -> Smoothed:
     if frame.is_empty():
         raise TableError("the table has no rows")
     _require_valid(options)
+    frame = with_units_named(frame, LENGTHS)
     decimal = options.decimal or decimal_mark(frame)
     known = Known(frame, GNSS, decimal)
     options = with_dialect(options, known)
@@ -61,7 +65,7 @@ def smooth_frame(frame: pl.DataFrame, options: Options) -> Smoothed:
     plan = in_order(times, frame.select(keys))
     if not keys:
         _require_one_track(frame.select(frame[name] for name in others), chosen, plan)
-        if not chosen.positions:  # stacked tracks look the same, and the check of a track must see them
+        if not chosen.positions or _is_one_journey(times, chosen.positions):
             times = past_restarts(times)
             plan = in_order(times, frame.select(keys))
     elif options.interval is not None:
@@ -94,6 +98,15 @@ def smooth_frame(frame: pl.DataFrame, options: Options) -> Smoothed:
         options.progress(1.0)
     heights = {name: chosen.positions.measures[name] for name in chosen.heights if chosen.positions}
     return Smoothed(times, pl.DataFrame(estimates), carried, summary, rows, origins, keys, readings, read_at, heights)
+
+
+def _is_one_journey(times: Times, positions: Positions) -> bool:
+    """Whether the track goes on where its times fall back. Stacked tracks do not, and the check must see them."""
+    rows = np.flatnonzero(~np.isnan(times.values + positions.lat + positions.lon))
+    if not len(breaks := falls(times.values[rows])):
+        return False
+    places = geodesy.to_metres(positions.lat[rows], positions.lon[rows]).T
+    return all(goes_on(places, row) for row in breaks)
 
 
 def _counted_by_track(times: Times, plan: RowOrder, interval: float) -> tuple[Times, RowOrder]:

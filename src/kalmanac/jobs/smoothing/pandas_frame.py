@@ -8,7 +8,7 @@ import polars as pl
 
 from ...errors import DataError
 from ...tables.columns.errors import quoted
-from ...tables.columns.headers import unused
+from ...tables.columns.headers import bare, unused
 from ...tables.columns.times import is_time_name
 from ...timeline.clock import zone_of
 from .frame import smooth_frame
@@ -41,7 +41,7 @@ def smooth_pandas(frame: pd.DataFrame, options: Options) -> pd.DataFrame:
     result |= {column.name: column.to_numpy() for column in smoothed.estimates}
     for name, column in smoothed.carried.items():
         rows = smoothed.origins if column.name in smoothed.keys else smoothed.rows
-        values = given[column.name]
+        values = given[column.name if column.name in given else bare(column.name)]  # it may have gained its unit
         if values.dtype == bool and options.adds_rows and column.name not in smoothed.keys:
             values = values.astype("boolean")  # with gaps NumPy's would become objects, which Parquet cannot hold
         result[name] = values.array.take(rows, allow_fill=True)

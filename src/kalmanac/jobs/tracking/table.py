@@ -14,6 +14,7 @@ from ...tables.columns.times import as_seconds
 from . import Tracker, TrackRows, track_all
 from .detections import BOX_FORMS, DetectionColumns, chances, find_detection_columns, find_score
 from .frames import VIDEO_FPS, FrameTimes, find_frame_times
+from .restarts import past_restarts
 
 _DECIMALS = 6
 
@@ -76,11 +77,13 @@ def track_frame(
     decimal: str | None = None,
     as_mot: bool = False,
     first_frame: int | None = None,
+    restarts: str | None = None,
 ) -> Tracked:
     """Track the detections of a table, in any order of rows.
 
     `in_percent` says that the scores may be percentages, and `as_mot` that the result must fit MOTChallenge text.
     `box` is one of `BOX_FORMS`, and `first_frame` the number that the table's format gives the first frame.
+    `restarts` says whether to "follow" a clock that falls back or to "sort" by it, where the objects do not show.
     """
     if fps is not None and not 1e-6 <= fps <= 1e6:
         raise TableError("{option} is a positive number of frames a second, from 1e-6 to 1e6", option="fps")
@@ -99,6 +102,7 @@ def track_frame(
     detections = geometry.read(frame, decimal)
     if box is None and geometry.form == "corner and size":
         require_sizes(detections, geometry.columns)
+    clock, notes = past_restarts(clock, detections, frame.drop(*geometry.columns, *clock.times.columns), keys, restarts)
     clock, timing = _with_rate(clock.grouped(detections), geometry)
 
     ticks = clock.times.values
@@ -120,6 +124,7 @@ def track_frame(
     summary = [
         f"Found {counted(tracks, 'track')} among {counted(count, 'detection')}; {followed:,} are on a track.",
         f"Read {quoted(*geometry.columns)} as {geometry.form}, {scoring}, and {timing}.",
+        *notes,
     ]
     if is_flat.any():
         summary.append(f"Left out {counted(int(is_flat.sum()), 'detection')} of zero size.")

@@ -80,6 +80,10 @@ class Trial:
         """The same, if it were multiplied by this matrix."""
         return self._integrate(self.turns @ axes.T)
 
+    def frames_less(self, turn: np.ndarray) -> np.ndarray:
+        """The same, if this were taken from each of its turns."""
+        return self._integrate(self.turns - turn)
+
 
 class _Direction:
     """The readings of a vector that is fixed in the world, in blocks that are grouped into windows."""
@@ -109,6 +113,17 @@ class _Direction:
         world = self.turned(frames)
         spun_away = np.maximum(_sizes(self.body) ** 2 - _sizes(world) ** 2, 0)  # a mean of nothing is not still
         return float(np.sum(self.changes(world) ** 2) + spun_away.sum())
+
+    def sway(self, frames: np.ndarray) -> float:
+        """The mean square of its change from second to second, less what a gyro's bias would explain.
+
+        Shaking, which hides a wrong turn from `wander`, mostly cancels within a second.
+        """
+        seconds = _runs(self.t // 1)
+        world, poses = _means(self.turned(frames), seconds), _means(frames[self.rows[self.blocks]], seconds)
+        by_bias = np.cross(poses, world[:, :, None], axis=1)
+        by_bias, changes = (by_bias[1:] + by_bias[:-1]).reshape(-1, 3), np.diff(world, axis=0).ravel()
+        return float(np.sum((changes - by_bias @ np.linalg.lstsq(by_bias, changes)[0]) ** 2) / len(seconds))
 
     def lasting(self, frames: np.ndarray) -> np.ndarray:
         """The size of its mean over each long window, under these rotations."""
@@ -159,7 +174,7 @@ def check_gyro(trial: Trial, rates: np.ndarray) -> None:
         for factor, verdict in ((DEGREE, "more"), (1 / DEGREE, "less")):
             if any(_explains(trial, x, trial.frames(factor)) for x in witnesses):
                 raise UnitError("gyro", f"it would turn 57 times {verdict} than the other sensors show", factor)
-    if _rolls_over(trial, 0.2) and _falling(trial, trial.frames(DEGREE)) == 0:
+    if (_rolls_over(trial, 0.2) or _tumbles(trial)) and _falling(trial, trial.frames(DEGREE)) == 0:
         raise UnitError("gyro", "it would roll over while gravity stays on one side", DEGREE)
 
 
@@ -177,6 +192,26 @@ def _explains(trial: Trial, direction: _Direction, frames: np.ndarray) -> bool:
 def _rolls_over(trial: Trial, share: float) -> bool:
     """Whether the gyro turns a steady force about so much that the body would fall for this share of the time."""
     return _falling(trial, trial.stated) > share and trial.accel.wander(trial.stated) > 10 * trial.accel.unturned
+
+
+def _tumbles(trial: Trial) -> bool:
+    """Whether a body that is held up from one side throughout would roll over again and again, and fall meanwhile.
+
+    In a steady turn a plane's force averages to 1 g at any rate of turn, so only its banking shows the gyro's unit.
+    """
+    accel = trial.accel
+    if len(accel.t) <= 10:
+        return False
+    side = accel.body.mean(axis=0)
+    support = accel.body @ side - np.linalg.norm(side) * np.maximum(0.8 * _sizes(accel.body), GRAVITY / 2)
+    if np.quantile(support, 0.02) <= 0:
+        return False
+    world = accel.turned(trial.stated)
+    swept = np.cumsum(_sizes(np.diff(world, axis=0, prepend=world[:1])) / np.median(_sizes(accel.body)))
+    sums, rows = np.cumsum(world, axis=0), np.arange(len(world))
+    brief, long = (np.searchsorted(accel.t, accel.t + span).clip(max=rows[-1]) for span in (_BRIEF, _LONG))
+    would_fall = _sizes(sums[brief] - sums) < 0.6 * GRAVITY * (brief - rows)
+    return bool((would_fall & (swept[long] - swept > 5 * np.pi)).any())
 
 
 def _falling(trial: Trial, frames: np.ndarray) -> float:
@@ -211,10 +246,35 @@ def check_agreement(trial: Trial) -> None:
             raise AxesError("gyro", _clear_best(wanders))
     if _dissenting(trial) and (factor := gyro_factor(trial)):
         raise UnitError("gyro", f"it would turn {1 / factor:.3g} times as fast as the other sensors show", factor)
+    if len(accel.t) > 10 and accel.t[-1] > _LONG:
+        _check_gyro_axes(trial)
     if _rolls_over(trial, 0.75):
         raise AxesError("gyro", None)
     if trial.mag.telling:
         _check_mag(trial)
+
+
+def _check_gyro_axes(trial: Trial) -> None:
+    """See whether other axes would steady gravity, where only a lesser turn is wrong or the body hardly tilts."""
+    accel = trial.accel
+    stated, unturned = accel.sway(trial.stated), accel.sway(trial.frames(0.0))
+    may_tilt = accel.telling and stated > unturned / 30
+    if stated < (DEGREE * GRAVITY) ** 2 or not (may_tilt or _sags(trial, GRAVITY)):
+        return
+    sways = np.array([accel.sway(trial.frames_on(axes)) for axes in _AXES])
+    if sways.min() > stated / 3:
+        return
+    held = accel.lasting(trial.frames_on(_AXES[sways.argmin()]))
+    # A plane's force is steadier on wrong axes too, but on its own it never fails to hold the plane up.
+    is_level = np.ptp(held) < 0.06 * GRAVITY and abs(held.mean() / GRAVITY - 1) < 0.07
+    if (accel.telling and sways.min() < unturned / 3) or (is_level and _sags(trial, held.mean())):
+        raise AxesError("gyro", _clear_best(sways))
+
+
+def _sags(trial: Trial, weight: float) -> bool:
+    """Whether the force would more than once fall well short of the weight, and not just for the gyro's bias."""
+    unbiased = trial.frames_less(np.median(trial.turns, axis=0))
+    return all(np.sum(trial.accel.lasting(frames) < 0.93 * weight) > 1 for frames in (trial.stated, unbiased))
 
 
 def _check_mag(trial: Trial) -> None:

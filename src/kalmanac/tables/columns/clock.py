@@ -7,7 +7,7 @@ import polars as pl
 
 from . import dates
 from .counters import continued, unwrapped
-from .epochs import DAY, EPOCHS, HOUR, UNIX, Epoch, evident_epoch, gps_to_utc, named_epoch
+from .epochs import DAY, EPOCHS, HOUR, UNIX, Epoch, evident_epoch, gps_to_utc, is_past_date, is_surely_unix, named_epoch
 from .errors import TableError, quoted
 from .headers import words
 from .numerals import cells, holds_numbers, numbers
@@ -16,7 +16,7 @@ from .time_names import UNITS, is_time_name, joined, named_unit
 _SPREADSHEET_DAYS = (29_000, 74_000)  # 1979 to 2103
 _SPREADSHEET_1970 = 25_569
 _DATE_WORDS = {"date", "dates", "datetime", "datum"}
-_UNSURE = UNIX._replace(title="Unix or GPS time")
+_UNSURE = UNIX._replace(title="an unknown epoch")
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Times:
     meaning: str
     in_seconds: bool = True
     origin: pl.Series | None = field(default=None, compare=False)  # the one datetime at 0 s, if the table has dates
+    lacks_epoch: bool = False  # it counts from a date, but nothing says which
 
     @property
     def description(self) -> str:
@@ -70,7 +71,10 @@ def read_times(column: pl.Series, form: str | None, decimal: str, offsets: np.nd
     unit = UNITS.get(form or "") or named_unit(column.name)
     if not unit and form not in EPOCHS and (compact := _compact_form(text)):
         return _from_moments(dates.parse(text, compact), column)
-    return _from_counts(column, numbers(column, decimal), unit, EPOCHS.get(form or ""))
+    values = numbers(column, decimal)
+    if unit and form not in UNITS and form not in EPOCHS:
+        unit = _borne_out(unit, values, column.name)
+    return _from_counts(column, values, unit, EPOCHS.get(form or ""))
 
 
 def is_dated(column: pl.Series, decimal: str) -> bool:
@@ -107,11 +111,39 @@ def past_restarts(times: Times) -> Times:
     return replace(times, values=values, meaning=times.meaning + ", on a clock that starts again")
 
 
+def _borne_out(unit: float, values: np.ndarray, name: str) -> float:
+    """The unit in a column's name, unless its numbers are Unix times in another."""
+    middle = _middle(values)
+    named, own = named_epoch(joined(name)), UNIX.unit_of(middle)
+    if own is None or own == unit or (named and named.unit_of(middle) == unit):
+        return unit
+    if middle * unit > UNIX.span[1]:  # no clock has run for so long
+        return own
+    step = _middle(np.diff(np.unique(values)))
+    if is_past_date(middle * own) and 0 < step * unit < 0.002 and step * own <= 10:
+        cause = f"{quoted(name)} is named for {_symbol(unit)}, but its numbers look like Unix time in {_symbol(own)}"
+        raise TableError(f"{cause}; give {{option}} {_symbol(own)} or {_symbol(unit)}", option="time_format")
+    return unit
+
+
+def _symbol(unit: float) -> str | None:
+    return next((spelling for spelling, seconds in UNITS.items() if seconds == unit), None)
+
+
+def _is_uptime(values: np.ndarray) -> bool:
+    """Whether numbers as large as Unix seconds step by round thousands, as ms and µs do and calendars do not."""
+    steps = np.diff(np.unique(values[~np.isnan(values)]))
+    step = float(f"{_middle(steps):.1g}")
+    is_round = step >= 1000 and step % 60 != 0 and len(steps) >= 5 and np.mean(abs(steps / step - 1) < 0.005) > 0.5
+    return bool(is_round and UNIX.unit_of(_middle(values)) == 1)
+
+
 def _from_counts(column: pl.Series, values: np.ndarray, unit: float | None, epoch: Epoch | None) -> Times:
     name, counts = joined(column.name), unwrapped(values)
     remark = "" if counts is values else ", on a clock that wraps"
     if epoch is None and not remark:
-        epoch = _epoch(name, _middle(values), unit)
+        is_uptime = not unit and not named_epoch(name) and _is_uptime(values)
+        epoch = None if is_uptime else _epoch(name, _middle(values), unit)
     elif epoch is not None and not epoch.unit_of(_middle(values)):
         cause = f"the numbers in {quoted(column.name)} are no likely dates as {epoch.title}"
         raise TableError(cause + "; give their unit with {option}, such as s or ms", option="time_format")
@@ -119,25 +151,25 @@ def _from_counts(column: pl.Series, values: np.ndarray, unit: float | None, epoc
     if epoch is not None:
         unit = epoch.unit_of(_middle(values)) or 1.0
         counts[values == 0] = np.nan  # what a logger writes before its clock is set
-        # `gps_time` may count from 1970 or from 1980: better no dates than wrong ones.
-        if epoch is not _UNSURE:
+        if epoch is not _UNSURE:  # better no dates than wrong ones
             origin = utc_moment(epoch.utc(float(np.nanmin(counts)) * unit))
     elif is_spreadsheet_day(values) and (unit == DAY or (not unit and _DATE_WORDS & set(words(column.name)))):
         unit = DAY
         origin = utc_moment((float(np.nanmin(values)) - _SPREADSHEET_1970) * DAY).dt.replace_time_zone(None)
     if unit is None:
         return Times(counts, column, (column.name,), "plain numbers" + remark, in_seconds=False)
-    symbol = next((spelling for spelling, seconds in UNITS.items() if seconds == unit), None)
-    meaning = epoch.title if epoch and epoch.start else f"in {symbol}"
-    return Times((counts - np.nanmin(counts)) * unit, column, (column.name,), meaning + remark, origin=origin)
+    meaning = epoch.title if epoch and epoch.start else f"in {_symbol(unit)}"
+    meaning += f" since {_UNSURE.title}" if epoch is _UNSURE else remark
+    elapsed = (counts - np.nanmin(counts)) * unit
+    return Times(elapsed, column, (column.name,), meaning, origin=origin, lacks_epoch=epoch is _UNSURE)
 
 
 def _epoch(name: str, middle: float, unit: float | None) -> Epoch | None:
     """The epoch that the name gives or else the size of the numbers shows, if it agrees with their unit."""
     for epoch in (named := named_epoch(name), evident_epoch(middle)):
         if epoch and (own := epoch.unit_of(middle)) and unit in (None, own):
-            return _UNSURE if epoch is UNIX and epoch is not named and "gps" in name else epoch
-    return UNIX if unit and UNIX.unit_of(middle) == unit else None
+            return _UNSURE if epoch is UNIX and epoch is not named and not is_surely_unix(name, middle, own) else epoch
+    return None
 
 
 def _middle(values: np.ndarray) -> float:

@@ -1,6 +1,7 @@
 """The dates that clocks count from, in Unix seconds."""
 
 import re
+import time
 from typing import NamedTuple
 
 import numpy as np
@@ -41,12 +42,15 @@ EPOCHS = {
     "gps": Epoch("GPS time", GPS_EPOCH, _DECIMAL_UNITS, "gpsepoch|^gpst(s|ms|ns)?$|since1980", (6e8, _RECENT[1])),
     "apple": Epoch("since 2001", 978_307_200, (1.0, 1e-3, 1e-9), "since2001|sincereferencedate|cfabsolute|cocoa"),
     "fit": Epoch("FIT time", 631_065_600, (1.0,), "^fittime|timestampfit$|since1989", _SINCE_2000),
+    "ntp": Epoch("NTP time", -2_208_988_800, (1.0, 1e-3), "^ntp|since1900", _SINCE_2000),
+    "labview": Epoch("since 1904", -2_082_844_800, (1.0,), "labview|since1904", _SINCE_2000),
     "ticks": Epoch(".NET ticks", -62_135_596_800, (1e-7,), "ticks$", _SINCE_2000),
     "filetime": Epoch("Windows file time", -11_644_473_600, (1e-7,), "filetime", _SINCE_2000),
     "mjd": Epoch("modified Julian days", -40_587 * DAY, (DAY,), "^(time)?mjd(utc|days?)?$|^modifiedjulian", _CENTURIES),
     "jd": Epoch("Julian days", -2_440_587.5 * DAY, (DAY,), "^(time)?jd(utc|days?)?$|^julian", _CENTURIES),
 }
 UNIX = EPOCHS["unix"]
+_UNIX_BY_CUSTOM = "utc|epoch|headerstamp|^tvsec"
 
 
 def named_epoch(name: str) -> Epoch | None:
@@ -57,6 +61,20 @@ def named_epoch(name: str) -> Epoch | None:
 def evident_epoch(middle: float) -> Epoch | None:
     """The epoch that a typical count shows by its size. Those that count seconds cannot be told from Unix time."""
     return next((EPOCHS[key] for key in ("ticks", "filetime", "unix") if EPOCHS[key].unit_of(middle)), None)
+
+
+def is_surely_unix(name: str, middle: float, unit: float) -> bool:
+    """Whether a count can only be from 1970: by its joined name, or as from any other epoch it is no past date."""
+    if re.search("gps|gnss", name) and "utc" not in name:
+        return False
+    rivals = [epoch for epoch in EPOCHS.values() if epoch is not UNIX and unit in epoch.units]
+    is_open = any(epoch.span[0] < epoch.start + middle * unit < time.time() + DAY for epoch in rivals)
+    return not is_open or bool(re.search(_UNIX_BY_CUSTOM, name))
+
+
+def is_past_date(seconds: float) -> bool:
+    """Whether a Unix time lies between 2000 and today."""
+    return _SINCE_2000[0] < seconds < time.time() + DAY
 
 
 def gps_to_utc(seconds: float) -> float:

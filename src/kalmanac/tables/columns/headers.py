@@ -50,8 +50,9 @@ def is_label(name: str) -> bool:
 
 
 def find(name: str, names: Collection[str], option: str) -> str:
-    """The column that the user means by `name`, in any letter case."""
+    """The column that the user means by `name`, in any letter case, with or without its unit."""
     matches = [name] if name in names else [known for known in names if words(known) == words(name)]
+    matches = matches or [known for known in names if words(bare(known)) == words(name)]
     if len(matches) != 1:
         raise TableError(f"{{option}} names {quoted(name)}, but the columns are {quoted(*names)}", option=option)
     return matches[0]

@@ -1,13 +1,18 @@
 """Labels for times that were not in the input, in the manner of those that were."""
 
+import re
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from . import dates
+from .headers import is_identity, words
 from .numerals import cells, decimal_mark, holds_numbers, numbers
-from .times import Times
+from .times import Times, unbunched
+
+_GYRO = re.compile(r"^(imu )?g ?x$|\bgyr|angular (velocity|rate)|rotation rate")
 
 
 def retimed(times: Times, t: np.ndarray) -> Times:
@@ -15,6 +20,14 @@ def retimed(times: Times, t: np.ndarray) -> Times:
     moved = replace(times, values=t)
     label = _numbered(times, t) if holds_numbers(times.label) else None
     return replace(moved, label=_dated(moved) if label is None else label)
+
+
+def as_sampled(times: Times, names: Collection[str]) -> Times:
+    """The times as `orient` takes them, if the table with these columns is one IMU's. Any other's stay as they are."""
+    if not any(_GYRO.search(" ".join(words(name))) for name in names) or any(map(is_identity, names)):
+        return times
+    even = unbunched(times)
+    return times if even is times else replace(retimed(times, even.values), meaning=even.meaning)
 
 
 def _numbered(times: Times, t: np.ndarray) -> pl.Series | None:

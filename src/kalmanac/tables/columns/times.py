@@ -73,7 +73,7 @@ def as_seconds(times: Times) -> Times:
     elif EPOCHS["jd"].unit_of(t[0]) and step < 0.005:
         guess = "jd"
     elif step >= 100 or step < 0.001:
-        guess = "ms" if step >= 100 else "h"
+        guess = "ms or us" if step >= 10_000 else "ms" if step >= 100 else "h"
     else:
         return replace(times, meaning="taken as seconds", in_seconds=True)
     cause = f"the numbers in {quoted(*times.columns)} may not be seconds; give their unit with {{option}}"
@@ -120,7 +120,7 @@ def _read(column: pl.Series, frame: pl.DataFrame, form: str | None, decimal: str
 def _agreed(rivals: list[Times]) -> Times:
     """The finest of several time columns, provided that they tell one story."""
     distinct = [len(np.unique(times.values)) if len(rivals) > 1 else 0 for times in rivals]
-    best = rivals[int(np.argmax(distinct))]
+    best = max(zip(rivals, distinct, strict=True), key=lambda pair: (pair[1], not pair[0].lacks_epoch))[0]
     for other, count in zip(rivals, distinct, strict=True):
         if count > 1 and other is not best:
             apart = other.values - best.values

@@ -13,7 +13,7 @@ import polars as pl
 
 from .delimited import HEAD_LINES, read_rows
 from .layout import TextLayout, find_layout
-from .reading import opened_input, read_opened
+from .reading import read_input, read_opened
 from .source import STDIN, FileError, InputFile, Result
 
 SUFFIX = ".txt"
@@ -31,8 +31,7 @@ _NUMBER = re.compile(r"[-+−]?[.,]?\d[-+\d.,eE]*")
 
 def read_detections(path: Path, encoding: str = "utf-8-sig") -> InputFile:
     """MOTChallenge text, known by its rows and not by its name, or else any table. Text has `SETTLED`."""
-    with opened_input(path) as file:
-        return _read_mot(file, path, encoding) or read_opened(file, path, encoding)
+    return read_input(path, lambda file: _read_mot(file, path, encoding) or read_opened(file, path, encoding))
 
 
 def _read_mot(file: BinaryIO, path: Path, encoding: str) -> InputFile | None:

@@ -5,12 +5,16 @@ import re
 import sys
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from ..columns.errors import TableError
+from ..columns.lengths import with_units_named
+from ..dialects.units import LENGTHS
 from .delimited import read_delimited
 from .source import MAX_BYTES, ONE_TABLE, STDIN, FileError, InputFile
 from .topics import Wanted
@@ -55,8 +59,39 @@ def read_table(
         from .bag import read_bag_folder
 
         return read_bag_folder(path, Wanted(topic, needs))
-    with opened_input(path) as file:
-        return read_opened(file, path, encoding, Wanted(topic, needs))
+    source = read_input(path, lambda file: read_opened(file, path, encoding, Wanted(topic, needs)))
+    try:
+        return source if source.document is not None else replace(source, frame=with_units_named(source.frame, LENGTHS))
+    except TableError:  # the job reports it, if it uses that column
+        return source
+
+
+def read_input(path: Path, read: Callable[[BinaryIO], InputFile]) -> InputFile:
+    """What `read` makes of the input, or of as much as is whole of a gzip file that was cut short."""
+    with _opened(path) as (file, is_cut):
+        if not is_cut:
+            return read(file)
+        _drop_last_line(file)
+        try:
+            source = read(file)
+        except FileError as error:
+            _, cause, *place = error.args
+            raise FileError(
+                path, f"is a gzip file that was cut short, and what is left fails: {cause}", *place
+            ) from None
+    note = f"The gzip file was cut short: {source.frame.height:,} rows are whole, and whatever came after is lost."
+    return replace(source, notes=[*source.notes, note])
+
+
+def _drop_last_line(file: BinaryIO) -> None:
+    """Text that was cut ends in part of a row, perhaps in part of a number. Other formats know their own ends."""
+    head = _head(file)
+    if not any(re.match(each.start, head, re.DOTALL) for each in FORMATS):
+        start = file.seek(max(file.seek(0, 2) - _HEAD_BYTES, 0))
+        tail = file.read()
+        end = max(tail.rfind(b"\n"), tail.rfind(b"\r")) + 1
+        file.truncate(start + end + head.startswith(b"\xff\xfe"))  # UTF-16 has a zero after each
+        file.seek(0)
 
 
 def read_opened(file: BinaryIO, path: Path, encoding: str, wanted: Wanted = Wanted()) -> InputFile:
@@ -105,36 +140,42 @@ def _is_binary(head: bytes, encoding: str) -> bool:
 
 
 @contextmanager
-def opened_input(path: Path) -> Iterator[BinaryIO]:
-    """The input, unpacked if it is gzip, as a file on disk. A failure to open or read it is a `FileError`."""
+def _opened(path: Path) -> Iterator[tuple[BinaryIO, bool]]:
+    """The input as a file on disk, unpacked if it is gzip, and whether that ended early. A failure is a `FileError`."""
     if path == STDIN and sys.stdin.isatty():
         raise FileError(path, "is a terminal; name a file, or pipe a log in")
     try:
         with ExitStack() as stack:
             file = sys.stdin.buffer if path == STDIN else stack.enter_context(path.open("rb"))
             if path == STDIN or not path.is_file():
-                file = stack.enter_context(_copied(file, path))
+                file, _ = stack.enter_context(_copied(file, path))
             elif path.stat().st_size > MAX_BYTES and not re.match(_BAG, _head(file)):  # bags are never held whole
                 raise _too_large(path)
             if _head(file).startswith(b"\x1f\x8b"):
-                file = stack.enter_context(_copied(stack.enter_context(gzip.GzipFile(fileobj=file, mode="rb")), path))
-            yield file
+                yield stack.enter_context(_copied(stack.enter_context(gzip.GzipFile(fileobj=file, mode="rb")), path))
+            else:
+                yield file, False
     except (gzip.BadGzipFile, zlib.error, EOFError) as error:
-        raise FileError(path, f"is not a whole gzip file ({error}); copy it again") from None
+        raise FileError(path, f"is a damaged gzip file ({error}); copy it again") from None
     except OSError as error:
         raise FileError(path, f"cannot be read: {error.strerror}") from None
 
 
 @contextmanager
-def _copied(stream: BinaryIO | gzip.GzipFile, path: Path) -> Iterator[BinaryIO]:
-    """What a stream holds, in a file with a name, which the readers of bags need."""
+def _copied(stream: BinaryIO | gzip.GzipFile, path: Path) -> Iterator[tuple[BinaryIO, bool]]:
+    """What a stream holds, in a file with a name, which the readers of bags need, and whether it ended early."""
+    read = stream.read1 if isinstance(stream, gzip.GzipFile) else stream.read  # `read` would drop its last part
+    is_cut = False
     with tempfile.TemporaryDirectory() as folder, Path(folder, "input").open("w+b") as copy:
-        while chunk := stream.read(1 << 20):
-            if copy.tell() + len(chunk) > MAX_BYTES:
-                raise _too_large(path)
-            copy.write(chunk)
+        try:
+            while chunk := read(1 << 20):
+                if copy.tell() + len(chunk) > MAX_BYTES:
+                    raise _too_large(path)
+                copy.write(chunk)
+        except EOFError:
+            is_cut = True
         copy.seek(0)
-        yield copy
+        yield copy, is_cut
 
 
 def _too_large(path: Path) -> FileError:

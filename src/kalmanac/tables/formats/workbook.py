@@ -2,18 +2,21 @@
 
 import csv
 import zipfile
+import zlib
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from io import BytesIO, StringIO
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from lxml.etree import XMLSyntaxError
 from python_calamine import CalamineError, CalamineWorkbook
 
 from ..columns.errors import TableError
 from ..dialects.standard import standardize
 from .delimited import read_delimited
-from .source import MAX_BYTES, FileError, InputFile, require_size
+from .sheet_sizes import require_loadable
+from .source import FileError, InputFile, require_size
 from .topics import Wanted, choose
 
 
@@ -22,7 +25,7 @@ def read_workbook(file: BinaryIO, path: Path, wanted: Wanted) -> InputFile:
     tables: dict[str, InputFile] = {}
     faults = []
     try:
-        _require_unpacked_size(file, path)
+        require_loadable(file, path)
         book = CalamineWorkbook.from_filelike(file)
         names = book.sheet_names
         if wanted.topic is not None:
@@ -34,7 +37,7 @@ def read_workbook(file: BinaryIO, path: Path, wanted: Wanted) -> InputFile:
                 tables[name] = read_delimited(_as_csv(sheet.to_python(skip_empty_area=False)), path, "utf-8")
             except FileError as error:
                 faults.append(error)
-    except (CalamineError, zipfile.BadZipFile) as error:
+    except (CalamineError, zipfile.BadZipFile, zlib.error, XMLSyntaxError) as error:
         cause = f"is not a workbook that can be read ({error}); if it is an archive, unpack it"
         raise FileError(path, cause) from None
     if not tables:
@@ -44,14 +47,6 @@ def read_workbook(file: BinaryIO, path: Path, wanted: Wanted) -> InputFile:
     )
     notes = [f"Read the sheet {name!r}."] if len(book.sheet_names) > 1 else []
     return replace(tables[name], notes=notes + tables[name].notes)
-
-
-def _require_unpacked_size(file: BinaryIO, path: Path) -> None:
-    if file.read(2) == b"PK":
-        with zipfile.ZipFile(file) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
-                raise FileError(path, f"unpacks to more than the limit of {MAX_BYTES / 1e9:g} GB; split it")
-    file.seek(0)
 
 
 def _standard_columns(table: InputFile) -> list[str]:
