@@ -103,3 +103,17 @@ def test_a_track_goes_on_where_its_clock_starts_again():
     k = np.arange(80)
     smoothed = km.smooth_table(pd.DataFrame({"millis": 1000 * (k % 40), "lat": 48 + 1e-5 * k, "lon": 11.0}))
     assert_allclose(smoothed.lat, 48 + 1e-5 * k, atol=1e-5)
+
+
+def test_zeros_after_the_last_row_are_no_row(tmp_path):
+    (path := tmp_path / "log.csv").write_text(flight().to_csv(index=False) + "\0" * 500)
+    assert len(km.read(path)) == 12
+
+
+@pytest.mark.parametrize("count", [2, 4])
+def test_unnamed_neighbours_are_not_averaged(count):
+    t, who = np.divmod(np.arange(100 * count), count)
+    noise = np.random.default_rng(0).normal(0, 1e-5, (2, len(t)))
+    herd = pd.DataFrame({"time": t + who / count, "lat": 48 + 9e-5 * t + noise[0], "lon": 11 + 6e-4 * who + noise[1]})
+    with pytest.raises(km.DataError, match=f"take turns among {count} paths"):
+        km.smooth_table(herd)

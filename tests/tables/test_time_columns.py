@@ -151,3 +151,15 @@ def test_only_an_imus_bursts_are_spread():
     times = read({"time": since(1970, 1, 1) + np.arange(200) // 5 / 20})
     assert as_sampled(times, ["time", "lat", "lon"]) is as_sampled(times, ["time", "gx", "device_id"]) is times
     np.testing.assert_allclose(np.diff(as_sampled(times, ["time", "Gyro X"]).label), 0.01, atol=1e-5)
+
+
+def test_seconds_that_step_like_milliseconds_need_the_option():
+    with pytest.raises(km.DataError, match="s or ms"):
+        read({"stamp.sec": 200 * np.arange(9)})
+    assert read({"stamp.sec": 200 * np.arange(9)}, form="s").values[1] == 200
+    assert read({"stamp.sec": 600 * np.arange(9)}).values[1] == 600
+
+
+def test_minutes_and_seconds_pass_the_hour():
+    assert read({"time": "59:58.0|59:58.5|59:59.0|59:59.5|00:00.0"}).values.tolist() == [0, 0.5, 1, 1.5, 2]
+    assert read({"time": "2024-05-14 12:00:00:000|2024-05-14 12:00:00:250"}).values[1] == 0.25

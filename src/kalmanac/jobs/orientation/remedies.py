@@ -21,6 +21,8 @@ def for_unit(error: UnitError, sensor: Sensor, trial: Trial) -> TableError:
         counts = 2.0**bits
     shown = f"{counts:.0f}" if counts >= 100 else f"{counts:.3g}"
     remedy = f"if it is in raw counts, give {{option}} {shown}, or the data sheet's counts in 1 {COUNTED[kind]}"
+    if kind == "gyro" and 0.1 < size / sensor.size < 10:
+        remedy += "; if not, the times run at the wrong rate, so give the seconds between rows with --interval"
     return TableError(f"{cause}; {remedy}", option=f"{kind}_counts")
 
 
@@ -38,4 +40,6 @@ def for_axes(error: AxesError, sensor: Sensor) -> TableError:
     if error.sensor == "mag":
         south = shlex.quote(sensor.spelled(-error.mending))
         remedy += f" if the log is from north of the magnetic equator, and {{option}}={south} if from south of it"
+    else:
+        remedy += ", or name the accelerometer's columns and signs with --accel if it is the one on other axes"
     return TableError(f"{cause}; {remedy}", option=error.sensor)

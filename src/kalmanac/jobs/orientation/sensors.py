@@ -11,6 +11,7 @@ from ...tables.checks.imu import DEGREE, GRAVITY
 from ...tables.columns import headers
 from ...tables.columns.errors import TableError, quoted
 from ...tables.columns.numerals import numbers
+from ...tables.dialects.absent import missing_codes
 from ...tables.dialects.imu import IMU
 from ...tables.dialects.known import Known
 from ...tables.dialects.standard import standardize
@@ -109,7 +110,10 @@ class ImuTable:
         )
 
     def _values(self, columns: list[str]) -> np.ndarray:
-        return np.column_stack([numbers(self.frame[name], self.decimal) for name in columns])
+        values = np.column_stack([numbers(self.frame[name], self.decimal) for name in columns])
+        # On one axis alone, such a number is the end of the sensor's range.
+        values[(np.ptp(values, axis=1) == 0) & missing_codes(values[:, 0])] = np.nan
+        return values
 
     def _with_gravity(self, accel: Sensor, has_unit: bool) -> Sensor:
         """Adds the table's gravity, if it has some and the acceleration has none along it."""

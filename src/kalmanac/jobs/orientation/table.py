@@ -7,13 +7,16 @@ import numpy as np
 import polars as pl
 
 from ...tables.checks.imu import AxesError, UnitError, check_agreement
+from ...tables.checks.restarts import falls, goes_on
 from ...tables.columns.errors import TableError, counted, quoted
 from ...tables.columns.numerals import decimal_mark, with_decimal_point
-from ...tables.columns.times import Times, as_seconds, find_times, unbunched, usual_step
+from ...tables.columns.times import Times, as_seconds, find_times, past_restarts, unbunched, usual_step
+from ...tables.dialects.individuals import require_one
 from . import remedies
-from .estimate import Orientation, coarseness, orientation, trial_of
+from .estimate import LONGEST_GAP, Orientation, coarseness, orientation, trial_of
 from .sensors import ImuTable, Sensor
 
+_FASTEST_RATE = 33_000  # rows a second, of any MEMS gyro
 _TIME_UNITS = {1e-9: "ns", 1e-6: "us", 1e-3: "ms", 1.0: "s"}
 
 
@@ -45,8 +48,11 @@ def orient_frame(
     used = [name for sensor in sensors.values() for name in sensor.columns]
     if repeated := [name for name in used if used.count(name) > 1]:
         raise TableError(f"column {quoted(repeated[0])} is named for two axes; each needs its own")
-    times = _seconds(unbunched(_times(log, time, time_format, interval)))
+    logged = _times(log, time, time_format, interval)
+    times = _seconds(unbunched(logged), is_stated=bool(time_format or interval))
+    times = _parted(times, logged, sensors["accel"].readings)
     rows = times.order()
+    _require_one_imu(frame.drop(*used, *times.columns, strict=False), logged, sensors["accel"].readings)
     if "mag" in sensors and not np.nan_to_num(sensors["mag"].readings[rows].sum(axis=1)).any():
         del sensors["mag"]
     estimate = _checked(times.values[rows], rows, sensors, causal)
@@ -66,6 +72,26 @@ def orient_frame(
     places[rows] = np.arange(len(rows))
     table = pl.DataFrame(results).select(pl.all().gather(pl.Series(places).replace(-1, None)))
     return table.insert_column(0, with_decimal_point(times.label, decimal).alias("time")), summary
+
+
+def _parted(times: Times, logged: Times, accel: np.ndarray) -> Times:
+    """With a gap wherever the clock started again and the sensor had been moved meanwhile."""
+    rows = np.flatnonzero(~np.isnan(logged.values + accel.sum(axis=1)))
+    values = times.values.copy()
+    for k in falls(logged.values[rows]):
+        if values[rows[k]] > values[rows[k - 1]] and not goes_on(accel[rows], k):
+            values[rows[k] :] += LONGEST_GAP
+    return replace(times, values=values)
+
+
+def _require_one_imu(others: pl.DataFrame, logged: Times, accel: np.ndarray) -> None:
+    times = past_restarts(logged)
+    rows = times.order()
+    try:
+        if others.width:
+            require_one(others[rows], times.values[rows], [accel[rows].T], are_places=False)
+    except TableError as error:
+        raise TableError(error.cause.rpartition(";")[0] + "; put each IMU's rows in a file of their own") from None
 
 
 def _checked(t: np.ndarray, rows: np.ndarray, sensors: Mapping[str, Sensor], causal: bool) -> Orientation:
@@ -93,8 +119,11 @@ def _times(log: ImuTable, name: str | None, form: str | None, interval: float | 
     return replace(find_times(made, "time", "s" if made["time"].dtype.is_float() else None, None, "."), columns=sources)
 
 
-def _seconds(times: Times) -> Times:
+def _seconds(times: Times, is_stated: bool) -> Times:
     t = times.values[times.order()]
+    if times.in_seconds and not is_stated and usual_step(t) < 1 / _FASTEST_RATE:
+        cause = f"{quoted(*times.columns)} would give {1 / usual_step(t):,.0f} rows a second, so its unit is in doubt"
+        raise TableError(cause + "; give it with {option}, such as s, ms or us", option="time_format")
     if cause := coarseness(t):
         if t[0] == t[-1] or (times.in_seconds and usual_step(t) < 2):
             raise TableError(f"{cause}; give the seconds between rows with {{option}}", option="interval")

@@ -9,9 +9,13 @@ import polars as pl
 from ...tables.checks.detections import are_interleaved
 from ...tables.checks.restarts import counted_on, falls, goes_on
 from ...tables.columns.errors import TableError, counted, quoted
+from ...tables.columns.headers import words
 from ...tables.columns.numerals import cells
 from ...tables.columns.retime import retimed
 from .frames import FrameTimes
+
+# These say something of a detection, so a table that is sorted by one still holds one scene.
+_KINDS = {"class", "cls", "category", "label", "type", "score", "conf", "confidence"}
 
 
 def past_restarts(
@@ -34,6 +38,8 @@ def _starts_again(t: np.ndarray, rows: np.ndarray, places: np.ndarray, others: p
     if keys and others.select(keys).n_unique() == others.select(pl.struct(keys), pl.Series("", run)).n_unique():
         return False  # no group spans a fall
     labels = [x.name for x in others if x.name not in keys and _labels_runs(cells(x), rows)]
+    if any(_KINDS & set(words(name)) for name in labels):
+        return False
     seen = np.flatnonzero(np.isfinite(places[:, 0]))
     longest = np.intersect1d(max(runs, key=len), seen)
     is_crowd = are_interleaved(places[longest], np.ones(len(longest), bool))

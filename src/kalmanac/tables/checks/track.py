@@ -10,6 +10,8 @@ _FASTEST_IN_AIR, _FASTEST_IN_ORBIT = 1200.0, 12_000.0  # m/s, held for most of a
 _HIGHEST_IN_AIR = 55e3  # metres, for a balloon
 _LEAST_ORBIT = 500e3  # metres covered; what is faster than any aircraft soon goes further
 _FAR = 100.0  # metres, beyond the noise of any satellite receiver
+_NEAR = 5.0  # metres, within which two paths are as good as one
+_MOST_TURNS = 30
 _ZIGZAG_SPEED, _ZIGZAG_SHARE = 100.0, 5.0
 _MANY_NOISES = 10.0
 _LEAST_FIXES = 10
@@ -47,6 +49,17 @@ def require_possible(fixes: SmoothedFixes) -> None:
     if (share := np.mean(moved > np.maximum(_MANY_NOISES * fixes.noise, _FAR))) > 0.4:
         cause = f"{share:.0%} of the fixes would be moved by many times their noise"
         raise TableError(f"{cause}. {_APART}", option="by")
+    if np.quantile(moved, 0.25) > _NEAR and (count := _turns_taken(fixes.given - fixes.smoothed)):
+        cause = f"the fixes take turns among {count} paths, about {np.median(moved):,.0f} m from their average"
+        raise TableError(f"{cause}. {_APART}; if that is one receiver's error, give it as the noise", option="by")
+
+
+def _turns_taken(errors: np.ndarray) -> int | None:
+    """The number of rows after which the errors (3, T) repeat, as noise does not."""
+    lags = range(1, min(errors.shape[1] // _LEAST_FIXES, _MOST_TURNS) + 1)
+    errors = errors[:, :10_000]
+    changes = [np.median(np.linalg.norm(errors[:, lag:] - errors[:, :-lag], axis=0)) for lag in lags]
+    return next((lag for lag, change in zip(lags, changes, strict=True) if changes[0] > max(4 * change, _NEAR)), None)
 
 
 def _require_one_place_at_a_time(fixes: SmoothedFixes) -> None:

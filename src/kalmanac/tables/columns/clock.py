@@ -16,6 +16,7 @@ from .time_names import UNITS, is_time_name, joined, named_unit
 _SPREADSHEET_DAYS = (29_000, 74_000)  # 1979 to 2103
 _SPREADSHEET_1970 = 25_569
 _DATE_WORDS = {"date", "dates", "datetime", "datum"}
+_MINUTES = r"^(\d+):([0-5]\d[.,]\d+)$"
 _UNSURE = UNIX._replace(title="an unknown epoch")
 
 
@@ -66,6 +67,8 @@ def read_times(column: pl.Series, form: str | None, decimal: str, offsets: np.nd
             text = ("000000" + text).str.replace(r"^0*(\d{6})(\.|$)", "${1}${2}")
         return _from_moments(dates.parse(text, form), column, not form.startswith(("%H", "%I")), offsets)
     if not holds_numbers(column):
+        if text.drop_nulls()[:1].str.contains(_MINUTES).all() and text.str.contains(_MINUTES).all():
+            return _from_minutes(text, column)
         moments = dates.parse(text, form if form in dates.ORDERS else None)
         return _from_moments(moments, column, not dates.is_time_of_day(text), offsets)
     unit = UNITS.get(form or "") or named_unit(column.name)
@@ -111,10 +114,12 @@ def past_restarts(times: Times) -> Times:
     return replace(times, values=values, meaning=times.meaning + ", on a clock that starts again")
 
 
-def _borne_out(unit: float, values: np.ndarray, name: str) -> float:
-    """The unit in a column's name, unless its numbers are Unix times in another."""
+def _borne_out(unit: float, values: np.ndarray, name: str) -> float | None:
+    """The unit in a column's name, unless its numbers are Unix times in another. None if they put it in doubt."""
     middle = _middle(values)
     named, own = named_epoch(joined(name)), UNIX.unit_of(middle)
+    if own is None and unit == 1 and _steps_roundly(values, 100):
+        return None
     if own is None or own == unit or (named and named.unit_of(middle) == unit):
         return unit
     if middle * unit > UNIX.span[1]:  # no clock has run for so long
@@ -130,20 +135,19 @@ def _symbol(unit: float) -> str | None:
     return next((spelling for spelling, seconds in UNITS.items() if seconds == unit), None)
 
 
-def _is_uptime(values: np.ndarray) -> bool:
-    """Whether numbers as large as Unix seconds step by round thousands, as ms and µs do and calendars do not."""
+def _steps_roundly(values: np.ndarray, least: float) -> bool:
+    """Whether the numbers step by round hundreds or thousands, as ms and µs do. Seconds would step by minutes."""
     steps = np.diff(np.unique(values[~np.isnan(values)]))
     step = float(f"{_middle(steps):.1g}")
-    is_round = step >= 1000 and step % 60 != 0 and len(steps) >= 5 and np.mean(abs(steps / step - 1) < 0.005) > 0.5
-    return bool(is_round and UNIX.unit_of(_middle(values)) == 1)
+    return bool(step >= least and step % 60 and len(steps) >= 5 and np.mean(abs(steps / step - 1) < 0.005) > 0.5)
 
 
 def _from_counts(column: pl.Series, values: np.ndarray, unit: float | None, epoch: Epoch | None) -> Times:
     name, counts = joined(column.name), unwrapped(values)
     remark = "" if counts is values else ", on a clock that wraps"
     if epoch is None and not remark:
-        is_uptime = not unit and not named_epoch(name) and _is_uptime(values)
-        epoch = None if is_uptime else _epoch(name, _middle(values), unit)
+        may_be_uptime = not unit and not named_epoch(name) and UNIX.unit_of(_middle(values)) == 1
+        epoch = None if may_be_uptime and _steps_roundly(values, 1000) else _epoch(name, _middle(values), unit)
     elif epoch is not None and not epoch.unit_of(_middle(values)):
         cause = f"the numbers in {quoted(column.name)} are no likely dates as {epoch.title}"
         raise TableError(cause + "; give their unit with {option}, such as s or ms", option="time_format")
@@ -175,6 +179,13 @@ def _epoch(name: str, middle: float, unit: float | None) -> Epoch | None:
 def _middle(values: np.ndarray) -> float:
     known = values[~np.isnan(values)]
     return float(np.median(known)) if len(known) else 0.0
+
+
+def _from_minutes(text: pl.Series, label: pl.Series) -> Times:
+    """From `59:30.5`, which is also how a spreadsheet shows any time with a fraction of a second."""
+    minutes, seconds = text.str.replace(",", ".").str.extract_groups(_MINUTES).struct.unnest().cast(pl.Float64)
+    values = unwrapped((60 * minutes + seconds).to_numpy(), (HOUR,))
+    return Times(values - values[~np.isnan(values)][0], label, (label.name,), "minutes and seconds")
 
 
 def _from_moments(

@@ -15,6 +15,7 @@ ORDERS = {"dmy": _DAY_FIRST, "mdy": _MONTH_FIRST}
 # Each rewrites a spelling into one that the formats above can read.
 _REWRITES = [
     (r"(:\d\d),(\d)", "${1}.${2}"),
+    (r"(\d:\d\d:\d\d):(\d{3})\b", "${1}.${2}"),
     (r",?\s+", " "),
     (r"(\d)[T_](\d)", "${1} ${2}"),
     (r"(\d)([AaPp][Mm])", "${1} ${2}"),

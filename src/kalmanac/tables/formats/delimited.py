@@ -102,6 +102,7 @@ def _batches(path: Path, text: Iterator[str], layout: TextLayout) -> Iterator[tu
     """The rows and their lines, some thousands at a time: as Python strings they take many times the room."""
     done = layout.skip
     while batch := list(islice(text, _BATCH_CELLS // len(layout.names))):
+        batch[-1] = batch[-1].rstrip("\0")  # a card that lost power ends in zeros
         if (frame := _split(batch, layout)) is not None:
             starts, used = np.arange(len(batch)) + 1, len(batch)
         else:
