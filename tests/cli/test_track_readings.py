@@ -108,3 +108,10 @@ def test_two_scenes_end_to_end_need_an_option(track):
     for choice, end in (("follow", 7.9), ("sort", 3.9)):
         found = track(both.drop("scene").write_csv(), "--restarts", choice)
         assert has_one_id_each(found, 6) and found["time"].max() == pytest.approx(end)
+
+
+@pytest.mark.parametrize("order", [np.r_[:2, 3:30, 2, 30:40], np.r_[:5, 35, 5:35, 36:40], np.r_[20:40, :20]])
+def test_frames_that_are_only_out_of_order_are_sorted(track, order):
+    table = walkers(3, 0).with_columns(left=200.0 * pl.col("who"), right=200.0 * pl.col("who") + 40)
+    found = track(pl.concat(table.filter(bild=k) for k in order).write_csv())
+    assert has_one_id_each(found, 3) and np.allclose(found["time"] * 10, found["bild"])

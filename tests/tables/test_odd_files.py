@@ -117,3 +117,9 @@ def test_unnamed_neighbours_are_not_averaged(count):
     herd = pd.DataFrame({"time": t + who / count, "lat": 48 + 9e-5 * t + noise[0], "lon": 11 + 6e-4 * who + noise[1]})
     with pytest.raises(km.DataError, match=f"take turns among {count} paths"):
         km.smooth_table(herd)
+
+
+def test_a_plane_that_circles_is_one_track():
+    angle = 2 * np.pi * np.arange(200) / 12
+    circling = pd.DataFrame({"time": 10 * np.arange(200), "lat": np.sin(angle) / 50, "lon": 11 + np.cos(angle) / 50})
+    assert km.smooth_table(circling).speed.median() == pytest.approx(116, rel=0.05)

@@ -41,5 +41,5 @@ def for_axes(error: AxesError, sensor: Sensor) -> TableError:
         south = shlex.quote(sensor.spelled(-error.mending))
         remedy += f" if the log is from north of the magnetic equator, and {{option}}={south} if from south of it"
     else:
-        remedy += ", or name the accelerometer's columns and signs with --accel if it is the one on other axes"
+        remedy += " (or name the accelerometer's columns and signs with --accel, if it is the one on other axes)"
     return TableError(f"{cause}; {remedy}", option=error.sensor)

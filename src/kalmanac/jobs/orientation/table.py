@@ -122,8 +122,8 @@ def _times(log: ImuTable, name: str | None, form: str | None, interval: float | 
 def _seconds(times: Times, is_stated: bool) -> Times:
     t = times.values[times.order()]
     if times.in_seconds and not is_stated and usual_step(t) < 1 / _FASTEST_RATE:
-        cause = f"{quoted(*times.columns)} would give {1 / usual_step(t):,.0f} rows a second, so its unit is in doubt"
-        raise TableError(cause + "; give it with {option}, such as s, ms or us", option="time_format")
+        doubt = f"{quoted(*times.columns)} would give {1 / usual_step(t):,.0f} rows a second, so its unit is in doubt"
+        raise TableError(doubt + "; give it with {option}, such as s, ms or us", option="time_format")
     if cause := coarseness(t):
         if t[0] == t[-1] or (times.in_seconds and usual_step(t) < 2):
             raise TableError(f"{cause}; give the seconds between rows with {{option}}", option="interval")

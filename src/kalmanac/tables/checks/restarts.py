@@ -8,14 +8,20 @@ _JUDGED = 20  # rows on each side of a fall
 
 
 def falls(t: np.ndarray) -> np.ndarray:
-    """The rows at which times that otherwise rise go well back. There are none in a table that is in no order."""
-    steps = np.diff(t)
-    if not (steps > 0).any():
-        return np.empty(0, int)
-    rows = np.flatnonzero(steps <= -(_SHORTEST_RUN - 1) * np.median(steps[steps > 0])) + 1
-    rises = np.append(0, np.cumsum(np.sign(steps)))
-    is_orderly = np.median(rises[np.append(rows, len(t)) - 1] - rises[np.append(0, rows)]) >= _SHORTEST_RUN - 1
-    return rows if is_orderly else rows[:0]
+    """The rows at which rising times go most of the way back and stay there, as rows that are only late do not."""
+    rows = np.flatnonzero(np.diff(t, prepend=np.inf))
+    ticks, n = t[rows], _SHORTEST_RUN
+    steps = np.diff(ticks)
+    at = np.flatnonzero(steps < 0) + 1
+    if 2 * len(at) >= len(steps):  # the table is in no order, or in reverse
+        return rows[:0]
+    at = at[(at >= n) & (at + n <= len(ticks))]
+    at = at[(ticks[at + n - 2] < ticks[at - 1]) & (ticks[at] < ticks[at - n + 1]) & (ticks[at] < ticks[at + n - 1])]
+    at = at[2 * (ticks[at] - ticks.min()) <= ticks[at - 1] - ticks.min()]
+    spans = np.array(sorted((run.min(), run.max()) for run in np.split(ticks, at)))
+    gaps = spans[1:, 0] - spans[:-1, 1]
+    # Parts of one log that were joined out of order fit end to end.
+    return rows[:0] if ((gaps >= 0) & (gaps <= 2 * np.median(steps[steps > 0]))).all() else rows[at]
 
 
 def goes_on(places: np.ndarray, row: int, is_crowd: bool = False) -> bool:

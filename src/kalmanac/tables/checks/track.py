@@ -49,17 +49,21 @@ def require_possible(fixes: SmoothedFixes) -> None:
     if (share := np.mean(moved > np.maximum(_MANY_NOISES * fixes.noise, _FAR))) > 0.4:
         cause = f"{share:.0%} of the fixes would be moved by many times their noise"
         raise TableError(f"{cause}. {_APART}", option="by")
-    if np.quantile(moved, 0.25) > _NEAR and (count := _turns_taken(fixes.given - fixes.smoothed)):
-        cause = f"the fixes take turns among {count} paths, about {np.median(moved):,.0f} m from their average"
+    is_averaged = np.quantile(moved, 0.25) > _NEAR
+    is_zigzag = np.quantile(steps, 0.75) > _ZIGZAG_SPEED / 2 * np.median(waits) + np.quantile(fixes.noise, 0.9)
+    if (is_averaged or is_zigzag) and (count := _turns_taken(np.diff(fixes.given, 2))):
+        cause = f"the fixes take turns among {count} paths, about {np.median(steps):,.0f} m apart"
         raise TableError(f"{cause}. {_APART}; if that is one receiver's error, give it as the noise", option="by")
 
 
-def _turns_taken(errors: np.ndarray) -> int | None:
-    """The number of rows after which the errors (3, T) repeat, as noise does not."""
-    lags = range(1, min(errors.shape[1] // _LEAST_FIXES, _MOST_TURNS) + 1)
-    errors = errors[:, :10_000]
-    changes = [np.median(np.linalg.norm(errors[:, lag:] - errors[:, :-lag], axis=0)) for lag in lags]
-    return next((lag for lag, change in zip(lags, changes, strict=True) if changes[0] > max(4 * change, _NEAR)), None)
+def _turns_taken(bends: np.ndarray) -> int | None:
+    """The number of rows after which a path's bends (3, T) repeat, if they change at nearly every row."""
+    lags = range(1, min(bends.shape[1] // _LEAST_FIXES, _MOST_TURNS) + 1)
+    bends = bends[:, :10_000]
+    changes = [np.median(np.linalg.norm(bends[:, lag:] - bends[:, :-lag], axis=0)) for lag in lags]
+    if not changes or changes[0] < max(4 * _NEAR, np.median(np.linalg.norm(bends, axis=0))):  # circling is smoother
+        return None
+    return next((lag for lag, change in zip(lags, changes, strict=True) if changes[0] > 5 * change), None)
 
 
 def _require_one_place_at_a_time(fixes: SmoothedFixes) -> None:
