@@ -162,4 +162,5 @@ def test_seconds_that_step_like_milliseconds_need_the_option():
 
 def test_minutes_and_seconds_pass_the_hour():
     assert read({"time": "59:58.0|59:58.5|59:59.0|59:59.5|00:00.0"}).values.tolist() == [0, 0.5, 1, 1.5, 2]
+    assert read({"minute": "59|59|59|59|0", "second": "56|57|58|59|0"}).values.tolist() == [0, 1, 2, 3, 4]
     assert read({"time": "2024-05-14 12:00:00:000|2024-05-14 12:00:00:250"}).values[1] == 0.25

@@ -62,6 +62,12 @@ def from_parts(frame: pl.DataFrame, dated: list[pl.Series], form: str | None, de
     if set(_CLOCK) <= set(parts):
         text = cells(parts["hour"]) + ":" + _padded(parts["minute"], decimal) + ":" + _padded(parts["second"], decimal)
         return replace(read_times(text, None, decimal), columns=tuple(parts[key].name for key in _CLOCK))
+    if set(parts) == {"minute", "second"}:
+        minutes, seconds = (numbers(parts[key], decimal) for key in ("minute", "second"))
+        if not np.nansum(minutes % 1) and np.nanmax(seconds) <= 60 and (np.diff(seconds) < 0).any():
+            values = unwrapped(60 * minutes + seconds, (HOUR,))
+            label, names = pl.Series(values, nan_to_null=True), (parts["minute"].name, parts["second"].name)
+            return Times(values - np.nanmin(values), label, names, "minutes and seconds")
     return None
 
 
