@@ -207,3 +207,15 @@ def test_standard_columns_are_in_si_units():
     table = {"Callsign": "A", "Position": "44.5,11.25", "Altitude": 1000, "Speed": 100, "Direction": 40}
     row = standardize(pl.DataFrame([table])).frame.drop("Callsign").row(0, named=True)
     assert row == pytest.approx({"lat": 44.5, "lon": 11.25, "altitude": 304.8, "speed": 51.444, "course": 40}, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "good", "lost"),
+    [("num_sats", 12, 0), ("hdop", 0.9, 99.99), ("mode", "A", "E"), ("gps_status", "OK", "LOST"), ("gps_lock", 1, 0)],
+)
+def test_stale_fixes_are_known_by_what_stands_beside_them(name, good, lost):
+    assert_is_the_drive(smoothed({"lat": STUCK, "lon": LON, name: np.where(LOST, lost, good)}))
+
+
+def test_geojson_coordinates_have_longitude_first():
+    assert_is_the_drive(smoothed({"coordinates": [f"[{x:.7f}, {y:.7f}]" for x, y in zip(LON, LAT, strict=True)]}))

@@ -9,6 +9,7 @@ import polars as pl
 from .columns import headers
 from .columns.errors import TableError
 from .columns.numerals import decimal_mark
+from .columns.retime import as_sampled
 from .columns.times import find_times
 from .dialects.standard import Standard, standardize
 from .dialects.typed import time_column, typed
@@ -74,7 +75,7 @@ def _standard(
         if error.option != "interval":  # which is asked for when there are no times at all
             raise
     else:
-        columns["time"] = time_column(times, decimal)
+        columns["time"] = time_column(as_sampled(times, frame.columns), decimal)
         frame = frame.drop(times.columns)
     for column in frame:
         name = headers.unused(column.name, columns, "_input")

@@ -11,14 +11,17 @@ _CODES = [*_NINES, *(-nines for nines in _NINES), -99, -999.25, -8888, -7999, -6
 _CODES += [2**31 - 1, -(2**31), 2**32 - 1]
 _FILL_VALUES = (9.969e36, 3.403e38)  # from netCDF's to the largest 32-bit float
 _SURELY_CODES = -999  # and below; the rest might be readings, and have to stand further from the others
+NO_DILUTION = (99.9, 99.99)  # the HDOP of a receiver with no fix
 
 _STATUS_FILLER = {"gps", "gnss", "position", "pos", "location", "nav", "is", "has"}
 _FIX_TYPES = {"fix", "fixtype", "fixmode", "gpsfix", "fixstatus"}
 _QUALITIES = {"fixquality", "gpsqual", "gpsquality", "qual"}
-_VALIDITIES = {"valid", "validity", "fixvalid", "validfix", "fixok"}
-_STATUSES = _FIX_TYPES | _QUALITIES | _VALIDITIES | {"status", "mode", "quality"}
+_VALIDITIES = {"valid", "validity", "fixvalid", "validfix", "fixok", "lock", "locked"}
+_SATELLITES = {"sats", "satellites", "numsats", "nsats", "numsv", "satellitesused", "satsused", "satellitecount"}
+_NMEA_MODES = ["a", "d", "e", "f", "n", "r", ""]  # of which E is estimated, and N is none
+_STATUSES = _FIX_TYPES | _QUALITIES | _VALIDITIES | _SATELLITES | {"status", "mode", "quality"}
 _NO_FIX = ["nofix", "void", "invalid", "notvalid", "nosoln", "nosolution", "timeonly", "deadreckoning", "deadreckoned"]
-_NO_FIX_OF_A_FIX = ["none", "no", "false", "n", "dr", "estimated", "estimateddeadreckoning"]
+_NO_FIX_OF_A_FIX = ["none", "no", "false", "n", "dr", "lost", "estimated", "estimateddeadreckoning"]
 
 
 def missing_codes(values: np.ndarray) -> np.ndarray:
@@ -47,8 +50,12 @@ def flagged(column: pl.Series) -> np.ndarray:
     if not holds_numbers(column):
         text = column.cast(pl.String).str.to_lowercase().str.replace_all("[^a-z0-9]", "")
         spellings = _NO_FIX + _NO_FIX_OF_A_FIX * is_of_fix + ["v"] * bool(text.is_in(["a", "v", ""]).all())
+        if kind == "mode" and text.is_in(_NMEA_MODES).all():
+            spellings += ["e", "n"]
         return text.is_in(spellings).fill_null(False).to_numpy()
     values = cells(column).cast(pl.Float64, strict=False).to_numpy()
+    if kind in _SATELLITES:
+        return values == 0
     if not is_of_fix or kind in ("status", "mode") or (values > 9).any() or (values % 1 > 0).any():
         return np.zeros(len(column), bool)  # on such scales, 0 is a fix for some makers and none for others
     if (values < 0).any():

@@ -80,6 +80,7 @@ def _halves(text: pl.Series) -> tuple[pl.Series, pl.Series]:
     first, second = parts["first"].alias(text.name), parts["second"].alias(text.name)
     is_reversed = (
         parts["point"].count()
+        or ({"coordinates", "geometry"} & set(headers.words(text.name)) and text.str.starts_with("[").any())  # GeoJSON
         or first.str.contains("[EW]").any()
         or re.search("(lon|lng).*lat", text.name.casefold())
         or (first.cast(pl.Float64, strict=False).abs() > LAT.unavailable).mean() == 1

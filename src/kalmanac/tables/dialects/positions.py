@@ -147,4 +147,6 @@ def _no_fix(known: Known, measures: Mapping[str, Measure], has_numbers: np.ndarr
     statuses = [name for name in known.frame.columns if absent.is_status(name) and name not in ruled]
     marks = [absent.flagged(known.frame[name]) for name in statuses]
     marks += [measure.values < 0 for measure in measures.values() if measure.role == "accuracy"]
+    dilutions = [name for name, measure in measures.items() if measure.role == "hdop"]
+    marks += [np.isin(numbers(known.frame[name], known.decimal), absent.NO_DILUTION) for name in dilutions]
     return np.logical_or.reduce([known.no_fix(), *(mark for mark in marks if (has_numbers & ~mark).any())])
