@@ -13,6 +13,7 @@ from .model.constraint import Constraint
 from .model.continuous import Continuous
 from .model.distribution import Distribution
 from .model.gaussian import Gaussian
+from .model.inertial import Inertial
 from .model.kinematic import ConstantAcceleration, ConstantVelocity, RandomWalk
 from .model.linear import Linear
 from .model.manifold import Angle
@@ -72,6 +73,7 @@ __all__ = [
     "GapWarning",
     "Gaussian",
     "Grid",
+    "Inertial",
     "Linear",
     "Live",
     "Localization",

@@ -2,13 +2,12 @@
 
 import numpy as np
 
+from .rotation import euler
+
 
 def euler_angles(quaternion: np.ndarray) -> np.ndarray:
     """(T, 3) roll, pitch and yaw of (T, 4) quaternions."""
-    w, x, y, z = quaternion.T  # half sums and differences stay exact when the x axis points straight up
-    total, difference = np.arctan2(z + x, w - y), np.arctan2(z - x, w + y)
-    pitch = 2 * np.arctan2(np.hypot(z - x, w + y), np.hypot(z + x, w - y)) - np.pi / 2
-    return np.asarray((np.column_stack([total - difference, pitch, total + difference]) + np.pi) % (2 * np.pi) - np.pi)
+    return euler(quaternion.T).T
 
 
 def euler_variance(angles: np.ndarray, cov: np.ndarray, which: int) -> np.ndarray:

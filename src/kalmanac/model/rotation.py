@@ -55,6 +55,16 @@ def log(q: np.ndarray) -> np.ndarray:
     return _array([scale * x for x in q[1:]])
 
 
+def euler(q: np.ndarray) -> np.ndarray:
+    """Roll, pitch and yaw. Half sums and differences stay exact when the x axis points straight up."""
+    w, x, y, z = q
+    both, between = call("atan2", z + x, w - y), call("atan2", z - x, w + y)
+    rising, falling = (call("sqrt", a * a + b * b) for a, b in ((z - x, w + y), (z + x, w - y)))
+    pitch = 2 * call("atan2", rising, falling) - np.pi / 2
+    roll, yaw = both - between, both + between
+    return _array([roll - whole_turns(roll), pitch, yaw - whole_turns(yaw)])
+
+
 @dataclass(frozen=True)
 class SO3(Manifold):
     size: int = 4
@@ -156,6 +166,13 @@ class Rotation:
             size = select(row[k] > size, row[k], size)
         return Rotation(best)
 
+    @staticmethod
+    def from_euler(roll: Any, pitch: Any, yaw: Any) -> Rotation:
+        """From turns about the body's x, y and z axes in radians, of which yaw is made first: Rz Ry Rx."""
+        turns = [0.0, 0.0, yaw], [0.0, pitch, 0.0], [roll, 0.0, 0.0]
+        first, second, third = map(Rotation.from_rotvec, turns)
+        return first @ second @ third
+
     @property
     def quaternion(self) -> np.ndarray:
         """(w, x, y, z)."""
@@ -163,6 +180,10 @@ class Rotation:
 
     def as_rotvec(self) -> np.ndarray:
         return wrap(log(self.coordinates))
+
+    def as_euler(self) -> np.ndarray:
+        """Roll, pitch and yaw, as `from_euler` takes them and `orientation` reports them."""
+        return wrap(euler(self.coordinates))
 
     def as_matrix(self) -> np.ndarray:
         w, x, y, z = self.coordinates

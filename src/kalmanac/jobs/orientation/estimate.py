@@ -12,8 +12,9 @@ from ...model.rotation import multiply
 from ...tables.checks.imu import Trial, check_accel, check_gyro
 from ...timeline.arrays import floats
 from ...timeline.clock import Clock
+from ..strapdown import integrate
 from .heading import estimate_heading
-from .strapdown import UNKNOWN, Steps, bridge, integrate, matrices, rotated, squared
+from .strapdown import UNKNOWN, Steps, bridge, matrices, rotated, squared
 from .tilt import estimate_tilt
 
 LATENCY = 0.002  # s by which a gyro may trail its timestamps. No reading shows it, so it only widens `std`

@@ -12,7 +12,8 @@ import numpy as np
 from ...model.gaussian import Gaussian
 from ...model.model import Model
 from ...model.rotation import Rotation
-from .strapdown import Steps, ahead, along, rotated, squared, trailing_mean
+from ..strapdown import ahead
+from .strapdown import Steps, along, rotated, squared, trailing_mean
 from .tilt import Tilt
 
 MAG_NOISE = 0.015  # √s, with the fine grain of the field that a moving sensor sweeps through

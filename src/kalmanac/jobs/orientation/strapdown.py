@@ -7,7 +7,6 @@ import numpy as np
 
 from ... import api
 from ...methods.extended import Extended
-from ...model.gaussian import Gaussian
 from ...model.model import Model
 from ...model.rotation import Rotation
 from ...run.trajectory import Trajectory
@@ -20,23 +19,6 @@ NARROWEST = 4.0  # rad/s: just under the smallest usual range, 250°/s
 CLIPPING = 0.02  # s: a third too little, for a fifth of a second
 UNKNOWN = np.pi**2 / 3  # the variance of an angle that could be anything
 _ONE_PASS = Extended(iterations=1)  # these models start where the first readings point, and weigh readings themselves
-
-
-class _Pose(NamedTuple):
-    rotation: Rotation
-
-
-def _turn(pose: _Pose, turn: np.ndarray) -> Gaussian:
-    return Gaussian(_Pose(pose.rotation @ Rotation.from_rotvec(turn)), std=0)
-
-
-_GYRO = Model(Gaussian(_Pose(Rotation()), std=0), _turn, lambda pose: Gaussian(0.0, std=1))
-
-
-def integrate(turns: np.ndarray) -> np.ndarray:
-    """Quaternions (4, T) after each of these body-frame rotation vectors (T, 3). The first is not applied."""
-    path = api.filter(_GYRO, np.full(len(turns), np.nan), inputs={"turn": ahead(turns)}, method=_ONE_PASS)
-    return np.ascontiguousarray(path.mean.T)
 
 
 def matrices(quaternions: np.ndarray) -> np.ndarray:
@@ -55,11 +37,6 @@ def squared(vectors: np.ndarray) -> np.ndarray:
 def along(cov: np.ndarray, direction: np.ndarray) -> np.ndarray:
     """The variance (N,) of a random vector's product with `direction`."""
     return np.maximum(np.einsum("ti,ti->t", direction, rotated(cov, direction)), 0)
-
-
-def ahead(values: np.ndarray) -> np.ndarray:
-    """Each row's successor. A motion sees the row that it leaves, but a reading tells of the time before it."""
-    return np.concatenate([values[1:], values[-1:]])
 
 
 def trailing_mean(t: np.ndarray, values: np.ndarray, span: float | np.ndarray) -> np.ndarray:

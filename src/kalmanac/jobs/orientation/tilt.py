@@ -14,11 +14,11 @@ from ...model.model import Model
 from ...model.rotation import Rotation
 from ...model.student import StudentT
 from ...tables.checks.imu import GRAVITY
+from ..strapdown import ahead
 from .strapdown import (
     STEP,
     Gyro,
     Steps,
-    ahead,
     along,
     integrate,
     matrices,

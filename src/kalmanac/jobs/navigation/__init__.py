@@ -1,0 +1,12 @@
+"""GNSS and an IMU to a full trajectory.
+
+| Module       | Job                                                                              |
+| ------------ | -------------------------------------------------------------------------------- |
+| `model`      | The state, the motion and the sensors, as an ordinary model                      |
+| `imu`        | Running integrals of the IMU, from which any step is a difference, and its noise |
+| `fixes`      | The fixes in a frame that is fixed to the Earth                                  |
+| `journey`    | Those laid on the filter's steps, and one run of the model under a `Rig`         |
+| `learning`   | The rig that predicts the fixes best                                             |
+| `solution`   | A run's result, set against others, and carried to every row of the IMU          |
+| `trajectory` | The whole job, on arrays                                                         |
+"""

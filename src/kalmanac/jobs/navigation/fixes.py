@@ -1,0 +1,122 @@
+"""A receiver's fixes, in a frame that is fixed to the Earth at the first of them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import pymap3d
+
+from ...model.earth import Earth
+from ...model.rotation import Rotation, conjugate, exp, multiply
+from ..strapdown import rotate
+
+STEP = 0.21  # s between the filter's steps: a little over a fifth, so that none falls just short of a fix
+RECEIVER_ERROR = 2.5  # m on each level axis, where the receiver does not say. It is twice that in height
+VELOCITY_ERROR = 0.3  # m/s, likewise
+LEAST_ERROR = 0.005  # m or m/s, whatever it says
+RELIEF = 100.0  # m by which the height may change, where the fixes have none
+WALKING = 0.5  # m/s. A faster receiver that repeats its position has frozen
+
+
+class Fixes(NamedTuple):
+    """Seconds in order, degrees and metres. All but the first three may be NaN."""
+
+    t: np.ndarray
+    lat: np.ndarray
+    lon: np.ndarray
+    height: np.ndarray
+    std: np.ndarray  # (N, 3) east, north and up
+    velocity: np.ndarray  # (N, 3) likewise
+    velocity_std: np.ndarray  # (N,)
+
+
+class Frame:
+    """East, north and up at an origin."""
+
+    def __init__(self, lat: float, lon: float, height: float) -> None:
+        self.origin, self.earth = (lat, lon, height), Earth.at(lat, height)
+
+    def metres(self, lat: np.ndarray, lon: np.ndarray, height: np.ndarray) -> np.ndarray:
+        return np.array(pymap3d.geodetic2enu(lat, lon, height, *self.origin))
+
+    def degrees(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return pymap3d.enu2geodetic(*positions, *self.origin)
+
+    def levelling(self, lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
+        """Quaternions (4, N) from this frame to east, north and up at other places."""
+        return multiply(conjugate(_to_earth_centred(lat, lon)), _to_earth_centred(*map(np.array, self.origin[:2])))
+
+
+def _to_earth_centred(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
+    zero = np.zeros(lat.shape)
+    return multiply(
+        exp(np.array([zero, zero, np.radians(lon + 90)])), exp(np.array([np.radians(90 - lat), zero, zero]))
+    )
+
+
+class Route:
+    """The fixes that are used, at most one a step. A `reading` is a position and a velocity, on the fix's own level axes."""
+
+    def __init__(self, fixes: Fixes) -> None:
+        fixes = Fixes(*(part[_worth_using(fixes)] for part in fixes))
+        has_height = ~np.isnan(fixes.height)
+        height = _held(fixes.height, 0.0)
+        self.t, self.has_height = fixes.t, bool(has_height.any())
+        self.frame = Frame(fixes.lat[0], fixes.lon[0], height[0])
+        self.positions = self.frame.metres(fixes.lat, fixes.lon, height)
+        levelling = self.frame.levelling(fixes.lat, fixes.lon)
+        self.level = np.ascontiguousarray(Rotation.of(levelling).as_matrix().transpose(2, 0, 1))
+        self.readings = np.hstack([rotate(levelling, self.positions).T, fixes.velocity])
+
+        level = np.column_stack([_held(np.where(x > 0, x, np.nan), RECEIVER_ERROR) for x in fixes.std.T[:2]])
+        up = np.where(fixes.std[:, 2] > 0, fixes.std[:, 2], 2 * level.max(axis=1))
+        velocity = np.where(fixes.velocity_std > 0, fixes.velocity_std, VELOCITY_ERROR)
+        self.std = np.column_stack([level, np.where(has_height, up, RELIEF), velocity, velocity, velocity])
+        np.maximum(self.std, LEAST_ERROR, out=self.std)
+        self.states_error = bool((fixes.std[:, 0] > 0).any())
+        self.is_sparse = _first_in_each(self.t, 1.0)
+        self.strides = self._strides()
+
+    def _strides(self) -> np.ndarray:
+        """The times at which it had moved again by more than its error. They measure how much there is to learn from."""
+        rows = np.flatnonzero(self.is_sparse)
+        places, reaches = self.positions.T[rows], np.maximum(2 * self.std[rows, :2].max(axis=1), 0.5)
+        found, last = [], 0
+        for k in range(1, len(rows)):
+            east, north, _ = self.level[rows[k]] @ (places[k] - places[last])
+            if np.hypot(east, north) > reaches[k]:
+                found.append(rows[k])
+                last = k
+        return self.t[found]
+
+    def start(self, time: float) -> tuple[np.ndarray, np.ndarray, float]:
+        """A position and a velocity, from the first fixes, which are not all wild. Also the time of the last of those."""
+        rows = np.flatnonzero(self.is_sparse)[:4]
+        t, positions = self.t[rows], self.positions[:, rows]
+        first, second = np.triu_indices(len(rows), 1)
+        velocity = np.median((positions[:, second] - positions[:, first]) / (t[second] - t[first]), axis=1)
+        return np.median(positions - np.outer(velocity, t - time), axis=1), velocity, t[-1]
+
+
+def _worth_using(fixes: Fixes) -> np.ndarray:
+    """A repeated position is a logger holding the last fix, or a frozen receiver, unless the antenna was at rest."""
+    is_new = np.r_[True, (np.diff(fixes.lat) != 0) | (np.diff(fixes.lon) != 0)]
+    t, places = fixes.t[is_new], np.array(pymap3d.geodetic2ecef(fixes.lat[is_new], fixes.lon[is_new], 0.0))
+    is_slow = np.r_[True, np.linalg.norm(np.diff(places), axis=0) < WALKING * np.diff(t)]
+    latest = np.cumsum(is_new) - 1
+    age = np.floor(fixes.t - t[latest] - 0.5)  # in seconds, of which the first may be the time between two fixes
+    is_due = (np.diff(age, prepend=0) > 0) & (age > 0)
+    rows = np.flatnonzero(is_new | (is_slow[latest] & is_due))
+    return rows[_first_in_each(fixes.t[rows], STEP - 0.01)]
+
+
+def _first_in_each(t: np.ndarray, period: float) -> np.ndarray:
+    """The ticks lie a little ahead of whole periods, so that a jittery clock loses no fix to its neighbour."""
+    return np.diff(np.floor((t - t[0]) / period + 0.2), prepend=-1) > 0
+
+
+def _held(values: np.ndarray, default: float) -> np.ndarray:
+    """With each NaN replaced by the last number, or before the first by the default."""
+    is_given = ~np.isnan(values)
+    return np.r_[default, values[is_given]][np.cumsum(is_given)]

@@ -1,0 +1,105 @@
+"""Running integrals of an IMU, so that a step between any two times is a difference. None uses a later row."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...model.rotation import conjugate, exp, log, multiply
+from ..strapdown import integrate, rotate
+
+MISSED = 5  # usual intervals, past which the time between two readings is a gap
+INTERPOLATED = 0.02  # of the usual roughness. Rows that are smoother than this were filled in by a program
+_PAIRS = np.tril_indices(3)
+
+
+class Imu(NamedTuple):
+    """Seconds in order, and (T, 3) readings in rad/s and m/s², which are NaN where a row has none."""
+
+    t: np.ndarray
+    gyro: np.ndarray
+    accel: np.ndarray
+
+
+class Increments(NamedTuple):
+    """For each of N steps. The vibrations are (N, 3, 3) spectral densities."""
+
+    rate: np.ndarray  # (N, 3), at which a steady turn would end as the body did
+    force: np.ndarray  # (N, 3) mean specific force, in the frame halfway through that turn
+    gyro_vibration: np.ndarray
+    accel_vibration: np.ndarray
+    blindness: np.ndarray  # the share of the step that lies in a gap, times the gap's age in seconds if that is more
+
+
+class Integrals:
+    """`attitude` turns the body into its frame at the first row, and `velocity` sums the specific force there."""
+
+    def __init__(self, imu: Imu) -> None:
+        gyro, accel = _Channel(imu.t, imu.gyro), _Channel(imu.t, imu.accel)
+        self.t, spans = imu.t, np.diff(imu.t, prepend=imu.t[0])
+        self.rate = _between_rows(gyro.held)
+        self.attitude = integrate((self.rate * spans).T)
+        self.velocity = np.cumsum(_between_rows(rotate(self.attitude, accel.held)) * spans, axis=1)
+        is_filled_in = np.convolve(gyro.is_straight & accel.is_straight, np.ones(4))[: len(spans)] >= 3
+        age = np.maximum(gyro.gap_age, accel.gap_age)
+        blindness = np.where(is_filled_in | (age > 0), np.maximum(age, 1.0), 0.0)
+        self.sums = np.vstack([gyro.vibration, accel.vibration, blindness])
+        self.sums *= spans
+        np.cumsum(self.sums, axis=1, out=self.sums)
+
+    def at(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The attitude and the velocity."""
+        rows, _ = self._places(times)
+        attitude = multiply(self.attitude[:, rows], exp(self.rate[:, rows] * (times - self.t[rows])))
+        return attitude, self._interpolated(self.velocity, times)
+
+    def increments(self, times: np.ndarray) -> Increments:
+        (attitude, velocity), dt = self.at(times), np.diff(times)
+        turn = log(multiply(conjugate(attitude[:, :-1]), attitude[:, 1:]))
+        halfway = multiply(attitude[:, :-1], exp(turn / 2))
+        force = rotate(conjugate(halfway), np.diff(velocity)) / dt
+        means = np.diff(self._interpolated(self.sums, times)) / dt
+        return Increments((turn / dt).T, force.T, _symmetric(means[:6]), _symmetric(means[6:12]), means[12])
+
+    def _places(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The row that ends each time's interval, and the share of the interval that is left."""
+        rows = np.clip(np.searchsorted(self.t, times), 1, len(self.t) - 1)
+        return rows, (self.t[rows] - times) / np.maximum(self.t[rows] - self.t[rows - 1], 1e-12)
+
+    def _interpolated(self, sums: np.ndarray, times: np.ndarray) -> np.ndarray:
+        rows, left = self._places(times)
+        return sums[:, rows] - left * (sums[:, rows] - sums[:, rows - 1])
+
+
+class _Channel:
+    """One sensor at every row, where it may have had a reading in only some."""
+
+    def __init__(self, t: np.ndarray, readings: np.ndarray) -> None:
+        is_read = ~np.isnan(readings.sum(axis=1))
+        times, values = t[is_read], np.ascontiguousarray(readings[is_read].T)
+        latest = np.maximum(np.cumsum(is_read) - 1, 0)
+        interval = np.median(np.diff(times[:200]))
+        self.held = values[:, latest]
+
+        waited = t - times[np.maximum(latest - is_read, 0)]
+        self.gap_age = np.where(waited > MISSED * interval, waited, 0.0)
+
+        # Motion is smooth from row to row, so what second differences show is noise and vibration.
+        rough = np.zeros(values.shape)
+        rough[:, 2:] = np.diff(values, 2) / np.sqrt(6)
+        size = np.linalg.norm(rough, axis=0)
+        self.is_straight = (size < INTERPOLATED * np.cumsum(size) / np.arange(1, len(size) + 1))[latest]
+        rough = rough[:, latest]
+        self.vibration = rough[_PAIRS[0]] * rough[_PAIRS[1]] * interval
+
+
+def _between_rows(values: np.ndarray) -> np.ndarray:
+    """The mean of each row and the one before."""
+    return (values + np.concatenate([values[:, :1], values[:, :-1]], axis=1)) / 2
+
+
+def _symmetric(lower: np.ndarray) -> np.ndarray:
+    matrices = np.empty((lower.shape[1], 3, 3))
+    matrices[:, _PAIRS[0], _PAIRS[1]] = matrices[:, _PAIRS[1], _PAIRS[0]] = lower.T
+    return matrices

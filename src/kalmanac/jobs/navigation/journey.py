@@ -1,0 +1,226 @@
+"""One unbroken log on the filter's steps, and the model run over it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ... import api
+from ...methods.extended import Extended
+from ...model.gaussian import Gaussian
+from ...model.model import Model
+from ...run.trajectory import Trajectory
+from ..strapdown import ahead
+from . import model
+from .fixes import STEP, Fixes, Route
+from .imu import Imu, Increments, Integrals
+from .model import SPREAD, Vehicle
+from .rig import Known, Rig
+
+GYRO_NOISE, ACCEL_NOISE = 3e-4, 1e-2  # rad/s/√Hz and m/s²/√Hz: the least that a MEMS unit does in motion
+ALIASED = 0.25  # the share of the vibration that does not average out
+GYRO_AGILITY, ACCEL_AGILITY = 0.003, 0.1  # rad/s and m/s²: the least by which a signal may change in a gap
+JITTER = 0.5  # the share of a receiver's stated error that is new in each fix
+TILT_ERROR, HEADING_ERROR = 0.1, 0.4  # rad, at the start
+GIVEN_ATTITUDE_ERROR = 0.03  # rad
+SLIP_MEMORY = 0.4  # s, after which a slip is a new one
+SLIDE = 30.0  # s on each side of a slide, in which the wheels are not trusted
+STEADY_RATE, STEADY_FORCE = 0.005, 0.05  # rad/s and m/s²: how far a standing vehicle's step means vary in two seconds
+CREEP, CREEP_GROWTH = 0.15, 0.03  # m/s that pass for rest, and how that grows with each second since a fix
+LEAD = 10.0  # s before the first fix, at most, at which the journey starts
+
+
+class Wheel(NamedTuple):
+    t: np.ndarray
+    speed: np.ndarray
+
+
+class Steps(NamedTuple):
+    """Each row's time on the receiver's clock, and what was measured over the step that leaves it."""
+
+    t: np.ndarray
+    imu: Increments
+    fix_rows: np.ndarray
+    fixes: slice  # of the route
+    latest: np.ndarray  # the route's last fix at each row, or its first
+
+
+class Journey:
+    def __init__(self, imu: Imu, fixes: Fixes, wheel: Wheel | None, known: Known) -> None:
+        self.imu, self.route, self.wheel, self.known = Integrals(imu), Route(fixes), wheel, known
+        self.start = max(imu.t[0], self.route.t[0] - (known.clock_offset or 0.0) - LEAD)  # on the IMU's clock
+        if known.fix_noise is not None:
+            self.route.std[:, :3] *= known.fix_noise / self.route.std[:, :1]
+        self._steps: tuple[tuple[float, float], Steps] | None = None
+
+    def steps(self, offset: float, end: float) -> Steps:
+        """Up to the time `end`. They are counted from each fix, so that none depends on a later one."""
+        if self._steps is None or self._steps[0] != (offset, end):
+            first, last, fixed = self.start + offset, min(end, self.imu.t[-1] + offset), self.route.t
+            fixes = slice(*np.searchsorted(fixed, [first + 1e-3, last], "right").tolist())
+            anchors = np.r_[first, fixed[fixes]]
+            counts = np.maximum(np.ceil((np.diff(anchors, append=last) - 1e-3) / STEP), 1).astype(int)
+            begins = np.cumsum(counts) - counts
+            t = np.repeat(anchors, counts) + STEP * (np.arange(counts.sum()) - np.repeat(begins, counts))
+            latest = np.maximum(np.searchsorted(fixed, t, "right") - 1, 0)
+            imu = self.imu.increments(np.append(t, t[-1] + STEP) - offset)
+            self._steps = (offset, end), Steps(t, imu, begins[1:], fixes, latest)
+        return self._steps[1]
+
+    def run(self, verb: Callable[..., Trajectory], rig: Rig, end: float, is_sparse: bool = False) -> Trajectory:
+        """With `is_sparse`, on one fix a second. The learning does the solver's work, so one linearisation will do."""
+        steps = self.steps(rig.clock_offset, end)
+        readings = self._readings(rig, steps, is_sparse)
+        vehicle = Model(self._prior(rig), model.motion, model.SENSORS)
+        return verb(vehicle, readings, steps.t, inputs=self._inputs(rig, steps), method=Extended(iterations=1))
+
+    def filter(self, rig: Rig, end: float) -> Trajectory:
+        return self.run(api.filter, rig, end)
+
+    def smooth(self, rig: Rig, end: float) -> Trajectory:
+        return self.run(api.smooth, rig, end)
+
+    def _prior(self, rig: Rig) -> Gaussian:
+        known, zero, spread = self.known, np.zeros(3), SPREAD._replace(fix_bias=self.route.std[0, :3])
+        if known.lever_arm is not None:
+            spread = spread._replace(lever_arm=0.0)
+        if known.clock_offset is not None:
+            spread = spread._replace(clock=0.0)
+        if known.mounting is not None:
+            spread = spread._replace(slopes=SPREAD.slopes / 10)
+        velocity = rig.attitude.inv() @ rig.velocity if rig.slip else rig.velocity
+        lever_arm = zero if known.lever_arm is None else known.lever_arm
+        mean = Vehicle(
+            rig.position,
+            velocity,
+            rig.attitude,
+            zero,
+            rig.gyro_bias,
+            zero,
+            0.0,
+            lever_arm,
+            0.0,
+            zero[:2],
+            0.0,
+            0.0,
+            zero,
+        )
+        factor, up = np.diag(Gaussian(mean, std=spread).std), rig.attitude.inv() @ np.array([0.0, 0.0, 1.0])
+        factor[6:9, 6:9] = TILT_ERROR * np.eye(3) + (HEADING_ERROR - TILT_ERROR) * np.outer(up, up)
+        if known.attitude is not None:
+            factor[6:9, 6:9] = GIVEN_ATTITUDE_ERROR * np.eye(3)
+        if rig.slip:  # it is the velocity over the ground that is known
+            factor[3:6, 6:9] = np.cross(velocity, factor[6:9, 6:9].T).T
+        return Gaussian(mean, factor=factor)
+
+    def _readings(self, rig: Rig, steps: Steps, is_sparse: bool) -> dict[str, np.ndarray]:
+        t, fixes = steps.t, self.route.readings[steps.fixes]
+        fix, wheels, rest = (np.full((len(t), size), np.nan) for size in (6, 3, 6))
+        fix[steps.fix_rows] = np.where(self.route.is_sparse[steps.fixes, None] | (not is_sparse), fixes, np.nan)
+        is_due = np.diff(np.floor((t - t[0]) / SLIP_MEMORY), prepend=0) > 0
+        if rig.slip:
+            is_gripping = is_due & (_distance(t, np.array(rig.slides)) > SLIDE)
+            wheels[is_gripping, 1:] = 0.0
+            if self.wheel is not None:
+                wheels[is_gripping, 0] = _wheel_speed(self.wheel, t[is_gripping])
+        if rig.stops:
+            is_steady = is_due & _is_steady(steps.imu)
+            rest[is_steady, :3], rest[is_steady, 3:] = 0.0, _recent_mean(steps.imu.rate, 2)[is_steady]
+        return {"fix": fix, "wheels": wheels, "rest": rest}
+
+    def _inputs(self, rig: Rig, steps: Steps) -> dict[str, np.ndarray]:
+        imu, route, count = steps.imu, self.route, len(steps.t)
+        gyro_noise, accel_noise = self.noises(rig, steps)
+        scales = np.repeat([JITTER * rig.fix_scale, rig.velocity_scale], 3)
+        constant = {
+            "axes": rig.axes,
+            "earth": np.array(route.frame.earth),
+            "rolls": float(rig.slip > 0),
+            "slip": rig.slip or 1.0,
+            "clock_walk": model.CLOCK_WALK * (self.known.clock_offset is None),
+        }
+        return {name: np.broadcast_to(x, (count, *np.shape(x))) for name, x in constant.items()} | {
+            "gyro": imu.rate,
+            "accel": imu.force,
+            "last_gyro": _behind(imu.rate),
+            "last_accel": _behind(imu.force),
+            "gyro_noise": np.linalg.cholesky(gyro_noise),
+            "accel_noise": np.linalg.cholesky(accel_noise),
+            "level": route.level[steps.latest],
+            "fix_error": route.std[steps.latest, :3] * self.fix_error_scale(rig),
+            "fix_noise": route.std[steps.latest] * scales,
+            "creep": self._creep(steps),
+            "shake": _behind(np.sqrt(np.trace(imu.gyro_vibration, axis1=1, axis2=2) / SLIP_MEMORY)) + GYRO_NOISE,
+        }
+
+    def fix_error_scale(self, rig: Rig) -> float:
+        """A receiver's slow error cannot be seen, but is taken to be no less than its jitter."""
+        return max(JITTER * rig.fix_scale, 1.0)
+
+    def may_rest(self, rig: Rig, end: float) -> bool:
+        return bool(_is_steady(self.steps(rig.clock_offset, end).imu).any())
+
+    def noises(self, rig: Rig, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
+        """The spectral densities of the gyro and of the accelerometer at each step, (N, 3, 3)."""
+        imu, known = steps.imu, self.known
+
+        def density(
+            given: float | None, least: float, vibration: np.ndarray, signal: np.ndarray, agility: float
+        ) -> np.ndarray:
+            own = rig.imu_scale**2 * (least**2 * np.eye(3) + ALIASED**2 * vibration)
+            own = own if given is None else np.broadcast_to(given**2 * np.eye(3), own.shape)
+            if not imu.blindness.any():
+                return own
+            return own + (_variability(signal) + agility**2 * np.eye(3)) * imu.blindness[:, None, None]
+
+        return (
+            density(known.gyro_noise, GYRO_NOISE, imu.gyro_vibration, imu.rate, GYRO_AGILITY),
+            density(known.accel_noise, ACCEL_NOISE, imu.accel_vibration, imu.force, ACCEL_AGILITY),
+        )
+
+    def _creep(self, steps: Steps) -> np.ndarray:
+        """In an outage a standing vehicle seems to move. That is taken for rest up to a quarter of its usual speed."""
+        route = self.route
+        strides = np.searchsorted(route.t, route.strides)
+        speeds = np.linalg.norm(np.diff(route.positions[:, strides]), axis=0) / np.diff(route.strides)
+        usual = np.r_[0.0, 0.0, np.cumsum(speeds) / np.arange(1, len(speeds) + 1)]
+        most = usual[np.searchsorted(route.strides, steps.t, "right")] / 4
+        return np.maximum(np.minimum(CREEP_GROWTH * (steps.t - route.t[steps.latest]), most), CREEP)
+
+
+def _behind(values: np.ndarray) -> np.ndarray:
+    """Those of the step that ends at each row."""
+    return ahead(values[::-1])[::-1]
+
+
+def _recent_mean(values: np.ndarray, count: int) -> np.ndarray:
+    """Over the steps that have ended at each row."""
+    sums = np.cumsum(np.concatenate([np.repeat(values[:1], count + 1, axis=0), values[:-1]]), axis=0)
+    return (sums[count:] - sums[:-count]) / count
+
+
+def _is_steady(imu: Increments) -> np.ndarray:
+    count = round(2 / STEP)
+    rate, force = ((_recent_mean(x**2, count) - _recent_mean(x, count) ** 2).mean(axis=1) for x in imu[:2])
+    is_slow = np.linalg.norm(_recent_mean(imu.rate, count), axis=1) < 3 * SPREAD.gyro_bias
+    is_seen = (_recent_mean(imu.blindness, count) < 1e-6) & (np.arange(len(rate)) >= count)
+    return is_slow & is_seen & (rate < STEADY_RATE**2) & (force < STEADY_FORCE**2)
+
+
+def _variability(signal: np.ndarray) -> np.ndarray:
+    """The covariance, so far, of a signal's change in a second."""
+    change = signal - signal[np.maximum(np.arange(len(signal)) - round(1 / STEP), 0)]
+    return np.cumsum(change[:, :, None] * change[:, None], axis=0) / np.arange(1, len(signal) + 1)[:, None, None]
+
+
+def _wheel_speed(wheel: Wheel, t: np.ndarray) -> np.ndarray:
+    latest = np.searchsorted(wheel.t, t, "right") - 1
+    return np.where((latest >= 0) & (t - wheel.t[latest] < SLIP_MEMORY), abs(wheel.speed[latest]), np.nan)
+
+
+def _distance(t: np.ndarray, events: np.ndarray) -> np.ndarray:
+    """From each time to the nearest event."""
+    padded, after = np.r_[-np.inf, events, np.inf], np.searchsorted(events, t) + 1
+    return np.minimum(t - padded[after - 1], padded[after] - t)

@@ -1,0 +1,50 @@
+"""What the navigator must know of a vehicle and its sensors: given by the user, or learnt."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ...model.rotation import Rotation
+
+
+@dataclass(frozen=True)
+class Known:
+    """What the user gave. Vectors are on the IMU's axes, and None is to be learnt."""
+
+    attitude: Rotation | None = None  # of the IMU at the first fix, to east, north and up
+    mounting: Rotation | None = None  # from the IMU's axes to the vehicle's forward, left and up
+    lever_arm: np.ndarray | None = None  # m from the IMU to the antenna
+    clock_offset: float | None = None  # s to add to the IMU's times
+    gyro_noise: float | None = None  # rad/s/√Hz
+    accel_noise: float | None = None  # m/s²/√Hz
+    fix_noise: float | None = None  # m on each level axis
+    rolls: bool | None = None  # whether the vehicle rolls without slipping
+
+
+@dataclass(frozen=True)
+class Rig:
+    """The model is linearised about these, so the first five need only be near the truth."""
+
+    position: np.ndarray  # at the start
+    velocity: np.ndarray
+    attitude: Rotation
+    gyro_bias: np.ndarray
+    clock_offset: float
+    axes: np.ndarray  # forward, left and up, as rows
+    slip: float = 0.0  # m/s, of a vehicle that rolls. Zero for one that moves freely
+    slides: tuple[float, ...] = ()  # the times at which it did not roll
+    stops: bool = True  # whether a steady IMU, on a slow vehicle, means rest
+    imu_scale: float = 1.0  # on the noise that the IMU shows
+    fix_scale: float = 1.0  # on the noise that the receiver states
+    velocity_scale: float = 1.0
+    rivals: tuple[float, ...] = ()  # other headings that are still possible, as turns from this one
+
+    def free(self) -> Rig:
+        return replace(self, slip=0.0)
+
+    def turned(self, angle: float) -> Rig:
+        """The same motion, of an IMU that points another way."""
+        attitude = Rotation.from_rotvec([0, 0, angle]) @ self.attitude
+        return replace(self, attitude=attitude, axes=self.axes @ (self.attitude.inv() @ attitude).as_matrix())

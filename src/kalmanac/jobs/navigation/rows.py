@@ -1,0 +1,96 @@
+"""From the filter's steps to every row of the IMU, in degrees and on the level axes of each place."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ...model.earth import STANDARD_GRAVITY
+from ...model.rotation import SO3, conjugate, euler, exp, multiply
+from ..strapdown import cross, rotate
+from .journey import Journey
+from .rig import Rig
+from .solution import Solution
+
+COLUMNS = (
+    *("lat", "lon", "height", "position_std", "height_std", "ve", "vn", "vu", "speed", "course"),
+    *("qw", "qx", "qy", "qz", "roll", "pitch", "yaw", "tilt_std", "yaw_std"),
+)
+_BLOCK = 1 << 14  # rows, whose arrays stay in the cache
+_SO3 = SO3()
+
+
+class Interpolator:
+    """Each step is carried on by the IMU. A smoothed one is also bent, so that it ends where the next begins."""
+
+    def __init__(self, journey: Journey, rig: Rig, solution: Solution, causal: bool) -> None:
+        self.imu, self.frame, self.solution, self.causal = journey.imu, journey.route.frame, solution, causal
+        self.t, self.up = solution.t - rig.clock_offset, rig.axes[2]
+        self.has_height = journey.route.has_height
+        attitude, self.sums = self.imu.at(self.t)
+        self.frames = multiply(solution.attitude, conjugate(attitude))  # of the IMU's integrals, in the world
+        lat, lon, _ = self.frame.degrees(solution.position)
+        up = rotate(conjugate(self.frame.levelling(lat, lon)), np.array([[0.0], [0.0], [1.0]]))
+        self.fall = -STANDARD_GRAVITY * up - rotate(solution.attitude, solution.accel_bias)
+        self.deviations = _deviations(solution, up)
+        self.misses = np.zeros((3, 3, len(self.t)))
+        if not causal:
+            steps = np.arange(len(self.t) - 1)
+            position, velocity, attitude = self._carried(steps, self.t[1:], *self.imu.at(self.t[1:]))
+            self.misses[0, :, :-1] = solution.position[:, 1:] - position
+            self.misses[1, :, :-1] = solution.velocity[:, 1:] - velocity
+            self.misses[2, :, :-1] = _SO3.minus(solution.attitude[:, 1:], attitude)
+        self.spans = np.diff(self.t, append=np.inf)
+
+    def _carried(
+        self, steps: np.ndarray, t: np.ndarray, turned: np.ndarray, sums: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The antenna's position, the IMU's velocity and its attitude, given the IMU's integrals at these times."""
+        at, dt, frames = self.solution, t - self.t[steps], self.frames[:, steps]
+        attitude = multiply(multiply(frames, turned), exp(-at.gyro_bias[:, steps] * dt))
+        change = rotate(frames, sums - self.sums[:, steps]) + self.fall[:, steps] * dt
+        velocity, arm = at.velocity[:, steps], at.lever_arm[:, steps]
+        swing = rotate(attitude, arm) - rotate(at.attitude[:, steps], arm)
+        position = at.position[:, steps] + (velocity + change / 2) * dt + at.clock[steps] * change + swing
+        return position, velocity + change, attitude
+
+    def write(self, rows: slice, leads: np.ndarray, out: np.ndarray) -> None:
+        """Fill these rows of `out`, (columns, T). `leads` are by how much each is stamped later than the rig's clock."""
+        for low in range(rows.start, rows.stop, _BLOCK):
+            block = slice(low, min(low + _BLOCK, rows.stop))
+            out[:, block] = self._columns(block, leads[block])
+
+    def _columns(self, rows: slice, leads: np.ndarray) -> list[np.ndarray]:
+        imu, t = self.imu, self.imu.t[rows]
+        steps = np.maximum(np.searchsorted(self.t, t, "right") - 1, 0)
+        position, velocity, attitude = self._carried(steps, t, imu.attitude[:, rows], imu.velocity[:, rows])
+        dt, deviations = t - self.t[steps], self.deviations[:, steps]
+        if self.causal:
+            deviations[:2] += deviations[4] * dt
+        else:
+            share, misses = dt / self.spans[steps], self.misses[:, :, steps]
+            position, velocity = position + share * misses[0], velocity + share * misses[1]
+            attitude = _SO3.plus(attitude, share * misses[2])
+            deviations += share * (self.deviations[:, np.minimum(steps + 1, len(self.t) - 1)] - deviations)
+        rate = imu.rate[:, rows] - self.solution.gyro_bias[:, steps]
+        velocity = velocity + rotate(attitude, cross(rate, self.solution.lever_arm[:, steps]))
+        lat, lon, height = self.frame.degrees(position + leads * velocity)
+        levelling = self.frame.levelling(lat, lon)
+        (east, north, up), attitude = rotate(levelling, velocity), multiply(levelling, attitude)
+        unknown = 0.0 if self.has_height else np.nan
+        return [
+            *(lat, lon, height + unknown, deviations[0], deviations[1] + unknown),
+            *(east, north, up, np.hypot(east, north), np.degrees(np.arctan2(east, north)) % 360),
+            *attitude,
+            *np.degrees(euler(attitude)),
+            *np.degrees(deviations[2:4]),
+        ]
+
+
+def _deviations(solution: Solution, up: np.ndarray) -> np.ndarray:
+    """Of the position along each level axis, the height, the tilt, the yaw, and the velocity."""
+    position, velocity, attitude = solution.cov
+    body_up = rotate(conjugate(solution.attitude), up)
+    height, yaw = np.einsum("it,ijt,jt->t", up, position, up), np.einsum("it,ijt,jt->t", body_up, attitude, body_up)
+    level, tilt = (np.trace(position) - height) / 2, (np.trace(attitude) - yaw) / 2
+    variances = [level, height, tilt, np.minimum(yaw, np.pi**2 / 3), np.trace(velocity) / 3]
+    return np.sqrt(np.maximum(variances, 0.0))

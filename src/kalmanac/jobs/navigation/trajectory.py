@@ -1,0 +1,184 @@
+"""The whole job, on arrays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from ...errors import DataError
+from ...model.rotation import Rotation
+from . import checks, learning
+from .fixes import Fixes
+from .imu import Imu
+from .journey import SLIDE, Journey, Wheel
+from .rig import Known, Rig
+from .rows import COLUMNS, Interpolator
+from .solution import Solution, fix_logliks, likeliest
+
+LONGEST_GAP = 10.0  # s without the IMU, after which the attitude is lost, and a new journey begins
+FEWEST_FIXES = 5
+SLEW = 0.1  # s in each second, by which a causal result's clock may be put right
+
+
+class Navigation(NamedTuple):
+    t: np.ndarray  # of each row of the IMU, on the receiver's clock
+    columns: dict[str, np.ndarray]  # NaN where nothing is known
+    found: Known  # in the longest journey. The mounting is None unless the vehicle rolls
+    notes: list[str]
+
+
+def trajectory(
+    imu: Imu,
+    fixes: Fixes,
+    wheel: Wheel | None = None,
+    known: Known = Known(),
+    causal: bool = False,
+    progress: Callable[[float], object] = lambda _fraction: None,
+) -> Navigation:
+    """All times are seconds from one instant, in order. The wheel is on the receiver's clock."""
+    checks.require_overlap(imu, fixes, wheel, known.clock_offset or 0.0)
+    checks.require_gravity(imu)
+    t, out = imu.t + (known.clock_offset or 0.0), np.full((len(COLUMNS), len(imu.t)), np.nan)
+    found, problems = [], []
+    for rows in _unbroken(imu):
+        own, report = Imu(*(part[rows] for part in imu)), _share(progress, rows, len(t))
+        try:
+            journey = _journey(own, fixes, wheel, known if not found else replace(known, attitude=None))
+        except DataError as problem:
+            problems.append((own, problem))
+            continue
+        rig, solution, offsets = (_causal if causal else _smoothed)(journey, out[:, rows], report)
+        t[rows] = own.t + offsets
+        found.append((len(own.t), _findings(journey, rig, solution)))
+    if not found:
+        raise max(problems, key=lambda each: len(each[0].t))[1]
+    notes = [f"Left {own.t[0] - imu.t[0]:.0f} s to {own.t[-1] - imu.t[0]:.0f} s empty: {why}." for own, why in problems]
+    if len(found) + len(problems) > 1:
+        notes.insert(0, f"Started again after each gap of over {LONGEST_GAP:g} s in the IMU.")
+    return Navigation(t, dict(zip(COLUMNS, out, strict=True)), max(found, key=lambda each: each[0])[1], notes)
+
+
+def _unbroken(imu: Imu) -> Iterator[slice]:
+    """Runs of rows in which neither sensor is silent for long."""
+    is_lost = np.zeros(len(imu.t), bool)
+    for readings in (imu.gyro, imu.accel):
+        rows = np.flatnonzero(~np.isnan(readings.sum(axis=1)))
+        for gap in np.flatnonzero(np.diff(imu.t[rows], prepend=imu.t[0], append=imu.t[-1]) > LONGEST_GAP):
+            is_lost[rows[gap - 1] + 1 if gap else 0] = True
+            is_lost[rows[gap] if gap < len(rows) else -1] = True
+    return (slice(*ends) for ends in pairwise(np.union1d(np.flatnonzero(is_lost), [0, len(is_lost)]).tolist()))
+
+
+def _share(progress: Callable[[float], object], rows: slice, count: int) -> Callable[[float], object]:
+    return lambda fraction: progress((rows.start + fraction * (rows.stop - rows.start)) / count)
+
+
+def _journey(imu: Imu, fixes: Fixes, wheel: Wheel | None, known: Known) -> Journey:
+    if min(np.count_nonzero(~np.isnan(x.sum(axis=1))) for x in imu[1:]) < 10:
+        raise DataError("the IMU has too few readings")
+    low, high = np.searchsorted(fixes.t, imu.t[[0, -1]] + (known.clock_offset or 0.0))
+    fixes = Fixes(*(part[low:high] for part in fixes))
+    if len(np.unique(np.floor(fixes.t))) < FEWEST_FIXES:
+        raise DataError(f"too few fixes to align by: it takes at least {FEWEST_FIXES}, a second or more apart")
+    journey = Journey(imu, fixes, wheel, known)
+    if np.count_nonzero(journey.route.is_sparse) < FEWEST_FIXES - 1 or (
+        len(journey.route.strides) < 3 and known.attitude is None
+    ):
+        raise DataError(
+            "the fixes show no movement to align by, so the heading cannot be found; log some movement, give the "
+            "attitude at the start, or use orient and smooth"
+        )
+    return journey
+
+
+def _marks(journey: Journey) -> np.ndarray:
+    """The times at which the count of strides has doubled."""
+    counts = np.round(2.5 * 2.0 ** np.arange(32)).astype(int)
+    return journey.route.strides[counts[counts < len(journey.route.strides)]]
+
+
+def _smoothed(
+    journey: Journey, out: np.ndarray, progress: Callable[[float], object]
+) -> tuple[Rig, Solution, np.ndarray]:
+    rig = learning.first_guess(journey)
+    for end in _marks(journey)[2:]:  # a long log is costly, and a bad start may never recover in it
+        rig = learning.learn(journey, rig, end)
+        if not rig.rivals and np.searchsorted(journey.route.strides, end) >= 4 * learning.FEWEST_STRIDES:
+            break
+    progress(0.2)
+    rig = learning.learn(journey, rig, math.inf)
+    checks.require_fit(journey, rig, math.inf)
+    progress(0.7)
+    rig, solution = learning.smoothed(journey, rig, math.inf)
+    if rig.rivals:
+        rigs = [rig.turned(turn) for turn in rig.rivals]
+        solutions = [solution, *(Solution.of(journey.smooth(each, math.inf), each) for each in rigs)]
+        merits = np.array([learning.merit(journey, each, math.inf) for each in (rig, *rigs)])
+        solution = likeliest(solutions, np.repeat(merits[:, None], len(solution.t), axis=1))
+    progress(0.9)
+    t = journey.imu.t
+    rows = slice(int(np.searchsorted(t, journey.start)), len(t))
+    Interpolator(journey, rig, solution, False).write(rows, np.zeros(len(t)), out)
+    return rig, solution, np.full(len(t), rig.clock_offset)
+
+
+def _causal(journey: Journey, out: np.ndarray, progress: Callable[[float], object]) -> tuple[Rig, Solution, np.ndarray]:
+    """At each mark it learns again from the past, replays that, and goes on."""
+    rig, t = learning.first_guess(journey), journey.imu.t
+    offsets, leads = np.full(len(t), rig.clock_offset), np.zeros(len(t))
+    low = int(np.searchsorted(t, max(journey.route.start(0.0)[2] - rig.clock_offset, journey.start + 2)))
+    for end in [*_marks(journey), math.inf]:
+        solution = _filtered(journey, rig, end)
+        rows = slice(low, max(int(np.searchsorted(t, end - rig.clock_offset)), low))
+        if low < len(t):
+            behind, reach = offsets[low - 1] - rig.clock_offset, SLEW * (t[low:] - t[low - 1])
+            leads[low:] = behind - np.clip(behind, -reach, reach)
+            offsets[low:] = rig.clock_offset + leads[low:]
+        Interpolator(journey, rig, solution, True).write(rows, leads, out)
+        low = rows.stop
+        progress(low / len(t))
+        if end < math.inf:
+            rig = learning.learn(journey, rig, end)
+    checks.require_fit(journey, rig, math.inf)
+    return rig, solution, offsets
+
+
+def _filtered(journey: Journey, rig: Rig, end: float) -> Solution:
+    """Over every heading that is still possible. Where the wheels have lately been contradicted, it does without them."""
+    rigs = [rig, *map(rig.turned, rig.rivals)]
+    solutions, logliks = [], []
+    for each in rigs:
+        path = journey.filter(each, end)
+        solutions.append(Solution.of(path, each))
+        logliks.append(np.cumsum(fix_logliks(path)) if rig.rivals else np.zeros(len(path)))
+    found = likeliest(solutions, np.array(logliks))
+    if not rig.slip or journey.known.rolls:
+        return found
+    free = _filtered(journey, rig.free(), end)
+    is_sliding = found.contradicts(free)
+    last_slide = np.maximum.accumulate(np.where(is_sliding, found.t, -np.inf))
+    is_often = np.cumsum(is_sliding) > learning.MOST_SLIDING * np.arange(1, len(found.t) + 1)
+    return found.unless(is_often | (found.t < last_slide + 2 * SLIDE), free)
+
+
+def _findings(journey: Journey, rig: Rig, solution: Solution) -> Known:
+    steps, route = journey.steps(rig.clock_offset, math.inf), journey.route
+    gyro, accel = (math.sqrt(np.median(np.trace(x, axis1=1, axis2=2)) / 3) for x in journey.noises(rig, steps))
+    left, up = solution.slopes[:, -1]
+    mounting = Rotation.from_rotvec([0.0, up, -left]) @ Rotation.from_matrix(rig.axes)
+    first = min(int(np.searchsorted(solution.t, route.t[0] - 1e-3)), len(solution.t) - 1)
+    return Known(
+        attitude=Rotation(solution.attitude[:, first]),
+        mounting=mounting if rig.slip else None,
+        lever_arm=solution.lever_arm[:, -1],
+        clock_offset=rig.clock_offset - float(solution.clock[-1]),
+        gyro_noise=gyro,
+        accel_noise=accel,
+        fix_noise=float(np.median(route.std[:, :2])) * journey.fix_error_scale(rig),
+        rolls=bool(rig.slip),
+    )
