@@ -237,3 +237,9 @@ def test_each_sensor_of_a_gnss_log_joins_the_gyro(tmp_path):
     assert (table.height, table["mx"].count()) == (500, 249)
     found = table.select("gx", "ay", "mx", "my", "mz").mean().row(0)
     np.testing.assert_allclose(found, [0, G / 2, 0, 0, -45], atol=0.01)
+
+
+def test_a_gnss_log_is_oriented(tmp_path):
+    done = CliRunner().invoke(main, ["orient", str(gnss_log(tmp_path)), "-o", str(tmp_path / "out.csv")])
+    assert done.exit_code == 0 and "Took mag" in done.output and "with gravity" not in done.output, done.output
+    assert pd.read_csv(tmp_path / "out.csv").roll.median() == pytest.approx(30, abs=0.5)

@@ -106,7 +106,7 @@ class ImuTable:
             np.sign([first.scale for first, *_ in terms]),
             next((name for name, (each, _) in UNITS.get(kind, {}).items() if each == size), ""),
             size,
-            tuple(term.header for _, *others in terms for term in others),
+            tuple(term.header for _, *others in terms for term in others if kind == "accel"),
         )
 
     def _values(self, columns: list[str]) -> np.ndarray:

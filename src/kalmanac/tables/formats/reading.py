@@ -16,6 +16,7 @@ from ..columns.errors import TableError
 from ..columns.lengths import with_units_named
 from ..dialects.units import LENGTHS
 from .delimited import read_delimited
+from .sensor_rows import read_sensor_rows
 from .source import MAX_BYTES, ONE_TABLE, STDIN, FileError, InputFile
 from .topics import Wanted
 
@@ -116,6 +117,8 @@ def read_opened(file: BinaryIO, path: Path, encoding: str, wanted: Wanted = Want
         return read_nmea(file, path, encoding)
     if _is_binary(head, encoding):
         raise FileError(path, f"is a binary file of no known format; export the log as {_KNOWN}")
+    if wanted.topic is None and "gx" in wanted.needs and (joined := read_sensor_rows(file, path, encoding)):
+        return joined
     return read_delimited(file, path, encoding, wanted.topic)
 
 
