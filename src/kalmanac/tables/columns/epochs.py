@@ -67,7 +67,8 @@ def is_surely_unix(name: str, middle: float, unit: float) -> bool:
     """Whether a count can only be from 1970: by its joined name, or as from any other epoch it is no past date."""
     if re.search("gps|gnss", name) and "utc" not in name:
         return False
-    rivals = [epoch for epoch in EPOCHS.values() if epoch is not UNIX and unit in epoch.units]
+    # GPS seconds of today are Unix seconds of ten years ago. Those are far the commoner, unless the name says GPS.
+    rivals = [epoch for key, epoch in EPOCHS.items() if key not in ("unix", "gps") and unit in epoch.units]
     is_open = any(epoch.span[0] < epoch.start + middle * unit < time.time() + DAY for epoch in rivals)
     return not is_open or bool(re.search(_UNIX_BY_CUSTOM, name))
 
