@@ -8,7 +8,9 @@ from .. import api
 from ..methods.extended import Extended
 from ..model.gaussian import Gaussian
 from ..model.model import Model
-from ..model.rotation import Rotation
+from ..model.rotation import Rotation, multiply
+
+_BLOCK = 1 << 15  # rows, so that the filter's arrays stay small
 
 
 class _Pose(NamedTuple):
@@ -24,9 +26,13 @@ _GYRO = Model(Gaussian(_Pose(Rotation()), std=0), _turn, lambda pose: Gaussian(0
 
 def integrate(turns: np.ndarray) -> np.ndarray:
     """Quaternions (4, T) after each of these body-frame rotation vectors (T, 3). The first is not applied."""
-    inputs = {"turn": ahead(turns)}
-    path = api.filter(_GYRO, np.full(len(turns), np.nan), inputs=inputs, method=Extended(iterations=1))
-    return np.ascontiguousarray(path.mean.T)
+    quaternions = np.empty((4, len(turns)))
+    quaternions[:, :1] = Rotation().quaternion[:, None]
+    for low in range(0, len(turns) - 1, _BLOCK):
+        own = ahead(turns[low : low + _BLOCK + 1])
+        path = api.filter(_GYRO, np.full(len(own), np.nan), inputs={"turn": own}, method=Extended(iterations=1))
+        quaternions[:, low : low + len(own)] = multiply(quaternions[:, low], path.mean.T)
+    return quaternions
 
 
 def ahead(values: np.ndarray) -> np.ndarray:

@@ -43,7 +43,7 @@ class Inertial:
 
     Position and velocity are east, north and up, in metres. The noises are densities, in rad/s/√Hz and m/s²/√Hz, and
     the walks say how far each bias wanders in a second. With an `origin` of (lat, lon, height), the frame is fixed to
-    the Earth there, and gravity and the Earth's rate are right at any distance. Without one, the world is flat and still.
+    the Earth there, and gravity and the Earth's rate are right at any distance. With none, it is flat and still.
 
     >>> motion = km.Inertial(gyro_noise=3e-4, accel_noise=5e-3)
     >>> pushed = motion(motion.State(), dt=2, gyro=np.zeros(3), accel=np.array([1, 0, 9.80665]))

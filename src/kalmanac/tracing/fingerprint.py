@@ -21,7 +21,7 @@ from ..model.space import Space
 _PLAIN = {float, int, bool, str, type(None), np.float64, np.int64}
 _LIBRARIES = {"numpy", "math", "kalmanac"}
 _BUILTINS = {"abs", "all", "any", "bool", "divmod", "enumerate", "float", "int", "len", "list", "max", "min", "pow"}
-_BUILTINS |= {"range", "reversed", "round", "slice", "sum", "tuple", "zip"}
+_BUILTINS |= {"object", "range", "reversed", "round", "slice", "sum", "tuple", "zip"}
 # Instructions that reach only the function's own variables, the names that it loads, and what those hold.
 _INSTRUCTIONS = (  # by how their names begin
     *("LOAD_FAST", "LOAD_CONST", "LOAD_SMALL_INT", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_CLOSURE", "LOAD_ATTR"),

@@ -7,6 +7,9 @@
 | `fixes`      | The fixes in a frame that is fixed to the Earth                                  |
 | `journey`    | Those laid on the filter's steps, and one run of the model under a `Rig`         |
 | `learning`   | The rig that predicts the fixes best                                             |
-| `solution`   | A run's result, set against others, and carried to every row of the IMU          |
+| `solution`   | A run's result, and how it is set against others                                 |
+| `estimates`  | The smoothed and the causal result under a rig                                   |
+| `rows`       | That result at every row of the IMU                                              |
+| `checks`     | Logs that cannot be navigated, and why                                           |
 | `trajectory` | The whole job, on arrays                                                         |
 """

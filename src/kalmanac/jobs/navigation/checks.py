@@ -1,10 +1,134 @@
-def require_overlap(*a):
-    pass
+"""Logs that cannot be navigated, and the likely cause."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ...errors import DataError, ModelError
+from ...model.earth import STANDARD_GRAVITY
+from ...tables.columns.errors import TableError
+from . import learning
+from .fixes import Fixes
+from .imu import Imu
+from .journey import Journey, Wheel
+from .rig import Rig
+
+SUSPECT_SCALE = 4.0  # on a sensor's noise, from which another reading of the log is tried
+BETTER = 1.0  # in log-likelihood for each fix, by which that must win
+FARTHEST_CLOCK = 40.0  # s, which takes in the leap seconds between GPS time, TAI and UTC
+_PACE = 0.1  # s between the offsets that are tried
+_MISREADINGS = [  # factors on the gyro and the accelerometer
+    (math.pi / 180, 1, "the gyro seems to be in degrees a second; give {option} deg/s", "gyro_unit"),
+    (180 / math.pi, 1, "the gyro seems to be in radians a second; give {option} rad/s", "gyro_unit"),
+    (-1, 1, "the gyro seems to turn the wrong way; name its columns with a minus each, in {option}", "gyro"),
+    (1, -1, "the accelerometer seems to point down at rest; name its columns with a minus each, in {option}", "accel"),
+]
 
 
-def require_gravity(*a):
-    pass
+class ClockError(TableError):
+    """The IMU's clock is too far off for the model, which is linear in it."""
+
+    def __init__(self, offset: float) -> None:
+        late = "behind" if offset > 0 else "ahead of"
+        cause = f"the IMU's clock seems to be {abs(offset):.1f} s {late} the receiver's, which a causal run cannot know"
+        super().__init__(
+            f"{cause}; run it smoothed to find the exact offset, and give {{option}}", option="clock_offset"
+        )
+        self.offset = offset
 
 
-def require_fit(*a):
-    pass
+def require_overlap(imu: Imu, fixes: Fixes, wheel: Wheel | None, offset: float) -> None:
+    if not len(fixes.t):
+        raise DataError("there is no fix to navigate by")
+    for name, t in [("IMU's", imu.t + offset), *([("wheel's", wheel.t)] if wheel and len(wheel.t) else [])]:
+        if (apart := max(t[0] - fixes.t[-1], fixes.t[0] - t[-1])) > 0:
+            side = "after the last" if t[0] > fixes.t[-1] else "before the first"
+            raise TableError(
+                f"the {name} times do not overlap the fixes: they lie {apart:.6g} s {side}. Put the logs on one "
+                "clock, or give the seconds to add to the IMU's with {option}",
+                option="clock_offset",
+            )
+
+
+def require_gravity(imu: Imu) -> None:
+    size = np.nanmedian(np.linalg.norm(imu.accel[:: 1 + len(imu.t) // 20_000], axis=1))
+    if not 0.7 < size / STANDARD_GRAVITY < 1.6:
+        cause = f"the accelerometer reads {size:.3g} m/s², where gravity alone gives 9.8"
+        raise TableError(f"{cause}; log it with gravity left in, or give its unit with {{option}}", option="accel_unit")
+
+
+def require_wheel_unit(journey: Journey) -> None:
+    """Against the distance between fixes, on stretches that are near enough to straight."""
+    route, wheel = journey.route, journey.wheel
+    if wheel is None or len(wheel.t) < 2:
+        return
+    t = route.strides[(wheel.t[0] <= route.strides) & (route.strides <= wheel.t[-1])][::3]
+    if len(t) < 5:
+        return
+    rolled = np.diff(np.interp(t, wheel.t, np.cumsum(np.nan_to_num(abs(wheel.speed)) * np.gradient(wheel.t))))
+    ratio = np.median(rolled / np.linalg.norm(np.diff(route.positions[:, np.searchsorted(route.t, t)]), axis=0))
+    if not 0.7 < ratio < 1.5:
+        cause = f"the wheel's speed is {ratio:.3g} times that of the fixes"
+        raise TableError(f"{cause}; give its unit with {{option}}, or leave it out", option="wheel_unit")
+
+
+def require_fit(journey: Journey, rig: Rig | None) -> None:
+    """If the sensors had to be distrusted, or no `rig` was found at all, see whether the log was misread."""
+    if rig is not None and max(rig.imu_scale, rig.fix_scale, rig.velocity_scale) < SUSPECT_SCALE:
+        return
+    imu, bar = journey.logs[0], _first_merit(journey) + BETTER
+    trials: list[tuple[float, TableError]] = []
+    for gyro, accel, message, option in _MISREADINGS:
+        other = journey.with_imu(Imu(imu.t, gyro * imu.gyro, accel * imu.accel), journey.offset)
+        trials.append((_first_merit(other), TableError(message, option=option)))
+    if journey.known.clock_offset is None and abs((offset := _coarse_offset(journey)) - journey.offset) > 2 * _PACE:
+        trials.append((_first_merit(journey.with_imu(imu, offset)), ClockError(offset)))
+    merit, error = max(trials, key=lambda trial: trial[0])
+    if merit > bar:
+        raise error
+    if rig is None or rig.imu_scale >= learning.MOST_SCALE:
+        raise TableError(
+            "the IMU does not move as the fixes do; check that both logs are of one journey and on one clock, and that "
+            "the gyro's axes are the accelerometer's, which {option} can reorder",
+            option="gyro",
+        )
+
+
+def _first_merit(journey: Journey) -> float:
+    """For each fix of the first stretch, with no noise learnt."""
+    route, rig = journey.route, learning.first_guess(journey)
+    ends = np.r_[route.strides, np.full(80, route.t[-1])]
+    try:
+        for end in ends[[20, 79]]:
+            rig = learning.recentre(journey, learning.align(journey, rig, end), end)
+    except ModelError:
+        return -math.inf
+    count = np.count_nonzero(route.is_sparse[journey.steps(rig.clock_offset, end).fixes])
+    return learning.merit(journey, rig, end) / max(count, 1)
+
+
+def _coarse_offset(journey: Journey) -> float:
+    """That at which the IMU's acceleration is most like the fixes' in size, which needs no attitude."""
+    imu, route, span = journey.imu, journey.route, round(2 / _PACE)
+    t = np.arange(imu.t[0], imu.t[-1], _PACE)
+
+    def liveliness(acceleration: np.ndarray) -> np.ndarray:
+        """Less that of two spans before and after, which takes out gravity and the gyro's drift."""
+        size = np.linalg.norm(acceleration - _around(acceleration, 2 * span), axis=0)
+        size = np.minimum(size, np.quantile(size, 0.98))
+        return size - size.mean()
+
+    distance = np.cumsum(imu.at(t)[1], axis=1) * _PACE
+    place = np.array([np.interp(t, route.t, each) for each in route.positions])
+    own, theirs = (liveliness(_around(x, span) - x) for x in (distance, place))
+    own[: 3 * span] = own[-3 * span :] = theirs[: 3 * span] = theirs[-3 * span :] = 0.0
+    most = min(round(FARTHEST_CLOCK / _PACE), len(t) // 2)
+    return _PACE * float(np.correlate(np.pad(theirs, most), own).argmax() - most)
+
+
+def _around(values: np.ndarray, span: int) -> np.ndarray:
+    """The mean of the values so many places before and after."""
+    padded = np.pad(values, ((0, 0), (span, span)), "edge")
+    return (padded[:, : -2 * span] + padded[:, 2 * span :]) / 2

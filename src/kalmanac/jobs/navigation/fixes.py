@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ RECEIVER_ERROR = 2.5  # m on each level axis, where the receiver does not say. I
 VELOCITY_ERROR = 0.3  # m/s, likewise
 LEAST_ERROR = 0.005  # m or m/s, whatever it says
 RELIEF = 100.0  # m by which the height may change, where the fixes have none
+OUTAGE = 3.0  # s without a fix
 WALKING = 0.5  # m/s. A faster receiver that repeats its position has frozen
 
 
@@ -56,9 +58,9 @@ def _to_earth_centred(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
 
 
 class Route:
-    """The fixes that are used, at most one a step. A `reading` is a position and a velocity, on the fix's own level axes."""
+    """The fixes that are used, at most one a step. `readings` are position and velocity, on each fix's level axes."""
 
-    def __init__(self, fixes: Fixes) -> None:
+    def __init__(self, fixes: Fixes, error: float | None) -> None:
         fixes = Fixes(*(part[_worth_using(fixes)] for part in fixes))
         has_height = ~np.isnan(fixes.height)
         height = _held(fixes.height, 0.0)
@@ -74,25 +76,45 @@ class Route:
         velocity = np.where(fixes.velocity_std > 0, fixes.velocity_std, VELOCITY_ERROR)
         self.std = np.column_stack([level, np.where(has_height, up, RELIEF), velocity, velocity, velocity])
         np.maximum(self.std, LEAST_ERROR, out=self.std)
+        if error is not None:
+            self.std[:, :3] *= error / self.std[:, :1]
         self.states_error = bool((fixes.std[:, 0] > 0).any())
         self.is_sparse = _first_in_each(self.t, 1.0)
+        self._reaches = np.maximum(2 * self.std[:, :2].max(axis=1), 0.5)  # m that no error explains
+        self.leaving, self.gone = self._departure()
         self.strides = self._strides()
 
-    def _strides(self) -> np.ndarray:
-        """The times at which it had moved again by more than its error. They measure how much there is to learn from."""
+    def _departure(self) -> tuple[float, float]:
+        """When it was last where it began, and when it was clearly gone. Both are infinite if it never left."""
         rows = np.flatnonzero(self.is_sparse)
-        places, reaches = self.positions.T[rows], np.maximum(2 * self.std[rows, :2].max(axis=1), 0.5)
-        found, last = [], 0
-        for k in range(1, len(rows)):
-            east, north, _ = self.level[rows[k]] @ (places[k] - places[last])
-            if np.hypot(east, north) > reaches[k]:
-                found.append(rows[k])
-                last = k
-        return self.t[found]
+        home = np.median(self.positions[:, rows[:3]], axis=1, keepdims=True)
+        reaches = np.hypot(*(self.positions[:, rows] - home)[:2]) / self._reaches[rows]
+        gone = np.flatnonzero(np.convolve(reaches > 3, np.ones(3))[: len(rows)] == 3)
+        if not len(gone):
+            return math.inf, math.inf
+        return self.t[rows[np.flatnonzero(reaches[: gone[0]] < 1).max(initial=0)]], self.t[rows[gone[0]]]
+
+    def _strides(self) -> np.ndarray:
+        """The times at which it had moved again by more than its error: a measure of what there is to learn from."""
+        rows = np.flatnonzero(self.is_sparse & (self.t >= self.leaving))
+        found = rows[:1].tolist()
+        for row in rows[1:].tolist():
+            east, north, _ = self.level[row] @ (self.positions[:, row] - self.positions[:, found[-1]])
+            if math.hypot(east, north) > self._reaches[row]:
+                found.append(row)
+        return self.t[found[1:]]
+
+    def is_blind(self, t: np.ndarray, causal: bool) -> np.ndarray:
+        """Whether each time is in an outage, or so near one that its effects remain."""
+        ends = np.r_[-np.inf, self.t, np.inf]
+        gaps = np.flatnonzero(np.diff(ends) > OUTAGE)
+        opens, closes = ends[gaps] + (OUTAGE if causal else -OUTAGE), ends[gaps + 1] + OUTAGE
+        return np.searchsorted(opens, t) > np.searchsorted(closes, t)
 
     def start(self, time: float) -> tuple[np.ndarray, np.ndarray, float]:
-        """A position and a velocity, from the first fixes, which are not all wild. Also the time of the last of those."""
-        rows = np.flatnonzero(self.is_sparse)[:4]
+        """A position and a velocity, from the next few fixes, which are not all wild. Also the time of the last."""
+        rows = np.flatnonzero(self.is_sparse)
+        rows = rows[min(np.searchsorted(self.t[rows], time), max(len(rows) - 4, 0)) :][:4]
         t, positions = self.t[rows], self.positions[:, rows]
         first, second = np.triu_indices(len(rows), 1)
         velocity = np.median((positions[:, second] - positions[:, first]) / (t[second] - t[first]), axis=1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -42,9 +43,13 @@ class Integrals:
         self.attitude = integrate((self.rate * spans).T)
         self.velocity = np.cumsum(_between_rows(rotate(self.attitude, accel.held)) * spans, axis=1)
         is_filled_in = np.convolve(gyro.is_straight & accel.is_straight, np.ones(4))[: len(spans)] >= 3
-        age = np.maximum(gyro.gap_age, accel.gap_age)
-        blindness = np.where(is_filled_in | (age > 0), np.maximum(age, 1.0), 0.0)
-        self.sums = np.vstack([gyro.vibration, accel.vibration, blindness])
+        filled_for = imu.t - np.maximum.accumulate(np.where(is_filled_in, imu.t[0], imu.t))
+        age = np.maximum.reduce([gyro.gap_age, accel.gap_age, 2 * filled_for])
+        blindness = np.where(age > 0, np.maximum(age, 1.0), 0.0)
+        self.sums = np.empty((13, len(spans)))  # of the vibrations' lower triangles, and of the blindness
+        for k, (rough, (i, j)) in enumerate(product([gyro.rough, accel.rough], zip(*_PAIRS, strict=True))):
+            self.sums[k] = rough[i] * rough[j]
+        self.sums[12] = blindness
         self.sums *= spans
         np.cumsum(self.sums, axis=1, out=self.sums)
 
@@ -90,8 +95,7 @@ class _Channel:
         rough[:, 2:] = np.diff(values, 2) / np.sqrt(6)
         size = np.linalg.norm(rough, axis=0)
         self.is_straight = (size < INTERPOLATED * np.cumsum(size) / np.arange(1, len(size) + 1))[latest]
-        rough = rough[:, latest]
-        self.vibration = rough[_PAIRS[0]] * rough[_PAIRS[1]] * interval
+        self.rough = rough[:, latest] * np.sqrt(interval)
 
 
 def _between_rows(values: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ... import api
+from ...errors import DataError
 from ...methods.extended import Extended
 from ...model.gaussian import Gaussian
 from ...model.model import Model
@@ -16,7 +17,7 @@ from ..strapdown import ahead
 from . import model
 from .fixes import STEP, Fixes, Route
 from .imu import Imu, Increments, Integrals
-from .model import SPREAD, Vehicle
+from .model import SPREAD
 from .rig import Known, Rig
 
 GYRO_NOISE, ACCEL_NOISE = 3e-4, 1e-2  # rad/s/√Hz and m/s²/√Hz: the least that a MEMS unit does in motion
@@ -25,11 +26,15 @@ GYRO_AGILITY, ACCEL_AGILITY = 0.003, 0.1  # rad/s and m/s²: the least by which 
 JITTER = 0.5  # the share of a receiver's stated error that is new in each fix
 TILT_ERROR, HEADING_ERROR = 0.1, 0.4  # rad, at the start
 GIVEN_ATTITUDE_ERROR = 0.03  # rad
+# The m/s by which a vehicle slips, and the rad in a second by which its course wanders from where it points.
+SLIPS = {0.1: 5e-4, 0.4: 1e-2}  # a car's tyres, and whatever only roughly follows its nose
 SLIP_MEMORY = 0.4  # s, after which a slip is a new one
 SLIDE = 30.0  # s on each side of a slide, in which the wheels are not trusted
 STEADY_RATE, STEADY_FORCE = 0.005, 0.05  # rad/s and m/s²: how far a standing vehicle's step means vary in two seconds
 CREEP, CREEP_GROWTH = 0.15, 0.03  # m/s that pass for rest, and how that grows with each second since a fix
-LEAD = 10.0  # s before the first fix, at most, at which the journey starts
+FEWEST_FIXES = 5
+LEAD = 10.0  # s before the first fix, or the first move, at which the journey starts
+_ONE_PASS = Extended(iterations=1)  # the learning does the solver's work, by moving the rig and running again
 
 
 class Wheel(NamedTuple):
@@ -48,33 +53,60 @@ class Steps(NamedTuple):
 
 
 class Journey:
-    def __init__(self, imu: Imu, fixes: Fixes, wheel: Wheel | None, known: Known) -> None:
-        self.imu, self.route, self.wheel, self.known = Integrals(imu), Route(fixes), wheel, known
-        self.start = max(imu.t[0], self.route.t[0] - (known.clock_offset or 0.0) - LEAD)  # on the IMU's clock
-        if known.fix_noise is not None:
-            self.route.std[:, :3] *= known.fix_noise / self.route.std[:, :1]
-        self._steps: tuple[tuple[float, float], Steps] | None = None
+    """`offset` is a first guess at the seconds to add to the IMU's times."""
+
+    def __init__(self, imu: Imu, fixes: Fixes, wheel: Wheel | None, known: Known, offset: float) -> None:
+        self.logs, self.wheel, self.known, self.offset = (imu, fixes), wheel, known, offset
+        low, high = np.searchsorted(fixes.t, imu.t[[0, -1]] + offset)
+        if len(np.unique(np.floor(fixes.t[low:high]))) < FEWEST_FIXES:
+            raise DataError(f"too few fixes to align by: it takes at least {FEWEST_FIXES}, a second or more apart")
+        self.imu = Integrals(imu)
+        self.route = Route(Fixes(*(part[low:high] for part in fixes)), known.fix_noise)
+        # On the IMU's clock. A wait before moving is left out, since a filter would take noise there for a heading.
+        self.earliest = max(imu.t[0], self.route.t[0] - offset - LEAD)
+        self.start = self.earliest if known.attitude else max(self.earliest, self.route.leaving - offset - LEAD)
+        self._steps: tuple[tuple[float, ...], Steps] | None = None
+
+    def with_imu(self, imu: Imu, offset: float) -> Journey:
+        return Journey(imu, self.logs[1], self.wheel, self.known, offset)
 
     def steps(self, offset: float, end: float) -> Steps:
         """Up to the time `end`. They are counted from each fix, so that none depends on a later one."""
         if self._steps is None or self._steps[0] != (offset, end):
-            first, last, fixed = self.start + offset, min(end, self.imu.t[-1] + offset), self.route.t
-            fixes = slice(*np.searchsorted(fixed, [first + 1e-3, last], "right").tolist())
-            anchors = np.r_[first, fixed[fixes]]
-            counts = np.maximum(np.ceil((np.diff(anchors, append=last) - 1e-3) / STEP), 1).astype(int)
-            begins = np.cumsum(counts) - counts
-            t = np.repeat(anchors, counts) + STEP * (np.arange(counts.sum()) - np.repeat(begins, counts))
-            latest = np.maximum(np.searchsorted(fixed, t, "right") - 1, 0)
-            imu = self.imu.increments(np.append(t, t[-1] + STEP) - offset)
-            self._steps = (offset, end), Steps(t, imu, begins[1:], fixes, latest)
+            self._steps = (offset, end), self._lay(self.start + offset, min(end, self.imu.t[-1] + offset), offset)
         return self._steps[1]
 
+    def _lay(self, first: float, last: float, offset: float, is_closed: bool = False) -> Steps:
+        fixed = self.route.t
+        fixes = slice(*np.searchsorted(fixed, [first + 1e-3, last - 1e-3 * is_closed], "right").tolist())
+        anchors = np.r_[first, fixed[fixes]]
+        counts = np.maximum(np.ceil((np.diff(anchors, append=last) - 1e-3) / STEP), 1).astype(int)
+        begins = np.cumsum(counts) - counts
+        t = np.repeat(anchors, counts) + STEP * (np.arange(counts.sum()) - np.repeat(begins, counts))
+        t = np.append(t, last) if is_closed else t
+        latest = np.maximum(np.searchsorted(fixed, t, "right") - 1, 0)
+        return Steps(t, self.imu.increments(np.append(t, t[-1] + STEP) - offset), begins[1:], fixes, latest)
+
     def run(self, verb: Callable[..., Trajectory], rig: Rig, end: float, is_sparse: bool = False) -> Trajectory:
-        """With `is_sparse`, on one fix a second. The learning does the solver's work, so one linearisation will do."""
+        """With `is_sparse`, on one fix a second."""
         steps = self.steps(rig.clock_offset, end)
-        readings = self._readings(rig, steps, is_sparse)
-        vehicle = Model(self._prior(rig), model.motion, model.SENSORS)
-        return verb(vehicle, readings, steps.t, inputs=self._inputs(rig, steps), method=Extended(iterations=1))
+        readings, inputs = self._readings(rig, steps, is_sparse), self._inputs(rig, steps)
+        vehicle = Model(self._prior(rig, inputs["fix_error"][0]), model.motion, model.SENSORS)
+        return verb(vehicle, readings, steps.t, inputs=inputs, method=_ONE_PASS)
+
+    def smooth_wait(self, rig: Rig, start: Gaussian) -> Trajectory:
+        """From the belief at the start back to the earliest time, as a journey on which time runs the other way."""
+        steps = self._lay(self.earliest + rig.clock_offset, self.start + rig.clock_offset, rig.clock_offset, True)
+        readings, inputs = self._readings(rig, steps, False), self._inputs(rig, steps)
+        readings["fix"][:, 3:] *= -1
+        readings["rest"] *= -1
+        inputs |= {name: _behind(inputs[name]) for name in ("gyro_noise", "accel_noise")}
+        inputs |= {"gyro": -inputs["last_gyro"], "last_gyro": -inputs["gyro"], "earth": inputs["earth"] * [[1], [-1]]}
+        inputs |= {"accel": inputs["last_accel"], "last_accel": inputs["accel"]}
+        readings, inputs = ({name: x[::-1] for name, x in each.items()} for each in (readings, inputs))
+        prior = start.map(lambda x: x._replace(**{name: -getattr(x, name) for name in model.REVERSING}))
+        vehicle = Model(prior, model.motion, model.SENSORS)
+        return api.smooth(vehicle, readings, -steps.t[::-1], inputs=inputs, method=_ONE_PASS)
 
     def filter(self, rig: Rig, end: float) -> Trajectory:
         return self.run(api.filter, rig, end)
@@ -82,37 +114,27 @@ class Journey:
     def smooth(self, rig: Rig, end: float) -> Trajectory:
         return self.run(api.smooth, rig, end)
 
-    def _prior(self, rig: Rig) -> Gaussian:
-        known, zero, spread = self.known, np.zeros(3), SPREAD._replace(fix_bias=self.route.std[0, :3])
+    def _prior(self, rig: Rig, fix_error: np.ndarray) -> Gaussian:
+        known, zero, spread = self.known, np.zeros(3), SPREAD._replace(fix_bias=fix_error)
         if known.lever_arm is not None:
             spread = spread._replace(lever_arm=0.0)
         if known.clock_offset is not None:
             spread = spread._replace(clock=0.0)
-        if known.mounting is not None:
-            spread = spread._replace(slopes=SPREAD.slopes / 10)
+        slopes = SPREAD.slopes + rig.axes_error if known.mounting is None else SPREAD.slopes / 10
+        spread = spread._replace(slopes=slopes)
         velocity = rig.attitude.inv() @ rig.velocity if rig.slip else rig.velocity
         lever_arm = zero if known.lever_arm is None else known.lever_arm
-        mean = Vehicle(
-            rig.position,
-            velocity,
-            rig.attitude,
-            zero,
-            rig.gyro_bias,
-            zero,
-            0.0,
-            lever_arm,
-            0.0,
-            zero[:2],
-            0.0,
-            0.0,
-            zero,
+        mean = model.NOTHING._replace(
+            position=rig.position,
+            velocity=velocity,
+            view=rig.attitude.inv(),
+            gyro_bias=rig.gyro_bias,
+            lever_arm=lever_arm,
         )
-        factor, up = np.diag(Gaussian(mean, std=spread).std), rig.attitude.inv() @ np.array([0.0, 0.0, 1.0])
-        factor[6:9, 6:9] = TILT_ERROR * np.eye(3) + (HEADING_ERROR - TILT_ERROR) * np.outer(up, up)
-        if known.attitude is not None:
-            factor[6:9, 6:9] = GIVEN_ATTITUDE_ERROR * np.eye(3)
+        errors = [TILT_ERROR, TILT_ERROR, HEADING_ERROR] if known.attitude is None else GIVEN_ATTITUDE_ERROR
+        factor = np.diag(Gaussian(mean, std=spread._replace(view=errors)).std)
         if rig.slip:  # it is the velocity over the ground that is known
-            factor[3:6, 6:9] = np.cross(velocity, factor[6:9, 6:9].T).T
+            factor[3:6, 6:9] = mean.view @ np.cross(factor[6:9, 6:9].T, rig.velocity).T
         return Gaussian(mean, factor=factor)
 
     def _readings(self, rig: Rig, steps: Steps, is_sparse: bool) -> dict[str, np.ndarray]:
@@ -126,8 +148,8 @@ class Journey:
             if self.wheel is not None:
                 wheels[is_gripping, 0] = _wheel_speed(self.wheel, t[is_gripping])
         if rig.stops:
-            is_steady = is_due & _is_steady(steps.imu)
-            rest[is_steady, :3], rest[is_steady, 3:] = 0.0, _recent_mean(steps.imu.rate, 2)[is_steady]
+            is_still = is_due & is_steady(steps.imu)
+            rest[is_still, :3], rest[is_still, 3:] = 0.0, _recent_mean(steps.imu.rate, 2)[is_still]
         return {"fix": fix, "wheels": wheels, "rest": rest}
 
     def _inputs(self, rig: Rig, steps: Steps) -> dict[str, np.ndarray]:
@@ -139,6 +161,7 @@ class Journey:
             "earth": np.array(route.frame.earth),
             "rolls": float(rig.slip > 0),
             "slip": rig.slip or 1.0,
+            "crab_walk": SLIPS.get(rig.slip, 0.0),
             "clock_walk": model.CLOCK_WALK * (self.known.clock_offset is None),
         }
         return {name: np.broadcast_to(x, (count, *np.shape(x))) for name, x in constant.items()} | {
@@ -160,7 +183,7 @@ class Journey:
         return max(JITTER * rig.fix_scale, 1.0)
 
     def may_rest(self, rig: Rig, end: float) -> bool:
-        return bool(_is_steady(self.steps(rig.clock_offset, end).imu).any())
+        return bool(is_steady(self.steps(rig.clock_offset, end).imu).any())
 
     def noises(self, rig: Rig, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
         """The spectral densities of the gyro and of the accelerometer at each step, (N, 3, 3)."""
@@ -201,7 +224,7 @@ def _recent_mean(values: np.ndarray, count: int) -> np.ndarray:
     return (sums[count:] - sums[:-count]) / count
 
 
-def _is_steady(imu: Increments) -> np.ndarray:
+def is_steady(imu: Increments) -> np.ndarray:
     count = round(2 / STEP)
     rate, force = ((_recent_mean(x**2, count) - _recent_mean(x, count) ** 2).mean(axis=1) for x in imu[:2])
     is_slow = np.linalg.norm(_recent_mean(imu.rate, count), axis=1) < 3 * SPREAD.gyro_bias

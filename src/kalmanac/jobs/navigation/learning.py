@@ -11,7 +11,7 @@ from ... import api
 from ...errors import ModelError
 from ...model.rotation import Rotation, conjugate
 from ..strapdown import rotate
-from .journey import HEADING_ERROR, Journey
+from .journey import SLIPS, Journey
 from .model import SPREAD
 from .rig import Rig
 from .solution import Solution, fix_logliks
@@ -20,14 +20,12 @@ HEADINGS = 8
 RULED_OUT = 12.0  # in log-likelihood, for a heading
 WORTH_A_CHANGE = 2.0  # in log-likelihood, for anything else
 FEWEST_STRIDES = 10  # from which more than the start is learnt
-SLIPS = (0.1, 0.4)  # m/s: of a car's tyres, and of a vehicle that steers by skidding
-MOST_SLIDING = 0.05  # of the time. A vehicle that slides for more does not roll
 MOST_SCALE = 16.0  # times the noise that a sensor shows or states
 
 
 def first_guess(journey: Journey) -> Rig:
     """Level, by the mean specific force over two seconds, and heading anywhere."""
-    known, offset = journey.known, journey.known.clock_offset or 0.0
+    known, offset = journey.known, journey.offset
     position, velocity, _ = journey.route.start(journey.start + offset)
     attitude, sums = journey.imu.at(np.array([journey.start, journey.start + 2, journey.route.t[0] - offset]))
     at_start, at_fix = Rotation(attitude[:, 0]), Rotation(attitude[:, 2])
@@ -50,28 +48,24 @@ def merit(journey: Journey, rig: Rig, end: float) -> float:
 
 
 def align(journey: Journey, rig: Rig, end: float) -> Rig:
-    """Take the likeliest heading. Its rivals are all that are not ruled out, and that do not end up where it does."""
-    turns, found = [0.0, *rig.rivals], {}
+    """Take the likeliest heading. It is settled once the fixes rule out all that are over a quarter turn away.
+
+    That the filters end up agreeing would prove nothing: with little movement, noise alone draws them together.
+    """
+    turns, logliks = np.array([0.0, *rig.rivals]), []
     for turn in turns:
         try:
-            path = journey.filter(rig.free().turned(turn), end)
+            logliks.append(journey.filter(rig.free().turned(turn), end).loglik)
         except ModelError:
-            continue
-        found[turn] = path.loglik, Rotation(path["attitude"].mean[-1])
-    if not found:
-        return rig
-    best = max(found, key=lambda turn: found[turn][0])
-    most, leader = found[best]
-    is_settled = all(
-        loglik < most - RULED_OUT or np.linalg.norm((leader.inv() @ attitude).as_rotvec()) < HEADING_ERROR
-        for loglik, attitude in found.values()
-    )
+            logliks.append(-math.inf)
+    best = turns[np.argmax(logliks)]
+    is_settled = np.max(logliks, where=np.cos(turns - best) < -0.1, initial=-math.inf) < max(logliks) - RULED_OUT
     turned = rig.turned(best) if journey.known.mounting is None else replace(rig.turned(best), axes=rig.axes)
     return replace(turned, rivals=()) if is_settled else turned
 
 
-def recentre(journey: Journey, rig: Rig, end: float) -> tuple[Rig, Solution]:
-    """Move the start and the clock to where the smoother puts them, and find the axes. Also that smoother's result."""
+def recentre(journey: Journey, rig: Rig, end: float) -> Rig:
+    """Move the start and the clock to where the smoother puts them, and find the axes."""
     path = journey.smooth(rig.free(), end)
     free, offset, axes = Solution.of(path, rig.free()), rig.clock_offset, rig.axes
     if journey.known.mounting is None:
@@ -82,13 +76,15 @@ def recentre(journey: Journey, rig: Rig, end: float) -> tuple[Rig, Solution]:
         up = journey.steps(offset, end).imu.force.mean(axis=0)
         left = _axes(forward, up)[1]
         axes = np.array([forward, left, np.cross(forward, left)])
-    if path["clock"].std[-1] < SPREAD.clock / 4:
-        offset -= float(np.median(free.clock))
+    clock, doubt = float(np.median(free.clock)), np.median(path["clock"].std)
+    if doubt < max(SPREAD.clock / 4, abs(clock) / 3):
+        offset -= clock
     start = Rotation(free.attitude[:, 0])
+    rig = replace(rig, axes_error=2 * math.sqrt(np.median(np.trace(free.cov[2]))))
     position, velocity, bias = (part[:, 0] for part in (free.position, free.velocity, free.gyro_bias))
     return replace(
         rig, position=position, velocity=velocity, attitude=start, gyro_bias=bias, clock_offset=offset, axes=axes
-    ), free
+    )
 
 
 def _axes(forward: np.ndarray, up: np.ndarray) -> np.ndarray:
@@ -113,8 +109,8 @@ def tune(journey: Journey, rig: Rig, end: float) -> Rig:
         return True
 
     if known.rolls and not rig.slip:
-        attempt(-math.inf, slip=SLIPS[0])
-    for slip in {True: SLIPS, False: (), None: (0.0, *SLIPS)}[known.rolls]:
+        attempt(-math.inf, slip=min(SLIPS))
+    for slip in {True: (*SLIPS,), False: (), None: (0.0, *SLIPS)}[known.rolls]:
         if slip != rig.slip:
             attempt(0.0 if rig.slip else WORTH_A_CHANGE, slip=slip)
     if journey.may_rest(rig, end):
@@ -137,22 +133,10 @@ def tune(journey: Journey, rig: Rig, end: float) -> Rig:
 def learn(journey: Journey, rig: Rig, end: float) -> Rig:
     if rig.rivals:
         rig = align(journey, rig, end)
-    rig, _ = recentre(journey, rig, end)
+    for _ in range(4):  # the model is linear in the clock only for a small offset
+        before, rig = rig.clock_offset, recentre(journey, rig, end)
+        if abs(rig.clock_offset - before) < SPREAD.clock / 2:
+            break
     if np.searchsorted(journey.route.strides, end, "right") < FEWEST_STRIDES:
         return rig
     return tune(journey, rig, end)
-
-
-def smoothed(journey: Journey, rig: Rig, end: float) -> tuple[Rig, Solution]:
-    """The wheels are distrusted wherever they contradict the free solution, and altogether if that is often."""
-    free = Solution.of(journey.smooth(rig.free(), end), rig.free())
-    for _ in range(3):
-        if not rig.slip:
-            break
-        found = Solution.of(journey.smooth(rig, end), rig)
-        slides = found.t[found.contradicts(free)]
-        if journey.known.rolls or not len(slides):
-            return rig, found
-        slides = np.union1d(rig.slides, slides)
-        rig = replace(rig, slides=tuple(slides)) if len(slides) < MOST_SLIDING * len(found.t) else rig.free()
-    return rig.free(), free

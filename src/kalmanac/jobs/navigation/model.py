@@ -24,39 +24,50 @@ TREMOR = 0.02  # m/s, of a vehicle that stands
 class Vehicle(NamedTuple):
     position: np.ndarray  # of the antenna, on the receiver's clock, so that a fix is linear in it
     velocity: np.ndarray  # of the IMU, on its own clock: see `world_velocity`
-    attitude: Rotation
+    view: Rotation  # from the world to the IMU: see `attitude_of`
     accel_bias: np.ndarray
     gyro_bias: np.ndarray
     fix_bias: np.ndarray  # the receiver's slow error
     clock: float  # s by which the IMU's rows are later than they are taken to be
+    slopes: np.ndarray  # of the direction of travel, to the left of the forward axis and above it
     lever_arm: np.ndarray  # from the IMU to the antenna
     lag: float  # s, of the receiver's velocity behind its position
-    slopes: np.ndarray  # of the direction of travel, to the left of the forward axis and above it
     axle: float  # m forward to the point that does not slip
     wheel_scale: float
     gyro_scale: np.ndarray  # the gyro's error for each unit of turn about the vehicle's up
 
 
+_ZERO = np.zeros(3)
+NOTHING = Vehicle(_ZERO, _ZERO, Rotation(), _ZERO, _ZERO, _ZERO, 0.0, _ZERO[:2], _ZERO, 0.0, 0.0, 0.0, _ZERO)
+REVERSING = ("velocity", "gyro_bias", "clock", "lag")  # the fields that change sign with time
 SPREAD = Vehicle(  # one deviation at the start. Those of the attitude and of the receiver depend on the log
     position=100.0,
     velocity=3.0,
-    attitude=0.0,
+    view=0.0,
     accel_bias=0.2,
     gyro_bias=0.02,
     fix_bias=0.0,
     clock=0.2,
+    slopes=0.1,
     lever_arm=0.7,
     lag=0.1,
-    slopes=0.1,
     axle=1.5,
     wheel_scale=0.03,
     gyro_scale=0.01,
 )
 
 
+def attitude_of(x: Vehicle) -> Rotation:
+    """The state holds the inverse, whose error is on the world's axes.
+
+    On the body's, each correction of the tilt would turn the vertical, and so seem to tell of the yaw.
+    """
+    return x.view.inv()
+
+
 def world_velocity(x: Vehicle, rolls: float) -> np.ndarray:
-    """A vehicle that `rolls` keeps its velocity in its own frame, where no slip is linear and cannot invent a heading."""
-    return rolls * (x.attitude @ x.velocity) + (1 - rolls) * x.velocity
+    """A vehicle that `rolls` keeps it in its own frame, where no slip is linear and cannot invent a heading."""
+    return rolls * (attitude_of(x) @ x.velocity) + (1 - rolls) * x.velocity
 
 
 def true_rate(x: Vehicle, gyro: np.ndarray, axes: np.ndarray) -> np.ndarray:
@@ -75,24 +86,27 @@ def motion(
     earth: np.ndarray,
     rolls: float,
     clock_walk: float,
+    crab_walk: float,
 ) -> Gaussian:
     """The noises are factors of spectral densities, in the body's frame. `axes` are forward, left and up there."""
     velocity, force = world_velocity(x, rolls), accel - x.accel_bias
-    change, attitude = strapdown(Earth(*earth), x.position, velocity, x.attitude, true_rate(x, gyro, axes), force, dt)
-    swing = attitude @ x.lever_arm - x.attitude @ x.lever_arm
+    change, attitude = strapdown(
+        Earth(*earth), x.position, velocity, attitude_of(x), true_rate(x, gyro, axes), force, dt
+    )
+    swing = attitude @ x.lever_arm - attitude_of(x) @ x.lever_arm
     position = x.position + (velocity + change / 2) * dt + x.clock * change + swing
     velocity = rolls * (attitude.inv() @ (velocity + change)) + (1 - rolls) * (velocity + change)
     moved = x._replace(
-        position=position, velocity=velocity, attitude=attitude, fix_bias=x.fix_bias * np.exp(-dt / FIX_MEMORY)
+        position=position, velocity=velocity, view=attitude.inv(), fix_bias=x.fix_bias * np.exp(-dt / FIX_MEMORY)
     )
 
-    shocks, push = np.zeros((30, 16), object), attitude @ accel_noise
+    shocks, push = np.zeros((30, 17), object), attitude @ accel_noise
     shocks[0:3, 0:3] = push * (dt / 2)
     shocks[3:6, 0:3] = rolls * accel_noise + (1 - rolls) * push
     shocks[3:6, 3:6] = rolls * np.column_stack([np.cross(velocity, column) for column in gyro_noise.T])
-    shocks[6:9, 3:6] = gyro_noise
-    walks = [*[ACCEL_WALK] * 3, *[GYRO_WALK] * 3, *fix_error * np.sqrt(2 / FIX_MEMORY), clock_walk]
-    shocks[9:19, 6:16] = np.diag(np.array(walks, object))
+    shocks[6:9, 3:6] = -(attitude @ gyro_noise)
+    walks = [*[ACCEL_WALK] * 3, *[GYRO_WALK] * 3, *fix_error * np.sqrt(2 / FIX_MEMORY), clock_walk, crab_walk]
+    shocks[9:20, 6:17] = np.diag(np.array(walks, object))
     return Gaussian(moved, factor=shocks * np.sqrt(dt))
 
 
@@ -106,8 +120,8 @@ def fix(
     rolls: float,
 ) -> StudentT:
     """The antenna's position and velocity, on the `level` axes of the place."""
-    acceleration = level @ (x.attitude @ (last_accel - x.accel_bias)) - np.array([0, 0, STANDARD_GRAVITY])
-    velocity = world_velocity(x, rolls) + x.attitude @ np.cross(true_rate(x, last_gyro, axes), x.lever_arm)
+    acceleration = level @ (attitude_of(x) @ (last_accel - x.accel_bias)) - np.array([0, 0, STANDARD_GRAVITY])
+    velocity = world_velocity(x, rolls) + attitude_of(x) @ np.cross(true_rate(x, last_gyro, axes), x.lever_arm)
     expected = [*level @ x.position + x.fix_bias, *level @ velocity + (x.clock - x.lag) * acceleration]
     return StudentT(expected, scale=fix_noise, df=FIX_TAILS)
 
@@ -124,9 +138,9 @@ def wheels(x: Vehicle, last_gyro: np.ndarray, axes: np.ndarray, slip: float) -> 
 
 
 def rest(x: Vehicle, earth: np.ndarray, creep: float, shake: float) -> Gaussian:
-    """The velocity, which reads zero, and the gyro, while the IMU is steady. If faster than a `creep`, it is cruising."""
+    """The velocity, which reads zero, and the gyro, while the IMU is steady. Faster than a `creep` is a cruise."""
     doubt = np.where(x.velocity @ x.velocity < creep * creep, 1.0, 1e6)
-    expected = [*x.velocity, *x.gyro_bias + x.attitude.inv() @ Earth(*earth).spin]
+    expected = [*x.velocity, *x.gyro_bias + x.view @ Earth(*earth).spin]
     return Gaussian(expected, std=doubt * np.array([TREMOR, TREMOR, TREMOR, shake, shake, shake]))
 
 

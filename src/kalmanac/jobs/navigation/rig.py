@@ -33,6 +33,7 @@ class Rig:
     gyro_bias: np.ndarray
     clock_offset: float
     axes: np.ndarray  # forward, left and up, as rows
+    axes_error: float = 0.0  # rad, by which an unsure heading may have turned them
     slip: float = 0.0  # m/s, of a vehicle that rolls. Zero for one that moves freely
     slides: tuple[float, ...] = ()  # the times at which it did not roll
     stops: bool = True  # whether a steady IMU, on a slow vehicle, means rest

@@ -54,7 +54,7 @@ class Interpolator:
         return position, velocity + change, attitude
 
     def write(self, rows: slice, leads: np.ndarray, out: np.ndarray) -> None:
-        """Fill these rows of `out`, (columns, T). `leads` are by how much each is stamped later than the rig's clock."""
+        """Fill these rows of `out`, (columns, T). `leads` say how much later than by the rig's clock each is stamped."""
         for low in range(rows.start, rows.stop, _BLOCK):
             block = slice(low, min(low + _BLOCK, rows.stop))
             out[:, block] = self._columns(block, leads[block])
@@ -73,6 +73,7 @@ class Interpolator:
             deviations += share * (self.deviations[:, np.minimum(steps + 1, len(self.t) - 1)] - deviations)
         rate = imu.rate[:, rows] - self.solution.gyro_bias[:, steps]
         velocity = velocity + rotate(attitude, cross(rate, self.solution.lever_arm[:, steps]))
+        attitude = _SO3.plus(attitude, rate * leads) if leads.any() else attitude
         lat, lon, height = self.frame.degrees(position + leads * velocity)
         levelling = self.frame.levelling(lat, lon)
         (east, north, up), attitude = rotate(levelling, velocity), multiply(levelling, attitude)
@@ -89,8 +90,7 @@ class Interpolator:
 def _deviations(solution: Solution, up: np.ndarray) -> np.ndarray:
     """Of the position along each level axis, the height, the tilt, the yaw, and the velocity."""
     position, velocity, attitude = solution.cov
-    body_up = rotate(conjugate(solution.attitude), up)
-    height, yaw = np.einsum("it,ijt,jt->t", up, position, up), np.einsum("it,ijt,jt->t", body_up, attitude, body_up)
+    height, yaw = (np.einsum("it,ijt,jt->t", up, cov, up) for cov in (position, attitude))
     level, tilt = (np.trace(position) - height) / 2, (np.trace(attitude) - yaw) / 2
     variances = [level, height, tilt, np.minimum(yaw, np.pi**2 / 3), np.trace(velocity) / 3]
     return np.sqrt(np.maximum(variances, 0.0))

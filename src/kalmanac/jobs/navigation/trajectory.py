@@ -10,18 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...errors import DataError
+from ...errors import DataError, ModelError
 from ...model.rotation import Rotation
-from . import checks, learning
+from . import checks, estimates, learning
 from .fixes import Fixes
 from .imu import Imu
-from .journey import SLIDE, Journey, Wheel
+from .journey import Journey, Wheel
 from .rig import Known, Rig
 from .rows import COLUMNS, Interpolator
-from .solution import Solution, fix_logliks, likeliest
+from .solution import Solution
 
 LONGEST_GAP = 10.0  # s without the IMU, after which the attitude is lost, and a new journey begins
-FEWEST_FIXES = 5
 SLEW = 0.1  # s in each second, by which a causal result's clock may be put right
 
 
@@ -52,9 +51,16 @@ def trajectory(
         except DataError as problem:
             problems.append((own, problem))
             continue
-        rig, solution, offsets = (_causal if causal else _smoothed)(journey, out[:, rows], report)
+        checks.require_wheel_unit(journey)
+        try:
+            rig, solution, offsets = _checked(journey, out[:, rows], report, causal)
+        except checks.ClockError as error:
+            if causal:
+                raise
+            out[:, rows], journey = np.nan, journey.with_imu(own, error.offset)
+            rig, solution, offsets = _checked(journey, out[:, rows], report, causal)
         t[rows] = own.t + offsets
-        found.append((len(own.t), _findings(journey, rig, solution)))
+        found.append((len(own.t), _findings(journey, rig, solution, causal)))
     if not found:
         raise max(problems, key=lambda each: len(each[0].t))[1]
     notes = [f"Left {own.t[0] - imu.t[0]:.0f} s to {own.t[-1] - imu.t[0]:.0f} s empty: {why}." for own, why in problems]
@@ -81,14 +87,8 @@ def _share(progress: Callable[[float], object], rows: slice, count: int) -> Call
 def _journey(imu: Imu, fixes: Fixes, wheel: Wheel | None, known: Known) -> Journey:
     if min(np.count_nonzero(~np.isnan(x.sum(axis=1))) for x in imu[1:]) < 10:
         raise DataError("the IMU has too few readings")
-    low, high = np.searchsorted(fixes.t, imu.t[[0, -1]] + (known.clock_offset or 0.0))
-    fixes = Fixes(*(part[low:high] for part in fixes))
-    if len(np.unique(np.floor(fixes.t))) < FEWEST_FIXES:
-        raise DataError(f"too few fixes to align by: it takes at least {FEWEST_FIXES}, a second or more apart")
-    journey = Journey(imu, fixes, wheel, known)
-    if np.count_nonzero(journey.route.is_sparse) < FEWEST_FIXES - 1 or (
-        len(journey.route.strides) < 3 and known.attitude is None
-    ):
+    journey = Journey(imu, fixes, wheel, known, known.clock_offset or 0.0)
+    if len(journey.route.t) < 2 or (len(journey.route.strides) < 3 and known.attitude is None):
         raise DataError(
             "the fixes show no movement to align by, so the heading cannot be found; log some movement, give the "
             "attitude at the start, or use orient and smooth"
@@ -96,10 +96,24 @@ def _journey(imu: Imu, fixes: Fixes, wheel: Wheel | None, known: Known) -> Journ
     return journey
 
 
+def _checked(
+    journey: Journey, out: np.ndarray, progress: Callable[[float], object], causal: bool
+) -> tuple[Rig, Solution, np.ndarray]:
+    """It fills `out`, and returns the last rig and its solution, and what to add to each row's time."""
+    try:
+        found = (_causal if causal else _smoothed)(journey, out, progress)
+    except ModelError:  # the filter broke down
+        checks.require_fit(journey, None)
+        raise
+    checks.require_fit(journey, found[0])
+    return found
+
+
 def _marks(journey: Journey) -> np.ndarray:
     """The times at which the count of strides has doubled."""
     counts = np.round(2.5 * 2.0 ** np.arange(32)).astype(int)
-    return journey.route.strides[counts[counts < len(journey.route.strides)]]
+    route = journey.route
+    return np.unique(np.maximum(route.strides[counts[counts < len(route.strides)]], route.gone))
 
 
 def _smoothed(
@@ -112,17 +126,11 @@ def _smoothed(
             break
     progress(0.2)
     rig = learning.learn(journey, rig, math.inf)
-    checks.require_fit(journey, rig, math.inf)
     progress(0.7)
-    rig, solution = learning.smoothed(journey, rig, math.inf)
-    if rig.rivals:
-        rigs = [rig.turned(turn) for turn in rig.rivals]
-        solutions = [solution, *(Solution.of(journey.smooth(each, math.inf), each) for each in rigs)]
-        merits = np.array([learning.merit(journey, each, math.inf) for each in (rig, *rigs)])
-        solution = likeliest(solutions, np.repeat(merits[:, None], len(solution.t), axis=1))
+    rig, solution = estimates.smoothed(journey, rig)
     progress(0.9)
     t = journey.imu.t
-    rows = slice(int(np.searchsorted(t, journey.start)), len(t))
+    rows = slice(int(np.searchsorted(t, journey.earliest)), len(t))
     Interpolator(journey, rig, solution, False).write(rows, np.zeros(len(t)), out)
     return rig, solution, np.full(len(t), rig.clock_offset)
 
@@ -131,9 +139,12 @@ def _causal(journey: Journey, out: np.ndarray, progress: Callable[[float], objec
     """At each mark it learns again from the past, replays that, and goes on."""
     rig, t = learning.first_guess(journey), journey.imu.t
     offsets, leads = np.full(len(t), rig.clock_offset), np.zeros(len(t))
-    low = int(np.searchsorted(t, max(journey.route.start(0.0)[2] - rig.clock_offset, journey.start + 2)))
+    known_by = max(journey.route.start(journey.start + journey.offset)[2], journey.start + journey.offset + 2)
+    low = int(
+        np.searchsorted(t + journey.offset, known_by if journey.known.attitude else max(known_by, journey.route.gone))
+    )
     for end in [*_marks(journey), math.inf]:
-        solution = _filtered(journey, rig, end)
+        solution = estimates.filtered(journey, rig, end)
         rows = slice(low, max(int(np.searchsorted(t, end - rig.clock_offset)), low))
         if low < len(t):
             behind, reach = offsets[low - 1] - rig.clock_offset, SLEW * (t[low:] - t[low - 1])
@@ -144,36 +155,17 @@ def _causal(journey: Journey, out: np.ndarray, progress: Callable[[float], objec
         progress(low / len(t))
         if end < math.inf:
             rig = learning.learn(journey, rig, end)
-    checks.require_fit(journey, rig, math.inf)
     return rig, solution, offsets
 
 
-def _filtered(journey: Journey, rig: Rig, end: float) -> Solution:
-    """Over every heading that is still possible. Where the wheels have lately been contradicted, it does without them."""
-    rigs = [rig, *map(rig.turned, rig.rivals)]
-    solutions, logliks = [], []
-    for each in rigs:
-        path = journey.filter(each, end)
-        solutions.append(Solution.of(path, each))
-        logliks.append(np.cumsum(fix_logliks(path)) if rig.rivals else np.zeros(len(path)))
-    found = likeliest(solutions, np.array(logliks))
-    if not rig.slip or journey.known.rolls:
-        return found
-    free = _filtered(journey, rig.free(), end)
-    is_sliding = found.contradicts(free)
-    last_slide = np.maximum.accumulate(np.where(is_sliding, found.t, -np.inf))
-    is_often = np.cumsum(is_sliding) > learning.MOST_SLIDING * np.arange(1, len(found.t) + 1)
-    return found.unless(is_often | (found.t < last_slide + 2 * SLIDE), free)
-
-
-def _findings(journey: Journey, rig: Rig, solution: Solution) -> Known:
+def _findings(journey: Journey, rig: Rig, solution: Solution, causal: bool) -> Known:
     steps, route = journey.steps(rig.clock_offset, math.inf), journey.route
     gyro, accel = (math.sqrt(np.median(np.trace(x, axis1=1, axis2=2)) / 3) for x in journey.noises(rig, steps))
     left, up = solution.slopes[:, -1]
     mounting = Rotation.from_rotvec([0.0, up, -left]) @ Rotation.from_matrix(rig.axes)
-    first = min(int(np.searchsorted(solution.t, route.t[0] - 1e-3)), len(solution.t) - 1)
+    first = int(np.searchsorted(solution.t, route.t[0] - 1e-3))
     return Known(
-        attitude=Rotation(solution.attitude[:, first]),
+        attitude=rig.attitude if causal else Rotation(solution.attitude[:, first]),
         mounting=mounting if rig.slip else None,
         lever_arm=solution.lever_arm[:, -1],
         clock_offset=rig.clock_offset - float(solution.clock[-1]),

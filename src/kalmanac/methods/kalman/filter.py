@@ -135,8 +135,10 @@ class KalmanFilter(GaussianModel):
     ) -> KalmanKernels:
         """`couplings` are the places of U that start out nonzero, or None if any may be."""
         groups = groups_of(self.space.dims, couplings)
-        key = KalmanKernels, self.key, purpose, lanes, groups, may_settle, kernels.UNROLL_BUDGET, self.summary
-        return kept(key, lambda: KalmanKernels(self, lanes, groups, may_settle, self._is_selective))
+        key = KalmanKernels, self.key, purpose, lanes, may_settle, kernels.UNROLL_BUDGET, self.summary
+        if couplings != () and (uncoupled := self.kernels_for(purpose, (), lanes, may_settle)).groups is None:
+            return uncoupled  # loops suit any start
+        return kept((key, groups), lambda: KalmanKernels(self, lanes, groups, may_settle, self._is_selective))
 
 
 class DerivedFilter(KalmanFilter):
