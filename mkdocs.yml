@@ -22,6 +22,7 @@ nav:
       - Tracking many objects: tracking.md
       - Tracking files: track-files.md
       - Orientation: orientation.md
+      - Navigation: navigation.md
   - Your own model:
       - Models: models.md
       - Built-in parts: builtin.md

@@ -1,43 +1,33 @@
 """Navigate with a 100 Hz IMU and a 1 Hz GPS: 15 error states, with both sensor biases. The data are simulated."""
 
-from typing import NamedTuple
-
 import matplotlib.pyplot as plt
 import numpy as np
 
 import kalmanac as km
 
-GRAVITY, ZERO = np.array([0, 0, -9.81]), np.zeros(3)
-
-
-class Vehicle(NamedTuple):
-    position: np.ndarray
-    velocity: np.ndarray
-    attitude: km.Rotation
-    accel_bias: np.ndarray
-    gyro_bias: np.ndarray
-
-
-def strapdown(v, dt, accel, gyro):
-    push = v.attitude @ (accel - v.accel_bias) + GRAVITY
-    ahead = v._replace(
-        position=v.position + (v.velocity + push * dt / 2) * dt,
-        velocity=v.velocity + push * dt,
-        attitude=v.attitude @ km.Rotation.from_rotvec((gyro - v.gyro_bias) * dt),
-    )
-    return km.Gaussian(ahead, std=np.sqrt(dt) * np.repeat([0, 5e-3, 3e-4, 1e-4, 1e-6], 3))
-
-
-start = Vehicle(ZERO, np.array([10.0, 0, 0]), km.Rotation(), ZERO, ZERO)
-model = km.Model(km.Gaussian(start, std=np.repeat([2, 0.5, 0.02, 0.05, 1e-3], 3)), strapdown, km.Position(std=1.5))
+motion = km.Inertial(gyro_noise=3e-4, accel_noise=5e-3, gyro_walk=1e-6, accel_walk=1e-4)
+start = km.Gaussian(motion.State(velocity=[10.0, 0, 0]), std=np.repeat([2, 0.5, 0.02, 0.05, 1e-3], 3))
+model = km.Model(start, motion, km.Position(std=1.5))
 
 # A slalom as the IMU reads it. The true path follows from these readings, less the biases and the noise.
 t = np.arange(12_000) * 0.01
 turn = 0.25 * np.sin(t / 5)
-imu = {"accel": np.outer(10 * turn, [0, 1, 0]) - GRAVITY, "gyro": np.outer(turn, [0, 0, 1])}
+imu = {"accel": np.outer(10 * turn, [0, 1, 0]) + np.array([0, 0, 9.80665]), "gyro": np.outer(turn, [0, 0, 1])}
 truth, fixes = km.simulate(model, t, inputs=imu, rng=0)
 fixes[(np.arange(12_000) % 100 != 0) | ((t > 70) & (t < 90))] = np.nan
 
+# In real time: a prediction for each row of the IMU, and an update for each fix.
+live = km.Live(model)
+for gyro, accel, fix in zip(imu["gyro"], imu["accel"], fixes, strict=True):
+    if not np.isnan(fix[0]):
+        live.update(fix)
+    live.predict(0.01, gyro=gyro, accel=accel)
+print("at the end, the live filter is at", live.belief["position"].mean.round(1))
+
+# The same filter in C, for the vehicle's own computer.
+km.export_c(model, "navigator", "firmware", inputs={"gyro": np.zeros(3), "accel": np.zeros(3)})
+
+# Afterwards, on the whole log.
 filtered, path = km.filter(model, fixes, t, inputs=imu), km.smooth(model, fixes, t, inputs=imu)
 
 error = np.sqrt(np.mean((path["position"].mean - truth[:, :3]) ** 2))

@@ -32,6 +32,7 @@ from .timeline.timeline import Stream
 
 if TYPE_CHECKING:
     from .export.c import export_c
+    from .jobs.navigation.frames import navigate
     from .jobs.orientation import orientation
     from .jobs.table import smooth_table
     from .jobs.tracking import Tracker, Tracks, track_all
@@ -47,6 +48,7 @@ _LAZY = {
     "Ensemble": "methods.ensemble",
     "Localization": "methods.ensemble",
     "Particles": "methods.particles.method",
+    "navigate": "jobs.navigation.frames",
     "orientation": "jobs.orientation",
     "read": "tables.read",
     "smooth_table": "jobs.table",
@@ -103,6 +105,7 @@ __all__ = [
     "export_c",
     "filter",
     "fit",
+    "navigate",
     "orientation",
     "read",
     "simulate",

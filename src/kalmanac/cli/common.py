@@ -64,6 +64,26 @@ decimal_option = click.option("--decimal", type=click.Choice([".", ","]), help="
 encoding_option = click.option(
     "--encoding", metavar="NAME", default="utf-8", callback=_text_encoding, help="IN's text encoding, if not UTF-8."
 )
+_IMU_OPTIONS = [
+    click.option("--gyro-unit", type=click.Choice(["rad/s", "deg/s"]), help="By default the header's, else rad/s."),
+    click.option("--accel-unit", type=click.Choice(["m/s2", "g", "mg"]), help="By default the header's, else m/s2."),
+    click.option("--gyro-counts", metavar="N", type=float, help="For raw readings, the counts in 1 deg/s."),
+    click.option("--accel-counts", metavar="N", type=float, help="For raw readings, the counts in 1 g."),
+    click.option("--gyro", metavar="X,Y,Z", help="The gyro's columns. A minus reverses one, as in Y,X,-Z."),
+    click.option("--accel", metavar="X,Y,Z", help="The accelerometer's columns."),
+]
+
+
+def imu_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The units and the axes of the gyro and the accelerometer."""
+    for option in reversed(_IMU_OPTIONS):
+        command = option(command)
+    return command
+
+
+def flag(option: str) -> str:
+    """The command line's spelling of a keyword."""
+    return "--" + option.replace("_", "-")
 
 
 def given_options(options: dict[str, Any], source: "InputFile") -> dict[str, Any]:
@@ -84,7 +104,7 @@ def blaming(source: "InputFile") -> Iterator[None]:
     except FileError:
         raise
     except TableError as error:
-        raise source.error(error.naming("--" + error.option.replace("_", "-")), error.row) from None
+        raise source.error(error.naming(flag(error.option)), error.row) from None
     except (DataError, ModelError) as error:
         raise source.error(str(error)) from None
 

@@ -13,13 +13,8 @@ _CLOCKS = {"time", "interval"}  # options of which only one can hold
 @click.command()
 @common.input_argument
 @common.output_option
-@click.option("--gyro-unit", type=click.Choice(["rad/s", "deg/s"]), help="By default the header's, else rad/s.")
-@click.option("--accel-unit", type=click.Choice(["m/s2", "g", "mg"]), help="By default the header's, else m/s2.")
-@click.option("--gyro-counts", metavar="N", type=float, help="For raw readings, the counts in 1 deg/s.")
-@click.option("--accel-counts", metavar="N", type=float, help="For raw readings, the counts in 1 g.")
+@common.imu_options
 @click.option("--causal", is_flag=True, help="Use no later row for any row, as a live filter would.")
-@click.option("--gyro", metavar="X,Y,Z", help="The gyro's columns. A minus reverses one, as in Y,X,-Z.")
-@click.option("--accel", metavar="X,Y,Z", help="The accelerometer's columns.")
 @click.option("--mag", metavar="X,Y,Z", help="The magnetometer's columns.")
 @click.option("--no-mag", is_flag=True, help="Ignore the magnetometer. Yaw then starts at zero.")
 @click.option("--time", metavar="NAME", help="The time column.")

@@ -11,6 +11,7 @@ from .canvas import VERBATIM, entry, extent, legend, name_axes, one_of_many, tru
 from .marks import ReadingMarks, deviations, draw_route, draw_series, spaced
 
 MOST_PANELS, MOST_GROUPS = 8, 30
+OUTAGE = "C1"
 _METRES_PER_DEGREE = 111_195.0  # on the mean sphere, which is enough to draw an error circle
 _UNITS = (("days", 86_400), ("hours", 3_600), ("minutes", 60))
 _OF_A_TRACK = {"speed": "speed (m/s)", "position_std": "position_std (m)"}
@@ -37,10 +38,10 @@ def plot_log(before: pl.DataFrame, after: pl.DataFrame) -> Figure:
     figure = Figure(figsize=size, layout="constrained")
     grid = figure.add_gridspec(len(names), 1 + is_track)
     if is_track:
-        _draw_map(figure.add_subplot(grid[:, 0]), groups)
+        draw_map(figure.add_subplot(grid[:, 0]), groups)
     axes = [figure.add_subplot(grid[i, -1]) for i in range(len(names))]
     start, end = extent(*(_numbers(frame, "seconds") for frame in (before, after)))
-    unit, length = next((each for each in _UNITS if end - start >= 3 * each[1]), ("seconds", 1))
+    unit, length = time_unit(end - start)
 
     def times(frame: pl.DataFrame) -> np.ndarray:
         return (_numbers(frame, "seconds") - start) / length
@@ -67,6 +68,11 @@ def plot_log(before: pl.DataFrame, after: pl.DataFrame) -> Figure:
     return figure
 
 
+def time_unit(seconds: float) -> tuple[str, int]:
+    """The name and the length of the unit in which to show this span."""
+    return next((each for each in _UNITS if seconds >= 3 * each[1]), ("seconds", 1))
+
+
 def _numbers(frame: pl.DataFrame, name: str) -> np.ndarray:
     return frame[name].cast(pl.Float64).to_numpy()
 
@@ -85,7 +91,8 @@ def _groups(before: pl.DataFrame, after: pl.DataFrame, by: list[str]) -> tuple[l
     return groups, keys.height
 
 
-def _draw_map(ax: Axes, groups: list[Group]) -> None:
+def draw_map(ax: Axes, groups: list[Group], outages: np.ndarray | None = None) -> None:
+    """Each group's fixes, and its route with error circles. `outages` marks the rows of one group that had no fixes."""
     lats, lons = (np.concatenate([_numbers(smooth, name) for *_, smooth in groups]) for name in ("lat", "lon"))
     seam, (south, north) = _seam(lons), extent(lats)
     for i, (label, raw, smooth) in enumerate(groups):
@@ -99,6 +106,8 @@ def _draw_map(ax: Axes, groups: list[Group]) -> None:
             (points[k], np.diag([std[k] / max(np.cos(np.radians(points[k, 1])), 1e-6), std[k]]) ** 2)
             for k in spaced(points, 30)
         ]
+        if outages is not None and outages.any():
+            ax.plot(*np.where(outages[:, None], points, np.nan).T, color=OUTAGE, lw=2.5, zorder=2.2, label="no GNSS")
         points = np.insert(points, np.flatnonzero(abs(np.diff(points[:, 0])) > 180) + 1, np.nan, axis=0)
         fixed = ReadingMarks(fixes[:, 0], fixes[:, 1], _outliers(raw, smooth), "fixes")
         draw_route(ax, points, regions, [fixed], **one_of_many(i, label))

@@ -6,4 +6,6 @@
 | `columns`  | Numbers, dates and times as people write them                                   |
 | `dialects` | What each known device means by its columns, as data, and the standard columns  |
 | `checks`   | Whether a result is possible, given physics and its own input                   |
+
+`imu` (with `sensors`), `fixes` and `speeds` put those together, and read a whole log of one kind.
 """

@@ -48,7 +48,7 @@ def read(
         frame, notes = _standard(source, **settings)
     except TableError as error:
         raise source.error(error.naming(f"{error.option}="), error.row) from None
-    table = pd.DataFrame({column.name: _to_pandas(column) for column in frame})
+    table = pd.DataFrame({column.name: to_pandas(column) for column in frame})
     table.attrs["summary"] = "\n".join(source.notes + notes)
     return table
 
@@ -83,7 +83,7 @@ def _standard(
     return pl.DataFrame(columns), standard.notes
 
 
-def _to_pandas(column: pl.Series) -> pd.Series:
+def to_pandas(column: pl.Series) -> pd.Series:
     """Polars' own conversion would need PyArrow."""
     values = pd.Series(column.to_list() if column.dtype.is_nested() else column.to_numpy())
     zone = getattr(column.dtype, "time_zone", None)

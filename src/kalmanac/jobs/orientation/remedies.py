@@ -6,7 +6,7 @@ import numpy as np
 
 from ...tables.checks.imu import AxesError, Trial, UnitError, gyro_factor
 from ...tables.columns.errors import TableError
-from .sensors import COUNTED, UNITS, Sensor
+from ...tables.sensors import COUNTED, UNITS, Sensor
 
 
 def for_unit(error: UnitError, sensor: Sensor, trial: Trial) -> TableError:

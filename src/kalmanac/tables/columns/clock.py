@@ -31,6 +31,7 @@ class Times:
     in_seconds: bool = True
     origin: pl.Series | None = field(default=None, compare=False)  # the one datetime at 0 s, if the table has dates
     lacks_epoch: bool = False  # it counts from a date, but nothing says which
+    zero: float = 0.0  # the seconds that the log's own clock showed at 0 s, if it has no `origin`
 
     @property
     def description(self) -> str:
@@ -44,6 +45,10 @@ class Times:
     def moments(self) -> pl.Series | None:
         """Each row's time as a datetime, or None if the table has no dates."""
         return None if self.origin is None else self.origin.dt.cast_time_unit("us") + self.elapsed()
+
+    def start(self) -> float:
+        """What the clock showed at 0 s: Unix time if it has dates. It sets one log against another."""
+        return self.zero if self.origin is None else self.origin.dt.epoch("us")[0] / 1e6
 
     def order(self) -> np.ndarray:
         """The rows that have a time, earliest first. Ties keep the order in which they were logged."""
@@ -164,8 +169,11 @@ def _from_counts(column: pl.Series, values: np.ndarray, unit: float | None, epoc
         return Times(counts, column, (column.name,), "plain numbers" + remark, in_seconds=False)
     meaning = epoch.title if epoch and epoch.start else f"in {_symbol(unit)}"
     meaning += f" since {_UNSURE.title}" if epoch is _UNSURE else remark
-    elapsed = (counts - np.nanmin(counts)) * unit
-    return Times(elapsed, column, (column.name,), meaning, origin=origin, lacks_epoch=epoch is _UNSURE)
+    least = float(np.nanmin(counts))
+    elapsed = (counts - least) * unit
+    return Times(
+        elapsed, column, (column.name,), meaning, origin=origin, lacks_epoch=epoch is _UNSURE, zero=least * unit
+    )
 
 
 def _epoch(name: str, middle: float, unit: float | None) -> Epoch | None:
@@ -185,7 +193,8 @@ def _from_minutes(text: pl.Series, label: pl.Series) -> Times:
     """From `59:30.5`, which is also how a spreadsheet shows any time with a fraction of a second."""
     minutes, seconds = text.str.replace(",", ".").str.extract_groups(_MINUTES).struct.unnest().cast(pl.Float64)
     values = unwrapped((60 * minutes + seconds).to_numpy(), (HOUR,))
-    return Times(values - values[~np.isnan(values)][0], label, (label.name,), "minutes and seconds")
+    first = values[~np.isnan(values)][0]
+    return Times(values - first, label, (label.name,), "minutes and seconds", zero=first)
 
 
 def _from_moments(
@@ -205,7 +214,9 @@ def _from_moments(
     if is_local and (change := _clock_change(values[known])).any():
         values[known] += change
         meaning, origin = meaning + ", on a clock that goes back an hour", None
-    return Times(values, label, (label.name,), meaning, origin=origin)
+    first = moments.drop_nulls()[:1]
+    zero = (first.dt.epoch("us") if first.dtype == pl.Datetime else first.dt.total_microseconds())[0] / 1e6
+    return Times(values, label, (label.name,), meaning, origin=origin, zero=zero if has_date else zero % DAY)
 
 
 def _ahead_of_utc(moments: pl.Series, name: str, offsets: np.ndarray | None) -> np.ndarray | None:

@@ -67,7 +67,7 @@ def from_parts(frame: pl.DataFrame, dated: list[pl.Series], form: str | None, de
         if not np.nansum(minutes % 1) and np.nanmax(seconds) <= 60 and (np.diff(seconds) < 0).any():
             values = unwrapped(60 * minutes + seconds, (HOUR,))
             label, names = pl.Series(values, nan_to_null=True), (parts["minute"].name, parts["second"].name)
-            return Times(values - np.nanmin(values), label, names, "minutes and seconds")
+            return Times(values - np.nanmin(values), label, names, "minutes and seconds", zero=np.nanmin(values))
     return None
 
 
@@ -241,7 +241,7 @@ def _from_week(frame: pl.DataFrame, form: str | None, decimal: str) -> Times | N
     values = (week - first) * WEEK + within * unit
     start = float(np.nanmin(values))
     label = pl.Series(values.round(9), nan_to_null=True)
-    times = Times(values - start, label, (weeks[0].name, rest[0]), "GPS weeks and seconds")
+    times = Times(values - start, label, (weeks[0].name, rest[0]), "GPS weeks and seconds", zero=start)
     if first < _WEEKS_TO_ROLLOVER:
         return times
     origin = utc_moment(gps_to_utc(GPS_EPOCH + first * WEEK + start))

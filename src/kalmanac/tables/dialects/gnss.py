@@ -3,9 +3,7 @@
 from math import degrees, tau
 
 from .dialect import Dialect, NoFix, Term, TimeColumn
-from .units import FOOT, SEMICIRCLE
-
-KNOT = 1852 / 3600
+from .units import FOOT, KNOT, SEMICIRCLE
 
 
 def _dialect(

@@ -66,6 +66,16 @@ def spelled(name: str) -> str | None:
     return next((role for role, spellings in _SPELLINGS.items() if core in spellings), None)
 
 
+def named_roles(given: units.Pairs | None, candidates: Collection[str]) -> dict[str, str]:
+    """The user's roles, with the table's own spelling of each column."""
+    roles = units.pairs(given, "roles")
+    if odd := [role for role in roles if role not in ROLES]:
+        raise TableError(f"{{option}} takes {', '.join(ROLES)}, not {quoted(*odd)}", option="roles")
+    if ("lat" in roles) != ("lon" in roles):
+        raise TableError("{option} needs both lat and lon, or neither", option="roles")
+    return {role: headers.find(name, candidates, "roles") for role, name in roles.items()}
+
+
 def find_positions(
     known: Known, candidates: Collection[str], roles: Mapping[str, str], given_units: Mapping[str, str]
 ) -> Positions | None:

@@ -8,6 +8,7 @@ from ..columns import headers
 from ..columns.errors import TableError, quoted
 
 FOOT = 0.3048
+KNOT = 1852 / 3600
 SEMICIRCLE = 180 / 2**31
 LENGTHS = dict.fromkeys(("m", "mt", "meter", "meters", "metre", "metres"), 1.0)
 LENGTHS |= {"mm": 1e-3, "cm": 1e-2, "dm": 0.1, "km": 1e3, "ft": FOOT, "feet": FOOT, "foot": FOOT}

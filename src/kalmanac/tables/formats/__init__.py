@@ -11,8 +11,9 @@ from .files import (
     writer_for,
 )
 from .places import positions
-from .reading import read_table
+from .reading import has_topics, read_table
 from .source import STDIN, FileError, InputFile, Result, shown
+from .topics import SeveralTopicsError
 
 __all__ = [
     "FIGURES",
@@ -23,6 +24,8 @@ __all__ = [
     "FileError",
     "InputFile",
     "Result",
+    "SeveralTopicsError",
+    "has_topics",
     "positions",
     "read_table",
     "require_writable",

@@ -15,7 +15,8 @@ from typing import BinaryIO, NamedTuple
 from ..columns.errors import TableError
 from ..columns.lengths import with_units_named
 from ..dialects.units import LENGTHS
-from .delimited import read_delimited
+from .delimited import HEAD_LINES, read_delimited
+from .layout import find_kinds
 from .sensor_rows import read_sensor_rows
 from .source import MAX_BYTES, ONE_TABLE, STDIN, FileError, InputFile
 from .topics import Wanted
@@ -50,21 +51,41 @@ _CONTROL = re.compile(rb"[\x01-\x08\x0e-\x19]")
 
 
 def read_table(
-    path: Path, encoding: str = "utf-8-sig", topic: str | None = None, needs: tuple[str, ...] = ()
+    path: Path,
+    encoding: str = "utf-8-sig",
+    topic: str | None = None,
+    needs: tuple[str, ...] = (),
+    option: str = "--topic",
 ) -> InputFile:
     """The table in a file. The path `-` is standard input.
 
     Of several tables it is the `topic`, or else the one that has the standard columns that a job `needs`.
     """
-    if path != STDIN and any(any(path.glob(name)) for name in ("metadata.yaml", "*.mcap", "*.db3")):
+    wanted = Wanted(topic, needs, option)
+    if _is_bag_folder(path):
         from .bag import read_bag_folder
 
-        return read_bag_folder(path, Wanted(topic, needs))
-    source = read_input(path, lambda file: read_opened(file, path, encoding, Wanted(topic, needs)))
+        return read_bag_folder(path, wanted)
+    source = read_input(path, lambda file: read_opened(file, path, encoding, wanted))
     try:
         return source if source.document is not None else replace(source, frame=with_units_named(source.frame, LENGTHS))
     except TableError:  # the job reports it, if it uses that column
         return source
+
+
+def has_topics(path: Path) -> bool:
+    """Whether the file is of a kind that holds several tables. A pipe can be read only once, so it gives one."""
+    if path == STDIN or not path.is_file():
+        return _is_bag_folder(path)
+    with _opened(path) as (file, _):
+        head = _head(file)
+    if any(re.match(each.start, head, re.DOTALL) for each in FORMATS if each.has_topics):
+        return True
+    return bool(find_kinds(head.decode("utf-8-sig", "replace").splitlines(keepends=True)[:HEAD_LINES]))
+
+
+def _is_bag_folder(path: Path) -> bool:
+    return path != STDIN and any(any(path.glob(name)) for name in ("metadata.yaml", "*.mcap", "*.db3"))
 
 
 def read_input(path: Path, read: Callable[[BinaryIO], InputFile]) -> InputFile:

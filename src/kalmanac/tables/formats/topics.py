@@ -15,6 +15,11 @@ class Wanted(NamedTuple):
 
     topic: str | None = None
     needs: tuple[str, ...] = ()
+    option: str = "--topic"  # by which a command's user names it
+
+
+class SeveralTopicsError(FileError):
+    """More than one table has what the job needs."""
 
 
 def choose(path: Path, offered: Mapping[str, Collection[str]], wanted: Wanted) -> str:
@@ -24,11 +29,13 @@ def choose(path: Path, offered: Mapping[str, Collection[str]], wanted: Wanted) -
             if name in offered:
                 return name
         raise FileError(path, f"has no topic {wanted.topic!r} to read; give one of {listed(offered)}")
-    fitting = [name for name, columns in offered.items() if set(wanted.needs) <= set(columns)] or list(offered)
-    if len(fitting) > 1:
-        option = "--topic" if wanted.needs else "topic="
-        raise FileError(path, f"holds several tables; choose one with {option}: {listed(fitting)}")
-    return fitting[0]
+    fitting = [name for name, columns in offered.items() if set(wanted.needs) <= set(columns)]
+    choices = fitting or list(offered)
+    if len(choices) > 1:
+        option = wanted.option if wanted.needs else "topic="
+        error = SeveralTopicsError if fitting else FileError
+        raise error(path, f"holds several tables; choose one with {option}: {listed(choices)}")
+    return choices[0]
 
 
 def listed(names: Collection[str]) -> str:

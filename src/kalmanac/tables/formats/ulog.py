@@ -73,7 +73,7 @@ def read_ulog(file: BinaryIO, path: Path, wanted: Wanted) -> InputFile:
     columns, times = tables[topic], topics[topic]["timestamp"].astype(np.int64)
     notes = [f"Read the topic {topic!r}."]
     if topic in receivers and spare:
-        notes.append(f"It is the first of several for GNSS; --topic also takes {listed(spare)}.")
+        notes.append(f"It is the first of several for GNSS; {wanted.option} also takes {listed(spare)}.")
     if topic == _IMU:
         notes.append("The axes are forward, left and up.")
         if _COMPASS in topics:

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from ...tables.checks.imu import DEGREE, GRAVITY
-from ...tables.columns import headers
-from ...tables.columns.errors import TableError, quoted
-from ...tables.columns.numerals import numbers
-from ...tables.dialects.absent import missing_codes
-from ...tables.dialects.imu import IMU
-from ...tables.dialects.known import Known
-from ...tables.dialects.standard import standardize
+from .checks.imu import DEGREE, GRAVITY
+from .columns import headers
+from .columns.errors import TableError, quoted
+from .columns.numerals import numbers
+from .dialects.absent import missing_codes
+from .dialects.imu import IMU
+from .dialects.known import Known
+from .dialects.standard import standardize
 
 # Each unit's size, and how a header's words spell it. The first is the default.
 UNITS = {
@@ -135,6 +135,17 @@ class ImuTable:
         return replace(accel, readings=accel.readings + gravity * GRAVITY / one_g, gravity=tuple(columns))
 
 
+def has_gyro(frame: pl.DataFrame, given: str | None, decimal: str) -> bool:
+    """Whether the table has a gyro's columns: the `given` ones, or any that its dialect or its headers show."""
+    if given is None:
+        is_known = any(name == "gx" for name, *_ in Known(frame, IMU, decimal).terms())
+        return is_known or all(_matches("gyro", frame.columns))
+    try:
+        return bool(_given("gyro", given, frame.columns, {}))
+    except TableError:
+        return False
+
+
 def _given(kind: str, given: str, names: Collection[str], usual: Mapping[str, float]) -> tuple[list[str], np.ndarray]:
     """The named columns, and their signs. One with neither a plus nor a minus has its `usual` sign."""
     if len(parts := [part.strip() for part in given.split(",")]) != 3:
@@ -181,5 +192,7 @@ def _unit(kind: str, given: str | None, counts: float | None, names: list[str]) 
     written = [unit for unit, (_, pattern) in units.items() if any(re.search(rf"\b({pattern})\b", x) for x in texts)]
     if len(written) > 1 and not given:
         raise TableError(f"{quoted(*names)} name different units; give one with {{option}}", option=f"{kind}_unit")
+    if given and given not in units:
+        raise TableError(f"{{option}} is one of {', '.join(units)}, not {quoted(given)}", option=f"{kind}_unit")
     unit = given or next(iter(written), None)
     return None if unit is None else (unit, units[unit][0])

@@ -1,0 +1,55 @@
+"""The picture of a navigated route, for `kalmanac navigate --plot`. It needs no display and no pyplot."""
+
+import numpy as np
+import polars as pl
+from matplotlib.figure import Figure
+
+from .canvas import legend, name_axes
+from .logs import OUTAGE, draw_map, time_unit
+from .marks import ReadingMarks, deviations, draw_series
+
+_MOST_ROWS = 20_000
+_PANELS = {"speed": "m/s", "height": "m", "position_std": "m", "yaw_std": "degrees"}
+
+
+def plot_navigation(fixes: pl.DataFrame, route: pl.DataFrame, outages: np.ndarray) -> Figure:
+    """A map with the outages and the error circles, beside the speed, the height and the deviations.
+
+    Both tables have `seconds`, and `outages` are (N, 2) starts and ends on that scale.
+    """
+    route = route.filter(pl.col("seconds").is_finite()).sort("seconds").gather_every(route.height // _MOST_ROWS + 1)
+    seconds = route["seconds"].to_numpy()
+    fixes = fixes.filter(pl.col("seconds").is_between(seconds[0], seconds[-1]))
+    names = [name for name in _PANELS if name != "height" or route[name].count()]
+    figure = Figure(figsize=(12, 5.5), layout="constrained")
+    grid = figure.add_gridspec(len(names), 2)
+    draw_map(
+        figure.add_subplot(grid[:, 0]), [("route", fixes, route)], np.searchsorted(outages.ravel(), seconds) % 2 == 1
+    )
+
+    unit, length = time_unit(seconds[-1] - seconds[0])
+    t, fixed, spans = ((x - seconds[0]) / length for x in (seconds, fixes["seconds"].to_numpy(), outages))
+    axes = [figure.add_subplot(grid[i, 1]) for i in range(len(names))]
+    for ax, name in zip(axes, names, strict=True):
+        mean, band, readings = route[name].to_numpy(), None, []
+        if name == "height":
+            reach = deviations(0.95) * route["height_std"].to_numpy()
+            band = mean - reach, mean + reach
+            readings = [ReadingMarks(fixed, fixes["height"].to_numpy(), np.zeros(len(fixed), bool), "fixes")]
+        draw_series(ax, t, mean, band, readings, color="C0", lw=1.2)
+        if len(spans):
+            bars = [(start, end - start) for start, end in spans]
+            ax.broken_barh(
+                bars, (0, 1), transform=ax.get_xaxis_transform(), color=OUTAGE, alpha=0.15, lw=0, label="no GNSS"
+            )
+        if name != "height":
+            ax.set_ylim(bottom=0)
+        name_axes(ax, y=f"{name} ({_PANELS[name]})")
+        ax.yaxis.label.set_fontsize("small")
+        if ax is not axes[0]:
+            ax.sharex(axes[0])
+        ax.tick_params(labelbottom=ax is axes[-1])
+    name_axes(axes[-1], x=f"{unit} from the start")
+    legend(axes[0], axes)
+    figure.align_ylabels(axes)
+    return figure

@@ -1,0 +1,104 @@
+"""An IMU's log: its sensors and its times, for `orient` and `navigate`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from .columns.errors import TableError, quoted
+from .columns.numerals import decimal_mark
+from .columns.times import Times, as_seconds, find_times, past_restarts, unbunched, usual_step
+from .dialects.individuals import require_one
+from .sensors import ImuTable, Sensor
+
+_FASTEST_RATE = 33_000  # rows a second, of any MEMS gyro
+_SLOWEST = 1.0  # s between rows
+_TIME_UNITS = {1e-9: "ns", 1e-6: "us", 1e-3: "ms", 1.0: "s"}
+
+
+@dataclass(frozen=True)
+class ImuLog:
+    """In the table's own order of rows."""
+
+    sensors: dict[str, Sensor]
+    times: Times  # in seconds, spread evenly over bursts, and carried on past restarts
+    logged: Times
+    decimal: str
+    notes: list[str]
+
+
+def read_imu(
+    frame: pl.DataFrame,
+    columns: Mapping[str, str | None],
+    units: Mapping[str, str | None],
+    counts: Mapping[str, float | None],
+    time: str | None = None,
+    time_format: str | None = None,
+    interval: float | None = None,
+    decimal: str | None = None,
+) -> ImuLog:
+    """`columns` has a key for each sensor to use, with its three names as "X,Y,-Z" or None to look for them."""
+    if frame.is_empty():
+        raise TableError("the table has no rows")
+    decimal = decimal or decimal_mark(frame)
+    log = ImuTable(frame, decimal)
+    sensors = {
+        kind: sensor
+        for kind, given in columns.items()
+        if (sensor := log.sensor(kind, given, units.get(kind), counts.get(kind)))
+    }
+    used = [name for sensor in sensors.values() for name in sensor.columns]
+    if repeated := [name for name in used if used.count(name) > 1]:
+        raise TableError(f"column {quoted(repeated[0])} is named for two axes; each needs its own")
+    logged = _times(log, time, time_format, interval)
+    times = _seconds(unbunched(logged), is_stated=bool(time_format or interval))
+    _require_one_imu(frame.drop(*used, *times.columns, strict=False), logged, sensors["accel"].readings)
+    return ImuLog(sensors, times, logged, decimal, log.standard.notes)
+
+
+def coarseness(t: np.ndarray) -> str | None:
+    """Why these sorted times are too coarse to follow a gyro, if they are. Milliseconds taken for seconds are."""
+    if len(t) < 3:
+        return None
+    if t[0] == t[-1]:
+        return "every row has the same time"
+    usual = usual_step(t)
+    return f"time moves in steps of {usual:g} s, which is too coarse to follow a gyro" if usual >= _SLOWEST else None
+
+
+def _times(log: ImuTable, name: str | None, form: str | None, interval: float | None) -> Times:
+    """From the options, else from the dialect's clock if the device kept it running, else from the headers."""
+    terms = log.terms.get("time")
+    if not terms or (name, form, interval) != (None, None, None) or log.standard.frame["time"].n_unique() < 2:
+        return find_times(log.frame, name, form, interval, log.decimal)
+    sources = tuple(term.header for term in terms)
+    if len(terms) == 1 and terms[0].scale in _TIME_UNITS:
+        return find_times(log.frame, sources[0], _TIME_UNITS[terms[0].scale], None, log.decimal)
+    made = log.standard.frame
+    return replace(find_times(made, "time", "s" if made["time"].dtype.is_float() else None, None, "."), columns=sources)
+
+
+def _seconds(times: Times, is_stated: bool) -> Times:
+    t = times.values[times.order()]
+    if times.in_seconds and not is_stated and usual_step(t) < 1 / _FASTEST_RATE:
+        doubt = f"{quoted(*times.columns)} would give {1 / usual_step(t):,.0f} rows a second, so its unit is in doubt"
+        raise TableError(doubt + "; give it with {option}, such as s, ms or us", option="time_format")
+    if cause := coarseness(t):
+        if t[0] == t[-1] or (times.in_seconds and usual_step(t) < 2):
+            raise TableError(f"{cause}; give the seconds between rows with {{option}}", option="interval")
+        remedy = "give its unit with {option}, such as ms, or the seconds between rows with --interval"
+        raise TableError(f"{cause}; if it is not in seconds, {remedy}", option="time_format")
+    if not times.in_seconds and usual_step(t) > 2e-5:  # unlike a GPS, an IMU may log several times in a millisecond
+        return replace(times, meaning="taken as seconds")
+    return as_seconds(times)
+
+
+def _require_one_imu(others: pl.DataFrame, logged: Times, accel: np.ndarray) -> None:
+    times = past_restarts(logged)
+    rows = times.order()
+    try:
+        if others.width:
+            require_one(others[rows], times.values[rows], [accel[rows].T], are_places=False)
+    except TableError as error:
+        raise TableError(error.cause.rpartition(";")[0] + "; put each IMU's rows in a file of their own") from None
