@@ -43,7 +43,7 @@ def plot_navigation(fixes: pl.DataFrame, route: pl.DataFrame, outages: np.ndarra
                 bars, (0, 1), transform=ax.get_xaxis_transform(), color=OUTAGE, alpha=0.15, lw=0, label="no GNSS"
             )
         if name != "height":
-            ax.set_ylim(bottom=0)
+            ax.set_ylim(0, 1.05 * ax.get_ylim()[1])
         name_axes(ax, y=f"{name} ({_PANELS[name]})")
         ax.yaxis.label.set_fontsize("small")
         if ax is not axes[0]:
