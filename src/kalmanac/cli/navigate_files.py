@@ -57,7 +57,8 @@ def _read(paths: list[Path], topics: Mapping[str, str | None], encoding: str, op
     if not archives and (kind := next((kind for kind, topic in topics.items() if topic), None)):
         raise formats.FileError(paths[0], f"holds only one table; give no --{kind}-topic")
     sources = [formats.read_table(path, encoding) for path in paths if path not in archives]
-    tables, notes = list(map(_given, sources)), []
+    tables = list(map(_given, sources))
+    notes: list[str] = []
     if archives:
         # A table of its own goes before a topic. One that shows no kind can only be the wheels'.
         shown = set().union(*(kinds_in(table, options) or {"wheel"} for table in tables))
