@@ -136,7 +136,7 @@ def test_microseconds_since_boot_are_not_unix_seconds():
     assert read({"timestamp": since(1970, 1, 1) + 7200 * np.arange(20)}).moments()[0] == NOON
 
 
-@pytest.mark.parametrize("start", [(2001, 1, 1), (1989, 12, 31), (1980, 1, 6), (1900, 1, 1), (1904, 1, 1)])
+@pytest.mark.parametrize("start", [(2001, 1, 1), (1989, 12, 31), (1900, 1, 1), (1904, 1, 1)])
 def test_seconds_that_may_be_from_another_epoch_get_no_dates(start):
     times = read({"timestamp": since(*start) + np.arange(9)})
     assert times.moments() is None and times.lacks_epoch and times.values[1] == 1

@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 from kalmanac.jobs.navigation.fixes import Fixes
 from kalmanac.jobs.navigation.imu import Imu
 from kalmanac.jobs.navigation.journey import Wheel
-from kalmanac.jobs.navigation.rig import Known
+from kalmanac.jobs.navigation.rig import Calibration
 from kalmanac.jobs.navigation.trajectory import trajectory
 
 RADIUS, SQUARED_ECCENTRICITY, SPIN = 6378137.0, 6.69437999014e-3, np.array([0, 0, 7.292115e-5])
@@ -97,7 +97,7 @@ class Simulated:
         self.wheel = Wheel(t, 1.02 * self.speed + 0.03 * rng.normal(size=len(t)))
 
     def navigate(self, causal=False, wheel=None, **known):
-        return Scored(self, trajectory(self.imu, self.fixes, wheel, Known(**known), causal))
+        return Scored(self, trajectory(self.imu, self.fixes, wheel, Calibration(**known), causal))
 
 
 class Scored:

@@ -11,5 +11,7 @@
 | `estimates`  | The smoothed and the causal result under a rig                                   |
 | `rows`       | That result at every row of the IMU                                              |
 | `checks`     | Logs that cannot be navigated, and why                                           |
+| `rig`        | What must be known of the vehicle and its sensors, as given and as learnt        |
 | `trajectory` | The whole job, on arrays                                                         |
+| `options`, `logs`, `table`, `frames` | Its settings, its tables in and out, and `navigate`          |
 """

@@ -88,7 +88,7 @@ def require_fit(journey: Journey, rig: Rig | None) -> None:
     merit, error = max(trials, key=lambda trial: trial[0])
     if merit > bar:
         raise error
-    if rig is None or rig.imu_scale >= learning.MOST_SCALE:
+    if rig is None or (rig.imu_scale >= learning.MOST_SCALE and rig.fix_scale > 1):
         raise TableError(
             "the IMU does not move as the fixes do; check that both logs are of one journey and on one clock, and that "
             "the gyro's axes are the accelerometer's, which {option} can reorder",
@@ -105,7 +105,7 @@ def _first_merit(journey: Journey) -> float:
             rig = learning.recentre(journey, learning.align(journey, rig, end), end)
     except ModelError:
         return -math.inf
-    count = np.count_nonzero(route.is_sparse[journey.steps(rig.clock_offset, end).fixes])
+    count = int(route.is_sparse[journey.steps(rig.clock_offset, end).fixes].sum())
     return learning.merit(journey, rig, end) / max(count, 1)
 
 

@@ -9,9 +9,9 @@ from itertools import compress
 import numpy as np
 
 from .journey import SLIDE, Journey
-from .learning import RULED_OUT, merit
+from .learning import RULED_OUT, merit, merits
 from .rig import Rig
-from .solution import Solution, fix_logliks, likeliest
+from .solution import Solution, fix_logliks, likeliest, standings
 
 MOST_SLIDING = 0.05  # of the time. A vehicle that slides for more does not roll
 
@@ -30,10 +30,10 @@ def smoothed(journey: Journey, rig: Rig) -> tuple[Rig, Solution]:
     """The wheels are distrusted where the vehicle seems to slide if the fixes agree, and wholly if that is often."""
     turns = np.array([0.0, *rig.rivals])
     rigs = [rig.free().turned(turn) for turn in turns]
-    merits = np.array([merit(journey, each, math.inf) for each in rigs] if rig.rivals else [0.0])
-    is_possible = merits >= merits.max() - RULED_OUT
+    standing = standings(np.array([merits(journey, each, math.inf) for each in rigs] if rig.rivals else [[0.0]]))
+    is_possible = standing.deficits[:, -1] < RULED_OUT
     solutions = [_whole(journey, each) for each in compress(rigs, is_possible)]
-    free = likeliest(solutions, turns[is_possible], np.repeat(merits[is_possible, None], len(solutions[0].t), axis=1))
+    free = likeliest(solutions, turns[is_possible], standing.final(len(solutions[0].t), is_possible))
     if not rig.slip:
         return rig, free
     found = _whole(journey, rig)
@@ -52,8 +52,8 @@ def filtered(journey: Journey, rig: Rig, end: float) -> Solution:
     for each in map(rig.free().turned, turns):
         path = journey.filter(each, end)
         solutions.append(Solution.of(path, each))
-        logliks.append(np.cumsum(fix_logliks(path)) if rig.rivals else np.zeros(len(path)))
-    free = likeliest(solutions, turns, np.array(logliks))
+        logliks.append(fix_logliks(path) if rig.rivals else np.zeros(len(path)))
+    free = likeliest(solutions, turns, standings(np.array(logliks)))
     if not rig.slip:
         return free
     found = Solution.of(journey.filter(rig, end), rig)

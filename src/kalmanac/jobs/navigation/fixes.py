@@ -114,7 +114,7 @@ class Route:
     def start(self, time: float) -> tuple[np.ndarray, np.ndarray, float]:
         """A position and a velocity, from the next few fixes, which are not all wild. Also the time of the last."""
         rows = np.flatnonzero(self.is_sparse)
-        rows = rows[min(np.searchsorted(self.t[rows], time), max(len(rows) - 4, 0)) :][:4]
+        rows = rows[min(np.searchsorted(self.t[rows], time), max(len(rows) - 5, 0)) :][:5]
         t, positions = self.t[rows], self.positions[:, rows]
         first, second = np.triu_indices(len(rows), 1)
         velocity = np.median((positions[:, second] - positions[:, first]) / (t[second] - t[first]), axis=1)

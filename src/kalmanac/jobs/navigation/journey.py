@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,8 @@ from ..strapdown import ahead
 from . import model
 from .fixes import STEP, Fixes, Route
 from .imu import Imu, Increments, Integrals
-from .model import SPREAD
-from .rig import Known, Rig
+from .model import SPREAD, Vehicle
+from .rig import Calibration, Rig
 
 GYRO_NOISE, ACCEL_NOISE = 3e-4, 1e-2  # rad/s/√Hz and m/s²/√Hz: the least that a MEMS unit does in motion
 ALIASED = 0.25  # the share of the vibration that does not average out
@@ -34,6 +34,7 @@ STEADY_RATE, STEADY_FORCE = 0.005, 0.05  # rad/s and m/s²: how far a standing v
 CREEP, CREEP_GROWTH = 0.15, 0.03  # m/s that pass for rest, and how that grows with each second since a fix
 FEWEST_FIXES = 5
 LEAD = 10.0  # s before the first fix, or the first move, at which the journey starts
+_RECENT = round(2 / STEP)  # steps
 _ONE_PASS = Extended(iterations=1)  # the learning does the solver's work, by moving the rig and running again
 
 
@@ -55,7 +56,7 @@ class Steps(NamedTuple):
 class Journey:
     """`offset` is a first guess at the seconds to add to the IMU's times."""
 
-    def __init__(self, imu: Imu, fixes: Fixes, wheel: Wheel | None, known: Known, offset: float) -> None:
+    def __init__(self, imu: Imu, fixes: Fixes, wheel: Wheel | None, known: Calibration, offset: float) -> None:
         self.logs, self.wheel, self.known, self.offset = (imu, fixes), wheel, known, offset
         low, high = np.searchsorted(fixes.t, imu.t[[0, -1]] + offset)
         if len(np.unique(np.floor(fixes.t[low:high]))) < FEWEST_FIXES:
@@ -115,24 +116,20 @@ class Journey:
         return self.run(api.smooth, rig, end)
 
     def _prior(self, rig: Rig, fix_error: np.ndarray) -> Gaussian:
-        known, zero, spread = self.known, np.zeros(3), SPREAD._replace(fix_bias=fix_error)
+        known, view = self.known, rig.attitude.inv()
+        velocity = view @ rig.velocity if rig.slip else rig.velocity
+        mean = model.NOTHING._replace(position=rig.position, velocity=velocity, view=view, gyro_bias=rig.gyro_bias)
+        spread: dict[str, Any] = SPREAD | {"fix_bias": fix_error}
+        lead = max(self.route.t[0] - self.offset - self.start, 0.0)
+        spread["position"] = 5 * fix_error + SPREAD["velocity"] * (1 + lead)  # so that a wild first fix is doubted
+        spread["view"] = GIVEN_ATTITUDE_ERROR if known.attitude else [TILT_ERROR, TILT_ERROR, HEADING_ERROR]
+        spread["slopes"] = GIVEN_ATTITUDE_ERROR if known.mounting else SPREAD["slopes"] + rig.axes_error
         if known.lever_arm is not None:
-            spread = spread._replace(lever_arm=0.0)
+            mean, spread["lever_arm"] = mean._replace(lever_arm=known.lever_arm), 0.0
+        mean = mean._replace(clock=rig.clock_offset - self.offset)  # or a clock that is hard to see would wander off
         if known.clock_offset is not None:
-            spread = spread._replace(clock=0.0)
-        slopes = SPREAD.slopes + rig.axes_error if known.mounting is None else SPREAD.slopes / 10
-        spread = spread._replace(slopes=slopes)
-        velocity = rig.attitude.inv() @ rig.velocity if rig.slip else rig.velocity
-        lever_arm = zero if known.lever_arm is None else known.lever_arm
-        mean = model.NOTHING._replace(
-            position=rig.position,
-            velocity=velocity,
-            view=rig.attitude.inv(),
-            gyro_bias=rig.gyro_bias,
-            lever_arm=lever_arm,
-        )
-        errors = [TILT_ERROR, TILT_ERROR, HEADING_ERROR] if known.attitude is None else GIVEN_ATTITUDE_ERROR
-        factor = np.diag(Gaussian(mean, std=spread._replace(view=errors)).std)
+            spread["clock"] = 0.0
+        factor = np.diag(Gaussian(mean, std=Vehicle(**spread)).std)
         if rig.slip:  # it is the velocity over the ground that is known
             factor[3:6, 6:9] = mean.view @ np.cross(factor[6:9, 6:9].T, rig.velocity).T
         return Gaussian(mean, factor=factor)
@@ -148,7 +145,7 @@ class Journey:
             if self.wheel is not None:
                 wheels[is_gripping, 0] = _wheel_speed(self.wheel, t[is_gripping])
         if rig.stops:
-            is_still = is_due & is_steady(steps.imu)
+            is_still = is_due & _is_steady(steps.imu)
             rest[is_still, :3], rest[is_still, 3:] = 0.0, _recent_mean(steps.imu.rate, 2)[is_still]
         return {"fix": fix, "wheels": wheels, "rest": rest}
 
@@ -156,7 +153,7 @@ class Journey:
         imu, route, count = steps.imu, self.route, len(steps.t)
         gyro_noise, accel_noise = self.noises(rig, steps)
         scales = np.repeat([JITTER * rig.fix_scale, rig.velocity_scale], 3)
-        constant = {
+        constant: dict[str, Any] = {
             "axes": rig.axes,
             "earth": np.array(route.frame.earth),
             "rolls": float(rig.slip > 0),
@@ -175,15 +172,15 @@ class Journey:
             "fix_error": route.std[steps.latest, :3] * self.fix_error_scale(rig),
             "fix_noise": route.std[steps.latest] * scales,
             "creep": self._creep(steps),
-            "shake": _behind(np.sqrt(np.trace(imu.gyro_vibration, axis1=1, axis2=2) / SLIP_MEMORY)) + GYRO_NOISE,
+            "shake": 2 * np.sqrt(_recent_variance(imu.rate)) + GYRO_NOISE,
         }
 
     def fix_error_scale(self, rig: Rig) -> float:
-        """A receiver's slow error cannot be seen, but is taken to be no less than its jitter."""
-        return max(JITTER * rig.fix_scale, 1.0)
+        """A receiver's slow error is hard to see, and is taken to be no less than its jitter."""
+        return max(JITTER * rig.fix_scale, rig.drift_scale)
 
     def may_rest(self, rig: Rig, end: float) -> bool:
-        return bool(is_steady(self.steps(rig.clock_offset, end).imu).any())
+        return bool(_is_steady(self.steps(rig.clock_offset, end).imu).any())
 
     def noises(self, rig: Rig, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
         """The spectral densities of the gyro and of the accelerometer at each step, (N, 3, 3)."""
@@ -224,12 +221,15 @@ def _recent_mean(values: np.ndarray, count: int) -> np.ndarray:
     return (sums[count:] - sums[:-count]) / count
 
 
-def is_steady(imu: Increments) -> np.ndarray:
-    count = round(2 / STEP)
-    rate, force = ((_recent_mean(x**2, count) - _recent_mean(x, count) ** 2).mean(axis=1) for x in imu[:2])
-    is_slow = np.linalg.norm(_recent_mean(imu.rate, count), axis=1) < 3 * SPREAD.gyro_bias
-    is_seen = (_recent_mean(imu.blindness, count) < 1e-6) & (np.arange(len(rate)) >= count)
-    return is_slow & is_seen & (rate < STEADY_RATE**2) & (force < STEADY_FORCE**2)
+def _recent_variance(values: np.ndarray) -> np.ndarray:
+    return abs(_recent_mean(values**2, _RECENT) - _recent_mean(values, _RECENT) ** 2).mean(axis=1)
+
+
+def _is_steady(imu: Increments) -> np.ndarray:
+    is_slow = np.linalg.norm(_recent_mean(imu.rate, _RECENT), axis=1) < 3 * SPREAD["gyro_bias"]
+    is_seen = (_recent_mean(imu.blindness, _RECENT) < 1e-6) & (np.arange(len(imu.rate)) >= _RECENT)
+    is_quiet = (_recent_variance(imu.rate) < STEADY_RATE**2) & (_recent_variance(imu.force) < STEADY_FORCE**2)
+    return is_slow & is_seen & is_quiet
 
 
 def _variability(signal: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from operator import itemgetter
 
 import numpy as np
 
@@ -14,13 +15,15 @@ from ..strapdown import rotate
 from .journey import SLIPS, Journey
 from .model import SPREAD
 from .rig import Rig
-from .solution import Solution, fix_logliks
+from .solution import Solution, fix_logliks, standings
 
 HEADINGS = 8
-RULED_OUT = 12.0  # in log-likelihood, for a heading
+RULED_OUT = 8.0  # in log-likelihood, for a heading
 WORTH_A_CHANGE = 2.0  # in log-likelihood, for anything else
 FEWEST_STRIDES = 10  # from which more than the start is learnt
+MOST_STRIDES = 1280  # after which there is little more to learn
 MOST_SCALE = 16.0  # times the noise that a sensor shows or states
+_BROKEN = 1e6  # the deviance of each step of a filter that broke down
 
 
 def first_guess(journey: Journey) -> Rig:
@@ -39,12 +42,16 @@ def first_guess(journey: Journey) -> Rig:
     return Rig(position, velocity, start, np.zeros(3), offset, axes, rivals=rivals)
 
 
-def merit(journey: Journey, rig: Rig, end: float) -> float:
-    """On one fix a second, between which the IMU and the wheels have something to do."""
+def merits(journey: Journey, rig: Rig, end: float) -> np.ndarray:
+    """By step, on one fix a second, between which the IMU and the wheels have something to do."""
     try:
-        return float(fix_logliks(journey.run(api.filter, rig, end, is_sparse=True)).sum())
+        return fix_logliks(journey.run(api.filter, rig, end, is_sparse=True))
     except ModelError:
-        return -math.inf
+        return np.full(len(journey.steps(rig.clock_offset, end).t), -_BROKEN)
+
+
+def merit(journey: Journey, rig: Rig, end: float) -> float:
+    return float(merits(journey, rig, end).sum())
 
 
 def align(journey: Journey, rig: Rig, end: float) -> Rig:
@@ -52,14 +59,10 @@ def align(journey: Journey, rig: Rig, end: float) -> Rig:
 
     That the filters end up agreeing would prove nothing: with little movement, noise alone draws them together.
     """
-    turns, logliks = np.array([0.0, *rig.rivals]), []
-    for turn in turns:
-        try:
-            logliks.append(journey.filter(rig.free().turned(turn), end).loglik)
-        except ModelError:
-            logliks.append(-math.inf)
-    best = turns[np.argmax(logliks)]
-    is_settled = np.max(logliks, where=np.cos(turns - best) < -0.1, initial=-math.inf) < max(logliks) - RULED_OUT
+    turns = np.array([0.0, *rig.rivals])
+    standing = standings(np.array([merits(journey, rig.free().turned(turn), end) for turn in turns]))
+    best = turns[standing.leaders[-1]]
+    is_settled = (standing.deficits[np.cos(turns - best) < -0.1, -1] > RULED_OUT).all()
     turned = rig.turned(best) if journey.known.mounting is None else replace(rig.turned(best), axes=rig.axes)
     return replace(turned, rivals=()) if is_settled else turned
 
@@ -77,7 +80,7 @@ def recentre(journey: Journey, rig: Rig, end: float) -> Rig:
         left = _axes(forward, up)[1]
         axes = np.array([forward, left, np.cross(forward, left)])
     clock, doubt = float(np.median(free.clock)), np.median(path["clock"].std)
-    if doubt < max(SPREAD.clock / 4, abs(clock) / 3):
+    if doubt < max(SPREAD["clock"] / 4, abs(clock) / 3):
         offset -= clock
     start = Rotation(free.attitude[:, 0])
     rig = replace(rig, axes_error=2 * math.sqrt(np.median(np.trace(free.cov[2]))))
@@ -97,46 +100,59 @@ def _axes(forward: np.ndarray, up: np.ndarray) -> np.ndarray:
 
 
 def tune(journey: Journey, rig: Rig, end: float) -> Rig:
-    """Try each switch and each scale in turn. A noise is never put below what the sensor itself shows or states."""
-    known, best = journey.known, merit(journey, rig, end)
+    """Take the best change of the switches, and then of the scales, for as long as one pays."""
+    best = merit(journey, rig, end)
 
-    def attempt(margin: float = WORTH_A_CHANGE, **change: float) -> bool:
+    def improve(rivals: list[Rig], margin: float = WORTH_A_CHANGE) -> bool:
         nonlocal rig, best
-        changed = replace(rig, **change)
-        if (score := merit(journey, changed, end)) <= best + margin:
+        score, rival = max(
+            [(merit(journey, each, end), each) for each in rivals], key=itemgetter(0), default=(best, rig)
+        )
+        if not rivals or score <= best + margin:
             return False
-        rig, best = changed, score
+        rig, best = rival, score
         return True
 
-    if known.rolls and not rig.slip:
-        attempt(-math.inf, slip=min(SLIPS))
-    for slip in {True: (*SLIPS,), False: (), None: (0.0, *SLIPS)}[known.rolls]:
-        if slip != rig.slip:
-            attempt(0.0 if rig.slip else WORTH_A_CHANGE, slip=slip)
+    def choose_slip() -> None:
+        rolls = journey.known.rolls
+        others = [
+            replace(rig, slip=x) for x in {True: [*SLIPS], False: [], None: [0.0, *SLIPS]}[rolls] if x != rig.slip
+        ]
+        improve(others, 0.0 if rig.slip else -math.inf if rolls else WORTH_A_CHANGE)
+
+    choose_slip()
     if journey.may_rest(rig, end):
-        attempt(WORTH_A_CHANGE if rig.stops else -WORTH_A_CHANGE, stops=not rig.stops)
-    floors = {"imu_scale": 1.0} if known.gyro_noise is None or known.accel_noise is None else {}
-    if known.fix_noise is None:
-        floors["fix_scale"] = 1.0 if journey.route.states_error else 1 / MOST_SCALE
-    if np.isfinite(journey.route.readings[:, 3:]).any():
-        floors["velocity_scale"] = 1.0
-    for name, floor in floors.items():
-        for factor in (2.0, 0.5):
-            before = getattr(rig, name)
-            while floor <= (scale := getattr(rig, name) * factor) <= MOST_SCALE and attempt(**{name: scale}):
-                pass
-            if getattr(rig, name) != before:
-                break
+        improve([replace(rig, stops=not rig.stops)], WORTH_A_CHANGE if rig.stops else -WORTH_A_CHANGE)
+    else:
+        rig = replace(rig, stops=True)
+    switched = rig
+    while improve(_rescaled(journey, rig)):
+        pass
+    if rig is not switched:  # under the wrong noise, the wheels may have been misjudged
+        choose_slip()
     return rig
 
 
+def _rescaled(journey: Journey, rig: Rig) -> list[Rig]:
+    """With one scale doubled or halved. No error is put below what the sensor itself shows or states."""
+    known, route = journey.known, journey.route
+    floors = {"imu_scale": 1.0} if known.gyro_noise is None or known.accel_noise is None else {}
+    if known.fix_noise is None:
+        floors |= {"fix_scale": 1.0 if route.states_error else 1 / MOST_SCALE, "drift_scale": 1.0}
+    if np.isfinite(route.readings[:, 3:]).any():
+        floors["velocity_scale"] = 1.0
+    scales = [(name, getattr(rig, name) * factor) for name in floors for factor in (2.0, 0.5)]
+    return [replace(rig, **{name: scale}) for name, scale in scales if floors[name] <= scale <= MOST_SCALE]
+
+
 def learn(journey: Journey, rig: Rig, end: float) -> Rig:
+    end = min([end, *journey.route.strides[MOST_STRIDES:][:1]])
     if rig.rivals:
         rig = align(journey, rig, end)
     for _ in range(4):  # the model is linear in the clock only for a small offset
         before, rig = rig.clock_offset, recentre(journey, rig, end)
-        if abs(rig.clock_offset - before) < SPREAD.clock / 2:
+        if abs(rig.clock_offset - before) < SPREAD["clock"] / 2:
             break
-    if np.searchsorted(journey.route.strides, end, "right") < FEWEST_STRIDES:
-        return rig
-    return tune(journey, rig, end)
+    if np.searchsorted(journey.route.strides, end, "right") >= FEWEST_STRIDES:
+        return tune(journey, rig, end)
+    return replace(rig, stops=True) if not len(journey.route.strides) and end == math.inf else rig

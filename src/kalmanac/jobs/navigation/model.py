@@ -9,6 +9,7 @@ import numpy as np
 from ...model.earth import STANDARD_GRAVITY, Earth
 from ...model.gaussian import Gaussian
 from ...model.inertial import strapdown
+from ...model.model import ModelFunction
 from ...model.rotation import Rotation
 from ...model.student import StudentT
 
@@ -40,21 +41,18 @@ class Vehicle(NamedTuple):
 _ZERO = np.zeros(3)
 NOTHING = Vehicle(_ZERO, _ZERO, Rotation(), _ZERO, _ZERO, _ZERO, 0.0, _ZERO[:2], _ZERO, 0.0, 0.0, 0.0, _ZERO)
 REVERSING = ("velocity", "gyro_bias", "clock", "lag")  # the fields that change sign with time
-SPREAD = Vehicle(  # one deviation at the start. Those of the attitude and of the receiver depend on the log
-    position=100.0,
-    velocity=3.0,
-    view=0.0,
-    accel_bias=0.2,
-    gyro_bias=0.02,
-    fix_bias=0.0,
-    clock=0.2,
-    slopes=0.1,
-    lever_arm=0.7,
-    lag=0.1,
-    axle=1.5,
-    wheel_scale=0.03,
-    gyro_scale=0.01,
-)
+SPREAD = {  # one deviation at the start. Those of the position, the attitude and the receiver depend on the log
+    "velocity": 3.0,
+    "accel_bias": 0.2,
+    "gyro_bias": 0.02,
+    "clock": 0.2,
+    "slopes": 0.1,
+    "lever_arm": 0.7,
+    "lag": 0.1,
+    "axle": 1.5,
+    "wheel_scale": 0.03,
+    "gyro_scale": 0.01,
+}
 
 
 def attitude_of(x: Vehicle) -> Rotation:
@@ -144,4 +142,4 @@ def rest(x: Vehicle, earth: np.ndarray, creep: float, shake: float) -> Gaussian:
     return Gaussian(expected, std=doubt * np.array([TREMOR, TREMOR, TREMOR, shake, shake, shake]))
 
 
-SENSORS = {"fix": fix, "wheels": wheels, "rest": rest}
+SENSORS: dict[str, ModelFunction] = {"fix": fix, "wheels": wheels, "rest": rest}

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...model.rotation import Rotation
 from ...tables.columns.errors import TableError, quoted
-from .rig import Known
+from .rig import Calibration
 
 Triple = str | Sequence[float] | np.ndarray
 Finding = tuple[float, ...] | float | bool
@@ -71,13 +71,13 @@ class NavigationOptions:
                 raise TableError(f'{{option}} is three column names, as "X,Y,-Z", not {quoted(axes)}', option=name)
         self.known()
 
-    def known(self) -> Known:
+    def known(self) -> Calibration:
         """The findings that were given, in SI units."""
         given: dict[str, Any] = {}
         for name in _FINDINGS:
             if (value := getattr(self, name)) is not None:
                 given[name] = _checked(name, value)
-        return Known(**given, rolls=None if self.rolls is None else bool(self.rolls))
+        return Calibration(**given, rolls=None if self.rolls is None else bool(self.rolls))
 
 
 def _checked(name: str, value: Any) -> Rotation | np.ndarray | float:
@@ -97,7 +97,7 @@ def _checked(name: str, value: Any) -> Rotation | np.ndarray | float:
     return numbers if is_triple else float(numbers)
 
 
-def as_options(found: Known) -> dict[str, Finding]:
+def as_options(found: Calibration) -> dict[str, Finding]:
     """The findings, rounded, as the keywords that would give them."""
     options: dict[str, Finding] = {}
     for name in _FINDINGS:
@@ -110,7 +110,7 @@ def as_options(found: Known) -> dict[str, Finding]:
     return options | {"rolls": bool(found.rolls)}
 
 
-def described(findings: Mapping[str, Finding], given: Known) -> list[str]:
+def described(findings: Mapping[str, Finding], given: Calibration) -> list[str]:
     """A line of the summary for each."""
     source = {name: "found" if value is None else "given" for name, value in vars(given).items()}
     lines = []

@@ -10,7 +10,7 @@ from ...model.rotation import Rotation
 
 
 @dataclass(frozen=True)
-class Known:
+class Calibration:
     """What the user gave. Vectors are on the IMU's axes, and None is to be learnt."""
 
     attitude: Rotation | None = None  # of the IMU at the first fix, to east, north and up
@@ -36,9 +36,10 @@ class Rig:
     axes_error: float = 0.0  # rad, by which an unsure heading may have turned them
     slip: float = 0.0  # m/s, of a vehicle that rolls. Zero for one that moves freely
     slides: tuple[float, ...] = ()  # the times at which it did not roll
-    stops: bool = True  # whether a steady IMU, on a slow vehicle, means rest
+    stops: bool = False  # whether a steady IMU, on a slow vehicle, means rest
     imu_scale: float = 1.0  # on the noise that the IMU shows
-    fix_scale: float = 1.0  # on the noise that the receiver states
+    fix_scale: float = 1.0  # on the jitter that the receiver's stated error implies
+    drift_scale: float = 1.0  # on that error itself, which is slow
     velocity_scale: float = 1.0
     rivals: tuple[float, ...] = ()  # other headings that are still possible, as turns from this one
 

@@ -54,7 +54,7 @@ class Interpolator:
         return position, velocity + change, attitude
 
     def write(self, rows: slice, leads: np.ndarray, out: np.ndarray) -> None:
-        """Fill these rows of `out`, (columns, T). `leads` say how much later than by the rig's clock each is stamped."""
+        """Fill these rows of `out`, (columns, T). Each is stamped later than by the rig's clock, by its lead."""
         for low in range(rows.start, rows.stop, _BLOCK):
             block = slice(low, min(low + _BLOCK, rows.stop))
             out[:, block] = self._columns(block, leads[block])

@@ -13,9 +13,9 @@ from .model import FIX_TAILS, REVERSING
 from .rig import Rig
 
 CONTRADICTION = 4.5  # deviations
-ROUGHNESS = 4.0  # by which the log-likelihoods of filters that are far from linear differ for no reason
+LUCK = 3.0  # deviations of a difference of log-likelihoods
 SIDEWAYS = 0.3  # m/s
-PERSISTENT = 2.0  # s
+PERSISTENT = 3.0  # s for which it must be that large. A larger one takes less
 _SO3 = SO3()
 
 
@@ -40,7 +40,8 @@ class Solution(NamedTuple):
         means["attitude"] = conjugate(path["view"].mean.T)
         if rig.slip:
             means["velocity"] = rotate(means["attitude"], means["velocity"])
-        cov = np.array([path[name].cov.transpose(1, 2, 0) for name in ("position", "velocity", "view")])
+        joint = path._estimate.block(slice(0, 9))[0]  # at once, since a long log runs again for each block
+        cov = np.array([joint[:, k : k + 3, k : k + 3].transpose(1, 2, 0) for k in (0, 3, 6)])
         return Solution(t=path.t, cov=cov, **means)
 
     def after(self, backward: Solution) -> Solution:
@@ -73,16 +74,39 @@ class Solution(NamedTuple):
         gaps, covs = self.minus(free).transpose(0, 2, 1), (free.cov + self.cov).transpose(0, 3, 1, 2)
         sizes = np.sum(gaps * np.linalg.solve(covs, gaps[..., None])[..., 0], axis=-1)
         sideways = np.linalg.norm(rig.axes[1:] @ rotate(conjugate(free.attitude), free.velocity), axis=0)
-        is_apart = (sizes.max(axis=0) > (CONTRADICTION * (1 + is_blind)) ** 2) & (sideways > SIDEWAYS)
-        return self.t - np.maximum.accumulate(np.where(is_apart, self.t[0], self.t)) > PERSISTENT
+        excess = sizes.max(axis=0) / (CONTRADICTION * (1 + is_blind)) ** 2
+        sums = np.cumsum(excess * np.diff(self.t, prepend=self.t[0]))
+        return sums - np.maximum.accumulate(np.where((excess > 1) & (sideways > SIDEWAYS), 0.0, sums)) > PERSISTENT
 
 
-def likeliest(solutions: list[Solution], turns: np.ndarray, logliks: np.ndarray) -> Solution:
+class Standings(NamedTuple):
+    """Of rival runs at each step: the likeliest so far, and by how much each surely trails it, (runs, N)."""
+
+    leaders: np.ndarray
+    deficits: np.ndarray
+
+    def final(self, steps: int, runs: np.ndarray) -> Standings:
+        """Those of some runs at the last step, for so many steps."""
+        leader = np.count_nonzero(runs[: self.leaders[-1]])
+        return Standings(np.full(steps, leader), np.repeat(self.deficits[runs, -1:], steps, axis=1))
+
+
+def standings(logliks: np.ndarray) -> Standings:
+    """From each run's log-likelihood at each step. No model is exact, so what luck could give is taken off (Vuong)."""
+    totals, steps = np.cumsum(logliks, axis=1), np.arange(logliks.shape[1])
+    leaders, counts = totals.argmax(axis=0), np.maximum(np.cumsum(logliks.any(axis=0)), 1)
+    leads, squares = totals[leaders, steps] - totals, np.zeros(logliks.shape)
+    for leader in np.unique(leaders):
+        squares[:, leaders == leader] = np.cumsum((logliks - logliks[leader]) ** 2, axis=1)[:, leaders == leader]
+    return Standings(leaders, np.maximum(leads - LUCK * np.sqrt(abs(squares - leads**2 / counts)), 0.0))
+
+
+def likeliest(solutions: list[Solution], turns: np.ndarray, standing: Standings) -> Solution:
     """Of those from start headings so far apart, at each step, with a covariance that reaches the others."""
-    best, leaders = solutions[0], logliks.argmax(axis=0)
+    best, leaders = solutions[0], standing.leaders
     for k, each in enumerate(solutions[1:], 1):
         best = best.unless(leaders == k, each)
-    weights, cov = np.exp((logliks - logliks.max(axis=0)) / ROUGHNESS), best.cov.copy()
+    weights, cov = np.exp(-standing.deficits), best.cov.copy()
     for each, turn, weight in zip(solutions, turns, weights / weights.sum(axis=0), strict=True):
         gap = each.minus(best)
         gap[2, 2] = np.maximum(abs(gap[2, 2]), np.arccos(np.cos(turn - turns[leaders])))  # see `learning.align`

@@ -16,7 +16,7 @@ from . import checks, estimates, learning
 from .fixes import Fixes
 from .imu import Imu
 from .journey import Journey, Wheel
-from .rig import Known, Rig
+from .rig import Calibration, Rig
 from .rows import COLUMNS, Interpolator
 from .solution import Solution
 
@@ -27,7 +27,7 @@ SLEW = 0.1  # s in each second, by which a causal result's clock may be put righ
 class Navigation(NamedTuple):
     t: np.ndarray  # of each row of the IMU, on the receiver's clock
     columns: dict[str, np.ndarray]  # NaN where nothing is known
-    found: Known  # in the longest journey. The mounting is None unless the vehicle rolls
+    found: Calibration  # in the longest journey. The mounting is None unless the vehicle rolls
     notes: list[str]
 
 
@@ -35,7 +35,7 @@ def trajectory(
     imu: Imu,
     fixes: Fixes,
     wheel: Wheel | None = None,
-    known: Known = Known(),
+    known: Calibration = Calibration(),
     causal: bool = False,
     progress: Callable[[float], object] = lambda _fraction: None,
 ) -> Navigation:
@@ -43,7 +43,8 @@ def trajectory(
     checks.require_overlap(imu, fixes, wheel, known.clock_offset or 0.0)
     checks.require_gravity(imu)
     t, out = imu.t + (known.clock_offset or 0.0), np.full((len(COLUMNS), len(imu.t)), np.nan)
-    found, problems = [], []
+    found: list[tuple[int, Calibration]] = []
+    problems = []
     for rows in _unbroken(imu):
         own, report = Imu(*(part[rows] for part in imu)), _share(progress, rows, len(t))
         try:
@@ -84,7 +85,7 @@ def _share(progress: Callable[[float], object], rows: slice, count: int) -> Call
     return lambda fraction: progress((rows.start + fraction * (rows.stop - rows.start)) / count)
 
 
-def _journey(imu: Imu, fixes: Fixes, wheel: Wheel | None, known: Known) -> Journey:
+def _journey(imu: Imu, fixes: Fixes, wheel: Wheel | None, known: Calibration) -> Journey:
     if min(np.count_nonzero(~np.isnan(x.sum(axis=1))) for x in imu[1:]) < 10:
         raise DataError("the IMU has too few readings")
     journey = Journey(imu, fixes, wheel, known, known.clock_offset or 0.0)
@@ -113,7 +114,9 @@ def _marks(journey: Journey) -> np.ndarray:
     """The times at which the count of strides has doubled."""
     counts = np.round(2.5 * 2.0 ** np.arange(32)).astype(int)
     route = journey.route
-    return np.unique(np.maximum(route.strides[counts[counts < len(route.strides)]], route.gone))
+    return np.unique(
+        np.maximum(route.strides[counts[counts < min(len(route.strides), learning.MOST_STRIDES + 1)]], route.gone)
+    )
 
 
 def _smoothed(
@@ -158,13 +161,13 @@ def _causal(journey: Journey, out: np.ndarray, progress: Callable[[float], objec
     return rig, solution, offsets
 
 
-def _findings(journey: Journey, rig: Rig, solution: Solution, causal: bool) -> Known:
+def _findings(journey: Journey, rig: Rig, solution: Solution, causal: bool) -> Calibration:
     steps, route = journey.steps(rig.clock_offset, math.inf), journey.route
     gyro, accel = (math.sqrt(np.median(np.trace(x, axis1=1, axis2=2)) / 3) for x in journey.noises(rig, steps))
     left, up = solution.slopes[:, -1]
     mounting = Rotation.from_rotvec([0.0, up, -left]) @ Rotation.from_matrix(rig.axes)
     first = int(np.searchsorted(solution.t, route.t[0] - 1e-3))
-    return Known(
+    return Calibration(
         attitude=rig.attitude if causal else Rotation(solution.attitude[:, first]),
         mounting=mounting if rig.slip else None,
         lever_arm=solution.lever_arm[:, -1],

@@ -10,6 +10,7 @@ from ...errors import DataError
 from ...model.euler import euler_angles
 from ...model.rotation import multiply
 from ...tables.checks.imu import Trial, check_accel, check_gyro
+from ...tables.imu import coarseness
 from ...timeline.arrays import floats
 from ...timeline.clock import Clock
 from ..strapdown import integrate
@@ -19,7 +20,6 @@ from .tilt import estimate_tilt
 
 LATENCY = 0.002  # s by which a gyro may trail its timestamps. No reading shows it, so it only widens `std`
 LONGEST_GAP = 5.0  # s. A longer one hides no more, as this already hides everything
-SLOWEST = 1.0  # s between rows
 LARGEST = 1e12  # past any reading in any unit
 _HEADER = ("row", "roll", "pitch", "yaw", "tilt std", "heading std")
 
@@ -95,17 +95,6 @@ def _vectors(values: Any, name: str, order: np.ndarray) -> np.ndarray:
 
 def _present(vectors: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(squared(vectors))[:, None], 0, vectors)
-
-
-def coarseness(t: np.ndarray) -> str | None:
-    """Why these sorted times are too coarse to follow a gyro, if they are. Milliseconds taken for seconds are."""
-    spans = np.diff(t)
-    if len(t) < 3:
-        return None
-    if not spans.any():
-        return "every row has the same time"
-    usual = np.median(spans[spans > 0])
-    return f"time moves in steps of {usual:g} s, which is too coarse to follow a gyro" if usual >= SLOWEST else None
 
 
 def _elapsed(t: np.ndarray) -> np.ndarray:

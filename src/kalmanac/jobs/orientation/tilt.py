@@ -14,13 +14,12 @@ from ...model.model import Model
 from ...model.rotation import Rotation
 from ...model.student import StudentT
 from ...tables.checks.imu import GRAVITY
-from ..strapdown import ahead
+from ..strapdown import ahead, integrate
 from .strapdown import (
     STEP,
     Gyro,
     Steps,
     along,
-    integrate,
     matrices,
     rotated,
     squared,

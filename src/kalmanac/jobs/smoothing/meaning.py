@@ -12,7 +12,7 @@ from ...tables.columns.times import is_calendar_part, is_sorted, is_time_name
 from ...tables.dialects import units
 from ...tables.dialects.absent import missing_codes
 from ...tables.dialects.known import Known
-from ...tables.dialects.positions import ROLES, Positions, find_positions, spelled
+from ...tables.dialects.positions import Positions, find_positions, named_roles, spelled
 from .options import Options
 from .plan import MIN_READINGS
 
@@ -46,7 +46,7 @@ def with_dialect(options: Options, known: Known) -> Options:
 def choose(known: Known, candidates: list[str], options: Options) -> Chosen:
     """Among the `candidates`, the track and its heights, or else every column of readings, or those that were named."""
     frame, decimal = known.frame, known.decimal
-    roles = _roles(options, candidates)
+    roles = named_roles(options.roles, candidates)
     given = units.pairs(options.units, "units")
     given = {headers.find(name, candidates, "units"): unit for name, unit in given.items()}
     named = None if options.columns is None else headers.find_all(options.columns, candidates, "columns")
@@ -82,15 +82,6 @@ def _heights(positions: Positions, candidates: list[str]) -> list[str]:
     """With those that only their headers call heights, so that a mistyped cell in one is reported."""
     roles = ("altitude", "height")
     return positions.named(*roles) + [x for x in candidates if x not in positions.measures and spelled(x) in roles]
-
-
-def _roles(options: Options, candidates: list[str]) -> dict[str, str]:
-    roles = units.pairs(options.roles, "roles")
-    if odd := [role for role in roles if role not in ROLES]:
-        raise TableError(f"{{option}} takes {', '.join(ROLES)}, not {quoted(*odd)}", option="roles")
-    if ("lat" in roles) != ("lon" in roles):
-        raise TableError("{option} needs both lat and lon, or neither", option="roles")
-    return {role: headers.find(name, candidates, "roles") for role, name in roles.items()}
 
 
 def _is_reading(column: pl.Series, decimal: str) -> bool:

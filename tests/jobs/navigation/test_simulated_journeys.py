@@ -1,0 +1,181 @@
+"""Accuracy and honesty on simulated vehicles, whose truth is known."""
+
+import numpy as np
+import pytest
+from journeys import Simulated, ramp, town
+from scipy.spatial.transform import Rotation
+
+import kalmanac as km
+from kalmanac.jobs.navigation.imu import Imu
+from kalmanac.jobs.navigation.journey import Wheel
+
+both_ways = pytest.mark.parametrize("causal", [False, True], ids=["smoothed", "causal"])
+
+
+def seconds(count, rate=25):
+    return np.arange(count * rate) / rate
+
+
+def car(**settings):
+    t = seconds(260)
+    return Simulated(t, *town(t), **{"outages": [(200, 230)]} | settings)
+
+
+@both_ways
+def test_a_car_is_found_as_it_is_rigged(causal):
+    drive = car(clock_offset=0.2)
+    result = drive.navigate(causal)
+    assert result.is_honest() and result.error.max() < (4 if causal else 0.4)
+    assert result.found.rolls and abs(result.found.clock_offset - 0.2) < 0.02
+    assert (Rotation.from_matrix(result.found.mounting.as_matrix()) * drive.mounting.inv()).magnitude() < 0.02
+    level_arm = drive.mounting.apply(result.found.lever_arm - drive.lever_arm)[:2]  # its height cannot be seen
+    assert abs(level_arm).max() < 0.15
+    assert (np.diff(result.navigation.t) > 0).all()
+
+
+def test_wheel_speed_shortens_the_drift_and_a_wrong_unit_is_refused():
+    drive = car(outages=[(150, 250)], fix_error=0.3)
+    with_wheel = drive.navigate(True, drive.wheel)
+    assert with_wheel.is_honest() and with_wheel.error.max() < 0.8 * drive.navigate(True).error.max()
+    with pytest.raises(km.DataError, match=r"3\.\d+ times that of the fixes"):
+        drive.navigate(wheel=Wheel(drive.t, 3.6 * drive.wheel.speed))
+
+
+def test_what_is_given_is_kept():
+    drive = car()
+    given = {"lever_arm": np.array(drive.lever_arm), "clock_offset": 0.0, "gyro_noise": 5e-4, "fix_noise": 0.1}
+    result = drive.navigate(rolls=False, **given)
+    assert result.is_honest() and not result.found.rolls
+    for name, value in given.items():
+        np.testing.assert_allclose(getattr(result.found, name), value, atol=1e-12)
+
+
+@both_ways
+@pytest.mark.parametrize("onset", [150, 205], ids=["in view", "in an outage"])
+def test_a_drone_that_begins_to_crab_is_not_held_to_its_nose(onset, causal):
+    flight = car(crab=0.7 * ramp(seconds(260), onset))
+    result, free = flight.navigate(causal), flight.navigate(causal, rolls=False)
+    assert result.error[result.t > onset + 5].max() < 1.2 * free.error.max()
+    assert result.deviations[abs(result.t - onset) > 5].max() < 4  # in an outage it takes seconds to show
+
+
+@both_ways
+def test_a_walker_and_a_boat_are_honest(causal):
+    t = seconds(200, 50)
+    gait = {"height": 0.03 * np.sin(11 * t), "crab": 0.5 * np.sin(t / 3), "sway": (0.15 * np.sin(5.5 * t), 0.0)}
+    turn = 0.3 * np.sin(t / 4) * np.sin(t / 9)
+    walk = Simulated(t, 1.3 + 0.25 * np.sin(11 * t), turn, **gait, outages=[(150, 160)], lever_arm=(0, 0, 0.1))
+    t = seconds(500)
+    swell = {"height": 0.4 * np.sin(t), "crab": 0.15 * np.sin(t / 70), "sway": (0.1 * np.sin(1.1 * t), 0.0)}
+    boat = Simulated(t, 4 + np.sin(t / 30), 0.03 * np.sin(t / 20), **swell, outages=[(400, 430)], fix_error=1)
+    walked = walk.navigate(causal)
+    assert walked.is_honest() and not walked.found.rolls
+    assert boat.navigate(causal).is_honest()
+
+
+def test_a_drive_of_a_thousand_kilometres():
+    t = seconds(30_000, 5)
+    speed, turn = 34 + 3 * np.sin(t / 15), 0.02 * np.sin(t / 9) * np.sin(t / 31)
+    result = Simulated(t, speed, turn, outages=[(29_900, 29_930)], fix_error=0.3).navigate(True)
+    assert abs(result.columns["lat"][-1] - 48) > 7
+    assert result.is_honest() and result.error.max() < 15 and np.median(abs(result.height_error)) < 1
+
+
+@both_ways
+@pytest.mark.parametrize(("origin", "heading"), [((89.3, 10), np.pi / 2), ((-20, 179.5), 0)], ids=["pole", "dateline"])
+def test_a_flight_over_a_seam(origin, heading, causal):
+    t = seconds(600, 10)
+    turn = 0.02 * np.sin(t / 15) * np.sin(t / 60) ** 2
+    bank = {"sway": (-np.arctan(turn * 230 / 9.8), 0.04), "height": 9000 + 500 * np.sin(t / 200)}
+    place = {"origin": origin, "heading": heading, "outages": [(320, 360)], "fix_error": 1}
+    result = Simulated(t, 230 + 5 * np.sin(t / 40), turn, **bank, **place).navigate(causal)
+    assert np.ptp(result.columns["lon"]) > 100
+    assert result.is_honest() and result.error.max() < (60 if causal else 4)
+
+
+@both_ways
+def test_a_long_stop_inside_an_outage(causal):
+    t = seconds(560)
+    going = 1 - ramp(t, 205, 8) + ramp(t, 500, 8)
+    result = Simulated(t, *(going * x for x in town(t)), outages=[(200, 530)]).navigate(causal)
+    assert result.is_honest() and result.error.max() < 8
+
+
+@both_ways
+@pytest.mark.parametrize("rocking", [0.0, 0.02], ids=["parked", "moored"])
+def test_a_long_wait_teaches_no_heading(rocking, causal):
+    t = seconds(700)
+    going = ramp(t, 600, 8)
+    result = Simulated(t, *(going * x for x in town(t)), sway=(rocking * np.sin(t), 0.0), fix_error=0.01).navigate(
+        causal
+    )
+    assert result.is_honest() and result.error.max() < 1
+    assert result.t[0] > 600 if causal else result.t[0] < 0.1
+
+
+@both_ways
+def test_a_steady_straight_run_leaves_the_yaw_open(causal):
+    t = seconds(100)
+    result = Simulated(t, 20 + 0 * t, 0 * t, outages=[(60, 70)], fix_error=1).navigate(causal)
+    assert result.is_honest() and np.median(result.columns["yaw_std"]) > 40
+
+
+@both_ways
+def test_wild_fixes_are_doubted(causal):
+    drive, rng = car(fix_error=1), np.random.default_rng(1)
+    is_wild = np.r_[True, rng.random(len(drive.fixes.t) - 1) < 0.08]
+    drive.fixes.lat[is_wild] += 2e-3 * rng.normal(size=is_wild.sum())
+    result = drive.navigate(causal)
+    assert result.is_honest() and result.error.max() < 10
+
+
+def test_a_gap_in_the_imu_widens_the_deviations():
+    drive = car()
+    whole = drive.navigate(True)
+    drive.imu = Imu(*(part[(drive.t < 210) | (drive.t > 213)] for part in drive.imu))
+    result = drive.navigate(True)
+    assert result.is_honest() and result.std[result.t > 200].max() > 3 * whole.std[whole.t > 200].max()
+
+
+def test_it_starts_again_after_a_long_gap():
+    drive = car()
+    drive.imu = Imu(*(part[(drive.t < 100) | (drive.t > 120)] for part in drive.imu))
+    result = drive.navigate()
+    assert result.is_honest() and result.error.max() < 1 and "Started again" in result.navigation.notes[0]
+
+
+def test_a_causal_row_uses_no_later_one():
+    drive = car(clock_offset=-0.1)
+    whole = drive.navigate(True).navigation
+    drive.imu, drive.fixes = (type(log)(*(part[log.t < 130] for part in log)) for log in (drive.imu, drive.fixes))
+    part = drive.navigate(True).navigation
+    for name, column in part.columns.items():
+        np.testing.assert_allclose(column[:-10], whole.columns[name][: len(column) - 10], rtol=0, atol=1e-7)
+
+
+def test_a_clock_that_is_off_by_the_leap_seconds():
+    drive = car(clock_offset=-18)
+    result = drive.navigate()
+    assert result.is_honest() and abs(result.found.clock_offset + 18) < 0.02
+    with pytest.raises(km.DataError, match=r"1[78]\.\d s ahead"):
+        drive.navigate(True)
+
+
+@pytest.mark.parametrize(
+    ("gyro", "accel", "late", "cause"),
+    [(57.3, 1, 0, "degrees a second"), (1, -1, 0, "point down"), (1, 0.102, 0, "gravity"), (1, 1, 1e4, "overlap")],
+)
+def test_a_misread_log_is_refused(gyro, accel, late, cause):
+    drive = car()
+    drive.imu = Imu(drive.t + late, gyro * drive.imu.gyro, accel * drive.imu.accel)
+    with pytest.raises(km.DataError, match=cause):
+        drive.navigate()
+
+
+def test_no_movement_is_refused_unless_the_attitude_is_given():
+    t = seconds(40)
+    parked = Simulated(t, 0 * t, 0 * t, heading=0.0)
+    with pytest.raises(km.DataError, match="no movement"):
+        parked.navigate()
+    result = parked.navigate(attitude=km.Rotation.from_matrix(parked.mounting.as_matrix()))
+    assert result.is_honest() and result.yaw_error.max() < 3
