@@ -208,6 +208,20 @@ def test_groups_are_tracked_apart(run):
     assert set(found.select("id", "class").rows()) == {(1, "car"), (2, "bike")} and found.height == 120
 
 
+def test_a_class_column_is_found_and_a_flicker_keeps_the_track(run):
+    rows = [
+        [k / 10, k / 2, 0, "truck" if k % 9 == 8 else "car" if k < 30 else "bike"] for k in FRAMES if not 29 < k < 36
+    ]
+    ids = lambda *flags: table(run(text(rows, "time,x,y,class"), *flags))["id"].n_unique()
+    assert ids() == 2 and "'class'" in run.summary
+    assert ids("--classes", "none") == 1
+
+
+def test_min_score_overrides_the_learnt_threshold(run):
+    content = text([[k / 10, k / 2, y, score] for k in FRAMES for y, score in ((0, 0.95), (50, 0.7))], "time,x,y,score")
+    assert [table(run(content, *flags))["id"].n_unique() for flags in ([], ["--min-score", "0.8"])] == [2, 1]
+
+
 def test_the_frame_rate_comes_from_the_flag_or_the_sequence(run, tmp_path):
     speed = lambda *flags: table(run(mot(boxes()), "--offline", *flags, name="det.txt"))["left_rate"].tail(40).max()
     assert speed() == pytest.approx(90, rel=0.2) and "assumed 30" in run.summary
@@ -250,6 +264,8 @@ GOOD = "1,-1,5,5,10,20,0.9\n"
         (GOOD + "2.5,-1,5,5,10,20,0.9\n", [], ["line 2", "whole frame"]),
         ("1,-1,nan,5,10,20,0.9\n" + GOOD * 3, [], ["line 1", "left"]),
         ("1,-1,5,5\n" + GOOD * 3, [], ["line 1", "width"]),
+        (GOOD, ["--min-score", "50"], ["--min-score", "0 to 1"]),
+        ("time,x,y\n0,1,2\n", ["--min-score", "0.5"], ["--min-score", "--score"]),
         (GOOD, ["--fps", "0"], ["--fps"]),
         (GOOD, ["--fps", "nan"], ["--fps"]),
         (GOOD, ["--plot", "a.doc"], ["a.doc", ".png"]),

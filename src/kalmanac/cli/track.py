@@ -23,7 +23,9 @@ _BOXES = {"corners": "corners", "corner-size": "corner and size", "centre-size":
 )
 @click.option("--score", metavar="NAME", help="The column of the detector's scores.")
 @click.option("--score-scale", type=_SCALES, help="What the scores are. By default, judged from their range.")
-@click.option("--by", metavar="A,B", help="The columns whose groups are tracked apart, such as a class or a scene.")
+@click.option("--min-score", metavar="P", type=float, help="The least chance that starts a track. By default, learnt.")
+@click.option("--classes", metavar="NAME", help="The column of the detector's classes, or none to ignore them.")
+@click.option("--by", metavar="A,B", help="The columns whose groups are tracked apart, such as a camera or a scene.")
 @click.option("--time", metavar="NAME", help="The column of times or frame numbers.")
 @click.option(
     "--restarts", type=click.Choice(["follow", "sort"]), help="Where the time falls back: count on, or sort the rows."

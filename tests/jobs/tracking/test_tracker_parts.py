@@ -23,7 +23,7 @@ def test_gating_finds_exactly_the_pairs_that_trying_all_would(mean, count):
     rng, space = np.random.default_rng(count), km.Gaussian(mean, std=1).space
     expected, readings = (rng.uniform(-3.1, 3.1, (size, space.size)).round(1) for size in (200, count))
     std = rng.uniform(0.01, 0.4, expected.shape)
-    found = gating.nearby(space, expected, std[:, :, None] ** 2 * np.eye(space.dims), readings, 4.0)
+    found = gating.nearby(space, expected, 2 * std, readings)
     errors = readings - expected[:, None]
     if not space.euclidean:
         errors[..., 0] = (errors[..., 0] + np.pi) % (2 * np.pi) - np.pi

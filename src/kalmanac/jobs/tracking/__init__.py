@@ -1,7 +1,7 @@
 """Many objects from detections."""
 
-from .sequence import TrackRows, track_all
+from .sequence import track_all
 from .tracker import Tracker
-from .tracks import Tracks
+from .tracks import TrackRows, Tracks
 
 __all__ = ["TrackRows", "Tracker", "Tracks", "track_all"]

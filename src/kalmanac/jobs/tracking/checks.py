@@ -14,6 +14,7 @@ from ...model.space import Space
 from ...timeline.arrays import floats, in_field_order
 from . import rules
 
+PAUSE = 4  # times both the patience and the usual frame interval
 LARGEST = 1e100  # its square, times a variance, is still a number
 
 
@@ -32,6 +33,16 @@ def time_of(t: Any) -> float:
     if (type(t) is not float and not isinstance(t, Real)) or not math.isfinite(t):
         raise DataError(f"t must be one finite number, such as the frame's time in seconds, not {t!r:.60}")
     return float(t)
+
+
+def require_later(start: float, t: float) -> None:
+    if t < start:
+        raise DataError(f"time runs backwards, from t={start!r} to t={t!r}: give the frames in order of time")
+
+
+def is_pause(wait: float, patience: float, interval: float) -> bool:
+    """Whether the stream stopped for so long that every track has ended."""
+    return interval > 0 and wait > PAUSE * max(patience, interval)
 
 
 def positive(value: Any, name: str) -> float:

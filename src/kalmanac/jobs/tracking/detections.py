@@ -35,6 +35,7 @@ _SPELLINGS = [
 ]
 _FILLER = {"bb", "bbox", "box", "pos", "position", "det", "detection", "m", "px", "pixels", "meters", "metres"}
 _SCORES = "score|scores|conf|confidence|confidencescore|probability|prob"
+_CLASSES = ("class", "classid", "classname", "cls", "category", "categoryid", "label", "type")
 _LARGEST_LOGIT = 25
 _FARTHEST = 1e12
 
@@ -107,6 +108,13 @@ def find_score(names: Sequence[str], chosen: str | None) -> str | None:
     if len(found) > 1:
         raise TableError(f"{quoted(*found)} could each be the score; choose one with {{option}}", option="score")
     return next(iter(found), None)
+
+
+def find_classes(names: Sequence[str], chosen: str | None) -> str | None:
+    """The column of classes, if there is one and "none" was not chosen."""
+    if chosen is None:
+        return next((name for spelling in _CLASSES for name in names if _core(name) == spelling), None)
+    return None if chosen == "none" and chosen not in names else headers.find(chosen, names, "classes")
 
 
 def chances(scores: np.ndarray, t: np.ndarray, scale: str | None, in_percent: bool) -> tuple[np.ndarray, str]:

@@ -1,4 +1,4 @@
-"""What a tracker learns of its detector: how high its scores run, and how much clutter it reports."""
+"""What a tracker of a user's model makes of its detector: its scores, and how much clutter it reports."""
 
 from __future__ import annotations
 
@@ -7,34 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...compiler.graph import Value, maximum, minimum
-from . import rules
-from .ledger import Policy
-
 SUREST = 0.9999  # no score counts for more than this, or for less than its complement
 MEMORY = 30  # frames over which the clutter is averaged
 
 
-@rules.each
-def _odds(score: Value, even: Value) -> Value:
-    """For an object, where the score `even` says nothing either way."""
-    score = minimum(maximum(score, 1 - SUREST), SUREST)
-    return score * (1 - even) / ((1 - score) * even)
-
-
-class Scoring(NamedTuple):
-    """What a detector's best scores have been, as log-odds. From one that is usually certain, 0.8 is a doubt."""
-
-    frames: int = 0
-    best: float = 0.0
-
-    def support(self, scores: np.ndarray, policy: Policy) -> tuple[np.ndarray, Scoring]:
-        """What each score says for an object, as log-odds, and the record with this frame in it."""
-        support = np.log(_odds(scores, policy.min_score))
-        if not policy.relative or not len(scores):
-            return support, self
-        best = self.best + (support.max() - self.best) / min(self.frames + 1, 10 * MEMORY)
-        return support - policy.relative * np.maximum(best - support, 0.0), Scoring(self.frames + 1, best)
+def support_of(scores: np.ndarray, even: float) -> np.ndarray:
+    """What each score says for an object, as log-odds, where the score `even` says nothing either way."""
+    scores, even = scores.clip(1 - SUREST, SUREST), min(max(even, 1 - SUREST), SUREST)
+    return np.asarray(np.log(scores * (1 - even) / ((1 - scores) * even)))
 
 
 class Clutter(NamedTuple):
@@ -47,7 +27,7 @@ class Clutter(NamedTuple):
     def after(self, readings: np.ndarray, unexplained: int) -> Clutter:
         weight, extent = 1 / min(self.frames + 1, MEMORY), self.extent
         if len(readings) > 1:
-            extent = extent + weight * (extent_of(readings) - extent)
+            extent = extent + weight * (_extent(readings) - extent)
         return Clutter(self.frames + 1, self.rate + weight * (unexplained - self.rate), extent)
 
     def log_density(self, covs: np.ndarray) -> float:
@@ -56,7 +36,7 @@ class Clutter(NamedTuple):
         return math.log(self.rate + 0.1) - float(np.log(np.maximum(self.extent, 20 * std) + 1e-150).sum())
 
 
-def extent_of(points: np.ndarray) -> np.ndarray:
+def _extent(points: np.ndarray) -> np.ndarray:
     """Evenly spread points span four times their mean deviation, which one stray barely moves."""
     columns = np.ascontiguousarray(points.T)
     centred = columns - np.add.reduce(columns, 1, keepdims=True) / len(points)

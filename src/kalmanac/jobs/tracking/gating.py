@@ -11,7 +11,7 @@ import numpy as np
 
 from ...compiler import jit
 from ...compiler.cache import kernel
-from ...compiler.graph import INT, Value, call, minimum, select, total
+from ...compiler.graph import INT, Value, minimum, select, total
 from ...compiler.program import Program, View
 from ...errors import DataError
 from ...model.manifold import Manifold
@@ -49,13 +49,13 @@ def _bisect(p: Program, low: Value, high: Value, table: View, column: int, key: 
 def _search(space: Space) -> Program:
     """Writes as many pairs as there is room for, and returns how many there are."""
     p, m, axes = Program(), space.dims, _axes(space)
-    expected, covs = p.array("expected", ("tracks", space.size)), p.array("covs", ("tracks", m, m))
+    expected, reaches = p.array("expected", ("tracks", space.size)), p.array("reaches", ("tracks", m))
     readings, order = p.array("readings", ("readings", space.size)), p.array("order", ("readings",), kind=INT)
-    edges, width, limit = p.array("edges", ("strips", 1)), p.number(INT), p.number()
+    edges, width = p.array("edges", ("strips", 1)), p.number(INT)
     tracks, rows = (p.array(name, ("room",), writable=True, kind=INT) for name in ("tracks", "rows"))
     count, along = p.variable(0), axes[1][0] if axes else 0
     for k in p.loop(p.size("tracks")):
-        centre, reach = expected[k].read(), [call("sqrt", limit * covs[k, i, i]) for i in range(m)]
+        centre, reach = expected[k].read(), reaches[k].read()
         (left, low), (right, high) = (
             [centre[at] + side * reach[i] for at, i in axes] or [side * math.inf] * 2 for side in (-1, 1)
         )
@@ -88,9 +88,9 @@ def _strips(readings: np.ndarray, across: int, along: int) -> tuple[np.ndarray, 
 
 
 def nearby(
-    space: Space, expected: np.ndarray, covs: np.ndarray, readings: np.ndarray, limit: float
+    space: Space, expected: np.ndarray, reaches: np.ndarray, readings: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The tracks and the rows of the pairs whose every component is within √limit standard deviations."""
+    """The tracks and the rows of the pairs whose every component is within its reach."""
     count = len(readings)
     (across, _), (along, _) = _axes(space) or [(0, 0)] * 2
     order, edges, width = _strips(readings, across, along)
@@ -98,7 +98,7 @@ def nearby(
     room = 8 * (len(expected) + count)
     while True:
         tracks, rows = np.empty(room, np.int64), np.empty(room, np.int64)
-        found = jit.checked(_search(space)(expected, covs, ordered, order, edges, width, limit, tracks, rows))
+        found = jit.checked(_search(space)(expected, reaches, ordered, order, edges, width, tracks, rows))
         if found <= room:
             return tracks[:found], rows[:found]
         if found > MOST_PAIRS:

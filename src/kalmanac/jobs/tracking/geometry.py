@@ -1,5 +1,7 @@
 """How detections become readings, and how states become positions."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ...model.space import Space
@@ -12,32 +14,31 @@ def _columns(space: Space, whole: str, parts: tuple[str, ...], kind: str = "coor
     return [i for name in names for i in range(fields[name].start, fields[name].stop)]
 
 
-class DetectionGeometry:
-    """Detections are the sensor's readings. The position is the field `position`, or `x`, `y`, `z`, or the state."""
+class DetectionGeometry(NamedTuple):
+    """Detections are the readings themselves. The fields are columns of the state, or of its errors."""
 
-    def __init__(self, space: Space) -> None:
-        self.place = _columns(space, "position", ("x", "y", "z")) or list(range(space.size))
-        self.errors = _columns(space, "position", ("x", "y", "z"), "errors") or list(range(space.dims))
-        self.rate = _columns(space, "velocity", ("vx", "vy", "vz"))
-        self.polar = _columns(space, "", ("speed", "heading"))
-        self.inputs: dict[str, np.ndarray] = {}  # those of the model's inputs that it supplies itself
+    place: list[int]
+    errors: list[int]
+    rate: list[int]
+    polar: list[int]
+
+    @classmethod
+    def of(cls, space: Space) -> "DetectionGeometry":
+        """The position is the field `position`, or `x`, `y`, `z`, or the state."""
+        return cls(
+            _columns(space, "position", ("x", "y", "z")) or list(range(space.size)),
+            _columns(space, "position", ("x", "y", "z"), "errors") or list(range(space.dims)),
+            _columns(space, "velocity", ("vx", "vy", "vz")),
+            _columns(space, "", ("speed", "heading")),
+        )
+
+    @classmethod
+    def of_points(cls, dims: int) -> "DetectionGeometry":
+        """The state is the position and then the velocity."""
+        return cls(list(range(dims)), list(range(dims)), list(range(dims, 2 * dims)), [])
 
     def readings(self, detections: np.ndarray) -> np.ndarray:
         return detections
-
-    def log_volume(self, readings: np.ndarray, rows: np.ndarray) -> np.ndarray | float:
-        """The unit of volume that a clutter density counts in, at these rows of the readings."""
-        return 0.0
-
-    def launch(self, states: np.ndarray, variances: int) -> None:
-        """Adjust new tracks, in place. A state's variances start at the column `variances`."""
-
-    def share(self, states: np.ndarray, before: np.ndarray, trusted: np.ndarray, missed: np.ndarray) -> None:
-        """Pass on to the `missed` tracks, in place, what the `trusted` ones have just learnt in common."""
-
-    def taught(self, readings: np.ndarray, t: float) -> "DetectionGeometry":
-        """The geometry for the frames after this one."""
-        return self
 
     def position(self, mean: np.ndarray) -> np.ndarray:
         return mean[:, self.place]
@@ -49,5 +50,5 @@ class DetectionGeometry:
         speed, heading = mean[:, self.polar].T
         return np.column_stack([speed * np.cos(heading), speed * np.sin(heading)])
 
-    def std(self, mean: np.ndarray, cov: np.ndarray) -> np.ndarray:
-        return np.sqrt(cov[:, self.errors, self.errors])
+    def std(self, mean: np.ndarray, var: np.ndarray) -> np.ndarray:
+        return np.sqrt(var[:, self.errors])

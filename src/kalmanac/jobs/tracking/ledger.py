@@ -16,16 +16,14 @@ IN_VIEW = -2.0  # a confirmed track is reported above this
 SCORE_WEIGHT = 2.5  # in the assignment, so that an object's best detection beats its weak duplicates
 FAINT, SNUG = -2.3, 2.5  # a weak score (about 0.1) and a fit that together still carry a confirmed track ...
 FADE = -0.1  # ... at this cost a frame
+CONFIRM = 7.0  # the evidence at which a track gets its id
+CEILING = 9.0  # the most that it can bank, which bounds how long it outlives its object
 LOST_FRAMES = 20  # how long a lost track is kept when the unit of time is not known
 
 
 class Policy(NamedTuple):
     min_score: float = 0.5  # a score below this counts against a track, and starts none
-    confirm: float = 7.0  # the evidence at which a track gets its id
-    ceiling: float = 9.0  # the most that it can bank, which bounds how long it outlives its object
-    coast: float = 0.0  # the evidence that it needs to be reported in a frame where it has no detection
     patience: float | None = None  # how long a lost track may still be found again
-    relative: float = 0.0  # the share of its shortfall from the detector's best scores that a score is marked down by
 
 
 class Matches(NamedTuple):
@@ -69,23 +67,23 @@ class Ledger(NamedTuple):
         """What each match is worth over leaving both its track and its detection unmatched."""
         return _gain(self.id[possible.tracks], self.evidence[possible.tracks], possible.fit, possible.support)
 
-    def weigh(self, matches: Matches, is_scored: bool, miss: float, policy: Policy, clock: float) -> None:
+    def weigh(self, matches: Matches, is_scored: bool, miss: float, clock: float) -> None:
         """Add one frame's evidence, in place. A poor match costs no more than a `miss`."""
         tracks, _, fit, support = matches
         earned = np.zeros(len(self.id))
         earned[tracks] = _earned(self.id[tracks], fit, support) if is_scored else np.minimum(fit, STRONG)
-        self.evidence[:] = _evidence(self.evidence, self.detection, earned, miss, policy.ceiling)
+        self.evidence[:] = _evidence(self.evidence, self.detection, earned, miss)
         self.trusted[self.evidence > 0] = clock
 
-    def confirm(self, policy: Policy, last_id: int) -> int:
+    def confirm(self, last_id: int) -> int:
         """Give the next ids to the tracks that have earned one, in place. Returns the last id given."""
-        ready = _ready(self.id, self.evidence, policy.confirm)
+        ready = _ready(self.id, self.evidence)
         if len(ready):
             self.id[ready] = last_id + 1 + np.arange(len(ready))
         return last_id + len(ready)
 
-    def shown(self, policy: Policy) -> np.ndarray:
-        return _shown(self.id, self.evidence, self.detection, policy.coast)
+    def shown(self) -> np.ndarray:
+        return _shown(self.id, self.evidence, self.detection)
 
 
 def _carries(fit: Value, support: Value) -> Value:
@@ -115,16 +113,16 @@ def _earned(id: Value, fit: Value, support: Value) -> Value:
 
 
 @rules.each
-def _evidence(before: Value, detection: Value, earned: Value, miss: Value, ceiling: Value) -> Value:
+def _evidence(before: Value, detection: Value, earned: Value, miss: Value) -> Value:
     change = maximum(earned, miss) if detection >= 0 else miss
-    return minimum(maximum(before + change, FLOOR), ceiling)
+    return minimum(maximum(before + change, FLOOR), CEILING)
 
 
 @rules.where
-def _ready(id: Value, evidence: Value, enough: Value) -> Value:
-    return id == 0 and evidence >= enough
+def _ready(id: Value, evidence: Value) -> Value:
+    return id == 0 and evidence >= CONFIRM
 
 
 @rules.where
-def _shown(id: Value, evidence: Value, detection: Value, coast: Value) -> Value:
-    return id > 0 and evidence > (IN_VIEW if detection >= 0 else coast)
+def _shown(id: Value, evidence: Value, detection: Value) -> Value:
+    return id > 0 and evidence > (IN_VIEW if detection >= 0 else 0.0)

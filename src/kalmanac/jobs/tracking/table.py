@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -12,11 +13,17 @@ from ...tables.columns.errors import TableError, counted, quoted
 from ...tables.columns.numerals import cells, decimal_mark, numbers, with_decimal_point
 from ...tables.columns.times import as_seconds
 from . import Tracker, TrackRows, track_all
-from .detections import BOX_FORMS, DetectionColumns, chances, find_detection_columns, find_score
+from .detections import BOX_FORMS, DetectionColumns, chances, find_classes, find_detection_columns, find_score
 from .frames import VIDEO_FPS, FrameTimes, find_frame_times
 from .restarts import past_restarts
 
 _DECIMALS = 6
+
+
+class _Found(NamedTuple):
+    detections: np.ndarray
+    scores: np.ndarray | None
+    classes: np.ndarray | None
 
 
 @dataclass(frozen=True)
@@ -73,6 +80,8 @@ def track_frame(
     score: str | None = None,
     score_scale: str | None = None,
     in_percent: bool = True,
+    min_score: float | None = None,
+    classes: str | None = None,
     by: Sequence[str] = (),
     decimal: str | None = None,
     as_mot: bool = False,
@@ -87,6 +96,8 @@ def track_frame(
     """
     if fps is not None and not 1e-6 <= fps <= 1e6:
         raise TableError("{option} is a positive number of frames a second, from 1e-6 to 1e6", option="fps")
+    if min_score is not None and not 0 <= min_score <= 1:
+        raise TableError("{option} is a chance from 0 to 1, whatever the scale of the scores", option="min_score")
     decimal = decimal or decimal_mark(frame)
     keys = headers.find_all([name.strip() for name in by], frame.columns, "by")
     geometry = find_detection_columns([name for name in frame.columns if name not in keys], columns)
@@ -96,6 +107,7 @@ def track_frame(
         geometry = replace(geometry, form=box)
     rest = frame.drop(*geometry.columns, *keys)
     score = None if score_scale == "none" else find_score(rest.columns, score)
+    classes = find_classes(rest.columns, classes)
     clock = find_frame_times(rest.drop(score or ()), time, time_format, fps, decimal)
     if as_mot and not (geometry.is_boxes and clock.counts_frames):
         raise TableError("MOTChallenge text holds boxes by frame number, which this table has not; write .csv")
@@ -113,23 +125,30 @@ def track_frame(
     if score is not None:
         scores[order], scale = chances(numbers(frame[score], decimal)[order], ticks[order], score_scale, in_percent)
         scoring = f"{quoted(score)} as a {scale} score"
-    given = scores if score is not None else None
-    parts = [_track(clock, geometry, detections, given, rows, offline) for rows in _groups(frame, keys, order)]
+    elif min_score is not None:
+        raise TableError(
+            "{option} needs scores, and none were read; name their column with --score", option="min_score"
+        )
+    labels = None if classes is None else cells(frame[classes]).replace("", None).rank("dense").to_numpy()
+    found = _Found(detections, None if score is None else scores, labels)
+    parts = [_track(clock, geometry, found, rows, min_score, offline) for rows in _groups(frame, keys, order)]
     rows = _merged(parts)
 
     count = int(np.isfinite(detections[:, 0]).sum())
     tracks, followed = len(np.unique(rows.id)), int((rows.detection >= 0).sum())
     if not (clock.counts_frames or keys or fps):
-        require_followed(ticks[order], detections[order], followed, tracks)
+        require_followed(ticks[order], detections[order], followed, tracks, _stride(rows, ticks[order]))
     summary = [
         f"Found {counted(tracks, 'track')} among {counted(count, 'detection')}; {followed:,} are on a track.",
         f"Read {quoted(*geometry.columns)} as {geometry.form}, {scoring}, and {timing}.",
         *notes,
     ]
+    if labels is not None and np.nanmax(labels, initial=0) > 1:
+        summary.append(f"Kept the classes in {quoted(str(classes))} apart.")
     if is_flat.any():
         summary.append(f"Left out {counted(int(is_flat.sum()), 'detection')} of zero size.")
     if count and score is not None and not len(rows.id):
-        summary.append("If the scores are not chances from 0 to 1, say so with --score-scale.")
+        summary.append("If the scores are not chances from 0 to 1, say so with --score-scale; or set --min-score.")
     shift = 1 - int(ticks.min(initial=1 if first_frame is None else first_frame)) if as_mot else 0
     if shift:
         summary.append(f"Added {shift} to each frame number, as MOTChallenge text counts from 1.")
@@ -149,6 +168,14 @@ def _with_rate(clock: FrameTimes, geometry: DetectionColumns) -> tuple[FrameTime
     return replace(clock, fps=VIDEO_FPS), f"{name} at an assumed {VIDEO_FPS:g} frames a second (see --fps)"
 
 
+def _stride(rows: TrackRows, ticks: np.ndarray) -> float:
+    """How many of the table's rows, at these sorted times, usually lie from one detection of a track to its next."""
+    (hit,) = (rows.detection >= 0).nonzero()
+    hit = hit[rows.id[hit].argsort(kind="stable")]
+    steps = np.diff(ticks.searchsorted(rows.t[hit]))[np.diff(rows.id[hit]) == 0]
+    return float(np.median(steps)) if len(steps) else 0.0
+
+
 def _groups(frame: pl.DataFrame, keys: list[str], order: np.ndarray) -> list[np.ndarray]:
     """The rows of each group in order of time, the groups in order of their first rows."""
     if not keys:
@@ -160,24 +187,28 @@ def _groups(frame: pl.DataFrame, keys: list[str], order: np.ndarray) -> list[np.
 def _track(
     clock: FrameTimes,
     geometry: DetectionColumns,
-    detections: np.ndarray,
-    scores: np.ndarray | None,
+    given: _Found,
     rows: np.ndarray,
+    min_score: float | None,
     offline: bool,
 ) -> TrackRows:
+    detections, scores, classes = given
     ticks, size = clock.times.values, detections.shape[1]
     frames = clock.frames(np.unique(ticks[rows]))
     rows = rows[np.isfinite(detections[rows, 0])]
     if not len(rows):
         nowhere = np.empty((0, size))
         return TrackRows(np.empty(0), rows, nowhere, nowhere, nowhere, rows)
-    tracker = Tracker.for_boxes() if geometry.is_boxes else Tracker.for_points(size)
+    tracker = (
+        Tracker.for_boxes(min_score=min_score) if geometry.is_boxes else Tracker.for_points(size, min_score=min_score)
+    )
     seconds = clock.seconds(frames)
     found = track_all(
         tracker,
         clock.seconds(ticks[rows]),
         detections[rows],
         None if scores is None else scores[rows],
+        classes=None if classes is None else classes[rows],
         offline=offline,
         frames=seconds,
     )

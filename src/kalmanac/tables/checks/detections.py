@@ -32,13 +32,14 @@ def are_interleaved(places: np.ndarray, apart: np.ndarray) -> bool:
     return bool(np.mean(np.fmin.reduce(distances[:, 1:], axis=1) < 0.3 * distances[:, 0]) > 0.6)
 
 
-def require_followed(ticks: np.ndarray, places: np.ndarray, followed: int, tracks: int) -> None:
+def require_followed(ticks: np.ndarray, places: np.ndarray, followed: int, tracks: int, stride: float) -> None:
     """Refuse tracks that leave out or break up most detections of several objects, each row of which is its own frame.
 
-    The rows are in order of time, and `followed` of them are on one of so many `tracks`.
+    The rows are in order of time, and `followed` of them are on one of so many `tracks`, which usually take
+    one row in `stride`.
     """
     is_alone = np.diff(ticks) > 0
-    is_poor = followed < 0.5 * len(ticks) or followed < 5 * tracks
+    is_poor = followed < 0.5 * len(ticks) or followed < 5 * tracks or stride >= _FEWEST
     if is_poor and len(ticks) >= 3 * _FEWEST and is_alone.mean() > 0.9 and are_interleaved(places, is_alone):
         cause = "each row has a time of its own, so each was taken for a frame that missed every other object"
         raise TableError(f"{cause}; give the sensor's frames a second with {{option}}, to group them", option="fps")

@@ -1,0 +1,180 @@
+"""Steps the learnt model through frames."""
+
+from __future__ import annotations
+
+import math
+from copy import deepcopy
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.spatial.distance import cdist
+from scipy.special import logit
+
+from ....compiler import jit
+from ....errors import DataError
+from ....model.gaussian import Gaussian
+from ..assignment import assign
+from ..boxes import BoxGeometry
+from ..checks import detections_of, inputs_of, is_pause, require_later, scores_of, time_of
+from ..classes import ClassVotes, classes_of
+from ..gating import nearby
+from ..geometry import DetectionGeometry
+from ..tracks import Tracks
+from .association import shifter, weigher
+from .axis import AxisBelief
+from .correction import corrector
+from .prediction import predictor
+from .scores import BIN_WIDTH, HIGHEST, LOWEST
+from .state import BOX_BIAS, DETECTION, PAIR, PUSH, WALK, Axes, scene_layout, track_layout
+
+FIRST_INTERVAL = 1 / 30  # seconds, until there are two frames
+INTERVAL_MEMORY = 30  # frames
+UNIT_STEPS = 3.0  # the unit of points, over the lower quartile of their first moves, as clutter only adds long ones
+PROBES = 64  # points whose moves are measured
+_NO_PAIRS = np.empty(0, np.int64)
+
+
+class SceneFollower:
+    """Boxes or points with no model of the user's. `given` holds the settings, by their fields in the scene."""
+
+    def __init__(self, axes: Axes, patience: float, min_score: float | None, given: dict[str, float]) -> None:
+        self.axes, self.patience = axes, patience
+        self.scene_layout, self.layout = scene_layout(axes), track_layout(axes)
+        self.space, self._places = (Gaussian(np.zeros(size), std=1).space for size in (axes.size, axes.places))
+        self.geometry = BoxGeometry() if axes.is_box else DetectionGeometry.of_points(axes.places)
+        self.scene, self.tracks = np.zeros(self.scene_layout.size), np.empty((0, self.layout.size))
+        start = {"unit": 1.0, "interval": FIRST_INTERVAL, "patience": patience, "faintest": -math.inf}
+        threshold = math.nan if min_score is None else float(np.clip(logit(min_score), LOWEST - 1, HIGHEST - BIN_WIDTH))
+        for name, value in (start | {"given_threshold": threshold} | given).items():
+            self.scene_layout.field(self.scene, name)[...] = value
+        self.t, self.votes = -math.inf, ClassVotes.none()
+        self._interval, self._waits = 0.0, 0
+        self._needs_unit = not axes.is_box
+        self._last_points, self._moves = np.empty((0, axes.size)), np.empty(0)
+
+    def learnt(self, name: str) -> np.ndarray:
+        """A field of the scene."""
+        return self.scene_layout.field(self.scene, name)
+
+    def readings(self, detections: Any) -> np.ndarray:
+        return self.geometry.readings(detections_of(detections, self.space))
+
+    def step(
+        self, detections: Any, t: float, scores: Any, classes: Any, sensor: str | None, inputs: dict[str, Any]
+    ) -> Tracks:
+        if sensor is not None:
+            raise DataError(f"the model has no sensor {sensor!r}: leave sensor= out")
+        inputs_of(inputs, set())
+        readings = self.readings(detections)
+        count, axes, scene = len(readings), self.axes, self.scene.copy()
+        scores, classes = scores_of(scores, count), classes_of(classes, count)
+        require_later(self.t, t)
+        dt = t - self.t if self.t > -math.inf else 0.0
+        before, interval, waits = self.tracks, self._interval, self._waits
+        if is_pause(dt, self.patience, interval):
+            before = before[:0]
+        if dt > 0:
+            waits = min(waits + 1, INTERVAL_MEMORY)
+            interval += (min(dt, waits * interval or dt) - interval) / waits  # one long wait is not the frame rate
+            scene[self.scene_layout.starts["interval"]] = interval
+        moves = self._moves
+        if self._needs_unit and dt > 0:
+            moves = np.append(moves, _moves(self._last_points, readings))[-PROBES:]
+            if len(moves):
+                scene[self.scene_layout.starts["unit"]] = UNIT_STEPS * np.sort(moves)[len(moves) // 4]
+
+        seen, tracks = np.empty((count, DETECTION.size)), np.empty((len(before) + count, self.layout.size))
+        centres, reaches = np.empty((len(before), axes.places)), np.empty((len(before), axes.places))
+        chances = np.ones(count) if scores is None else scores
+        alive = jit.checked(predictor(axes)(scene, seen, readings, chances, before, tracks, centres, reaches, dt))
+        ends = _NO_PAIRS, _NO_PAIRS
+        if alive and count:
+            ends = nearby(self._places, centres[:alive], reaches[:alive], readings[:, : axes.places])
+        frame = scene, seen, readings, tracks, np.empty((len(ends[0]), PAIR.size)), *ends
+        penalties = None
+        if classes is not None:
+            penalties = self.votes.penalties(self.layout.field(tracks[:alive], "key"), ends, classes)
+        chosen = self._choose(frame, alive, penalties)
+        if jit.checked(shifter(axes)(*frame, chosen)) is not None:
+            chosen = self._choose(frame, alive, penalties)
+        (shown, ids, rows), total = np.empty((3, len(tracks)), np.int64), np.empty(1, np.int64)
+        size = jit.checked(corrector(axes)(*frame, chosen, shown, ids, rows, total, alive, int(scores is not None)))
+        tracks, shown = tracks[: total[0]], shown[:size]
+
+        # The follower changes only from here on, so a call that raises leaves it as it was.
+        labels = None
+        if classes is not None or len(self.votes.key):
+            keys, taken = (self.layout.field(tracks, name) for name in ("key", "detection"))
+            self.votes = self.votes.after(keys, taken.astype(int), classes)
+            labels = self.votes.label[shown]
+        if self._needs_unit and count:
+            self._needs_unit = not (len(moves) and self.scene_layout.field(scene, "lasted").any())
+            self._last_points, self._moves = readings[: count * self._needs_unit].copy(), moves
+        self.scene, self.tracks, self.t = scene, tracks, t
+        self._interval, self._waits = interval, waits
+        return Tracks(t, ids[:size], rows[:size], labels, SceneBeliefs(axes, scene, tracks, shown), self.geometry)
+
+    def _choose(self, frame: tuple[np.ndarray, ...], alive: int, penalties: np.ndarray | None) -> np.ndarray:
+        """The places of the best matching among the frame's pairs."""
+        _, seen, *_, tracks, rows = frame
+        if not len(rows):
+            return _NO_PAIRS
+        gains = np.empty(len(rows))
+        jit.checked(weigher(self.axes)(*frame, gains))
+        return assign(tracks, rows, gains if penalties is None else gains - penalties, alive, len(seen))
+
+    def rehearsal(self) -> SceneFollower:
+        """A copy to learn the scene with."""
+        return deepcopy(self)
+
+    def learn_from(self, other: SceneFollower) -> None:
+        """Take what a rehearsal has learnt of the scene, but not its tracks."""
+        learnt = self.scene_layout.starts["last_key"]
+        self.scene = np.concatenate([other.scene[:learnt], self.scene[learnt:]])
+        self._interval, self._waits, self._needs_unit = other._interval, other._waits, other._needs_unit
+
+
+def _moves(before: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """How far some of the points lie from the nearest of the frame before, if they have moved."""
+    if not len(before) or not len(points):
+        return np.empty(0)
+    moves = cdist(points[:: -(-len(points) // PROBES)], before).min(axis=1)
+    return np.asarray(moves[moves > 0])
+
+
+class SceneBeliefs(NamedTuple):
+    """Some `rows` of a frame's tracks, `dt` later. The state is the places, any log sizes, and the places' rates."""
+
+    axes: Axes
+    scene: np.ndarray
+    tracks: np.ndarray
+    rows: np.ndarray
+    dt: float = 0.0
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        axes, layout, tracks = self.axes, track_layout(self.axes), self.tracks.take(self.rows, 0)
+        belief = AxisBelief(*layout.field(tracks, "filters")[..., 0].transpose(2, 0, 1))
+        each, places = np.arange(axes.size), np.arange(axes.places)
+        if self.dt:
+            noise, scale = scene_layout(axes).field(self.scene, "noise")[..., 0], layout.field(tracks, "scale")
+            push = noise[:, PUSH] * scale
+            belief = belief._replace(rate=belief.rate * (each < axes.places))  # growth would soon be absurd
+            belief = belief.moved(self.dt, noise[:, WALK] * scale, push)
+        size, rates = axes.state_size, axes.size + places
+        cov = np.zeros((len(tracks), size, size))
+        cov[:, each, each] = belief.place_var
+        cov[:, places, rates] = cov[:, rates, places] = belief.cross[:, : axes.places]
+        cov[:, rates, rates] = belief.rate_var[:, : axes.places]
+        cov *= layout.field(tracks, "roughness")[:, None, None]
+        shift_var, shake = (scene_layout(axes).field(self.scene, name) for name in ("shift_var", "shake"))
+        cov[:, places, places] += shift_var + shake * self.dt / scene_layout(axes).field(self.scene, "interval")
+        cov[:, each, each] += axes.is_box * BOX_BIAS**2 * layout.field(tracks, "scale")
+        return np.concatenate([belief.place, belief.rate[:, : axes.places]], axis=1), cov
+
+    def modes(self) -> np.ndarray:
+        return np.empty((len(self.rows), 0))
+
+    def later(self, start: float, t: float, inputs: dict[str, Any]) -> SceneBeliefs:
+        inputs_of(inputs, set())
+        require_later(start, t := time_of(t))
+        return self._replace(dt=self.dt + t - start)

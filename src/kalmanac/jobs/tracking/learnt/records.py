@@ -1,0 +1,61 @@
+"""Named fields in a row of floats, for kernels and for NumPy alike."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ....compiler.graph import Value
+from ....compiler.program import Program, View
+
+
+class RecordLayout:
+    """Where each field lies, given its shape."""
+
+    def __init__(self, **shapes: tuple[int, ...]) -> None:
+        self.shapes, self.starts, self.size = shapes, {}, 0
+        for name, shape in shapes.items():
+            self.starts[name] = self.size
+            self.size += math.prod(shape)
+
+    def field(self, rows: np.ndarray, name: str) -> np.ndarray:
+        """A view of one field of a row, or of every row."""
+        start, shape = self.starts[name], self.shapes[name]
+        if not shape:
+            return rows[..., start]
+        return rows[..., start : start + math.prod(shape)].reshape(*rows.shape[:-1], *shape)
+
+    def one(self, p: Program, name: str) -> "Record":
+        """A kernel's next argument: one row."""
+        return Record(self, p.array(name, (self.size,), writable=True))
+
+    def many(self, p: Program, name: str) -> "Records":
+        """A kernel's next argument: rows along the axis `name`."""
+        return Records(self, p.array(name, (name, self.size), writable=True))
+
+
+class Record:
+    """One row in a kernel. A number is loaded and stored as an attribute, and an array is a `View`."""
+
+    layout: RecordLayout
+    row: View
+
+    def __init__(self, layout: RecordLayout, row: View) -> None:
+        vars(self).update(layout=layout, row=row)
+
+    def __getattr__(self, name: str) -> Any:
+        start, shape = self.layout.starts[name], self.layout.shapes[name]
+        return self.row.part(start, *shape) if shape else self.row[start]
+
+    def __setattr__(self, name: str, value: Value) -> None:
+        self.row.part(self.layout.starts[name], *self.layout.shapes[name]).write(value)
+
+
+class Records:
+    """Rows in a kernel."""
+
+    def __init__(self, layout: RecordLayout, rows: View) -> None:
+        self.layout, self.rows = layout, rows
+
+    def __getitem__(self, index: Value) -> Record:
+        return Record(self.layout, self.rows[index])
