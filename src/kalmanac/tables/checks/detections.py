@@ -39,7 +39,8 @@ def require_followed(ticks: np.ndarray, places: np.ndarray, followed: int, track
     one row in `stride`.
     """
     is_alone = np.diff(ticks) > 0
-    is_poor = followed < 0.5 * len(ticks) or followed < 5 * tracks or stride >= _FEWEST
+    is_sweep = stride == 1 and tracks > 2  # each scan was taken for one fast object
+    is_poor = followed < 0.5 * len(ticks) or followed < 5 * tracks or is_sweep
     if is_poor and len(ticks) >= 3 * _FEWEST and is_alone.mean() > 0.9 and are_interleaved(places, is_alone):
         cause = "each row has a time of its own, so each was taken for a frame that missed every other object"
         raise TableError(f"{cause}; give the sensor's frames a second with {{option}}, to group them", option="fps")
