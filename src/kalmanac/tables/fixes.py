@@ -30,6 +30,10 @@ _MOTION = {
     "speed": r"((gps|gnss|ground) ?)?speed|sog",
     "course": r"((gps|gnss) )?(course|cog|bearing)( deg| degrees)?",  # a heading is the body's, which may differ
 }
+RECEIVER_ERROR = 2.5  # m on each level axis, where the receiver does not say
+VERTICAL = 2.0  # with no satellite below it, a receiver is this much worse in height
+LEAST_ERROR = 0.005  # m or m/s, whatever it says
+_RADIUS = 1.5  # deviations in a stated accuracy, which is the circle that holds 68% of the fixes
 _BASELINE = 5.0  # s, over which the fixes show the velocity despite their noise
 _MOVING = 1.0  # m/s
 _DISAGREEMENT = 0.2  # of the speed. Any other unit, or a reversed axis, is further off
@@ -52,6 +56,15 @@ class FixLog:
     velocity: np.ndarray  # (N, 3) east, north and up
     velocity_std: np.ndarray
     notes: list[str]
+
+
+def stated_error(accuracy: np.ndarray, hdop: np.ndarray) -> np.ndarray:
+    """The deviation along a level axis that a receiver's reports imply, in metres, or NaN where it made none.
+
+    A dilution of precision says nothing of the receiver, so it can only make a plain one worse.
+    """
+    diluted = np.where(hdop > 0, RECEIVER_ERROR * np.maximum(hdop, 1.0), np.nan)
+    return np.where(accuracy > 0, np.maximum(accuracy / _RADIUS, LEAST_ERROR), diluted)
 
 
 def has_positions(frame: pl.DataFrame, roles: Pairs | None, decimal: str) -> bool:

@@ -10,15 +10,14 @@ import pymap3d
 
 from ...model.earth import Earth
 from ...model.rotation import Rotation, conjugate, exp, multiply
+from ...tables.fixes import LEAST_ERROR, RECEIVER_ERROR, VERTICAL
+from ..repeats import HELD, WALKING, find_repeats
 from ..strapdown import rotate
 
 STEP = 0.21  # s between the filter's steps: a little over a fifth, so that none falls just short of a fix
-RECEIVER_ERROR = 2.5  # m on each level axis, where the receiver does not say. It is twice that in height
 VELOCITY_ERROR = 0.3  # m/s, likewise
-LEAST_ERROR = 0.005  # m or m/s, whatever it says
 RELIEF = 100.0  # m by which the height may change, where the fixes have none
 OUTAGE = 3.0  # s without a fix
-WALKING = 0.5  # m/s. A faster receiver that repeats its position has frozen
 
 
 class Fixes(NamedTuple):
@@ -72,7 +71,7 @@ class Route:
         self.readings = np.hstack([rotate(levelling, self.positions).T, fixes.velocity])
 
         level = np.column_stack([_held(np.where(x > 0, x, np.nan), RECEIVER_ERROR) for x in fixes.std.T[:2]])
-        up = np.where(fixes.std[:, 2] > 0, fixes.std[:, 2], 2 * level.max(axis=1))
+        up = np.where(fixes.std[:, 2] > 0, fixes.std[:, 2], VERTICAL * level.max(axis=1))
         velocity = np.where(fixes.velocity_std > 0, fixes.velocity_std, VELOCITY_ERROR)
         self.std = np.column_stack([level, np.where(has_height, up, RELIEF), velocity, velocity, velocity])
         np.maximum(self.std, LEAST_ERROR, out=self.std)
@@ -123,13 +122,10 @@ class Route:
 
 def _worth_using(fixes: Fixes) -> np.ndarray:
     """A repeated position is a logger holding the last fix, or a frozen receiver, unless the antenna was at rest."""
-    is_new = np.r_[True, (np.diff(fixes.lat) != 0) | (np.diff(fixes.lon) != 0)]
-    t, places = fixes.t[is_new], np.array(pymap3d.geodetic2ecef(fixes.lat[is_new], fixes.lon[is_new], 0.0))
-    is_slow = np.r_[True, np.linalg.norm(np.diff(places), axis=0) < WALKING * np.diff(t)]
-    latest = np.cumsum(is_new) - 1
-    age = np.floor(fixes.t - t[latest] - 0.5)  # in seconds, of which the first may be the time between two fixes
+    repeats = find_repeats(fixes.t, np.array(pymap3d.geodetic2ecef(fixes.lat, fixes.lon, 0.0)))
+    age = np.floor(repeats.age - HELD) + 1  # in seconds, of which the first may be the time between two fixes
     is_due = (np.diff(age, prepend=0) > 0) & (age > 0)
-    rows = np.flatnonzero(is_new | (is_slow[latest] & is_due))
+    rows = np.flatnonzero(repeats.is_new | ((repeats.arrival < WALKING) & is_due))
     return rows[_first_in_each(fixes.t[rows], STEP - 0.01)]
 
 

@@ -10,9 +10,7 @@ from typing import Any
 import polars as pl
 
 from ...errors import DataError
-from ...tables.columns.errors import TableError, quoted
-from ...tables.columns.headers import unused
-from ...tables.columns.times import is_time_name
+from ...tables.columns.errors import TableError
 from ...timeline.clock import zone_of
 from .logs import GivenTable, assigned, read_logs
 from .options import NavigationOptions
@@ -79,19 +77,17 @@ def _given(name: str, frame: Any) -> GivenTable:
 
     import pandas as pd
 
-    from ..smoothing.pandas_frame import _to_polars
+    from ...tables.from_pandas import named_columns, to_polars
 
     if not isinstance(frame, pd.DataFrame):
         raise DataError(
             f"{name} must be a pandas or Polars DataFrame, not {type(frame).__name__}; km.read reads a file"
         )
-    columns = {str(header): column for header, column in frame.items()}
-    if len(columns) < frame.shape[1]:
-        raise DataError(f"{name}: the columns {quoted(*frame.columns)} repeat a name; rename one")
-    settled, index = {}, unused(str(frame.index.name or "time"), columns, "_index")
-    if frame.index.dtype.kind in "Mm" or (index == frame.index.name and is_time_name(index)):
-        settled["time"], columns[index] = index, frame.index.to_series()
-    return GivenTable(pl.DataFrame([_to_polars(*each) for each in columns.items()]), settled, name, blaming)
+    try:
+        columns, index = named_columns(frame)
+    except DataError as error:
+        raise DataError(f"{name}: {error}") from None
+    return GivenTable(to_polars(columns), {"time": index} if index else {}, name, blaming)
 
 
 @contextmanager

@@ -15,18 +15,17 @@ from ...tables.columns.epochs import HOUR, UNIX
 from ...tables.columns.errors import TableError, counted, quoted
 from ...tables.columns.numerals import decimal_mark
 from ...tables.columns.times import Times, past_restarts
-from ...tables.fixes import FixLog, has_positions, read_fixes
+from ...tables.fixes import FixLog, has_positions, read_fixes, stated_error
 from ...tables.imu import ImuLog, read_imu
 from ...tables.sensors import has_gyro
 from ...tables.speeds import read_wheel, wheel_columns
-from .fixes import RECEIVER_ERROR, Fixes
+from .fixes import Fixes
 from .imu import Imu
 from .journey import Wheel
 from .options import NavigationOptions
 from .trajectory import LONGEST_GAP
 
 MOST_ROWS, MOST_HOURS = 10_000_000, 12  # of the IMU
-RADIUS = 1.5  # deviations on each axis, in the accuracy that receivers report
 _TITLES = {"imu": "an IMU's readings", "gnss": "fixes"}
 
 
@@ -190,8 +189,7 @@ def _distinct(log: ImuLog, shift: float) -> tuple[Imu, np.ndarray]:
 
 
 def _fixes(log: FixLog) -> Fixes:
-    """A dilution of precision says nothing of the receiver, so it can only make a plain one worse."""
-    level = np.where(log.accuracy > 0, log.accuracy / RADIUS, RECEIVER_ERROR * np.maximum(log.hdop, 1.0))
+    level = stated_error(log.accuracy, log.hdop)
     std = log.std.copy()
     std[:, :2] = np.where(std[:, :2] > 0, std[:, :2], level[:, None])
     return Fixes(log.t, log.lat, log.lon, log.height, std, log.velocity, log.velocity_std)

@@ -10,7 +10,7 @@ from .batch import so_far, within
 from .robust import WeightedReadings, off_chord
 
 _NOISE_ROWS = 200
-_MEDIAN_SIZE = {1: 0.6745, 2: 1.1774}  # of a standard normal vector, by its number of axes
+MEDIAN_SIZE = {1: 0.6745, 2: 1.1774}  # of a standard normal vector, by its number of axes
 _GATE, _GATE_SIGMAS = 0.999_999, 4.892
 
 
@@ -26,7 +26,7 @@ def recent_noise(readings: WeightedReadings, rows: int = _NOISE_ROWS) -> np.ndar
     mean = within(track, off, lambda value: value.rolling_mean(rows, min_samples=1))
     count = np.maximum(so_far(~np.isnan(off), track), 1)
     # Rounded readings often have a median of zero, and a few readings can agree by luck.
-    return np.where(median > 1e-6 * mean, median, mean) / _MEDIAN_SIZE[readings.axes] * (1 + 3 / count)
+    return np.where(median > 1e-6 * mean, median, mean) / MEDIAN_SIZE[readings.axes] * (1 + 3 / count)
 
 
 class Choice:

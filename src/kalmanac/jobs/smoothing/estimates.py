@@ -8,6 +8,7 @@ import numpy as np
 from ...tables.checks.track import SmoothedFixes, require_metres, require_possible
 from ...tables.columns.errors import TableError, counted, quoted
 from ...tables.dialects.positions import Measure, Positions
+from ...tables.fixes import stated_error
 from .batch import Settings, one_clock, total
 from .gps import geodesy
 from .gps.track import Fixes, Track, smooth_fixes
@@ -15,6 +16,7 @@ from .plan import MIN_READINGS, RowOrder
 from .series import smooth_series
 
 _ROWS_CHECKED = 200_000  # a misreading shows in any stretch of a log
+_COARSER = 10.0  # times the stated error of the best tenth of the fixes
 
 
 @dataclass(frozen=True)
@@ -45,10 +47,10 @@ def track_estimates(positions: Positions, plan: RowOrder, settings: Settings, ex
     receivers, repeats, jumps = [], 0, 0
     for rows, share in _shared(plan.batches(has_fix, True, not (extends or settings.causal)), len(lat), settings):
         t, points = one_clock(plan.t[rows], plan.track[rows]), geodesy.to_metres(lat[rows], lon[rows])
-        fixes = Fixes(t, plan.track[rows], points, accuracy[rows], hdop[rows])
+        fixes = Fixes(t, plan.track[rows], points, stated_error(accuracy[rows], hdop[rows]))
         track = smooth_fixes(fixes, share)
         if settings.noise is None:  # a stated noise says what the fixes are worth
-            _require_plausible(fixes, track, in_doubt)
+            _require_plausible(fixes, track, accuracy[rows], in_doubt)
         for key, values in _on_the_globe(track, counts_eastwards).items():
             found[key][rows] = values
         receivers.append(track.receiver)
@@ -77,13 +79,15 @@ def track_estimates(positions: Positions, plan: RowOrder, settings: Settings, ex
     return Estimates(found, given, notes)
 
 
-def _require_plausible(fixes: Fixes, track: Track, unitless_accuracy: str | None) -> None:
+def _require_plausible(fixes: Fixes, track: Track, accuracy: np.ndarray, unitless_accuracy: str | None) -> None:
     rows = np.flatnonzero(~np.isnan(fixes.points[0]))[:_ROWS_CHECKED]
+    if len(stated := accuracy[rows][accuracy[rows] > 0]):  # fixes from masts leap about, and say that they do
+        rows = rows[~(accuracy[rows] > _COARSER * np.quantile(stated, 1 / _COARSER))]
     given, speed = fixes.points[:, rows], np.linalg.norm(track.velocity[:, rows], axis=0)
-    noise = np.fmax(np.hypot(track.receiver.noise, track.std[rows]), fixes.accuracy[rows])
+    noise = np.fmax(np.hypot(track.receiver.noise, track.std[rows]), accuracy[rows])
     require_possible(SmoothedFixes(fixes.t[rows], fixes.track[rows], given, track.position[:, rows], speed, noise))
     if unitless_accuracy:
-        require_metres(unitless_accuracy, fixes.accuracy[rows], given, track.receiver.noise)
+        require_metres(unitless_accuracy, accuracy[rows], given, track.receiver.noise)
 
 
 def _on_the_globe(track: Track, counts_eastwards: bool) -> dict[str, np.ndarray]:
@@ -108,7 +112,7 @@ def elevation_estimates(name: str, measure: Measure, plan: RowOrder, settings: S
     batches = plan.batches(~np.isnan(values), True, not (extends or settings.causal))
     for rows, share in _shared(batches, len(values), settings):
         t = one_clock(plan.t[rows], plan.track[rows])
-        height = smooth_fixes(Fixes(t, plan.track[rows], values[None, rows], blank[rows], blank[rows]), share)
+        height = smooth_fixes(Fixes(t, plan.track[rows], values[None, rows], blank[rows]), share)
         mean[rows], std[rows], rate[rows] = np.round([height.position[0], height.std, height.velocity[0]], 3) + 0.0
         outliers += int(height.outlier.sum())
     note = f"Smoothed {quoted(name)} as its elevation, with {counted(outliers, 'outlier')}."

@@ -94,6 +94,7 @@ def smooth_frame(frame: pl.DataFrame, options: Options) -> Smoothed:
     read_at = times.values
     if options.adds_rows:
         times = retimed(times, np.where(places >= 0, plan.t[places], np.nan))
+    times = replace(times, label=with_decimal_point(times.label, decimal))
     if options.progress:
         options.progress(1.0)
     heights = {name: chosen.positions.measures[name] for name in chosen.heights if chosen.positions}

@@ -9,7 +9,7 @@ LATITUDE = {"lat", "latitude", "latitud", "latitudine", "breite", "breitengrad"}
 LONGITUDE = {"lon", "lng", "long", "longitude", "longitud", "longitudine", "länge", "längengrad"}
 # Words that may stand beside those and still leave a coordinate: `gps_lat` is one, `lat_accel` and `lat_std` are not.
 _FILLER = {"deg", "degree", "degrees", "decimal", "dd", "gps", "gnss", "pos", "position", "location", "wgs", "84"}
-_FILLER |= {"n", "e", "north", "east", "coords", "geo", "raw"}
+_FILLER |= {"n", "e", "s", "w", "north", "east", "south", "west", "coords", "geo", "raw"}
 _FILLER |= {"rad", "radians", "semicircles", "ddmm", "dddmm", "mmmm", "microdegrees"}
 _POWER = re.compile(r"(?:1e-?|10\^-?|(?<=[a-z])E|(?<![a-zA-Z])[eE]|(?<=deg)e)([5-9])(?!\d)")
 HEMISPHERES = re.compile(r"(?i)\b(n/s|e/w)\b")

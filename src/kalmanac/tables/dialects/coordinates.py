@@ -159,8 +159,17 @@ def written(column: pl.Series, axis: Coordinate, letters: pl.Series | None, deci
         side = _signs(letters, axis)
         if (side < 0).any():  # then a row without a letter could be on either side
             values[np.isnan(side)] = np.nan
+    elif np.isnan(side).all() and not (values < 0).any() and _is_named_negative(column.name, axis):
+        values = 0.0 - values
     values[missing_codes(values) & ((values < axis.low) | (values > axis.high))] = np.nan
     return Written(column, axis, values, side)
+
+
+def _is_named_negative(name: str, axis: Coordinate) -> bool:
+    """Whether a header such as `Lat (S)` or `lon_west` ends in the negative hemisphere, and does not offer both."""
+    words = headers.core(name, {"deg", "degree", "degrees"})
+    signs = [axis.signs[word] for word in words if word in axis.signs]
+    return signs == [-1.0] and words[-1] in axis.signs
 
 
 def _parsed(column: pl.Series, axis: Coordinate, decimal: str) -> tuple[np.ndarray, np.ndarray]:

@@ -1,101 +1,149 @@
-"""How noisy a GPS receiver is, and how much it drifts, from short windows of its fixes.
+"""What can be told of a receiver before any model is run: which rows are fixes, and how good each one is."""
 
-In a fit of a whole drive the corners swamp the drift, and it comes out as nothing. Here each window may move as calmly
-or as wildly as it likes, so the stops and straights, where drift shows, are the ones that decide.
-"""
-
+import math
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
-from ....tables.columns.times import usual_step
-from ..batch import Settings, bounds
-from ..robust import WeightedReadings, off_chord
+from ....tables.fixes import LEAST_ERROR, RECEIVER_ERROR, VERTICAL
+from ...repeats import HELD, WALKING, Repeats
+from ..batch import Settings, bounds, so_far, starts, total, within
+from ..causal import MEDIAN_SIZE, recent_median
+from ..robust import WeightedReadings
+from .model import FEWEST_FIXES, HARD
 
-DRIFT_SECONDS = 30.0
-USUAL_NOISE = 3.0  # metres
-_WINDOW_ROWS, FEWEST_ROWS, _MOST_WINDOWS = 20, 5, 120
-_AGILITIES = np.geomspace(0.01, 8, 8)  # m/s in a second, from parked to aerobatic
-_DRIFT_PER_NOISE = np.geomspace(0.6, 8, 9)
-# With longer than this between fixes a corner looks like noise, and to smooth it away is the worse mistake.
-SPARSE_SECONDS, MOST_SPARSE_NOISE = 8.0, 5.0
-
-
-class Receiver(NamedTuple):
-    """Metres along each axis. `agility` is the track's typical change of velocity in a second, in m/s."""
-
-    noise: float
-    drift: float
-    agility: float
+NEARBY_FIXES = 31  # over which the surroundings stay the same
+_SLOW_SHARE = 0.8  # of a receiver's error, which comes from the air and the orbits and is too slow to show in a log
+_CORNER_SECONDS = 10.0  # between fixes, at which a corner looks like noise
+_CITY = 1.2  # metres of lasting error for each metre by which reflections scatter the fixes
+REFLECTION = 100.0  # m, the most by which one moves a fix
+_UNDERPASS = 60.0  # s, for which a slow receiver that repeats itself may still be travelling
+_COARSE = 50.0  # m. A fix that states more comes from a mast or a network, not from satellites
+_WORSE = 2.0  # times the best stated error nearby, beyond which a fix is of another kind
 
 
-def usual_drift(noise: np.ndarray) -> np.ndarray:
-    """The drift to expect. Among buildings, reflections raise the noise, and the drift more so."""
-    return noise * np.clip(noise / USUAL_NOISE, 1.3, 3.0)
+class Quality(NamedTuple):
+    """Each fix's errors along an axis, in metres."""
+
+    scatter: np.ndarray  # from one fix to the next
+    coarseness: np.ndarray  # what it states beyond the better fixes round it, with which it shares nothing
+    bias: np.ndarray
+    most: np.ndarray  # that the scatter or the drift can be, given what it states
+    interval: np.ndarray  # the usual seconds between fixes
+    turning: np.ndarray  # m/s², the acceleration that plainly shows nearby
+
+    @property
+    def trust(self) -> np.ndarray:
+        return _trust(self.interval)
 
 
-def measure(readings: WeightedReadings, accuracy: np.ndarray, settings: Settings) -> Receiver:
-    """The posterior means, on a log scale. `accuracy` (T,) is a factor on each fix's noise."""
-    rows = _windows(readings.track)
-    if not rows.size:
-        noise = settings.noise or USUAL_NOISE
-        return Receiver(noise, noise if settings.drift is None else settings.drift, 1.0)
-    scatter = max(float(np.nanmedian(off_chord(readings) / accuracy)), 0.02)
-    is_sparse = usual_step(readings.t, readings.track) > SPARSE_SECONDS and len(readings.t) > _WINDOW_ROWS
-    most = min(2 * scatter, MOST_SPARSE_NOISE) if is_sparse else 2 * scatter
-    noises = np.geomspace(min(scatter / 6, 1.0), most, 24) if settings.noise is None else np.array([settings.noise])
-    logliks = _logliks(readings.t[rows], readings.y[:, rows], accuracy[rows], noises, readings.axes)
-    belief, shares = _over_agilities(logliks.swapaxes(1, 2))
-    belief = belief * len(np.unique(rows)) / rows.size  # windows overlap, and each fix counts once
-    agility = np.sqrt(shares @ _AGILITIES**2)
-    noise, ratio = np.meshgrid(np.log(noises), np.log(_DRIFT_PER_NOISE))
-    if is_sparse:
-        belief /= len(rows)  # most of what it shows is the motion
-        belief[noise + ratio > np.log(MOST_SPARSE_NOISE) + max(0, noise.min())] = -np.inf
-    belief -= (noise - np.log(USUAL_NOISE)) ** 2 / 2 + (noise + ratio - np.log(usual_drift(np.exp(noise)))) ** 2 / 0.3
-    belief = np.exp(belief - belief.max())
-    found, drift = (float(np.exp(np.average(values, weights=belief))) for values in (noise, noise + ratio))
-    return Receiver(found, drift if settings.drift is None else settings.drift, float(agility.flat[belief.argmax()]))
+def _trust(interval: np.ndarray) -> np.ndarray:
+    """From 0 to 1: how well fixes tell their errors from the motion, whose bends grow as the interval squared."""
+    return 1 / (1 + (interval / _CORNER_SECONDS) ** 4)
 
 
-def _over_agilities(logliks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """From (..., W, agilities), the log-likelihood of all windows, and the share of them that has each agility."""
-    windows, kinds = logliks.shape[-2:]
-    best = logliks.max(axis=-1, keepdims=True)
-    odds = np.exp(logliks - best)
-    shares = np.full((*logliks.shape[:-2], kinds, 1), 1 / kinds)
-    for _ in range(10):  # expectation-maximisation
-        counts = shares * (odds.swapaxes(-1, -2) @ (1 / (odds @ shares)))
-        shares = (counts + 0.02) / (windows + 0.02 * kinds)
-    return (best + np.log(odds @ shares)).sum(axis=(-1, -2)), shares[..., 0]
+def _intervals(readings: WeightedReadings) -> np.ndarray:
+    """The usual seconds between fixes, up to each row."""
+    waits = np.diff(readings.t, prepend=np.inf)
+    waits = np.where(starts(readings.track) | (waits <= 0), np.nan, waits)
+    return np.nan_to_num(recent_median(waits, readings.track, FEWEST_FIXES), nan=1.0)
 
 
-def _windows(track: np.ndarray) -> np.ndarray:
-    """The rows (W, n) of a bounded number of overlapping windows, from start to end, that each lie in one track."""
-    first, last = bounds(track)
-    length = int(np.median(last - first + 1)) if len(track) else 1
-    size = length // -(-length // _WINDOW_ROWS)  # so that little of a short track is left over
-    if size < FEWEST_ROWS:
-        return np.zeros((0, 0), int)
-    rows = np.arange(len(track))
-    begins = rows[((rows - first) % (size // 3) == 0) & (rows + size - 1 <= last)]
-    return begins[:: -(-len(begins) // _MOST_WINDOWS), None] + np.arange(size)
+def no_readings(readings: WeightedReadings, repeats: Repeats, is_causal: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The repeats that a logger held or a receiver froze, and for the others how far it may have gone unseen (m)."""
+    t, y, _, track = readings
+    is_new = repeats.is_new
+    if is_new.all():
+        return ~is_new, np.zeros(len(t))
+    new, latest = np.flatnonzero(is_new), np.cumsum(is_new) - 1
+    is_known = (so_far if is_causal else total)(is_new, track) >= FEWEST_FIXES
+    interval = np.where(is_known, _intervals(readings.take(new))[latest], 0.0)
+    is_held = repeats.age < np.where(is_known, HELD * interval, 1.0)
+    # Looking back, a receiver has frozen if it came too fast to stop, and it may have if it came at any pace.
+    is_frozen = is_known & (repeats.arrival > HARD * np.maximum(interval, 1.0))
+    is_doubtful = is_known & (repeats.arrival > WALKING * np.maximum(interval, 1.0) ** 2)
+    unseen = is_doubtful * repeats.arrival * np.minimum(repeats.age, _UNDERPASS)
+    if not is_causal:
+        # Looking ahead, it froze if it resumes with a leap, and at the earliest when a walk would have had to begin.
+        after = np.append(new[1:], len(t))[latest]
+        resumes = after <= bounds(track)[1]
+        after = np.minimum(after, len(t) - 1)
+        leap = np.linalg.norm(y[:, after] - y, axis=0)
+        is_leap = leap > HARD * (t[after] - t[after - 1]) ** 2 / 2 + _WORSE * RECEIVER_ERROR
+        is_frozen = np.where(resumes, is_leap & (WALKING * (t[after] - t) < leap), is_frozen)
+        is_held &= is_known
+        unseen = np.zeros(len(t))
+    return ~is_new & (is_held | is_frozen), unseen
 
 
-def _logliks(t: np.ndarray, y: np.ndarray, accuracy: np.ndarray, noises: np.ndarray, axes: int) -> np.ndarray:
-    """The log-likelihood of what a straight line leaves of each window: (drift ratios, W, noises, agilities)."""
-    t, y = t - t[:, :1], (y - y[..., :1]).transpose(1, 2, 0)
-    bends = np.linalg.qr(np.stack([np.ones_like(t), t], axis=-1), mode="complete").Q[..., 2:].swapaxes(-1, -2)
-    early, late = np.minimum(t[:, None], t[..., None]), np.maximum(t[:, None], t[..., None])
-    motion, drift = early**2 * (3 * late - early) / 6, np.exp((early - late) / DRIFT_SECONDS)
-    error = _DRIFT_PER_NOISE[:, None, None, None] ** 2 * drift + np.eye(t.shape[1]) * accuracy[:, None] ** 2
-    # In the basis that makes both covariances diagonal, every noise and agility is a sum over a few numbers.
-    root = np.linalg.cholesky(bends @ error @ bends.swapaxes(-1, -2))
-    whiten = np.linalg.inv(root) @ bends
-    reach, basis = np.linalg.eigh(whiten @ motion @ whiten.swapaxes(-1, -2))
-    power = np.sum((basis.swapaxes(-1, -2) @ whiten @ y) ** 2, axis=-1)
-    logliks = np.zeros((*reach.shape[:2], len(noises), len(_AGILITIES)))
-    for k in range(reach.shape[-1]):
-        variance = noises[:, None] ** 2 + np.maximum(reach[..., k, None, None], 0) * _AGILITIES**2
-        logliks -= (axes * np.log(variance) + power[..., k, None, None] / variance) / 2
-    return logliks - axes * np.log(np.diagonal(root, axis1=-2, axis2=-1)).sum(axis=-1)[..., None, None]
+def quality(readings: WeightedReadings, stated: np.ndarray, is_new: np.ndarray, settings: Settings) -> Quality:
+    """From the error that each fix `stated`, or NaN, and from how far it lies off the line between its neighbours."""
+    track, is_centred = readings.track, not settings.causal
+    plain = RECEIVER_ERROR * (VERTICAL if readings.axes == 1 else 1.0)
+
+    def median(values: np.ndarray, rows: int) -> np.ndarray:
+        return within(track, values, lambda x: x.rolling_median(rows, min_samples=1, center=is_centred).forward_fill())
+
+    factor, coarseness = np.ones(len(track)), np.zeros(len(track))
+    usual = lasting = np.full(len(track), plain)
+    is_unknown = np.isnan(stated)
+    is_silent = np.isnan(stated) & ((total if is_centred else so_far)(~np.isnan(stated), track) > 0)
+    if not np.isnan(stated).all():
+        # Among fixes that state their error, those that do not may come from masts, and then they hop about.
+        hops = median(np.where(is_silent, _roughness(readings, is_new, 2), np.nan), FEWEST_FIXES)
+        stated = np.where(is_silent & (hops > _COARSE), hops, stated)
+        usual = np.nan_to_num(median(stated, 2 * NEARBY_FIXES), nan=plain)
+        is_unknown &= ~is_silent
+        stated = np.where(np.isnan(stated), usual, stated)
+        best = within(track, stated, lambda x: x.rolling_min(NEARBY_FIXES, min_samples=1, center=is_centred))
+        satellites = np.minimum(_WORSE * best, _COARSE)
+        coarseness = np.sqrt(np.maximum(stated**2 - satellites**2, 0.0))
+        usual = np.minimum(usual, satellites)
+        factor = np.minimum(stated, satellites) / usual
+        # An estimate draws on several fixes, and most on the best of them.
+        sure = within(track, stated**-2, lambda x: x.rolling_mean(FEWEST_FIXES, min_samples=1, center=is_centred))
+        lasting = sure**-0.5
+
+    intervals = _intervals(readings)
+    if is_centred:
+        intervals = np.where(starts(track), np.roll(intervals, -1), intervals)
+    # A receiver that states centimetres is scattered by less than the motion bends its track.
+    most = np.where(usual < plain / 4, usual, np.where(is_unknown, np.inf, _COARSE))
+    if settings.noise is not None:
+        return Quality(settings.noise * factor, coarseness, _SLOW_SHARE * lasting, most, intervals, 0 * factor)
+    # A pinned position would pass for a perfect receiver, and a coarse fix for a poor one.
+    is_telling = is_new & (coarseness < _COARSE) & ~is_silent
+    windows = [2 * NEARBY_FIXES] if is_centred else [2 * NEARBY_FIXES, NEARBY_FIXES // 2]  # looking back, quick to rise
+    seen, bent = (
+        np.fmax.reduce([median(off, rows) for rows in windows])
+        for off in (_roughness(readings, is_telling, order) / factor for order in (3, 2))
+    )
+    # Where fixes lie much further off a line than off a parabola, the difference is acceleration.
+    turning = np.nan_to_num(np.sqrt(np.maximum(6 * (bent**2 - (_WORSE * seen) ** 2), 0.0)) / intervals**2)
+    seen = np.maximum(np.where(np.isnan(seen), usual, seen), LEAST_ERROR)
+    count = (bounds(track)[1] if is_centred else np.arange(len(track))) - bounds(track)[0]
+    share = np.where(seen > usual, _trust(intervals), 1.0) * count / (count + FEWEST_FIXES)
+    scatter = np.minimum(usual * (seen / usual) ** share, most)
+    # What scatters fixes more than an open sky does is reflections, and some of those last as long as the street.
+    bias = np.hypot(_SLOW_SHARE * lasting, _CITY * np.maximum(scatter - plain, 0.0))
+    return Quality(scatter * factor, coarseness, bias, most, intervals, turning)
+
+
+def _roughness(readings: WeightedReadings, is_telling: np.ndarray, order: int) -> np.ndarray:
+    """What a polynomial of lower order leaves of each fix and those before it. Its median is the white noise."""
+    t, y, _, track = readings
+    found = np.full(len(t), np.nan)
+    if len(t) <= order:
+        return found
+    parts = [slice(k, len(t) - order + k) for k in range(order + 1)]
+    is_whole = track[parts[0]] == track[parts[-1]]
+    difference, gain = np.zeros((len(y), len(is_whole))), np.zeros(len(is_whole))
+    for part in parts:  # a divided difference
+        span = math.prod(t[part] - t[other] for other in parts if other != part)
+        is_whole &= is_telling[part] & (span != 0)
+        weight = 1 / np.where(span != 0, span, 1.0)
+        difference += weight * (y[:, part] - y[:, parts[0]])
+        gain += weight**2
+    found[order:] = np.where(is_whole, np.linalg.norm(difference, axis=0) / np.sqrt(gain), np.nan)
+    return found / MEDIAN_SIZE[readings.axes]

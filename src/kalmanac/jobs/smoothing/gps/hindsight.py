@@ -1,0 +1,182 @@
+"""Each row from all the fixes: smooth, learn the size of every shock from the result, and smooth again."""
+
+import numpy as np
+
+from .... import api
+from ....tables.columns.times import usual_step
+from ....tables.fixes import RECEIVER_ERROR
+from ..batch import Settings, bounds, ends, starts, total
+from ..robust import OUTLIER, WeightedReadings, held, jolts, jump_variance, reweighted, screened
+from . import geodesy
+from .model import CALM, DRIFT_SECONDS, FEWEST_FIXES, HARD, ORDINARY, TAIL, Estimate, Shocks, onward, run
+from .receiver import NEARBY_FIXES, Quality
+from .stops import AT_REST, drift_shown, find_stops, flawless, lingering
+
+_PASSES = 5
+_OPEN_SKY = 2 * RECEIVER_ERROR  # m, the most drift without reflections
+_CORNER = 4  # seconds, and at least as many fixes
+_JUMP = 3 * OUTLIER  # usual changes from one fix to the next
+_FASTEST_TURN = 20.0  # m/s²
+_DRIFT_PER_SCATTER, _DRIFT_PER_BIAS = 1.5, 0.7  # until the fixes show otherwise
+_BELIEVED = 0.5  # of the drift. A smoother that believed it all would let it swallow corners
+
+
+def smooth(
+    readings: WeightedReadings, quality: Quality, t: np.ndarray, track: np.ndarray, rows: np.ndarray, settings: Settings
+) -> tuple[Estimate, np.ndarray]:
+    """The estimates at the times `t`, of which `rows` are the fixes', and whether each fix seems free of bias."""
+    # Variances are learnt on a flat map, which is a third less work. The track itself is not found on one.
+    middles = np.add(*bounds(readings.track)) // 2
+    flat = readings if readings.axes == 1 else readings._replace(y=geodesy.flattened(readings.y, middles))
+    flat, shocks, unbiased = _learnt(flat, quality, settings)
+    readings, inputs = readings._replace(weight=flat.weight).among(t, track, rows, **shocks._asdict())
+    believed = _BELIEVED if settings.drift is None else 1.0
+    position, velocity, _, cov = _smoothed(readings, Shocks(**inputs)._replace(drift=believed * inputs["drift"]))
+    unseen = believed * (1 - believed**2) * inputs["drift"] ** 2  # about what the rest of it would have added
+    if settings.drift is None:
+        # Drift beyond an open sky's is reflections, of which as much again is too slow to show.
+        unseen += (np.maximum(inputs["drift"] - _OPEN_SKY, 0.0) * AT_REST ** inputs["parked"]) ** 2
+    variance = np.maximum(cov[:, 0, 0] + unseen, lingering(flat, shocks)[held(rows, len(t))])
+    return Estimate(position, velocity, variance, flat.outlier, shocks), unbiased
+
+
+def _learnt(
+    readings: WeightedReadings, quality: Quality, settings: Settings
+) -> tuple[WeightedReadings, Shocks, np.ndarray]:
+    """The weight of each fix, the shocks, and the fixes that seem free of bias."""
+    readings, jump = _first_guess(readings, quality)
+    track, count, axes = readings.track, len(jump), readings.axes
+    dt = np.where(ends(track), np.inf, np.maximum(np.diff(readings.t, append=np.inf), 1e-9))
+    kept = np.exp(-dt / DRIFT_SECONDS)
+    from_the_sky = _DRIFT_PER_BIAS * np.minimum(quality.bias, RECEIVER_ERROR)
+    usual_drift = onward(np.hypot(_DRIFT_PER_SCATTER * quality.scatter, from_the_sky))
+    # The fixes that share a variance: a street, and then a corner or a reflection.
+    reaches = NEARBY_FIXES, int(np.clip(_CORNER / usual_step(readings.t, track), _CORNER, NEARBY_FIXES))
+    shocks = Shocks(
+        noise=np.hypot(quality.scatter, quality.coarseness),
+        drift=usual_drift if settings.drift is None else np.full(count, settings.drift),
+        agility=np.full(count, ORDINARY if settings.diffusion is None else settings.diffusion**0.5),
+        jump=jump,
+        parked=np.zeros(count),
+    )
+    usual_agility, ratio = shocks.agility, np.ones(count)
+    for done in range(_PASSES):
+        settings.progress((done + 1) / (_PASSES + 2))
+        position, velocity, drift, cov = _smoothed(readings, shocks)
+        # The say that each fix has in the motion and in the drift. The rest of it is noise.
+        pull = readings.weight / shocks.noise**2
+        in_motion, in_drift = (np.maximum(pull * (cov[:, k, k] + cov[:, 0, 2]), 0.0) for k in (0, 2))
+        variance = cov[:, 0, 0] + 2 * cov[:, 0, 2] + cov[:, 2, 2]
+        pace = cov[:, 1, 1].copy()
+        del cov
+        is_gap = _in_gap(readings)
+        if settings.diffusion is None:
+            found = _squared(np.diff(velocity, append=0.0)) / axes / dt
+            gain = _overall(found / shocks.agility**2, in_motion, track)
+            usual_agility = np.clip(usual_agility * np.minimum(gain, np.sqrt(gain)), CALM / 5, None)
+            agility = usual_agility * _local(found / usual_agility**2, in_motion, track, reaches)
+            # Calm at both ends of a gap says nothing of its middle, which is as lively as the track is on the whole.
+            overall = np.sqrt(total(agility**2, track) / total(np.ones(count), track))
+            agility = np.where(is_gap, np.maximum(agility, np.maximum(overall, 2 * CALM)), agility)
+            shocks = shocks._replace(agility=np.minimum(agility, np.maximum(usual_agility, HARD)))
+        if settings.drift is None:
+            found = _squared(np.roll(drift, -1, axis=1) - kept * drift) / axes / (1 - kept**2) * ~ends(track)
+            found, in_drift = quality.trust * found / usual_drift**2, quality.trust * in_drift
+            ratio = np.sqrt(_overall(found * (ratio * usual_drift / shocks.drift) ** 2, in_drift, track))
+            shocks = shocks._replace(drift=usual_drift * ratio * _local(found / ratio**2, in_drift, track, reaches[:1]))
+        if done:  # a manoeuvre gets the chance to raise the agility before it is taken for spikes or for noise
+            fitted, noise = position + drift, shocks.noise**2
+            if settings.noise is None:
+                share = quality.trust * quality.scatter**2 / (quality.scatter**2 + quality.coarseness**2)
+                found = share * np.sqrt(readings.weight) * _squared(readings.y - fitted) / axes
+                found /= quality.scatter**2 + quality.coarseness**2
+                free = share * (readings.weight > 0) * np.maximum(1 - pull * variance, 0.0)
+                white = quality.scatter * _local(found, free, track, reaches[:1])
+                shocks = shocks._replace(noise=np.hypot(white, quality.coarseness))
+            leeway = usual_agility * np.minimum(*_waits(readings)) ** 2 / 2
+            readings = reweighted(readings, fitted, variance, noise, leeway)
+
+    unbiased = np.zeros(count, bool)
+    if axes == 2 and settings.diffusion is None:
+        shocks = shocks._replace(parked=find_stops(readings, shocks, velocity, pace, _in_gap(readings)))
+        if settings.drift is None:
+            shocks = shocks._replace(drift=shocks.drift * drift_shown(readings, shocks) ** quality.trust)
+            unbiased = flawless(readings, shocks)
+            shocks = shocks._replace(drift=shocks.drift * ~unbiased)
+    return readings, shocks, unbiased
+
+
+def _overall(found: np.ndarray, say: np.ndarray, track: np.ndarray) -> np.ndarray:
+    """MacKay's update of a variance: the squared shocks found, over the number that the fixes had a say in."""
+    return (total(found, track) + TAIL) / (total(say, track) + TAIL)
+
+
+def _local(found: np.ndarray, say: np.ndarray, track: np.ndarray, reaches: tuple[int, ...]) -> np.ndarray:
+    """A factor on a deviation, by the same update in ever narrower windows, of which each is the prior of the next.
+
+    A variance that is learnt from so few shocks gives them the heavy tails of Student's t.
+    """
+    variance = np.ones(len(track))
+    for reach in reaches:
+        variance = (_nearby(found, track, reach) + TAIL * variance) / (_nearby(say, track, reach) + TAIL)
+    return np.sqrt(variance)
+
+
+def _nearby(values: np.ndarray, track: np.ndarray, reach: int) -> np.ndarray:
+    """Sums over a triangular window, within each track."""
+    window = np.bartlett(2 * reach + 1)
+    if track[0] == track[-1]:
+        return np.convolve(values, window)[reach:-reach]
+    spaced = np.arange(len(track)) + reach * (np.cumsum(starts(track)) - 1)
+    return np.convolve(np.bincount(spaced, values), window)[spaced + reach]
+
+
+def _squared(vectors: np.ndarray) -> np.ndarray:
+    return np.einsum("at,at->t", vectors, vectors)
+
+
+def _first_guess(readings: WeightedReadings, quality: Quality) -> tuple[WeightedReadings, np.ndarray]:
+    """Heavy tails have many optima. This starts with brief excursions as spikes, and lasting ones as jumps."""
+    # A fix that says it is coarse has little weight already, and must not outvote the good ones.
+    rows = np.flatnonzero(quality.coarseness < OUTLIER * np.maximum(quality.scatter, RECEIVER_ERROR))
+    weight, jump = np.ones(len(readings.t)), np.zeros(len(readings.t))
+    if not len(rows):
+        return readings, jump
+    fine = screened(readings.take(rows), NEARBY_FIXES - 1, acceleration=HARD)
+    is_out = fine.weight == 0
+    spell = np.cumsum(starts(fine.track) | ~is_out | ~np.roll(is_out, 1))
+    first, last = bounds(spell)
+    lasts = fine.t[last] - fine.t[first] > NEARBY_FIXES * usual_step(fine.t, fine.track)
+    weight[rows] = ~is_out | (lasts & (last - first >= FEWEST_FIXES))
+    used = readings.take(rows := rows[weight[rows] > 0])
+    steps, usual = jolts(used)
+    usual[total(np.ones(len(rows)), used.track) < FEWEST_FIXES] = 0.0  # too few to say what is usual
+    size = np.linalg.norm(steps, axis=0)
+    far = size > _JUMP * np.maximum(usual, RECEIVER_ERROR) + _FASTEST_TURN * np.diff(used.t, prepend=0.0) ** 2 / 2
+    return readings._replace(weight=weight), jump_variance(readings.t, rows[far], size[far])
+
+
+def _waits(readings: WeightedReadings) -> tuple[np.ndarray, np.ndarray]:
+    """The seconds from each row back to the last other fix in use, and on to the next."""
+    used = readings.weight > 0
+    times, tracks = np.pad(readings.t[used], 1), np.pad(readings.track[used], 1, constant_values=-1)
+    seen = np.cumsum(used)
+    before, after = (
+        np.where(tracks[k] == readings.track, abs(times[k] - readings.t), 1e9) for k in (seen - used, seen + 1)
+    )
+    return before, after
+
+
+def _in_gap(readings: WeightedReadings) -> np.ndarray:
+    """Whether the step from each row lies in a stretch with no fix in use that is long for this log."""
+    (before, after), used = _waits(readings), readings.weight > 0
+    return before * ~used + after > max(10.0, 3 * usual_step(readings.t[used], readings.track[used]))
+
+
+def _smoothed(readings: WeightedReadings, shocks: Shocks) -> tuple[np.ndarray, ...]:
+    """The position, velocity and drift, each (axes, T), and the covariance (T, 3, 3) that the axes share."""
+    mean = np.empty((3, *readings.y.shape))
+    for axis in range(len(readings.y)):  # one at a time, in a third of the memory
+        path = run(api.smooth, readings, shocks, axis, shocks.drift[0])
+        mean[:, axis] = path.mean.T
+    return *mean, path.cov

@@ -1,0 +1,147 @@
+"""Each row from the fixes up to it. The filter weighs rest, cruise and manoeuvre, and reads fixes as Student's t."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from .... import api
+from ....model.gaussian import Gaussian
+from ....model.model import Model
+from ....model.student import StudentT
+from ....model.switching import Switching
+from ....tables.fixes import RECEIVER_ERROR
+from ..batch import Settings, bounds, so_far, starts, within
+from ..causal import recent_median
+from ..robust import OUTLIER, WeightedReadings
+from .model import ANY_SPEED, CALM, DRIFT_SECONDS, FEWEST_FIXES, ORDINARY, TAIL, Estimate, Shocks, moved, onward
+from .receiver import NEARBY_FIXES, REFLECTION, Quality
+
+_CRUISE, _MANOEUVRE = 0.3, 3.0  # m/s in a second
+_STAY = 0.97  # the chance that a kind of motion lasts until the next fix
+_LIGHT_TAIL = 100.0  # degrees of freedom: as good as Gaussian
+
+
+def follow(
+    readings: WeightedReadings, quality: Quality, t: np.ndarray, latest: np.ndarray, settings: Settings
+) -> Estimate:
+    """The estimates at the times `t`, each of which comes at or after the fix `latest`."""
+    track, axes, count = readings.track, len(readings.y), len(readings.t)
+    noise = np.hypot(quality.scatter, quality.coarseness)
+    drift = quality.scatter if settings.drift is None else np.full(count, settings.drift)
+    jump, is_spike, is_wild = _leaps(readings, noise, quality.turning)
+    # A heavy tail holds back from a sharp turn as it does from a spike, so it is kept for fixes that no turn explains.
+    tail = np.where(is_wild, TAIL, _LIGHT_TAIL)
+    # Until a few fixes agree, any of them may be a spike, so the track follows each and commits to no velocity.
+    earlier = np.arange(count) - bounds(track)[0]
+    unsettled = ANY_SPEED * (earlier < FEWEST_FIXES - 1)
+    inputs = {"noise": noise, "drift": onward(drift), "jump": jump, "unsettled": unsettled, "tail": tail}
+    inputs["may_rest"] = 1.0 * (earlier > FEWEST_FIXES)
+    inputs["turning"] = quality.turning * np.sqrt(quality.interval)
+    model = _model(axes, settings.diffusion)
+
+    origin = readings.y[:, bounds(track)[0]]
+    y = np.where(is_spike, np.nan, readings.y - origin).T
+    mean, variance = np.empty((count, 3 * axes)), np.empty((count, 2))
+    done = 0
+    for rows, is_own in _side_by_side(track):
+        given = {name: values[rows] for name, values in inputs.items()}
+        path = api.filter(model, np.where(is_own[..., None], y[rows], np.nan), readings.t[rows], inputs=given)
+        mean[rows[is_own]] = path.mean[is_own]
+        variance[rows[is_own]] = path.var[is_own].reshape(-1, 3, axes)[:, :2].max(axis=2)
+        done += int(is_own.sum())
+        settings.progress(done / count)
+    position, velocity, error = mean.T.reshape(3, axes, count)
+    position += origin
+
+    residual = readings.y - position - error
+    size = np.linalg.norm(residual, axis=0)
+    outlier = is_spike | (size > OUTLIER * noise)
+    place, pace = variance.T
+    place += (outlier & ~is_spike) * size**2 / readings.axes  # it may yet prove right
+    # Residuals that keep their direction are drift that was taken for motion, or motion that is followed too slowly.
+    persistence = _persistence(residual / np.where((size > 0) & (quality.coarseness == 0), size, np.inf), track)
+    unseen = np.zeros(count)
+    if settings.drift is None:
+        unseen = persistence * quality.scatter**2 * DRIFT_SECONDS / quality.interval
+        unseen = np.minimum(unseen, quality.most**2)
+        position += persistence * (residual + error) * ~(is_wild | (quality.coarseness > 0))
+    age = t - readings.t[latest]
+    unwatched = (settings.diffusion or ORDINARY**2) * age**3 / 3
+    spread = (np.sqrt(place[latest]) + age * np.sqrt(pace[latest])) ** 2 + unwatched + unseen[latest]
+    none = np.zeros(count)
+    shocks = Shocks(noise, np.sqrt(drift**2 + unseen), np.full(count, np.nan), none, none)
+    return Estimate(position[:, latest] + velocity[:, latest] * age, velocity[:, latest], spread, outlier, shocks)
+
+
+def _model(axes: int, diffusion: float | None) -> Model:
+    """All the axes at once, since a wild fix or a manoeuvre is one for them all."""
+
+    def mode(agility: float, parked: float = 0.0, turns: float = 0.0) -> Callable[..., Gaussian]:
+        def move(
+            state: np.ndarray, dt: float, drift: float, jump: float, unsettled: float, turning: float, may_rest: float
+        ) -> Gaussian:
+            creep = parked * CALM**2 * dt**3 / 3  # between sparse fixes, nothing is known to hold still
+            return moved(state, dt, agility + unsettled + turns * turning, drift, jump + creep, parked * may_rest, 0.0)
+
+        return move
+
+    def receive(state: np.ndarray, noise: float, tail: float) -> StudentT:
+        return StudentT(state[:axes] + state[2 * axes :], scale=noise, df=tail)
+
+    prior = Gaussian(np.zeros(3 * axes), std=np.repeat([REFLECTION, ANY_SPEED, 0.0], axes))
+    if diffusion is not None:
+        return Model(prior, mode(diffusion**0.5), receive)
+    modes = [mode(0.0, parked=1.0), mode(_CRUISE), mode(_MANOEUVRE, turns=1.0)]
+    return Model(prior, Switching(modes, _STAY * np.eye(len(modes)) + (1 - _STAY) / len(modes)), receive)
+
+
+def _side_by_side(track: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The rows (S, T) of tracks of like length, padded with their last, and which of them are no padding."""
+    first = np.flatnonzero(starts(track))
+    sizes = np.diff(first, append=len(track))
+    octaves = np.log2(sizes).astype(int)
+    for octave in np.unique(octaves):
+        begin, size = first[octaves == octave, None], sizes[octaves == octave, None]
+        steps = np.arange(size.max())
+        yield begin + np.minimum(steps, size - 1), steps < size
+
+
+def _leaps(readings: WeightedReadings, noise: np.ndarray, turning: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The input `jump`, the fixes to leave out, and those at or just after a wild one.
+
+    A heavy tail alone would follow a real leap several fixes late.
+    """
+    t, y, _, track = readings
+    rows, first = np.arange(len(t)), bounds(track)[0]
+    waits = np.where(starts(track), 0.0, np.diff(t, prepend=0.0))
+    steps = np.diff(y, prepend=0.0) / np.where(waits > 0, waits, np.nan)
+    velocity = np.nan_to_num([np.roll(recent_median(step, track, FEWEST_FIXES), 1) for step in steps])
+    lag = t - t[np.maximum(rows - FEWEST_FIXES // 2 - 1, first)]  # of that median
+
+    def miss(back: int) -> tuple[np.ndarray, np.ndarray]:
+        """How far each fix lies from where an earlier one led, in metres and in deviations of noise and motion."""
+        earlier = np.maximum(rows - back, first)
+        metres = np.linalg.norm(y - y[:, earlier] - velocity * (t - t[earlier]), axis=0)
+        variance = noise**2 + noise[earlier] ** 2 + ((ORDINARY + turning) * waits * lag) ** 2
+        return metres, metres / np.sqrt(readings.axes * variance) * (rows - first >= FEWEST_FIXES)
+
+    metres, deviations = miss(1)
+    is_leap = deviations > OUTLIER
+    is_wild = within(track, deviations, lambda x: x.rolling_max(FEWEST_FIXES, min_samples=1)) > OUTLIER / 2
+    # A receiver that filters its own fixes does not spike: it leaps when it corrects itself, and that is rare.
+    lately = within(track, 1.0 * is_leap, lambda x: x.rolling_sum(2 * NEARBY_FIXES, min_samples=1))
+    is_correction = (noise < RECEIVER_ERROR / 2) & (lately <= 2)
+    # Beyond any reflection, a spike and a jump differ only at the next fix. Until then the track holds on, in doubt.
+    is_far = is_leap & (metres > REFLECTION)
+    is_proven = (
+        so_far(np.linalg.norm(np.diff(y, prepend=0.0), axis=0) > 0, track) > FEWEST_FIXES
+    )  # one stale fix proves nothing
+    is_spike = np.logical_and.reduce([is_far, is_proven, *(miss(back)[1] > OUTLIER for back in range(2, FEWEST_FIXES))])
+    return onward((is_far | (is_leap & is_correction)) * metres**2), is_spike, is_wild
+
+
+def _persistence(directions: np.ndarray, track: np.ndarray) -> np.ndarray:
+    """The recent correlation of some unit vectors, summed over all lags as if it decayed steadily. It is at most 1."""
+    cosine = np.sum(directions * np.roll(directions, 1, axis=1), axis=0) * ~starts(track)
+    recent = np.maximum(within(track, cosine, lambda x: x.ewm_mean(alpha=1 / NEARBY_FIXES, adjust=False)), 0.0)
+    return recent / np.maximum(1 - recent, recent)
