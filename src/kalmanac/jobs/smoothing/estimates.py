@@ -86,8 +86,10 @@ def _require_plausible(fixes: Fixes, track: Track, accuracy: np.ndarray, unitles
     given, speed = fixes.points[:, rows], np.linalg.norm(track.velocity[:, rows], axis=0)
     noise = np.fmax(np.hypot(track.receiver.noise, track.std[rows]), accuracy[rows])
     require_possible(SmoothedFixes(fixes.t[rows], fixes.track[rows], given, track.position[:, rows], speed, noise))
-    if unitless_accuracy:
-        require_metres(unitless_accuracy, accuracy[rows], given, track.receiver.noise)
+    if unitless_accuracy and len(rows) > 2:
+        # The model takes a coarse accuracy at its word, so the fixes themselves must say how they scatter.
+        scatter = float(np.median(np.linalg.norm(np.diff(given, 2), axis=0))) / 6**0.5
+        require_metres(unitless_accuracy, accuracy[rows], given, min(scatter, track.receiver.noise))
 
 
 def _on_the_globe(track: Track, counts_eastwards: bool) -> dict[str, np.ndarray]:

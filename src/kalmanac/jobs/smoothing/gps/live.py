@@ -13,7 +13,7 @@ from ....tables.fixes import RECEIVER_ERROR
 from ..batch import Settings, bounds, so_far, starts, within
 from ..causal import recent_median
 from ..robust import OUTLIER, WeightedReadings
-from .model import ANY_SPEED, CALM, DRIFT_SECONDS, FEWEST_FIXES, ORDINARY, TAIL, Estimate, Shocks, moved, onward
+from .model import ANY_SPEED, DRIFT_SECONDS, FEWEST_FIXES, ORDINARY, TAIL, Estimate, Shocks, moved, onward
 from .receiver import NEARBY_FIXES, REFLECTION, Quality
 
 _CRUISE, _MANOEUVRE = 0.3, 3.0  # m/s in a second
@@ -80,7 +80,7 @@ def _model(axes: int, diffusion: float | None) -> Model:
         def move(
             state: np.ndarray, dt: float, drift: float, jump: float, unsettled: float, turning: float, may_rest: float
         ) -> Gaussian:
-            creep = parked * CALM**2 * dt**3 / 3  # between sparse fixes, nothing is known to hold still
+            creep = parked * _CRUISE**2 * dt**3 / 3  # between sparse fixes, nothing is known to hold still
             return moved(state, dt, agility + unsettled + turns * turning, drift, jump + creep, parked * may_rest, 0.0)
 
         return move

@@ -4,7 +4,6 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
 from ....tables.fixes import LEAST_ERROR, RECEIVER_ERROR, VERTICAL
 from ...repeats import HELD, WALKING, Repeats
