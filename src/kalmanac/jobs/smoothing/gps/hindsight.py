@@ -8,7 +8,7 @@ from ....tables.fixes import RECEIVER_ERROR
 from ..batch import Settings, bounds, ends, starts, total
 from ..robust import OUTLIER, WeightedReadings, held, jolts, jump_variance, reweighted, screened
 from . import geodesy
-from .model import CALM, DRIFT_SECONDS, FEWEST_FIXES, HARD, ORDINARY, TAIL, Estimate, Shocks, onward, run
+from .model import BELIEVED, CALM, DRIFT_SECONDS, FEWEST_FIXES, HARD, ORDINARY, TAIL, Estimate, Shocks, onward, run
 from .receiver import NEARBY_FIXES, Quality
 from .stops import AT_REST, drift_shown, find_stops, flawless, lingering
 
@@ -18,7 +18,6 @@ _CORNER = 4  # seconds, and at least as many fixes
 _JUMP = 3 * OUTLIER  # usual changes from one fix to the next
 _FASTEST_TURN = 20.0  # m/s²
 _DRIFT_PER_SCATTER, _DRIFT_PER_BIAS = 1.5, 0.7  # until the fixes show otherwise
-_BELIEVED = 0.5  # of the drift. A smoother that believed it all would let it swallow corners
 
 
 def smooth(
@@ -30,7 +29,7 @@ def smooth(
     flat = readings if readings.axes == 1 else readings._replace(y=geodesy.flattened(readings.y, middles))
     flat, shocks, unbiased = _learnt(flat, quality, settings)
     readings, inputs = readings._replace(weight=flat.weight).among(t, track, rows, **shocks._asdict())
-    believed = _BELIEVED if settings.drift is None else 1.0
+    believed = BELIEVED if settings.drift is None else 1.0
     position, velocity, _, cov = _smoothed(readings, Shocks(**inputs)._replace(drift=believed * inputs["drift"]))
     unseen = believed * (1 - believed**2) * inputs["drift"] ** 2  # about what the rest of it would have added
     if settings.drift is None:

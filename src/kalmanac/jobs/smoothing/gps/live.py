@@ -13,10 +13,11 @@ from ....tables.fixes import RECEIVER_ERROR
 from ..batch import Settings, bounds, so_far, starts, within
 from ..causal import recent_median
 from ..robust import OUTLIER, WeightedReadings
-from .model import ANY_SPEED, DRIFT_SECONDS, FEWEST_FIXES, ORDINARY, TAIL, Estimate, Shocks, moved, onward
+from .model import ANY_SPEED, BELIEVED, DRIFT_SECONDS, FEWEST_FIXES, ORDINARY, TAIL, Estimate, Shocks, moved, onward
 from .receiver import NEARBY_FIXES, REFLECTION, Quality
 
 _CRUISE, _MANOEUVRE = 0.3, 3.0  # m/s in a second
+_BLIND = 5.0  # s without a fix
 _STAY = 0.97  # the chance that a kind of motion lasts until the next fix
 _LIGHT_TAIL = 100.0  # degrees of freedom: as good as Gaussian
 
@@ -64,7 +65,8 @@ def follow(
     if settings.drift is None:
         unseen = persistence * quality.scatter**2 * DRIFT_SECONDS / quality.interval
         unseen = np.minimum(unseen, quality.most**2)
-        position += persistence * (residual + error) * ~(is_wild | (quality.coarseness > 0))
+        pull = (1 - BELIEVED) * error + persistence * (residual + BELIEVED * error)
+        position += pull * ~(is_wild | (quality.coarseness > 0))
     age = t - readings.t[latest]
     unwatched = (settings.diffusion or ORDINARY**2) * age**3 / 3
     spread = (np.sqrt(place[latest]) + age * np.sqrt(pace[latest])) ** 2 + unwatched + unseen[latest]
@@ -137,6 +139,8 @@ def _leaps(readings: WeightedReadings, noise: np.ndarray, turning: np.ndarray) -
         so_far(np.linalg.norm(np.diff(y, prepend=0.0), axis=0) > 0, track) > FEWEST_FIXES
     )  # one stale fix proves nothing
     is_spike = np.logical_and.reduce([is_far, is_proven, *(miss(back)[1] > OUTLIER for back in range(2, FEWEST_FIXES))])
+    # Just after a gap the prediction is too vague to doubt a fix by.
+    is_wild &= within(track, waits, lambda x: x.rolling_max(FEWEST_FIXES // 2 + 1, min_samples=1)) <= _BLIND
     return onward((is_far | (is_leap & is_correction)) * metres**2), is_spike, is_wild
 
 

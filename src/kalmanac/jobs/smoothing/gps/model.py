@@ -17,6 +17,7 @@ from ..robust import WeightedReadings
 DRIFT_SECONDS = 30.0  # for which a reflection, or a set of satellites, lasts
 # Changes of velocity in a second, in m/s: a ship on its course, a car in town, and an emergency stop.
 CALM, ORDINARY, HARD = 0.05, 1.0, 4.0
+BELIEVED = 0.5  # of the drift. To believe it all would let it swallow corners
 TAIL = 3.0  # degrees of freedom, of every heavy tail
 FEWEST_FIXES = 5  # that can show what is usual
 _ANYWHERE, ANY_SPEED, _TREMOR = 1e7, 1e3, 1e-5  # m, m/s, and m/s in a second
