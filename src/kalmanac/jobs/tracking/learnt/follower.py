@@ -30,7 +30,7 @@ from .state import BOX_BIAS, DETECTION, PAIR, PUSH, WALK, Axes, scene_layout, tr
 FIRST_INTERVAL = 1 / 30  # seconds, until there are two frames
 INTERVAL_MEMORY = 30  # frames
 UNIT_STEPS = 3.0  # the unit of points, over the lower quartile of their first moves, as clutter only adds long ones
-PROBES = 64  # points whose moves are measured
+PROBES = 64  # moves that the unit rests on
 _NO_PAIRS = np.empty(0, np.int64)
 
 
@@ -108,7 +108,7 @@ class SceneFollower:
             self.votes = self.votes.after(keys, taken.astype(int), classes)
             labels = self.votes.label[shown]
         if self._needs_unit and count:
-            self._needs_unit = not (len(moves) and self.scene_layout.field(scene, "lasted").any())
+            self._needs_unit = not (len(moves) == PROBES and self.scene_layout.field(scene, "lasted").any())
             self._last_points, self._moves = readings[: count * self._needs_unit].copy(), moves
         self.scene, self.tracks, self.t = scene, tracks, t
         self._interval, self._waits = interval, waits
@@ -131,7 +131,8 @@ class SceneFollower:
         """Take what a rehearsal has learnt of the scene, but not its tracks."""
         learnt = self.scene_layout.starts["last_key"]
         self.scene = np.concatenate([other.scene[:learnt], self.scene[learnt:]])
-        self._interval, self._waits, self._needs_unit = other._interval, other._waits, other._needs_unit
+        self._interval, self._waits = other._interval, other._waits
+        self._needs_unit = self._needs_unit and not len(other._moves)
 
 
 def _moves(before: np.ndarray, points: np.ndarray) -> np.ndarray:

@@ -23,7 +23,6 @@ from .state import BOX_BIAS, ERROR, PUSH, STRONG, WALK
 
 CAUSAL_ODDS = 30.0  # against a join that the causal run did not make
 DOUBT_COST = 2.0  # log-odds against a track for each detection with a score whose newcomers all vanish
-HEAD_START = 1.0  # log-odds for each detection that leads up to a reported track
 VAGUEST = 0.08  # the deviation, over its size, beyond which a box in a gap is left out
 
 
@@ -116,7 +115,7 @@ def _believed(history: History, rows: np.ndarray, is_first: np.ndarray) -> tuple
     missed = np.where(is_first, 0, np.diff(history.frame[rows], prepend=0) - 1)
     support = history.lead[rows] - history.doubt[rows] * (MISS_COST * np.minimum(missed, STREAK) + DOUBT_COST)
     # A track starts where the evidence before it is worst, and no later than it was first reported.
-    before = np.cumsum(support + HEAD_START) - support - HEAD_START
+    before = support.cumsum() - support
     shown_before = history.is_shown[rows].cumsum() - history.is_shown[rows]
     (firsts,) = is_first.nonzero()
     before[shown_before > shown_before[firsts][number - 1]] = np.inf
