@@ -15,6 +15,13 @@ _CLOCKS = {"time", "interval"}  # options of which only one can hold
 @common.output_option
 @common.imu_options
 @click.option("--causal", is_flag=True, help="Use no later row for any row, as a live filter would.")
+@click.option(
+    "--frame",
+    "world",
+    type=click.Choice(["enu", "ned"], case_sensitive=False),
+    help="The world's axes: east-north-up (the default), or north-east-down, in which yaw is a compass heading.",
+)
+@click.option("--declination", metavar="DEGREES", type=float, help="How far magnetic north is east of true north.")
 @click.option("--mag", metavar="X,Y,Z", help="The magnetometer's columns.")
 @click.option("--no-mag", is_flag=True, help="Ignore the magnetometer. Yaw then starts at zero.")
 @click.option("--time", metavar="NAME", help="The time column.")
@@ -27,7 +34,7 @@ def orient(path: Path, output: Path | None, no_mag: bool, encoding: str, **optio
     """Find the orientation of an IMU from its log.
 
     IN is a table with time, gyro, accelerometer and, optionally, magnetometer columns. OUT has the quaternion from
-    the sensor's frame to east-north-up, roll, pitch and yaw in degrees, their uncertainty, and the gyro's bias.
+    the sensor's frame to the world's, roll, pitch and yaw in degrees, their uncertainty, and the gyro's bias.
     """
     from ..jobs.orientation.table import orient_frame
     from ..tables import formats

@@ -1,38 +1,51 @@
 """The work done at an IMU's full rate, for `orientation` and `navigate`. Components come first, and rows last."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from .. import api
-from ..methods.extended import Extended
-from ..model.gaussian import Gaussian
-from ..model.model import Model
-from ..model.rotation import Rotation, multiply
-
-_BLOCK = 1 << 15  # rows, so that the filter's arrays stay small
+from ..compiler.cache import kernel
+from ..compiler.program import Program
+from ..model.rotation import Rotation, exp, multiply
 
 
-class _Pose(NamedTuple):
-    rotation: Rotation
-
-
-def _turn(pose: _Pose, turn: np.ndarray) -> Gaussian:
-    return Gaussian(_Pose(pose.rotation @ Rotation.from_rotvec(turn)), std=0)
-
-
-_GYRO = Model(Gaussian(_Pose(Rotation()), std=0), _turn, lambda pose: Gaussian(0.0, std=1))
+@kernel
+def _integration() -> Program:
+    p = Program()
+    turns, quaternions = p.array("turns", ("rows", 3)), p.array("quaternions", ("rows", 4), writable=True)
+    attitude = [p.variable(x) for x in (1.0, 0.0, 0.0, 0.0)]
+    for row in p.loop(1, p.size("rows")):
+        quaternions[row] = turned = multiply([x.value for x in attitude], exp(turns[row].read()))
+        for variable, value in zip(attitude, turned, strict=True):
+            variable.value = value
+    return p
 
 
 def integrate(turns: np.ndarray) -> np.ndarray:
     """Quaternions (4, T) after each of these body-frame rotation vectors (T, 3). The first is not applied."""
-    quaternions = np.empty((4, len(turns)))
-    quaternions[:, :1] = Rotation().quaternion[:, None]
-    for low in range(0, len(turns) - 1, _BLOCK):
-        own = ahead(turns[low : low + _BLOCK + 1])
-        path = api.filter(_GYRO, np.full(len(own), np.nan), inputs={"turn": own}, method=Extended(iterations=1))
-        quaternions[:, low : low + len(own)] = multiply(quaternions[:, low], path.mean.T)
-    return quaternions
+    quaternions = np.empty((len(turns), 4))
+    quaternions[:1] = Rotation().quaternion
+    _integration()(np.ascontiguousarray(turns, float), quaternions)
+    return quaternions.T
+
+
+@kernel
+def _conversion() -> Program:
+    p = Program()
+    quaternions, rotations = p.array("quaternions", ("rows", 4)), p.array("rotations", ("rows", 3, 3), writable=True)
+    for row in p.loop(p.size("rows")):
+        rotations[row] = matrix_of(quaternions[row].read())
+    return p
+
+
+def matrices(quaternions: np.ndarray) -> np.ndarray:
+    """Rotation matrices (T, 3, 3) of quaternions (4, T)."""
+    rotations = np.empty((quaternions.shape[1], 3, 3))
+    _conversion()(np.ascontiguousarray(quaternions.T, float), rotations)
+    return rotations
+
+
+def matrix_of(quaternion: np.ndarray) -> np.ndarray:
+    """The rotation matrix of one quaternion, inside a kernel."""
+    return np.column_stack([rotate(quaternion, axis) for axis in np.eye(3, dtype=object)])
 
 
 def ahead(values: np.ndarray) -> np.ndarray:

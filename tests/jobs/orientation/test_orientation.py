@@ -8,7 +8,7 @@ from scipy.io import loadmat
 from scipy.spatial.transform import Rotation
 
 import kalmanac as km
-from kalmanac.jobs.orientation import strapdown
+from kalmanac.jobs.orientation import learning
 
 both = pytest.mark.parametrize("causal", [True, False])
 pytestmark = pytest.mark.filterwarnings("error")
@@ -141,7 +141,7 @@ def test_rows_in_any_order_datetimes_and_any_magnetic_unit(log):
 @both
 def test_stretches_join_without_a_seam(log, causal, monkeypatch):
     whole = km.orientation(*log[:4], causal=causal)
-    monkeypatch.setattr(strapdown, "STRETCH", 170)
+    monkeypatch.setattr(learning, "STRETCH", 30)
     joined = km.orientation(*log[:4], causal=causal)
     np.testing.assert_allclose(joined.quaternion, whole.quaternion, atol=1e-7)
     np.testing.assert_allclose(joined.std, whole.std, rtol=1e-5)

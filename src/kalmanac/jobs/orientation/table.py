@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -24,6 +25,8 @@ def orient_frame(
     counts: Mapping[str, float | None] | None = None,
     *,
     causal: bool = False,
+    world: Literal["enu", "ned"] = "enu",
+    declination: float = 0.0,
     time: str | None = None,
     time_format: str | None = None,
     interval: float | None = None,
@@ -39,7 +42,7 @@ def orient_frame(
     rows = times.order()
     if "mag" in sensors and not np.nan_to_num(sensors["mag"].readings[rows].sum(axis=1)).any():
         del sensors["mag"]
-    estimate = _checked(times.values[rows], rows, sensors, causal)
+    estimate = _checked(times.values[rows], rows, sensors, causal=causal, frame=world, declination=declination)
 
     summary = [*log.notes, f"Read {counted(frame.height, 'row')}, with {times.description}."]
     summary += [f"Took {kind} from {sensor}." for kind, sensor in sensors.items()]
@@ -68,11 +71,11 @@ def _parted(times: Times, logged: Times, accel: np.ndarray) -> Times:
     return replace(times, values=values)
 
 
-def _checked(t: np.ndarray, rows: np.ndarray, sensors: Mapping[str, Sensor], causal: bool) -> Orientation:
+def _checked(t: np.ndarray, rows: np.ndarray, sensors: Mapping[str, Sensor], **options: Any) -> Orientation:
     """The estimate, unless the sensors contradict physics or each other."""
     readings = {kind: sensor.readings[rows] for kind, sensor in sensors.items()}
     try:
-        estimate = orientation(t, **readings, causal=causal)
+        estimate = orientation(t, **readings, **options)
         check_agreement(trial_of(t, **readings))
     except UnitError as error:
         raise remedies.for_unit(error, sensors[error.sensor], trial_of(t, **readings)) from None

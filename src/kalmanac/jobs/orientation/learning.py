@@ -1,0 +1,176 @@
+"""Two runs of the model. The first shows how the body sways and how the field is disturbed, and the second knows it."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ... import api
+from ...methods.extended import Extended
+from ...model.model import Model
+from ...run.trajectory import Trajectory
+from ...tables.checks.imu import GRAVITY
+from ..strapdown import ahead
+from . import model
+from .gyro import UNKNOWN
+from .steps import QUICK_STEP, STEP, Steps
+
+MEMORY = 2.0  # s that count as recent
+PULLING_AWAY = 3.0  # m/s/√s by which a body that has not yet been seen at rest may be changing its speed
+PULLING_TIME = 8.0  # s for which that may go on
+FIRST_OFFSET = 0.06  # what an ordinary calibration of a magnetometer leaves
+ADOPTION_TIME = 250.0  # s in which the Earth's field may wander by as much as the readings stray from it
+HINDSIGHT = 0.3  # the share of that which is left once the whole recording has shown the field
+CALIBRATED_BIASES = (0.002, 0.01)  # rad/s that a good calibration leaves, and a rough one
+RAW_ODDS = 0.1  # that a gyro had neither, against each
+STRETCH = 4000  # steps that are estimated at a time, so that a day's log fits in memory
+FORESIGHT = 500  # steps past its stretch that the smoother sees
+_ONE_PASS = Extended(iterations=1)  # the model is nearly linear, and weighs its readings itself
+
+
+class Belief(NamedTuple):
+    """Of each step's mean."""
+
+    gravity: np.ndarray
+    earth: np.ndarray
+    calibration: np.ndarray  # (N, 12) the gyro's bias and gain
+    cov: np.ndarray  # (N, 9, 9) of gravity, the field and the bias
+    stray: np.ndarray  # (N,) the variance of the field's recent misfit
+
+
+def estimate(steps: Steps, is_still: np.ndarray, first_force: np.ndarray, causal: bool) -> Belief:
+    t, has_field = steps.mean.time, ~np.isnan(steps.field[:, 0])
+    strengths = np.linalg.norm(steps.field[has_field], axis=1) if has_field.any() else np.ones(1)
+    unit = (strengths[0] if causal else np.median(strengths)) or 1.0
+    steps = steps._replace(field=steps.field / unit, field_axes=steps.field_axes / [1, 1, 1, unit])
+    readings = {
+        "pace": np.zeros((len(t), 3)),
+        "mag": steps.field,
+        "rest": np.where(is_still[:, None], steps.rate, np.nan),
+    }
+    inputs = _measured(steps, is_still) | dict.fromkeys(["sway", "stray", "distortion", "earth_walk"], np.zeros(len(t)))
+    start = first_force if first_force.any() else np.array([0, 0, GRAVITY]), inputs["field"][has_field.argmax()]
+
+    runs = _stretches(api.filter, model.model(*start, FIRST_OFFSET), readings, t, inputs)
+    levels, offset_std = _levels(steps, _named(np.vstack([path.mean[own] for path, own in runs])), causal)
+
+    runs = _stretches(
+        api.filter if causal else api.smooth, model.model(*start, offset_std), readings, t, inputs | levels
+    )
+    parts = [(path.mean[own], path.cov[own, :9, :9].copy()) for path, own in runs]
+    mean, cov = _with_learnt_bias(*map(np.concatenate, zip(*parts, strict=True)))
+    x = _named(mean)
+    return Belief(x.gravity, x.earth, np.hstack([x.bias, x.gain]), cov, levels["stray"])
+
+
+def recent_mean(steps: Steps, values: np.ndarray, span: float, causal: bool) -> np.ndarray:
+    """Over about the last `span` seconds or, offline, as far on either side."""
+    weights = np.clip(steps.spans, QUICK_STEP / 10, STEP).reshape(-1, *[1] * (values.ndim - 1))
+
+    def trailing(t: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        first = np.searchsorted(t, t - span)
+        for _ in range(2):  # twice, so that nothing drops out all at once
+            sums, counts = (np.concatenate([0 * x[:1], np.cumsum(x, axis=0)]) for x in (values * weights, weights))
+            values = (sums[1:] - sums[first]) / (counts[1:] - counts[first])
+        return values
+
+    past = trailing(steps.mean.time, values, weights)
+    return past if causal else (past + trailing(-steps.mean.time[::-1], values[::-1], weights[::-1])[::-1]) / 2
+
+
+def _measured(steps: Steps, is_still: np.ndarray) -> dict[str, np.ndarray]:
+    _, felt, push, lever, noise = (ahead(x) - x for x in steps.mean)
+    noise /= np.maximum(np.einsum("tii->t", noise) / UNKNOWN, 1)[:, None, None]
+    rounding = 1e-12 * (1 + np.einsum("tii->t", steps.end.noise))
+    field, has_rested = np.nan_to_num(steps.field), np.maximum.accumulate(is_still)
+    return {
+        "felt": felt,
+        "push": push,
+        "lever": lever,
+        "noise": np.linalg.cholesky(noise + rounding[:, None, None] * np.eye(3)),
+        "frames": np.stack([steps.frame, ahead(steps.frame)], axis=1),
+        "next_field": ahead(field),
+        "next_axes": ahead(steps.field_axes),
+        "has_field": ahead(field.any(axis=1)),
+        "surge": ahead(PULLING_AWAY**2 * np.exp(-steps.mean.time / PULLING_TIME) * ~has_rested),
+        "span": np.clip(steps.spans, QUICK_STEP / 10, STEP),
+        "field": field,
+        "axes": steps.field_axes,
+        "rate": steps.rate,
+    }
+
+
+def _levels(steps: Steps, x: model.Sensed, causal: bool) -> tuple[dict[str, np.ndarray], float]:
+    """The second run's noises, and the size of the offset that it starts with, from the first run's means."""
+
+    def power(values: np.ndarray) -> np.ndarray:
+        return recent_mean(steps, np.nan_to_num(np.mean(values**2, axis=1)), MEMORY, causal)
+
+    def shape(field: np.ndarray) -> np.ndarray:
+        """Its horizontal and vertical strength, which no error of heading changes."""
+        vertical = np.einsum("ti,ti->t", field, x.gravity) / np.linalg.norm(x.gravity, axis=1)
+        return np.column_stack([np.sqrt(abs(np.einsum("ti,ti->t", field, field) - vertical**2)), vertical])
+
+    # An offset that has to keep changing is no offset: it stands in for a disturbance of the place.
+    lasting = recent_mean(steps, np.column_stack([x.offset, x.lag]), MEMORY, causal)
+    outside = steps.field - np.einsum("tij,tj->ti", steps.field_axes, lasting)
+    shapes, has_field = shape(outside), ~np.isnan(outside[:, 0])
+    has_hindsight = not causal and has_field.any()
+    distortion = power(shapes - (np.median(shapes[has_field], axis=0) if has_hindsight else shape(x.earth)))
+    stray = power(outside - x.earth)
+    levels = {
+        "sway": power(x.velocity),
+        "stray": stray,
+        "distortion": distortion,
+        "earth_walk": ahead(stray) / ADOPTION_TIME * (1 if causal else HINDSIGHT),
+    }
+    if causal:
+        return levels, FIRST_OFFSET
+    return levels, float(np.sqrt(np.median(np.mean(lasting[:, :3] ** 2, axis=1)) + 3 * distortion[0]))
+
+
+def _with_learnt_bias(mean: np.ndarray, cov: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The belief about a gyro that may have been calibrated, from that about a raw one.
+
+    A narrower prior is one more reading of the bias, as zero. Each width counts by how well it explains the recording.
+    """
+    variances, axes = np.linalg.eigh(cov[:, 6:, 6:])
+    bias, cross = np.einsum("tji,tj->ti", axes, _named(mean).bias), cov[:, :, 6:] @ axes
+    widths = np.square(CALIBRATED_BIASES)[:, None, None]
+    pulls = bias / (variances + widths)
+    evidence = -np.sum(pulls * bias + np.log((variances + widths) / (model.RAW_BIAS**2 + widths)), axis=2) / 2
+    weights = np.exp(evidence) / (np.exp(evidence).sum(axis=0) + RAW_ODDS)
+    pull = np.einsum("wt,wti->ti", weights, pulls)
+    change = np.einsum("wt,wti,wtj->tij", weights, pulls, pulls) - pull[:, :, None] * pull[:, None]
+    change -= np.einsum("wt,wti->ti", weights, 1 / (variances + widths))[:, :, None] * np.eye(3)
+    mean[:, :9] -= np.einsum("tij,tj->ti", cross, pull)
+    return mean, cov + cross @ change @ cross.transpose(0, 2, 1)
+
+
+def _named(means: np.ndarray) -> model.Sensed:
+    return model.Sensed(*np.split(means, [3, 6, 9, 12, 15, 18, 19], axis=1))  # type: ignore[arg-type]
+
+
+def _stretches(
+    verb: Callable[..., Trajectory],
+    imu: Model,
+    readings: dict[str, np.ndarray],
+    t: np.ndarray,
+    inputs: dict[str, np.ndarray],
+) -> Iterator[tuple[Trajectory, slice]]:
+    """Each stretch's path, and the rows of it that are the stretch's own."""
+
+    def run(verb: Callable[..., Trajectory], rows: slice) -> Trajectory:
+        y = {name: values[rows].copy() for name, values in readings.items()}
+        if rows.start:
+            for values in y.values():
+                values[0] = np.nan  # the prior already holds it
+        return verb(imu, y, t[rows], inputs={name: values[rows] for name, values in inputs.items()}, method=_ONE_PASS)
+
+    for start in range(0, len(t), STRETCH):
+        first, stop = max(start - 1, 0), start + STRETCH
+        path = run(verb, slice(first, stop + FORESIGHT * (verb is api.smooth)))
+        yield path, slice(start - first, stop - first)
+        if stop < len(t):
+            path = run(api.filter, slice(first, stop)) if verb is api.smooth else path
+            imu = Model(path[-1], imu.motion, imu.sensor)
