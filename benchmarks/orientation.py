@@ -1,4 +1,8 @@
-"""RMS orientation error in degrees beside VQF: `python -m benchmarks.orientation [folder of BROAD's .mat files]`."""
+"""RMS orientation error in degrees beside VQF: `python -m benchmarks.orientation [FOLDER ...]`.
+
+A folder is one set of recordings: BROAD's .mat files, or .npz files of t, gyro, accel, mag, quat and scored. With no
+folder, the sets are simulated.
+"""
 
 import sys
 from collections.abc import Iterator
@@ -7,41 +11,48 @@ from pathlib import Path
 import numpy as np
 import vqf
 from scipy.io import loadmat
+from scipy.spatial.transform import Rotation
 
 import kalmanac as km
 from tests import imu
 
 
-def errors(readings: list[np.ndarray], rate: float, truth: np.ndarray, scored: np.ndarray) -> Iterator[float]:
-    """Ours and VQF's causal error, then ours and VQF's offline error."""
-    readings, t = [np.ascontiguousarray(x, float) for x in readings], np.arange(len(truth)) / rate
-    for quaternion in (
-        km.orientation(t, *readings, causal=True).quaternion,
-        vqf.VQF(1 / rate).updateBatch(*readings)["quat9D"],
-        km.orientation(t, *readings).quaternion,
-        vqf.offlineVQF(*readings, 1 / rate)["quat9D"],
-    ):
-        angles = 2 * np.arccos(abs(np.sum(quaternion * truth, axis=1)).clip(0, 1))
-        yield np.degrees(np.sqrt(np.nanmean(angles[scored] ** 2)))
+def scores(t: np.ndarray, readings: list[np.ndarray], truth: np.ndarray, scored: np.ndarray) -> Iterator[float]:
+    """Causally and then offline: our error, VQF's, and the percentage of rows within three of our deviations.
+
+    With no magnetometer the error is the tilt's.
+    """
+    readings = [np.ascontiguousarray(x, float) for x in readings if np.isfinite(x).all()]
+    has_mag, dt = len(readings) == 3, (t[-1] - t[0]) / (len(t) - 1)
+    scored = scored & np.isfinite(truth).all(axis=1)
+
+    def errors(quaternion: np.ndarray) -> np.ndarray:
+        found, true = (Rotation.from_quat(x[scored], scalar_first=True) for x in (quaternion, truth))
+        miss = found * true.inv()
+        return miss.magnitude() if has_mag else np.arccos(miss.apply([0, 0, 1])[:, 2].clip(-1, 1))
+
+    peers = vqf.VQF(dt).updateBatch(*readings), vqf.offlineVQF(*[*readings, None][:3], dt)
+    for causal, peer in zip((True, False), peers, strict=True):
+        found = km.orientation(t, *readings, causal=causal)
+        ours, theirs = errors(found.quaternion), errors(peer["quat9D" if has_mag else "quat6D"])
+        yield from np.degrees(np.sqrt([np.mean(ours**2), np.mean(theirs**2)]))
+        yield 100 * np.mean(ours < 3 * np.linalg.norm(found.std[scored, : 2 + has_mag], axis=1))
 
 
-def recorded(path: Path) -> list[float]:
-    m = loadmat(path, squeeze_me=True)
-    readings = [m["imu_gyr"], m["imu_acc"], m["imu_mag"]]
-    return list(errors(readings, m["sampling_rate"], m["opt_quat"], m["movement"].astype(bool)))
+def recorded(folder: Path) -> Iterator[Iterator[float]]:
+    for m in (loadmat(path, squeeze_me=True) for path in folder.glob("*.mat")):
+        t, readings = np.arange(len(m["imu_gyr"])) / m["sampling_rate"], [m["imu_gyr"], m["imu_acc"], m["imu_mag"]]
+        yield scores(t, readings, m["opt_quat"], m["movement"].astype(bool))
+    for d in map(np.load, folder.glob("*.npz")):
+        yield scores(d["t"], [d["gyro"], d["accel"], d["mag"]], d["quat"], d["scored"])
 
 
-def simulated(case: str) -> np.ndarray:
-    logs = (imu.simulate(case, seed=seed) for seed in range(1000, 1010))
-    runs = [list(errors(log[1:4], 100, log.truth.as_quat(scalar_first=True), log.t >= 10)) for log in logs]
-    return np.mean(runs, axis=0)
+def simulated(case: str) -> Iterator[Iterator[float]]:
+    for log in (imu.simulate(case, seed=seed) for seed in range(1000, 1010)):
+        yield scores(log.t, log[1:4], log.truth.as_quat(scalar_first=True), log.t >= 10)
 
 
 if __name__ == "__main__":
-    if len(sys.argv) > 1:
-        table = {path.stem: recorded(path) for path in sorted(Path(sys.argv[1]).glob("*.mat"))}
-    else:
-        table = {case: simulated(case) for case in imu.CASES}
-    table["Mean"] = np.mean(list(table.values()), axis=0)
-    for name, row in table.items():
-        print("", name, *(f"{error:.2f}" for error in row), "", sep=" | ")
+    sets = {Path(x).name: recorded(Path(x)) for x in sys.argv[1:]} or {case: simulated(case) for case in imu.CASES}
+    for name, runs in sets.items():
+        print("", name, *(f"{x:.2f}" for x in np.mean([list(run) for run in runs], axis=0)), "", sep=" | ")

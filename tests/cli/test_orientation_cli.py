@@ -189,3 +189,14 @@ def test_linear_acceleration_is_not_taken_for_another_unit(orient):
 def test_a_car_is_not_rolled_over_by_a_gyro_in_degrees(orient):
     car = imu.simulate("car", rate=50, seconds=60)
     assert "--gyro-unit deg/s" in orient(device({"g{}": car.gyro * DEG, "a{}": car.accel}, t=car.t)).stderr
+
+
+def test_north_east_down_and_the_declination(orient):
+    assert orient(table(), "--frame", "ned", "--declination", "-12.5").exit_code == 0
+    expected = km.orientation(*LOG[:4], frame="ned", declination=-12.5)
+    np.testing.assert_allclose(pd.read_csv("out.csv")[QUATERNION], expected.quaternion, atol=1e-6)
+
+
+def test_a_declination_without_a_magnetometer_is_refused(orient):
+    result = orient(table(), "--no-mag", "--declination", "3")
+    assert result.exit_code != 0 and "needs a magnetometer" in result.output

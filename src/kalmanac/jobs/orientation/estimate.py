@@ -162,6 +162,6 @@ def _estimate(
     found = found._replace(to_world=multiply(world, found.to_world))
 
     quaternion, std = rows.at_rows(t, frames, gyro, steps, belief.calibration, found, causal)
-    bias, bias_std = belief.calibration[:, :3], np.sqrt(np.einsum("tii->ti", belief.cov[:, 6:, 6:]))
+    bias, bias_std = belief.calibration[:, :3], np.sqrt(np.einsum("tii->ti", belief.cov)[:, learning.BIAS])
     lengths = np.diff(steps.ends, append=len(t))
     return quaternion, std, bias.repeat(lengths, axis=0), bias_std.repeat(lengths, axis=0), is_still

@@ -18,13 +18,17 @@ from .steps import QUICK_STEP, STEP, Steps
 MEMORY = 2.0  # s that count as recent
 PULLING_AWAY = 3.0  # m/s/√s by which a body that has not yet been seen at rest may be changing its speed
 PULLING_TIME = 8.0  # s for which that may go on
+TILTED = 0.4  # rad, past which gravity shows the bias about the axis that was vertical
 FIRST_OFFSET = 0.06  # what an ordinary calibration of a magnetometer leaves
 ADOPTION_TIME = 250.0  # s in which the Earth's field may wander by as much as the readings stray from it
 HINDSIGHT = 0.3  # the share of that which is left once the whole recording has shown the field
 CALIBRATED_BIASES = (0.002, 0.01)  # rad/s that a good calibration leaves, and a rough one
-RAW_ODDS = 0.1  # that a gyro had neither, against each
+CALIBRATED_SCALES = (0.001,)
+RAW_ODDS = 0.1  # that a gyro had no calibration, against each of those
 STRETCH = 4000  # steps that are estimated at a time, so that a day's log fits in memory
 FORESIGHT = 500  # steps past its stretch that the smoother sees
+BIAS, SCALE = slice(6, 9), slice(9, 12)  # in a belief's covariance
+_KEPT = np.r_[:9, 19, 23, 27]  # the states that it is of
 _ONE_PASS = Extended(iterations=1)  # the model is nearly linear, and weighs its readings itself
 
 
@@ -34,7 +38,7 @@ class Belief(NamedTuple):
     gravity: np.ndarray
     earth: np.ndarray
     calibration: np.ndarray  # (N, 12) the gyro's bias and gain
-    cov: np.ndarray  # (N, 9, 9) of gravity, the field and the bias
+    cov: np.ndarray  # (N, 12, 12) of gravity, the field, the bias and the gain's diagonal
     stray: np.ndarray  # (N,) the variance of the field's recent misfit
 
 
@@ -42,25 +46,35 @@ def estimate(steps: Steps, is_still: np.ndarray, first_force: np.ndarray, causal
     t, has_field = steps.mean.time, ~np.isnan(steps.field[:, 0])
     strengths = np.linalg.norm(steps.field[has_field], axis=1) if has_field.any() else np.ones(1)
     unit = (strengths[0] if causal else np.median(strengths)) or 1.0
-    steps = steps._replace(field=steps.field / unit, field_axes=steps.field_axes / [1, 1, 1, unit])
+    steps = steps._replace(field=steps.field / unit)
     readings = {
         "pace": np.zeros((len(t), 3)),
         "mag": steps.field,
         "rest": np.where(is_still[:, None], steps.rate, np.nan),
     }
-    inputs = _measured(steps, is_still) | dict.fromkeys(["sway", "stray", "distortion", "earth_walk"], np.zeros(len(t)))
-    start = first_force if first_force.any() else np.array([0, 0, GRAVITY]), inputs["field"][has_field.argmax()]
+    inputs = _measured(steps, is_still) | dict.fromkeys(["sway", "distortion", "earth_walk"], np.zeros(len(t)))
+    gravity = first_force if first_force.any() else np.array([0, 0, GRAVITY])
+    start, up = (gravity, inputs["field"][has_field.argmax()]), gravity / np.linalg.norm(gravity)
+    is_held = ~np.maximum.accumulate((has_field | is_still | _is_tilted(steps, up)) & (t > 0))
+    inputs["release"] = np.outer(is_held & ~ahead(is_held), up)
 
-    runs = _stretches(api.filter, model.model(*start, FIRST_OFFSET), readings, t, inputs)
-    levels, offset_std = _levels(steps, _named(np.vstack([path.mean[own] for path, own in runs])), causal)
+    runs = _stretches(api.filter, model.model(*start, FIRST_OFFSET, np.zeros(3)), readings, t, inputs)
+    first = _named(np.vstack([path.mean[own] for path, own in runs]))
+    levels, stray, offset_std = _levels(steps, first, causal)
 
-    runs = _stretches(
-        api.filter if causal else api.smooth, model.model(*start, offset_std), readings, t, inputs | levels
-    )
-    parts = [(path.mean[own], path.cov[own, :9, :9].copy()) for path, own in runs]
-    mean, cov = _with_learnt_bias(*map(np.concatenate, zip(*parts, strict=True)))
+    bias = up * (0.0 if causal or is_held[-1] else first.bias[-1] @ up)
+    verb = api.filter if causal else api.smooth
+    runs = _stretches(verb, model.model(*start, offset_std, bias), readings, t, inputs | levels)
+    parts = [(path.mean[own], path.cov[own, _KEPT[:, None], _KEPT]) for path, own in runs]
+    mean, cov = map(np.concatenate, zip(*parts, strict=True))
+    kept = mean[:, _KEPT]
+    _calibrated(kept, cov, BIAS, model.RAW_BIAS, CALIBRATED_BIASES)
+    _calibrated(kept, cov, SCALE, model.RAW_SCALE, CALIBRATED_SCALES)
+    mean[:, _KEPT] = kept
+    # A bias that nothing has shown may be as large as those about the other axes.
+    cov[:, BIAS, BIAS] += (is_held * (causal or is_held[-1]) * np.sum(kept[:, BIAS] ** 2, axis=1) / 2)[:, None, None] * np.outer(up, up)
     x = _named(mean)
-    return Belief(x.gravity, x.earth, np.hstack([x.bias, x.gain]), cov, levels["stray"])
+    return Belief(x.gravity, x.earth, np.hstack([x.bias, x.gain]), cov, stray)
 
 
 def recent_mean(steps: Steps, values: np.ndarray, span: float, causal: bool) -> np.ndarray:
@@ -100,8 +114,15 @@ def _measured(steps: Steps, is_still: np.ndarray) -> dict[str, np.ndarray]:
     }
 
 
-def _levels(steps: Steps, x: model.Sensed, causal: bool) -> tuple[dict[str, np.ndarray], float]:
-    """The second run's noises, and the size of the offset that it starts with, from the first run's means."""
+def _is_tilted(steps: Steps, up: np.ndarray) -> np.ndarray:
+    """Whether the force has of late been further from this axis of the body than a vehicle's pushes take it."""
+    pushes = np.diff(steps.end.velocity, axis=0, prepend=steps.end.velocity[:1])
+    force = recent_mean(steps, np.einsum("tji,tj->ti", steps.frame, pushes), MEMORY, causal=True)
+    return np.asarray(force @ up < np.cos(TILTED) * np.linalg.norm(force, axis=1))
+
+
+def _levels(steps: Steps, x: model.Sensed, causal: bool) -> tuple[dict[str, np.ndarray], np.ndarray, float]:
+    """The second run's noises, the field's recent misfit and the offset's size at the start, from the first run."""
 
     def power(values: np.ndarray) -> np.ndarray:
         return recent_mean(steps, np.nan_to_num(np.mean(values**2, axis=1)), MEMORY, causal)
@@ -112,39 +133,39 @@ def _levels(steps: Steps, x: model.Sensed, causal: bool) -> tuple[dict[str, np.n
         return np.column_stack([np.sqrt(abs(np.einsum("ti,ti->t", field, field) - vertical**2)), vertical])
 
     # An offset that has to keep changing is no offset: it stands in for a disturbance of the place.
-    lasting = recent_mean(steps, np.column_stack([x.offset, x.lag]), MEMORY, causal)
-    outside = steps.field - np.einsum("tij,tj->ti", steps.field_axes, lasting)
+    lasting = recent_mean(steps, x.offset, 2 * MEMORY, causal)
+    frame, spin = steps.field_axes[:, :, :3], steps.field_axes[:, :, 3]
+    outside = steps.field - np.einsum("tij,tj->ti", frame, lasting) - x.lag * np.cross(spin, x.earth)
     shapes, has_field = shape(outside), ~np.isnan(outside[:, 0])
     has_hindsight = not causal and has_field.any()
     distortion = power(shapes - (np.median(shapes[has_field], axis=0) if has_hindsight else shape(x.earth)))
     stray = power(outside - x.earth)
     levels = {
         "sway": power(x.velocity),
-        "stray": stray,
         "distortion": distortion,
         "earth_walk": ahead(stray) / ADOPTION_TIME * (1 if causal else HINDSIGHT),
     }
     if causal:
-        return levels, FIRST_OFFSET
-    return levels, float(np.sqrt(np.median(np.mean(lasting[:, :3] ** 2, axis=1)) + 3 * distortion[0]))
+        return levels, stray, FIRST_OFFSET
+    return levels, stray, float(np.sqrt(np.median(np.mean(lasting**2, axis=1)) + distortion[0]))
 
 
-def _with_learnt_bias(mean: np.ndarray, cov: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The belief about a gyro that may have been calibrated, from that about a raw one.
+def _calibrated(mean: np.ndarray, cov: np.ndarray, error: slice, raw: float, calibrated: tuple[float, ...]) -> None:
+    """Turn the belief about a gyro with a `raw` error into that about one which may have been calibrated.
 
-    A narrower prior is one more reading of the bias, as zero. Each width counts by how well it explains the recording.
+    A narrower prior is one more reading of the error, as zero. Each width counts by how well it explains the recording.
     """
-    variances, axes = np.linalg.eigh(cov[:, 6:, 6:])
-    bias, cross = np.einsum("tji,tj->ti", axes, _named(mean).bias), cov[:, :, 6:] @ axes
-    widths = np.square(CALIBRATED_BIASES)[:, None, None]
-    pulls = bias / (variances + widths)
-    evidence = -np.sum(pulls * bias + np.log((variances + widths) / (model.RAW_BIAS**2 + widths)), axis=2) / 2
-    weights = np.exp(evidence) / (np.exp(evidence).sum(axis=0) + RAW_ODDS)
+    variances, axes = np.linalg.eigh(cov[:, error, error])
+    found, cross = np.einsum("tji,tj->ti", axes, mean[:, error]), cov[:, :, error] @ axes
+    widths = np.square(calibrated)[:, None, None]
+    pulls = found / (variances + widths)
+    evidence = np.exp(-np.sum(pulls * found + np.log((variances + widths) / (raw**2 + widths)), axis=2) / 2)
+    weights = evidence / (evidence.sum(axis=0) + RAW_ODDS)
     pull = np.einsum("wt,wti->ti", weights, pulls)
     change = np.einsum("wt,wti,wtj->tij", weights, pulls, pulls) - pull[:, :, None] * pull[:, None]
     change -= np.einsum("wt,wti->ti", weights, 1 / (variances + widths))[:, :, None] * np.eye(3)
-    mean[:, :9] -= np.einsum("tij,tj->ti", cross, pull)
-    return mean, cov + cross @ change @ cross.transpose(0, 2, 1)
+    mean -= np.einsum("tij,tj->ti", cross, pull)
+    cov += cross @ change @ cross.transpose(0, 2, 1)
 
 
 def _named(means: np.ndarray) -> model.Sensed:

@@ -16,29 +16,29 @@ from ...tables.checks.imu import GRAVITY
 
 # A consumer MEMS gyro.
 RAW_BIAS = 0.08  # rad/s, if it was never calibrated
+HELD_BIAS = 0.003  # rad/s allowed about the vertical until something can show it, lest a car's pushes pass for it
 BIAS_WALK = 4e-5  # rad/s/√s
-GAIN = 0.001  # error of scale and alignment
+RAW_SCALE = 0.01  # its error of scale, likewise
+SKEW = 0.001  # rad between its axes and the accelerometer's
 REST_NOISE = 3e-4  # rad/√s
 
 # The body.
 CRUISE = 10.0  # m/s
-TREMOR = 0.06  # m/√s: the least by which it strays from its cruise
+TREMOR = 0.03  # m/√s: the least by which it strays from its cruise
 SWAY_TIME = 1.0  # s for which its usual sway keeps a direction
 LURCH_TIME = 0.2  # s, likewise for the present one
 SURGE = 0.06  # m/s/√s: the least by which its velocity changes for good
 SURGE_TIME = 10.0  # s in which a departure from the cruise becomes such a change
 
 # The magnetometer.
-MAG_NOISE = 0.013  # √s, with the fine grain of the field that a moving sensor sweeps through
+MAG_NOISE = 0.02  # √s, with the fine grain of the field that a moving sensor sweeps through
 LAG = 0.02  # s by which it may trail the gyro
 SPIKE_TIME = 0.045  # s for which one reading's misfit lasts
-STRAY_TIME = 0.22  # s, likewise for the usual misfit
-DISTORTION_TIME = 0.5  # s, likewise for a field of the wrong strength or dip
-OFFSET = 0.002  # what the best calibration leaves
-OFFSET_TIME = 14.0  # s in which an offset is forgotten, unless the readings keep showing it
-OFFSET_CHURN = 0.5  # the share of its square that is new by then
-MAGNET = 0.18  # a misfit beyond this is a magnet that came or went
-MAGNET_TIME = 2.0  # s that it takes to do so
+DISTORTION_TIME = 0.8  # s, likewise for a field of the wrong strength or dip
+OFFSET_TIME = 8.5  # s in which an offset is forgotten, unless the readings keep showing it
+OFFSET_CHURN = 0.8  # the share of its square that is new by then
+MAGNET = 0.13  # a misfit beyond this is a magnet that came or went
+MAGNET_TIME = 5.0  # s that it takes to do so
 
 
 class Sensed(NamedTuple):
@@ -61,7 +61,7 @@ def _without_slope(value: np.ndarray) -> np.ndarray:
 
 
 def _field(x: Sensed, axes: np.ndarray) -> np.ndarray:
-    return np.asarray(x.earth + axes[:, :3] @ x.offset + axes[:, 3] * x.lag)
+    return np.asarray(x.earth + axes[:, :3] @ x.offset + x.lag * np.cross(axes[:, 3], x.earth))
 
 
 def motion(
@@ -77,10 +77,12 @@ def motion(
     has_field: float,
     surge: float,
     earth_walk: float,
+    release: np.ndarray,
 ) -> Gaussian:
     """From one step's mean to the next's, given what the `Integrals` gain and both steps' `frames`.
 
     `noise` is a factor. `surge` and `earth_walk` are variances that the velocity and the Earth's field gain a second.
+    `release` is the axis whose bias is held no longer, in the step that ends that, and else zero.
     """
     drift = lever @ np.concatenate([x.bias, x.gain])
     turn, hold = Rotation.from_rotvec(drift), np.exp(-dt / OFFSET_TIME)
@@ -100,12 +102,13 @@ def motion(
         bend + earth_walk * dt,
         BIAS_WALK**2 * dt,
         (SURGE**2 + surge + _power(velocity) / SURGE_TIME) * dt + unfelt,
-        (1 - hold**2) * (OFFSET**2 + OFFSET_CHURN * _power(x.offset)) + magnet * dt / MAGNET_TIME,
+        (1 - hold**2) * OFFSET_CHURN * _power(x.offset) + magnet * dt / MAGNET_TIME,
     ]
-    shocks = np.zeros((28, 18), object)
+    shocks = np.zeros((28, 19), object)
     for first, vector in ((0, gravity), (3, earth), (9, after - gravity * felt / 2)):
         shocks[first : first + 3, :3] = np.column_stack([np.cross(column, vector) for column in noise.T])
-    shocks[:15, 3:] = np.diag(np.repeat(np.sqrt(np.array(walks, object)), 3))
+    shocks[6:9, 3] = RAW_BIAS * release
+    shocks[:15, 4:] = np.diag(np.repeat(np.sqrt(np.array(walks, object)), 3))
     return Gaussian(moved, factor=shocks)
 
 
@@ -115,11 +118,11 @@ def keeps_pace(x: Sensed, span: float, sway: float) -> Gaussian:
 
 
 def magnetometer(
-    x: Sensed, span: float, field: np.ndarray, axes: np.ndarray, stray: float, distortion: float
+    x: Sensed, span: float, field: np.ndarray, axes: np.ndarray, distortion: float
 ) -> Gaussian:
-    """A reading counts for less the further it is from the expected one, now and usually."""
+    """A reading counts for less the further it is from the expected one, and the odder the field has been."""
     expected = _field(x, axes)
-    disturbance = SPIKE_TIME * _power(field - expected) + STRAY_TIME * stray + DISTORTION_TIME * distortion
+    disturbance = SPIKE_TIME * _power(field - expected) + DISTORTION_TIME * distortion
     return Gaussian(expected, var=(MAG_NOISE**2 + disturbance) / span)
 
 
@@ -128,9 +131,12 @@ def rest(x: Sensed, span: float, rate: np.ndarray) -> Gaussian:
     return Gaussian(x.bias, var=REST_NOISE**2 / span + (rate - x.bias) @ (rate - x.bias))
 
 
-def model(gravity: np.ndarray, earth: np.ndarray, offset_std: float) -> Model:
-    """Given first guesses, which count for next to nothing."""
+def model(gravity: np.ndarray, earth: np.ndarray, offset_std: float, bias: np.ndarray) -> Model:
+    """Given first guesses. Those of gravity and the field count for next to nothing."""
     zero = np.zeros(3)
-    mean = Sensed(gravity, earth, zero, zero, zero, zero, 0.0, np.zeros(9))
-    spread = np.repeat([2 * GRAVITY, 2, RAW_BIAS, 1, offset_std, CRUISE, LAG, GAIN], [np.size(part) for part in mean])
-    return Model(Gaussian(mean, std=spread), motion, {"pace": keeps_pace, "mag": magnetometer, "rest": rest})
+    mean = Sensed(gravity, earth, bias, zero, zero, zero, 0.0, np.zeros(9))
+    gain_std = np.where(np.eye(3), RAW_SCALE, SKEW).ravel()
+    spread = np.r_[np.repeat([2 * GRAVITY, 2, RAW_BIAS, 1, offset_std, CRUISE], 3), LAG, gain_std]
+    factor = np.diag(spread)
+    factor[6:9, 6:9] -= (RAW_BIAS - HELD_BIAS) * np.outer(gravity, gravity) / (gravity @ gravity)
+    return Model(Gaussian(mean, factor=factor), motion, {"pace": keeps_pace, "mag": magnetometer, "rest": rest})

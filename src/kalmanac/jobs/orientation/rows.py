@@ -10,8 +10,7 @@ from ...compiler.program import Program
 from ...model.rotation import conjugate, exp, log, multiply
 from ..strapdown import ahead, integrate, matrix_of, rotate
 from .gyro import UNKNOWN, Gyro
-from .learning import Belief, recent_mean
-from .model import GAIN
+from .learning import BIAS, SCALE, Belief, recent_mean
 from .registers import Register
 from .steps import Steps, angle_variances
 
@@ -63,10 +62,10 @@ def unaided(steps: Steps, belief: Belief, found: Anchors) -> Anchors:
     """With the variance of a yaw that only the gyro carries."""
     up = belief.gravity / np.linalg.norm(belief.gravity, axis=1, keepdims=True)
     body_up = np.einsum("tji,tj->ti", steps.frame, up)
-    by_bias = np.cumsum(np.sqrt(_along(belief.cov[:, 6:, 6:], body_up)) * steps.spans)
-    by_gain = GAIN * np.cumsum(np.einsum("ti,ti->t", body_up, steps.rate) * steps.spans)
+    by_bias = np.cumsum(np.sqrt(_along(belief.cov[:, BIAS, BIAS], body_up)) * steps.spans)
+    by_scale = _along(belief.cov[:, SCALE, SCALE], np.cumsum(body_up * steps.rate * steps.spans[:, None], axis=0))
     by_noise = np.cumsum(_along(np.diff(steps.end.noise, axis=0, prepend=steps.end.noise[:1]), up))
-    return found._replace(var=np.column_stack([found.var[:, :2], by_bias**2 + by_gain**2 + by_noise]))
+    return found._replace(var=np.column_stack([found.var[:, :2], by_bias**2 + by_scale + by_noise]))
 
 
 def _tilt_variance(belief: Belief) -> np.ndarray:

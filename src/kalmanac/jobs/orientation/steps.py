@@ -11,7 +11,7 @@ import numpy as np
 from ...compiler.cache import kernel
 from ...compiler.graph import INT, Value, maximum, minimum, select
 from ...compiler.program import Program
-from ..strapdown import cross, matrix_of
+from ..strapdown import matrix_of
 from .gyro import Gyro
 from .registers import Register, choose
 
@@ -19,8 +19,8 @@ STEP = 0.8  # s
 QUICK_STEP = 0.1  # s, while the orientation is being found: at the start, and after the gyro lost some of a turn
 FINDING = 2.0  # s for which that lasts
 LOST = 1e-3  # rad² in a quick step that count as such a loss
-GYRO_NOISE = 4e-4  # rad/√s
-TURN_NOISE = 3e-4  # rad/√s for each rad/s: what a constant gain leaves unexplained
+GYRO_NOISE = 2e-4  # rad/√s
+TURN_NOISE = 2e-4  # rad/√s for each rad/s: what a constant gain leaves unexplained
 _PAIRS = np.tril_indices(3)
 
 
@@ -49,7 +49,7 @@ class Steps(NamedTuple):
     frame: np.ndarray  # (N, 3, 3) the mean rotation matrix
     rate: np.ndarray  # (N, 3) in the body's frame
     field: np.ndarray  # (N, 3) NaN in a step with no reading
-    field_axes: np.ndarray  # (N, 3, 4) what the field gains for each unit of offset on the body, and of lag
+    field_axes: np.ndarray  # (N, 3, 4) the mean rotation matrix and rate of turn at its readings
 
 
 def angle_variances(lost: np.ndarray, rate: np.ndarray, dt: Value) -> np.ndarray:
@@ -106,7 +106,7 @@ def _summing() -> Program:
 
             reading = mag[row].read()
             with p.when(reading @ reading > 0):
-                axes = np.column_stack([frame, frame @ cross(rate, reading)])
+                axes = np.column_stack([frame, frame @ rate])
                 magnetic.value += np.r_[1, frame @ reading, axes.ravel()] * weight
         mean, field = (sums.value[1:] * (1 / sums.value[0]) for sums in (timed, magnetic))
         means[step] = mean[:47]
