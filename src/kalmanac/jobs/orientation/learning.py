@@ -20,6 +20,8 @@ PULLING_AWAY = 3.0  # m/s/√s by which a body that has not yet been seen at res
 PULLING_TIME = 8.0  # s for which that may go on
 TILTED = 0.4  # rad, past which gravity shows the bias about the axis that was vertical
 FIRST_OFFSET = 0.06  # what an ordinary calibration of a magnetometer leaves
+RAW_IRON = 0.3  # the offset of one that was never calibrated
+IRON = 0.12  # past which it is taken to be such a one
 ADOPTION_TIME = 250.0  # s in which the Earth's field may wander by as much as the readings stray from it
 HINDSIGHT = 0.3  # the share of that which is left once the whole recording has shown the field
 CALIBRATED_BIASES = (0.002, 0.01)  # rad/s that a good calibration leaves, and a rough one
@@ -58,21 +60,28 @@ def estimate(steps: Steps, is_still: np.ndarray, first_force: np.ndarray, causal
     is_held = ~np.maximum.accumulate((has_field | is_still | _is_tilted(steps, up)) & (t > 0))
     inputs["release"] = np.outer(is_held & ~ahead(is_held), up)
 
-    runs = _stretches(api.filter, model.model(*start, FIRST_OFFSET, np.zeros(3)), readings, t, inputs)
-    first = _named(np.vstack([path.mean[own] for path, own in runs]))
+    runs = _stretches(api.filter, model.model(*start, np.zeros(3), FIRST_OFFSET, RAW_IRON), readings, t, inputs)
+    first, spread = map(_named, np.concatenate([[path.mean[own], path.std[own]] for path, own in runs], axis=1))
     levels, stray, offset_std = _levels(steps, first, causal)
-
     bias = up * (0.0 if causal or is_held[-1] else first.bias[-1] @ up)
-    verb = api.filter if causal else api.smooth
-    runs = _stretches(verb, model.model(*start, offset_std, bias), readings, t, inputs | levels)
-    parts = [(path.mean[own], path.cov[own, _KEPT[:, None], _KEPT]) for path, own in runs]
-    mean, cov = map(np.concatenate, zip(*parts, strict=True))
+
+    has_iron = _has_iron(first, spread, causal)
+    mean, cov = np.empty((len(t), 31)), np.empty((len(t), len(_KEPT), len(_KEPT)))
+    for iron_std, chosen in ((0.0, ~has_iron), (RAW_IRON, has_iron)):
+        if chosen.any():
+            imu = model.model(*start, bias, offset_std, iron_std)
+            runs = _stretches(api.filter if causal else api.smooth, imu, readings, t, inputs | levels)
+            parts = [(path.mean[own], path.cov[own, _KEPT[:, None], _KEPT]) for path, own in runs]
+            mean[chosen], cov[chosen] = (np.concatenate(each)[chosen] for each in zip(*parts, strict=True))
+
     kept = mean[:, _KEPT]
     _calibrated(kept, cov, BIAS, model.RAW_BIAS, CALIBRATED_BIASES)
     _calibrated(kept, cov, SCALE, model.RAW_SCALE, CALIBRATED_SCALES)
     mean[:, _KEPT] = kept
     # A bias that nothing has shown may be as large as those about the other axes.
-    cov[:, BIAS, BIAS] += (is_held * (causal or is_held[-1]) * np.sum(kept[:, BIAS] ** 2, axis=1) / 2)[:, None, None] * np.outer(up, up)
+    cov[:, BIAS, BIAS] += (is_held * (causal or is_held[-1]) * np.sum(kept[:, BIAS] ** 2, axis=1) / 2)[
+        :, None, None
+    ] * np.outer(up, up)
     x = _named(mean)
     return Belief(x.gravity, x.earth, np.hstack([x.bias, x.gain]), cov, stray)
 
@@ -121,6 +130,13 @@ def _is_tilted(steps: Steps, up: np.ndarray) -> np.ndarray:
     return np.asarray(force @ up < np.cos(TILTED) * np.linalg.norm(force, axis=1))
 
 
+def _has_iron(x: model.Sensed, std: model.Sensed, causal: bool) -> np.ndarray:
+    """Iron would explain a place's own distortion too, or a magnet that came. So it must be plain, and come first."""
+    iron, passing = np.linalg.norm([np.maximum(abs(x.iron) - 3 * std.iron, 0), x.offset], axis=2)
+    has_iron = (iron > IRON) & np.maximum.accumulate(iron > np.maximum(np.maximum.accumulate(passing), IRON))
+    return np.asarray(has_iron if causal else np.full(len(iron), has_iron[-1]))
+
+
 def _levels(steps: Steps, x: model.Sensed, causal: bool) -> tuple[dict[str, np.ndarray], np.ndarray, float]:
     """The second run's noises, the field's recent misfit and the offset's size at the start, from the first run."""
 
@@ -135,8 +151,9 @@ def _levels(steps: Steps, x: model.Sensed, causal: bool) -> tuple[dict[str, np.n
     # An offset that has to keep changing is no offset: it stands in for a disturbance of the place.
     lasting = recent_mean(steps, x.offset, 2 * MEMORY, causal)
     frame, spin = steps.field_axes[:, :, :3], steps.field_axes[:, :, 3]
-    outside = steps.field - np.einsum("tij,tj->ti", frame, lasting) - x.lag * np.cross(spin, x.earth)
-    shapes, has_field = shape(outside), ~np.isnan(outside[:, 0])
+    outside = steps.field - np.einsum("tij,tj->ti", frame, lasting + x.iron) - x.lag * np.cross(spin, x.earth)
+    has_field = ~np.isnan(outside[:, 0])
+    shapes = shape(outside if causal else outside + np.einsum("tij,tj->ti", frame, x.iron - x.iron[-1]))
     has_hindsight = not causal and has_field.any()
     distortion = power(shapes - (np.median(shapes[has_field], axis=0) if has_hindsight else shape(x.earth)))
     stray = power(outside - x.earth)
@@ -169,7 +186,7 @@ def _calibrated(mean: np.ndarray, cov: np.ndarray, error: slice, raw: float, cal
 
 
 def _named(means: np.ndarray) -> model.Sensed:
-    return model.Sensed(*np.split(means, [3, 6, 9, 12, 15, 18, 19], axis=1))  # type: ignore[arg-type]
+    return model.Sensed(*np.split(means, [3, 6, 9, 12, 15, 18, 19, 28], axis=1))  # type: ignore[arg-type]
 
 
 def _stretches(

@@ -50,6 +50,7 @@ class Sensed(NamedTuple):
     cruise: np.ndarray  # a velocity that turns with the body, as a car's, a plane's or a walker's does
     lag: float
     gain: np.ndarray  # the gyro's error, 3 × 3 by rows
+    iron: np.ndarray  # an offset that never changes
 
 
 def _power(vector: np.ndarray) -> float:
@@ -61,7 +62,7 @@ def _without_slope(value: np.ndarray) -> np.ndarray:
 
 
 def _field(x: Sensed, axes: np.ndarray) -> np.ndarray:
-    return np.asarray(x.earth + axes[:, :3] @ x.offset + x.lag * np.cross(axes[:, 3], x.earth))
+    return np.asarray(x.earth + axes[:, :3] @ (x.offset + x.iron) + x.lag * np.cross(axes[:, 3], x.earth))
 
 
 def motion(
@@ -104,7 +105,7 @@ def motion(
         (SURGE**2 + surge + _power(velocity) / SURGE_TIME) * dt + unfelt,
         (1 - hold**2) * OFFSET_CHURN * _power(x.offset) + magnet * dt / MAGNET_TIME,
     ]
-    shocks = np.zeros((28, 19), object)
+    shocks = np.zeros((31, 19), object)
     for first, vector in ((0, gravity), (3, earth), (9, after - gravity * felt / 2)):
         shocks[first : first + 3, :3] = np.column_stack([np.cross(column, vector) for column in noise.T])
     shocks[6:9, 3] = RAW_BIAS * release
@@ -117,9 +118,7 @@ def keeps_pace(x: Sensed, span: float, sway: float) -> Gaussian:
     return Gaussian(x.velocity, var=(TREMOR**2 + SWAY_TIME * sway + LURCH_TIME * _power(x.velocity)) / span)
 
 
-def magnetometer(
-    x: Sensed, span: float, field: np.ndarray, axes: np.ndarray, distortion: float
-) -> Gaussian:
+def magnetometer(x: Sensed, span: float, field: np.ndarray, axes: np.ndarray, distortion: float) -> Gaussian:
     """A reading counts for less the further it is from the expected one, and the odder the field has been."""
     expected = _field(x, axes)
     disturbance = SPIKE_TIME * _power(field - expected) + DISTORTION_TIME * distortion
@@ -131,12 +130,12 @@ def rest(x: Sensed, span: float, rate: np.ndarray) -> Gaussian:
     return Gaussian(x.bias, var=REST_NOISE**2 / span + (rate - x.bias) @ (rate - x.bias))
 
 
-def model(gravity: np.ndarray, earth: np.ndarray, offset_std: float, bias: np.ndarray) -> Model:
+def model(gravity: np.ndarray, earth: np.ndarray, bias: np.ndarray, offset_std: float, iron_std: float) -> Model:
     """Given first guesses. Those of gravity and the field count for next to nothing."""
     zero = np.zeros(3)
-    mean = Sensed(gravity, earth, bias, zero, zero, zero, 0.0, np.zeros(9))
+    mean = Sensed(gravity, earth, bias, zero, zero, zero, 0.0, np.zeros(9), zero)
     gain_std = np.where(np.eye(3), RAW_SCALE, SKEW).ravel()
-    spread = np.r_[np.repeat([2 * GRAVITY, 2, RAW_BIAS, 1, offset_std, CRUISE], 3), LAG, gain_std]
+    spread = np.r_[np.repeat([2 * GRAVITY, 2, RAW_BIAS, 1, offset_std, CRUISE], 3), LAG, gain_std, [iron_std] * 3]
     factor = np.diag(spread)
     factor[6:9, 6:9] -= (RAW_BIAS - HELD_BIAS) * np.outer(gravity, gravity) / (gravity @ gravity)
     return Model(Gaussian(mean, factor=factor), motion, {"pace": keeps_pace, "mag": magnetometer, "rest": rest})
