@@ -13,7 +13,8 @@ def _integration() -> Program:
     turns, quaternions = p.array("turns", ("rows", 3)), p.array("quaternions", ("rows", 4), writable=True)
     attitude = [p.variable(x) for x in (1.0, 0.0, 0.0, 0.0)]
     for row in p.loop(1, p.size("rows")):
-        quaternions[row] = turned = multiply([x.value for x in attitude], exp(turns[row].read()))
+        turned = multiply([x.value for x in attitude], exp(turns[row].read()))
+        quaternions[row] = turned = Rotation.manifold.canonical(turned)
         for variable, value in zip(attitude, turned, strict=True):
             variable.value = value
     return p
