@@ -3,9 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .api import filter, fit, smooth
+from .api import Likelihood, filter, fit, smooth
 from .errors import CollapseWarning, DataError, GapWarning, MisfitWarning, ModelError, SlowModelWarning
-from .fitting.fit import Fit
 from .fitting.parameters import Between, Covariance, Positive, Real
 from .methods.extended import Extended
 from .methods.unscented import Unscented
@@ -32,6 +31,7 @@ from .timeline.timeline import Stream
 
 if TYPE_CHECKING:
     from .export.c import export_c
+    from .fitting.fit import Fit
     from .jobs.navigation.frames import navigate
     from .jobs.orientation import orientation
     from .jobs.table import smooth_table
@@ -44,6 +44,7 @@ if TYPE_CHECKING:
 # These load when first used, so that a program pays only for what it calls.
 _LAZY = {
     "export_c": "export.c",
+    "Fit": "fitting.fit",
     "Grid": "methods.grid",
     "Ensemble": "methods.ensemble",
     "Localization": "methods.ensemble",
@@ -76,6 +77,7 @@ __all__ = [
     "Gaussian",
     "Grid",
     "Inertial",
+    "Likelihood",
     "Linear",
     "Live",
     "Localization",

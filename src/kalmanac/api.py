@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from .engine.method import Gate, Method
 from .engine.run import Task
-from .errors import DataError, ModelError
-from .fitting.fit import Fit, Unknowns, maximise
-from .fitting.likelihood import Likelihood
+from .errors import DataError
+from .fitting.likelihood import LocalLikelihood, Objective
+from .fitting.unknowns import Unknowns
 from .model.model import Model, require_model
+from .run.each import EachSeries, ModelPerSeries
 from .run.trajectory import Trajectory
 from .run.verbs import guessed_states, run_on, settings
 from .timeline.build import build_timeline
@@ -23,11 +24,12 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from .distributed.chunks import Chunks
+    from .fitting.fit import Fit
     from .timeline.types import TimesLike
 
 
 def filter(
-    model: Model,
+    model: Model | ModelPerSeries,
     y: Observations,
     t: TimesLike | None = None,
     *,
@@ -51,7 +53,7 @@ def filter(
 
 
 def smooth(
-    model: Model,
+    model: Model | ModelPerSeries,
     y: Observations,
     t: TimesLike | None = None,
     *,
@@ -83,32 +85,93 @@ def fit(
     method: Method | None = None,
     gate: Gate = None,
     t0: TimesLike | None = None,
+    each: bool = False,
+    progress: bool = True,
 ) -> Fit:
     """The parameters of `build` under which the readings are most likely. The other arguments are those of `filter`.
 
     `build` returns a Model, and its defaults declare the parameters: `Positive`, `Real`, `Between` or `Covariance`.
-    Many series share one set of parameters.
+    Many series share one set of parameters, unless `each` is to have its own. A fit that takes over three seconds
+    shows its `progress` on a terminal.
 
     >>> def build(noise=km.Positive(1.0)):
     ...     return km.Model(km.Gaussian(0.0, std=np.inf), None, lambda x: km.Gaussian(x, var=noise))
     >>> round(km.fit(build, [1, 3, 5]).params["noise"], 2)
     4.0
     """
-    unknowns = Unknowns(build)
-    method, gate = settings(method, gate)
-    first = build(**unknowns.values(unknowns.start))
-    if not isinstance(first, Model):
-        raise ModelError(f"build must return a km.Model, not {first!r:.60}")
+    from .fitting.fit import Fit
+    from .fitting.maximum import maximise, maximise_each
+    from .fitting.progress import watching
+
+    unknowns, (method, gate) = Unknowns(build), settings(method, gate)
+    first = unknowns.family.first
+    with watching(progress) as watch:
+        if not each:
+            maxima = maximise(_objective(unknowns, y, t, inputs, method, gate, t0), unknowns, watch)
+        elif chunks := _dask_chunks(first, y, t, inputs, t0):
+            from .distributed.likelihood import maximise_each_chunk
+
+            maxima = maximise_each_chunk(unknowns, chunks, method, gate)
+        else:
+            maxima = maximise_each(unknowns, build_timeline(first, y, t, inputs, t0), method, gate, watch)
+    return Fit(unknowns, maxima, each)
+
+
+class Likelihood:
+    """The log-likelihood of `build`'s parameters, for SciPy, emcee or PyMC. The arguments are those of `fit`.
+
+    Call it with parameters by name; one that is left out has its start. It is -inf where the model breaks down.
+
+    >>> def build(noise=km.Positive(1.0)):
+    ...     return km.Model(km.Gaussian(0.0, std=0), None, lambda x: km.Gaussian(x, var=noise))
+    >>> km.Likelihood(build, [2.0, -2.0]).value_and_grad(noise=2.0)[1]
+    {'noise': 0.5}
+    """
+
+    def __init__(
+        self,
+        build: Callable[..., Model],
+        y: Observations,
+        t: TimesLike | None = None,
+        *,
+        inputs: Inputs | None = None,
+        method: Method | None = None,
+        gate: Gate = None,
+        t0: TimesLike | None = None,
+    ) -> None:
+        from .fitting.surface import Surface
+
+        unknowns = Unknowns(build)
+        self._surface = Surface(_objective(unknowns, y, t, inputs, *settings(method, gate), t0), unknowns)
+
+    def __call__(self, /, **params: ArrayLike) -> float:
+        return self._surface.value(params)
+
+    def value_and_grad(self, /, **params: ArrayLike) -> tuple[float, dict[str, Any]]:
+        """The log-likelihood, and its slope on each parameter, in that parameter's own units and shape."""
+        return self._surface.value_and_slopes(params)
+
+
+def _objective(
+    unknowns: Unknowns,
+    y: Observations,
+    t: TimesLike | None,
+    inputs: Inputs | None,
+    method: Method,
+    gate: Gate,
+    t0: TimesLike | None,
+) -> Objective:
+    first = unknowns.family.first
     if chunks := _dask_chunks(first, y, t, inputs, t0):
         from .distributed.likelihood import SummedLikelihood
 
-        return maximise(SummedLikelihood(first, chunks, method, gate), build, unknowns)
-    return maximise(Likelihood(first, build_timeline(first, y, t, inputs, t0), method, gate), build, unknowns)
+        return SummedLikelihood(unknowns, chunks, method, gate)
+    return LocalLikelihood(unknowns, build_timeline(first, y, t, inputs, t0), method, gate)
 
 
 def _run(
     task: Task,
-    model: Model,
+    model: Any,
     y: Observations,
     t: TimesLike | None,
     inputs: Inputs | None,
@@ -120,6 +183,8 @@ def _run(
     if y is None:
         raise DataError("y is None: give the readings, with NaN for those that are missing")
     method, gate = settings(method, gate)
+    if type(model) is ModelPerSeries:
+        model, method = model[0], EachSeries(method, model)
     if chunks := _dask_chunks(model, y, t, inputs, t0):
         from .distributed.trajectory import run_lazily
 

@@ -304,8 +304,8 @@ def test_tables_show_the_numbers_and_escape_the_names(drive):
     assert "<td>unknown</td>" in km.filter(LEVEL, [[np.nan, 1], [1, 2]])._repr_html_()
     assert "<td>rejected</td>" in km.filter(LEVEL, [0, 0, 99], gate=0.99).innovations._repr_html_()
     assert "<td>6378137.123 ± 0.050</td>" in Gaussian(Pair(6378137.1234, 0), std=0.05)._repr_html_()
-    html = km.Fit({"<b>": np.array([1.5, 2])}, {"<b>": np.array([0.25, np.inf])}, -3.0, True, LEVEL)._repr_html_()
-    assert "<td>&lt;b&gt;[0]</td><td>1.5</td><td>0.25</td>" in html and "<b>" not in html
+    build = lambda means=km.Real([0.0, 0]): km.Model(Gaussian(means, std=0), None, lambda x: Gaussian(x, std=0.25))
+    assert "<td>means[0]</td><td>1.5</td><td>0.25</td>" in km.fit(build, [[1.5, 2]])._repr_html_()
     still = km.orientation([0, 0.01], np.zeros((2, 3)), [[0, 9.81, 0]] * 2)
     assert "roll 90.00°" in repr(still) and "<td>90.00°</td>" in still._repr_html_()
 

@@ -1,7 +1,8 @@
-"""The likelihood that `fit` climbs, summed over the chunks of a Dask array."""
+"""Fitting to the chunks of a Dask array: one likelihood that is summed over them, or a fit for each series."""
 
 import pickle
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import cloudpickle
@@ -9,46 +10,61 @@ import dask
 import numpy as np
 
 from ..engine.method import Gate, Method
-from ..fitting.likelihood import Likelihood
-from ..model.model import Model
+from ..fitting.likelihood import LocalLikelihood
+from ..fitting.maximum import Maxima, joined, maximise_each, quietly
+from ..fitting.unknowns import Unknowns
 from .chunks import Chunk, Chunks, seeded
 
 
 class SummedLikelihood:
-    """As `Likelihood`. Each call is one pass over the chunks, from which only a few numbers come back."""
+    """As `LocalLikelihood`. Each call is one pass over the chunks, from which only a few numbers come back."""
 
-    def __init__(self, first: Model, chunks: Chunks, method: Method, gate: Gate) -> None:
-        self.chunks, self.settings = chunks, (first, seeded(method), gate)
-        self.centre: Model | None = None
+    is_traced = False  # a worker keeps nothing between passes
+
+    def __init__(self, unknowns: Unknowns, chunks: Chunks, method: Method, gate: Gate) -> None:
+        self.chunks, self.settings = chunks, (unknowns, seeded(method), gate)
+        self.centre: np.ndarray | None = None
+        self.is_exact, self.is_linear = self._each(attrgetter("is_exact", "is_linear"))[0]
 
     def _each(self, function: Callable[..., Any], *arguments: Any) -> tuple[Any, ...]:
-        return dask.compute(
-            *self.chunks.map(_ask, cloudpickle.dumps((self.settings, self.centre, function, arguments)))
-        )
+        job = cloudpickle.dumps((self.settings, self.centre, function, arguments))
+        return dask.compute(*self.chunks.map(_ask, job))
 
     def has_readings(self) -> bool:
-        return any(self._each(Likelihood.has_readings))
+        return any(self._each(LocalLikelihood.has_readings))
 
-    def of(self, models: list[Model]) -> np.ndarray:
-        return np.sum(self._each(Likelihood.of, models), axis=0)
+    def logliks(self, numbers: np.ndarray, series: np.ndarray | None = None) -> np.ndarray:
+        return np.sum(self._each(LocalLikelihood.logliks, numbers), axis=0)
 
-    def raise_breakdown(self) -> None:
-        self._each(Likelihood.raise_breakdown)
+    def slopes(self, numbers: np.ndarray, series: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        logliks, slopes = zip(*self._each(LocalLikelihood.slopes, numbers), strict=True)
+        return np.sum(logliks, axis=0), np.sum(slopes, axis=0)
 
-    def centre_on(self, model: Model) -> bool:
+    def centre_on(self, numbers: np.ndarray) -> bool:
         was_centred, self.centre = self.centre is not None, None
-        if is_centred := any(self._each(Likelihood.centre_on, model)):
-            self.centre = model
+        if is_centred := any(self._each(LocalLikelihood.centre_on, numbers)):
+            self.centre = numbers
         return is_centred or was_centred
 
-    def filtered(self, model: Model) -> float:
-        return sum(self._each(Likelihood.filtered, model))
+    def filtered(self, numbers: np.ndarray) -> float:
+        return sum(self._each(LocalLikelihood.filtered, numbers))
 
 
+@quietly()
 def _ask(chunk: Chunk, job: bytes) -> Any:
-    (first, method, gate), centre, function, arguments = pickle.loads(job)
-    with np.errstate(all="ignore"):
-        likelihood = Likelihood(first, chunk.timeline(first), method, gate)
-        if centre is not None:  # a worker keeps nothing between passes, so it finds its paths again
-            likelihood.centre_on(centre)
-        return function(likelihood, *arguments)
+    (unknowns, method, gate), centre, function, arguments = pickle.loads(job)
+    likelihood = LocalLikelihood(unknowns, chunk.timeline(unknowns.family.first), method, gate)
+    if centre is not None:
+        likelihood.centre_on(centre)
+    return function(likelihood, *arguments)
+
+
+def maximise_each_chunk(unknowns: Unknowns, chunks: Chunks, method: Method, gate: Gate) -> Maxima:
+    return joined(dask.compute(*chunks.map(_maximise_each, cloudpickle.dumps((unknowns, seeded(method), gate)))))
+
+
+def _maximise_each(chunk: Chunk, job: bytes) -> Maxima:
+    unknowns, method, gate = pickle.loads(job)
+    maxima = maximise_each(unknowns, chunk.timeline(unknowns.family.first), method, gate, lambda: None)
+    maxima.examined()
+    return maxima

@@ -101,12 +101,15 @@ class Scan:
         for stretch in self.stretches(states):
             self.call(self.task, block, states, stretch, outputs)
 
-    def by_channel(self, count: int | None = None) -> list[np.ndarray]:
-        """Zeros for what the task keeps for each reading, of every series or of `count` of them."""
+    def by_channel(
+        self, count: int | None = None, allocate: Callable[..., np.ndarray] | None = None
+    ) -> list[np.ndarray]:
+        """Zeros, by default, for what the task keeps for each reading, of every series or of `count` of them."""
         filter, lineup = self.filter, self.lineup
+        allocate = allocate or (lambda *shape: np.zeros(shape, filter.dtype))
         sizes = [filter.reading_output(self.task, lineup.names[each.numbers[0]]) for each in lineup.wiring.channels]
         pairs = zip(lineup.wiring.channels, sizes, strict=True)
-        return [np.zeros((count or self.count, lineup.offsets(each)[-1], size), filter.dtype) for each, size in pairs]
+        return [allocate(count or self.count, lineup.offsets(each)[-1], size) for each, size in pairs]
 
     def _blocks(self) -> list[slice]:
         """Series that are worked on together, in whole sets of lanes."""

@@ -14,10 +14,30 @@ from ..model.model import Model
 from ..timeline.timeline import Timeline
 from ..tracing.expression import Examples
 from ..tracing.function import TracedModel
+from ..tracing.parametric import Family
 from .run import Run
 from .stepper import Stepper
 
 Gate = float | dict[str, float] | None  # the chance that a good reading passes: for every sensor, or by name
+
+
+class FamilyLikelihood:
+    """Of the models of a `Family`, with no further call of its `build`.
+
+    `numbers` are K vectors of parameters. A timeline has K series or one, or else K is one. There is a result for
+    each pair, which is NaN where the model breaks down.
+    """
+
+    is_exact: bool  # whether it has `slopes`
+
+    def logliks(self, timeline: Timeline, numbers: np.ndarray, reference: np.ndarray | None = None) -> np.ndarray:
+        raise NotImplementedError
+
+    def slopes(
+        self, timeline: Timeline, numbers: np.ndarray, reference: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The log-likelihoods, and their slopes on the parameters. One that cannot be had exactly is NaN."""
+        raise NotImplementedError
 
 
 class Method:
@@ -37,6 +57,12 @@ class Method:
 
     def reference(self, model: Model, timeline: Timeline, gate: Gate, last: np.ndarray | None) -> np.ndarray | None:
         """A path about which to take the likelihood of models near this one, if they need one, or had one `last`."""
+        return None
+
+    def family_likelihood(
+        self, family: Family, numbers: np.ndarray, timeline: Timeline, gate: Gate
+    ) -> FamilyLikelihood | None:
+        """If the method can take the family as one. `numbers` are the parameters of its first model."""
         return None
 
     def logliks(

@@ -30,6 +30,11 @@ class Run:
         raise NotImplementedError
 
     @property
+    def is_linear(self) -> bool:
+        """Whether the model is known to be."""
+        return False
+
+    @property
     def can_reach_minimum(self) -> bool:
         """Whether its smoother searches for the most probable path, or is sure to find it."""
         return False

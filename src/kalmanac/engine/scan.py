@@ -135,26 +135,29 @@ class ScanRow:
             inputs = {name: view[self.series, self.previous] for name, view in self.arrays.timeline.drives.items()}
             yield MotionCall({"t": self.before, "dt": self.dt, **inputs}, self.fail)
 
-    def readings(self) -> Iterator[SensorCall]:
+    def readings(self, reverse: bool = False) -> Iterator[SensorCall]:
         p, channels = self.program, self.arrays.timeline.channels
         places = [(number, i, j) for i, each in enumerate(channels) for j, number in enumerate(each.channel.numbers)]
         if len(places) == len(channels):
-            for number, i, _ in places:
-                yield from self._readings_of(i, channels[i], 0, number)
+            for number, i, _ in reversed(places) if reverse else places:
+                yield from self._readings_of(i, channels[i], 0, number, reverse)
             return
-        table = p.table(np.array(sorted(places, key=lambda place: self.arrays.order.index(place[0]))))
+        table = p.table(np.array(sorted(places, key=lambda place: self.arrays.order.index(place[0]), reverse=reverse)))
         for place in p.loop(len(places)):
             number, kind, member = (table[place, column] for column in range(3))
             for i, each in enumerate(channels):
                 for _ in branch(p, kind == i):
-                    yield from self._readings_of(i, each, member, number)
+                    yield from self._readings_of(i, each, member, number, reverse)
 
-    def _readings_of(self, i: int, views: ChannelViews, member: Value, number: Value) -> Iterator[SensorCall]:
+    def _readings_of(
+        self, i: int, views: ChannelViews, member: Value, number: Value, reverse: bool
+    ) -> Iterator[SensorCall]:
         """This row's readings of one member of channel i."""
         p, s, k, channel = self.program, self.series, self.index, views.channel
         if views.bounds:
             first, end = (bound[k, member] for bound in views.bounds)
-            indices = p.loop(*_within(p, first, end, views.axis))
+            first, end = _within(p, first, end, views.axis)
+            indices = p.loop(end - 1, first - 1, -1) if reverse else p.loop(first, end)
         else:
             indices = iter([member * p.size("rows") + k])
         name, reports = self.arrays.sensors[channel.numbers[0]], self.arrays.by_reading.get(i)

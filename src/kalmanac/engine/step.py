@@ -58,7 +58,7 @@ class Row(Protocol):
     def motion(self, surely: bool = False) -> Iterator[MotionCall]:
         """The move into this row, if there is one. The loop's body runs under that condition."""
 
-    def readings(self) -> Iterator[SensorCall]:
+    def readings(self, reverse: bool = False) -> Iterator[SensorCall]:
         """Each reading in turn, missing ones too."""
 
 

@@ -5,27 +5,36 @@ from typing import Any
 import numpy as np
 
 from ..errors import ModelError
-from ..model.space import numbers
+from ..model.space import numbers as as_numbers
 
 LOG, BOUNDED, UNBOUNDED = "log", "bounded", "unbounded"  # how a coordinate is searched
 
 
 class Parameter:
-    """`free` is the start in free coordinates, and `kinds` says what each of those is."""
+    """`free` is the start in free coordinates, and `kinds` says what each of those is.
+
+    Its *numbers* are as many, in its own units. Both lie along the last axis of any array.
+    """
 
     free: np.ndarray
     kinds: list[str]
 
     def __init__(self, start: Any) -> None:
-        self.start = numbers(start, "a parameter's start")
+        self.start = as_numbers(start, "a parameter's start")
         if not self.start.size or not np.isfinite(self.start).all():
             raise ModelError(f"{type(self).__name__} needs a finite start, not {start!r}")
+        self.places = np.arange(self.start.size).reshape(self.start.shape)  # of each entry's number
 
-    def value(self, free: np.ndarray) -> Any:
+    def numbers(self, free: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
-    def shaped(self, values: np.ndarray) -> Any:
-        return values.reshape(self.start.shape) if self.start.ndim else float(values[0])
+    def pull_back(self, free: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        """From slopes on the numbers to slopes on the free coordinates."""
+        raise NotImplementedError
+
+    def shaped(self, numbers: np.ndarray) -> Any:
+        """As `build` takes it. The numbers may be symbols."""
+        return numbers[..., self.places] if self.start.ndim or numbers.ndim > 1 else numbers.item(0)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.start.tolist()})"
@@ -41,8 +50,11 @@ class Real(Parameter):
         super().__init__(start)
         self.free, self.kinds = self.start.ravel(), [UNBOUNDED] * self.start.size
 
-    def value(self, free: np.ndarray) -> Any:
-        return self.shaped(free.copy())
+    def numbers(self, free: np.ndarray) -> np.ndarray:
+        return free
+
+    def pull_back(self, free: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        return slopes
 
 
 class Positive(Parameter):
@@ -57,8 +69,11 @@ class Positive(Parameter):
             raise ModelError(f"Positive needs a start above zero, not {start!r}: any rough size will do")
         self.free, self.kinds = np.log(self.start.ravel()), [LOG] * self.start.size
 
-    def value(self, free: np.ndarray) -> Any:
-        return self.shaped(np.exp(free))
+    def numbers(self, free: np.ndarray) -> np.ndarray:
+        return np.exp(free)
+
+    def pull_back(self, free: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        return slopes * np.exp(free)
 
 
 class Between(Parameter):
@@ -69,7 +84,7 @@ class Between(Parameter):
 
     def __init__(self, start: Any, low: Any, high: Any) -> None:
         super().__init__(start)
-        bounds = [numbers(bound, "a bound") for bound in (low, high)]
+        bounds = [as_numbers(bound, "a bound") for bound in (low, high)]
         if any(bound.shape not in ((), self.start.shape) or not np.isfinite(bound).all() for bound in bounds):
             raise ModelError("Between needs finite bounds, each one number or of the start's shape")
         self.low, self.high = (np.broadcast_to(bound, self.start.shape).ravel() for bound in bounds)
@@ -78,8 +93,11 @@ class Between(Parameter):
             raise ModelError(f"Between needs low < start < high, not {low!r}, {start!r}, {high!r}")
         self.free, self.kinds = np.log((inside - self.low) / (self.high - inside)), [BOUNDED] * self.start.size
 
-    def value(self, free: np.ndarray) -> Any:
-        return self.shaped(self.low + (self.high - self.low) / (1 + np.exp(-np.clip(free, -35, 35))))
+    def numbers(self, free: np.ndarray) -> np.ndarray:
+        return self.low + (self.high - self.low) / (1 + np.exp(-np.clip(free, -35, 35)))
+
+    def pull_back(self, free: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        return slopes * (self.high - self.low) / (2 + 2 * np.cosh(free))
 
 
 class Covariance(Parameter):
@@ -102,10 +120,23 @@ class Covariance(Parameter):
         slants = np.arcsinh(root / root.diagonal()[:, None])[self.below]
         self.free = np.concatenate([np.log(self.start.diagonal()), slants])
         self.kinds = [LOG] * len(root) + [BOUNDED] * len(slants)
+        self.lower = np.tril_indices(len(root))
+        self.places[self.lower] = self.places.T[self.lower] = np.arange(len(self.free))
 
-    def value(self, free: np.ndarray) -> Any:
+    def _root(self, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Rows of unit length, and a scale for each."""
         n = len(self.start)
-        root = np.eye(n)
-        root[self.below] = np.sinh(free[n:])
-        root *= (np.exp(free[:n] / 2) / np.sqrt(np.sum(root * root, axis=1)))[:, None]
-        return root @ root.T
+        rows = np.tile(np.eye(n), (*free.shape[:-1], 1, 1))
+        rows[(..., *self.below)] = np.sinh(free[..., n:])
+        return rows / np.linalg.norm(rows, axis=-1, keepdims=True), np.exp(free[..., :n, None] / 2)
+
+    def numbers(self, free: np.ndarray) -> np.ndarray:
+        root = np.multiply(*self._root(free))
+        return (root @ root.swapaxes(-1, -2))[(..., *self.lower)]
+
+    def pull_back(self, free: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        n, (rows, scales) = len(self.start), self._root(free)
+        on_rows = scales * ((slopes[..., self.places] * (1 + np.eye(n))) @ (scales * rows))
+        along = (on_rows * rows).sum(axis=-1, keepdims=True)
+        across = (on_rows - along * rows) * rows.diagonal(axis1=-2, axis2=-1)[..., None]
+        return np.concatenate([along[..., 0] / 2, across[(..., *self.below)] * np.cosh(free[..., n:])], axis=-1)

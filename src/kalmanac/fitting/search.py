@@ -1,241 +1,128 @@
-"""Minimise a negative log-likelihood that is evaluated many points at a time.
-
-Gradients are central differences: through the selects at a zero variance, differentiating the filter gives wrong
-slopes. Wide scans come first and last, because a variance that is far too small lies on a plateau where no local
-method moves. Tolerances are in units of log-likelihood, so they do not depend on the parameters' units.
+"""The search for the least cost. Wide scans come before and after each descent, since a variance that is far too small
+lies on a plateau where no local method moves.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from __future__ import annotations
 
 import numpy as np
 
-from .parameters import LOG, UNBOUNDED
+from .cost import LIMIT, Cost
+from .descent import FIRST_RADIUS, Climbers, measure, newton, newton_steps, quasi_newton
 
-Cost = Callable[[np.ndarray], np.ndarray]  # (points, coordinates) to (points,), infinite where the model breaks down
-LIMIT = 230.0  # on a logarithm: 1e100. A likelihood that still rises there has no maximum
-LONGEST_STEP = 3.0
 MOST_ROUNDS = 12
+FEW = 8  # coordinates, for which Newton's method alone is the quicker
+MANY = 40  # coordinates, past which the Hessian is left until it is asked for
+SCATTER, DRAWS, KEPT = 0.3, 128, 2  # the share by which starts are moved, how many, and how many are climbed from
+FLAT = 0.05  # the curvature in a logarithm, below which it is on a plateau
 _REACHES = np.cumsum(np.r_[np.ones(12), np.full(14, 2.0), np.full(24, 4.0)])  # along a plateau
 
 
-class Optimum(NamedTuple):
-    point: np.ndarray
-    cost: float
-    converged: bool
-    spread: np.ndarray  # columns whose outer products sum to the point's covariance
-    loose: dict[int, float]  # for coordinates on a plateau, where the cost has risen by a half; NaN if nowhere
+def search(cost: Cost, first: Climbers, is_rugged: bool = False) -> Climbers:
+    """The best that each finds: from its start, and from there with all the logarithms scaled, if that fits better.
+
+    A likelihood that `is_rugged` may have many peaks, and is also climbed from the best of some starts nearby.
+    """
+    scaled = first[np.arange(len(first.costs))]
+    starts = [first, scaled[_scale_together(cost, scaled)]]
+    if cost.size > MANY:
+        return _refined(cost, scaled)
+    if is_rugged and cost.size <= FEW:
+        starts.append(_scattered(cost, first))
+    found = _refined(cost, Climbers(*map(np.concatenate, zip(*(vars(each).values() for each in starts), strict=True))))
+    order = np.lexsort([found.costs, found.series])
+    best = found[order[np.searchsorted(found.series[order], first.series)]]
+
+    # A saturated correlation and a vanished variance can hold each other on a plateau, so free them together.
+    is_loose = is_flat(cost, best)
+    if len(again := np.flatnonzero((is_loose & ~cost.is_log).any(axis=1))):
+        freed = np.where(is_loose, scaled.points, best.points)[again]
+        found = _refined(cost, Climbers.at(cost, best.series[again], freed))
+        gains = np.flatnonzero(found.costs < best.costs[again])
+        best[again[gains]] = found[gains]
+    return best
 
 
-class Differences(NamedTuple):
-    """The change of cost a step up and a step down each coordinate, and those steps."""
-
-    up: np.ndarray
-    down: np.ndarray
-    steps: np.ndarray
-
-    @property
-    def gradient(self) -> np.ndarray:
-        return (self.up - self.down) / (2 * self.steps)
-
-    @property
-    def hessian(self) -> np.ndarray:
-        """Its diagonal only."""
-        return np.diag((self.up + self.down) / self.steps**2)
+def _scattered(cost: Cost, first: Climbers) -> Climbers:
+    """About one start. Each draw has its own size, so that some are near in any number of coordinates."""
+    rng, start = np.random.default_rng(0), first.points[0]
+    moves = SCATTER * rng.uniform(0, 2, (DRAWS, 1)) * rng.standard_normal((DRAWS, cost.size))
+    draws = Climbers.at(cost, first.series.repeat(DRAWS), start + moves * np.where(cost.is_unbounded, abs(start), 1.0))
+    return draws[np.argsort(draws.costs)[:KEPT]]
 
 
-class Search:
-    """Stands at the best point so far, `x`, whose cost is `cost`."""
+def _scale_together(cost: Cost, climbers: Climbers) -> np.ndarray:
+    """Find the right order of magnitude for all the logarithms. Returns the climbers that moved."""
+    reaches = np.full(len(climbers.costs), 3.0 * cost.is_log.any())
+    has_moved, sides = np.zeros(len(reaches), bool), np.outer([-1, 1], cost.is_log)
+    while len(which := np.flatnonzero(reaches >= 3)):
+        gains = climbers.take_best(cost, which, reaches[which, None, None] * sides, 0.5) >= 0
+        reaches[which] *= np.where(gains, 2.0, 0.25)
+        has_moved[which] |= gains
+    return np.flatnonzero(has_moved)
 
-    def __init__(self, cost: Cost, start: np.ndarray, start_cost: float, kinds: list[str]) -> None:
-        self.evaluate, self.size = cost, len(start)
-        self.x, self.cost = start, start_cost
-        self.logs, self.unbounded = np.array(kinds) == LOG, np.array(kinds) == UNBOUNDED
-        self.steps = np.where(self.unbounded, 1e-4 * abs(start), 1e-2)
 
-    @property
-    def tolerance(self) -> float:
-        return 1e-6 + 1e-13 * abs(self.cost)
+def _refined(cost: Cost, climbers: Climbers) -> Climbers:
+    """Descend, and again from wherever a plateau leads."""
+    which = np.flatnonzero(np.isfinite(climbers.costs))
+    for _ in range(MOST_ROUNDS):
+        if cost.size > FEW:
+            for i in which.tolist():
+                quasi_newton(cost, climbers, i)
+        if cost.size <= MANY:
+            newton(cost, climbers, which)
+        else:
+            _measure_logs(cost, climbers, which)
+        rows, axes = np.nonzero(is_flat(cost, climbers[which]))
+        if not len(which := np.unique(scan_plateaus(cost, climbers, which[rows], axes)[0])):
+            break
+        climbers.promises[which] = np.inf
+    return climbers
 
-    @property
-    def noise(self) -> float:
-        """Of a difference of costs, from rounding."""
-        return 1e-11 + 1e-14 * abs(self.cost)
 
-    def _try(self, moves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        points = self.x + moves
-        points = np.where(self.unbounded, points, np.clip(points, -LIMIT, LIMIT))
-        return points, self.evaluate(points)
+def _measure_logs(cost: Cost, climbers: Climbers, which: np.ndarray) -> None:
+    """In place of the Hessian's diagonal, the sums of its rows, which on a plateau vanish as well."""
+    points, steps, series = climbers.points[which], climbers.steps[which], climbers.series[which]
+    here, there = (cost.with_gradient(points + x * ~cost.is_unbounded, series, steps)[1] for x in (0.0, 1e-3))
+    climbers.hessians[which] = abs(there - here)[:, None] / 1e-3 * np.eye(cost.size)
 
-    def _both_ways(self, moves: np.ndarray) -> np.ndarray:
-        """The change of cost along each move, and against it: (2, moves)."""
-        return (self.evaluate(self.x + np.vstack([moves, -moves])) - self.cost).reshape(2, -1)
 
-    def _take_best(self, moves: np.ndarray, margin: float = 0.0) -> int | None:
-        """Make the best move and return its number, unless it gains no more than the margin."""
-        points, costs = self._try(moves)
-        best = int(costs.argmin())
-        if not costs[best] < self.cost - margin:
-            return None
-        self.x, self.cost = points[best], float(costs[best])
-        return best
+def is_flat(cost: Cost, climbers: Climbers) -> np.ndarray:
+    return ~cost.is_unbounded & (climbers.hessians.diagonal(axis1=1, axis2=2) < FLAT)
 
-    def scan(self, direction: np.ndarray, reaches: tuple[int, ...] = (-1, 1, -3, 3)) -> None:
-        """Find the right order of magnitude along a direction. The two longest reaches come last."""
-        reach = 1.0
-        while reach >= 1:
-            best = self._take_best(reach * np.outer(reaches, direction), 0.5)
-            reach = reach / 4 if best is None else reach * (3 if best > 1 else 1)
 
-    def differences(self) -> Differences:
-        """With steps that are fitted to the curvature."""
-        wanted, todo = 1e-4 + 1e-8 * abs(self.cost), np.arange(self.size)
-        up, down, used = np.empty((3, self.size))
-        for _ in range(12):
-            used[todo] = self.steps[todo]
-            up[todo], down[todo] = self._both_ways(np.diag(used)[todo])
-            change = np.maximum(abs(up + down), 1e-4 * abs(up - down))
-            factor = np.clip(np.sqrt(wanted / np.maximum(change, 1e-300)), 1e-3, 1e3)
-            factor[~np.isfinite(change)] = 0.03
-            self.steps = np.minimum(used * factor, np.where(self.unbounded, 1e12 * (1 + abs(self.x)), 0.03))
-            todo = np.flatnonzero((self.steps < used / 30) | (self.steps > used * 100))
-            if not len(todo):
+def scan_plateaus(cost: Cost, climbers: Climbers, which: np.ndarray, axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Look far along an axis for each of `which`, and move to any better point that is there.
+
+    Returns those that moved, and for each axis the last reach at which the cost had not risen by a half and the first
+    at which it had, (axes, 2). They are NaN if it never does.
+    """
+    points, costs, edges = climbers.points[which], climbers.costs[which], np.full((len(which), 2), np.nan)
+    inward = np.where(cost.is_log[axes], 1.0, -np.copysign(1.0, points[np.arange(len(which)), axes]))
+    has_moved = np.zeros(len(climbers.costs), bool)
+    for sides, may_go in ((inward, True), (-inward, cost.is_log[axes])):
+        for part in np.array_split(np.arange(len(_REACHES)), range(6, len(_REACHES), 8)):
+            if not len(going := np.flatnonzero(np.isnan(edges[:, 0]) & ~has_moved[which] & may_go)):
                 break
-        broken = ~np.isfinite(up + down)  # at the edge of where the model works
-        return Differences(np.where(broken, 0, up), np.where(broken, 0, down), used)
+            trials = np.repeat(points[going, None], len(part), axis=1)
+            trials[np.arange(len(going)), :, axes[going]] += sides[going, None] * _REACHES[part]
+            trials = cost.within(trials)
+            found = cost(trials.reshape(-1, cost.size), climbers.series[which[going]].repeat(len(part)))
+            rises = found.reshape(len(going), -1) - costs[going, None]
+            for k in np.flatnonzero(rises.min(axis=1) < -100 * climbers.tolerances[which[going]]).tolist():
+                i, least = which[going[k]], costs[going[k]] + rises[k].min()
+                if least < climbers.costs[i]:
+                    climbers.points[i], climbers.costs[i], has_moved[i] = trials[k, rises[k].argmin()], least, True
+            has_risen, first = (rises > 0.5).any(axis=1), part[(rises > 0.5).argmax(axis=1)]
+            brackets = np.column_stack([np.r_[0.0, _REACHES][first], _REACHES[first]]) * sides[going, None]
+            edges[going[has_risen]] = brackets[has_risen]
+    return np.flatnonzero(has_moved), edges
 
-    def rough_differences(self) -> Differences | None:
-        """From the steps up alone, at half the cost. Far from the optimum, the slope outweighs the curvature."""
-        steps = self.steps / 10
-        up = self.evaluate(self.x + np.diag(steps)) - self.cost
-        return Differences(up, -up, steps) if (abs(up) < 10).all() else None
 
-    def curvature(self, differences: Differences) -> np.ndarray:
-        """The whole Hessian."""
-        up, down, steps = differences
-        rows, columns = np.triu_indices(self.size, 1)
-        hessian, moves = np.diag(up + down), np.diag(steps)
-        if len(rows):
-            both = self._both_ways(moves[rows] + moves[columns]).sum(axis=0)
-            mixed = (both - hessian[rows, rows] - hessian[columns, columns]) / 2
-            hessian[rows, columns] = hessian[columns, rows] = np.where(np.isfinite(mixed), mixed, 0)
-        return hessian / np.outer(steps, steps)
-
-    def inverse(self, hessian: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        """Of the nearest positive definite matrix, with no curvature below what rounding lets a difference see."""
-        values, vectors = np.linalg.eigh(hessian * np.outer(steps, steps))
-        vectors = vectors * steps[:, None]
-        return vectors / np.maximum(abs(values), self.noise) @ vectors.T
-
-    def line(self, move: np.ndarray, promise: float) -> bool:
-        """Go along a Newton move, further or less far if it does not lower the cost by about what it promises."""
-        longest = abs(move[~self.unbounded]).max(initial=0)
-        if promise < 100 and longest < 0.5:
-            (point,), (cost,) = self._try(move[None])
-            if 0.5 * promise < self.cost - cost < 1.4 * promise:
-                self.x, self.cost = point, float(cost)
-                return True
-        long = ~self.unbounded & (abs(move) > LONGEST_STEP)
-        shortened = move * LONGEST_STEP / max(LONGEST_STEP, longest)
-        clipped = np.where(long, LONGEST_STEP * np.sign(move), move) if long.any() else 0.6 * move
-        trials = [np.array([0.25 * shortened, clipped, shortened, 2 * shortened])]
-        trials += [scale * np.outer([1, 0.3, 0.1, 0.03], shortened) for scale in (1e-1, 1e-3, 1e-5, 1e-7)]
-        return any(self._take_best(moves) is not None for moves in trials)
-
-    def descend(self, inverse: np.ndarray, gradient: np.ndarray) -> Differences:
-        """BFGS. Returns the differences where it ends."""
-        for left in reversed(range(30 + 3 * self.size)):
-            before, cost = self.x, self.cost
-            moved = self.line(-inverse @ gradient, gradient @ inverse @ gradient / 2)
-            gained = cost - self.cost
-            rough = self.rough_differences() if left and 1 < gained < 1e4 else None
-            found = rough or self.differences()
-            s, y = self.x - before, found.gradient - gradient
-            gradient = gradient + y
-            if s @ y > 0:
-                shear = np.eye(self.size) - np.outer(s, y) / (s @ y)
-                inverse = shear @ inverse @ shear.T + np.outer(s, s) / (s @ y)
-            settled = gradient @ inverse @ gradient < self.tolerance or gained < 0.1 * self.tolerance
-            if not moved or (settled and not rough):
-                break
-        return found
-
-    def escape(self, coordinates: np.ndarray) -> tuple[bool, dict[int, float]]:
-        """Look far along flat coordinates. Returns whether a better point was there, or else where each rises."""
-        edges = {}
-        for i in coordinates.tolist():
-            axis, edges[i] = np.eye(self.size)[i], np.nan
-            for sign in (1, -1) if self.logs[i] else (-np.sign(self.x[i]) or 1,):
-                for part in np.array_split(_REACHES, range(4, len(_REACHES), 8)):
-                    points, costs = self._try(np.outer(sign * part, axis))
-                    if costs.min() < self.cost - 100 * self.tolerance:
-                        self.x, self.cost = points[costs.argmin()], float(costs.min())
-                        return True, {}
-                    if (risen := costs > self.cost + 0.5).any():
-                        edges[i] = points[risen.argmax(), i] - sign / 2
-                        break
-                if not np.isnan(edges[i]):
-                    break
-        return False, edges
-
-    def run(self) -> Optimum:
-        differences = self.find_scales()
-        start = self.x
-        found = self.refine(differences)
-        loose = list(found.loose)
-        if not self.logs[loose].all():
-            # A saturated correlation and a vanished variance can hold each other on a plateau, so free them together.
-            again = found.point.copy()
-            again[loose] = start[loose]
-            if np.isfinite(cost := self.evaluate(again[None])[0]):
-                self.x, self.cost = again, cost
-                return min(found, self.refine(self.differences()), key=lambda optimum: optimum.cost)
-        return found
-
-    def find_scales(self) -> Differences:
-        """Scan the logarithms together, and then each alone. Returns the differences where that ends."""
-        if self.logs.any():
-            self.scan(1.0 * self.logs)
-        scaled, first = self.x, self.differences()
-        if self.logs.sum() > 1:
-            too_large = first.up - first.down > first.steps  # by a slope that no plateau has
-            for axis in np.eye(self.size)[self.logs & ~too_large]:
-                self.scan(axis, (1, 3, 8, 20))  # only up: while the rest is wrong, down leads to a plateau
-        if self.x is scaled:
-            return first
-        self.scan(1.0 * self.logs)
-        return self.differences()
-
-    def refine(self, found: Differences) -> Optimum:
-        """Descend, and start again from wherever a plateau or a saddle leads."""
-        hessian = found.hessian
-        for _ in range(MOST_ROUNDS):
-            before = self.cost
-            found = self.descend(self.inverse(hessian, found.steps), found.gradient)
-            hessian = self.curvature(found)
-            flat = ~self.unbounded & (hessian.diagonal() < 0.05)
-            escaped, edges = self.escape(np.flatnonzero(flat))
-            spread, saddle = self._spread(hessian, found.steps, ~flat)
-            if not escaped and saddle is not None:
-                escaped = self._take_best(np.outer([1, -1, 30, -30], saddle), self.tolerance) is not None
-            if escaped:
-                found = self.differences()
-                hessian, converged = found.hessian, False
-                continue
-            gain = np.sum((found.gradient @ spread[:, np.isfinite(spread).all(axis=0)]) ** 2) / 2
-            is_blind = (found.up == 0) & (found.down == 0) & ~flat
-            converged = gain < 1e3 * self.tolerance and not is_blind.any()
-            if gain < 10 * self.tolerance or before - self.cost < self.tolerance:
-                break
-        is_in_range = (self.unbounded | (abs(self.x) < LIMIT - 60)).all()
-        return Optimum(self.x, self.cost, bool(converged and is_in_range), spread, edges)
-
-    def _spread(self, hessian: np.ndarray, steps: np.ndarray, firm: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        """A root of the firm coordinates' covariance, infinite along a ridge, and a way down from a saddle."""
-        values, vectors = np.linalg.eigh((hessian * np.outer(steps, steps))[np.ix_(firm, firm)])
-        directions = np.zeros((self.size, len(values)))
-        directions[firm] = vectors
-        ridge = values < max(10 * self.noise, 1e-6 * values.max(initial=0))
-        spread = directions * steps[:, None] / np.sqrt(np.where(ridge, 1, values))
-        spread[:, ridge] = np.where(abs(directions[:, ridge]) > 1e-2, np.inf, 0)
-        return spread, 10 * directions[:, 0] * steps if len(values) and values[0] < -10 * self.noise else None
+def are_at_maximum(cost: Cost, climbers: Climbers) -> np.ndarray:
+    """Whether no step, near or far, would gain more than about 0.001. This completes any Hessians that were left."""
+    if cost.size > MANY:
+        which = np.arange(len(climbers.costs))
+        gradients = measure(cost, climbers, which)
+        climbers.promises[:] = newton_steps(cost, climbers.hessians, gradients, np.full(len(which), FIRST_RADIUS))[1]
+    is_in_range = (cost.is_unbounded | (abs(climbers.points) < LIMIT - 60)).all(axis=1)
+    return (climbers.promises < 1e3 * climbers.tolerances) & is_in_range

@@ -31,5 +31,9 @@ class Extended(GaussianMethod):
         if count is not None and not (isinstance(count, int | np.integer) and 1 <= count <= 1000):
             raise ModelError(f"iterations must be a whole number from 1 to 1000, not {count!r}")
 
+    @property
+    def is_first_order(self) -> bool:
+        return self.iterations in (None, 1)
+
     def approximate(self, function: GaussianFunction, mean: np.ndarray, belief: Factors) -> Conditional:
         return function.linearize(mean, belief)

@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from ..engine.driver import Scan
-from ..engine.method import Gate, Method, examples_of
+from ..engine.method import FamilyLikelihood, Gate, Method, examples_of
 from ..engine.run import Run
 from ..engine.stepper import Stepper
 from ..errors import ModelError
@@ -20,6 +20,7 @@ from ..model.model import Model
 from ..timeline.timeline import Timeline
 from ..tracing.function import TracedModel
 from ..tracing.linearization import GaussianFunction
+from ..tracing.parametric import Family
 from .kalman.filter import KalmanFilter, is_curved
 from .kalman.run import KalmanRun, logliks
 from .kalman.stepper import KalmanStepper
@@ -30,6 +31,11 @@ class GaussianMethod(Method):
     """A subclass is a dataclass, whose `repr` shows all its settings."""
 
     iterations: int | None = None  # see `Extended`
+
+    @property
+    def is_first_order(self) -> bool:
+        """Whether it linearises each function once, by its Jacobian."""
+        return False
 
     @cached_property
     def key(self) -> str:
@@ -78,6 +84,14 @@ class GaussianMethod(Method):
         if last is None and not needs_solver(filter, timeline):
             return None
         return solve(filter, timeline, None if last is None else last[:, 1:]).states
+
+    def family_likelihood(
+        self, family: Family, numbers: np.ndarray, timeline: Timeline, gate: Gate
+    ) -> FamilyLikelihood | None:
+        from .gradient.likelihood import traced_likelihood
+
+        read = lambda model: KalmanFilter(self.read(model), self, gate, *examples_of(model, timeline))
+        return traced_likelihood(family, numbers, read)
 
     def logliks(
         self, models: Sequence[Model], timeline: Timeline, gate: Gate, reference: np.ndarray | None = None

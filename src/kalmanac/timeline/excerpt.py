@@ -78,3 +78,22 @@ def excerpt(timeline: Timeline, series: int, start: Place, stop: Place) -> Excer
 def end_of(row: int) -> Place:
     """After all of a row's readings."""
     return Place(row, 1 << 62)
+
+
+def of_series(timeline: Timeline, series: np.ndarray) -> Timeline:
+    """Some of its series, in any order and any number of times. One that has only one stays as it is."""
+    if timeline.series == 1:
+        return timeline
+    own = lambda array: array if len(array) == 1 else array[series]
+    each = lambda arrays: {name: own(x) for name, x in arrays.items()}
+    feeds = {name: Feed(own(x.values), x.bounds, each(x.inputs)) for name, x in timeline.feeds.items()}
+    return Timeline(own(timeline.t), own(timeline.start), each(timeline.inputs), feeds, len(series), many=True)
+
+
+def first_rows(timeline: Timeline, rows: int) -> Timeline:
+    cut = lambda arrays, end: {name: x[:, :end] for name, x in arrays.items()}
+    feeds = {}
+    for name, feed in timeline.feeds.items():
+        end, bounds = feed.span(rows - 1).stop, None if feed.bounds is None else feed.bounds[: rows + 1]
+        feeds[name] = Feed(feed.values[:, :end], bounds, cut(feed.inputs, end))
+    return Timeline(timeline.t[:, :rows], timeline.start, cut(timeline.inputs, rows), feeds, timeline.series)

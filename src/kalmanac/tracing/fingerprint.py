@@ -115,7 +115,8 @@ def _is_pure(attribute: str) -> bool:
         return attribute in ("_replace", "_fields", "_make", "_asdict")
     if attribute in _NUMPY_NAMES and attribute not in _NUMPY_PURE:
         return type(vars(np).get(attribute)) in (np.ufunc, type(np.clip)) and not attribute.startswith("save")
-    return attribute != "sample" and not (attribute in sys.modules["kalmanac"].__all__ and attribute.islower())
+    is_verb = attribute in sys.modules["kalmanac"].__all__ and attribute.islower() and attribute != "additive"
+    return attribute != "sample" and not is_verb
 
 
 @lru_cache(1024)

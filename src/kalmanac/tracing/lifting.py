@@ -1,6 +1,7 @@
 """Take the numbers out of a built-in model, so that one trace serves it whatever they are.
 
 Such a model names in `lifted` the attributes that hold its numbers: arrays, or tuples or dicts of arrays and names.
+A `Parametric` function has all its numbers lifted, whatever they are.
 """
 
 import copy
@@ -10,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from .expression import DENSE, LITERALS
+from .parametric import Parametric
 
 
 def lift(function: object) -> tuple[object, list[float]] | None:
     """A built-in model's fingerprint, and its numbers other than 0 and ±1, if they are few."""
     names = vars(type(function)).get("lifted")  # not inherited, because a subclass may hold more
     if names is None:
-        return None
+        return (function.mark, function.numbers) if type(function) is Parametric else None
     marks, numbers = [type(function)], []
     for name in names:
         value = getattr(function, name)
@@ -39,6 +41,8 @@ def _is_dense(matrix: np.ndarray) -> bool:
 
 def with_symbols(function: Any, symbols: Iterator[object]) -> Any:
     """A copy of a built-in model with these in place of the numbers that `lift` gives."""
+    if type(function) is Parametric:
+        return function.with_symbols(symbols)
 
     def replace(value: object) -> Any:
         if isinstance(value, np.ndarray):

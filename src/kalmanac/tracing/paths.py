@@ -19,7 +19,7 @@ from .probes import Probe
 from .readers import in_space
 from .turning import reading_space
 
-_lock = RLock()  # the views of a trace add to its one graph
+views_lock = RLock()  # the views of a trace add to its one graph
 
 
 class Fork(NamedTuple):
@@ -83,7 +83,7 @@ class Trace:
 
     def view(self, reader: Reader) -> Expression:
         """What a reader takes from the results, merged over the paths."""
-        with _lock:
+        with views_lock:
             if (found := self.views.get(reader.key)) is None:
                 found = self.views[reader.key] = self._read(reader)
             return found

@@ -1,6 +1,7 @@
 """A Kalman filter's whole state as one flat vector, which is how it passes between calls."""
 
 import math
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from ...compiler import memory
 from ...engine.estimate import gaussian_of
 from ...engine.fields import Fields, Shape
+from ...errors import ModelError
 from ...linalg.numeric import by_cholesky, triangle_pattern
 from ...model.gaussian import Gaussian
 from ...model.model import Model
@@ -79,10 +81,31 @@ class StateLayout:
             (columns, weights), easy = by_cholesky(covs)
         states = np.zeros((len(means), self.size))
         states[:, self.mean], states[:, self.weights], states[:, self.mantissa] = means, weights, 1.0
-        states[:, self.columns] = np.tril(columns, -1).reshape(len(means), -1)
+        states[:, self.columns] = np.tril(columns, -1).reshape(len(means), self.space.dims**2)
         for i in np.flatnonzero(~easy):
             states[i] = self.pack(gaussian_of(self.space, means[i], covs[i]))
         return self._into_modes(states) if self.modes else states
+
+    def pack_priors(self, means: np.ndarray, covs: np.ndarray, is_unknown: np.ndarray) -> np.ndarray:
+        """The same where components may be unknown or exact. A state whose moments are not valid is NaN."""
+        n, variances = self.space.dims, covs.diagonal(axis1=1, axis2=2)
+        is_apart = is_unknown | ((variances == 0) & ~covs.any(axis=2))
+        covs, states = covs + is_apart[..., None] * np.eye(n), np.full((len(means), self.size), np.nan)
+        is_valid = np.isfinite(covs.sum(axis=(1, 2)) + means.sum(axis=1)) & (variances >= 0).all(axis=1)
+        with suppress(ModelError):
+            states[is_valid] = self.pack_moments(means[is_valid], covs[is_valid])
+        states[:, self.weights] = np.where(is_apart, np.where(is_unknown, np.inf, 0.0), states[:, self.weights])
+        return states
+
+    def covariances(self, states: np.ndarray, unknown: float) -> np.ndarray:
+        """Of K states, with the given number between components that are unknown."""
+        n, weights = self.space.dims, states[:, self.weights]
+        columns = np.tril(states[:, self.columns].reshape(-1, n, n), -1) + np.eye(n)
+        finite, endless = (
+            (columns.swapaxes(1, 2) * part[:, None]) @ columns
+            for part in (np.where(np.isinf(weights), 0.0, weights), np.isinf(weights))
+        )
+        return np.where(endless == 0, finite, unknown)
 
     def belief(self, state: np.ndarray) -> Gaussian:
         n = self.space.dims

@@ -47,8 +47,12 @@ class KalmanRun(Run):
         return LargeEstimate(space, rerun, **by_row(scan), loglik=scan.loglik, final=scan.finals)
 
     @property
+    def is_linear(self) -> bool:
+        return not is_curved(self.filter)
+
+    @property
     def can_reach_minimum(self) -> bool:
-        return not (self.filter.constraints or is_curved(self.filter))
+        return self.is_linear and not self.filter.constraints
 
     def innovations(self, timeline: Timeline, gain: bool = False) -> Reports:
         return self._reports(self.scan(self.filter, timeline, "gain" if gain else "innovations"))

@@ -1,0 +1,160 @@
+"""Go down to the nearest minimum: by SciPy's L-BFGS where there are many coordinates, and by Newton's method.
+
+Newton's steps serve where a library's cannot: they take thousands of series side by side, no choice of units upsets
+them, and their Hessian tells a minimum from a saddle. Tolerances are in units of log-likelihood.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .cost import LIMIT, Cost
+
+MOST_STEPS = 200
+FIRST_RADIUS, MOST_RADIUS = 0.5, 8.0  # of a step in a logarithm. It starts short, so as not to leap out of a basin
+HOPE = 10  # steps. A climber gives up if in so many more it would not catch another of its series
+SADDLE = -1e-2  # a curvature, beside those along the axes, that is surely negative
+_LENGTHS = np.array([[2.5, 1.0, 0.35], [0.1, 0.02, 3e-3], [3e-4, 1e-5, 1e-7]])  # tried a row at a time
+
+
+@dataclass
+class Climbers:
+    """Searches that go side by side, each on its own `series`. The derivatives are from about where each stands."""
+
+    series: np.ndarray
+    points: np.ndarray
+    costs: np.ndarray
+    steps: np.ndarray  # see `Cost`
+    hessians: np.ndarray
+    promises: np.ndarray  # what one more step would gain
+
+    @staticmethod
+    def at(cost: Cost, series: np.ndarray, points: np.ndarray) -> Climbers:
+        hessians, promises = np.zeros((len(points), cost.size, cost.size)), np.full(len(points), np.inf)
+        return Climbers(series, points.copy(), cost(points, series), cost.first_steps(points), hessians, promises)
+
+    def __getitem__(self, which: np.ndarray) -> Climbers:
+        return Climbers(*(part[which] for part in vars(self).values()))
+
+    def __setitem__(self, which: np.ndarray, others: Climbers) -> None:
+        for part, theirs in zip(vars(self).values(), vars(others).values(), strict=True):
+            part[which] = theirs
+
+    @property
+    def tolerances(self) -> np.ndarray:
+        return 1e-6 + 1e-13 * abs(self.costs)
+
+    def take_best(
+        self, cost: Cost, which: np.ndarray, moves: np.ndarray, margins: float | np.ndarray = 0.0
+    ) -> np.ndarray:
+        """Each makes the best of its moves, (climbers, moves, size). Returns which that was, or -1 if none gains."""
+        trials = cost.within(self.points[which, None] + moves)
+        costs = cost(trials.reshape(-1, cost.size), np.repeat(self.series[which], moves.shape[1]))
+        rows, best = np.arange(len(which)), costs.reshape(moves.shape[:2]).argmin(axis=1)
+        least = costs.reshape(moves.shape[:2])[rows, best]
+        gains = least < self.costs[which] - margins
+        self.points[which[gains]], self.costs[which[gains]] = trials[rows, best][gains], least[gains]
+        return np.where(gains, best, -1)
+
+
+def scaled_eigen(hessians: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The scale of each coordinate at which its curvature is one, and the eigenvalues and eigenvectors at those."""
+    diagonals = abs(hessians.diagonal(axis1=1, axis2=2))
+    scales = np.where(diagonals > 1e-290, 1 / np.sqrt(diagonals), 0.0)
+    return scales, *np.linalg.eigh(hessians * scales[:, None] * scales[..., None])
+
+
+def measure(cost: Cost, climbers: Climbers, which: np.ndarray) -> np.ndarray:
+    """Take the Hessians, with steps that suit them. Returns the gradients."""
+    gradients, todo = np.empty((len(which), cost.size)), np.arange(len(which))
+    for _ in range(8):
+        own = which[todo]
+        used = climbers.steps[own]
+        _, gradients[todo], climbers.hessians[own] = cost.with_hessian(climbers.points[own], climbers.series[own], used)
+        fitted = climbers.steps[own] = cost.fitted_steps(used, climbers.hessians[own].diagonal(axis1=1, axis2=2))
+        if not len(todo := todo[((fitted < used / 300) | (fitted > used * 300)).any(axis=1)]):
+            break
+    return gradients
+
+
+def newton_steps(
+    cost: Cost, hessians: np.ndarray, gradients: np.ndarray, radii: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Downhill whatever the curvature, and no longer than the radius in any logarithm. Also what each promises."""
+    damping = np.where(cost.is_unbounded, 0.0, abs(gradients)) / radii[:, None]
+    scales, values, vectors = scaled_eigen(hessians + damping[:, None] * np.eye(cost.size))
+    slopes, curvatures = np.einsum("ki,kij->kj", gradients * scales, vectors), np.maximum(abs(values), 1e-6)
+    lengths = np.maximum(abs(slopes) / curvatures, np.where(values < SADDLE, 1 / np.sqrt(curvatures), 0.0))
+    moves = -scales * np.einsum("kij,kj->ki", vectors, np.copysign(lengths, slopes))
+    longest = np.where(cost.is_unbounded, 0.0, abs(moves)).max(axis=1)
+    return moves * (radii / np.maximum(longest, radii))[:, None], (lengths**2 * curvatures).sum(axis=1) / 2
+
+
+def newton(cost: Cost, climbers: Climbers, which: np.ndarray) -> None:
+    radii = np.full(len(climbers.costs), FIRST_RADIUS)
+    for done in range(MOST_STEPS):
+        if not len(which):
+            return
+        gradients = measure(cost, climbers, which)
+        moves, promises = newton_steps(cost, climbers.hessians[which], gradients, radii[which])
+        climbers.promises[which], before = promises, climbers.costs[which]
+        lengths, is_done = np.zeros(len(which)), promises < climbers.tolerances[which]
+        # Near the end the full step is right, but for one along the tail that leads to a bound.
+        is_near = ~is_done & ((promises < 1) & (np.where(cost.is_unbounded, 0.0, abs(moves)).max(axis=1) < 0.3))
+        near = np.flatnonzero(is_near)
+        if len(near):
+            lengths[near] = climbers.take_best(cost, which[near], moves[near, None]) == 0
+        for tried in _LENGTHS:
+            if len(rest := np.flatnonzero((lengths == 0) & ~is_done)):
+                best = climbers.take_best(cost, which[rest], tried[:, None] * moves[rest, None])
+                lengths[rest] = np.where(best < 0, 0.0, tried[best])
+        radii[which] = np.clip(radii[which] * np.where(lengths >= 1, 2.0, 0.5), FIRST_RADIUS, MOST_RADIUS)
+        is_stuck = before - climbers.costs[which] < 0.1 * climbers.tolerances[which]
+        least = np.full(climbers.series.max() + 1, np.inf)
+        np.minimum.at(least, climbers.series, climbers.costs)
+        hope = HOPE * np.maximum(before - climbers.costs[which], promises)
+        is_outrun = (done > HOPE / 2) & (climbers.costs[which] - hope > least[climbers.series[which]])
+        which = which[~(is_done | is_stuck | is_outrun)]
+
+
+def quasi_newton(cost: Cost, climbers: Climbers, i: int) -> None:
+    """L-BFGS, in units that make each declared parameter's curvature about one. It starts again while that pays."""
+    from scipy.optimize import minimize
+
+    series, parts = climbers.series[i : i + 1], list(cost.unknowns.parts.values())
+    scales, bounded = np.ones(cost.size), ~cost.is_unbounded
+
+    def scaled(x: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = cost.with_gradient((origin + scales * x)[None], series, climbers.steps[i : i + 1])
+        return min(value.item(), ceiling), scales * gradient[0]
+
+    for rounds in range(MOST_STEPS):
+        origin, before = climbers.points[i].copy(), climbers.costs[i]
+        ceiling = before + 1e3 * (1 + abs(before))  # a line search cannot work with infinity
+        probes = np.zeros((len(parts) + 1, cost.size))
+        for probe, part in zip(probes, parts, strict=False):
+            probe[part] = (climbers.steps[i] * np.sign(np.sin(np.arange(1.0, cost.size + 1) ** 2)))[part]
+        gradients = cost.with_gradient(origin + probes, series.repeat(len(probes)), climbers.steps[[i] * len(probes)])[
+            1
+        ]
+        for probe, gradient, part in zip(probes, gradients, parts, strict=False):
+            curvature = np.linalg.norm((gradient - gradients[-1])[part]) / np.linalg.norm(probe)
+            scales[part] = 1 / np.sqrt(curvature) if curvature > 0 else 1.0
+        scales[bounded] = np.minimum(scales[bounded], 1.0)
+        climbers.steps[i] = cost.fitted_steps(climbers.steps[i], scales**-2.0)
+        reach = np.where(bounded, min(FIRST_RADIUS * 4.0**rounds, LIMIT), np.inf) / scales
+        options = {
+            "maxiter": 30 * (1 + rounds) + 1000 * (rounds > 0),
+            "maxcor": 30,
+            "gtol": 1e-4,
+            "ftol": 1e-7 / (1 + abs(before)),
+        }
+        found = minimize(
+            scaled, np.zeros(cost.size), jac=True, method="L-BFGS-B", bounds=np.c_[-reach, reach], options=options
+        )
+        if found.fun < before:
+            climbers.points[i], climbers.costs[i] = cost.within(origin + scales * found.x), found.fun
+        if before - climbers.costs[i] < 1e3 * climbers.tolerances[i]:
+            return

@@ -1,0 +1,119 @@
+"""Find where a likelihood is greatest: for all the series together, or for each."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ..engine.method import Gate, Method
+from ..errors import DataError, SlowModelWarning
+from ..timeline.excerpt import Place, end_of, excerpt
+from ..timeline.timeline import Timeline
+from .cost import Cost
+from .descent import Climbers
+from .errors import covariances
+from .likelihood import LocalLikelihood, Objective, raise_breakdown, require_readings
+from .search import are_at_maximum, search
+from .unknowns import Unknowns
+
+_MOST_ROUNDS = 20  # of a search and a new path to linearise about, where a model needs one
+_SETTLED = 0.005  # the gain in a round that moves the parameters by a tenth of a standard error
+
+Watch = Callable[[], object]  # called at each evaluation
+
+
+@dataclass
+class Maxima:
+    """One for each set of parameters. The rest is worked out when it is `examined`."""
+
+    numbers: np.ndarray
+    logliks: np.ndarray
+    examine: Callable[[], tuple[np.ndarray, np.ndarray]] | None
+    findings: tuple[np.ndarray, np.ndarray] | None = None
+
+    def examined(self) -> tuple[np.ndarray, np.ndarray]:
+        """Whether each is a maximum, and the covariance of its numbers."""
+        if self.findings is None:
+            assert self.examine is not None
+            with quietly():
+                self.findings, self.examine = self.examine(), None
+        return self.findings
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Maxima, (self.numbers, self.logliks, None, self.examined())
+
+
+def joined(parts: Sequence[Maxima]) -> Maxima:
+    is_maximum, covs = map(np.concatenate, zip(*(each.examined() for each in parts), strict=True))
+    numbers, logliks = (
+        np.concatenate([each.numbers for each in parts]),
+        np.concatenate([each.logliks for each in parts]),
+    )
+    return Maxima(numbers, logliks, None, (is_maximum, covs))
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """A search meets models that overflow, or that only its own values make slow."""
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore", SlowModelWarning)
+        yield
+
+
+@quietly()
+def maximise(objective: Objective, unknowns: Unknowns, watch: Watch) -> Maxima:
+    """Search from the unknowns' starting values."""
+    require_readings(objective)
+    cost, series = Cost(objective, unknowns, False, watch), np.zeros(1, int)
+    objective.centre_on(unknowns.numbers(unknowns.start))
+    found, is_settled = search(cost, _first_climbers(cost, series), is_rugged=not objective.is_linear), True
+    logliks = -found.costs
+    if objective.centre_on(unknowns.numbers(found.points[0])):
+        for _ in range(_MOST_ROUNDS):
+            before = Climbers.at(cost, series, found.points)
+            found = search(cost, before)
+            if is_settled := before.costs[0] - found.costs[0] < _SETTLED:
+                break
+            objective.centre_on(unknowns.numbers(found.points[0]))
+        logliks = np.array([objective.filtered(unknowns.numbers(found.points[0]))])
+    return _maxima(cost, found, logliks, is_settled)
+
+
+@quietly()
+def maximise_each(unknowns: Unknowns, timeline: Timeline, method: Method, gate: Gate, watch: Watch) -> Maxima:
+    """The series of a linear model go side by side. Others each need their own path, or their own calls of `build`."""
+    has_readings = sum(~np.isnan(feed.values).all(axis=(1, 2)) for feed in timeline.feeds.values())
+    if not np.all(has_readings):
+        place = timeline.place(0, int(np.argmin(has_readings))).partition("of ")[2] or "y"
+        raise DataError(f"{place} has no readings, so there is nothing to fit to it: leave it out")
+    objective = LocalLikelihood(unknowns, timeline, method, gate)
+    if not (objective.is_traced and objective.is_linear):
+        alone = (excerpt(timeline, s, Place(0), end_of(timeline.rows - 1)) for s in range(timeline.series))
+        return joined([maximise(LocalLikelihood(unknowns, each, method, gate), unknowns, watch) for each in alone])
+    cost = Cost(objective, unknowns, True, watch)
+    found = search(cost, _first_climbers(cost, np.arange(timeline.series)))
+    return _maxima(cost, found, -found.costs, True)
+
+
+def _first_climbers(cost: Cost, series: np.ndarray) -> Climbers:
+    first = Climbers.at(cost, series, np.tile(cost.unknowns.start, (len(series), 1)))
+    if not np.isfinite(first.costs).all():
+        raise_breakdown(cost.objective, cost.unknowns.numbers(cost.unknowns.start))
+    return first
+
+
+def _maxima(cost: Cost, found: Climbers, logliks: np.ndarray, is_settled: bool) -> Maxima:
+    maxima = Maxima(cost.unknowns.numbers(found.points), logliks, partial(_examine, cost, found, is_settled))
+    if not cost.objective.is_traced:  # later, what `build` refers to may have changed
+        maxima.examined()
+    cost.watch = lambda: None
+    return maxima
+
+
+def _examine(cost: Cost, found: Climbers, is_settled: bool) -> tuple[np.ndarray, np.ndarray]:
+    return are_at_maximum(cost, found) & is_settled, covariances(cost, found)
