@@ -23,7 +23,7 @@ def timed(run):
 
 
 def whole_matrices(n=10, m=20, rows=500):
-    """320 parameters. EM stops within 1 of our optimum, or after a minute."""
+    """320 parameters. EM stops within 1 of our optimum, or after ten seconds."""
     from pykalman import KalmanFilter
 
     rng = np.random.default_rng(0)
@@ -45,7 +45,7 @@ def whole_matrices(n=10, m=20, rows=500):
         reached = km.filter(
             build(peer.transition_matrices, peer.observation_matrices, peer.observation_covariance.diagonal()), y
         ).loglik
-        if reached > best - 1 or theirs > 60:
+        if reached > best - 1 or theirs > 10:
             return "10 states, 20 readings", ours, best, f"pykalman, {steps} EM steps", theirs, reached
 
 

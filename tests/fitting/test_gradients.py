@@ -56,6 +56,14 @@ def test_correlated_readings_with_an_offset(n, m, start):
     agrees(build, with_gaps(30, m), tolerance=1e-6 if start < np.inf else 1e-4)
 
 
+@pytest.mark.parametrize("n", [3, 9])
+def test_a_long_series_under_an_unstable_motion(n):
+    def build(F=km.Real(1.3 * np.linalg.qr(RNG.normal(size=(n, n)))[0]), r=km.Positive(1.0)):
+        return km.Model(Gaussian(np.zeros(n), std=1), km.Linear(F, var=1), km.Linear(np.eye(n), var=r))
+
+    agrees(build, RNG.normal(size=(2000, n)), tolerance=1e-5)
+
+
 def test_many_series_on_uneven_times_with_parameters_in_the_prior():
     def build(diffusion=km.Positive(0.4), std=km.Positive(1.5), first=km.Real([1.0, -1]), spread=km.Positive(2.0)):
         motion = km.ConstantVelocity(2, diffusion=diffusion)

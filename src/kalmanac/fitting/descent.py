@@ -13,6 +13,7 @@ import numpy as np
 from .cost import LIMIT, Cost
 
 MOST_STEPS = 200
+FIRST_ITERATIONS, MOST_RESTARTS = 30, 10  # of L-BFGS, before its units are found again
 FIRST_RADIUS, MOST_RADIUS = 0.5, 8.0  # of a step in a logarithm. It starts short, so as not to leap out of a basin
 HOPE = 10  # steps. A climber gives up if in so many more it would not catch another of its series
 SADDLE = -1e-2  # a curvature, beside those along the axes, that is surely negative
@@ -123,38 +124,35 @@ def quasi_newton(cost: Cost, climbers: Climbers, i: int) -> None:
     """L-BFGS, in units that make each declared parameter's curvature about one. It starts again while that pays."""
     from scipy.optimize import minimize
 
-    series, parts = climbers.series[i : i + 1], list(cost.unknowns.parts.values())
-    scales, bounded = np.ones(cost.size), ~cost.is_unbounded
-
     def scaled(x: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = cost.with_gradient((origin + scales * x)[None], series, climbers.steps[i : i + 1])
-        return min(value.item(), ceiling), scales * gradient[0]
+        point = cost.within(origin + scales * x)
+        (value,), (gradient,) = cost.with_gradient(point[None], climbers.series[[i]], climbers.steps[[i]])
+        if value < climbers.costs[i]:
+            climbers.points[i], climbers.costs[i] = point, value
+        rise = np.clip(
+            value - before, 0.0, 1e300
+        )  # taken by its logarithm, since a line search cannot work with a cliff
+        return min(value - before, np.log1p(rise)), scales * gradient / (1 + rise)
 
-    for rounds in range(MOST_STEPS):
-        origin, before = climbers.points[i].copy(), climbers.costs[i]
-        ceiling = before + 1e3 * (1 + abs(before))  # a line search cannot work with infinity
-        probes = np.zeros((len(parts) + 1, cost.size))
-        for probe, part in zip(probes, parts, strict=False):
-            probe[part] = (climbers.steps[i] * np.sign(np.sin(np.arange(1.0, cost.size + 1) ** 2)))[part]
-        gradients = cost.with_gradient(origin + probes, series.repeat(len(probes)), climbers.steps[[i] * len(probes)])[
-            1
-        ]
-        for probe, gradient, part in zip(probes, gradients, parts, strict=False):
-            curvature = np.linalg.norm((gradient - gradients[-1])[part]) / np.linalg.norm(probe)
-            scales[part] = 1 / np.sqrt(curvature) if curvature > 0 else 1.0
-        scales[bounded] = np.minimum(scales[bounded], 1.0)
+    for rounds in range(MOST_RESTARTS):
+        origin, before, scales = climbers.points[i].copy(), climbers.costs[i], _scales(cost, climbers, i)
         climbers.steps[i] = cost.fitted_steps(climbers.steps[i], scales**-2.0)
-        reach = np.where(bounded, min(FIRST_RADIUS * 4.0**rounds, LIMIT), np.inf) / scales
-        options = {
-            "maxiter": 30 * (1 + rounds) + 1000 * (rounds > 0),
-            "maxcor": 30,
-            "gtol": 1e-4,
-            "ftol": 1e-7 / (1 + abs(before)),
-        }
-        found = minimize(
-            scaled, np.zeros(cost.size), jac=True, method="L-BFGS-B", bounds=np.c_[-reach, reach], options=options
-        )
-        if found.fun < before:
-            climbers.points[i], climbers.costs[i] = cost.within(origin + scales * found.x), found.fun
+        reach = np.where(cost.is_unbounded, np.inf, min(FIRST_RADIUS * 4.0**rounds, LIMIT)) / scales
+        options = {"maxiter": FIRST_ITERATIONS * 2**rounds, "maxcor": 20, "gtol": 1e-3, "ftol": 1e-9}
+        minimize(scaled, np.zeros(cost.size), jac=True, method="L-BFGS-B", bounds=np.c_[-reach, reach], options=options)
         if before - climbers.costs[i] < 1e3 * climbers.tolerances[i]:
             return
+
+
+def _scales(cost: Cost, climbers: Climbers, i: int) -> np.ndarray:
+    """About a standard error, for each declared parameter as a whole, from one change of the gradient along it."""
+    parts, scales = list(cost.unknowns.parts.values()), np.ones(cost.size)
+    probes, signs = np.zeros((len(parts) + 1, cost.size)), np.random.default_rng(0).choice([-1, 1], cost.size)
+    for probe, part in zip(probes, parts, strict=False):
+        probe[part] = (climbers.steps[i] * signs)[part]
+    own = [i] * len(probes)
+    gradients = cost.with_gradient(climbers.points[i] + probes, climbers.series[own], climbers.steps[own])[1]
+    for probe, gradient, part in zip(probes, gradients, parts, strict=False):
+        if (curvature := np.linalg.norm((gradient - gradients[-1])[part]) / np.linalg.norm(probe)) > 0:
+            scales[part] = 1 / np.sqrt(curvature)
+    return np.where(cost.is_unbounded, scales, np.minimum(scales, 1.0))

@@ -126,7 +126,8 @@ class AdjointStep(Step[AdjointState]):
         slopes = Slopes(lambda i: a[i], lambda j, i: on_jacobian[j, i], lambda i, k: B[i, k])
         earlier, rows = self._pull(state, motion, x, slopes), _transposed(ws, jacobian)
         earlier[:] += ws.given(apply(ws, rows, a))[:]
-        state["on_mean"], state["on_cov"] = earlier, _times(ws, half, rows)
+        state["on_mean"] = earlier
+        state["on_cov"] = _symmetric(ws, _times(ws, half, rows))  # no reading would damp what rounding left lopsided
 
     def _read(self, state: AdjointState, sensor: GaussianFunction, reading: np.ndarray, call: SensorCall) -> None:
         assert call.out is not None
@@ -212,7 +213,7 @@ def _transposed(ws: Workspace, matrix: Matrix) -> Matrix:
     return result
 
 
-def _symmetric(ws: Workspace, lower: View) -> Matrix:
+def _symmetric(ws: Workspace, lower: Matrix | View) -> Matrix:
     matrix = ws.zeros(*lower.shape)
     for j in ws.span(len(matrix)):
         for i in ws.span(j + 1):
