@@ -8,6 +8,8 @@ from .errors import CollapseWarning, DataError, GapWarning, MisfitWarning, Model
 from .fitting.parameters import Between, Covariance, Positive, Real
 from .methods.extended import Extended
 from .methods.unscented import Unscented
+from .model.additive import additive
+from .model.arima import ARIMA
 from .model.constraint import Constraint
 from .model.continuous import Continuous
 from .model.distribution import Distribution
@@ -18,6 +20,7 @@ from .model.linear import Linear
 from .model.manifold import Angle
 from .model.mixture import Mixture
 from .model.model import Model
+from .model.parts import Level, Regression, Seasonal, Trend
 from .model.planar import ConstantTurn, Odometry
 from .model.rotation import Rotation
 from .model.sensors import Position, Radar, Range, RangeBearing
@@ -59,6 +62,7 @@ _LAZY = {
 }
 
 __all__ = [
+    "ARIMA",
     "Angle",
     "Between",
     "CollapseWarning",
@@ -77,6 +81,7 @@ __all__ = [
     "Gaussian",
     "Grid",
     "Inertial",
+    "Level",
     "Likelihood",
     "Linear",
     "Live",
@@ -94,7 +99,9 @@ __all__ = [
     "Range",
     "RangeBearing",
     "Real",
+    "Regression",
     "Rotation",
+    "Seasonal",
     "SlowModelWarning",
     "Stream",
     "StudentT",
@@ -102,8 +109,10 @@ __all__ = [
     "Tracker",
     "Tracks",
     "Trajectory",
+    "Trend",
     "Uniform",
     "Unscented",
+    "additive",
     "export_c",
     "filter",
     "fit",

@@ -15,7 +15,7 @@ from ..engine.estimate import Estimate
 from ..errors import DataError
 from ..model.distribution import Distribution
 from ..model.space import Field, Space
-from ..timeline.extend import asked_for
+from ..timeline.extend import asked_inputs, asked_times, next_rows
 from ..timeline.timeline import Inputs, Timeline
 from .innovations import Innovations
 from .pickling import Reduced, with_functions
@@ -160,14 +160,25 @@ class Trajectory:
 
         `inputs` has one row for each time; one that is left out holds its last value.
         """
-        t, inputs = asked_for(self._timeline, times, inputs)
+        t = asked_times(self._timeline, times)
+        inputs = asked_inputs(self._timeline, t, inputs)
         return self._derived(self._origin().at(t, inputs), replace(self._timeline, t=t, index=None))
 
-    def forecast(self, times: TimesLike, inputs: Inputs | None = None) -> Any:
-        """The readings to expect at these times, with their spread: a trajectory, or a dict of them by sensor."""
-        source, (t, inputs) = self._origin(), asked_for(self._timeline, times, inputs)
+    def forecast(
+        self, times: TimesLike | None = None, inputs: Inputs | None = None, *, steps: int | None = None
+    ) -> Any:
+        """The readings to expect at these times, with their spread: a trajectory, or a dict of them by sensor.
+
+        In place of times, `steps` asks for that many more rows, where rows are evenly spaced or follow a calendar.
+        `inputs` is as in `at`.
+        """
+        if (times is None) == (steps is None):
+            raise DataError("forecast needs either times or steps=, the number of rows ahead")
+        source, timeline = self._origin(), self._timeline
+        t, index = (asked_times(timeline, times), None) if steps is None else next_rows(timeline, steps)
+        inputs = asked_inputs(timeline, t, inputs)
         found = source.run.forecast(source.at(t, inputs), t, inputs)
-        paths = {name: Trajectory(each, replace(self._timeline, t=t, index=None)) for name, each in found.items()}
+        paths = {name: Trajectory(each, replace(timeline, t=t, index=index)) for name, each in found.items()}
         return paths.get(None, paths)
 
     @cached_property
@@ -268,6 +279,17 @@ class Trajectory:
         from .pictures.paths import plot_map
 
         return plot_map(self._shown(series, p, truth), components, ax, readings, ellipses, style)
+
+    def plot_parts(
+        self, *, ax: Sequence[Axes] | np.ndarray | None = None, series: int = 0, p: float = 0.95, **style: object
+    ) -> np.ndarray:
+        """For a model made by `additive`, draw the readings with what it expects of them, and then each part.
+
+        It returns the Axes. The arguments are those of `plot`.
+        """
+        from .pictures.parts import plot_parts
+
+        return plot_parts(self._origin(), self._shown(series, p, None), ax, style)
 
     def _shown(self, series: int | Sequence[int] | None, p: float, truth: ArrayLike | None) -> PlotData:
         from .pictures.series import PlotData

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..compiler import memory
 from ..errors import DataError, GapWarning, ModelError
+from ..model.additive import PartsMotion
 from ..model.linear import Linear
 from ..model.model import CLOCK, Model, require_model, signature, title
 from ..model.space import Space, flatten
@@ -17,6 +18,7 @@ from ..tracing.fingerprint import fingerprint
 from ..tracing.function import TracedModel
 from ..tracing.untraced import PythonFunction, user_level
 from .arrays import first_where, floats, in_field_order, place
+from .calendar import require_no_absent_rows
 from .clock import Clock, even_step, require_order, slack
 from .coverage import InputTimes
 from .labels import is_time, named_inputs, on_own_clocks, refuse_text_times, require_same_rows
@@ -101,7 +103,9 @@ def build_timeline(
         # An array beside an array of readings is on their clock, whatever gaps that has.
         apart = {name: at for name, at in set_at.items() if name not in plain or (given and not tabled)}
         _check_coverage(model, timeline, apart, read_at or dict.fromkeys(model.sensors, shared), warn)
-    if model.stepwise and not by_index:
+    if model.stepwise and by_index:
+        require_no_absent_rows(index, skips_holidays=not isinstance(model.motion, PartsMotion))
+    elif model.stepwise:
         timeline.step = 1.0 if t is None and t0 is None and not streams else even_step(times, timeline.start)
     return timeline
 

@@ -169,5 +169,6 @@ def even_step(t: np.ndarray, start: np.ndarray) -> float | None:
             raise DataError(
                 f"t is uneven at {place(bad[1] - shift, bad[0], len(t) > 1)}, but the motion takes neither dt nor "
                 f"t, so it makes one step of {step:g} per row. Give it a dt argument, or add rows of NaN for the gaps"
+                ", as pandas' asfreq does"
             )
     return step

@@ -10,8 +10,9 @@ import numpy as np
 from ..errors import DataError
 from .arrays import floats
 from .build import per_row
-from .clock import slack
-from .labels import named_inputs
+from .calendar import as_index, following
+from .clock import even_step, slack
+from .labels import is_time, named_inputs
 from .timeline import Feed, Inputs, Timeline
 
 if TYPE_CHECKING:
@@ -22,14 +23,37 @@ if TYPE_CHECKING:
 MOST_STEPS = 100_000_000
 
 
-def asked_for(timeline: Timeline, times: TimesLike, inputs: Inputs | None) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """The times, (S or 1, K), and inputs, (S or 1, K, ...), that `at` or `forecast` was given."""
+def asked_times(timeline: Timeline, times: TimesLike | None) -> np.ndarray:
+    """The times, (S or 1, K), that `at` or `forecast` was given."""
     t = timeline.clock.seconds(times, "times")
     if t.ndim > 1 + timeline.many or not t.size or (t.ndim == 2 and len(t) not in (1, timeline.series)):
         raise DataError(f"times has shape {t.shape}: give a list of at least one time")
     t = np.atleast_2d(t)
     if (t < timeline.start[:, None]).any():
         raise DataError("times has one before the prior holds: pass an earlier t0 to the filter")
+    return t
+
+
+def next_rows(timeline: Timeline, steps: int) -> tuple[np.ndarray, pd.Index | None]:
+    """The times, (S or 1, steps), of the rows that would come next, and their index if they follow a calendar."""
+    if not isinstance(steps, int | np.integer) or not 1 <= steps <= MOST_STEPS:
+        raise DataError(f"steps must be a whole number of rows from 1 to {MOST_STEPS:,}, not {steps!r:.40}")
+    clock, step, index = timeline.clock, timeline.step, timeline.index
+    if step is None and clock.origin is not None and len(timeline.t) == 1:
+        known = index if index is not None and is_time(index) else as_index(clock.times(timeline.t[0]), clock.zone)
+        if (ahead := following(known, periods=int(steps))) is not None:
+            return clock.seconds(ahead, "times")[None], None if timeline.many else ahead
+    try:
+        step = step or even_step(timeline.t, timeline.t[:, 0])
+    except DataError:
+        step = None
+    if step is None:
+        raise DataError("the rows are not evenly spaced, so steps= means nothing: give the times to forecast")
+    return timeline.t[:, -1:] + step * np.arange(1, steps + 1), None
+
+
+def asked_inputs(timeline: Timeline, t: np.ndarray, inputs: Inputs | None) -> dict[str, np.ndarray]:
+    """The inputs at those times, (S or 1, K, ...)."""
     known = {name: x for feed in timeline.feeds.values() for name, x in feed.inputs.items()} | timeline.inputs
     given = {}
     for name, value in named_inputs(inputs, known).items():
@@ -43,7 +67,7 @@ def asked_for(timeline: Timeline, times: TimesLike, inputs: Inputs | None) -> tu
             raise DataError(
                 f"{label} has rows of shape {given[name].shape[2:]}, but had {known[name].shape[2:]} before"
             )
-    return t, given
+    return given
 
 
 def on_steps(timeline: Timeline, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -73,21 +97,12 @@ def on_steps(timeline: Timeline, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]
 def _calendar_steps(timeline: Timeline, index: pd.Index, until: float) -> np.ndarray:
     if until <= timeline.t[0, -1]:
         return np.empty(0)
-    import pandas as pd
-
-    end = timeline.clock.times(until)
-    if isinstance(index, pd.PeriodIndex):
-        return timeline.clock.seconds(pd.period_range(index[-1], end, freq=index.freq)[1:], "times")
-    index = pd.DatetimeIndex(index) if index.dtype == object else index
-    if (frequency := index.freq or index.inferred_freq) is None:
+    if (ahead := following(index, end=timeline.clock.times(until))) is None:
         raise DataError(
             "the index has no regular frequency, so its next steps are unknown: give the motion a dt argument, "
             'or give the data a frequency, as `.asfreq("B")` does for business days with holidays'
         )
-    if isinstance(index, pd.TimedeltaIndex):
-        return timeline.clock.seconds(pd.timedelta_range(index[-1], end, freq=frequency)[1:], "times")
-    end = pd.Timestamp(end) if index.tz is None else pd.Timestamp(end, tz="UTC").tz_convert(index.tz)
-    return timeline.clock.seconds(pd.date_range(index[-1], end, freq=frequency)[1:], "times")
+    return timeline.clock.seconds(ahead, "times")
 
 
 def last_row(timeline: Timeline) -> Timeline:
