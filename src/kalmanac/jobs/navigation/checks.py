@@ -18,6 +18,7 @@ from .rig import Rig
 SUSPECT_SCALE = 4.0  # on a sensor's noise, from which another reading of the log is tried
 BETTER = 1.0  # in log-likelihood for each fix, by which that must win
 FARTHEST_CLOCK = 40.0  # s, which takes in the leap seconds between GPS time, TAI and UTC
+_COARSE = 1.0  # s, within which a coarse estimate bears out the clock
 _PACE = 0.1  # s between the offsets that are tried
 _MISREADINGS = [  # factors on the gyro and the accelerometer
     (math.pi / 180, 1, "the gyro seems to be in degrees a second; give {option} deg/s", "gyro_unit"),
@@ -75,19 +76,19 @@ def require_wheel_unit(journey: Journey) -> None:
 
 
 def require_fit(journey: Journey, rig: Rig | None) -> None:
-    """If the sensors had to be distrusted, or no `rig` was found at all, see whether the log was misread."""
-    if rig is not None and max(rig.imu_scale, rig.fix_scale, rig.velocity_scale) < SUSPECT_SCALE:
-        return
-    imu, bar = journey.logs[0], _first_merit(journey) + BETTER
-    trials: list[tuple[float, TableError]] = []
-    for gyro, accel, message, option in _MISREADINGS:
-        other = journey.with_imu(Imu(imu.t, gyro * imu.gyro, accel * imu.accel), journey.offset)
-        trials.append((_first_merit(other), TableError(message, option=option)))
-    if journey.known.clock_offset is None and abs((offset := _coarse_offset(journey)) - journey.offset) > 2 * _PACE:
+    """See whether the log was misread, if the sensors had to be distrusted or its clock may be far from the rig's."""
+    imu, trials = journey.logs[0], list[tuple[float, TableError]]()
+    if rig is None or max(rig.imu_scale, rig.fix_scale, rig.velocity_scale) >= SUSPECT_SCALE:
+        for gyro, accel, message, option in _MISREADINGS:
+            other = journey.with_imu(Imu(imu.t, gyro * imu.gyro, accel * imu.accel), journey.offset)
+            trials.append((_first_merit(other), TableError(message, option=option)))
+    found = journey.offset if rig is None else rig.clock_offset
+    if journey.known.clock_offset is None and abs((offset := _coarse_offset(journey)) - found) > _COARSE:
         trials.append((_first_merit(journey.with_imu(imu, offset)), ClockError(offset)))
-    merit, error = max(trials, key=lambda trial: trial[0])
-    if merit > bar:
-        raise error
+    if trials:
+        merit, error = max(trials, key=lambda trial: trial[0])
+        if merit > _first_merit(journey) + BETTER:
+            raise error
     if rig is None or (rig.imu_scale >= learning.MOST_SCALE and rig.fix_scale > 1):
         raise TableError(
             "the IMU does not move as the fixes do; check that both logs are of one journey and on one clock, and that "
