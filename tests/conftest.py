@@ -2,9 +2,18 @@ import os
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # before NumPy loads: threads only slow small matrices down
 
+import tempfile
 from pathlib import Path
 
 import pytest
+
+
+def pytest_configure(config):
+    """One fresh cache of kernels for the whole run, which its workers and commands share."""
+    if "KALMANAC_CACHE" not in os.environ:
+        folder = tempfile.TemporaryDirectory()
+        os.environ["KALMANAC_CACHE"] = folder.name
+        config.add_cleanup(folder.cleanup)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """Small models and assertions that the engine's tests share."""
 
+import os
 import struct
 import subprocess
 import sys
@@ -20,7 +21,9 @@ may_be_slow = pytest.mark.filterwarnings("ignore::kalmanac.SlowModelWarning")
 
 
 def forget_kernels(monkeypatch):
+    """Write programs anew, as a test that changes how they are written must."""
     monkeypatch.setattr(cache, "_kept", type(cache._kept)())
+    monkeypatch.setattr(cache.disk, "source_stamp", lambda: os.urandom(8))
 
 
 def use_tier(monkeypatch, tier):

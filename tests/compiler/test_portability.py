@@ -58,13 +58,13 @@ def answers():
 
 
 def save_answers_and_code(path):
-    texts, compile_text = [], jit._engine
+    texts, compile_text = [], jit._machine_code
 
     def recording(text):
         texts.append(text)
         return compile_text(text)
 
-    jit._engine = recording
+    jit._machine_code = recording
     with open(path, "wb") as file:
         pickle.dump(SimpleNamespace(answers=answers(), texts=texts, lanes=jit.lane_count(), host=jit.host()), file)
 
@@ -75,6 +75,7 @@ def generic(tmp_path_factory):
     path = tmp_path_factory.mktemp("generic") / "run.pickle"
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KALMANAC_CPU", "generic")
+        patch.setenv("KALMANAC_CACHE", "off")
         run_script("import sys, compiler.test_portability as tests; tests.save_answers_and_code(sys.argv[1])", path)
     return pickle.loads(path.read_bytes())
 

@@ -43,7 +43,8 @@ print((peak() - before - y.nbytes - t.nbytes) / result)"""
         ("smooth", "large", 50_000, 3),
     ],
 )
-def test_peak_memory_as_a_multiple_of_the_result(verb, model, rows, limit):
+def test_peak_memory_as_a_multiple_of_the_result(verb, model, rows, limit, monkeypatch):
+    monkeypatch.setenv("KALMANAC_CACHE", "off")  # so that the short run brings the compiler into memory
     assert float(run_script(PEAK, verb, model, rows)) <= limit
 
 

@@ -1,4 +1,4 @@
-"""The one cache of compiled code, by the structure that it was written for."""
+"""The one cache of compiled code, by the structure that it was written for: in memory, and then on disk."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from functools import wraps
 from itertools import count
 from typing import Any, ParamSpec, TypeVar
 
-from . import jit
+from . import disk, jit
 from .program import Program
 
 P = ParamSpec("P")
@@ -37,12 +37,33 @@ def kept(key: Hashable, build: Callable[[], T]) -> T:
     return found.value
 
 
+def name_on_disk(key: Hashable) -> str | None:
+    """None if the key could stand for other code in another process, as one that holds a user's class could."""
+    try:
+        return None if key is None else disk.digest(disk.source_stamp(), jit.toolchain(), disk.stable(key))
+    except disk.Unstable:
+        return None
+
+
+def recalled(key: Hashable, write: Callable[[], tuple[Program, Any]]) -> tuple[jit.Kernel, Any]:
+    """The program that `write` gives, compiled, and its notes of plain types. A later process need not write it."""
+    if (name := name_on_disk(key)) and (found := disk.load(name)):
+        code_name, needs, notes = found
+        if code := disk.load(code_name):
+            return jit.link(jit.Binary(code_name, code, needs)), notes
+    program, notes = write()
+    binary = jit.translate(program)
+    if name:
+        disk.store(name, (binary.name, binary.needs, notes))
+    return jit.link(binary), notes
+
+
 def kernel(write: Callable[P, Program]) -> Callable[P, jit.Kernel]:
     """Turn a function that writes a program from hashable arguments into one that gives it compiled."""
 
     @wraps(write)
     def compiled(*arguments: P.args, **named: P.kwargs) -> jit.Kernel:
         key = write, *arguments, *named.items()
-        return kept(key, lambda: jit.compile_program(write(*arguments, **named)))
+        return kept(key, lambda: recalled(key, lambda: (write(*arguments, **named), None))[0])
 
     return compiled

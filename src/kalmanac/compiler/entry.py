@@ -10,10 +10,11 @@ import sys
 import numpy as np
 
 from . import abi
+from .addresses import Need, Needs, pointer
 from .graph import FLOAT, Node
 from .llvm import LLVMPrinter
 from .program import Memory, Program
-from .results import NEW_ARRAY, ResultArray, pointer
+from .results import NEW_ARRAY, ResultArray
 
 REFUSED, OUT_OF_MEMORY = -1, -2
 _FINISHED = -3
@@ -43,6 +44,7 @@ class _Entry:
         self.lines: list[str] = []
         self.bound: set[str] = set()
         self.tuple_type: str | None = None
+        self.needs = Needs()
         self.arrays: list[ResultArray] = []
 
     def let(self, expression: str) -> str:
@@ -113,7 +115,7 @@ class _Entry:
         self.require(f"icmp ne i32 {is_tuple}, 0")
 
     def reserve_scratch(self) -> None:
-        self.lines += self.printer.scratch.take()
+        self.lines += self.printer.scratch.take(self.needs)
         self.require("icmp ne ptr %heap, null", otherwise="exhausted")
         gap = self.let(f"and i64 {self.let('sub i64 0, ' + self.let('ptrtoint ptr %heap to i64'))}, 63")
         self.lines.append(f"%scratch = getelementptr i8, ptr %heap, i64 {gap}")
@@ -151,8 +153,8 @@ class _Entry:
             self.lines += [f"%made = getelementptr i8, ptr {pointer(None)}, i64 0", "call void @Py_IncRef(ptr %made)"]
 
 
-def module(program: Program) -> tuple[str, list[object]]:
-    """The IR of a function `entry` with CPython's METH_FASTCALL convention, and the objects that it refers to."""
+def module(program: Program) -> tuple[str, list[Need]]:
+    """The IR of a function `entry` with CPython's METH_FASTCALL convention, and the memory that it needs."""
     entry = _Entry(program)
     entry.require(f"icmp eq i64 %count, {len(program.arguments) + program.returns_tuple}")
     if program.returns_tuple:
@@ -166,7 +168,8 @@ def module(program: Program) -> tuple[str, list[object]]:
     entry.reserve_results()
     if program.scratches:
         entry.reserve_scratch()
-    entry.lines += [f"%{table.name} = inttoptr i64 {data.ctypes.data} to ptr" for table, data in program.tables.items()]
+    for table, data in program.tables.items():
+        entry.lines.append(f"%{table.name} = {entry.needs.address('table', data.tobytes(), data.dtype.str)}")
     lines = [
         "define ptr @entry(ptr %self, ptr %args, i64 %count) nounwind {",
         *["%code = alloca i64", "%word = alloca i64", *entry.printer.allocations(), *entry.lines],
@@ -182,7 +185,6 @@ def module(program: Program) -> tuple[str, list[object]]:
         lines += [f"{label}:", *["call void @Py_DecRef(ptr %made)"] * (label != "refuse")]
         lines += [f"%{label}.code = call ptr @PyLong_FromLongLong(i64 {code})", f"ret ptr %{label}.code"]
     declarations = ["declare " + signature.format(name) for name, signature in PYTHON_API.items()]
-    lines += ["}", *(array.definition() for array in entry.arrays), NEW_ARRAY, *declarations]
+    lines += ["}", *(array.definition(entry.needs) for array in entry.arrays), NEW_ARRAY, *declarations]
     lines.append("declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)")
-    referred = [*entry.arrays, entry.printer.scratch, *program.tables.values()]
-    return "\n".join([*lines, *sorted(entry.printer.declarations)]), referred
+    return "\n".join([*lines, *entry.needs.declarations(), *sorted(entry.printer.declarations)]), list(entry.needs)

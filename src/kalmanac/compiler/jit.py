@@ -6,12 +6,12 @@ import sys
 import threading
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import DataError
-from . import abi, entry
+from . import abi, addresses, disk, entry
 from .callback import trampoline
 from .program import Program
 from .threads import thread_count
@@ -59,6 +59,10 @@ def _llvm() -> Any:
     table = _python("PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)
     llvm.add_symbol("kalmanac_new_array", table(capsule, None)[_PYARRAY_NEW])
     llvm.add_symbol("kalmanac_call_back", ctypes.cast(trampoline, ctypes.c_void_p).value)
+    for name in entry.PYTHON_API:
+        llvm.add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
+    for name, known in addresses.OBJECTS.items():
+        llvm.add_symbol(name, id(known))
     return llvm
 
 
@@ -92,20 +96,28 @@ def most_lanes() -> int:
     return 8 if "+avx512f" in host()[1].split(",") else lane_count()
 
 
-def _engine(text: str) -> Any:
+def _machine() -> Any:
     llvm, (cpu, features) = _llvm(), host()
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    machine = target.create_target_machine(cpu=cpu, features=features, opt=1, jit=True)
+    return target.create_target_machine(cpu=cpu, features=features, opt=1, jit=True)
+
+
+@cache
+def toolchain() -> str:
+    """All that shapes machine code, beside its IR."""
+    return f"{_llvm().llvm_version_info} {_llvm().get_process_triple()} {host()} NumPy {np.__version__}"
+
+
+def _machine_code(text: str) -> bytes:
+    llvm, machine = _llvm(), _machine()
     module = llvm.parse_assembly(text)
-    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
     # Folding, sharing and hoisting are done already. What is left is to put variables in registers.
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
     passes.add_dead_code_elimination_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
-    engine = llvm.create_mcjit_compiler(module, machine)
-    engine.finalize_object()
-    return engine
+    return machine.emit_object(module)
 
 
 def _unload_unused() -> None:
@@ -123,17 +135,39 @@ def _new_function() -> Any:
     return _python("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
 
 
+class Binary(NamedTuple):
+    """An object file, its `name` on disk, and the memory that it needs."""
+
+    name: str
+    code: bytes
+    needs: list[addresses.Need]
+
+
 def compile_program(program: Program) -> Kernel:
     """A built-in function that runs the program. See `entry` for what it checks and returns."""
-    text, referred = entry.module(program)
+    return link(translate(program))
+
+
+def translate(program: Program) -> Binary:
+    text, needs = entry.module(program)
+    with lock:
+        if (code := disk.load(name := disk.digest(toolchain(), text))) is None:
+            disk.store(name, code := _machine_code(text))
+    return Binary(name, code, needs)
+
+
+def link(binary: Binary) -> Kernel:
     with lock:
         _unload_unused()
-        for name in entry.PYTHON_API:
-            _llvm().add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
-        engine = _engine(text)
+        llvm, provided = _llvm(), [addresses.provide(*need) for need in binary.needs]
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
+        engine.add_object_file(llvm.ObjectFileRef.from_data(binary.code))
+        engine.finalize_object()
+        table = (ctypes.c_void_p * len(provided)).from_address(engine.get_global_value_address(addresses.TABLE))
+        table[:] = [each.ctypes.data for each in provided]
         definition = _MethodDef(b"kernel", engine.get_function_address("entry"), _METH_FASTCALL, None)
         token = object()
-        _loaded[token] = engine, definition, *referred
+        _loaded[token] = engine, definition, *provided
     return _new_function()(ctypes.addressof(definition), (token,), None)
 
 

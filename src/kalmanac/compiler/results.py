@@ -10,32 +10,31 @@ import math
 import numpy as np
 
 from . import abi, memory
+from .addresses import Needs, pointer
 
 NEW_ARRAY = "declare ptr @kalmanac_new_array(ptr, i32, ptr, i32, ptr, ptr, i32, i32, ptr)"
 _MOST_REUSED = 1 << 21  # numbers in an array
 
 
-def pointer(x: object) -> str:
-    return f"inttoptr (i64 {id(x)} to ptr)"
-
-
 class ResultArray:
-    """One place in the code that needs an array of floats. The code holds the address of `spares`."""
+    """One place in the code that needs an array of floats."""
 
     def __init__(self, name: str, shape: tuple[int, ...]) -> None:
         self.name = name
         self.shape = shape
         # The last result is often still in use, and a large one may be shared by its successor.
-        self.spares = np.full(2 if math.prod(shape) < memory.SMALLEST else 3, None)
+        self.spares = 2 if math.prod(shape) < memory.SMALLEST else 3
 
-    def definition(self) -> str:
+    def definition(self, needs: Needs) -> str:
         """The IR of `ptr @name()`, which gives an array to fill, or null."""
         ndim, lengths = len(self.shape), ", ".join(f"i64 {length}" for length in self.shape)
         layout = f"i32 {ndim}, ptr @{self.name}.shape, i32 {np.dtype(float).num}, ptr null, ptr null, i32 0, i32 0"
         body = [f"%made = call ptr @kalmanac_new_array(ptr {pointer(np.ndarray)}, {layout}, ptr null)"]
         if abi.HAS_GIL and math.prod(self.shape) <= _MOST_REUSED:
-            places = [f"ptr inttoptr (i64 {self.spares.ctypes.data + 8 * i} to ptr)" for i in range(len(self.spares))]
-            body = [line for i, place in enumerate(places) for line in self._reuse(f"spare{i}", place)] + body
+            places = [f"ptr %place{i}" for i in range(self.spares)]
+            head = [f"%places = {needs.address('objects', self.spares)}"]
+            head += [f"%place{i} = getelementptr ptr, ptr %places, i64 {i}" for i in range(self.spares)]
+            body = head + [line for i, place in enumerate(places) for line in self._reuse(f"spare{i}", place)] + body
             body += ["%failed = icmp eq ptr %made, null", "br i1 %failed, label %done, label %keep", "keep:"]
             body += [f"%aged{i} = load ptr, {place}" for i, place in enumerate(places)]
             body += [f"store ptr %aged{i}, {place}" for i, place in enumerate(places[1:])]

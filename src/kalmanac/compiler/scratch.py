@@ -1,44 +1,36 @@
 """A program's working memory, which a call takes from the heap and gives back."""
 
-import ctypes
-from collections.abc import Callable
 from itertools import accumulate
 
-import numpy as np
-
+from .addresses import Needs
 from .program import Program
 
 MOST_LASTING = 1 << 23  # numbers that a kernel holds between calls
-
-_free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyMem_RawFree", ctypes.pythonapi))
 
 
 class Scratch:
     """Each piece begins a cache line, at one of the `places`. Those that may last follow the `cleared` ones.
 
-    If there are any, the memory of a call that finishes waits in `spare` for the next. The code holds its address.
+    If there are any, the memory of a call that finishes waits for the next.
     """
 
     def __init__(self, program: Program) -> None:
-        self.spare = np.zeros(1, np.uintp)
         pieces = sorted(program.scratches, key=lambda memory: memory.may_last)
         starts = list(accumulate((-(-int(memory.shape[0]) // 8) * 8 for memory in pieces), initial=0))
         self.places, self.size = dict(zip(pieces, starts, strict=False)), starts[-1]
         self.cleared = starts[sum(not memory.may_last for memory in pieces)]
         self.lasts = self.cleared < self.size <= MOST_LASTING
 
-    def __del__(self, free: Callable[[int], None] = _free) -> None:
-        free(self.spare.item())
-
     def _exchange(self, name: str, memory: str) -> str:
-        return f"{name} = atomicrmw xchg ptr inttoptr (i64 {self.spare.ctypes.data} to ptr), ptr {memory} acq_rel"
+        return f"{name} = atomicrmw xchg ptr %waiting, ptr {memory} acq_rel"
 
-    def take(self) -> list[str]:
+    def take(self, needs: Needs) -> list[str]:
         """The IR that defines `%heap`, with a cache line to spare, or null."""
         allocation = f"call ptr @PyMem_RawCalloc(i64 {self.size + 8}, i64 8)"
         if not self.lasts:
             return [f"%heap = {allocation}"]
         return [
+            f"%waiting = {needs.address('memory')}",
             self._exchange("%spare", "null"),
             "%lacking = icmp eq ptr %spare, null",
             "br i1 %lacking, label %allocate, label %clear",

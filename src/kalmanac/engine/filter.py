@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..compiler import jit
-from ..compiler.cache import kept
+from ..compiler import disk, jit
+from ..compiler.cache import kept, name_on_disk, recalled
 from ..compiler.interpreter import Executor
 from ..compiler.program import Program, View
 from ..model.distribution import Distribution
@@ -49,24 +49,54 @@ Writer = Callable[..., None]  # writes a program, given a context and hashable o
 class Kernels:
     """The compiled programs of one structure, which agree on their `lanes` and on the size of a record."""
 
+    structure: Hashable = None  # a key for it, if that is all that the programs depend on beside the package's source
+
     def __init__(self, lanes: int = 1, record_size: int = 0) -> None:
         self.lanes, self.record_size = lanes, record_size
         self.compiled: dict[Hashable, jit.Kernel] = {}
+
+    @property
+    def choices(self) -> tuple[Any, ...]:
+        """What writing a program may settle for the others, in plain types."""
+        return self.lanes, self.record_size
+
+    @choices.setter
+    def choices(self, choices: tuple[Any, ...]) -> None:
+        self.lanes, self.record_size = choices
 
     def get(self, filter: Filter, write: Writer, task: str, variant: Hashable, *options: Hashable) -> jit.Kernel:
         key = write, task, variant, *options
         if (kernel := self.compiled.get(key)) is None:
             with jit.lock:
                 if (kernel := self.compiled.get(key)) is None:
-                    kernel = jit.compile_program(self.program(filter, write, task, variant, *options))
+                    written = lambda: (self.program(filter, write, task, variant, *options), self.choices)
+                    kernel, self.choices = recalled(self._lasting(key), written)
                     self.compiled[key] = kernel
         return kernel
+
+    def rehearse(self, filter: Filter, write: Writer, task: str, variant: Hashable, *options: Hashable) -> None:
+        """Make the choices that writing this program would, and compile nothing."""
+        key = write, task, variant, *options
+        with jit.lock:
+            name = name_on_disk(self._lasting(("choices", *key)))
+            if name and (choices := disk.load(name)):
+                self.choices = choices
+            else:
+                self.program(filter, write, task, variant, *options)
+                if name:
+                    disk.store(name, self.choices)
+
+    def _lasting(self, key: Hashable) -> Hashable:
+        return self.structure and (self.structure, self.choices, bool(self.compiled), key)
 
     def program(self, filter: Filter, write: Writer, task: str, variant: Hashable, *options: Hashable) -> Program:
         program = Program(self.lanes)
         step = lambda constants: filter.step(program, constants, task, variant)
         write(Context(program, filter, task, step, self.record_size), *options)
         return program
+
+
+SomeKernels = TypeVar("SomeKernels", bound=Kernels)
 
 
 class Filter:
@@ -123,7 +153,21 @@ class Filter:
 
     def kernels(self, task: str, timeline: Timeline | None, starts: np.ndarray | None) -> Kernels:
         """For a scan of this timeline, from these states or the prior. With no timeline, for single calls."""
-        return kept((type(self).__name__, self.key), lambda: Kernels(record_size=self.record_size))
+        key: tuple[object, ...] = type(self), self.key
+        return kept(key, lambda: self.keyed(Kernels(record_size=self.record_size), key))
+
+    def keyed(self, kernels: SomeKernels, key: Hashable) -> SomeKernels:
+        """Let them be found on disk by this key, unless they would hold code of the user's that no trace shows."""
+        spaces = [self.space, *(function.space for function in self.pool.functions)]
+        authors = [*self.authors, *(field.manifold for space in spaces for field in space.fields)]
+        if all(type(each).__module__.startswith("kalmanac.") for each in authors):
+            kernels.structure = key
+        return kernels
+
+    @property
+    def authors(self) -> tuple[object, ...]:
+        """The objects whose methods write its steps."""
+        return (self,)
 
     def variant(self, states: np.ndarray) -> Hashable:
         """What these states need of the code, if it is anything but the usual, which is quicker and then stays."""

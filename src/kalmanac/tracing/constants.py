@@ -17,12 +17,8 @@ class ConstantPool:
     def __init__(self) -> None:
         self.functions: list[Expression] = []
         self.tables = Tables()
-        self._identities: tuple[int, ...] = ()
+        self._identities: tuple[str, ...] = ()
         self.opaque = False  # whether any function runs as Python
-
-    def __setstate__(self, state: dict[str, object]) -> None:
-        vars(self).update(state)
-        self._identities = tuple(each.identity for each in self.functions)  # which are new in each process
 
     def add(self, function: Expression) -> Expression:
         self.functions.append(function)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+import marshal
 from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -11,17 +11,16 @@ import numpy as np
 
 from ..compiler.callback import Callback
 from ..compiler.derive import affine
+from ..compiler.disk import digest
 from ..compiler.graph import Graph, Node, Value, ancestors
 from ..compiler.trace import symbols
 from ..linalg.numeric import is_triangle
 from ..model.space import Space
-from .cache import keep, recall
 
 Arrays = tuple[Any, ...]
 Examples = dict[str, np.ndarray]  # values of each argument, with two leading axes
 Take = Callable[[str], Value]
 DENSE = 80  # a constant matrix with more nonzero entries is a table in memory, and not part of the graph
-_counter = itertools.count(1)
 ELAPSED = "elapsed"  # the one extra of a function that is read as a substep
 LITERALS = {0.0: -1, 1.0: -2, -1.0: -3}  # the numbers that are structure, and their keys
 
@@ -109,7 +108,7 @@ class Expression:
     nothing else, so they share compiled code.
     """
 
-    identity: int
+    identity: str
     flows = False  # whether `arrays` are those of a `Substep`
 
     def __init__(self, name: str, leaves: Leaves) -> None:
@@ -129,9 +128,8 @@ class Expression:
         self.flows = [kind for kind, _ in self.extras] == [ELAPSED]
         shapes = [(name, x.shape) for name, x in self.arguments.items()]
         parts = *shapes, *[(kind, node.index) for kind, node in self.extras], *map(_key, self.arrays)
-        key = self.domain.key, self.space.key, self.matrix, self.opaque, self.graph.structure, *parts
-        key = "identity", len(self.constants), *key
-        self.identity = keep(key, recall(key) or next(_counter), len(self.graph.table) // 2)
+        outline = self.domain.key, self.space.key, self.matrix, self.opaque, len(self.constants), *parts
+        self.identity = digest(repr(outline), marshal.dumps(self.graph.structure, 2))  # that version shares no objects
 
     def is_same(self, other: Expression) -> bool:
         """Whether two readings of a function found the same operations on the same numbers."""
@@ -140,10 +138,6 @@ class Expression:
             for each in (self, other)
         ]
         return nodes[0] == nodes[1] and np.array_equal(self.constants, other.constants, equal_nan=True)
-
-    def __setstate__(self, state: dict[str, object]) -> None:
-        vars(self).update(state)
-        self.identify()
 
     def renumbered(self, name: str, numbers: list[float]) -> Expression:
         """The same with other numbers in its first slots."""

@@ -267,7 +267,8 @@ class AdjointFilter(TapedFilter):
 
     def kernels(self, task: str, timeline: Timeline | None, starts: np.ndarray | None) -> Any:
         lanes = jit.lane_count() if self.is_small and starts is not None and len(starts) > 2 else 1
-        return kept((AdjointFilter, self.key, lanes), lambda: Kernels(lanes))
+        key = AdjointFilter, self.key, lanes
+        return kept(key, lambda: self.keyed(Kernels(lanes), key))
 
     def step(self, program: Executor, constants: View, task: str, variant: Hashable) -> AdjointStep:
         assert isinstance(program, Program)

@@ -69,6 +69,10 @@ class KalmanFilter(GaussianModel):
         twin.prior, twin.has_own_prior = state, True
         return twin
 
+    @property
+    def authors(self) -> tuple[object, ...]:
+        return self, self.method
+
     def init(self, states: np.ndarray, first: int) -> None:
         states[:] = self.prior
 
@@ -138,7 +142,8 @@ class KalmanFilter(GaussianModel):
         key = KalmanKernels, self.key, purpose, lanes, may_settle, kernels.UNROLL_BUDGET, self.summary
         if couplings != () and (uncoupled := self.kernels_for(purpose, (), lanes, may_settle)).groups is None:
             return uncoupled  # loops suit any start
-        return kept((key, groups), lambda: KalmanKernels(self, lanes, groups, may_settle, self._is_selective))
+        make = lambda: self.keyed(KalmanKernels(self, lanes, groups, may_settle, self._is_selective), (key, groups))
+        return kept((key, groups), make)
 
 
 class DerivedFilter(KalmanFilter):

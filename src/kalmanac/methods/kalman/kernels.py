@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable
 from functools import lru_cache
+from typing import Any
 
 from ...compiler import jit
 from ...compiler.graph import TooLarge
@@ -67,6 +68,14 @@ class KalmanKernels(Kernels):
         self.moving = smoothed_dims(model)
         if needs_loops or model.is_large or n > MOST_UNROLLED:
             self._loop()
+
+    @property
+    def choices(self) -> tuple[Any, ...]:
+        return self.lanes, self.record_size, self.groups, self.may_repeat
+
+    @choices.setter
+    def choices(self, choices: tuple[Any, ...]) -> None:
+        self.lanes, self.record_size, self.groups, self.may_repeat = choices
 
     def _loop(self) -> None:
         self.groups, self.lanes = None, 1

@@ -68,8 +68,7 @@ class KalmanStepper(CompiledStepper):
                 kernels = filter.kernels_for(task, couplings)
                 if not kernels.record_size:
                     form = self.form(number, {name: np.zeros(shape) for name, shape in shapes})
-                    with jit.lock:
-                        kernels.program(filter, single, task, False, form)
+                    kernels.rehearse(filter, single, task, False, form)
                 if (groups := kernels.groups) is None:
                     return None
                 firsts = map(groups.index, groups)

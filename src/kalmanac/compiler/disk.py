@@ -1,0 +1,109 @@
+"""Files in the user's cache folder, by name. Whatever goes wrong with one, it is simply not there."""
+
+from __future__ import annotations
+
+import hashlib
+import marshal
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+MOST_BYTES = 256 << 20
+_SHELVES = 16  # folders, by a name's first digit, so that only a short one is ever listed
+_OFF = ("0", "off")
+
+
+class Unstable(Exception):
+    """A key holds something that could mean another thing in another process."""
+
+
+def digest(*parts: bytes | str) -> str:
+    hashed = hashlib.blake2b(digest_size=20)
+    for part in parts:
+        data = part.encode() if isinstance(part, str) else part
+        hashed.update(b"%d:%b" % (len(data), data))
+    return hashed.hexdigest()
+
+
+def stable(key: object) -> str:
+    """A key as text that stands for the same in any process with this source. Raises `Unstable` if there is none."""
+    if key is None or type(key) in (str, bytes, int, float, bool):
+        return repr(key)
+    if isinstance(key, tuple | list):
+        return f"({','.join(map(stable, key))})"
+    if isinstance(key, type | FunctionType) and key.__module__.startswith("kalmanac.") and "<" not in key.__qualname__:
+        return f"{key.__module__}.{key.__qualname__}"
+    raise Unstable(repr(type(key)))
+
+
+@cache
+def source_stamp() -> str:
+    """It changes with any of the package's files, so that an upgrade or an edit never meets older code."""
+
+    def stamps(folder: str) -> Iterator[str]:
+        for entry in os.scandir(folder):
+            if entry.name.endswith(".py"):
+                yield f"{entry.path} {entry.stat().st_size} {entry.stat().st_mtime_ns}"
+            elif entry.name != "__pycache__" and entry.is_dir():
+                yield from stamps(entry.path)
+
+    try:
+        return digest(sys.version, *sorted(stamps(str(Path(__file__).parents[1]))))
+    except OSError as error:  # as in a zipped package
+        raise Unstable(str(error)) from None
+
+
+def _folder() -> Path | None:
+    """None if it is turned off, or if anyone else could write to it: what it holds is run."""
+    if (setting := os.environ.get("KALMANAC_CACHE", "")).lower() in _OFF:
+        return None
+    if setting:
+        folder = Path(setting, "kernels")
+    else:
+        from platformdirs import user_cache_path
+
+        folder = user_cache_path("kalmanac", appauthor=False) / "kernels"
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    status = folder.lstat()
+    is_private = not hasattr(os, "getuid") or (status.st_uid == os.getuid() and not status.st_mode & 0o077)
+    return folder if is_private else None
+
+
+def load(name: str) -> Any:
+    """What was stored under a digest, or None."""
+    with suppress(OSError, RuntimeError):  # the second if there is no home
+        if folder := _folder():
+            data = (path := folder / name[0] / name).read_bytes()
+            if data[: len(name)] == digest(name, data[len(name) :]).encode():
+                with suppress(OSError):
+                    path.touch()
+                return marshal.loads(data[len(name) :])
+    return None
+
+
+def store(name: str, value: object) -> None:
+    """A value of plain types. Readers see the whole of it, or none."""
+    data = marshal.dumps(value)  # type: ignore[arg-type]
+    with suppress(OSError, RuntimeError):
+        if (folder := _folder()) and len(data) < MOST_BYTES // _SHELVES // 2:
+            (shelf := folder / name[0]).mkdir(mode=0o700, exist_ok=True)
+            draft = shelf / f"{name}.{os.urandom(6).hex()}"
+            try:
+                draft.write_bytes(digest(name, data).encode() + data)
+                draft.replace(shelf / name)
+            finally:
+                draft.unlink(missing_ok=True)
+            _make_room(shelf)
+
+
+def _make_room(shelf: Path) -> None:
+    """Let go of those that were used longest ago. A file takes up whole blocks."""
+    entries, room = [(entry.stat(), entry.path) for entry in os.scandir(shelf)], MOST_BYTES // _SHELVES
+    for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
+        if (room := room - status.st_size - 4096) < 0:
+            os.unlink(path)
