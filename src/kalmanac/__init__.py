@@ -12,6 +12,7 @@ from .model.additive import additive
 from .model.arima import ARIMA
 from .model.constraint import Constraint
 from .model.continuous import Continuous
+from .model.counts import Binomial, Poisson
 from .model.distribution import Distribution
 from .model.gaussian import Gaussian
 from .model.inertial import Inertial
@@ -65,6 +66,7 @@ __all__ = [
     "ARIMA",
     "Angle",
     "Between",
+    "Binomial",
     "CollapseWarning",
     "ConstantAcceleration",
     "ConstantTurn",
@@ -92,6 +94,7 @@ __all__ = [
     "ModelError",
     "Odometry",
     "Particles",
+    "Poisson",
     "Position",
     "Positive",
     "Radar",

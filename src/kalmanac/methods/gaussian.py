@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, cast
@@ -81,7 +82,7 @@ class GaussianMethod(Method):
         from .solver.likelihood import needs_solver
         from .solver.smoothing import solve
 
-        if last is None and not needs_solver(filter, timeline):
+        if last is None and not (filter.has_densities or needs_solver(filter, timeline)):
             return None
         return solve(filter, timeline, None if last is None else last[:, 1:]).states
 
@@ -109,5 +110,12 @@ class GaussianMethod(Method):
                 ).filter
             except ModelError:
                 continue
+        if reference is not None and any(each.has_densities for each in filters.values()):
+            from .solver.evidence import laplace
+
+            for i, filter in filters.items():  # a density's curvature moves with the path, so each needs its own
+                with suppress(ModelError):
+                    found[i] = laplace(filter, timeline, reference).sum()
+            return found
         found[list(filters)] = logliks(list(filters.values()), timeline, kind)
         return found

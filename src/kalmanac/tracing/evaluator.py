@@ -19,11 +19,13 @@ MOST_LOOPED = 25_000  # nodes, whose slopes compile as the body of a loop
 
 
 class Evaluator:
+    extras: Any = ()  # for calls that give none
+
     def __init__(self, program: Program, constants: Constants, traced: Expression) -> None:
         self.program, self.constants, self.traced = program, constants.functions[traced], traced
 
     def _given(self, x: np.ndarray, arguments: dict[str, Any], extras: Any = ()) -> list[Any]:
-        parts = [x, *(arguments[name] for name in self.traced.arguments), list(extras)]
+        parts = [x, *(arguments[name] for name in self.traced.arguments), list(extras) or list(self.extras)]
         return [value for part in parts for value in np.asarray(part, object).ravel().tolist()]
 
     def __call__(self, x: np.ndarray, arguments: dict[str, Any], extras: Any = ()) -> list[Any]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..compiler.graph import Oversized, TooLarge, Untraceable
 from ..compiler.rebind import Rebinder
+from ..model.counts import Binomial, Poisson
 from ..model.distribution import Distribution
 from ..model.flow import Flowing, as_if_traced
 from ..model.gaussian import Gaussian
@@ -217,6 +218,8 @@ class TracedFunction:
             readers = [Values()]
         elif trace.kinds == {Gaussian} or (trace.kinds == {StudentT} and self.returns is None):
             readers = [Moments(self.returns)]
+        elif trace.kinds <= {Poisson, Binomial} and self.returns is None:
+            readers = [Density()]
         else:
             readers, wanted = [], list[Reader]([Draws(self.returns), Density(self.returns)])
             for reader in wanted:

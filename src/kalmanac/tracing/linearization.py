@@ -80,12 +80,16 @@ class GaussianFunction:
 
     def linearize(self, x: np.ndarray, belief: Factors) -> Conditional:
         """To first order in z, function(x ⊞ U z). The point x need not be the belief's mean."""
-        jacobian = self.ws.given(self.jacobian(x, belief))
+        slopes = self.slopes(self.ws.given(self.jacobian(x, belief)), belief)
+        return self.at(x)._replace(slopes=slopes)
+
+    def slopes(self, jacobian: Matrix, belief: Factors) -> Matrix:
+        """On z, from those on x."""
         is_narrow = self.matrix is None and len(jacobian) >= max(FEWEST_SKIPPED, 4 * jacobian.shape[1])
         slopes = product(self.ws, jacobian, belief.columns, sparse=is_narrow)
         if self.ws.unknown:
             _drop_rounded_zeros(self.ws, slopes, belief.weights)
-        return self.at(x)._replace(slopes=slopes)
+        return slopes
 
     def at(self, x: np.ndarray) -> Conditional:
         """The value at x, with no slopes."""
@@ -96,7 +100,7 @@ class GaussianFunction:
         mean, *rest = self._arrays(x)
         if not rest:
             return Conditional(mean, None, Factors(None, np.zeros(0)))
-        weights, columns, matrix, _ = rest
+        weights, columns, matrix, *_ = rest
         noise, extra = self._sort(columns, self._guarded(weights, x)) if matrix is None else self._factor(matrix)
         return Conditional(self._complete(self.ws.computed(mean), x), None, noise, extra)
 

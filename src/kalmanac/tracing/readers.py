@@ -10,6 +10,7 @@ import numpy as np
 
 from ..compiler.graph import Value, is_zero
 from ..errors import ModelError
+from ..model.counts import Counts
 from ..model.distribution import Distribution
 from ..model.gaussian import Gaussian
 from ..model.mixture import Mixture
@@ -111,10 +112,14 @@ def require_noise(reading: Distribution) -> None:
 def require_gaussian(distribution: object, role: str) -> None:
     if not isinstance(distribution, Gaussian):
         require_distribution(distribution)
-        raise ModelError(
-            f"a {type(distribution).__name__} as the {role} is beyond a Gaussian method: "
-            "pass method=km.Particles(...) or method=km.Grid(...)"
-        )
+        raise beyond_gaussian(distribution, role)
+
+
+def beyond_gaussian(distribution: object, role: str, reason: str = "") -> ModelError:
+    return ModelError(
+        f"a {type(distribution).__name__} as the {role} is beyond a Gaussian method{reason}: "
+        "pass method=km.Particles(...) or method=km.Grid(...)"
+    )
 
 
 class Moments(Reader):
@@ -152,9 +157,9 @@ def noise_of(result: object) -> tuple[Spread, Value]:
     require_distribution(result)
     if isinstance(result, StudentT):
         return Spread(result.scales * abs(result.scales)), result.df
-    if not isinstance(result, Gaussian):
+    if not isinstance(result, Gaussian | Counts):
         raise ModelError(
-            f"it returns a {type(result).__name__}, but an Ensemble reads only Gaussian and StudentT sensors: use "
-            "km.Particles(...) or km.Grid(...)"
+            f"it returns a {type(result).__name__}, but an Ensemble reads only Gaussian and StudentT sensors, and "
+            "counts: use km.Particles(...) or km.Grid(...)"
         )
     return result.spread, None

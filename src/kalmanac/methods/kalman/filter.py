@@ -156,4 +156,4 @@ class DerivedFilter(KalmanFilter):
 def is_curved(filter: KalmanFilter) -> bool:
     """Whether the motion or a sensor is other than linear."""
 
-    return any(map(Expression.is_curved, [*filter.motions, *filter.sensors.values()]))
+    return filter.has_densities or any(map(Expression.is_curved, [*filter.motions, *filter.sensors.values()]))

@@ -10,8 +10,10 @@ from ...compiler.program import View
 from ...engine.step import Arguments, SensorCall, loaded
 from ...model.model import CLOCK
 from ...tracing.constants import ConstantPool, Constants
+from ...tracing.density import DensityFunction
 from ...tracing.evaluator import Evaluator
 from ...tracing.expression import Expression, Table
+from ...tracing.laplace import is_density
 from ...tracing.linearization import GaussianFunction
 from .carry import Tier
 from .model import GaussianModel
@@ -30,9 +32,16 @@ class BoundModel:
 
     def function(self, expression: Expression, arguments: Arguments, own: Constants | None = None) -> GaussianFunction:
         evaluator = Evaluator(self.tier.program, own or self.constants, expression)
-        return GaussianFunction(self.tier.ws, evaluator, loaded(arguments))
+        kind = DensityFunction if is_density(expression) else GaussianFunction
+        return kind(self.tier.ws, evaluator, loaded(arguments))
 
     def sensor(self, call: SensorCall) -> GaussianFunction:
+        function = self._sensor(call)
+        if isinstance(function, DensityFunction):
+            function.bound.extras = call.values.read()
+        return function
+
+    def _sensor(self, call: SensorCall) -> GaussianFunction:
         """Where sensors share their code, the numbers of the one that is read are looked up as the program runs."""
         model = self.model
         expression = model.sensors[call.sensor]

@@ -10,11 +10,13 @@ import numpy as np
 from ...compiler.graph import ancestors, is_zero
 from ...engine.filter import Filter
 from ...engine.method import Gate
+from ...errors import ModelError
 from ...linalg.conditional import Conditional
 from ...linalg.factors import Factors
 from ...model.model import CLOCK
 from ...tracing.expression import Examples, Expression, Table
 from ...tracing.function import TracedModel
+from ...tracing.laplace import is_density, read_sensor
 from ...tracing.linearization import GaussianFunction
 from ...tracing.readers import require_gaussian
 from .gate import gate_limits, gates_by_sensor
@@ -56,6 +58,7 @@ class GaussianModel(Filter):
     """`motions` has the motion, or each mode of a `Switching` one."""
 
     shares_sensors = True
+    has_densities = False  # whether it takes any sensor by Laplace's method
     own_steps: Callable[..., Any] | None = None  # a kind of `KalmanStep` to take in place of the plain one
 
     def __init__(
@@ -75,9 +78,11 @@ class GaussianModel(Filter):
         self.sensors: dict[str | None, Expression] = {}
         for each in () if motion is None else traced.motions(motion):
             self.motions.append(pool.add(each.moments()))
-        for name, examples in sensors.items():
-            self.sensors[name] = pool.add(traced.sensor(name, examples).moments())
         self.gates = {} if gate is None else gates_by_sensor(model, gate)
+        for name, examples in sensors.items():
+            self.sensors[name] = sensor = pool.add(self._read(name, examples))
+            if sensor.extras:
+                self.has_densities = True
         if traced.may_have_heavy_tails is None:  # the first filter decides, so that all have one layout
             traced.may_have_heavy_tails = self._may_have_heavy_tails()
         self.layout = StateLayout.of(model, traced.may_have_heavy_tails or bool(self.gates))
@@ -91,13 +96,26 @@ class GaussianModel(Filter):
             self._add_constraints()
         self.constants, self.state_size = pool.constants(), self.layout.size
 
+    def _read(self, name: str | None, examples: Examples) -> Expression:
+        """A gate judges a reading by its mean and spread, so it leaves a Gaussian sensor as the textbook has it."""
+        function, is_textbook = self.traced.sensor(name, examples), self.method.iterations == 1
+        if name not in self.gates:
+            return read_sensor(self.traced, function, not is_textbook)
+        sensor = read_sensor(self.traced, function, not is_textbook, is_reluctant=True)
+        if is_density(sensor):
+            raise ModelError(
+                f"a gate cannot judge the {sensor.name}, which is taken by its density: give it a density with heavy "
+                "tails, such as a km.Mixture, and name only the other sensors in gate={...}"
+            )
+        return sensor
+
     def _may_have_heavy_tails(self) -> bool:
         """A sensor that takes inputs cannot be read before it is given some, so until then it may."""
         for name, asked in self.model.sensor_signatures.items():
             if (sensor := self.sensors.get(name)) is None:
                 if not set(asked.names) <= set(CLOCK):
                     return True
-                sensor = self.traced.sensor(name, dict.fromkeys(asked.names, np.ones((1, 1)))).moments()
+                sensor = self._read(name, dict.fromkeys(asked.names, np.ones((1, 1))))
             if sensor.arrays[-1] is not None:
                 return True
         return False
@@ -141,6 +159,8 @@ class GaussianModel(Filter):
 
 def may_be_exact(sensor: Expression) -> bool:
     """Whether a sensor's noise could vanish, so that a slope left by rounding would pass for perfect information."""
+    if is_density(sensor):
+        return False
     _, weights, columns, *_ = sensor.arrays
     if weights is None or len(weights) < sensor.space.dims or any(map(is_zero, weights)):
         return True

@@ -40,7 +40,7 @@ def is_time_invariant(model: GaussianModel) -> bool:
 
 def _is_invariant(function: Expression) -> bool:
     """Whether it is linear, with slopes and noise that depend on nothing but the time step."""
-    if function.flows or function.arrays[-1] is not None:
+    if function.extras or function.arrays[-1] is not None:
         return False
     inputs = [x for name, part in function.arguments.items() if name != "dt" for x in np.asarray(part, object).flat]
     varying, size = [*function.state, *inputs], function.space.size

@@ -16,6 +16,7 @@ from ...engine.failure import Fail
 from ...engine.step import MotionCall, Row, SensorCall, Step
 from ...linalg.conditional import Conditional, exactly
 from ...model.gaussian import presence
+from ...tracing.density import DensityFunction
 from ...tracing.linearization import GaussianFunction
 from . import equations, report
 from .carry import CarriedConditional, KalmanState
@@ -24,6 +25,7 @@ from .equations import Belief
 from .functions import BoundModel, has_nonfinite_input
 from .gate import gate_limit, gated, learn_inflation, loosened
 from .iterated import observe_iterated
+from .laplace import observe_at_mode
 from .model import may_be_exact
 from .motion import moved, scaled
 from .observation import Observation, Update, Verdict, observe
@@ -122,6 +124,8 @@ class KalmanStep(Step[KalmanState]):
         is_decided: Value = False,
     ) -> Value:
         """With `is_decided` the smoother has found the reading sound, and no gate applies."""
+        if isinstance(sensor, DensityFunction):
+            return self._read_density(state, sensor, reading, call, reports)
         observation, update = self.observe(state, sensor, reading, call, is_whole), self.plain_update(call)
         if "gain" in reports:
             update = report.with_gain(update, reports["gain"])
@@ -141,6 +145,29 @@ class KalmanStep(Step[KalmanState]):
             for name in filter(reports.__contains__, findings):
                 self._write(reports[name], findings[name], negate(is_decided))
         return accepted
+
+    def _read_density(
+        self,
+        state: KalmanState,
+        sensor: DensityFunction,
+        reading: np.ndarray,
+        call: SensorCall,
+        reports: dict[str, View],
+    ) -> Value:
+        """It is never doubted. Its report is on its mean and spread, and it has no gain, not being linear in them."""
+        if "nis" in reports:
+            belief = state.belief
+            linear = self.model.method.approximate(sensor, belief.mean, belief.factors)
+            nis = observe(self.ws, sensor.traced.space, linear, belief.weights, reading).nis(self.ws)
+        observation = self.observe(state, sensor, reading, call, False)
+        self.plain_update(call)(state, observation)
+        state.likelihood.add_deviance(observation.deviance)
+        if "nis" in reports:
+            self._write(reports["nis"], nis)
+            self._write(reports["accepted"], True)
+        if "gain" in reports:
+            reports["gain"].write(math.nan)
+        return True
 
     def _read_with_doubt(
         self,
@@ -195,6 +222,8 @@ class KalmanStep(Step[KalmanState]):
         self, state: KalmanState, sensor: GaussianFunction, reading: np.ndarray, call: SensorCall, is_whole: bool
     ) -> Observation:
         """The reading against the belief. Where part of that is unknown, its mean may move first."""
+        if isinstance(sensor, DensityFunction):
+            return observe_at_mode(state, sensor)
         return observe_iterated(state, self.model.method, sensor, reading, is_whole)
 
     def write(self, state: KalmanState, out: dict[str, View], fail: Fail) -> None:

@@ -15,7 +15,9 @@ from ...timeline.timeline import Timeline
 from ..kalman.filter import KalmanFilter
 from ..kalman.layout import StateLayout
 from .likelihood import LinearizedScan
-from .search import Minimum
+from .passes import PassFilter
+from .problem import Problem
+from .search import Minimum, descend, polish
 
 CLEARLY = 3.0  # in log-likelihood, which a bias of two and a half deviations would cost
 DRIFT = 0.002  # and more for each number that is read
@@ -29,6 +31,19 @@ def evidence(
     scan = LinearizedScan(states, filter, timeline, "loglik", start)
     scan.run()
     return scan.loglik
+
+
+def laplace(filter: KalmanFilter, timeline: Timeline, guesses: np.ndarray) -> np.ndarray:
+    """That of each series' own most probable path, which is sought from a guess at it. NaN where there is none."""
+    scan, states = Scan(PassFilter(filter), timeline, "sweep"), np.empty(guesses.shape)
+    for series, guess in enumerate(guesses):
+        problem = Problem(scan, series, filter.prior)
+        problem.scale_by(guess, filter.prior)
+        path = descend(problem, problem.guess(guess)).path
+        if path.cost == np.inf:
+            return np.full(len(guesses), np.nan)
+        states[series] = polish(problem, path).states
+    return evidence(filter, timeline, states)
 
 
 def textbook(filter: KalmanFilter, timeline: Timeline, start: np.ndarray | None = None) -> Scan:

@@ -19,11 +19,13 @@ from ...engine.step import MotionCall, Row, SensorCall, Step
 from ...linalg.conditional import Conditional
 from ...linalg.factors import apply
 from ...model.gaussian import presence
+from ...tracing.density import DensityFunction
 from ...tracing.expression import Expression
 from ...tracing.linearization import GaussianFunction
 from ..kalman.carry import KalmanState
 from ..kalman.equations import Belief
 from ..kalman.filter import DerivedFilter, KalmanFilter
+from ..kalman.laplace import observe_pseudo
 from ..kalman.model import Sides
 from ..kalman.motion import scaled
 from ..kalman.observation import Observation, observe
@@ -73,6 +75,8 @@ class GuidedStep(PathStep):
         """A reading of just what is expected."""
         assert call.out is not None
         belief = state.belief
+        if isinstance(sensor, DensityFunction):
+            return observe_pseudo(self.ws, sensor, sensor.pseudo_reading(belief.mean, belief.factors), belief)
         weight = call.out[0]
         if (df := sensor.df(belief.mean)) is not None:  # Fisher's information is this share of the reweighted one
             count = total(select(here, 1.0, 0.0) for here in presence(sensor.traced.space, reading))

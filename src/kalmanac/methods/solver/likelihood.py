@@ -13,11 +13,14 @@ from ...engine.fields import Shape
 from ...engine.step import SensorCall
 from ...linalg.conditional import Conditional, whiten
 from ...linalg.factors import apply
+from ...linalg.workspace import Vector
 from ...timeline.timeline import Timeline
+from ...tracing.density import DensityFunction
 from ...tracing.linearization import GaussianFunction
 from ..kalman.carry import KalmanState
 from ..kalman.equations import Belief
 from ..kalman.filter import DerivedFilter, KalmanFilter
+from ..kalman.laplace import observe_pseudo
 from ..kalman.observation import Observation, observe
 from .guided import PathStep
 from .watch import Alarm, WatchedFilter
@@ -26,9 +29,11 @@ from .watch import Alarm, WatchedFilter
 class LinearizedStep(PathStep):
     def _about(self, function: GaussianFunction, belief: Belief, point: np.ndarray) -> tuple[Conditional, np.ndarray]:
         """The function linearised at a point, and how far it has come there from the belief's mean."""
-        ws, linear = self.ws, function.linearize(point, belief.factors)
-        z = whiten(ws, belief.columns, ws.given(self.space.minus(point, belief.mean)))
-        return linear, apply(ws, linear.slopes, z)
+        linear = function.linearize(point, belief.factors)
+        return linear, apply(self.ws, linear.slopes, self._z(belief, point))
+
+    def _z(self, belief: Belief, point: np.ndarray) -> Vector:
+        return whiten(self.ws, belief.columns, self.ws.given(self.space.minus(point, belief.mean)))
 
     def linearize_motion(self, state: KalmanState, motion: GaussianFunction, belief: Belief) -> Conditional:
         linear, moved = self._about(motion, belief, self.out["before"].read())
@@ -38,6 +43,9 @@ class LinearizedStep(PathStep):
         self, state: KalmanState, sensor: GaussianFunction, reading: np.ndarray, call: SensorCall, is_whole: bool
     ) -> Observation:
         belief, point = state.belief, self.out["here"].read()
+        if isinstance(sensor, DensityFunction):
+            pseudo = sensor.pseudo_reading(point, belief.factors)
+            return observe_pseudo(self.ws, sensor, pseudo, belief, self._z(belief, point))
         linear, moved = self._about(sensor, belief, point)
         return observe(self.ws, sensor.traced.space, linear, belief.weights, reading, sensor.df(point), is_whole, moved)
 

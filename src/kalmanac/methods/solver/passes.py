@@ -18,6 +18,7 @@ from ...linalg.looped import Looped
 from ...linalg.workspace import Workspace
 from ...tracing.evaluator import Evaluator
 from ...tracing.expression import Expression
+from ...tracing.laplace import is_density
 from ...tracing.linearization import static_components
 from ..kalman.carry import Tier
 from ..kalman.filter import KalmanFilter
@@ -114,6 +115,8 @@ def _structure(kalman: KalmanFilter) -> Structure:
 
 
 def _noise_varies(function: Expression) -> bool:
+    if is_density(function):  # whose cost is its own, wherever the sweep was
+        return False
     if function.opaque or function.flows:
         return True
     state = {node.index for node in function.state}

@@ -12,6 +12,7 @@ from ...engine.driver import WORTH_A_CALL, Scan, Stretch
 from ..kalman.layout import StateLayout
 from .information import CLOSING, WHOLE, as_equations
 from .passes import PassFilter
+from .rollout import SUMS
 from .start import Start
 from .terms import GAUSSIAN
 
@@ -24,6 +25,7 @@ class Path(NamedTuple):
     cost: Any = math.inf
     penalty: Any = 0.0  # the part of the cost that comes from constraints
     freedom: Any = 0.0  # the degrees of it in twice the cost, if the model is right
+    baseline: Any = 0.0  # the part of the cost that densities have however well they fit
 
 
 class Problem:
@@ -139,14 +141,14 @@ class Problem:
         fields, states, shocks = self.fields, np.empty(path.states.shape), np.empty(path.shocks.shape)
         states[..., 0, :] = fields["x"][:] = start
         fields["length"][()], fields["gated_df"][()] = length, self.gated_df
-        fields["cost"][()] = fields["penalty"][()] = fields["count"][()] = 0.0
+        for name in SUMS:
+            fields[name][()] = 0.0
         arrays = [*self._arrays(path), *self._arrays(Path(states, shocks))[1:3], *self.readings]
         for stretch in self.stretches:
             self.scan.call("roll", self.block, self.state, stretch, arrays)
         cost = 0.5 * fields["cost"] + self.start.cost(start) + 0.0 * fields["x"].sum(axis=-1)
-        return Path(
-            states, shocks, np.fmin(cost, math.inf), 0.5 * fields["penalty"], fields["count"] - self.start.unknowns
-        )
+        freedom = fields["count"] - self.start.unknowns
+        return Path(states, shocks, np.fmin(cost, math.inf), 0.5 * fields["penalty"], freedom, 0.5 * fields["baseline"])
 
 
 def usual_spread(layout: StateLayout, states: np.ndarray, last: np.ndarray) -> np.ndarray:

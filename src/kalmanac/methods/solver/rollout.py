@@ -8,26 +8,28 @@ from functools import reduce
 
 import numpy as np
 
-from ...compiler.graph import Value, either, total
+from ...compiler.graph import Value, either, select, total
 from ...compiler.program import Program, View
 from ...compiler.variables import Variables
 from ...engine.fields import Fields
 from ...engine.step import MotionCall, Row, SensorCall, Step
 from ...linalg.workspace import Workspace
 from ...model.gaussian import presence
+from ...tracing.density import DensityFunction
 from ..kalman.functions import BoundModel
 from . import terms
 from .information import CLOSING, WHOLE
 from .terms import Partition
 
-SUMS = ("cost", "penalty", "count")  # twice the cost, the part of that from constraints, and what it should come to
+# Twice the cost, its part from constraints, the part of densities that is no misfit, and what the rest should come to.
+SUMS = ("cost", "penalty", "baseline", "count")
 
 
 class RolloutState:
     def __init__(self, program: Program, fields: dict[str, View]) -> None:
         self.x = Variables(program, fields["x"].read())
         self.length, self.gated_df = fields["length"].load(), fields["gated_df"].load()
-        self.cost, self.penalty, self.count = (program.variable(fields[name].load()) for name in SUMS)
+        self.cost, self.penalty, self.baseline, self.count = (program.variable(fields[name].load()) for name in SUMS)
 
 
 class RolloutStep(Step[RolloutState]):
@@ -78,6 +80,13 @@ class RolloutStep(Step[RolloutState]):
         assert call.out is not None
         sensor, reading, about = self.bound.sensor(call), call.values.read(), self.out["here"].read()
         space = sensor.traced.space
+        if isinstance(sensor, DensityFunction):
+            with self.program.when(reduce(either, present := presence(space, reading))):
+                x = state.x.value
+                state.cost.value += (cost := -2 * sensor.log_density(x))
+                state.baseline.value += cost - sensor.misfit(x)
+                state.count.value += total(select(here, 1.0, 0.0) for here in present)
+            return True
         kept = terms.reading_fields(space.dims).views(call.out)
         with self.program.when(reduce(either, presence(space, reading)) & ((weight := kept["weight"].load()) > 0)):
             found = terms.residual(sensor, reading, state.x.value, about)

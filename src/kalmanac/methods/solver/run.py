@@ -52,7 +52,7 @@ class SolvedRun(KalmanRun):
     def _solve(self, timeline: Timeline, start: np.ndarray | None) -> Solution:
         solver = solve_with_doubts if any(map(self.filter.may_doubt, self.filter.sensors)) else solve
         found = solver(self.filter, timeline, start)
-        if not is_curved(self.filter):
+        if self.filter.has_densities or not is_curved(self.filter):  # a density has no textbook filter to rival it
             return found
         own, layout = evidence(self.filter, timeline, found.states), self.filter.layout
 

@@ -13,6 +13,7 @@ from .problem import Path, Problem
 
 MOST_PASSES = 100  # from one guess
 TOLERANCE = 1e-4  # of the cost, whose unit is half a variance. A full step that gains less is the last
+POLISHES = 10
 SHORTEST = 1e-6  # of a full step
 SOFTNESSES = 10.0 ** -np.arange(1, 14, 2)  # the variances given in turn to what is exact, beside the usual spread's
 STRAGGLERS = 0.05  # the share of a block's series that is not worth another pass over all of them
@@ -30,7 +31,7 @@ class Minimum(NamedTuple):
     @property
     def misfit(self) -> float:
         """The mean squared error in deviations, which should be about one."""
-        return 2 * (self.path.cost - self.path.penalty) / max(self.path.freedom, 1.0)
+        return 2 * (self.path.cost - self.path.penalty - self.path.baseline) / max(self.path.freedom, 1.0)
 
     def fits(self, tolerance: float = 1.0) -> bool:
         """Whether the cost is within its chi-square quantile of 0.999, by Wilson and Hilferty's formula."""
@@ -52,6 +53,19 @@ def descend(problem: Problem, path: Path, most: int = MOST_PASSES, rival: float 
         if not path.cost < rival or (path.penalty == 0 and not _has_exact_readings(problem)):
             break
     return found
+
+
+@np.errstate(all="ignore")
+def polish(problem: Problem, path: Path) -> Path:
+    """Full steps from a minimum until they gain only rounding, so that it moves smoothly with the model's numbers."""
+    for _ in range(POLISHES):
+        trial = problem.roll(path, problem.sweep(path), 1.0)
+        if not trial.cost < path.cost + TOLERANCE:
+            break
+        path, gain = trial, abs(path.cost - trial.cost)
+        if gain < TOLERANCE**3 * max(abs(path.cost), 1.0):
+            break
+    return path
 
 
 def _has_exact_readings(problem: Problem) -> bool:
@@ -124,7 +138,7 @@ class Descent:
 
 
 def _is_upset(path: Path, base: Path) -> np.ndarray:
-    return np.logical_not(base.cost <= 2 * path.cost + 10)
+    return np.logical_not(base.cost <= path.cost + abs(path.cost) + 10)
 
 
 def _tolerance(base: Path) -> np.ndarray:

@@ -16,6 +16,7 @@ from ...linalg.factors import Factors, product
 from ...linalg.looped import Block
 from ...linalg.workspace import Matrix, Workspace
 from ...model.gaussian import presence
+from ...tracing.density import DensityFunction
 from ...tracing.linearization import GaussianFunction
 from ..kalman.functions import BoundModel
 from ..kalman.model import may_be_exact
@@ -80,6 +81,9 @@ class SweepStep(Step[SweepState]):
     def _read(self, state: SweepState, call: SensorCall, x: np.ndarray) -> None:
         assert call.out is not None
         sensor, reading = self.bound.sensor(call), call.values.read()
+        if isinstance(sensor, DensityFunction):
+            self._read_density(state, sensor, call, x)
+            return
         space, own = sensor.traced.space, sensor.ws
         kept, outputs = terms.reading_fields(space.dims).views(call.out), range(space.dims)
         with self.program.when(reduce(either, presence(space, reading))):
@@ -101,6 +105,20 @@ class SweepStep(Step[SweepState]):
             with self.program.when(weight > 0):
                 narrow, wide = self._rows(slopes, outputs, _rights(0.0, found.errors), np.zeros((space.dims, 0)))
                 state.information.add(Rows(narrow, wide, self.ws.copy(self.ws.given(weight * precisions))))
+
+    def _read_density(self, state: SweepState, sensor: DensityFunction, call: SensorCall, x: np.ndarray) -> None:
+        assert call.out is not None
+        space = sensor.traced.space
+        with self.program.when(reduce(either, presence(space, call.values.read()))):
+            pseudo = sensor.pseudo_reading(x, Factors(None, state.spread.read() ** 2), for_step=True)
+            terms.reading_fields(space.dims).views(call.out)["misfit"].write(sensor.misfit(x))
+            errors, precisions = (
+                np.array([select(here, value, 0.0) for here, value in zip(pseudo.present, each, strict=True)], object)
+                for each in (pseudo.errors, 1 / pseudo.variances)
+            )
+            size = len(errors)
+            narrow, wide = self._rows(pseudo.jacobian, range(size), _rights(0.0, errors), np.zeros((size, 0)))
+            state.information.add(Rows(narrow, wide, self.ws.copy(self.ws.given(precisions))))
 
     def _limit(self, state: SweepState, limit: terms.Limit, kept: View, x: np.ndarray) -> None:
         """A constraint is a reading of its bound, which counts only while the path is beyond it."""

@@ -21,7 +21,8 @@ from ...engine.fields import Shape
 from ...engine.step import MotionCall, Row, SensorCall, Step
 from ...linalg.conditional import Conditional, whiten
 from ...linalg.factors import Factors, apply, variances
-from ...linalg.workspace import Vector, Workspace
+from ...linalg.workspace import Vector, Workspace, choose
+from ...tracing.density import DensityFunction
 from ...tracing.linearization import FEWEST_SKIPPED, GaussianFunction, moving_dims, touched_dims
 from ..kalman.carry import KalmanState
 from ..kalman.equations import Belief
@@ -43,6 +44,8 @@ INFORMATIVE = 30.0  # a reading that divides a variance by this much is always l
 MISS = 1.0  # deviations, by which a sensor may miss its linear prediction at the updated mean
 REACH = 1e3  # how far a look goes along what is unknown
 PROBES = 3
+UNEVEN, STALE = 1.5, 5.0  # factors by which a density's information may vary across a belief, and along an update
+SLIGHT = 1e-3  # information, in squared deviations, whose changes do not count
 
 
 class Alarm(Exception):
@@ -112,6 +115,9 @@ class WatchedStep(KalmanStep):
     ) -> Observation:
         self.unmoved = state.mean.value  # that of an unknown part may now go far astray, and is no start for a search
         observation, ws, p = super().observe(state, sensor, reading, call, is_whole), self.ws, self.program
+        if isinstance(sensor, DensityFunction):
+            self._watch_density(state, sensor, observation, call.fail)
+            return observation
         _, left, tolerance, is_muted, *_ = state.watch.variables
         is_open, is_due, count = tolerance.value > 0, left.value <= 1, observation.count
         limit, nis = count + 4.4 * np.sqrt(count) + 5.4, observation.nis(ws)  # the quantile of 0.999
@@ -137,6 +143,35 @@ class WatchedStep(KalmanStep):
         left.value -= 1
         is_muted.value = 0.0
         return observation
+
+    def _watch_density(self, state: KalmanState, sensor: DensityFunction, observation: Observation, fail: Fail) -> None:
+        """The update has found its own mode, so the doubt is whether earlier readings were weighed at the right place.
+
+        A window opens if a reading's information varies across the belief, and is solved if it did along the update.
+        """
+        ws, p, belief = self.ws, self.program, state.belief
+        _, left, tolerance, is_muted, *_ = state.watch.variables
+        is_open, is_due, noises = tolerance.value > 0, left.value <= 1, ws.values(observation.sensor.noise.weights)
+        pairs = zip(ws.values(observation.variances), noises, strict=True)
+        is_informative = reduce(either, [whole > INFORMATIVE * noise for whole, noise in pairs])
+        with p.when((is_open | is_due | is_informative) & (is_muted.value == 0)):
+            back = ws.values(whiten(ws, belief.columns, ws.given(self.space.minus(self.unmoved, belief.mean))))
+            varies = p.variable(False)
+            for k, probe in self._probes(belief, select(is_open, 1, PROBES + 1) if p.lanes == 1 else PROBES + 1):
+                shifted = select(k == 2, -1.0, 1.0) * np.sqrt(noises) - apply(ws, observation.sensor.slopes, probe)
+                move = observation.reversal.rotations.mean(observation.reversal.innovations(ws, ws.given(shifted)))
+                z = choose(k == 0, back, ws.values(probe) + ws.values(move))
+                shift = apply(ws, belief.columns, z)
+                pseudo = sensor.pseudo_reading(self.space.plus(belief.mean, shift), belief.factors)
+                here = squared_length(ws, ws.given(apply(ws, observation.sensor.slopes, z)), ws.given(noises))
+                there, ratio = pseudo.squared_length(apply(ws, pseudo.jacobian, shift)), select(k == 0, STALE, UNEVEN)
+                is_even = both(there <= ratio * here + SLIGHT, here <= ratio * there + SLIGHT)
+                varies.value |= both(negate(is_even), either(k > 0, is_open))
+            is_sound = observation.deviance == observation.deviance  # or else the reading or the model is at fault
+            self._stop(state, fail, is_sound & (varies.value | (is_open & is_due)), select(is_open, DUE, BENT))
+            left.value = select(is_open, left.value, PERIOD + 1.0)
+        left.value -= 1
+        is_muted.value = 0.0
 
     def _sensor_bends(
         self, state: KalmanState, sensor: GaussianFunction, observation: Observation, share: Value, probes: Value

@@ -118,6 +118,9 @@ def _solve(
     except ModelError:
         return None
     assert guided.finals is not None
+    if filter.has_densities:
+        _take(layout, state, guided.finals[0], -2 * evidence(filter, timeline, found.path.states[None], prior[None])[0])
+        return found
     own, plain = guided.loglik - found.path.cost, textbook(filter, timeline, prior[None])
     if layout.may_doubt or filter.constraints:  # which cost the path otherwise than they do a filter
         own = evidence(filter, timeline, found.path.states[None], prior[None])
@@ -126,11 +129,14 @@ def _solve(
         plain.finals[0, layout.watch] = state[layout.watch]
         state[:] = plain.finals[0]
         return found
-    state[: layout.columns.stop] = guided.finals[0, : layout.columns.stop]
-    state[layout.watch.stop : layout.own] = 0.0  # what a gate had doubted has been judged afresh
-    state[layout.mantissa] = guided.finals[0, layout.mantissa]
-    state[layout.deviance] = guided.finals[0, layout.deviance] + 2 * found.path.cost  # by Laplace's method
+    _take(layout, state, guided.finals[0], 2 * (found.path.cost - guided.loglik[0]))  # by Laplace's method
     return found
+
+
+def _take(layout: StateLayout, state: np.ndarray, solved: np.ndarray, deviance: float) -> None:
+    state[: layout.columns.stop] = solved[: layout.columns.stop]
+    state[layout.watch.stop : layout.own] = 0.0  # what a gate had doubted has been judged afresh
+    state[layout.deviance], state[layout.mantissa] = deviance, 1.0
 
 
 def _doubts_last(problem: Problem, found: Minimum, sensor: str | None) -> bool:

@@ -1,0 +1,72 @@
+"""Laplace's method for one reading: move the mean to the posterior's mode, and take the curvature there."""
+
+import math
+
+import numpy as np
+
+from ...compiler.bundles import bundled_total
+from ...compiler.graph import Value, both, either, select
+from ...compiler.variables import Variables
+from ...linalg.conditional import Conditional
+from ...linalg.factors import Factors, apply
+from ...linalg.workspace import Workspace, choose
+from ...tracing.density import DensityFunction, PseudoReading
+from . import equations
+from .carry import KalmanState
+from .equations import Belief
+from .iterated import MOST_TRIALS
+from .observation import Observation, observe, squared_length
+
+SETTLED = 1e-6  # a squared step, in deviations. Newton's last step squares it again
+RESCUES = 3  # steps from a mean at which the density fails
+
+
+def observe_pseudo(
+    ws: Workspace, sensor: DensityFunction, pseudo: PseudoReading, belief: Belief, z: np.ndarray | None = None
+) -> Observation:
+    """A pseudo-reading that was made at this z. With none, it is at the mean, and is to leave the mean there."""
+    slopes, zeros = sensor.slopes(pseudo.jacobian, belief.factors), np.full(len(pseudo.errors), 0.0, object)
+    linear = Conditional(zeros, slopes, Factors(None, pseudo.variances))
+    deviance = -2 * pseudo.log_density - pseudo.log_volume()
+    if z is None:
+        errors, moved = np.array([select(here, 0.0, math.nan) for here in pseudo.present], object), None
+    else:
+        errors, moved = pseudo.errors, apply(ws, slopes, z)
+        deviance -= pseudo.squared_length(errors)
+    return observe(ws, pseudo.space, linear, belief.weights, errors, moved=moved)._replace(deviance=deviance)
+
+
+def observe_at_mode(state: KalmanState, sensor: DensityFunction) -> Observation:
+    ws, domain = state.tier.ws, sensor.traced.domain
+    z = _mode(state, sensor)
+    surprise = squared_length(ws, ws.given(z), state.belief.weights)
+    state.belief = equations.shift(ws, domain, state.belief, z)
+    belief = state.belief
+    seen = observe_pseudo(ws, sensor, sensor.pseudo_reading(belief.mean, belief.factors), belief)
+    return seen._replace(deviance=seen.deviance + surprise)
+
+
+def _mode(state: KalmanState, sensor: DensityFunction) -> np.ndarray:
+    """As a z, by Newton's steps, which are halved until they pay."""
+    p, ws, belief, domain = state.tier.program, state.tier.ws, state.belief, sensor.traced.domain
+    place, stride = (Variables(p, [0.0] * domain.dims) for _ in range(2))
+    least, promised, length, going = p.variable(math.inf), p.variable(0.0), p.variable(1.0), p.variable(True)
+    rescues = p.variable(float(RESCUES))
+    for _ in p.repeat(MOST_TRIALS, lambda: going.value):
+        trial = place.value + length.value * stride.value
+        point = domain.plus(belief.mean, apply(ws, belief.columns, trial))
+        pseudo = sensor.pseudo_reading(point, belief.factors, for_step=True)
+        seen = observe_pseudo(ws, sensor, pseudo, belief, trial)
+        cost = squared_length(ws, ws.given(trial), belief.weights) - 2 * pseudo.log_density
+        onward = seen.move(ws) - trial
+        gain: Value = squared_length(ws, ws.given(onward), belief.weights)
+        gain += pseudo.squared_length(apply(ws, seen.sensor.slopes, onward))
+        is_lost = both(least.value == math.inf, cost != cost)
+        pays = either(is_lost, cost < least.value - 0.25 * length.value * promised.value)
+        pays = both(pays, abs(bundled_total(onward)) < math.inf)
+        place.value, stride.value = choose(pays, trial, place.value), choose(pays, onward, stride.value)
+        least.value = select(both(pays, cost == cost), cost, least.value)
+        promised.value, length.value = select(pays, gain, promised.value), select(pays, 1.0, length.value / 2)
+        rescues.value -= select(is_lost, 1.0, 0.0)
+        going.value = select(is_lost, rescues.value > 0, length.value * promised.value > SETTLED)
+    return choose(promised.value <= SETTLED, place.value + stride.value, place.value)

@@ -1,0 +1,152 @@
+"""Which sensors the Gaussian methods take by their density, and what they read of those."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable
+from functools import cached_property
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from ..compiler.graph import Value, ancestors, is_zero, total
+from ..errors import ModelError
+from ..model.counts import Counts
+from ..model.distribution import Distribution
+from ..model.gaussian import Gaussian
+from ..model.model import CLOCK
+from ..model.space import Space
+from ..model.student import StudentT
+from ..model.uniform import Uniform
+from .cache import keep, recall
+from .expression import Arrays, Expression, Reader, Take
+from .function import TracedFunction, TracedModel
+from .readers import Moments, beyond_gaussian, require_distribution
+from .signals import expand
+
+_DRAWS = 32  # from which a distribution of the user's gets its moments
+_BY_MOMENTS = {Gaussian, StudentT}
+
+
+class Laplace(Reader):
+    """Reads the first four arrays of `Moments`, which serve only reports, then a misfit, an `Expansion`, and no df.
+
+    The reading is extras of the kind "given". Counts that run as Python have only the expansion's log density.
+    """
+
+    def __init__(self, density: Expression) -> None:
+        self.density = density
+
+    @cached_property
+    def key(self) -> tuple[Hashable, ...]:
+        return (Laplace,)
+
+    def probe(self, kind: str) -> float:
+        return 1.0
+
+    def __call__(self, result: Any, take: Take, general: bool) -> tuple[Space, Arrays]:
+        require_distribution(result)
+        reading = np.array([take("given") for _ in range(result.space.size)])
+        expansion: Arrays | None = None
+        if reading.dtype == object and not isinstance(result, Uniform):
+            expansion = expand(self.density, reading)
+        elif isinstance(result, Counts):
+            expansion = np.array([result.log_density(reading)]), None, None, None, None
+        if expansion is None:
+            raise beyond_gaussian(result, "sensor", ", which needs a log_density that is smooth and can be compiled")
+        misfit = np.array([result.deviance(reading) if isinstance(result, Counts) else 0.0])
+        return result.space, (*_moments(result, take, general), misfit, *expansion, None)
+
+
+def is_density(sensor: Expression) -> bool:
+    """Whether it was read by `Laplace`."""
+    return len(sensor.arrays) > 5
+
+
+def _moments(result: Distribution, take: Take, general: bool) -> Arrays:
+    if isinstance(result, Gaussian | StudentT):
+        return Moments()(result, take, general)[1][:4]
+    if isinstance(result, Counts):
+        return result.centre, result.spread.weights, None, None
+    space = result.space
+    try:
+        draws = [np.asarray(result.draw(_Strata(i)), object).reshape(-1) for i in range(_DRAWS)]
+    except ModelError:
+        return np.full(space.size, math.nan), np.full(space.dims, math.nan), None, None
+    steps = np.array([space.minus(draw, draws[0]) for draw in draws], object)
+    shift = np.array([total(column) * (1 / _DRAWS) for column in steps.T], object)
+    variances = [total(column * column) * (1 / _DRAWS) for column in (steps - shift).T]
+    return space.plus(draws[0], shift), np.array(variances, object), None, None
+
+
+class _Strata:
+    """The random values of one of `_DRAWS` draws, which between them take each stratum of each value once."""
+
+    def __init__(self, draw: int) -> None:
+        self.draw, self.orders = draw, np.random.default_rng(0)
+
+    def uniform(self) -> float:
+        return (self.orders.permutation(_DRAWS).item(self.draw) + 0.5) / _DRAWS
+
+    def normal(self) -> float:
+        quantiles = [NormalDist().inv_cdf((i + 0.5) / _DRAWS) for i in range(_DRAWS)]
+        return NormalDist().inv_cdf(self.uniform()) / float(np.std(quantiles))
+
+
+def read_sensor(
+    traced: TracedModel, sensor: TracedFunction, heeds_spread: bool, is_reluctant: bool = False
+) -> Expression:
+    """By its moments if they hold all that it says, or are all that is wanted of a Gaussian; else by its density.
+
+    One that `is_reluctant` heeds a spread only where the mean says nothing at all.
+    """
+    if sensor.kinds <= _BY_MOMENTS:
+        moments = sensor.moments()
+        if not (heeds_spread and _informs_by_spread(traced, moments, is_reluctant)):
+            return moments
+    return sensor.read(Laplace(sensor.density()))
+
+
+def _informs_by_spread(traced: TracedModel, sensor: Expression, is_reluctant: bool) -> bool:
+    """Whether its spread tells of a state of which its mean never will, now or through the motion."""
+    if (found := recall(key := ("spread", sensor.identity))) is None:
+        found = keep(key, _states_read(sensor))
+    in_mean, in_spread = found
+    return bool(in_spread) and not (is_reluctant and in_mean) and not in_spread <= _upstream(traced, in_mean)
+
+
+def _states_read(sensor: Expression) -> tuple[set[int], set[int]]:
+    """The coordinates that its mean depends on, and the others that its spread does."""
+    mean, weights, *_ = sensor.arrays
+    is_exact = weights is not None and sum(not is_zero(x) for x in weights) < sensor.space.dims
+    if sensor.opaque or sensor.matrix or is_exact:
+        return set(), set()
+    if not (in_spread := _coordinates(sensor, sensor.outputs[len(mean) :])):
+        return set(), set()
+    in_mean = _coordinates(sensor, mean)
+    return in_mean, in_spread - in_mean
+
+
+def _coordinates(function: Expression, outputs: Iterable[Value]) -> set[int]:
+    used = {node.index for node in ancestors(outputs)}
+    return {i for i, node in enumerate(function.state) if node.index in used}
+
+
+def _upstream(traced: TracedModel, coordinates: set[int]) -> set[int]:
+    """These and all that drive them. A motion that takes inputs may not have been read yet, so it is never asked."""
+    asked = traced.model.motion_signature
+    if not coordinates or traced.model.motion is None or not set(asked.names) <= set(CLOCK):
+        return coordinates
+    motions = [each.moments() for each in traced.motions(dict.fromkeys(asked.names, np.ones((1, 1))))]
+    found, fresh = set(coordinates), coordinates
+    while fresh:
+        drivers: set[int] = set()
+        for motion in motions:
+            rows = sorted(fresh)
+            drivers |= _coordinates(motion, motion.arrays[0][[i for i in rows if i < len(motion.arrays[0])]])
+            if motion.matrix:
+                drivers.update(np.flatnonzero(motion.tables[motion.matrix.number][:, rows].any(axis=1)).tolist())
+        fresh = drivers - found
+        found |= fresh
+    return found
