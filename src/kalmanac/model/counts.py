@@ -13,6 +13,9 @@ from .gaussian import describe
 from .space import flatten, numbers
 from .spread import Spread
 
+COUNTS_REMEDY = (
+    "Or else the count is impossible: negative, not whole, more than its trials, or of a rate that is not positive"
+)
 _FEW = 10.0  # a mean below which a count is drawn by inversion, and from which by rejection
 _TERMS = 40  # of the inversion. What lies beyond has a chance below 1e-12
 _TRIES = 12  # of the rejection sampler, which accepts over 70%
@@ -24,10 +27,9 @@ class Counts(Distribution):
     centre: np.ndarray
     spread: Spread
     parameters: tuple[np.ndarray, ...]
-    support: str  # what a reading must be, for messages
 
     def _shortfall(self, count: Value, *parameters: Value) -> Value:
-        """How far the log probability is below its `_peak`. The two are apart so that large counts keep their digits."""
+        """How far the log probability is below its `_peak`. Kept apart, large counts keep their digits."""
         raise NotImplementedError
 
     def _peak(self, count: Value, *parameters: Value) -> Value:
@@ -78,8 +80,6 @@ class Poisson(Counts):
     np.float64(3.0)
     """
 
-    support = "whole numbers from 0"
-
     def __init__(self, rate: object) -> None:
         self.space, self.centre = flatten(rate)
         _require(self.centre, lambda x: x >= 0, "a Poisson rate cannot be negative: model its logarithm, with np.exp")
@@ -110,8 +110,6 @@ class Binomial(Counts):
     >>> km.Binomial(4, 0.5).pdf([0, 2]).round(4)
     array([0.0625, 0.375 ])
     """
-
-    support = "whole numbers from 0 to the number of trials"
 
     def __init__(self, trials: object, p: object) -> None:
         counts, (space, chances) = numbers(trials, "trials"), flatten(p)

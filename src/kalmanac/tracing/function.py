@@ -11,7 +11,7 @@ import numpy as np
 
 from ..compiler.graph import Oversized, TooLarge, Untraceable
 from ..compiler.rebind import Rebinder
-from ..model.counts import Binomial, Poisson
+from ..model.counts import COUNTS_REMEDY, Binomial, Poisson
 from ..model.distribution import Distribution
 from ..model.flow import Flowing, as_if_traced
 from ..model.gaussian import Gaussian
@@ -126,6 +126,8 @@ class TracedFunction:
 
     def density(self) -> Expression:
         """The log density at a given point."""
+        if self.kinds <= {Poisson, Binomial}:
+            self.name.remedy = COUNTS_REMEDY
         return self.read(Density(self.returns))
 
     def value(self) -> Expression:

@@ -14,6 +14,7 @@ from ...engine.failure import breakdown
 from ...engine.run import Reports, Run, Task, by_reading, by_row
 from ...errors import DataError, ModelError
 from ...timeline.timeline import Feed, Timeline
+from ..counted import require_counts
 from . import report
 from .estimate import GaussianEstimate, LargeEstimate
 from .filter import KalmanFilter, is_curved
@@ -32,6 +33,8 @@ class KalmanRun(Run):
         super().__init__(filter)
         for name, sensor in filter.sensors.items():
             timeline.require_sizes(name, sensor.space)
+        if filter.has_densities:
+            require_counts(filter.traced, timeline)
 
     def scan(self, filter: KalmanFilter, timeline: Timeline, task: str, starts: np.ndarray | None = None) -> Scan:
         """Every pass over the readings begins here."""

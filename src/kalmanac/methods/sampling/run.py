@@ -15,6 +15,7 @@ from ...engine.stepper import Given, Reading
 from ...errors import DataError
 from ...model.distribution import Seed
 from ...timeline.timeline import Timeline
+from ..counted import require_counts
 from .cloud import Cloud
 from .filter import SamplingFilter, asked_of
 from .innovation import Report, read_reports
@@ -34,6 +35,7 @@ class SamplingRun(Run):
         super().__init__(filter)
         for name, space in filter.reading_spaces.items():
             timeline.require_sizes(name, space)
+        require_counts(filter.traced, timeline)
 
     def innovator(self) -> Innovator:
         raise NotImplementedError
