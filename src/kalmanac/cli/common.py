@@ -1,6 +1,8 @@
 """What the commands share: their file arguments, one-line errors, and the summary."""
 
+import atexit
 import codecs
+import gc
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -17,10 +19,17 @@ if TYPE_CHECKING:
     from ..tables.formats import InputFile
 
 OUT_OF_MEMORY = "out of memory; split the input"
+_OBJECTS_OF_IMPORTS = 300_000
 
 
 class Commands(click.Group):
     """Turns bad input, in any subcommand, into one line and exit status 1."""
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        """The process is the command's own. Looking for cycles among modules would take a quarter of a short run."""
+        gc.set_threshold(_OBJECTS_OF_IMPORTS)
+        atexit.register(gc.freeze)
+        return super().__call__(*arguments, **options)
 
     def invoke(self, ctx: click.Context) -> object:
         try:

@@ -38,7 +38,10 @@ def find_layout(head: list[str]) -> TextLayout | None:
             rows = head[known.skip :]
             if any(row.strip().count(known.separator) + 1 == len(known.names) for row in rows):
                 return TextLayout(known.separator, [], list(known.names), known.skip, known.spans)
-    found = [scored for separator in _SEPARATORS if (scored := _with_separator(head, separator))]
+    text = "".join(head)
+    alike = [separator for separator in _SEPARATORS if separator not in text][1:]  # each leaves the lines whole
+    separators = [separator for separator in _SEPARATORS if separator not in alike]
+    found = [scored for separator in separators if (scored := _with_separator(head, separator))]
 
     def rank(scored: tuple[int, TextLayout]) -> tuple[bool, bool, int]:
         named, layout = scored
