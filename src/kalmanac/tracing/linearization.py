@@ -64,6 +64,11 @@ class GaussianFunction:
             return FlowMoments(self.ws, self.bound, x, self.arguments, mean_only=True).x.value
         return self._complete(self.ws.computed(self.bound(x, self.arguments)[0], repeats), x)
 
+    def independent_moments(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean without the `matrix`'s part, and the variances, unchecked, if the noise is no more than those."""
+        mean, variances, *_ = self._arrays(x)
+        return mean, variances
+
     def _complete(self, mean: np.ndarray, x: np.ndarray) -> np.ndarray:
         return mean if self.matrix is None else mean + apply(self.ws, self.matrix, x)
 

@@ -14,6 +14,7 @@ from ..kalman.carry import KalmanState
 from ..kalman.filter import DerivedFilter, KalmanFilter
 from ..kalman.functions import BoundModel
 from ..kalman.observation import Observation, Update, Verdict
+from ..kalman.panel import Panel
 from ..solver.guided import PathStep
 from ..solver.likelihood import LinearizedStep
 
@@ -70,14 +71,27 @@ class TapedStep(PathStep):
             transfer(self.ws, covariance(self.ws, belief.factors, triangular=True), kept["cov"])
         super().predict(state, call)
 
+    def read_panel(self, state: KalmanState, panel: Panel, call: SensorCall) -> None:
+        kept = self._kept(state, call, panel.m)
+        for i, observation in panel.one_by_one(state):
+            kept["innovations"][i], kept["variances"][i] = observation.innovations[0], observation.variances[0]
+            gain = self.take(state, observation).gain
+            assert gain is not None
+            transfer(self.ws, gain.state, kept["gains"].at(i).part(0, 1, panel.n))
+
+    def _kept(self, state: KalmanState, call: SensorCall, size: int) -> dict[str, View]:
+        """A reading's place on the tape, with its point written."""
+        assert call.out is not None
+        kept = self.model.tape.reading(size).views(call.out)
+        if self.model.tape.has_means:
+            kept["point"].write(self.out["here"].read() if "here" in self.out else state.mean.value)
+        return kept
+
     def plain_update(self, call: SensorCall) -> Update:
-        update, tape, ws = super().plain_update(call), self.model.tape, self.ws
+        update, ws = super().plain_update(call), self.ws
 
         def taped_update(state: KalmanState, observation: Observation) -> Verdict:
-            assert call.out is not None
-            kept = tape.reading(len(observation.present)).views(call.out)
-            if tape.has_means:
-                kept["point"].write(self.out["here"].read() if "here" in self.out else state.mean.value)
+            kept = self._kept(state, call, len(observation.present))
             for i in ws.span(len(observation.present)):
                 kept["innovations"][i], kept["variances"][i] = observation.innovations[i], observation.variances[i]
             verdict = update(state, observation)

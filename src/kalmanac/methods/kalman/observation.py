@@ -30,7 +30,7 @@ class Observation(NamedTuple):
     df: Value | None  # if the noise is Student's t
     reversal: Reversal  # of the sensor, under the belief's weights
     innovations: Vector
-    deviance: Value = 0.0  # what a density adds to the -2 loglik of its pseudo-reading
+    deviance: Value = 0.0  # what the true -2 loglik has more, if this stands in for a density or a panel
 
     @property
     def count(self) -> Value:

@@ -25,6 +25,7 @@ from .carry import Carried, KalmanState
 from .functions import has_nonfinite_input
 from .model import GaussianModel
 from .observation import Observation, Update, Verdict
+from .panel import is_panel
 from .report import repeat_moments
 from .step import KalmanStep, is_lost
 
@@ -35,6 +36,8 @@ STILL = 1e-13  # a change over the window, relative to the spread of each state 
 def is_time_invariant(model: GaussianModel) -> bool:
     """Whether regular rows all do the same to the covariance."""
     is_plain = model.motions and not (model.gate or model.layout.modes or model.constraints or model.pool.opaque)
+    if any(is_panel(each) and each.space.dims > 2 * each.domain.dims**2 for each in model.sensors.values()):
+        return False  # to collapse it is quicker than to apply a steady gain
     return bool(is_plain) and all(map(_is_invariant, model.pool.functions))
 
 
@@ -109,6 +112,8 @@ class SteadyState(KalmanState):
 
 class SettlingStep(KalmanStep):
     """The full step, which hands regular rows to `SteadyStep` once the covariance has stopped changing."""
+
+    takes_panels = False
 
     def load(self, stored: View, target: View) -> SteadyState:
         return SteadyState(self, stored, target)

@@ -10,7 +10,7 @@ from functools import partial, reduce
 import numpy as np
 
 from ...compiler.bundles import bundled_total
-from ...compiler.graph import Value, both, either, negate, select
+from ...compiler.graph import Value, both, either, is_zero, negate, select
 from ...compiler.program import View
 from ...engine.failure import Fail
 from ...engine.step import MotionCall, Row, SensorCall, Step
@@ -29,6 +29,7 @@ from .laplace import observe_at_mode
 from .model import may_be_exact
 from .motion import moved, scaled
 from .observation import Observation, Update, Verdict, observe
+from .panel import Panel, is_panel
 from .record import record_type
 from .recovery import Hearing, contest, turns, widen
 from .tails import heavy_tailed, tail_limit
@@ -43,6 +44,7 @@ class TooHeavy(Exception):
 class KalmanStep(Step[KalmanState]):
     """With `may_repeat`, a small model's code is written a second time for the usual case, which then runs faster."""
 
+    takes_panels = True  # false where a step has its own way to observe, or keeps the whole gain
     trusts_readings = False  # whether `observe` has weighed them already, so that no gate or tail applies
 
     def __init__(self, bound: BoundModel, task: str, may_repeat: bool = False) -> None:
@@ -76,7 +78,13 @@ class KalmanStep(Step[KalmanState]):
         return linear if state.noise_scale is None else scaled(self.ws, linear, state.noise_scale)
 
     def update(self, state: KalmanState, call: SensorCall) -> Value:
-        p, sensor, reading = self.program, self.bound.sensor(call), call.values.read()
+        p, sensor = self.program, self.bound.sensor(call)
+        if self._takes_as_panel(sensor):
+            with exactly(self.ws, may_be_exact(sensor.traced)):
+                self.read_panel(state, Panel(sensor, call.values, state.belief), call)
+            call.fail(self.is_broken(state))
+            return True
+        reading = call.values.read()
         present = presence(sensor.traced.space, reading)
         is_whole, is_any, accepted = reduce(both, present), reduce(either, present), p.variable(True)
         if self.is_complete:
@@ -95,6 +103,18 @@ class KalmanStep(Step[KalmanState]):
                     accepted.value = self.read(state, sensor, reading, call, is_sure_to_be_whole)
                     call.fail(either(self.is_broken(state), both(is_whole, has_nonfinite_input(sensor))))
         return accepted.value
+
+    def _takes_as_panel(self, sensor: GaussianFunction) -> bool:
+        """A report, or a doubt, needs the covariance of the whole reading."""
+        is_plain = self.takes_panels and not (self.model.layout.may_doubt or self.task in report.TASKS)
+        return is_plain and self.ws.looped and not self.tier.is_compact and is_panel(sensor.traced)
+
+    def read_panel(self, state: KalmanState, panel: Panel, call: SensorCall) -> None:
+        if self.ws.unknown or may_be_exact(panel.sensor.traced):
+            for _, observation in panel.one_by_one(state):
+                self.take(state, observation)
+        else:
+            self.take(state, panel.collapse(state.belief))
 
     def read(
         self, state: KalmanState, sensor: GaussianFunction, reading: np.ndarray, call: SensorCall, is_whole: bool
@@ -159,9 +179,7 @@ class KalmanStep(Step[KalmanState]):
             belief = state.belief
             linear = self.model.method.approximate(sensor, belief.mean, belief.factors)
             nis = observe(self.ws, sensor.traced.space, linear, belief.weights, reading).nis(self.ws)
-        observation = self.observe(state, sensor, reading, call, False)
-        self.plain_update(call)(state, observation)
-        state.likelihood.add_deviance(observation.deviance)
+        self.take(state, self.observe(state, sensor, reading, call, False))
         if "nis" in reports:
             self._write(reports["nis"], nis)
             self._write(reports["accepted"], True)
@@ -210,13 +228,15 @@ class KalmanStep(Step[KalmanState]):
         return report.fields(self.space, sensor.traced.space, self.task).views(call.out)
 
     def plain_update(self, call: SensorCall) -> Update:
-        def update(state: KalmanState, observation: Observation) -> Verdict:
-            innovations = observation.innovations
-            state.belief, gain = equations.update(self.ws, self.space, state.belief, observation.reversal, innovations)
-            state.likelihood.add(innovations, observation.variances, observation.reading)
-            return Verdict(gain=gain)
+        return self.take
 
-        return update
+    def take(self, state: KalmanState, observation: Observation) -> Verdict:
+        innovations = observation.innovations
+        state.belief, gain = equations.update(self.ws, self.space, state.belief, observation.reversal, innovations)
+        state.likelihood.add(innovations, observation.variances, observation.reading)
+        if not is_zero(observation.deviance):
+            state.likelihood.add_deviance(observation.deviance)
+        return Verdict(gain=gain)
 
     def observe(
         self, state: KalmanState, sensor: GaussianFunction, reading: np.ndarray, call: SensorCall, is_whole: bool

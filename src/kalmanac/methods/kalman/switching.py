@@ -21,6 +21,8 @@ from .step import KalmanStep
 
 
 class SwitchingStep(KalmanStep):
+    takes_panels = False
+
     def __init__(self, bound: BoundModel, task: str) -> None:
         super().__init__(bound, task)
         self.each = KalmanStep(bound, "update")

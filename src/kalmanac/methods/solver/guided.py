@@ -50,6 +50,7 @@ class PathStep(KalmanStep):
 
 
 class GuidedStep(PathStep):
+    takes_panels = False
     trusts_readings = True
 
     def routes(self, state: KalmanState, row: Row) -> Iterator[Step[KalmanState]]:

@@ -56,6 +56,7 @@ class Alarm(Exception):
 
 
 class WatchedStep(KalmanStep):
+    takes_panels = False
     unmoved: np.ndarray  # the mean before the step
 
     def load(self, stored: View, target: View) -> KalmanState:
