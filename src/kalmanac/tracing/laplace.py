@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.graph import Value, ancestors, is_zero, total
+from ..compiler.derive import evaluate
+from ..compiler.graph import Value, ancestors, is_zero, select, total
 from ..errors import ModelError
 from ..model.counts import Counts
 from ..model.distribution import Distribution
-from ..model.gaussian import Gaussian
+from ..model.gaussian import Gaussian, log_normal
 from ..model.model import CLOCK
 from ..model.space import Space
 from ..model.student import StudentT
@@ -22,6 +23,7 @@ from ..model.uniform import Uniform
 from .cache import keep, recall
 from .expression import Arrays, Expression, Reader, Take
 from .function import TracedFunction, TracedModel
+from .linearization import static_components
 from .readers import Moments, beyond_gaussian, require_distribution
 from .signals import expand
 
@@ -50,7 +52,8 @@ class Laplace(Reader):
         reading = np.array([take("given") for _ in range(result.space.size)])
         expansion: Arrays | None = None
         if reading.dtype == object and not isinstance(result, Uniform):
-            expansion = expand(self.density, reading)
+            leaves = {node.index: x for (_, node), x in zip(self.density.extras, reading, strict=True)}
+            expansion = expand(evaluate(self.density.outputs, leaves)[0][0], self.density.state, list(reading))
         elif isinstance(result, Counts):
             expansion = np.array([result.log_density(reading)]), None, None, None, None
         if expansion is None:
@@ -59,8 +62,31 @@ class Laplace(Reader):
         return result.space, (*_moments(result, take, general), misfit, *expansion, None)
 
 
+class Innovations(Reader):
+    """Reads, in the layout of `Laplace`, the density of a Gaussian sensor's innovations as a function of its noise.
+
+    The extras are the innovations, and then the part of each one's variance that is not the noise.
+    """
+
+    def __init__(self, moments: Expression) -> None:
+        self.moments = moments
+
+    @cached_property
+    def key(self) -> tuple[Hashable, ...]:
+        return (Innovations,)
+
+    def __call__(self, result: Any, take: Take, general: bool) -> tuple[Space, Arrays]:
+        mean, noises, *_ = self.moments.arrays
+        errors, others = ([take("given") for _ in noises] for _ in range(2))
+        parts = zip(errors, others, noises, strict=True)
+        value = total(select(error == error, log_normal(error, other + noise), 0.0) for error, other, noise in parts)
+        expansion = expand(value, self.moments.state, [*errors, *others])
+        assert expansion is not None
+        return self.moments.space, (mean, noises, None, None, np.zeros(1), *expansion, None)
+
+
 def is_density(sensor: Expression) -> bool:
-    """Whether it was read by `Laplace`."""
+    """Whether it was read by `Laplace`, or in its layout."""
     return len(sensor.arrays) > 5
 
 
@@ -95,25 +121,24 @@ class _Strata:
 
 
 def read_sensor(
-    traced: TracedModel, sensor: TracedFunction, heeds_spread: bool, is_reluctant: bool = False
-) -> Expression:
-    """By its moments if they hold all that it says, or are all that is wanted of a Gaussian; else by its density.
+    traced: TracedModel, sensor: TracedFunction, is_textbook: bool, is_gated: bool
+) -> tuple[Expression, Expression | None]:
+    """By its moments or by its density, and maybe by its `Innovations` as well.
 
-    One that `is_reluctant` heeds a spread only where the mean says nothing at all.
+    A Gaussian's spread counts if it tells of a state of which its mean never will, now or through the motion. If that
+    mean wanders, the joint mode would have it run through every reading and the spread vanish, so it is not sought.
     """
     if sensor.kinds <= _BY_MOMENTS:
         moments = sensor.moments()
-        if not (heeds_spread and _informs_by_spread(traced, moments, is_reluctant)):
-            return moments
-    return sensor.read(Laplace(sensor.density()))
-
-
-def _informs_by_spread(traced: TracedModel, sensor: Expression, is_reluctant: bool) -> bool:
-    """Whether its spread tells of a state of which its mean never will, now or through the motion."""
-    if (found := recall(key := ("spread", sensor.identity))) is None:
-        found = keep(key, _states_read(sensor))
-    in_mean, in_spread = found
-    return bool(in_spread) and not (is_reluctant and in_mean) and not in_spread <= _upstream(traced, in_mean)
+        if (found := recall(key := ("spread", moments.identity))) is None:
+            found = keep(key, _states_read(moments))
+        in_mean, in_spread = found
+        if not in_spread or is_textbook or (in_mean and (is_gated or in_spread <= _upstream(traced, in_mean))):
+            return moments, None
+        if in_mean and not _stay(traced, in_mean):
+            is_independent = all(x is None for x in moments.arrays[2:])
+            return moments, sensor.read(Innovations(moments)) if is_independent else None
+    return sensor.read(Laplace(sensor.density())), None
 
 
 def _states_read(sensor: Expression) -> tuple[set[int], set[int]]:
@@ -133,12 +158,25 @@ def _coordinates(function: Expression, outputs: Iterable[Value]) -> set[int]:
     return {i for i, node in enumerate(function.state) if node.index in used}
 
 
-def _upstream(traced: TracedModel, coordinates: set[int]) -> set[int]:
-    """These and all that drive them. A motion that takes inputs may not have been read yet, so it is never asked."""
+def _motions(traced: TracedModel) -> list[Expression] | None:
+    """None for one that takes inputs. A `Live` may not have read it yet, and must decide as a filter does."""
     asked = traced.model.motion_signature
-    if not coordinates or traced.model.motion is None or not set(asked.names) <= set(CLOCK):
-        return coordinates
-    motions = [each.moments() for each in traced.motions(dict.fromkeys(asked.names, np.ones((1, 1))))]
+    if not set(asked.names) <= set(CLOCK):
+        return None
+    return [each.moments() for each in traced.motions(dict.fromkeys(asked.names, np.ones((1, 1))))]
+
+
+def _stay(traced: TracedModel, coordinates: set[int]) -> bool:
+    if (motions := _motions(traced)) is None:
+        return False
+    spans = traced.space.sources()
+    moving = [span for each in motions for span, stays in zip(spans, static_components(each), strict=True) if not stays]
+    return all(map(coordinates.isdisjoint, moving))
+
+
+def _upstream(traced: TracedModel, coordinates: set[int]) -> set[int]:
+    """These and all that are known to drive them."""
+    motions = _motions(traced) or []
     found, fresh = set(coordinates), coordinates
     while fresh:
         drivers: set[int] = set()

@@ -4,13 +4,13 @@ In `Poisson(np.exp(level + season))` the signal is the sum. Curvature is taken n
 reading never seems to tell of a direction that it does not see.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ..compiler.derive import Evaluation
+from ..compiler.derive import Evaluation, Tangent
 from ..compiler.graph import FLOAT, Node, Value, ancestors, is_zero
-from .expression import Expression
 
 
 class Expansion(NamedTuple):
@@ -26,12 +26,11 @@ class Expansion(NamedTuple):
 class _Dependence:
     """A node's root is the earliest one through which all its dependence on the state passes."""
 
-    def __init__(self, density: Expression) -> None:
-        self.output: Value = density.arrays[0][0]
-        self.nodes = ancestors([self.output])
-        self.reading = {node.index for _, node in density.extras}
+    def __init__(self, log_density: Value, state: np.ndarray, reading: Sequence[Node]) -> None:
+        self.nodes = ancestors([log_density])
+        self.reading = {node.index for node in reading}
         self.on_reading = set(self.reading)
-        self.roots: dict[int, Node] = {node.index: node for node in density.state}
+        self.roots: dict[int, Node] = {node.index: node for node in state}
         for node in self.nodes:
             if any(arg.index in self.on_reading for arg in node.args):
                 self.on_reading.add(node.index)
@@ -71,22 +70,21 @@ def _distinct(nodes: list[Node]) -> list[Node]:
     return list({node.index: node for node in nodes}.values())
 
 
-def _slopes(outputs: list[Value], leaves: dict[int, Value], signals: list[Node]) -> tuple[Evaluation, list[dict]]:
+def _slopes(outputs: list[Value], signals: list[Node]) -> tuple[Evaluation, list[Tangent]]:
     seeds = {node.index: {i: 1.0} for i, node in enumerate(signals)}
-    at = Evaluation(outputs, leaves, None, seeds)
+    at = Evaluation(outputs, {}, None, seeds)
     return at, at.tangents(seeds)
 
 
-def expand(density: Expression, reading: np.ndarray) -> Expansion | None:
-    """At a reading of other symbols in the density's graph. None if it has only kinks where curvature should be."""
-    graph = _Dependence(density)
-    leaves = {node.index: x for (_, node), x in zip(density.extras, reading, strict=True)}
-    signals = graph.signals() or [density.state[0]]
+def expand(log_density: Value, state: np.ndarray, reading: Sequence[Node]) -> Expansion | None:
+    """Of an expression in these symbols. None if it has only kinks where curvature should be."""
+    graph = _Dependence(log_density, state, reading)
+    signals = graph.signals() or [state[0]]
     while True:
-        at, (tangent,) = _slopes([graph.output], leaves, signals)
+        at, (tangent,) = _slopes([log_density], signals)
         values = [at.values.get(node.index, node) for node in signals]
         scores = [tangent.get(i, 0.0) for i in range(len(signals))]
-        rows = _slopes(scores, {}, values)[1]
+        rows = _slopes(scores, values)[1]
         flat = [x for i, x in enumerate(signals) if is_zero(rows[i].get(i, 0.0)) and not is_zero(scores[i])]
         if not flat:
             break

@@ -44,7 +44,7 @@ def traced_likelihood(
             prior = filter.traced.function(family.prior(numbers), "prior", {}, moves=True).moments()
     except (ModelError, DataError):
         return None
-    if filter.pool.opaque or prior.opaque or filter.has_densities:
+    if filter.pool.opaque or prior.opaque or filter.has_densities or filter.spreads:
         return None
     slots = {node.index: node.value for node in Dependence(prior, len(numbers)).parameters}
     return TracedLikelihood(filter, ParametricPrior(prior, slots) if slots else None, len(numbers))

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ...compiler.bundles import bundled_total
-from ...compiler.graph import Value, both, either, select
+from ...compiler.graph import Value, both, either, maximum, select
 from ...compiler.variables import Variables
 from ...linalg.conditional import Conditional
 from ...linalg.factors import Factors, apply
@@ -44,6 +44,22 @@ def observe_at_mode(state: KalmanState, sensor: DensityFunction) -> Observation:
     belief = state.belief
     seen = observe_pseudo(ws, sensor, sensor.pseudo_reading(belief.mean, belief.factors), belief)
     return seen._replace(deviance=seen.deviance + surprise)
+
+
+def observe_spread(state: KalmanState, spread: DensityFunction, usual: Observation) -> Observation:
+    """What the size of a Gaussian reading's innovations says of the states that set its noise.
+
+    The reading's own likelihood is left to its usual update, which follows.
+    """
+    ws = state.tier.ws
+    errors, variances, noises = map(ws.values, (usual.innovations, usual.variances, usual.sensor.noise.weights))
+    counts = [both(here, variance < math.inf) for here, variance in zip(usual.present, variances, strict=True)]
+    spread.bound.extras = [
+        *[select(counted, error, math.nan) for counted, error in zip(counts, errors, strict=True)],
+        *[select(counted, maximum(x, 0.0), 1.0) for counted, x in zip(counts, variances - noises, strict=True)],
+    ]
+    seen = observe_at_mode(state, spread)
+    return seen._replace(deviance=seen.deviance + 2 * spread.log_density(state.mean.value))
 
 
 def _mode(state: KalmanState, sensor: DensityFunction) -> np.ndarray:

@@ -76,11 +76,15 @@ class GaussianModel(Filter):
         pool, self.method = self.pool, method
         self.motions: list[Expression] = []
         self.sensors: dict[str | None, Expression] = {}
+        self.spreads: dict[str | None, Expression] = {}  # what some sensors' innovations say through their noise
         for each in () if motion is None else traced.motions(motion):
             self.motions.append(pool.add(each.moments()))
         self.gates = {} if gate is None else gates_by_sensor(model, gate)
         for name, examples in sensors.items():
-            self.sensors[name] = sensor = pool.add(self._read(name, examples))
+            sensor, spread = self._read(name, examples)
+            self.sensors[name] = pool.add(sensor)
+            if spread is not None:
+                self.spreads[name] = pool.add(spread)
             if sensor.extras:
                 self.has_densities = True
         if traced.may_have_heavy_tails is None:  # the first filter decides, so that all have one layout
@@ -96,18 +100,15 @@ class GaussianModel(Filter):
             self._add_constraints()
         self.constants, self.state_size = pool.constants(), self.layout.size
 
-    def _read(self, name: str | None, examples: Examples) -> Expression:
-        """A gate judges a reading by its mean and spread, so it leaves a Gaussian sensor as the textbook has it."""
-        function, is_textbook = self.traced.sensor(name, examples), self.method.iterations == 1
-        if name not in self.gates:
-            return read_sensor(self.traced, function, not is_textbook)
-        sensor = read_sensor(self.traced, function, not is_textbook, is_reluctant=True)
-        if is_density(sensor):
+    def _read(self, name: str | None, examples: Examples) -> tuple[Expression, Expression | None]:
+        function, is_gated = self.traced.sensor(name, examples), name in self.gates
+        found = read_sensor(self.traced, function, self.method.iterations == 1, is_gated)
+        if is_gated and is_density(found[0]):
             raise ModelError(
-                f"a gate cannot judge the {sensor.name}, which is taken by its density: give it a density with heavy "
+                f"a gate cannot judge the {function.name}, which is taken by its density: give it a density with heavy "
                 "tails, such as a km.Mixture, and name only the other sensors in gate={...}"
             )
-        return sensor
+        return found
 
     def _may_have_heavy_tails(self) -> bool:
         """A sensor that takes inputs cannot be read before it is given some, so until then it may."""
@@ -115,7 +116,7 @@ class GaussianModel(Filter):
             if (sensor := self.sensors.get(name)) is None:
                 if not set(asked.names) <= set(CLOCK):
                     return True
-                sensor = self._read(name, dict.fromkeys(asked.names, np.ones((1, 1))))
+                sensor = self._read(name, dict.fromkeys(asked.names, np.ones((1, 1))))[0]
             if sensor.arrays[-1] is not None:
                 return True
         return False
@@ -154,7 +155,7 @@ class GaussianModel(Filter):
         return sensor in self.gates or self.sensors[sensor].arrays[-1] is not None
 
     def kind(self, sensor: str | None) -> Hashable:
-        return self.sensors[sensor].identity, sensor in self.gates
+        return self.sensors[sensor].identity, sensor in self.gates, sensor in self.spreads and (sensor,)
 
 
 def may_be_exact(sensor: Expression) -> bool:

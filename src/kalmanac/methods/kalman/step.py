@@ -25,7 +25,7 @@ from .equations import Belief
 from .functions import BoundModel, has_nonfinite_input
 from .gate import gate_limit, gated, learn_inflation, loosened
 from .iterated import observe_iterated
-from .laplace import observe_at_mode
+from .laplace import observe_at_mode, observe_spread
 from .model import may_be_exact
 from .motion import moved, scaled
 from .observation import Observation, Update, Verdict, observe
@@ -79,7 +79,7 @@ class KalmanStep(Step[KalmanState]):
 
     def update(self, state: KalmanState, call: SensorCall) -> Value:
         p, sensor = self.program, self.bound.sensor(call)
-        if self._takes_as_panel(sensor):
+        if self._takes_as_panel(sensor) and call.sensor not in self.model.spreads:
             with exactly(self.ws, may_be_exact(sensor.traced)):
                 self.read_panel(state, Panel(sensor, call.values, state.belief), call)
             call.fail(self.is_broken(state))
@@ -146,6 +146,8 @@ class KalmanStep(Step[KalmanState]):
         """With `is_decided` the smoother has found the reading sound, and no gate applies."""
         if isinstance(sensor, DensityFunction):
             return self._read_density(state, sensor, reading, call, reports)
+        if call.sensor in self.model.spreads:
+            self.read_spread(state, sensor, reading, call)
         observation, update = self.observe(state, sensor, reading, call, is_whole), self.plain_update(call)
         if "gain" in reports:
             update = report.with_gain(update, reports["gain"])
@@ -165,6 +167,12 @@ class KalmanStep(Step[KalmanState]):
             for name in filter(reports.__contains__, findings):
                 self._write(reports[name], findings[name], negate(is_decided))
         return accepted
+
+    def read_spread(self, state: KalmanState, sensor: GaussianFunction, reading: np.ndarray, call: SensorCall) -> None:
+        belief, spread = state.belief, self.bound.function(self.model.spreads[call.sensor], call.arguments)
+        assert isinstance(spread, DensityFunction)
+        usual = observe(self.ws, sensor.traced.space, sensor.linearize(belief.mean, belief.factors), belief.weights, reading)
+        self.take(state, observe_spread(state, spread, usual))
 
     def _read_density(
         self,

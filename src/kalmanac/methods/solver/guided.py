@@ -48,6 +48,9 @@ class PathStep(KalmanStep):
             step.out = row.out
             yield step
 
+    def read_spread(self, state: KalmanState, sensor: GaussianFunction, reading: np.ndarray, call: SensorCall) -> None:
+        """A path has no innovations, so its search has not used them."""
+
 
 class GuidedStep(PathStep):
     takes_panels = False

@@ -145,6 +145,10 @@ class WatchedStep(KalmanStep):
         is_muted.value = 0.0
         return observation
 
+    def read_spread(self, state: KalmanState, sensor: GaussianFunction, reading: np.ndarray, call: SensorCall) -> None:
+        with self.program.when(state.watch.variables[IS_MUTED].value == 0):  # or else it was read before the stop
+            super().read_spread(state, sensor, reading, call)
+
     def _watch_density(self, state: KalmanState, sensor: DensityFunction, observation: Observation, fail: Fail) -> None:
         """The update has found its own mode, so the doubt is whether earlier readings were weighed at the right place.
 
