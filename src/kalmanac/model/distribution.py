@@ -40,7 +40,7 @@ class Distribution:
 
     A sensor needs `log_density` (and `draw` to be simulated); a motion or a prior needs `draw` (and `log_density` for
     `Grid`). Both see components along the first axis, as numbers, batches or symbols, so use
-    NumPy's functions and `np.where`.
+    NumPy's functions and `np.where`. The Gaussian methods take a sensor whose `log_density` is smooth.
 
     >>> class Laplace(km.Distribution):
     ...     def __init__(self, middle):

@@ -101,4 +101,4 @@ def expand(log_density: Value, state: np.ndarray, reading: Sequence[Node]) -> Ex
             couplings = np.full((len(rows), len(rows)), 0.0, object) if couplings is None else couplings
             couplings[i, j] = -row[j]
     curvatures = [-row.get(i, 0.0) for i, row in enumerate(rows)]
-    return Expansion(*(np.array(x, object) for x in (at.outputs, values, scores, curvatures)), couplings)
+    return Expansion._make([*(np.array(x, object) for x in (at.outputs, values, scores, curvatures)), couplings])

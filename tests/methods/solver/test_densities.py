@@ -134,6 +134,22 @@ def test_a_middle_and_a_spread_are_both_learnt():
     np.testing.assert_allclose(last.std, [y.std() / 200**0.5, 400**-0.5], rtol=0.01)
 
 
+def test_a_wandering_middle_does_not_swallow_its_spread():
+    def motion(x):
+        return G([x[0], 0.98 * x[1]], std=[0.2, 0.15])
+
+    model = km.Model(G([0, 0], std=[5, 0.75]), motion, lambda x: G(x[0], std=np.exp(x[1])))
+    states, y = km.simulate(model, np.arange(3000.0), rng=0)
+    for verb in (km.filter, km.smooth):
+        path = verb(model, y)
+        assert np.all(np.mean(abs(path.mean - states) < 1.96 * path.std, axis=0) > 0.9) and path.std[:, 1].mean() < 0.4
+
+
+def test_a_uniform_sensor_is_refused():
+    with pytest.raises(km.ModelError, match=r"smooth.*Particles"):
+        km.filter(walk(lambda x: km.Uniform(x - 1, x + 1)), [1, 2])
+
+
 def test_noise_that_grows_with_speed_leaves_a_sensor_gaussian():
     motion = lambda x, dt: G([x[0] + dt * x[1], x[1]], std=0.1)
     model = km.Model(G([0, 1], std=1), motion, lambda x: G(x[0], std=1 + 0.05 * abs(x[1])))
@@ -150,6 +166,18 @@ def test_many_series_agree_with_each_alone():
     model, y = walk(CASES["poisson"][0]), np.random.default_rng(0).poisson(30, (5, 40))
     for verb in (km.filter, km.smooth):
         np.testing.assert_allclose(verb(model, y).mean[3], verb(model, y[3]).mean, atol=1e-4)
+
+
+def test_named_sensors_keep_their_own_numbers_beside_a_gated_one():
+    def counter(exposure):
+        return lambda x: km.Poisson(exposure * np.exp(x))
+
+    y = {"a": [4.0, 7, 5], "b": [11.0, 9, 15], "direct": [0.9, 40, 1.1]}
+    sensors = {"a": counter(2.0), "b": counter(5.0), "direct": lambda x: G(x, std=0.5)}
+    model = km.Model(G(0.0, std=10), None, sensors)
+    mode = optimize.brentq(lambda x: 51 - 21 * np.exp(x) + (2 - 2 * x) / 0.25 - x / 100, -5, 5)
+    last = km.smooth(model, y, gate={"direct": 0.999})[-1]
+    np.testing.assert_allclose([last.mean, last.std], [mode, (21 * np.exp(mode) + 8.01) ** -0.5], rtol=1e-3)
 
 
 def test_counts_that_run_as_python():

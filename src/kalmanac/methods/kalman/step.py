@@ -171,7 +171,9 @@ class KalmanStep(Step[KalmanState]):
     def read_spread(self, state: KalmanState, sensor: GaussianFunction, reading: np.ndarray, call: SensorCall) -> None:
         belief, spread = state.belief, self.bound.function(self.model.spreads[call.sensor], call.arguments)
         assert isinstance(spread, DensityFunction)
-        usual = observe(self.ws, sensor.traced.space, sensor.linearize(belief.mean, belief.factors), belief.weights, reading)
+        usual = observe(
+            self.ws, sensor.traced.space, sensor.linearize(belief.mean, belief.factors), belief.weights, reading
+        )
         self.take(state, observe_spread(state, spread, usual))
 
     def _read_density(

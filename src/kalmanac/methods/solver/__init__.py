@@ -4,7 +4,8 @@ The unknowns are the start and the unit shocks w in x′ = f(x) ⊞ L w, and the
 
     J = ½ |start's misfit to the prior|² + ½ Σ |w|² + ½ Σ |whitened residual|²
 
-so the process noise is never inverted, and an unknown start costs nothing.
+so the process noise is never inverted, and an unknown start costs nothing. A sensor that is taken by its density adds
+minus its logarithm, and the passes see it as a pseudo-reading: see `tracing.density`.
 
 | Module                    | Job                                                                                     |
 | ------------------------- | --------------------------------------------------------------------------------------- |
