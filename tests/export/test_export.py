@@ -235,3 +235,11 @@ def test_the_manuals_program_runs(tmp_path):
     km.export_c(car(), "car", tmp_path, gate=0.999, dtype=np.float32)
     subprocess.run(["cc", *STRICT, "main.c", "car.c", "-lm"], cwd=tmp_path, check=True)
     assert subprocess.run(["./a.out"], cwd=tmp_path).returncode == 0
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(float, 1e-7), (np.float32, 5e-3)])
+def test_counts_from_an_unknown_start(tmp_path, dtype, tolerance):
+    model = km.Model(Gaussian(0.0, std=np.inf), km.RandomWalk(diffusion=0.1), lambda x: km.Poisson(np.exp(x)))
+    steps = [(1.0, None, count) for count in (3, 0, 0, np.nan, 7, 2000, 1800, 1)]
+    found, expected = replay(model, tmp_path, steps, {}, dtype)
+    np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
