@@ -70,7 +70,7 @@ def test_traced_whole_it_takes_fixed_steps_and_checks_them():
     assert_allclose(predict(lambda x, dt: decay(x, dt), 3.0, 1e4)[1], 1, rtol=1e-12)
 
 
-@pytest.mark.parametrize(("rate", "dt"), [(lambda x: np.sin(-x), 1e12), (lambda x: x * x, 2)])
+@pytest.mark.parametrize(("rate", "dt"), [(lambda x: 2 + np.sin(x), 1e12), (lambda x: x * x, 2)])
 def test_too_many_substeps_or_a_blow_up_is_refused_with_the_remedy(rate, dt):
     model = km.Model(G(1.0, var=0), km.Continuous(rate, diffusion=1), lambda x: G(x, var=1))
     for verb in (lambda t: km.filter(model, [np.nan] * 2, t), lambda t: km.simulate(model, t, rng=0)):

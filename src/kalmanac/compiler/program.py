@@ -209,6 +209,7 @@ class Program:
     def __init__(self, lanes: int = 1, *, releases_gil: bool = True, returns_tuple: bool = False) -> None:
         self.graph, self.lanes, self.releases_gil = Graph(), lanes, releases_gil
         self.graph.program = self
+        self.is_portable = False  # whether it is to be printed as plain C, which has no SIMD values
         self.row_lanes = 1  # how many neighbours in memory a matrix product may take at once
         self.emitted: dict[Hashable, Any] = {}  # the work on arrays that is done already
         self.arguments: list[Memory | Node] = []

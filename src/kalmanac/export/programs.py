@@ -28,6 +28,7 @@ class CFunction:
     def __init__(self, filter: KalmanFilter, single: bool, diffuse: bool, writes: bool = True) -> None:
         self.filter, self.program, n = filter, Program(), filter.space.dims
         groups = None if filter.is_large or n > UNROLLED else [0] * n
+        self.program.is_portable = True
         self.tier = Tier(self.program, n, groups, diffuse, chunk=1, is_compact=True)
         self.tier.ws.set_precision(single)
         self.stored = self.program.array("s", (filter.state_size + 1,), writable=writes)

@@ -21,7 +21,7 @@ def combine(ws: Workspace, triangle: Factors, extra: Factors, floor: float = 0.0
         triangularize(ws, result, Factors(extra.columns, ws.copy(extra.weights)), floor)
         return result
     result = Factors(ws.empty(n, n), ws.empty(n))
-    with ws.only_if(_factor(ws, _sum(ws, triangle, extra), result)):
+    with ws.only_if(factor(ws, _sum(ws, triangle, extra), result)):
         result.columns[:], result.weights[:] = (part[:] for part in own_triangle(ws, triangle))
         triangularize(ws, result, Factors(extra.columns, ws.copy(extra.weights)), floor)
     return result
@@ -39,7 +39,7 @@ def _sum(ws: Workspace, triangle: Factors, extra: Factors) -> Matrix:
     return sums
 
 
-def _factor(ws: Workspace, sums: Matrix, result: Factors) -> Value:
+def factor(ws: Workspace, sums: Matrix, result: Factors) -> Value:
     """Factor the lower half of a covariance, which is used up. Returns whether the result is in doubt."""
     n, (U, d) = len(sums), result
     for i in ws.span(n):

@@ -19,7 +19,8 @@ from ..errors import ModelError
 from ..linalg.workspace import Workspace
 from .distribution import Randomness, against
 from .gaussian import Gaussian
-from .integrator import MOST_SUBSTEPS, Loops, MomentIntegrator, PathIntegrator
+from .integrator import MOST_SUBSTEPS, MomentIntegrator, PathIntegrator
+from .loops import Loops
 from .runge_kutta import Flow
 from .space import numbers
 from .spread import Spread
@@ -45,7 +46,7 @@ class Flowing:
 
     steps: int | None = None
     remedy = (
-        f"If the row is long or the motion stiff, it may need more than its {MOST_SUBSTEPS:,} substeps: put rows with "
+        f"If the row is long, it may need more than its {MOST_SUBSTEPS:,} substeps: put rows with "
         "no reading (NaN) in the gap. Inside another function it has far fewer, which steps= raises"
     )
 

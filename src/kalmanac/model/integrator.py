@@ -2,24 +2,26 @@
 
 A substep drifts without noise from one of four Gauss-Legendre nodes to the next, and takes on a share of its noise at
 each. The moments add that share's covariance, and a path adds a draw from it. Nothing else sets the two apart.
+Where the equation is stiff, the substep of `stiff` takes over, under the same control of its length.
 """
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Iterator
-from functools import reduce
-from types import SimpleNamespace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from ..compiler.graph import Value, both, call, divide, either, is_zero, maximum, minimum, select, total
+from ..compiler.graph import Value, both, call, divide, either, is_zero, maximum, minimum, negate, select, total
 from ..linalg.combine import combine
 from ..linalg.factors import Factors, apply, product
 from ..linalg.workspace import Matrix, Product, Workspace
 from .distribution import Randomness, against
-from .runge_kutta import Flow, sum_of_squares
+from .loops import Loops
+from .runge_kutta import Flow, irregular, pick, sum_of_squares
+from .stiff import Handover, StiffStep
 
 MOST_SUBSTEPS = 1_000_000
 _SLACK = 1.25  # a substep may be this much longer than is asked
@@ -32,23 +34,22 @@ _TOLERANCE = 1e-7  # of the distance travelled
 _PATH_TOLERANCE = 1e-4  # the same for a path with noise
 _NOISE_TOLERANCE = 1e-3  # of how far that noise moves the path
 _BEND_TOLERANCE = 0.2  # the share of that move which may be other than linear in the noise
+# A stiff substep is extrapolated from so many crossings, and is judged by the result of one fewer.
+_LEVELS, _NOISY_LEVELS = 6, 3
+_STIFF_TOLERANCE = 1e-8  # of the distance travelled
+_STIFF_MOMENT_TOLERANCE = 1e-6  # of the Jacobian and the variances
+_STIFF_BEND_TOLERANCE = 0.01  # of a path's noise in a row, for the drift that the noise gives it through a bend
+_STIFF_COST, _STIFF_PATH_COST = 16.0, 64.0  # in explicit substeps
 
 Stepwise = Callable[[Value, Value], Value]  # of the time elapsed in the row, and a step's length
 
 
-class Loops:
-    """Python's loops. In a program, a subclass records them."""
+class Stepper(NamedTuple):
+    """One kind of substep."""
 
-    def hold(self, value: object, role: str = "") -> Any:
-        """A holder for a `value` that a loop changes."""
-        return SimpleNamespace(value=value)
-
-    def repeat(self, most: int, wanted: Callable[[], Value] = lambda: True) -> Iterator[Value]:
-        """Count up to `most`, for as long as it is wanted."""
-        for k in range(most):
-            if not wanted():
-                return
-            yield k
+    longest: Stepwise  # tries a step, and returns the length at which it would be accurate
+    take: Stepwise  # takes the step that was just tried
+    cost: float = 1.0
 
 
 class Integrator:
@@ -69,21 +70,46 @@ class Integrator:
         """Whether a substep whose length is not a matter of choice is accurate enough."""
         return h <= _FIXED_SLACK * self.longest(elapsed, h)
 
+    def stiff_stepper(self, ws: Workspace) -> Stepper:
+        raise NotImplementedError
+
     def cross(self) -> None:
         """To the end of the row, in as many substeps as it needs."""
-        self._finish(self._subdivide(0.0, self.flow.dt, self.longest, self.substep))
+        self._finish(self._subdivide(0.0, self.flow.dt, Stepper(self.longest, self.substep), self._if_stiff()))
 
-    def _subdivide(self, begin: Value, span: Value, longest: Stepwise, take: Stepwise) -> Value:
+    def _if_stiff(self) -> Stepper | None:
+        """There is none for a batch, which has no Jacobians."""
+        x = self.x.value
+        is_plain = x.ndim == 1 and len(x) == self.flow.space.dims
+        ws = self.loops.dense_workspace(len(x), compact=True) if is_plain else None
+        return ws and self.stiff_stepper(ws)
+
+    def _subdivide(self, begin: Value, span: Value, explicit: Stepper, stiff: Stepper | None = None) -> Value:
         """The step-size control: try a step, and take it unless it proves too long. Returns whether it got across."""
         loops = self.loops
-        left, length, done = loops.hold(span + 0.0), loops.hold(span + 0.0), loops.hold(0.0)
-        for k in loops.repeat(MOST_SUBSTEPS, lambda: left.value > 0):
+        left, length = loops.hold(span + 0.0), loops.hold(span + 0.0)
+        done, work = loops.hold(0.0), loops.hold(0.0)
+        handover = stiff and Handover(loops, stiff.cost)
+
+        def attempt(stepper: Stepper) -> None:
             h = minimum(length.value, left.value)
-            length.value = wanted = longest(begin + done.value, h)
-            for _ in loops.repeat(1, lambda h=h, wanted=wanted: h <= _SLACK * wanted):  # type: ignore[misc]
-                take(begin + done.value, h)
+            length.value = wanted = stepper.longest(begin + done.value, h)
+            for _ in loops.when(h <= _SLACK * wanted):
+                stepper.take(begin + done.value, h)
                 left.value = select(h < left.value, span - (done.value + h), 0.0)
                 done.value = done.value + h
+            work.value = work.value + stepper.cost
+
+        for k in loops.repeat(MOST_SUBSTEPS, lambda: both(left.value > 0, work.value < MOST_SUBSTEPS)):
+            if stiff and handover:
+                is_stiff = handover.is_stiff
+                for _ in loops.when(negate(is_stiff)):
+                    attempt(explicit)
+                for _ in loops.seldom(is_stiff):
+                    attempt(stiff)
+                length.value = handover.next_length(work.value, length.value, left.value)
+            else:
+                attempt(explicit)
             hopeless = both(k > 5000, k * span > 100.0 * MOST_SUBSTEPS * done.value)
             left.value = select(either(hopeless, self._is_lost()), math.nan, left.value)
         return both(left.value <= 0, span >= 0)
@@ -99,7 +125,7 @@ class Integrator:
     def _pieces(self, elapsed: Value, h: Value) -> Iterator[tuple[Value, Value, Value]]:
         """When each piece of a substep begins, its length, and the time's worth of noise that comes at its end."""
         for k in self.loops.repeat(len(_SHARES)):
-            begin, end, share = (_pick(table, k) for table in (_NODES[:-1], _NODES[1:], _SHARES))
+            begin, end, share = (pick(table, k) for table in (_NODES[:-1], _NODES[1:], _SHARES))
             yield elapsed + begin * h, (end - begin) * h, share * h
 
     def _moved(self, x: np.ndarray, change: np.ndarray) -> np.ndarray:
@@ -135,7 +161,7 @@ class MomentIntegrator(Integrator):
     def longest(self, elapsed: Value, h: Value) -> Value:
         """By the error of the mean, and of one departure from it, since a mean at rest says nothing of the slopes."""
         flow, x = self.flow, self.x.value
-        departure = _irregular(len(x))
+        departure = irregular(len(x))
         trial = flow.trial([x, departure], elapsed, h)
         allowed = _TOLERANCE * trial.distance + np.array([_rounding(x), 1e-10 * departure])
         return flow.longest(x, elapsed, h, (trial.error / allowed)[int(flow.linear) :], trial.jumps)
@@ -153,6 +179,26 @@ class MomentIntegrator(Integrator):
             columns = np.eye(space.dims) if flow.noise.columns is None else flow.noise.columns
             noise = Factors(ws.given(columns), ws.given(flow.noise.weights * share))
             self._follow(ws.given(carried + space.jacobian(y, tangents, space.dims)), noise)
+
+    def stiff_stepper(self, ws: Workspace) -> Stepper:
+        tried: list[StiffStep] = []
+
+        def adopted(matrix: Matrix) -> Matrix:
+            return self.ws.copy(matrix) if self.ws.looped and ws.looped else self.ws.given(ws.values(matrix))
+
+        def longest(elapsed: Value, h: Value) -> Value:
+            x = self.x.value
+            tried[:] = [step := StiffStep(self.flow, ws, self.loops, x, elapsed, h, _LEVELS, not self.mean_only)]
+            errors = [*step.mean_error(_STIFF_TOLERANCE), *step.moment_errors(_STIFF_MOMENT_TOLERANCE)]
+            return self.flow.longest(x, elapsed, h, np.array(errors), False)
+
+        def take(elapsed: Value, h: Value) -> None:
+            (step,) = tried
+            self.x.value = self._moved(self.x.value, step.change.value)
+            if step.excess:
+                self._follow(adopted(step.excess.value), Factors(*map(adopted, step.noise_factors())))
+
+        return Stepper(longest, take, _STIFF_COST)
 
     def _follow(self, excess: Matrix, noise: Factors) -> None:
         """Go on by a step with this excess and this noise."""
@@ -211,6 +257,7 @@ class PathIntegrator(Integrator):
     def __init__(self, flow: Flow, loops: Loops, random: Randomness) -> None:
         super().__init__(flow, loops, flow.start)
         self.random = random
+        self.stiff_random = copy.copy(random)  # the same streams, but a spare number must not pass between branches
         self.sources = [j for j, weight in enumerate(flow.noise.weights) if not is_zero(weight)]
         self.stds: np.ndarray = np.array([call("sqrt", flow.noise.weights[j]) for j in self.sources], flow.dtype)
         self.adapts = True
@@ -241,7 +288,7 @@ class PathIntegrator(Integrator):
         and a rate such as v² is all bend at v = 0, however short the substep.
         """
         flow, space, x = self.flow, self.flow.space, self.x.value
-        pattern = np.multiply.outer(1 + _irregular(len(self.sources)) / 2, np.ones(x.shape[1:]))
+        pattern = np.multiply.outer(1 + irregular(len(self.sources)) / 2, np.ones(x.shape[1:]))
         offset = self._shock(pattern, max(_SHARES) * h)
         starts = x, space.plus(x, offset), space.plus(x, -0.7 * offset)  # unevenly, or an odd bend would cancel
         trials = [flow.trial([start], elapsed, h) for start in starts]
@@ -262,7 +309,7 @@ class PathIntegrator(Integrator):
 
     def fits(self, elapsed: Value, h: Value) -> Value:
         """With no past to say what is usual, only the bend of components that have noise of their own is judged."""
-        own = self._shock(_irregular(len(self.sources)), 1.0)
+        own = self._shock(irregular(len(self.sources)), 1.0)
         longest, bend = self._try(elapsed, h, np.array([math.inf if is_zero(x) else 0.0 for x in own]))
         return both(h <= _FIXED_SLACK * (_TOLERANCE / _PATH_TOLERANCE) ** 0.25 * longest, bend <= 2**4)
 
@@ -282,7 +329,47 @@ class PathIntegrator(Integrator):
                 normals = np.array([self.random.normal() for _ in self.sources])
                 self.x.value = flow.space.plus(self.x.value, self._shock(normals, share))
 
-    def _drift(self, begin: Value, span: Value, tolerance: float, allowance: Value) -> None:
+    def stiff_stepper(self, ws: Workspace) -> Stepper:
+        """With noise, a draw from the substep's Gaussian, which is short enough that the drift is linear over it."""
+        flow, levels = self.flow, _NOISY_LEVELS if self.sources else _LEVELS
+        tried: list[tuple[StiffStep, np.ndarray]] = []
+
+        def longest(elapsed: Value, h: Value) -> Value:
+            x = self.x.value
+            step = StiffStep(flow, ws, self.loops, x, elapsed, h, levels, moments=bool(self.sources))
+            if not self.sources:
+                tried[:] = [(step, np.zeros(0))]
+                return self._for_all(flow.longest(x, elapsed, h, step.mean_error(_STIFF_TOLERANCE), False))
+            assert step.excess
+            columns, weights = map(ws.values, step.noise_factors())
+            shocks = np.triu(columns.T) * np.array([call("sqrt", weight) for weight in weights])
+            tried[:] = [(step, shocks)]
+            reach, offset = abs(shocks).sum(axis=1), shocks @ irregular(len(x)) / 1.5
+            middle, ahead, behind = (flow.rate(x + step.change.value + k * offset, elapsed + h) for k in (0, 1, -0.7))
+            bend = levels * step.respond(ahead - middle + (behind - middle) / 0.7)
+            # A slow state adds up what each substep misses. A fast one forgets it.
+            forgotten = np.array([minimum(step.excess.value[i, i] ** 4, 1.0) for i in range(len(x))])
+            allowed = reach * (forgotten + call("sqrt", divide(h, flow.dt))) + step.distance.value
+            errors = [
+                *step.mean_error(_PATH_TOLERANCE, _NOISE_TOLERANCE * reach),
+                *step.moment_errors(_STIFF_BEND_TOLERANCE),
+                *bend / (_STIFF_BEND_TOLERANCE * allowed + step.rounding()),
+            ]
+            return self._for_all(flow.longest(x, elapsed, h, np.array(errors), False))
+
+        def take(elapsed: Value, h: Value) -> None:
+            ((step, shocks),) = tried
+            change = step.change.value
+            if self.sources:
+                self.travelled.value = self.travelled.value + step.distance.value
+                change = change + shocks @ np.array([self.stiff_random.normal() for _ in change])
+            self.x.value = self._moved(self.x.value, change)
+
+        return Stepper(longest, take, _STIFF_COST if self.sources else _STIFF_PATH_COST)
+
+    def _drift(
+        self, begin: Value, span: Value, tolerance: float, allowance: Value, stiff: Stepper | None = None
+    ) -> None:
         """Go on without noise, erring by a share of the distance and an allowance for each component."""
         flow = self.flow
         changes: list[np.ndarray] = []  # of the last trial
@@ -298,27 +385,18 @@ class PathIntegrator(Integrator):
         def take(elapsed: Value, h: Value) -> None:
             self.x.value = self._moved(self.x.value, changes[0])
 
-        self._finish(self._subdivide(begin, span, longest, take))
+        self._finish(self._subdivide(begin, span, Stepper(longest, take), stiff))
 
     def cross(self) -> None:
         if self.sources:
             super().cross()
         else:
-            self._drift(0.0, self.flow.dt, 10 * _TOLERANCE, 0.0)
+            self._drift(0.0, self.flow.dt, 10 * _TOLERANCE, 0.0, self._if_stiff())
 
     def cross_in(self, steps: int) -> None:
         self.adapts = False
         super().cross_in(steps)
 
 
-def _irregular(count: int) -> np.ndarray:
-    """Positive numbers with no pattern, so that no symmetry of an equation hides a departure along them."""
-    return 1.5 + np.sin(np.arange(1.0, count + 1) ** 2)
-
-
 def _rounding(x: np.ndarray) -> np.ndarray:
     return 1e-13 * abs(x) + 1e-290
-
-
-def _pick(table: list[float], k: Value) -> Value:
-    return reduce(lambda other, i: select(k == i, table[i], other), range(1, len(table)), table[0])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..compiler.derive import Tangent
-from ..compiler.graph import Value, call, divide, either, maximum, minimum, select, total
+from ..compiler.graph import Value, call, divide, either, is_zero, maximum, minimum, select, total
 from ..linalg.factors import Factors
 from .space import Space
 
@@ -53,6 +53,21 @@ class Flow:
         """Of the coordinates, in row 0, and of the small departures from them in any further rows."""
         raise NotImplementedError
 
+    def rate(self, x: np.ndarray, elapsed: Value) -> np.ndarray:
+        return self.rates(np.array([x], self.dtype), elapsed)[0]
+
+    def linearized(self, x: np.ndarray, elapsed: Value) -> tuple[np.ndarray, np.ndarray]:
+        """The rate of the coordinates, and its Jacobian by columns."""
+        rows = self.rates(np.array([x, *np.eye(len(x))], self.dtype), elapsed)
+        return rows[0], rows[1:]
+
+    def diffusion(self) -> np.ndarray | None:
+        """The noise as a covariance, if there is any."""
+        columns, weights = self.noise
+        if all(map(is_zero, weights)):
+            return None
+        return np.diag(weights) + 0.0 if columns is None else (columns.T * weights) @ columns
+
     def switches(self, x: np.ndarray, elapsed: Value) -> list[Value]:
         """Values that change wherever the rate jumps with the state."""
         return []
@@ -91,7 +106,7 @@ class Flow:
         longest = h * minimum(maximum(0.02, divide(1.0, worst)), 5.0)  # NaN counts as far too long
         least = 0.0 if self.linear else 1e-14 * elapsed + 1e-20 * self.dt
         if self.switches(x, elapsed):  # a state may chatter about a jump in its rate, which no length resolves
-            rate = self.rates(np.array([x], self.dtype), elapsed)[0]
+            rate = self.rate(x, elapsed)
             acceleration = self.rates(np.array([x, rate], self.dtype), elapsed)[1]
             span = minimum(self.dt, divide(1.0, call("sqrt", abs(acceleration).sum(axis=0))))
             least = select(jumps, maximum(least, span * 1e-3), least)
@@ -115,6 +130,15 @@ def as_rows(z: np.ndarray, rates: list[Value], tangents: list[Tangent]) -> np.nd
 def sum_of_squares(values: np.ndarray, x: np.ndarray) -> Value:
     """Over every axis but that of the batch, if the state x has one."""
     return (values * values).reshape(-1, *x.shape[1:]).sum(axis=0)
+
+
+def irregular(count: int) -> np.ndarray:
+    """Positive numbers with no pattern, so that no symmetry of an equation hides a departure along them."""
+    return 1.5 + np.sin(np.arange(1.0, count + 1) ** 2)
+
+
+def pick(table: list[float], k: Value) -> Value:
+    return reduce(lambda other, i: select(k == i, table[i], other), range(1, len(table)), table[0])
 
 
 def _mix(shares: tuple[float, ...], rates: list[np.ndarray]) -> Value:

@@ -1,24 +1,26 @@
 """A traced `Flow` inside a program, where its substeps are a loop that runs for as long as the row needs."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from ..compiler import jit
 from ..compiler.derive import Tangent
-from ..compiler.graph import Value, ancestors, call, is_zero
-from ..compiler.program import Program
+from ..compiler.graph import Value, ancestors, call, is_zero, select
 from ..compiler.random import Generator
-from ..compiler.variables import Held
 from ..linalg.factors import Factors, apply
-from ..linalg.looped import Block, Looped
+from ..linalg.looped import Looped
 from ..linalg.workspace import Workspace
 from ..model.distribution import Randomness
-from ..model.integrator import Loops, MomentIntegrator, PathIntegrator
+from ..model.integrator import MomentIntegrator, PathIntegrator
 from ..model.runge_kutta import Flow, as_rows, as_seeds
 from .evaluator import Evaluator
+from .recorded import RecordedLoops
+from .transition import LinearTransition
 
 _UNROLLED = 5  # states, past which a flow's matrices are left to loops
 
@@ -67,7 +69,7 @@ class TracedFlow(Flow):
         columns = np.eye(n) if self.noise.columns is None else self.noise.columns
         shared = np.array([[not is_zero(x) for x in column] for column in columns])
         together = _closure(drives | drives.T | shared | shared.T)
-        return {"excess": _closure(drives), "columns": together & np.tri(n, k=-1, dtype=bool)}
+        return {"excess": _closure(drives), "columns": together & np.tri(n, k=-1, dtype=bool), "together": together}
 
 
 def _closure(links: np.ndarray) -> np.ndarray:
@@ -76,46 +78,43 @@ def _closure(links: np.ndarray) -> np.ndarray:
     return links
 
 
-class _Stored:
-    def __init__(self, block: Block) -> None:
-        self.block = block
-
-    @property
-    def value(self) -> Block:
-        return self.block
-
-    @value.setter
-    def value(self, block: Block) -> None:
-        self.block[:] = block[:]
-
-
-class _RecordedLoops(Loops):
-    """In SIMD lanes, each lane takes its own substeps. `patterns` says, by role, which entries of an array can vary."""
-
-    def __init__(self, program: Program, patterns: dict[str, np.ndarray]) -> None:
-        self.program, self.patterns = program, patterns
-
-    def hold(self, value: object, role: str = "") -> Any:
-        if isinstance(value, np.ndarray):
-            return Held(self.program, value, self.patterns.get(role, np.ones(value.shape, bool)))
-        return _Stored(value) if isinstance(value, Block) else self.program.variable(value)
-
-    def repeat(self, most: int, wanted: Callable[[], Value] = lambda: True) -> Iterator[Value]:
-        return self.program.repeat(most, wanted)
-
-
-class FlowMoments(MomentIntegrator):
-    """The moments of one row from x, written into the program."""
+class FlowMoments:
+    """The moments of one row from x, written into the program. Each is the `value` of a holder."""
 
     def __init__(
         self, ws: Workspace, bound: Evaluator, x: np.ndarray, arguments: dict[str, Value], mean_only: bool = False
     ):
         # A workspace of its own, because a flow's weights are finite even while the belief's are not.
-        ws = Looped(ws.program, ws.chunk) if isinstance(ws, Looped) else Workspace()
-        flow = TracedFlow(ws, bound, x, arguments)
+        self.ws = Looped(ws.program, ws.chunk) if isinstance(ws, Looped) else Workspace()
+        flow = TracedFlow(self.ws, bound, x, arguments)
         self.patterns = flow.patterns()
-        super().__init__(flow, _RecordedLoops(bound.program, self.patterns), ws, mean_only)
-        self.cross()
+        loops = RecordedLoops(bound.program, self.patterns)
+        if flow.linear and not bound.program.is_portable:
+            self._solve(flow, loops, mean_only)
+            return
+        moments = MomentIntegrator(flow, loops, self.ws, mean_only)
+        moments.cross()
+        self.x = moments.x
+        if not mean_only:
+            self.excess, self.columns, self.weights = moments.excess, moments.columns, moments.weights
+
+    def _solve(self, flow: TracedFlow, loops: RecordedLoops, mean_only: bool) -> None:
+        """A noise that is all but singular is found again by the integrator, which never forms its covariance."""
+        program, n = loops.program, flow.space.dims
+        exact = LinearTransition(program, flow, self.patterns["together"], mean_only)
+        self.x = SimpleNamespace(value=exact.mean + select(flow.dt >= 0, 0.0, math.nan))
+        self.excess = SimpleNamespace(value=exact.excess)
+        columns = np.where(self.patterns["columns"], exact.noise.columns, np.eye(n))
+        self.columns = loops.hold(self.ws.zeros(n, n) if self.ws.looped else columns, "columns")
+        self.weights = loops.hold(exact.noise.weights)
+        if self.ws.looped:
+            self.columns.value = self.ws.given(columns)
+        for _ in loops.seldom(exact.doubtful) if exact.doubtful is not False else ():
+            ws = self.ws if self.ws.looped or program.lanes > 1 else loops.dense_workspace(n) or self.ws
+            careful = MomentIntegrator(TracedFlow(ws, flow.bound, flow.start, flow.arguments), loops, ws)
+            careful.cross()
+            self.columns.value = careful.columns.value if ws is self.ws else ws.values(careful.columns.value)
+            self.weights.value = ws.values(careful.weights.value)
 
     def jacobian(self) -> np.ndarray:
         """By columns."""
@@ -135,6 +134,6 @@ def draw_across(bound: Evaluator, x: np.ndarray, arguments: dict[str, Value], ra
     assert isinstance(random, Generator)
     inside = copy.copy(random)  # the same streams, but a spare number must not enter the loop or leave it
     inside.spare = None
-    path = PathIntegrator(flow, _RecordedLoops(p, {}), inside)
+    path = PathIntegrator(flow, RecordedLoops(p), inside)
     path.cross()
     return path.x.value

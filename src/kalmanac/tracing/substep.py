@@ -11,7 +11,7 @@ from ..compiler.rebind import Rebinder
 from ..model.flow import Flowing
 from ..model.runge_kutta import Flow
 from ..model.space import Space
-from .expression import ELAPSED, Arrays, Reader, Take
+from .expression import ELAPSED, Arrays, Expression, Reader, Take
 
 
 class FlowOf:
@@ -40,3 +40,7 @@ class Substep(Reader):
 
     def comparable(self, arrays: Arrays) -> np.ndarray:
         return super().comparable(arrays[:3])  # the rest is known only from a graph
+
+
+def is_linear_flow(motion: Expression) -> bool:
+    return motion.flows and motion.arrays[-1][0] == 1

@@ -18,6 +18,7 @@ from ...linalg.looped import LONG_ROWS, Looped
 from ...linalg.rotations import FEW_PIVOTS
 from ...tracing.linearization import moving_dims
 from ...tracing.restriction import leading
+from ...tracing.substep import is_linear_flow
 from .carry import Coupled, KalmanState, Tier
 from .constraints import ConstrainedStep
 from .functions import BoundModel
@@ -85,7 +86,8 @@ class KalmanKernels(Kernels):
         assert isinstance(filter, GaussianModel)
         functions, n = filter.pool.functions, filter.space.dims
         own = 3 * sum({each.identity: len(each.graph.table) for each in functions}.values())
-        extra_cost = max(bool(variant) + (task == "record"), 2 * any(each.flows for each in functions))
+        has_substeps = any(each.flows and (self.lanes > 1 or not is_linear_flow(each)) for each in functions)
+        extra_cost = max(bool(variant) + (task == "record"), 2 * has_substeps)
         largest = LARGEST_GROUP - extra_cost + 2 * (self.lanes > 1)
         if task in ("record", *BACKWARD) and self.moving < n:
             self._loop()
