@@ -1,4 +1,8 @@
-"""Estimates that use no later row, for the noise and the choice of model as much as for the state."""
+"""Estimates that use no later row, for the noise and the choice of model as much as for the state.
+
+A column's noise comes from how far its recent readings lie off the line between their neighbours. Several levels and
+trends run side by side, and each row comes from whichever has lately predicted best.
+"""
 
 from functools import partial
 from typing import Any
