@@ -12,9 +12,9 @@ def smooth_table(frame: Any, options: Options) -> Any:
 
     `frame` is a pandas or Polars DataFrame, and is not changed. The result is of the same kind, with the same rows
     in the same order: `time`, then `lat, lon, position_std, speed, course, outlier` (degrees, metres per axis, m/s,
-    degrees from north) or `c, c_std, c_rate` for each column c, then the other columns. A pandas result keeps the
-    index, and says what was done in `attrs["summary"]`. A Dask frame needs `by`, and gives a lazy one whose rows
-    are grouped into partitions by track.
+    degrees from north) or `c, c_std, c_rate, c_outlier` for each column c, then the other columns. A pandas result
+    keeps the index, and says in `attrs["summary"]` what was done, and which seasons, counts or directions were found.
+    A Dask frame needs `by`, and gives a lazy one whose rows are grouped into partitions by track.
 
     The arguments are needed only where the table is ambiguous. `time` and `columns` name columns. `time_format` is
     "dmy", "mdy", a unit such as "ms", or a strptime format. `interval` is the seconds between rows of a table with
@@ -30,7 +30,7 @@ def smooth_table(frame: Any, options: Options) -> Any:
     >>> import pandas as pd
     >>> log = pd.DataFrame({"time": range(8), "depth": [1.0, 1.2, 0.9, None, 1.4, 1.3, 1.6, 1.5]})
     >>> list(km.smooth_table(log).columns)
-    ['time', 'depth', 'depth_std', 'depth_rate']
+    ['time', 'depth', 'depth_std', 'depth_rate', 'depth_outlier']
     """
     import polars as pl
 

@@ -92,19 +92,19 @@ def test_other_columns_are_carried_and_nothing_is_lost_to_a_name_clash():
     frame = pd.DataFrame({"t": T, "v": WAVE + NOISE, "v_std": 1, "time": "noon", "kind": pd.Categorical(["a"] * 400)})
     before = frame.copy()
     found = km.smooth_table(frame, time="t", columns="v")
-    assert list(found) == ["time", "v", "v_std", "v_rate", "v_std_input", "time_input", "kind"]
-    pd.testing.assert_frame_equal(found.iloc[:, 4:].set_axis(frame.columns[2:], axis=1), frame.iloc[:, 2:])
+    assert list(found) == ["time", "v", "v_std", "v_rate", "v_outlier", "v_std_input", "time_input", "kind"]
+    pd.testing.assert_frame_equal(found.iloc[:, 5:].set_axis(frame.columns[2:], axis=1), frame.iloc[:, 2:])
     pd.testing.assert_frame_equal(frame, before)
 
 
 def test_labels_and_codes_are_not_smoothed():
     frame = pd.DataFrame({"t": T, "Unnamed: 0": T, "sensor_id": 4, "code": "007", "ok": True, "v": NOISE})
-    assert list(km.smooth_table(frame)) == ["time", "v", "v_std", "v_rate", "Unnamed: 0", "sensor_id", "code", "ok"]
+    assert list(km.smooth_table(frame)) == ["time", "v", "v_std", "v_rate", "v_outlier", "Unnamed: 0", "sensor_id", "code", "ok"]
 
 
 def test_polars_in_gives_polars_out():
     found = km.smooth_table(pl.DataFrame({"v": WAVE + NOISE}), interval=1)
-    np.testing.assert_array_equal(found.to_numpy(), smoothed(WAVE + NOISE).to_numpy())
+    np.testing.assert_array_equal(found.to_numpy(), smoothed(WAVE + NOISE).to_numpy(float))
 
 
 @pytest.mark.parametrize(

@@ -131,22 +131,27 @@ def series_estimates(name: str, given: np.ndarray, plan: RowOrder, settings: Set
     values = plan.of(given)
     present = ~np.isnan(values)
     _require_readings(present, plan, name)
-    mean = values.copy()
+    mean, outlier = values.copy(), np.zeros(len(values), bool)
     std, rate = np.full((2, len(values)), np.nan)
-    kinds, noises, outliers, steps = set(), [], 0, 0
+    # A given diffusion is for each real second, and a causal run cannot know that later rows keep to the calendar.
+    t = plan.calendar.even(plan.t) if plan.calendar and settings.diffusion is None and not settings.causal else plan.t
+    kinds, noises, peaks, steps = set(), [], 0, 0
     for rows, share in _shared(plan.batches(present, settings.causal, False), len(values), settings):
-        series = smooth_series(one_clock(plan.t[rows], plan.track[rows]), plan.track[rows], values[rows], share)
-        mean[rows], std[rows], rate[rows] = series.mean, series.std, series.rate
+        track = plan.track[rows]
+        series = smooth_series(name, one_clock(t[rows], track), track, values[rows], plan.is_dated, share)
+        mean[rows], std[rows], rate[rows], outlier[rows] = series.mean, series.std, series.rate, series.outlier
         kinds.add(series.kind)
         noises.append(series.noise)
-        outliers += int(series.outlier.sum())
+        peaks += series.peaks
         steps += series.steps
-    counts = {"outlier": outliers, "step": steps, "empty cell": (~present & (plan.source >= 0)).sum()}
+    counts = {"outlier": outlier.sum(), "recurring peak": peaks, "step": steps}
+    counts["empty cell"] = (~present & (plan.source >= 0)).sum()
     seen = "".join(f", {counted(count, noun)}" for noun, count in counts.items() if count)
     note = f"Left {quoted(name)} unchanged: no track has {MIN_READINGS} readings of it."
     if kinds:
-        note = f"Smoothed {quoted(name)} as a {' or '.join(sorted(kinds))}: noise {np.median(noises):.3g}{seen}."
-    return Estimates({name: mean, f"{name}_std": std, f"{name}_rate": rate}, {name: given}, [note])
+        note = f"Smoothed {quoted(name)} as {', or '.join(sorted(kinds))}: noise {np.median(noises):.3g}{seen}."
+    columns = {name: mean, f"{name}_std": std, f"{name}_rate": rate, f"{name}_outlier": outlier}
+    return Estimates(columns, {name: given}, [note])
 
 
 def part_of(settings: Settings, begin: float, size: float) -> Settings:

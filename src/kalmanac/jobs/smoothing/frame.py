@@ -20,6 +20,7 @@ from ...tables.dialects.known import Known
 from ...tables.dialects.positions import Measure, Positions
 from ...tables.dialects.units import LENGTHS
 from .batch import Settings, bounds, starts
+from .calendars import find_calendar
 from .estimates import Estimates, elevation_estimates, part_of, series_estimates, track_estimates
 from .gps import geodesy
 from .meaning import Chosen, choose, with_dialect
@@ -70,6 +71,8 @@ def smooth_frame(frame: pl.DataFrame, options: Options) -> Smoothed:
             plan = in_order(times, frame.select(keys))
     elif options.interval is not None:
         times, plan = _counted_by_track(times, plan, float(options.interval))
+    calendar = find_calendar(times, plan.t, plan.track, options.forecast or 0.0)
+    plan = plan._replace(is_dated=times.origin is not None, calendar=calendar)
     if options.adds_rows:
         plan = extended(plan, options.every, options.forecast)
 

@@ -15,7 +15,11 @@ from .options import Options
 def smooth_pandas(frame: pd.DataFrame, options: Options) -> pd.DataFrame:
     given, index = named_columns(frame, options.time, options.interval is None)
     time = index or options.time
-    smoothed = smooth_frame(to_polars(given), replace(options, time=None if time is None else str(time)))
+    table = to_polars(given)
+    for name, column in given.items():  # a calendar's days and months are local
+        if place := getattr(zone_of(column), "key", None):
+            table = table.with_columns(table[name].dt.convert_time_zone(place))
+    smoothed = smooth_frame(table, replace(options, time=None if time is None else str(time)))
 
     # What was not smoothed is taken from the original, so that it keeps its type.
     sources = smoothed.times.columns

@@ -9,6 +9,7 @@ import polars as pl
 from ...tables.columns.errors import TableError
 from ...tables.columns.times import Times, usual_step
 from .batch import ends, so_far, starts, total, within
+from .calendars import Calendar
 
 MIN_READINGS = 3
 MOST_NEW_ROWS = 10_000_000
@@ -23,6 +24,8 @@ class RowOrder(NamedTuple):
     track: np.ndarray
     source: np.ndarray
     is_grouped: bool = False
+    is_dated: bool = False
+    calendar: Calendar | None = None
 
     def of(self, values: np.ndarray) -> np.ndarray:
         """An input column in this order, with NaN in the added rows."""
@@ -61,7 +64,7 @@ def in_order(times: Times, keys: pl.DataFrame) -> RowOrder:
 
 def extended(plan: RowOrder, every: float | None, forecast: float | None) -> RowOrder:
     """With rows added at a steady interval: all along each track for `every`, or else after its end for `forecast`."""
-    t, track, source, is_grouped = plan
+    t, track, source = plan.t, plan.track, plan.source
     first, last = t[starts(track)], t[ends(track)]
     step = every or min(usual_step(t, track), forecast or np.inf)
     origin = first if every else last + step
@@ -71,11 +74,14 @@ def extended(plan: RowOrder, every: float | None, forecast: float | None) -> Row
     if counts.sum() > MOST_NEW_ROWS:
         cause = f"{{option}} would add {counts.sum():,.0f} rows, and the limit is {MOST_NEW_ROWS:,}"
         raise TableError(cause, option="every" if every else "forecast")
-    added = np.repeat(np.arange(len(first)), counts.astype(int))
-    new = origin[added] + step * (so_far(np.ones(len(added), int), added) - 1)
+    if plan.calendar and forecast and not every and forecast > usual_step(t, track) / 2:
+        added, new = plan.calendar.ahead(last, forecast)
+    else:
+        added = np.repeat(np.arange(len(first)), counts.astype(int))
+        new = origin[added] + step * (so_far(np.ones(len(added), int), added) - 1)
     t, track, source = np.append(t, new), np.append(track, added), np.append(source, np.full(len(new), -1))
     # An added row comes after a reading at the same time, so that a causal estimate there has seen it.
     order = np.lexsort((t + np.where(source < 0, 4 * np.spacing(np.abs(t)), 0), track))
     t, track = t[order], track[order]
     early = np.append(False, np.diff(t) < 0) & ~starts(track)
-    return RowOrder(np.where(early, np.roll(t, 1), t), track, source[order], is_grouped)
+    return plan._replace(t=np.where(early, np.roll(t, 1), t), track=track, source=source[order])

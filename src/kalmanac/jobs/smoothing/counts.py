@@ -1,0 +1,87 @@
+"""A column of counts: the model is of the logarithm of their rate, and their variance is a multiple of it.
+
+The multiple is 1 for Poisson's law, and more for counts that come in lumps. Each pass smooths the readings as
+linearised about the last, with the kernels of any other column. Where that settles, the total is kept.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from ... import api
+from .batch import running_median, total, within
+from .robust import WeightedReadings
+from .seasons import propose_waves, with_peaks
+from .structure import Explanation, Known, Start, Waves, fit_structure
+
+_LEAST_READINGS = 20
+_LARGE = 30  # counts that seldom fall below this are as good as Gaussian
+_REACH, _LARGEST_MOVE, _SETTLED, _MOST_PASSES = 3.0, 1.5, 0.01, 20  # the first three in the logarithm
+_EVENTS = 20  # in the window of the first guess
+
+
+def count_unit(values: np.ndarray) -> float | None:
+    """What the readings may be counts of: whole numbers, or amounts that are mostly zero, such as rain. Or None."""
+    if len(values) < _LEAST_READINGS or values.min() < 0 or not 0 < values.max() < 2**53:
+        return None
+    if (values % 1).any():
+        return float(values[values > 0].mean()) / 10 if np.mean(values == 0) > 0.5 else None
+    unit = float(np.gcd.reduce(values.astype(np.int64)))
+    scatter = np.mean(np.diff(values, 2) ** 2) / 6
+    return unit if np.quantile(values, 0.1) < _LARGE * unit and scatter > 0.3 * unit * values.mean() else None
+
+
+class Counts(NamedTuple):
+    """`explanation` is of the logarithm of the rate over `usual`, (T,), which is the mean of the row's track."""
+
+    explanation: Explanation
+    counts: np.ndarray
+    usual: np.ndarray
+
+    def log_chances(self, rows: np.ndarray) -> np.ndarray:
+        """Of each count, given those before: a negative binomial of the predicted mean and variance."""
+        from scipy.special import gammaln
+
+        logarithm, variance = self.explanation.predictions(rows)
+        mean, y = self.usual[rows] * np.exp(np.clip(logarithm, -30, 30)), self.counts[rows].round()
+        extra = self.explanation.structure.noise - 1 + mean * np.expm1(np.minimum(variance, 2.0)) + 1e-6
+        shape = mean / extra
+        return gammaln(y + shape) - gammaln(shape) - gammaln(y + 1) + y * np.log(extra) - (y + shape) * np.log1p(extra)
+
+
+def explain_counts(t: np.ndarray, track: np.ndarray, counts: np.ndarray, calendar: Sequence[float]) -> list[Counts]:
+    """With no season, and with those that the counts may have."""
+    high = np.nan_to_num(within(track, np.where(counts > 0, counts, np.nan), lambda x: x.quantile(0.9, "lower")))
+    is_sound = counts <= 4 * np.maximum(high, running_median(counts, 7, track)) + 10
+    used = with_peaks(WeightedReadings(t, counts[None], 1.0 * is_sound, track), calendar).weight
+    usual = np.maximum(total(used * counts, track), 0.5) / total(used, track)
+    width = int(np.clip(_EVENTS / usual.mean(), _EVENTS, len(t)))
+    nearby = within(track, np.where(used > 0, counts, np.nan), lambda x: _rolling_mean(x, width))
+    guess = np.log(0.9 * np.nan_to_num(nearby) / usual + 0.1)
+
+    def linearised(logarithm: np.ndarray) -> WeightedReadings:
+        rate = usual * np.exp(logarithm)
+        return WeightedReadings(t, (logarithm + counts / rate - 1)[None], used * rate, track)
+
+    def explained(waves: Waves) -> Counts:
+        logarithm, jump, kind = guess, np.zeros(len(t)), None
+        start = Start(_REACH, _REACH * (track[-1] - track[0] + 1) / (np.ptp(t) + 1))
+        for passes in (3, _MOST_PASSES):
+            structure = fit_structure(linearised(logarithm), jump, start, waves, Known(1.0), kind)
+            kind = structure.kind
+            for _ in range(passes):
+                move = linearised(logarithm).run(api.smooth, structure.model, jump=jump).mean[:, 0] - logarithm
+                logarithm = logarithm + np.clip(move, -_LARGEST_MOVE, _LARGEST_MOVE)
+                if np.abs(move).max() < _SETTLED:
+                    break
+        return Counts(Explanation(structure, linearised(logarithm), jump), counts, usual)
+
+    waves = propose_waves(linearised(guess)._replace(weight=used), calendar)
+    waves = waves._replace(sizes=tuple(min(size, _REACH) for size in waves.sizes))
+    return [explained(each) for each in dict.fromkeys([Waves(), waves])]
+
+
+def _rolling_mean(values: pl.Expr, width: int) -> pl.Expr:
+    return values.rolling_mean(width, min_samples=1, center=True)

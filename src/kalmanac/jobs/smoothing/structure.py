@@ -1,0 +1,167 @@
+"""The model of a column: a level or a trend that wanders and may step, plus the waves of its seasons.
+
+These are the parts that `additive` sums, but over any step of time, and started afresh for each track. The state is
+their sum, the trend's rate, and each wave's cosine and sine.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ... import api
+from ...compiler.graph import Value, call, total
+from ...fitting.parameters import Positive
+from ...model.gaussian import Gaussian
+from ...model.model import Model
+from ...model.space import flatten, numbers
+from ...model.spread import Spread
+from .batch import ends
+from .robust import WeightedReadings, rows_to_fit
+
+
+class Waves(NamedTuple):
+    """The seasons' `periods`, and the speed in radians and the usual size of each of their harmonics."""
+
+    periods: tuple[float, ...] = ()
+    speeds: tuple[float, ...] = ()
+    sizes: tuple[float, ...] = ()
+
+
+class Start(NamedTuple):
+    """The standard deviations of a track's first level and rate."""
+
+    level: float
+    rate: float
+
+
+def moved(
+    x: np.ndarray,
+    dt: Value,
+    fresh: Value,
+    start: Start,
+    shift: Value,
+    bend: Value,
+    waves: Waves = Waves(),
+    sway: Value = 0.0,
+) -> Gaussian:
+    """The state after `dt`, or a new track's if `fresh` is 1.
+
+    The level gains the variance `shift`. In a unit of time the rate moves by `bend`, and a wave by `sway` of its size.
+    """
+    kept, turned = 1 - fresh, []
+    weights = [
+        kept * bend * bend * dt + fresh * start.rate**2,
+        shift + bend * bend * dt * dt * dt / 12 + fresh * start.level**2,
+    ]
+    for speed, size, c, s in zip(waves.speeds, waves.sizes, x[2::2], x[3::2], strict=True):
+        cos, sin = call("cos", speed * dt), call("sin", speed * dt)
+        turned += [cos * c + sin * s, cos * s - sin * c]
+        weights += [size**2 * (kept * sway * sway * dt + fresh)] * 2
+    level = x[0] - total(x[2::2]) + x[1] * dt
+    columns = np.eye(len(x)).tolist()
+    columns[0][:2], columns[1][:2] = [kept * dt / 2, 1.0], [1.0, 0.0]
+    for column in columns[2::2]:
+        column[0] = 1.0
+    mean = numbers([kept * value for value in (level + total(turned[::2]), x[1], *turned)], "the state")
+    return Gaussian.of(*flatten(mean), Spread(numbers(weights, "the variances"), numbers(columns, "the noise")))
+
+
+def first_state(start: Start, waves: Waves = Waves()) -> Gaussian:
+    if not waves.speeds:
+        return Gaussian(np.zeros(2), std=[start.level, start.rate])
+    return moved(np.zeros(2 + 2 * len(waves.speeds)), 0.0, 1.0, start, 0.0, 0.0, waves)
+
+
+def _model(start: Start, waves: Waves, variance: Value, wander: Value, bend: Value, sway: Value) -> Model:
+    def move(x: np.ndarray, dt: float, jump: float, fresh: float) -> Gaussian:
+        return moved(x, dt, fresh, start, wander * wander * dt + jump, bend, waves, sway)
+
+    def sensor(x: np.ndarray, doubt: float) -> Gaussian:
+        return Gaussian(x[0], var=variance * doubt)
+
+    return Model(first_state(start, waves), move, sensor)
+
+
+class Structure(NamedTuple):
+    """A fitted model. `kind` is "level" or "trend", and `noise` is a variance."""
+
+    kind: str
+    model: Model
+    noise: float
+    parameters: int
+    waves: Waves
+
+
+class Known(NamedTuple):
+    """What is not to be fitted: the least variance of the noise, whether that is all of it, and a level's wander."""
+
+    least_noise: float
+    has_no_more_noise: bool = False
+    wander: float | None = None
+
+
+def fit_structure(
+    readings: WeightedReadings, jump: np.ndarray, start: Start, waves: Waves, known: Known, kind: str | None = None
+) -> Structure:
+    """The likelier of a level and a trend, by Akaike's criterion, or else the given `kind`."""
+    rows = rows_to_fit(readings.weight > 0)
+    sample, jumps = readings.take(rows), np.add.reduceat(jump, rows)
+    least, flat = known.least_noise, Start(start.level, 0.0)
+    noises = 0.0 if known.has_no_more_noise else Positive(0.7)
+    wanders = Positive(0.3) if known.wander is None else known.wander
+    sways = Positive(0.01) if waves.speeds else 0.0
+
+    def level(noise: Any = noises, wander: Any = wanders, sway: Any = sways) -> Model:
+        return _model(flat, waves, noise * noise + least, wander, 0.0, sway)
+
+    def trend(noise: Any = noises, wander: Any = Positive(0.1), bend: Any = Positive(0.03), sway: Any = sways) -> Model:
+        return _model(start, waves, noise * noise + least, wander, bend, sway)
+
+    if known.has_no_more_noise and known.wander is not None:
+        return Structure("level", level(), least, 0, waves)
+    builds: dict[str, Callable[..., Model]] = {"level": level, "trend": trend}
+    kinds = ["level"] if known.wander is not None else [kind] if kind else list(builds)
+    fits = {name: sample.run(_quiet_fit, builds[name], jump=jumps) for name in kinds}
+    kind = min(fits, key=lambda name: fits[name].aic)
+    params = fits[kind].params
+    return Structure(kind, fits[kind].model, float(params.get("noise", 0.0)) ** 2 + least, len(params), waves)
+
+
+def _quiet_fit(*arguments: Any, **options: Any) -> Any:
+    return api.fit(*arguments, **options, progress=False)
+
+
+class Explanation(NamedTuple):
+    """A model of a column, with the readings as it weighs them and the variance of the step after each."""
+
+    structure: Structure
+    readings: WeightedReadings
+    jump: np.ndarray
+
+    def predictions(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the variance of the signal at some rows, each from those of them that came before."""
+        jumps = np.add.reduceat(self.jump, rows)
+        before = self.readings.take(rows).run(api.filter, self.structure.model, jump=jumps).predicted
+        return before.mean[:, 0], before.var[:, 0]
+
+    def cost(self, rows: np.ndarray) -> float:
+        """In log-likelihood, of what was chosen to suit these rows: parameters, seasons and the places of steps."""
+        steps = np.count_nonzero(self.jump[rows]) + len(self.structure.waves.periods)
+        return self.structure.parameters + steps * float(np.log(len(rows)))
+
+    def smoothed(self, t: np.ndarray, track: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The signal's mean, standard deviation and rate at all rows, of which the readings are those `seen`."""
+        readings, inputs = self.readings.among(t, track, seen, jump=self.jump)
+        path = readings.run(api.smooth, self.structure.model, 0, **inputs)
+        signal = path.mean[:, 0]
+        if self.structure.kind == "trend" and not self.structure.waves.speeds:
+            return signal, path.std[:, 0], path.mean[:, 1]
+        return signal, path.std[:, 0], _slope(t, signal, (inputs["jump"] > 0) | ends(track))
+
+
+def _slope(t: np.ndarray, level: np.ndarray, breaks: np.ndarray) -> np.ndarray:
+    """The slope of a smoothed level, leaving out its steps."""
+    gradual = np.cumsum(np.append(0.0, np.where(breaks[:-1], 0.0, np.diff(level))))
+    distinct, first, back = np.unique(t, return_index=True, return_inverse=True)
+    return np.gradient(gradual[first], distinct)[back] if len(distinct) > 1 else np.zeros(len(t))
