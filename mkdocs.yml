@@ -32,6 +32,7 @@ nav:
       - Constraints: constraints.md
       - Manoeuvres: switching.md
       - Fitting noise: noise.md
+      - Time series: series.md
       - Diagnosis: diagnose.md
       - Pictures: plots.md
   - Methods:

@@ -177,3 +177,22 @@ def test_steps_need_even_rows():
     for options, message in (({"steps": 2}, "evenly spaced"), ({"steps": 0}, "whole number"), ({}, "either")):
         with pytest.raises(km.DataError, match=message):
             km.filter(model, Y[:3], [0, 1, 3]).forecast(**options)
+
+
+def test_a_fit_keeps_an_autoregression_stationary():
+    y = signal.lfilter([1], [1, -1.5, 0.55], np.random.default_rng(0).normal(size=500))
+
+    def build(ar=km.Real(np.zeros(2)), var=km.Positive(1.0)):
+        return km.additive(lambda total: km.Gaussian(total, var=0), x=km.ARIMA(ar, var=var))
+
+    fit = km.fit(build, y)
+    assert fit.converged and (abs(fit.params["ar"] - [1.5, -0.55]) < 3 * fit.stderr["ar"]).all()
+
+
+def test_the_parts_are_drawn_below_the_readings():
+    from matplotlib.figure import Figure
+
+    path = km.smooth(km.additive(noisy, level=km.Level(0.3), season=km.Seasonal(4)), Y)
+    axes = path.plot_parts(ax=Figure().subplots(3))
+    assert [ax.get_ylabel() for ax in axes] == ["readings", "level", "season"]
+    assert any(np.allclose(line.get_ydata(), path["level"].mean + path["season"].mean) for line in axes[0].lines)

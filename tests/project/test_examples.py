@@ -16,6 +16,7 @@ LIMITS = {
     "lorenz96": 0.2,
     "lost_robot": 0.5,
     "robot": 0.5,
+    "sales": 3.0,
     "slam": 1.0,
     "sonar": 0.1,
     "traffic": 0.3,

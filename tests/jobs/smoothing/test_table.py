@@ -99,7 +99,17 @@ def test_other_columns_are_carried_and_nothing_is_lost_to_a_name_clash():
 
 def test_labels_and_codes_are_not_smoothed():
     frame = pd.DataFrame({"t": T, "Unnamed: 0": T, "sensor_id": 4, "code": "007", "ok": True, "v": NOISE})
-    assert list(km.smooth_table(frame)) == ["time", "v", "v_std", "v_rate", "v_outlier", "Unnamed: 0", "sensor_id", "code", "ok"]
+    assert list(km.smooth_table(frame)) == [
+        "time",
+        "v",
+        "v_std",
+        "v_rate",
+        "v_outlier",
+        "Unnamed: 0",
+        "sensor_id",
+        "code",
+        "ok",
+    ]
 
 
 def test_polars_in_gives_polars_out():

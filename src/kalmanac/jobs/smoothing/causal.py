@@ -36,8 +36,8 @@ def recent_noise(readings: WeightedReadings, rows: int = _NOISE_ROWS) -> np.ndar
 class Choice:
     """For each row, the estimate of whichever filter has lately predicted the readings best.
 
-    A state begins with a value and its rate, which come out as (S, T). `reads` weighs the state into a reading.
-    `memory` is in rows.
+    A state begins with a value and its rate, which come out as (S, T). `reads` weighs its first numbers into a
+    reading. `memory` is in rows.
     """
 
     def __init__(self, readings: WeightedReadings, noise: np.ndarray, memory: float, reads: tuple[Any, ...]) -> None:
@@ -67,6 +67,7 @@ class Choice:
     def _along(self, axis: int, model: Any, inputs: dict[str, np.ndarray]) -> tuple[np.ndarray, ...]:
         path = self.readings.run(partial(api.filter, gate=_GATE), model, axis, **inputs)
         before = path.predicted
-        variance = np.einsum("ti,tij,tj->t", self.reads, before.cov, self.reads) + self.noise**2
-        surprise = (self.readings.y[axis] - np.einsum("ti,ti->t", self.reads, before.mean)) ** 2 / variance
+        read = slice(self.reads.shape[1])
+        variance = np.einsum("ti,tij,tj->t", self.reads, before.cov[:, read, read], self.reads) + self.noise**2
+        surprise = (self.readings.y[axis] - np.einsum("ti,ti->t", self.reads, before.mean[:, read])) ** 2 / variance
         return path.mean[:, :2], path.var[:, 0], surprise, np.log(variance) + np.minimum(surprise, _GATE_SIGMAS**2)

@@ -1,4 +1,6 @@
-"""A column in a causal run: each row from whichever of several levels and trends has lately predicted best."""
+"""A column in a causal run: each row from whichever of several levels, trends and seasons predicts best of late."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -7,17 +9,22 @@ from ...model.model import Model
 from . import causal
 from .batch import Settings, so_far, starts, within
 from .robust import WeightedReadings, held
-from .structure import Start, first_state, moved
+from .structure import Start, Waves, first_state, moved
 
 # The wander of a level, or the bend of a trend, in a usual step, over the noise.
 _WANDERS, _BENDS = (0.02, 0.1, 0.4, 2.0), (0.001, 0.01, 0.1, 1.0)
 _MEMORY, _VAGUE = 100, 1e20
+_LONGEST_SEASON, _MOST_WAVES = 25, 6  # the first in rows
+_FIRST_SWAY, _SWAY = 10.0, 0.02  # of a wave over the noise: when that is first known, and in each usual step
 
 
-def followed(t: np.ndarray, track: np.ndarray, values: np.ndarray, settings: Settings) -> tuple[np.ndarray, ...]:
+def followed(
+    t: np.ndarray, track: np.ndarray, values: np.ndarray, first_tick: float, cycles: Sequence[float], settings: Settings
+) -> tuple[np.ndarray, ...]:
     """Each row's mean, std, rate, whether it is an outlier, and its noise.
 
-    The first two readings of a track pass through, as they say nothing of noise.
+    The first two readings of a track pass through, as they say nothing of noise. `cycles` are the calendar's
+    periods, in steps of `first_tick`.
     """
     seen = np.flatnonzero(~np.isnan(values))
     origin = within(track, values, lambda value: value.drop_nulls().first())
@@ -38,9 +45,6 @@ def followed(t: np.ndarray, track: np.ndarray, values: np.ndarray, settings: Set
     def move(x: np.ndarray, dt: float, wander: float, bend: float, fresh: float) -> Gaussian:
         return moved(x, dt, fresh, start, wander * wander * dt, bend)
 
-    def sensor(x: np.ndarray, noise: float, doubt: float) -> Gaussian:
-        return Gaussian(x[0], var=noise * noise * doubt)
-
     options = [(share * noise / tick**0.5, zeros) for share in _WANDERS]
     options += [(zeros, share * noise / tick**1.5) for share in _BENDS]
     options = options if settings.diffusion is None else [(zeros + settings.diffusion**0.5, zeros)]
@@ -48,12 +52,35 @@ def followed(t: np.ndarray, track: np.ndarray, values: np.ndarray, settings: Set
     for done, (wander, bend) in enumerate(options):
         settings.progress(done / len(options))
         start = Start(_VAGUE, _VAGUE if bend.any() else 0.0)
-        model = Model(first_state(start), move, sensor)
+        model = Model(first_state(start), move, _sensor)
         choice.offer(model, noise=noise, wander=wander, bend=bend)
-    known = so_far(readings.weight > 0, track) > 0
+    count = so_far(readings.weight > 0, track)
+    is_first = (count == 1) & (readings.weight > 0)
+    sway = np.where(is_first, _FIRST_SWAY, _SWAY) / tick**0.5
+    for period in (x for x in cycles if x <= _LONGEST_SEASON and settings.diffusion is None):
+        harmonics = np.arange(1, min(int(period / 2 + 0.25), _MOST_WAVES) + 1)
+        model = _seasonal(tuple((2 * np.pi * harmonics / (period * first_tick)).tolist()))
+        for share in _WANDERS[1:3]:
+            choice.offer(model, noise=noise, wander=share * noise / tick**0.5, sway=sway)
+    known = count > 0
     mean = np.where(known, origin + choice.value[0], values)
     std, rate = (np.where(known, found, np.nan) for found in (choice.std, choice.rate[0]))
     return mean, std, rate, choice.outlier, noise
+
+
+def _sensor(x: np.ndarray, noise: float, doubt: float) -> Gaussian:
+    return Gaussian(x[0], var=noise * noise * doubt)
+
+
+def _seasonal(speeds: tuple[float, ...]) -> Model:
+    """A level with waves. They start at nothing, as their size is unknown until the noise is."""
+    start = Start(_VAGUE, 0.0)
+
+    def move(x: np.ndarray, dt: float, noise: float, wander: float, sway: float, fresh: float) -> Gaussian:
+        waves = Waves((), speeds, ((1 - fresh) * noise,) * len(speeds))
+        return moved(x, dt, fresh, start, wander * wander * dt, 0.0, waves, sway)
+
+    return Model(Gaussian(np.zeros(2 + 2 * len(speeds)), std=[_VAGUE] + [0.0] * (1 + 2 * len(speeds))), move, _sensor)
 
 
 def _noise_of_events(values: np.ndarray, track: np.ndarray) -> np.ndarray:

@@ -90,7 +90,8 @@ def _in_spectrum(track: WeightedReadings, waves: Waves) -> list[float]:
 def _proposal(tracks: list[WeightedReadings], period: float, may_peak: bool, waves: Waves, room: int) -> _Proposal:
     """The first so many harmonics of a period that add most to the waves that there are."""
     speeds = 2 * np.pi / period * np.arange(1, min(int(period / 2 + 1e-6), room) + 1)
-    speeds = speeds[~np.isclose(speeds[:, None], waves.speeds).any(axis=1)]
+    # A season that changes has lines beside its own, which its waves follow already.
+    speeds = speeds[(np.abs(speeds[:, None] - waves.speeds) > 3 * np.pi / np.ptp(tracks[0].t)).all(axis=1)]
     best, fits = _Proposal(-np.inf, period, speeds, speeds), []
     for track in tracks:
         track = track.take(slice(None, None, 1 + int(period) // 400)).take(slice(-_SAMPLE_ROWS // len(tracks), None))
@@ -153,7 +154,7 @@ def _other_cycles(
 def recurring(
     t: np.ndarray, track: np.ndarray, excess: np.ndarray, periods: Sequence[float], causal: bool = False
 ) -> np.ndarray:
-    """For each spike, whose `excess` is not zero, a period at which most nearby cycles have one like it, or else 0."""
+    """For each spike, whose `excess` is not zero, a period at which most nearby readings have one like it, or else 0."""
     found = np.zeros(len(t))
     for is_spike in (excess > 0, excess < 0) if len(periods) else ():
         if not len(rows := np.flatnonzero(is_spike)):
@@ -166,7 +167,7 @@ def recurring(
             hits, tries = np.zeros((2, len(rows)))
             for then, is_within in _other_cycles(t, track, rows, period, _LAGS[:3] if causal else _LAGS):
                 hits += is_within & (np.searchsorted(t[rows], then + slack) > np.searchsorted(t[rows], then - slack))
-                tries += is_within
+                tries += is_within & (np.searchsorted(t, then + 0.5) > np.searchsorted(t, then - 0.5))
             found[rows[(2 * hits > tries) & ((2 * slack * density) ** hits < _CHANCE)]] = period
     return found
 

@@ -46,8 +46,15 @@ def smooth_series(
     tick = usual_step(t[early], track[early])
     cycles = {word: round(length / tick, 6) for word, length in CYCLES.items() if is_dated and length > 1.99 * tick}
     if settings.causal:
-        mean, std, rate, outlier, noise = followed(t, track, values, settings)
-        series = Series(mean, std, rate, outlier, "a level or trend", float(np.median(noise)))
+        mean, std, rate, outlier, noise = followed(t, track, values, tick, list(cycles.values()), settings)
+        series = Series(
+            mean,
+            std,
+            rate,
+            outlier,
+            "a level, trend or season" if cycles else "a level or trend",
+            float(np.median(noise)),
+        )
     else:
         series, noise = _likeliest(t / tick, track, values, tick, cycles, directions is None, settings)
     series = _with_peaks_kept(series, t / tick, track, values, noise, list(cycles.values()), settings.causal)
@@ -130,8 +137,11 @@ def _with_peaks_kept(
     causal: bool,
 ) -> Series:
     """A spike that the calendar brings back is real, though too narrow for a season's waves. It stays as read."""
+    if not (periods and series.outlier.any()):
+        return series
     excess = np.where(series.outlier, values - series.mean, 0.0)
-    period = recurring(t, track, excess, periods, causal)
+    seen, period = np.flatnonzero(~np.isnan(values)), np.zeros(len(t))
+    period[seen] = recurring(t[seen], track[seen], excess[seen], periods, causal)
     if not (is_peak := period > 0).any():
         return series
     mean, std = np.where(is_peak, values, series.mean), np.where(is_peak, noise, series.std)

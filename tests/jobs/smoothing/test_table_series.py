@@ -1,0 +1,106 @@
+"""What `smooth_table` makes of seasons, counts and directions."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import kalmanac as km
+
+DAY = 86_400
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def smoothed(values, time=None, name="v", **options):
+    found = km.smooth_table(
+        pd.DataFrame({"time": range(len(values)) if time is None else time, name: values}), **options
+    )
+    return found.rename(columns=lambda column: column.replace(name, "v")), found.attrs["summary"]
+
+
+def assert_honest(found, truth, within):
+    error = np.abs(found.v - truth)
+    assert np.sqrt(np.mean(error**2)) < within and np.mean(error < 2.5 * found.v_std) > 0.85
+
+
+@pytest.mark.parametrize(("is_dated", "said"), [(True, "a weekly season"), (False, "a season of 7 rows")])
+def test_a_season_is_found_and_forecast_and_a_spike_is_marked(rng, is_dated, said):
+    days = pd.date_range("2024-03-01", periods=214, tz="Europe/Paris")
+    truth = 50 + 30.0 * (days.day_of_week == 5)
+    readings = truth[:200] + rng.normal(size=200) + 40 * (np.arange(200) == 60)
+    found, summary = smoothed(readings, days[:200] if is_dated else None, forecast=14 * (DAY if is_dated else 1))
+    assert said in summary and np.flatnonzero(found.v_outlier).tolist() == [60]
+    assert not is_dated or list(found.time) == list(days)
+    assert_honest(found, truth, 0.4)
+
+
+def test_a_causal_run_learns_a_season_from_earlier_rows_alone(rng):
+    days = pd.date_range("2024-03-01", periods=300)
+    truth = 50 + 30.0 * (days.day_of_week == 5)
+    readings = truth + rng.normal(size=300)
+    whole, part = (smoothed(readings[:rows], days[:rows], causal=True)[0] for rows in (300, 40))
+    pd.testing.assert_frame_equal(whole[:40], part, rtol=0, atol=1e-8)
+    assert_honest(whole[50:], truth[50:], 0.8)
+
+
+def test_a_feast_of_one_day_is_kept_and_expected_again(rng):
+    days = pd.date_range("2021-01-01", "2023-12-31")
+    truth = 100 + 80.0 * ((days.month == 12) & (days.day == 24))
+    found, summary = smoothed((truth + rng.normal(size=len(days)))[:-30], days[:-30], forecast=30 * DAY)
+    assert "2 recurring peaks" in summary and not found.v_outlier.any() and np.abs(found.v - truth).max() < 4
+
+
+def test_a_fault_that_repeats_is_no_season(rng):
+    is_fault = np.arange(500) % 37 == 5
+    found, summary = smoothed(rng.normal(0, 0.3, 500).cumsum() + rng.normal(size=500) + 30 * is_fault)
+    assert "season" not in summary and found.v_outlier.tolist() == is_fault.tolist()
+
+
+@pytest.mark.parametrize("frequency", ["MS", "ME", "QS", "YE", "B", "W"])
+def test_a_forecast_keeps_to_the_calendar(rng, frequency):
+    dates = pd.date_range("1990-01-01", periods=44, freq=frequency, tz="America/New_York")
+    ahead = (dates[-1] - dates[39]).total_seconds()
+    found, _ = smoothed(np.arange(40) + rng.normal(0, 0.1, 40), dates[:40], forecast=ahead)
+    assert list(found.time) == list(dates)
+    np.testing.assert_allclose(found.v, np.arange(44), atol=0.3)
+
+
+@pytest.mark.parametrize(
+    ("draw", "mean"),
+    [
+        (lambda rng: rng.poisson(0.02, 1000), 0.02),
+        (lambda rng: (rng.random(1000) < 0.05) * rng.geometric(0.1, 1000), 0.5),
+        (lambda rng: (rng.random(1000) < 0.2) * rng.exponential(5, 1000), 1.0),
+    ],
+    ids=["rare", "lumpy", "rain"],
+)
+def test_sparse_amounts_keep_their_total(rng, draw, mean):
+    found, summary = smoothed(amounts := draw(rng))
+    assert "as counts" in summary and found.v.sum() == pytest.approx(amounts.sum(), rel=0.01)
+    assert_honest(found, mean, mean / 2)
+    assert smoothed(amounts, causal=True)[0].v[200:].sum() == pytest.approx(amounts[200:].sum(), rel=0.3)
+
+
+def test_a_rate_that_changes_is_followed_past_a_spike(rng):
+    rate = np.exp(1.5 * np.sin(np.arange(600) / 60))
+    found, _ = smoothed(rng.poisson(rate) + 500 * (np.arange(600) == 100))
+    assert np.flatnonzero(found.v_outlier).tolist() == [100] and found.v.min() > 0
+    assert_honest(found, rate, 0.4)
+
+
+@pytest.mark.parametrize(
+    ("name", "turn", "low", "causal"),
+    [("wind_dir", 360, 0, False), ("heading", 360, -180, True), ("theta", 2 * np.pi, -np.pi, False)],
+)
+def test_a_direction_goes_the_short_way_round(rng, name, turn, low, causal):
+    truth = low + turn * np.sin(np.arange(400) / 40) / 10
+    found, summary = smoothed((truth + rng.normal(0, turn / 50, 400) - low) % turn + low, name=name, causal=causal)
+    assert "as a direction" in summary and found.v[10:].between(low, low + turn).all()
+    assert np.abs((found.v - truth + turn / 2) % turn - turn / 2).max() < turn / 15
+
+
+def test_numbers_that_merely_lie_below_360_are_no_direction(rng):
+    assert "direction" not in smoothed(rng.uniform(0, 360, 300))[1]
