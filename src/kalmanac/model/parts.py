@@ -17,6 +17,7 @@ from .spread import Spread, per_component
 class Part(ABC):
     """Its variances and coefficients are numbers, or symbols while `fit` traces it."""
 
+    var: Value
     size = 1
     rest = ""  # ends the name of the field that holds the states after the first
 

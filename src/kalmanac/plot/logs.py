@@ -52,7 +52,7 @@ def plot_log(before: pl.DataFrame, after: pl.DataFrame) -> Figure:
             if name in columns:
                 reach = deviations(0.95) * _numbers(smooth, f"{name}_std")
                 band = mean - reach, mean + reach
-                readings = [ReadingMarks(times(raw), _numbers(raw, name), _outliers(raw, smooth, name))]
+                readings = [ReadingMarks(times(raw), _numbers(raw, name), _left_out(raw, smooth, name))]
             style = one_of_many(i, label if len(groups) > 1 or name in columns else "_")
             draw_series(ax, times(smooth), mean, band, readings, **style)
         name_axes(ax, y=name if name in columns else _OF_A_TRACK[name])
@@ -68,7 +68,7 @@ def plot_log(before: pl.DataFrame, after: pl.DataFrame) -> Figure:
     return figure
 
 
-def _outliers(raw: pl.DataFrame, smooth: pl.DataFrame, name: str) -> np.ndarray:
+def _left_out(raw: pl.DataFrame, smooth: pl.DataFrame, name: str) -> np.ndarray:
     """Which readings of a column were left out."""
     flags = smooth.get_column(f"{name}_outlier", default=None)
     if flags is None or flags.dtype != pl.Boolean:

@@ -92,7 +92,8 @@ def _proposal(tracks: list[WeightedReadings], period: float, may_peak: bool, wav
     speeds = 2 * np.pi / period * np.arange(1, min(int(period / 2 + 1e-6), room) + 1)
     # A season that changes has lines beside its own, which its waves follow already.
     speeds = speeds[(np.abs(speeds[:, None] - waves.speeds) > 3 * np.pi / np.ptp(tracks[0].t)).all(axis=1)]
-    best, fits = _Proposal(-np.inf, period, speeds, speeds), []
+    best = _Proposal(-np.inf, period, speeds, speeds)
+    fits: list[tuple[np.ndarray, np.ndarray]] = []
     for track in tracks:
         track = track.take(slice(None, None, 1 + int(period) // 400)).take(slice(-_SAMPLE_ROWS // len(tracks), None))
         if may_peak:
@@ -154,7 +155,7 @@ def _other_cycles(
 def recurring(
     t: np.ndarray, track: np.ndarray, excess: np.ndarray, periods: Sequence[float], causal: bool = False
 ) -> np.ndarray:
-    """For each spike, whose `excess` is not zero, a period at which most nearby readings have one like it, or else 0."""
+    """For each spike, whose `excess` is not zero, a period at which most cycles have one like it, or else 0."""
     found = np.zeros(len(t))
     for is_spike in (excess > 0, excess < 0) if len(periods) else ():
         if not len(rows := np.flatnonzero(is_spike)):
