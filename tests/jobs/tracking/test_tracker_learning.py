@@ -82,8 +82,9 @@ def test_steady_low_scores(kind, score):
 
 @KINDS
 @pytest.mark.parametrize("every", [2, 3, 5, 8])
-def test_an_object_that_is_seen_now_and_then(kind, every):
-    rare = path(900 - 2 * FRAMES, 400, score=0.75, seen=FRAMES % every == 0)
+@pytest.mark.parametrize("score", [0.75, 0.9])
+def test_an_object_that_is_seen_now_and_then(kind, every, score):
+    rare = path(900 - 2 * FRAMES, 400, score=score, seen=FRAMES % every == 0)
     assert_one_id_each(kind, path(3 * FRAMES), rare, share=0.8)
 
 

@@ -1,7 +1,6 @@
 """Track a whole recording: causally, or with hindsight."""
 
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,6 @@ from .modelled import ModelFollower
 from .tracker import Tracker
 from .tracks import TrackRows, Tracks
 
-REHEARSED = 1000  # frames from which an offline run learns the scene before it begins
 _Steps = Iterator[tuple[np.ndarray, Tracks]]  # each frame's rows of the detections, and the tracks after it
 
 
@@ -61,23 +59,19 @@ def track_all(
     order = t.argsort(kind="stable")
     ends = t[order].searchsorted(times, side="right").tolist()
 
-    def steps(follower: ModelFollower | SceneFollower) -> _Steps:
+    def steps() -> _Steps:
         for now, start, end in zip(times.tolist(), [0, *ends], ends, strict=False):
             rows = order[start:end]
             own_scores, own_classes = (None if x is None else x[rows] for x in (scores, classes))
             yield rows, follower.step(given[rows], now, own_scores, own_classes, None, {})
 
     if not offline:
-        parts = list(_as_reported(steps(follower)))
+        parts = list(_as_reported(steps()))
     elif isinstance(follower, ModelFollower):
         scan = follower.scan(detections, 0.0, scores, None, {})
-        parts = list(follower.smoothed_tracks(steps(follower), scan, t, times))
+        parts = list(follower.smoothed_tracks(steps(), scan, t, times))
     else:
-        rehearsal = follower.rehearsal()
-        for _ in islice(steps(rehearsal), REHEARSED):
-            pass
-        follower.learn_from(rehearsal)
-        parts = [smoothed_tracks(follower, steps(follower), readings, t, times)]
+        parts = [smoothed_tracks(follower, steps(), readings, t, times)]
     return TrackRows.joined([_no_rows(follower), *parts]).in_order()
 
 

@@ -36,7 +36,7 @@ class Matching:
     def residual(self, track: Record, detection: Record, reading: View, axis: int) -> tuple[Value, Value]:
         """With its variance, before any shift."""
         error = self.scene.noise[axis, ERROR, 0] * track.scale[axis] * detection.error_factor
-        return reading[axis] - track.filters[axis, 0, 0], (track.filters[axis, 2, 0] + error) * track.roughness
+        return reading[axis] - track.filters[axis, 0, 0], track.filters[axis, 2, 0] + error
 
 
 @kernel

@@ -9,8 +9,6 @@ from .prediction import launch, load, store
 from .records import Record
 from .state import ERROR, NOISES, Axes
 
-OWN_MEMORY = 0.8  # the share of a track's record of residuals that outlives a detection
-
 
 @kernel
 def corrector(axes: Axes) -> Program:
@@ -79,13 +77,12 @@ def _correct(
 
     # A reading that fits badly is either an outlier, and counts for less, or shows a jolt, and is followed.
     doubt = select(is_jolt, 1.0, maximum(1 / weight, 1.0))
-    jolt = select(is_jolt, track.jolt_var / track.roughness, 0.0)
+    jolt = select(is_jolt, track.jolt_var, 0.0)
     per_time = select(is_jolt, 1 / track.unseen, 0.0)
-    roughness, factor = track.roughness, detection.error_factor
     for axis in p.loop(axes.size):
         belief, scale = load(track, axis), track.scale[axis]
-        error = scene.noise[axis, ERROR].read() * (scale * factor)
-        residuals, variances = reading[axis] - belief.place, (belief.place_var + error) * roughness
+        error = scene.noise[axis, ERROR].read() * (scale * detection.error_factor)
+        residuals, variances = reading[axis] - belief.place, belief.place_var + error
         noise.add_lesson(gradients[axis], scene.information[axis], residuals, variances, weight, lesson)
         with p.when(is_jolt & (axis < axes.places)):
             store(track, axis, belief.jolted(jolt, per_time))
@@ -93,9 +90,7 @@ def _correct(
         store(track, axis, belief)
         with p.when(is_first):
             scene.speeds[axis] += launching * (minimum(weight, 1.0) * belief.rate[0] ** 2 + belief.rate_var[0]) / scale
-    track.misfit = OWN_MEMORY * (track.misfit + weight * pair.misfit * roughness)
-    track.misfit_count = OWN_MEMORY * (track.misfit_count + axes.size)
-    track.error_factor = factor * doubt
+    track.error_factor = detection.error_factor * doubt
     track.jolt = jolt
     _set_scale(track, [track.filters[axis, 0, 0] for axis in range(axes.size)], axes)
     return lesson
@@ -109,9 +104,9 @@ def _set_scale(track: Record, places: list[Value], axes: Axes) -> None:
 def _begin(p: Program, track: Record, frame: Matching, row: Value, axes: Axes) -> None:
     for k in p.loop(track.layout.starts["scale"], track.layout.size):
         track.row[k] = 0.0
-    track.scale = track.roughness = 1.0
-    track.detection = convert(row, FLOAT)
+    track.scale = 1.0
     track.error_factor = frame.detections[row].error_factor
+    track.detection = convert(row, FLOAT)
     _set_scale(track, list(frame.readings[row].read()), axes)
     launch(p, track, frame.scene, frame.readings[row], axes)
     existence.begin(track, frame.detections[row], frame.scene)

@@ -1,6 +1,6 @@
 """Which tracks follow objects, and which of those are reported.
 
-Two things are asked of a track: that its detections line up better than clutter would, and that their scores are good.
+A track's detections must line up better than clutter would, and their scores and their run must support it.
 """
 
 import numpy as np
@@ -9,7 +9,7 @@ from ....compiler.graph import INT, Value, call, convert, maximum, minimum, sele
 from ....compiler.program import Program
 from .records import Record
 from .scores import bin_of
-from .state import GAP_BINS, MARGINAL, STANDINGS, STRONG, WEAK, Axes
+from .state import GAP_BINS, STANDINGS, STRONG, WEAK, Axes
 
 FIRST_DETECT = 0.8  # the first guess at the chance that an object in view is detected
 FIRST_DECAY = 1.5  # and at the power of the frames missed by which that falls
@@ -18,12 +18,12 @@ STREAK = 3  # detections in a row that are steady, and misses in a row that end 
 LASTING = 1000.0  # the odds at which a track is taken for an object
 DOUBTFUL = 0.03  # the odds under which it is not waited for
 SCORE_MEMORY = 0.8  # the share of a track's score record that outlives a detection
-STRONG_LEAD = 1.0  # log-odds over the threshold
-MISS_COST = 2.0  # log-odds against a track for each of a gap's first frames, where newcomers of its score all vanish
-CONFIRM = 1.5  # the log-odds over the threshold that a track's scores must add up to for an id
-PROVEN = 20  # detections after which any lead will do
-SURE = 3.0  # the log-odds of its scores and its existence together that get it an id before it is lasting
-COAST = 0.35  # the expected overlap with its object at which a missed box is still reported
+SUPPORT = 1.3  # log-odds that a track's scores, over the threshold, and its run must add up to
+RUN_WORTH = 0.7  # log-odds for each e-fold of the detections in a run
+LEAST_RUN = 0.05  # the share of a run that outlives any gap
+QUIET = 0.05  # newcomers a frame, under which there is no clutter to mistake a weak track for
+SURE = 3.0  # log-odds, of scores and existence, that get it an id before it is lasting; double in clutter
+COAST = 0.5  # the expected overlap with its object at which a missed box is still reported
 
 GAP_ENDS = [0, *(2**k for k in range(GAP_BINS - 1))]  # the most frames missed in each bin
 
@@ -54,17 +54,19 @@ def newcomer_odds(scene: Record, score_bin: Value) -> Value:
 
 
 def survives(track: Record, scene: Record) -> Value:
-    is_credible = (track.standing > WEAK) | (track.doubt < 0.5)
-    is_hopeful = (track.id > 0) | (is_credible & ((track.is_lasting > 0) | (track.existence > DOUBTFUL)))
+    is_promising = (track.standing == STRONG) & (track.existence > DOUBTFUL)
+    is_hopeful = (track.id > 0) | is_promising | (scene.newcomer_rate < QUIET)
     return (track.misses < STREAK) | (is_hopeful & (track.unseen <= scene.patience))
+
+
+def _mean_lead(track: Record, scene: Record) -> Value:
+    return track.score_sum / track.score_count - scene.start_threshold
 
 
 def expect(p: Program, track: Record, scene: Record) -> None:
     """Set the track's standing, and its odds of being detected in this frame."""
-    lead = track.score_sum / track.score_count - scene.start_threshold
-    standing = select(lead < 0, WEAK, select(lead < STRONG_LEAD, MARGINAL, STRONG))
-    exists = maximum(track.existence / (1 + track.existence), select(track.id > 0, 1 - track.doubt, 0.0))
-    exists = maximum(exists, track.is_lasting)
+    standing = select(_mean_lead(track, scene) < 0, WEAK, STRONG)
+    exists = maximum(track.existence / (1 + track.existence), track.is_lasting)
     chance = exists * scene.detect[standing, gap_bin(p, track.misses)]
     track.standing = standing
     track.prior_odds = chance / (1 - chance)
@@ -84,7 +86,7 @@ def begin(track: Record, detection: Record, scene: Record) -> None:
     track.existence = newcomer_odds(scene, bin_of(detection))
     track.score_sum = detection.log_odds
     _note_score(track, detection, scene)
-    track.standing = select(detection.log_odds < scene.start_threshold, WEAK, MARGINAL)
+    track.standing = select(detection.log_odds < scene.start_threshold, WEAK, STRONG)
     track.hits = track.streak = track.score_count = 1.0
 
 
@@ -118,25 +120,31 @@ def count_miss(p: Program, track: Record, scene: Record) -> None:
         track.is_written_off = 1.0
         scene.vanished[convert(track.birth_bin, INT)] += 1
     track.streak = 0.0
-    track.score_sum -= select((track.id == 0) & (track.misses <= STREAK), MISS_COST * track.doubt, 0.0)
+
+
+def support(lead: Value, streak: Value, hits: Value, doubt: Value) -> Value:
+    """The log-odds that a track with scores this far over the threshold is of an object. It serves arrays too."""
+    # A gap ends a run only where newcomers with such scores tend to vanish.
+    run = streak + maximum(1 - 2 * doubt, LEAST_RUN) * (hits - streak)
+    return lead + RUN_WORTH * call("log", run) - SUPPORT
 
 
 def is_reported(p: Program, track: Record, scene: Record, is_scored: Value, axes: Axes) -> Value:
     """Also gives the track its id, once it has earned one."""
     is_seen = track.misses == 0
-    with p.when(is_seen & (track.id == 0)):
-        support = track.score_sum - scene.start_threshold * track.score_count
-        is_real = (track.is_lasting > 0) | (is_scored & (call("log", track.existence) + minimum(support, SURE) >= SURE))
-        needed = select(is_scored & (track.hits < PROVEN), CONFIRM, 0.0)
-        with p.when(is_real & (support >= needed)):
+    lead = _mean_lead(track, scene)
+    is_supported = ~is_scored | (support(lead, track.streak, track.hits, track.doubt) >= 0)
+    with p.when(is_seen & is_supported & (track.id == 0) & (track.lead >= 0)):
+        is_sure = call("log", track.existence) + minimum(lead * track.score_count, SURE) >= SURE * (1 + track.doubt)
+        with p.when((track.is_lasting > 0) | (is_scored & is_sure)):
             scene.last_id += 1
             track.id = scene.last_id
-    is_good = (track.id > 0) & (track.score_sum >= scene.keep_threshold * track.score_count)
+    is_good = (track.id > 0) & (is_supported | (scene.newcomer_rate < QUIET))
     track.is_shown = select(is_seen, select(is_good, 1.0, 0.0), track.is_shown)
     if not axes.is_box:
         return is_seen & is_good
     overlap = scene.returns[convert(track.standing, INT), gap_bin(p, track.misses)] * track.is_lasting
     for axis in range(axes.places):
-        error = call("sqrt", track.filters[axis, 2, 0] * track.roughness / track.scale[axis])
+        error = call("sqrt", track.filters[axis, 2, 0] / track.scale[axis])
         overlap = overlap * maximum(1 - 2 * error, 0.0)
     return (track.is_shown > 0) & (is_seen | (overlap > COAST))

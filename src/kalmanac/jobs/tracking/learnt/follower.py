@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,9 +22,10 @@ from ..tracks import Tracks
 from .association import shifter, weigher
 from .axis import AxisBelief
 from .correction import corrector
+from .noise import repeated_error
 from .prediction import predictor
 from .scores import BIN_WIDTH, HIGHEST, LOWEST
-from .state import BOX_BIAS, DETECTION, PAIR, PUSH, WALK, Axes, scene_layout, track_layout
+from .state import DETECTION, PAIR, PUSH, WALK, Axes, scene_layout, track_layout
 
 FIRST_INTERVAL = 1 / 30  # seconds, until there are two frames
 INTERVAL_MEMORY = 30  # frames
@@ -123,17 +123,6 @@ class SceneFollower:
         jit.checked(weigher(self.axes)(*frame, gains))
         return assign(tracks, rows, gains if penalties is None else gains - penalties, alive, len(seen))
 
-    def rehearsal(self) -> SceneFollower:
-        """A copy to learn the scene with."""
-        return deepcopy(self)
-
-    def learn_from(self, other: SceneFollower) -> None:
-        """Take what a rehearsal has learnt of the scene, but not its tracks."""
-        learnt = self.scene_layout.starts["last_key"]
-        self.scene = np.concatenate([other.scene[:learnt], self.scene[learnt:]])
-        self._interval, self._waits = other._interval, other._waits
-        self._needs_unit = self._needs_unit and not len(other._moves)
-
 
 def _moves(before: np.ndarray, points: np.ndarray) -> np.ndarray:
     """How far some of the points lie from the nearest of the frame before, if they have moved."""
@@ -166,10 +155,9 @@ class SceneBeliefs(NamedTuple):
         cov[:, each, each] = belief.place_var
         cov[:, places, rates] = cov[:, rates, places] = belief.cross[:, : axes.places]
         cov[:, rates, rates] = belief.rate_var[:, : axes.places]
-        cov *= layout.field(tracks, "roughness")[:, None, None]
         shift_var, shake = (scene_layout(axes).field(self.scene, name) for name in ("shift_var", "shake"))
         cov[:, places, places] += shift_var + shake * self.dt / scene_layout(axes).field(self.scene, "interval")
-        cov[:, each, each] += axes.is_box * BOX_BIAS**2 * layout.field(tracks, "scale")
+        cov[:, each, each] += repeated_error(self.scene, axes) * layout.field(tracks, "scale")
         return np.concatenate([belief.place, belief.rate[:, : axes.places]], axis=1), cov
 
     def modes(self) -> np.ndarray:

@@ -11,18 +11,20 @@ import numpy as np
 from ....compiler.graph import Value, call, maximum, minimum, select
 from ....compiler.program import Program, View
 from .records import Record
-from .state import ERROR, FILTERS, NOISES, PUSH, WALK, Axes
+from .state import ERROR, FILTERS, NOISES, PUSH, WALK, Axes, scene_layout
 
 # First guesses, in units and frames. A box's unit is its size.
 FIRST_NOISE = (0.05, 0.03, 0.02)  # the deviations of ERROR, WALK and PUSH
 FIRST_SPEED = 0.3
-GROWTH = 0.1  # the rate of a box's log size, and its push, over those of its place
+GROWTH = 0.01  # the rate of a box's log size, and its push, over those of its place
 FIRST_WEIGHT = 2.0  # the information in these guesses
 NUDGE = 0.01  # of a log variance
 LONGEST_STEP = 0.5  # of a log variance in one frame
 WIDEST_RANGE = 8.0  # of a log variance below its first guess, so that exact data leaves some
-MEMORY = 3000.0  # matches that the noise rests on
 RECENT = 0.2  # the latest share of a short stream that it rests on, as the rest was judged with worse guesses
+# A detector repeats most of its error from frame to frame, and a stream shows only the part that changes.
+REPEATED = 2.0  # the deviation of the first part over that of the second
+BOX_BIAS = 0.05  # its least, over a box's size
 TAILS = 6  # the degrees of freedom of a residual's Student's t
 
 
@@ -37,6 +39,15 @@ def density(misfit: Value, determinant: Value, dims: int) -> Value:
     peak = math.gamma((TAILS + dims) / 2) / math.gamma(TAILS / 2) / (TAILS * math.pi) ** (dims / 2)
     base = 1 + misfit * (1 / TAILS)
     return peak / (math.prod([base] * half) * call("sqrt", determinant * base if is_odd else determinant))
+
+
+def repeated_error(scene: np.ndarray, axes: Axes) -> np.ndarray:
+    """The variance along each axis, for a box over its squared size, that no number of detections averages away."""
+    layout = scene_layout(axes)
+    is_learnt = layout.field(scene, "given_error") == 0
+    return np.asarray(
+        np.maximum(is_learnt * REPEATED**2 * layout.field(scene, "noise")[:, ERROR, 0], axes.is_box * BOX_BIAS**2)
+    )
 
 
 def set_noise(p: Program, scene: Record, axes: Axes) -> None:
@@ -74,7 +85,7 @@ def add_lesson(
 def take_step(p: Program, scene: Record, gradients: View, count: Value, axes: Axes) -> None:
     """One step of Fisher scoring, after `count` matches have added their lessons."""
     scene.lessons += minimum(count, 1.0)
-    kept = minimum(call("exp", -count / MEMORY), 1 - minimum(count, 1.0) / (1 + RECENT * scene.lessons))
+    kept = 1 - minimum(count, 1.0) / (1 + RECENT * scene.lessons)
     for axis in p.loop(axes.size):
         information = scene.information[axis].read()
         lower = [[information[max(i, j), min(i, j)] + FIRST_WEIGHT * (i == j) for j in NOISES] for i in NOISES]

@@ -21,7 +21,6 @@ NARROW_GATE = 4.0  # the same in a crowd, and for a jolt
 JOLT = 0.1  # the deviation of a sudden move, over the spacing of the objects
 JOLT_CHANCE = 1e-3  # in a frame
 FAST_CHANCE = 0.4  # that a newcomer's first move is such a one
-OWN_WEIGHT = 10.0  # residuals' worth of belief that a track is as rough as the scene
 
 
 @kernel
@@ -111,7 +110,6 @@ def _measure(p: Program, scene: Record, readings: View, axes: Axes) -> None:
     crowd = maximum(maximum(scene.detections / (scene.frames + 1), count), 1.0)
     scene.spacing = call("pow", math.prod(extents[: axes.places]) / crowd, 1 / axes.places)
     rate = scene.newcomer_rate + FIRST_NEWCOMERS / (scene.frames + 1)
-    scene.volume = math.prod(extents)
     scene.newcomer_density = BUNCHING * rate / math.prod(extents)
     scene.frames += 1
 
@@ -132,8 +130,6 @@ def _move(p: Program, old: Record, track: Record, scene: Record, dt: Value, axes
             store(track, axis, load(track, axis).moved(old.unseen + dt, walk, push))
     track.unseen += dt
     track.detection = -1.0
-    own = (OWN_WEIGHT + old.misfit) / (OWN_WEIGHT + old.misfit_count)
-    track.roughness = select(scene.given_error > 0, 1.0, own)
     jolt = (JOLT * scene.spacing) ** 2
     if axes.is_box:  # one that has been followed can turn round, or move by its own size, but no more
         own = total((old.filters[axis, 1, 0] * dt) ** 2 for axis in range(axes.places))
@@ -148,7 +144,7 @@ def _gate(track: Record, scene: Record, centre: View, reach: View, axes: Axes) -
     for axis in range(axes.places):
         belief = load(track, axis)
         error = scene.noise[axis, ERROR, 0] * track.scale[axis]
-        std = call("sqrt", (belief.place_var[0] + error) * track.roughness + scene.shake[axis])
+        std = call("sqrt", belief.place_var[0] + error + scene.shake[axis])
         centre[axis] = belief.place[0]
         # A wide gate matters among few objects. In a crowd it would only add pairs that cannot win.
         reach[axis] = maximum(minimum(GATE * std, maximum(NARROW_GATE * std, scene.spacing)), jolt)

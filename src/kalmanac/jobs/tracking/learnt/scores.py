@@ -53,7 +53,6 @@ def set_thresholds(p: Program, scene: Record) -> None:
     given = scene.given_threshold
     start = select(given == given, given, start)
     scene.start_threshold = start
-    scene.keep_threshold = minimum(learnt.value, start)
     scene.faintest = minimum(start, 0.0) - FAINT
 
 

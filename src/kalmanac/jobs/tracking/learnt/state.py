@@ -8,9 +8,8 @@ from .records import RecordLayout
 
 ERROR, WALK, PUSH = NOISES = range(3)  # of a detection, of the place, and of the rate
 FILTERS = 1 + len(NOISES)  # the real one, and one with each noise nudged, which gives the likelihood's gradient
-WEAK, MARGINAL, STRONG = STANDINGS = range(3)  # of a track's recent scores
+WEAK, STRONG = STANDINGS = range(2)  # whether a track's recent scores are under or over the threshold
 SCORE_BINS = 24
-BOX_BIAS = 0.05  # of a box's size: the error that a detector repeats from frame to frame, which no stream shows
 GAP_BINS = 8  # of frames missed: 0, 1, 2, 3 to 4, 5 to 8, and so on
 
 
@@ -45,6 +44,7 @@ def scene_layout(axes: Axes) -> RecordLayout:
         found=(len(STANDINGS), GAP_BINS),
         speeds=each,  # the sum of newcomers' squared rates
         launches=(),
+        lessons=(),  # frames that taught the noise
         detections=(),
         frames=(),
         # Estimates.
@@ -52,7 +52,6 @@ def scene_layout(axes: Axes) -> RecordLayout:
         spread=each,  # the variance of the readings about `centre`
         log_noise=(axes.size, len(NOISES)),  # over the first guess
         information=(axes.size, len(NOISES), len(NOISES)),
-        lessons=(),  # frames that taught the noise
         shake=places,  # the variance of the shift that all objects share in a frame
         shifts=(),
         newcomer_rate=(),  # a frame
@@ -68,10 +67,8 @@ def scene_layout(axes: Axes) -> RecordLayout:
         noise=(axes.size, len(NOISES), FILTERS),  # variances, for a box over its squared size
         speed=each,
         start_threshold=(),
-        keep_threshold=(),
         faintest=(),
         spacing=(),
-        volume=(),
         newcomer_density=(),
         score_ratio=(len(STANDINGS), SCORE_BINS),  # how much likelier a score is from a track than from a newcomer
         detect=(len(STANDINGS), GAP_BINS),
@@ -105,9 +102,6 @@ def track_layout(axes: Axes) -> RecordLayout:
         score_count=(),
         standing=(),
         is_shown=(),
-        misfit=(),  # its recent squared residuals, in the scene's variances
-        misfit_count=(),
-        roughness=(),  # its own noise over the scene's
         prior_odds=(),  # of being detected in this frame
         jolt_chance=(),
         jolt_var=(),
