@@ -118,6 +118,20 @@ def test_the_noise_is_learnt_and_hindsight_is_closer(kind, noise):
     assert errors[1] < errors[0] < 0.7 * noise
 
 
+@pytest.mark.parametrize("offline", [False, True])
+def test_std_allows_for_an_error_that_the_detector_repeats(offline):
+    biases = np.random.default_rng(3).normal(0, 1, 20)
+    objects = [path(2 * FRAMES + bias, 300 * k) for k, bias in enumerate(biases)]
+    found, _ = follow("points", *objects, noise=0.5, offline=offline)
+    ratios = ((found.position[:, 0] - 60 * found.t) / found.std[:, 0])[found.t > 1]
+    assert 0.7 < np.sqrt(np.mean(ratios**2)) / np.sqrt(np.mean(biases**2)) < 1.2
+
+
+@KINDS
+def test_hindsight_keeps_a_short_track_where_there_is_no_clutter(kind):
+    assert_one_id_each(kind, path(FRAMES), path(FRAMES, 500, seen=abs(FRAMES - 60) < 3), offline=True, share=1)
+
+
 def test_a_scale_that_is_given_is_held():
     tracker = km.Tracker.for_points(1, std=2.0, speed=5.0, acceleration=0.5)
     motion, t = km.ConstantVelocity(1, diffusion=0.25), np.arange(60) / 10

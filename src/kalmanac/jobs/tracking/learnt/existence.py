@@ -122,10 +122,9 @@ def count_miss(p: Program, track: Record, scene: Record) -> None:
     track.streak = 0.0
 
 
-def support(lead: Value, streak: Value, hits: Value, doubt: Value) -> Value:
+def support(lead: Value, streak: Value, hits: Value, is_quiet: Value) -> Value:
     """The log-odds that a track with scores this far over the threshold is of an object. It serves arrays too."""
-    # A gap ends a run only where newcomers with such scores tend to vanish.
-    run = streak + maximum(1 - 2 * doubt, LEAST_RUN) * (hits - streak)
+    run = select(is_quiet, hits, streak + LEAST_RUN * (hits - streak))  # only in clutter does a gap end a run
     return lead + RUN_WORTH * call("log", run) - SUPPORT
 
 
@@ -133,13 +132,14 @@ def is_reported(p: Program, track: Record, scene: Record, is_scored: Value, axes
     """Also gives the track its id, once it has earned one."""
     is_seen = track.misses == 0
     lead = _mean_lead(track, scene)
-    is_supported = ~is_scored | (support(lead, track.streak, track.hits, track.doubt) >= 0)
+    is_quiet = scene.newcomer_rate < QUIET
+    is_supported = ~is_scored | (support(lead, track.streak, track.hits, is_quiet) >= 0)
     with p.when(is_seen & is_supported & (track.id == 0) & (track.lead >= 0)):
         is_sure = call("log", track.existence) + minimum(lead * track.score_count, SURE) >= SURE * (1 + track.doubt)
         with p.when((track.is_lasting > 0) | (is_scored & is_sure)):
             scene.last_id += 1
             track.id = scene.last_id
-    is_good = (track.id > 0) & (is_supported | (scene.newcomer_rate < QUIET))
+    is_good = (track.id > 0) & (is_supported | is_quiet)
     track.is_shown = select(is_seen, select(is_good, 1.0, 0.0), track.is_shown)
     if not axes.is_box:
         return is_seen & is_good

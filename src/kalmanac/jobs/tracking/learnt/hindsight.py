@@ -29,7 +29,6 @@ class History(NamedTuple):
     error_factor: np.ndarray
     jolt: np.ndarray
     lead: np.ndarray
-    doubt: np.ndarray
     is_shown: np.ndarray
     frame: np.ndarray
     reading: np.ndarray
@@ -101,7 +100,7 @@ def _believed(
     """Without the tracks, and the beginnings of tracks, that have too little support. `clutter` is 0 to 1."""
     number = is_first.cumsum()
     run = (is_first | (np.diff(history.frame[rows], prepend=0) > 1)).cumsum()
-    worth = support(history.lead[rows], np.bincount(run)[run], np.bincount(number)[number], history.doubt[rows])
+    worth = support(history.lead[rows], np.bincount(run)[run], np.bincount(number)[number], clutter < 0.5)
     worth -= DETECTION_COST * clutter
     # A track starts where the evidence before it is worst, and no later than it was first reported.
     before = worth.cumsum() - worth
