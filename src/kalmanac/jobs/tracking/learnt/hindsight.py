@@ -18,7 +18,7 @@ from .state import ERROR, PUSH, WALK
 
 # Where every newcomer vanishes, the log-odds that are asked of each detection and of each track.
 DETECTION_COST = 1.2
-TRACK_COST = 12.0
+TRACK_COST = 8.0
 VAGUEST = 0.08  # the deviation, over its size, beyond which a box in a gap is left out
 
 
@@ -97,10 +97,11 @@ def _reported(history: History) -> tuple[np.ndarray, np.ndarray]:
 def _believed(
     history: History, rows: np.ndarray, is_first: np.ndarray, clutter: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Without the tracks, and the beginnings of tracks, that have too little support. `clutter` is 0 to 1."""
+    """Without the tracks, their beginnings and their runs that have too little support. `clutter` is 0 to 1."""
     number = is_first.cumsum()
+    is_quiet = clutter < 0.5
     run = (is_first | (np.diff(history.frame[rows], prepend=0) > 1)).cumsum()
-    worth = support(history.lead[rows], np.bincount(run)[run], np.bincount(number)[number], clutter < 0.5)
+    worth = support(history.lead[rows], np.bincount(run)[run], np.bincount(number)[number], is_quiet)
     worth -= DETECTION_COST * clutter
     # A track starts where the evidence before it is worst, and no later than it was first reported.
     before = worth.cumsum() - worth
@@ -110,6 +111,7 @@ def _believed(
     is_head = np.arange(len(rows)) < np.lexsort((before, number))[firsts][number - 1]
     evidence = np.bincount(number, worth * ~is_head)
     keep = (evidence >= TRACK_COST * clutter)[number] & ~is_head
+    keep &= is_quiet | (np.bincount(run, worth) > 0)[run]
     return rows[keep], np.diff(number[keep], prepend=0) != 0
 
 
