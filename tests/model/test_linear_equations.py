@@ -94,3 +94,21 @@ def test_new_numbers_do_not_compile_again(monkeypatch):
     first = loglik(0.1)
     monkeypatch.setattr(jit, "link", None)
     assert loglik(1e5) != first
+
+
+def test_a_fit_traces_its_parameters_and_finds_the_maximum_of_the_closed_form():
+    calls = []
+
+    def build(rate=km.Positive(1.0), diffusion=km.Positive(1.0)):
+        calls.append(rate)
+        return km.Model(G(0.0, var=1), km.Continuous(lambda x: -rate * x, diffusion=diffusion), lambda x: G(x, var=0.1))
+
+    def closed(rate=km.Positive(1.0), diffusion=km.Positive(1.0)):
+        motion = lambda x, dt: G(np.exp(-rate * dt) * x, var=-diffusion * np.expm1(-2 * rate * dt) / (2 * rate))
+        return km.Model(G(0.0, var=1), motion, lambda x: G(x, var=0.1))
+
+    t = np.random.default_rng(0).exponential(size=300).cumsum()
+    y = km.simulate(closed(0.3, 2.0), t, rng=0)[1]
+    found, wanted = km.fit(build, y, t), km.fit(closed, y, t)
+    assert_allclose(list(found.params.values()), list(wanted.params.values()), rtol=1e-3)
+    assert len(calls) < 30

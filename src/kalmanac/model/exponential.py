@@ -8,8 +8,9 @@ Matrices are by columns.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -57,25 +58,35 @@ class Exponential:
             term.value = mix(ws, (divide(1.0, k + 2), rate))
         return table
 
-    def over(self, dt: Value, held: bool = True, ramp: bool = False) -> Transition:
-        ws, loops, n = self.ws, self.loops, len(self.slopes)
-        scale = math.sqrt(2) / _REACH
-        mantissa, doublings = loops.split(maximum(1.0, dt * self.rate * scale))
+    def _sum(self, term: Callable[[Value], Matrix], sliver: Value, unrolled: bool) -> Matrix:
+        """By Horner's scheme, or by Estrin's, which is longer to compile and has a shorter chain of dependent steps."""
+        ws = self.ws
+        if not unrolled:
+            total = self.loops.hold(ws.zeros(*self.slopes.shape))
+            for k in self.loops.repeat(self.terms):
+                total.value = mix(ws, (sliver, total.value), (1.0, term(k)))
+            return total.value
+        terms = [term(k) for k in reversed(range(self.terms))]
+        while len(terms) > 1:
+            pairs = [low + sliver * high for low, high in zip(terms[::2], terms[1::2], strict=False)]
+            terms, sliver = pairs + terms[2 * len(pairs) :], sliver * sliver
+        return terms[0]
+
+    def over(self, dt: Value, held: bool = True, ramp: bool = False, unrolled: bool = False) -> Transition:
+        ws, loops, scale = self.ws, self.loops, math.sqrt(2) / _REACH
+        mantissa, doublings = loops.split(maximum(1.0, dt * (self.rate * scale)))
         sliver = select(doublings > 0, mantissa * (1 / scale), dt * divide(1.0, self.unit))
-        length = sliver * self.unit
-        drift = loops.hold(ws.zeros(n, n))
-        rising = loops.hold(ws.zeros(n, n)) if ramp else None
-        noise = None if self.noise_series is None else loops.hold(ws.zeros(n, n))
-        for k in loops.repeat(self.terms):
-            term = self.drift_series[k]
-            drift.value = mix(ws, (sliver, drift.value), (1.0, term))
-            if rising:
-                rising.value = mix(ws, (sliver, rising.value), (divide(1.0, self.terms + 1 - k), term))
-            if noise and self.noise_series is not None:
-                noise.value = mix(ws, (sliver, noise.value), (1.0, self.noise_series[k]))
-        excess = loops.hold(mix(ws, (sliver, times(ws, drift.value, self.slopes))))
-        for part in filter(None, (drift, rising, noise)):
-            part.value = mix(ws, (length, part.value))
+
+        def integral(term: Callable[[Value], Matrix]) -> Any:
+            return loops.hold(mix(ws, (sliver * self.unit, self._sum(term, sliver, unrolled))))
+
+        def ramp_term(k: Value) -> Matrix:
+            return mix(ws, (divide(1.0, self.terms + 1 - k), self.drift_series[k]))
+
+        drift = integral(self.drift_series.__getitem__)
+        rising = integral(ramp_term) if ramp else None
+        noise = None if self.noise_series is None else integral(self.noise_series.__getitem__)
+        excess = loops.hold(times(ws, drift.value, self.given))
         left = loops.hold(doublings + 0.0)
         for _ in loops.repeat(_MOST_DOUBLINGS, lambda: left.value > 0):
             step = excess.value

@@ -200,7 +200,8 @@ class TracedFunction:
             trace.graph.limit = MOST_NODES
         stand_in = function
         if self._numbers:
-            stand_in = with_symbols(function, map(trace.graph.constant, self._numbers))
+            stand_in = with_symbols(self.python.function, map(trace.graph.constant, self._numbers))
+            stand_in = FlowOf(stand_in) if trace.flows else stand_in
         elif in_part and isinstance(function, Linear) and _is_looped(function, self.domain):
             trace.matrix, stand_in = function.matrix, function.without_state
         trace.run(Rebinder()(stand_in) if rebind else stand_in)

@@ -18,7 +18,7 @@ def lift(function: object) -> tuple[object, list[float]] | None:
     """A built-in model's fingerprint, and its numbers other than 0 and ±1, if they are few."""
     names = vars(type(function)).get("lifted")  # not inherited, because a subclass may hold more
     if names is None:
-        return (function.mark, function.numbers) if type(function) is Parametric else None
+        return (function.mark, function.numbers) if isinstance(function, Parametric) else None
     marks, numbers = [type(function)], []
     for name in names:
         value = getattr(function, name)
@@ -41,7 +41,7 @@ def _is_dense(matrix: np.ndarray) -> bool:
 
 def with_symbols(function: Any, symbols: Iterator[object]) -> Any:
     """A copy of a built-in model with these in place of the numbers that `lift` gives."""
-    if type(function) is Parametric:
+    if isinstance(function, Parametric):
         return function.with_symbols(symbols)
 
     def replace(value: object) -> Any:

@@ -13,7 +13,9 @@ from ..compiler.derive import evaluate
 from ..compiler.graph import Value
 from ..compiler.rebind import Rebinder
 from ..compiler.symbols import wrap
+from ..model.flow import Flowing
 from ..model.model import Model, Signature
+from ..model.runge_kutta import Flow
 from ..model.space import numbers as as_numbers
 from .constants import ConstantPool
 from .expression import Expression, Table
@@ -41,7 +43,8 @@ class Family:
     def parametric(self, numbers: np.ndarray, prior: Any = None) -> Model:
         """A model that means the same, and whose functions all members of the family share."""
         first, values = self.first, numbers.tolist()
-        motion = first.motion and Parametric(self, "motion", None, values, first.motion_signature)
+        kind = ParametricFlow if isinstance(first.motion, Flowing) else Parametric
+        motion = first.motion and kind(self, "motion", None, values, first.motion_signature)
         sensors: Any = {x: Parametric(self, "sensor", x, values, asked) for x, asked in first.sensor_signatures.items()}
         return Model(first.prior if prior is None else prior, motion, sensors.get(None, sensors))
 
@@ -66,8 +69,11 @@ class Parametric:
         self.numbers, self.signature = numbers, asked
         self.mark: Hashable = family.mark, part, sensor
 
+    def model(self) -> Any:
+        return self.build(**self.keywords(wrap(as_numbers(self.numbers, "the parameters"))))
+
     def __call__(self, state: Any, /, **arguments: Any) -> Any:
-        model = self.build(**self.keywords(wrap(as_numbers(self.numbers, "the parameters"))))
+        model = self.model()
         if self.part == "prior":
             return model.prior
         return (model.motion if self.part == "motion" else model.sensors[self.sensor])(state, **arguments)
@@ -84,6 +90,13 @@ class Parametric:
         twin = copy.copy(self)
         twin.numbers = list(symbols)
         return twin
+
+
+class ParametricFlow(Parametric, Flowing):
+    """The same for a motion that crosses a row in substeps."""
+
+    def flow(self, state: object, /, dt: float, **inputs: object) -> Flow:
+        return self.model().motion.flow(state, dt, **inputs)
 
 
 def constants_at(pool: ConstantPool, numbers: np.ndarray) -> np.ndarray:

@@ -64,7 +64,7 @@ class LinearTransition:
         push, diffusion = packed(self.push[blocks]), None if self.diffusion is None else packed(self.diffusion[squares])
         is_noisy = diffusion is not None and not all(map(is_zero, diffusion.flat))
         exponential = Exponential(ws, loops, packed(self.slopes[squares]), diffusion if is_noisy else None)
-        step = exponential.over(self.flow.dt, held=not all(map(is_zero, push)))
+        step = exponential.over(self.flow.dt, held=not all(map(is_zero, push)), unrolled=not ws.looped)
         self.excess[squares] = excess = unpacked(ws.values(step.excess))
         if count > 1:  # the state's own lanes would cost more to gather than they save
             self.mean[blocks] += [apply(ws, each, x) for each, x in zip(excess, self.flow.start[blocks], strict=True)]

@@ -14,7 +14,6 @@ from ...engine.driver import Scan, Stretch
 from ...engine.method import FamilyLikelihood
 from ...errors import DataError, ModelError, SlowModelWarning
 from ...linalg.differences import differences
-from ...model.flow import Flowing
 from ...timeline.excerpt import first_rows, of_series
 from ...timeline.timeline import Timeline
 from ...tracing.parametric import Family, ParametricPrior, constants_at
@@ -35,7 +34,7 @@ def traced_likelihood(
 ) -> TracedLikelihood | None:
     """None unless the whole family can be traced as one. `read` makes a filter of a model."""
     first = family.first
-    if first.constraints or isinstance(first.motion, Flowing) or StateLayout.of(first, False).modes:
+    if first.constraints or StateLayout.of(first, False).modes:
         return None
     try:
         with warnings.catch_warnings():
