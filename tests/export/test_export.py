@@ -51,6 +51,18 @@ def level(std=np.inf):
     return km.Model(Gaussian(motion.State([0], [0]), std=std), motion, km.Position(std=1))
 
 
+def plane(std=1.0):
+    """Its two axes are independent."""
+    motion = km.ConstantVelocity(2, diffusion=0.1)
+    return km.Model(Gaussian(motion.State([0, 0], [0, 0]), std=std), motion, km.Position(std=1))
+
+
+def chain(n=26):
+    """A large matrix that is mostly zeros."""
+    motion = km.Linear(0.8 * np.eye(n) + 0.1 * np.eye(n, k=1), std=0.3)
+    return km.Model(Gaussian(np.zeros(n), var=1), motion, lambda x: Gaussian([x[0] + 0.1 * np.sin(x[1]), x[-1]], std=1))
+
+
 def pendulum():
     swing = km.Continuous(lambda x: np.array([x[1], -np.sin(x[0])]), diffusion=[0, 0.01])
     return km.Model(Gaussian([1, 0], std=0.1), swing, lambda x: Gaussian(x[0], std=0.1))
@@ -86,7 +98,7 @@ def in_c(value):
     return f"(real[]){{{text}}}" if np.ndim(value) else text
 
 
-def replay(model, folder, steps, inputs, dtype=float, **options):
+def replay(model, folder, steps, inputs, dtype=float, run=run_c, **options):
     """Rows of (code, mean, covariance) from the C and from Live. A step is dt, a sensor and a reading."""
     km.export_c(model, "kf", folder, dtype=dtype, inputs=inputs, **options)
     textbook = options.get("method", km.Extended()).textbook()
@@ -100,7 +112,7 @@ def replay(model, folder, steps, inputs, dtype=float, **options):
         update = f"kf_update_{sensor.replace(' ', '_')}" if sensor else "kf_update"
         statements.append(f"kf_predict({', '.join(['&s', *map(in_c, (dt, *drive.values()))])});")
         statements.append(f"show({update}({', '.join(['&s', *map(in_c, (np.atleast_1d(reading), *own.values()))])}));")
-    return run_c(folder, "kf", statements, "double" if dtype is float else "float"), np.array(expected)
+    return run(folder, "kf", statements, "double" if dtype is float else "float"), np.array(expected)
 
 
 def simulated(model, inputs, dt, rows=40):
@@ -125,6 +137,8 @@ def simulated(model, inputs, dt, rows=40):
         (body, {"gyro": [0.1, -2.0, 3.0], "std": 0.05}, {"method": km.Extended(iterations=2)}),
         (dense, {"u": [0.1, 0.2]}, {"gate": 0.99}),
         (level, {}, {}),
+        (plane, {}, {"gate": 0.999}),
+        (chain, {}, {}),
         (pendulum, {}, {"method": km.Unscented()}),
     ],
 )
@@ -132,7 +146,8 @@ def test_the_c_equals_live(build, inputs, options, tmp_path):
     found, expected = replay(build(), tmp_path, simulated(build(), inputs, 0.1), inputs, **options)
     np.testing.assert_allclose(found, expected, rtol=1e-7, atol=1e-9)
     assert ("gate" in options) == expected[:, 0].any()
-    assert re.findall(r"#include (.*)|(malloc)", (tmp_path / "kf.c").read_text()) == [('"kf.h"', ""), ("<math.h>", "")]
+    used = re.findall(r"(?<=#include ).*|malloc", (tmp_path / "kf.c").read_text())
+    assert used == ['"kf.h"', "<float.h>", "<math.h>"]
 
 
 def worst_error(found, expected, n=5):
@@ -168,6 +183,36 @@ def test_set_takes_a_singular_covariance_and_a_failure_changes_nothing(model, tm
     calls += [f"kf_predict(&s, {1 if u else -1}{u})", f"kf_update(&s, {in_c(np.full(m, np.inf))})"]
     found = run_c(tmp_path, "kf", [f"show({call});" for call in calls])
     np.testing.assert_allclose(found, [[code, *mean, *cov.ravel()] for code in (0, -1, -1, -1, -1)], atol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", [float, np.float32])
+def test_set_may_couple_states_that_the_model_keeps_apart(dtype, tmp_path):
+    km.export_c(model := plane(), "kf", tmp_path, dtype=dtype)
+    statements, expected = [], []
+    for cov in (np.eye(4) + 0.5, np.eye(4) + 0.5 * np.eye(4, k=2) + 0.5 * np.eye(4, k=-2)):
+        live = km.Live(km.Model(Gaussian(model.motion.State([1, 2], [3, 4]), cov=cov), model.motion, model.sensor))
+        live.predict(0.5)
+        live.update([2, 5])
+        expected.append([cov[0, 1] != 0, *np.ravel(live.mean), *live.belief.cov.ravel()])
+        statements += [f"kf_set(&s, {in_c([1, 2, 3, 4])}, {in_c(cov)}); kf_predict(&s, 0.5);"]
+        statements += [f"kf_update(&s, {in_c([2, 5])}); show(s.coupled != 0);"]
+    found = run_c(tmp_path, "kf", statements, "double" if dtype is float else "float")
+    np.testing.assert_allclose(found, expected, atol=1e-12 if dtype is float else 1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("size", [1e-25, 1.0, 1e25])
+def test_hypot_keeps_its_range_in_float(size, tmp_path):
+    sensor = lambda x, unit: Gaussian(np.hypot(x[0] * unit, x[1] * unit) / unit, std=0.1)
+    model = km.Model(Gaussian([3.0, 4.0], std=1), None, sensor)
+    found, expected = replay(model, tmp_path, [(1.0, None, 6.0)], {"unit": size}, np.float32)
+    np.testing.assert_allclose(found, expected, rtol=1e-5)
+
+
+def test_a_table_past_a_16_bit_int_is_indexed_by_a_long(tmp_path):
+    knots = np.linspace(-5, 5, 20_000)
+    model = km.Model(Gaussian(4.0, std=0.1), None, lambda x: Gaussian(np.interp(x, knots, np.sinh(knots)), std=1))
+    np.testing.assert_allclose(*replay(model, tmp_path, [(1.0, None, 30.0)], {}), rtol=1e-9)
+    assert "(long)" in (code := (tmp_path / "kf.c").read_text()) and "(int)" not in code
 
 
 def test_hostile_names_stay_out_of_the_c_and_cpp_can_link_it(tmp_path):
