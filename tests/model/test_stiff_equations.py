@@ -59,6 +59,15 @@ def test_the_moments_match_radau(rate, start, var, diffusion, dt):
     assert_same_cov(found_cov, cov, 1e-4)
 
 
+@pytest.mark.parametrize("dt", [1e5, 1e11])
+def test_one_row_may_span_many_orders_of_magnitude(dt):
+    wanted = solve_ivp(lambda t, x: robertson(x), (0, dt), [1, 0, 0], "LSODA", rtol=1e-11, atol=1e-24).y[:, -1]
+    motion = km.Continuous(robertson, diffusion=0)
+    assert_allclose(predict(motion, [1, 0, 0], dt)[0], wanted, rtol=1e-5)
+    model = km.Model(G([1, 0, 0], var=0), motion, lambda x: G(x[0], var=1))
+    assert_allclose(km.simulate(model, [0, dt], rng=0)[0][-1], wanted, rtol=1e-5)
+
+
 def test_van_der_pol_keeps_its_period_through_the_jumps():
     wanted = solve_ivp(lambda t, x: van_der_pol(x), (0, 2000), [2, 0], "LSODA", rtol=1e-11, atol=1e-13).y[:, -1]
     motion = km.Continuous(van_der_pol, diffusion=0)

@@ -24,6 +24,7 @@ from .runge_kutta import Flow, irregular, pick, sum_of_squares
 from .stiff import Handover, StiffStep
 
 MOST_SUBSTEPS = 1_000_000
+_FAIR_TRIAL = 30_000  # substeps, before a row is given up for their slow progress
 _SLACK = 1.25  # a substep may be this much longer than is asked
 _FIXED_SLACK = 24  # and this much where their number is fixed, which leaves errors of about 1e-4
 _SLIVER = 8  # halvings after which a linear flow's substep is exact to rounding
@@ -110,7 +111,9 @@ class Integrator:
                 length.value = handover.next_length(work.value, length.value, left.value)
             else:
                 attempt(explicit)
-            hopeless = both(k > 5000, k * span > 100.0 * MOST_SUBSTEPS * done.value)
+            hopeless = both(k > _FAIR_TRIAL, k * span > 100.0 * MOST_SUBSTEPS * done.value)
+            if handover:  # whose substeps may grow for as long as the row lasts
+                hopeless = both(hopeless, negate(handover.is_stiff))
             left.value = select(either(hopeless, self._is_lost()), math.nan, left.value)
         return both(left.value <= 0, span >= 0)
 

@@ -88,6 +88,7 @@ class StiffStep:
     ) -> None:
         n = len(x)
         self.flow, self.ws, self.loops, self.x, self.moments = flow, ws, loops, x, moments
+        self.piece = divide(h, levels)  # the length of the shortest
         self.diffusion = flow.diffusion() if moments else None
         self.change, self.defect = _Limit(ws, loops, n), _Limit(ws, loops, n)
         self.excess = _Limit(ws, loops, n, n) if moments else None
@@ -139,9 +140,13 @@ class StiffStep:
         return _ROUNDING * (10 * abs(self.x) + bound(self.ws, self.response.value, self.terms.value)) + 1e-290
 
     def mean_error(self, tolerance: float, allowance: Value = 0.0) -> np.ndarray:
-        """As a share of what is allowed, which is a share of the distance and an allowance for each component."""
+        """As a share of what is allowed, which is a share of the distance and an allowance for each component.
+
+        A component that soon forgets its errors does not add them up, so it is allowed more.
+        """
         error = abs(self.change.error) + abs(self.respond(self.defect.value))
-        return error / (tolerance * self.distance.value + allowance + self.rounding())
+        memory = [minimum(maximum(0.01, divide(abs(x), self.piece)), 1.0) for x in _diagonal(self.response.value)]
+        return error / (tolerance * self.distance.value / np.array(memory) + allowance + self.rounding())
 
     def moment_errors(self, tolerance: float) -> list[Value]:
         """The same for the Jacobian along one departure, and for the variances."""
