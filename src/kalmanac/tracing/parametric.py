@@ -92,7 +92,7 @@ class Parametric:
         return twin
 
 
-class ParametricFlow(Parametric, Flowing):
+class ParametricFlow(Parametric, Flowing):  # type: ignore[misc]  # dt is among the arguments of its call
     """The same for a motion that crosses a row in substeps."""
 
     def flow(self, state: object, /, dt: float, **inputs: object) -> Flow:
