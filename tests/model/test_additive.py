@@ -196,3 +196,26 @@ def test_the_parts_are_drawn_below_the_readings():
     axes = path.plot_parts(ax=Figure().subplots(3))
     assert [ax.get_ylabel() for ax in axes] == ["readings", "level", "season"]
     assert any(np.allclose(line.get_ydata(), path["level"].mean + path["season"].mean) for line in axes[0].lines)
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e6])
+def test_slow_waves_are_fitted_as_by_least_squares(unit):
+    angles = 2 * np.pi * np.outer(np.arange(800), np.arange(1, 7)) / 365.25
+    design = np.c_[np.ones(800), np.cos(angles), np.sin(angles)]
+    y = unit * (100 * design[:, 1] + np.random.default_rng(0).normal(size=800))
+    fitted = design @ np.linalg.lstsq(design, y, rcond=None)[0]
+
+    def build(noise=km.Positive(1.0)):
+        return km.additive(lambda x: km.Gaussian(x, var=noise), level=km.Level(0), year=km.Seasonal(365.25, 0, 6))
+
+    fit = km.fit(build, y)
+    path = km.smooth(fit.model, y)
+    assert km.Likelihood(build, y)._surface.objective.is_exact and fit.converged
+    assert fit.params["noise"] == pytest.approx(np.var(y - fitted), rel=0.02, abs=0)
+    assert_allclose(path["level"].mean + path["year"].mean, fitted, atol=1e-3 * unit)
+
+
+def test_seasons_with_a_wave_in_common_still_forecast():
+    both = km.additive(noisy, short=km.Seasonal(3), long=km.Seasonal(6))
+    found, expected = (km.filter(x, Y).forecast(steps=3) for x in (both, km.additive(noisy, long=km.Seasonal(6))))
+    assert_allclose([found.mean, found.std], [expected.mean, expected.std], atol=1e-3)

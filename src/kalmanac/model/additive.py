@@ -12,15 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.graph import Value, is_zero, total
+from ..compiler.graph import Value, is_zero, select, total
 from ..compiler.rebind import Rebinder
 from ..errors import ModelError
 from .gaussian import Gaussian
 from .manifold import Manifold
 from .model import Model, ModelFunction, Signature, signature, title
-from .parts import Part, Regression, Trend
+from .parts import Part, Regression, Seasonal, Trend, are_alike_at_first
 from .space import Space, flatten, layout, numbers
 from .spread import Spread
+from .student import StudentT
+
+_WIDE = 1e10  # a variance over that of a row: beyond any season, and within what the slopes can bear
 
 
 def additive(sensor: ModelFunction | Mapping[str, ModelFunction], /, **parts: Part) -> Model:
@@ -34,7 +37,7 @@ def additive(sensor: ModelFunction | Mapping[str, ModelFunction], /, **parts: Pa
     array([ 2., -2.,  2., -2.])
     """
     space = _space_of(parts)
-    prior = Gaussian.of(space, np.zeros(space.size), _side_by_side([part.start() for part in parts.values()]))
+    prior = Gaussian.of(space, np.zeros(space.size), _side_by_side(_starts(sensor, list(parts.values()))))
     motion = PartsMotion(space, parts)
     if not callable(sensor) and isinstance(sensor, Mapping):
         return Model(prior, motion, {name: SumSensor(each, name, parts) for name, each in sensor.items()})
@@ -81,6 +84,29 @@ class SumSensor:
 
     def __repr__(self) -> str:
         return getattr(self.function, "__name__", None) or repr(self.function)
+
+
+def _starts(sensor: ModelFunction | Mapping[str, ModelFunction], parts: list[Part]) -> list[Spread]:
+    """An unknown start is solved for from the first rows. A season that those cannot show starts very wide instead."""
+    starts = [part.start() for part in parts]
+    seasons = [(i, part) for i, part in enumerate(parts) if isinstance(part, Seasonal)]
+    for i, season in seasons:
+        if are_alike_at_first(season.turns) or any(season.overlaps(other) for j, other in seasons if j < i):
+            sensors = sensor.values() if isinstance(sensor, Mapping) else [sensor]
+            usual = total([*map(_noise_of, sensors), *(x for part in parts for x in part.noise().weights.tolist())])
+            starts[i] = Spread(numbers([_WIDE * select(usual > 0, usual, 1.0)] * season.size, "the variances"))
+    return starts
+
+
+def _noise_of(sensor: ModelFunction) -> Value:
+    """The variance of a reading, as a scale. That of counts is 1, since their signal is a logarithm."""
+    try:
+        reading = sensor(1.0, **dict.fromkeys(signature(sensor, "sensor").required, 1.0))
+    except (TypeError, ValueError, IndexError):  # its inputs are no plain numbers
+        return 1.0
+    if isinstance(reading, StudentT):
+        return total((reading.scales * reading.scales).tolist())
+    return total(reading.spread.var().tolist()) if isinstance(reading, Gaussian) else 1.0
 
 
 def _space_of(parts: dict[str, Part]) -> Space:

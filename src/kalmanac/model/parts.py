@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from functools import lru_cache
 from numbers import Integral, Real
 
 import numpy as np
@@ -121,6 +122,7 @@ class Seasonal(Part):
         if not isinstance(period, Real) or not 2 <= period < math.inf:
             raise ModelError(f"Seasonal's period is a fixed number of rows, at least 2, not {period!r:.40}")
         self.var = variance(var, "Seasonal's var")
+        self.period = float(period)
         self.turns: tuple[float, ...] = ()  # of each wave in a row, in radians
         if harmonics is None:
             if period % 1:
@@ -136,6 +138,11 @@ class Seasonal(Part):
                 f"this Seasonal has {self.size:,} states, and the limit is {self.MOST_STATES}: give harmonics=, such "
                 "as 10, which takes two states for each"
             )
+
+    def overlaps(self, other: Seasonal) -> bool:
+        """Whether the two have a wave in common, which no readings can share out."""
+        mine, its = (x.turns or 2 * np.pi * np.arange(1, x.period // 2 + 1) / x.period for x in (self, other))
+        return bool(np.isclose(np.subtract.outer(mine, its), 0).any())
 
     def moved(self, x: list[Value]) -> list[Value]:
         if not self.turns:
@@ -154,6 +161,15 @@ class Seasonal(Part):
         columns = np.eye(self.size)
         columns[::2, 0] = 1.0
         return Spread(numbers([self.var] * self.size, "var"), columns)
+
+
+@lru_cache(64)
+def are_alike_at_first(turns: tuple[float, ...]) -> bool:
+    """Whether as many rows as these waves and a trend have states tell them apart by little more than rounding."""
+    rows = np.arange(2.0 * len(turns) + 2)
+    angles = np.outer(rows, turns)
+    sines = np.sin(angles[:, ~np.isclose(turns, np.pi)])
+    return bool(np.linalg.cond(np.c_[rows**0, rows, np.cos(angles), sines]) > 1e7)
 
 
 def _snapped(x: float) -> float:

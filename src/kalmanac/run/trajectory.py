@@ -170,7 +170,7 @@ class Trajectory:
         """The readings to expect at these times, with their spread: a trajectory, or a dict of them by sensor.
 
         In place of times, `steps` asks for that many more rows, where rows are evenly spaced or follow a calendar.
-        `inputs` is as in `at`.
+        `inputs` has one row for each, and must hold all that a sensor asks for.
         """
         if (times is None) == (steps is None):
             raise DataError("forecast needs either times or steps=, the number of rows ahead")
