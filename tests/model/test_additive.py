@@ -219,3 +219,12 @@ def test_seasons_with_a_wave_in_common_still_forecast():
     both = km.additive(noisy, short=km.Seasonal(3), long=km.Seasonal(6))
     found, expected = (km.filter(x, Y).forecast(steps=3) for x in (both, km.additive(noisy, long=km.Seasonal(6))))
     assert_allclose([found.mean, found.std], [expected.mean, expected.std], atol=1e-3)
+
+
+def test_a_start_that_is_nearly_singular_beside_unknown_states():
+    def build(a=km.Real(0.1), b=km.Real(0.1)):
+        return km.additive(lambda total: km.Gaussian(total, var=0), x=km.ARIMA([a], [], 1, 12, [b], [], 1, var=1))
+
+    likelihood = km.Likelihood(build, Y)
+    for a, b in ((0.1, 0.1), (0.02, 0.004), (-0.2275, 0.1144), (0.0, 0.0)):
+        assert likelihood(a=a, b=b) == pytest.approx(km.filter(build(a, b), Y).loglik)

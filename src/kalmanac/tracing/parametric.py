@@ -14,9 +14,11 @@ from ..compiler.graph import Value
 from ..compiler.rebind import Rebinder
 from ..compiler.symbols import wrap
 from ..model.flow import Flowing
+from ..model.gaussian import Gaussian
 from ..model.model import Model, Signature
 from ..model.runge_kutta import Flow
 from ..model.space import numbers as as_numbers
+from ..model.spread import Spread
 from .constants import ConstantPool
 from .expression import Expression, Table
 from .fingerprint import fingerprint
@@ -123,6 +125,11 @@ class ParametricPrior:
         is_unknown = np.isinf(weights)
         cov = (columns.swapaxes(1, 2) * np.where(is_unknown, 0.0, weights)[:, None]) @ columns
         return mean, cov, (is_unknown[..., None] & (columns != 0)).any(axis=1)
+
+    def in_factors(self, numbers: np.ndarray) -> Gaussian:
+        """For one vector of parameters, a prior that was not given by its covariance."""
+        (mean, weights, columns, _), _ = self._evaluated(numbers[None], {})
+        return Gaussian.of(self.moments.space, mean[0], Spread(weights[0], columns[0]))
 
     def pull_back(self, numbers: np.ndarray, on_mean: np.ndarray, on_cov: np.ndarray) -> np.ndarray:
         """The slopes on the parameters, (K, P), of what has these slopes on the moments."""

@@ -13,6 +13,7 @@ from ...compiler.threads import parallel_map
 from ...engine.driver import Scan, Stretch
 from ...engine.method import FamilyLikelihood
 from ...errors import DataError, ModelError, SlowModelWarning
+from ...linalg.combine import TRUSTED
 from ...linalg.differences import differences
 from ...timeline.excerpt import first_rows, of_series
 from ...timeline.timeline import Timeline
@@ -104,7 +105,13 @@ class TracedLikelihood(FamilyLikelihood):
     def starts(self, numbers: np.ndarray) -> np.ndarray:
         if self.prior is None:
             return np.tile(self.filter.prior, (len(numbers), 1))
-        return self.layout.pack_priors(*self.prior.at(numbers))
+        means, covs, is_unknown = self.prior.at(numbers)
+        states = self.layout.pack_priors(means, covs, is_unknown)
+        # Factoring a singular covariance leaves rounding for zeros, which beside an unknown state passes for a slope.
+        is_singular = (states[:, self.layout.weights] < TRUSTED * covs.diagonal(axis1=1, axis2=2)).any(axis=1)
+        for i in np.flatnonzero(is_singular & is_unknown.any(axis=1)):
+            states[i] = self.layout.pack(self.prior.in_factors(numbers[i]))
+        return states
 
 
 class _Block:
