@@ -122,7 +122,7 @@ class Seasonal(Part):
         if not isinstance(period, Real) or not 2 <= period < math.inf:
             raise ModelError(f"Seasonal's period is a fixed number of rows, at least 2, not {period!r:.40}")
         self.var = variance(var, "Seasonal's var")
-        self.period = float(period)
+        self.period: float = float(period)
         self.turns: tuple[float, ...] = ()  # of each wave in a row, in radians
         if harmonics is None:
             if period % 1:
