@@ -25,7 +25,15 @@ class Replay:
     A step must be a pure function of its state, random numbers included.
     """
 
-    def __init__(self, filter: Filter, timeline: Timeline, task: str, starts: np.ndarray | None = None) -> None:
+    def __init__(
+        self,
+        filter: Filter,
+        timeline: Timeline,
+        task: str,
+        starts: np.ndarray | None = None,
+        scan_type: type[Scan] = Scan,
+    ) -> None:
+        self.scan_type = scan_type
         self.filter, self.timeline, self.task, self.starts = filter, timeline, task, starts
         self.series, self.kept = -1, dict[int, np.ndarray]()
         self.rest: Iterator[tuple[int, np.ndarray]] | None = None
@@ -40,13 +48,15 @@ class Replay:
     def states(self, series: int) -> Iterator[tuple[int, np.ndarray]]:
         """Each row and its state, in that order. The smoother's are those that `backward` leaves after the row."""
         filter, block = self.filter, slice(series, series + 1)
-        scan = Scan(filter, self.timeline, "retrace" if self.task == "smooth" else "advance", self.starts)
+        scan = self.scan_type(filter, self.timeline, "retrace" if self.task == "smooth" else "advance", self.starts)
         states = scan.begin(block)
         if self.task == "smooth":
             for row, smoothed in scan.backward(block, states, scan.record(block, states, KEPT, most=1), ()):
                 yield row, smoothed[0].copy()
             return
-        moving = Scan(filter, replace(self.timeline, feeds={}), "advance") if self.task == "predicted" else None
+        moving = (
+            self.scan_type(filter, replace(self.timeline, feeds={}), "advance") if self.task == "predicted" else None
+        )
         for stretch in scan.stretches(states, most=1):
             if moving:
                 moving.call("advance", block, predicted := states.copy(), stretch)

@@ -8,14 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...compiler.graph import Value
+from ...compiler.graph import Value, both, call
+from ...compiler.program import Program, View
 from ...errors import ModelError
 from ...model.distribution import Distribution, Randomness, probability
 from ...model.gaussian import describe
 from ...model.manifold import whole_turns, wrap
 from ...model.space import Space
+from ..sampling.fragment import Array
 from .lattice import Axis, Lattice, marginal
 from .logs import exp, log_sum_over
+from .loops import cellwise, columns_of, sums
 from .pieces import Pieces
 
 
@@ -73,17 +76,11 @@ class Histogram(Distribution):
     @cached_property
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         """The flat mean and the covariance. An angle's mean is the circular one."""
-        mass, dims, boxes = self.boxes.mass if self.boxes else self._mass, self.lattice.dims, self.boxes
-        mean, cov, least, errors = np.empty(dims), np.empty((dims, dims)), np.empty(dims), []
-        for i, axis in enumerate(self.lattice.axes):
-            shares, x, widths = self._line(mass, i)
-            mean[i] = wrap(np.arctan2(shares @ np.sin(x), shares @ np.cos(x))) if axis.angle else shares @ x
-            errors.append(wrap(x - mean[i]) if axis.angle else x - mean[i])
-            cov[i, i] = shares @ errors[i] ** 2
-            least[i] = shares @ widths**2 / 12
-        for i, j in itertools.combinations(range(dims), 2):
-            partial = mass * errors[j] if boxes else np.einsum("ij,j", marginal(mass, i, j), errors[j])
-            cov[i, j] = cov[j, i] = errors[i] @ partial
+        lattice, boxes = self.lattice, self.boxes
+        if boxes:
+            mean, cov, least = moments_of(lattice, boxes.mass, columns_of(boxes.centres), columns_of(boxes.widths))
+        else:
+            mean, cov, least = moments_of(lattice, self._mass, lattice.columns, lattice.widths)
         return mean, cov if self.discrete else _no_narrower(cov, least)
 
     def _line(self, mass: np.ndarray, i: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -157,6 +154,45 @@ class Histogram(Distribution):
     def __repr__(self) -> str:
         cells = " × ".join(map(str, self.lattice.shape))
         return f"Histogram({describe(self.space.present(self.centre))}, std={describe(self.std)}, on {cells} cells)"
+
+
+def moments_of(
+    lattice: Lattice, mass: Array, centres: tuple[Array, ...], widths: tuple[Array, ...]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean and covariance of masses at the centres of boxes, and the mean variance within a box."""
+    found = np.array(_moments(mass, centres, widths, angles=lattice.angles)).reshape(-1, lattice.dims)
+    return found[0], found[1:-1], found[-1]
+
+
+@cellwise()
+def _moments(
+    p: Program, mass: View, centres: tuple[View, ...], widths: tuple[View, ...], *, angles: tuple[int, ...]
+) -> list[Value]:
+    dims, mean = len(centres), []
+    for i, column in enumerate(centres):
+        if i in angles:
+            sine, cosine = sums(2, lambda share, x: [share * call("sin", x), share * call("cos", x)], mass, column)
+            mean.append(wrap(call("atan2", sine, cosine)))
+        else:
+            mean += sums(1, lambda share, x: [share * x], mass, column)
+    pairs = list(itertools.combinations_with_replacement(range(dims), 2))
+
+    def terms(share: Value, *box: Value) -> list[Value]:
+        errors = [wrap(box[i] - mean[i]) if i in angles else box[i] - mean[i] for i in range(dims)]
+        return [share * errors[i] * errors[j] for i, j in pairs] + [share * width * width for width in box[dims:]]
+
+    found = sums(len(pairs) + dims, terms, mass, *centres, *widths)
+    cov = [found[pairs.index((min(index), max(index)))] for index in np.ndindex(dims, dims)]
+    return [*mean, *cov, *(square / 12 for square in found[len(pairs) :])]
+
+
+def is_wider(cov: np.ndarray, least: np.ndarray) -> Value:
+    """Whether a covariance exceeds these variances in every direction."""
+    rest, holds = cov - np.diag(least), True
+    while len(rest) > 1:
+        holds = both(holds, rest[0, 0] > 0)
+        rest = rest[1:, 1:] * rest[:1, :1] - rest[1:, :1] * rest[:1, 1:]
+    return both(holds, rest[0, 0] > 0)
 
 
 def _no_narrower(cov: np.ndarray, least: np.ndarray) -> np.ndarray:

@@ -5,8 +5,12 @@ import math
 
 import numpy as np
 
-from .lattice import REACH, Lattice, marginal
+from ...compiler.graph import INT, Value, call, convert, maximum, minimum, select
+from ...compiler.program import Program, View
+from ..sampling.fragment import Array, length
+from .lattice import REACH, Lattice
 from .logs import exp
+from .loops import cellwise, fill, lines_along, nested_loops, room
 from .product import Matrix
 
 _NARROW = 2.0  # the variance, in cells squared, below which sampling a Gaussian changes its sum and its variance
@@ -31,38 +35,80 @@ def lattice_directions(cov: np.ndarray) -> list[tuple[np.ndarray, float]]:
     return [(normal(base[others]), -base[i] @ cov @ base[j]) for i, j, others in pairs]
 
 
-def _narrow_rate(var: float) -> float:
-    """The rate at which exp(-rate k²) on whole numbers k has this variance, by Newton's method."""
-    rate = 0.5 / var if var > 0.25 else math.log(2 / var)
-    powers = np.arange(-_NEAR, _NEAR + 1.0) ** np.array([[0], [2], [4]])
-    for _ in range(6):
-        total, second, fourth = (powers @ np.exp(-rate * powers[1])).tolist()
-        second, fourth = second / total, fourth / total
-        rate += (step := math.log(second / var) * second / (fourth - second**2))
-        if abs(step) < 1e-8 * rate:
-            break
-    return rate
+def _power_sums(p: Program, rate: Value) -> list[Value]:
+    """Of exp(-rate k²) times 1, k² and k⁴, over whole numbers k."""
+    found = [p.variable(start) for start in (1.0, 0.0, 0.0)]
+    decay = call("exp", -rate)
+    weight, ratio = p.variable(2.0), p.variable(decay)
+    for k in p.loop(1, _NEAR + 1):
+        weight.value *= ratio.value
+        ratio.value *= decay * decay
+        for running, power in zip(found, (1, k * k, k * k * k * k), strict=True):
+            running.value += weight.value * power
+    return [running.value for running in found]
 
 
-def _half_kernel(var: float, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Weights at 0 to `count` cells of a sampled Gaussian with exactly this variance, and the sum from each onwards."""
-    squares = np.arange(max(count, _NEAR) + 1.0) ** 2
-    if var < _NARROW:
-        weights = np.exp(-_narrow_rate(var) * squares)
-        weights /= 2 * weights.sum() - 1
-    else:
-        weights = np.exp(-0.5 / var * squares) / math.sqrt(2 * math.pi * var)
-    weights[weights < 1e-300] = 0
-    further = math.erfc((len(weights) - 0.5) / math.sqrt(2 * var)) / 2
-    tails = weights[::-1].cumsum()[::-1] + further
-    return weights[: count + 1], tails[: count + 1]
+def _bell(p: Program, var: Value) -> tuple[Value, Value]:
+    """The height and rate at which height × exp(-rate k²) on whole numbers k sums to one, and has this variance."""
+    height, rate = p.variable(1 / call("sqrt", 2 * math.pi * var)), p.variable(0.5 / var)
+    with p.when(var < _NARROW):
+        rate.value = select(var > 0.25, rate.value, call("log", 2 / var))
+        for _ in p.loop(6):  # Newton's method
+            whole, second, fourth = _power_sums(p, rate.value)
+            second, fourth = second / whole, fourth / whole
+            step = call("log", second / var) * second / (fourth - second * second)
+            rate.value += step
+            p.leave(abs(step) < 1e-8 * rate.value)
+        height.value = 1 / _power_sums(p, rate.value)[0]
+    return height.value, rate.value
 
 
-def _folded(weights: np.ndarray, period: int) -> np.ndarray:
-    """Symmetric weights, wrapped round a circle."""
-    steps = np.arange(len(weights)) - len(weights) // 2
-    folded = np.bincount((steps + period // 2) % period, weights)
-    return folded if period % 2 else np.r_[folded[0] / 2, folded[1:], folded[0] / 2]
+@cellwise(2)
+def _weigh(
+    p: Program, entries: View, tails: View, centre: Value, var: Value, stds: Value, period: Value
+) -> list[Value]:
+    """Write a sampled Gaussian with exactly this variance, and its sum from each step onwards. Returns its reach.
+
+    It is wrapped round a circle if there is a `period`, and else cut off where the `tails` end.
+    """
+    wraps = period > 0
+    var = select(wraps, minimum(var, 2.0 * period * period), var)  # by then it is uniform
+    std = call("sqrt", var)
+    wanted = maximum(stds * std, minimum(REACH * std, _SHORTEST)) + 2
+    reach = convert(select(wraps, wanted, minimum(wanted, length(tails) - 2)), INT)
+    height, rate = _bell(p, var)
+    fill(entries, lambda: 0.0)
+    fill(tails, lambda: 0.0)
+    last = maximum(reach, _NEAR)
+    further = p.variable(call("erfc", (last + 0.5) / call("sqrt", 2 * var)) / 2)
+    for k in p.loop(last, -1, -1):
+        weight = height * call("exp", -rate * (k * k))
+        weight = select(weight < 1e-300, 0.0, weight)
+        further.value += weight
+        with p.when(k <= reach):
+            tails[minimum(k, length(tails) - 1)] = further.value
+            step = k - period * convert(call("rint", k / maximum(period, 1)), INT)
+            entries[centre + step] += weight
+            entries[centre - step] += select(k > 0, weight, 0.0)
+    return [select(wraps, minimum(reach, period >> 1), reach)]
+
+
+def gaussian_taps(beside: Array, var: Value, stds: float, most: int, wraps: bool) -> tuple[Matrix, Value]:
+    """A blur for up to `most` steps, or round a circle of so many, and the chance of going each distance or further."""
+    matrix, tails = Matrix.convolution(beside, most // 2 if wraps else most), room(beside, most + 2)
+    (reach,) = _weigh(matrix.entries, tails, matrix.start, var, stds, most * wraps)
+    return matrix._replace(reach=convert(reach, INT)), tails
+
+
+@cellwise()
+def spills(p: Program, mass: View, chances: View, lines: tuple[Value, Value, Value], reach: Value) -> list[Value]:
+    """The mass that leaves the lines by each end, given the chance from each slot within `reach` of it."""
+    outer, count, inner = lines
+    low, high = p.variable(0.0), p.variable(0.0)
+    for i, j, k in nested_loops(p, (outer, minimum(reach, count), inner)):
+        low.value += chances[j] * mass[(i * count + j) * inner + k]
+        high.value += chances[j] * mass[(i * count + count - 1 - j) * inner + k]
+    return [low.value, high.value]
 
 
 def _in_two_halves(count: int, std: float) -> list[Matrix]:
@@ -80,29 +126,22 @@ class Pass:
         self.steps = {i: step for i, step in enumerate(direction) if step}  # along each axis that it moves
         ended = {i: abs(step) for i, step in self.steps.items() if not lattice.axes[i].wraps}
         period = math.lcm(*(lattice.shape[i] for i in self.steps))
-        if not ended:
-            var = min(var, 2.0 * period**2)  # by then it is uniform
-        std = math.sqrt(var)
-        reach = int(max(stds * std, min(REACH * std, _SHORTEST))) + 2
-        half, tails = _half_kernel(var, min([reach, *(lattice.padded[i] // step + 1 for i, step in ended.items())]))
-        weights = np.concatenate([half[:0:-1], half])
-        if not ended and len(weights) > period:
-            weights = _folded(weights, period)
-        self.reach, self.matrices = len(weights) // 2, [Matrix.convolution(weights)]
+        most = min((lattice.padded[i] // step + 1 for i, step in ended.items()), default=period)
+        matrix, tails = gaussian_taps(np.empty(0), var, stds, most, wraps=not ended)
+        self.reach, self.matrices = matrix.reach, [matrix]
         if list(ended.values()) == [1] and len(self.steps) == 1:
-            count = lattice.padded[min(ended)]
+            count, std = lattice.padded[min(ended)], math.sqrt(var)
             nodes = _NODES * (count / std + 2 * _OVERHANG)
-            if 3 * nodes < min(count, len(weights)) and math.prod(lattice.padded) >= _MANY_LINES * count:
+            if 3 * nodes < min(count, 2 * self.reach + 1) and math.prod(lattice.padded) >= _MANY_LINES * count:
                 self.matrices = _in_two_halves(count, std)
-        self.escapes = {}  # for each axis with ends, the chance of leaving each slot by either
-        for i, step in ended.items():
-            chances = np.append(tails, 0).take(np.arange(lattice.padded[i]) // step + 1, mode="clip")
-            self.escapes[i] = np.array([chances, chances[::-1]])
+        self.escapes = {  # for each axis with ends, the chance of leaving each slot by the low one
+            i: tails.take(np.arange(lattice.padded[i]) // step + 1, mode="clip") for i, step in ended.items()
+        }
 
     def add_spill(self, spilled: np.ndarray, mass: np.ndarray) -> None:
         """Add to `spilled`, (dims, 2), how much this pushes off each end of each axis."""
         for i, chances in self.escapes.items():
-            spilled[i] += chances.dot(marginal(mass, i))
+            spilled[i] += spills(mass, chances, lines_along(mass.shape, i), self.reach * abs(self.steps[i]))
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         # In flat order a direction is a stride, and borders keep each line from running into the next.
@@ -121,5 +160,5 @@ class Pass:
             lines = np.pad(lines, [(0, 0), (0, -length % stride)])
         found: np.ndarray = lines.reshape(len(lines), -1, stride)
         for matrix in self.matrices:
-            found = matrix.apply(found)
+            found = matrix.apply(found, *found.shape)
         return found.reshape(len(lines), -1)[:, :length].reshape(values.shape)[tuple(inside)]

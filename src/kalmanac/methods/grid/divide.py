@@ -5,8 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ...compiler.graph import INT, Value, maximum, minimum, select
+from ...compiler.program import Program, View
 from ...model.manifold import wrap
-from .lattice import Lattice, along
+from ..sampling.fragment import length
+from .lattice import Lattice, Ruler, along
+from .loops import cellwise, columns_of, flat_index
 from .parts import Part
 
 BRIDGED = 1.25  # the stretch from which cells must be divided, or their images would leave ripples between them
@@ -20,19 +24,50 @@ def stretch_at(lattice: Lattice, parts: Sequence[Part], cells: np.ndarray, rank:
     """
     found, index = np.zeros(lattice.dims), np.unravel_index(cells, lattice.shape)
     for part in parts:
-        here = part.mean[cells]
-        bridged = 1.5 * part.cov[cells % len(part.cov)].diagonal(0, 1, 2)
-        for k, axis in enumerate(lattice.axes):
-            bridged[:, k] += axis.spacing(here[:, k]) ** 2
-        for i, axis in enumerate(lattice.axes):
-            steps = axis.neighbours[index[i], ::2].T - index[i]
-            gaps = part.mean[cells + steps * math.prod(lattice.shape[i + 1 :])] - here
-            for k in lattice.angles:
-                gaps[..., k] = wrap(gaps[..., k])
-            nearer = abs(gaps).min(axis=0)  # a jump to one side is no stretch
-            apart = (nearer / np.sqrt(bridged)).max(axis=1)
-            found[i] = max(found[i], np.partition(apart, -rank)[-rank])
+        images = columns_of(part.mean), columns_of(part.cov.diagonal(0, 1, 2))
+        squares = np.empty((len(cells), lattice.dims))
+        _stretch_at(squares, index, *images, lattice.rulers, lattice.shape, angles=lattice.angles, even=lattice.even)
+        found = np.maximum(found, np.sqrt(np.partition(squares, -rank, axis=0)[-rank]))
     return found
+
+
+@cellwise(1)
+def _stretch_at(p: Program, squares: View, index: Sequence[View], *given: Value, **layout: Value) -> None:
+    for k in p.loop(length(index[0])):
+        for i, square in enumerate(squared_stretch([each[k] for each in index], *given, **layout)):
+            squares[k * len(index) + i] = square
+
+
+def squared_stretch(
+    index: Sequence[Value],
+    means: Sequence[View],
+    variances: Sequence[View],
+    rulers: Sequence[Ruler],
+    shape: Sequence[Value],
+    angles: Sequence[int],
+    even: bool,
+) -> list[Value]:
+    """In a program, that of one cell along each axis."""
+    cell, found = flat_index(index, shape), [0.0] * len(shape)
+    for k, (mean, var, ruler) in enumerate(zip(means, variances, rulers, strict=True)):
+        spacing = ruler.step if even else _width_at(ruler, mean[cell])
+        bridged = 1.5 * var[minimum(cell, length(var) - 1)] + spacing * spacing
+        for i, place in enumerate(index):
+            steps = [rulers[i].neighbours[3 * place + side] - place for side in (0, 2)]
+            gaps = [mean[cell + step * math.prod(shape[i + 1 :])] - mean[cell] for step in steps]
+            nearer = minimum(*(abs(wrap(gap) if k in angles else gap) for gap in gaps))  # a jump is no stretch
+            found[i] = maximum(found[i], nearer * nearer / bridged)
+    return found
+
+
+def _width_at(ruler: Ruler, x: Value) -> Value:
+    """Of the nearest cell."""
+    p, edges = ruler.edges.program, ruler.edges
+    cell = p.variable(0)
+    for bit in p.loop(ruler.bits - 1, -1, -1):
+        further = minimum(cell.value + (p.graph.operand(1, INT) << bit), length(edges) - 2)
+        cell.value = select(edges[further] <= ruler.near(x), further, cell.value)
+    return edges[cell.value + 1] - edges[cell.value]
 
 
 def parts_needed(stretch: np.ndarray, count: int) -> tuple[int, ...]:

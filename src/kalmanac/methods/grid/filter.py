@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...compiler.graph import Value
 from ...engine.failure import HERE, breakdown
 from ...engine.method import Gate
 from ...engine.stepper import Given, Reading, Stepper
@@ -24,17 +25,23 @@ from .belief import Boxes, Histogram
 from .divide import divided_log, divided_points, parts_needed
 from .ends import Outside
 from .lattice import REACH, Lattice
-from .logs import LOWEST, exp, log_sum, logarithm
+from .logs import LIFT, exp, log_sum, logarithm
+from .loops import LOWEST
 from .pieces import Pieces
 from .prior import is_discrete, lay
 from .resolve import Guided, Sense, guides_of, is_stepwise, resolved, sharp_cells
 from .scatter import deposit
 from .transition import Transition
 
-_LIFT = 250 * math.log(10)  # a prediction works on masses this much larger, to use both halves of a float's range
-_ASTRAY = 0.05  # the log of a smoothed belief's sum, which should be zero, from which it is not trusted
+ASTRAY = 0.05  # the log of a smoothed belief's sum, which should be zero, from which it is not trusted
+NEGLIGIBLE = 1e-9  # the probability of the cells in which a sensor may break down
 _PATHS = 4096  # that check a prediction, whose moments they give to about 2%
 _SAFETY = 8.0  # in log probability, above the depth at which a prediction drops terms
+
+
+def faint_level(peak: Value, reach: float) -> Value:
+    """The log probability below which a prediction is not sure of a cell."""
+    return peak + _SAFETY - reach**2 / 2
 
 
 class Detail(NamedTuple):
@@ -62,6 +69,19 @@ class GridState(NamedTuple):
     truncated: TruncatedPrediction | None = None
     deep: bool = False  # whether that prediction was redone
     moves: int = 1  # into which that prediction was divided
+
+    @property
+    def is_ordinary(self) -> bool:
+        """Whether its cells are whole, and its last prediction needs no second look."""
+        return not (self.discrete or self.detail or self.truncated or self.deep or self.moves > 1)
+
+
+class Visit(NamedTuple):
+    """What the smoother needs of a row."""
+
+    arguments: Given | None  # of the move that led here, if there was one
+    predicted: GridState
+    filtered: GridState
 
 
 class Departure(NamedTuple):
@@ -151,7 +171,7 @@ class GridFilter(Stepper):
         if not all(math.isfinite(x) if type(x) is float else np.isfinite(x).all() for x in arguments.values()):
             raise breakdown("motion", HERE, arguments)  # an `if` in the motion could hide it
         transition, log, *_ = self._source(state, arguments, deep)
-        before = exp(log, _LIFT)
+        before = exp(log, LIFT)
         mass, spilled = transition.forward(before)
         if self.allowed is not None:
             mass, spilled = mass * self.allowed, spilled * self.open_ends
@@ -159,7 +179,7 @@ class GridFilter(Stepper):
         outside = state.outside.after_move(kept, spilled, f"after the motion {HERE}")
         log = logarithm(mass, -math.log(kept))
         discrete = state.discrete and transition.lands_on_centres(before)
-        faint = log < log.max() + _SAFETY - transition.reach**2 / 2
+        faint = log < faint_level(log.max(), transition.reach)
         truncated = (
             TruncatedPrediction(state._replace(faint=None, truncated=None), arguments)
             if transition.reach < REACH
@@ -172,6 +192,10 @@ class GridFilter(Stepper):
 
     def motion(self, arguments: Given) -> TracedFunction:
         return self.traced.motions({name: np.asarray(x)[None, None] for name, x in arguments.items()})[0]
+
+    def takes_one_move(self, arguments: Given) -> bool:
+        """Whether one Gaussian, or a few, is right for a whole step from each cell."""
+        return not self.wraps_flow(arguments)
 
     def wraps_flow(self, arguments: Given) -> bool:
         """Whether the motion calls a nonlinear `Continuous`, of which a grid sees only one Gaussian for each cell."""
@@ -205,7 +229,7 @@ class GridFilter(Stepper):
         likelihood = sensed[:, 0].reshape(self.lattice.shape)
         if not likelihood.max() < np.inf:  # no fault where the state cannot be
             broken = ~(likelihood < np.inf)
-            if np.exp(state.log[broken]).sum() > 1e-9:
+            if np.exp(state.log[broken]).sum() > NEGLIGIBLE:
                 raise breakdown(self.traced.name(title(sensor)), HERE, arguments)
             likelihood = np.where(broken, -np.inf, likelihood)
         log = state.log + likelihood
@@ -233,9 +257,7 @@ class GridFilter(Stepper):
         """The belief times a reading's likelihood within the cells, unless their centres can stand for that."""
         lattice, known = self.lattice, state.detail
         log = known.samples + lattice.log_volumes if known else state.log
-        if self.model.motion is None:  # with nothing to widen it, a belief grows narrow from blunt readings too
-            log, guides = np.zeros(log.size), guides + log.reshape(-1, 1)
-        cells = sharp_cells(lattice, log, guides)
+        cells = sharp_cells(lattice, log, guides, is_static=self.model.motion is None)
         if not known and (not len(cells) or is_stepwise(lattice, cells, sense)):
             return None
         if known:
@@ -264,12 +286,12 @@ class GridFilter(Stepper):
         if later.deep and not predicted.deep:
             predicted = self.predict(filtered, arguments, deep=True)
         transition, log, points, pieces = self._source(filtered, arguments, later.deep)
-        mass, ahead = exp(log, _LIFT), self._on_centres(later)
+        mass, ahead = exp(log, LIFT), self._on_centres(later)
         news = _news(transition, mass, ahead, predicted.log, sharpen=True)
-        if not abs(total := log_sum(log + news)) < _ASTRAY:
+        if not abs(total := log_sum(log + news)) < ASTRAY:
             # Sharpening has not the same effect both ways on a narrow belief, and the ratio would magnify that.
             blunt = transition.forward(mass, sharpen=False)[0]
-            news = _news(transition, mass, ahead, logarithm(blunt, -_LIFT), sharpen=False)
+            news = _news(transition, mass, ahead, logarithm(blunt, -LIFT), sharpen=False)
             total = log_sum(log + news)
         if not total > -np.inf:
             raise ModelError("the smoother finds no cell that leads to the next row's belief: make the cells finer")
@@ -314,5 +336,5 @@ def _news(
 ) -> np.ndarray:
     """For each point, the log of the expected ratio of the next row's smoothed probability to its predicted one."""
     ratio = np.where(predicted > -np.inf, later - predicted, -np.inf)
-    shift = _LIFT - max(ratio.max(), LOWEST)
+    shift = LIFT - max(ratio.max(), LOWEST)
     return logarithm(transition.backward(exp(ratio, shift), mass, sharpen), -shift)

@@ -22,7 +22,7 @@ class FlowGridFilter(GridFilter):
     def wraps_flow(self, arguments: Given) -> bool:
         return False
 
-    def _is_linear(self, arguments: Given) -> bool:
+    def takes_one_move(self, arguments: Given) -> bool:
         motion = self.motion(arguments).moments()
         return motion.flows and motion.arrays[-1][0] == 1
 
@@ -31,7 +31,7 @@ class FlowGridFilter(GridFilter):
         return list(accumulate(moves, lambda each, own: GridFilter.predict(self, each, own, deep=True), initial=state))
 
     def predict(self, state: GridState, arguments: Given, deep: bool = False) -> GridState:
-        if self._is_linear(arguments):
+        if self.takes_one_move(arguments):
             return super().predict(state, arguments, deep)
         count, coarse = max(1, state.moves // 4), None
         while True:
@@ -50,7 +50,7 @@ class FlowGridFilter(GridFilter):
         return super().update(state, sensor, reading, arguments)._replace(moves=state.moves)
 
     def smoothed(self, filtered: GridState, arguments: Given, predicted: GridState, later: GridState) -> GridState:
-        if self._is_linear(arguments):
+        if self.takes_one_move(arguments):
             return super().smoothed(filtered, arguments, predicted, later)
         moves = _divided(arguments, predicted.moves)
         states = self._through(filtered, moves)

@@ -1,15 +1,19 @@
 """The cells of a grid: their centres, their widths, and the margin on which a prediction works."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, reduce
+from typing import NamedTuple
 
 import numpy as np
 
 from ...compiler.graph import Value
+from ...compiler.program import Program, View
 from ...errors import ModelError
 from ...model.manifold import Circle, whole_turns
 from ...model.space import Space
+from ..sampling.fragment import Array
+from .loops import cellwise, columns_of, fill, flat_index, nested_loops, room
 
 TURN = 2 * math.pi
 REACH = 37.0  # standard deviations, at which a Gaussian's density leaves the range of a float
@@ -25,9 +29,28 @@ def along(values: np.ndarray, axis: int, dims: int) -> np.ndarray:
     return values.reshape(*values.shape[:-1], *(values.shape[-1] if i == axis else 1 for i in range(dims)))
 
 
-def marginal(mass: np.ndarray, *kept: int) -> np.ndarray:
-    others = tuple(i for i in range(mass.ndim) if i not in kept)
+def marginal(mass: np.ndarray, kept: int) -> np.ndarray:
+    others = tuple(i for i in range(mass.ndim) if i != kept)
     return mass.sum(axis=others) if others else mass
+
+
+class Ruler(NamedTuple):
+    """An `Axis`, as a kernel takes it. Its whole numbers follow from how many cells there are, and whether it wraps."""
+
+    origin: Value  # the centre of the first slot
+    step: Value
+    middle: Value
+    is_angle: Value  # one or zero
+    gaps: Value  # below each slot, and above the last
+    edges: Value
+    nodes: Value  # centres that go on far beyond the ends, and then a few more for a SIMD value to run into
+    slots: Value  # of those nodes
+    neighbours: Value
+    triples: Value
+    bits: Value  # in the number of nodes
+
+    def near(self, x: Value) -> Value:
+        return x - whole_turns(x - self.middle) * self.is_angle
 
 
 class Axis:
@@ -81,7 +104,23 @@ class Axis:
         return self.neighbours if self.wraps else self.neighbours[np.arange(self.count).clip(1, self.count - 2)]
 
     @cached_property
-    def extended(self) -> tuple[np.ndarray, np.ndarray]:
+    def ruler(self) -> Ruler:
+        nodes, slots = self._extended()
+        return Ruler(
+            origin=self.centres[0] - self.margin * self.step,
+            step=self.step,
+            middle=self.middle,
+            is_angle=float(self.angle),
+            gaps=self.gaps.take(np.arange(-self.margin, len(self.gaps) + self.margin), mode="clip"),
+            edges=self.edges,
+            nodes=np.concatenate([nodes, nodes[-1] + (nodes[-1] - nodes[-2]) * np.arange(1, 8)]),
+            slots=slots,
+            neighbours=self.neighbours.ravel(),
+            triples=self.triples.ravel(),
+            bits=len(slots).bit_length(),
+        )
+
+    def _extended(self) -> tuple[np.ndarray, np.ndarray]:
         """Centres that go on far beyond the ends, and the slot of each."""
         x = self.centres
         if self.wraps:
@@ -97,9 +136,11 @@ class Lattice:
     def __init__(self, axes: Sequence[Axis]) -> None:
         self.axes, self.dims, self.shape = tuple(axes), len(axes), tuple(axis.count for axis in axes)
         self.padded = tuple(axis.count + 2 * axis.margin for axis in axes)
-        self.inside = tuple(slice(axis.margin, axis.margin + axis.count) for axis in axes)
+        self.margins = tuple(axis.margin for axis in axes)
+        self.wraps = tuple(bool(axis.wraps) for axis in axes)
+        self.size = math.prod(self.shape)
         self.steps = np.array([axis.step for axis in axes])
-        self.angles = [i for i, axis in enumerate(axes) if axis.angle]
+        self.angles = tuple(i for i, axis in enumerate(axes) if axis.angle)
         self.even = all(axis.even for axis in axes)
 
     @staticmethod
@@ -121,8 +162,22 @@ class Lattice:
         return np.stack(np.meshgrid(*each, indexing="ij", copy=False), axis=-1).reshape(-1, self.dims)
 
     @cached_property
-    def points(self) -> np.ndarray:
+    def points(self) -> Value:
         return self.mesh([axis.centres for axis in self.axes])
+
+    @cached_property
+    def columns(self) -> tuple[Value, ...]:
+        """The points, as a vector for each axis."""
+        return columns_of(self.points)
+
+    @cached_property
+    def widths(self) -> tuple[Value, ...]:
+        """Those of the cells, likewise."""
+        return columns_of(self.widths_of(np.arange(self.size)))
+
+    @cached_property
+    def rulers(self) -> tuple[Ruler, ...]:
+        return tuple(axis.ruler for axis in self.axes)
 
     @cached_property
     def volumes(self) -> np.ndarray:
@@ -163,20 +218,42 @@ class Lattice:
         """The points one cell beyond an end (0 or 1) of an axis."""
         return self.mesh([np.array([a.beyond[end]]) if i == axis else a.centres for i, a in enumerate(self.axes)])
 
-    def pad(self, values: np.ndarray) -> np.ndarray:
-        padded = np.zeros(self.padded)
-        padded[self.inside] = values
+    def pad(self, values: Array) -> Value:
+        _pad(padded := room(values, *self.padded), values, self.shape, margins=self.margins)
         return padded
 
-    def crop(self, padded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def crop(self, padded: Array) -> tuple[Value, np.ndarray]:
         """The mass in the cells, and that beyond each end of each axis, (dims, 2)."""
-        return padded[self.inside], np.array([padded[margin].sum() for margin in self._margins]).reshape(-1, 2)
+        spills = _crop(cells := room(padded, *self.shape), padded, self.shape, margins=self.margins)
+        return cells, np.array(spills).reshape(-1, 2)
 
-    @cached_property
-    def _margins(self) -> list[tuple[slice, ...]]:
-        """An index for each end of each axis. A corner belongs to the first of its axes."""
-        return [
-            (*self.inside[:i], end)
-            for i, cells in enumerate(self.inside)
-            for end in (slice(cells.start), slice(cells.stop, None))
-        ]
+
+def _rows(
+    p: Program, cells: View, slots: View, shape: Sequence[Value], margins: Sequence[int]
+) -> Iterator[tuple[View, View]]:
+    """Each line of cells along the last axis, and its place among the slots."""
+    padded = [count + 2 * margin for count, margin in zip(shape, margins, strict=True)]
+    for index in nested_loops(p, shape[:-1]):
+        shifted = [i + margin for i, margin in zip((*index, 0), margins, strict=True)]
+        yield cells.part(flat_index(index, shape), shape[-1]), slots.part(flat_index(shifted, padded), shape[-1])
+
+
+@cellwise(1)
+def _pad(p: Program, slots: View, cells: View, shape: Sequence[Value], *, margins: Sequence[int]) -> None:
+    fill(slots, lambda: 0.0)
+    for line, place in _rows(p, cells, slots, shape, margins):
+        fill(place, lambda x: x, line)
+
+
+@cellwise(1)
+def _crop(p: Program, cells: View, slots: View, shape: Sequence[Value], *, margins: Sequence[int]) -> list[Value]:
+    for line, place in _rows(p, cells, slots, shape, margins):
+        fill(line, lambda x: x, place)
+    padded = [count + 2 * margin for count, margin in zip(shape, margins, strict=True)]
+    spills = [p.variable(0.0) for _ in range(2 * len(shape))]
+    for axis, margin in enumerate(margins):
+        for *index, k in nested_loops(p, [*shape[:axis], margin * math.prod(padded[axis + 1 :])]) if margin else ():
+            inside = [i + its for i, its in zip(index, margins, strict=False)]  # a corner belongs to its first axis
+            for end, first in enumerate([0, margin + shape[axis]]):
+                spills[2 * axis + end].value += slots[flat_index([*inside, first], padded) + k]
+    return [spill.value for spill in spills]

@@ -1,34 +1,33 @@
 """Between logarithms and probabilities, several times faster than NumPy, which is slow near underflow."""
 
+import math
 from collections.abc import Callable
-from functools import reduce
 
 import numpy as np
 
-from ...compiler import jit, memory
-from ...compiler.cache import kernel
-from ...compiler.graph import Value, call, lane, maximum, select
-from ...compiler.program import Program
-from ..sampling.chunks import LANES, runs
+from ...compiler.graph import Value, call, maximum, select
+from ...compiler.program import Program, View
+from ..sampling.fragment import Array
+from .loops import LOWEST, cellwise, fill, peak_of, room, sums
 
-LOWEST = -1e300  # stands in for the peak of logarithms that are all -inf
+LIFT = 250 * math.log(10)  # a prediction works on masses this much larger, to use both halves of a float's range
 _UNDERFLOW = -700.0
 _NEGLIGIBLE = -60.0  # beside the largest term of a sum
 
 
-def exp(log: np.ndarray, shift: float = 0.0) -> np.ndarray:
+def exp(log: Array, shift: Value = 0.0) -> Value:
     """e to the power log + shift, or zero where that is about to underflow."""
     return _apply(_exp, log, shift)
 
 
-def logarithm(mass: np.ndarray, shift: float = 0.0) -> np.ndarray:
+def logarithm(mass: Array, shift: Value = 0.0) -> Value:
     """The logarithm, plus a shift."""
     return _apply(_log, mass, shift)
 
 
-def log_sum(log: np.ndarray) -> float:
+def log_sum(log: Array) -> Value:
     """The logarithm of a sum, from those of its terms."""
-    return jit.checked(_summer()(log.ravel())).item()
+    return _log_sum(log)[0]
 
 
 def log_sum_over(log: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
@@ -54,32 +53,22 @@ def _log(x: Value, shift: Value) -> Value:
     return call("log", maximum(x, 0.0)) + shift  # rounding may leave an empty cell below zero
 
 
-def _apply(function: Callable[[Value, Value], Value], values: np.ndarray, shift: float) -> np.ndarray:
-    found = memory.empty(values.size)
-    jit.checked(_mapper(function)(found, values.ravel(), float(shift)))
-    return found.reshape(values.shape)
+def _apply(function: Callable[[Value, Value], Value], values: Array, shift: Value) -> Array:
+    _fill(found := room(values, *values.shape), values, shift, function=function)
+    return found
 
 
-@kernel
-def _mapper(function: Callable[[Value, Value], Value]) -> Program:
-    p = Program()
-    found, values, shift = p.vector("found", "cells", writable=True), p.vector("values", "cells"), p.number()
-    for k, width in runs(p, p.size("cells")):
-        found.at(k).store(function(values.at(k).load(width), shift), width)
-    return p
+@cellwise(1)
+def _fill(p: Program, found: View, values: View, shift: Value, *, function: Callable[[Value, Value], Value]) -> None:
+    fill(found, function, values, shift)
 
 
-@kernel
-def _summer() -> Program:
-    p = Program(LANES)
-    log = p.vector("log", "cells")
-    peaks, total = p.variable(LOWEST), p.variable(0.0)
-    for k, width in runs(p, p.size("cells")):
-        peaks.value = maximum(peaks.value, log.at(k).load(width))
-    peak = reduce(maximum, [lane(peaks.value, i) for i in range(LANES)])
-    for k, width in runs(p, p.size("cells")):
-        term = log.at(k).load(width) - peak
-        with p.when(term > _NEGLIGIBLE):
-            total.value += call("exp", maximum(term, _NEGLIGIBLE)) * (width / LANES)  # a lone number fills every lane
-    p.result(1)[0] = peak + call("log", sum(lane(total.value, i) for i in range(LANES)))
-    return p
+def relative(log: Value, peak: Value) -> Value:
+    """A term of a sum, as a share of the largest."""
+    return select(log - peak > _NEGLIGIBLE, call("exp", maximum(log - peak, _NEGLIGIBLE)), 0.0)
+
+
+@cellwise()
+def _log_sum(p: Program, log: View) -> list[Value]:
+    peak = peak_of(lambda x: x, log)
+    return [peak + call("log", sums(1, lambda x: [relative(x, peak)], log)[0])]

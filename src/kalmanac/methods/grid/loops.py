@@ -1,13 +1,97 @@
-"""Loops for the programs that work on every cell."""
+"""Work on every cell, written once: as a kernel of its own for NumPy's arrays, and in line for a program's.
 
-from collections.abc import Iterator, Sequence
+In a program every array is flat, and its length is a plain number.
+"""
 
-from ...compiler.graph import Value
-from ...compiler.program import Program
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial, reduce
+
+import numpy as np
+
+from ...compiler import memory
+from ...compiler.graph import INT, Node, Value, lane, maximum, total
+from ...compiler.program import Program, View
+from ..sampling.chunks import LANES, runs
+from ..sampling.fragment import Array, fragment, length
+
+cellwise = partial(fragment, lanes=1, any_length=True)
+LOWEST = -1e300  # stands in for the peak of logarithms that are all -inf
+
+
+def room(beside: Array, *shape: int) -> Value:
+    """A new array of the same kind as another, which may hold anything."""
+    if isinstance(beside, View):
+        return beside.program.scratch(math.prod(shape), may_last=True)
+    return memory.empty(*shape)
+
+
+def when(condition: Value) -> Iterator[None]:
+    """`for _ in when(...)` is an `if`, in Python or in a program."""
+    if type(condition) is Node:
+        with condition.graph.program.when(condition):
+            yield
+    elif condition:
+        yield
 
 
 def nested_loops(p: Program, lengths: Sequence[Value]) -> Iterator[tuple[Value, ...]]:
     """The index of each cell in turn."""
-    for i in p.loop(lengths[0]):
-        for rest in nested_loops(p, lengths[1:]) if len(lengths) > 1 else [()]:
+    if not lengths:
+        yield ()
+        return
+    for i in [0] if type(lengths[0]) is int and lengths[0] == 1 else p.loop(lengths[0]):
+        for rest in nested_loops(p, lengths[1:]):
             yield i, *rest
+
+
+def flat_index(index: Sequence[Value], shape: Sequence[Value]) -> Value:
+    return sum(i * math.prod(shape[axis + 1 :]) for axis, i in enumerate(index))
+
+
+def lines_along(shape: Sequence[Value], axis: int) -> tuple[Value, Value, Value]:
+    """The shape as three axes, with this one in the middle."""
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+
+
+def blocks(array: View) -> Iterator[tuple[Value, int]]:
+    """As `runs`, with one copy of the code for all the numbers that are left over."""
+    p, count = array.program, length(array)
+    return runs(p, count if type(count) is int and not count % LANES else p.graph.operand(count, INT))
+
+
+def _loaded(operands: Sequence[Value], k: Value, width: int) -> list[Value]:
+    return [x.at(k).load(width) if isinstance(x, View) else x for x in operands]
+
+
+def fill(target: View, function: Callable[..., Value], *operands: Value) -> View:
+    """Each number of the target, as a function of those of the operands, which are arrays or single values."""
+    for k, width in blocks(target):
+        target.at(k).store(function(*_loaded(operands, k, width)), width)
+    return target
+
+
+def sums(count: int, terms: Callable[..., Iterable[Value]], first: View, *others: Value) -> list[Value]:
+    """Over the operands, of each of so many terms."""
+    totals = [first.program.variable(0.0, LANES) for _ in range(count)]
+    for k, width in blocks(first):
+        for running, term in zip(totals, terms(*_loaded((first, *others), k, width)), strict=True):
+            running.value += term * (width / LANES)  # a lone number fills every lane
+    return [total(lane(running.value, i) for i in range(LANES)) for running in totals]
+
+
+def sum_of(values: View) -> Value:
+    return sums(1, lambda x: [x], values)[0]
+
+
+def peak_of(function: Callable[..., Value], first: View, *others: Value) -> Value:
+    """The largest value of a function of the operands, and at least `LOWEST`. NaN is passed over."""
+    peaks = first.program.variable(LOWEST, LANES)
+    for k, width in blocks(first):
+        peaks.value = maximum(peaks.value, function(*_loaded((first, *others), k, width)))
+    return reduce(maximum, [lane(peaks.value, i) for i in range(LANES)])
+
+
+def columns_of(points: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Points, (N, dims), as a packed vector for each axis."""
+    return tuple(np.ascontiguousarray(column) for column in points.T)

@@ -12,10 +12,12 @@ from ...model.flow import Flowing
 from ...model.space import numbers
 from ...timeline.timeline import Timeline
 from ...tracing.function import TracedModel
+from .compiled import MOST_CELLS
 from .driver import GridRun, InterpretedGrid
 from .filter import GridFilter
 from .flow import FlowGridFilter
 from .lattice import MARGIN
+from .stepper import GridStepper
 
 _BYTES = 400  # for each cell, while a step runs
 
@@ -46,11 +48,15 @@ class Grid(Method):
         cells = " × ".join(f"{len(axis):,}" for axis in self.axes)
         require_memory(_BYTES * math.prod(len(axis) + 2.0 * MARGIN for axis in self.axes), f"a Grid of {cells} cells")
 
-    def stepper(self, traced: TracedModel, gate: Gate) -> GridFilter:
+    def _filter(self, traced: TracedModel, gate: Gate) -> GridFilter:
         return (FlowGridFilter if isinstance(traced.model.motion, Flowing) else GridFilter)(traced, gate, self.axes)
 
+    def stepper(self, traced: TracedModel, gate: Gate) -> GridFilter | GridStepper:
+        grid = self._filter(traced, gate)
+        return GridStepper(grid) if grid.lattice.size <= MOST_CELLS else grid
+
     def run(self, traced: TracedModel, timeline: Timeline, gate: Gate) -> GridRun:
-        return GridRun(InterpretedGrid(self.stepper(traced, gate), timeline), timeline)
+        return GridRun(InterpretedGrid(self._filter(traced, gate), timeline), timeline)
 
     def __repr__(self) -> str:
         return f"Grid({', '.join(f'<{len(x)} cells from {x[0]:g} to {x[-1]:g}>' for x in self.axes)})"

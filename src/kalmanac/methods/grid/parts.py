@@ -3,11 +3,12 @@
 import itertools
 import math
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...compiler.graph import Value
+from ...compiler.graph import Value, both, either
 from ...model.distribution import Distribution
 from ...model.gaussian import Gaussian
 from ...model.mixture import Mixture
@@ -39,17 +40,20 @@ class Part(NamedTuple):
 
     def valid(self) -> np.ndarray:
         """Whether its numbers make a distribution at each point."""
-        cov = self.cov
-        valid = (self.weight >= 0) & np.isfinite(self.df) & ((self.df > 0) | (self.kind != STUDENT))
-        for i in range(cov.shape[1]):
-            valid = valid & (cov[:, i, i] >= 0) & (cov[:, i, i] < np.inf)
-            for j in range(i):
-                valid = valid & (cov[:, i, j] ** 2 <= (1 + 1e-6) * cov[:, i, i] * cov[:, j, j])
-        return np.isfinite(self.mean.T).all(axis=0) & valid
+        return is_valid(self.kind, self.weight, self.df, self.mean.T, self.cov.transpose(1, 2, 0))
 
     def is_on_centres(self, lattice: Lattice, chosen: Any = slice(None)) -> bool:
         """Whether it has no spread and, at the chosen points, lies on the centre of a cell."""
         return bool((self.kind == GAUSSIAN).all()) and not self.cov.any() and lattice.are_centres(self.mean[chosen])
+
+
+def is_valid(kind: Value, weight: Value, df: Value, mean: np.ndarray, cov: np.ndarray) -> Value:
+    """Of a part's numbers, which are a program's values, or arrays over the points."""
+    checks = [weight >= 0, abs(df) < math.inf, either(df > 0, kind != STUDENT)]
+    for i in range(len(mean)):
+        checks += [cov[i, i] >= 0, cov[i, i] < math.inf]
+        checks += [cov[i, j] ** 2 <= (1 + 1e-6) * cov[i, i] * cov[j, j] for j in range(i)]
+    return reduce(both, checks + [abs(x) < math.inf for x in mean])
 
 
 def parts_of(columns: list[np.ndarray], count: int, dims: int) -> list[Part]:

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...compiler import jit, memory
-from ...compiler.cache import kernel
-from ...compiler.graph import INT, maximum, minimum
-from ...compiler.program import Program
+from ...compiler import jit
+from ...compiler.graph import Value, maximum, minimum
+from ...compiler.program import Program, View
+from ..sampling.fragment import Array
+from .loops import cellwise, nested_loops, room
 
 _HEIGHT = 6  # rows of a tile, whose sums fit in the registers
 _BORDER = 64  # zeros on each side of a convolution's weights, for the sums of a tile that are out of a term's reach
@@ -22,42 +23,36 @@ class Matrix(NamedTuple):
     `reach`. With no number of `outputs`, there is one for each input.
     """
 
-    entries: np.ndarray
+    entries: Value
     start: int
     stride: int
-    reach: int
+    reach: Value
     outputs: int | None = None
 
     @staticmethod
-    def convolution(weights: np.ndarray) -> "Matrix":
-        """With zeros beyond the ends of a line."""
-        entries = np.zeros(len(weights) + 2 * _BORDER)
-        entries[_BORDER:-_BORDER] = weights
-        return Matrix(entries, len(entries) // 2, -1, len(weights) // 2)
+    def convolution(beside: Array, reach: int) -> "Matrix":
+        """With zeros beyond the ends of a line. Its entries are yet to be written, round the one at `start`."""
+        return Matrix(room(beside, 2 * (reach + _BORDER) + 1), reach + _BORDER, -1, reach)
 
     @staticmethod
     def dense(entries: np.ndarray) -> "Matrix":
         """From an array of (inputs, outputs), with 16 outputs or more."""
         return Matrix(entries.ravel(), 0, entries.shape[1], sum(entries.shape), entries.shape[1])
 
-    def apply(self, values: np.ndarray) -> np.ndarray:
-        """Along the middle of three axes."""
-        outer, inputs, inner = values.shape
-        outputs, wide = self.outputs or inputs, _width()
-        if inner >= 2 * wide and outputs >= _HEIGHT:
-            kernel = _kernel(True, _HEIGHT, 2)
-        elif inner > 1:
-            lines = self.apply(values.swapaxes(1, 2).reshape(-1, inputs, 1))
-            return lines.reshape(outer, inner, outputs).swapaxes(1, 2)
-        elif outputs < 2 * wide:
-            return self.apply(np.pad(values, [(0, 0), (0, 2 * wide - inputs), (0, 0)]))[:, :outputs]
-        elif outer >= _HEIGHT:
-            kernel = _kernel(False, _HEIGHT, 2)
-        else:
-            kernel = _kernel(False, 1, 8 if outputs >= 8 * wide else 2)
-        found = memory.empty(outer * outputs * inner)
-        jit.checked(kernel(found, values.ravel(), *self[:4], outputs, outer, inputs, inner))
-        return found.reshape(outer, outputs, inner)
+    def apply(self, values: Array, outer: int, inputs: int, inner: int) -> Value:
+        """Along the middle of these three axes."""
+        outputs, down = self.outputs or inputs, inner > 1
+        if isinstance(values, np.ndarray) and down and inner < 2 * _width():  # SIMD values are filled the other way
+            lines = values.reshape(outer, inputs, inner).swapaxes(1, 2)
+            return self.apply(lines, outer * inner, inputs, 1).reshape(outer, inner, outputs).swapaxes(1, 2)
+        rows, columns = (outputs, inner) if down else (outer, outputs)
+        wide = min(_width(), 1 << columns.bit_length() - 1)
+        height, most = (_HEIGHT, 2) if rows >= _HEIGHT else (1, 8)
+        blocks = min(-(-columns // (wide * -(-columns // (wide * most)))), columns // wide)  # to overlap least
+        found = room(values, outer, outputs, inner)
+        sizes = outputs, outer, inputs, inner
+        _multiply(found, values, self._replace(outputs=None), sizes, down=down, tile=(height, blocks, wide))
+        return found
 
 
 @cache
@@ -65,27 +60,34 @@ def _width() -> int:
     return 8 if "+avx512f" in jit.host()[1].split(",") else 4
 
 
-@kernel
-def _kernel(down: bool, height: int, blocks: int) -> Program:
+@cellwise(1)
+def _multiply(
+    p: Program,
+    found: View,
+    values: View,
+    matrix: Matrix,
+    sizes: tuple[Value, ...],
+    *,
+    down: bool,
+    tile: tuple[int, int, int],
+) -> None:
     """For lines that run `down` the columns of each of many slabs, or else along the rows of one.
 
-    A tile is `height` rows by `blocks` SIMD values, and the last each way overlaps the one before.
+    A tile is `height` rows by `blocks` SIMD values that are `wide`, and the last each way overlaps the one before.
     """
-    wide = _width()
-    p = Program(wide)
-    found, values = p.vector("found", "outputs", writable=True), p.vector("values", "inputs")
-    entries = p.vector("entries", "entries")
-    start, stride, reach, outputs, outer, inputs, inner = (p.number(INT) for _ in range(7))
+    entries, start, stride, reach, _ = matrix
+    outputs, outer, inputs, inner = sizes
+    height, blocks, wide = tile
     slabs, rows, columns = (outer, outputs, inner) if down else (1, outer, outputs)
     span = blocks * wide
     shifts = range(0, span, wide)
-    for slab in p.loop(slabs):
+    for (slab,) in nested_loops(p, [slabs]):
         for j in p.loop(0, columns, span):
             left = minimum(j, columns - span)
             for i in p.loop(0, rows, height):
                 top = minimum(i, rows - height)
                 low, high = (top, top + height) if down else (left, left + span)
-                sums = [[p.variable(0.0) for _ in shifts] for _ in range(height)]
+                sums = [[p.variable(0.0, wide) for _ in shifts] for _ in range(height)]
                 for k in p.loop(maximum(low - reach, 0), minimum(high + reach, inputs)):
                     shares = start + low + k * stride
                     if down:
@@ -100,4 +102,3 @@ def _kernel(down: bool, height: int, blocks: int) -> Program:
                 for r, row in enumerate(sums):
                     for c, running in zip(shifts, row, strict=True):
                         found.at((slab * rows + top + r) * columns + left + c).store(running.value, wide)
-    return p

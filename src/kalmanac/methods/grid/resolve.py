@@ -5,15 +5,14 @@ search follows its guides: one log density for each part of it, whose curvature 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from ...compiler import jit
-from ...compiler.cache import kernel
-from ...compiler.graph import INT, call, maximum, select
-from ...compiler.program import Program
+from ...compiler.graph import Value, call, maximum, select
+from ...compiler.program import Program, View
 from ...engine.failure import HERE
 from ...errors import ModelError
 from ...model.distribution import Distribution
@@ -22,8 +21,8 @@ from ...model.space import Space
 from ...model.uniform import Uniform
 from ...tracing.expression import Arrays, Take
 from ...tracing.readers import Density, require_distribution, require_noise
-from .lattice import RESOLVED, Lattice
-from .loops import nested_loops
+from .lattice import RESOLVED, Lattice, Ruler
+from .loops import cellwise, columns_of, flat_index, nested_loops, peak_of
 from .parts import MOST_PARTS, leaves
 from .pieces import Pieces, slopes_and_bends
 
@@ -74,10 +73,10 @@ def guides_of(sensed: np.ndarray) -> np.ndarray:
     return sensed[..., 1:] if sensed.shape[-1] > 1 else sensed
 
 
-def sharp_cells(lattice: Lattice, log: np.ndarray, guides: np.ndarray) -> np.ndarray:
+def sharp_cells(lattice: Lattice, log: np.ndarray, guides: np.ndarray, is_static: bool) -> np.ndarray:
     """The cells to look into, if the guides, (cells, G), are sharp anywhere that `log` and they leave probable."""
-    chosen, triples = np.empty(log.size, int), [axis.triples for axis in lattice.axes]
-    count = jit.checked(_search(lattice.dims)(chosen, log.ravel(), guides, *triples))
+    chosen = np.empty(log.size, int)
+    count = int(find_sharp(chosen, log, columns_of(guides), lattice.rulers, lattice.shape, is_static=is_static)[0])
     # Beside an end, a wall or a branch of the sensor, a cell's own slopes may not show the peak that is in it.
     return np.unique(np.ravel_multi_index(lattice.around(chosen[:count]), lattice.shape)) if count else chosen[:0]
 
@@ -142,36 +141,52 @@ def _require_hits(log_masses: np.ndarray) -> None:
         )
 
 
-@kernel
-def _search(dims: int) -> Program:
-    """The kernel behind `sharp_cells`, which returns how many it has chosen."""
-    p = Program()
-    chosen, log = p.array("chosen", ("cells",), writable=True, kind=INT), p.array("log", ("cells",))
-    guides = p.array("guides", ("cells", "guides"))
-    triples = [p.array(f"triples{i}", (f"line{i}", 3), kind=INT) for i in range(dims)]
-    lengths = [p.size(f"line{i}") for i in range(dims)]
-    strides = [math.prod(lengths[i + 1 :]) for i in range(dims)]
-    highest, sharpest, count = p.variable(-math.inf), p.variable(0.0), p.variable(0)
-    for g in p.loop(p.size("guides")):
-        for cell in p.loop(p.size("cells")):
-            value = log[cell] + guides[cell, g]
-            highest.value = select((value > highest.value) & (value < math.inf), value, highest.value)
-    for index in nested_loops(p, lengths):
-        cell, most = sum(i * stride for i, stride in zip(index, strides, strict=True)), p.variable(0.0)
-        for g in p.loop(p.size("guides")):
-            rises = []
-            for i, line, stride in zip(index, triples, strides, strict=True):
-                below, middle, above = (guides[cell + (line[i, k] - i) * stride, g] for k in range(3))
-                rises.append((below - middle, above - middle))
-            with p.when(~(sum(abs(down + up) for down, up in rises) <= _FLAT)):
-                peak, bend = log[cell] + guides[cell, g], 0.0
-                for pair in rises:
-                    down, up = (select(abs(rise) < math.inf, rise, 0.0) for rise in pair)
-                    peak, bend = peak + 0.5 * maximum(abs(down), abs(up)), maximum(bend, abs(down + up))
-                most.value = select(peak > highest.value - _DEPTH, maximum(most.value, bend), most.value)
-        with p.when(most.value > _FLAT):
-            chosen[count.value] = cell
-            count.value += 1
-            sharpest.value = maximum(sharpest.value, most.value)
-    p.stop(True, select(sharpest.value > _SHARP_SENSOR, count.value, 0))
-    return p
+@cellwise(1)
+def find_sharp(
+    p: Program,
+    chosen: View,
+    log: View,
+    guides: Sequence[View],
+    rulers: Sequence[Ruler],
+    shape: Sequence[Value],
+    *,
+    is_static: bool,
+) -> list[Value]:
+    """How many `sharp_cells` it has put in `chosen`.
+
+    With no motion to widen it, a belief grows narrow from blunt readings too, so its own bends count as well.
+    """
+    strides = [math.prod(shape[i + 1 :]) for i in range(len(shape))]
+
+    def rises_at(guide: View, index: Sequence[Value]) -> list[tuple[Value, Value]]:
+        cell, found = flat_index(index, shape), []
+        for i, ruler, stride in zip(index, rulers, strides, strict=True):
+            places = [cell + (ruler.triples[3 * i + k] - i) * stride for k in range(3)]
+            below, middle, above = (guide[place] + log[place] if is_static else guide[place] for place in places)
+            found.append((below - middle, above - middle))
+        return found
+
+    def joint(prior: Value, *parts: Value) -> Value:
+        return reduce(maximum, [select(prior + x < math.inf, prior + x, -math.inf) for x in parts])
+
+    may_be_sharp, sharpest, count = p.variable(False), p.variable(0.0), p.variable(0)
+    for index in nested_loops(p, shape):  # a quick look, which is all that most readings need
+        for down, up in (pair for guide in guides for pair in rises_at(guide, index)):
+            may_be_sharp.value |= ~(abs(down + up) <= _SHARP_SENSOR)
+    with p.when(may_be_sharp.value):
+        highest = peak_of(joint, log, *guides)
+        for index in nested_loops(p, shape):
+            cell, most = flat_index(index, shape), p.variable(0.0)
+            for guide in guides:
+                rises = rises_at(guide, index)
+                with p.when(~(sum(abs(down + up) for down, up in rises) <= _FLAT)):
+                    peak, bend = log[cell] + guide[cell], 0.0
+                    for pair in rises:
+                        down, up = (select(abs(rise) < math.inf, rise, 0.0) for rise in pair)
+                        peak, bend = peak + 0.5 * maximum(abs(down), abs(up)), maximum(bend, abs(down + up))
+                    most.value = select(peak > highest - _DEPTH, maximum(most.value, bend), most.value)
+            with p.when(most.value > _FLAT):
+                chosen[count.value] = cell
+                count.value += 1
+                sharpest.value = maximum(sharpest.value, most.value)
+    return [select(sharpest.value > _SHARP_SENSOR, count.value, 0)]

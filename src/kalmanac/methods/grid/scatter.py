@@ -1,74 +1,108 @@
 """The general prediction: each point spreads its own noise over a window of cells, one axis after another."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from ...compiler import jit, memory
-from ...compiler.cache import kernel
-from ...compiler.graph import INT, Value, call, maximum, pack, select
-from ...compiler.program import Program
-from .lattice import REACH, Lattice
+from ...compiler.graph import Value, call, maximum, minimum, pack, select
+from ...compiler.program import Program, View
+from ..sampling.fragment import Array, assign, length
+from .lattice import REACH, Lattice, Ruler
+from .loops import cellwise, columns_of, fill, peak_of, room, when
 from .parts import coupled_axes
 from .sharpen import sharpen_mass, sharpen_values
-from .window import WIDE, Line, Window, line_arguments
+from .window import WIDE, Line, Window
 
 _THINNEST = 0.3  # variance across a correlated noise, in cells squared
 _REACHES = (REACH, 24.0, 16.0, 12.0, 8.0)  # standard deviations
 _LEAST_REACH = 4.5  # of a faint point, which keeps its variance
-_CHEAP = 1e7  # cells visited in a step. Windows reach as far into the tails as this pays for
+CHEAP = 1e7  # cells visited in a step. Windows reach as far into the tails as this pays for
 _CALL = 3e7  # cells visited in a call, between which Ctrl-C works
 
 
-class Scattered:
-    """A route for Gaussians, or boxes, with `means` (N, dims) and `covs` (N or 1, dims, dims)."""
+class Sources(NamedTuple):
+    """A vector for each number of a mean, a covariance and a thickening. One of length 1 is for every point."""
 
-    def __init__(self, lattice: Lattice, means: np.ndarray, covs: np.ndarray, box: bool, deep: bool) -> None:
-        self.lattice, self.box = lattice, box
-        self.coupled = coupled_axes(covs)
-        self.added = _thickening(lattice, means, covs, self.coupled)
-        if self.coupled:
-            covs = covs + self.added[:, None] * np.eye(lattice.dims)
-        self.means, self.covs = np.ascontiguousarray(means), np.ascontiguousarray(covs)
-        stds = [math.sqrt(covs[:, i, i].mean()) / axis.step for i, axis in enumerate(lattice.axes)]
-        window = lambda reach: math.prod(min(2 * x * reach + 3, n) for x, n in zip(stds, lattice.padded, strict=True))
-        self.reach = next((x for x in _REACHES if box or deep or window(x) * len(means) < _CHEAP), _REACHES[-1])
-        self.batch = int(_CALL / window(self.reach)) + 1
+    means: tuple[Value, ...]
+    covs: tuple[Value, ...]
+    added: tuple[Value, ...]
 
-    def _run(self, values: np.ndarray, slots: np.ndarray, *narrow: np.ndarray) -> None:
+
+def window_size(lattice: Lattice, variances: Sequence[Value], reach: float) -> Value:
+    """How many cells a point visits."""
+    widths = [
+        2 * call("sqrt", var) / ruler.step * reach + 3 for var, ruler in zip(variances, lattice.rulers, strict=True)
+    ]
+    return math.prod(map(minimum, widths, lattice.padded))
+
+
+class Windows:
+    """A route for Gaussians, or boxes, that follows them for as far as floats go. Its arrays may be a program's."""
+
+    reach = REACH
+
+    def __init__(self, lattice: Lattice, sources: Sources, box: bool, is_coupled: bool = False) -> None:
+        self.lattice, self.sources, self.box, self.is_coupled = lattice, sources, box, is_coupled
+
+    def _visit(self, slots: Array, narrow: Array | None, values: Array, sources: Sources, peak: float = 0.0) -> None:
+        rulers = self.lattice.rulers
+        weights = tuple(room(slots, *ruler.nodes.shape) for ruler in rulers)
+        given = sources, rulers, self.lattice.padded, self.reach, peak
+        _walk(slots, narrow, values, weights, *given, coupled=self.is_coupled, box=self.box)
+
+    def _run(self, slots: Array, narrow: Array | None, values: Array) -> None:
         """Scatter the values into `slots` and `narrow`, or without the latter, gather them from `slots`."""
-        kernel = _kernel(self.lattice.dims, bool(self.coupled), self.box, gather=not narrow)
-        lines = [x for axis in self.lattice.axes for x in line_arguments(axis)]
-        peak = float(values.max()) if self.reach < REACH else 0.0
-        for low in range(0, len(values), self.batch):
-            some = slice(low, low + self.batch)
-            points = [x[some] if len(x) > 1 else x for x in (values, self.means, self.covs, self.added)]
-            jit.checked(kernel(slots, *narrow, *points, self.reach, peak, *self.lattice.padded, *lines))
+        self._visit(slots, narrow, values, self.sources)
 
-    def _spread(self, mass: np.ndarray) -> tuple[np.ndarray, list[tuple[int, np.ndarray]]]:
-        """The padded mass, and for each axis that has one, its excess variance."""
+    def _spread(self, mass: Array) -> tuple[Array, list[tuple[Array, Value]]]:
+        """The padded mass, and for each axis its excess variance and whether there is any."""
         shape = self.lattice.padded
-        count = math.prod(shape)
-        plain, narrow = np.zeros(count + WIDE), memory.empty(count, WIDE)
-        narrow.fill(0)
-        self._run(mass, plain, narrow)
-        narrow_mass, *excesses = narrow.T.reshape(WIDE, *shape)[: 1 + len(shape)]
-        moved = narrow_mass + plain[:count].reshape(shape)
-        return moved, [(i, x / (moved + 1e-300)) for i, x in enumerate(excesses) if x.any()]
+        plain, narrow = room(mass, math.prod(shape) + WIDE), room(mass, *shape, WIDE)
+        _clear(plain, narrow)
+        self._run(plain, narrow, mass)
+        moved, excesses = room(mass, *shape), tuple(room(mass, *shape) for _ in shape)
+        largest = _merge(moved, excesses, plain, narrow)
+        return moved, [(excess, size > 0) for excess, size in zip(excesses, largest, strict=True)]
 
-    def forward(self, mass: np.ndarray, sharpen: bool = True) -> tuple[np.ndarray, np.ndarray]:
+    def forward(self, mass: Array, sharpen: bool = True) -> tuple[Value, np.ndarray]:
         moved, excesses = self._spread(mass)
-        for axis, excess in excesses if sharpen else ():
-            moved = sharpen_mass(self.lattice, moved, axis, excess)
+        for axis, (excess, is_any) in enumerate(excesses if sharpen else ()):
+            for _ in when(is_any):
+                sharpen_mass(self.lattice, moved, axis, excess)
         return self.lattice.crop(moved)
 
-    def backward(self, values: np.ndarray, mass: np.ndarray, sharpen: bool) -> np.ndarray:
-        slots, found = self.lattice.pad(values), mass.copy()
-        for axis, excess in self._spread(mass)[1] if sharpen else ():
-            slots = sharpen_values(self.lattice, slots, axis, excess)
-        self._run(found, slots.reshape(-1))
+    def backward(self, values: Array, mass: Array, sharpen: bool) -> Value:
+        slots, found = self.lattice.pad(values), room(mass, *mass.shape)
+        for axis, (excess, is_any) in enumerate(self._spread(mass)[1] if sharpen else ()):
+            for _ in when(is_any):
+                sharpen_values(self.lattice, slots, axis, excess)
+        assign(found, mass, mass.shape[0])
+        self._run(slots, None, found)
         return found
+
+
+class Scattered(Windows):
+    """With `means` (N, dims) and any `covs` (N or 1, dims, dims), and tails that are followed as far as is cheap."""
+
+    def __init__(self, lattice: Lattice, means: np.ndarray, covs: np.ndarray, box: bool, deep: bool) -> None:
+        coupled = coupled_axes(covs)
+        added = _thickening(lattice, means, covs, coupled)
+        if coupled:
+            covs = covs + added[:, None] * np.eye(lattice.dims)
+        sources = Sources(columns_of(means), columns_of(covs.reshape(len(covs), -1)), columns_of(added))
+        super().__init__(lattice, sources, box, bool(coupled))
+        window = partial(window_size, lattice, [covs[:, i, i].mean() for i in range(lattice.dims)])
+        self.reach = next((x for x in _REACHES if box or deep or window(x) * len(means) < CHEAP), _REACHES[-1])
+        self.batch = int(_CALL / window(self.reach)) + 1
+
+    def _run(self, slots: Array, narrow: Array | None, values: Value) -> None:
+        peak = float(values.max()) if self.reach < REACH else 0.0
+        for low in range(0, len(values), self.batch):
+            some = lambda x, low=low: x[low : low + self.batch] if len(x) > 1 else x
+            self._visit(slots, narrow, some(values), Sources(*(tuple(map(some, x)) for x in self.sources)), peak)
 
 
 def deposit(lattice: Lattice, points: np.ndarray, mass: np.ndarray) -> np.ndarray:
@@ -90,38 +124,71 @@ def _thickening(lattice: Lattice, means: np.ndarray, covs: np.ndarray, coupled: 
     return added
 
 
-@kernel
-def _kernel(dims: int, coupled: bool, box: bool, gather: bool) -> Program:
-    return _Walk(dims, coupled, box, gather).p
+@cellwise(2)
+def _clear(p: Program, plain: View, narrow: View) -> None:
+    fill(plain, lambda: 0.0)
+    fill(narrow, lambda: 0.0)
+
+
+@cellwise(2)
+def _merge(p: Program, moved: View, excesses: Sequence[View], plain: View, narrow: View) -> list[Value]:
+    """Returns the size of each axis's largest excess."""
+    for k in p.loop(length(moved)):
+        moved[k] = plain[k] + narrow[WIDE * k]
+        for i, excess in enumerate(excesses, 1):
+            excess[k] = narrow[WIDE * k + i]
+    for excess in excesses:
+        fill(excess, lambda x, mass: x / (mass + 1e-300), excess, moved)
+    return [peak_of(abs, excess) for excess in excesses]
+
+
+@cellwise(4)
+def _walk(
+    p: Program,
+    slots: View,
+    narrow: View | None,
+    values: View,
+    weights: Sequence[View],
+    sources: Sources,
+    rulers: Sequence[Ruler],
+    counts: Sequence[Value],
+    reach: Value,
+    peak: Value,
+    *,
+    coupled: bool,
+    box: bool,
+) -> None:
+    walk = _Walk(slots, narrow, list(map(Line, rulers, weights)), counts, box)
+    for k in p.loop(length(values)):
+        mass = values[k]
+        with p.when(mass > 0):
+            mean, cov, added = (np.array([x[minimum(k, length(x) - 1)] for x in each]) for each in sources)
+            squares = reach * reach + select(peak > 0, 2 * call("log", mass / peak), 0.0)  # a faint point needs less
+            found = walk.take(
+                1.0 if narrow is None else mass, mean, cov.reshape(len(mean), -1), added, squares, coupled
+            )
+            if narrow is None:
+                values[k] = found
 
 
 class _Walk:
-    """The program that takes each point over its window.
+    """Takes a point over its window, to scatter its mass or, if there is no `narrow`, to gather from the slots.
 
     Mass that a window spreads by more than its noise goes to `narrow`, beside that mass times each axis's excess.
     """
 
-    def __init__(self, dims: int, coupled: bool, box: bool, gather: bool) -> None:
-        self.p = p = Program()
-        self.box, self.gather = box, gather
-        self.slots = p.vector("slots", "slots", writable=not gather)
-        self.narrow: Any = None if gather else p.array("narrow", ("cells", WIDE), writable=True)
-        values = p.array("values", ("points",), writable=gather)
-        means, covs = p.array("means", ("points", dims)), p.array("covs", ("points", dims, dims))
-        added = p.array("added", ("points", dims))
-        reach, peak = p.number(), p.number()
-        self.counts = [p.number(INT) for _ in range(dims)]
-        self.lines = [Line(p, i) for i in range(dims)]
-        for k in p.loop(p.size("points")):
-            mass = values[k]
-            with p.when(mass > 0):
-                mean, cov = means[k].read(), covs[k].read()
-                self.added, self.total = added[k].read(), p.variable(0.0)
-                room = reach * reach + select(peak > 0, 2 * call("log", mass / peak), 0.0)  # a faint point needs less
-                self.windows = [] if coupled else [self._window(i, mean[i], cov[i, i], room) for i in range(dims)]
-                self._visit(mean, cov, 1.0 if gather else mass, 0, [], room)
-                if gather:
-                    values[k] = self.total.value
+    def __init__(self, slots: View, narrow: View | None, lines: list[Line], counts: Sequence[Value], box: bool) -> None:
+        self.p, self.slots, self.narrow = slots.program, slots, narrow
+        self.lines, self.counts, self.box = lines, counts, box
+
+    def take(
+        self, mass: Value, mean: np.ndarray, cov: np.ndarray, added: np.ndarray, room: Value, coupled: bool
+    ) -> Value:
+        """Returns what it has gathered."""
+        self.added, self.total = added, self.p.variable(0.0)
+        self.windows = [] if coupled else [self._window(i, mean[i], cov[i, i], room) for i in range(len(mean))]
+        self._visit(mean, cov, mass, 0, [], room)
+        return self.total.value
 
     def _window(self, axis: int, mean: Value, var: Value, room: Value) -> Window:
         """`room` is the squared distance, in standard deviations, that is left to follow."""
@@ -151,7 +218,7 @@ class _Walk:
     def _finish(self, line: Line, window: Window, first: Value, weight: Value, excesses: list[Value]) -> None:
         """Along the last axis, whose slots begin at `first`."""
         p = self.p
-        if self.gather:
+        if self.narrow is None:
             for j in p.loop(window.low, window.high):
                 self.total.value += weight * line.weights[j] * self.slots[first + line.slots[j]]
             return
@@ -165,5 +232,5 @@ class _Walk:
         with p.when(~plain):
             load = weight * pack([1.0, *excesses, *[0.0] * (WIDE - 1 - len(excesses))])
             for j in p.loop(window.low, window.high):
-                cell = self.narrow.at(first + line.slots[j])
+                cell = self.narrow.at(WIDE * (first + line.slots[j]))
                 cell.store(cell.load(WIDE) + load * line.weights[j], WIDE)

@@ -140,14 +140,14 @@ def _columns(space: Space, points: np.ndarray, read: Read, arguments: Given) -> 
     if motion.traced.opaque:
         return list(motion(points, arguments).T)
     columns = list(motion(points[:1], arguments).T)
-    if varying := _varying(motion.traced):
+    if varying := varying_outputs(motion.traced):
         for i, column in zip(varying, read(SomeParts(space, varying))(points, arguments).T, strict=True):
             columns[i] = column
     return columns
 
 
 @lru_cache(8)
-def _varying(traced: Expression) -> tuple[int, ...]:
+def varying_outputs(traced: Expression) -> tuple[int, ...]:
     """The outputs that depend on the state."""
     state = {node.index for node in traced.state}
     depends = lambda x: type(x) is Node and any(node.index in state for node in ancestors([x]))

@@ -3,11 +3,10 @@
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ...compiler.graph import INT, Value, call, lane, maximum, minimum, pack, select
-from ...compiler.program import Program, Variable
-from .lattice import RESOLVED, TURN, Axis
+from ...compiler.program import Variable, View
+from ..sampling.fragment import length
+from .lattice import RESOLVED, Ruler
 
 WIDE = 4  # weights in a SIMD value
 
@@ -22,24 +21,14 @@ class Window(NamedTuple):
     var: Value  # which may be more than was asked for
 
 
-def line_arguments(axis: Axis) -> list[object]:
-    """What a kernel takes for a `Line`."""
-    nodes, slots = axis.extended
-    padding = nodes[-1] + (nodes[-1] - nodes[-2]) * np.arange(1, 2 * WIDE)
-    nodes = np.concatenate([nodes, padding])
-    return [np.zeros(len(nodes)), nodes, slots, axis.middle, TURN * axis.angle, len(slots).bit_length()]
-
-
 class Line:
     """An axis's extended `nodes`, the `slots` that they belong to, and the `weights` of the latest window."""
 
-    def __init__(self, p: Program, i: int) -> None:
-        self.p = p
-        self.weights = p.vector(f"weights{i}", f"nodes{i}", writable=True)
-        self.nodes = p.vector(f"nodes{i}", f"nodes{i}")
-        self.slots = p.vector(f"slots{i}", f"line{i}", kind=INT)
-        self.middle, self.period, self.bits = p.number(), p.number(), p.number(INT)
-        self.last = p.size(f"line{i}") - 2
+    def __init__(self, ruler: Ruler, weights: View) -> None:
+        self.p = p = weights.program
+        self.ruler, self.weights = ruler, weights
+        self.nodes, self.slots, self.bits = ruler.nodes, ruler.slots, ruler.bits
+        self.last = length(ruler.slots) - 2
         self.guesses = [p.variable(1) for _ in range(3)]
 
     def _find(self, place: Value, index: Variable) -> Value:
@@ -58,8 +47,7 @@ class Line:
     def weigh(self, mean: Value, var: Value, reach: Value, box: bool) -> Window:
         """A Gaussian out to `reach` standard deviations, or a box. A narrow Gaussian is taken for a box too."""
         p, nodes = self.p, self.nodes
-        mean = mean - select(self.period > 0, self.period * call("rint", (mean - self.middle) / self.period), 0.0)
-        mean, var = minimum(nodes[self.last], maximum(nodes[1], mean)), maximum(0.0, var)
+        mean, var = minimum(nodes[self.last], maximum(nodes[1], self.ruler.near(mean))), maximum(0.0, var)
         radius = call("sqrt", var) * (math.sqrt(3) if box else reach)
         low = p.variable(self._find(mean - radius, self.guesses[0]))
         high = p.variable(minimum(self._find(mean + radius, self.guesses[1]) + 1, self.last) + 1)

@@ -20,21 +20,24 @@ Array = np.ndarray | View  # the first in Python, and the second in a program
 CodeWriter = Callable[..., Sequence[Value] | None]  # given a program and its arguments
 
 
-def fragment(outputs: int = 0) -> Callable[[CodeWriter], Callable[..., Value]]:
+def fragment(
+    outputs: int = 0, lanes: int = LANES, any_length: bool = False
+) -> Callable[[CodeWriter], Callable[..., Value]]:
     """Turn `write(program, *arguments, **options)` into a function of the rest, which takes either kind of `Array`.
 
     The first `outputs` of the arguments are written. Options are hashable. The result is None or a tuple of numbers.
+    With `any_length`, every array is taken as a flat vector, and one kernel serves all sizes.
     """
 
     def decorate(write: CodeWriter) -> Callable[..., Value]:
         @wraps(write)
         def run(*arguments: object, **options: Hashable) -> Value:
             if isinstance(arguments[0], View):
-                with in_lanes(program := arguments[0].program):
+                with in_lanes(program := arguments[0].program, lanes):
                     return write(program, *arguments, **options)
-            forms, flat = _unpacked(arguments)
+            forms, flat = _unpacked(arguments, any_length)
             key = write, *forms, *options.values()
-            kernel = kept(key, lambda: _compiled(partial(write, **options), forms, outputs, LANES))
+            kernel = kept(key, lambda: _compiled(partial(write, **options), forms, outputs, lanes))
             return None if (found := jit.checked(kernel(*flat))) is None else found.tolist()
 
         return run
@@ -51,16 +54,19 @@ def by_range(
     return lambda low, high: jit.checked(kernel(*flat, low, high))
 
 
-def _unpacked(arguments: Sequence[object]) -> tuple[list[Hashable], list[object]]:
+def _unpacked(arguments: Sequence[object], any_length: bool = False) -> tuple[list[Hashable], list[object]]:
     """The form of each argument, and what a kernel is passed for them all.
 
-    They are arrays, numbers, None, a named tuple of vectors, or a model function's arguments by name. An array with
-    several axes has a row for each point, or one for all.
+    They are arrays, numbers, None, a tuple of numbers and vectors, or a model function's arguments by name. An array
+    with several axes has a row for each point, or one for all.
     """
     forms: list[Hashable] = []
     flat: list[object] = []
     for each in arguments:  # in one pass, as a small model's rows take little longer than this
-        if type(each) is np.ndarray:
+        if type(each) is np.ndarray and any_length:
+            forms.append((np.ndarray, INT if each.dtype.kind == "i" else FLOAT))
+            flat.append(each.ravel())
+        elif type(each) is np.ndarray:
             shape = each.shape
             forms.append(shape if len(shape) == 1 else _POINTS + shape[1:])
             flat.append(each)
@@ -76,8 +82,9 @@ def _unpacked(arguments: Sequence[object]) -> tuple[list[Hashable], list[object]
                 flat.append(np.ascontiguousarray(x, float) if shape else float(x))
             forms.append(form)
         elif isinstance(each, tuple):
-            forms.append((type(each), *[INT if x.dtype.kind == "i" else FLOAT for x in each]))
-            flat += each
+            members, passed = _unpacked(each, any_length=True)
+            forms.append((type(each), *members))
+            flat += passed
         else:
             forms.append(FLOAT)
             flat.append(each)
@@ -94,8 +101,11 @@ def _compiled(write: CodeWriter, forms: list[Hashable], outputs: int, lanes: int
             return {
                 name: p.array(f"input{j}", shape) if shape else p.number() for j, (name, shape) in enumerate(form[1:])
             }
+        if form[0] is np.ndarray:
+            j = len(p.arguments)
+            return p.vector(f"list{j}", f"length{j}", writable=i < outputs, kind=form[1])
         if isinstance(form[0], type):
-            return form[0](*[p.vector(f"list{j}", f"length{j}", kind=kind) for j, kind in enumerate(form[1:])])
+            return tuple.__new__(form[0], [declare(i, member) for member in form[1:]])
         return p.array(f"array{i}", form, writable=i < outputs)
 
     if (found := write(p, *[declare(i, form) for i, form in enumerate(forms)])) is not None:

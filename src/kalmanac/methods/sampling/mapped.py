@@ -64,12 +64,18 @@ class Mapped:
             raise self.failure(arguments, error)
 
     def fill_in_program(
-        self, outs: Sequence[View], points: View, arguments: Arguments, constants: Constants, seed: Value
+        self,
+        outs: Sequence[View],
+        points: View,
+        arguments: Arguments,
+        constants: Constants,
+        seed: Value = 0,
+        given: View | None = None,
     ) -> None:
         """`fill`, with the same random numbers, as part of a program whose `constants` have this function's."""
         with in_lanes(p := points.program):
             function = Evaluator(p, constants, self.traced)
-            self._write(function, outs, points, arguments, None, seed, 0, chunk_count(length(points)))
+            self._write(function, outs, points, arguments, given, seed, 0, chunk_count(length(points)))
 
     def failure(self, arguments: Given, error: BaseException | None = None) -> BaseException:
         """The error to raise if a result is not finite."""

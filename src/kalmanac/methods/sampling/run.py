@@ -30,6 +30,7 @@ class SamplingRun(Run):
 
     filter: SamplingFilter
     smoothed_replay = Replay
+    scan_type = Scan
 
     def __init__(self, filter: SamplingFilter, timeline: Timeline) -> None:
         super().__init__(filter)
@@ -57,11 +58,12 @@ class SamplingRun(Run):
             filter, replay = self.smoother(), self.smoothed_replay
             require_memory(4 * math.isqrt(timeline.rows) * filter.state_bytes(), "the smoother's stored beliefs")
         starts = None if after is None else self.starts(after.final)
-        found = by_row(scan := Scan(filter, timeline, task, starts))
+        found = by_row(scan := self.scan_type(filter, timeline, task, starts))
         mean, cov = found.pop("mean"), found.pop("cov", None)
         var = found.pop("var") if cov is None else np.diagonal(cov, axis1=-2, axis2=-1).copy()
         extras = {name: x[..., 0] for name, x in found.items()}
-        return Replayed(replay(filter, timeline, task, starts), mean, var, cov, scan.loglik, scan.finals, **extras)
+        again = replay(filter, timeline, task, starts, self.scan_type)
+        return Replayed(again, mean, var, cov, scan.loglik, scan.finals, **extras)
 
     def innovations(self, timeline: Timeline, gain: bool = False) -> Reports:
         readings = sum(math.prod(feed.values.shape[:2]) for feed in timeline.feeds.values())
