@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,6 +29,18 @@ _ESS_FOR_PEAKS = 20
 _PAIRS = 200
 _NARROWINGS = 16  # kernels to try, after which copies stay as they are
 Move = Callable[..., np.ndarray]  # from points and a seed
+
+
+class FrozenDirections(NamedTuple):
+    """Uncorrelated unit coordinates along the directions in which the motion keeps copies together."""
+
+    whiten: np.ndarray  # takes errors to them
+    colour: np.ndarray  # takes them back
+    axes: np.ndarray  # orthonormal columns: their directions, among errors in units of their own deviations
+
+    @property
+    def dims(self) -> int:
+        return len(self.colour)
 
 
 class LatestReadings:
@@ -87,13 +100,13 @@ class Jitter:
         noise = self._noise(points[state["logs"].argmax()], move)
         frozen = frozen_directions(state["cov"], noise, count)
         rng = np.random.default_rng(abs(state.stream(Purpose.JITTERING)))
-        if move and not (len(frozen[1]) and self._is_frozen_in_peaks(state, noise, rng)):
+        if move and not (frozen.dims and self._is_frozen_in_peaks(state, noise, rng)):
             state.separates_copies = state["cov"].diagonal().all() and state.ess > 2 * self.space.dims
             return
         state.wants_draws = state.is_jittered = True
         stages.over_chunks(state, resample)
         copies = points[state["draws"].view(np.int64)]
-        if len(frozen[1]):
+        if frozen.dims:
             trials = jitters(self.space, copies, state["mean"], state.ess, frozen, rng)
             copies = self._widest_unseen(
                 copies, trials, list(self.latest.densities(np.asarray(state.vector))), move, state.ess
@@ -108,14 +121,16 @@ class Jitter:
         pairs = np.searchsorted(levels, levels[-1] * rng.random((2, _PAIRS * self.space.dims)))
         ends = state["points"][state.side][pairs[:, pairs[0] != pairs[1]]]
         cov = within_peaks(self.space.minus(ends[0].T, ends[1].T).T, state["cov"])
-        return len(frozen_directions(cov, noise, state.layout.count)[1]) > 0
+        return frozen_directions(cov, noise, state.layout.count).dims > 0
 
     def _noise(self, point: np.ndarray, move: Move | None) -> np.ndarray:
         """The covariance of copies of one point, after enough moves for noise to reach all that it can."""
         copies = np.tile(point, (64 + 4 * self.space.dims, 1))
         for seed in range(self.space.dims):
             copies = move(copies, seed=seed) if move else copies
-        return np.nan_to_num(Cloud(self.space, copies).cov)
+        errors = self.space.minus(copies.T, copies[:1].T)
+        errors = errors - errors[:, :1]  # exactly zero where the copies agree, however this processor rounds
+        return np.nan_to_num(np.atleast_2d(np.cov(errors, ddof=0)))
 
     def _widest_unseen(
         self,
@@ -159,20 +174,17 @@ def within_peaks(differences: np.ndarray, cov: np.ndarray) -> np.ndarray:
     return cov * (np.quantile(distances, 0.25) / quartile) * scale * scale[:, None]
 
 
-def frozen_directions(cov: np.ndarray, noise: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Where the cloud has spread but `noise`, the covariance that the motion gives to copies, has next to none.
-
-    Returns a matrix that takes errors to uncorrelated unit coordinates along those directions, and one that takes
-    those back.
-    """
+def frozen_directions(cov: np.ndarray, noise: np.ndarray, count: int) -> FrozenDirections:
+    """Where the cloud has spread but `noise`, the covariance that the motion gives to copies, has next to none."""
     scale = np.sqrt(np.where(cov.diagonal() > 0, cov.diagonal(), 1.0))
     values, vectors = np.linalg.eigh(cov / scale / scale[:, None])
     roots, vectors = np.sqrt(values[values > 1e-12]), vectors[:, values > 1e-12]
     whiten = vectors / roots / scale[:, None]
-    colour = vectors * roots * scale[:, None]
     shares, directions = np.linalg.eigh(whiten.T @ noise @ whiten)
     frozen = directions[:, shares < min(0.01, 10 / count)]  # more particles need less help
-    return whiten @ frozen, (colour @ frozen).T
+    # Among directions with no noise at all, rounding has chosen the basis. Take the cloud's principal axes instead.
+    axes, lengths, turn = np.linalg.svd(vectors * roots @ frozen, full_matrices=False)
+    return FrozenDirections(whiten @ frozen @ turn.T, (axes * lengths).T * scale, axes)
 
 
 def jitters(
@@ -180,7 +192,7 @@ def jitters(
     points: np.ndarray,
     mean: np.ndarray,
     ess: float,
-    frozen: tuple[np.ndarray, np.ndarray],
+    frozen: FrozenDirections,
     rng: np.random.Generator,
 ) -> Iterator[np.ndarray]:
     """Liu and West's move: shrink towards the mean and add noise, which keeps the mean and the covariance.
@@ -189,15 +201,15 @@ def jitters(
     tails, and any other gets half Silverman's, or some tens of the particles' spacing, so that peaks stay apart.
     Each further cloud yielded has a kernel of half the width.
     """
-    whiten, colour = frozen
+    whiten, colour, axes = frozen
     count = len(points)
-    dims = len(colour)
+    dims = frozen.dims
     narrow = min(0.5 * (4 / (count * (dims + 2))) ** (1 / (dims + 4)), 20 * count ** (-1 / dims))
     errors = space.minus(points.T, mean[:, None]).T @ whiten
     squares = errors * errors
     misshape = (abs(np.mean(squares * errors, axis=0)) + abs(np.mean(squares * squares, axis=0) - 3)).max()
     width = max(narrow, _WIDE * np.exp(-((max(0, misshape - 10 / np.sqrt(ess)) / 0.4) ** 2)))
-    noise = rng.standard_normal(errors.shape)
+    noise = rng.standard_normal((count, space.dims)) @ axes  # so the moves do not depend on the signs of the axes
     for _ in range(_NARROWINGS):
         moves = (np.sqrt(1 - width * width) - 1) * errors + width * noise
         yield np.ascontiguousarray(space.plus(points.T, (moves @ colour).T).T)
