@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
-from scipy import special
-from specimens import close, run_script, use_tier, walk
+from compiler.machine_answers import answers, require_same
+from specimens import close, run_script
 
 import kalmanac as km
 from kalmanac.compiler import abi, jit, threads
@@ -21,54 +21,6 @@ hypot lgamma log log10 log1p log2 pow rint sin sinh sqrt tan tanh trunc memcpy m
 SYSTEM = {"bzero", "chkstk"}  # of macOS and Windows, whose compilers call them too
 
 
-def swing(x, dt):
-    return km.Gaussian([x[0] + dt * x[1], x[1] - dt * np.sin(x[0])], std=[0.05, 0.1])
-
-
-def every_function(x):
-    u = np.tanh(x[0]) / 2
-    odd = [np.tan, np.arcsin, np.arctan, np.sinh, np.arcsinh, np.arctanh, np.expm1, np.log1p, special.erf]
-    positive = [np.cosh, np.arccosh, np.cbrt, np.exp, np.log, np.sqrt, np.cos, special.erfc]
-    rest = np.arccos(u) + np.arctan2(u, 2 + x[1] ** 2) + np.hypot(u, 1) + (2 + u) ** u + (u + 7) % 5
-    rest += np.floor(u + 0.5) + np.ceil(u + 0.5) + np.rint(u) + np.trunc(u)
-    return km.Gaussian([sum(f(u) for f in odd), sum(f(u + 2) for f in positive) + rest], std=2.0)
-
-
-def answers():
-    """Results by each kind of program that the package compiles."""
-    model = km.Model(km.Gaussian([0.3, 0.0], std=0.2), swing, every_function)
-    y = np.random.default_rng(0).normal([2, 20], 1, (9, 12, 2))
-    live = km.Live(walk())
-    for reading in y[0, :, 0]:
-        live.predict()
-        live.update(reading)
-    found = {
-        "filter": km.filter(model, y[0]).mean,
-        "smoother": km.smooth(model, y[0]).cov,
-        "many series": km.filter(model, y).mean,
-        "particles": km.filter(model, y[0], method=km.Particles(512, rng=0)).mean,
-        "live": live.mean,
-    }
-    with pytest.MonkeyPatch.context() as patch:
-        use_tier(patch, "looped")
-        large = km.Model(
-            km.Gaussian(np.zeros(5), std=1), km.Linear(np.tri(5) / 2, std=1), km.Linear(np.eye(2, 5), std=1)
-        )
-        return found | {"looped": km.smooth(large, y[0]).mean}
-
-
-def save_answers_and_code(path):
-    texts, compile_text = [], jit._machine_code
-
-    def recording(text):
-        texts.append(text)
-        return compile_text(text)
-
-    jit._machine_code = recording
-    with open(path, "wb") as file:
-        pickle.dump(SimpleNamespace(answers=answers(), texts=texts, lanes=jit.lane_count(), host=jit.host()), file)
-
-
 @pytest.fixture(scope="module")
 def generic(tmp_path_factory):
     """A run with no vector features beyond the baseline's two lanes, which is also what ARM has."""
@@ -76,14 +28,14 @@ def generic(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KALMANAC_CPU", "generic")
         patch.setenv("KALMANAC_CACHE", "off")
-        run_script("import sys, compiler.test_portability as tests; tests.save_answers_and_code(sys.argv[1])", path)
+        patch.setenv("OPENBLAS_CORETYPE", "Nehalem")  # NumPy's own sums then round differently too
+        run_script("import sys, compiler.machine_answers as run; run.save(sys.argv[1])", path)
     return pickle.loads(path.read_bytes())
 
 
 def test_the_baseline_processor_gives_the_same_answers(generic):
     assert (generic.host, generic.lanes) == (("generic", ""), 2)
-    for name, expected in answers().items():
-        close(generic.answers[name], expected, 1e-10)
+    require_same(generic.answers, answers())
 
 
 @pytest.mark.parametrize("triple", TARGETS)
