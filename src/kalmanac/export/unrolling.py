@@ -18,6 +18,8 @@ def unrolled(form: Form, start: np.ndarray, steps: list[tuple[KalmanFilter, Writ
     if any(kalman.is_large for kalman, _ in steps):
         return form
     groups = list(groups_of(n, form.layout.couplings(start[None])))
+    if form.single and form.layout.may_doubt:  # too much code to write both for groups and for a coupled belief
+        groups = [0] * n
     candidate = form._replace(groups=groups)
     while _work(groups) <= _work([0] * largest):
         try:
