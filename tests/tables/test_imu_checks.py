@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from kalmanac.jobs.orientation.estimate import trial_of
+from kalmanac.jobs.orientation.estimate import excerpt_of
 from kalmanac.tables.checks.imu import AxesError, UnitError, check_accel, check_agreement, check_gyro
 
 T = np.arange(0, 60, 0.02)
@@ -40,10 +40,10 @@ LOGS = {
 
 
 def check(gyro, accel, mag):
-    trial = trial_of(T, gyro, accel, mag)
-    check_accel(trial)
-    check_gyro(trial, gyro)
-    check_agreement(trial)
+    excerpt = excerpt_of(T, gyro, accel, mag)
+    check_accel(excerpt)
+    check_gyro(excerpt, gyro)
+    check_agreement(excerpt)
 
 
 @pytest.mark.parametrize("name", LOGS)

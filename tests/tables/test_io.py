@@ -120,10 +120,14 @@ def test_any_text_is_a_table_or_a_clear_error(tmp_path_factory, text):
         assert len(source.lines) == source.frame.height > 0
 
 
+def write(frame, target):
+    formats.write_result(formats.Result(frame), formats.WRITERS[target.suffix], target)
+
+
 def test_text_cannot_become_a_formula(tmp_path):
     formulas = ["=1+1", "+SUM(A1)", "-2+3", "@cmd", " =1", "\t=1", "-\n=1"]
     plain = ["-1.5", "+3e-2", "-", "a=b", 'say "hi", twice\nover', "Köln"]
-    formats.write_table(pl.DataFrame({"=name": formulas + plain}), tmp_path / "out.csv")
+    write(pl.DataFrame({"=name": formulas + plain}), tmp_path / "out.csv")
     with (tmp_path / "out.csv").open(newline="", encoding="utf-8") as file:
         assert [cell for (cell,) in csv.reader(file)] == ["'=name", *("'" + text for text in formulas), *plain]
 
@@ -141,7 +145,7 @@ def test_a_replaced_file_stays_private_and_linked(tmp_path):
     real, link = tmp_path / "real.csv", tmp_path / "link.csv"
     real.touch(0o600)
     link.symlink_to(real)
-    formats.write_table(pl.DataFrame({"a": [1]}), link)
+    write(pl.DataFrame({"a": [1]}), link)
     assert link.is_symlink() and real.read_text() == "a\n1\n" and stat.S_IMODE(real.stat().st_mode) == 0o600
 
 
@@ -151,7 +155,7 @@ def test_the_input_is_not_overwritten_under_another_name(tmp_path, link):
     source.write_text(CLEAN)
     getattr(alias, link)(source)
     with pytest.raises(formats.FileError, match="never overwritten"):
-        formats.write_table(pl.DataFrame({"a": [1]}), alias, source)
+        formats.require_writable(alias, source)
     assert source.read_text() == CLEAN
 
 

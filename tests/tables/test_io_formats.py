@@ -145,7 +145,7 @@ def test_every_type_of_parquet_survives_in_parquet_and_in_csv(tmp_path):
     cells = {"at": datetime(2024, 5, 4, tzinfo=UTC), "code": "12", "list": [1, 2], "raw": b"\xff", "lag": timedelta(1)}
     frame = pl.DataFrame([cells]).with_columns(kind=pl.lit("=A1", pl.Categorical))
     for name in ("a.parquet", "a.csv"):
-        formats.write_table(frame, tmp_path / name)
+        formats.write_result(formats.Result(frame), formats.WRITERS[name[1:]], tmp_path / name)
     assert formats.read_table(tmp_path / "a.parquet").frame.equals(frame)
     assert (tmp_path / "a.csv").read_text().endswith(""",12,"[1, 2]",ff,86400.0,'=A1\n""")
 

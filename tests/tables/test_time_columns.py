@@ -8,7 +8,7 @@ import pytest
 
 import kalmanac as km
 from kalmanac.tables.columns.retime import as_sampled, retimed
-from kalmanac.tables.columns.times import as_seconds, find_times, past_restarts, unbunched
+from kalmanac.tables.columns.times import as_seconds, find_times, past_restarts, without_bursts
 
 NOON = datetime(2024, 5, 14, 12, tzinfo=UTC)  # a Tuesday, in GPS week 2314
 DAY = {"year": "2024|2024", "month": "5|5", "day": "14|14"}
@@ -91,9 +91,9 @@ def test_a_counter_that_wraps(name, period, unit):
 def test_a_clock_that_starts_again_goes_on_but_rows_out_of_order_are_sorted():
     counts = np.r_[50:150, 0:80] * 10
     np.testing.assert_allclose(np.diff(past_restarts(read({"millis": counts})).values), 0.01)
-    np.testing.assert_allclose(np.diff(unbunched(read({"time": counts / 1000})).values), 0.01)
+    np.testing.assert_allclose(np.diff(without_bursts(read({"time": counts / 1000})).values), 0.01)
     swapped = np.r_[100:200, 0:100] / 100
-    np.testing.assert_array_equal(unbunched(read({"time": swapped})).values, swapped)
+    np.testing.assert_array_equal(without_bursts(read({"time": swapped})).values, swapped)
 
 
 @pytest.mark.parametrize("size", [2, 5, 40])
@@ -102,12 +102,14 @@ def test_bursts_are_spread_and_a_pause_is_kept(size, apart):
     k = np.arange(2000)
     pause = 30 * (k >= 1000)
     stamped = (k // size * size + size - 1) / 100 + apart * (k % size) + pause
-    np.testing.assert_allclose(unbunched(read({"time [s]": stamped})).values + stamped[0], k / 100 + pause, atol=1e-3)
+    np.testing.assert_allclose(
+        without_bursts(read({"time [s]": stamped})).values + stamped[0], k / 100 + pause, atol=1e-3
+    )
 
 
 def test_times_that_only_jitter_are_left_alone():
     times = read({"time": np.cumsum(np.random.default_rng(0).uniform(0.005, 0.015, 500))})
-    assert unbunched(times) is times
+    assert without_bursts(times) is times
 
 
 @pytest.mark.parametrize("start", [0, 1_715_688_000])

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ..jobs.progress import Progress
 from ..tables import formats
 from .smooth_file import Outcome, smooth_file
 from .tasks import FileTask
@@ -18,9 +19,7 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def submitted(
-    tasks: list[FileTask], address: str
-) -> Iterator[Callable[[FileTask, Callable[[float], object]], Outcome]]:
+def submitted(tasks: list[FileTask], address: str) -> Iterator[Callable[[FileTask, Progress], Outcome]]:
     """Start all the tasks, and give a stand-in for `smooth_file` that waits for one. Leaving cancels the rest."""
     if any(task.path == formats.STDIN or task.output is None for task in tasks):
         raise click.ClickException("workers cannot use standard input or output; give --cluster files, and -o")

@@ -4,7 +4,7 @@ import atexit
 import codecs
 import gc
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..errors import DataError, ModelError
+from ..jobs.progress import Progress, unwatched
 from ..tables.columns.errors import TableError
 
 if TYPE_CHECKING:
@@ -96,8 +97,10 @@ def flag(option: str) -> str:
 
 
 def given_options(options: dict[str, Any], source: "InputFile") -> dict[str, Any]:
-    """The options that the user gave, with lists of columns split at their commas, unless one column has that name."""
-    given = {name: value for name, value in options.items() if value is not None}
+    """The user's options over the format's, with lists of columns split at commas, unless one column has that name."""
+    from ..tables.formats import with_settled
+
+    given = with_settled(options, source.settled)
     for name in {"columns", "by"} & set(given):
         given[name] = [given[name]] if given[name] in source.frame.columns else given[name].split(",")
     return given
@@ -119,10 +122,10 @@ def blaming(source: "InputFile") -> Iterator[None]:
 
 
 @contextmanager
-def progress_bar(name: str, done: int, files: int, hidden: bool = False) -> Iterator[Callable[[float], object]]:
+def progress_bar(name: str, done: int, files: int, hidden: bool = False) -> Iterator[Progress]:
     """A function that takes the fraction of this file that is done, and shows it if standard error is a terminal."""
     if hidden or not sys.stderr.isatty():
-        yield lambda _fraction: None
+        yield unwatched
         return
     from rich import progress
     from rich.console import Console
@@ -147,6 +150,18 @@ def report(summary: Iterable[str], output: Path | None) -> None:
     """Print what was done, out of the table's way if that went to standard output."""
     for line in summary:
         click.echo(line, err=output is None)
+
+
+def require_targets(
+    sources: Collection[Path], output: Path | None, suffixes: Collection[str], plot: Path | None
+) -> None:
+    """Before any work, refuse an output or a figure that could not be written."""
+    from ..tables.formats import FIGURES, require_writable
+
+    for target, allowed in ((output, suffixes), (plot, FIGURES)):
+        if target is not None:
+            require_writable(target, *sources, suffixes=allowed)
+    require_matplotlib(plot)
 
 
 def require_matplotlib(plot: object) -> None:

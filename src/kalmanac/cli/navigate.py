@@ -59,10 +59,7 @@ def navigate(paths: tuple[Path, ...], output: Path | None, plot: Path | None, **
         raise click.UsageError("give at most three logs: of the IMU, the fixes and the wheels")
     if options["no_wheel"] and any(value for name, value in options.items() if name.startswith("wheel_")):
         raise click.UsageError("give --no-wheel or the options of the wheels, not both")
-    common.require_matplotlib(plot)
-    for target, suffixes in ((output, formats.WRITERS), (plot, formats.FIGURES)):
-        if target is not None:
-            formats.require_writable(target, *paths, suffixes=suffixes)
+    common.require_targets(paths, output, formats.WRITERS, plot)
     try:
         with common.progress_bar("navigating", 0, 1) as progress:
             summary = navigate_files(list(dict.fromkeys(paths)), output, plot, options, progress)

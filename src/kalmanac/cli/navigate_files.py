@@ -1,6 +1,6 @@
 """The work of `kalmanac navigate`: from its files to the tables of each kind, and from the result to its files."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,6 +11,7 @@ import polars as pl
 from ..jobs.navigation.logs import GivenTable, Logs, assigned, kinds_in, read_logs
 from ..jobs.navigation.options import NavigationOptions
 from ..jobs.navigation.table import Navigated, navigate_logs
+from ..jobs.progress import Progress, share_of
 from ..tables import formats
 from ..tables.fixes import FixLog
 from . import common
@@ -24,14 +25,14 @@ def navigate_files(
     output: Path | None,
     plot: Path | None,
     given: dict[str, Any],
-    progress: Callable[[float], object],
+    progress: Progress,
 ) -> list[str]:
     """Read, navigate, draw and write. Returns the summary."""
     topics = {kind: given.pop(f"{kind}_topic") for kind in _NEEDS}
     encoding = given.pop("encoding")
     if given.pop("no_wheel"):
         del topics["wheel"]
-    options = NavigationOptions(**given, progress=lambda done: progress(_READING + _NAVIGATING * done))
+    options = NavigationOptions(**given, progress=share_of(progress, _READING, _NAVIGATING))
     logs = _read(paths, topics, encoding, options)
     progress(_READING)
     result = navigate_logs(logs, options)
@@ -43,12 +44,10 @@ def navigate_files(
         fixes = {"seconds": logs.fixes.t, "lat": logs.fixes.lat, "lon": logs.fixes.lon, "height": logs.fixes.height}
         route = result.table.with_columns(seconds=result.times.values)
         figure = plot_navigation(pl.DataFrame(fixes), route, result.outages)
-    suffix = ".csv" if output is None else output.suffix.lower()
+    suffix = formats.suffix_of(output)
     written = _for_map(result, logs.gnss) if suffix in formats.MAP_FORMATS else formats.Result(result.table)
     formats.write_result(written, formats.WRITERS[suffix], output, figure, plot)
-    if suffix == ".gpx" and written.moments is None:
-        return [*result.summary, "The times are not calendar times, so the GPX holds them as an extension."]
-    return result.summary
+    return result.summary + (formats.gpx_notes(written) if suffix == ".gpx" else [])
 
 
 def _read(paths: list[Path], topics: Mapping[str, str | None], encoding: str, options: NavigationOptions) -> Logs:
@@ -75,8 +74,7 @@ def _read(paths: list[Path], topics: Mapping[str, str | None], encoding: str, op
     receiver = next(source for source in sources if source.frame is chosen["gnss"].frame)
     gnss = logs.gnss
     if gnss.geoid is None and receiver.geoid is not None:
-        separations = receiver.geoid.replace(0.0, None)  # a receiver with no model of the geoid writes zero
-        gnss = replace(gnss, geoid=pl.select(pl.lit(separations).median()).item())
+        gnss = replace(gnss, geoid=pl.select(pl.lit(receiver.geoid).median()).item())
     return replace(logs, gnss=gnss, notes=[*(note for each in sources for note in each.notes), *notes, *logs.notes])
 
 

@@ -7,8 +7,6 @@ import click
 
 from . import common
 
-_CLOCKS = {"time", "interval"}  # options of which only one can hold
-
 
 @click.command()
 @common.input_argument
@@ -30,7 +28,7 @@ _CLOCKS = {"time", "interval"}  # options of which only one can hold
 @common.topic_option
 @common.decimal_option
 @common.encoding_option
-def orient(path: Path, output: Path | None, no_mag: bool, encoding: str, **options: Any) -> None:
+def orient(path: Path, output: Path | None, topic: str | None, encoding: str, **options: Any) -> None:
     """Find the orientation of an IMU from its log.
 
     IN is a table with time, gyro, accelerometer and, optionally, magnetometer columns. OUT has the quaternion from
@@ -39,17 +37,11 @@ def orient(path: Path, output: Path | None, no_mag: bool, encoding: str, **optio
     from ..jobs.orientation.table import orient_frame
     from ..tables import formats
 
-    columns = {sensor: options.pop(sensor) for sensor in ("gyro", "accel", "mag")}
-    units = {sensor: options.pop(f"{sensor}_unit") for sensor in ("gyro", "accel")}
-    counts = {sensor: options.pop(f"{sensor}_counts") for sensor in ("gyro", "accel")}
-    if no_mag and columns.pop("mag") is not None:
+    if options["no_mag"] and options["mag"] is not None:
         raise click.UsageError("give --mag or --no-mag, not both")
-    formats.writer_for(output, path)
-    source = formats.read_table(path, encoding, options.pop("topic"), needs=("gx", "ax"))
-    given = common.given_options(options, source)
-    overruled = _CLOCKS if _CLOCKS & set(given) else set()
-    settled = {name: value for name, value in source.settled.items() if name in set(options) - overruled}
+    common.require_targets([path], output, formats.TABLE_FORMATS, None)
+    source = formats.read_table(path, encoding, topic, needs=("gx", "ax"))
     with common.blaming(source):
-        table, summary = orient_frame(source.frame, columns, units, counts, **settled | given)
-    formats.write_table(table, output, path)
+        table, summary = orient_frame(source.frame, **common.given_options(options, source))
+    formats.write_result(formats.Result(table), formats.WRITERS[formats.suffix_of(output)], output)
     common.report(source.notes + summary + common.wrote(output), output)

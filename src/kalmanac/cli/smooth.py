@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from ..jobs.progress import Progress
 from . import common
 
 _FORMATS = click.Choice(["csv", "tsv", "parquet", "gpx", "geojson"], case_sensitive=False)
@@ -55,7 +56,7 @@ def smooth(
 
     cluster = options.pop("cluster")
     tasks = plan(paths, output, form and f".{form}", plot, options)
-    work: Callable[[FileTask, Callable[[float], object]], Outcome] = smooth_file
+    work: Callable[[FileTask, Progress], Outcome] = smooth_file
     if cluster is not None:
         from .cluster import submitted
 

@@ -1,6 +1,5 @@
 """The whole work of `kalmanac smooth` for one file. It prints no summary, and a bad file raises nothing."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
+from ..jobs.progress import Progress, share_of, unwatched
 from ..jobs.smoothing.frame import Smoothed, smooth_frame
 from ..jobs.smoothing.options import Options
 from ..jobs.smoothing.plan import MIN_READINGS
@@ -40,7 +40,7 @@ class Outcome:
     summary: list[str] = field(default_factory=list)
 
 
-def smooth_file(task: FileTask, progress: Callable[[float], object] = lambda _done: None) -> Outcome:
+def smooth_file(task: FileTask, progress: Progress = unwatched) -> Outcome:
     """Read, smooth, draw and write one file. The function, the task and the outcome can all be pickled."""
     try:
         return _smooth(task, progress)
@@ -55,14 +55,14 @@ def smooth_file(task: FileTask, progress: Callable[[float], object] = lambda _do
     return Outcome(str(task.path), error=f"{formats.shown(task.path)}: {cause}")
 
 
-def _smooth(task: FileTask, progress: Callable[[float], object]) -> Outcome:
+def _smooth(task: FileTask, progress: Progress) -> Outcome:
     encoding, topic = task.options.get("encoding", "utf-8-sig"), task.options.get("topic")
     source = formats.read_table(task.path, encoding, topic, needs=("lat", "lon"))
     progress(_READING)
     if source.document is not None and source.frame.height < MIN_READINGS:
         return _unchanged(task, source)
     with blaming(source):
-        options = Options(**_options(task, source), progress=lambda done: progress(_READING + _SMOOTHING * done))
+        options = Options(**_options(task, source), progress=share_of(progress, _READING, _SMOOTHING))
         smoothed = smooth_frame(source.frame, options)
         table = smoothed.table()
         is_track = "position_std" in smoothed.estimates.columns and {"lat", "lon"} <= set(smoothed.estimates.columns)
@@ -75,7 +75,7 @@ def _smooth(task: FileTask, progress: Callable[[float], object]) -> Outcome:
     if 2 * np.isnan(smoothed.times.values).sum() > table.height:
         summary.append("Most rows have no time. To smooth them all, give the seconds between them with --interval.")
     if task.suffix == ".gpx" and source.document is None:
-        summary += _gpx_notes(result)
+        summary += formats.gpx_notes(result)
     if task.suffix in formats.MAP_FORMATS and smoothed.times.lacks_epoch:
         summary.append("To get dates, say what the times count from: --time-format unix, gps, apple or fit.")
     outcome = _written(task, source, result, figure, summary)
@@ -123,11 +123,8 @@ def _written(
 
 def _options(task: FileTask, source: formats.InputFile) -> dict[str, Any]:
     """The keywords of `Options`: the user's, over those that the file's format settles."""
-    given = given_options(task.options | {"encoding": None, "topic": None}, source)
-    options = source.settled | given
-    if "interval" in given and "time" not in given:
-        options.pop("time", None)
-    elif source.document is not None and "time" not in given:
+    options = given_options(task.options | {"encoding": None, "topic": None}, source)
+    if source.document is not None and task.options.get("time") is None and "interval" not in options:
         _require_times(source)
     return options | {"by": [*source.tracks, *options.get("by", ())] or None}
 
@@ -165,7 +162,8 @@ def _in_metres(table: pl.DataFrame, smoothed: Smoothed, heights: list[str]) -> t
     """The table and the names of its heights, with those of another unit converted and given standard names."""
     names = []
     for name in heights:
-        measure, new_name = smoothed.heights[name], name
+        measure = smoothed.heights[name]
+        new_name = name
         if not measure.has_unit and name != "ele":  # which is metres by GPX's specification
             require_within_the_air(name, measure.values, smoothed.estimates["speed"].to_numpy())
         if measure.scale != 1:
@@ -176,15 +174,6 @@ def _in_metres(table: pl.DataFrame, smoothed: Smoothed, heights: list[str]) -> t
                 table = table.with_columns(metres.alias(name + suffix)).rename({name + suffix: new_name + suffix})
         names.append(new_name)
     return table, names
-
-
-def _gpx_notes(result: formats.Result) -> list[str]:
-    notes = []
-    if nowhere := formats.positions(result)["lat"].null_count():
-        notes.append(f"Left {counted(nowhere, 'row')} with no position out of the GPX.")
-    if result.moments is None:
-        notes.append("The times are not calendar times, so the GPX holds them as an extension.")
-    return notes
 
 
 def _figure(source: formats.InputFile, smoothed: Smoothed) -> "Figure":

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from ..tables import formats
+from .common import require_targets
 
 
 @dataclass(frozen=True)
@@ -44,11 +45,8 @@ def plan(
     target, figure = (None if name is None else Path(name) for name in (output, plot))
     if target is not None and suffix not in (None, target.suffix.lower()):
         raise formats.FileError(target, "does not have the extension of --format; change one, or end a folder with /")
-    if target is not None:
-        formats.require_writable(target, *paths, suffixes=formats.WRITERS)
-    if figure is not None:
-        formats.require_writable(figure, *paths, suffixes=formats.FIGURES)
-    task = FileTask(paths[0], target, target.suffix.lower() if target else suffix or ".csv", figure, options)
+    require_targets(paths, target, formats.WRITERS, figure)
+    task = FileTask(paths[0], target, suffix or formats.suffix_of(target), figure, options)
     if task.suffix == ".parquet" and task.is_on_screen:
         raise click.ClickException("Parquet is not text; name a file with -o, or redirect standard output")
     return [task]

@@ -44,20 +44,16 @@ def track(path: Path, output: Path | None, plot: Path | None, encoding: str, **o
     from ..tables import formats
     from ..tables.formats import mot
 
-    if output is not None:
-        formats.require_writable(output, path, suffixes=[mot.SUFFIX, *formats.TABLE_FORMATS])
-    if plot is not None:
-        formats.require_writable(plot, path, suffixes=formats.FIGURES)
-    common.require_matplotlib(plot)
-
+    common.require_targets([path], output, [mot.SUFFIX, *formats.TABLE_FORMATS], plot)
     source = mot.read_detections(path, encoding)
     is_mot = mot.SETTLED.keys() <= source.settled.keys()
-    as_mot = is_mot if output is None else output.suffix.lower() == mot.SUFFIX
+    suffix = mot.SUFFIX if is_mot and output is None else formats.suffix_of(output)
+    as_mot = suffix == mot.SUFFIX
     given = common.given_options(options | {"box": _BOXES.get(options["box"])}, source)
-    if is_mot:
-        given = source.settled | given
-        if "fps" not in given:
-            given["fps"] = mot.frame_rate(path)
+    if is_mot and "fps" not in given:
+        given["fps"] = mot.frame_rate(path)
+    elif not is_mot:
+        given.pop("interval", None)  # a stated rate is that of the frames, which may have many rows each
     with common.blaming(source):
         tracked = track_frame(source.frame, as_mot=as_mot, **given)
         table = tracked.mot_table() if as_mot else tracked.table()
@@ -69,6 +65,6 @@ def track(path: Path, output: Path | None, plot: Path | None, encoding: str, **o
         figure = plot_tracks(
             tracked.rows, tracked.clock.times.values, tracked.detections, tracked.geometry.columns, unit
         )
-    write = mot.write_mot if as_mot else formats.writer_for(output, path)
+    write = mot.write_mot if as_mot else formats.WRITERS[suffix]
     formats.write_result(formats.Result(table, source), write, output, figure, plot)
     common.report(tracked.summary + source.notes + common.wrote(output, plot), output)

@@ -6,6 +6,8 @@ from ..compiler.cache import kernel
 from ..compiler.program import Program
 from ..model.rotation import Rotation, exp, multiply
 
+LOWER = np.tril_indices(3)
+
 
 @kernel
 def _integration() -> Program:
@@ -49,9 +51,11 @@ def matrix_of(quaternion: np.ndarray) -> np.ndarray:
     return np.column_stack([rotate(quaternion, axis) for axis in np.eye(3, dtype=object)])
 
 
-def ahead(values: np.ndarray) -> np.ndarray:
-    """Each row's successor. A motion sees the row that it leaves, but a reading tells of the time before it."""
-    return np.concatenate([values[1:], values[-1:]])
+def symmetric(lower: np.ndarray) -> np.ndarray:
+    """Matrices (N, 3, 3) from the entries (N, 6) of their `LOWER` triangles."""
+    full = np.empty((len(lower), 3, 3))
+    full[:, LOWER[0], LOWER[1]] = full[:, LOWER[1], LOWER[0]] = lower
+    return full
 
 
 def cross(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -164,11 +164,8 @@ def draw_route(
     ends = [np.add(extent(x), [-size / 2, size / 2]) for x in points.T] if size else points.T
     ranges = []
     for i in range(2):
-        below, above, dots = (
-            centres[:, i] - reach[:, i],
-            centres[:, i] + reach[:, i],
-            [(each.x, each.y)[i] for each in readings],
-        )
+        below, above = centres[:, i] - reach[:, i], centres[:, i] + reach[:, i]
+        dots = [(each.x, each.y)[i] for each in readings]
         low, high = view(ends[i], below, above, dots)
         ranges.append(extent(points[:, i], *(x[(x >= low) & (x <= high)] for x in (below, above, *dots))))
     across, up = ranges

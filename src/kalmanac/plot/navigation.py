@@ -4,9 +4,9 @@ import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
 
-from .canvas import legend, name_axes
-from .logs import OUTAGE, draw_map, time_unit
-from .marks import ReadingMarks, deviations, draw_series
+from .canvas import name_axes
+from .maps import OUTAGE, draw_map
+from .tables import TimeAxis
 
 _MOST_ROWS = 20_000
 _PANELS = {"speed": "m/s", "height": "m", "position_std": "m", "yaw_std": "degrees"}
@@ -23,22 +23,15 @@ def plot_navigation(fixes: pl.DataFrame, route: pl.DataFrame, outages: np.ndarra
     names = [name for name in _PANELS if name != "height" or route[name].count()]
     figure = Figure(figsize=(12, 5.5), layout="constrained")
     grid = figure.add_gridspec(len(names), 2)
-    draw_map(
-        figure.add_subplot(grid[:, 0]), [("route", fixes, route)], np.searchsorted(outages.ravel(), seconds) % 2 == 1
-    )
+    in_outage = np.searchsorted(outages.ravel(), seconds) % 2 == 1
+    draw_map(figure.add_subplot(grid[:, 0]), [("route", fixes, route)], in_outage)
 
-    unit, length = time_unit(seconds[-1] - seconds[0])
-    t, fixed, spans = ((x - seconds[0]) / length for x in (seconds, fixes["seconds"].to_numpy(), outages))
+    time = TimeAxis(seconds[0], seconds[-1])
+    bars = [(start, end - start) for start, end in time.at(outages)]
     axes = [figure.add_subplot(grid[i, 1]) for i in range(len(names))]
     for ax, name in zip(axes, names, strict=True):
-        mean, band, readings = route[name].to_numpy(), None, []
-        if name == "height":
-            reach = deviations(0.95) * route["height_std"].to_numpy()
-            band = mean - reach, mean + reach
-            readings = [ReadingMarks(fixed, fixes["height"].to_numpy(), np.zeros(len(fixed), bool), "fixes")]
-        draw_series(ax, t, mean, band, readings, color="C0", lw=1.2)
-        if len(spans):
-            bars = [(start, end - start) for start, end in spans]
+        time.draw(ax, name, route, fixes if name == "height" else None, "fixes", color="C0", lw=1.2)
+        if bars:
             ax.broken_barh(
                 bars, (0, 1), transform=ax.get_xaxis_transform(), color=OUTAGE, alpha=0.15, lw=0, label="no GNSS"
             )
@@ -46,10 +39,5 @@ def plot_navigation(fixes: pl.DataFrame, route: pl.DataFrame, outages: np.ndarra
             ax.set_ylim(0, 1.05 * ax.get_ylim()[1])
         name_axes(ax, y=f"{name} ({_PANELS[name]})")
         ax.yaxis.label.set_fontsize("small")
-        if ax is not axes[0]:
-            ax.sharex(axes[0])
-        ax.tick_params(labelbottom=ax is axes[-1])
-    name_axes(axes[-1], x=f"{unit} from the start")
-    legend(axes[0], axes)
-    figure.align_ylabels(axes)
+    time.share(axes)
     return figure

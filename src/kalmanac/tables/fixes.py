@@ -1,5 +1,6 @@
 """One receiver's log: its times and positions, how sure it was of them, and its velocities."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,13 +13,13 @@ from .columns.errors import TableError, quoted
 from .columns.lengths import with_units_named
 from .columns.numerals import decimal_mark, holds_numbers, numbers
 from .columns.times import Times, as_seconds, find_times
-from .dialects import units as unit_names
+from .dialects.absent import has_fix
 from .dialects.coordinates import in_one_column
 from .dialects.gnss import GNSS
 from .dialects.individuals import require_one
 from .dialects.known import Known, measured
-from .dialects.positions import ROLES, Positions, find_positions, named_roles
-from .dialects.units import LENGTHS, Pairs
+from .dialects.positions import ROLES, Positions, find_positions, named_roles, named_units
+from .dialects.units import LENGTHS, Pairs, pairs
 from .speeds import in_metres_a_second, named
 
 _MOTION = {
@@ -69,7 +70,7 @@ def stated_error(accuracy: np.ndarray, hdop: np.ndarray) -> np.ndarray:
 
 def has_positions(frame: pl.DataFrame, roles: Pairs | None, decimal: str) -> bool:
     """Whether the table has coordinates: those in `roles`, or any that its dialect or its headers show."""
-    if "lat" in (given := unit_names.pairs(roles, "roles")):
+    if "lat" in (given := pairs(roles, "roles")):
         return headers.words(given["lat"]) in [headers.words(headers.bare(name)) for name in frame.columns]
     if any(name == "lat" for name, *_ in Known(frame, GNSS, decimal).terms()):
         return True
@@ -77,6 +78,24 @@ def has_positions(frame: pl.DataFrame, roles: Pairs | None, decimal: str) -> boo
         return bool(headers.coordinates(frame.columns) or in_one_column(frame))
     except TableError:  # it has several
         return True
+
+
+def as_gnss_table(frame: pl.DataFrame, decimal: str | None) -> Known:
+    """Any table that may hold fixes, with the dialects that it is in."""
+    if frame.is_empty():
+        raise TableError("the table has no rows")
+    frame = with_units_named(frame, LENGTHS)
+    return Known(frame, GNSS, decimal_mark(frame, decimal))
+
+
+def find_fix_times(
+    known: Known, time: str | None, time_format: str | None, interval: float | None, besides: Collection[str] = ()
+) -> Times:
+    """The times of such a table: as the user says, else as its dialect does, else by the headers of other columns."""
+    if interval is None and (clock := known.clock()):
+        time, time_format = clock.unless_given(time, time_format)
+    untimed = {*besides, *filter(None, [in_one_column(known.frame)])}  # a pair of coordinates might pass for a date
+    return find_times(known.frame.drop(untimed), time, time_format, interval, known.decimal)
 
 
 def read_fixes(
@@ -89,18 +108,13 @@ def read_fixes(
     decimal: str | None = None,
 ) -> FixLog:
     """The options are those of `smooth_table`."""
-    if frame.is_empty():
-        raise TableError("the table has no rows")
-    frame = with_units_named(frame, LENGTHS)
-    known = Known(frame, GNSS, decimal or decimal_mark(frame))
-    if (clock := known.clock()) and interval is None and time in (None, clock.header):
-        time, time_format = clock.header, time_format or clock.form
-    untimed = filter(None, [in_one_column(frame)])  # a pair of coordinates might pass for a date
-    times = as_seconds(find_times(frame.drop(untimed), time, time_format, interval, known.decimal))
+    known = as_gnss_table(frame, decimal)
+    frame = known.frame
+    times = as_seconds(find_fix_times(known, time, time_format, interval))
     others = [name for name in frame.columns if name not in times.columns]
     positions = _positions(known, others, roles, units)
     rows = times.order()
-    rows = rows[~np.isnan(positions.lat + positions.lon)[rows] & ((positions.lat != 0) | (positions.lon != 0))[rows]]
+    rows = rows[has_fix(positions.lat, positions.lon)[rows]]
     if not len(rows):
         raise TableError(f"no row has both a time and a fix in {quoted(*positions.names)}")
     t, lat, lon = times.values[rows], positions.lat[rows], positions.lon[rows]
@@ -141,47 +155,48 @@ def read_fixes(
 
 def _positions(known: Known, candidates: list[str], roles: Pairs | None, units: Pairs | None) -> Positions:
     remedy = "name them with {option} lat=NAME,lon=NAME"
-    own_units = {headers.find(name, candidates, "units"): x for name, x in unit_names.pairs(units, "units").items()}
     try:
-        positions = find_positions(known, candidates, named_roles(roles, candidates), own_units)
+        positions = find_positions(known, candidates, named_roles(roles, candidates), named_units(units, candidates))
     except TableError as error:
         if error.option != "columns":
             raise
-        raise TableError(f"{error.cause.rpartition(';')[0]}; {remedy}", option="roles") from None
+        raise error.with_remedy(remedy, "roles") from None
     if positions is None:
         raise TableError(f"none of {quoted(*candidates)} looks like a latitude and longitude; {remedy}", None, "roles")
     return positions
 
 
 def _require_one_receiver(known: Known, others: pl.DataFrame, t: np.ndarray, points: np.ndarray) -> None:
-    remedy = "; keep only the rows of the receiver that travelled with the IMU"
+    remedy = "keep only the rows of the receiver that travelled with the IMU"
     if tracks := known.tracks():
-        raise TableError(f"{quoted(*tracks)} tells several tracks apart{remedy}")
+        raise TableError(f"{quoted(*tracks)} tells several tracks apart; {remedy}")
     try:
         if others.width:
             require_one(others, t, [points], are_places=True)
     except TableError as error:
-        raise TableError(error.cause.rpartition(";")[0] + remedy) from None
+        raise error.with_remedy(remedy) from None
 
 
 def _velocities(known: Known, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """From components, or else from speed and course; its deviation; and the columns that gave it."""
     frame, decimal = known.frame, known.decimal
     terms = {role: own[0] for role, _, own in known.terms() if role in _MOTION}
-    found, names = {role: np.full(len(rows), np.nan) for role in _MOTION}, {}
+    found = {role: np.full(len(rows), np.nan) for role in _MOTION}
+    names = {}
     for role, pattern in _MOTION.items():
         if role in terms:
             names[role] = terms[role].header
             found[role] = measured(terms[role], numbers(frame[names[role]], decimal))[rows]
         elif len(matches := named(pattern, frame.columns)) == 1 and holds_numbers(column := frame[matches[0]]):
             names[role] = column.name
-            found[role] = (numbers(column, decimal) if role == "course" else in_metres_a_second(column, decimal)[0])[
-                rows
-            ]
-    east, north, roles = found["ve"], found["vn"], ["ve", "vn"]
+            values = numbers(column, decimal) if role == "course" else in_metres_a_second(column, decimal)[0]
+            found[role] = values[rows]
+    roles = ["ve", "vn"]
+    east, north = found["ve"], found["vn"]
     if np.isnan(east + north).all():
-        speed, course = (np.where(found[role] >= 0, found[role], np.nan) for role in ("speed", "course"))
-        east, north, roles = speed * np.sin(np.radians(course)), speed * np.cos(np.radians(course)), ["speed", "course"]
+        roles = ["speed", "course"]
+        speed, course = (np.where(found[role] >= 0, found[role], np.nan) for role in roles)
+        east, north = speed * np.sin(np.radians(course)), speed * np.cos(np.radians(course))
     velocity = np.column_stack([east, north, np.where(np.isnan(found["vd"]), found["vu"], -found["vd"])])
     velocity[np.isnan(east + north)] = np.nan
     sources = [names[role] for role in (*roles, "vd", "vu", "sdv") if role in names]

@@ -1,20 +1,21 @@
 """An IMU's log: its sensors and its times, for `orient` and `navigate`."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from .columns.errors import TableError, quoted
 from .columns.numerals import decimal_mark
-from .columns.times import Times, as_seconds, find_times, past_restarts, unbunched, usual_step
+from .columns.time_names import unit_symbol
+from .columns.times import Times, as_seconds, find_times, past_restarts, usual_step, without_bursts
 from .dialects.individuals import require_one
 from .sensors import ImuTable, Sensor
 
 _FASTEST_RATE = 33_000  # rows a second, of any MEMS gyro
 _SLOWEST = 1.0  # s between rows
-_TIME_UNITS = {1e-9: "ns", 1e-6: "us", 1e-3: "ms", 1.0: "s"}
 
 
 @dataclass(frozen=True)
@@ -30,29 +31,28 @@ class ImuLog:
 
 def read_imu(
     frame: pl.DataFrame,
-    columns: Mapping[str, str | None],
-    units: Mapping[str, str | None],
-    counts: Mapping[str, float | None],
+    kinds: Collection[str],
+    options: Mapping[str, Any],
     time: str | None = None,
     time_format: str | None = None,
     interval: float | None = None,
     decimal: str | None = None,
 ) -> ImuLog:
-    """`columns` has a key for each sensor to use, with its three names as "X,Y,-Z" or None to look for them."""
+    """The sensors of these `kinds`. `options` has any that the user gave, as `gyro`, `gyro_unit` and `gyro_counts`."""
     if frame.is_empty():
         raise TableError("the table has no rows")
-    decimal = decimal or decimal_mark(frame)
+    decimal = decimal_mark(frame, decimal)
     log = ImuTable(frame, decimal)
     sensors = {
         kind: sensor
-        for kind, given in columns.items()
-        if (sensor := log.sensor(kind, given, units.get(kind), counts.get(kind)))
+        for kind in kinds
+        if (sensor := log.sensor(kind, options.get(kind), options.get(f"{kind}_unit"), options.get(f"{kind}_counts")))
     }
     used = [name for sensor in sensors.values() for name in sensor.columns]
     if repeated := [name for name in used if used.count(name) > 1]:
         raise TableError(f"column {quoted(repeated[0])} is named for two axes; each needs its own")
     logged = _times(log, time, time_format, interval)
-    times = _seconds(unbunched(logged), is_stated=bool(time_format or interval))
+    times = _seconds(without_bursts(logged), is_stated=bool(time_format or interval))
     _require_one_imu(frame.drop(*used, *times.columns, strict=False), logged, sensors["accel"].readings)
     return ImuLog(sensors, times, logged, decimal, log.standard.notes)
 
@@ -73,8 +73,8 @@ def _times(log: ImuTable, name: str | None, form: str | None, interval: float | 
     if not terms or (name, form, interval) != (None, None, None) or log.standard.frame["time"].n_unique() < 2:
         return find_times(log.frame, name, form, interval, log.decimal)
     sources = tuple(term.header for term in terms)
-    if len(terms) == 1 and terms[0].scale in _TIME_UNITS:
-        return find_times(log.frame, sources[0], _TIME_UNITS[terms[0].scale], None, log.decimal)
+    if len(terms) == 1 and (unit := unit_symbol(terms[0].scale)):
+        return find_times(log.frame, sources[0], unit, None, log.decimal)
     made = log.standard.frame
     return replace(find_times(made, "time", "s" if made["time"].dtype.is_float() else None, None, "."), columns=sources)
 
@@ -95,10 +95,11 @@ def _seconds(times: Times, is_stated: bool) -> Times:
 
 
 def _require_one_imu(others: pl.DataFrame, logged: Times, accel: np.ndarray) -> None:
+    if not others.width:
+        return
     times = past_restarts(logged)
     rows = times.order()
     try:
-        if others.width:
-            require_one(others[rows], times.values[rows], [accel[rows].T], are_places=False)
+        require_one(others[rows], times.values[rows], [accel[rows].T], are_places=False)
     except TableError as error:
-        raise TableError(error.cause.rpartition(";")[0] + "; put each IMU's rows in a file of their own") from None
+        raise error.with_remedy("put each IMU's rows in a file of their own") from None

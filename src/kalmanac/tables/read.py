@@ -11,9 +11,10 @@ from .columns.errors import TableError
 from .columns.numerals import decimal_mark
 from .columns.retime import as_sampled
 from .columns.times import find_times
-from .dialects.standard import Standard, standardize
+from .dialects.standard import StandardTable, standardize
 from .dialects.typed import time_column, typed
-from .formats import InputFile, read_table
+from .formats import InputFile, read_table, with_settled
+from .pandas_frames import to_pandas
 
 
 def read(
@@ -42,35 +43,40 @@ def read(
     [-33.0, -33.5]
     """
     source = read_table(Path(path), encoding, topic)
-    given = {"time": time, "time_format": time_format, "decimal": decimal}
-    settings = {name: source.settled.get(name) if value is None else value for name, value in given.items()}
+    settings = with_settled({"time": time, "time_format": time_format, "decimal": decimal}, source.settled)
     try:
         frame, notes = _standard(source, **settings)
     except TableError as error:
         raise source.error(error.naming(f"{error.option}="), error.row) from None
-    table = pd.DataFrame({column.name: to_pandas(column) for column in frame})
+    table = to_pandas(frame)
     table.attrs["summary"] = "\n".join(source.notes + notes)
     return table
 
 
 def _standard(
-    source: InputFile, time: str | None, time_format: str | None, decimal: str | None
+    source: InputFile,
+    time: str | None = None,
+    time_format: str | None = None,
+    interval: float | None = None,
+    decimal: str | None = None,
 ) -> tuple[pl.DataFrame, list[str]]:
-    decimal = decimal or decimal_mark(source.frame)
+    decimal = decimal_mark(source.frame, decimal)
     try:
         standard = standardize(source.frame, decimal, () if time is None else (time,))
     except TableError as error:
         if error.option != "columns":
             raise
-        standard = Standard(source.frame, notes=["No one pair of columns is the position, so all keep their names."])
+        standard = StandardTable(
+            source.frame, notes=["No one pair of columns is the position, so all keep their names."]
+        )
     frame = standard.frame
     if time is None and "time" in standard.made:
         time = "time"
-    elif standard.clock and time in (None, standard.clock.header):
-        time, time_format = standard.clock.header, time_format or standard.clock.form
+    elif standard.clock:
+        time, time_format = standard.clock.unless_given(time, time_format)
     columns = {}
     try:
-        times = find_times(frame, time, time_format, None if time else source.settled.get("interval"), decimal)
+        times = find_times(frame, time, time_format, None if time else interval, decimal)
     except TableError as error:
         if error.option != "interval":  # which is asked for when there are no times at all
             raise
@@ -81,10 +87,3 @@ def _standard(
         name = headers.unused(column.name, columns, "_input")
         columns[name] = column if source.lines is None else typed(column, decimal)
     return pl.DataFrame(columns), standard.notes
-
-
-def to_pandas(column: pl.Series) -> pd.Series:
-    """Polars' own conversion would need PyArrow."""
-    values = pd.Series(column.to_list() if column.dtype.is_nested() else column.to_numpy())
-    zone = getattr(column.dtype, "time_zone", None)
-    return values.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else values

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from .checks.imu import DEGREE, GRAVITY
+from ..model.earth import STANDARD_GRAVITY as GRAVITY
 from .columns import headers
 from .columns.errors import TableError, quoted
 from .columns.numerals import numbers
@@ -15,6 +15,7 @@ from .dialects.absent import missing_codes
 from .dialects.imu import IMU
 from .dialects.known import Known
 from .dialects.standard import standardize
+from .dialects.units import DEGREE
 
 # Each unit's size, and how a header's words spell it. The first is the default.
 UNITS = {
@@ -59,7 +60,8 @@ class ImuTable:
     """A table, and what its dialect says of it."""
 
     def __init__(self, frame: pl.DataFrame, decimal: str) -> None:
-        self.frame, self.decimal = frame, decimal
+        self.frame = frame
+        self.decimal = decimal
         known = Known(frame, IMU, decimal)
         self.terms = {name: terms for name, _, terms in known.terms()}
         self.signs = {
@@ -112,7 +114,8 @@ class ImuTable:
     def _values(self, columns: list[str]) -> np.ndarray:
         values = np.column_stack([numbers(self.frame[name], self.decimal) for name in columns])
         # On one axis alone, such a number is the end of the sensor's range.
-        values[(np.ptp(values, axis=1) == 0) & missing_codes(values[:, 0])] = np.nan
+        coded = np.flatnonzero(missing_codes(values[:, 0]))
+        values[coded[np.ptp(values[coded], axis=1) == 0]] = np.nan
         return values
 
     def _with_gravity(self, accel: Sensor, has_unit: bool) -> Sensor:
@@ -160,8 +163,10 @@ def _given(kind: str, given: str, names: Collection[str], usual: Mapping[str, fl
 
 def _is_axis(kind: str, axis: str, name: str) -> bool:
     letter, word = _NAMES[kind]
+    text = headers.phrase(name)
     pattern = rf"\b({word})( .*)? ?{axis}\b|\b{axis} ?({word})\b|^(imu )?{letter} ?{axis}\b"
-    return not _DERIVED & set(words := headers.words(name)) and bool(re.search(pattern, " ".join(words)))
+    may_be = axis in text and re.search(f"{word}|^(imu )?{letter}", text)  # most patterns then need no compiling
+    return bool(may_be and not _DERIVED & set(text.split()) and re.search(pattern, text))
 
 
 def _matches(kind: str, names: Collection[str]) -> list[list[str]]:
@@ -188,7 +193,7 @@ def _unit(kind: str, given: str | None, counts: float | None, names: list[str]) 
             cause = f"{{option}} is the positive number of counts in 1 {COUNTED[kind]}, in place of a unit"
             raise TableError(cause, option=f"{kind}_counts")
         return f"counts of 1/{counts:g} {COUNTED[kind]}", units[COUNTED[kind]][0] / counts
-    texts = [" ".join(headers.words(name.replace("°", " deg "))) for name in names]
+    texts = [headers.phrase(name.replace("°", " deg ")) for name in names]
     written = [unit for unit, (_, pattern) in units.items() if any(re.search(rf"\b({pattern})\b", x) for x in texts)]
     if len(written) > 1 and not given:
         raise TableError(f"{quoted(*names)} name different units; give one with {{option}}", option=f"{kind}_unit")

@@ -39,12 +39,12 @@ class WheelLog:
 
 def named(pattern: str, names: Iterable[str]) -> list[str]:
     """The names whose words are this pattern, with or without a unit of speed."""
-    return [name for name in names if re.fullmatch(rf"({pattern})( ({_ANY_UNIT}))?", " ".join(headers.words(name)))]
+    return [name for name in names if re.fullmatch(rf"({pattern})( ({_ANY_UNIT}))?", headers.phrase(name))]
 
 
 def in_metres_a_second(column: pl.Series, decimal: str, unit: str | None = None) -> tuple[np.ndarray, str]:
     """The speeds, and the unit that they were in: this one, else the header's, else m/s."""
-    text = " ".join(headers.words(column.name))
+    text = headers.phrase(column.name)
     unit = unit or next((name for name, (_, words) in SPEEDS.items() if re.search(rf"\b({words})$", text)), "m/s")
     values = numbers(column, decimal)
     return np.where(missing_codes(values), np.nan, values) * SPEEDS[unit][0], unit
@@ -78,7 +78,7 @@ def read_wheel(
             raise TableError(cause + "; name it with {option}", option="wheel_speed")
     else:
         found = [headers.find(column, frame.columns, "wheel_speed")]
-    decimal = decimal or decimal_mark(frame)
+    decimal = decimal_mark(frame, decimal)
     speed, unit = in_metres_a_second(frame[found[0]], decimal, unit)
     times = as_seconds(find_times(frame.drop(found), time, time_format, interval, decimal))
     if np.isnan(speed + times.values).all():

@@ -17,7 +17,7 @@ def resting(roll, **columns):
 
 
 def rolls(table, **options):
-    return orient_frame(table, {"gyro": None, "accel": None}, {}, **options)[0]["roll"].to_numpy()
+    return orient_frame(table, **options)[0]["roll"].to_numpy()
 
 
 def test_a_code_on_every_axis_is_no_reading():

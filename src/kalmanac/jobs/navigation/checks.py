@@ -81,13 +81,13 @@ def require_fit(journey: Journey, rig: Rig | None) -> None:
     if rig is None or max(rig.imu_scale, rig.fix_scale, rig.velocity_scale) >= SUSPECT_SCALE:
         for gyro, accel, message, option in _MISREADINGS:
             other = journey.with_imu(Imu(imu.t, gyro * imu.gyro, accel * imu.accel), journey.offset)
-            trials.append((_first_merit(other), TableError(message, option=option)))
+            trials.append((_first_loglik(other), TableError(message, option=option)))
     found = journey.offset if rig is None else rig.clock_offset
     if journey.known.clock_offset is None and abs((offset := _coarse_offset(journey)) - found) > _COARSE:
-        trials.append((_first_merit(journey.with_imu(imu, offset)), ClockError(offset)))
+        trials.append((_first_loglik(journey.with_imu(imu, offset)), ClockError(offset)))
     if trials:
-        merit, error = max(trials, key=lambda trial: trial[0])
-        if merit > _first_merit(journey) + BETTER:
+        loglik, error = max(trials, key=lambda trial: trial[0])
+        if loglik > _first_loglik(journey) + BETTER:
             raise error
     if rig is None or (rig.imu_scale >= learning.MOST_SCALE and rig.fix_scale > 1):
         raise TableError(
@@ -97,7 +97,7 @@ def require_fit(journey: Journey, rig: Rig | None) -> None:
         )
 
 
-def _first_merit(journey: Journey) -> float:
+def _first_loglik(journey: Journey) -> float:
     """For each fix of the first stretch, with no noise learnt."""
     route, rig = journey.route, learning.first_guess(journey)
     ends = np.r_[route.strides, np.full(80, route.t[-1])]
@@ -107,7 +107,7 @@ def _first_merit(journey: Journey) -> float:
     except ModelError:
         return -math.inf
     count = int(route.is_sparse[journey.steps(rig.clock_offset, end).fixes].sum())
-    return learning.merit(journey, rig, end) / max(count, 1)
+    return learning.run_loglik(journey, rig, end) / max(count, 1)
 
 
 def _coarse_offset(journey: Journey) -> float:

@@ -9,56 +9,60 @@ from itertools import compress
 import numpy as np
 
 from .journey import SLIDE, Journey
-from .learning import RULED_OUT, merit, merits
+from .learning import RULED_OUT, run_loglik, run_logliks
 from .rig import Rig
-from .solution import Solution, fix_logliks, likeliest, standings
+from .solution import NavigationSolution, fix_logliks, likeliest, standings
 
 MOST_SLIDING = 0.05  # of the time. A vehicle that slides for more does not roll
 
 
-def _whole(journey: Journey, rig: Rig) -> Solution:
+def _whole(journey: Journey, rig: Rig) -> NavigationSolution:
     """Smoothed, with any wait before the start."""
     path = journey.smooth(rig, math.inf)
-    found, start = Solution.of(path, rig), path[0]
+    found, start = NavigationSolution.of(path, rig), path[0]
     del path
     if journey.start - journey.earliest < 1e-2:
         return found
-    return found.after(Solution.of(journey.smooth_wait(rig, start), rig))
+    return found.after(NavigationSolution.of(journey.smooth_wait(rig, start), rig))
 
 
-def smoothed(journey: Journey, rig: Rig) -> tuple[Rig, Solution]:
+def smoothed(journey: Journey, rig: Rig) -> tuple[Rig, NavigationSolution]:
     """The wheels are distrusted where the vehicle seems to slide if the fixes agree, and wholly if that is often."""
     turns = np.array([0.0, *rig.rivals])
     rigs = [rig.free().turned(turn) for turn in turns]
-    standing = standings(np.array([merits(journey, each, math.inf) for each in rigs] if rig.rivals else [[0.0]]))
+    standing = standings(np.array([run_logliks(journey, each, math.inf) for each in rigs] if rig.rivals else [[0.0]]))
     is_possible = standing.deficits[:, -1] < RULED_OUT
     solutions = [_whole(journey, each) for each in compress(rigs, is_possible)]
     free = likeliest(solutions, turns[is_possible], standing.final(len(solutions[0].t), is_possible))
     if not rig.slip:
         return rig, free
     found = _whole(journey, rig)
-    slides = found.t[found.slides(free, rig, journey.route.is_blind(free.t, causal=False))]
+    slides = found.t[found.slides(free, rig, journey.route.in_outage(free.t, causal=False))]
     wary = replace(rig, slides=tuple(slides))
-    if len(slides) and not journey.known.rolls and merit(journey, wary, math.inf) >= merit(journey, rig, math.inf):
+    if (
+        len(slides)
+        and not journey.known.rolls
+        and run_loglik(journey, wary, math.inf) >= run_loglik(journey, rig, math.inf)
+    ):
         if len(slides) > MOST_SLIDING * len(found.t):
             return rig.free(), free
         rig, found = wary, _whole(journey, wary)
     return rig, found if journey.known.mounting else found.with_mounting_error(free, causal=False)
 
 
-def filtered(journey: Journey, rig: Rig, end: float) -> Solution:
+def filtered(journey: Journey, rig: Rig, end: float) -> NavigationSolution:
     """Where the vehicle has lately seemed to slide, or has often done so, it does without the wheels."""
     turns, solutions, logliks = np.array([0.0, *rig.rivals]), [], []
     for each in map(rig.free().turned, turns):
         path = journey.filter(each, end)
-        solutions.append(Solution.of(path, each))
+        solutions.append(NavigationSolution.of(path, each))
         logliks.append(fix_logliks(path) if rig.rivals else np.zeros(len(path)))
     free = likeliest(solutions, turns, standings(np.array(logliks)))
     if not rig.slip:
         return free
-    found = Solution.of(journey.filter(rig, end), rig)
+    found = NavigationSolution.of(journey.filter(rig, end), rig)
     found = found if journey.known.mounting else found.with_mounting_error(free, causal=True)
-    is_sliding = found.slides(free, rig, journey.route.is_blind(free.t, causal=True)) & (not journey.known.rolls)
+    is_sliding = found.slides(free, rig, journey.route.in_outage(free.t, causal=True)) & (not journey.known.rolls)
     last_slide = np.maximum.accumulate(np.where(is_sliding, found.t, -np.inf))
     is_often = np.cumsum(is_sliding) > MOST_SLIDING * np.arange(1, len(found.t) + 1)
     return found.unless(is_often | (found.t < last_slide + 2 * SLIDE), free)

@@ -15,7 +15,7 @@ from ..repeats import HELD, WALKING, find_repeats
 from ..strapdown import rotate
 
 STEP = 0.21  # s between the filter's steps: a little over a fifth, so that none falls just short of a fix
-VELOCITY_ERROR = 0.3  # m/s, likewise
+VELOCITY_ERROR = 0.3  # m/s, where the receiver does not say
 RELIEF = 100.0  # m by which the height may change, where the fixes have none
 OUTAGE = 3.0  # s without a fix
 
@@ -32,7 +32,7 @@ class Fixes(NamedTuple):
     velocity_std: np.ndarray  # (N,)
 
 
-class Frame:
+class LocalFrame:
     """East, north and up at an origin."""
 
     def __init__(self, lat: float, lon: float, height: float) -> None:
@@ -56,7 +56,7 @@ def _to_earth_centred(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
     )
 
 
-class Route:
+class LocalFixes:
     """The fixes that are used, at most one a step. `readings` are position and velocity, on each fix's level axes."""
 
     def __init__(self, fixes: Fixes, error: float | None) -> None:
@@ -64,7 +64,7 @@ class Route:
         has_height = ~np.isnan(fixes.height)
         height = _held(fixes.height, 0.0)
         self.t, self.has_height = fixes.t, bool(has_height.any())
-        self.frame = Frame(fixes.lat[0], fixes.lon[0], height[0])
+        self.frame = LocalFrame(fixes.lat[0], fixes.lon[0], height[0])
         self.positions = self.frame.metres(fixes.lat, fixes.lon, height)
         levelling = self.frame.levelling(fixes.lat, fixes.lon)
         self.level = np.ascontiguousarray(Rotation.of(levelling).as_matrix().transpose(2, 0, 1))
@@ -103,7 +103,7 @@ class Route:
                 found.append(row)
         return self.t[found[1:]]
 
-    def is_blind(self, t: np.ndarray, causal: bool) -> np.ndarray:
+    def in_outage(self, t: np.ndarray, causal: bool) -> np.ndarray:
         """Whether each time is in an outage, or so near one that its effects remain."""
         ends = np.r_[-np.inf, self.t, np.inf]
         gaps = np.flatnonzero(np.diff(ends) > OUTAGE)

@@ -60,9 +60,9 @@ def navigate(imu: Any, gnss: Any = None, wheel: Any = None, *, causal: bool = Fa
 
     import pandas as pd
 
-    from ...tables.read import to_pandas
+    from ...tables.pandas_frames import to_pandas
 
-    answer = pd.DataFrame({column.name: to_pandas(column) for column in result.table}).set_axis(imu.index)
+    answer = to_pandas(result.table).set_axis(imu.index)
     if isinstance(gnss := frames[tables["gnss"].name], pd.DataFrame) and zone_of(answer["time"]):
         zone = zone_of(gnss.get(logs.gnss.times.columns[0], gnss.index))
         answer["time"] = answer["time"].dt.tz_convert(zone or "UTC")
@@ -77,7 +77,7 @@ def _given(name: str, frame: Any) -> GivenTable:
 
     import pandas as pd
 
-    from ...tables.from_pandas import named_columns, to_polars
+    from ...tables.pandas_frames import named_columns, to_polars
 
     if not isinstance(frame, pd.DataFrame):
         raise DataError(

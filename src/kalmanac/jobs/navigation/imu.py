@@ -8,11 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ...model.rotation import conjugate, exp, log, multiply
-from ..strapdown import integrate, rotate
+from ..strapdown import LOWER, integrate, rotate, symmetric
 
 MISSED = 5  # usual intervals, past which the time between two readings is a gap
 INTERPOLATED = 0.02  # of the usual roughness. Rows that are smoother than this were filled in by a program
-_PAIRS = np.tril_indices(3)
 
 
 class Imu(NamedTuple):
@@ -30,7 +29,7 @@ class Increments(NamedTuple):
     force: np.ndarray  # (N, 3) mean specific force, in the frame halfway through that turn
     gyro_vibration: np.ndarray
     accel_vibration: np.ndarray
-    blindness: np.ndarray  # the share of the step that lies in a gap, times the gap's age in seconds if that is more
+    gap_weight: np.ndarray  # the share of the step that lies in a gap, times the gap's age in seconds if that is more
 
 
 class Integrals:
@@ -45,11 +44,11 @@ class Integrals:
         is_filled_in = np.convolve(gyro.is_straight & accel.is_straight, np.ones(4))[: len(spans)] >= 3
         filled_for = imu.t - np.maximum.accumulate(np.where(is_filled_in, imu.t[0], imu.t))
         age = np.maximum.reduce([gyro.gap_age, accel.gap_age, 2 * filled_for])
-        blindness = np.where(age > 0, np.maximum(age, 1.0), 0.0)
-        self.sums = np.empty((13, len(spans)))  # of the vibrations' lower triangles, and of the blindness
-        for k, (rough, (i, j)) in enumerate(product([gyro.rough, accel.rough], zip(*_PAIRS, strict=True))):
+        gap_weight = np.where(age > 0, np.maximum(age, 1.0), 0.0)
+        self.sums = np.empty((13, len(spans)))  # of the vibrations' lower triangles, and of the gap_weight
+        for k, (rough, (i, j)) in enumerate(product([gyro.rough, accel.rough], zip(*LOWER, strict=True))):
             self.sums[k] = rough[i] * rough[j]
-        self.sums[12] = blindness
+        self.sums[12] = gap_weight
         self.sums *= spans
         np.cumsum(self.sums, axis=1, out=self.sums)
 
@@ -65,7 +64,7 @@ class Integrals:
         halfway = multiply(attitude[:, :-1], exp(turn / 2))
         force = rotate(conjugate(halfway), np.diff(velocity)) / dt
         means = np.diff(self._interpolated(self.sums, times)) / dt
-        return Increments((turn / dt).T, force.T, _symmetric(means[:6]), _symmetric(means[6:12]), means[12])
+        return Increments((turn / dt).T, force.T, symmetric(means[:6].T), symmetric(means[6:12].T), means[12])
 
     def _places(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The row that ends each time's interval, and the share of the interval that is left."""
@@ -101,9 +100,3 @@ class _Channel:
 def _between_rows(values: np.ndarray) -> np.ndarray:
     """The mean of each row and the one before."""
     return (values + np.concatenate([values[:, :1], values[:, :-1]], axis=1)) / 2
-
-
-def _symmetric(lower: np.ndarray) -> np.ndarray:
-    matrices = np.empty((lower.shape[1], 3, 3))
-    matrices[:, _PAIRS[0], _PAIRS[1]] = matrices[:, _PAIRS[1], _PAIRS[0]] = lower.T
-    return matrices

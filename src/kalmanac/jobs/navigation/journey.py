@@ -13,9 +13,9 @@ from ...methods.extended import Extended
 from ...model.gaussian import Gaussian
 from ...model.model import Model
 from ...run.trajectory import Trajectory
-from ..strapdown import ahead
+from ..shifts import behind
 from . import model
-from .fixes import STEP, Fixes, Route
+from .fixes import STEP, Fixes, LocalFixes
 from .imu import Imu, Increments, Integrals
 from .model import SPREAD, Vehicle
 from .rig import Calibration, Rig
@@ -43,7 +43,7 @@ class Wheel(NamedTuple):
     speed: np.ndarray
 
 
-class Steps(NamedTuple):
+class FilterSteps(NamedTuple):
     """Each row's time on the receiver's clock, and what was measured over the step that leaves it."""
 
     t: np.ndarray
@@ -62,22 +62,22 @@ class Journey:
         if len(np.unique(np.floor(fixes.t[low:high]))) < FEWEST_FIXES:
             raise DataError(f"too few fixes to align by: it takes at least {FEWEST_FIXES}, a second or more apart")
         self.imu = Integrals(imu)
-        self.route = Route(Fixes(*(part[low:high] for part in fixes)), known.fix_noise)
+        self.route = LocalFixes(Fixes(*(part[low:high] for part in fixes)), known.fix_noise)
         # On the IMU's clock. A wait before moving is left out, since a filter would take noise there for a heading.
         self.earliest = max(imu.t[0], self.route.t[0] - offset - LEAD)
         self.start = self.earliest if known.attitude else max(self.earliest, self.route.leaving - offset - LEAD)
-        self._steps: tuple[tuple[float, ...], Steps] | None = None
+        self._steps: tuple[tuple[float, ...], FilterSteps] | None = None
 
     def with_imu(self, imu: Imu, offset: float) -> Journey:
         return Journey(imu, self.logs[1], self.wheel, self.known, offset)
 
-    def steps(self, offset: float, end: float) -> Steps:
+    def steps(self, offset: float, end: float) -> FilterSteps:
         """Up to the time `end`. They are counted from each fix, so that none depends on a later one."""
         if self._steps is None or self._steps[0] != (offset, end):
             self._steps = (offset, end), self._lay(self.start + offset, min(end, self.imu.t[-1] + offset), offset)
         return self._steps[1]
 
-    def _lay(self, first: float, last: float, offset: float, is_closed: bool = False) -> Steps:
+    def _lay(self, first: float, last: float, offset: float, is_closed: bool = False) -> FilterSteps:
         fixed = self.route.t
         fixes = slice(*np.searchsorted(fixed, [first + 1e-3, last - 1e-3 * is_closed], "right").tolist())
         anchors = np.r_[first, fixed[fixes]]
@@ -86,7 +86,7 @@ class Journey:
         t = np.repeat(anchors, counts) + STEP * (np.arange(counts.sum()) - np.repeat(begins, counts))
         t = np.append(t, last) if is_closed else t
         latest = np.maximum(np.searchsorted(fixed, t, "right") - 1, 0)
-        return Steps(t, self.imu.increments(np.append(t, t[-1] + STEP) - offset), begins[1:], fixes, latest)
+        return FilterSteps(t, self.imu.increments(np.append(t, t[-1] + STEP) - offset), begins[1:], fixes, latest)
 
     def run(self, verb: Callable[..., Trajectory], rig: Rig, end: float, is_sparse: bool = False) -> Trajectory:
         """With `is_sparse`, on one fix a second."""
@@ -101,7 +101,7 @@ class Journey:
         readings, inputs = self._readings(rig, steps, False), self._inputs(rig, steps)
         readings["fix"][:, 3:] *= -1
         readings["rest"] *= -1
-        inputs |= {name: _behind(inputs[name]) for name in ("gyro_noise", "accel_noise")}
+        inputs |= {name: behind(inputs[name]) for name in ("gyro_noise", "accel_noise")}
         inputs |= {"gyro": -inputs["last_gyro"], "last_gyro": -inputs["gyro"], "earth": inputs["earth"] * [[1], [-1]]}
         inputs |= {"accel": inputs["last_accel"], "last_accel": inputs["accel"]}
         readings, inputs = ({name: x[::-1] for name, x in each.items()} for each in (readings, inputs))
@@ -134,7 +134,7 @@ class Journey:
             factor[3:6, 6:9] = mean.view @ np.cross(factor[6:9, 6:9].T, rig.velocity).T
         return Gaussian(mean, factor=factor)
 
-    def _readings(self, rig: Rig, steps: Steps, is_sparse: bool) -> dict[str, np.ndarray]:
+    def _readings(self, rig: Rig, steps: FilterSteps, is_sparse: bool) -> dict[str, np.ndarray]:
         t, fixes = steps.t, self.route.readings[steps.fixes]
         fix, wheels, rest = (np.full((len(t), size), np.nan) for size in (6, 3, 6))
         fix[steps.fix_rows] = np.where(self.route.is_sparse[steps.fixes, None] | (not is_sparse), fixes, np.nan)
@@ -149,7 +149,7 @@ class Journey:
             rest[is_still, :3], rest[is_still, 3:] = 0.0, _recent_mean(steps.imu.rate, 2)[is_still]
         return {"fix": fix, "wheels": wheels, "rest": rest}
 
-    def _inputs(self, rig: Rig, steps: Steps) -> dict[str, np.ndarray]:
+    def _inputs(self, rig: Rig, steps: FilterSteps) -> dict[str, np.ndarray]:
         imu, route, count = steps.imu, self.route, len(steps.t)
         gyro_noise, accel_noise = self.noises(rig, steps)
         scales = np.repeat([JITTER * rig.fix_scale, rig.velocity_scale], 3)
@@ -164,8 +164,8 @@ class Journey:
         return {name: np.broadcast_to(x, (count, *np.shape(x))) for name, x in constant.items()} | {
             "gyro": imu.rate,
             "accel": imu.force,
-            "last_gyro": _behind(imu.rate),
-            "last_accel": _behind(imu.force),
+            "last_gyro": behind(imu.rate),
+            "last_accel": behind(imu.force),
             "gyro_noise": np.linalg.cholesky(gyro_noise),
             "accel_noise": np.linalg.cholesky(accel_noise),
             "level": route.level[steps.latest],
@@ -182,7 +182,7 @@ class Journey:
     def may_rest(self, rig: Rig, end: float) -> bool:
         return bool(_is_steady(self.steps(rig.clock_offset, end).imu).any())
 
-    def noises(self, rig: Rig, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
+    def noises(self, rig: Rig, steps: FilterSteps) -> tuple[np.ndarray, np.ndarray]:
         """The spectral densities of the gyro and of the accelerometer at each step, (N, 3, 3)."""
         imu, known = steps.imu, self.known
 
@@ -191,16 +191,16 @@ class Journey:
         ) -> np.ndarray:
             own = rig.imu_scale**2 * (least**2 * np.eye(3) + ALIASED**2 * vibration)
             own = own if given is None else np.broadcast_to(given**2 * np.eye(3), own.shape)
-            if not imu.blindness.any():
+            if not imu.gap_weight.any():
                 return own
-            return own + (_variability(signal) + agility**2 * np.eye(3)) * imu.blindness[:, None, None]
+            return own + (_variability(signal) + agility**2 * np.eye(3)) * imu.gap_weight[:, None, None]
 
         return (
             density(known.gyro_noise, GYRO_NOISE, imu.gyro_vibration, imu.rate, GYRO_AGILITY),
             density(known.accel_noise, ACCEL_NOISE, imu.accel_vibration, imu.force, ACCEL_AGILITY),
         )
 
-    def _creep(self, steps: Steps) -> np.ndarray:
+    def _creep(self, steps: FilterSteps) -> np.ndarray:
         """In an outage a standing vehicle seems to move. That is taken for rest up to a quarter of its usual speed."""
         route = self.route
         strides = np.searchsorted(route.t, route.strides)
@@ -208,11 +208,6 @@ class Journey:
         usual = np.r_[0.0, 0.0, np.cumsum(speeds) / np.arange(1, len(speeds) + 1)]
         most = usual[np.searchsorted(route.strides, steps.t, "right")] / 4
         return np.maximum(np.minimum(CREEP_GROWTH * (steps.t - route.t[steps.latest]), most), CREEP)
-
-
-def _behind(values: np.ndarray) -> np.ndarray:
-    """Those of the step that ends at each row."""
-    return ahead(values[::-1])[::-1]
 
 
 def _recent_mean(values: np.ndarray, count: int) -> np.ndarray:
@@ -227,7 +222,7 @@ def _recent_variance(values: np.ndarray) -> np.ndarray:
 
 def _is_steady(imu: Increments) -> np.ndarray:
     is_slow = np.linalg.norm(_recent_mean(imu.rate, _RECENT), axis=1) < 3 * SPREAD["gyro_bias"]
-    is_seen = (_recent_mean(imu.blindness, _RECENT) < 1e-6) & (np.arange(len(imu.rate)) >= _RECENT)
+    is_seen = (_recent_mean(imu.gap_weight, _RECENT) < 1e-6) & (np.arange(len(imu.rate)) >= _RECENT)
     is_quiet = (_recent_variance(imu.rate) < STEADY_RATE**2) & (_recent_variance(imu.force) < STEADY_FORCE**2)
     return is_slow & is_seen & is_quiet
 

@@ -15,7 +15,7 @@ from ..strapdown import rotate
 from .journey import SLIPS, Journey
 from .model import SPREAD
 from .rig import Rig
-from .solution import Solution, fix_logliks, standings
+from .solution import NavigationSolution, fix_logliks, standings
 
 HEADINGS = 8
 RULED_OUT = 8.0  # in log-likelihood, for a heading
@@ -42,7 +42,7 @@ def first_guess(journey: Journey) -> Rig:
     return Rig(position, velocity, start, np.zeros(3), offset, axes, rivals=rivals)
 
 
-def merits(journey: Journey, rig: Rig, end: float) -> np.ndarray:
+def run_logliks(journey: Journey, rig: Rig, end: float) -> np.ndarray:
     """By step, on one fix a second, between which the IMU and the wheels have something to do."""
     try:
         return fix_logliks(journey.run(api.filter, rig, end, is_sparse=True))
@@ -50,8 +50,8 @@ def merits(journey: Journey, rig: Rig, end: float) -> np.ndarray:
         return np.full(len(journey.steps(rig.clock_offset, end).t), -_BROKEN)
 
 
-def merit(journey: Journey, rig: Rig, end: float) -> float:
-    return float(merits(journey, rig, end).sum())
+def run_loglik(journey: Journey, rig: Rig, end: float) -> float:
+    return float(run_logliks(journey, rig, end).sum())
 
 
 def align(journey: Journey, rig: Rig, end: float) -> Rig:
@@ -60,7 +60,7 @@ def align(journey: Journey, rig: Rig, end: float) -> Rig:
     That the filters end up agreeing would prove nothing: with little movement, noise alone draws them together.
     """
     turns = np.array([0.0, *rig.rivals])
-    standing = standings(np.array([merits(journey, rig.free().turned(turn), end) for turn in turns]))
+    standing = standings(np.array([run_logliks(journey, rig.free().turned(turn), end) for turn in turns]))
     best = turns[standing.leaders[-1]]
     is_settled = (standing.deficits[np.cos(turns - best) < -0.1, -1] > RULED_OUT).all()
     turned = rig.turned(best) if journey.known.mounting is None else replace(rig.turned(best), axes=rig.axes)
@@ -70,7 +70,7 @@ def align(journey: Journey, rig: Rig, end: float) -> Rig:
 def recentre(journey: Journey, rig: Rig, end: float) -> Rig:
     """Move the start and the clock to where the smoother puts them, and find the axes."""
     path = journey.smooth(rig.free(), end)
-    free, offset, axes = Solution.of(path, rig.free()), rig.clock_offset, rig.axes
+    free, offset, axes = NavigationSolution.of(path, rig.free()), rig.clock_offset, rig.axes
     if journey.known.mounting is None:
         body = conjugate(free.attitude)
         velocities = rotate(body, free.velocity)
@@ -101,12 +101,12 @@ def _axes(forward: np.ndarray, up: np.ndarray) -> np.ndarray:
 
 def tune(journey: Journey, rig: Rig, end: float) -> Rig:
     """Take the best change of the switches, and then of the scales, for as long as one pays."""
-    best = merit(journey, rig, end)
+    best = run_loglik(journey, rig, end)
 
     def improve(rivals: list[Rig], margin: float = WORTH_A_CHANGE) -> bool:
         nonlocal rig, best
         score, rival = max(
-            [(merit(journey, each, end), each) for each in rivals], key=itemgetter(0), default=(best, rig)
+            [(run_loglik(journey, each, end), each) for each in rivals], key=itemgetter(0), default=(best, rig)
         )
         if not rivals or score <= best + margin:
             return False

@@ -16,6 +16,7 @@ from ...tables.columns.errors import TableError, counted, quoted
 from ...tables.columns.numerals import decimal_mark
 from ...tables.columns.times import Times, past_restarts
 from ...tables.fixes import FixLog, has_positions, read_fixes, stated_error
+from ...tables.formats.source import CLOCK_OPTIONS, with_settled
 from ...tables.imu import ImuLog, read_imu
 from ...tables.sensors import has_gyro
 from ...tables.speeds import read_wheel, wheel_columns
@@ -51,7 +52,7 @@ class Logs:
 def kinds_in(table: GivenTable, options: NavigationOptions) -> set[str]:
     """Which of "imu", "gnss" and "wheel" its columns show. A table that shows none may still hold a wheel's `speed`."""
     with table.blaming():
-        decimal = options.decimal or table.settled.get("decimal") or decimal_mark(table.frame)
+        decimal = decimal_mark(table.frame, options.decimal or table.settled.get("decimal"))
         shown = {
             "imu": has_gyro(table.frame, options.gyro, decimal),
             "gnss": has_positions(table.frame, options.roles, decimal),
@@ -116,16 +117,11 @@ def _settings(tables: Mapping[str, GivenTable], kind: str, options: NavigationOp
     """How to read one table's times and numbers. The plain options are for the IMU's table, whatever else it holds."""
     given = {}
     if tables[kind] is tables["imu"]:
-        given = {
-            name: value for name in ("time", "time_format", "interval") if (value := getattr(options, name)) is not None
-        }
+        given = {name: getattr(options, name) for name in CLOCK_OPTIONS}
     if kind != "imu":
         own = {name: value for name in ("time", "time_format") if (value := getattr(options, f"{kind}_{name}"))}
         given = own if "time" in own else given | own
-    settled = tables[kind].settled
-    names = () if {"time", "interval"} & set(given) else ("time", "time_format", "interval")
-    clock = {name: settled[name] for name in names if name in settled}
-    return clock | given | {"decimal": options.decimal or settled.get("decimal")}
+    return with_settled(given | {"decimal": options.decimal}, tables[kind].settled)
 
 
 @contextmanager
@@ -134,20 +130,17 @@ def _own_clock(tables: Mapping[str, GivenTable], kind: str) -> Iterator[None]:
     try:
         yield
     except TableError as error:
-        if tables[kind] is tables["imu"] or error.option not in ("time", "time_format", "interval"):
+        if tables[kind] is tables["imu"] or error.option not in CLOCK_OPTIONS:
             raise
         if error.option == "interval":  # which could not set these rows against the IMU's
-            cause = error.cause.rpartition(";")[0] + "; name the time column with {option}"
-            raise TableError(cause, error.row, f"{kind}_time") from None
+            raise error.with_remedy("name the time column with {option}", f"{kind}_time") from None
         raise TableError(error.cause, error.row, f"{kind}_{error.option}") from None
 
 
 def _read_imu(frame: pl.DataFrame, options: NavigationOptions, settings: Mapping[str, Any]) -> ImuLog:
     if frame.height > MOST_ROWS:
         raise TableError(f"the IMU has {frame.height:,} rows, and the limit is {MOST_ROWS:,}; split the log")
-    columns = {"gyro": options.gyro, "accel": options.accel}
-    units = {"gyro": options.gyro_unit, "accel": options.accel_unit}
-    log = read_imu(frame, columns, units, {"gyro": options.gyro_counts, "accel": options.accel_counts}, **settings)
+    log = read_imu(frame, ("gyro", "accel"), vars(options), **settings)
     if past_restarts(log.logged) is not log.logged:
         raise TableError(
             "the IMU's clock starts again, so its rows cannot be set against the fixes; split the log there"
@@ -174,7 +167,8 @@ def _require_one_calendar(times: Times, name: str, gnss: Times) -> None:
 def _distinct(log: ImuLog, shift: float) -> tuple[Imu, np.ndarray]:
     """The readings in order, with the mean of those that share a time, and each row's place among them."""
     rows = log.times.order()
-    t, readings = log.times.values[rows], [log.sensors[kind].readings[rows] for kind in ("gyro", "accel")]
+    t = log.times.values[rows]
+    readings = [log.sensors[kind].readings[rows] for kind in ("gyro", "accel")]
     is_new = np.diff(t, prepend=-np.inf) > 0
     places = np.full(len(log.times.values), -1)
     places[rows] = np.cumsum(is_new) - 1

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from ...model.rotation import Rotation
 from ...tables.columns.errors import TableError, quoted
+from ..progress import Progress
 from .rig import Calibration
 
 Triple = str | Sequence[float] | np.ndarray
@@ -59,11 +60,9 @@ class NavigationOptions:
     wheel_time: str | None = None
     wheel_time_format: str | None = None
     decimal: str | None = None
-    progress: Callable[[float], object] | None = None
+    progress: Progress | None = None
 
     def __post_init__(self) -> None:
-        if self.decimal not in (None, ".", ","):
-            raise TableError(f"{{option}} is '.' or ',', not {quoted(self.decimal)}", option="decimal")
         if self.rolls not in (None, True, False):
             raise TableError(f"{{option}} is True, False or None, not {quoted(self.rolls)}", option="rolls")
         for name in ("gyro", "accel"):

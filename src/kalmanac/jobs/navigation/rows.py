@@ -9,7 +9,7 @@ from ...model.rotation import SO3, conjugate, euler, exp, multiply
 from ..strapdown import cross, rotate
 from .journey import Journey
 from .rig import Rig
-from .solution import Solution
+from .solution import NavigationSolution
 
 COLUMNS = (
     *("lat", "lon", "height", "position_std", "height_std", "ve", "vn", "vu", "speed", "course"),
@@ -22,7 +22,7 @@ _SO3 = SO3()
 class Interpolator:
     """Each step is carried on by the IMU. A smoothed one is also bent, so that it ends where the next begins."""
 
-    def __init__(self, journey: Journey, rig: Rig, solution: Solution, causal: bool) -> None:
+    def __init__(self, journey: Journey, rig: Rig, solution: NavigationSolution, causal: bool) -> None:
         self.imu, self.frame, self.solution, self.causal = journey.imu, journey.route.frame, solution, causal
         self.t, self.up = solution.t - rig.clock_offset, rig.axes[2]
         self.has_height = journey.route.has_height
@@ -87,7 +87,7 @@ class Interpolator:
         ]
 
 
-def _deviations(solution: Solution, up: np.ndarray) -> np.ndarray:
+def _deviations(solution: NavigationSolution, up: np.ndarray) -> np.ndarray:
     """Of the position along each level axis, the height, the tilt, the yaw, and the velocity."""
     position, velocity, attitude = solution.cov
     height, yaw = (np.einsum("it,ijt,jt->t", up, cov, up) for cov in (position, attitude))

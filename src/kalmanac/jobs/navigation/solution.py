@@ -19,7 +19,7 @@ PERSISTENT = 3.0  # s for which it must be that large. A larger one takes less
 _SO3 = SO3()
 
 
-class Solution(NamedTuple):
+class NavigationSolution(NamedTuple):
     """Rows come last. Velocity is over the ground. `cov` is (3, 3, 3, N): of position, velocity and attitude."""
 
     t: np.ndarray
@@ -35,37 +35,43 @@ class Solution(NamedTuple):
     slopes: np.ndarray
 
     @staticmethod
-    def of(path: Trajectory, rig: Rig) -> Solution:
-        means = {name: path[name].mean.T.copy() for name in Solution._fields if name not in ("t", "cov", "attitude")}
+    def of(path: Trajectory, rig: Rig) -> NavigationSolution:
+        means = {
+            name: path[name].mean.T.copy()
+            for name in NavigationSolution._fields
+            if name not in ("t", "cov", "attitude")
+        }
         means["attitude"] = conjugate(path["view"].mean.T)
         if rig.slip:
             means["velocity"] = rotate(means["attitude"], means["velocity"])
         joint = path._estimate.block(slice(0, 9))[0]  # at once, since a long log runs again for each block
         cov = np.array([joint[:, k : k + 3, k : k + 3].transpose(1, 2, 0) for k in (0, 3, 6)])
-        return Solution(t=path.t, cov=cov, **means)
+        return NavigationSolution(t=path.t, cov=cov, **means)
 
-    def after(self, backward: Solution) -> Solution:
+    def after(self, backward: NavigationSolution) -> NavigationSolution:
         """Joined to what led up to it, which was found with time reversed."""
         signs = dict.fromkeys(REVERSING, -1.0) | {"t": -1.0}
         earlier = (signs.get(name, 1.0) * part[..., :0:-1] for name, part in backward._asdict().items())
-        return Solution(*(np.concatenate(parts, axis=-1) for parts in zip(earlier, self, strict=True)))
+        return NavigationSolution(*(np.concatenate(parts, axis=-1) for parts in zip(earlier, self, strict=True)))
 
-    def minus(self, other: Solution) -> np.ndarray:
+    def minus(self, other: NavigationSolution) -> np.ndarray:
         """(3, 3, N), as in `cov`."""
         turn = _SO3.minus(conjugate(self.attitude), conjugate(other.attitude))
         return np.array([self.position - other.position, self.velocity - other.velocity, turn])
 
-    def unless(self, condition: np.ndarray, other: Solution) -> Solution:
-        return Solution(*(np.where(condition, theirs, mine) for mine, theirs in zip(self, other, strict=True)))
+    def unless(self, condition: np.ndarray, other: NavigationSolution) -> NavigationSolution:
+        return NavigationSolution(
+            *(np.where(condition, theirs, mine) for mine, theirs in zip(self, other, strict=True))
+        )
 
-    def with_mounting_error(self, free: Solution, causal: bool) -> Solution:
+    def with_mounting_error(self, free: NavigationSolution, causal: bool) -> NavigationSolution:
         """Wheels tell the vehicle's yaw. The IMU's is known only as well as the `free` solution has ever known it."""
         bound = free.cov[2, 2, 2] + self.minus(free)[2, 2] ** 2
         cov = self.cov.copy()
         cov[2, 2, 2] = np.maximum(cov[2, 2, 2], np.minimum.accumulate(bound) if causal else np.quantile(bound, 0.1))
         return self._replace(cov=cov)
 
-    def slides(self, free: Solution, rig: Rig, is_blind: np.ndarray) -> np.ndarray:
+    def slides(self, free: NavigationSolution, rig: Rig, in_outage: np.ndarray) -> np.ndarray:
         """Where, for some seconds, the `free` solution goes sideways, and this one that rolls lies outside its region.
 
         A true constraint would only narrow that region (Hausman's test). In an outage it rests on the IMU alone, whose
@@ -74,7 +80,7 @@ class Solution(NamedTuple):
         gaps, covs = self.minus(free).transpose(0, 2, 1), (free.cov + self.cov).transpose(0, 3, 1, 2)
         sizes = np.sum(gaps * np.linalg.solve(covs, gaps[..., None])[..., 0], axis=-1)
         sideways = np.linalg.norm(rig.axes[1:] @ rotate(conjugate(free.attitude), free.velocity), axis=0)
-        excess = sizes.max(axis=0) / (CONTRADICTION * (1 + is_blind)) ** 2
+        excess = sizes.max(axis=0) / (CONTRADICTION * (1 + in_outage)) ** 2
         sums = np.cumsum(excess * np.diff(self.t, prepend=self.t[0]))
         return sums - np.maximum.accumulate(np.where((excess > 1) & (sideways > SIDEWAYS), 0.0, sums)) > PERSISTENT
 
@@ -101,7 +107,7 @@ def standings(logliks: np.ndarray) -> Standings:
     return Standings(leaders, np.maximum(leads - LUCK * np.sqrt(abs(squares - leads**2 / counts)), 0.0))
 
 
-def likeliest(solutions: list[Solution], turns: np.ndarray, standing: Standings) -> Solution:
+def likeliest(solutions: list[NavigationSolution], turns: np.ndarray, standing: Standings) -> NavigationSolution:
     """Of those from start headings so far apart, at each step, with a covariance that reaches the others."""
     best, leaders = solutions[0], standing.leaders
     for k, each in enumerate(solutions[1:], 1):

@@ -10,6 +10,8 @@ import polars as pl
 from ...tables.columns.errors import counted
 from ...tables.columns.retime import retimed
 from ...tables.columns.times import Times, usual_step
+from ...tables.rows import in_rows
+from ..progress import unwatched
 from .fixes import Fixes
 from .logs import Logs
 from .options import Finding, NavigationOptions, as_options, described
@@ -30,20 +32,20 @@ class Navigated:
 
 
 def navigate_logs(logs: Logs, options: NavigationOptions) -> Navigated:
-    known, progress = options.known(), options.progress or (lambda _fraction: None)
+    known = options.known()
+    progress = options.progress or unwatched
     result = trajectory(logs.imu, logs.fixes, logs.wheel, known, options.causal, progress)
     for name, values in result.columns.items():
         values.round(_DECIMALS.get(name, 4), out=values)
         values += 0.0  # no minus zero
     result.columns["course"] %= 360
-    table = pl.DataFrame(result.columns, nan_to_null=True)
-    if not np.array_equal(logs.places, np.arange(table.height)):
-        table = table.select(pl.all().gather(pl.Series(logs.places).replace(-1, None)))
+    table = in_rows(pl.DataFrame(result.columns, nan_to_null=True), logs.places)
     times = retimed(logs.gnss.times, np.append(result.t.round(6), np.nan)[logs.places])
     table = table.insert_column(0, _tidy(times).alias("time"))
 
     given = {name: value for name, value in vars(known).items() if value is not None}
-    found, outages = as_options(replace(result.found, **given)), _outages(logs.fixes, result.t)
+    found = as_options(replace(result.found, **given))
+    outages = _outages(logs.fixes, result.t)
     summary = [*logs.notes, *described(found, known), *result.notes]
     if logs.wheel is not None and not found["rolls"]:
         summary.append("The wheels' speed is therefore not used.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -12,13 +12,14 @@ import numpy as np
 
 from ...errors import DataError, ModelError
 from ...model.rotation import Rotation
+from ..progress import Progress, share_of, unwatched
 from . import checks, estimates, learning
 from .fixes import Fixes
 from .imu import Imu
 from .journey import Journey, Wheel
 from .rig import Calibration, Rig
 from .rows import COLUMNS, Interpolator
-from .solution import Solution
+from .solution import NavigationSolution
 
 LONGEST_GAP = 10.0  # s without the IMU, after which the attitude is lost, and a new journey begins
 SLEW = 0.1  # s in each second, by which a causal result's clock may be put right
@@ -37,16 +38,18 @@ def trajectory(
     wheel: Wheel | None = None,
     known: Calibration = Calibration(),
     causal: bool = False,
-    progress: Callable[[float], object] = lambda _fraction: None,
+    progress: Progress = unwatched,
 ) -> Navigation:
     """All times are seconds from one instant, in order. The wheel is on the receiver's clock."""
     checks.require_overlap(imu, fixes, wheel, known.clock_offset or 0.0)
     checks.require_gravity(imu)
-    t, out = imu.t + (known.clock_offset or 0.0), np.full((len(COLUMNS), len(imu.t)), np.nan)
+    t = imu.t + (known.clock_offset or 0.0)
+    out = np.full((len(COLUMNS), len(t)), np.nan)
     found: list[tuple[int, Calibration]] = []
     problems = []
     for rows in _unbroken(imu):
-        own, report = Imu(*(part[rows] for part in imu)), _share(progress, rows, len(t))
+        own = Imu(*(part[rows] for part in imu))
+        report = share_of(progress, rows.start / len(t), len(own.t) / len(t))
         try:
             journey = _journey(own, fixes, wheel, known if not found else replace(known, attitude=None))
         except DataError as problem:
@@ -58,7 +61,8 @@ def trajectory(
         except checks.ClockError as error:
             if causal:
                 raise
-            out[:, rows], journey = np.nan, journey.with_imu(own, error.offset)
+            out[:, rows] = np.nan
+            journey = journey.with_imu(own, error.offset)
             rig, solution, offsets = _checked(journey, out[:, rows], report, causal)
         t[rows] = own.t + offsets
         found.append((len(own.t), _findings(journey, rig, solution, causal)))
@@ -81,10 +85,6 @@ def _unbroken(imu: Imu) -> Iterator[slice]:
     return (slice(*ends) for ends in pairwise(np.union1d(np.flatnonzero(is_lost), [0, len(is_lost)]).tolist()))
 
 
-def _share(progress: Callable[[float], object], rows: slice, count: int) -> Callable[[float], object]:
-    return lambda fraction: progress((rows.start + fraction * (rows.stop - rows.start)) / count)
-
-
 def _journey(imu: Imu, fixes: Fixes, wheel: Wheel | None, known: Calibration) -> Journey:
     if min(np.count_nonzero(~np.isnan(x.sum(axis=1))) for x in imu[1:]) < 10:
         raise DataError("the IMU has too few readings")
@@ -98,8 +98,8 @@ def _journey(imu: Imu, fixes: Fixes, wheel: Wheel | None, known: Calibration) ->
 
 
 def _checked(
-    journey: Journey, out: np.ndarray, progress: Callable[[float], object], causal: bool
-) -> tuple[Rig, Solution, np.ndarray]:
+    journey: Journey, out: np.ndarray, progress: Progress, causal: bool
+) -> tuple[Rig, NavigationSolution, np.ndarray]:
     """It fills `out`, and returns the last rig and its solution, and what to add to each row's time."""
     try:
         found = (_causal if causal else _smoothed)(journey, out, progress)
@@ -119,9 +119,7 @@ def _marks(journey: Journey) -> np.ndarray:
     )
 
 
-def _smoothed(
-    journey: Journey, out: np.ndarray, progress: Callable[[float], object]
-) -> tuple[Rig, Solution, np.ndarray]:
+def _smoothed(journey: Journey, out: np.ndarray, progress: Progress) -> tuple[Rig, NavigationSolution, np.ndarray]:
     rig = learning.first_guess(journey)
     for end in _marks(journey)[2:]:  # a long log is costly, and a bad start may never recover in it
         rig = learning.learn(journey, rig, end)
@@ -138,14 +136,14 @@ def _smoothed(
     return rig, solution, np.full(len(t), rig.clock_offset)
 
 
-def _causal(journey: Journey, out: np.ndarray, progress: Callable[[float], object]) -> tuple[Rig, Solution, np.ndarray]:
+def _causal(journey: Journey, out: np.ndarray, progress: Progress) -> tuple[Rig, NavigationSolution, np.ndarray]:
     """At each mark it learns again from the past, replays that, and goes on."""
     rig, t = learning.first_guess(journey), journey.imu.t
     offsets, leads = np.full(len(t), rig.clock_offset), np.zeros(len(t))
     known_by = max(journey.route.start(journey.start + journey.offset)[2], journey.start + journey.offset + 2)
-    low = int(
-        np.searchsorted(t + journey.offset, known_by if journey.known.attitude else max(known_by, journey.route.gone))
-    )
+    if not journey.known.attitude:
+        known_by = max(known_by, journey.route.gone)
+    low = int(np.searchsorted(t + journey.offset, known_by))
     for end in [*_marks(journey), math.inf]:
         solution = estimates.filtered(journey, rig, end)
         rows = slice(low, max(int(np.searchsorted(t, end - rig.clock_offset)), low))
@@ -161,7 +159,7 @@ def _causal(journey: Journey, out: np.ndarray, progress: Callable[[float], objec
     return rig, solution, offsets
 
 
-def _findings(journey: Journey, rig: Rig, solution: Solution, causal: bool) -> Calibration:
+def _findings(journey: Journey, rig: Rig, solution: NavigationSolution, causal: bool) -> Calibration:
     steps, route = journey.steps(rig.clock_offset, math.inf), journey.route
     gyro, accel = (math.sqrt(np.median(np.trace(x, axis1=1, axis2=2)) / 3) for x in journey.noises(rig, steps))
     left, up = solution.slopes[:, -1]

@@ -10,7 +10,8 @@ from ... import notebook
 from ...errors import DataError
 from ...model.euler import euler_angles
 from ...model.rotation import Rotation, multiply
-from ...tables.checks.imu import Trial, check_accel, check_gyro
+from ...tables.checks.imu import check_accel, check_gyro
+from ...tables.checks.imu_excerpt import ImuExcerpt
 from ...tables.imu import coarseness
 from ...timeline.arrays import floats
 from ...timeline.clock import Clock
@@ -135,11 +136,11 @@ def _world(frame: str, declination: float, has_mag: bool) -> np.ndarray:
     return (true if frame == "enu" else Rotation.from_euler(np.pi, 0, np.pi / 2 * has_mag) @ true).quaternion
 
 
-def trial_of(t: np.ndarray, gyro: np.ndarray, accel: np.ndarray, mag: np.ndarray | None = None) -> Trial:
+def excerpt_of(t: np.ndarray, gyro: np.ndarray, accel: np.ndarray, mag: np.ndarray | None = None) -> ImuExcerpt:
     """Sorted readings, as `orientation` takes them, made ready for the checks."""
     t = _elapsed(t)
     turns = bridge(t, np.ascontiguousarray(gyro, float)).turns
-    return Trial(t, turns, _present(accel), None if mag is None else _present(mag), _frames)
+    return ImuExcerpt(t, turns, _present(accel), None if mag is None else _present(mag), _frames)
 
 
 def _frames(turns: np.ndarray) -> np.ndarray:
@@ -150,9 +151,9 @@ def _estimate(
     t: np.ndarray, rates: np.ndarray, accel: np.ndarray, mag: np.ndarray | None, causal: bool, world: np.ndarray
 ) -> tuple[np.ndarray, ...]:
     gyro = bridge(t, rates)
-    trial = Trial(t, gyro.turns, accel, mag, _frames)
-    check_accel(trial)
-    check_gyro(trial, gyro.rate)
+    excerpt = ImuExcerpt(t, gyro.turns, accel, mag, _frames)
+    check_accel(excerpt)
+    check_gyro(excerpt, gyro.rate)
 
     frames, is_still = integrate(gyro.turns).T, at_rest(t, gyro, accel)
     steps = summed(t, frames, gyro, accel, np.zeros_like(accel) if mag is None else mag, causal)

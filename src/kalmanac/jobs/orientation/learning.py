@@ -7,10 +7,10 @@ import numpy as np
 
 from ... import api
 from ...methods.extended import Extended
+from ...model.earth import STANDARD_GRAVITY as GRAVITY
 from ...model.model import Model
 from ...run.trajectory import Trajectory
-from ...tables.checks.imu import GRAVITY
-from ..strapdown import ahead
+from ..shifts import ahead
 from . import model
 from .gyro import UNKNOWN
 from .steps import QUICK_STEP, STEP, Steps
@@ -34,7 +34,7 @@ _KEPT = np.r_[:9, 19, 23, 27]  # the states that it is of
 _ONE_PASS = Extended(iterations=1)  # the model is nearly linear, and weighs its readings itself
 
 
-class Belief(NamedTuple):
+class StepBeliefs(NamedTuple):
     """Of each step's mean."""
 
     gravity: np.ndarray
@@ -44,7 +44,7 @@ class Belief(NamedTuple):
     stray: np.ndarray  # (N,) the variance of the field's recent misfit
 
 
-def estimate(steps: Steps, is_still: np.ndarray, first_force: np.ndarray, causal: bool) -> Belief:
+def estimate(steps: Steps, is_still: np.ndarray, first_force: np.ndarray, causal: bool) -> StepBeliefs:
     t, has_field = steps.mean.time, ~np.isnan(steps.field[:, 0])
     strengths = np.linalg.norm(steps.field[has_field], axis=1) if has_field.any() else np.ones(1)
     unit = (strengths[0] if causal else np.median(strengths)) or 1.0
@@ -79,11 +79,10 @@ def estimate(steps: Steps, is_still: np.ndarray, first_force: np.ndarray, causal
     _calibrated(kept, cov, SCALE, model.RAW_SCALE, CALIBRATED_SCALES)
     mean[:, _KEPT] = kept
     # A bias that nothing has shown may be as large as those about the other axes.
-    cov[:, BIAS, BIAS] += (is_held * (causal or is_held[-1]) * np.sum(kept[:, BIAS] ** 2, axis=1) / 2)[
-        :, None, None
-    ] * np.outer(up, up)
+    unseen = is_held * (causal or is_held[-1]) * np.sum(kept[:, BIAS] ** 2, axis=1) / 2
+    cov[:, BIAS, BIAS] += unseen[:, None, None] * np.outer(up, up)
     x = _named(mean)
-    return Belief(x.gravity, x.earth, np.hstack([x.bias, x.gain]), cov, stray)
+    return StepBeliefs(x.gravity, x.earth, np.hstack([x.bias, x.gain]), cov, stray)
 
 
 def recent_mean(steps: Steps, values: np.ndarray, span: float, causal: bool) -> np.ndarray:

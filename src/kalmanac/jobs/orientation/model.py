@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...model.earth import STANDARD_GRAVITY as GRAVITY
 from ...model.gaussian import Gaussian
 from ...model.model import Model
 from ...model.rotation import Rotation
-from ...tables.checks.imu import GRAVITY
 
 # A consumer MEMS gyro.
 RAW_BIAS = 0.08  # rad/s, if it was never calibrated
@@ -80,7 +80,7 @@ def motion(
     earth_walk: float,
     release: np.ndarray,
 ) -> Gaussian:
-    """From one step's mean to the next's, given what the `Integrals` gain and both steps' `frames`.
+    """From one step's mean to the next's, given what the `StepIntegrals` gain and both steps' `frames`.
 
     `noise` is a factor. `surge` and `earth_walk` are variances that the velocity and the Earth's field gain a second.
     `release` is the axis whose bias is held no longer, in the step that ends that, and else zero.

@@ -4,15 +4,16 @@ import shlex
 
 import numpy as np
 
-from ...tables.checks.imu import AxesError, Trial, UnitError, gyro_factor
+from ...tables.checks.imu import AxesError, UnitError, gyro_factor
+from ...tables.checks.imu_excerpt import ImuExcerpt
 from ...tables.columns.errors import TableError
 from ...tables.sensors import COUNTED, UNITS, Sensor
 
 
-def for_unit(error: UnitError, sensor: Sensor, trial: Trial) -> TableError:
+def for_unit(error: UnitError, sensor: Sensor, excerpt: ImuExcerpt) -> TableError:
     """Names the unit that fits or, failing that, the scale of raw counts."""
     kind, cause = error.sensor, f"{error.sensor} cannot be in {sensor.unit}: {error.evidence}"
-    size = sensor.size * ((kind == "gyro" and gyro_factor(trial)) or error.factor)
+    size = sensor.size * ((kind == "gyro" and gyro_factor(excerpt)) or error.factor)
     for name, (each, _) in UNITS[kind].items():
         if 0.7 < each / size < 1.4:
             return TableError(f"{cause}; if it is in {name}, give {{option}} {name}", option=f"{kind}_unit")

@@ -8,9 +8,10 @@ from ...compiler.cache import kernel
 from ...compiler.graph import INT, call, maximum, minimum
 from ...compiler.program import Program
 from ...model.rotation import conjugate, exp, log, multiply
-from ..strapdown import ahead, integrate, matrix_of, rotate
+from ..shifts import ahead, behind
+from ..strapdown import integrate, matrix_of, rotate
 from .gyro import UNKNOWN, Gyro
-from .learning import BIAS, SCALE, Belief, recent_mean
+from .learning import BIAS, SCALE, StepBeliefs, recent_mean
 from .registers import Register
 from .steps import Steps, angle_variances
 
@@ -27,7 +28,7 @@ class Anchors(NamedTuple):
     var: np.ndarray  # (N, 3) rad² about the world's axes
 
 
-def anchors(steps: Steps, belief: Belief, causal: bool) -> Anchors:
+def anchors(steps: Steps, belief: StepBeliefs, causal: bool) -> Anchors:
     """In east, north, up. Until the field is read, yaw is the corrected gyro's, from zero."""
     since, between = (abs(_trace(later - steps.mean.noise)) for later in (steps.end.noise, ahead(steps.mean.noise)))
     share = np.divide(since * (not causal), between, out=np.zeros(len(since)), where=between > since)
@@ -50,15 +51,13 @@ def anchors(steps: Steps, belief: Belief, causal: bool) -> Anchors:
     east, north, _ = rotate(to_world, earth)
     to_world = multiply(exp(np.outer([0, 0, 1], np.arctan2(east, north) * has_north)), to_world)
 
-    tilt_var, heading_var = (
-        _tilt_variance(belief),
-        np.where(has_north, _heading_variance(steps, belief, causal), np.inf),
-    )
+    tilt_var = _tilt_variance(belief)
+    heading_var = np.where(has_north, _heading_variance(steps, belief, causal), np.inf)
     var = np.minimum(np.column_stack([tilt_var, tilt_var, heading_var]), UNKNOWN)
     return Anchors(to_world, var + share[:, None] * (ahead(var) - var) + (since * (1 - share) / 3)[:, None])
 
 
-def unaided(steps: Steps, belief: Belief, found: Anchors) -> Anchors:
+def unaided(steps: Steps, belief: StepBeliefs, found: Anchors) -> Anchors:
     """With the variance of a yaw that only the gyro carries."""
     up = belief.gravity / np.linalg.norm(belief.gravity, axis=1, keepdims=True)
     body_up = np.einsum("tji,tj->ti", steps.frame, up)
@@ -68,13 +67,13 @@ def unaided(steps: Steps, belief: Belief, found: Anchors) -> Anchors:
     return found._replace(var=np.column_stack([found.var[:, :2], by_bias**2 + by_scale + by_noise]))
 
 
-def _tilt_variance(belief: Belief) -> np.ndarray:
+def _tilt_variance(belief: StepBeliefs) -> np.ndarray:
     cov, strength = belief.cov[:, :3, :3], np.sum(belief.gravity**2, axis=1)
     sideways = abs(_trace(cov) - _along(cov, belief.gravity) / strength)
     return np.asarray(sideways / strength / 2 + ALIGNMENT**2)
 
 
-def _heading_variance(steps: Steps, belief: Belief, causal: bool) -> np.ndarray:
+def _heading_variance(steps: Steps, belief: StepBeliefs, causal: bool) -> np.ndarray:
     """Of the field's direction about gravity, which an error of either turns."""
     strength = np.linalg.norm(belief.gravity, axis=1, keepdims=True)
     east = np.cross(belief.earth, belief.gravity / strength)
@@ -87,7 +86,7 @@ def _heading_variance(steps: Steps, belief: Belief, causal: bool) -> np.ndarray:
 
 def _levelling(up: np.ndarray) -> np.ndarray:
     """Quaternions (4, N) that turn each of these unit vectors to z, never twisting about it, from a yaw of zero."""
-    before = np.concatenate([up[:1], up[:-1]])
+    before = behind(up)
     axis = np.cross(up, before)
     angle = np.arctan2(np.linalg.norm(axis, axis=1), np.sum(up * before, axis=1))
     parallel = np.linalg.norm(axis, axis=1) < 1e-15  # then any axis across them will do

@@ -11,7 +11,7 @@ import numpy as np
 from ...compiler.cache import kernel
 from ...compiler.graph import INT, Value, maximum, minimum, select
 from ...compiler.program import Program
-from ..strapdown import matrix_of
+from ..strapdown import LOWER, matrix_of, symmetric
 from .gyro import Gyro
 from .registers import Register, choose
 
@@ -21,10 +21,9 @@ FINDING = 2.0  # s for which that lasts
 LOST = 1e-3  # rad² in a quick step that count as such a loss
 GYRO_NOISE = 2e-4  # rad/√s
 TURN_NOISE = 2e-4  # rad/√s for each rad/s: what a constant gain leaves unexplained
-_PAIRS = np.tril_indices(3)
 
 
-class Integrals(NamedTuple):
+class StepIntegrals(NamedTuple):
     """From the first row on, for each of N steps."""
 
     time: np.ndarray
@@ -34,18 +33,16 @@ class Integrals(NamedTuple):
     noise: np.ndarray  # (N, 3, 3) the covariance of the rest of its drift
 
     @staticmethod
-    def of(columns: np.ndarray) -> "Integrals":
+    def of(columns: np.ndarray) -> "StepIntegrals":
         time, felt, velocity, lever, lower = np.split(columns, [1, 2, 5, 41], axis=1)
-        noise = np.empty((len(columns), 3, 3))
-        noise[:, _PAIRS[0], _PAIRS[1]] = noise[:, _PAIRS[1], _PAIRS[0]] = lower
-        return Integrals(time[:, 0], felt[:, 0], velocity, lever.reshape(-1, 3, 12), noise)
+        return StepIntegrals(time[:, 0], felt[:, 0], velocity, lever.reshape(-1, 3, 12), symmetric(lower))
 
 
 class Steps(NamedTuple):
     ends: np.ndarray  # the last row of each. The first step is the first row alone
     spans: np.ndarray  # s
-    mean: Integrals
-    end: Integrals
+    mean: StepIntegrals
+    end: StepIntegrals
     frame: np.ndarray  # (N, 3, 3) the mean rotation matrix
     rate: np.ndarray  # (N, 3) in the body's frame
     field: np.ndarray  # (N, 3) NaN in a step with no reading
@@ -74,7 +71,9 @@ def summed(t: np.ndarray, frames: np.ndarray, gyro: Gyro, accel: np.ndarray, mag
     _summing()(t, frames, *gyro, accel, mag, np.r_[0, ends[:-1] + 1], ends, means, lasts, plain)
     frame, rate, field, axes = np.split(plain, [9, 12, 15], axis=1)
     spans, axes = np.diff(t[ends], prepend=0), np.nan_to_num(axes).reshape(-1, 3, 4)
-    return Steps(ends, spans, Integrals.of(means), Integrals.of(lasts), frame.reshape(-1, 3, 3), rate, field, axes)
+    return Steps(
+        ends, spans, StepIntegrals.of(means), StepIntegrals.of(lasts), frame.reshape(-1, 3, 3), rate, field, axes
+    )
 
 
 @kernel
@@ -100,7 +99,7 @@ def _summing() -> Program:
 
             lever = np.hstack([frame * dt, (frame[:, :, None] * turns[row].read()).reshape(3, 9)])
             var = angle_variances(lost[row].read(), rate, dt)
-            running.value += np.r_[dt, felt, force.value * felt, lever.ravel(), (frame * var @ frame.T)[_PAIRS]]
+            running.value += np.r_[dt, felt, force.value * felt, lever.ravel(), (frame * var @ frame.T)[LOWER]]
             weight = maximum(dt, 1e-9)
             timed.value += np.r_[1, running.value, frame.ravel(), rate] * weight
 

@@ -13,17 +13,16 @@ from ...tables.columns.errors import counted
 from ...tables.columns.numerals import with_decimal_point
 from ...tables.columns.times import Times
 from ...tables.imu import read_imu
+from ...tables.rows import in_rows
 from ...tables.sensors import Sensor
 from . import remedies
-from .estimate import LONGEST_GAP, Orientation, orientation, trial_of
+from .estimate import LONGEST_GAP, Orientation, excerpt_of, orientation
 
 
 def orient_frame(
     frame: pl.DataFrame,
-    columns: Mapping[str, str | None],
-    units: Mapping[str, str | None],
-    counts: Mapping[str, float | None] | None = None,
     *,
+    no_mag: bool = False,
     causal: bool = False,
     world: Literal["enu", "ned"] = "enu",
     declination: float = 0.0,
@@ -31,12 +30,11 @@ def orient_frame(
     time_format: str | None = None,
     interval: float | None = None,
     decimal: str | None = None,
+    **sensor_options: Any,
 ) -> tuple[pl.DataFrame, list[str]]:
-    """The result, with a row for each of the table's, and a summary.
-
-    `columns` has a key for each sensor to use, with its three names as "X,Y,-Z" or None to look for them.
-    """
-    log = read_imu(frame, columns, units, counts or {}, time, time_format, interval, decimal)
+    """The result, with a row for each of the table's, and a summary. The keywords are the command's options."""
+    kinds = ("gyro", "accel") if no_mag else ("gyro", "accel", "mag")
+    log = read_imu(frame, kinds, sensor_options, time, time_format, interval, decimal)
     sensors = dict(log.sensors)
     times = _parted(log.times, log.logged, sensors["accel"].readings)
     rows = times.order()
@@ -57,7 +55,7 @@ def orient_frame(
     )
     places = np.full(frame.height, -1)
     places[rows] = np.arange(len(rows))
-    table = pl.DataFrame(results).select(pl.all().gather(pl.Series(places).replace(-1, None)))
+    table = in_rows(pl.DataFrame(results), places)
     return table.insert_column(0, with_decimal_point(times.label, log.decimal).alias("time")), summary
 
 
@@ -76,16 +74,17 @@ def _checked(t: np.ndarray, rows: np.ndarray, sensors: Mapping[str, Sensor], **o
     readings = {kind: sensor.readings[rows] for kind, sensor in sensors.items()}
     try:
         estimate = orientation(t, **readings, **options)
-        check_agreement(trial_of(t, **readings))
+        check_agreement(excerpt_of(t, **readings))
     except UnitError as error:
-        raise remedies.for_unit(error, sensors[error.sensor], trial_of(t, **readings)) from None
+        raise remedies.for_unit(error, sensors[error.sensor], excerpt_of(t, **readings)) from None
     except AxesError as error:
         raise remedies.for_axes(error, sensors[error.sensor]) from None
     return estimate
 
 
 def _results(found: Orientation, gyro_unit: float) -> dict[str, np.ndarray]:
-    angles = np.degrees(np.column_stack([found.euler, found.std[:, :2].max(axis=1), found.std[:, 2]])).round(4)
-    values = np.column_stack([found.quaternion.round(8), angles, (found.bias / gyro_unit).round(7)]) + 0.0
+    east, north, yaw_std = found.std.T
+    angles = np.degrees([*found.euler.T, np.maximum(east, north), yaw_std]).round(4)
+    columns = [*found.quaternion.T.round(8), *angles, *(found.bias.T / gyro_unit).round(7)]
     names = ["qw", "qx", "qy", "qz", "roll", "pitch", "yaw", "tilt_std", "yaw_std", "bias_x", "bias_y", "bias_z"]
-    return dict(zip(names, values.T, strict=True))
+    return {name: column + 0.0 for name, column in zip(names, columns, strict=True)}  # no minus zero

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from ...tables.columns.headers import bare
-from ...tables.from_pandas import named_columns, to_polars
+from ...tables.pandas_frames import named_columns, to_polars
 from ...timeline.clock import zone_of
 from .frame import smooth_frame
 from .options import Options

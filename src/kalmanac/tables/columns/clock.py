@@ -1,5 +1,6 @@
 """The times in one column."""
 
+import re
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,9 +10,9 @@ from . import dates
 from .counters import continued, unwrapped
 from .epochs import DAY, EPOCHS, HOUR, UNIX, Epoch, evident_epoch, gps_to_utc, is_past_date, is_surely_unix, named_epoch
 from .errors import TableError, quoted
-from .headers import words
+from .headers import joined, named_unit, words
 from .numerals import cells, holds_numbers, numbers
-from .time_names import UNITS, is_time_name, joined, named_unit
+from .time_names import UNITS, is_time_name, unit_symbol
 
 _SPREADSHEET_DAYS = (29_000, 74_000)  # 1979 to 2103
 _SPREADSHEET_1970 = 25_569
@@ -40,7 +41,7 @@ class Times:
 
     def elapsed(self) -> pl.Series:
         """Each row's time as a duration."""
-        return pl.Series(self.values * 1e6, nan_to_null=True).round().cast(pl.Int64).cast(pl.Duration("us"))
+        return dates.durations(self.values)
 
     def moments(self) -> pl.Series | None:
         """Each row's time as a datetime, or None if the table has no dates."""
@@ -72,11 +73,11 @@ def read_times(column: pl.Series, form: str | None, decimal: str, offsets: np.nd
             text = ("000000" + text).str.replace(r"^0*(\d{6})(\.|$)", "${1}${2}")
         return _from_moments(dates.parse(text, form), column, not form.startswith(("%H", "%I")), offsets)
     if not holds_numbers(column):
-        if text.drop_nulls()[:1].str.contains(_MINUTES).all() and text.str.contains(_MINUTES).all():
+        if re.match(_MINUTES, text.drop_nulls()[0]) and text.str.contains(_MINUTES).all():
             return _from_minutes(text, column)
         moments = dates.parse(text, form if form in dates.ORDERS else None)
         return _from_moments(moments, column, not dates.is_time_of_day(text), offsets)
-    unit = UNITS.get(form or "") or named_unit(column.name)
+    unit = UNITS.get(form or "") or named_unit(column.name, UNITS)
     if not unit and form not in EPOCHS and (compact := _compact_form(text)):
         return _from_moments(dates.parse(text, compact), column)
     values = numbers(column, decimal)
@@ -131,13 +132,10 @@ def _borne_out(unit: float, values: np.ndarray, name: str) -> float | None:
         return own
     step = _middle(np.diff(np.unique(values)))
     if is_past_date(middle * own) and 0 < step * unit < 0.002 and step * own <= 10:
-        cause = f"{quoted(name)} is named for {_symbol(unit)}, but its numbers look like Unix time in {_symbol(own)}"
-        raise TableError(f"{cause}; give {{option}} {_symbol(own)} or {_symbol(unit)}", option="time_format")
+        claimed, likely = unit_symbol(unit), unit_symbol(own)
+        cause = f"{quoted(name)} is named for {claimed}, but its numbers look like Unix time in {likely}"
+        raise TableError(f"{cause}; give {{option}} {likely} or {claimed}", option="time_format")
     return unit
-
-
-def _symbol(unit: float) -> str | None:
-    return next((spelling for spelling, seconds in UNITS.items() if seconds == unit), None)
 
 
 def _steps_roundly(values: np.ndarray, least: float) -> bool:
@@ -148,17 +146,19 @@ def _steps_roundly(values: np.ndarray, least: float) -> bool:
 
 
 def _from_counts(column: pl.Series, values: np.ndarray, unit: float | None, epoch: Epoch | None) -> Times:
-    name, counts = joined(column.name), unwrapped(values)
+    name = joined(column.name)
+    middle = _middle(values)
+    counts = unwrapped(values)
     remark = "" if counts is values else ", on a clock that wraps"
     if epoch is None and not remark:
-        may_be_uptime = not unit and not named_epoch(name) and UNIX.unit_of(_middle(values)) == 1
-        epoch = None if may_be_uptime and _steps_roundly(values, 1000) else _epoch(name, _middle(values), unit)
-    elif epoch is not None and not epoch.unit_of(_middle(values)):
+        may_be_uptime = not unit and not named_epoch(name) and UNIX.unit_of(middle) == 1
+        epoch = None if may_be_uptime and _steps_roundly(values, 1000) else _epoch(name, middle, unit)
+    elif epoch is not None and not epoch.unit_of(middle):
         cause = f"the numbers in {quoted(column.name)} are no likely dates as {epoch.title}"
         raise TableError(cause + "; give their unit with {option}, such as s or ms", option="time_format")
     origin = None
     if epoch is not None:
-        unit = epoch.unit_of(_middle(values)) or 1.0
+        unit = epoch.unit_of(middle) or 1.0
         counts[values == 0] = np.nan  # what a logger writes before its clock is set
         if epoch is not _UNSURE:  # better no dates than wrong ones
             origin = utc_moment(epoch.utc(float(np.nanmin(counts)) * unit))
@@ -167,7 +167,7 @@ def _from_counts(column: pl.Series, values: np.ndarray, unit: float | None, epoc
         origin = utc_moment((float(np.nanmin(values)) - _SPREADSHEET_1970) * DAY).dt.replace_time_zone(None)
     if unit is None:
         return Times(counts, column, (column.name,), "plain numbers" + remark, in_seconds=False)
-    meaning = epoch.title if epoch and epoch.start else f"in {_symbol(unit)}"
+    meaning = epoch.title if epoch and epoch.start else f"in {unit_symbol(unit)}"
     meaning += f" since {_UNSURE.title}" if epoch is _UNSURE else remark
     least = float(np.nanmin(counts))
     elapsed = (counts - least) * unit
@@ -202,19 +202,19 @@ def _from_moments(
 ) -> Times:
     is_local = isinstance(moments.dtype, pl.Datetime) and not moments.dtype.time_zone
     if has_date and is_local and (ahead := _ahead_of_utc(moments, label.name, offsets)) is not None:
-        shift = pl.Series(ahead * 1e6).round().cast(pl.Int64).cast(pl.Duration("us"))
-        moments = (moments.dt.cast_time_unit("us") - shift).dt.replace_time_zone("UTC")
+        moments = (moments.dt.cast_time_unit("us") - dates.durations(ahead)).dt.replace_time_zone("UTC")
         is_local = False
-    values = (moments - moments.drop_nulls()[:1]).to_numpy() / np.timedelta64(1, "s")
+    first = moments.drop_nulls()[:1]
+    values = (moments - first).to_numpy() / np.timedelta64(1, "s")
     known = ~np.isnan(values)
     meaning = "dates and times" if has_date else "times of day"
-    origin = moments.drop_nulls()[:1] if has_date and moments.dtype == pl.Datetime else None
+    origin = first if has_date and moments.dtype == pl.Datetime else None
     if not has_date:
         values[known] = np.unwrap(values[known], period=DAY)
     if is_local and (change := _clock_change(values[known])).any():
         values[known] += change
-        meaning, origin = meaning + ", on a clock that goes back an hour", None
-    first = moments.drop_nulls()[:1]
+        meaning += ", on a clock that goes back an hour"
+        origin = None
     zero = (first.dt.epoch("us") if first.dtype == pl.Datetime else first.dt.total_microseconds())[0] / 1e6
     return Times(values, label, (label.name,), meaning, origin=origin, zero=zero if has_date else zero % DAY)
 
@@ -242,4 +242,6 @@ def _clock_change(t: np.ndarray) -> np.ndarray:
 def _compact_form(text: pl.Series) -> str | None:
     day = r"^(19|20)\d\d(0[1-9]|1[012])(0[1-9]|[12]\d|3[01])"
     forms = {"%Y%m%d": "$", "%Y%m%d%H%M": r"[012]\d[0-5]\d$", "%Y%m%d%H%M%S": r"[012]\d[0-5]\d[0-5]\d$"}
-    return next((form for form, clock in forms.items() if text.count() and text.str.contains(day + clock).all()), None)
+    if not (text := text.drop_nulls()).len() or not re.match(day, text[0]):
+        return None
+    return next((form for form, clock in forms.items() if text.str.contains(day + clock).all()), None)

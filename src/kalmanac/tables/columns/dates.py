@@ -1,5 +1,6 @@
 """Dates and times of day written as text."""
 
+import numpy as np
 import polars as pl
 
 from .errors import TableError, quoted
@@ -72,6 +73,19 @@ def parse(text: pl.Series, form: str | None = None) -> pl.Series:
             cause = f"{quoted(text[row])} may have the day or the month first"
             raise TableError(cause + "; say which with {option} dmy or mdy", row, "time_format")
     return readings[best]
+
+
+def iso(moments: pl.Series, separator: str = "T") -> pl.Series:
+    """Datetimes as ISO 8601 text, in UTC if their zone is known."""
+    form = f"%Y-%m-%d{separator}%H:%M:%S%.f"
+    if isinstance(moments.dtype, pl.Datetime) and moments.dtype.time_zone:
+        return moments.dt.convert_time_zone("UTC").dt.to_string(form + "Z")
+    return moments.dt.to_string(form)
+
+
+def durations(seconds: np.ndarray) -> pl.Series:
+    """To the microsecond, with null for NaN."""
+    return pl.Series(seconds * 1e6, nan_to_null=True).round().cast(pl.Int64).cast(pl.Duration("us"))
 
 
 def _first_fit(text: pl.Series, forms: list[str]) -> pl.Series:

@@ -19,6 +19,10 @@ class TableError(DataError):
         """The cause, with this spelling of the option."""
         return self.cause.replace("{option}", option)
 
+    def with_remedy(self, remedy: str, option: str = "") -> "TableError":
+        """The same fault, for a caller whose users must mend it another way. A remedy follows the last semicolon."""
+        return TableError(f"{self.cause.rpartition(';')[0]}; {remedy}", self.row, option)
+
     def __str__(self) -> str:
         return ("" if self.row is None else f"row {self.row}: ") + self.naming(f"{self.option}=")
 

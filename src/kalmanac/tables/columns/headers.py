@@ -1,7 +1,8 @@
 """What a column's name says about it."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
 
 from .errors import TableError, quoted
 
@@ -20,7 +21,23 @@ _SUBJECTS = {"device", "vehicle", "station", "user", "animal", "individual", "ve
 
 def words(name: str) -> list[str]:
     """The lower-case words of a name: `GPS Time[ms]` and `gpsTimeMs` both give gps, time, ms."""
-    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    return phrase(name).split()
+
+
+@lru_cache(maxsize=4096)
+def phrase(name: str) -> str:
+    """The words of a name, with a space between them."""
+    return " ".join(re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()))
+
+
+def joined(name: str) -> str:
+    """The words of a name, run together."""
+    return phrase(name).replace(" ", "")
+
+
+def named_unit(name: str, units: Mapping[str, float]) -> float | None:
+    """The size of the unit that a name gives, of those spelled so."""
+    return next((units[word] for word in reversed(words(name)) if word in units), None)
 
 
 def core(name: str, filler: Collection[str]) -> list[str]:
@@ -41,7 +58,7 @@ def power_of_ten(name: str) -> int | None:
 
 def is_identity(name: str) -> bool:
     """Whether the column says which vehicle or sensor a row is about."""
-    return bool(_IDENTITIES & set(words(name)[-1:])) or "".join(words(name)) in _SUBJECTS
+    return bool(_IDENTITIES & set(words(name)[-1:])) or joined(name) in _SUBJECTS
 
 
 def is_label(name: str) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from .headers import bare, unused, words
+from .headers import bare, named_unit, unused, words
 from .numerals import cells, decimal_mark, holds_numbers, numbers
 
 _LENGTH_WORDS = {"alt", "altitude", "ele", "elev", "elevation", "height", "accuracy", "hacc", "eph", "epe", "ehpe"}
@@ -24,7 +24,7 @@ def with_units_named(frame: pl.DataFrame, units: Mapping[str, float]) -> pl.Data
             if sizes.n_unique() > 1:
                 metres = numbers(values, decimal_mark(frame.with_columns(values))) * sizes.to_numpy()
                 values = pl.Series(values.name, metres.round(4), nan_to_null=True)
-            named = next((units[word] for word in words(column.name)[::-1] if word in units), 1.0)
+            named = named_unit(column.name, units) or 1.0
             name = column.name if named == units[unit] else unused(f"{bare(column.name)} [{unit}]", frame.columns, "_")
             frame = frame.with_columns(values).rename({column.name: name})
     return frame

@@ -1,5 +1,7 @@
 """Numbers as people write them in a table."""
 
+import re
+
 import numpy as np
 import polars as pl
 
@@ -9,6 +11,7 @@ MISSING = ["", "na", "n/a", "nan", "-nan", "nat", "null", "none", "nil", "<na>",
 MISSING += ["#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "#nv"]
 _LONGEST_MISSING = max(map(len, MISSING))
 _SAMPLED = 1000  # cells that tell what a column holds
+_CODE = r"^\s*0[0-9]{2,}\s*$"
 
 _GROUPING = {".": "[,'’ \u00a0\u202f]", ",": "[.'’ \u00a0\u202f]"}
 NUMERAL = {
@@ -22,13 +25,14 @@ def cells(column: pl.Series) -> pl.Series:
     if column.dtype.is_nested() or column.dtype == pl.Binary:  # no text to speak of
         return pl.Series(column.name, dtype=pl.String).clear(len(column))
     text = (column.to_physical() if column.dtype == pl.Duration else column).cast(pl.String).str.strip_chars()
-    may_be_missing = (text.str.len_bytes() <= _LONGEST_MISSING) & ~text.str.contains("[0-9]$")
-    spellings = text.filter(may_be_missing).unique()
-    missing = spellings.filter(spellings.str.to_lowercase().is_in(MISSING))
-    return text.replace(missing.to_list(), None) if len(missing) else text
+    short = text.filter(text.str.len_bytes() <= _LONGEST_MISSING)
+    spellings = short.filter(~short.str.contains("[0-9]$")).unique().to_list() if len(short) else []
+    missing = [each for each in spellings if each.lower() in MISSING]
+    return text.replace(missing, None) if missing else text
 
 
-def _sample(column: pl.Series) -> pl.Series:
+def sample(column: pl.Series) -> pl.Series:
+    """Enough of a column's filled cells, from end to end, to tell what it holds."""
     return column.drop_nulls().gather_every(column.count() // _SAMPLED + 1)
 
 
@@ -36,16 +40,23 @@ def holds_numbers(column: pl.Series) -> bool:
     """Whether a column is meant as numbers, even if some cells are mistyped. Codes such as 007 are not."""
     if column.dtype != pl.String:
         return column.dtype.is_numeric()
-    text = cells(_sample(column)).drop_nulls()
+    some = sample(column)
+    if len(some) and not re.match(_CODE, some[0]) and _plain_numbers(some) is not None:
+        return True
+    text = cells(some).drop_nulls()
     if len(text) < _SAMPLED / 4 < column.count():  # the values may hide among many spellings of "no value"
-        text = _sample(cells(column))
+        text = sample(cells(column))
     numeric = text.str.contains(NUMERAL["."]) | text.str.contains(NUMERAL[","])
     numeric |= text.str.contains(r"^(\([\d.,]+\)|[\d.,]+-)$")  # an accountant's negatives: refused by name, later
-    return 2 * numeric.sum() >= len(text) > 0 and not text.str.contains(r"^0[0-9]{2,}$").all()
+    return 2 * numeric.sum() >= len(text) > 0 and not text.str.contains(_CODE).all()
 
 
-def decimal_mark(frame: pl.DataFrame) -> str:
-    """The table's decimal mark: the one that most cells need in order to be numbers at all."""
+def decimal_mark(frame: pl.DataFrame, given: str | None = None) -> str:
+    """The table's decimal mark: the user's, or else the one that most cells need in order to be numbers at all."""
+    if given is not None:
+        if given not in (".", ","):
+            raise TableError(f"{{option}} is '.' or ',', not {quoted(given)}", option="decimal")
+        return given
     texts = [column for column in frame if column.dtype == pl.String]
     commas = [column for column in texts if column.str.contains(",", literal=True).any() and holds_numbers(column)]
     if not commas:

@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from . import dates
-from .headers import is_identity, words
+from .headers import is_identity, phrase
 from .numerals import cells, decimal_mark, holds_numbers, numbers
-from .times import Times, unbunched
+from .times import Times, without_bursts
 
 _GYRO = re.compile(r"^(imu )?g ?x$|\bgyr|angular (velocity|rate)|rotation rate")
 
@@ -24,9 +24,9 @@ def retimed(times: Times, t: np.ndarray) -> Times:
 
 def as_sampled(times: Times, names: Collection[str]) -> Times:
     """The times as `orient` takes them, if the table with these columns is one IMU's. Any other's stay as they are."""
-    if not any(_GYRO.search(" ".join(words(name))) for name in names) or any(map(is_identity, names)):
+    if not any(_GYRO.search(phrase(name)) for name in names) or any(map(is_identity, names)):
         return times
-    even = unbunched(times)
+    even = without_bursts(times)
     return times if even is times else replace(retimed(times, even.values), meaning=even.meaning)
 
 
@@ -47,8 +47,7 @@ def _numbered(times: Times, t: np.ndarray) -> pl.Series | None:
 def _dated(times: Times) -> pl.Series:
     kind, moments = times.label.dtype, times.moments()
     if moments is not None:
-        zone = "Z" if getattr(moments.dtype, "time_zone", None) else ""
-        return moments if kind.is_temporal() else moments.dt.to_string(f"%Y-%m-%dT%H:%M:%S%.f{zone}")
+        return moments if kind.is_temporal() else dates.iso(moments)
     first = times.label.drop_nulls()[:1] if kind.is_temporal() else cells(times.label).drop_nulls()[:1]
     elapsed = times.elapsed()
     if kind == pl.Time:

@@ -3,7 +3,7 @@
 import polars as pl
 
 from .epochs import DAY, HOUR
-from .headers import words
+from .headers import joined, words
 from .numerals import holds_numbers
 
 UNITS = {
@@ -43,11 +43,6 @@ def is_calendar_part(column: pl.Series) -> bool:
     return joined(column.name) in _CALENDAR and holds_numbers(column)
 
 
-def named_unit(name: str) -> float | None:
-    """The seconds in the unit that a name gives."""
-    return next((UNITS[word] for word in words(name)[::-1] if word in UNITS), None)
-
-
-def joined(name: str) -> str:
-    """The words of a name, run together."""
-    return "".join(words(name))
+def unit_symbol(seconds: float) -> str | None:
+    """The shortest spelling of a unit of this length, if there is such a unit."""
+    return next((spelling for spelling, length in UNITS.items() if length == seconds), None)

@@ -11,9 +11,9 @@ from .clock import Times, is_spreadsheet_day, read_times, utc_moment
 from .counters import unwrapped
 from .epochs import GPS_EPOCH, HOUR, WEEK, gps_to_utc
 from .errors import TableError, quoted
-from .headers import core, words
+from .headers import core, joined, named_unit, words
 from .numerals import cells, holds_numbers, numbers
-from .time_names import FORMAT_WORDS, QUALIFIERS, TIME_WORDS, UNITS, is_time_name, joined, named_unit
+from .time_names import FORMAT_WORDS, QUALIFIERS, TIME_WORDS, UNITS, is_time_name
 
 _PARTS = {
     spelling: spellings.split()[0]
@@ -66,7 +66,8 @@ def from_parts(frame: pl.DataFrame, dated: list[pl.Series], form: str | None, de
         minutes, seconds = (numbers(parts[key], decimal) for key in ("minute", "second"))
         if not np.nansum(minutes % 1) and np.nanmax(seconds) <= 60 and (np.diff(seconds) < 0).any():
             values = unwrapped(60 * minutes + seconds, (HOUR,))
-            label, names = pl.Series(values, nan_to_null=True), (parts["minute"].name, parts["second"].name)
+            label = pl.Series(values, nan_to_null=True)
+            names = parts["minute"].name, parts["second"].name
             return Times(values - np.nanmin(values), label, names, "minutes and seconds", zero=np.nanmin(values))
     return None
 
@@ -134,10 +135,9 @@ def _refined(times: Times, fraction: np.ndarray, name: str, decimal: str) -> Tim
         label = pl.Series(times.label.name, (numbers(times.label, decimal) + fraction).round(9), nan_to_null=True)
         return replace(finer, label=label, meaning=times.meaning if times.in_seconds else "in s")
     if times.label.dtype.is_temporal():
-        return replace(finer, label=times.label + replace(times, values=fraction).elapsed())
+        return replace(finer, label=times.label + dates.durations(fraction))
     if (moments := finer.moments()) is not None:
-        zone = "Z" if getattr(moments.dtype, "time_zone", None) else ""
-        return replace(finer, label=moments.dt.to_string(f"%Y-%m-%d %H:%M:%S%.f{zone}"))
+        return replace(finer, label=dates.iso(moments, " "))
     digits = pl.Series((fraction.clip(0) * 1e6).astype(int)).cast(pl.String).str.zfill(6)
     return replace(finer, label=cells(times.label) + "." + digits)
 
@@ -207,7 +207,8 @@ def _from_calendar(parts: dict[str, pl.Series], decimal: str) -> Times | None:
 
 def _with_clock(days: Times, parts: dict[str, pl.Series], decimal: str) -> Times:
     """The days, with as much of hour, minute and second as the table has."""
-    values, label, used = days.values, days.label, list(days.columns)
+    values, label = days.values, days.label
+    used = list(days.columns)
     for key, seconds in _CLOCK.items():
         if key not in parts:
             break
@@ -236,7 +237,7 @@ def _from_week(frame: pl.DataFrame, form: str | None, decimal: str) -> Times | N
     if np.nanmax(week) >= _WEEKS_TO_ROLLOVER + 1:
         week[week == 0] = np.nan  # what a receiver writes before it knows
     week = unwrapped(week, (_WEEKS_TO_ROLLOVER,))
-    unit = UNITS.get(form or "") or named_unit(rest[0]) or UNITS[time_of_week_unit(rest[0], within)]
+    unit = UNITS.get(form or "") or named_unit(rest[0], UNITS) or UNITS[time_of_week_unit(rest[0], within)]
     first = np.nanmin(week)
     values = (week - first) * WEEK + within * unit
     start = float(np.nanmin(values))
@@ -245,4 +246,4 @@ def _from_week(frame: pl.DataFrame, form: str | None, decimal: str) -> Times | N
     if first < _WEEKS_TO_ROLLOVER:
         return times
     origin = utc_moment(gps_to_utc(GPS_EPOCH + first * WEEK + start))
-    return replace(times, label=(origin + times.elapsed()).dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ"), origin=origin)
+    return replace(times, label=dates.iso(origin + times.elapsed()), origin=origin)

@@ -11,9 +11,9 @@ from .clock import Times, is_dated, is_spreadsheet_day, names_its_epoch, past_re
 from .counters import spread, unwrapped
 from .epochs import EPOCHS
 from .errors import TableError, quoted
-from .headers import find, words
+from .headers import find, named_unit, words
 from .numerals import cells, holds_numbers, numbers
-from .time_names import COUNTS, TIME_WORDS, UNITS, is_calendar_part, is_time_name, named_unit
+from .time_names import COUNTS, TIME_WORDS, UNITS, is_calendar_part, is_time_name
 from .time_parts import (
     fractions_of,
     from_parts,
@@ -32,8 +32,8 @@ __all__ = [
     "is_sorted",
     "is_time_name",
     "past_restarts",
-    "unbunched",
     "usual_step",
+    "without_bursts",
 ]
 
 
@@ -80,7 +80,7 @@ def as_seconds(times: Times) -> Times:
     raise TableError(f"{cause}, such as s or {guess}", option="time_format")
 
 
-def unbunched(times: Times) -> Times:
+def without_bursts(times: Times) -> Times:
     """The times of one steady sensor, spread evenly where its rows were stamped in bursts.
 
     Being one sensor's, they also go on where its clock starts again.
@@ -112,7 +112,7 @@ def _candidates(frame: pl.DataFrame, dated: list[pl.Series], decimal: str) -> It
 
 def _read(column: pl.Series, frame: pl.DataFrame, form: str | None, decimal: str) -> Times:
     """The column's times, with what other columns add to them."""
-    if not form and is_time_of_week(column.name) and holds_numbers(column) and not named_unit(column.name):
+    if not form and is_time_of_week(column.name) and holds_numbers(column) and not named_unit(column.name, UNITS):
         form = time_of_week_unit(column.name, numbers(column, decimal))
     return with_fraction(read_times(column, form, decimal, utc_offsets(frame)), frame, decimal)
 

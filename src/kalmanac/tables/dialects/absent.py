@@ -36,6 +36,15 @@ def missing_codes(values: np.ndarray) -> np.ndarray:
     return is_code & (is_far | ((values <= _SURELY_CODES) & (apart > abs(values) / 2)))
 
 
+def only_fixes(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
+    """Latitudes and longitudes (2, T), with both NaN where either is, or where a receiver wrote 0, 0 for "no fix"."""
+    return np.where(has_fix(lat, lon), [lat, lon], np.nan)
+
+
+def has_fix(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
+    return np.asarray(~np.isnan(lat + lon) & ((lat != 0) | (lon != 0)))
+
+
 def is_status(name: str) -> bool:
     """Whether the column says how good a fix is."""
     return "".join(headers.core(name, _STATUS_FILLER)) in _STATUSES

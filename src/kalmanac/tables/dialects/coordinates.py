@@ -1,6 +1,7 @@
 """Latitudes and longitudes, however they are written, as signed degrees."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import polars as pl
 
 from ..columns import headers
 from ..columns.errors import TableError, quoted
-from ..columns.numerals import cells, holds_numbers, numbers
+from ..columns.numerals import MISSING, cells, holds_numbers, numbers, sample
 from . import units
 from .absent import missing_codes
 from .dialect import Term
@@ -32,7 +33,6 @@ class Coordinate(NamedTuple):
 
 LAT, LON = Coordinate(-90, 90, ("north", "south"), 91), Coordinate(-180, 360, ("east", "west"), 181)
 
-_SAMPLED = 1000
 _PART = r"\d+(?:[.,]\d+)?"
 _SEXAGESIMAL = (
     rf"^(?<before>[nsew])?\s*(?<sign>[-+−])?(?<degrees>{_PART})(?:(?:\s*(?:°|º|deg|d|:)\s*|\s+)"
@@ -52,7 +52,7 @@ def in_one_column(columns: Iterable[pl.Series]) -> str | None:
     for column in columns:
         words = set(headers.words(column.name))
         if column.dtype == pl.String and (_PLACES & words or (headers.LATITUDE & words and headers.LONGITUDE & words)):
-            text = _sample(column)
+            text = cells(sample(column)).drop_nulls()
             lat, lon = (half.str.extract(r"([\d.]+)").cast(pl.Float64) for half in _halves(text))
             fits = (lat <= LAT.unavailable) & (lon <= LON.high)
             if 2 * fits.count() > len(text) and fits.sum() > 0.9 * fits.count():
@@ -68,10 +68,6 @@ def split(column: pl.Series) -> tuple[pl.Series, pl.Series]:
         cause = f"{quoted(text[odd[0]])} in column {quoted(column.name)} is not two coordinates such as '48.1, 11.5'"
         raise TableError(cause, odd[0])
     return lat, lon
-
-
-def _sample(column: pl.Series) -> pl.Series:
-    return cells(column.drop_nulls().gather_every(column.count() // _SAMPLED + 1)).drop_nulls()
 
 
 def _halves(text: pl.Series) -> tuple[pl.Series, pl.Series]:
@@ -102,19 +98,21 @@ def hemisphere_columns(frame: pl.DataFrame, lat: str, lon: str) -> list[str | No
 
 
 def _names_hemispheres(name: str, axis: Coordinate) -> bool:
-    words, spellings = headers.words(name), headers.LATITUDE if axis is LAT else headers.LONGITUDE
-    return "".join(words) in _COMPASS or bool(headers.HEMISPHERES.search(name) or (_COMPASS | spellings) & set(words))
+    telling = _COMPASS | (headers.LATITUDE if axis is LAT else headers.LONGITUDE)
+    return bool(
+        telling & {*headers.words(name)} or headers.joined(name) in _COMPASS or headers.HEMISPHERES.search(name)
+    )
 
 
 def holds_letters(column: pl.Series, axis: Coordinate) -> bool:
     """Whether most of a column's cells are this coordinate's hemispheres."""
     if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
         return False
-    letters = _sample(column)
-    return 2 * letters.str.to_lowercase().is_in(list(axis.signs)).sum() > len(letters)
+    counts = Counter(cell.strip().lower() for cell in sample(column).to_list())
+    return 2 * sum(counts[letter] for letter in axis.signs) > counts.total() - sum(counts[each] for each in MISSING)
 
 
-class Written(NamedTuple):
+class WrittenCoordinate(NamedTuple):
     """A coordinate's numbers as they stand, and the sign of each one's hemisphere, or NaN if it has no letter."""
 
     column: pl.Series
@@ -140,7 +138,8 @@ class Written(NamedTuple):
             scale = units.size(unit, units.ANGLES | dict.fromkeys(units.MINUTES, 1.0), column.name)
         else:
             in_minutes |= bool(set(units.MINUTES) & set(headers.words(column.name)))
-            power, stated = headers.power_of_ten(column.name), units.stated(column.name, units.ANGLES)
+            power = headers.power_of_ten(column.name)
+            stated = headers.named_unit(column.name, units.ANGLES)
             scale = 10.0**-power if power else stated if stated and stated != 1 else scale_of(term, values)
         if in_minutes:
             values = np.sign(values) * (abs(values) // 100 + abs(values) % 100 / 60)
@@ -152,7 +151,7 @@ class Written(NamedTuple):
         return values
 
 
-def written(column: pl.Series, axis: Coordinate, letters: pl.Series | None, decimal: str) -> Written:
+def written(column: pl.Series, axis: Coordinate, letters: pl.Series | None, decimal: str) -> WrittenCoordinate:
     """A coordinate, with its column of hemispheres if it has one."""
     values, side = _parsed(column, axis, decimal)
     if letters is not None:
@@ -162,7 +161,7 @@ def written(column: pl.Series, axis: Coordinate, letters: pl.Series | None, deci
     elif np.isnan(side).all() and not (values < 0).any() and _is_named_negative(column.name, axis):
         values = 0.0 - values
     values[missing_codes(values) & ((values < axis.low) | (values > axis.high))] = np.nan
-    return Written(column, axis, values, side)
+    return WrittenCoordinate(column, axis, values, side)
 
 
 def _is_named_negative(name: str, axis: Coordinate) -> bool:

@@ -30,8 +30,14 @@ class TimeColumn(NamedTuple):
     header: str
     form: str | None = None
 
+    def unless_given(self, header: str | None, form: str | None) -> tuple[str, str | None]:
+        """The column and the form to read, of which the user's go first. This form is only for this column."""
+        if header is None or header == self.header:
+            return self.header, form or self.form
+        return header, form
 
-class Usually(NamedTuple):
+
+class MedianRange(NamedTuple):
     """The median of a column, or of the length of a vector, where only that tells a device's settings apart."""
 
     headers: tuple[str, ...]
@@ -51,5 +57,5 @@ class Dialect:
     tracks: tuple[str, ...] = ()  # headers that tell individuals apart
     clocks: tuple[TimeColumn, ...] = ()  # the first that runs is the time, where headers alone cannot tell
     unless: tuple[str, ...] = ()  # headers that make it another dialect's file
-    usually: Usually | None = None
+    usually: MedianRange | None = None
     is_loose: bool = False  # a header may have a path before it (`/fix/latitude`), or a unit in brackets after it

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from ..checks.imu import DEGREE, GRAVITY
-from .dialect import Dialect, Term, Usually
+from ...model.earth import STANDARD_GRAVITY as GRAVITY
+from .dialect import Dialect, MedianRange, Term
+from .units import DEGREE
 
 _APPLE_G = -GRAVITY  # Core Motion counts in g, and a device at rest reads 1 g downwards
 
@@ -28,7 +29,7 @@ def _time(header: str, scale: float = 1.0) -> dict[str, tuple[Term, ...]]:
     return {"time": (Term(header, scale),)}
 
 
-def _core_motion(name: str, rate: str, user: str, gravity: str, usually: Usually | None = None) -> Dialect:
+def _core_motion(name: str, rate: str, user: str, gravity: str, usually: MedianRange | None = None) -> Dialect:
     columns = _vector("g", rate, axes="XYZ") | _vector("a", user, gravity, scale=_APPLE_G, axes="XYZ")
     known_by = tuple(header.format("X") for header in (rate, user, gravity))
     return Dialect(name, known_by, columns, usually=usually, is_loose=True)
@@ -53,7 +54,7 @@ def _gnss_logger(columns: dict[str, tuple[Term, ...]]) -> Dialect:
     return Dialect("Android GnssLogger", known_by, _time("elapsedRealtimeNanos", 1e-9) | columns)
 
 
-def _sensor_logger(name: str, mark: str, usually: Usually, user: float, gravity: float) -> Dialect:
+def _sensor_logger(name: str, mark: str, usually: MedianRange, user: float, gravity: float) -> Dialect:
     """A watch or headphones, with the scales of their acceleration and gravity."""
     force = {"a" + x.lower(): (Term("acceleration" + x, user), Term("gravity" + x, gravity)) for x in "XYZ"}
     columns = _time("time", 1e-9) | _vector("g", "rotationRate{}", axes="XYZ") | force
@@ -69,7 +70,7 @@ def _xsens(name: str, attitude: str, tick: float, rate: float) -> Dialect:
 
 _ROS = _vector("g", "angular_velocity.{}") | _vector("a", "linear_acceleration.{}")
 _GRAVITY = ("gravityX", "gravityY", "gravityZ")
-_IN_G, _IN_SI = Usually(_GRAVITY, 0, 2), Usually(_GRAVITY, 2, 20)
+_IN_G, _IN_SI = MedianRange(_GRAVITY, 0, 2), MedianRange(_GRAVITY, 2, 20)
 
 IMU: list[Dialect] = [
     Dialect(
@@ -87,10 +88,10 @@ IMU: list[Dialect] = [
     *_sensor_log("", "", ""),
     # "Standardise Units & Frames" gives Android's units and signs under the same headers. Headphones have gravity in
     # m/s² either way, so there only its sign on an upright head shows the setting.
-    _sensor_logger("headphones", "devicelocation", Usually(("gravityZ",), -20, GRAVITY / 2), _APPLE_G, -1.0),
+    _sensor_logger("headphones", "devicelocation", MedianRange(("gravityZ",), -20, GRAVITY / 2), _APPLE_G, -1.0),
     _sensor_logger("Apple", "accelerationX", _IN_G, _APPLE_G, _APPLE_G),
     replace(_sensor_logger("standardised", "accelerationX", _IN_SI, 1.0, 1.0), unless=("devicelocation",)),
-    _sensor_logger("standardised", "devicelocation", Usually(("gravityZ",), GRAVITY / 2, 20), 1.0, 1.0),
+    _sensor_logger("standardised", "devicelocation", MedianRange(("gravityZ",), GRAVITY / 2, 20), 1.0, 1.0),
     *(
         _core_motion("Core Motion", "rotationRate{}", user, "gravity{}")
         for user in ("userAcceleration{}", "userAccel{}", "userAcc{}")

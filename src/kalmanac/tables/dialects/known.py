@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator
-from functools import lru_cache
 
 import numpy as np
 import polars as pl
@@ -11,7 +10,7 @@ from ..columns import headers
 from ..columns.numerals import cells, holds_numbers, numbers
 from .dialect import Dialect, NoFix, Term, TimeColumn
 
-_Spellings = dict[tuple[str, ...], str | None]
+_Spellings = dict[str, str | None]
 
 
 class Known:
@@ -20,9 +19,10 @@ class Known:
     def __init__(
         self, frame: pl.DataFrame, dialects: Iterable[Dialect], decimal: str, named: Collection[str] = ()
     ) -> None:
-        self.frame, self.decimal = frame, decimal
+        self.frame = frame
+        self.decimal = decimal
         names = [name for name in frame.columns if name not in named]
-        self._exact: _Spellings = {_words(name): name for name in names}
+        self._exact: _Spellings = {headers.phrase(name): name for name in names}
         self._loose = _loose_spellings(names) | self._exact
         self.dialects = [each for each in dialects if self._is_in(each)]
         for _, _, terms in self.terms():
@@ -43,13 +43,14 @@ class Known:
 
     def _drop_words(self, term: Term) -> None:
         """Empties the cells that say "no reading" in words, so that the rest of their column is numbers."""
-        column, words = self.frame[term.header], [each for each in term.missing if isinstance(each, str)]
+        column = self.frame[term.header]
+        words = [each for each in term.missing if isinstance(each, str)]
         if words and column.dtype == pl.String:
             self.frame = self.frame.with_columns(column.replace(words, None))
 
     def own(self, dialect: Dialect, header: str) -> str | None:
         """The table's name for one of a dialect's headers."""
-        return (self._loose if dialect.is_loose else self._exact).get(_words(header))
+        return (self._loose if dialect.is_loose else self._exact).get(headers.phrase(header))
 
     def terms(self) -> Iterator[tuple[str, Dialect, tuple[Term, ...]]]:
         """Each standard column that the table has all the terms of, with its own headers in them."""
@@ -86,7 +87,8 @@ class Known:
         if not holds_numbers(column):
             texts = [each.casefold() for each in rule.values if isinstance(each, str)]
             return cells(column).str.to_lowercase().is_in(texts).fill_null(False).to_numpy()
-        found, codes = numbers(column, self.decimal), [each for each in rule.values if not isinstance(each, str)]
+        found = numbers(column, self.decimal)
+        codes = [each for each in rule.values if not isinstance(each, str)]
         return np.isin(found, codes) | (found < (-np.inf if rule.below is None else rule.below))
 
     def tracks(self) -> tuple[str, ...]:
@@ -108,11 +110,9 @@ class Known:
             return True
         return self.frame[name].cast(pl.String).str.to_datetime(form, strict=False).count() > 0
 
-    def titles(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(each.name for each in self.dialects))
-
     def notes(self) -> list[str]:
-        return [f"Read as {' and '.join(self.titles())}."] if self.dialects else []
+        titles = dict.fromkeys(each.name for each in self.dialects)
+        return [f"Read as {' and '.join(titles)}."] if titles else []
 
 
 def scale_of(term: Term, values: np.ndarray) -> float:
@@ -129,16 +129,11 @@ def measured(term: Term, values: np.ndarray) -> np.ndarray:
     return scale * (np.sqrt(np.where(values > 0, values, np.nan)) if term.is_variance else values)
 
 
-@lru_cache(maxsize=4096)
-def _words(header: str) -> tuple[str, ...]:
-    return tuple(headers.words(header))
-
-
 def _loose_spellings(names: list[str]) -> _Spellings:
     """Each name less its unit and any leading part of its path. What two names share stands for neither."""
     spellings: _Spellings = {}
     for name in names:
         path = re.split(r"[./]", headers.bare(name))
-        for tail in {_words(" ".join(path[start:])) for start in range(len(path))}:
+        for tail in {headers.phrase(" ".join(path[start:])) for start in range(len(path))}:
             spellings[tail] = None if tail in spellings else name
     return spellings

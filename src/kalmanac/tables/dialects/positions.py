@@ -76,6 +76,11 @@ def named_roles(given: units.Pairs | None, candidates: Collection[str]) -> dict[
     return {role: headers.find(name, candidates, "roles") for role, name in roles.items()}
 
 
+def named_units(given: units.Pairs | None, candidates: Collection[str]) -> dict[str, str]:
+    """The user's units, by the table's own spelling of each column."""
+    return {headers.find(name, candidates, "units"): unit for name, unit in units.pairs(given, "units").items()}
+
+
 def find_positions(
     known: Known, candidates: Collection[str], roles: Mapping[str, str], given_units: Mapping[str, str]
 ) -> Positions | None:
@@ -112,7 +117,7 @@ def find_positions(
     lon = east.degrees(terms["lon"], given_units.get(names[1]), in_minutes)
 
     measures = _measures(known, terms, given_units)
-    has_numbers = ~np.isnan(lat + lon) & ((lat != 0) | (lon != 0))
+    has_numbers = absent.has_fix(lat, lon)
     void = _no_fix(known, measures, has_numbers)
     lat[void] = lon[void] = np.nan
     no_height = void | known.no_height()
@@ -142,7 +147,7 @@ def _measures(known: Known, terms: Mapping[str, Term], given_units: Mapping[str,
             if role in ("accuracy", "hdop"):
                 raise
             continue  # a height is reported by whoever needs it, and is otherwise only carried along
-        unit = units.stated(name, units.LENGTHS)
+        unit = headers.named_unit(name, units.LENGTHS)
         values[absent.missing_codes(values)] = np.nan
         if name in given_units:
             unit = units.size(given_units[name], units.LENGTHS, name)

@@ -7,7 +7,9 @@ import polars as pl
 
 from ..columns import headers
 from ..columns.numerals import decimal_mark, numbers
+from ..columns.time_names import unit_symbol
 from ..columns.times import find_times
+from .absent import only_fixes
 from .dialect import TimeColumn
 from .gnss import GNSS
 from .imu import IMU
@@ -15,30 +17,27 @@ from .known import Known, measured
 from .positions import ROLES, find_positions
 from .typed import time_column
 
-_FORMS = {1.0: "s", 1e-3: "ms", 1e-6: "us", 1e-9: "ns"}
-
 
 @dataclass(frozen=True)
-class Standard:
+class StandardTable:
     """The table's rows, with standard columns in place of those that they came from."""
 
     frame: pl.DataFrame
-    dialects: tuple[str, ...] = ()
     made: tuple[str, ...] = ()  # the standard columns, whose units are beyond doubt
     tracks: tuple[str, ...] = ()  # the columns that tell individuals apart
     notes: list[str] = field(default_factory=list)  # for the summary
     clock: TimeColumn | None = None  # the time column and its form, where only the dialect can tell
 
 
-def standardize(frame: pl.DataFrame, decimal: str | None = None, named: tuple[str, ...] = ()) -> Standard:
+def standardize(frame: pl.DataFrame, decimal: str | None = None, named: tuple[str, ...] = ()) -> StandardTable:
     """One file may be in several dialects, as of its fixes and of its IMU. `named` columns stay as they are."""
-    known = Known(frame, [*GNSS, *IMU], decimal or decimal_mark(frame), named)
-    made, used, notes = {}, set(), known.notes()
+    known = Known(frame, [*GNSS, *IMU], decimal_mark(frame, decimal), named)
+    made: dict[str, pl.Series] = {}
+    used: set[str] = set()
+    notes = known.notes()
     candidates = [name for name in frame.columns if name not in named]
     if positions := find_positions(known, candidates, {}, {}):
-        found = {"lat": positions.lat, "lon": positions.lon}
-        nowhere = np.isnan(positions.lat + positions.lon) | ((positions.lat == 0) & (positions.lon == 0))
-        found = {role: np.where(nowhere, np.nan, values) for role, values in found.items()}
+        found = dict(zip(("lat", "lon"), only_fixes(positions.lat, positions.lon), strict=True))
         used |= set(positions.sources)
         for name, measure in positions.measures.items():
             if measure.role not in found and name not in named:
@@ -47,8 +46,8 @@ def standardize(frame: pl.DataFrame, decimal: str | None = None, named: tuple[st
         made = {role: pl.Series(role, values, nan_to_null=True) for role, values in found.items()}
         notes += positions.notes
     for name, _, terms in known.terms():
-        if name == "time" and terms[0].scale in _FORMS:
-            times = find_times(frame, terms[0].header, _FORMS[terms[0].scale], None, known.decimal)
+        if name == "time" and (unit := unit_symbol(terms[0].scale)):
+            times = find_times(frame, terms[0].header, unit, None, known.decimal)
             made[name] = time_column(times, known.decimal).alias(name)
             used |= set(times.columns)
         elif name not in ROLES:
@@ -57,4 +56,4 @@ def standardize(frame: pl.DataFrame, decimal: str | None = None, named: tuple[st
             used |= {term.header for term in terms}
     rest = [x.alias(headers.unused(x.name, made, "_input")) for x in frame if x.name not in used]
     table = pl.DataFrame([*made.values(), *rest])
-    return Standard(table, known.titles(), tuple(made), known.tracks(), notes, known.clock())
+    return StandardTable(table, tuple(made), known.tracks(), notes, known.clock())

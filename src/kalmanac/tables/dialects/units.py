@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ..columns import headers
 from ..columns.errors import TableError, quoted
 
+DEGREE = np.pi / 180
 FOOT = 0.3048
 KNOT = 1852 / 3600
 SEMICIRCLE = 180 / 2**31
@@ -26,11 +26,6 @@ def pairs(given: Pairs | None, option: str) -> dict[str, str]:
     if not all(key and value for key, _, value in parts):
         raise TableError(f"{{option}} takes pairs such as a=b,c=d, not {quoted(given)}", option=option)
     return {key.strip(): value.strip() for key, _, value in parts}
-
-
-def stated(name: str, units: Mapping[str, float]) -> float | None:
-    """The size of the unit that a header names."""
-    return next((units[word] for word in reversed(headers.words(name)) if word in units), None)
 
 
 def size(unit: str, units: Mapping[str, float], column: str) -> float:

@@ -6,13 +6,12 @@ from .files import (
     TABLE_FORMATS,
     WRITERS,
     require_writable,
+    suffix_of,
     write_result,
-    write_table,
-    writer_for,
 )
-from .places import positions
+from .places import gpx_notes
 from .reading import has_topics, read_table
-from .source import STDIN, FileError, InputFile, Result, shown
+from .source import STDIN, FileError, InputFile, Result, shown, with_settled
 from .topics import SeveralTopicsError
 
 __all__ = [
@@ -25,12 +24,12 @@ __all__ = [
     "InputFile",
     "Result",
     "SeveralTopicsError",
+    "gpx_notes",
     "has_topics",
-    "positions",
     "read_table",
     "require_writable",
     "shown",
+    "suffix_of",
+    "with_settled",
     "write_result",
-    "write_table",
-    "writer_for",
 ]

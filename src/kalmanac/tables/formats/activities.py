@@ -9,11 +9,11 @@ import numpy as np
 import polars as pl
 
 from ..columns.errors import counted
+from ..dialects.units import SEMICIRCLE
 from .gpx import parse_xml
 from .source import FileError, InputFile, require_size
 from .topics import recorded
 
-_SEMICIRCLE = 180 / 2**31
 _FIT_NAMES = {
     "position_lat": "lat",
     "position_long": "lon",
@@ -71,7 +71,7 @@ def read_fit(file: BinaryIO, path: Path) -> InputFile:
 def _fit_numbers(message: Any) -> Iterator[tuple[str, float]]:
     for field in message.fields:
         if isinstance(field.value, int | float) and field.name and not field.name.startswith(("unknown", "time")):
-            scale = _SEMICIRCLE if field.units == "semicircles" else 1
+            scale = SEMICIRCLE if field.units == "semicircles" else 1
             yield _FIT_NAMES.get(field.name, field.name), field.value * scale
 
 

@@ -18,7 +18,7 @@ from ..columns.errors import counted
 from .bag_salvage import BagMessage, is_unfinished_sqlite, salvage_mcap, salvage_ros1, salvage_sqlite
 from .ros_messages import IMU, KINDS, MAGNETOMETER
 from .source import FileError, InputFile, require_size
-from .topics import Wanted, choose, listed, on_rows, recorded, stamped
+from .topics import TopicRequest, choose, listed, on_rows, recorded, stamped
 
 # By a file's first bytes: its reader, and what finds the whole messages of one that was never closed.
 _STORAGES: dict[bytes, tuple[Callable[[Path], Any], Callable[[Path], Iterator[BagMessage]]]] = {
@@ -54,14 +54,14 @@ class _Recording:
         return dict(zip(self.kind.columns, np.reshape(self.values, (-1, len(self.kind.columns))).T, strict=True))
 
 
-def read_bag(file: BinaryIO, path: Path, wanted: Wanted) -> InputFile:
+def read_bag(file: BinaryIO, path: Path, wanted: TopicRequest) -> InputFile:
     """A topic of a bag that is one file."""
     is_ros1 = file.read(5) == b"#ROSB"
     with ExitStack() as stack:
         return _read([_opened(Path(file.name), stack)], path, wanted, is_ros1)
 
 
-def read_bag_folder(path: Path, wanted: Wanted) -> InputFile:
+def read_bag_folder(path: Path, wanted: TopicRequest) -> InputFile:
     """A topic of a ROS 2 bag. A recorder that is killed leaves the folder without its metadata."""
     with ExitStack() as stack:
         if whole := _indexed(rosbag2.Reader, path, stack):
@@ -105,7 +105,7 @@ def _opened(path: Path, stack: ExitStack) -> _BagFile:
     )
 
 
-def _read(files: list[_BagFile], path: Path, wanted: Wanted, is_ros1: bool) -> InputFile:
+def _read(files: list[_BagFile], path: Path, wanted: TopicRequest, is_ros1: bool) -> InputFile:
     every = {topic: kind for file in files for topic, kind in file.kinds.items()}
     kinds = {topic: kind for topic, kind in sorted(every.items()) if kind in KINDS}
     if not kinds:

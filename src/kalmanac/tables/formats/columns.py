@@ -23,7 +23,7 @@ def flat(column: pl.Series) -> pl.Series:
     return column.cast(pl.String) if column.dtype in (pl.Categorical, pl.Enum) else column
 
 
-def typed(result: Result) -> pl.DataFrame:
+def with_numbers(result: Result) -> pl.DataFrame:
     """The table, with numbers in place of each column of a text file that holds nothing else."""
     if result.source is None or result.source.lines is None:
         return result.frame
@@ -35,10 +35,3 @@ def _numeric(text: pl.Series) -> pl.Series:
         if text.count() and text.str.contains(pattern).all():
             return text.cast(dtype)
     return text
-
-
-def iso(moments: pl.Series) -> pl.Series:
-    """Datetimes as ISO 8601 text, in UTC if their zone is known."""
-    if isinstance(moments.dtype, pl.Datetime) and moments.dtype.time_zone:
-        return moments.dt.convert_time_zone("UTC").dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")
-    return moments.dt.to_string("%Y-%m-%dT%H:%M:%S%.f")

@@ -14,11 +14,9 @@ import polars as pl
 from ..columns.epochs import GPS_EPOCH, WEEK
 from ..columns.errors import quoted
 from ..columns.headers import LATITUDE, words
-from ..columns.numerals import NUMERAL
-from .columns import flat
 from .layout import TextLayout, find_kinds, find_layout, is_filler
 from .rates import with_stated_rate
-from .source import ONE_TABLE, FileError, InputFile, Result, require_size
+from .source import ONE_TABLE, FileError, InputFile, require_size
 
 HEAD_LINES = 400
 _BATCH_CELLS = 200_000
@@ -153,20 +151,3 @@ def _fitted(row: list[str], layout: TextLayout, path: Path, line: int) -> list[s
         cause = f"has {len(row)} cells under {width} column names"
         raise FileError(path, f"{cause}; put quotes around a cell that holds {layout.separator!r}", line)
     return row[:width] + [""] * (width - len(row))
-
-
-def write_delimited(result: Result, file: BinaryIO, separator: str) -> None:
-    """UTF-8 text with a header row. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    frame = pl.DataFrame(
-        [_inert(column) if column.dtype == pl.String else column for column in map(flat, result.frame)]
-    )
-    # The header goes out as a row of text, since two names can become one when they are escaped.
-    header = _inert(pl.Series(frame.columns)).to_frame().transpose()
-    for part in (header, *frame.iter_slices(100_000)):
-        file.write(part.write_csv(separator=separator, include_header=False).encode())
-
-
-def _inert(text: pl.Series) -> pl.Series:
-    is_number = text.str.strip_chars().str.contains(NUMERAL["."])
-    is_formula = text.str.contains(r"(?s)^\s*([=@]|[-+].*[^-\s])|^[\t\r]") & ~is_number
-    return ("'" + text).zip_with(is_formula.fill_null(False), text).alias(text.name) if is_formula.any() else text

@@ -5,26 +5,27 @@ import shutil
 import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import polars as pl
-
-from .delimited import write_delimited
-from .geojson import write_geojson
-from .gpx_writing import write_gpx
-from .parquet import write_parquet
 from .source import STDIN, FileError, Result
 
 Writer = Callable[[Result, BinaryIO], None]
 
+
+def on_demand(name: str) -> Callable[..., Any]:
+    """A reader or a writer, as "module.function". A command loads only the formats that it meets."""
+    module, function = name.split(".")
+    return lambda *arguments: getattr(import_module(f"{__package__}.{module}"), function)(*arguments)
+
+
 WRITERS: dict[str, Writer] = {
-    ".csv": partial(write_delimited, separator=","),
-    ".tsv": partial(write_delimited, separator="\t"),
-    ".parquet": write_parquet,
-    ".gpx": write_gpx,
-    ".geojson": write_geojson,
+    ".csv": on_demand("delimited_writing.write_csv"),
+    ".tsv": on_demand("delimited_writing.write_tsv"),
+    ".parquet": on_demand("parquet.write_parquet"),
+    ".gpx": on_demand("gpx_writing.write_gpx"),
+    ".geojson": on_demand("geojson.write_geojson"),
 }
 MAP_FORMATS = {".gpx", ".geojson"}  # they need positions
 TABLE_FORMATS = [suffix for suffix in WRITERS if suffix not in MAP_FORMATS]
@@ -50,17 +51,9 @@ def _is_same(target: Path, source: Path) -> bool:
         return False
 
 
-def writer_for(target: Path | None, *sources: Path) -> Writer:
-    """The writer of a plain table, for a target that is safe to write. Call it before long work, to fail early."""
-    if target is None:
-        return WRITERS[".csv"]
-    require_writable(target, *sources, suffixes=TABLE_FORMATS)
-    return WRITERS[target.suffix.lower()]
-
-
-def write_table(frame: pl.DataFrame, target: Path | None, *sources: Path) -> None:
-    """Write the table whole or not at all, and never over one of its sources. No target means standard output."""
-    write_result(Result(frame), writer_for(target, *sources), target)
+def suffix_of(target: Path | None) -> str:
+    """The format that a target's name picks. Standard output takes CSV."""
+    return ".csv" if target is None else target.suffix.lower()
 
 
 def write_result(

@@ -6,8 +6,10 @@ from typing import Any, BinaryIO
 import numpy as np
 import polars as pl
 
+from ..columns.dates import iso
 from ..columns.numerals import holds_numbers, numbers
-from .columns import flat, iso, typed
+from ..rows import in_rows
+from .columns import flat, with_numbers
 from .places import positions, tracks
 from .source import Result
 
@@ -15,7 +17,7 @@ from .source import Result
 def write_geojson(result: Result, file: BinaryIO) -> None:
     """One feature on each line of the file. A row with no position has no geometry."""
     places = positions(result).with_columns(ele=_heights(result))
-    properties = pl.DataFrame([flat(column) for column in typed(result).drop("lat", "lon")])
+    properties = pl.DataFrame([flat(column) for column in with_numbers(result).drop("lat", "lon")])
     if result.moments is not None:
         properties = properties.with_columns(time=iso(result.moments))
     file.write(b'{"type":"FeatureCollection","features":[\n')
@@ -38,9 +40,9 @@ def _heights(result: Result) -> pl.Series:
     if "height" in result.frame.columns and holds_numbers(result.frame["height"]):
         heights = numbers(result.frame["height"])
     elif result.elevation and result.source is not None and result.source.geoid is not None:
-        geoid = result.source.geoid.replace(0.0, None)  # a receiver with no model of the geoid writes zero
+        geoid = result.source.geoid
         if result.source_rows is not None:
-            geoid = geoid.gather(pl.Series(result.source_rows).replace(-1, None))
+            geoid = in_rows(geoid, result.source_rows)
         heights = numbers(result.frame[result.elevation]) + geoid.fill_null(strategy="forward").to_numpy()
     return pl.Series(heights.round(3), nan_to_null=True)
 

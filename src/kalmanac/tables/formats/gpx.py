@@ -59,7 +59,9 @@ def read_gpx(file: BinaryIO, path: Path) -> InputFile:
     if others := [counted(count, noun) for noun, count in (("waypoint", waypoints), ("route", routes)) if count]:
         notes.append(f"Not smoothed: {' and '.join(others)}.")
     settled = {"time": "time", "decimal": "."} if "time" in frame.columns else {"decimal": "."}
-    geoid = frame["geoidheight"].cast(pl.Float64, strict=False) if "geoidheight" in frame.columns else None
+    geoid = None
+    if "geoidheight" in frame.columns:  # a receiver with no model of it writes zero
+        geoid = frame["geoidheight"].cast(pl.Float64, strict=False).replace(0.0, None)
     return InputFile(path, frame, lines, notes, settled, tuple(tracks), Document(root, points), geoid)
 
 
@@ -106,7 +108,7 @@ def _table(points: list[Any], path: Path) -> pl.DataFrame:
     columns = {name: pl.Series([point.get(name) for point in points], dtype=pl.String) for name in ("lat", "lon")}
     for name, is_nested in sorted(found, key=lambda key: key[1]):  # GPX's own fields have the first claim to a name
         values = found[name, is_nested]
-        column = pl.Series([values.get(row) for row in range(len(points))], dtype=pl.String)
+        column = pl.Series(list(map(values.get, range(len(points)))), dtype=pl.String)
         columns[unused(name, {*columns, *(("time", "ele") if is_nested else ())}, "_2")] = column
     for name in {"lat", "lon", "ele"} & set(columns):  # some programs write numbers in the user's locale
         columns[name] = columns[name].str.replace(",", ".", literal=True)

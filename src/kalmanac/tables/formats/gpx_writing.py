@@ -8,9 +8,10 @@ import numpy as np
 import polars as pl
 from lxml import etree
 
+from ..columns.dates import iso
 from ..columns.headers import unused
 from ..columns.numerals import numbers
-from .columns import flat, iso
+from .columns import flat
 from .places import positions, tracks
 from .source import InputFile, Result
 
@@ -38,9 +39,9 @@ def _move_points(result: Result, source: InputFile) -> None:
         before, after = numbers(source.frame[name])[origin], numbers(result.frame[name])
         known = places["ele" if name == "ele" else "lat"].is_not_null().to_numpy()
         rows = np.flatnonzero((origin >= 0) & known & ~np.isnan(before) & (after != before))
-        for row, text in zip(origin[rows].tolist(), _decimals(places[name].gather(rows)), strict=True):
+        for row, text in zip(origin[rows].tolist(), _decimals(places[name].gather(rows)).to_list(), strict=True):
             if name == "ele":
-                points[row].find("{*}ele").text = text
+                next(points[row].iterchildren("{*}ele")).text = text  # `find` takes three times as long
             else:
                 points[row].set(name, text)
     if (origin < 0).any():

@@ -2,9 +2,9 @@
 
 import csv
 import re
-from collections import Counter
 from dataclasses import dataclass, replace
-from itertools import accumulate, takewhile
+from itertools import accumulate, takewhile, zip_longest
+from operator import itemgetter
 
 from ..columns.headers import unused
 from ..columns.numerals import MISSING
@@ -39,16 +39,15 @@ def find_layout(head: list[str]) -> TextLayout | None:
             if any(row.strip().count(known.separator) + 1 == len(known.names) for row in rows):
                 return TextLayout(known.separator, [], list(known.names), known.skip, known.spans)
     text = "".join(head)
-    alike = [separator for separator in _SEPARATORS if separator not in text][1:]  # each leaves the lines whole
-    separators = [separator for separator in _SEPARATORS if separator not in alike]
-    found = [scored for separator in separators if (scored := _with_separator(head, separator))]
-
-    def rank(scored: tuple[int, TextLayout]) -> tuple[bool, bool, int]:
-        named, layout = scored
-        # Spaces also stand inside names and times, so they separate only where nothing else does.
-        return named > 0, layout.separator != " ", named
-
-    return _as_remarked(max(found, key=rank)[1], head) if found else None
+    marks = [separator for separator in _SEPARATORS if separator != " " and separator in text]
+    found = [scored for separator in marks if (scored := _with_separator(head, separator))]
+    # Spaces also stand inside names and times, so they separate only where nothing else does.
+    if not any(named for named, _ in found):
+        absent = [separator for separator in _SEPARATORS if separator not in text][:1]  # it leaves the lines whole
+        rest = [*absent, " "] if " " in text else absent
+        found += [scored for separator in rest if (scored := _with_separator(head, separator))]
+        found.sort(key=lambda scored: _SEPARATORS.index(scored[1].separator))
+    return _as_remarked(max(found, key=itemgetter(0))[1], head) if found else None
 
 
 def _as_remarked(layout: TextLayout, head: list[str]) -> TextLayout:
@@ -75,9 +74,7 @@ def _with_separator(head: list[str], separator: str) -> tuple[int, TextLayout] |
     reader = csv.reader(head, delimiter=separator, skipinitialspace=True)
     rows = [([cell.strip() for cell in row], reader.line_num) for row in reader if not is_filler(row)]
     body = [row for row, _ in rows[len(rows) // 2 :]]
-    values = Counter(k for row in body for k, cell in enumerate(row) if _VALUE.fullmatch(cell))
-    texts = Counter(k for row in body for k, cell in enumerate(row) if _is_text(cell))
-    measured = {k for k in values if values[k] >= texts[k]}
+    measured = {k for k, column in enumerate(zip_longest(*body, fillvalue="")) if _holds_values(column)}
     if not measured:
         return None
 
@@ -169,6 +166,12 @@ def _distinct(names: list[str]) -> list[str]:
     for k, name in enumerate(names):
         distinct.append(unused(name.removeprefix("#").strip() or f"unnamed_{k + 1}", distinct, "_2"))
     return distinct
+
+
+def _holds_values(cells: tuple[str, ...]) -> bool:
+    """Whether a column has numbers or times, and no more names than those."""
+    others = [cell for cell in cells if not _VALUE.fullmatch(cell)]
+    return len(cells) - len(others) >= max(sum(cell.lower() not in MISSING for cell in others), 1)
 
 
 def _is_text(cell: str) -> bool:

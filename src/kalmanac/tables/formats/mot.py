@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from .delimited import HEAD_LINES, read_rows
+from .delimited_writing import write_rows
 from .layout import TextLayout, find_layout
 from .reading import read_input, read_opened
 from .source import STDIN, FileError, InputFile, Result
@@ -105,5 +106,4 @@ def frame_rate(path: Path) -> float | None:
 def write_mot(result: Result, file: BinaryIO) -> None:
     """The ten columns that the benchmark's scorers read, from a table with the first seven."""
     padded = result.frame.select(*_NAMES, x=-1, y=-1, z=-1) if result.frame.height else pl.DataFrame()
-    for part in padded.iter_slices(100_000):
-        file.write(part.write_csv(include_header=False, float_scientific=False).encode())
+    write_rows(padded, file, float_scientific=False)

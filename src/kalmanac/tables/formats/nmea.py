@@ -11,8 +11,9 @@ import numpy as np
 import polars as pl
 import pynmea2
 
+from ..columns.dates import iso
 from ..columns.errors import counted
-from .columns import iso
+from ..dialects.units import KNOT
 from .source import FileError, InputFile, require_size
 
 # Loggers put their own stamps around a sentence, and a lost line end joins two.
@@ -26,7 +27,6 @@ _FIELDS = {
 }
 _OPTIONAL = {"GGA": "geo_sep"}
 _DAY = 86_400 * 10**6  # times are whole microseconds, so that equal ones stay equal
-_KNOT = 1852 / 3600
 
 
 def read_nmea(file: BinaryIO, path: Path, encoding: str) -> InputFile:
@@ -105,12 +105,12 @@ def _decoded(batch: list[tuple[int, str, bool, str | None]]) -> pl.DataFrame:
         lat=lat,
         lon=lon,
         altitude=_number("altitude"),
-        geoid=_number("geo_sep"),
+        geoid=_number("geo_sep").replace(0.0, None),  # a receiver with no model of it writes zero
         hdop=_number("horizontal_dil"),
         accuracy=(_number("std_dev_latitude") ** 2 + _number("std_dev_longitude") ** 2).sqrt().round(3),
         satellites=_field("num_sats").cast(pl.Int64, strict=False),
         quality=_field("gps_qual").cast(pl.Int64, strict=False),
-        speed=(_number("spd_over_grnd") * _KNOT).round(3),
+        speed=(_number("spd_over_grnd") * KNOT).round(3),
         course=_number("true_course"),
     )
 

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 import polars as pl
 
-from .columns import typed
+from .columns import with_numbers
 from .source import FileError, InputFile, Result, require_size
 
 MAX_CELLS = 500_000_000  # a small file can unpack into any amount of memory
@@ -62,7 +62,7 @@ def _plain(column: pl.Series, pandas_type: str) -> pl.Series:
 
 def write_parquet(result: Result, file: BinaryIO) -> None:
     """The table with numbers as numbers, and dates that were text as timestamps."""
-    frame = typed(result)
+    frame = with_numbers(result)
     if result.moments is not None and frame["time"].dtype == pl.String:
         frame = frame.with_columns(time=result.moments)
     frame.write_parquet(file)

@@ -8,18 +8,15 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from ..columns.errors import TableError
 from ..columns.lengths import with_units_named
 from ..dialects.units import LENGTHS
-from .delimited import HEAD_LINES, read_delimited
-from .layout import find_kinds
-from .sensor_rows import read_sensor_rows
+from .files import on_demand
 from .source import MAX_BYTES, ONE_TABLE, STDIN, FileError, InputFile
-from .topics import Wanted
+from .topics import TopicRequest
 
 
 class FileFormat(NamedTuple):
@@ -61,11 +58,9 @@ def read_table(
 
     Of several tables it is the `topic`, or else the one that has the standard columns that a job `needs`.
     """
-    wanted = Wanted(topic, needs, option)
+    wanted = TopicRequest(topic, needs, option)
     if _is_bag_folder(path):
-        from .bag import read_bag_folder
-
-        return read_bag_folder(path, wanted)
+        return on_demand("bag.read_bag_folder")(path, wanted)
     source = read_input(path, lambda file: read_opened(file, path, encoding, wanted))
     try:
         return source if source.document is not None else replace(source, frame=with_units_named(source.frame, LENGTHS))
@@ -81,7 +76,9 @@ def has_topics(path: Path) -> bool:
         head = _head(file)
     if any(re.match(each.start, head, re.DOTALL) for each in FORMATS if each.has_topics):
         return True
-    return bool(find_kinds(head.decode("utf-8-sig", "replace").splitlines(keepends=True)[:HEAD_LINES]))
+    from .layout import find_kinds
+
+    return bool(find_kinds(head.decode("utf-8-sig", "replace").splitlines(keepends=True)))
 
 
 def _is_bag_folder(path: Path) -> bool:
@@ -116,7 +113,7 @@ def _drop_last_line(file: BinaryIO) -> None:
         file.seek(0)
 
 
-def read_opened(file: BinaryIO, path: Path, encoding: str, wanted: Wanted = Wanted()) -> InputFile:
+def read_opened(file: BinaryIO, path: Path, encoding: str, wanted: TopicRequest = TopicRequest()) -> InputFile:
     """The table in an input that is open, from its start."""
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in _NOT_READ:
@@ -129,15 +126,15 @@ def read_opened(file: BinaryIO, path: Path, encoding: str, wanted: Wanted = Want
     if wanted.topic is not None and (is_nmea or (known and not known.has_topics)):
         raise FileError(path, ONE_TABLE)
     if known:
-        module, name = known.reader.split(".")
-        read = getattr(import_module(f"{__package__}.{module}"), name)
+        read = on_demand(known.reader)
         return read(file, path, wanted) if known.has_topics else read(file, path)
     if is_nmea:
-        from .nmea import read_nmea  # pynmea2 is slow to load
-
-        return read_nmea(file, path, encoding)
+        return on_demand("nmea.read_nmea")(file, path, encoding)
     if _is_binary(head, encoding):
         raise FileError(path, f"is a binary file of no known format; export the log as {_KNOWN}")
+    from .delimited import read_delimited
+    from .sensor_rows import read_sensor_rows
+
     if wanted.topic is None and "gx" in wanted.needs and (joined := read_sensor_rows(file, path, encoding)):
         return joined
     return read_delimited(file, path, encoding, wanted.topic)

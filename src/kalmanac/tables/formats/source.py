@@ -1,5 +1,6 @@
 """What readers return and writers take, and the limits that they share."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ MAX_BYTES = 2 * 10**9
 MAX_ROWS = 20_000_000
 MAX_COLUMNS = 2_000
 STDIN = Path("-")
+CLOCK_OPTIONS = ("time", "time_format", "interval")
 ONE_TABLE = "holds only one table; give no topic"
 
 
@@ -38,7 +40,7 @@ class InputFile:
     settled: dict[str, Any] = field(default_factory=dict)  # the jobs' options that the format leaves in no doubt
     tracks: tuple[str, ...] = ()  # the columns that tell its tracks apart
     document: Any = None  # all of a GPX file, to write it back
-    geoid: pl.Series | None = None  # how far sea level is above the ellipsoid at each row
+    geoid: pl.Series | None = None  # how far sea level is above the ellipsoid at each row, if it says
 
     def error(self, cause: str, row: int | None = None) -> FileError:
         """An error about this file or about one row of its table."""
@@ -58,6 +60,16 @@ class Result:
     tracks: tuple[str, ...] = ()
     elevation: str | None = None
     source_rows: np.ndarray | None = None  # each row's row in the source, -1 if it is new
+
+
+def with_settled(given: Mapping[str, Any], settled: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that the user gave, which are not None, over those that a format settles.
+
+    What it says of its own clock does not hold for another that the user chose.
+    """
+    given = {name: value for name, value in given.items() if value is not None}
+    is_own_clock = "interval" not in given and given.get("time", settled.get("time")) == settled.get("time")
+    return {name: value for name, value in settled.items() if is_own_clock or name not in CLOCK_OPTIONS} | given
 
 
 def shown(path: Path) -> str:

@@ -10,7 +10,7 @@ import polars as pl
 from .source import FileError, InputFile, require_size
 
 
-class Wanted(NamedTuple):
+class TopicRequest(NamedTuple):
     """Which table of a file to read: the `topic`, or else the one with the standard columns that a job `needs`."""
 
     topic: str | None = None
@@ -22,7 +22,7 @@ class SeveralTopicsError(FileError):
     """More than one table has what the job needs."""
 
 
-def choose(path: Path, offered: Mapping[str, Collection[str]], wanted: Wanted) -> str:
+def choose(path: Path, offered: Mapping[str, Collection[str]], wanted: TopicRequest) -> str:
     """The wanted one of the topics, each of which is offered with its standard columns."""
     if wanted.topic is not None:
         for name in (wanted.topic, f"/{wanted.topic}"):

@@ -13,7 +13,7 @@ from pyulog.exceptions import ULogException
 
 from ..columns.errors import counted
 from .source import FileError, InputFile
-from .topics import Wanted, choose, listed, on_rows, recorded, stamped
+from .topics import TopicRequest, choose, listed, on_rows, recorded, stamped
 
 Fields = dict[str, np.ndarray]
 
@@ -55,7 +55,7 @@ class _Watched:
         """Whoever opened the file closes it."""
 
 
-def read_ulog(file: BinaryIO, path: Path, wanted: Wanted) -> InputFile:
+def read_ulog(file: BinaryIO, path: Path, wanted: TopicRequest) -> InputFile:
     """The fixes, the IMU with its magnetometer, or any other topic as it was logged. `name:1` is a second instance."""
     watched = _Watched(file)
     try:

@@ -17,10 +17,10 @@ from ..dialects.standard import standardize
 from .delimited import read_delimited
 from .sheet_sizes import require_loadable
 from .source import FileError, InputFile, require_size
-from .topics import Wanted, choose
+from .topics import TopicRequest, choose
 
 
-def read_workbook(file: BinaryIO, path: Path, wanted: Wanted) -> InputFile:
+def read_workbook(file: BinaryIO, path: Path, wanted: TopicRequest) -> InputFile:
     """The table on a sheet. Sheets that hold none, such as notes, do not count."""
     tables: dict[str, InputFile] = {}
     faults = []

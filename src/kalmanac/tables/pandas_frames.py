@@ -1,4 +1,4 @@
-"""A pandas frame as a Polars table, with its index as a column if that holds the times."""
+"""pandas frames to Polars and back. Polars' own conversions would need PyArrow."""
 
 import pandas as pd
 import polars as pl
@@ -12,7 +12,7 @@ from .columns.times import is_time_name
 def named_columns(
     frame: pd.DataFrame, time: str | None = None, has_times: bool = True
 ) -> tuple[dict[str, pd.Series], str | None]:
-    """The columns by name, and the name under which the index has joined them. `time` is the user's choice."""
+    """The columns by name, and the name under which an index of times has joined them. `time` is the user's choice."""
     columns = {str(name): column for name, column in frame.items()}
     if len(columns) < frame.shape[1]:
         raise DataError(f"the columns {quoted(*frame.columns)} repeat a name; rename one")
@@ -25,11 +25,21 @@ def named_columns(
 
 
 def to_polars(columns: dict[str, pd.Series]) -> pl.DataFrame:
-    return pl.DataFrame([_converted(name, column) for name, column in columns.items()])
+    return pl.DataFrame([_polars_column(name, column) for name, column in columns.items()])
 
 
-def _converted(name: str, column: pd.Series) -> pl.Series:
-    """A column as numbers, times or text. Polars' own conversion would need PyArrow."""
+def to_pandas(frame: pl.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame({column.name: _pandas_column(column) for column in frame})
+
+
+def _pandas_column(column: pl.Series) -> pd.Series:
+    values = pd.Series(column.to_list() if column.dtype.is_nested() else column.to_numpy())
+    zone = getattr(column.dtype, "time_zone", None)
+    return values.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else values
+
+
+def _polars_column(name: str, column: pd.Series) -> pl.Series:
+    """A column as numbers, times or text."""
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.to_timestamp()
     if column.dtype.kind == "M":
