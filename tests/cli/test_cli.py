@@ -97,4 +97,4 @@ def test_the_command_loads_no_slow_library(tmp_path):
     script = "import sys, kalmanac.cli as c; c.main(sys.argv[1:], standalone_mode=False); print(*sys.modules)"
     command = [sys.executable, "-c", script, "smooth", DRIVE, "-o", tmp_path / "out.csv"]
     loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
-    assert not {"pandas", "scipy", "numba", "pyarrow", "matplotlib"} & set(loaded)
+    assert not {"pandas", "scipy", "numba", "pyarrow", "matplotlib", "lxml"} & set(loaded)

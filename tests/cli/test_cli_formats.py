@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ import polars as pl
 import pytest
 from click.testing import CliRunner
 
+import kalmanac as km
 from kalmanac.cli import main
 from kalmanac.cli.smooth_file import smooth_file
 from kalmanac.cli.tasks import plan
@@ -105,9 +107,12 @@ def test_new_points_go_into_their_own_segment(flags, count):
 
 
 def test_the_elevations_of_a_gpx_can_be_smoothed_alone():
-    Path("in.gpx").write_text(gpx(segment(DRIVE)), "utf-8")
+    heights = iter(np.random.default_rng(0).permutation(50 + np.arange(60) % 3))  # in order, they would be a season
+    text = re.sub(r"<ele>\d+", lambda _: f"<ele>{next(heights)}", gpx(segment(DRIVE)))
+    Path("in.gpx").write_text(text, "utf-8")
     smooth("in.gpx", "-o", "out.gpx", "--columns", "ele")
-    assert places("out.gpx") == places("in.gpx") and abs(float(points("out.gpx")[30][0].text) - 51) < 0.5
+    assert places("out.gpx") == places("in.gpx")
+    assert all(abs(float(point[0].text) - 51) < 0.5 for point in points("out.gpx")[20:40])
 
 
 def test_a_gpx_with_no_times_asks_for_the_interval():
@@ -252,3 +257,20 @@ def test_a_logged_speed_is_not_drawn_around_the_speed_of_the_track():
     smooth("in.csv", "-o", "out.csv", "--columns", "lat,lon,speed", "--plot", "out.svg")
     picture = Path("out.svg").read_text()
     assert picture.count("<!-- speed") == 1 and "<!-- speed (m/s)" in picture
+
+
+def test_a_named_time_column_overrules_the_rate_that_a_header_states():
+    rows = "".join(f"{3 * k},{k % 7 + k}\n" for k in range(30))
+    Path("rated.csv").write_text(f"Sample rate: 100 Hz\nclock,depth\n{rows}")
+    assert "one row every 0.01 s" in smooth("rated.csv").stderr
+    assert "time from 'clock'" in smooth("rated.csv", "--time", "clock").stderr
+    assert km.read("rated.csv", time="clock")["time"].tolist() == list(range(0, 90, 3))
+
+
+def test_the_unit_of_a_formats_own_clock_is_not_taken_for_another_columns():
+    settled = {"time": "time", "time_format": "s", "decimal": "."}
+    assert formats.with_settled({"time": "uptime_ms", "interval": None}, settled) == {
+        "time": "uptime_ms",
+        "decimal": ".",
+    }
+    assert formats.with_settled({"time": "time"}, settled) == settled

@@ -110,7 +110,7 @@ def test_zeros_after_the_last_row_are_no_row(tmp_path):
     assert len(km.read(path)) == 12
 
 
-@pytest.mark.parametrize("count", [2, 4])
+@pytest.mark.parametrize("count", [2, 3, 4, 5])
 def test_unnamed_neighbours_are_not_averaged(count):
     t, who = np.divmod(np.arange(100 * count), count)
     noise = np.random.default_rng(0).normal(0, 1e-5, (2, len(t)))
@@ -123,3 +123,17 @@ def test_a_plane_that_circles_is_one_track():
     angle = 2 * np.pi * np.arange(200) / 12
     circling = pd.DataFrame({"time": 10 * np.arange(200), "lat": np.sin(angle) / 50, "lon": 11 + np.cos(angle) / 50})
     assert km.smooth_table(circling).speed.median() == pytest.approx(116, rel=0.05)
+
+
+@pytest.mark.parametrize(("stamp", "zero"), [("10:00:{:02}", 36_000), ("10:{:02}.0", 600)])
+def test_two_logs_with_no_dates_stay_on_their_one_clock(tmp_path, stamp, zero):
+    for start in (0, 7):
+        seconds = range(start, start + 12)
+        (path := tmp_path / "log.csv").write_text("time,depth\n" + "".join(f"{stamp.format(k)},1\n" for k in seconds))
+        assert km.read(path)["time"].tolist() == [zero + k for k in seconds]
+
+
+def test_a_decimal_mark_that_is_none_is_refused_by_name(tmp_path):
+    (path := tmp_path / "log.csv").write_text("time,depth\n0,1\n1,2")
+    with pytest.raises(km.DataError, match=r"decimal= is '\.' or ','"):
+        km.read(path, decimal=";")

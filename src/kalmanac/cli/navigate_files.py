@@ -107,7 +107,8 @@ def _topic(
 
 def _for_map(result: Navigated, gnss: FixLog) -> formats.Result:
     """GeoJSON takes the `height`, which must be above the ellipsoid. GPX prefers the `altitude` above sea level."""
-    table, height = result.table, pl.col("height")
+    table = result.table
+    height = pl.col("height")
     if gnss.geoid is not None:
         above_sea = height - gnss.geoid if gnss.is_ellipsoidal else height
         table = table.with_columns(height=(above_sea + gnss.geoid).round(4), altitude=above_sea.round(4))

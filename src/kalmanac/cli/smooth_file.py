@@ -56,7 +56,8 @@ def smooth_file(task: FileTask, progress: Progress = unwatched) -> Outcome:
 
 
 def _smooth(task: FileTask, progress: Progress) -> Outcome:
-    encoding, topic = task.options.get("encoding", "utf-8-sig"), task.options.get("topic")
+    encoding = task.options.get("encoding", "utf-8-sig")
+    topic = task.options.get("topic")
     source = formats.read_table(task.path, encoding, topic, needs=("lat", "lon"))
     progress(_READING)
     if source.document is not None and source.frame.height < MIN_READINGS:

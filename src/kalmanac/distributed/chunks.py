@@ -45,11 +45,14 @@ class Chunk:
     clocks: dict[Slot, Any]
 
     def timeline(self, model: Model, warn: bool = False) -> ChunkTimeline:
-        t, t0, clock = self.arrays.get(_T), self.arrays.get(_T0), Clock()
+        t = self.arrays.get(_T)
+        t0 = self.arrays.get(_T0)
+        clock = Clock()
         try:
             if _ORIGIN in self.arrays:  # a model's `t` counts from the first datetime of the whole run
                 clock.seconds(self.arrays[_ORIGIN], "t")
-                t, t0 = clock.seconds(t, "t"), None if t0 is None else clock.seconds(t0, "t0")
+                t = clock.seconds(t, "t")
+                t0 = None if t0 is None else clock.seconds(t0, "t0")
             y = self._group("y")
             timeline = build_timeline(model, y.get(None, y), t, self._group("inputs"), t0, warn=warn)
         except DataError as error:
@@ -140,7 +143,8 @@ def chunked(model: Model, y: Any, t: Any, inputs: Any, t0: Any) -> Chunks | None
     clocks: dict[Slot, Any] = {}
     for slot, value in _slots(by_sensor(model, y), inputs or {}):
         if isinstance(value, Stream):
-            clocks[slot], value = _in_memory(value.t), value.values
+            clocks[slot] = _in_memory(value.t)
+            value = value.values
         arrays[slot] = value if isinstance(value, da.Array) else floats(value, _name(slot))
     for slot, times in ((_T, t), (_T0, t0)):
         if isinstance(times, da.Array) and not clocks:  # with streams, the times decide the result's shape

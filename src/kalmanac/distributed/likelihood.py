@@ -22,7 +22,8 @@ class SummedLikelihood:
     is_traced = False  # a worker keeps nothing between passes
 
     def __init__(self, unknowns: Unknowns, chunks: Chunks, method: Method, gate: Gate) -> None:
-        self.chunks, self.settings = chunks, (unknowns, seeded(method), gate)
+        self.chunks = chunks
+        self.settings = (unknowns, seeded(method), gate)
         self.centre: np.ndarray | None = None
         self.is_exact, self.is_linear = self._each(attrgetter("is_exact", "is_linear"))[0]
 
@@ -41,7 +42,8 @@ class SummedLikelihood:
         return np.sum(logliks, axis=0), np.sum(slopes, axis=0)
 
     def centre_on(self, numbers: np.ndarray) -> bool:
-        was_centred, self.centre = self.centre is not None, None
+        was_centred = self.centre is not None
+        self.centre = None
         if is_centred := any(self._each(LocalLikelihood.centre_on, numbers)):
             self.centre = numbers
         return is_centred or was_centred

@@ -25,7 +25,8 @@ def find_repeats(t: np.ndarray, points: np.ndarray, begins: np.ndarray | bool = 
     steps = np.linalg.norm(np.diff(points, prepend=points[:, :1]), axis=0)
     is_first = (np.arange(len(t)) == 0) | begins
     is_new = is_first | (steps > 0)
-    rows, latest = np.flatnonzero(is_new), np.cumsum(is_new) - 1
+    rows = np.flatnonzero(is_new)
+    latest = np.cumsum(is_new) - 1
     waits = np.diff(t[rows], prepend=t[0])
     speed = steps[rows] / np.where((waits > 0) & ~is_first[rows], waits, np.inf)
     return Repeats(rows[latest], t - t[rows][latest], speed[latest])

@@ -42,7 +42,9 @@ def plot_belief(
     elif isinstance(belief, Gridded):
         _grid(ax, belief, parts, p, style)
     elif found:
-        axes, density, level = found.axes, found.density, found.level(p)
+        axes = found.axes
+        density = found.density
+        level = found.level(p)
         if len(parts) == 1:
             _curve(ax, axes[0], density, density >= level, style)
         else:
@@ -90,7 +92,8 @@ def _say_unknown(ax: Axes, parts: Sequence[Component], color: ColorType) -> None
 
 def _gaussian(ax: Axes, belief: BellShaped, parts: list[Component], p: float, style: Style) -> None:
     centre = np.array([0.0 if part.is_rotation else belief.centre[part.coordinate] for part in parts])
-    errors, color = [part.error for part in parts], style["color"]
+    errors = [part.error for part in parts]
+    color = style["color"]
     std = np.sqrt(np.atleast_1d(belief.var)[errors])
     if np.isinf(std).any():
         _say_unknown(ax, [part for part, each in zip(parts, std, strict=True) if np.isinf(each)], color)
@@ -109,9 +112,11 @@ def _gaussian(ax: Axes, belief: BellShaped, parts: list[Component], p: float, st
     else:
         reach = deviations(p)
         z = np.union1d(np.linspace(-1, 1, 401) * max(4, reach), [-reach, reach])
-        x, turns = z * std[0], np.array([[0.0]])
+        x = z * std[0]
+        turns = np.array([[0.0]])
         if parts[0].is_angle and x[-1] > np.pi:  # the tails meet behind
-            x, turns = np.linspace(-np.pi, np.pi, 401), 2 * np.pi * np.arange(-50, 51)[:, None]
+            x = np.linspace(-np.pi, np.pi, 401)
+            turns = 2 * np.pi * np.arange(-50, 51)[:, None]
             std = np.minimum(std, 30)  # flat long before this
         density = np.exp(-0.5 * ((x + turns) / std[0]) ** 2).sum(axis=0) / (std[0] * np.sqrt(2 * np.pi))
         shaded = abs(z) <= reach if len(turns) == 1 else density >= level_of(density, density, p)
@@ -120,7 +125,8 @@ def _gaussian(ax: Axes, belief: BellShaped, parts: list[Component], p: float, st
 
 def _sampled(belief: Plottable) -> tuple[np.ndarray, np.ndarray]:
     """Points (N, size), and their mean, which for an angle or a rotation takes a few steps to find."""
-    space, points = belief.space, belief.sample(SAMPLES, rng=0).reshape(SAMPLES, -1)
+    space = belief.space
+    points = belief.sample(SAMPLES, rng=0).reshape(SAMPLES, -1)
     centre = points[0]
     for _ in range(3):
         centre = space.plus(centre, space.minus(points.T, centre[:, None]).mean(axis=1))
@@ -143,7 +149,8 @@ def _cloud(ax: Axes, values: np.ndarray, weights: np.ndarray, p: float, style: S
     if count > _MOST_POINTS:  # systematic resampling, so that what is drawn is a fair sample
         places = (np.arange(_MOST_POINTS) + 0.5) / _MOST_POINTS
         chosen, counts = np.unique(np.searchsorted(weights.cumsum()[:-1], places), return_counts=True)
-        values, weights = values[:, chosen], counts / _MOST_POINTS
+        values = values[:, chosen]
+        weights = counts / _MOST_POINTS
     areas = np.clip(weights * np.clip(15 * len(weights), 0, 12_000), 0.05, 150)
     with framed(ax, *ends):
         label = f"{count:,} points" if style["label"] == "_" else style["label"]

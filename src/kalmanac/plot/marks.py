@@ -72,12 +72,15 @@ def draw_series(
 ) -> None:
     """An estimate over sorted time. `turn` is the period of an angle; `style` is for the line, and has its color."""
     low, high = band or (mean, mean)
-    across, up = extent(t, *(each.x for each in readings)), view(mean, low, high, [each.y for each in readings])
+    across = extent(t, *(each.x for each in readings))
+    up = view(mean, low, high, [each.y for each in readings])
     shifts = [0.0]
     if turn is not None and _needs_whole_turn(up, extent(mean, *(each.y for each in readings)), turn):
-        up, shifts = (-turn / 2, turn / 2), [0.0, -turn, turn]
+        up = (-turn / 2, turn / 2)
+        shifts = [0.0, -turn, turn]
         centre = np.nan_to_num(mean)  # a band of more than a turn would cover itself
-        low, high = np.maximum(low, centre - turn / 2), np.minimum(high, centre + turn / 2)
+        low = np.maximum(low, centre - turn / 2)
+        high = np.minimum(high, centre + turn / 2)
         t, mean, low, high = _cut_at_seam(t, mean, low, high, turn)
     # An unknown value's band fills the view. Far larger numbers would overflow the renderer.
     reach = 1e3 * (up[1] - up[0] or abs(up[0]) or 1.0)
@@ -119,7 +122,8 @@ def _point_beyond(ax: Axes, readings: Sequence[ReadingMarks], across: Sequence[f
         for beyond, height, marker in ((y < up[0], 0.02, "v"), (y > up[1], 0.98, "^")):
             for chosen, color in ((beyond & rejected, REJECTED), (beyond & ~rejected, READING)):
                 if chosen.any():
-                    at, heights = x[chosen], np.full(chosen.sum(), height)
+                    at = x[chosen]
+                    heights = np.full(chosen.sum(), height)
                     rows = thin.dots(at, heights, across, (0, 1))
                     style: Style = {"color": color, "ms": 5, "label": "off the scale"}
                     ax.plot(at[rows], heights[rows], marker, transform=ax.get_xaxis_transform(), **style)

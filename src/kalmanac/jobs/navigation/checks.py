@@ -77,7 +77,8 @@ def require_wheel_unit(journey: Journey) -> None:
 
 def require_fit(journey: Journey, rig: Rig | None) -> None:
     """See whether the log was misread, if the sensors had to be distrusted or its clock may be far from the rig's."""
-    imu, trials = journey.logs[0], list[tuple[float, TableError]]()
+    imu = journey.logs[0]
+    trials = list[tuple[float, TableError]]()
     if rig is None or max(rig.imu_scale, rig.fix_scale, rig.velocity_scale) >= SUSPECT_SCALE:
         for gyro, accel, message, option in _MISREADINGS:
             other = journey.with_imu(Imu(imu.t, gyro * imu.gyro, accel * imu.accel), journey.offset)
@@ -99,7 +100,8 @@ def require_fit(journey: Journey, rig: Rig | None) -> None:
 
 def _first_loglik(journey: Journey) -> float:
     """For each fix of the first stretch, with no noise learnt."""
-    route, rig = journey.route, learning.first_guess(journey)
+    route = journey.route
+    rig = learning.first_guess(journey)
     ends = np.r_[route.strides, np.full(80, route.t[-1])]
     try:
         for end in ends[[20, 79]]:
@@ -112,7 +114,9 @@ def _first_loglik(journey: Journey) -> float:
 
 def _coarse_offset(journey: Journey) -> float:
     """That at which the IMU's acceleration is most like the fixes' in size, which needs no attitude."""
-    imu, route, span = journey.imu, journey.route, round(2 / _PACE)
+    imu = journey.imu
+    route = journey.route
+    span = round(2 / _PACE)
     t = np.arange(imu.t[0], imu.t[-1], _PACE)
 
     def liveliness(acceleration: np.ndarray) -> np.ndarray:

@@ -19,7 +19,8 @@ MOST_SLIDING = 0.05  # of the time. A vehicle that slides for more does not roll
 def _whole(journey: Journey, rig: Rig) -> NavigationSolution:
     """Smoothed, with any wait before the start."""
     path = journey.smooth(rig, math.inf)
-    found, start = NavigationSolution.of(path, rig), path[0]
+    found = NavigationSolution.of(path, rig)
+    start = path[0]
     del path
     if journey.start - journey.earliest < 1e-2:
         return found
@@ -46,13 +47,16 @@ def smoothed(journey: Journey, rig: Rig) -> tuple[Rig, NavigationSolution]:
     ):
         if len(slides) > MOST_SLIDING * len(found.t):
             return rig.free(), free
-        rig, found = wary, _whole(journey, wary)
+        rig = wary
+        found = _whole(journey, wary)
     return rig, found if journey.known.mounting else found.with_mounting_error(free, causal=False)
 
 
 def filtered(journey: Journey, rig: Rig, end: float) -> NavigationSolution:
     """Where the vehicle has lately seemed to slide, or has often done so, it does without the wheels."""
-    turns, solutions, logliks = np.array([0.0, *rig.rivals]), [], []
+    turns = np.array([0.0, *rig.rivals])
+    solutions = []
+    logliks = []
     for each in map(rig.free().turned, turns):
         path = journey.filter(each, end)
         solutions.append(NavigationSolution.of(path, each))

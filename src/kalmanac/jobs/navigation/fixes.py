@@ -36,7 +36,8 @@ class LocalFrame:
     """East, north and up at an origin."""
 
     def __init__(self, lat: float, lon: float, height: float) -> None:
-        self.origin, self.earth = (lat, lon, height), Earth.at(lat, height)
+        self.origin = (lat, lon, height)
+        self.earth = Earth.at(lat, height)
 
     def metres(self, lat: np.ndarray, lon: np.ndarray, height: np.ndarray) -> np.ndarray:
         return np.array(pymap3d.geodetic2enu(lat, lon, height, *self.origin))
@@ -63,7 +64,8 @@ class LocalFixes:
         fixes = Fixes(*(part[_worth_using(fixes)] for part in fixes))
         has_height = ~np.isnan(fixes.height)
         height = _held(fixes.height, 0.0)
-        self.t, self.has_height = fixes.t, bool(has_height.any())
+        self.t = fixes.t
+        self.has_height = bool(has_height.any())
         self.frame = LocalFrame(fixes.lat[0], fixes.lon[0], height[0])
         self.positions = self.frame.metres(fixes.lat, fixes.lon, height)
         levelling = self.frame.levelling(fixes.lat, fixes.lon)

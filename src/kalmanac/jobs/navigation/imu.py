@@ -59,7 +59,8 @@ class Integrals:
         return attitude, self._interpolated(self.velocity, times)
 
     def increments(self, times: np.ndarray) -> Increments:
-        (attitude, velocity), dt = self.at(times), np.diff(times)
+        attitude, velocity = self.at(times)
+        dt = np.diff(times)
         turn = log(multiply(conjugate(attitude[:, :-1]), attitude[:, 1:]))
         halfway = multiply(attitude[:, :-1], exp(turn / 2))
         force = rotate(conjugate(halfway), np.diff(velocity)) / dt
@@ -81,7 +82,8 @@ class _Channel:
 
     def __init__(self, t: np.ndarray, readings: np.ndarray) -> None:
         is_read = ~np.isnan(readings.sum(axis=1))
-        times, values = t[is_read], np.ascontiguousarray(readings[is_read].T)
+        times = t[is_read]
+        values = np.ascontiguousarray(readings[is_read].T)
         latest = np.maximum(np.cumsum(is_read) - 1, 0)
         interval = np.median(np.diff(times[:200]))
         self.held = values[:, latest]

@@ -57,7 +57,10 @@ class Journey:
     """`offset` is a first guess at the seconds to add to the IMU's times."""
 
     def __init__(self, imu: Imu, fixes: Fixes, wheel: Wheel | None, known: Calibration, offset: float) -> None:
-        self.logs, self.wheel, self.known, self.offset = (imu, fixes), wheel, known, offset
+        self.logs = (imu, fixes)
+        self.wheel = wheel
+        self.known = known
+        self.offset = offset
         low, high = np.searchsorted(fixes.t, imu.t[[0, -1]] + offset)
         if len(np.unique(np.floor(fixes.t[low:high]))) < FEWEST_FIXES:
             raise DataError(f"too few fixes to align by: it takes at least {FEWEST_FIXES}, a second or more apart")
@@ -91,14 +94,16 @@ class Journey:
     def run(self, verb: Callable[..., Trajectory], rig: Rig, end: float, is_sparse: bool = False) -> Trajectory:
         """With `is_sparse`, on one fix a second."""
         steps = self.steps(rig.clock_offset, end)
-        readings, inputs = self._readings(rig, steps, is_sparse), self._inputs(rig, steps)
+        readings = self._readings(rig, steps, is_sparse)
+        inputs = self._inputs(rig, steps)
         vehicle = Model(self._prior(rig, inputs["fix_error"][0]), model.motion, model.SENSORS)
         return verb(vehicle, readings, steps.t, inputs=inputs, method=_ONE_PASS)
 
     def smooth_wait(self, rig: Rig, start: Gaussian) -> Trajectory:
         """From the belief at the start back to the earliest time, as a journey on which time runs the other way."""
         steps = self._lay(self.earliest + rig.clock_offset, self.start + rig.clock_offset, rig.clock_offset, True)
-        readings, inputs = self._readings(rig, steps, False), self._inputs(rig, steps)
+        readings = self._readings(rig, steps, False)
+        inputs = self._inputs(rig, steps)
         readings["fix"][:, 3:] *= -1
         readings["rest"] *= -1
         inputs |= {name: behind(inputs[name]) for name in ("gyro_noise", "accel_noise")}
@@ -116,7 +121,8 @@ class Journey:
         return self.run(api.smooth, rig, end)
 
     def _prior(self, rig: Rig, fix_error: np.ndarray) -> Gaussian:
-        known, view = self.known, rig.attitude.inv()
+        known = self.known
+        view = rig.attitude.inv()
         velocity = view @ rig.velocity if rig.slip else rig.velocity
         mean = model.NOTHING._replace(position=rig.position, velocity=velocity, view=view, gyro_bias=rig.gyro_bias)
         spread: dict[str, Any] = SPREAD | {"fix_bias": fix_error}
@@ -125,7 +131,8 @@ class Journey:
         spread["view"] = GIVEN_ATTITUDE_ERROR if known.attitude else [TILT_ERROR, TILT_ERROR, HEADING_ERROR]
         spread["slopes"] = GIVEN_ATTITUDE_ERROR if known.mounting else SPREAD["slopes"] + rig.axes_error
         if known.lever_arm is not None:
-            mean, spread["lever_arm"] = mean._replace(lever_arm=known.lever_arm), 0.0
+            mean = mean._replace(lever_arm=known.lever_arm)
+            spread["lever_arm"] = 0.0
         mean = mean._replace(clock=rig.clock_offset - self.offset)  # or a clock that is hard to see would wander off
         if known.clock_offset is not None:
             spread["clock"] = 0.0
@@ -135,7 +142,8 @@ class Journey:
         return Gaussian(mean, factor=factor)
 
     def _readings(self, rig: Rig, steps: FilterSteps, is_sparse: bool) -> dict[str, np.ndarray]:
-        t, fixes = steps.t, self.route.readings[steps.fixes]
+        t = steps.t
+        fixes = self.route.readings[steps.fixes]
         fix, wheels, rest = (np.full((len(t), size), np.nan) for size in (6, 3, 6))
         fix[steps.fix_rows] = np.where(self.route.is_sparse[steps.fixes, None] | (not is_sparse), fixes, np.nan)
         is_due = np.diff(np.floor((t - t[0]) / SLIP_MEMORY), prepend=0) > 0
@@ -150,7 +158,9 @@ class Journey:
         return {"fix": fix, "wheels": wheels, "rest": rest}
 
     def _inputs(self, rig: Rig, steps: FilterSteps) -> dict[str, np.ndarray]:
-        imu, route, count = steps.imu, self.route, len(steps.t)
+        imu = steps.imu
+        route = self.route
+        count = len(steps.t)
         gyro_noise, accel_noise = self.noises(rig, steps)
         scales = np.repeat([JITTER * rig.fix_scale, rig.velocity_scale], 3)
         constant: dict[str, Any] = {
@@ -240,5 +250,6 @@ def _wheel_speed(wheel: Wheel, t: np.ndarray) -> np.ndarray:
 
 def _distance(t: np.ndarray, events: np.ndarray) -> np.ndarray:
     """From each time to the nearest event."""
-    padded, after = np.r_[-np.inf, events, np.inf], np.searchsorted(events, t) + 1
+    padded = np.r_[-np.inf, events, np.inf]
+    after = np.searchsorted(events, t) + 1
     return np.minimum(t - padded[after - 1], padded[after] - t)

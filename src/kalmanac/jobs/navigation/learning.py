@@ -34,9 +34,11 @@ def first_guess(journey: Journey) -> Rig:
     at_start, at_fix = Rotation(attitude[:, 0]), Rotation(attitude[:, 2])
     up = at_start.inv() @ (sums[:, 1] - sums[:, 0])
     axes = _axes(np.eye(3)[abs(up).argmin()], up)
-    start, rivals = Rotation.from_matrix(axes), tuple(2 * math.pi * k / HEADINGS for k in range(1, HEADINGS))
+    start = Rotation.from_matrix(axes)
+    rivals = tuple(2 * math.pi * k / HEADINGS for k in range(1, HEADINGS))
     if known.attitude is not None:
-        start, rivals = known.attitude @ at_fix.inv() @ at_start, ()
+        start = known.attitude @ at_fix.inv() @ at_start
+        rivals = ()
     if known.mounting is not None:
         axes = known.mounting.as_matrix()
     return Rig(position, velocity, start, np.zeros(3), offset, axes, rivals=rivals)
@@ -70,7 +72,9 @@ def align(journey: Journey, rig: Rig, end: float) -> Rig:
 def recentre(journey: Journey, rig: Rig, end: float) -> Rig:
     """Move the start and the clock to where the smoother puts them, and find the axes."""
     path = journey.smooth(rig.free(), end)
-    free, offset, axes = NavigationSolution.of(path, rig.free()), rig.clock_offset, rig.axes
+    free = NavigationSolution.of(path, rig.free())
+    offset = rig.clock_offset
+    axes = rig.axes
     if journey.known.mounting is None:
         body = conjugate(free.attitude)
         velocities = rotate(body, free.velocity)
@@ -79,7 +83,8 @@ def recentre(journey: Journey, rig: Rig, end: float) -> Rig:
         up = journey.steps(offset, end).imu.force.mean(axis=0)
         left = _axes(forward, up)[1]
         axes = np.array([forward, left, np.cross(forward, left)])
-    clock, doubt = float(np.median(free.clock)), np.median(path["clock"].std)
+    clock = float(np.median(free.clock))
+    doubt = np.median(path["clock"].std)
     if doubt < max(SPREAD["clock"] / 4, abs(clock) / 3):
         offset -= clock
     start = Rotation(free.attitude[:, 0])
@@ -150,7 +155,8 @@ def learn(journey: Journey, rig: Rig, end: float) -> Rig:
     if rig.rivals:
         rig = align(journey, rig, end)
     for _ in range(4):  # the model is linear in the clock only for a small offset
-        before, rig = rig.clock_offset, recentre(journey, rig, end)
+        before = rig.clock_offset
+        rig = recentre(journey, rig, end)
         if abs(rig.clock_offset - before) < SPREAD["clock"] / 2:
             break
     if np.searchsorted(journey.route.strides, end, "right") >= FEWEST_STRIDES:

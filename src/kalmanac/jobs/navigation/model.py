@@ -87,7 +87,8 @@ def motion(
     crab_walk: float,
 ) -> Gaussian:
     """The noises are factors of spectral densities, in the body's frame. `axes` are forward, left and up there."""
-    velocity, force = world_velocity(x, rolls), accel - x.accel_bias
+    velocity = world_velocity(x, rolls)
+    force = accel - x.accel_bias
     change, attitude = strapdown(
         Earth(*earth), x.position, velocity, attitude_of(x), true_rate(x, gyro, axes), force, dt
     )
@@ -98,7 +99,8 @@ def motion(
         position=position, velocity=velocity, view=attitude.inv(), fix_bias=x.fix_bias * np.exp(-dt / FIX_MEMORY)
     )
 
-    shocks, push = np.zeros((30, 17), object), attitude @ accel_noise
+    shocks = np.zeros((30, 17), object)
+    push = attitude @ accel_noise
     shocks[0:3, 0:3] = push * (dt / 2)
     shocks[3:6, 0:3] = rolls * accel_noise + (1 - rolls) * push
     shocks[3:6, 3:6] = rolls * np.column_stack([np.cross(velocity, column) for column in gyro_noise.T])

@@ -83,7 +83,8 @@ def _checked(name: str, value: Any) -> Rotation | np.ndarray | float:
     _, unit, largest = _FINDINGS[name]
     if unit == _ANGLES and isinstance(value, Rotation):
         return value
-    is_triple, is_noise = unit == _ANGLES or name == "lever_arm", name.endswith("noise")
+    is_triple = unit == _ANGLES or name == "lever_arm"
+    is_noise = name.endswith("noise")
     try:
         numbers = np.array(value.split(",") if is_triple and isinstance(value, str) else value, float)
     except (TypeError, ValueError):

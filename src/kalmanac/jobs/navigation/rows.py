@@ -24,7 +24,8 @@ class Interpolator:
 
     def __init__(self, journey: Journey, rig: Rig, solution: NavigationSolution, causal: bool) -> None:
         self.imu, self.frame, self.solution, self.causal = journey.imu, journey.route.frame, solution, causal
-        self.t, self.up = solution.t - rig.clock_offset, rig.axes[2]
+        self.t = solution.t - rig.clock_offset
+        self.up = rig.axes[2]
         self.has_height = journey.route.has_height
         attitude, self.sums = self.imu.at(self.t)
         self.frames = multiply(solution.attitude, conjugate(attitude))  # of the IMU's integrals, in the world
@@ -45,7 +46,9 @@ class Interpolator:
         self, steps: np.ndarray, t: np.ndarray, turned: np.ndarray, sums: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The antenna's position, the IMU's velocity and its attitude, given the IMU's integrals at these times."""
-        at, dt, frames = self.solution, t - self.t[steps], self.frames[:, steps]
+        at = self.solution
+        dt = t - self.t[steps]
+        frames = self.frames[:, steps]
         attitude = multiply(multiply(frames, turned), exp(-at.gyro_bias[:, steps] * dt))
         change = rotate(frames, sums - self.sums[:, steps]) + self.fall[:, steps] * dt
         velocity, arm = at.velocity[:, steps], at.lever_arm[:, steps]
@@ -63,11 +66,13 @@ class Interpolator:
         imu, t = self.imu, self.imu.t[rows]
         steps = np.maximum(np.searchsorted(self.t, t, "right") - 1, 0)
         position, velocity, attitude = self._carried(steps, t, imu.attitude[:, rows], imu.velocity[:, rows])
-        dt, deviations = t - self.t[steps], self.deviations[:, steps]
+        dt = t - self.t[steps]
+        deviations = self.deviations[:, steps]
         if self.causal:
             deviations[:2] += deviations[4] * dt
         else:
-            share, misses = dt / self.spans[steps], self.misses[:, :, steps]
+            share = dt / self.spans[steps]
+            misses = self.misses[:, :, steps]
             position, velocity = position + share * misses[0], velocity + share * misses[1]
             attitude = _SO3.plus(attitude, share * misses[2])
             deviations += share * (self.deviations[:, np.minimum(steps + 1, len(self.t) - 1)] - deviations)
@@ -76,7 +81,8 @@ class Interpolator:
         attitude = _SO3.plus(attitude, rate * leads) if leads.any() else attitude
         lat, lon, height = self.frame.degrees(position + leads * velocity)
         levelling = self.frame.levelling(lat, lon)
-        (east, north, up), attitude = rotate(levelling, velocity), multiply(levelling, attitude)
+        east, north, up = rotate(levelling, velocity)
+        attitude = multiply(levelling, attitude)
         unknown = 0.0 if self.has_height else np.nan
         return [
             *(lat, lon, height + unknown, deviations[0], deviations[1] + unknown),

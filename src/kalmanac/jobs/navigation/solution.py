@@ -77,7 +77,8 @@ class NavigationSolution(NamedTuple):
         A true constraint would only narrow that region (Hausman's test). In an outage it rests on the IMU alone, whose
         errors have heavy tails, and so it takes twice as much.
         """
-        gaps, covs = self.minus(free).transpose(0, 2, 1), (free.cov + self.cov).transpose(0, 3, 1, 2)
+        gaps = self.minus(free).transpose(0, 2, 1)
+        covs = (free.cov + self.cov).transpose(0, 3, 1, 2)
         sizes = np.sum(gaps * np.linalg.solve(covs, gaps[..., None])[..., 0], axis=-1)
         sideways = np.linalg.norm(rig.axes[1:] @ rotate(conjugate(free.attitude), free.velocity), axis=0)
         excess = sizes.max(axis=0) / (CONTRADICTION * (1 + in_outage)) ** 2
@@ -99,9 +100,12 @@ class Standings(NamedTuple):
 
 def standings(logliks: np.ndarray) -> Standings:
     """From each run's log-likelihood at each step. No model is exact, so what luck could give is taken off (Vuong)."""
-    totals, steps = np.cumsum(logliks, axis=1), np.arange(logliks.shape[1])
-    leaders, counts = totals.argmax(axis=0), np.maximum(np.cumsum(logliks.any(axis=0)), 1)
-    leads, squares = totals[leaders, steps] - totals, np.zeros(logliks.shape)
+    totals = np.cumsum(logliks, axis=1)
+    steps = np.arange(logliks.shape[1])
+    leaders = totals.argmax(axis=0)
+    counts = np.maximum(np.cumsum(logliks.any(axis=0)), 1)
+    leads = totals[leaders, steps] - totals
+    squares = np.zeros(logliks.shape)
     for leader in np.unique(leaders):
         squares[:, leaders == leader] = np.cumsum((logliks - logliks[leader]) ** 2, axis=1)[:, leaders == leader]
     return Standings(leaders, np.maximum(leads - LUCK * np.sqrt(abs(squares - leads**2 / counts)), 0.0))
@@ -109,10 +113,12 @@ def standings(logliks: np.ndarray) -> Standings:
 
 def likeliest(solutions: list[NavigationSolution], turns: np.ndarray, standing: Standings) -> NavigationSolution:
     """Of those from start headings so far apart, at each step, with a covariance that reaches the others."""
-    best, leaders = solutions[0], standing.leaders
+    best = solutions[0]
+    leaders = standing.leaders
     for k, each in enumerate(solutions[1:], 1):
         best = best.unless(leaders == k, each)
-    weights, cov = np.exp(-standing.deficits), best.cov.copy()
+    weights = np.exp(-standing.deficits)
+    cov = best.cov.copy()
     for each, turn, weight in zip(solutions, turns, weights / weights.sum(axis=0), strict=True):
         gap = each.minus(best)
         gap[2, 2] = np.maximum(abs(gap[2, 2]), np.arccos(np.cos(turn - turns[leaders])))  # see `learning.align`
@@ -124,7 +130,8 @@ def fix_logliks(path: Trajectory) -> np.ndarray:
     """How well each row's fix was predicted. A constraint earns nothing here for predicting its own zeros."""
     innovations = path.innovations["fix"]
     is_read = np.isfinite(innovations.residual)
-    rows, logliks = is_read.any(axis=1), np.zeros(len(is_read))
+    rows = is_read.any(axis=1)
+    logliks = np.zeros(len(is_read))
     cov = np.where(is_read[rows, :, None] & is_read[rows, None], innovations.cov[rows], np.eye(6))
     tails = (FIX_TAILS + is_read[rows].sum(axis=1)) * np.log1p(innovations.nis[rows] / FIX_TAILS)
     logliks[rows] = -0.5 * (np.linalg.slogdet(cov)[1] + tails)

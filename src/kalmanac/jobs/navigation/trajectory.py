@@ -138,8 +138,10 @@ def _smoothed(journey: Journey, out: np.ndarray, progress: Progress) -> tuple[Ri
 
 def _causal(journey: Journey, out: np.ndarray, progress: Progress) -> tuple[Rig, NavigationSolution, np.ndarray]:
     """At each mark it learns again from the past, replays that, and goes on."""
-    rig, t = learning.first_guess(journey), journey.imu.t
-    offsets, leads = np.full(len(t), rig.clock_offset), np.zeros(len(t))
+    rig = learning.first_guess(journey)
+    t = journey.imu.t
+    offsets = np.full(len(t), rig.clock_offset)
+    leads = np.zeros(len(t))
     known_by = max(journey.route.start(journey.start + journey.offset)[2], journey.start + journey.offset + 2)
     if not journey.known.attitude:
         known_by = max(known_by, journey.route.gone)
@@ -148,7 +150,8 @@ def _causal(journey: Journey, out: np.ndarray, progress: Progress) -> tuple[Rig,
         solution = estimates.filtered(journey, rig, end)
         rows = slice(low, max(int(np.searchsorted(t, end - rig.clock_offset)), low))
         if low < len(t):
-            behind, reach = offsets[low - 1] - rig.clock_offset, SLEW * (t[low:] - t[low - 1])
+            behind = offsets[low - 1] - rig.clock_offset
+            reach = SLEW * (t[low:] - t[low - 1])
             leads[low:] = behind - np.clip(behind, -reach, reach)
             offsets[low:] = rig.clock_offset + leads[low:]
         Interpolator(journey, rig, solution, True).write(rows, leads, out)
@@ -160,7 +163,8 @@ def _causal(journey: Journey, out: np.ndarray, progress: Progress) -> tuple[Rig,
 
 
 def _findings(journey: Journey, rig: Rig, solution: NavigationSolution, causal: bool) -> Calibration:
-    steps, route = journey.steps(rig.clock_offset, math.inf), journey.route
+    steps = journey.steps(rig.clock_offset, math.inf)
+    route = journey.route
     gyro, accel = (math.sqrt(np.median(np.trace(x, axis1=1, axis2=2)) / 3) for x in journey.noises(rig, steps))
     left, up = solution.slopes[:, -1]
     mounting = Rotation.from_rotvec([0.0, up, -left]) @ Rotation.from_matrix(rig.axes)

@@ -155,7 +155,8 @@ def _estimate(
     check_accel(excerpt)
     check_gyro(excerpt, gyro.rate)
 
-    frames, is_still = integrate(gyro.turns).T, at_rest(t, gyro, accel)
+    frames = integrate(gyro.turns).T
+    is_still = at_rest(t, gyro, accel)
     steps = summed(t, frames, gyro, accel, np.zeros_like(accel) if mag is None else mag, causal)
     belief = learning.estimate(steps, is_still[steps.ends], accel[0], causal)
     found = rows.anchors(steps, belief, causal)
@@ -163,6 +164,7 @@ def _estimate(
     found = found._replace(to_world=multiply(world, found.to_world))
 
     quaternion, std = rows.at_rows(t, frames, gyro, steps, belief.calibration, found, causal)
-    bias, bias_std = belief.calibration[:, :3], np.sqrt(np.einsum("tii->ti", belief.cov)[:, learning.BIAS])
+    bias = belief.calibration[:, :3]
+    bias_std = np.sqrt(np.einsum("tii->ti", belief.cov)[:, learning.BIAS])
     lengths = np.diff(steps.ends, append=len(t))
     return quaternion, std, bias.repeat(lengths, axis=0), bias_std.repeat(lengths, axis=0), is_still

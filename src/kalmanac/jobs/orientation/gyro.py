@@ -47,10 +47,13 @@ def _bridging() -> Program:
     held, largest, clipped_for = (Register(p, 3) for _ in range(3))
     read_at, usual_wait, owned = p.variable(t[0]), p.variable(np.inf), p.variable(0.0)
     for row in p.loop(p.size("rows")):
-        dt, wait, reading = t[row] - t[maximum(row - 1, 0)], t[row] - read_at.value, readings[row].read()
+        dt = t[row] - t[maximum(row - 1, 0)]
+        wait = t[row] - read_at.value
+        reading = readings[row].read()
         is_read = reading @ reading >= 0
         rate = choose(is_read, reading, held.value)
-        change, overdue = rate - held.value, maximum(wait - usual_wait.value, 0.0)
+        change = rate - held.value
+        overdue = maximum(wait - usual_wait.value, 0.0)
         rates[row] = rate
         turns[row] = rate * dt + change * (wait - dt - overdue / 2)
 
@@ -88,9 +91,14 @@ def _resting() -> Program:
     t = p.array("t", ("rows",))
     rates, lost, accel = (p.array(name, ("rows", 3)) for name in ("rates", "lost", "accel"))
     still_for = p.array("still_for", ("rows",), writable=True)
-    force, recent, usual, lasted = Register(p, 3), Register(p, 6), Register(p, 6), p.variable(0.0)
+    force = Register(p, 3)
+    recent = Register(p, 6)
+    usual = Register(p, 6)
+    lasted = p.variable(0.0)
     for row in p.loop(p.size("rows")):
-        dt, age, reading = t[row] - t[maximum(row - 1, 0)], t[row] - t[0], accel[row].read()
+        dt = t[row] - t[maximum(row - 1, 0)]
+        age = t[row] - t[0]
+        reading = accel[row].read()
         force.value = choose(reading @ reading > 0, reading, force.value)
         for mean, memory in ((recent, VIBRATION), (usual, REST_TIME / 2)):
             weight = select(age > 0, dt / minimum(memory + dt, age), 1.0)

@@ -45,7 +45,8 @@ class StepBeliefs(NamedTuple):
 
 
 def estimate(steps: Steps, is_still: np.ndarray, first_force: np.ndarray, causal: bool) -> StepBeliefs:
-    t, has_field = steps.mean.time, ~np.isnan(steps.field[:, 0])
+    t = steps.mean.time
+    has_field = ~np.isnan(steps.field[:, 0])
     strengths = np.linalg.norm(steps.field[has_field], axis=1) if has_field.any() else np.ones(1)
     unit = (strengths[0] if causal else np.median(strengths)) or 1.0
     steps = steps._replace(field=steps.field / unit)
@@ -56,7 +57,8 @@ def estimate(steps: Steps, is_still: np.ndarray, first_force: np.ndarray, causal
     }
     inputs = _measured(steps, is_still) | dict.fromkeys(["sway", "distortion", "earth_walk"], np.zeros(len(t)))
     gravity = first_force if first_force.any() else np.array([0, 0, GRAVITY])
-    start, up = (gravity, inputs["field"][has_field.argmax()]), gravity / np.linalg.norm(gravity)
+    start = (gravity, inputs["field"][has_field.argmax()])
+    up = gravity / np.linalg.norm(gravity)
     is_held = ~np.maximum.accumulate((has_field | is_still | _is_tilted(steps, up)) & (t > 0))
     inputs["release"] = np.outer(is_held & ~ahead(is_held), up)
 
@@ -104,7 +106,8 @@ def _measured(steps: Steps, is_still: np.ndarray) -> dict[str, np.ndarray]:
     _, felt, push, lever, noise = (ahead(x) - x for x in steps.mean)
     noise /= np.maximum(np.einsum("tii->t", noise) / UNKNOWN, 1)[:, None, None]
     rounding = 1e-12 * (1 + np.einsum("tii->t", steps.end.noise))
-    field, has_rested = np.nan_to_num(steps.field), np.maximum.accumulate(is_still)
+    field = np.nan_to_num(steps.field)
+    has_rested = np.maximum.accumulate(is_still)
     return {
         "felt": felt,
         "push": push,
@@ -172,7 +175,8 @@ def _calibrated(mean: np.ndarray, cov: np.ndarray, error: slice, raw: float, cal
     A narrower prior is one more reading of the error, as zero. Each width counts by how well it explains the recording.
     """
     variances, axes = np.linalg.eigh(cov[:, error, error])
-    found, cross = np.einsum("tji,tj->ti", axes, mean[:, error]), cov[:, :, error] @ axes
+    found = np.einsum("tji,tj->ti", axes, mean[:, error])
+    cross = cov[:, :, error] @ axes
     widths = np.square(calibrated)[:, None, None]
     pulls = found / (variances + widths)
     evidence = np.exp(-np.sum(pulls * found + np.log((variances + widths) / (raw**2 + widths)), axis=2) / 2)
@@ -205,7 +209,8 @@ def _stretches(
         return verb(imu, y, t[rows], inputs={name: values[rows] for name, values in inputs.items()}, method=_ONE_PASS)
 
     for start in range(0, len(t), STRETCH):
-        first, stop = max(start - 1, 0), start + STRETCH
+        first = max(start - 1, 0)
+        stop = start + STRETCH
         path = run(verb, slice(first, stop + FORESIGHT * (verb is api.smooth)))
         yield path, slice(start - first, stop - first)
         if stop < len(t):

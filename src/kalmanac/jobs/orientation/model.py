@@ -86,7 +86,8 @@ def motion(
     `release` is the axis whose bias is held no longer, in the step that ends that, and else zero.
     """
     drift = lever @ np.concatenate([x.bias, x.gain])
-    turn, hold = Rotation.from_rotvec(drift), np.exp(-dt / OFFSET_TIME)
+    turn = Rotation.from_rotvec(drift)
+    hold = np.exp(-dt / OFFSET_TIME)
     gravity, earth = turn @ x.gravity, turn @ x.earth
     before, after = frames[0] @ x.cruise, frames[1] @ x.cruise
     # A slope here would let a wrong cruise pass for a bias about the vertical, which nothing else may check.

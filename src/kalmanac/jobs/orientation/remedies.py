@@ -12,7 +12,8 @@ from ...tables.sensors import COUNTED, UNITS, Sensor
 
 def for_unit(error: UnitError, sensor: Sensor, excerpt: ImuExcerpt) -> TableError:
     """Names the unit that fits or, failing that, the scale of raw counts."""
-    kind, cause = error.sensor, f"{error.sensor} cannot be in {sensor.unit}: {error.evidence}"
+    kind = error.sensor
+    cause = f"{error.sensor} cannot be in {sensor.unit}: {error.evidence}"
     size = sensor.size * ((kind == "gyro" and gyro_factor(excerpt)) or error.factor)
     for name, (each, _) in UNITS[kind].items():
         if 0.7 < each / size < 1.4:

@@ -68,7 +68,8 @@ def unaided(steps: Steps, belief: StepBeliefs, found: Anchors) -> Anchors:
 
 
 def _tilt_variance(belief: StepBeliefs) -> np.ndarray:
-    cov, strength = belief.cov[:, :3, :3], np.sum(belief.gravity**2, axis=1)
+    cov = belief.cov[:, :3, :3]
+    strength = np.sum(belief.gravity**2, axis=1)
     sideways = abs(_trace(cov) - _along(cov, belief.gravity) / strength)
     return np.asarray(sideways / strength / 2 + ALIGNMENT**2)
 
@@ -126,7 +127,9 @@ def at_rows(
     noise = _trace(ahead(steps.end.noise) - steps.end.noise)
     per_noise = np.divide(not causal, noise, out=np.zeros(len(noise)), where=noise > 0)
     per_step = np.column_stack([found.to_world.T, calibration, onward.T, found.var, ahead(found.var), per_noise])
-    quaternions, stds, stops = np.empty((len(t), 4)), np.empty((len(t), 3)), np.r_[steps.ends[1:], len(t)]
+    quaternions = np.empty((len(t), 4))
+    stds = np.empty((len(t), 3))
+    stops = np.r_[steps.ends[1:], len(t)]
     _carrying()(t, frames, *gyro, steps.ends, stops, np.ascontiguousarray(per_step), quaternions, stds)
     return quaternions, stds
 
@@ -141,9 +144,12 @@ def _carrying() -> Program:
     quaternions, stds = p.array("quaternions", ("rows", 4), writable=True), p.array("stds", ("rows", 3), writable=True)
     for step in p.loop(p.size("steps")):
         anchor, bias, gain, miss, var, next_var, (per_noise,) = np.split(per_step[step].read(), [4, 7, 16, 19, 22, 25])
-        drift, noise = Register(p, 3), p.variable(0.0)
+        drift = Register(p, 3)
+        noise = p.variable(0.0)
         for row in p.loop(starts[step], stops[step]):
-            dt, frame, rate = t[row] - t[maximum(row - 1, 0)], frames[row].read(), rates[row].read()
+            dt = t[row] - t[maximum(row - 1, 0)]
+            frame = frames[row].read()
+            rate = rates[row].read()
             with p.when(row > starts[step]):
                 drift.value += rotate(frame, bias * dt + gain.reshape(3, 3) @ turns[row].read())
                 noise.value += angle_variances(lost[row].read(), rate, dt).sum()

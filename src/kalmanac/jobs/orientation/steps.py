@@ -70,7 +70,8 @@ def summed(t: np.ndarray, frames: np.ndarray, gyro: Gyro, accel: np.ndarray, mag
     means, lasts, plain = (np.empty((len(ends), size)) for size in (47, 47, 27))
     _summing()(t, frames, *gyro, accel, mag, np.r_[0, ends[:-1] + 1], ends, means, lasts, plain)
     frame, rate, field, axes = np.split(plain, [9, 12, 15], axis=1)
-    spans, axes = np.diff(t[ends], prepend=0), np.nan_to_num(axes).reshape(-1, 3, 4)
+    spans = np.diff(t[ends], prepend=0)
+    axes = np.nan_to_num(axes).reshape(-1, 3, 4)
     return Steps(
         ends, spans, StepIntegrals.of(means), StepIntegrals.of(lasts), frame.reshape(-1, 3, 3), rate, field, axes
     )
@@ -84,11 +85,15 @@ def _summing() -> Program:
     starts, ends = (p.array(name, ("steps",), kind=INT) for name in ("starts", "ends"))
     means, lasts = (p.array(name, ("steps", 47), writable=True) for name in ("means", "lasts"))
     plain = p.array("plain", ("steps", 27), writable=True)
-    running, force, fresh_for = Register(p, 47), Register(p, 3), p.variable(0.0)
+    running = Register(p, 47)
+    force = Register(p, 3)
+    fresh_for = p.variable(0.0)
     for step in p.loop(p.size("steps")):
         timed, magnetic = Register(p, 60), Register(p, 16)  # sums, each led by that of its weights
         for row in p.loop(starts[step], ends[step] + 1):
-            dt, frame, rate = t[row] - t[maximum(row - 1, 0)], matrix_of(frames[row].read()), rates[row].read()
+            dt = t[row] - t[maximum(row - 1, 0)]
+            frame = matrix_of(frames[row].read())
+            rate = rates[row].read()
 
             # A slower accelerometer's reading holds for the rows between, but not through a gap.
             reading = accel[row].read()

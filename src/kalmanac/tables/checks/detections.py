@@ -12,7 +12,8 @@ _REACH = 200  # rows ahead, in which an object's next detection is looked for
 def require_sizes(boxes: np.ndarray, columns: tuple[str, ...]) -> None:
     """Refuse boxes, read from a corner and a size, whose sizes move with their corners: those are the far corners."""
     boxes = boxes[np.isfinite(boxes[:, 0])]
-    corner, size = boxes[:, :2], boxes[:, 2:] - boxes[:, :2]
+    corner = boxes[:, :2]
+    size = boxes[:, 2:] - boxes[:, :2]
     if (
         len(boxes) >= _FEWEST
         and (size > corner).all()

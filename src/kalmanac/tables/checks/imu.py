@@ -122,7 +122,8 @@ def _tumbles(excerpt: ImuExcerpt) -> bool:
         return False
     world = accel.turned(excerpt.stated)
     swept = np.cumsum(norms(np.diff(world, axis=0, prepend=world[:1])) / np.median(norms(accel.body)))
-    sums, rows = np.cumsum(world, axis=0), np.arange(len(world))
+    sums = np.cumsum(world, axis=0)
+    rows = np.arange(len(world))
     brief, long = (np.searchsorted(accel.t, accel.t + span).clip(max=rows[-1]) for span in (BRIEF, LONG))
     would_fall = norms(sums[brief] - sums) < 0.6 * GRAVITY * (brief - rows)
     return bool((would_fall & (swept[long] - swept > 5 * np.pi)).any())

@@ -89,7 +89,8 @@ class FixedVector:
         seconds = _runs(self.t // 1)
         world, poses = run_means(self.turned(frames), seconds), run_means(frames[self.rows[self.blocks]], seconds)
         by_bias = np.cross(poses, world[:, :, None], axis=1)
-        by_bias, changes = (by_bias[1:] + by_bias[:-1]).reshape(-1, 3), np.diff(world, axis=0).ravel()
+        by_bias = (by_bias[1:] + by_bias[:-1]).reshape(-1, 3)
+        changes = np.diff(world, axis=0).ravel()
         return float(np.sum((changes - by_bias @ np.linalg.lstsq(by_bias, changes)[0]) ** 2) / len(seconds))
 
     def lasting(self, frames: np.ndarray) -> np.ndarray:

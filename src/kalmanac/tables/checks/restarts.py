@@ -10,7 +10,8 @@ _JUDGED = 20  # rows on each side of a fall
 def falls(t: np.ndarray) -> np.ndarray:
     """The rows at which rising times go most of the way back and stay there, as rows that are only late do not."""
     rows = np.flatnonzero(np.diff(t, prepend=np.inf))
-    ticks, n = t[rows], _SHORTEST_RUN
+    ticks = t[rows]
+    n = _SHORTEST_RUN
     steps = np.diff(ticks)
     at = np.flatnonzero(steps < 0) + 1
     if 2 * len(at) >= len(steps):  # the table is in no order, or in reverse

@@ -13,6 +13,7 @@ _FAR = 100.0  # metres, beyond the noise of any satellite receiver
 _NEAR = 5.0  # metres, within which two paths are as good as one
 _MOST_TURNS = 30
 _ZIGZAG_SPEED, _ZIGZAG_SHARE = 100.0, 5.0
+_HARDEST_TURN = 100.0  # m/s², past what a pilot bears
 _MANY_NOISES = 10.0
 _LEAST_FIXES = 10
 _APART = "If the table holds several individuals, name the column that tells them apart with {option}"
@@ -51,7 +52,10 @@ def require_possible(fixes: SmoothedFixes) -> None:
         raise TableError(f"{cause}. {_APART}", option="by")
     is_averaged = np.quantile(moved, 0.25) > _NEAR
     is_zigzag = np.quantile(steps, 0.75) > _ZIGZAG_SPEED / 2 * np.median(waits) + np.quantile(fixes.noise, 0.9)
-    if (is_averaged or is_zigzag) and (count := _turns_taken(np.diff(fixes.given, 2))):
+    # A smoother that follows the turns widens the noise by as much, so then only its own path shows them.
+    bends = np.linalg.norm(np.diff(fixes.smoothed, 2), axis=0)
+    is_followed = np.quantile(bends, 0.75) > _HARDEST_TURN * np.median(waits) ** 2
+    if (is_averaged or is_zigzag or is_followed) and (count := _turns_taken(np.diff(fixes.given, 2))):
         cause = f"the fixes take turns among {count} paths, about {np.median(steps):,.0f} m apart"
         raise TableError(f"{cause}. {_APART}; if that is one receiver's error, give it as the noise", option="by")
 

@@ -123,7 +123,8 @@ def past_restarts(times: Times) -> Times:
 def _borne_out(unit: float, values: np.ndarray, name: str) -> float | None:
     """The unit in a column's name, unless its numbers are Unix times in another. None if they put it in doubt."""
     middle = _middle(values)
-    named, own = named_epoch(joined(name)), UNIX.unit_of(middle)
+    named = named_epoch(joined(name))
+    own = UNIX.unit_of(middle)
     if own is None and unit == 1 and _steps_roundly(values, 100):
         return None
     if own is None or own == unit or (named and named.unit_of(middle) == unit):

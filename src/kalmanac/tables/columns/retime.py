@@ -45,7 +45,8 @@ def _numbered(times: Times, t: np.ndarray) -> pl.Series | None:
 
 
 def _dated(times: Times) -> pl.Series:
-    kind, moments = times.label.dtype, times.moments()
+    kind = times.label.dtype
+    moments = times.moments()
     if moments is not None:
         return moments if kind.is_temporal() else dates.iso(moments)
     first = times.label.drop_nulls()[:1] if kind.is_temporal() else cells(times.label).drop_nulls()[:1]

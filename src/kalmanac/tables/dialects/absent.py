@@ -30,7 +30,8 @@ def missing_codes(values: np.ndarray) -> np.ndarray:
     rest = values[~is_code & ~np.isnan(values)] if is_code.any() else values[:0]
     if not len(rest):
         return np.zeros(len(values), bool)
-    low, high = rest.min(), rest.max()
+    low = rest.min()
+    high = rest.max()
     apart = np.maximum(low - values, values - high)
     is_far = (apart > 3 * (high - low)) & (apart > abs(values) / 2) & (high > low)
     return is_code & (is_far | ((values <= _SURELY_CODES) & (apart > abs(values) / 2)))

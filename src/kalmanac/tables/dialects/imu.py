@@ -37,7 +37,8 @@ def _core_motion(name: str, rate: str, user: str, gravity: str, usually: MedianR
 
 def _sensor_log(unit: str, rate_unit: str, field_unit: str) -> list[Dialect]:
     """Raw readings come first. The raw field is left out, as it holds the phone's own magnets."""
-    name, raw = "iOS SensorLog", "accelerometerAcceleration{}" + unit
+    name = "iOS SensorLog"
+    raw = "accelerometerAcceleration{}" + unit
     rate, field = "gyroRotation{}" + rate_unit, "motionMagneticField{}" + field_unit
     fused = "motionRotationRate{}" + rate_unit
     return [

@@ -31,7 +31,8 @@ def require_one(others: pl.DataFrame, t: np.ndarray, readings: Sequence[np.ndarr
         if not 1 < column.n_unique() <= len(t) / _LEAST_ROWS:
             continue
         labels = cells(column)
-        count, turns = labels.n_unique(), int((labels != labels.shift()).sum())
+        count = labels.n_unique()
+        turns = int((labels != labels.shift()).sum())
         if count < 2 or turns <= 2 * count:
             continue
         is_name = is_id or (repeats and column.dtype == pl.String and not holds_numbers(column))

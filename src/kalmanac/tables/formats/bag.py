@@ -38,7 +38,8 @@ class _Recording:
     """One topic's numbers, packed as they arrive."""
 
     def __init__(self, kind: str) -> None:
-        self.kind, self.frame_id = KINDS[kind], ""
+        self.kind = KINDS[kind]
+        self.frame_id = ""
         self.stamps, self.arrivals, self.values = array("q"), array("q"), array("d")
 
     def add(self, message: Any, arrival: int) -> None:

@@ -42,7 +42,8 @@ def salvage_ros1(path: Path) -> Iterator[BagMessage]:
         for header, data in _ros1_records(file):
             if header.get_uint8("op") == RecordType.CONNECTION:
                 details = Header.read(BytesIO(struct.pack("<I", len(data)) + data))
-                topic, kind = normalize(header.get_string("topic")), normalize_msgtype(details.get_string("type"))
+                topic = normalize(header.get_string("topic"))
+                kind = normalize_msgtype(details.get_string("type"))
                 topics[header["conn"]] = topic, kind
             elif header.get_uint8("op") == RecordType.MSGDATA:
                 yield BagMessage(*topics[header["conn"]], header.get_time("time"), data)
@@ -51,7 +52,8 @@ def salvage_ros1(path: Path) -> Iterator[BagMessage]:
 def _ros1_records(file: BinaryIO) -> Iterator[tuple[Header, bytes]]:
     while file.read(1):
         file.seek(-1, 1)
-        header, size = Header.read(file), _number(file, "<I")
+        header = Header.read(file)
+        size = _number(file, "<I")
         if header.get_uint8("op") == RecordType.CHUNK:  # one that was never closed has a size of zero
             yield from _ros1_records(_unpacked(file, size or _MOST_CHUNK_BYTES, header.get_string("compression")))
         else:
@@ -59,7 +61,8 @@ def _ros1_records(file: BinaryIO) -> Iterator[tuple[Header, bytes]]:
 
 
 def salvage_mcap(path: Path) -> Iterator[BagMessage]:
-    kinds, topics = {0: ""}, {}
+    kinds = {0: ""}
+    topics = {}
     with path.open("rb") as file, suppress(*_DAMAGE):
         file.seek(8)
         for code, record in _mcap_records(file):

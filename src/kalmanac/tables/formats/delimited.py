@@ -57,7 +57,8 @@ def _read_kind(
     kind = topic or next(placed, seen[0] if len(seen) == 1 else None)
     if kind is None or kind not in kinds:
         raise FileError(path, f"has rows of the kinds {quoted(*seen)}; choose one with --topic")
-    start, found = f"{kind},", []
+    start = f"{kind},"
+    found = []
 
     def own_lines() -> Iterator[str]:
         for number, line in enumerate(chain(head, rest), 1):
@@ -102,7 +103,8 @@ def _batches(path: Path, text: Iterator[str], layout: TextLayout) -> Iterator[tu
     while batch := list(islice(text, _BATCH_CELLS // len(layout.names))):
         batch[-1] = batch[-1].rstrip("\0")  # a card that lost power ends in zeros
         if (frame := _split(batch, layout)) is not None:
-            starts, used = np.arange(len(batch)) + 1, len(batch)
+            starts = np.arange(len(batch)) + 1
+            used = len(batch)
         else:
             frame, starts, used = _parsed(path, batch, text, layout, done)
         yield frame, done + starts
@@ -111,7 +113,8 @@ def _batches(path: Path, text: Iterator[str], layout: TextLayout) -> Iterator[tu
 
 def _split(batch: list[str], layout: TextLayout) -> pl.DataFrame | None:
     """The cells, if each line is a plain row that only needs cutting at the separators, which is far faster."""
-    lines, separator = pl.Series(batch).str.strip_chars_end("\r\n"), layout.separator
+    lines = pl.Series(batch).str.strip_chars_end("\r\n")
+    separator = layout.separator
     is_odd = ~lines.str.contains(r"^[\w.+-]") | lines.str.contains(f'"|{re.escape(separator)} ')
     if is_odd.any() or (lines.str.len_bytes() > csv.field_size_limit()).any():
         return None
@@ -128,7 +131,9 @@ def _parsed(
     # The standard reader, unlike faster ones, takes quotes and line ends as spreadsheets do, and counts lines.
     reader = csv.reader(chain(batch, rest), delimiter=layout.separator, skipinitialspace=True, strict=True)
     cells: list[str] = []  # flat, since rows kept as lists would set off the garbage collector
-    width, starts, line = len(layout.names), [], 1
+    width = len(layout.names)
+    starts = []
+    line = 1
     try:
         for row in reader:
             is_plain = len(row) == width > 1 and row[0] > " "

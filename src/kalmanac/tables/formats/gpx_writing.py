@@ -33,10 +33,12 @@ def write_gpx(result: Result, file: BinaryIO) -> None:
 
 def _move_points(result: Result, source: InputFile) -> None:
     """Put the estimates into the document. A value that did not change keeps its spelling."""
-    points, places = source.document.points, positions(result)
+    points = source.document.points
+    places = positions(result)
     origin = np.arange(places.height) if result.source_rows is None else result.source_rows
     for name in ("lat", "lon", "ele") if result.elevation == "ele" else ("lat", "lon"):
-        before, after = numbers(source.frame[name])[origin], numbers(result.frame[name])
+        before = numbers(source.frame[name])[origin]
+        after = numbers(result.frame[name])
         known = places["ele" if name == "ele" else "lat"].is_not_null().to_numpy()
         rows = np.flatnonzero((origin >= 0) & known & ~np.isnan(before) & (after != before))
         for row, text in zip(origin[rows].tolist(), _decimals(places[name].gather(rows)).to_list(), strict=True):
@@ -54,7 +56,8 @@ def _add_points(result: Result, source: InputFile, places: pl.DataFrame, origin:
     rows_of = defaultdict(list)
     for row, key in enumerate(_keys(source.frame, result.tracks)):
         rows_of[key].append(row)
-    keys, kept = _keys(result.frame, result.tracks), set(origin.tolist())
+    keys = _keys(result.frame, result.tracks)
+    kept = set(origin.tolist())
     texts = pl.DataFrame([_decimals(column) for column in places])
     texts = texts.with_columns(time=None if result.moments is None else iso(result.moments))
     for rows in tracks(result, places):

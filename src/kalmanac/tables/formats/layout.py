@@ -108,7 +108,8 @@ def _with_separator(head: list[str], separator: str) -> tuple[int, TextLayout] |
 
 def _stacked(above: list[list[str]], at: int) -> tuple[list[str], int]:
     """The names, and the last row of the header. Names that repeat are joined to the rows that tell them apart."""
-    header, width = above[at], len(above[at])
+    header = above[at]
+    width = len(above[at])
 
     def joined(levels: list[int]) -> list[str]:
         *upper, lowest = (above[k] for k in sorted(levels))

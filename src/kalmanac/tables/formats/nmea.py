@@ -32,7 +32,8 @@ _DAY = 86_400 * 10**6  # times are whole microseconds, so that equal ones stay e
 def read_nmea(file: BinaryIO, path: Path, encoding: str) -> InputFile:
     """The fixes of a log, with altitude, HDOP, speed in m/s and so on where it has them."""
     with TextIOWrapper(file, encoding, errors="replace") as text:  # serial lines add noise, and binary messages
-        found, batches = _sentences(text), []
+        found = _sentences(text)
+        batches = []
         while batch := list(islice(found, 100_000)):
             batches.append(_decoded(batch))
     if not batches:

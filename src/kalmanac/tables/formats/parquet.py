@@ -20,7 +20,8 @@ def read_parquet(file: BinaryIO, path: Path) -> InputFile:
     try:
         with _any_time_zone():
             table = pl.scan_parquet(file)
-            rows, columns = table.select(pl.len()).collect().item(), len(table.collect_schema())
+            rows = table.select(pl.len()).collect().item()
+            columns = len(table.collect_schema())
             require_size(path, rows, columns)
             if rows * columns > MAX_CELLS:
                 raise FileError(path, f"has more than the limit of {MAX_CELLS:,} cells; keep the columns you need")

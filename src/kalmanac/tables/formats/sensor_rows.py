@@ -24,7 +24,8 @@ def read_sensor_rows(file: BinaryIO, path: Path, encoding: str) -> InputFile | N
     if not kinds or kinds[0] not in SENSOR_KINDS[0]:
         return None
     gyro, *others = (_rows_of(kind, file, path, encoding) for kind in kinds)
-    times, frame = _numbers(gyro, SENSOR_CLOCK), gyro.frame
+    times = _numbers(gyro, SENSOR_CLOCK)
+    frame = gyro.frame
     for other in others:
         own_times = _numbers(other, SENSOR_CLOCK)
         for name in other.frame.columns[1:]:

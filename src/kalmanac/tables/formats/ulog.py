@@ -43,7 +43,8 @@ class _Watched:
     """A file that notes whether it ended between two messages. `pyulog` stops at a cut without a word."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self.file, self.is_whole = file, False
+        self.file = file
+        self.is_whole = False
         self.seek, self.tell = file.seek, file.tell
 
     def read(self, size: int) -> bytes:
@@ -70,7 +71,8 @@ def read_ulog(file: BinaryIO, path: Path, wanted: TopicRequest) -> InputFile:
     spare = receivers[1:] if wanted.topic is None else []
     tables = {name: _columns(name, fields) for name, fields in topics.items() if name not in spare}
     topic = choose(path, tables, wanted)
-    columns, times = tables[topic], topics[topic]["timestamp"].astype(np.int64)
+    columns = tables[topic]
+    times = topics[topic]["timestamp"].astype(np.int64)
     notes = [f"Read the topic {topic!r}."]
     if topic in receivers and spare:
         notes.append(f"It is the first of several for GNSS; {wanted.option} also takes {listed(spare)}.")
