@@ -1,12 +1,14 @@
 """A matrix inside a program, with one SIMD row for each state or reading and a column for each member."""
 
 from collections.abc import Callable, Iterable
+from itertools import cycle
 
 from ...compiler.graph import Value, lane, total
 from ...compiler.program import Program, View
 from ..sampling.chunks import LANES
 
 _UNROLLED = 64  # members
+_TOGETHER = 4  # blocks in one turn of a longer loop, each with a sum of its own, so that none waits for another
 
 
 class SimdRows:
@@ -24,7 +26,11 @@ class SimdRows:
                 self.put(j, at, 0.0)
 
     def blocks(self, stop: int | None = None) -> Iterable[Value]:
-        return (range if self.unrolled else self.p.loop)(0, self.padded if stop is None else stop, LANES)
+        stop, turn = self.padded if stop is None else stop, _TOGETHER * LANES
+        looped = 0 if self.unrolled else stop - stop % turn
+        for first in self.p.loop(0, looped, turn) if looped else ():
+            yield from (first + at for at in range(0, turn, LANES))
+        yield from range(looped, stop, LANES)
 
     def get(self, row: Value, at: Value) -> Value:
         return self.view.at(row, at).load(LANES)
@@ -57,10 +63,10 @@ class SimdRows:
             terms = [term(at) for at in self.blocks()]
             found = total(terms[::2]) + total(terms[1::2])
         else:
-            running = self.p.variable(0.0, LANES)
-            for at in self.blocks():
+            sums = [self.p.variable(0.0, LANES) for _ in range(_TOGETHER)]
+            for running, at in zip(cycle(sums), self.blocks()):
                 running.value += term(at)
-            found = running.value
+            found = total(running.value for running in sums)
         return (lane(found, 0) + lane(found, 2)) + (lane(found, 1) + lane(found, 3))
 
     def mean(self, row: Value) -> Value:
