@@ -13,6 +13,7 @@ from ..timeline.extend import last_row, on_steps, with_rows
 from ..timeline.timeline import Timeline
 from ..tracing.function import TracedFunction, TracedModel
 from .innovations import Parts
+from .nearby import rows_near
 from .pickling import Reduced, with_functions
 
 
@@ -56,13 +57,16 @@ class RunRecord:
 
     def at(self, t: np.ndarray, inputs: dict[str, np.ndarray]) -> Estimate:
         """The estimates at other times, as if rows with no readings had been there."""
-        timeline, wanted, after = self.timeline, t.shape[1], None
+        timeline, task, wanted = self.timeline, self.task, t.shape[1]
+        after: Estimate | None
         if self.model.stepwise:
             t = np.concatenate(_same_series(*on_steps(timeline, t)), axis=1)
         if self.estimate.final is not None and (t >= timeline.t[:, -1:]).all():
-            timeline, after = last_row(timeline), self.estimate
+            timeline, task, after = last_row(timeline), "filter", self.estimate
+        else:
+            timeline, after = rows_near(self.run, timeline, task, self.estimate, t)
         extended, rows = with_rows(timeline, t, {name: x for name, x in inputs.items() if name in timeline.inputs})
-        found = self.run.estimate(extended, "filter" if after else self.task, after).at_rows(rows[:, :wanted])
+        found = self.run.estimate(extended, task, after).at_rows(rows[:, :wanted])
         found.loglik = self.estimate.loglik
         return found
 
