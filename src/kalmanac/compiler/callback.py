@@ -41,4 +41,4 @@ def trampoline(handle: float, given: int, count: int, results: int, wanted: int)
 
 def _view(address: int, size: int) -> np.ndarray:
     """A kernel's working memory. No variable may hold it, because a traceback keeps variables after it is freed."""
-    return np.frombuffer(memoryview((ctypes.c_double * size).from_address(address)))
+    return np.frombuffer((ctypes.c_char * (8 * size)).from_address(address))  # type: ignore[call-overload]

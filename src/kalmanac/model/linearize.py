@@ -1,5 +1,6 @@
 """The value and the Jacobian of a plain function at a point: exact if it can be traced, else by differences."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -49,9 +50,23 @@ def _exact(function: Any, graph: Graph, space: Space, point: np.ndarray, keep_co
 def differences(
     at: Callable[[np.ndarray], np.ndarray], space: Space, result: Space, point: np.ndarray, var: np.ndarray
 ) -> np.ndarray:
-    """The Jacobian, by columns, from central differences. Steps follow the spread, within what rounding allows."""
-    size = np.array([abs(point[span[0]]) if len(span) == 1 else 1.0 for span in space.sources()])
-    std = np.where(var > 0, np.sqrt(var), np.inf)
-    steps = np.clip(1e-2 * std, 1e-8 * size, 6e-6 * np.maximum(size, np.minimum(std, 1)))
-    pairs = ((at(space.plus(point, step)), at(space.plus(point, -step))) for step in np.diag(steps))
-    return np.array([result.minus(*pair) for pair in pairs]) / (2 * steps[:, None])
+    """The Jacobian, by columns, from central differences."""
+    steps = difference_steps(space, point, var)
+    return np.array([central_difference(at, space, result, point, i, step) for i, step in enumerate(steps)])
+
+
+def difference_steps(space: Space, point: np.ndarray, var: np.ndarray) -> list[float]:
+    """They follow the spread, within what rounding allows."""
+    steps = []
+    for size, variance in zip(space.magnitudes(point).tolist(), var.tolist(), strict=True):
+        std = math.sqrt(variance) if variance > 0 else math.inf
+        steps.append(min(max(1e-2 * std, 1e-8 * size), 6e-6 * max(size, min(std, 1))))
+    return steps
+
+
+def central_difference(
+    at: Callable[[np.ndarray], np.ndarray], space: Space, result: Space, point: np.ndarray, component: int, step: float
+) -> np.ndarray:
+    move = np.zeros(space.dims)
+    move[component] = step
+    return result.minus(at(space.plus(point, move)), at(space.plus(point, -move))) / (2 * step)

@@ -61,8 +61,9 @@ class Space:
     def present(self, flat: np.ndarray) -> Any:
         """A copy of a flat vector, in the form in which a model function gets it."""
         flat = flat.copy().view(Symbols) if flat.dtype == object else flat.copy()
-        parts = [field.manifold.present(flat[field.coordinates]) for field in self.fields]
-        return self.form._make(parts) if self.form else parts[0]
+        if not self.form:
+            return self.manifolds[0].present(flat)
+        return self.form._make([field.manifold.present(flat[field.coordinates]) for field in self.fields])
 
     def report(self, flat: np.ndarray) -> Any:
         """As `present`, for users: a lone angle stays marked, and NumPy sees a named tuple as its flat vector."""
@@ -99,6 +100,8 @@ class Space:
 
     def magnitudes(self, x: np.ndarray) -> np.ndarray:
         """For each error component, the size of the numbers that hold it."""
+        if self.euclidean and x.dtype != object:
+            return abs(x)
         return np.array([abs(x[span[0]]) if len(span) == 1 else 1.0 for span in self.sources()], x.dtype)
 
     def seeds(self, x: np.ndarray) -> Iterator[Tangent]:

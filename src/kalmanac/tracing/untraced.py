@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import linecache
+import math
 import pickle
 import sys
 import traceback
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -20,9 +22,9 @@ from ..compiler.graph import Value
 from ..errors import ModelError, SlowModelWarning
 from ..model.distribution import Distribution
 from ..model.gaussian import Gaussian
-from ..model.linearize import differences
 from ..model.model import CLOCK, ModelFunction
 from ..model.space import Space
+from .differencing import AtState, Differencing
 from .expression import Arrays, Expression, Leaves, Reader
 from .fingerprint import random_states
 from .probes import Probe, ProbeArguments
@@ -94,9 +96,13 @@ class PythonFunction:
 
     def _call(self, x: np.ndarray, arguments: ProbeArguments) -> Any:
         """Inputs are floats. If that fails, one may be meant as an index, or as an array of them."""
-        for form in (_as_float, _as_indexable) if arguments else ():
-            with suppress(IndexError, TypeError):
+        if not arguments:
+            return self.function(self.domain.present(x))
+        for form in _as_float, _as_indexable:
+            try:
                 return self.function(self.domain.present(x), **{key: form(key, v) for key, v in arguments.items()})
+            except (IndexError, TypeError):
+                continue
         return self.function(self.domain.present(x), **{key: _as_integer(key, v) for key, v in arguments.items()})
 
     def first_result(self, probes: list[Probe], read: Callable[[Any], object] = lambda result: result) -> Any:
@@ -173,6 +179,8 @@ class PythonView:
         self.general = self.domain.dims <= 8
         self.arguments = {name: x.shape for name, x in probes[0].arguments.items()}
         self.kinds: list[str] = []
+        self.probes = probes[:2]
+        self._latest: tuple[bytes, Arrays] | None = None  # what `slopes` found at its point, which is wanted next
         self.space, arrays = python.first_result(probes, self._try)
         self.shapes = [None if x is None else np.shape(x) for x in arrays]
 
@@ -194,27 +202,49 @@ class PythonView:
         view.identify()
         return view
 
-    def _run(self, given: np.ndarray) -> Arrays:
+    def _split(self, given: np.ndarray) -> tuple[np.ndarray, ProbeArguments, list[float]]:
         start, arguments = self.domain.size, {}
         for name, shape in self.arguments.items():
-            size = int(np.prod(shape)) if shape else 1
-            arguments[name], start = given[start : start + size].reshape(shape), start + size
-        extras = iter(given[start:])
-        with np.errstate(all="ignore"):
-            result = self.python(given[: self.domain.size], arguments)
-            return self.reader(result, lambda kind: next(extras, self.reader.probe(kind)), self.general)[1]
+            end = start + math.prod(shape)
+            arguments[name] = given[start:end].reshape(shape)
+            start = end
+        return given[: self.domain.size], arguments, given[start:].tolist() if self.kinds else []
 
+    def _read(self, result: object, extras: list[float], general: bool) -> Arrays:
+        if not extras:
+            return self.reader(result, self.reader.probe, general)[1]
+        rest = iter(extras)
+        return self.reader(result, lambda kind: next(rest, self.reader.probe(kind)), general)[1]
+
+    def _first_array(self, arguments: ProbeArguments, extras: list[float]) -> AtState:
+        """As a function of the state. No layout changes it, so it is read in the quickest."""
+        return lambda x: self._read(self.python(x, arguments), extras, general=False)[0]
+
+    @np.errstate(all="ignore")
     def values(self, given: np.ndarray) -> np.ndarray:
-        arrays = self._run(given)
-        if [None if x is None else np.shape(x) for x in arrays] != self.shapes:
+        latest, self._latest = self._latest, None
+        if latest and latest[0] == given.tobytes():
+            arrays = latest[1]
+        else:
+            x, arguments, extras = self._split(given)
+            arrays = self._read(self.python(x, arguments), extras, self.general)
+        if [None if x is None else x.shape for x in arrays] != self.shapes:
             raise ModelError("it must return the same size, and the same kind of spread, on every call")
-        return np.concatenate([np.ravel(array) for array in arrays if array is not None])
+        return np.concatenate([array for array in arrays if array is not None], axis=None)
 
+    @cached_property
+    def _differencing(self) -> Differencing:
+        probes = [(self._first_array(probe.arguments, []), probe.state) for probe in self.probes]
+        return Differencing(self.domain, self.space, probes)
+
+    @np.errstate(all="ignore")
     def slopes(self, given: np.ndarray) -> np.ndarray:
         """The Jacobian of the first array. The state's variances come last in `given`."""
-        size, dims = self.domain.size, self.domain.dims
-        at = lambda x: self._run(np.concatenate([x, given[size:-dims]]))[0]
-        return differences(at, self.domain, self.space, given[:size], given[-dims:]).ravel()
+        point, var = given[: -self.domain.dims], given[-self.domain.dims :]
+        x, arguments, extras = self._split(point)
+        arrays = self._read(self.python(x, arguments), extras, self.general)
+        self._latest = point.tobytes(), arrays
+        return self._differencing.jacobian(self._first_array(arguments, extras), x, arrays[0], var).ravel()
 
 
 def warn_slow(name: str, failure: BaseException) -> None:
