@@ -11,38 +11,27 @@ theme:
 nav:
   - Start:
       - Overview: index.md
-      - Installing: install.md
       - Tutorial: tutorial.md
       - Examples: examples.md
       - Porting: porting.md
-  - Ready-made jobs:
-      - Smoothing a log: logs.md
-      - Files: files.md
-      - The models for logs: log-models.md
-      - Tracking many objects: tracking.md
-      - Tracking files: track-files.md
+  - Jobs:
+      - GPS and other logs: logs.md
       - Orientation: orientation.md
       - Navigation: navigation.md
+      - Tracking: tracking.md
+      - Time series: series.md
+      - Files: files.md
   - Your own model:
       - Models: models.md
       - Built-in parts: builtin.md
       - Filtering and smoothing: filtering.md
       - Fusing sensors: fusion.md
       - Nonlinear problems: nonlinear.md
-      - Constraints: constraints.md
-      - Manoeuvres: switching.md
-      - Fitting noise: noise.md
-      - Time series: series.md
-      - Diagnosis: diagnose.md
-      - Pictures: plots.md
-  - Methods:
-      - Choosing a method: methods.md
-      - Particles: particles.md
-      - Grid: grid.md
-      - Ensemble: ensemble.md
+      - Fitting and checking: noise.md
+      - Methods: methods.md
   - Deploying:
+      - Installing and scaling out: install.md
       - Microcontrollers: embedded.md
-      - Scaling out: scaling.md
   - Reference:
       - API: reference.md
       - Speed: speed.md
