@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from ..jobs.progress import Progress, share_of, unwatched
-from ..jobs.smoothing.frame import Smoothed, smooth_frame
+from ..jobs.smoothing.frame import SmoothedTable, smooth_frame
 from ..jobs.smoothing.options import Options
 from ..jobs.smoothing.plan import MIN_READINGS
 from ..tables import formats
@@ -138,7 +138,7 @@ def _require_times(source: formats.InputFile) -> None:
         raise source.error(f"its points have {cause}; give the seconds between them with --interval")
 
 
-def _result(source: formats.InputFile, smoothed: Smoothed, is_map: bool) -> formats.Result:
+def _result(source: formats.InputFile, smoothed: SmoothedTable, is_map: bool) -> formats.Result:
     table = smoothed.table()
     heights = [name for name in smoothed.heights if name in table]
     if is_map:
@@ -159,7 +159,7 @@ def _gpx_elevation(table: pl.DataFrame) -> str | None:
     return "ele" if "ele" in table and holds_numbers(table["ele"]) else None
 
 
-def _in_metres(table: pl.DataFrame, smoothed: Smoothed, heights: list[str]) -> tuple[pl.DataFrame, list[str]]:
+def _in_metres(table: pl.DataFrame, smoothed: SmoothedTable, heights: list[str]) -> tuple[pl.DataFrame, list[str]]:
     """The table and the names of its heights, with those of another unit converted and given standard names."""
     names = []
     for name in heights:
@@ -177,7 +177,7 @@ def _in_metres(table: pl.DataFrame, smoothed: Smoothed, heights: list[str]) -> t
     return table, names
 
 
-def _figure(source: formats.InputFile, smoothed: Smoothed) -> "Figure":
+def _figure(source: formats.InputFile, smoothed: SmoothedTable) -> "Figure":
     from ..plot.logs import plot_log
 
     before = pl.DataFrame(smoothed.readings | {"seconds": smoothed.read_at})

@@ -16,8 +16,8 @@ from dask.delayed import Delayed
 from ..engine.method import Method
 from ..errors import DataError
 from ..model.model import Model
-from ..timeline.arrays import floats, place
-from ..timeline.build import build_timeline, by_sensor, label_of, per_row, returned_space
+from ..timeline.arrays import floats, input_label, label_of, per_row, place
+from ..timeline.build import build_timeline, by_sensor, returned_space
 from ..timeline.clock import Clock
 from ..timeline.timeline import Stream, Timeline
 
@@ -200,7 +200,7 @@ def _name(slot: Slot) -> str:
         return f"{slot[2]} of {_name(slot[:2])}"
     if len(slot) == 1:
         return slot[0]
-    return label_of(slot[1]) if slot[0] == "y" else f"inputs[{slot[1]!r}]"
+    return label_of(slot[1]) if slot[0] == "y" else input_label(slot[1])
 
 
 def _in_memory(value: object) -> Any:

@@ -17,9 +17,10 @@ from .dialects.absent import has_fix
 from .dialects.coordinates import in_one_column
 from .dialects.gnss import GNSS
 from .dialects.individuals import require_one
-from .dialects.known import Known, measured
+from .dialects.known import DialectTable, measured
 from .dialects.positions import ROLES, Positions, find_positions, named_roles, named_units
 from .dialects.units import LENGTHS, Pairs, pairs
+from .geodesy import to_metres
 from .speeds import in_metres_a_second, named
 
 _MOTION = {
@@ -72,7 +73,7 @@ def has_positions(frame: pl.DataFrame, roles: Pairs | None, decimal: str) -> boo
     """Whether the table has coordinates: those in `roles`, or any that its dialect or its headers show."""
     if "lat" in (given := pairs(roles, "roles")):
         return headers.words(given["lat"]) in [headers.words(headers.bare(name)) for name in frame.columns]
-    if any(name == "lat" for name, *_ in Known(frame, GNSS, decimal).terms()):
+    if any(name == "lat" for name, *_ in DialectTable(frame, GNSS, decimal).terms()):
         return True
     try:
         return bool(headers.coordinates(frame.columns) or in_one_column(frame))
@@ -80,16 +81,20 @@ def has_positions(frame: pl.DataFrame, roles: Pairs | None, decimal: str) -> boo
         return True
 
 
-def as_gnss_table(frame: pl.DataFrame, decimal: str | None) -> Known:
+def as_gnss_table(frame: pl.DataFrame, decimal: str | None) -> DialectTable:
     """Any table that may hold fixes, with the dialects that it is in."""
     if frame.is_empty():
         raise TableError("the table has no rows")
     frame = with_units_named(frame, LENGTHS)
-    return Known(frame, GNSS, decimal_mark(frame, decimal))
+    return DialectTable(frame, GNSS, decimal_mark(frame, decimal))
 
 
 def find_fix_times(
-    known: Known, time: str | None, time_format: str | None, interval: float | None, besides: Collection[str] = ()
+    known: DialectTable,
+    time: str | None,
+    time_format: str | None,
+    interval: float | None,
+    besides: Collection[str] = (),
 ) -> Times:
     """The times of such a table: as the user says, else as its dialect does, else by the headers of other columns."""
     if interval is None and (clock := known.clock()):
@@ -118,7 +123,7 @@ def read_fixes(
     if not len(rows):
         raise TableError(f"no row has both a time and a fix in {quoted(*positions.names)}")
     t, lat, lon = times.values[rows], positions.lat[rows], positions.lon[rows]
-    points = np.array(pymap3d.geodetic2ecef(lat, lon, 0.0))
+    points = to_metres(lat, lon)
     _require_one_receiver(known, frame.select(others).drop(positions.sources)[rows], t, points)
 
     used = {role: names[0] for role in ROLES if (names := positions.named(role))}
@@ -153,7 +158,7 @@ def read_fixes(
     )
 
 
-def _positions(known: Known, candidates: list[str], roles: Pairs | None, units: Pairs | None) -> Positions:
+def _positions(known: DialectTable, candidates: list[str], roles: Pairs | None, units: Pairs | None) -> Positions:
     remedy = "name them with {option} lat=NAME,lon=NAME"
     try:
         positions = find_positions(known, candidates, named_roles(roles, candidates), named_units(units, candidates))
@@ -166,7 +171,7 @@ def _positions(known: Known, candidates: list[str], roles: Pairs | None, units: 
     return positions
 
 
-def _require_one_receiver(known: Known, others: pl.DataFrame, t: np.ndarray, points: np.ndarray) -> None:
+def _require_one_receiver(known: DialectTable, others: pl.DataFrame, t: np.ndarray, points: np.ndarray) -> None:
     remedy = "keep only the rows of the receiver that travelled with the IMU"
     if tracks := known.tracks():
         raise TableError(f"{quoted(*tracks)} tells several tracks apart; {remedy}")
@@ -177,7 +182,7 @@ def _require_one_receiver(known: Known, others: pl.DataFrame, t: np.ndarray, poi
         raise error.with_remedy(remedy) from None
 
 
-def _velocities(known: Known, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[str]]:
+def _velocities(known: DialectTable, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """From components, or else from speed and course; its deviation; and the columns that gave it."""
     frame, decimal = known.frame, known.decimal
     terms = {role: own[0] for role, _, own in known.terms() if role in _MOTION}

@@ -13,7 +13,7 @@ from .columns.errors import TableError, quoted
 from .columns.numerals import numbers
 from .dialects.absent import missing_codes
 from .dialects.imu import IMU
-from .dialects.known import Known
+from .dialects.known import DialectTable
 from .dialects.standard import standardize
 from .dialects.units import DEGREE
 
@@ -62,7 +62,7 @@ class ImuTable:
     def __init__(self, frame: pl.DataFrame, decimal: str) -> None:
         self.frame = frame
         self.decimal = decimal
-        known = Known(frame, IMU, decimal)
+        known = DialectTable(frame, IMU, decimal)
         self.terms = {name: terms for name, _, terms in known.terms()}
         self.signs = {
             name: float(np.sign(term.scale))
@@ -141,7 +141,7 @@ class ImuTable:
 def has_gyro(frame: pl.DataFrame, given: str | None, decimal: str) -> bool:
     """Whether the table has a gyro's columns: the `given` ones, or any that its dialect or its headers show."""
     if given is None:
-        is_known = any(name == "gx" for name, *_ in Known(frame, IMU, decimal).terms())
+        is_known = any(name == "gx" for name, *_ in DialectTable(frame, IMU, decimal).terms())
         return is_known or all(_matches("gyro", frame.columns))
     try:
         return bool(_given("gyro", given, frame.columns, {}))

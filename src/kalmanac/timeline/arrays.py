@@ -58,7 +58,8 @@ def _convert(value: Any) -> np.ndarray:
 def in_field_order(readings: Any, space: Space) -> Any:
     """A pandas table or row whose labels are those of the space's fields, in the order of the fields."""
     if space.form and hasattr(readings, "iloc"):
-        labels, given = space.labels(), readings.axes[-1]
+        labels = space.labels()
+        given = readings.axes[-1]
         if len(given) == len(labels) and set(given) == set(labels):
             return readings[labels]
     return readings
@@ -78,7 +79,8 @@ def first_where(test: Callable[[np.ndarray], np.ndarray], array: np.ndarray) -> 
 
 def first_pair(test: Callable[[np.ndarray, np.ndarray], np.ndarray], t: np.ndarray) -> tuple[int, int] | None:
     """The series and row of the first time that passes `test(previous, time)`. `t` is (S, T)."""
-    rows, series = min(_SCAN, t.shape[1]), max(1, _SCAN // t.shape[1])
+    rows = min(_SCAN, t.shape[1])
+    series = max(1, _SCAN // t.shape[1])
     for s in range(0, len(t), series):
         for k in range(1, t.shape[1], rows):
             block = t[s : s + series, k - 1 : k + rows]
@@ -91,3 +93,21 @@ def first_pair(test: Callable[[np.ndarray, np.ndarray], np.ndarray], t: np.ndarr
 
 def place(row: int, series: int, many: bool) -> str:
     return f"row {row} of series {series}" if many else f"row {row}"
+
+
+def per_row(array: np.ndarray, name: str, rows: int, series: int, many: bool) -> np.ndarray:
+    """An input with its axis of series."""
+    if not many and array.shape[:1] == (rows,):
+        return array[None]
+    if many and array.shape[1:2] == (rows,) and len(array) in (1, series):
+        return array
+    wanted = f"({series}, {rows}, ...), or (1, {rows}, ...) if the series share it" if many else f"({rows}, ...)"
+    raise DataError(f"{name} has shape {array.shape}: it needs one row for each time, so give {wanted}")
+
+
+def label_of(sensor: str | None) -> str:
+    return "y" if sensor is None else f"y[{sensor!r}]"
+
+
+def input_label(name: str) -> str:
+    return f"inputs[{name!r}]"

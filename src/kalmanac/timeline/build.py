@@ -1,14 +1,13 @@
 """Check what a verb was given, and lay it on a timeline."""
 
 import math
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from ..compiler import memory
-from ..errors import DataError, GapWarning, ModelError
+from ..errors import DataError, ModelError
 from ..model.additive import PartsMotion
 from ..model.linear import Linear
 from ..model.model import CLOCK, Model, require_model, signature, title
@@ -16,12 +15,12 @@ from ..model.space import Space, flatten
 from ..tracing.cache import keep, recall
 from ..tracing.fingerprint import fingerprint
 from ..tracing.function import TracedModel
-from ..tracing.untraced import PythonFunction, user_level
-from .arrays import first_where, floats, in_field_order, place
+from ..tracing.untraced import PythonFunction
+from .arrays import first_where, floats, in_field_order, input_label, label_of, per_row, place
 from .calendar import require_no_absent_rows
-from .clock import Clock, even_step, require_order, slack
-from .coverage import InputTimes
+from .clock import Clock, even_step, require_order
 from .labels import is_time, named_inputs, on_own_clocks, refuse_text_times, require_same_rows
+from .streams import check_coverage, held_input, merged_times, reading_bounds, times_of
 from .timeline import Feed, Stream, Timeline
 
 
@@ -41,17 +40,18 @@ def build_timeline(
     ):
         return plainly
     require_model(model)
-    given, clock = {} if y is None else by_sensor(model, y), Clock()
+    given = {} if y is None else by_sensor(model, y)
+    clock = Clock()
     asked = {name for each in (model.motion_signature, *model.sensor_signatures.values()) for name in each.names}
     inputs = named_inputs(inputs, asked.difference(CLOCK))
     if t is None and len(given) > 1:
         given = on_own_clocks(given)
     require_same_rows(
-        {label_of(name): x for name, x in given.items()} | {"t": t} | {f"inputs[{n!r}]": x for n, x in inputs.items()}
+        {label_of(name): x for name, x in given.items()} | {"t": t} | {input_label(n): x for n, x in inputs.items()}
     )
     _check_names(model, given, inputs)
     plain = {name: x for name, x in inputs.items() if not isinstance(x, Stream)}
-    plain_inputs = {name: floats(x, f"inputs[{name!r}]") for name, x in plain.items()}
+    plain_inputs = {name: floats(x, input_label(name)) for name, x in plain.items()}
     feeds, many = _feeds(model, given, inputs | plain_inputs)
     series = max((len(feed.values) for feed in feeds.values()), default=1)
 
@@ -68,7 +68,8 @@ def build_timeline(
         rows = next((feeds[name].values.shape[1] for name in tabled), None)
         times = _times(index if by_index else t, rows, clock, streams)
         if not given:
-            many, series = times.ndim == 2, len(np.atleast_2d(times))
+            many = times.ndim == 2
+            series = len(np.atleast_2d(times))
         if times.ndim == 2 and (not many or len(times) not in (1, series)):
             raise DataError(f"t has shape {times.shape}: give (T,)" + f" or ({series}, T)" * many)
         times = np.atleast_2d(times)
@@ -78,18 +79,18 @@ def build_timeline(
                 raise DataError(
                     f"{label_of(name)} has {feeds[name].values.shape[1]} rows, but there are {times.shape[1]} times"
                 )
-        plain_inputs = {n: per_row(x, f"inputs[{n!r}]", times.shape[1], series, many) for n, x in plain_inputs.items()}
+        plain_inputs = {n: per_row(x, input_label(n), times.shape[1], series, many) for n, x in plain_inputs.items()}
     if streams:
-        read_at = {name: _times_of(data, label_of(name), times, clock) for name, data in given.items()}
-        set_at = {name: _times_of(data, f"inputs[{name!r}]", times, clock) for name, data in inputs.items()}
+        read_at = {name: times_of(data, label_of(name), times, clock) for name, data in given.items()}
+        set_at = {name: times_of(data, input_label(name), times, clock) for name, data in inputs.items()}
         shared = np.empty(0) if times is None else times[0]
-        times = _merged(model, [*read_at.values(), *set_at.values(), shared])
+        times = merged_times(model, [*read_at.values(), *set_at.values(), shared])
         for name, feed in feeds.items():
-            feed.bounds = _bounds(feed, label_of(name), read_at[name], times[0])
+            feed.bounds = reading_bounds(feed, label_of(name), read_at[name], times[0])
             if name in tabled:
                 feed.inputs = plain_inputs  # rows that share a time keep their own inputs
         plain_inputs = {
-            name: _held(plain_inputs.get(name, x), f"inputs[{name!r}]", set_at[name], times[0], series, many)
+            name: held_input(plain_inputs.get(name, x), input_label(name), set_at[name], times[0], series, many)
             for name, x in inputs.items()
         }
     assert times is not None
@@ -102,7 +103,7 @@ def build_timeline(
     if streams:
         # An array beside an array of readings is on their clock, whatever gaps that has.
         apart = {name: at for name, at in set_at.items() if name not in plain or (given and not tabled)}
-        _check_coverage(model, timeline, apart, read_at or dict.fromkeys(model.sensors, shared), warn)
+        check_coverage(model, timeline, apart, read_at or dict.fromkeys(model.sensors, shared), warn)
     if model.stepwise and by_index:
         require_no_absent_rows(index, skips_holidays=not isinstance(model.motion, PartsMotion))
     elif model.stepwise:
@@ -133,13 +134,10 @@ def _plain_timeline(traced: TracedModel, y: np.ndarray, t: object) -> Timeline |
         return None
     else:
         t = memory.copy(t)
-    feed, clock = Feed(memory.copy(y).reshape(1, len(y), -1)), Clock()
+    feed = Feed(memory.copy(y).reshape(1, len(y), -1))
+    clock = Clock()
     clock.started = True
     return Timeline(t[None], t[:1], {}, {None: feed}, clock=clock, step=1.0 if model.stepwise else None)
-
-
-def label_of(sensor: str | None) -> str:
-    return "y" if sensor is None else f"y[{sensor!r}]"
 
 
 def by_sensor(model: Model, y: Any) -> dict[str | None, Any]:
@@ -196,9 +194,11 @@ def _check_names(model: Model, given: dict[str | None, Any], inputs: dict[str, A
 
 
 def _feeds(model: Model, given: dict[str | None, Any], inputs: dict[str, Any]) -> tuple[dict[str | None, Feed], bool]:
-    feeds, layouts = {}, set()
+    feeds = {}
+    layouts = set()
     for name, data in given.items():
-        label, stream = label_of(name), isinstance(data, Stream)
+        label = label_of(name)
+        stream = isinstance(data, Stream)
         values = floats(table := data.values if stream else data, label)
         own = {key: floats(x, f"{key} of {label}") for key, x in data.inputs.items()} if stream else {}
         if not 1 <= values.ndim <= 3:
@@ -232,16 +232,18 @@ def _feeds(model: Model, given: dict[str | None, Any], inputs: dict[str, Any]) -
 
 def returned_space(model: Model, name: str | None, inputs: dict[str, Any], shape: tuple[int, ...]) -> Space | None:
     """What a sensor returns. Whether inputs have an axis of series is not yet known, so both are tried."""
-    sensor, space = model.sensors[name], model.prior.space
+    sensor = model.sensors[name]
+    space = model.prior.space
     if isinstance(sensor, Linear):
         return flatten(np.zeros(len(sensor.matrix)))[0]
     mark = None if inputs else fingerprint(sensor, space)
     if mark and (known := recall(("space", mark, space))):
         return known
-    python, state = PythonFunction(sensor, title(name), space), space.beside(model.prior.typical())
+    python = PythonFunction(sensor, title(name), space)
+    state = space.beside(model.prior.typical())
     spaces = []
     names = [n for n in model.sensor_signatures[name].names if n in inputs or n == "t"]
-    arrays = {n: floats(getattr(inputs[n], "values", inputs[n]), f"inputs[{n!r}]") for n in names if n != "t"}
+    arrays = {n: floats(getattr(inputs[n], "values", inputs[n]), input_label(n)) for n in names if n != "t"}
     for first in [(0,), (0, 0)][: 1 + bool(arrays)]:
         try:
             with np.errstate(all="ignore"):
@@ -256,16 +258,6 @@ def returned_space(model: Model, name: str | None, inputs: dict[str, Any], shape
     if len(spaces) == 2 and spaces[1].size == 1 and all(x.shape[1:2] == shape[1:] for x in arrays.values()):
         return spaces[1]
     return spaces[0] if spaces else None
-
-
-def per_row(array: np.ndarray, name: str, rows: int, series: int, many: bool) -> np.ndarray:
-    """An input with its axis of series."""
-    if not many and array.shape[:1] == (rows,):
-        return array[None]
-    if many and array.shape[1:2] == (rows,) and len(array) in (1, series):
-        return array
-    wanted = f"({series}, {rows}, ...), or (1, {rows}, ...) if the series share it" if many else f"({rows}, ...)"
-    raise DataError(f"{name} has shape {array.shape}: it needs one row for each time, so give {wanted}")
 
 
 def _times(t: object, rows: int | None, clock: Clock, streams: bool) -> np.ndarray:
@@ -289,69 +281,3 @@ def _start(t0: object, times: np.ndarray, clock: Clock) -> np.ndarray:
     if (start > times[:, 0]).any():
         raise DataError("t0 is after the first row: the prior must hold at or before it")
     return start
-
-
-def _times_of(data: object, label: str, shared: np.ndarray | None, clock: Clock) -> np.ndarray:
-    """A stream's times, or else those that the arrays share."""
-    if not isinstance(data, Stream):
-        assert shared is not None
-        return shared[0]
-    t = clock.seconds(data.t, f"the times of {label}")
-    if t.ndim != 1:
-        raise DataError(f"the times of {label} have shape {t.shape}: a stream has one clock, shared by all series")
-    require_order(t[None], f"the time of {label}")
-    return t
-
-
-def _merged(model: Model, clocks: list[np.ndarray]) -> np.ndarray:
-    """One row for each distinct time, (1, T)."""
-    times = np.unique(np.concatenate(clocks))
-    if model.stepwise and len(times) > 1:  # two clocks may round the same step differently
-        gaps = np.diff(times)
-        times = times[np.append(True, gaps > slack(gaps.max(), times[1:]))]
-    return times[None]
-
-
-def _rows_of(t: np.ndarray, times: np.ndarray) -> np.ndarray:
-    return np.searchsorted(times, t, side="right") - 1
-
-
-def _bounds(feed: Feed, label: str, t: np.ndarray, times: np.ndarray) -> np.ndarray:
-    if feed.values.shape[1] != len(t):
-        raise DataError(f"{label} has {feed.values.shape[1]} readings but {len(t)} times")
-    return np.searchsorted(_rows_of(t, times), np.arange(len(times) + 1)).astype(np.int64)
-
-
-def _held(
-    given: Stream | np.ndarray, label: str, t: np.ndarray, times: np.ndarray, series: int, many: bool
-) -> np.ndarray:
-    """An input that is set at `t`, as it stands at each of `times`."""
-    if not len(t):
-        raise DataError(f"{label} is empty: an input needs at least one value")
-    if isinstance(given, Stream):
-        values = floats(given.values, label)
-        given = per_row(values, label, len(t), series, many and values.shape[1:2] == (len(t),))
-    latest = np.searchsorted(_rows_of(t, times), np.arange(len(times)), side="right") - 1
-    return given.take(np.maximum(latest, 0), axis=1)
-
-
-def _check_coverage(
-    model: Model, timeline: Timeline, set_at: dict[str, np.ndarray], read_at: dict[str | None, np.ndarray], warn: bool
-) -> None:
-    """Refuse an input that misses the readings, and warn of one that goes stale."""
-    ends = [float(end) for t in read_at.values() if len(t) for end in (t[0], t[-1])]
-    readings = (min(ends), max(ends)) if ends else None
-    inputs = {name: InputTimes(f"inputs[{name!r}]", t, timeline.clock) for name, t in set_at.items()}
-    if readings:
-        for each in inputs.values():
-            each.require_overlap(readings)
-    if not warn:
-        return
-    run = timeline.start.item(0), timeline.t.item(-1)
-    for name, each in inputs.items():
-        used_at = None
-        if name not in model.motion_signature.names:
-            readers = [t for sensor, t in read_at.items() if name in model.sensor_signatures[sensor].names]
-            used_at = np.sort(np.concatenate([[], *readers]))
-        if doubt := each.doubt(readings, run, used_at):
-            warnings.warn(doubt, GapWarning, stacklevel=user_level())

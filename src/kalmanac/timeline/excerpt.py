@@ -43,7 +43,8 @@ def place_of(timeline: Timeline, sensor: str | None, row: int, reading: int) -> 
 
 def _next_readings(timeline: Timeline, place: Place) -> list[int]:
     """The number of the reading that each sensor takes next."""
-    left, found = place.taken or 0, []
+    left = place.taken or 0
+    found = []
     for feed in timeline.feeds.values():
         span = feed.span(place.row)
         found.append(span.start + min(left, len(span)))
@@ -60,7 +61,8 @@ def excerpt(timeline: Timeline, series: int, start: Place, stop: Place) -> Excer
     def own(array: np.ndarray) -> np.ndarray:
         return array[series % len(array)][None]
 
-    low, high = max(start.row - (start.taken is None), 0), stop.row + 1
+    low = max(start.row - (start.taken is None), 0)
+    high = stop.row + 1
     feeds, spans = {}, {}
     ends = _next_readings(timeline, start), _next_readings(timeline, stop)
     for (name, feed), begin, end in zip(timeline.feeds.items(), *ends, strict=True):
@@ -70,7 +72,8 @@ def excerpt(timeline: Timeline, series: int, start: Place, stop: Place) -> Excer
         bounds = None if feed.bounds is None else feed.bounds[low : high + 1] - first
         feeds[name] = Feed(values, bounds, {key: own(x)[:, first:last] for key, x in feed.inputs.items()})
         spans[name] = first, range(begin - first, end - first)
-    t, inputs = own(timeline.t)[:, low:high], {key: own(x)[:, low:high] for key, x in timeline.inputs.items()}
+    t = own(timeline.t)[:, low:high]
+    inputs = {key: own(x)[:, low:high] for key, x in timeline.inputs.items()}
     begins = own(timeline.start) if start == Place(0) else t[:, 0]
     return Excerpt(t, begins, inputs, feeds, whole=timeline, first_row=low, first_series=series, spans=spans)
 
@@ -94,6 +97,7 @@ def first_rows(timeline: Timeline, rows: int) -> Timeline:
     cut = lambda arrays, end: {name: x[:, :end] for name, x in arrays.items()}
     feeds = {}
     for name, feed in timeline.feeds.items():
-        end, bounds = feed.span(rows - 1).stop, None if feed.bounds is None else feed.bounds[: rows + 1]
+        end = feed.span(rows - 1).stop
+        bounds = None if feed.bounds is None else feed.bounds[: rows + 1]
         feeds[name] = Feed(feed.values[:, :end], bounds, cut(feed.inputs, end))
     return Timeline(timeline.t[:, :rows], timeline.start, cut(timeline.inputs, rows), feeds, timeline.series)

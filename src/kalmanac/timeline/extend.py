@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..errors import DataError
-from .arrays import floats
-from .build import per_row
+from .arrays import floats, input_label, per_row
 from .calendar import as_index, following
 from .clock import even_step, slack
 from .labels import is_time, named_inputs
@@ -57,7 +56,7 @@ def asked_inputs(timeline: Timeline, t: np.ndarray, inputs: Inputs | None) -> di
     known = {name: x for feed in timeline.feeds.values() for name, x in feed.inputs.items()} | timeline.inputs
     given = {}
     for name, value in named_inputs(inputs, known).items():
-        label = f"inputs[{name!r}]"
+        label = input_label(name)
         if name not in known:
             raise DataError(
                 f"inputs has {name!r}, which this run had not (it had {', '.join(map(repr, known)) or 'none'})"
@@ -111,13 +110,15 @@ def last_row(timeline: Timeline) -> Timeline:
     feeds = {name: replace(feed, bounds=np.zeros(2, np.int64)) for name, feed in timeline.feeds.items()}
     for feed, old in zip(feeds.values(), timeline.feeds.values(), strict=True):
         if old.bounds is None:
-            feed.values, feed.bounds = np.full_like(old.values[:, -1:], np.nan), None
+            feed.values = np.full_like(old.values[:, -1:], np.nan)
+            feed.bounds = None
     return replace(timeline, t=timeline.t[:, -1:], start=timeline.t[:, -1], inputs=inputs, feeds=feeds)
 
 
 def with_rows(timeline: Timeline, t: np.ndarray, inputs: dict[str, np.ndarray]) -> tuple[Timeline, np.ndarray]:
     """The timeline with empty rows at `t`, and where those are. Inputs that are not given hold from the row before."""
-    rows, joined = timeline.rows, _join(timeline.t, t)
+    rows = timeline.rows
+    joined = _join(timeline.t, t)
     order = np.argsort(joined, axis=1, kind="stable")
     if len(order) > 1 and any(feed.bounds is not None for feed in timeline.feeds.values()):
         raise DataError("with streams all series share one clock, so give one list of times")

@@ -12,7 +12,7 @@ from ..errors import DataError
 from ..model.model import Signature, title
 from ..model.space import Space
 from ..tracing.expression import Examples
-from .arrays import place
+from .arrays import label_of, place
 from .clock import Clock
 
 if TYPE_CHECKING:
@@ -96,7 +96,8 @@ class Timeline:
 
     def require_sizes(self, sensor: str | None, space: Space) -> None:
         """Check a feed against the space of its sensor's readings."""
-        values, name = self.feeds[sensor].values, "y" if sensor is None else f"y[{sensor!r}]"
+        values = self.feeds[sensor].values
+        name = label_of(sensor)
         if values.shape[2] != space.size:
             shapes = "(T,), (T, 1) or (S, T)" if space.size == 1 else f"(T, {space.size}) or (S, T, {space.size})"
             raise DataError(

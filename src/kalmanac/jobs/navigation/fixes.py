@@ -11,6 +11,7 @@ import pymap3d
 from ...model.earth import Earth
 from ...model.rotation import Rotation, conjugate, exp, multiply
 from ...tables.fixes import LEAST_ERROR, RECEIVER_ERROR, VERTICAL
+from ...tables.geodesy import to_metres
 from ..repeats import HELD, WALKING, find_repeats
 from ..strapdown import rotate
 
@@ -124,7 +125,7 @@ class LocalFixes:
 
 def _worth_using(fixes: Fixes) -> np.ndarray:
     """A repeated position is a logger holding the last fix, or a frozen receiver, unless the antenna was at rest."""
-    repeats = find_repeats(fixes.t, np.array(pymap3d.geodetic2ecef(fixes.lat, fixes.lon, 0.0)))
+    repeats = find_repeats(fixes.t, to_metres(fixes.lat, fixes.lon))
     age = np.floor(repeats.age - HELD) + 1  # in seconds, of which the first may be the time between two fixes
     is_due = (np.diff(age, prepend=0) > 0) & (age > 0)
     rows = np.flatnonzero(repeats.is_new | ((repeats.arrival < WALKING) & is_due))

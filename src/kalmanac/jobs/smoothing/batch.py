@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from ...tables.columns.times import usual_step
+from ..progress import Progress, share_of, unwatched
 
 
 class Settings(NamedTuple):
@@ -19,7 +20,11 @@ class Settings(NamedTuple):
     noise: float | None = None
     diffusion: float | None = None
     drift: float | None = None
-    progress: Callable[[float], object] = lambda done: None
+    progress: Progress = unwatched
+
+    def for_part(self, begin: float, size: float) -> "Settings":
+        """For a part of the work, whose progress counts towards the whole."""
+        return self._replace(progress=share_of(self.progress, begin, size))
 
 
 def starts(track: np.ndarray) -> np.ndarray:

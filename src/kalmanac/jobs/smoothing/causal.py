@@ -25,7 +25,8 @@ def recent_median(values: np.ndarray, track: np.ndarray, rows: int = _NOISE_ROWS
 
 def recent_noise(readings: WeightedReadings, rows: int = _NOISE_ROWS) -> np.ndarray:
     """The white noise that would explain the scatter of the last readings, (T,). NaN for a track's first two."""
-    off, track = off_chord(readings), readings.track
+    off = off_chord(readings)
+    track = readings.track
     median = recent_median(off, track, rows)
     mean = within(track, off, lambda value: value.rolling_mean(rows, min_samples=1))
     count = np.maximum(so_far(~np.isnan(off), track), 1)
@@ -44,7 +45,8 @@ class Choice:
         self.readings, self.noise, self.memory = readings, noise, memory
         self.reads = np.stack(np.broadcast_arrays(noise, *reads)[1:], axis=1)
         self.value, self.rate = np.zeros((2, *readings.y.shape))
-        self.std, self.outlier = np.zeros(len(noise)), np.zeros(len(noise), bool)
+        self.std = np.zeros(len(noise))
+        self.outlier = np.zeros(len(noise), bool)
         self.loss = np.full(len(noise), np.inf)
 
     def offer(self, model: Any, **inputs: np.ndarray) -> None:

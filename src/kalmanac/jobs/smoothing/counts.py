@@ -45,7 +45,8 @@ class Counts(NamedTuple):
         from scipy.special import gammaln
 
         logarithm, variance = self.explanation.predictions(rows)
-        mean, y = self.usual[rows] * np.exp(np.clip(logarithm, -30, 30)), self.counts[rows].round()
+        mean = self.usual[rows] * np.exp(np.clip(logarithm, -30, 30))
+        y = self.counts[rows].round()
         extra = self.explanation.structure.noise - 1 + mean * np.expm1(np.minimum(variance, 2.0)) + 1e-6
         shape = mean / extra
         return gammaln(y + shape) - gammaln(shape) - gammaln(y + 1) + y * np.log(extra) - (y + shape) * np.log1p(extra)
@@ -66,7 +67,9 @@ def explain_counts(t: np.ndarray, track: np.ndarray, counts: np.ndarray, calenda
         return WeightedReadings(t, (logarithm + counts / rate - 1)[None], used * rate, track)
 
     def explained(waves: Waves) -> Counts:
-        logarithm, jump, kind = guess, np.zeros(len(t)), None
+        logarithm = guess
+        jump = np.zeros(len(t))
+        kind = None
         start = Start(_REACH, _REACH * (track[-1] - track[0] + 1) / (np.ptp(t) + 1))
         for passes in (3, _MOST_PASSES):
             structure = fit_structure(linearised(logarithm), jump, start, waves, Known(1.0), kind)

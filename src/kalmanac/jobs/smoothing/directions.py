@@ -25,7 +25,8 @@ class Unwrapped(NamedTuple):
 
 def unwrapped(name: str, values: np.ndarray, track: np.ndarray, causal: bool) -> Unwrapped | None:
     """None unless the readings are directions that pass the end of their range. A causal run goes by the name alone."""
-    words, seen = set(headers.words(name)), np.flatnonzero(~np.isnan(values))
+    words = set(headers.words(name))
+    seen = np.flatnonzero(~np.isnan(values))
     y, own = values[seen], track[seen]
     is_named = bool(words & _NAMES)
     if causal:

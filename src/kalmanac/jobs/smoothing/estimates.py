@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...tables import geodesy
 from ...tables.checks.track import SmoothedFixes, require_metres, require_possible
 from ...tables.columns.errors import TableError, counted, quoted
+from ...tables.dialects.absent import only_fixes
 from ...tables.dialects.positions import Measure, Positions
 from ...tables.fixes import stated_error
 from .batch import Settings, one_clock, total
-from .gps import geodesy
-from .gps.track import Fixes, Track, smooth_fixes
+from .gps.track import Track, TrackFixes, smooth_fixes
 from .plan import MIN_READINGS, RowOrder
 from .series import smooth_series
 
@@ -30,14 +31,16 @@ class Estimates:
 
 def track_estimates(positions: Positions, plan: RowOrder, settings: Settings, extends: bool) -> Estimates:
     """Smooth a latitude and longitude. A track goes on past its last fix only if it `extends`."""
-    names, given = list(dict.fromkeys(positions.names)), {"lat": positions.lat, "lon": positions.lon}
-    lat, lon = plan.of(given["lat"]), plan.of(given["lon"])
-    has_fix = ~np.isnan(lat + lon) & ((lat != 0) | (lon != 0))  # receivers write 0, 0 for "no fix"
+    names = list(dict.fromkeys(positions.names))
+    given = {"lat": positions.lat, "lon": positions.lon}
+    lat, lon = only_fixes(plan.of(positions.lat), plan.of(positions.lon))
+    has_fix = ~np.isnan(lat)
     _require_readings(has_fix, plan, *names)
-    lat[~has_fix] = lon[~has_fix] = np.nan
     blank = np.full(len(lat), np.nan)
-    (reports, radius), dilutions = positions.accuracy(), positions.named("hdop")[:1]
-    accuracy, hdop = plan.of(radius), plan.of(positions.measures[dilutions[0]].values) if dilutions else blank
+    reports, radius = positions.accuracy()
+    dilutions = positions.named("hdop")[:1]
+    accuracy = plan.of(radius)
+    hdop = plan.of(positions.measures[dilutions[0]].values) if dilutions else blank
     used = reports if (accuracy > 0).any() else dilutions if (hdop > 0).any() else []
     in_doubt = next((name for name in reports if not positions.measures[name].has_unit), None)
 
@@ -46,8 +49,9 @@ def track_estimates(positions: Positions, plan: RowOrder, settings: Settings, ex
     counts_eastwards = bool((lon > 180).any())
     receivers, repeats, jumps = [], 0, 0
     for rows, share in _shared(plan.batches(has_fix, True, not (extends or settings.causal)), len(lat), settings):
-        t, points = one_clock(plan.t[rows], plan.track[rows]), geodesy.to_metres(lat[rows], lon[rows])
-        fixes = Fixes(t, plan.track[rows], points, stated_error(accuracy[rows], hdop[rows]))
+        t = one_clock(plan.t[rows], plan.track[rows])
+        points = geodesy.to_metres(lat[rows], lon[rows])
+        fixes = TrackFixes(t, plan.track[rows], points, stated_error(accuracy[rows], hdop[rows]))
         track = smooth_fixes(fixes, share)
         if settings.noise is None:  # a stated noise says what the fixes are worth
             _require_plausible(fixes, track, accuracy[rows], in_doubt)
@@ -57,16 +61,19 @@ def track_estimates(positions: Positions, plan: RowOrder, settings: Settings, ex
         repeats += track.repeats
         jumps += track.jumps
 
-    notes, estimated = [], ~np.isnan(found["position_std"])
+    notes = []
+    estimated = ~np.isnan(found["position_std"])
     if receivers:
         noise, drift, agility = np.median(receivers, axis=0)
         motion = "" if settings.causal else f", speed changes of {agility:.3g} m/s in a second"
         notes.append(f"Smoothed {quoted(*names)} as a track: noise {noise:.3g} m, drift {drift:.3g} m{motion}.")
         if used:
             notes.append(f"Weighed each fix by {quoted(*used)}.")
-        outliers, std = counted(found["outlier"].sum(), "outlier"), np.nanmedian(found["position_std"])
+        outliers = counted(found["outlier"].sum(), "outlier")
+        std = np.nanmedian(found["position_std"])
         notes.append(f"Flagged {outliers}. The median position_std is {std:.3g} m.")
-    empty, is_short = ~has_fix & (plan.source >= 0), total(has_fix, plan.track) < MIN_READINGS
+    empty = ~has_fix & (plan.source >= 0)
+    is_short = total(has_fix, plan.track) < MIN_READINGS
     for count, noun, sentence in (
         ((empty & estimated).sum(), "row", "Filled in {} with no fix."),
         (jumps, "jump", "Kept {} where the fixes moved at once and stayed."),
@@ -79,11 +86,12 @@ def track_estimates(positions: Positions, plan: RowOrder, settings: Settings, ex
     return Estimates(found, given, notes)
 
 
-def _require_plausible(fixes: Fixes, track: Track, accuracy: np.ndarray, unitless_accuracy: str | None) -> None:
+def _require_plausible(fixes: TrackFixes, track: Track, accuracy: np.ndarray, unitless_accuracy: str | None) -> None:
     rows = np.flatnonzero(~np.isnan(fixes.points[0]))[:_ROWS_CHECKED]
     if len(stated := accuracy[rows][accuracy[rows] > 0]):  # fixes from masts leap about, and say that they do
         rows = rows[~(accuracy[rows] > _COARSER * np.quantile(stated, 1 / _COARSER))]
-    given, speed = fixes.points[:, rows], np.linalg.norm(track.velocity[:, rows], axis=0)
+    given = fixes.points[:, rows]
+    speed = np.linalg.norm(track.velocity[:, rows], axis=0)
     noise = np.fmax(np.hypot(track.receiver.noise, track.std[rows]), accuracy[rows])
     require_possible(SmoothedFixes(fixes.t[rows], fixes.track[rows], given, track.position[:, rows], speed, noise))
     if unitless_accuracy and len(rows) > 2:
@@ -109,12 +117,13 @@ def _on_the_globe(track: Track, counts_eastwards: bool) -> dict[str, np.ndarray]
 def elevation_estimates(name: str, measure: Measure, plan: RowOrder, settings: Settings, extends: bool) -> Estimates:
     """Smooth a track's height, whose error drifts as that of its position does. The result keeps the table's unit."""
     values = plan.of(measure.values)
-    mean, outliers = values.copy(), 0
+    mean = values.copy()
+    outliers = 0
     std, rate, blank = np.full((3, len(values)), np.nan)
     batches = plan.batches(~np.isnan(values), True, not (extends or settings.causal))
     for rows, share in _shared(batches, len(values), settings):
         t = one_clock(plan.t[rows], plan.track[rows])
-        height = smooth_fixes(Fixes(t, plan.track[rows], values[None, rows], blank[rows]), share)
+        height = smooth_fixes(TrackFixes(t, plan.track[rows], values[None, rows], blank[rows]), share)
         mean[rows], std[rows], rate[rows] = np.round([height.position[0], height.std, height.velocity[0]], 3) + 0.0
         outliers += int(height.outlier.sum())
     note = f"Smoothed {quoted(name)} as its elevation, with {counted(outliers, 'outlier')}."
@@ -131,11 +140,15 @@ def series_estimates(name: str, given: np.ndarray, plan: RowOrder, settings: Set
     values = plan.of(given)
     present = ~np.isnan(values)
     _require_readings(present, plan, name)
-    mean, outlier = values.copy(), np.zeros(len(values), bool)
+    mean = values.copy()
+    outlier = np.zeros(len(values), bool)
     std, rate = np.full((2, len(values)), np.nan)
     # A given diffusion is for each real second, and a causal run cannot know that later rows keep to the calendar.
     t = plan.calendar.even(plan.t) if plan.calendar and settings.diffusion is None and not settings.causal else plan.t
-    kinds, noises, peaks, steps = set(), [], 0, 0
+    kinds = set()
+    noises = []
+    peaks = 0
+    steps = 0
     for rows, share in _shared(plan.batches(present, settings.causal, False), len(values), settings):
         track = plan.track[rows]
         series = smooth_series(name, one_clock(t[rows], track), track, values[rows], plan.is_dated, share)
@@ -154,15 +167,10 @@ def series_estimates(name: str, given: np.ndarray, plan: RowOrder, settings: Set
     return Estimates(columns, {name: given}, [note])
 
 
-def part_of(settings: Settings, begin: float, size: float) -> Settings:
-    """The settings for a part of the work, whose progress counts towards the whole."""
-    return settings._replace(progress=lambda done: settings.progress(min(begin + size * done, 1.0)))
-
-
 def _shared(batches: Iterable[np.ndarray], count: int, settings: Settings) -> Iterator[tuple[np.ndarray, Settings]]:
     done = 0
     for rows in batches:
-        yield rows, part_of(settings, done / count, len(rows) / count)
+        yield rows, settings.for_part(done / count, len(rows) / count)
         done += len(rows)
 
 

@@ -39,7 +39,8 @@ def followed(
     else:
         noise = np.full(len(seen), settings.noise)
     readings, _ = readings.among(t, track, seen, jump=0 * tick)
-    before, zeros = held(seen, len(t)), np.zeros(len(t))
+    before = held(seen, len(t))
+    zeros = np.zeros(len(t))
     noise, tick = noise[before], tick[before]
 
     def move(x: np.ndarray, dt: float, wander: float, bend: float, fresh: float) -> Gaussian:

@@ -6,30 +6,29 @@ from numbers import Real
 import numpy as np
 import polars as pl
 
+from ...tables import geodesy
 from ...tables.checks.restarts import falls, goes_on
 from ...tables.columns import headers
 from ...tables.columns.errors import TableError, counted, quoted
-from ...tables.columns.lengths import with_units_named
-from ...tables.columns.numerals import decimal_mark, with_decimal_point
+from ...tables.columns.numerals import with_decimal_point
 from ...tables.columns.retime import retimed
-from ...tables.columns.times import Times, as_seconds, find_times, past_restarts
+from ...tables.columns.times import Times, as_seconds, past_restarts
 from ...tables.dialects import individuals
-from ...tables.dialects.coordinates import in_one_column
-from ...tables.dialects.gnss import GNSS
-from ...tables.dialects.known import Known
+from ...tables.dialects.absent import has_fix, only_fixes
 from ...tables.dialects.positions import Measure, Positions
-from ...tables.dialects.units import LENGTHS
+from ...tables.fixes import as_gnss_table, find_fix_times
+from ...tables.rows import in_rows
+from ..progress import unwatched
 from .batch import Settings, bounds, starts
 from .calendars import find_calendar
-from .estimates import Estimates, elevation_estimates, part_of, series_estimates, track_estimates
-from .gps import geodesy
-from .meaning import Chosen, choose, with_dialect
+from .estimates import Estimates, elevation_estimates, series_estimates, track_estimates
+from .meaning import ChosenColumns, choose
 from .options import Options
 from .plan import RowOrder, extended, in_order
 
 
 @dataclass(frozen=True)
-class Smoothed:
+class SmoothedTable:
     """A smoothed table in its parts. `rows` gives each row's place in the input, or -1 for one that was added."""
 
     times: Times
@@ -48,26 +47,22 @@ class Smoothed:
         return pl.DataFrame({"time": self.times.label, **self.estimates.to_dict(), **self.carried})
 
 
-def smooth_frame(frame: pl.DataFrame, options: Options) -> Smoothed:
+def smooth_frame(frame: pl.DataFrame, options: Options) -> SmoothedTable:
     """`smooth_table` on a Polars frame, whose cells may all be text."""
-    if frame.is_empty():
-        raise TableError("the table has no rows")
     _require_valid(options)
-    frame = with_units_named(frame, LENGTHS)
-    decimal = options.decimal or decimal_mark(frame)
-    known = Known(frame, GNSS, decimal)
-    options = with_dialect(options, known)
-    keys = [] if options.by is None else headers.find_all(options.by, frame.columns, "by")
-    untimed = [*keys, *filter(None, [in_one_column(frame)])]  # a pair of coordinates might pass for a date
-    times = find_times(frame.drop(set(untimed)), options.time, options.time_format, options.interval, decimal)
+    known = as_gnss_table(frame, options.decimal)
+    frame, decimal = known.as_written, known.decimal
+    keys = headers.find_all(known.tracks() if options.by is None else options.by, frame.columns, "by")
+    times = find_fix_times(known, options.time, options.time_format, options.interval, keys)
     others = [name for name in frame.columns if name not in times.columns]
     chosen = choose(known, [name for name in others if name not in keys], options)
     times = as_seconds(times) if chosen.positions else times
     plan = in_order(times, frame.select(keys))
     if not keys:
-        _require_one_track(frame.select(frame[name] for name in others), chosen, plan)
-        if not chosen.positions or _is_one_journey(times, chosen.positions):
-            times = past_restarts(times)
+        _require_one_track(frame.drop(times.columns), chosen, plan)
+        is_one_clock = not chosen.positions or _is_one_journey(times, chosen.positions)
+        if is_one_clock and (continued := past_restarts(times)) is not times:
+            times = continued
             plan = in_order(times, frame.select(keys))
     elif options.interval is not None:
         times, plan = _counted_by_track(times, plan, float(options.interval))
@@ -87,7 +82,7 @@ def smooth_frame(frame: pl.DataFrame, options: Options) -> Smoothed:
             new_name = headers.unused(name, {"time", *estimates, *carried, *others}, "_input") if is_taken else name
             column = frame[name] if name in keys else with_decimal_point(frame[name], decimal)
             sources = origins if name in keys else rows
-            carried[new_name] = column.gather(pl.Series(sources).replace(-1, None)) if options.adds_rows else column
+            carried[new_name] = in_rows(column, sources) if options.adds_rows else column
 
     summary = _opening(frame.height, times, plan, options) + chosen.notes
     summary += [note for result in results for note in result.notes]
@@ -101,12 +96,14 @@ def smooth_frame(frame: pl.DataFrame, options: Options) -> Smoothed:
     if options.progress:
         options.progress(1.0)
     heights = {name: chosen.positions.measures[name] for name in chosen.heights if chosen.positions}
-    return Smoothed(times, pl.DataFrame(estimates), carried, summary, rows, origins, keys, readings, read_at, heights)
+    return SmoothedTable(
+        times, pl.DataFrame(estimates), carried, summary, rows, origins, keys, readings, read_at, heights
+    )
 
 
 def _is_one_journey(times: Times, positions: Positions) -> bool:
     """Whether the track goes on where its times fall back. Stacked tracks do not, and the check must see them."""
-    rows = np.flatnonzero(~np.isnan(times.values + positions.lat + positions.lon))
+    rows = np.flatnonzero(~np.isnan(times.values) & has_fix(positions.lat, positions.lon))
     if not len(breaks := falls(times.values[rows])):
         return False
     places = geodesy.to_metres(positions.lat[rows], positions.lon[rows]).T
@@ -121,18 +118,19 @@ def _counted_by_track(times: Times, plan: RowOrder, interval: float) -> tuple[Ti
     return replace(times, values=values, label=pl.Series(values.round(9))), plan._replace(t=t)
 
 
-def _estimated(chosen: Chosen, plan: RowOrder, options: Options) -> list[Estimates]:
+def _estimated(chosen: ChosenColumns, plan: RowOrder, options: Options) -> list[Estimates]:
     """The track, if there is one, and then each other column."""
-    progress = options.progress or Settings().progress
+    progress = options.progress or unwatched
     settings = Settings(options.causal, options.noise, options.diffusion, options.drift, progress)
     positions = chosen.positions
-    share, extends = 1 / (len(chosen.series) + bool(positions)), bool(options.forecast)
+    share = 1 / (len(chosen.series) + bool(positions))
+    extends = bool(options.forecast)
     results = []
     if positions:
-        results.append(track_estimates(positions, plan, part_of(settings, 0, share), extends))
+        results.append(track_estimates(positions, plan, settings.for_part(0, share), extends))
         settings = Settings(options.causal, progress=progress)  # the overrides are the track's
     for name, values in chosen.series.items():
-        part = part_of(settings, len(results) * share, share)
+        part = settings.for_part(len(results) * share, share)
         if positions and name in chosen.heights:
             results.append(elevation_estimates(name, positions.measures[name], plan, part, extends))
         else:
@@ -172,8 +170,6 @@ def _opening(height: int, times: Times, plan: RowOrder, options: Options) -> lis
 
 
 def _require_valid(options: Options) -> None:
-    if options.decimal not in (None, ".", ","):
-        raise TableError(f"{{option}} is '.' or ',', not {quoted(options.decimal)}", option="decimal")
     for name in ("every", "forecast", "noise", "diffusion", "drift"):
         _require_size(name, getattr(options, name))
 
@@ -189,13 +185,14 @@ def _require_size(option: str, size: object) -> None:
 def _layout(plan: RowOrder, height: int, keeps_input: bool) -> tuple[np.ndarray, ...]:
     """For each output row: its row in the input and in the plan, or -1, and an input row of its track."""
     added, given = np.flatnonzero(plan.source < 0), np.flatnonzero(plan.source >= 0)
-    rows, places = np.arange(height * keeps_input), np.full(height, -1)
+    rows = np.arange(height * keeps_input)
+    places = np.full(height, -1)
     places[plan.source[given]] = given
     origins = plan.source[starts(plan.track)][plan.track[added]]
     return np.append(rows, np.full(len(added), -1)), np.append(places[rows], added), np.append(rows, origins)
 
 
-def _require_one_track(others: pl.DataFrame, chosen: Chosen, plan: RowOrder) -> None:
+def _require_one_track(others: pl.DataFrame, chosen: ChosenColumns, plan: RowOrder) -> None:
     if plan.t[0] == plan.t[-1]:
         raise TableError("every row has the same time; name another time column with {option}", option="time")
     if positions := chosen.positions:
@@ -204,6 +201,5 @@ def _require_one_track(others: pl.DataFrame, chosen: Chosen, plan: RowOrder) -> 
         return
     readings = [plan.of(values)[None] for values in chosen.series.values()]
     if positions:
-        lat, lon = plan.of(positions.lat), plan.of(positions.lon)
-        readings = [geodesy.to_metres(np.where((lat == 0) & (lon == 0), np.nan, lat), lon)]
+        readings = [geodesy.to_metres(*only_fixes(plan.of(positions.lat), plan.of(positions.lon)))]
     individuals.require_one(others[plan.source], plan.t, readings, are_places=bool(positions))

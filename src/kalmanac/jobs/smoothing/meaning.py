@@ -1,6 +1,6 @@
 """What the columns of a table to smooth mean: by the user's options, by its dialect, or by their headers."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -11,14 +11,14 @@ from ...tables.columns.numerals import holds_numbers, numbers
 from ...tables.columns.times import is_calendar_part, is_sorted, is_time_name
 from ...tables.dialects import units
 from ...tables.dialects.absent import missing_codes
-from ...tables.dialects.known import Known
-from ...tables.dialects.positions import Positions, find_positions, named_roles, spelled
+from ...tables.dialects.known import DialectTable
+from ...tables.dialects.positions import Positions, find_positions, named_roles, named_units, spelled
 from .options import Options
 from .plan import MIN_READINGS
 
 
 @dataclass(frozen=True)
-class Chosen:
+class ChosenColumns:
     """What to smooth: a track if there is one, and other columns, with NaN for no reading."""
 
     positions: Positions | None
@@ -34,21 +34,11 @@ class Chosen:
         return [*(self.positions.names if self.positions else ()), *self.series]
 
 
-def with_dialect(options: Options, known: Known) -> Options:
-    """The user's options, and the dialect's for those that were not given."""
-    if options.by is None and (tracks := known.tracks()):
-        options = replace(options, by=tracks)
-    if (clock := known.clock()) and options.interval is None and options.time in (None, clock.header):
-        options = replace(options, time=clock.header, time_format=options.time_format or clock.form)
-    return options
-
-
-def choose(known: Known, candidates: list[str], options: Options) -> Chosen:
+def choose(known: DialectTable, candidates: list[str], options: Options) -> ChosenColumns:
     """Among the `candidates`, the track and its heights, or else every column of readings, or those that were named."""
     frame, decimal = known.frame, known.decimal
     roles = named_roles(options.roles, candidates)
-    given = units.pairs(options.units, "units")
-    given = {headers.find(name, candidates, "units"): unit for name, unit in given.items()}
+    given = named_units(options.units, candidates)
     named = None if options.columns is None else headers.find_all(options.columns, candidates, "columns")
     positions = find_positions(known, candidates if named is None else named, roles, given)
     if named is None:
@@ -64,7 +54,7 @@ def choose(known: Known, candidates: list[str], options: Options) -> Chosen:
     of_track = [*positions.names, *positions.measures] if positions else []
     if idle := [name for name in given if name not in (*of_track, *named)]:
         raise TableError(f"{{option}} names {quoted(*idle)}, which is neither smoothed nor used", option="units")
-    chosen = Chosen(positions, {}, [*known.notes(), *(positions.notes if positions else ())])
+    chosen = ChosenColumns(positions, {}, [*known.notes(), *(positions.notes if positions else ())])
     for name in named:
         if positions and name in chosen.heights:
             chosen.series[name] = positions.measures[name].values

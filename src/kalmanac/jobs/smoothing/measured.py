@@ -69,7 +69,8 @@ def _explained(
     readings: WeightedReadings, waves: Waves, known: Known, progress: Callable[[float], object]
 ) -> Explanation:
     """Fit, find the steps, and weigh the readings, by turns."""
-    leeway, jump = _turbulence(readings), np.zeros(len(readings.t))
+    leeway = _turbulence(readings)
+    jump = np.zeros(len(readings.t))
     structure = fit_structure(readings, jump, _start(readings), waves, known)
     kind = structure.kind if waves.speeds else None  # seasons make a fit dear
     for _ in range(_STEP_SEARCHES):

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec
 
+from ..progress import Progress
+
 Keywords = ParamSpec("Keywords")
 
 
@@ -27,7 +29,7 @@ class Options:
     noise: float | None = None
     diffusion: float | None = None
     drift: float | None = None
-    progress: Callable[[float], object] | None = None
+    progress: Progress | None = None
 
     @property
     def adds_rows(self) -> bool:

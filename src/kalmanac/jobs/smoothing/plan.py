@@ -36,7 +36,8 @@ class RowOrder(NamedTuple):
 
         A few long tracks are each fitted alone. Otherwise tracks share a fit.
         """
-        count, seen = total(present, self.track), so_far(present, self.track)
+        count = total(present, self.track)
+        seen = so_far(present, self.track)
         wanted = (count >= MIN_READINGS) & ((seen > 0) | (not from_first))
         if to_last:
             last = within(self.track, np.where(present, self.t, np.nan), pl.Expr.max)

@@ -41,7 +41,9 @@ class WeightedReadings(NamedTuple):
         """These readings as the given rows of a fuller timeline. Inputs are held, and a `jump` is shared out."""
         if len(rows) == len(t):
             return self, inputs
-        y, weight, before = np.full((len(self.y), len(t)), np.nan), np.zeros(len(t)), held(rows, len(t))
+        y = np.full((len(self.y), len(t)), np.nan)
+        weight = np.zeros(len(t))
+        before = held(rows, len(t))
         y[:, rows], weight[rows] = self.y, self.weight
         inputs = {name: values[before] for name, values in inputs.items()}
         spans = np.diff(self.t, append=np.inf)[before]
@@ -72,11 +74,12 @@ def rows_to_fit(usable: np.ndarray) -> np.ndarray:
     return rows[(firsts[:, None] + np.arange(BURST_ROWS)).ravel()]
 
 
-def jolts(readings: WeightedReadings) -> tuple[np.ndarray, np.ndarray]:
+def detrended_steps(readings: WeightedReadings) -> tuple[np.ndarray, np.ndarray]:
     """The change into each row less what the local slope explains (S, T), and its usual size there (T,)."""
     t, y, _, track = readings
     inner = ~starts(track)
-    steps, spans = np.diff(y, prepend=y[:, :1]) * inner, np.diff(t, prepend=t[0])
+    steps = np.diff(y, prepend=y[:, :1]) * inner
+    spans = np.diff(t, prepend=t[0])
     if (moving := inner & (spans > 0)).any():
         for step in steps:
             step[moving] -= spans[moving] * running_median(step[moving] / spans[moving], _SLOPE_ROWS, track[moving])
@@ -110,7 +113,7 @@ def screened(
 
     Given an `acceleration`, a run of far readings is kept if it can be reached and left with no more than that.
     """
-    steps, usual = jolts(readings)  # beside a steep slope a spike would look small
+    steps, usual = detrended_steps(readings)  # beside a steep slope a spike would look small
     off = [axis - running_median(axis, 2 * longest_spike + 1, readings.track) for axis in np.cumsum(steps, axis=1)]
     near = np.linalg.norm(off, axis=0) <= OUTLIER * np.maximum(usual, resolution)
     if acceleration is not None:

@@ -40,7 +40,8 @@ def propose_waves(readings: WeightedReadings, calendar: Sequence[float]) -> Wave
     sizes = np.diff(first, append=count)
     longest = np.argsort(-sizes, kind="stable")[:_SAMPLE_TRACKS]
     tracks = [readings.take(slice(first[i], first[i] + sizes[i])) for i in longest]
-    span, waves = np.ptp(tracks[0].t) + 1, Waves()
+    span = np.ptp(tracks[0].t) + 1
+    waves = Waves()
     periods = [period for period in calendar if 2 <= period <= 1.01 * span / _LEAST_CYCLES]
     while len(waves.periods) < _MOST_SEASONS and room > len(waves.speeds):
         found = [x for x in _in_spectrum(tracks[0], waves) if not np.isclose(x, periods, rtol=x / span / 2).any()]
@@ -71,7 +72,8 @@ def _in_spectrum(track: WeightedReadings, waves: Waves) -> list[float]:
     if min(size, len(t)) < 6 * _LEAST_FOUND_CYCLES:
         return []
     grid = t[-1] - np.arange(size, -1, -1.0)
-    changes, taken = np.diff(np.interp(grid, t, y)), np.c_[np.ones(size), _basis(grid[1:], waves.speeds)]
+    changes = np.diff(np.interp(grid, t, y))
+    taken = np.c_[np.ones(size), _basis(grid[1:], waves.speeds)]
     changes -= taken @ np.linalg.lstsq(taken, changes, rcond=1e-6)[0]
     fine = 16  # frequencies between two that the record tells apart
     power = np.abs(np.fft.rfft(changes * np.hanning(size + 2)[1:-1] ** 0.25, fine * size)) ** 2
@@ -114,7 +116,8 @@ def _regressed(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The log-likelihood that the first 1, 2… waves add, and each one's squared size, about a level that wanders."""
     table = np.c_[(t - t[0]) / np.ptp(t), _basis(t, [*taken, *speeds]), y]
-    frame, old = pl.from_numpy(table, orient="row"), 1 + 2 * len(taken)
+    frame = pl.from_numpy(table, orient="row")
+    old = 1 + 2 * len(taken)
     logliks, powers = [], []
     for gain in _GAINS:
         errors = table[1:] - frame.select(pl.all().ewm_mean(alpha=gain)).to_numpy()[:-1]

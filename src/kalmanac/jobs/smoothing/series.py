@@ -47,14 +47,8 @@ def smooth_series(
     cycles = {word: round(length / tick, 6) for word, length in CYCLES.items() if is_dated and length > 1.99 * tick}
     if settings.causal:
         mean, std, rate, outlier, noise = followed(t, track, values, tick, list(cycles.values()), settings)
-        series = Series(
-            mean,
-            std,
-            rate,
-            outlier,
-            "a level, trend or season" if cycles else "a level or trend",
-            float(np.median(noise)),
-        )
+        kind = "a level, trend or season" if cycles else "a level or trend"
+        series = Series(mean, std, rate, outlier, kind, float(np.median(noise)))
     else:
         series, noise = _likeliest(t / tick, track, values, tick, cycles, directions is None, settings)
     series = _with_peaks_kept(series, t / tick, track, values, noise, list(cycles.values()), settings.causal)
@@ -75,7 +69,9 @@ def _likeliest(
 ) -> tuple[Series, np.ndarray]:
     """The estimates, and the noise of a reading in each row. `t` and `cycles` are in steps of `tick`."""
     seen = np.flatnonzero(~np.isnan(values))
-    y, own, calendar = values[seen], track[seen], list(cycles.values())
+    y = values[seen]
+    own = track[seen]
+    calendar = list(cycles.values())
     if settings.noise is None and not np.diff(y)[~starts(own)[1:]].any():
         zeros = np.zeros(len(t))
         return Series(within(track, values, pl.Expr.median), zeros, zeros, zeros > 0, "a constant", 0.0), zeros
@@ -87,27 +83,22 @@ def _likeliest(
 
     structure, readings, jump = best.explanation
     signal, std, rate = best.explanation.smoothed(t, track, seen)
-    outlier, kind = np.zeros(len(t), bool), _in_words(structure, cycles)
+    outlier = np.zeros(len(t), bool)
+    kind = _in_words(structure, cycles)
     outlier[seen] = readings.outlier
     of_track = np.searchsorted(own, track)  # for each row, a reading of its track
     if isinstance(best, Counts):
         assert unit is not None
         mean = unit * best.usual[of_track] * np.exp(np.minimum(signal, 50))
         # The error of a rate is lopsided, and two of these reach the far end of its interval.
-        std, rate, noise = (
-            mean * np.expm1(2 * np.minimum(std, 5)) / 2,
-            mean * rate,
-            np.sqrt(unit * structure.noise * mean),
-        )
+        std = mean * np.expm1(2 * np.minimum(std, 5)) / 2
+        rate = mean * rate
+        noise = np.sqrt(unit * structure.noise * mean)
         kind = f"counts, with {kind}"
     else:
         scale = best.scale[of_track]
-        mean, std, rate, noise = (
-            best.centre[of_track] + scale * signal,
-            scale * std,
-            scale * rate,
-            scale * structure.noise**0.5,
-        )
+        mean = best.centre[of_track] + scale * signal
+        std, rate, noise = scale * std, scale * rate, scale * structure.noise**0.5
     return Series(mean, std, rate / tick, outlier, kind, float(np.median(noise)), int(np.count_nonzero(jump))), noise
 
 
@@ -140,7 +131,8 @@ def _with_peaks_kept(
     if not (periods and series.outlier.any()):
         return series
     excess = np.where(series.outlier, values - series.mean, 0.0)
-    seen, period = np.flatnonzero(~np.isnan(values)), np.zeros(len(t))
+    seen = np.flatnonzero(~np.isnan(values))
+    period = np.zeros(len(t))
     period[seen] = recurring(t[seen], track[seen], excess[seen], periods, causal)
     if not (is_peak := period > 0).any():
         return series

@@ -49,7 +49,8 @@ def moved(
 
     The level gains the variance `shift`. In a unit of time the rate moves by `bend`, and a wave by `sway` of its size.
     """
-    kept, turned = 1 - fresh, []
+    kept = 1 - fresh
+    turned = []
     weights = [
         kept * bend * bend * dt + fresh * start.rate**2,
         shift + bend * bend * dt * dt * dt / 12 + fresh * start.level**2,
@@ -106,8 +107,10 @@ def fit_structure(
 ) -> Structure:
     """The likelier of a level and a trend, by Akaike's criterion, or else the given `kind`."""
     rows = rows_to_fit(readings.weight > 0)
-    sample, jumps = readings.take(rows), np.add.reduceat(jump, rows)
-    least, flat = known.least_noise, Start(start.level, 0.0)
+    sample = readings.take(rows)
+    jumps = np.add.reduceat(jump, rows)
+    least = known.least_noise
+    flat = Start(start.level, 0.0)
     noises = 0.0 if known.has_no_more_noise else Positive(0.7)
     wanders = Positive(0.3) if known.wander is None else known.wander
     sways = Positive(0.01) if waves.speeds else 0.0

@@ -13,13 +13,14 @@ from .dialect import Dialect, NoFix, Term, TimeColumn
 _Spellings = dict[str, str | None]
 
 
-class Known:
+class DialectTable:
     """A table, and those of the dialects whose headers it has. `named` columns are the user's, and are not seen."""
 
     def __init__(
         self, frame: pl.DataFrame, dialects: Iterable[Dialect], decimal: str, named: Collection[str] = ()
     ) -> None:
-        self.frame = frame
+        self.as_written = frame
+        self.frame = frame  # less the words for "no reading"
         self.decimal = decimal
         names = [name for name in frame.columns if name not in named]
         self._exact: _Spellings = {headers.phrase(name): name for name in names}

@@ -11,7 +11,7 @@ from ..columns.numerals import holds_numbers, numbers
 from . import absent, coordinates, units
 from .coordinates import LAT, LON
 from .dialect import Term
-from .known import Known, measured, scale_of
+from .known import DialectTable, measured, scale_of
 
 _FILLER = {"gps", "gnss", "location", "enhanced", "field", "coords", "msl", "amsl", "wgs", "84", *units.LENGTHS}
 _SPELLINGS = {
@@ -82,7 +82,7 @@ def named_units(given: units.Pairs | None, candidates: Collection[str]) -> dict[
 
 
 def find_positions(
-    known: Known, candidates: Collection[str], roles: Mapping[str, str], given_units: Mapping[str, str]
+    known: DialectTable, candidates: Collection[str], roles: Mapping[str, str], given_units: Mapping[str, str]
 ) -> Positions | None:
     """The positions in the `candidates`, if any. `roles` and `given_units` are the user's, and override the rest."""
     frame, decimal = known.frame, known.decimal
@@ -131,7 +131,7 @@ def find_positions(
     return Positions(names, lat, lon, (*dict.fromkeys(names), *sides), measures, notes)
 
 
-def _measures(known: Known, terms: Mapping[str, Term], given_units: Mapping[str, str]) -> dict[str, Measure]:
+def _measures(known: DialectTable, terms: Mapping[str, Term], given_units: Mapping[str, str]) -> dict[str, Measure]:
     """The heights and accuracies that the user or the dialect names, then those that their headers do."""
     found = {term.header: (role, term, True) for role, term in terms.items() if role not in ("lat", "lon")}
     for name in known.frame.columns:
@@ -156,7 +156,7 @@ def _measures(known: Known, terms: Mapping[str, Term], given_units: Mapping[str,
     return measures
 
 
-def _no_fix(known: Known, measures: Mapping[str, Measure], has_numbers: np.ndarray) -> np.ndarray:
+def _no_fix(known: DialectTable, measures: Mapping[str, Measure], has_numbers: np.ndarray) -> np.ndarray:
     """The dialect's marks, and those of any log. A general mark on every fix means only that it is not filled in."""
     ruled = {known.own(dialect, rule.header) for dialect in known.dialects for rule in dialect.no_fix}
     statuses = [name for name in known.frame.columns if absent.is_status(name) and name not in ruled]

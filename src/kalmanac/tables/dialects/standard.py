@@ -13,7 +13,7 @@ from .absent import only_fixes
 from .dialect import TimeColumn
 from .gnss import GNSS
 from .imu import IMU
-from .known import Known, measured
+from .known import DialectTable, measured
 from .positions import ROLES, find_positions
 from .typed import time_column
 
@@ -31,7 +31,7 @@ class StandardTable:
 
 def standardize(frame: pl.DataFrame, decimal: str | None = None, named: tuple[str, ...] = ()) -> StandardTable:
     """One file may be in several dialects, as of its fixes and of its IMU. `named` columns stay as they are."""
-    known = Known(frame, [*GNSS, *IMU], decimal_mark(frame, decimal), named)
+    known = DialectTable(frame, [*GNSS, *IMU], decimal_mark(frame, decimal), named)
     made: dict[str, pl.Series] = {}
     used: set[str] = set()
     notes = known.notes()

@@ -3,14 +3,15 @@
 import numpy as np
 
 from .... import api
+from ....tables import geodesy
 from ....tables.columns.times import usual_step
 from ....tables.fixes import RECEIVER_ERROR
+from ...shifts import ahead
 from ..batch import Settings, bounds, ends, starts, total
-from ..robust import OUTLIER, WeightedReadings, held, jolts, jump_variance, reweighted, screened
-from . import geodesy
-from .model import BELIEVED, CALM, DRIFT_SECONDS, FEWEST_FIXES, HARD, ORDINARY, TAIL, Estimate, Shocks, onward, run
+from ..robust import OUTLIER, WeightedReadings, detrended_steps, held, jump_variance, reweighted, screened
+from .model import BELIEVED, CALM, DRIFT_SECONDS, FEWEST_FIXES, HARD, ORDINARY, TAIL, Shocks, TrackEstimate, run
 from .receiver import NEARBY_FIXES, Quality
-from .stops import AT_REST, drift_shown, find_stops, flawless, lingering
+from .stops import AT_REST, drift_shown, find_stops, free_of_drift, least_at_rest
 
 _PASSES = 5
 _OPEN_SKY = 2 * RECEIVER_ERROR  # m, the most drift without reflections
@@ -22,7 +23,7 @@ _DRIFT_PER_SCATTER, _DRIFT_PER_BIAS = 1.5, 0.7  # until the fixes show otherwise
 
 def smooth(
     readings: WeightedReadings, quality: Quality, t: np.ndarray, track: np.ndarray, rows: np.ndarray, settings: Settings
-) -> tuple[Estimate, np.ndarray]:
+) -> tuple[TrackEstimate, np.ndarray]:
     """The estimates at the times `t`, of which `rows` are the fixes', and whether each fix seems free of bias."""
     # Variances are learnt on a flat map, which is a third less work. The track itself is not found on one.
     middles = np.add(*bounds(readings.track)) // 2
@@ -35,8 +36,8 @@ def smooth(
     if settings.drift is None:
         # Drift beyond an open sky's is reflections, of which as much again is too slow to show.
         unseen += (np.maximum(inputs["drift"] - _OPEN_SKY, 0.0) * AT_REST ** inputs["parked"]) ** 2
-    variance = np.maximum(cov[:, 0, 0] + unseen, lingering(flat, shocks)[held(rows, len(t))])
-    return Estimate(position, velocity, variance, flat.outlier, shocks), unbiased
+    variance = np.maximum(cov[:, 0, 0] + unseen, least_at_rest(flat, shocks)[held(rows, len(t))])
+    return TrackEstimate(position, velocity, variance, flat.outlier, shocks), unbiased
 
 
 def _learnt(
@@ -44,11 +45,13 @@ def _learnt(
 ) -> tuple[WeightedReadings, Shocks, np.ndarray]:
     """The weight of each fix, the shocks, and the fixes that seem free of bias."""
     readings, jump = _first_guess(readings, quality)
-    track, count, axes = readings.track, len(jump), readings.axes
+    track = readings.track
+    count = len(jump)
+    axes = readings.axes
     dt = np.where(ends(track), np.inf, np.maximum(np.diff(readings.t, append=np.inf), 1e-9))
     kept = np.exp(-dt / DRIFT_SECONDS)
     from_the_sky = _DRIFT_PER_BIAS * np.minimum(quality.bias, RECEIVER_ERROR)
-    usual_drift = onward(np.hypot(_DRIFT_PER_SCATTER * quality.scatter, from_the_sky))
+    usual_drift = ahead(np.hypot(_DRIFT_PER_SCATTER * quality.scatter, from_the_sky))
     # The fixes that share a variance: a street, and then a corner or a reflection.
     reaches = NEARBY_FIXES, int(np.clip(_CORNER / usual_step(readings.t, track), _CORNER, NEARBY_FIXES))
     shocks = Shocks(
@@ -58,7 +61,8 @@ def _learnt(
         jump=jump,
         parked=np.zeros(count),
     )
-    usual_agility, ratio = shocks.agility, np.ones(count)
+    usual_agility = shocks.agility
+    ratio = np.ones(count)
     for done in range(_PASSES):
         settings.progress((done + 1) / (_PASSES + 2))
         position, velocity, drift, cov = _smoothed(readings, shocks)
@@ -84,7 +88,8 @@ def _learnt(
             ratio = np.sqrt(_overall(found * (ratio * usual_drift / shocks.drift) ** 2, in_drift, track))
             shocks = shocks._replace(drift=usual_drift * ratio * _local(found / ratio**2, in_drift, track, reaches[:1]))
         if done:  # a manoeuvre gets the chance to raise the agility before it is taken for spikes or for noise
-            fitted, noise = position + drift, shocks.noise**2
+            fitted = position + drift
+            noise = shocks.noise**2
             if settings.noise is None:
                 share = quality.trust * quality.scatter**2 / (quality.scatter**2 + quality.coarseness**2)
                 found = share * np.sqrt(readings.weight) * _squared(readings.y - fitted) / axes
@@ -100,7 +105,7 @@ def _learnt(
         shocks = shocks._replace(parked=find_stops(readings, shocks, velocity, pace, _in_gap(readings)))
         if settings.drift is None:
             shocks = shocks._replace(drift=shocks.drift * drift_shown(readings, shocks) ** quality.trust)
-            unbiased = flawless(readings, shocks)
+            unbiased = free_of_drift(readings, shocks)
             shocks = shocks._replace(drift=shocks.drift * ~unbiased)
     return readings, shocks, unbiased
 
@@ -138,7 +143,8 @@ def _first_guess(readings: WeightedReadings, quality: Quality) -> tuple[Weighted
     """Heavy tails have many optima. This starts with brief excursions as spikes, and lasting ones as jumps."""
     # A fix that says it is coarse has little weight already, and must not outvote the good ones.
     rows = np.flatnonzero(quality.coarseness < OUTLIER * np.maximum(quality.scatter, RECEIVER_ERROR))
-    weight, jump = np.ones(len(readings.t)), np.zeros(len(readings.t))
+    weight = np.ones(len(readings.t))
+    jump = np.zeros(len(readings.t))
     if not len(rows):
         return readings, jump
     fine = screened(readings.take(rows), NEARBY_FIXES - 1, acceleration=HARD)
@@ -148,7 +154,7 @@ def _first_guess(readings: WeightedReadings, quality: Quality) -> tuple[Weighted
     lasts = fine.t[last] - fine.t[first] > NEARBY_FIXES * usual_step(fine.t, fine.track)
     weight[rows] = ~is_out | (lasts & (last - first >= FEWEST_FIXES))
     used = readings.take(rows := rows[weight[rows] > 0])
-    steps, usual = jolts(used)
+    steps, usual = detrended_steps(used)
     usual[total(np.ones(len(rows)), used.track) < FEWEST_FIXES] = 0.0  # too few to say what is usual
     size = np.linalg.norm(steps, axis=0)
     far = size > _JUMP * np.maximum(usual, RECEIVER_ERROR) + _FASTEST_TURN * np.diff(used.t, prepend=0.0) ** 2 / 2
@@ -168,7 +174,8 @@ def _waits(readings: WeightedReadings) -> tuple[np.ndarray, np.ndarray]:
 
 def _in_gap(readings: WeightedReadings) -> np.ndarray:
     """Whether the step from each row lies in a stretch with no fix in use that is long for this log."""
-    (before, after), used = _waits(readings), readings.weight > 0
+    before, after = _waits(readings)
+    used = readings.weight > 0
     return before * ~used + after > max(10.0, 3 * usual_step(readings.t[used], readings.track[used]))
 
 

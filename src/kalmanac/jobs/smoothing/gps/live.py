@@ -10,10 +10,11 @@ from ....model.model import Model
 from ....model.student import StudentT
 from ....model.switching import Switching
 from ....tables.fixes import RECEIVER_ERROR
+from ...shifts import ahead
 from ..batch import Settings, bounds, so_far, starts, within
 from ..causal import recent_median
 from ..robust import OUTLIER, WeightedReadings
-from .model import ANY_SPEED, BELIEVED, DRIFT_SECONDS, FEWEST_FIXES, ORDINARY, TAIL, Estimate, Shocks, moved, onward
+from .model import ANY_SPEED, BELIEVED, DRIFT_SECONDS, FEWEST_FIXES, ORDINARY, TAIL, Shocks, TrackEstimate, moved
 from .receiver import NEARBY_FIXES, REFLECTION, Quality
 
 _CRUISE, _MANOEUVRE = 0.3, 3.0  # m/s in a second
@@ -24,9 +25,11 @@ _LIGHT_TAIL = 100.0  # degrees of freedom: as good as Gaussian
 
 def follow(
     readings: WeightedReadings, quality: Quality, t: np.ndarray, latest: np.ndarray, settings: Settings
-) -> Estimate:
+) -> TrackEstimate:
     """The estimates at the times `t`, each of which comes at or after the fix `latest`."""
-    track, axes, count = readings.track, len(readings.y), len(readings.t)
+    track = readings.track
+    axes = len(readings.y)
+    count = len(readings.t)
     noise = np.hypot(quality.scatter, quality.coarseness)
     drift = quality.scatter if settings.drift is None else np.full(count, settings.drift)
     jump, is_spike, is_wild = _leaps(readings, noise, quality.turning)
@@ -35,7 +38,7 @@ def follow(
     # Until a few fixes agree, any of them may be a spike, so the track follows each and commits to no velocity.
     earlier = np.arange(count) - bounds(track)[0]
     unsettled = ANY_SPEED * (earlier < FEWEST_FIXES - 1)
-    inputs = {"noise": noise, "drift": onward(drift), "jump": jump, "unsettled": unsettled, "tail": tail}
+    inputs = {"noise": noise, "drift": ahead(drift), "jump": jump, "unsettled": unsettled, "tail": tail}
     inputs["may_rest"] = 1.0 * (earlier > FEWEST_FIXES)
     inputs["turning"] = quality.turning * np.sqrt(quality.interval)
     model = _model(axes, settings.diffusion)
@@ -72,7 +75,7 @@ def follow(
     spread = (np.sqrt(place[latest]) + age * np.sqrt(pace[latest])) ** 2 + unwatched + unseen[latest]
     none = np.zeros(count)
     shocks = Shocks(noise, np.sqrt(drift**2 + unseen), np.full(count, np.nan), none, none)
-    return Estimate(position[:, latest] + velocity[:, latest] * age, velocity[:, latest], spread, outlier, shocks)
+    return TrackEstimate(position[:, latest] + velocity[:, latest] * age, velocity[:, latest], spread, outlier, shocks)
 
 
 def _model(axes: int, diffusion: float | None) -> Model:
@@ -114,7 +117,8 @@ def _leaps(readings: WeightedReadings, noise: np.ndarray, turning: np.ndarray) -
     A heavy tail alone would follow a real leap several fixes late.
     """
     t, y, _, track = readings
-    rows, first = np.arange(len(t)), bounds(track)[0]
+    rows = np.arange(len(t))
+    first = bounds(track)[0]
     waits = np.where(starts(track), 0.0, np.diff(t, prepend=0.0))
     steps = np.diff(y, prepend=0.0) / np.where(waits > 0, waits, np.nan)
     velocity = np.nan_to_num([np.roll(recent_median(step, track, FEWEST_FIXES), 1) for step in steps])
@@ -135,13 +139,12 @@ def _leaps(readings: WeightedReadings, noise: np.ndarray, turning: np.ndarray) -
     is_correction = (noise < RECEIVER_ERROR / 2) & (lately <= 2)
     # Beyond any reflection, a spike and a jump differ only at the next fix. Until then the track holds on, in doubt.
     is_far = is_leap & (metres > REFLECTION)
-    is_proven = (
-        so_far(np.linalg.norm(np.diff(y, prepend=0.0), axis=0) > 0, track) > FEWEST_FIXES
-    )  # one stale fix proves nothing
+    is_new = np.linalg.norm(np.diff(y, prepend=0.0), axis=0) > 0
+    is_proven = so_far(is_new, track) > FEWEST_FIXES  # one stale fix proves nothing
     is_spike = np.logical_and.reduce([is_far, is_proven, *(miss(back)[1] > OUTLIER for back in range(2, FEWEST_FIXES))])
     # Just after a gap the prediction is too vague to doubt a fix by.
     is_wild &= within(track, waits, lambda x: x.rolling_max(FEWEST_FIXES // 2 + 1, min_samples=1)) <= _BLIND
-    return onward((is_far | (is_leap & is_correction)) * metres**2), is_spike, is_wild
+    return ahead((is_far | (is_leap & is_correction)) * metres**2), is_spike, is_wild
 
 
 def _persistence(directions: np.ndarray, track: np.ndarray) -> np.ndarray:

@@ -33,7 +33,7 @@ class Shocks(NamedTuple):
     parked: np.ndarray  # 1 where it holds still
 
 
-class Estimate(NamedTuple):
+class TrackEstimate(NamedTuple):
     """`position` and `velocity` are (axes, T), and the rest (T,). The variance leaves out the bias."""
 
     position: np.ndarray
@@ -68,11 +68,6 @@ def run(
     """`km.filter` or `km.smooth` along one axis. All axes have the same covariances."""
     prior = Gaussian(np.zeros(3), std=[_ANYWHERE, ANY_SPEED, first_drift])
     return readings.run(verb, Model(prior, moved, _receive), axis, **shocks._asdict())
-
-
-def onward(values: np.ndarray) -> np.ndarray:
-    """What belongs to the step into each row, as an input for the step out of the row before."""
-    return np.append(values[1:], values[-1])
 
 
 def log_likelihoods(readings: WeightedReadings, paths: list[Trajectory]) -> np.ndarray:

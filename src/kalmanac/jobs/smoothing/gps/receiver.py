@@ -55,7 +55,8 @@ def no_readings(readings: WeightedReadings, repeats: Repeats, is_causal: bool) -
     is_new = repeats.is_new
     if is_new.all():
         return ~is_new, np.zeros(len(t))
-    new, latest = np.flatnonzero(is_new), np.cumsum(is_new) - 1
+    new = np.flatnonzero(is_new)
+    latest = np.cumsum(is_new) - 1
     is_known = (so_far if is_causal else total)(is_new, track) >= FEWEST_FIXES
     interval = np.where(is_known, _intervals(readings.take(new))[latest], 0.0)
     is_held = repeats.age < np.where(is_known, HELD * interval, 1.0)
@@ -78,13 +79,15 @@ def no_readings(readings: WeightedReadings, repeats: Repeats, is_causal: bool) -
 
 def quality(readings: WeightedReadings, stated: np.ndarray, is_new: np.ndarray, settings: Settings) -> Quality:
     """From the error that each fix `stated`, or NaN, and from how far it lies off the line between its neighbours."""
-    track, is_centred = readings.track, not settings.causal
+    track = readings.track
+    is_centred = not settings.causal
     plain = RECEIVER_ERROR * (VERTICAL if readings.axes == 1 else 1.0)
 
     def median(values: np.ndarray, rows: int) -> np.ndarray:
         return within(track, values, lambda x: x.rolling_median(rows, min_samples=1, center=is_centred).forward_fill())
 
-    factor, coarseness = np.ones(len(track)), np.zeros(len(track))
+    factor = np.ones(len(track))
+    coarseness = np.zeros(len(track))
     usual = lasting = np.full(len(track), plain)
     is_unknown = np.isnan(stated)
     is_silent = np.isnan(stated) & ((total if is_centred else so_far)(~np.isnan(stated), track) > 0)

@@ -18,7 +18,9 @@ def find_stops(
     readings: WeightedReadings, shocks: Shocks, velocity: np.ndarray, variance: np.ndarray, is_gap: np.ndarray
 ) -> np.ndarray:
     """The input `parked`, from the smoother's `velocity` (axes, T) and its `variance` (T,)."""
-    track, squared, variance = readings.track, np.sum(velocity**2, axis=0), np.maximum(variance, 1e-12)
+    track = readings.track
+    squared = np.sum(velocity**2, axis=0)
+    variance = np.maximum(variance, 1e-12)
     # A stretch is proposed where the fixes make a velocity of zero likelier than it was before.
     travel = np.maximum(total(squared, track) / total(np.ones(len(track)), track), WALKING**2)
     slow = squared / variance < readings.axes * np.log(travel / variance)
@@ -34,7 +36,8 @@ def find_stops(
     if not proposed.any():
         return proposed
     # Reflections that average out on the move become drift at rest, so a stop may have more.
-    moving, gain = _logliks(readings, shocks), np.full(len(track), -np.inf)
+    moving = _logliks(readings, shocks)
+    gain = np.full(len(track), -np.inf)
     for factor in (1.0, AT_REST):
         resting = _logliks(readings, shocks._replace(parked=proposed, drift=shocks.drift * factor**proposed))
         # Up to the next stretch, any difference is this one's doing.
@@ -46,19 +49,20 @@ def drift_shown(readings: WeightedReadings, shocks: Shocks) -> float:
     """The factor on the drift that a sample of the fixes favours, now that the stops tell drift from motion."""
     rows = rows_to_fit(readings.weight > 0)
     bursts = np.cumsum(starts(readings.track[rows]) | (np.diff(rows, prepend=0) > FEWEST_FIXES))
-    sample, shocks = readings.take(rows)._replace(track=bursts), Shocks(*(x[rows] for x in shocks))
+    sample = readings.take(rows)._replace(track=bursts)
+    shocks = Shocks(*(x[rows] for x in shocks))
     belief = np.array([_logliks(sample, shocks._replace(drift=x * shocks.drift)).sum() for x in _DRIFT_FACTORS])
     belief -= (np.log(_DRIFT_FACTORS) / _DRIFT_DOUBT) ** 2 / 2
     return float(np.exp(np.average(np.log(_DRIFT_FACTORS), weights=np.exp(belief - belief.max()))))
 
 
-def lingering(readings: WeightedReadings, shocks: Shocks) -> np.ndarray:
+def least_at_rest(readings: WeightedReadings, shocks: Shocks) -> np.ndarray:
     """The least variance (T,) of a position at rest: reflections hold still too, so a short stop averages none away."""
     _, seconds = _stays(readings, shocks.parked)
     return (seconds > 0) * shocks.drift**2 * np.exp(-seconds / _LONG_STOP)
 
 
-def flawless(readings: WeightedReadings, shocks: Shocks) -> np.ndarray:
+def free_of_drift(readings: WeightedReadings, shocks: Shocks) -> np.ndarray:
     """The rows of long stops that show no drift at all. Bias never shows, but its causes also make drift."""
     stop, seconds = _stays(readings, shocks.parked)
     if not (is_long := seconds >= _LONG_STOP).any():

@@ -12,7 +12,7 @@ from . import hindsight, live
 from .receiver import no_readings, quality
 
 
-class Fixes(NamedTuple):
+class TrackFixes(NamedTuple):
     """Rows on one clock, in seconds. `points` is Earth-centred (3, T) or heights (1, T), in metres; the rest is (T,).
 
     `stated` is the receiver's own figure for its error along an axis. NaN is no fix, or no figure.
@@ -45,7 +45,7 @@ class Track:
     repeats: int
 
 
-def smooth_fixes(fixes: Fixes, settings: Settings) -> Track:
+def smooth_fixes(fixes: TrackFixes, settings: Settings) -> Track:
     """Smooth tracks that each begin with a fix."""
     t, track = fixes.t, fixes.track
     rows = np.flatnonzero(~np.isnan(fixes.points[0]))
@@ -53,16 +53,19 @@ def smooth_fixes(fixes: Fixes, settings: Settings) -> Track:
     repeats = find_repeats(readings.t, readings.y, starts(readings.track))
     dropped, unseen = no_readings(readings, repeats, settings.causal)
     if dropped.any():  # most logs drop nothing, and are spared a copy
-        readings, rows = readings.take(~dropped), rows[~dropped]
+        readings = readings.take(~dropped)
+        rows = rows[~dropped]
     errors = quality(readings, fixes.stated[rows], repeats.is_new[~dropped], settings)
-    latest, bias = held(rows, len(t)), errors.bias
+    latest = held(rows, len(t))
+    bias = errors.bias
     if settings.causal:
         found = live.follow(readings, errors, t, latest, settings)
     else:
         found, unbiased = hindsight.smooth(readings, errors, t, track, rows, settings)
         bias = bias * ~(unbiased & np.isnan(fixes.stated[rows]))
     unmodelled = unseen[~dropped] ** 2 / readings.axes + (bias**2 if settings.drift is None else 0.0)
-    outlier, shocks = np.zeros(len(t), bool), found.shocks
+    outlier = np.zeros(len(t), bool)
+    shocks = found.shocks
     outlier[rows] = found.outlier
     agility = np.sqrt(np.mean(shocks.agility**2))
     receiver = Receiver(
