@@ -38,7 +38,8 @@ def test_each_dependency_has_a_lower_bound():
     assert [each for each in PROJECT["dependencies"] if ">=" not in each] == []
 
 
-def test_the_command_writes_only_its_output(tmp_path):
+def test_with_no_cache_the_command_writes_only_its_output(tmp_path, monkeypatch):
+    monkeypatch.setenv("KALMANAC_CACHE", "off")
     source = """
 import os, sys
 sys.dont_write_bytecode = True

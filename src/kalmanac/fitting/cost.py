@@ -25,7 +25,7 @@ class Cost:
     ) -> None:
         self.objective, self.unknowns, self.each, self.watch = objective, unknowns, each, watch
         self.is_log, self.is_unbounded = unknowns.kinds == LOG, unknowns.kinds == UNBOUNDED
-        self.size = len(unknowns.kinds)
+        self.size, self.is_exact = len(unknowns.kinds), objective.is_exact
 
     def within(self, points: np.ndarray) -> np.ndarray:
         return np.where(self.is_unbounded, points, np.clip(points, -LIMIT, LIMIT))
@@ -44,6 +44,7 @@ class Cost:
         is_lost = ~np.isfinite(gradients) & np.isfinite(costs)[:, None]
         rows, which = (np.flatnonzero(is_lost.any(axis=axis)) for axis in (1, 0))
         if len(rows):
+            self.is_exact = False
             nearby = lambda moved, origins: self(moved, series[rows[origins]])
             gradients[np.ix_(rows, which)] = differences(nearby, points[rows], steps[rows], which)
         return costs, np.where(np.isfinite(gradients), gradients, 0.0)
@@ -52,7 +53,7 @@ class Cost:
         self, points: np.ndarray, series: np.ndarray, steps: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """By differences of the gradient, with a longer step if that is itself a difference."""
-        count, size, reaches = len(points), self.size, steps * (0.1 if self.objective.is_exact else 3.0)
+        count, size, reaches = len(points), self.size, steps * (0.1 if self.is_exact else 3.0)
         moved = np.repeat(points[:, None], size + 1, axis=1)
         moved[:, np.arange(1, size + 1), np.arange(size)] += reaches
         repeated = (np.repeat(x, size + 1, axis=0) for x in (series, steps))

@@ -5,7 +5,7 @@
 
 where h is the reading's slope, K its gain, u = e / s, and g = ½ (u a + r̄ h) - B K. On the way it finds the slopes on
 each function's mean, Jacobian and noise, and pulls them back to the parameters. Where a Jacobian that varies meets a
-state that is still unknown, the result is NaN.
+state that is still unknown, or where rounding would swamp the slopes, the result is NaN.
 """
 
 from __future__ import annotations
@@ -42,6 +42,7 @@ from ..solver import terms
 from .tape import Tape, TapedFilter, transfer
 
 MOST_UNROLLED = 400  # multiplications in a row of the filter, roughly
+MOST_CANCELLED = 1e5  # the size of the terms of K·h, which is at most 1. The slopes lose its square to rounding
 
 
 def state_fields(tape: Tape) -> Fields:
@@ -176,6 +177,7 @@ class AdjointStep(Step[AdjointState]):
         u, pull = precision * e, ws.given(apply(ws, B, K))
         k, q = (total(ws.values(K) * ws.values(each)) for each in (a, pull))
         on_error, on_noise = k - u, q - k * u + 0.5 * (u * u - precision)
+        on_noise += select(total(abs(x) for x in ws.values(K) * ws.values(h)) > MOST_CANCELLED, math.nan, 0.0)
         g, on_row = ws.zeros(n), None
         g[:] = (0.5 * u) * a[:] - pull[:]
         if self.tape.has_means:

@@ -17,6 +17,7 @@ from ...tracing.linearization import GaussianFunction
 from . import equations
 from .carry import KalmanState, Tier
 from .equations import Belief
+from .faint import bound_faint_unknowns
 from .model import Approximation
 from .observation import Observation, observe, squared_length
 
@@ -67,6 +68,8 @@ def observe_iterated(
     if ws.unknown and sensor.traced.is_curved():
         z = diffuse_gauss_newton(tier, sensor, state.belief, reading)
         state.belief = equations.shift(ws, domain, state.belief, z)
+    elif ws.unknown and tier.n > 2:
+        bound_faint_unknowns(state, sensor, reading)
     belief = state.belief
     if method.iterations in (None, 1):
         df, linear = sensor.df(belief.mean), method.approximate(sensor, belief.mean, belief.factors)
