@@ -52,10 +52,9 @@ def require_possible(fixes: SmoothedFixes) -> None:
         raise TableError(f"{cause}. {_APART}", option="by")
     is_averaged = np.quantile(moved, 0.25) > _NEAR
     is_zigzag = np.quantile(steps, 0.75) > _ZIGZAG_SPEED / 2 * np.median(waits) + np.quantile(fixes.noise, 0.9)
-    # A smoother that follows the turns widens the noise by as much, so then only its own path shows them.
-    bends = np.linalg.norm(np.diff(fixes.smoothed, 2), axis=0)
-    is_followed = np.quantile(bends, 0.75) > _HARDEST_TURN * np.median(waits) ** 2
-    if (is_averaged or is_zigzag or is_followed) and (count := _turns_taken(np.diff(fixes.given, 2))):
+    bends = np.diff(fixes.given, 2)
+    is_violent = np.quantile(np.linalg.norm(bends, axis=0), 0.75) > _HARDEST_TURN * np.median(waits) ** 2
+    if (is_averaged or is_zigzag or is_violent) and (count := _turns_taken(bends)):
         cause = f"the fixes take turns among {count} paths, about {np.median(steps):,.0f} m apart"
         raise TableError(f"{cause}. {_APART}; if that is one receiver's error, give it as the noise", option="by")
 
