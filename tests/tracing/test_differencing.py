@@ -7,6 +7,7 @@ import pytest
 from scipy.interpolate import CubicSpline
 
 import kalmanac as km
+from kalmanac.model.linearize import difference_step
 from kalmanac.model.space import flatten
 from kalmanac.tracing.differencing import Differencing
 
@@ -16,7 +17,8 @@ def slopes_and_calls(function, x):
     x, calls = np.array(x, float), []
     probes = [(function, np.ones(4)), (function, np.array([1.01, 0.98, 1.03, 1.02]))]
     differencing = Differencing(flatten(x)[0], flatten(function(x))[0], probes)
-    found = differencing.jacobian(lambda x: calls.append(x) or function(x), x, function(x), np.ones(4))
+    steps = difference_step(abs(x), np.ones(4))
+    found = differencing.jacobian(lambda x: calls.append(x) or function(x), x, function(x), steps)
     return found.T, len(calls)
 
 

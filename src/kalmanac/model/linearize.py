@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..compiler.derive import evaluate
-from ..compiler.graph import Graph, Node, Untraceable
+from ..compiler.graph import Graph, Node, Untraceable, Value, call, maximum, minimum, select
 from ..compiler.rebind import Rebinder
 from ..compiler.refusal import refuse
 from ..compiler.trace import explore, merge_arrays, symbols, tracing_graph
@@ -51,17 +51,14 @@ def differences(
     at: Callable[[np.ndarray], np.ndarray], space: Space, result: Space, point: np.ndarray, var: np.ndarray
 ) -> np.ndarray:
     """The Jacobian, by columns, from central differences."""
-    steps = difference_steps(space, point, var)
+    steps = difference_step(space.magnitudes(point), var)
     return np.array([central_difference(at, space, result, point, i, step) for i, step in enumerate(steps)])
 
 
-def difference_steps(space: Space, point: np.ndarray, var: np.ndarray) -> list[float]:
-    """They follow the spread, within what rounding allows."""
-    steps = []
-    for size, variance in zip(space.magnitudes(point).tolist(), var.tolist(), strict=True):
-        std = math.sqrt(variance) if variance > 0 else math.inf
-        steps.append(min(max(1e-2 * std, 1e-8 * size), 6e-6 * max(size, min(std, 1))))
-    return steps
+def difference_step(size: Value, var: Value) -> Value:
+    """For a number of this size. It follows the spread, within what rounding allows."""
+    std = select(var > 0, call("sqrt", var), math.inf)
+    return minimum(maximum(1e-2 * std, 1e-8 * size), 6e-6 * maximum(size, minimum(std, 1.0)))
 
 
 def central_difference(

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..model.linearize import central_difference, difference_steps
+from ..model.linearize import central_difference
 from ..model.space import Space
 
 AtState = Callable[[np.ndarray], np.ndarray]
@@ -50,13 +50,12 @@ class Differencing:
             return None
         return np.mean(slopes, axis=0) if (np.ptp(slopes, axis=0) <= rounding).all() else None
 
-    def jacobian(self, at: AtState, x: np.ndarray, value: np.ndarray, var: np.ndarray) -> np.ndarray:
-        """By columns, at x, where the function has this value. `var` is the spread about it."""
+    def jacobian(self, at: AtState, x: np.ndarray, value: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """By columns, at x, where the function has this value. Each component has its `difference_step`."""
         domain, found = self.domain, self.known.copy()
-        steps = difference_steps(domain, x, var)
         is_confirmed = len(self.curved) < domain.dims and self._holds(at, x, value, self.strides * steps)
         for i in self.curved if is_confirmed else range(domain.dims):
-            found[i] = central_difference(at, domain, self.space, x, i, steps[i])
+            found[i] = central_difference(at, domain, self.space, x, i, steps.item(i))
         return found
 
     def _holds(self, at: AtState, x: np.ndarray, value: np.ndarray, move: np.ndarray) -> bool:
@@ -65,8 +64,6 @@ class Differencing:
             rise = self.space.minus(at(self.domain.plus(x, move)), value)
         except Exception:
             return False
-        misses, sizes = (rise - move.dot(self.known)).tolist(), self.space.magnitudes(value).tolist()
-        terms = (self.domain.magnitudes(x) + move).dot(self.sizes).tolist()
-        return all(
-            abs(miss) <= _ROUNDING * (size + term) for miss, size, term in zip(misses, sizes, terms, strict=True)
-        )
+        misses, sizes = (rise - move.dot(self.known)).tolist(), self.space.magnitudes(value)
+        is_within = lambda terms: all(abs(a) <= _ROUNDING * b for a, b in zip(misses, terms.tolist(), strict=True))
+        return is_within(sizes) or is_within(sizes + (self.domain.magnitudes(x) + move).dot(self.sizes))

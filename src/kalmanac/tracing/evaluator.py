@@ -12,6 +12,7 @@ from ..compiler.program import Program
 from ..compiler.stored import depth_of
 from ..linalg.looped import MOST_COMPILED, Looped
 from ..linalg.workspace import Matrix
+from ..model.linearize import difference_step
 from .constants import Constants
 from .expression import Expression
 
@@ -110,12 +111,17 @@ class Evaluator:
                 matrix[j, i] += slope
         return matrix
 
-    def slopes(self, x: np.ndarray, arguments: dict[str, Any], variances: Any) -> np.ndarray:
-        """The Jacobian of the first array, by columns. `variances()` sizes the steps if it must be differenced."""
-        traced, given = self.traced, self._given(x, arguments)
-        shape = traced.domain.dims, traced.space.dims
-        if traced.opaque:
-            handle = self.constants[traced.opaque[1]][0]
-            return self.program.call_back(handle, [*given, *variances()], math.prod(shape)).reshape(shape)
+    def differenced(self, x: np.ndarray, arguments: dict[str, Any], variances: Any) -> tuple[list[Any], np.ndarray]:
+        """The arrays and the `slopes` of a function that runs as Python. The `variances` size the steps."""
+        traced = self.traced
+        assert traced.opaque
+        count, shape = len(traced.outputs), (traced.domain.dims, traced.space.dims)
+        given = [*self._given(x, arguments), *map(difference_step, traced.domain.magnitudes(x), variances)]
+        found = self.program.call_back(self.constants[traced.opaque[1]][0], given, count + math.prod(shape))
+        return traced.regroup(found[:count]), found[count:].reshape(shape)
+
+    def slopes(self, x: np.ndarray, arguments: dict[str, Any]) -> np.ndarray:
+        """The Jacobian of the first array, by columns."""
+        traced = self.traced
         values, tangents = self.evaluate(traced.arrays[0].tolist(), x, arguments, seeds=traced.domain.seeds(x))
-        return traced.space.jacobian(np.array(values, object), tangents, shape[0])
+        return traced.space.jacobian(np.array(values, object), tangents, traced.domain.dims)

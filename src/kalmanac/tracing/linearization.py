@@ -77,11 +77,16 @@ class GaussianFunction:
             return self.matrix
         if self.traced.flows:
             return self._flow_moments(x).jacobian()
+        if self.traced.opaque:
+            arrays, slopes = self.bound.differenced(x, self.arguments, self.ws.values(belief.weights))
+            if self._evaluated is None or self._evaluated[0] is not x:
+                self._evaluated = x, arrays
+            return slopes
         if isinstance(self.ws, Looped) and (lookups := self.bound.lookups()):
             return self.bound.scattered_slopes(self.ws, x, self.arguments, lookups)
         if isinstance(self.ws, Looped) and self.bound.is_dense:
             return self.bound.looped_slopes(self.ws, x, self.arguments)
-        return self.bound.slopes(x, self.arguments, lambda: self.ws.values(belief.weights))
+        return self.bound.slopes(x, self.arguments)
 
     def linearize(self, x: np.ndarray, belief: Factors) -> Conditional:
         """To first order in z, function(x ⊞ U z). The point x need not be the belief's mean."""

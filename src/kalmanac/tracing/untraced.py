@@ -180,7 +180,6 @@ class PythonView:
         self.arguments = {name: x.shape for name, x in probes[0].arguments.items()}
         self.kinds: list[str] = []
         self.probes = probes[:2]
-        self._latest: tuple[bytes, Arrays] | None = None  # what `slopes` found at its point, which is wanted next
         self.space, arrays = python.first_result(probes, self._try)
         self.shapes = [None if x is None else np.shape(x) for x in arrays]
 
@@ -220,17 +219,15 @@ class PythonView:
         """As a function of the state. No layout changes it, so it is read in the quickest."""
         return lambda x: self._read(self.python(x, arguments), extras, general=False)[0]
 
+    def _whole(self, x: np.ndarray, arguments: ProbeArguments, extras: list[float]) -> list[np.ndarray]:
+        arrays = self._read(self.python(x, arguments), extras, self.general)
+        if [None if array is None else array.shape for array in arrays] != self.shapes:
+            raise ModelError("it must return the same size, and the same kind of spread, on every call")
+        return [array for array in arrays if array is not None]
+
     @np.errstate(all="ignore")
     def values(self, given: np.ndarray) -> np.ndarray:
-        latest, self._latest = self._latest, None
-        if latest and latest[0] == given.tobytes():
-            arrays = latest[1]
-        else:
-            x, arguments, extras = self._split(given)
-            arrays = self._read(self.python(x, arguments), extras, self.general)
-        if [None if x is None else x.shape for x in arrays] != self.shapes:
-            raise ModelError("it must return the same size, and the same kind of spread, on every call")
-        return np.concatenate([array for array in arrays if array is not None], axis=None)
+        return np.concatenate(self._whole(*self._split(given)), axis=None)
 
     @cached_property
     def _differencing(self) -> Differencing:
@@ -239,12 +236,12 @@ class PythonView:
 
     @np.errstate(all="ignore")
     def slopes(self, given: np.ndarray) -> np.ndarray:
-        """The Jacobian of the first array. The state's variances come last in `given`."""
-        point, var = given[: -self.domain.dims], given[-self.domain.dims :]
-        x, arguments, extras = self._split(point)
-        arrays = self._read(self.python(x, arguments), extras, self.general)
-        self._latest = point.tobytes(), arrays
-        return self._differencing.jacobian(self._first_array(arguments, extras), x, arrays[0], var).ravel()
+        """The `values`, and then the Jacobian of the first array. The steps of its differences come last in `given`."""
+        dims = self.domain.dims
+        x, arguments, extras = self._split(given[:-dims])
+        arrays = self._whole(x, arguments, extras)
+        jacobian = self._differencing.jacobian(self._first_array(arguments, extras), x, arrays[0], given[-dims:])
+        return np.concatenate([*arrays, jacobian], axis=None)
 
 
 def warn_slow(name: str, failure: BaseException) -> None:
