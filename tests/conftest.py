@@ -2,18 +2,13 @@ import os
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # before NumPy loads: threads only slow small matrices down
 
-import tempfile
+import gc
 from pathlib import Path
 
 import pytest
 
-
-def pytest_configure(config):
-    """One fresh cache of kernels for the whole run, which its workers and commands share."""
-    if "KALMANAC_CACHE" not in os.environ:
-        folder = tempfile.TemporaryDirectory()
-        os.environ["KALMANAC_CACHE"] = folder.name
-        config.add_cleanup(folder.cleanup)
+gc.set_threshold(100_000)  # tracing makes many small objects, and searching them took a tenth of the time
+os.environ.setdefault("KALMANAC_CACHE", str(Path(__file__).parents[1] / ".pytest_cache" / "kalmanac"))
 
 
 @pytest.fixture(scope="session")

@@ -37,7 +37,7 @@ from .blocks import BareTriangle, Block
 from .workspace import Matrix, Product, Vector, Workspace
 
 # By lanes: a tile's rows, and its SIMD values across in a product and in rotations. Each all but fills the registers,
-# but with eight lanes a wider one would waste more on a triangle's edge. One lane is a microcontroller's: least code.
+# but with eight lanes a wider one would waste more on a triangle's edge. One lane is for exported C.
 TILES = {1: (1, 3, 0), 2: (4, 3, 2), 4: (4, 3, 2), 8: (8, 1, 1)}
 LONG_ROWS = 48  # entries, from which a triangle is best swept in the order of memory
 BAND = 4  # rows of a triangle that are swept together

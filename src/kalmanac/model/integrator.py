@@ -83,7 +83,7 @@ class Integrator:
         x = self.x.value
         is_plain = x.ndim == 1 and len(x) == self.flow.space.dims
         ws = self.loops.dense_workspace(len(x), compact=True) if is_plain else None
-        return ws and self.stiff_stepper(ws)
+        return None if ws is None else self.stiff_stepper(ws)
 
     def _subdivide(self, begin: Value, span: Value, explicit: Stepper, stiff: Stepper | None = None) -> Value:
         """The step-size control: try a step, and take it unless it proves too long. Returns whether it got across."""

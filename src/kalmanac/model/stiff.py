@@ -128,7 +128,7 @@ class StiffStep:
                 both_alone = mix(ws, (1.0, excess.value), (1.0, piece.excess))
                 excess.value = times(ws, excess.value, piece.excess, plus=both_alone)
         for limit, found in ((self.change, change), (self.defect, defect), (self.excess, excess), (self.noise, noise)):
-            if limit:
+            if limit and found:
                 limit.add(weights, found.value)
 
     def respond(self, rate: np.ndarray) -> np.ndarray:

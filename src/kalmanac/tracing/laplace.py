@@ -62,7 +62,7 @@ class Laplace(Reader):
         return result.space, (*_moments(result, take, general), misfit, *expansion, None)
 
 
-class Innovations(Reader):
+class SpreadOfInnovations(Reader):
     """Reads, in the layout of `Laplace`, the density of a Gaussian sensor's innovations as a function of its noise.
 
     The extras are the innovations, and then the part of each one's variance that is not the noise.
@@ -73,7 +73,7 @@ class Innovations(Reader):
 
     @cached_property
     def key(self) -> tuple[Hashable, ...]:
-        return (Innovations,)
+        return (SpreadOfInnovations,)
 
     def __call__(self, result: Any, take: Take, general: bool) -> tuple[Space, Arrays]:
         mean, noises, *_ = self.moments.arrays
@@ -123,7 +123,7 @@ class _Strata:
 def read_sensor(
     traced: TracedModel, sensor: TracedFunction, is_textbook: bool, is_gated: bool
 ) -> tuple[Expression, Expression | None]:
-    """By its moments or by its density, and maybe by its `Innovations` as well.
+    """By its moments or by its density, and maybe by its `SpreadOfInnovations` as well.
 
     A Gaussian's spread counts if it tells of a state of which its mean never will, now or through the motion. If that
     mean wanders, the joint mode would have it run through every reading and the spread vanish, so it is not sought.
@@ -137,7 +137,7 @@ def read_sensor(
             return moments, None
         if in_mean and not _stay(traced, in_mean):
             is_independent = all(x is None for x in moments.arrays[2:])
-            return moments, sensor.read(Innovations(moments)) if is_independent else None
+            return moments, sensor.read(SpreadOfInnovations(moments)) if is_independent else None
     return sensor.read(Laplace(sensor.density())), None
 
 
