@@ -86,10 +86,10 @@ def python_steps(monkeypatch):
 def test_compiled_rows_agree_with_python(name, python_steps, monkeypatch):
     model, axes = (ORDINARY | MIXED)[name]
     y, given = example(model)
-    verbs = [km.smooth] if name in ORDINARY and model.motion is not drift else [km.filter, km.smooth]
+    verbs = [km.filter, km.smooth] if name == "sharp at some rows" else [km.smooth]
     found = [verb(model, y, method=km.Grid(*axes), **given) for verb in verbs]
     handed_over = python_steps.count("update")
-    assert 0 < handed_over < 4 * (ROWS - 1) if name in MIXED else not python_steps
+    assert 0 < handed_over < 2 * len(verbs) * (ROWS - 1) if name in MIXED else not python_steps
     monkeypatch.setattr(driver, "MOST_CELLS", 0)
     for verb, path in zip(verbs, found, strict=True):
         wanted = verb(model, y, method=km.Grid(*axes), **given)

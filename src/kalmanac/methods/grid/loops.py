@@ -9,10 +9,10 @@ from functools import partial, reduce
 
 import numpy as np
 
-from ...compiler import memory
+from ...compiler import jit, memory
 from ...compiler.graph import INT, Node, Value, lane, maximum, total
 from ...compiler.program import Program, View
-from ..sampling.chunks import LANES, runs
+from ..sampling.chunks import runs
 from ..sampling.fragment import Array, fragment, length
 
 cellwise = partial(fragment, lanes=1, any_length=True)
@@ -56,8 +56,8 @@ def lines_along(shape: Sequence[Value], axis: int) -> tuple[Value, Value, Value]
 
 def blocks(array: View) -> Iterator[tuple[Value, int]]:
     """As `runs`, with one copy of the code for all the numbers that are left over."""
-    p, count = array.program, length(array)
-    return runs(p, count if type(count) is int and not count % LANES else p.graph.operand(count, INT))
+    p, count, lanes = array.program, length(array), jit.most_lanes()
+    return runs(p, count if type(count) is int and not count % lanes else p.graph.operand(count, INT), lanes)
 
 
 def _loaded(operands: Sequence[Value], k: Value, width: int) -> list[Value]:
@@ -73,11 +73,12 @@ def fill(target: View, function: Callable[..., Value], *operands: Value) -> View
 
 def sums(count: int, terms: Callable[..., Iterable[Value]], first: View, *others: Value) -> list[Value]:
     """Over the operands, of each of so many terms."""
-    totals = [first.program.variable(0.0, LANES) for _ in range(count)]
+    lanes = jit.most_lanes()
+    totals = [first.program.variable(0.0, lanes) for _ in range(count)]
     for k, width in blocks(first):
         for running, term in zip(totals, terms(*_loaded((first, *others), k, width)), strict=True):
-            running.value += term * (width / LANES)  # a lone number fills every lane
-    return [total(lane(running.value, i) for i in range(LANES)) for running in totals]
+            running.value += term * (width / lanes)  # a lone number fills every lane
+    return [total(lane(running.value, i) for i in range(lanes)) for running in totals]
 
 
 def sum_of(values: View) -> Value:
@@ -86,10 +87,11 @@ def sum_of(values: View) -> Value:
 
 def peak_of(function: Callable[..., Value], first: View, *others: Value) -> Value:
     """The largest value of a function of the operands, and at least `LOWEST`. NaN is passed over."""
-    peaks = first.program.variable(LOWEST, LANES)
+    lanes = jit.most_lanes()
+    peaks = first.program.variable(LOWEST, lanes)
     for k, width in blocks(first):
         peaks.value = maximum(peaks.value, function(*_loaded((first, *others), k, width)))
-    return reduce(maximum, [lane(peaks.value, i) for i in range(LANES)])
+    return reduce(maximum, [lane(peaks.value, i) for i in range(lanes)])
 
 
 def columns_of(points: np.ndarray) -> tuple[np.ndarray, ...]:

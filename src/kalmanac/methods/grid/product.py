@@ -3,7 +3,6 @@
 BLAS would be no faster, and its threads stall on a busy machine.
 """
 
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -42,22 +41,19 @@ class Matrix(NamedTuple):
     def apply(self, values: Array, outer: int, inputs: int, inner: int) -> Value:
         """Along the middle of these three axes."""
         outputs, down = self.outputs or inputs, inner > 1
-        if isinstance(values, np.ndarray) and down and inner < 2 * _width():  # SIMD values are filled the other way
+        if (
+            isinstance(values, np.ndarray) and down and inner < 2 * jit.most_lanes()
+        ):  # SIMD values are filled the other way
             lines = values.reshape(outer, inputs, inner).swapaxes(1, 2)
             return self.apply(lines, outer * inner, inputs, 1).reshape(outer, inner, outputs).swapaxes(1, 2)
         rows, columns = (outputs, inner) if down else (outer, outputs)
-        wide = min(_width(), 1 << columns.bit_length() - 1)
+        wide = min(jit.most_lanes(), 1 << columns.bit_length() - 1)
         height, most = (_HEIGHT, 2) if rows >= _HEIGHT else (1, 8)
         blocks = min(-(-columns // (wide * -(-columns // (wide * most)))), columns // wide)  # to overlap least
         found = room(values, outer, outputs, inner)
         sizes = outputs, outer, inputs, inner
         _multiply(found, values, self._replace(outputs=None), sizes, down=down, tile=(height, blocks, wide))
         return found
-
-
-@cache
-def _width() -> int:
-    return 8 if "+avx512f" in jit.host()[1].split(",") else 4
 
 
 @cellwise(1)

@@ -29,8 +29,8 @@ def over_chunks(points: int, run: Callable[[int, int], object], alone: bool = Fa
         parallel_map(lambda span: run(*span), shares(chunks, _FEWEST, _MOST, thread_count()))
 
 
-def runs(p: Program, length: Value) -> Iterator[tuple[Value, int]]:
+def runs(p: Program, length: Value, lanes: int = LANES) -> Iterator[tuple[Value, int]]:
     """Inside a program, the index and width of each SIMD value in a row, and then of each number left over."""
-    whole = length - (length & (LANES - 1))
-    yield from ((i, LANES) for i in p.loop(0, whole, LANES))
+    whole = length - (length & (lanes - 1))
+    yield from ((i, lanes) for i in p.loop(0, whole, lanes))
     yield from ((i, 1) for i in (range if type(length) is int else p.loop)(whole, length))
