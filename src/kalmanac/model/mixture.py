@@ -10,7 +10,10 @@ from numpy.typing import ArrayLike
 from ..compiler.graph import Value, call, maximum, select, total
 from ..errors import ModelError
 from .distribution import Distribution, Randomness
+from .gaussian import Gaussian, presence
 from .spread import per_component
+from .student import StudentT
+from .uniform import Uniform
 
 
 class Mixture(Distribution):
@@ -36,6 +39,21 @@ class Mixture(Distribution):
         terms = [call("log", w) + each.log_density(x) for w, each in zip(self.weights, self.components, strict=True)]
         peak = maximum(reduce(maximum, terms), -1e300)
         return peak + call("log", total(call("exp", term - peak) for term in terms))
+
+    def deviance(self, x: np.ndarray) -> Value:
+        """Twice the fall of the log density from its tallest component's, scaled to average about one for each number.
+
+        A fit that takes too many readings for wild ones shows in it. It is zero if a component has no known peak.
+        """
+        heights = []
+        for weight, each in zip(self.weights, self.components, strict=True):
+            if not isinstance(each, Gaussian | StudentT | Uniform):
+                return 0.0
+            middle = np.array([select(y == y, own, y) for y, own in zip(x, each.centre, strict=True)])
+            heights.append(call("log", weight) + each.log_density(middle))
+        peak, count = reduce(maximum, heights), total(select(here, 1.0, 0.0) for here in presence(self.space, x))
+        usual = total(select(w > 0, w * 2 * (peak - h), 0.0) for w, h in zip(self.weights, heights, strict=True))
+        return maximum(2 * (peak - self.log_density(x)), 0.0) * count / (maximum(count, 1.0) + usual)
 
     def draw(self, random: Randomness) -> Value:
         choice, chosen, passed = random.uniform(), list(self.components[0].draw(random)), self.weights[0]

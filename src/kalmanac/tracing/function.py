@@ -109,6 +109,11 @@ class TracedFunction:
         """The types of its results: on every path, or at the prior's mean if it runs as Python."""
         return self._kinds if self._trace is None else self._trace.kinds
 
+    @property
+    def results(self) -> list[Any]:
+        """On each path, in symbols. There are none if it runs as Python, or returns a class of the user's."""
+        return self._trace.results if self._trace is not None and self._trace.portable else []
+
     def read(self, reader: Reader) -> Expression:
         """What a method wants of the result, as expressions in the state and the arguments."""
         key = reader.key, reader.flows

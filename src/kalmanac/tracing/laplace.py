@@ -16,6 +16,7 @@ from ..errors import ModelError
 from ..model.counts import Counts
 from ..model.distribution import Distribution
 from ..model.gaussian import Gaussian, log_normal
+from ..model.mixture import Mixture
 from ..model.model import CLOCK
 from ..model.space import Space
 from ..model.student import StudentT
@@ -58,7 +59,7 @@ class Laplace(Reader):
             expansion = np.array([result.log_density(reading)]), None, None, None, None
         if expansion is None:
             raise beyond_gaussian(result, "sensor", ", which needs a log_density that is smooth and can be compiled")
-        misfit = np.array([result.deviance(reading) if isinstance(result, Counts) else 0.0])
+        misfit = np.array([result.deviance(reading) if isinstance(result, Counts | Mixture) else 0.0])
         return result.space, (*_moments(result, take, general), misfit, *expansion, None)
 
 
@@ -95,15 +96,25 @@ def _moments(result: Distribution, take: Take, general: bool) -> Arrays:
         return Moments()(result, take, general)[1][:4]
     if isinstance(result, Counts):
         return result.centre, result.spread.weights, None, None
-    space = result.space
     try:
-        draws = [np.asarray(result.draw(_Strata(i)), object).reshape(-1) for i in range(_DRAWS)]
+        return *_mean_and_variances(result), None, None
     except ModelError:
-        return np.full(space.size, math.nan), np.full(space.dims, math.nan), None, None
-    steps = np.array([space.minus(draw, draws[0]) for draw in draws], object)
-    shift = np.array([total(column) * (1 / _DRAWS) for column in steps.T], object)
-    variances = [total(column * column) * (1 / _DRAWS) for column in (steps - shift).T]
-    return space.plus(draws[0], shift), np.array(variances, object), None, None
+        return np.full(result.space.size, math.nan), np.full(result.space.dims, math.nan), None, None
+
+
+def _mean_and_variances(result: Distribution) -> tuple[np.ndarray, np.ndarray]:
+    """From draws. A mixture goes component by component, or a rare one would be missed."""
+    space, shares = result.space, [1 / _DRAWS] * _DRAWS
+    if isinstance(result, Mixture):
+        shares = list(result.weights)
+        points, within = zip(*map(_mean_and_variances, result.components), strict=True)
+    else:
+        points = tuple(np.asarray(result.draw(_Strata(i)), object).reshape(-1) for i in range(_DRAWS))
+        within = (np.zeros(space.dims),) * _DRAWS
+    average = lambda rows: np.array([total(column * shares) for column in rows.T], object)
+    steps = np.array([space.minus(point, points[0]) for point in points], object)
+    shift = average(steps)
+    return space.plus(points[0], shift), average((steps - shift) * (steps - shift) + np.array(within, object))
 
 
 class _Strata:
@@ -147,13 +158,13 @@ def _states_read(sensor: Expression) -> tuple[set[int], set[int]]:
     is_exact = weights is not None and sum(not is_zero(x) for x in weights) < sensor.space.dims
     if sensor.opaque or sensor.matrix or is_exact:
         return set(), set()
-    if not (in_spread := _coordinates(sensor, sensor.outputs[len(mean) :])):
+    if not (in_spread := coordinates_read(sensor, sensor.outputs[len(mean) :])):
         return set(), set()
-    in_mean = _coordinates(sensor, mean)
+    in_mean = coordinates_read(sensor, mean)
     return in_mean, in_spread - in_mean
 
 
-def _coordinates(function: Expression, outputs: Iterable[Value]) -> set[int]:
+def coordinates_read(function: Expression, outputs: Iterable[Value]) -> set[int]:
     used = {node.index for node in ancestors(outputs)}
     return {i for i, node in enumerate(function.state) if node.index in used}
 
@@ -182,7 +193,7 @@ def _upstream(traced: TracedModel, coordinates: set[int]) -> set[int]:
         drivers: set[int] = set()
         for motion in motions:
             rows = sorted(fresh)
-            drivers |= _coordinates(motion, motion.arrays[0][[i for i in rows if i < len(motion.arrays[0])]])
+            drivers |= coordinates_read(motion, motion.arrays[0][[i for i in rows if i < len(motion.arrays[0])]])
             if motion.matrix:
                 drivers.update(np.flatnonzero(motion.tables[motion.matrix.number][:, rows].any(axis=1)).tolist())
         fresh = drivers - found

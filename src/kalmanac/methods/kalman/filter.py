@@ -16,6 +16,7 @@ from ...engine.method import Gate
 from ...timeline.timeline import Timeline
 from ...tracing.expression import Examples, Expression
 from ...tracing.function import TracedModel
+from ...tracing.laplace import is_density
 from ...tracing.restriction import leading
 from . import kernels, report
 from .doubt import DOCKET
@@ -154,6 +155,16 @@ class DerivedFilter(KalmanFilter):
 
 
 def is_curved(filter: KalmanFilter) -> bool:
-    """Whether the motion or a sensor is other than linear."""
+    """Whether the motion or a sensor is other than linear. A mixture of linear ones counts as linear.
 
-    return filter.has_densities or any(map(Expression.is_curved, [*filter.motions, *filter.sensors.values()]))
+    Its most probable path would take every reading for certainly sound or certainly wild, and claim too much.
+    """
+    functions = [*filter.motions]
+    for name, sensor in filter.sensors.items():
+        if name in filter.mixtures:
+            functions += filter.mixtures[name].gaussians
+        elif filter.has_densities and is_density(sensor):
+            return True
+        else:
+            functions.append(sensor)
+    return any(map(Expression.is_curved, functions))

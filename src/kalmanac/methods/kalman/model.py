@@ -14,6 +14,7 @@ from ...errors import ModelError
 from ...linalg.conditional import Conditional
 from ...linalg.factors import Factors
 from ...model.model import CLOCK
+from ...tracing.components import Components, read_components
 from ...tracing.expression import Examples, Expression, Table
 from ...tracing.function import TracedModel
 from ...tracing.laplace import is_density, read_sensor
@@ -77,6 +78,7 @@ class GaussianModel(Filter):
         self.motions: list[Expression] = []
         self.sensors: dict[str | None, Expression] = {}
         self.spreads: dict[str | None, Expression] = {}  # what some sensors' innovations say through their noise
+        self.mixtures: dict[str | None, Components] = {}
         for each in () if motion is None else traced.motions(motion):
             self.motions.append(pool.add(each.moments()))
         self.gates = {} if gate is None else gates_by_sensor(model, gate)
@@ -87,6 +89,8 @@ class GaussianModel(Filter):
                 self.spreads[name] = pool.add(spread)
             if sensor.extras:
                 self.has_densities = True
+                if parts := read_components(traced.sensor(name, examples)):
+                    self.mixtures[name] = Components([*map(pool.add, parts.gaussians)], pool.add(parts.chances))
         if traced.may_have_heavy_tails is None:  # the first filter decides, so that all have one layout
             traced.may_have_heavy_tails = self._may_have_heavy_tails()
         self.layout = StateLayout.of(model, traced.may_have_heavy_tails or bool(self.gates))
@@ -155,7 +159,8 @@ class GaussianModel(Filter):
         return sensor in self.gates or self.sensors[sensor].arrays[-1] is not None
 
     def kind(self, sensor: str | None) -> Hashable:
-        return self.sensors[sensor].identity, sensor in self.gates, sensor in self.spreads and (sensor,)
+        is_apart = sensor in self.spreads or sensor in self.mixtures  # its further functions share no code
+        return self.sensors[sensor].identity, sensor in self.gates, is_apart and (sensor,)
 
 
 def may_be_exact(sensor: Expression) -> bool:

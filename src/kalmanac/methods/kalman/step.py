@@ -26,6 +26,7 @@ from .functions import BoundModel, has_nonfinite_input
 from .gate import gate_limit, gated, learn_inflation, loosened
 from .iterated import observe_iterated
 from .laplace import observe_at_mode, observe_spread
+from .mixture import take_mixture
 from .model import may_be_exact
 from .motion import moved, scaled
 from .observation import Observation, Update, Verdict, observe
@@ -189,13 +190,28 @@ class KalmanStep(Step[KalmanState]):
             belief = state.belief
             linear = self.model.method.approximate(sensor, belief.mean, belief.factors)
             nis = observe(self.ws, sensor.traced.space, linear, belief.weights, reading).nis(self.ws)
-        self.take(state, self.observe(state, sensor, reading, call, False))
+        if call.sensor in self.model.mixtures and not self.trusts_readings:
+            self._read_mixture(state, reading, call)
+        else:
+            self.take(state, self.observe(state, sensor, reading, call, False))
         if "nis" in reports:
             self._write(reports["nis"], nis)
             self._write(reports["accepted"], True)
         if "gain" in reports:
             reports["gain"].write(math.nan)
         return True
+
+    def _read_mixture(self, state: KalmanState, reading: np.ndarray, call: SensorCall) -> None:
+        """The tallest component is observed as any sensor is, which may move an unknown mean or call the solver."""
+        parts = self.model.mixtures[call.sensor]
+        tallest, *others = (self.bound.function(each, call.arguments) for each in parts.gaussians)
+        observations, belief = [self.observe(state, tallest, reading, call, False)], state.belief
+        for other in others:
+            linear = self.model.method.approximate(other, belief.mean, belief.factors)
+            observations.append(observe(self.ws, other.traced.space, linear, belief.weights, reading))
+        chances = self.bound.function(parts.chances, call.arguments)
+        chances.bound.extras = reading
+        take_mixture(state, self.space, observations, chances.mean(belief.mean))
 
     def _read_with_doubt(
         self,
