@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from ..compiler.graph import Oversized, TooLarge, Untraceable
-from ..compiler.rebind import Rebinder
 from ..model.counts import COUNTS_REMEDY, Binomial, Poisson
 from ..model.distribution import Distribution
 from ..model.flow import Flowing, as_if_traced
@@ -22,6 +21,7 @@ from ..model.student import StudentT
 from ..model.switching import Switching
 from .cache import keep, recall
 from .checking import require_agreement
+from .classes import ModelRebinder
 from .expression import DENSE, Examples, Expression, Leaves, Name, Reader
 from .fingerprint import fingerprint, lineage
 from .lifting import lift, with_symbols
@@ -209,7 +209,7 @@ class TracedFunction:
             stand_in = FlowOf(stand_in) if trace.flows else stand_in
         elif in_part and isinstance(function, Linear) and _is_looped(function, self.domain):
             trace.matrix, stand_in = function.matrix, function.without_state
-        trace.run(Rebinder()(stand_in) if rebind else stand_in)
+        trace.run(ModelRebinder()(stand_in) if rebind else stand_in)
         if self.returns is None and all(isinstance(each, Distribution) for each in trace.results):
             trace.mark_angles(self.name)
         readers = self._take_first_views(trace)

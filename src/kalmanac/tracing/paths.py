@@ -14,6 +14,7 @@ from ..model.distribution import Distribution
 from ..model.mixture import Mixture
 from ..model.model import ModelFunction
 from ..model.space import Space
+from .classes import original_class
 from .expression import DENSE, LITERALS, Arrays, Expression, Leaves, Reader, Table, Tables
 from .probes import Probe
 from .readers import in_space
@@ -57,7 +58,7 @@ class Trace:
 
         self.paths = explore(self.graph, call, Fork)
         self.indexes = any(key[0] == "checked" for key in self.graph.table)
-        self.kinds = set(map(type, self.results))
+        self.kinds = set(map(original_class, self.results))
         self.portable = all(map(is_ours, self.results))
 
     @property
