@@ -74,3 +74,23 @@ def test_the_figures_match_their_definitions_over_many_series_and_an_unknown_sta
     assert found.nees.value == pytest.approx(np.mean((path.mean - truth) ** 2 / path.var))
     with pytest.raises(km.DataError, match="shape"):
         path.diagnose(truth.T)
+
+
+def test_spikes_under_heavy_tails_do_not_show_as_a_wrong_size():
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=600) + 100 * (rng.random(600) < 0.04)
+    found = km.filter(km.Model(km.Gaussian(0, std=1), None, lambda x: km.StudentT(x, scale=1, df=4)), y).diagnose()
+    assert found.ok and found.sensors["sensor"].nis.ok
+
+
+@pytest.mark.parametrize(
+    "sensor",
+    [
+        lambda x: km.Poisson(0.05 * np.exp(x)),
+        lambda x: km.Mixture([km.Gaussian(x, std=0.1), km.Gaussian(x, std=5)], [0.9, 0.1]),
+    ],
+)
+def test_a_right_density_whose_typical_error_is_small_is_not_told_to_shrink(sensor):
+    world = km.Model(km.Gaussian(0, std=0.1), None, sensor)
+    found = km.filter(world, km.simulate(world, np.arange(3000), rng=0)[1]).diagnose()
+    assert found.ok and found.sensors["sensor"].nis.ok

@@ -59,6 +59,7 @@ class Consistency:
 class SensorDiagnosis:
     """`bias` (in standard deviations) and `correlation` (with the last innovation) have a value for each component.
 
+    For a sensor that is not Gaussian, `nis` is by the mean or by the median, whichever is nearer one.
     `whiteness` is the p-value of a Ljung-Box test over ten lags: a small one means that the innovations have memory.
     """
 
@@ -137,13 +138,21 @@ def examine(name: str, space: Space, parts: dict[str, np.ndarray], gaussian: boo
         and special.bdtrc(is_outlier.sum() - 1, len(is_outlier), 0.002) < SIGNIFICANCE
     )
     mean = Consistency.of(nis[used].sum() / dof[used].sum(), dof[used].sum())
-    size = typical if has_outliers or rejected or not gaussian else mean
+    if gaussian:
+        size = typical if has_outliers or rejected else mean
+    else:  # the spread that it states may be a typical error, as a Student's t's is, or a mean square, as a count's is
+        squares = nis[used] / dof[used]
+        count = min(dof[used].sum(), 2 * len(squares) * mean.value**2 / max(squares.var(), 1e-300))
+        by_mean = Consistency.of(mean.value, max(count, 1))
+        size = mean = min(typical, by_mean, key=lambda each: abs(np.log(each.value + 1e-300)))
     off = size.off and (gaussian or not 0.5 < size.value < 3)
 
     scale = np.sqrt(max(typical.value, 1e-300))
     clipped = np.clip(z, -5 * scale, 5 * scale).transpose(2, 0, 1)
     correlations, p_values = map(np.array, zip(*map(_autocorrelation, clipped), strict=True))
-    if has_outliers:  # they often fall on one side, as echoes do, which is no bias of the rest
+    if not gaussian and size is not typical and size.ok:  # its large errors are expected, and balance the small ones
+        clipped = z.transpose(2, 0, 1)
+    elif has_outliers:  # they often fall on one side, as echoes do, which is no bias of the rest
         clipped[:, judged] = np.where(is_outlier, np.nan, clipped[:, judged])
     counts = np.maximum(np.isfinite(clipped).sum(axis=(1, 2)), 1)
     bias, whiteness = np.nansum(clipped, axis=(1, 2)) / counts, min(1.0, m * p_values.min())
