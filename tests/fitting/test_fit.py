@@ -229,3 +229,19 @@ def test_a_bad_build_is_refused(build):
 def test_data_that_cannot_be_fitted_is_refused(y):
     with pytest.raises(km.DataError):
         km.fit(local_level(), y)
+
+
+@pytest.mark.parametrize("sensor", [lambda x, k: Gaussian(k * x, std=1), lambda x, k: Gaussian(x, std=k)])
+def test_a_declaration_used_as_a_number_says_so(sensor):
+    def build(k=km.Positive(1.0)):
+        return km.Model(Gaussian(0.0, std=1), None, lambda x: sensor(x, k))
+
+    with pytest.raises(km.ModelError, match=r"Positive\(1.0\) only declares a parameter"):
+        km.filter(build(), [1.0, 2.0])
+
+
+def test_an_estimate_is_shown_to_the_digits_of_its_error():
+    def build(level=km.Real(1234.0)):
+        return km.Model(Gaussian(level, std=0), None, lambda x: Gaussian(x, std=0.03))
+
+    assert "level=1234.568 ± 0.015" in repr(km.fit(build, [1234.568] * 4))

@@ -67,7 +67,7 @@ class Fit:
         return f"loglik={self.loglik:.6g}, converged={self.converged}"
 
     def __repr__(self) -> str:
-        params = ", ".join(f"{name}={describe(x)} ± {describe(self.stderr[name])}" for name, x in self.params.items())
+        params = ", ".join(f"{name}={_with_error(x, self.stderr[name])}" for name, x in self.params.items())
         return f"Fit({params}, {self._outcome()})"
 
     def _repr_html_(self) -> str:
@@ -78,3 +78,10 @@ class Fit:
         ]
         header = ["parameter", "estimate", "standard error"]
         return notebook.table(f"Fit: {self._outcome()}", header, len(rows), rows.__getitem__, notebook.MOST_ROWS)
+
+
+def _with_error(value: Any, stderr: Any) -> str:
+    """One number gets the digits that its error calls for."""
+    if np.ndim(value) == 0 and np.isfinite(stderr):
+        return notebook.measured(value, stderr)
+    return f"{describe(value)} ± {describe(stderr)}"

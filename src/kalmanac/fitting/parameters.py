@@ -1,6 +1,6 @@
 """The kinds of parameter. Each maps free coordinates, which any real values suit, onto its own range."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -35,6 +35,15 @@ class Parameter:
     def shaped(self, numbers: np.ndarray) -> Any:
         """As `build` takes it. The numbers may be symbols."""
         return numbers[..., self.places] if self.start.ndim or numbers.ndim > 1 else numbers.item(0)
+
+    def _refuse(self, *args: object, **options: object) -> NoReturn:
+        raise ModelError(
+            f"km.{self!r:.40} only declares a parameter for km.fit, and is not a number: call the function that builds "
+            "the model with a number for each parameter, or use km.fit(build, ...).model"
+        )
+
+    __float__ = __array__ = __getitem__ = __neg__ = __abs__ = __pow__ = __rpow__ = __matmul__ = __rmatmul__ = _refuse
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _refuse
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.start.tolist()})"

@@ -188,6 +188,8 @@ def numbers(value: object, what: str) -> np.ndarray:
             array = np.array(items).reshape(array.shape)
         if array.dtype.kind in "fiub":
             return array.astype(float, copy=False)
+    except ModelError:
+        raise
     except ValueError:
         pass
     raise ModelError(f"{what} must be real numbers in a regular shape, not {value!r:.80}")
