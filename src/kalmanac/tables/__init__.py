@@ -7,5 +7,6 @@
 | `dialects` | What each known device means by its columns, as data, and the standard columns  |
 | `checks`   | Whether a result is possible, given physics and its own input                   |
 
-`imu` (with `sensors`), `fixes` and `speeds` put those together, and read a whole log of one kind.
+`imu` (with `sensors`), `fixes` and `speeds` put those together, and read a whole log of one kind. `geodesy`,
+`rows` and `pandas_frames` serve the jobs.
 """

@@ -14,7 +14,7 @@ from ... import api
 from .batch import running_median, total, within
 from .robust import WeightedReadings
 from .seasons import propose_waves, with_peaks
-from .structure import Explanation, Known, Start, Waves, fit_structure
+from .structure import Explanation, Known, SeriesPrior, Waves, fit_structure
 
 _LEAST_READINGS = 20
 _LARGE = 30  # counts that seldom fall below this are as good as Gaussian
@@ -33,7 +33,7 @@ def count_unit(values: np.ndarray) -> float | None:
     return unit if np.quantile(values, 0.1) < _LARGE * unit and scatter > 0.3 * unit * values.mean() else None
 
 
-class Counts(NamedTuple):
+class CountedSeries(NamedTuple):
     """`explanation` is of the logarithm of the rate over `usual`, (T,), which is the mean of the row's track."""
 
     explanation: Explanation
@@ -52,7 +52,9 @@ class Counts(NamedTuple):
         return gammaln(y + shape) - gammaln(shape) - gammaln(y + 1) + y * np.log(extra) - (y + shape) * np.log1p(extra)
 
 
-def explain_counts(t: np.ndarray, track: np.ndarray, counts: np.ndarray, calendar: Sequence[float]) -> list[Counts]:
+def explain_counts(
+    t: np.ndarray, track: np.ndarray, counts: np.ndarray, calendar: Sequence[float]
+) -> list[CountedSeries]:
     """With no season, and with those that the counts may have."""
     high = np.nan_to_num(within(track, np.where(counts > 0, counts, np.nan), lambda x: x.quantile(0.9, "lower")))
     is_sound = counts <= 4 * np.maximum(high, running_median(counts, 7, track)) + 10
@@ -66,11 +68,11 @@ def explain_counts(t: np.ndarray, track: np.ndarray, counts: np.ndarray, calenda
         rate = usual * np.exp(logarithm)
         return WeightedReadings(t, (logarithm + counts / rate - 1)[None], used * rate, track)
 
-    def explained(waves: Waves) -> Counts:
+    def explained(waves: Waves) -> CountedSeries:
         logarithm = guess
         jump = np.zeros(len(t))
         kind = None
-        start = Start(_REACH, _REACH * (track[-1] - track[0] + 1) / (np.ptp(t) + 1))
+        start = SeriesPrior(_REACH, _REACH * (track[-1] - track[0] + 1) / (np.ptp(t) + 1))
         for passes in (3, _MOST_PASSES):
             structure = fit_structure(linearised(logarithm), jump, start, waves, Known(1.0), kind)
             kind = structure.kind
@@ -79,7 +81,7 @@ def explain_counts(t: np.ndarray, track: np.ndarray, counts: np.ndarray, calenda
                 logarithm = logarithm + np.clip(move, -_LARGEST_MOVE, _LARGEST_MOVE)
                 if np.abs(move).max() < _SETTLED:
                     break
-        return Counts(Explanation(structure, linearised(logarithm), jump), counts, usual)
+        return CountedSeries(Explanation(structure, linearised(logarithm), jump), counts, usual)
 
     waves = propose_waves(linearised(guess)._replace(weight=used), calendar)
     waves = waves._replace(sizes=tuple(min(size, _REACH) for size in waves.sizes))

@@ -9,7 +9,7 @@ from ...model.model import Model
 from . import causal
 from .batch import Settings, so_far, starts, within
 from .robust import WeightedReadings, held
-from .structure import Start, Waves, first_state, moved
+from .structure import SeriesPrior, Waves, first_state, moved
 
 # The wander of a level, or the bend of a trend, in a usual step, over the noise.
 _WANDERS, _BENDS = (0.02, 0.1, 0.4, 2.0), (0.001, 0.01, 0.1, 1.0)
@@ -52,7 +52,7 @@ def followed(
     choice = causal.Choice(readings, noise, _MEMORY, reads=(1.0, 0.0))
     for done, (wander, bend) in enumerate(options):
         settings.progress(done / len(options))
-        start = Start(_VAGUE, _VAGUE if bend.any() else 0.0)
+        start = SeriesPrior(_VAGUE, _VAGUE if bend.any() else 0.0)
         model = Model(first_state(start), move, _sensor)
         choice.offer(model, noise=noise, wander=wander, bend=bend)
     count = so_far(readings.weight > 0, track)
@@ -75,7 +75,7 @@ def _sensor(x: np.ndarray, noise: float, doubt: float) -> Gaussian:
 
 def _seasonal(speeds: tuple[float, ...]) -> Model:
     """A level with waves. They start at nothing, as their size is unknown until the noise is."""
-    start = Start(_VAGUE, 0.0)
+    start = SeriesPrior(_VAGUE, 0.0)
 
     def move(x: np.ndarray, dt: float, noise: float, wander: float, sway: float, fresh: float) -> Gaussian:
         waves = Waves((), speeds, ((1 - fresh) * noise,) * len(speeds))

@@ -11,7 +11,7 @@ from ...model.model import Model
 from .batch import Settings, bounds, running_median, starts, within
 from .robust import WeightedReadings, jump_variance, reweighted, rows_to_fit, screened
 from .seasons import propose_waves, with_peaks
-from .structure import Explanation, Known, Start, Waves, fit_structure
+from .structure import Explanation, Known, SeriesPrior, Waves, fit_structure
 
 _LONGEST_SPIKE = 3  # in rows: a change that lasts longer is a pair of steps
 _STEP_SEARCHES = 4
@@ -89,12 +89,12 @@ def _explained(
     return Explanation(structure, readings, jump)
 
 
-def _start(readings: WeightedReadings) -> Start:
+def _start(readings: WeightedReadings) -> SeriesPrior:
     """Far wider than the readings could need."""
     sample = readings.take(rows_to_fit(readings.weight > 0))
     slopes = np.diff(sample.y[0]) * (np.diff(sample.track) == 0)
     steepest = float(np.abs(running_median(slopes, 15, sample.track[1:])).max())
-    return Start(100 * (1 + float(np.abs(readings.y[0, readings.weight > 0]).max())), 10 * (1 + steepest))
+    return SeriesPrior(100 * (1 + float(np.abs(readings.y[0, readings.weight > 0]).max())), 10 * (1 + steepest))
 
 
 def _relative_change(changes: np.ndarray, track: np.ndarray) -> np.ndarray:

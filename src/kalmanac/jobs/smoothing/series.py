@@ -9,13 +9,13 @@ import polars as pl
 from ...tables.columns.times import usual_step
 from .batch import Settings, so_far, starts, within
 from .calendars import CYCLES
-from .counts import Counts, count_unit, explain_counts
+from .counts import CountedSeries, count_unit, explain_counts
 from .directions import unwrapped
 from .follow import followed
 from .measured import Measured, explain_measured
 from .robust import rows_to_fit
 from .seasons import expected_peaks, recurring
-from .structure import Structure
+from .structure import SeriesModel
 
 _WILD = 1e-4  # the chance that any model gives to a reading that it cannot explain
 
@@ -75,7 +75,7 @@ def _likeliest(
     if settings.noise is None and not np.diff(y)[~starts(own)[1:]].any():
         zeros = np.zeros(len(t))
         return Series(within(track, values, pl.Expr.median), zeros, zeros, zeros > 0, "a constant", 0.0), zeros
-    rivals: list[Measured | Counts] = [*explain_measured(t[seen], own, y, tick, calendar, settings)]
+    rivals: list[Measured | CountedSeries] = [*explain_measured(t[seen], own, y, tick, calendar, settings)]
     unit = count_unit(y) if may_count and settings.noise is None and settings.diffusion is None else None
     if unit is not None:
         rivals += explain_counts(t[seen], own, y / unit, calendar)
@@ -87,7 +87,7 @@ def _likeliest(
     kind = _in_words(structure, cycles)
     outlier[seen] = readings.outlier
     of_track = np.searchsorted(own, track)  # for each row, a reading of its track
-    if isinstance(best, Counts):
+    if isinstance(best, CountedSeries):
         assert unit is not None
         mean = unit * best.usual[of_track] * np.exp(np.minimum(signal, 50))
         # The error of a rate is lopsided, and two of these reach the far end of its interval.
@@ -102,17 +102,17 @@ def _likeliest(
     return Series(mean, std, rate / tick, outlier, kind, float(np.median(noise)), int(np.count_nonzero(jump))), noise
 
 
-def _evidence(rival: Measured | Counts, values: np.ndarray, track: np.ndarray, unit: float | None) -> float:
+def _evidence(rival: Measured | CountedSeries, values: np.ndarray, track: np.ndarray, unit: float | None) -> float:
     """The log-likelihood of a sample of the readings, spikes included, less the cost of what was fitted."""
     everything = np.ones(len(values), bool)
     rows = rows_to_fit(everything)
-    chances = rival.log_chances(rows) if isinstance(rival, Counts) else rival.log_chances(rows, unit)
+    chances = rival.log_chances(rows) if isinstance(rival, CountedSeries) else rival.log_chances(rows, unit)
     chances = np.logaddexp(chances, np.log(_WILD * (unit or 1.0) / (np.ptp(values) + (unit or 0.0))))
     is_told = so_far(everything[rows], track[rows]) > 2  # the first readings meet a prior whose width means nothing
     return float(chances[is_told].sum()) - rival.explanation.cost(rows)
 
 
-def _in_words(structure: Structure, cycles: dict[str, float]) -> str:
+def _in_words(structure: SeriesModel, cycles: dict[str, float]) -> str:
     names = {period: f"a {word} season" for word, period in cycles.items()}
     seasons = [names.get(period, f"a season of {period:.4g} rows") for period in sorted(structure.waves.periods)]
     return " and ".join([f"a {structure.kind}", *seasons])

@@ -28,7 +28,7 @@ class Waves(NamedTuple):
     sizes: tuple[float, ...] = ()
 
 
-class Start(NamedTuple):
+class SeriesPrior(NamedTuple):
     """The standard deviations of a track's first level and rate."""
 
     level: float
@@ -39,7 +39,7 @@ def moved(
     x: np.ndarray,
     dt: Value,
     fresh: Value,
-    start: Start,
+    start: SeriesPrior,
     shift: Value,
     bend: Value,
     waves: Waves = Waves(),
@@ -68,13 +68,13 @@ def moved(
     return Gaussian.of(*flatten(mean), Spread(numbers(weights, "the variances"), numbers(columns, "the noise")))
 
 
-def first_state(start: Start, waves: Waves = Waves()) -> Gaussian:
+def first_state(start: SeriesPrior, waves: Waves = Waves()) -> Gaussian:
     if not waves.speeds:
         return Gaussian(np.zeros(2), std=[start.level, start.rate])
     return moved(np.zeros(2 + 2 * len(waves.speeds)), 0.0, 1.0, start, 0.0, 0.0, waves)
 
 
-def _model(start: Start, waves: Waves, variance: Value, wander: Value, bend: Value, sway: Value) -> Model:
+def _model(start: SeriesPrior, waves: Waves, variance: Value, wander: Value, bend: Value, sway: Value) -> Model:
     def move(x: np.ndarray, dt: float, jump: float, fresh: float) -> Gaussian:
         return moved(x, dt, fresh, start, wander * wander * dt + jump, bend, waves, sway)
 
@@ -84,7 +84,7 @@ def _model(start: Start, waves: Waves, variance: Value, wander: Value, bend: Val
     return Model(first_state(start, waves), move, sensor)
 
 
-class Structure(NamedTuple):
+class SeriesModel(NamedTuple):
     """A fitted model. `kind` is "level" or "trend", and `noise` is a variance."""
 
     kind: str
@@ -103,14 +103,19 @@ class Known(NamedTuple):
 
 
 def fit_structure(
-    readings: WeightedReadings, jump: np.ndarray, start: Start, waves: Waves, known: Known, kind: str | None = None
-) -> Structure:
+    readings: WeightedReadings,
+    jump: np.ndarray,
+    start: SeriesPrior,
+    waves: Waves,
+    known: Known,
+    kind: str | None = None,
+) -> SeriesModel:
     """The likelier of a level and a trend, by Akaike's criterion, or else the given `kind`."""
     rows = rows_to_fit(readings.weight > 0)
     sample = readings.take(rows)
     jumps = np.add.reduceat(jump, rows)
     least = known.least_noise
-    flat = Start(start.level, 0.0)
+    flat = SeriesPrior(start.level, 0.0)
     noises = 0.0 if known.has_no_more_noise else Positive(0.7)
     wanders = Positive(0.3) if known.wander is None else known.wander
     sways = Positive(0.01) if waves.speeds else 0.0
@@ -122,13 +127,13 @@ def fit_structure(
         return _model(start, waves, noise * noise + least, wander, bend, sway)
 
     if known.has_no_more_noise and known.wander is not None:
-        return Structure("level", level(), least, 0, waves)
+        return SeriesModel("level", level(), least, 0, waves)
     builds: dict[str, Callable[..., Model]] = {"level": level, "trend": trend}
     kinds = ["level"] if known.wander is not None else [kind] if kind else list(builds)
     fits = {name: sample.run(_quiet_fit, builds[name], jump=jumps) for name in kinds}
     kind = min(fits, key=lambda name: fits[name].aic)
     params = fits[kind].params
-    return Structure(kind, fits[kind].model, float(params.get("noise", 0.0)) ** 2 + least, len(params), waves)
+    return SeriesModel(kind, fits[kind].model, float(params.get("noise", 0.0)) ** 2 + least, len(params), waves)
 
 
 def _quiet_fit(*arguments: Any, **options: Any) -> Any:
@@ -138,7 +143,7 @@ def _quiet_fit(*arguments: Any, **options: Any) -> Any:
 class Explanation(NamedTuple):
     """A model of a column, with the readings as it weighs them and the variance of the step after each."""
 
-    structure: Structure
+    structure: SeriesModel
     readings: WeightedReadings
     jump: np.ndarray
 

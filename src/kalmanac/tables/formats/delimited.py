@@ -121,7 +121,7 @@ def _split(batch: list[str], layout: TextLayout) -> pl.DataFrame | None:
     *columns, extra = lines.str.split_exact(separator, len(layout.names)).struct.unnest()
     if extra.count() or (layout.header and (columns[0] == layout.header[0]).any()):
         return None
-    return pl.DataFrame({name: column.replace("", None) for name, column in zip(layout.names, columns, strict=True)})
+    return pl.DataFrame(dict(zip(layout.names, columns, strict=True))).select(pl.all().replace("", None))
 
 
 def _parsed(
