@@ -228,3 +228,14 @@ def test_a_start_that_is_nearly_singular_beside_unknown_states():
     likelihood = km.Likelihood(build, Y)
     for a, b in ((0.1, 0.1), (0.02, 0.004), (-0.2275, 0.1144), (0.0, 0.0)):
         assert likelihood(a=a, b=b) == pytest.approx(km.filter(build(a, b), Y).loglik)
+
+
+def test_a_forecast_takes_a_dated_input_by_its_dates():
+    days = pd.date_range("2024-01-01", periods=30)
+    price = pd.Series(np.random.default_rng(0).normal(size=30), days)
+    model = km.additive(noisy, level=km.Level(var=0.1), price=km.Regression())
+    path = km.filter(model, 3 * price[:20], inputs={"price": price[:20]})
+    expected = path.forecast(steps=4, inputs={"price": price[20:24].to_numpy()})
+    assert_allclose(path.forecast(steps=4, inputs={"price": price[::-1]}).mean, expected.mean)
+    with pytest.raises(km.DataError, match="has no row at 2024-01-21"):
+        path.forecast(steps=4, inputs={"price": price[:4]})

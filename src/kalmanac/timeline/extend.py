@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -61,12 +61,30 @@ def asked_inputs(timeline: Timeline, t: np.ndarray, inputs: Inputs | None) -> di
             raise DataError(
                 f"inputs has {name!r}, which this run had not (it had {', '.join(map(repr, known)) or 'none'})"
             )
+        value = _at_times(timeline, value, label, t)
         given[name] = per_row(floats(value, label), label, t.shape[1], timeline.series, timeline.many)
         if given[name].shape[2:] != known[name].shape[2:]:
             raise DataError(
                 f"{label} has rows of shape {given[name].shape[2:]}, but had {known[name].shape[2:]} before"
             )
     return given
+
+
+def _at_times(timeline: Timeline, value: Any, label: str, t: np.ndarray) -> Any:
+    """A pandas input with dates of its own gives the rows that have these times."""
+    if not (hasattr(value, "iloc") and is_time(value.index)) or timeline.clock.origin is None or len(t) > 1:
+        return value
+    own = timeline.clock.seconds(value.index, label)
+    if np.array_equal(own, t[0]):
+        return value
+    order = np.argsort(own)
+    rows = order[np.searchsorted(own[order], t[0] - slack(0.0, t[0])).clip(max=len(own) - 1)]
+    if len(absent := t[0][abs(own[rows] - t[0]) > slack(0.0, t[0])]):
+        raise DataError(
+            f"{label} has no row at {timeline.clock.times(absent[0])}: give it the times that are asked for, "
+            "or pass its values alone, one for each time"
+        )
+    return value.iloc[rows]
 
 
 def on_steps(timeline: Timeline, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -10,13 +10,12 @@ import numpy as np
 
 from ...compiler.graph import Value, divide, either, maximum, select, total
 from ...engine.step import MotionCall, SensorCall
-from ...linalg.combine import combine
-from ...linalg.factors import Factors, stack
 from ...linalg.workspace import choose
 from ...tracing.linearization import GaussianFunction
 from .carry import KalmanState
 from .equations import Belief
 from .functions import BoundModel, has_nonfinite_input
+from .mixture import mixed
 from .step import KalmanStep
 
 
@@ -64,13 +63,8 @@ class SwitchingStep(KalmanStep):
         """The Gaussian with the mean and covariance of a mixture."""
         ws, space, parts = self.ws, self.space, [mode.belief for mode in modes]
         offsets = np.array([space.minus(part.mean, parts[0].mean) for part in parts])
-        shift = np.array(shares, object) @ offsets
-        scaled = [
-            Factors(part.columns, ws.given([select(share == 0, 0.0, share * w) for w in ws.values(part.weights)]))
-            for share, part in zip(shares, parts, strict=True)
-        ]
-        others = stack(ws, [*scaled[1:], Factors(ws.given(offsets - shift), ws.given(shares))], space.dims)
-        return Belief(space.canonical(space.plus(parts[0].mean, shift)), *combine(ws, scaled[0], others))
+        shift, spread = mixed(ws, np.array(shares, object), offsets, [part.factors for part in parts])
+        return Belief(space.canonical(space.plus(parts[0].mean, shift)), *spread)
 
 
 def _shares(joint: np.ndarray, own: int) -> list[Value]:
