@@ -24,7 +24,7 @@ _LONGEST_CHAIN = 12  # of integrators. The noise of a longer one is singular to 
 _MOST_DOUBLINGS = 1100  # the range of a float
 
 
-class Transition(NamedTuple):
+class FlowTransition(NamedTuple):
     """What was not asked for is None."""
 
     excess: Matrix  # of the transition matrix over the identity, beside which a short step would be lost to rounding
@@ -72,7 +72,7 @@ class Exponential:
             terms, sliver = pairs + terms[2 * len(pairs) :], sliver * sliver
         return terms[0]
 
-    def over(self, dt: Value, held: bool = True, ramp: bool = False, unrolled: bool = False) -> Transition:
+    def over(self, dt: Value, held: bool = True, ramp: bool = False, unrolled: bool = False) -> FlowTransition:
         ws, loops, scale = self.ws, self.loops, math.sqrt(2) / _REACH
         mantissa, doublings = loops.split(maximum(1.0, dt * (self.rate * scale)))
         sliver = select(doublings > 0, mantissa * (1 / scale), dt * divide(1.0, self.unit))
@@ -98,7 +98,7 @@ class Exponential:
                 noise.value = followed(ws, noise.value, step, noise.value)
             excess.value = twice(ws, step, step)
             left.value = left.value - 1
-        return Transition(
+        return FlowTransition(
             excess.value, drift.value if held else None, rising and rising.value, noise and _symmetric(noise.value)
         )
 

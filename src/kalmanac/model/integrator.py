@@ -45,7 +45,7 @@ _STIFF_COST, _STIFF_PATH_COST = 16.0, 64.0  # in explicit substeps
 Stepwise = Callable[[Value, Value], Value]  # of the time elapsed in the row, and a step's length
 
 
-class Stepper(NamedTuple):
+class SubstepRule(NamedTuple):
     """One kind of substep."""
 
     longest: Stepwise  # tries a step, and returns the length at which it would be accurate
@@ -71,28 +71,28 @@ class Integrator:
         """Whether a substep whose length is not a matter of choice is accurate enough."""
         return h <= _FIXED_SLACK * self.longest(elapsed, h)
 
-    def stiff_stepper(self, ws: Workspace) -> Stepper:
+    def stiff_stepper(self, ws: Workspace) -> SubstepRule:
         raise NotImplementedError
 
     def cross(self) -> None:
         """To the end of the row, in as many substeps as it needs."""
-        self._finish(self._subdivide(0.0, self.flow.dt, Stepper(self.longest, self.substep), self._if_stiff()))
+        self._finish(self._subdivide(0.0, self.flow.dt, SubstepRule(self.longest, self.substep), self._if_stiff()))
 
-    def _if_stiff(self) -> Stepper | None:
+    def _if_stiff(self) -> SubstepRule | None:
         """There is none for a batch, which has no Jacobians."""
         x = self.x.value
         is_plain = x.ndim == 1 and len(x) == self.flow.space.dims
         ws = self.loops.dense_workspace(len(x), compact=True) if is_plain else None
         return None if ws is None else self.stiff_stepper(ws)
 
-    def _subdivide(self, begin: Value, span: Value, explicit: Stepper, stiff: Stepper | None = None) -> Value:
+    def _subdivide(self, begin: Value, span: Value, explicit: SubstepRule, stiff: SubstepRule | None = None) -> Value:
         """The step-size control: try a step, and take it unless it proves too long. Returns whether it got across."""
         loops = self.loops
         left, length = loops.hold(span + 0.0), loops.hold(span + 0.0)
         done, work = loops.hold(0.0), loops.hold(0.0)
         handover = stiff and Handover(loops, stiff.cost)
 
-        def attempt(stepper: Stepper) -> None:
+        def attempt(stepper: SubstepRule) -> None:
             h = minimum(length.value, left.value)
             length.value = wanted = stepper.longest(begin + done.value, h)
             for _ in loops.when(h <= _SLACK * wanted):
@@ -183,7 +183,7 @@ class MomentIntegrator(Integrator):
             noise = Factors(ws.given(columns), ws.given(flow.noise.weights * share))
             self._follow(ws.given(carried + space.jacobian(y, tangents, space.dims)), noise)
 
-    def stiff_stepper(self, ws: Workspace) -> Stepper:
+    def stiff_stepper(self, ws: Workspace) -> SubstepRule:
         tried: list[StiffStep] = []
 
         def adopted(matrix: Matrix) -> Matrix:
@@ -201,7 +201,7 @@ class MomentIntegrator(Integrator):
             if step.excess:
                 self._follow(adopted(step.excess.value), Factors(*map(adopted, step.noise_factors())))
 
-        return Stepper(longest, take, _STIFF_COST)
+        return SubstepRule(longest, take, _STIFF_COST)
 
     def _follow(self, excess: Matrix, noise: Factors) -> None:
         """Go on by a step with this excess and this noise."""
@@ -332,7 +332,7 @@ class PathIntegrator(Integrator):
                 normals = np.array([self.random.normal() for _ in self.sources])
                 self.x.value = flow.space.plus(self.x.value, self._shock(normals, share))
 
-    def stiff_stepper(self, ws: Workspace) -> Stepper:
+    def stiff_stepper(self, ws: Workspace) -> SubstepRule:
         """With noise, a draw from the substep's Gaussian, which is short enough that the drift is linear over it."""
         flow, levels = self.flow, _NOISY_LEVELS if self.sources else _LEVELS
         tried: list[tuple[StiffStep, np.ndarray]] = []
@@ -368,10 +368,10 @@ class PathIntegrator(Integrator):
                 change = change + shocks @ np.array([self.stiff_random.normal() for _ in change])
             self.x.value = self._moved(self.x.value, change)
 
-        return Stepper(longest, take, _STIFF_COST if self.sources else _STIFF_PATH_COST)
+        return SubstepRule(longest, take, _STIFF_COST if self.sources else _STIFF_PATH_COST)
 
     def _drift(
-        self, begin: Value, span: Value, tolerance: float, allowance: Value, stiff: Stepper | None = None
+        self, begin: Value, span: Value, tolerance: float, allowance: Value, stiff: SubstepRule | None = None
     ) -> None:
         """Go on without noise, erring by a share of the distance and an allowance for each component."""
         flow = self.flow
@@ -388,7 +388,7 @@ class PathIntegrator(Integrator):
         def take(elapsed: Value, h: Value) -> None:
             self.x.value = self._moved(self.x.value, changes[0])
 
-        self._finish(self._subdivide(begin, span, Stepper(longest, take), stiff))
+        self._finish(self._subdivide(begin, span, SubstepRule(longest, take), stiff))
 
     def cross(self) -> None:
         if self.sources:

@@ -1,12 +1,10 @@
 """Check what a verb was given, and lay it on a timeline."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from ..compiler import memory
 from ..errors import DataError, ModelError
 from ..model.additive import PartsMotion
 from ..model.linear import Linear
@@ -20,6 +18,7 @@ from .arrays import first_where, floats, in_field_order, input_label, label_of, 
 from .calendar import require_no_absent_rows
 from .clock import Clock, even_step, require_order
 from .labels import is_time, named_inputs, on_own_clocks, refuse_text_times, require_same_rows
+from .plain import plain_timeline
 from .streams import check_coverage, held_input, merged_times, reading_bounds, times_of
 from .timeline import Feed, Stream, Timeline
 
@@ -31,13 +30,7 @@ def build_timeline(
 
     `warn` is false for a part of data that were checked as a whole.
     """
-    if (
-        traced
-        and type(y) is np.ndarray
-        and inputs is None
-        and t0 is None
-        and (plainly := _plain_timeline(traced, y, t))
-    ):
+    if traced and type(y) is np.ndarray and inputs is None and t0 is None and (plainly := plain_timeline(traced, y, t)):
         return plainly
     require_model(model)
     given = {} if y is None else by_sensor(model, y)
@@ -109,35 +102,6 @@ def build_timeline(
     elif model.stepwise:
         timeline.step = 1.0 if t is None and t0 is None and not streams else even_step(times, timeline.start)
     return timeline
-
-
-def _plain_timeline(traced: TracedModel, y: np.ndarray, t: object) -> Timeline | None:
-    """The commonest call, in a third of the time: one clean series of floats. None for anything else."""
-    model = traced.model
-    sensor = model.sensor_signatures.get(None)
-    if sensor is None or sensor.required or sensor.optional or model.motion_signature.required not in ((), ("dt",)):
-        return None
-    if y.dtype != np.float64 or y.ndim not in (1, 2) or not y.size or np.count_nonzero(np.isinf(y)):
-        return None
-    if y.ndim == 2 and y.shape[1] > 1 and traced.sensor(None, {}).space.size != y.shape[1]:
-        return None
-    if t is None:
-        t = np.arange(len(y), dtype=float)
-    elif (
-        model.stepwise
-        or type(t) is not np.ndarray
-        or t.dtype != np.float64
-        or t.shape != y.shape[:1]
-        or np.count_nonzero(t[:-1] <= t[1:]) < len(t) - 1
-        or not math.isfinite(t.item(-1) - t.item(0))
-    ):
-        return None
-    else:
-        t = memory.copy(t)
-    feed = Feed(memory.copy(y).reshape(1, len(y), -1))
-    clock = Clock()
-    clock.started = True
-    return Timeline(t[None], t[:1], {}, {None: feed}, clock=clock, step=1.0 if model.stepwise else None)
 
 
 def by_sensor(model: Model, y: Any) -> dict[str | None, Any]:

@@ -87,7 +87,7 @@ def of_series(timeline: Timeline, series: np.ndarray) -> Timeline:
     """Some of its series, in any order and any number of times. One that has only one stays as it is."""
     if timeline.series == 1:
         return timeline
-    own = lambda array: array if len(array) == 1 else array[series]
+    own = lambda array: array if len(array) == 1 else array.take(series, axis=0)
     each = lambda arrays: {name: own(x) for name, x in arrays.items()}
     feeds = {name: Feed(own(x.values), x.bounds, each(x.inputs)) for name, x in timeline.feeds.items()}
     return Timeline(own(timeline.t), own(timeline.start), each(timeline.inputs), feeds, len(series), many=True)

@@ -103,7 +103,7 @@ class ParametricFlow(Parametric, Flowing):  # type: ignore[misc]  # dt is among 
 
 def constants_at(pool: ConstantPool, numbers: np.ndarray) -> np.ndarray:
     """A pool's constants at each of K vectors of parameters."""
-    constants, start = np.tile(pool.constants(), (len(numbers), 1)), 0
+    constants, start = pool.constants()[None].repeat(len(numbers), axis=0), 0
     for function in pool.functions:
         constants[:, start : start + numbers.shape[1]] = numbers
         start += len(function.constants) + sum(map(len, function.tables.numbers()))

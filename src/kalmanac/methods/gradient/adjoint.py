@@ -22,7 +22,6 @@ from ...compiler.cache import kept
 from ...compiler.graph import Value, both, divide, either, is_zero, select, total
 from ...compiler.interpreter import Executor
 from ...compiler.program import Program, View
-from ...engine.fields import Fields
 from ...engine.filter import Kernels
 from ...engine.step import MotionCall, Row, SensorCall, Step
 from ...linalg.blocks import Block
@@ -43,12 +42,6 @@ from .tape import Tape, TapedFilter, transfer
 
 MOST_UNROLLED = 400  # multiplications in a row of the filter, roughly
 MOST_CANCELLED = 1e5  # the size of the terms of K·h, which is at most 1. The slopes lose its square to rounding
-
-
-def state_fields(tape: Tape) -> Fields:
-    """The `mean` and `cov` are the filter's, which the pass works out again as it goes back."""
-    n = tape.dims
-    return Fields(on_mean=(n,), on_cov=(n, n), on_parameters=(tape.count,), mean=(n,), cov=(n, n))
 
 
 class AdjointState:
@@ -84,10 +77,10 @@ class AdjointStep(Step[AdjointState]):
         self.tier, self.ws, self.space = bound.tier, bound.tier.ws, bound.model.space
 
     def load(self, stored: View, target: View) -> AdjointState:
-        return AdjointState(self.tier, self.tape, state_fields(self.tape).views(stored))
+        return AdjointState(self.tier, self.tape, self.tape.adjoint.views(stored))
 
     def store(self, state: AdjointState, target: View) -> None:
-        state.store(state_fields(self.tape).views(target))
+        state.store(self.tape.adjoint.views(target))
 
     def backward(self, state: AdjointState, row: Row) -> None:
         for call in row.readings(reverse=True):
@@ -177,7 +170,8 @@ class AdjointStep(Step[AdjointState]):
         u, pull = precision * e, ws.given(apply(ws, B, K))
         k, q = (total(ws.values(K) * ws.values(each)) for each in (a, pull))
         on_error, on_noise = k - u, q - k * u + 0.5 * (u * u - precision)
-        on_noise += select(total(abs(x) for x in ws.values(K) * ws.values(h)) > MOST_CANCELLED, math.nan, 0.0)
+        if n > 1:
+            on_noise += select(total(abs(x) for x in ws.values(K) * ws.values(h)) > MOST_CANCELLED, math.nan, 0.0)
         g, on_row = ws.zeros(n), None
         g[:] = (0.5 * u) * a[:] - pull[:]
         if self.tape.has_means:
@@ -264,7 +258,7 @@ class AdjointFilter(TapedFilter):
 
     def __init__(self, filter: KalmanFilter, tape: Tape, follows_path: bool) -> None:
         super().__init__(filter, tape, follows_path)
-        self.state_size = state_fields(tape).size
+        self.state_size = tape.adjoint.size
         self.is_small = filter.row_cost - 100 < MOST_UNROLLED and not filter.is_large
 
     def kernels(self, task: str, timeline: Timeline | None, starts: np.ndarray | None) -> Any:

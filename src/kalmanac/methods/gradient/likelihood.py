@@ -22,7 +22,7 @@ from ...tracing.pullback import Dependence
 from ..kalman.filter import KalmanFilter
 from ..kalman.layout import StateLayout
 from ..solver.likelihood import LinearizedScan
-from .adjoint import AdjointFilter, state_fields
+from .adjoint import AdjointFilter
 from .tape import Tape, TapedFilter
 
 TAPE_ROOM = 1 << 19  # numbers in the tape of a block of series, so that it stays in cache
@@ -104,7 +104,7 @@ class TracedLikelihood(FamilyLikelihood):
 
     def starts(self, numbers: np.ndarray) -> np.ndarray:
         if self.prior is None:
-            return np.tile(self.filter.prior, (len(numbers), 1))
+            return self.filter.prior[None].repeat(len(numbers), axis=0)
         means, covs, is_unknown = self.prior.at(numbers)
         states = self.layout.pack_priors(means, covs, is_unknown)
         # Factoring a singular covariance leaves rounding for zeros, which beside an unknown state passes for a slope.
@@ -153,8 +153,8 @@ class _Block:
         logliks = self.forward()
         if not self.is_taped:
             return np.column_stack([logliks, np.full(self.numbers.shape, np.nan)])
-        adjoints = np.zeros((len(logliks), state_fields(tape).size))
-        fields = state_fields(tape).split(adjoints)
+        adjoints = np.zeros((len(logliks), tape.adjoint.size))
+        fields = tape.adjoint.split(adjoints)
         fields["mean"][:] = self.states[:, self.layout.mean]
         if tape.has_covs:
             fields["cov"][:] = self.layout.covariances(self.states, unknown=np.nan)
@@ -163,13 +163,12 @@ class _Block:
         )
         known = self._first_known_row() if is_diffuse and tape.has_covs else 0
         self._go_back(back, adjoints, known, self.timeline.rows)
-        later = state_fields(tape).split(adjoints.copy())
+        later = tape.adjoint.split(adjoints.copy()) if known else fields
         self._go_back(back, adjoints, 0, known)
         slopes = fields["on_parameters"]
         if family.prior is not None:
             slopes += family.prior.pull_back(self.numbers, fields["on_mean"], fields["on_cov"])
-        lost = np.flatnonzero(~np.isfinite(slopes[np.isfinite(logliks)]).all(axis=0) | (known > 0 and tape.is_curved))
-        if known and len(lost):
+        if known and len(lost := np.flatnonzero(~np.isfinite(slopes[np.isfinite(logliks)]).all(0) | tape.is_curved)):
             slopes[:, lost] = later["on_parameters"][:, lost] + self._early_slopes(lost, known, later)
         return np.column_stack([logliks, slopes])
 

@@ -35,6 +35,9 @@ class Tape:
         )
         means: dict[str, Shape] = dict.fromkeys(("point", "mean"), (self.dims,)) if self.has_means else {}
         self.move = Fields(**means, **({"cov": (self.dims, self.dims)} if self.has_covs else {}))
+        # The backward pass's state. Its `mean` and `cov` are the filter's, which it works out again.
+        n = self.dims
+        self.adjoint = Fields(on_mean=(n,), on_cov=(n, n), on_parameters=(count,), mean=(n,), cov=(n, n))
 
     def reading(self, size: int) -> Fields:
         """The gains are on innovations that are independent, each given those after it."""

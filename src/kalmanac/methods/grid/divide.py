@@ -11,13 +11,13 @@ from ...model.manifold import wrap
 from ..sampling.fragment import length
 from .lattice import Lattice, Ruler, along
 from .loops import cellwise, columns_of, flat_index
-from .parts import Part
+from .parts import Component
 
 BRIDGED = 1.25  # the stretch from which cells must be divided, or their images would leave ripples between them
 _MOST_POINTS, _MOST_ALONG = 1 << 20, 32  # in all, and for one cell along one axis
 
 
-def stretch_at(lattice: Lattice, parts: Sequence[Part], cells: np.ndarray, rank: int) -> np.ndarray:
+def stretch_at(lattice: Lattice, parts: Sequence[Component], cells: np.ndarray, rank: int) -> np.ndarray:
     """For each axis, how far apart neighbouring cells land, in units of what a cell and the noise can bridge.
 
     Of the figures at the given cells, it is the one of this rank, counting from the largest.

@@ -25,7 +25,7 @@ _WIDER, _NARROWER = 400, 20  # the most Gaussians in a Student's t, on each side
 _DROWNED, _LEAST_REACH = 1e9, 6.0
 
 
-class Part(NamedTuple):
+class Component(NamedTuple):
     """Each field has a leading axis over the points, or of length 1. A Student's `cov` holds its squared scales."""
 
     kind: np.ndarray
@@ -35,7 +35,7 @@ class Part(NamedTuple):
     cov: np.ndarray
 
     @staticmethod
-    def single(leaf: Distribution) -> "Part":
+    def single(leaf: Distribution) -> "Component":
         return parts_of(list(np.array([row_of(1.0, leaf)], float).T), 1, leaf.space.dims)[0]
 
     def valid(self) -> np.ndarray:
@@ -56,14 +56,14 @@ def is_valid(kind: Value, weight: Value, df: Value, mean: np.ndarray, cov: np.nd
     return reduce(both, checks + [abs(x) < math.inf for x in mean])
 
 
-def parts_of(columns: list[np.ndarray], count: int, dims: int) -> list[Part]:
+def parts_of(columns: list[np.ndarray], count: int, dims: int) -> list[Component]:
     """From a column for each number of each `row_of`, with `count` values or one."""
     parts, width = [], 3 + dims + dims * dims
     for low in range(0, len(columns), width):
         kind, weight, df, *moments = columns[low : low + width]
         mean, cov = _side_by_side(moments[:dims], count), [_shared(x) for x in moments[dims:]]
         covs = _side_by_side(cov, max(map(len, cov))).reshape(-1, dims, dims)
-        parts.append(Part(_shared(kind), _shared(weight), _shared(df), mean, covs))
+        parts.append(Component(_shared(kind), _shared(weight), _shared(df), mean, covs))
     return parts
 
 
@@ -91,7 +91,7 @@ def leaves(distribution: Distribution, weight: Value = 1.0) -> Iterator[tuple[Va
 
 
 def row_of(weight: Value, leaf: Distribution) -> list[Any]:
-    """The numbers of one `Part`."""
+    """The numbers of one `Component`."""
     if isinstance(leaf, Gaussian):
         return [GAUSSIAN, weight, 0, *leaf.centre, *leaf.spread.cov().flat]
     if isinstance(leaf, Uniform):

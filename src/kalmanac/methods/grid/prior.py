@@ -12,7 +12,7 @@ from ...model.uniform import Uniform
 from .belief import Histogram
 from .lattice import RESOLVED, TURN, Axis, Lattice
 from .logs import log_sum
-from .parts import Part, leaves
+from .parts import Component, leaves
 from .transition import routes
 
 _DRAWS = 20_000
@@ -31,14 +31,14 @@ def is_discrete(lattice: Lattice, prior: Distribution) -> bool:
     """Whether all of the prior's probability is exactly on centres."""
     if isinstance(prior, Histogram):
         return prior.discrete and lattice.are_centres(prior.lattice.points)
-    return all(Part.single(leaf).is_on_centres(lattice) for _, leaf in leaves(prior))
+    return all(Component.single(leaf).is_on_centres(lattice) for _, leaf in leaves(prior))
 
 
 def _lay_one(lattice: Lattice, leaf: Distribution) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(leaf, Uniform):
         lines = [_covered(*each) for each in zip(lattice.axes, leaf.lows, leaf.highs, strict=True)]
         return np.log(reduce(np.multiply.outer, [x[1:-1] for x in lines])), np.array([x[[0, -1]] for x in lines])
-    if isinstance(leaf, Gaussian | StudentT) and not _can_be_sampled(lattice, part := Part.single(leaf)):
+    if isinstance(leaf, Gaussian | StudentT) and not _can_be_sampled(lattice, part := Component.single(leaf)):
         each = [route.forward(share) for share, route in routes(lattice, part, deep=True, convolve=False)]
         return np.log(sum(cells for cells, _ in each)), np.sum([beyond for _, beyond in each], axis=0)
     log = _log_density(leaf, lattice.points).reshape(lattice.shape) + lattice.log_volumes
@@ -50,7 +50,7 @@ def _lay_one(lattice: Lattice, leaf: Distribution) -> tuple[np.ndarray, np.ndarr
     return log, outside
 
 
-def _can_be_sampled(lattice: Lattice, part: Part) -> bool:
+def _can_be_sampled(lattice: Lattice, part: Component) -> bool:
     """Whether its density at the centres stands for it: it is wider than a cell, and does not go round a circle."""
     mean, cov = part.mean[0], part.cov[0]
     if any(axis.wraps and var > 0.25 for axis, var in zip(lattice.axes, cov.diagonal(), strict=True)):

@@ -14,7 +14,7 @@ from .lattice import REACH, Lattice, Ruler
 from .loops import cellwise, columns_of, fill, peak_of, room, when
 from .parts import coupled_axes
 from .sharpen import sharpen_mass, sharpen_values
-from .window import WIDE, Line, Window
+from .window import WIDE, Line, NodeRange
 
 _THINNEST = 0.3  # variance across a correlated noise, in cells squared
 _REACHES = (REACH, 24.0, 16.0, 12.0, 8.0)  # standard deviations
@@ -190,7 +190,7 @@ class _Walk:
         self._visit(mean, cov, mass, 0, [], room)
         return self.total.value
 
-    def _window(self, axis: int, mean: Value, var: Value, room: Value) -> Window:
+    def _window(self, axis: int, mean: Value, var: Value, room: Value) -> NodeRange:
         """`room` is the squared distance, in standard deviations, that is left to follow."""
         return self.lines[axis].weigh(mean, var, call("sqrt", maximum(room, _LEAST_REACH**2)), self.box)
 
@@ -215,7 +215,7 @@ class _Walk:
                 mean[1:] + slopes * step, rest, share, first + line.slots[j], excesses, room - step**2 * precision
             )
 
-    def _finish(self, line: Line, window: Window, first: Value, weight: Value, excesses: list[Value]) -> None:
+    def _finish(self, line: Line, window: NodeRange, first: Value, weight: Value, excesses: list[Value]) -> None:
         """Along the last axis, whose slots begin at `first`."""
         p = self.p
         if self.narrow is None:

@@ -16,7 +16,7 @@ from .divide import BRIDGED, stretch_at
 from .lattice import Lattice
 from .logs import exp
 from .pairwise import Pairwise
-from .parts import BOX, GAUSSIAN, OTHER, STUDENT, Part, Parts, Scale, SomeParts, parts_of, student_scales
+from .parts import BOX, GAUSSIAN, OTHER, STUDENT, Component, Parts, Scale, SomeParts, parts_of, student_scales
 from .scatter import Scattered
 from .shift import Convolved
 
@@ -39,7 +39,7 @@ class Route(Protocol):
         """For each point that has any mass, the expectation of the cells' `values` where it goes."""
 
 
-def routes(lattice: Lattice, part: Part, deep: bool, convolve: bool = True) -> Iterator[tuple[np.ndarray, Route]]:
+def routes(lattice: Lattice, part: Component, deep: bool, convolve: bool = True) -> Iterator[tuple[np.ndarray, Route]]:
     """Each route that a part takes, with the share of every point's mass that goes by it."""
     for share, kind, scales in _shapes(lattice, part):
         if convolve and lattice.even and len(part.cov) == 1 and kind != BOX:
@@ -49,7 +49,7 @@ def routes(lattice: Lattice, part: Part, deep: bool, convolve: bool = True) -> I
                 yield share * chance, Scattered(lattice, part.mean, factor * part.cov, kind == BOX, deep)
 
 
-def _shapes(lattice: Lattice, part: Part) -> Iterator[tuple[np.ndarray, int, list[Scale]]]:
+def _shapes(lattice: Lattice, part: Component) -> Iterator[tuple[np.ndarray, int, list[Scale]]]:
     """The weight and kind of each shape that a part has, and the multiples of the covariance that it sums."""
     for kind in GAUSSIAN, BOX, STUDENT:
         weight = part.weight * (part.kind == kind)

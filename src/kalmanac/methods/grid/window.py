@@ -11,7 +11,7 @@ from .lattice import RESOLVED, Ruler
 WIDE = 4  # weights in a SIMD value
 
 
-class Window(NamedTuple):
+class NodeRange(NamedTuple):
     """Nodes from `low` up to `high`, whose weights are the line's times `scale`."""
 
     low: Value
@@ -44,7 +44,7 @@ class Line:
                 index.value = select(nodes[further] <= place, further, index.value)
         return index.value
 
-    def weigh(self, mean: Value, var: Value, reach: Value, box: bool) -> Window:
+    def weigh(self, mean: Value, var: Value, reach: Value, box: bool) -> NodeRange:
         """A Gaussian out to `reach` standard deviations, or a box. A narrow Gaussian is taken for a box too."""
         p, nodes = self.p, self.nodes
         mean, var = minimum(nodes[self.last], maximum(nodes[1], self.ruler.near(mean))), maximum(0.0, var)
@@ -53,7 +53,7 @@ class Line:
         high = p.variable(minimum(self._find(mean + radius, self.guesses[1]) + 1, self.last) + 1)
         if box:
             total, realised = self._share(low.value, high.value, mean, radius)
-            return Window(low.value, high.value, 1 / total, mean, realised)
+            return NodeRange(low.value, high.value, 1 / total, mean, realised)
         below = self._find(mean, self.guesses[2])
         gap = nodes[below + 1] - nodes[below]
         narrow = var < RESOLVED * gap * gap
@@ -65,7 +65,7 @@ class Line:
             high.value = minimum(high.value, below + 5)
             half = call("sqrt", 3 * maximum(var - gap * gap / 6, 0.0))  # sharing adds the rest
             total.value, realised.value = self._share(low.value, high.value, mean, half)
-        return Window(low.value, high.value, 1 / total.value, mean, realised.value)
+        return NodeRange(low.value, high.value, 1 / total.value, mean, realised.value)
 
     def _blocks(self, low: Value, high: Value, weigh: Any) -> Any:
         """Store `weigh(node before, node, node after)` for each node, and yield each block of weights and nodes."""

@@ -53,7 +53,7 @@ class WatchedScan(Scan):
 
 
 class SeriesRun:
-    """One series of a `parent` scan, of which `scan` is a scan on its own. It is the `Tape` of its windows."""
+    """One series of a `parent` scan, of which `scan` is a scan on its own. It gives its `WindowReadings`."""
 
     def __init__(self, parent: WatchedScan, scan: Scan, states: np.ndarray, outputs: Outputs) -> None:
         self.parent, self.scan, self.states, self.outputs = parent, scan, states, outputs

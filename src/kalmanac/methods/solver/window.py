@@ -35,7 +35,7 @@ GATED_DF = 8.0  # a gate's verdicts may be what went wrong, so here its sensor h
 DOUBTED = 0.2  # a weight below which the newest reading is left to the filter's own judgement
 
 
-class Tape(Protocol):
+class WindowReadings(Protocol):
     """Readings up to and including the one that stopped the filter."""
 
     sensor: str | None  # of that one
@@ -62,7 +62,7 @@ class Window:
         watch[READINGS_LEFT], watch[TOLERANCE] = 2, 1.0
         return Window(state.copy(), state[None, layout.mean].copy())
 
-    def answer(self, layout: StateLayout, state: np.ndarray, cause: int, tape: Tape) -> tuple[Window, bool]:
+    def answer(self, layout: StateLayout, state: np.ndarray, cause: int, tape: WindowReadings) -> tuple[Window, bool]:
         """Change the state in place. Returns whether the reading has been taken: if not, the filter will let it by."""
         watch, window, found = state[layout.watch], self, None
         readings = self.due - int(watch[READINGS_LEFT]) + 1

@@ -7,7 +7,7 @@ from ....compiler.graph import INT, Value, call, convert, maximum, minimum, sele
 from ....compiler.program import Program, View
 from . import noise
 from .existence import newcomer_odds
-from .records import Record
+from .records import RecordView
 from .scores import bin_of
 from .state import DETECTION, ERROR, PAIR, WEAK, Axes, scene_layout, track_layout
 
@@ -28,12 +28,12 @@ class Matching:
         self.pairs = PAIR.many(p, "pairs")
         self._ends = [p.array(name, ("pairs",), kind=INT) for name in ("pair_tracks", "pair_rows")]
 
-    def ends(self, pair: Value) -> tuple[Record, Record, View, Value]:
+    def ends(self, pair: Value) -> tuple[RecordView, RecordView, View, Value]:
         """A pair's track, detection, reading and row."""
         row = self._ends[1][pair]
         return self.tracks[self._ends[0][pair]], self.detections[row], self.readings[row], row
 
-    def residual(self, track: Record, detection: Record, reading: View, axis: int) -> tuple[Value, Value]:
+    def residual(self, track: RecordView, detection: RecordView, reading: View, axis: int) -> tuple[Value, Value]:
         """With its variance, before any shift."""
         error = self.scene.noise[axis, ERROR, 0] * track.scale[axis] * detection.error_factor
         return reading[axis] - track.filters[axis, 0, 0], track.filters[axis, 2, 0] + error

@@ -6,7 +6,7 @@ from ....compiler.program import Program, View
 from . import existence, noise
 from .association import Matching
 from .prediction import launch, load, store
-from .records import Record
+from .records import RecordView
 from .state import ERROR, NOISES, Axes
 
 
@@ -61,11 +61,11 @@ def corrector(axes: Axes) -> Program:
 
 def _correct(
     p: Program,
-    track: Record,
-    detection: Record,
+    track: RecordView,
+    detection: RecordView,
     reading: View,
-    pair: Record,
-    scene: Record,
+    pair: RecordView,
+    scene: RecordView,
     gradients: View,
     axes: Axes,
 ) -> Value:
@@ -96,12 +96,12 @@ def _correct(
     return lesson
 
 
-def _set_scale(track: Record, places: list[Value], axes: Axes) -> None:
+def _set_scale(track: RecordView, places: list[Value], axes: Axes) -> None:
     for axis, log_size in enumerate(places[axes.places :]):
         track.scale[axis] = call("exp", 2 * log_size)
 
 
-def _begin(p: Program, track: Record, frame: Matching, row: Value, axes: Axes) -> None:
+def _begin(p: Program, track: RecordView, frame: Matching, row: Value, axes: Axes) -> None:
     for k in p.loop(track.layout.starts["scale"], track.layout.size):
         track.row[k] = 0.0
     track.scale = 1.0

@@ -7,7 +7,7 @@ import numpy as np
 
 from ....compiler.graph import INT, Value, call, convert, maximum, minimum, select
 from ....compiler.program import Program
-from .records import Record
+from .records import RecordView
 from .scores import bin_of
 from .state import GAP_BINS, STANDINGS, STRONG, WEAK, Axes
 
@@ -33,7 +33,7 @@ def gap_bin(p: Program, misses: Value) -> Value:
     return p.table(bins)[convert(minimum(misses, float(GAP_ENDS[-1])), INT)]
 
 
-def set_detection_rates(p: Program, scene: Record) -> None:
+def set_detection_rates(p: Program, scene: RecordView) -> None:
     """The chance that an object is found in this frame, and ever, by its standing and the frames that it has missed."""
     widths = np.diff(GAP_ENDS, prepend=-1.0)
     guesses = p.table(FIRST_DETECT / (1.5 + np.array(GAP_ENDS) - widths / 2) ** FIRST_DECAY)
@@ -48,22 +48,22 @@ def set_detection_rates(p: Program, scene: Record) -> None:
             scene.returns[standing, k] = 1 - gone.value
 
 
-def newcomer_odds(scene: Record, score_bin: Value) -> Value:
+def newcomer_odds(scene: RecordView, score_bin: Value) -> Value:
     """That a detection with this score, which no track explains, is of a lasting object."""
     return (scene.lasted[score_bin] + 1) / (scene.vanished[score_bin] + 1)
 
 
-def survives(track: Record, scene: Record) -> Value:
+def survives(track: RecordView, scene: RecordView) -> Value:
     is_promising = (track.standing == STRONG) & (track.existence > DOUBTFUL)
     is_hopeful = (track.id > 0) | is_promising | (scene.newcomer_rate < QUIET)
     return (track.misses < STREAK) | (is_hopeful & (track.unseen <= scene.patience))
 
 
-def _mean_lead(track: Record, scene: Record) -> Value:
+def _mean_lead(track: RecordView, scene: RecordView) -> Value:
     return track.score_sum / track.score_count - scene.start_threshold
 
 
-def expect(p: Program, track: Record, scene: Record) -> None:
+def expect(p: Program, track: RecordView, scene: RecordView) -> None:
     """Set the track's standing, and its odds of being detected in this frame."""
     standing = select(_mean_lead(track, scene) < 0, WEAK, STRONG)
     exists = maximum(track.existence / (1 + track.existence), track.is_lasting)
@@ -72,13 +72,13 @@ def expect(p: Program, track: Record, scene: Record) -> None:
     track.prior_odds = chance / (1 - chance)
 
 
-def _note_score(track: Record, detection: Record, scene: Record) -> None:
+def _note_score(track: RecordView, detection: RecordView, scene: RecordView) -> None:
     lasted, vanished = scene.lasted[bin_of(detection)], scene.vanished[bin_of(detection)]
     track.lead = detection.log_odds - scene.start_threshold
     track.doubt = maximum(vanished - 1, 0.0) / (vanished + lasted + 1)  # one of them may be this track
 
 
-def begin(track: Record, detection: Record, scene: Record) -> None:
+def begin(track: RecordView, detection: RecordView, scene: RecordView) -> None:
     scene.newcomers[bin_of(detection)] += 1
     scene.last_key += 1
     track.key = scene.last_key
@@ -90,7 +90,7 @@ def begin(track: Record, detection: Record, scene: Record) -> None:
     track.hits = track.streak = track.score_count = 1.0
 
 
-def count_hit(p: Program, track: Record, detection: Record, odds: Value, scene: Record) -> None:
+def count_hit(p: Program, track: RecordView, detection: RecordView, odds: Value, scene: RecordView) -> None:
     standing, gap, score_bin = convert(track.standing, INT), gap_bin(p, track.misses), bin_of(detection)
     scene.sought[standing, gap] += track.is_lasting
     scene.found[standing, gap] += track.is_lasting * odds / (1 + odds)
@@ -111,7 +111,7 @@ def count_hit(p: Program, track: Record, detection: Record, odds: Value, scene: 
         scene.vanished[born] = maximum(scene.vanished[born] - track.is_written_off, 0.0)
 
 
-def count_miss(p: Program, track: Record, scene: Record) -> None:
+def count_miss(p: Program, track: RecordView, scene: RecordView) -> None:
     standing, gap = convert(track.standing, INT), gap_bin(p, track.misses)
     scene.sought[standing, gap] += track.is_lasting
     track.existence *= 1 - scene.detect[standing, gap]
@@ -128,7 +128,7 @@ def support(lead: Value, streak: Value, hits: Value, is_quiet: Value) -> Value:
     return lead + RUN_WORTH * call("log", run) - SUPPORT
 
 
-def is_reported(p: Program, track: Record, scene: Record, is_scored: Value, axes: Axes) -> Value:
+def is_reported(p: Program, track: RecordView, scene: RecordView, is_scored: Value, axes: Axes) -> Value:
     """Also gives the track its id, once it has earned one."""
     is_seen = track.misses == 0
     lead = _mean_lead(track, scene)

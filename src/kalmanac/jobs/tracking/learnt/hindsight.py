@@ -22,7 +22,7 @@ TRACK_COST = 8.0
 VAGUEST = 0.08  # the deviation, over its size, beyond which a box in a gap is left out
 
 
-class History(NamedTuple):
+class Decisions(NamedTuple):
     """What the causal run made of each detection. The first fields are those of the track that took it."""
 
     key: np.ndarray
@@ -53,7 +53,7 @@ def smoothed_tracks(
 ) -> TrackRows:
     """Each track from its first detection to the last with which it was reported, under the noise learnt by the end."""
     layout, axes = follower.layout, follower.axes
-    columns = [layout.starts[name] for name in History._fields[: History._fields.index("frame")]]
+    columns = [layout.starts[name] for name in Decisions._fields[: Decisions._fields.index("frame")]]
     record = np.zeros((len(t), len(columns)))
     shift, kick, shift_var = np.zeros((3, len(times), axes.size))
     for k, (rows, _) in enumerate(steps):
@@ -65,7 +65,7 @@ def smoothed_tracks(
     camera_rate = kick.cumsum(axis=0)
     camera = (shift + np.diff(times, prepend=times[:1])[:, None] * (camera_rate - kick)).cumsum(axis=0)
     frame = times.searchsorted(t)
-    history = History._make([*record.T, frame, readings - camera[frame]])
+    history = Decisions._make([*record.T, frame, readings - camera[frame]])
 
     rows, is_first = _reported(history)
     vanished, lasted = follower.learnt("vanished").sum(), follower.learnt("lasted").sum()
@@ -83,7 +83,7 @@ def smoothed_tracks(
     return TrackRows._make(column[is_placed] for column in found)
 
 
-def _reported(history: History) -> tuple[np.ndarray, np.ndarray]:
+def _reported(history: Decisions) -> tuple[np.ndarray, np.ndarray]:
     """The detections in order of track and time, up to each track's last reported one, and which are first."""
     track, rows = history.key, np.lexsort((history.frame, history.key))
     number = (np.diff(track[rows], prepend=-1) != 0).cumsum()
@@ -95,7 +95,7 @@ def _reported(history: History) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _believed(
-    history: History, rows: np.ndarray, is_first: np.ndarray, clutter: float
+    history: Decisions, rows: np.ndarray, is_first: np.ndarray, clutter: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Without the tracks, their beginnings and their runs that have too little support. `clutter` is 0 to 1."""
     number = is_first.cumsum()
@@ -124,7 +124,7 @@ def _scales(follower: SceneFollower, readings: np.ndarray) -> np.ndarray:
 
 
 def _smoothed(
-    follower: SceneFollower, history: History, times: np.ndarray, rows: np.ndarray, is_first: np.ndarray
+    follower: SceneFollower, history: Decisions, times: np.ndarray, rows: np.ndarray, is_first: np.ndarray
 ) -> Smoothed:
     """`rows` are detections in order of track and time."""
     lengths = np.where(np.roll(is_first, -1), 1, np.diff(history.frame[rows], append=0))

@@ -10,7 +10,7 @@ import numpy as np
 
 from ....compiler.graph import Value, call, maximum, minimum, select
 from ....compiler.program import Program, View
-from .records import Record
+from .records import RecordView
 from .state import ERROR, FILTERS, NOISES, PUSH, WALK, Axes, scene_layout
 
 # First guesses, in units and frames. A box's unit is its size.
@@ -50,7 +50,7 @@ def repeated_error(scene: np.ndarray, axes: Axes) -> np.ndarray:
     )
 
 
-def set_noise(p: Program, scene: Record, axes: Axes) -> None:
+def set_noise(p: Program, scene: RecordView, axes: Axes) -> None:
     """This frame's variances, per second, for each filter."""
     area, rate = scene.unit * scene.unit, 1 / scene.interval
     nudges = np.exp(NUDGE * np.eye(len(NOISES), FILTERS, 1))
@@ -82,7 +82,7 @@ def add_lesson(
             information[i, j] += trust * precision * moves[i] * moves[j] + 0.5 * trust * widenings[i] * widenings[j]
 
 
-def take_step(p: Program, scene: Record, gradients: View, count: Value, axes: Axes) -> None:
+def take_step(p: Program, scene: RecordView, gradients: View, count: Value, axes: Axes) -> None:
     """One step of Fisher scoring, after `count` matches have added their lessons."""
     scene.lessons += minimum(count, 1.0)
     kept = 1 - minimum(count, 1.0) / (1 + RECENT * scene.lessons)

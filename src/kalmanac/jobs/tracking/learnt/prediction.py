@@ -7,7 +7,7 @@ from ....compiler.graph import FLOAT, Value, call, convert, maximum, minimum, se
 from ....compiler.program import Program, View
 from . import existence, noise, scores
 from .axis import AxisBelief
-from .records import Record, Records
+from .records import Records, RecordView
 from .state import DETECTION, ERROR, PUSH, WALK, Axes, scene_layout, track_layout
 
 SCENE_MEMORY = 1000.0  # frames over which the tallies fade
@@ -54,7 +54,7 @@ def predictor(axes: Axes) -> Program:
     return p
 
 
-def launch(p: Program, track: Record, scene: Record, places: View, axes: Axes) -> None:
+def launch(p: Program, track: RecordView, scene: RecordView, places: View, axes: Axes) -> None:
     """Start the filters at these places, with a detection's error and a newcomer's speed."""
     for axis in p.loop(axes.size):
         scale = track.scale[axis]
@@ -62,16 +62,16 @@ def launch(p: Program, track: Record, scene: Record, places: View, axes: Axes) -
         store(track, axis, AxisBelief(places[axis], 0.0, error, 0.0, scene.speed[axis] * scale))
 
 
-def load(track: Record, axis: Value) -> AxisBelief:
+def load(track: RecordView, axis: Value) -> AxisBelief:
     return AxisBelief(*(track.filters[axis, part].read() for part in range(len(AxisBelief._fields))))
 
 
-def store(track: Record, axis: Value, belief: AxisBelief) -> None:
+def store(track: RecordView, axis: Value, belief: AxisBelief) -> None:
     for part, values in enumerate(belief):
         track.filters[axis, part] = values
 
 
-def _read(p: Program, scene: Record, detections: Records, given: View) -> None:
+def _read(p: Program, scene: RecordView, detections: Records, given: View) -> None:
     for j in p.loop(p.size("detections")):
         scores.read_score(detection := detections[j], given[j])
         is_heard = select((detection.log_odds >= scene.faintest) | (scene.detections < 1), 1.0, 0.0)
@@ -85,7 +85,7 @@ def _read(p: Program, scene: Record, detections: Records, given: View) -> None:
         detection.error_factor = select(scene.given_error > 0, 1.0, factor)
 
 
-def _measure(p: Program, scene: Record, readings: View, axes: Axes) -> None:
+def _measure(p: Program, scene: RecordView, readings: View, axes: Axes) -> None:
     """How far apart the objects are, and how densely newcomers appear."""
     count = convert(p.size("detections"), FLOAT)
     share = count / maximum(scene.detections, maximum(count, 1.0))
@@ -114,7 +114,7 @@ def _measure(p: Program, scene: Record, readings: View, axes: Axes) -> None:
     scene.frames += 1
 
 
-def _move(p: Program, old: Record, track: Record, scene: Record, dt: Value, axes: Axes) -> None:
+def _move(p: Program, old: RecordView, track: RecordView, scene: RecordView, dt: Value, axes: Axes) -> None:
     for k in p.loop(track.layout.starts["scale"], track.layout.size):
         track.row[k] = old.row[k]
     for axis in p.loop(axes.size):
@@ -139,7 +139,7 @@ def _move(p: Program, old: Record, track: Record, scene: Record, dt: Value, axes
     track.jolt_chance = select((old.misses < existence.STREAK) & (track.unseen > 0), chance, 0.0)
 
 
-def _gate(track: Record, scene: Record, centre: View, reach: View, axes: Axes) -> None:
+def _gate(track: RecordView, scene: RecordView, centre: View, reach: View, axes: Axes) -> None:
     jolt = select(track.jolt_chance > 0, NARROW_GATE * call("sqrt", track.jolt_var), 0.0)
     for axis in range(axes.places):
         belief = load(track, axis)

@@ -25,16 +25,16 @@ class RecordLayout:
             return rows[..., start]
         return rows[..., start : start + math.prod(shape)].reshape(*rows.shape[:-1], *shape)
 
-    def one(self, p: Program, name: str) -> "Record":
+    def one(self, p: Program, name: str) -> "RecordView":
         """A kernel's next argument: one row."""
-        return Record(self, p.array(name, (self.size,), writable=True))
+        return RecordView(self, p.array(name, (self.size,), writable=True))
 
     def many(self, p: Program, name: str) -> "Records":
         """A kernel's next argument: rows along the axis `name`."""
         return Records(self, p.array(name, (name, self.size), writable=True))
 
 
-class Record:
+class RecordView:
     """One row in a kernel. A number is loaded and stored as an attribute, and an array is a `View`."""
 
     layout: RecordLayout
@@ -57,5 +57,5 @@ class Records:
     def __init__(self, layout: RecordLayout, rows: View) -> None:
         self.layout, self.rows = layout, rows
 
-    def __getitem__(self, index: Value) -> Record:
-        return Record(self.layout, self.rows[index])
+    def __getitem__(self, index: Value) -> RecordView:
+        return RecordView(self.layout, self.rows[index])

@@ -2,7 +2,7 @@
 
 from ....compiler.graph import FLOAT, INT, Value, call, convert, maximum, minimum, select
 from ....compiler.program import Program
-from .records import Record
+from .records import RecordView
 from .state import SCORE_BINS, STANDINGS
 
 LOWEST, HIGHEST = -5.0, 7.0  # the log-odds of scores that are told apart
@@ -17,17 +17,17 @@ FAINT = 2.3  # log-odds under the threshold, or under evens, beyond which a dete
 PRIOR_SCORES = 12.0  # detections' worth of belief that scores say nothing of who made them
 
 
-def read_score(detection: Record, score: Value) -> None:
+def read_score(detection: RecordView, score: Value) -> None:
     log_odds = minimum(maximum(call("log", score / (1 - score)), LOWEST), HIGHEST - BIN_WIDTH / 2)
     detection.log_odds = log_odds
     detection.bin = call("floor", (log_odds - LOWEST) / BIN_WIDTH)
 
 
-def bin_of(detection: Record) -> Value:
+def bin_of(detection: RecordView) -> Value:
     return convert(detection.bin, INT)
 
 
-def set_thresholds(p: Program, scene: Record) -> None:
+def set_thresholds(p: Program, scene: RecordView) -> None:
     """The threshold parts the scores so that those below it persist least, next to the detector's good ones."""
     count, steady, best = p.variable(0.0), p.variable(0.0), p.variable(HIGHEST)
     for down in p.loop(SCORE_BINS):
@@ -56,7 +56,7 @@ def set_thresholds(p: Program, scene: Record) -> None:
     scene.faintest = minimum(start, 0.0) - FAINT
 
 
-def set_score_ratios(p: Program, scene: Record) -> Value:
+def set_score_ratios(p: Program, scene: RecordView) -> Value:
     """Returns the count of newcomers."""
     newcomers, *taken = (p.variable(0.0) for _ in range(1 + len(STANDINGS)))
     for k in p.loop(SCORE_BINS):
