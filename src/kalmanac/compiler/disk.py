@@ -46,7 +46,7 @@ def source_stamp() -> str:
     """It changes with any of the package's files, so that an upgrade or an edit never meets older code."""
 
     def stamps(folder: str) -> Iterator[str]:
-        for entry in os.scandir(folder):
+        for entry in list(os.scandir(folder)):
             if entry.name.endswith(".py"):
                 yield f"{entry.path} {entry.stat().st_size} {entry.stat().st_mtime_ns}"
             elif entry.name != "__pycache__" and entry.is_dir():
@@ -103,7 +103,7 @@ def store(name: str, value: object) -> None:
 
 def _make_room(shelf: Path) -> None:
     """Let go of those that were used longest ago. A file takes up whole blocks."""
-    entries, room = [(entry.stat(), entry.path) for entry in os.scandir(shelf)], MOST_BYTES // _SHELVES
-    for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
-        if (room := room - status.st_size - 4096) < 0:
-            os.unlink(path)
+    room, statuses = MOST_BYTES // _SHELVES, {path: path.stat() for path in shelf.iterdir()}
+    for path in sorted(statuses, key=lambda path: -statuses[path].st_mtime_ns):
+        if (room := room - statuses[path].st_size - 4096) < 0:
+            path.unlink(missing_ok=True)
