@@ -4,6 +4,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+from specimens import pushed_walk
 
 import kalmanac as km
 
@@ -127,3 +128,8 @@ def test_every_verb_warns_once():
         with pytest.warns(km.GapWarning) as caught:
             call()
         assert [each.filename for each in caught] == [__file__]
+
+
+def test_an_input_of_one_number_is_told_how_to_hold_it():
+    with pytest.raises(km.DataError, match=r"inputs\['push'\] is one number.*default"):
+        km.filter(pushed_walk(), km.Stream([0.0, 1.0], [1.0, 2.0]), inputs={"push": 2.0, "accuracy": 1.0})

@@ -336,6 +336,12 @@ class Program:
         with self._block("loop", counter, self.graph.operand(start, INT), self.graph.operand(stop, INT), step):
             yield counter
 
+    def runs(self, length: Value, lanes: int) -> Iterator[tuple[Value, int]]:
+        """The index and width of each SIMD value in a row, and then of each number left over."""
+        whole = length - (length & (lanes - 1))
+        yield from ((i, lanes) for i in self.loop(0, whole, lanes))
+        yield from ((i, 1) for i in (range if type(length) is int else self.loop)(whole, length))
+
     def repeat(self, most: int, wanted: Callable[[], Value]) -> Iterator[Value]:
         """Count up to `most`, in each lane for as long as it is wanted."""
         for k in self.loop(most):

@@ -1,13 +1,12 @@
 """The commonest call, one clean series of floats, laid on a timeline in one pass over it."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
 from ..compiler import jit, memory
 from ..compiler.cache import kernel
-from ..compiler.graph import Value, any_lane, negate
+from ..compiler.graph import any_lane, negate
 from ..compiler.program import Program
 from ..tracing.function import TracedModel
 from .clock import Clock
@@ -44,16 +43,11 @@ def _copy_if_clean() -> Program:
     p, width = Program(), jit.lane_count()
     y, readings = p.vector("y", "numbers"), p.vector("readings", "numbers", writable=True)
     t, times = p.vector("t", "rows"), p.vector("times", "rows", writable=True)
-
-    def runs(count: Value) -> Iterator[tuple[Value, int]]:
-        yield from ((i, width) for i in p.loop(0, count & -width, width))
-        yield from ((i, 1) for i in p.loop(count & -width, count))
-
-    for i, lanes in runs(p.size("numbers")):
+    for i, lanes in p.runs(p.size("numbers"), width):
         readings.at(i).store(values := y.at(i).load(lanes), lanes)
         p.stop(any_lane(abs(values) == math.inf), 1)
     last = p.size("rows") - 1
-    for i, lanes in runs(last):
+    for i, lanes in p.runs(last, width):
         times.at(i).store(values := t.at(i).load(lanes), lanes)
         p.stop(any_lane(negate(values <= t.at(i + 1).load(lanes))), 1)
     times[last] = t[last]

@@ -51,3 +51,15 @@ def test_turning_waves_under_two_readings_a_row():
     path = km.smooth(km.Model(km.Gaussian(np.zeros(13), std=np.inf), motion, sensor), y)
     assert abs((path.mean[0] - mean) / std).max() < 0.01
     close(path.std[0] / std, 1, 1e-6)
+
+
+def test_live_and_many_series_agree_with_one_run():
+    design = harmonics(4)
+    y, model = readings(design, 5), regression(9)
+    alone, live = km.filter(model, y[0], inputs={"x": design}), km.Live(model)
+    for reading, x in zip(y[0], design, strict=True):
+        live.update(reading, x=x)
+    together = km.filter(model, y[..., None], inputs={"x": design[None]})
+    for mean, loglik in ((live.mean, live.loglik), (together.mean[0, -1], together.loglik[0])):
+        assert abs((mean - alone.mean[-1]) / alone.std[-1]).max() < 1e-3
+        assert loglik == pytest.approx(alone.loglik, abs=1e-3)

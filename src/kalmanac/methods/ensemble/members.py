@@ -7,7 +7,7 @@ import numpy as np
 from ...compiler.graph import Value, lane, total
 from ...compiler.program import Program, View
 from ...model.space import Space
-from ..sampling.chunks import LANES, runs
+from ..sampling.chunks import LANES
 from ..sampling.cloud import Cloud
 from ..sampling.fragment import Array, empty, fragment, length, row
 
@@ -82,7 +82,7 @@ def _plus(p: Program, out: View, points: View, steps: View | None, scale: Value,
             x = row(points, k).read()
             out[k] = space.canonical(x if steps is None else space.plus(x, scale * row(steps, k).read()))
             continue
-        for i, width in runs(p, space.size):
+        for i, width in p.runs(space.size, LANES):
             step = 0.0 if steps is None else scale * row(steps, k).at(i).load(width)
             out.at(k, i).store(row(points, k).at(i).load(width) + step, width)
 
@@ -96,12 +96,12 @@ def _minus(p: Program, out: View, points: View, origins: View, *, space: Space) 
 def _sum_columns(p: Program, out: View, matrix: View, power: int, divisor: Value) -> None:
     """Row by row, which suits the cache however long the rows are."""
     size = out.shape[0]
-    for i, width in runs(p, size):
+    for i, width in p.runs(size, LANES):
         out.at(i).store(0.0, width)
     for k in p.loop(length(matrix)):
-        for i, width in runs(p, size):
+        for i, width in p.runs(size, LANES):
             out.at(i).store(out.at(i).load(width) + matrix.at(k, i).load(width) ** power, width)
-    for i, width in runs(p, size):
+    for i, width in p.runs(size, LANES):
         out.at(i).store(out.at(i).load(width) / (divisor + 0.0), width)
 
 
@@ -109,7 +109,7 @@ def _sum_columns(p: Program, out: View, matrix: View, power: int, divisor: Value
 def _centre(p: Program, errors: View, centre: View, points: View) -> None:
     _sum_columns(p, centre, points, 1, length(points))
     for k in p.loop(length(points)):
-        for i, width in runs(p, centre.shape[0]):
+        for i, width in p.runs(centre.shape[0], LANES):
             errors.at(k, i).store(points.at(k, i).load(width) - centre.at(i).load(width), width)
 
 
@@ -134,7 +134,7 @@ def checksum(p: Program, matrix: View) -> tuple[Value]:
     """The sum of the entries, which is finite only if they all are."""
     wide, narrow = p.variable(0.0, LANES), p.variable(0.0, 1)
     for k in p.loop(length(matrix)):
-        for i, width in runs(p, matrix.shape[1]):
+        for i, width in p.runs(matrix.shape[1], LANES):
             running = wide if width > 1 else narrow
             running.value += matrix.at(k, i).load(width)
     return (total(lane(wide.value, i) for i in range(LANES)) + narrow.value,)

@@ -16,7 +16,7 @@ from ...compiler.entry import REFUSED
 from ...compiler.graph import Value, call, either, maximum, minimum, select
 from ...compiler.program import Program, View
 from ...compiler.random import Generator
-from ..sampling.chunks import LANES, runs
+from ..sampling.chunks import LANES
 from ..sampling.fragment import Array, empty, fragment, length, row
 from .reach import Reach
 from .simd_rows import SimdRows
@@ -87,7 +87,7 @@ class _Sweep:
             self.means[i] = self.anomalies.centre(i)
         for j in p.loop(m):
             self.floors[j] = _SPENT / count * self.anomalies.square(j) + _ROUNDING * self.means[j] ** 2
-        for j, lanes in runs(p, m):
+        for j, lanes in p.runs(m, LANES):
             running = p.variable(0.0, lanes)
             for member in p.loop(count):
                 var = row(noise, member).at(j).load(lanes)

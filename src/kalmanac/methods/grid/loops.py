@@ -12,7 +12,6 @@ import numpy as np
 from ...compiler import jit, memory
 from ...compiler.graph import INT, Node, Value, lane, maximum, total
 from ...compiler.program import Program, View
-from ..sampling.chunks import runs
 from ..sampling.fragment import Array, fragment, length
 
 cellwise = partial(fragment, lanes=1, any_length=True)
@@ -57,7 +56,7 @@ def lines_along(shape: Sequence[Value], axis: int) -> tuple[Value, Value, Value]
 def blocks(array: View) -> Iterator[tuple[Value, int]]:
     """As `runs`, with one copy of the code for all the numbers that are left over."""
     p, count, lanes = array.program, length(array), jit.most_lanes()
-    return runs(p, count if type(count) is int and not count % lanes else p.graph.operand(count, INT), lanes)
+    return p.runs(count if type(count) is int and not count % lanes else p.graph.operand(count, INT), lanes)
 
 
 def _loaded(operands: Sequence[Value], k: Value, width: int) -> list[Value]:

@@ -1,9 +1,7 @@
 """Many points, laid out as blocks of SIMD lanes, and as chunks of blocks that threads share."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
-from ...compiler.graph import Value
-from ...compiler.program import Program
 from ...compiler.threads import parallel_map, shares, thread_count
 
 LANES = 4  # on every processor, so that a seed gives the same numbers everywhere
@@ -27,10 +25,3 @@ def over_chunks(points: int, run: Callable[[int, int], object], alone: bool = Fa
         run(0, chunks)
     else:
         parallel_map(lambda span: run(*span), shares(chunks, _FEWEST, _MOST, thread_count()))
-
-
-def runs(p: Program, length: Value, lanes: int = LANES) -> Iterator[tuple[Value, int]]:
-    """Inside a program, the index and width of each SIMD value in a row, and then of each number left over."""
-    whole = length - (length & (lanes - 1))
-    yield from ((i, lanes) for i in p.loop(0, whole, lanes))
-    yield from ((i, 1) for i in (range if type(length) is int else p.loop)(whole, length))

@@ -12,7 +12,7 @@ from ...compiler import jit
 from ...compiler.cache import kept
 from ...compiler.graph import FLOAT, INT, Value, negate
 from ...compiler.program import Program, View
-from .chunks import LANES, runs
+from .chunks import LANES
 
 _POINTS = ("points",)  # the axis whose length a kernel is not compiled for
 
@@ -147,7 +147,7 @@ def assign(target: Array, source: Array, size: int) -> None:
     if not isinstance(target, View):
         target.reshape(-1)[:size] = np.asarray(source).reshape(-1)[:size]
         return
-    for i, width in runs(target.program, size):
+    for i, width in target.program.runs(size, LANES):
         flat(target).at(i).store(flat(source).at(i).load(width), width)
 
 
