@@ -3,6 +3,7 @@
 import gc
 import sys
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -78,3 +79,16 @@ def test_memory_is_used_again_only_when_no_view_of_a_result_is_left():
     again = run(7.0)
     assert (kept == copy).all() and not np.shares_memory(kept, again.mean)
     assert address == again.mean.ctypes.data
+
+
+def test_tracing_keeps_none_of_the_callers_arrays_for_the_cycle_collector():
+    def job():
+        y = np.ones(5)
+        km.filter(km.Model(km.Gaussian(0.0, var=1), None, lambda x: km.Gaussian(x if x > 0 else 2 * x, var=1)), y)
+        return weakref.ref(y)
+
+    gc.disable()
+    try:
+        assert job()() is None
+    finally:
+        gc.enable()

@@ -22,7 +22,7 @@ class Refusal(BaseException):
 class Attempt:
     """What is known of a trace under way, beyond its graph."""
 
-    def __init__(self, graph: Graph, frame: FrameType) -> None:
+    def __init__(self, graph: Graph, frame: FrameType | None) -> None:
         self.graph, self.frame = graph, frame
         self.spoilt: Refusal | None = None
         self.catching = False  # whether it has entered a function with an `except`

@@ -53,6 +53,7 @@ def explore(graph: Graph, run: Callable[[], T], merge: Callable[[Node, T, T], T]
         raise Untraceable(str(current.spoilt or error)) from error
     finally:
         attempt.reset(token)
+        current.frame = current.subscript = None  # in a cycle, a frame would keep all its callers' arrays alive
 
 
 def _follow_all(current: Attempt, run: Callable[[], T], merge: Callable[[Node, T, T], T]) -> T:
