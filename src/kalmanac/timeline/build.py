@@ -45,12 +45,11 @@ def build_timeline(
     _check_names(model, given, inputs)
     plain = {name: x for name, x in inputs.items() if not isinstance(x, Stream)}
     plain_inputs = {name: floats(x, input_label(name)) for name, x in plain.items()}
-    for name, x in plain_inputs.items():
-        if not x.ndim:
-            raise DataError(
-                f"{input_label(name)} is one number, but an input needs one row for each time: to hold it throughout, "
-                "make it that argument's default in your function, and leave it out here"
-            )
+    if lone := [input_label(name) for name, x in plain_inputs.items() if not x.ndim]:
+        raise DataError(
+            f"{lone[0]} is one number, but an input needs one row for each time: to hold it throughout, make it that "
+            "argument's default in your function, and leave it out here"
+        )
     feeds, many = _feeds(model, given, inputs | plain_inputs)
     series = max((len(feed.values) for feed in feeds.values()), default=1)
 
