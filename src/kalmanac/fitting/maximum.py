@@ -12,7 +12,7 @@ import numpy as np
 
 from ..engine.method import Gate, Method
 from ..errors import DataError, SlowModelWarning
-from ..timeline.excerpt import Place, end_of, excerpt
+from ..timeline.excerpt import one_series
 from ..timeline.timeline import Timeline
 from .cost import Cost
 from .descent import Climbers
@@ -93,7 +93,7 @@ def maximise_each(unknowns: Unknowns, timeline: Timeline, method: Method, gate: 
         raise DataError(f"{place} has no readings, so there is nothing to fit to it: leave it out")
     objective = LocalLikelihood(unknowns, timeline, method, gate)
     if not (objective.is_traced and objective.is_linear):
-        alone = (excerpt(timeline, s, Place(0), end_of(timeline.rows - 1)) for s in range(timeline.series))
+        alone = (one_series(timeline, s) for s in range(timeline.series))
         return joined([maximise(LocalLikelihood(unknowns, each, method, gate), unknowns, watch) for each in alone])
     cost = Cost(objective, unknowns, True, watch)
     found = search(cost, _first_climbers(cost, np.arange(timeline.series)))

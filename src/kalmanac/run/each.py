@@ -14,7 +14,7 @@ from ..engine.method import Gate, Method
 from ..engine.run import Reports, Run, Task
 from ..errors import DataError
 from ..model.model import Model
-from ..timeline.excerpt import Place, end_of, excerpt
+from ..timeline.excerpt import one_series
 from ..timeline.timeline import Timeline
 from ..tracing.function import TracedModel
 from ..tracing.parametric import Family
@@ -61,22 +61,18 @@ class EachSeries(Method):
         models = [family.model(each) for each in numbers]
         if self.method.family_likelihood(family, numbers[0], timeline, gate):  # then one trace serves them all
             models = [family.parametric(*each) for each in zip(numbers, (x.prior for x in models), strict=True)]
-        runs = [self.method.prepare(model, _alone(timeline, s), gate) for s, model in enumerate(models)]
+        runs = [self.method.prepare(model, one_series(timeline, s), gate) for s, model in enumerate(models)]
         return EachRun(self.method.run(traced, timeline, gate), runs, timeline)
-
-
-def _alone(timeline: Timeline, series: int) -> Timeline:
-    return excerpt(timeline, series, Place(0), end_of(timeline.rows - 1))
 
 
 class EachRun(Run):
     def __init__(self, whole: Run, runs: list[Run], timeline: Timeline) -> None:
         super().__init__(whole.filter)
         self.runs, self.timeline = runs, timeline
-        self.parts = [getattr(run, "timeline", None) or _alone(timeline, s) for s, run in enumerate(runs)]
+        self.parts = [getattr(run, "timeline", None) or one_series(timeline, s) for s, run in enumerate(runs)]
 
     def _pairs(self, timeline: Timeline) -> zip[tuple[Run, Timeline]]:
-        parts = self.parts if timeline is self.timeline else [_alone(timeline, s) for s in range(len(self.runs))]
+        parts = self.parts if timeline is self.timeline else [one_series(timeline, s) for s in range(len(self.runs))]
         return zip(self.runs, parts, strict=True)
 
     def estimate(self, timeline: Timeline, task: Task, after: Estimate | None = None) -> Estimate:

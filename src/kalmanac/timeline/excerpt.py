@@ -83,6 +83,11 @@ def end_of(row: int) -> Place:
     return Place(row, 1 << 62)
 
 
+def one_series(timeline: Timeline, series: int) -> Excerpt:
+    """All the rows of one."""
+    return excerpt(timeline, series, Place(0), end_of(timeline.rows - 1))
+
+
 def of_series(timeline: Timeline, series: np.ndarray) -> Timeline:
     """Some of its series, in any order and any number of times. One that has only one stays as it is."""
     if timeline.series == 1:

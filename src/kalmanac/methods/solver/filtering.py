@@ -6,7 +6,7 @@ import numpy as np
 
 from ...engine.driver import Outputs, Scan, Stretch
 from ...engine.failure import MOTION, Failure
-from ...timeline.excerpt import Place, end_of, excerpt, place_of
+from ...timeline.excerpt import Place, end_of, excerpt, one_series, place_of
 from ...timeline.timeline import Timeline
 from ..kalman import report
 from ..kalman.filter import KalmanFilter
@@ -47,7 +47,7 @@ class WatchedScan(Scan):
                     self.forward(own, states[part], [x[part] for x in outputs])
                 return
             for i, series in enumerate(range(block.start, block.stop)):
-                whole = excerpt(self.timeline, series, Place(0), end_of(self.timeline.rows - 1))
+                whole = one_series(self.timeline, series)
                 alone = Scan(self.filter, whole, self.task, None if self.starts is None else start[i : i + 1])
                 SeriesRun(self, alone, states[i : i + 1], [x[i : i + 1] for x in outputs]).run()
 

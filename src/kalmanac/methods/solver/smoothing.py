@@ -12,7 +12,7 @@ from ...compiler.threads import parallel_map
 from ...engine.driver import Outputs, Scan, Stretch
 from ...engine.run import by_row
 from ...errors import MisfitWarning, ModelError
-from ...timeline.excerpt import Place, end_of, excerpt
+from ...timeline.excerpt import one_series
 from ...timeline.timeline import Timeline
 from ...tracing.untraced import user_level
 from ..kalman.filter import KalmanFilter
@@ -142,7 +142,7 @@ class GuidedScan(Scan):
         if not is_outweighed.all():
             self.go_back(block, states, self.record(block, states, self.room(outputs), guide), outputs, again)
         for i in np.flatnonzero(is_outweighed).tolist():
-            alone = excerpt(self.timeline, block.start + i, Place(0), end_of(self.timeline.rows - 1))
+            alone = one_series(self.timeline, block.start + i)
             states[i] = self.plain.prior
             own = outputs if len(states) == 1 else [x[i : i + 1] for x in outputs]
             KalmanScan(self.plain, alone, self.task).smooth(slice(0, 1), states[i : i + 1], own)
