@@ -63,3 +63,13 @@ def test_live_and_many_series_agree_with_one_run():
     for mean, loglik in ((live.mean, live.loglik), (together.mean[0, -1], together.loglik[0])):
         assert abs((mean - alone.mean[-1]) / alone.std[-1]).max() < 1e-3
         assert loglik == pytest.approx(alone.loglik, abs=1e-3)
+
+
+@pytest.mark.parametrize("count", [20, 100])
+def test_many_nearly_alike_readings_in_one_row(count):
+    design = harmonics(6)
+    y, inputs = readings(design), {"x": design.reshape(1, -1, count, 13)}
+    mean, std, _ = least_squares(design, y)
+    path = km.filter(regression(13), y.reshape(1, -1, count), inputs=inputs)
+    assert abs((path.mean[0, -1] - mean) / std).max() < 0.01
+    close(path.std[0, -1] / std, 1, 1e-6)

@@ -10,18 +10,18 @@ import numpy as np
 
 from ...compiler.graph import both, call, either, is_zero, select
 from ...linalg.factors import product
-from ...linalg.workspace import Matrix, Workspace
-from ...model.gaussian import presence
+from ...linalg.workspace import Matrix, Vector, Workspace
 from ...tracing.linearization import GaussianFunction
 from .carry import KalmanState
 
 
-def bound_faint_unknowns(state: KalmanState, sensor: GaussianFunction, reading: np.ndarray) -> None:
-    """The likelihood gains the density that the new variances take from it."""
-    ws, belief, n, m = state.tier.ws, state.belief, state.tier.n, sensor.traced.space.dims
-    jacobian, weights = ws.given(sensor.jacobian(belief.mean, belief.factors)), belief.weights
-    pairs = zip(presence(sensor.traced.space, reading), ws.values(sensor.at(belief.mean).noise.weights), strict=True)
-    noises = ws.given([select(here, noise, 0.0) for here, noise in pairs])
+def bound_faint_unknowns(state: KalmanState, sensor: GaussianFunction, jacobian: Matrix, noises: Vector) -> None:
+    """Before readings with these slopes and variances, which are zero if they are missing.
+
+    The likelihood gains the density that the new variances take from it.
+    """
+    ws, belief, n, m = state.tier.ws, state.belief, state.tier.n, len(noises)
+    weights = belief.weights
     with ws.rounding():
         terms = product(ws, _magnitudes(ws, jacobian), _magnitudes(ws, belief.columns))
     slopes, clear = _magnitudes(ws, sensor.slopes(jacobian, belief.factors)), ws.zeros(n)

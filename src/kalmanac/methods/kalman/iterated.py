@@ -13,6 +13,7 @@ from ...compiler.graph import Value, both, select
 from ...compiler.variables import Variables
 from ...linalg.factors import apply, finite_part
 from ...linalg.workspace import Vector, Workspace, choose
+from ...model.gaussian import presence
 from ...tracing.linearization import GaussianFunction
 from . import equations
 from .carry import KalmanState, Tier
@@ -69,7 +70,10 @@ def observe_iterated(
         z = diffuse_gauss_newton(tier, sensor, state.belief, reading)
         state.belief = equations.shift(ws, domain, state.belief, z)
     elif ws.unknown and tier.n > 2:
-        bound_faint_unknowns(state, sensor, reading)
+        mean, factors = state.belief.mean, state.belief.factors
+        jacobian = ws.given(sensor.jacobian(mean, factors))
+        pairs = zip(presence(space, reading), ws.values(sensor.at(mean).noise.weights), strict=True)
+        bound_faint_unknowns(state, sensor, jacobian, ws.given([select(here, noise, 0.0) for here, noise in pairs]))
     belief = state.belief
     if method.iterations in (None, 1):
         df, linear = sensor.df(belief.mean), method.approximate(sensor, belief.mean, belief.factors)

@@ -23,14 +23,21 @@ from ...tracing.expression import Expression
 from ...tracing.linearization import GaussianFunction
 from .carry import KalmanState
 from .equations import Belief
+from .faint import bound_faint_unknowns
 from .observation import Observation, observe
 
 FEWEST, PER_STATE = 32, 4  # readings that make a panel, and so many more for each state
+FEWEST_DIFFUSE = 5
 
 
-def is_panel(sensor: Expression) -> bool:
+def is_panel(sensor: Expression, is_diffuse: bool = False) -> bool:
+    """While part of the state is unknown, a few readings make one, so that each is looked at for what is faint."""
     space = sensor.space
-    if space.dims < FEWEST + PER_STATE * sensor.domain.dims or sensor.extras or not space.euclidean:
+    if (
+        space.dims < (FEWEST_DIFFUSE if is_diffuse else FEWEST + PER_STATE * sensor.domain.dims)
+        or sensor.extras
+        or not space.euclidean
+    ):
         return False
     return all(x is None for x in sensor.arrays[2:]) and not sensor.is_curved()
 
@@ -132,9 +139,13 @@ class Panel:
         for i in ws.span(self.m):
             size.value += select((reading := self.readings[i]) == reading, abs(reading), 0.0)
         for i in ws.program.loop(self.m - 1, -1, -1):
-            belief, slopes = state.belief, np.array([[self.jacobian[j, i]] for j in range(n)], object)
-            moved = total(slopes[:, 0] * domain.minus(belief.mean, self.mean))
+            slopes = np.array([[self.jacobian[j, i]] for j in range(n)], object)
             error, variance = self.errors[i], self.variances[i]
+            if ws.unknown:
+                noises = ws.given([select(error == error, variance, 0.0)])
+                bound_faint_unknowns(state, self.sensor, ws.given(slopes), noises)
+            belief = state.belief
+            moved = total(slopes[:, 0] * domain.minus(belief.mean, self.mean))
             noise = Factors(None, np.array([select(variance < 0, math.nan, variance)], object))
             linear = Conditional(np.array([moved]), self.sensor.slopes(ws.given(slopes), belief.factors), noise)
             seen = observe(ws, flatten(0.0)[0], linear, belief.weights, np.array([error]))

@@ -108,7 +108,7 @@ class KalmanStep(Step[KalmanState]):
     def _takes_as_panel(self, sensor: GaussianFunction) -> bool:
         """A report, or a doubt, needs the covariance of the whole reading."""
         is_plain = self.takes_panels and not (self.model.layout.may_doubt or self.task in report.TASKS)
-        return is_plain and self.ws.looped and not self.tier.is_compact and is_panel(sensor.traced)
+        return is_plain and self.ws.looped and not self.tier.is_compact and is_panel(sensor.traced, self.ws.unknown)
 
     def read_panel(self, state: KalmanState, panel: Panel, call: SensorCall) -> None:
         if self.ws.unknown or may_be_exact(panel.sensor.traced):
