@@ -27,6 +27,15 @@ def beacons(wild: float = 0.0) -> Case:
     return model, y, [{"place": place} for place in places]
 
 
+def mirror() -> Case:
+    """Ranges to two beacons, which never tell the route from its image. It outlasts the longest window."""
+    model = beacons()[0]
+    t, places = 0.1 * np.arange(4200), np.array([[0.0, 0], [20, 0]])[np.arange(4200) % 2]
+    route = [10, 12] + 4 * np.c_[np.cos(0.2 * t), np.sin(0.2 * t)]
+    y = np.hypot(*(route - places).T) + np.random.default_rng(0).normal(0, 0.1, len(t))
+    return model, y, [{"place": place} for place in places]
+
+
 def slam(count: int, wild: float = 0.0) -> Case:
     """A robot on a circle reads the range and bearing of unknown landmarks. A share `wild` name the wrong one."""
 
@@ -64,6 +73,7 @@ def times(case: Case, method: km.Extended) -> np.ndarray:
 CASES: dict[str, Callable[[], Case]] = {
     "beacons": beacons,
     "beacons, a fifth wild": lambda: beacons(0.2),
+    "two beacons": mirror,
     "SLAM, 15 landmarks": lambda: slam(15),
     "SLAM, 15 landmarks, a fifth wild": lambda: slam(15, 0.2),
     "SLAM, 50 landmarks": lambda: slam(50),

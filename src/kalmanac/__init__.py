@@ -4,7 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .api import Likelihood, filter, fit, smooth
-from .errors import CollapseWarning, DataError, GapWarning, MisfitWarning, ModelError, SlowModelWarning
+from .errors import (
+    AmbiguityWarning,
+    CollapseWarning,
+    DataError,
+    GapWarning,
+    MisfitWarning,
+    ModelError,
+    SlowModelWarning,
+)
 from .fitting.parameters import Between, Covariance, Positive, Real
 from .methods.extended import Extended
 from .methods.unscented import Unscented
@@ -64,6 +72,7 @@ _LAZY = {
 
 __all__ = [
     "ARIMA",
+    "AmbiguityWarning",
     "Angle",
     "Between",
     "Binomial",

@@ -21,5 +21,9 @@ class MisfitWarning(UserWarning):
     """The best path that was found does not fit the readings."""
 
 
+class AmbiguityWarning(UserWarning):
+    """Another path, far from the one that was found, fits the readings about as well."""
+
+
 class GapWarning(UserWarning):
     """An input that is sampled regularly was held for far longer than its interval, or is in another unit of time."""

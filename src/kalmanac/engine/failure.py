@@ -53,7 +53,8 @@ def breakdown(name: str, where: str, arguments: dict[str, Any], error: BaseExcep
         return failure
     return ModelError(
         f"the {name} turned non-finite {where}: its mean, spread or slope is NaN or infinite at that state, or its "
-        "spread is not a valid variance. Look for a division by zero, or a root or logarithm of a negative number"
+        "spread is not a valid variance. Look for a division by zero, or a root or logarithm of a negative number. "
+        "Even an unknown start is first tried at the prior's mean"
         + (f". {remedy}" if (remedy := getattr(name, "remedy", "")) else "")
     )
 

@@ -159,11 +159,11 @@ def test_lives_memory_is_bounded_where_every_reading_bends():
         Gaussian([3.0, 1.0], std=5), km.RandomWalk(diffusion=0.01), lambda p: Gaussian(np.hypot(*p), std=0.1)
     )
     live, sizes = km.Live(model), []
-    for k, reading in enumerate(3 + 0.1 * np.random.default_rng(0).normal(size=1600)):
+    for k, reading in enumerate(3 + 0.1 * np.random.default_rng(0).normal(size=9000)):
         live.update(reading, t=k)
-        if k % 50 == 0:
+        if k % 256 == 255:
             sizes.append(len(pickle.dumps(live)))
-    assert max(sizes[11:]) < 1.2 * max(sizes[:11])
+    assert max(sizes[17:]) < 1.2 * max(sizes[:17])
     close(np.hypot(*live.mean), 3, 0.1)
 
 

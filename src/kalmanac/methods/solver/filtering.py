@@ -20,6 +20,7 @@ class WatchedScan(Scan):
     def __init__(self, filter: KalmanFilter, timeline: Timeline, task: str, starts: np.ndarray | None = None) -> None:
         super().__init__(WatchedFilter(filter), timeline, task, starts)
         self.plain = filter
+        self.contested: set[int] = set()  # the series that had rival paths when a window ended
 
     def run(self, outputs: Outputs = ()) -> None:
         if self.task in report.TASKS:
@@ -34,7 +35,7 @@ class WatchedScan(Scan):
     def forward(self, block: slice, states: np.ndarray, outputs: Outputs) -> None:
         """Many series go side by side. A block that stops is halved, down to the series that share their lanes."""
         if self.count == 1:
-            SeriesRun(self, self, states, outputs).run()
+            self._run_series(0, self, states, outputs)
             return
         start = states.copy()
         try:
@@ -49,7 +50,13 @@ class WatchedScan(Scan):
             for i, series in enumerate(range(block.start, block.stop)):
                 whole = one_series(self.timeline, series)
                 alone = Scan(self.filter, whole, self.task, None if self.starts is None else start[i : i + 1])
-                SeriesRun(self, alone, states[i : i + 1], [x[i : i + 1] for x in outputs]).run()
+                self._run_series(series, alone, states[i : i + 1], [x[i : i + 1] for x in outputs])
+
+    def _run_series(self, series: int, scan: Scan, states: np.ndarray, outputs: Outputs) -> None:
+        run = SeriesRun(self, scan, states, outputs)
+        run.run()
+        if run.is_contested:
+            self.contested.add(series)
 
 
 class SeriesRun:
@@ -60,8 +67,13 @@ class SeriesRun:
         self.filter, self.layout, self.timeline = parent.filter, parent.filter.layout, scan.timeline
         self.by_row = list(self.filter.row_outputs(scan.task))
         self.window: Window | None = None
+        self.was_contested = False  # whether an earlier window ended with rivals
         self.opened = self.stopped = self.following = Place(0)
         self.sensor: str | None = None
+
+    @property
+    def is_contested(self) -> bool:
+        return self.was_contested or (self.window is not None and bool(self.window.rivals))
 
     def run(self) -> None:
         scan, low = self.scan, 0
@@ -86,6 +98,7 @@ class SeriesRun:
         state = self.states[0]
         while not self.parent.is_cancelled:
             if self.window is None or not is_open(self.layout, state):
+                self.was_contested = self.is_contested
                 self.window, self.opened = Window.open(self.layout, state), place
             if place.taken is None:
                 return place.row

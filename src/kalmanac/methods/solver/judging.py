@@ -42,7 +42,7 @@ def solve_with_doubts(filter: KalmanFilter, timeline: Timeline, start: np.ndarra
     return inquiry.solution
 
 
-def _filter(filter: KalmanFilter, timeline: Timeline) -> tuple[Scan, np.ndarray, dict[str | None, Docket]]:
+def _filter(filter: KalmanFilter, timeline: Timeline) -> tuple[WatchedScan, np.ndarray, dict[str | None, Docket]]:
     """The filter's scan, its path, and its reports on each sensor's readings."""
     trace = WatchedScan(filter, timeline, "innovations")
     filtered, reports = np.empty((trace.count, timeline.rows, filter.space.size)), trace.by_channel()

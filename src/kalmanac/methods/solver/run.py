@@ -14,7 +14,7 @@ from ..kalman.run import KalmanRun
 from .evidence import evidence, outweighs, textbook
 from .filtering import WatchedScan
 from .judging import solve_with_doubts
-from .smoothing import GuidedScan, Solution, solve, warn_of_misfit
+from .smoothing import GuidedScan, Solution, solve, warn_of_ambiguity, warn_of_misfit
 from .watch import FILTERED
 
 
@@ -69,6 +69,7 @@ class SolvedRun(KalmanRun):
         if self.solution is None:
             self.solution = self._solve(self.timeline, self.start)
             warn_of_misfit(self.solution, timeline.many)
+            warn_of_ambiguity(self.solution, timeline.many)
         if timeline is self.timeline:
             return self.solution
         old, new, states = self.timeline.t, timeline.t, self.solution.states

@@ -20,13 +20,13 @@ STRAGGLERS = 0.05  # the share of a block's series that is not worth another pas
 RUNAWAY = 10.0  # the growth from one step of an unknown start to the next, for all but no gain
 DRAWS = 16  # starts that are drawn, in opposite pairs
 AGREEING = 3  # searches that end at one cost, after which it is taken to be the least
+THOROUGH = 5  # further searches that must end in a fit, if rivals are sought
 UNDERSTATED = 100.0  # times, at most, that a variance is likely to be. A worse fit gets every start
 
 
 class Minimum(NamedTuple):
     path: Path
     converged: bool
-    passes: int = 0  # of the whole search
 
     @property
     def misfit(self) -> float:
@@ -35,8 +35,17 @@ class Minimum(NamedTuple):
 
     def fits(self, tolerance: float = 1.0) -> bool:
         """Whether the cost is within its chi-square quantile of 0.999, by Wilson and Hilferty's formula."""
-        spread = 2 / (9 * max(self.path.freedom, 1.0))
-        return self.misfit <= tolerance * (1 - spread + 3.1 * math.sqrt(spread)) ** 3
+        return self.path.cost <= self.ceiling(tolerance)
+
+    def ceiling(self, tolerance: float) -> float:
+        """The highest cost that fits."""
+        freedom = max(self.path.freedom, 1.0)
+        spread = 2 / (9 * freedom)
+        quantile = freedom * (1 - spread + 3.1 * math.sqrt(spread)) ** 3
+        return self.path.penalty + self.path.baseline + tolerance * quantile / 2
+
+    def is_sound(self, tolerance: float) -> bool:
+        return self.converged and self.fits(tolerance)
 
 
 @np.errstate(all="ignore")
@@ -161,7 +170,7 @@ def descend_together(problem: Problem, path: Path) -> Iterator[tuple[int, Minimu
         going &= (done == 1) | ~_is_upset(path, base)
         ended = going & (_gain(path, base, trial) < _tolerance(base)) & (done > 1)
         for i in np.flatnonzero(ended).tolist():
-            if (found := Minimum(Path(*[part[i] for part in trial]), True, done)).fits():
+            if (found := Minimum(Path(*[part[i] for part in trial]), True)).fits():
                 yield i, found
         going &= ~ended & (trial.cost < base.cost)
         if np.count_nonzero(going) <= STRAGGLERS * problem.count:
@@ -171,14 +180,19 @@ def descend_together(problem: Problem, path: Path) -> Iterator[tuple[int, Minimu
 
 @np.errstate(all="ignore")
 def search(
-    problem: Problem, guesses: Iterable[Path], tolerance: float = 1.0, most_passes: int = 10 * MOST_PASSES
-) -> Minimum:
-    """The first minimum that fits, or else the least. `tolerance` is by how much the variances may be too small.
+    problem: Problem,
+    guesses: Iterable[Path],
+    tolerance: float = 1.0,
+    most_passes: int = 10 * MOST_PASSES,
+    fewest: int = 1,
+) -> list[Minimum]:
+    """The minima that fit, as soon as there are `fewest`, or else only the least. Some may be one and the same.
 
-    No test tells a false minimum from understated noise, so the search ends when several starts agree.
+    `tolerance` is by how much the variances may be too small. No test tells a false minimum from understated noise, so
+    a search that finds no fit ends when several starts agree.
     """
-    first, best, agreeing = problem.passes, None, 0
-    last = first + most_passes
+    last, best, agreeing = problem.passes + most_passes, None, 0
+    sound: list[Minimum] = []
 
     def starts() -> Iterator[Path]:
         yield from guesses
@@ -186,20 +200,26 @@ def search(
         yield from map(problem.coast, _starts(problem, best.path.states[0]))
 
     for guess in starts():
-        found = descend(problem, guess, min(MOST_PASSES, last - problem.passes), best.path.cost if best else math.inf)
+        ceiling = math.inf if best is None else max(best.path.cost, best.ceiling(tolerance))
+        found = descend(problem, guess, min(MOST_PASSES, last - problem.passes), ceiling)
+        if found.is_sound(tolerance):
+            sound.append(found)
         if best is None or found.path.cost < best.path.cost - 1:
             best, agreeing = found, 1
         elif found.path.cost < best.path.cost + 1:
             best, agreeing = min(best, found, key=lambda each: (not each.converged, each.path.cost)), agreeing + 1
-        is_agreed = agreeing >= AGREEING and best.fits(max(tolerance, UNDERSTATED))
-        if (best.converged and best.fits(tolerance)) or is_agreed or problem.passes >= last:
+        is_agreed = not sound and agreeing >= AGREEING and best.fits(max(tolerance, UNDERSTATED))
+        if len(sound) >= fewest or is_agreed or problem.passes >= last:
             break
     assert best is not None
-    return best._replace(passes=problem.passes - first)
+    return sound or [best]
 
 
 def _starts(problem: Problem, found: np.ndarray) -> Iterator[np.ndarray]:
-    """The prior's mean, then draws from it. What is unknown goes as far as the best start did, or else stays near."""
+    """The prior's mean, then draws from it. What is unknown goes as far as the best start did.
+
+    Every other pair stays near, since a vague prior is often far wider than the region in which the model works.
+    """
     start, space, rng = problem.start, problem.space, np.random.default_rng(0)
     yield start.mean
     moved = np.nan_to_num(start.z(found)[start.is_unknown])
@@ -207,8 +227,7 @@ def _starts(problem: Problem, found: np.ndarray) -> Iterator[np.ndarray]:
     for field in space.fields:
         if type(field.manifold) is not Manifold:  # further than a quarter turn is no further
             stds[field.errors] = np.minimum(stds[field.errors], math.pi / 2)
-    near = np.where(start.is_unknown, np.minimum(stds, 1.0), stds)
     for pair in range(DRAWS // 2):
-        step = ((stds if pair % 2 == 0 else near) * rng.standard_normal(space.dims)) @ start.columns
+        step = ((stds if pair % 2 == 0 else np.minimum(stds, 1.0)) * rng.standard_normal(space.dims)) @ start.columns
         for sign in (1, -1):
             yield space.canonical(space.plus(start.mean, sign * step))

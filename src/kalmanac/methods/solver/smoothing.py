@@ -11,7 +11,7 @@ import numpy as np
 from ...compiler.threads import parallel_map
 from ...engine.driver import Outputs, Scan, Stretch
 from ...engine.run import by_row
-from ...errors import MisfitWarning, ModelError
+from ...errors import AmbiguityWarning, MisfitWarning, ModelError
 from ...timeline.excerpt import one_series
 from ...timeline.timeline import Timeline
 from ...tracing.untraced import user_level
@@ -21,11 +21,13 @@ from .filtering import WatchedScan
 from .guided import GuidedFilter, guidance
 from .passes import PassFilter
 from .problem import Path, Problem
-from .search import MOST_PASSES, Minimum, descend_together, search
+from .rivals import are_apart, ranked
+from .search import MOST_PASSES, THOROUGH, Minimum, descend_together, search
 from .watch import FILTERED
 from .window import GATED_DF
 
 MOST_TOGETHER = 256  # series
+SERIOUS = 0.02  # the odds of a rival path, at which it would spoil a 95% interval
 MISFIT = 4.0  # times the stated variances, past which a path is said not to fit
 
 
@@ -39,6 +41,7 @@ class Solution(NamedTuple):
     loglik: np.ndarray  # the filter's
     finals: np.ndarray | None  # the filter's last states
     is_outweighed: np.ndarray  # whether the textbook smoother's answer stands: see `evidence`
+    ambiguous: list[int]  # the series in which another path fits about as well
 
     @property
     def converged(self) -> np.ndarray:
@@ -51,28 +54,37 @@ def solve(filter: KalmanFilter, timeline: Timeline, start: np.ndarray | None = N
     return solve_from(filter, trace, by_row(trace)[FILTERED], start)
 
 
-def solve_from(filter: KalmanFilter, trace: Scan, filtered: np.ndarray, start: np.ndarray | None) -> Solution:
+def solve_from(filter: KalmanFilter, trace: WatchedScan, filtered: np.ndarray, start: np.ndarray | None) -> Solution:
     """Given the filter's finished scan, and its path. A gated sensor is given heavy tails."""
     timeline, count = trace.timeline, trace.count
     scan, found = Scan(PassFilter(filter), timeline, "sweep"), {}
     states, scales = np.empty((count, timeline.rows + 1, filter.space.size)), np.ones((count, timeline.rows))
     weights = [np.ones(each.shape[:2]) for each in scan.by_channel()]
+    contested = trace.contested if start is None else set()  # a given start has made the choice
     for series, best in _easy_series(scan, filtered if start is None else np.broadcast_to(start, filtered.shape)):
-        found[series], states[series] = best, best.path.states
+        if series not in contested:
+            found[series], states[series] = best, best.path.states
+    ambiguous: list[int] = []
     for series in sorted(range(count) - found.keys()):
         problem = Problem(scan, series, filter.prior)
         problem.gated_df = GATED_DF
-        problem.scale_by(filtered[series], filter.prior if trace.finals is None else trace.finals[series])
+        last = filter.prior if trace.finals is None else trace.finals[series]
+        problem.scale_by(filtered[series], last)
         paths = [filtered[series]] if start is None else [start[series % len(start)], filtered[series]]
         most = filter.method.iterations or 10 * MOST_PASSES
-        found[series] = best = search(problem, _guesses(problem, paths), most_passes=most)
+        fewest = 1 + 2 * THOROUGH * (series in contested)
+        minima = search(problem, _guesses(problem, paths), most_passes=most, fewest=fewest)
+        (best, _), *others = ranked(problem, one_series(timeline, series), last, minima)
+        found[series] = best
+        if any(odds > SERIOUS and are_apart(problem, last, best, other) for other, odds in others):
+            ambiguous.append(series)
         if best.path.cost == np.inf:
             raise ModelError(_NO_PATH.format(f" for series {series}" * timeline.many))
         states[series], scales[series] = best.path.states, problem.scales
         for kept, own in zip(weights, problem.weights_at(best.path), strict=True):
             kept[series] = own
     minima = [found[series] for series in range(count)]
-    return Solution(states, scales, weights, minima, trace.loglik, trace.finals, np.zeros(count, bool))
+    return Solution(states, scales, weights, minima, trace.loglik, trace.finals, np.zeros(count, bool), ambiguous)
 
 
 def _easy_series(scan: Scan, guesses: np.ndarray) -> Iterator[tuple[int, Minimum]]:
@@ -116,6 +128,18 @@ def warn_of_misfit(solution: Solution, is_many: bool) -> None:
         "and the units (path.diagnose() says which sensor), look for outliers (gate= or StudentT), or pass a better "
         "guess as start=",
         MisfitWarning,
+        stacklevel=user_level(),
+    )
+
+
+def warn_of_ambiguity(solution: Solution, is_many: bool) -> None:
+    if not (bad := solution.ambiguous):
+        return
+    which = f" in {len(bad)} of {len(solution.minima)} series (first in series {bad[0]})" if is_many else ""
+    warnings.warn(
+        f"the readings do not single out one path{which}: another, far outside this one's std, fits them about as "
+        "well, as a mirror image would. Give a prior that rules it out, add a sensor, or use Particles or a Grid",
+        AmbiguityWarning,
         stacklevel=user_level(),
     )
 

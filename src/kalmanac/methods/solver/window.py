@@ -1,13 +1,14 @@
 """A filter's recent readings, solved again as a whole.
 
 A window opens where the filter first bends. It is solved at 2, 4, 8… readings, and at any that surprises or bends, and
-each solution takes the filter's place. `filter` and `Live` differ only in where they keep its readings.
+each solution takes the filter's place. Rival paths are solved beside it until the readings choose, and keep it open.
+`filter` and `Live` differ only in where they keep its readings.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -21,10 +22,13 @@ from .evidence import evidence, outweighs, textbook
 from .guided import GuidedFilter, guidance
 from .passes import PassFilter
 from .problem import Problem
-from .search import Minimum, search
+from .rivals import may_have_rivals, ranked
+from .search import THOROUGH, Minimum, search
 from .watch import BENT, IS_MUTED, MISSED, MOVES_LEFT, READINGS_LEFT, TOLERANCE
 
-MOST_READINGS = 512
+MOST_READINGS, MOST_CONTESTED = 512, 4096  # the second while there are rivals
+TELLING = 16  # readings, from which rivals are sought. Fewer are fitted in too many ways
+MOST_RIVALS, LEAST_ODDS = 2, 1e-4
 MOST_MOVES = 8192
 MOST_WORK = 2e9  # multiplications, roughly, in one solve
 FEWEST_PASSES, MOST_PASSES = 10, 300  # in one solve, whatever its work
@@ -47,12 +51,20 @@ class WindowReadings(Protocol):
         """That one alone."""
 
 
+class Solved(NamedTuple):
+    best: Minimum
+    rivals: tuple[np.ndarray, ...]  # the states of each
+    passes: int
+
+
 @dataclass(frozen=True)
 class Window:
     prior: np.ndarray  # the filter's state where it opened
     path: np.ndarray  # its start, and its rows as far as they have been solved
     due: int = 2  # readings at the next planned solve
     spent: int = 0  # passes over a row
+    rivals: tuple[np.ndarray, ...] = ()  # other paths that fit
+    is_alone: bool = False  # whether rivals have been sought, and none found
 
     @staticmethod
     def open(layout: StateLayout, state: np.ndarray) -> Window:
@@ -70,20 +82,30 @@ class Window:
         if is_planned or (cause != BENT and self.spent <= CREDIT * (solved + CREDIT)):
             filter, timeline, means = tape.whole()
             guess = np.concatenate([self.path, means[solved - 1 :], state[None, layout.mean]])[: timeline.rows + 1]
+            guesses = [guess, *(np.pad(x, ((0, len(guess) - len(x)), (0, 0)), "edge") for x in self.rivals)]
             watch[TOLERANCE] = 1.0 if is_planned else watch[TOLERANCE]  # or a false minimum would excuse itself
-            found = _solve(filter, timeline, self.prior, guess, state, tape.sensor)
-            work = (timeline.rows + OVERHEAD) * (found.passes if found else FEWEST_PASSES)
-            window = replace(self, path=found.path.states if found else guess, spent=self.spent + work)
-            watch[TOLERANCE] = 1.0 if found is None or found.fits() else found.misfit
+            seeks = is_planned and not self.is_alone and TELLING <= readings <= MOST_READINGS
+            seeks = seeks and may_have_rivals(filter)
+            found = _solve(filter, timeline, self.prior, guesses, state, tape.sensor, THOROUGH * seeks)
+            window = self._after(found, guess, seeks)
+            watch[TOLERANCE] = 1.0 if found is None or found.best.fits() else found.best.misfit
         elif cause == MISSED and watch[TOLERANCE] == 1:  # if nothing fits, no one reading is to blame
-            found = _solve(*tape.last(), state.copy(), np.tile(state[layout.mean], (2, 1)), state, tape.sensor)
+            found = _solve(*tape.last(), state.copy(), [np.tile(state[layout.mean], (2, 1))], state, tape.sensor)
+        most = MOST_CONTESTED if window.rivals else MOST_READINGS
         if is_planned:
-            is_settled = found is not None and found.passes <= SETTLED and found.fits()
-            window = replace(window, due=min((4 if is_settled else 2) * readings, MOST_READINGS))
+            is_settled = found is not None and found.passes <= SETTLED and found.best.fits()
+            window = replace(window, due=min((4 if is_settled else 2) * readings, most))
         watch[READINGS_LEFT], watch[IS_MUTED] = window.due - readings + (found is None), found is None
-        if readings >= MOST_READINGS:
+        if readings >= most:
             watch[MOVES_LEFT], watch[READINGS_LEFT], watch[TOLERANCE] = PERIOD, PERIOD, 0.0
         return window, found is not None
+
+    def _after(self, found: Solved | None, guess: np.ndarray, has_sought: bool) -> Window:
+        spent = self.spent + (len(guess) - 1 + OVERHEAD) * (found.passes if found else FEWEST_PASSES)
+        if found is None:
+            return replace(self, path=guess, spent=spent)
+        is_alone = self.is_alone or (has_sought and not found.rivals)
+        return replace(self, path=found.best.path.states, spent=spent, rivals=found.rivals, is_alone=is_alone)
 
 
 def is_open(layout: StateLayout, state: np.ndarray) -> bool:
@@ -94,19 +116,27 @@ def _solve(
     filter: KalmanFilter,
     timeline: Timeline,
     prior: np.ndarray,
-    guess: np.ndarray,
+    guesses: list[np.ndarray],
     state: np.ndarray,
     sensor: str | None,
-) -> Minimum | None:
-    """If a path is found that believes the last reading, the state becomes the belief at its end: see `evidence`."""
+    further: int = 0,
+) -> Solved | None:
+    """If a path is found that believes the last reading, the state becomes the belief at its end: see `evidence`.
+
+    The search goes on for so many `further` minima than it has guesses.
+    """
     layout, scan = filter.layout, Scan(PassFilter(filter), timeline, "sweep")
     problem = Problem(scan, 0, prior)
-    problem.scale_by(guess, state)
+    problem.scale_by(guesses[0], state)
     problem.gated_df = GATED_DF
     passes = min(
         max(int(MOST_WORK / (timeline.rows * scan.filter.row_cost + filter.space.dims**3)), FEWEST_PASSES), MOST_PASSES
     )
-    found = search(problem, [problem.guess(guess)], state[layout.watch][TOLERANCE], passes)
+    tolerance = state[layout.watch][TOLERANCE]
+    minima = search(problem, map(problem.guess, guesses), tolerance, passes, len(guesses) + further)
+    (found, _), *others = ranked(problem, timeline, state, minima)
+    rivals = tuple(each.minimum.path.states for each in others[:MOST_RIVALS] if each.odds > LEAST_ODDS)
+    solved = Solved(found, rivals, problem.passes)
     if found.path.cost == np.inf or (
         any(map(filter.may_doubt, filter.sensors)) and _doubts_last(problem, found, sensor)
     ):
@@ -120,7 +150,7 @@ def _solve(
     assert guided.finals is not None
     if filter.has_densities:
         _take(layout, state, guided.finals[0], -2 * evidence(filter, timeline, found.path.states[None], prior[None])[0])
-        return found
+        return solved
     own, plain = guided.loglik - found.path.cost, textbook(filter, timeline, prior[None])
     if layout.may_doubt or filter.constraints:  # which cost the path otherwise than they do a filter
         own = evidence(filter, timeline, found.path.states[None], prior[None])
@@ -128,9 +158,9 @@ def _solve(
     if outweighs(layout, plain.loglik[0] - own[0], plain.finals[0], found):
         plain.finals[0, layout.watch] = state[layout.watch]
         state[:] = plain.finals[0]
-        return found
+        return solved
     _take(layout, state, guided.finals[0], 2 * (found.path.cost - guided.loglik[0]))  # by Laplace's method
-    return found
+    return solved
 
 
 def _take(layout: StateLayout, state: np.ndarray, solved: np.ndarray, deviance: float) -> None:
