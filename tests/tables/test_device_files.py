@@ -69,6 +69,33 @@ JOURNEYS = {
         "{tow}000,2024,5,4,12,0,{k},55,0,2,1,{lon7},{lat7},530000,500000,2500",
         {"altitude": None, "accuracy": 2.5},
     ),
+    "u-blox through ROS": (
+        "i_tow,year,month,day,hour,min,sec,fix_type,flags,lon,lat,h_msl,h_acc,g_speed,heading,head_acc",
+        "{tow}000,2024,5,4,12,0,{k},3,1,{lon7},{lat7},500000,2500,11000,150000,80000",
+        {"altitude": 500, "speed": 11, "course": 1.5},
+    ),
+    "Movebank with an error of its own": (
+        "event-id,visible,timestamp,location-long,location-lat,ground-speed,heading,location-error-numerical",
+        "{k},true,{t:%Y-%m-%d %H:%M:%S}.000,{lon},{lat},11,2,7",
+        {"accuracy": 7, "course": 2},
+    ),
+    "pyais": (
+        "timestamp,msg_type,repeat,mmsi,status,turn,speed,accuracy,lon,lat,course,heading,second",
+        "{unix},1,0,701000001,0,0,21.6,1,{lon},{lat},360,511,{k}",
+        {"accuracy": None, "speed": 21.6 * KNOT, "course": None},
+    ),
+    "Flightradar24's archive": (
+        "snapshot_id,altitude,heading,latitude,longitude,radar_id,speed,squawk",
+        "{unix},2000,2,{lat},{lon},1234,20,1000",
+        {"altitude": 2000 * FOOT, "speed": 20 * KNOT},
+    ),
+    "Garmin G3X with velocities": (
+        "Date (yyyy-mm-dd),Time (hh:mm:ss),UTC Offset (hh:mm),Latitude (deg),Longitude (deg),GPS Fix Status,"
+        "GPS Time of Week (sec),GPS Ground Speed (kt),GPS Velocity E (m/sec),GPS Velocity N (m/sec),"
+        "GPS Velocity U (m/sec)",
+        "{local:%Y-%m-%d,%H:%M:%S},-03:00,{lat},{lon},3D,{tow},21.6,0.1,11.1,2",
+        {"ve": 0.1, "vn": 11.1, "vd": -2},
+    ),
     "u-center": (
         "Index,UTC,Lat,Lon,Alt (HAE),Alt (MSL)",
         "{k},{t:%H:%M:%S}.000 {t:%m/%d/%Y},{lat},{lon},530,500",
@@ -174,6 +201,34 @@ def test_a_journey_comes_back_in_standard_units(tmp_path, device):
     done = CliRunner().invoke(main, ["smooth", str(path), "-o", str(tmp_path / "out.csv")])
     assert done.exit_code == 0, done.output
     assert abs(pd.read_csv(tmp_path / "out.csv").lat - LAT).max() < 5e-5
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "good", "lost"),
+    [
+        (*JOURNEYS["Garmin G1000"][:2], " 3D", " NoSoln"),
+        (
+            "timestamp,lat,lon,alt,gspeed,vspeed,squawk,source",
+            "{unix},{lat},{lon},900,20,0,1000,ADSB",
+            "ADSB",
+            "ESTIMATED",
+        ),
+    ],
+)
+def test_a_position_that_was_not_measured_is_no_fix(tmp_path, header, row, good, lost):
+    path = written(tmp_path, header, row)
+    path.write_text(path.read_text().replace(good, lost, 5))
+    assert km.read(path).lat.isna().tolist() == [True] * 5 + [False] * (N - 5)
+
+
+def test_long_identifiers_stay_apart(tmp_path):
+    table = km.read(written(tmp_path, "time,iccid", "{k},894450123456789012{k:02}"))
+    assert table.iccid.tolist() == [f"894450123456789012{k:02}" for k in range(N)]
+
+
+def test_a_clock_with_no_dates_keeps_its_zero(tmp_path):
+    assert km.read(written(tmp_path, "time_ms,x", "5{k:02}0,1")).time[0] == pytest.approx(5)
+    assert km.read(written(tmp_path, "time,x", "{t:%H:%M:%S},1")).time[0] == 12 * 3600
 
 
 def test_kitti_needs_no_header(tmp_path):

@@ -76,6 +76,7 @@ GNSS: list[Dialect] = [
         )
         for mark in ("iTOW", "hMSL")
     ),
+    _dialect("u-blox", ("iTOW", "hAcc", "gSpeed", "headAcc"), course=_counts("heading", 1e-5)),  # as ROS names headMot
     *(
         _dialect(
             "u-center",
@@ -179,7 +180,9 @@ GNSS: list[Dialect] = [
         height="height-above-ellipsoid",
         accuracy="eobs:horizontal-accuracy-estimate",
         speed="ground-speed",
+        course="heading",  # of the tag's motion
     ),
+    _dialect("Movebank", ("location-lat", "location-long"), accuracy="location-error-numerical"),
     *(
         _dialect(
             name,
@@ -195,6 +198,14 @@ GNSS: list[Dialect] = [
             ("AIS", "BaseDateTime", ()),
             ("AIS", "Type of mobile", (TimeColumn("Timestamp", "dmy"),)),  # the Danish Maritime Authority's
         )
+    ),
+    _dialect(
+        "AIS, from pyais",
+        ("mmsi", "turn", "speed", "course"),
+        tracks=("mmsi",),
+        accuracy=Term("accuracy", missing=(0, 1)),  # a flag, and no radius
+        speed=Term("speed", KNOT, (102.3,)),
+        course=Term("course", missing=(360,)),
     ),
     *(
         _dialect(
@@ -234,15 +245,25 @@ GNSS: list[Dialect] = [
     _dialect(
         "Flightradar24",
         ("gspeed", "vspeed", "squawk"),
+        no_fix=(NoFix("source", ("ESTIMATED",)),),
         tracks=("fr24_id",),
         altitude=Term("alt", FOOT, (0,)),
         speed=Term("gspeed", KNOT),
         course="track",
     ),
     _dialect(
+        "Flightradar24",
+        ("snapshot_id", "radar_id", "altitude"),
+        tracks=("flight_id",),
+        clocks=(TimeColumn("snapshot_id", "s"),),
+        altitude=Term("altitude", FOOT, (0,)),
+        speed=Term("speed", KNOT),
+        course="heading",
+    ),
+    _dialect(
         "FlightAware",
         ("altitude_change", "groundspeed", "update_type"),
-        no_fix=(NoFix("update_type", ("P",)),),  # projected
+        no_fix=(NoFix("update_type", ("P", "V")),),  # projected, and virtual
         tracks=("fa_flight_id",),
         altitude=Term("altitude", 100 * FOOT),
         speed=Term("groundspeed", KNOT),
@@ -268,6 +289,8 @@ GNSS: list[Dialect] = [
     _dialect(
         "Garmin avionics",
         ("Lcl Date", "Lcl Time", "Latitude"),
+        no_fix=(NoFix("GPSfix", ("NoSoln", "DR")),),
+        no_height=(NoFix("GPSfix", ("2D",)),),
         altitude=Term("AltMSL", FOOT),
         speed=Term("GndSpd", KNOT),
     ),
@@ -279,6 +302,9 @@ GNSS: list[Dialect] = [
         ("GPS Fix Status", "GPS Ground Speed", "GPS Time of Week"),
         speed=Term("GPS Ground Speed (kt)", KNOT),
         course="GPS Ground Track",
+        vn="GPS Velocity N (m/sec)",
+        ve="GPS Velocity E (m/sec)",
+        vd=Term("GPS Velocity U (m/sec)", -1),
     ),
     _dialect(
         "Garmin FIT records",

@@ -17,12 +17,14 @@ def time_column(times: Times, decimal: str) -> pl.Series:
 
 
 def typed(column: pl.Series, decimal: str) -> pl.Series:
-    """Numbers, if the text holds nothing else. Whole ones stay exact."""
+    """Numbers, if the text holds nothing else. Whole ones stay exact, as text if they are too long for an integer."""
     if column.dtype != pl.String or not holds_numbers(column):
         return column
     text = cells(column)
     if (whole := text.cast(pl.Int64, strict=False)).count() == text.count():
         return whole
+    if text.str.contains("^[0-9]+$").all():
+        return column
     try:
         return pl.Series(numbers(column, decimal))
     except TableError:
