@@ -264,6 +264,14 @@ def test_a_level_sensor_speeds_up_and_turns_left(tmp_path, header, row):
     np.testing.assert_allclose(table[["gz", "ax", "az"]], [[0.25, G / 2, G]] * N)
 
 
+@pytest.mark.parametrize(("ticks", "seconds", "rate"), [("{k}0000", 0.01, np.radians(2)), ("{k}00", 0.01, 2)])
+def test_an_xsens_with_no_attitude_is_known_by_its_clock(tmp_path, ticks, seconds, rate):
+    header = "PacketCounter,SampleTimeFine,Acc_X,Acc_Y,Acc_Z,Gyr_X,Gyr_Y,Gyr_Z"
+    table = km.read(written(tmp_path, header, "{k}," + ticks + ",0,0,9.8,0,0,2"))
+    np.testing.assert_allclose(table.time, np.arange(N) * seconds)
+    np.testing.assert_allclose(table.gz, rate)
+
+
 def test_a_ros_stamp_keeps_its_nanoseconds(tmp_path):
     names = [f"{sensor}.{axis}" for sensor in ("angular_velocity", "linear_acceleration") for axis in "xyz"]
     header = ",".join(["header.stamp.sec", "header.stamp.nanosec", *names])

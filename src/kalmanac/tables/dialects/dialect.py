@@ -43,6 +43,7 @@ class MedianRange(NamedTuple):
     headers: tuple[str, ...]
     low: float
     high: float
+    of_steps: bool = False  # from row to row
 
 
 @dataclass(frozen=True)

@@ -63,13 +63,22 @@ def _sensor_logger(name: str, mark: str, usually: MedianRange, user: float, grav
     return Dialect(f"Sensor Logger ({name})", known_by, columns, usually=usually)
 
 
-def _xsens(name: str, attitude: str, tick: float, rate: float) -> Dialect:
-    """The two families share their sensors' headers but not their units. Only the attitude's headers differ."""
+def _xsens(name: str, tick: float, rate: float, attitudes: tuple[str, ...], steps: tuple[int, int]) -> list[Dialect]:
+    """The two families share their sensors' headers but not their units.
+
+    The attitude's headers tell them apart, or else the ticks between rows at the rates that each offers.
+    """
     columns = _time("SampleTimeFine", tick) | _vector("g", "Gyr_{}", scale=rate) | _vector("a", "Acc_{}")
-    return Dialect(name, ("PacketCounter", "Gyr_X", attitude), columns)
+    by_clock = MedianRange(("SampleTimeFine",), *steps, of_steps=True)
+    return [
+        *(Dialect(name, ("PacketCounter", "Gyr_X", attitude), columns) for attitude in attitudes),
+        Dialect(name, ("PacketCounter", "Gyr_X", "SampleTimeFine"), columns, unless=_DOT + _MT, usually=by_clock),
+    ]
 
 
 _ROS = _vector("g", "angular_velocity.{}") | _vector("a", "linear_acceleration.{}")
+_DOT = ("Euler_X", "Quat_W", "dQ_W")
+_MT = ("Roll", "Quat_q0", "Mat[1][1]")
 _GRAVITY = ("gravityX", "gravityY", "gravityZ")
 _IN_G, _IN_SI = MedianRange(_GRAVITY, 0, 2), MedianRange(_GRAVITY, 2, 20)
 
@@ -119,8 +128,8 @@ IMU: list[Dialect] = [
         ("w_RS_S_x [rad s^-1]", "a_RS_S_x [m s^-2]"),
         _time("#timestamp [ns]", 1e-9) | _vector("g", "w_RS_S_{} [rad s^-1]") | _vector("a", "a_RS_S_{} [m s^-2]"),
     ),
-    *(_xsens("Xsens DOT", attitude, 1e-6, DEGREE) for attitude in ("Euler_X", "Quat_W", "dQ_W")),
-    *(_xsens("Xsens MT", attitude, 1e-4, 1.0) for attitude in ("Roll", "Quat_q0", "Mat[1][1]")),
+    *_xsens("Xsens DOT", 1e-6, DEGREE, _DOT, steps=(8000, 1_100_000)),  # 120 Hz to 1 Hz
+    *_xsens("Xsens MT", 1e-4, 1.0, _MT, steps=(0, 500)),  # 20 Hz and above
     Dialect(
         "PX4 ulog2csv",
         ("gyro_rad[0]", "accelerometer_m_s2[0]"),

@@ -39,6 +39,7 @@ class DialectTable:
             return True
         parts = [numbers(self.frame[name], self.decimal) for x in usual.headers if (name := self.own(dialect, x))]
         values = parts[0] if len(parts) == 1 else np.linalg.norm(parts, axis=0)
+        values = np.diff(values) if usual.of_steps else values
         values = values[abs(values) > 0]
         return bool(len(values)) and usual.low < np.median(values) <= usual.high
 
