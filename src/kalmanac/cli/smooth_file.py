@@ -12,6 +12,7 @@ from ..jobs.smoothing.frame import SmoothedTable, smooth_frame
 from ..jobs.smoothing.options import Options
 from ..jobs.smoothing.plan import MIN_READINGS
 from ..tables import formats
+from ..tables.checks.datum import require_wgs84
 from ..tables.checks.track import require_within_the_air
 from ..tables.columns import headers
 from ..tables.columns.errors import counted
@@ -127,6 +128,8 @@ def _options(task: FileTask, source: formats.InputFile) -> dict[str, Any]:
     options = given_options(task.options | {"encoding": None, "topic": None}, source)
     if source.document is not None and task.options.get("time") is None and "interval" not in options:
         _require_times(source)
+    if source.document is not None and not {"columns", "roles", "units"} & {k for k, v in options.items() if v}:
+        options["units"] = {"lat": "deg", "lon": "deg"}  # by GPX's specification
     return options | {"by": [*source.tracks, *options.get("by", ())] or None}
 
 
@@ -142,6 +145,8 @@ def _result(source: formats.InputFile, smoothed: SmoothedTable, is_map: bool) ->
     table = smoothed.table()
     heights = [name for name in smoothed.heights if name in table]
     if is_map:
+        carried = {column.name for column in smoothed.carried.values()}
+        require_wgs84(source.frame, [name for name in source.frame.columns if name not in carried])
         table, heights = _in_metres(table, smoothed, heights)
     renamed = {column.name: name for name, column in smoothed.carried.items()}
     return formats.Result(

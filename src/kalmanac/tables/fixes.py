@@ -18,6 +18,7 @@ from .dialects.coordinates import in_one_column
 from .dialects.gnss import GNSS
 from .dialects.individuals import require_one
 from .dialects.known import DialectTable, measured
+from .dialects.pace import settled_clock
 from .dialects.positions import ROLES, Positions, find_positions, named_roles, named_units
 from .dialects.units import LENGTHS, Pairs, pairs
 from .geodesy import to_metres
@@ -100,7 +101,15 @@ def find_fix_times(
     if interval is None and (clock := known.clock()):
         time, time_format = clock.unless_given(time, time_format)
     untimed = {*besides, *filter(None, [in_one_column(known.frame)])}  # a pair of coordinates might pass for a date
-    return find_times(known.frame.drop(untimed), time, time_format, interval, known.decimal)
+    times = find_times(known.frame.drop(untimed), time, time_format, interval, known.decimal)
+    if times.may_be_minutes:
+        try:
+            positions = find_positions(known, known.frame.columns, {}, {})
+        except TableError:  # whoever reads them, with the user's options, reports it
+            return times
+        if positions:
+            return settled_clock(known.frame, known.decimal, times, positions.lat, positions.lon)
+    return times
 
 
 def read_fixes(

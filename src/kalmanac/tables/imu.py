@@ -10,7 +10,16 @@ import polars as pl
 from .columns.errors import TableError, quoted
 from .columns.numerals import decimal_mark
 from .columns.time_names import unit_symbol
-from .columns.times import Times, as_seconds, find_times, past_restarts, usual_step, without_bursts
+from .columns.times import (
+    Times,
+    as_minutes,
+    as_seconds,
+    find_times,
+    past_restarts,
+    require_clock,
+    usual_step,
+    without_bursts,
+)
 from .dialects.individuals import require_one
 from .sensors import ImuTable, Sensor
 
@@ -27,6 +36,7 @@ class ImuLog:
     logged: Times
     decimal: str
     notes: list[str]
+    has_sign: bool  # the user or the dialect says which way the accelerometer points
 
 
 def read_imu(
@@ -52,9 +62,14 @@ def read_imu(
     if repeated := [name for name in used if used.count(name) > 1]:
         raise TableError(f"column {quoted(repeated[0])} is named for two axes; each needs its own")
     logged = _times(log, time, time_format, interval)
+    if logged.may_be_minutes:  # no gyro is followed by the minute
+        logged = as_minutes(logged)
     times = _seconds(without_bursts(logged), is_stated=bool(time_format or interval))
     _require_one_imu(frame.drop(*used, *times.columns, strict=False), logged, sensors["accel"].readings)
-    return ImuLog(sensors, times, logged, decimal, log.standard.notes)
+    has_sign = "ax" in log.terms or any(
+        x.strip().startswith(("+", "-")) for x in (options.get("accel") or "").split(",")
+    )
+    return ImuLog(sensors, times, logged, decimal, log.standard.notes, has_sign)
 
 
 def coarseness(t: np.ndarray) -> str | None:
@@ -80,6 +95,7 @@ def _times(log: ImuTable, name: str | None, form: str | None, interval: float | 
 
 
 def _seconds(times: Times, is_stated: bool) -> Times:
+    require_clock(times)
     t = times.values[times.order()]
     if times.in_seconds and not is_stated and usual_step(t) < 1 / _FASTEST_RATE:
         doubt = f"{quoted(*times.columns)} would give {1 / usual_step(t):,.0f} rows a second, so its unit is in doubt"

@@ -45,10 +45,10 @@ class Sensor:
     size: float = 1.0  # of that unit
     gravity: tuple[str, ...] = ()  # the columns that were added to it
 
-    def spelled(self, axes: np.ndarray) -> str:
+    def spelled(self, axes: np.ndarray, plus: str = "") -> str:
         """The value of the sensor's option that would reorder and reverse its axes as this matrix does."""
         picks = [(abs(row).argmax(), row @ self.signs) for row in axes]
-        return ",".join(("-" if sign < 0 else "") + self.columns[k] for k, sign in picks)
+        return ",".join(("-" if sign < 0 else plus) + self.columns[k] for k, sign in picks)
 
     def __str__(self) -> str:
         names = [("-" if sign < 0 else "") + name for name, sign in zip(self.columns, self.signs, strict=True)]

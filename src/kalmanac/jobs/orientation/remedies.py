@@ -5,7 +5,7 @@ import shlex
 import numpy as np
 
 from ...tables.checks.imu import AxesError, UnitError, gyro_factor
-from ...tables.checks.imu_excerpt import ImuExcerpt
+from ...tables.checks.imu_excerpt import ImuExcerpt, norms
 from ...tables.columns.errors import TableError
 from ...tables.sensors import COUNTED, UNITS, Sensor
 
@@ -26,6 +26,28 @@ def for_unit(error: UnitError, sensor: Sensor, excerpt: ImuExcerpt) -> TableErro
     if kind == "gyro" and 0.1 < size / sensor.size < 10:
         remedy += "; if not, the times run at the wrong rate, so give the seconds between rows with --interval"
     return TableError(f"{cause}; {remedy}", option=f"{kind}_counts")
+
+
+def on_sign(accel: Sensor, mag: Sensor | None) -> list[str]:
+    """What to say of an accelerometer of no stated sign. The opposite sign fits the gyro just as well.
+
+    It turns a level sensor upside down, and a northern field up. Either alone is common, but both leave real doubt.
+    """
+    up = accel.readings[np.isfinite(accel.readings).all(axis=1)]
+    is_inverted = len(up) > 0 and np.mean(-up[:, 2] > 0.5 * norms(up)) > 0.9
+    rises = False
+    if mag is not None:
+        along, sizes = np.sum(mag.readings * accel.readings, axis=1), norms(mag.readings) * norms(accel.readings)
+        rises = np.sum(along > 0.2 * sizes) > 0.9 * np.sum(sizes > 0)
+    kept, opposite = (shlex.quote(accel.spelled(sign * np.eye(3), plus="+")) for sign in (1, -1))
+    inverted, rising = "the sensor's z axis points down throughout", "the magnetic field points up, as in the south"
+    if is_inverted and rises:
+        cause = f"accel may have the opposite sign, as an iPhone's has: {inverted}, and {rising}"
+        raise TableError(f"{cause}; give {{option}}={opposite}, or {{option}}={kept} if both are true", option="accel")
+    if is_inverted or rises:
+        found = inverted if is_inverted else rising
+        return [f"By this result, {found}. If not, accel has the opposite sign: give --accel={opposite}."]
+    return []
 
 
 def for_axes(error: AxesError, sensor: Sensor) -> TableError:

@@ -44,6 +44,8 @@ def orient_frame(
 
     summary = [*log.notes, f"Read {counted(frame.height, 'row')}, with {times.description}."]
     summary += [f"Took {kind} from {sensor}." for kind, sensor in sensors.items()]
+    if not log.has_sign:
+        summary += remedies.on_sign(sensors["accel"], sensors.get("mag"))
     if "mag" not in sensors:
         summary.append("With no magnetometer, yaw starts at zero and may drift.")
     if len(rows) < frame.height:

@@ -10,14 +10,14 @@ from . import dates
 from .counters import continued, unwrapped
 from .epochs import DAY, EPOCHS, HOUR, UNIX, Epoch, evident_epoch, gps_to_utc, is_past_date, is_surely_unix, named_epoch
 from .errors import TableError, quoted
-from .headers import joined, named_unit, words
+from .headers import joined, named_unit, phrase, words
 from .numerals import cells, holds_numbers, numbers
 from .time_names import UNITS, is_time_name, unit_symbol
 
 _SPREADSHEET_DAYS = (29_000, 74_000)  # 1979 to 2103
 _SPREADSHEET_1970 = 25_569
 _DATE_WORDS = {"date", "dates", "datetime", "datum"}
-_MINUTES = r"^(\d+):([0-5]\d[.,]\d+)$"
+_MINUTES = r"^(\d+):([0-5]\d(?:[.,]\d+)?)$"
 _UNSURE = UNIX._replace(title="an unknown epoch")
 
 
@@ -33,6 +33,7 @@ class Times:
     origin: pl.Series | None = field(default=None, compare=False)  # the one datetime at 0 s, if the table has dates
     lacks_epoch: bool = False  # it counts from a date, but nothing says which
     zero: float = 0.0  # the seconds that the log's own clock showed at 0 s, if it has no `origin`
+    may_be_minutes: bool = False  # written as 04:59 and taken for hours and minutes, with nothing to say so
 
     @property
     def description(self) -> str:
@@ -68,15 +69,20 @@ def read_times(column: pl.Series, form: str | None, decimal: str, offsets: np.nd
         moments = column.cast(pl.Datetime) if column.dtype == pl.Date else column
         moments = moments.cast(pl.Duration) if column.dtype == pl.Time else moments
         return _from_moments(moments, column, column.dtype != pl.Time, offsets)
+    if form in ("%M:%S", "%M:%S%.f") and text.str.contains(_MINUTES).all():
+        return _from_minutes(text, column)
     if form and "%" in form:
         if form.startswith("%H%M%S"):  # kept as a number, such a clock loses its leading zeros
             text = ("000000" + text).str.replace(r"^0*(\d{6})(\.|$)", "${1}${2}")
         return _from_moments(dates.parse(text, form), column, not form.startswith(("%H", "%I")), offsets)
     if not holds_numbers(column):
-        if re.match(_MINUTES, text.drop_nulls()[0]) and text.str.contains(_MINUTES).all():
+        has_two_fields = bool(re.match(_MINUTES, text.drop_nulls()[0]) and text.str.contains(_MINUTES).all())
+        in_hours = bool(re.search(r"\b(hh?|hrs?|hours?)( ?mm?)?\b", phrase(column.name)))
+        if has_two_fields and _are_minutes(text, in_hours):
             return _from_minutes(text, column)
         moments = dates.parse(text, form if form in dates.ORDERS else None)
-        return _from_moments(moments, column, not dates.is_time_of_day(text), offsets)
+        times = _from_moments(moments, column, not dates.is_time_of_day(text), offsets)
+        return replace(times, may_be_minutes=has_two_fields and not in_hours)
     unit = UNITS.get(form or "") or named_unit(column.name, UNITS)
     if not unit and form not in EPOCHS and (compact := _compact_form(text)):
         return _from_moments(dates.parse(text, compact), column)
@@ -188,6 +194,38 @@ def _epoch(name: str, middle: float, unit: float | None) -> Epoch | None:
 def _middle(values: np.ndarray) -> float:
     known = values[~np.isnan(values)]
     return float(np.median(known)) if len(known) else 0.0
+
+
+def _are_minutes(text: pl.Series, in_hours: bool) -> bool:
+    """Whether times in two fields show that they are not hours and minutes: by a fraction, a header, or passing 24."""
+    if text.str.contains("[.,]").any():
+        return True
+    is_named = re.search(r"\b(mm? ?ss|min sec)\b", phrase(text.name))
+    return not in_hours and bool(
+        is_named
+        or (text.str.extract(_MINUTES).cast(pl.Float64) > 24).any()
+        or text.str.contains("^24:(0[1-9]|[1-5])").any()
+    )
+
+
+def as_minutes(times: Times) -> Times:
+    """Times that `may_be_minutes`, read as minutes and seconds."""
+    return _from_minutes(cells(times.label), times.label)
+
+
+def counted_in(column: pl.Series, seconds: float, decimal: str) -> Times:
+    """From a count of ticks, each of so many seconds."""
+    values = seconds * unwrapped(numbers(column, decimal))
+    if np.isnan(values).all():
+        raise TableError(f"the time column {quoted(column.name)} is empty; name another with {{option}}", None, "time")
+    least = float(np.nanmin(values))
+    return Times(
+        values - least,
+        pl.Series(values.round(9), nan_to_null=True),
+        (column.name,),
+        f"in steps of {seconds:g} s",
+        zero=least,
+    )
 
 
 def _from_minutes(text: pl.Series, label: pl.Series) -> Times:

@@ -38,6 +38,12 @@ def is_time_name(name: str) -> bool:
     return (len(parts) == 1 and parts <= COUNTS) or parts <= TIME_WORDS | QUALIFIERS | set(UNITS)
 
 
+def is_count_name(name: str) -> bool:
+    """Whether the column numbers rows or frames, and so says nothing of the time between them."""
+    parts = set(words(name)) - {"no", "nr", "num", "number", "id"}
+    return bool(parts) and parts <= COUNTS | {"index", "idx", "row", "seq", "sequence", "count", "counter"}
+
+
 def is_calendar_part(column: pl.Series) -> bool:
     """Whether the column is a numbered year, quarter, month, day, hour, minute or second."""
     return joined(column.name) in _CALENDAR and holds_numbers(column)

@@ -1,5 +1,6 @@
 """Which columns of a table give each row's time, and what those times are."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -7,13 +8,22 @@ import numpy as np
 import polars as pl
 
 from . import dates
-from .clock import Times, is_dated, is_spreadsheet_day, names_its_epoch, past_restarts, read_times
+from .clock import (
+    Times,
+    as_minutes,
+    counted_in,
+    is_dated,
+    is_spreadsheet_day,
+    names_its_epoch,
+    past_restarts,
+    read_times,
+)
 from .counters import spread, unwrapped
 from .epochs import EPOCHS
 from .errors import TableError, quoted
 from .headers import find, named_unit, words
 from .numerals import cells, holds_numbers, numbers
-from .time_names import COUNTS, TIME_WORDS, UNITS, is_calendar_part, is_time_name
+from .time_names import COUNTS, TIME_WORDS, UNITS, is_calendar_part, is_count_name, is_time_name
 from .time_parts import (
     fractions_of,
     from_parts,
@@ -26,12 +36,14 @@ from .time_parts import (
 
 __all__ = [
     "Times",
+    "as_minutes",
     "as_seconds",
     "find_times",
     "is_calendar_part",
     "is_sorted",
     "is_time_name",
     "past_restarts",
+    "require_clock",
     "usual_step",
     "without_bursts",
 ]
@@ -39,9 +51,11 @@ __all__ = [
 
 def find_times(frame: pl.DataFrame, name: str | None, form: str | None, interval: float | None, decimal: str) -> Times:
     """The table's times: from the named column, at a fixed interval in seconds, or from what looks like time."""
-    if form and form not in (*UNITS, *EPOCHS, *dates.ORDERS) and "%" not in form:
+    if form and form not in (*UNITS, *EPOCHS, *dates.ORDERS) and "%" not in form and not _tick(form):
         cause = f"{{option}} is dmy, mdy, a unit (ns, us, ms, s, min, h, d), an epoch ({', '.join(EPOCHS)})"
-        raise TableError(f"{cause} or a strptime format, not {quoted(form)}", option="time_format")
+        raise TableError(
+            f"{cause}, the seconds in one count or a strptime format, not {quoted(form)}", option="time_format"
+        )
     if interval is not None:
         if name is not None or not 0 < interval < np.inf:
             raise TableError("{option} is a positive number of seconds, for a table with no time", option="interval")
@@ -64,6 +78,7 @@ def as_seconds(times: Times) -> Times:
     """Times for a job that needs real seconds. Bare numbers are taken as seconds unless they look like another unit."""
     if times.in_seconds:
         return times
+    require_clock(times)
     t = times.values[times.order()]
     step = usual_step(t)
     if t[0] // 100 != t[-1] // 100 and (t % 100 < 60).all() and (t % 10_000 < 6000).all() and step < 60:
@@ -78,6 +93,13 @@ def as_seconds(times: Times) -> Times:
         return replace(times, meaning="taken as seconds", in_seconds=True)
     cause = f"the numbers in {quoted(*times.columns)} may not be seconds; give their unit with {{option}}"
     raise TableError(f"{cause}, such as s or {guess}", option="time_format")
+
+
+def require_clock(times: Times) -> None:
+    """Refuse a bare count of rows or frames."""
+    if not times.in_seconds and is_count_name(times.columns[0]) and not np.nansum(times.values % 1):
+        cause = f"{quoted(*times.columns)} is a count, and not a time; give the seconds in one count with {{option}}"
+        raise TableError(f"{cause}, such as 0.1, or the seconds between rows with --interval", option="time_format")
 
 
 def without_bursts(times: Times) -> Times:
@@ -110,8 +132,15 @@ def _candidates(frame: pl.DataFrame, dated: list[pl.Series], decimal: str) -> It
     yield [column for column in timed if is_sorted(unwrapped(numbers(column, decimal)))]
 
 
+def _tick(form: str | None) -> float:
+    """The seconds in one count, if the format is such a number, and otherwise zero."""
+    return float(form) if form and re.fullmatch(r"\d{0,9}\.?\d{1,15}(e-\d\d?)?", form) else 0.0
+
+
 def _read(column: pl.Series, frame: pl.DataFrame, form: str | None, decimal: str) -> Times:
     """The column's times, with what other columns add to them."""
+    if tick := _tick(form):
+        return counted_in(column, tick, decimal)
     if not form and is_time_of_week(column.name) and holds_numbers(column) and not named_unit(column.name, UNITS):
         form = time_of_week_unit(column.name, numbers(column, decimal))
     return with_fraction(read_times(column, form, decimal, utc_offsets(frame)), frame, decimal)

@@ -12,6 +12,7 @@ from . import absent, coordinates, units
 from .coordinates import LAT, LON
 from .dialect import Term
 from .known import DialectTable, measured, scale_of
+from .pace import are_radians
 
 _FILLER = {"gps", "gnss", "location", "enhanced", "field", "coords", "msl", "amsl", "wgs", "84", *units.LENGTHS}
 _SPELLINGS = {
@@ -115,6 +116,9 @@ def find_positions(
     in_minutes = north.suggests_minutes() or east.suggests_minutes()
     lat = north.degrees(terms["lat"], given_units.get(names[0]), in_minutes)
     lon = east.degrees(terms["lon"], given_units.get(names[1]), in_minutes)
+    is_bare = not (north.has_letters or east.has_letters or any(_has_unit(known, x, given_units) for x in names))
+    if in_radians := is_bare and are_radians(frame, decimal, names, lat, lon):
+        lat, lon = np.degrees(lat), np.degrees(lon)
 
     measures = _measures(known, terms, given_units)
     has_numbers = absent.has_fix(lat, lon)
@@ -126,9 +130,17 @@ def find_positions(
     sides = [side for side in letters if side]
     notes = [f"Took the hemispheres from {quoted(*sides)}."] if sides else []
     notes += ["Read the coordinates as degrees and minutes."] if in_minutes else []
+    notes += ["Read the coordinates as radians, as the table's speed bears out."] if in_radians else []
     if count := np.count_nonzero(void & has_numbers):
         notes.append(f"Ignored {counted(count, 'position')} that the log marks as no fix.")
     return Positions(names, lat, lon, (*dict.fromkeys(names), *sides), measures, notes)
+
+
+def _has_unit(known: DialectTable, name: str, given_units: Mapping[str, str]) -> bool:
+    """Whether the user, the header or the dialect gives a coordinate's unit."""
+    is_named = "°" in name or {*units.ANGLES, *units.MINUTES, "degree", "degrees", "dd"} & set(headers.words(name))
+    is_known = any(term.header == name for _, _, terms in known.terms() for term in terms)
+    return bool(name in given_units or is_named or headers.power_of_ten(name) or is_known)
 
 
 def _measures(known: DialectTable, terms: Mapping[str, Term], given_units: Mapping[str, str]) -> dict[str, Measure]:

@@ -1,0 +1,94 @@
+"""How fast a table's fixes move, which tells radians from degrees, and minutes from hours."""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from ..columns import headers
+from ..columns.errors import TableError, quoted
+from ..columns.numerals import holds_numbers, numbers
+from ..columns.times import Times, as_minutes, find_times, usual_step
+from .absent import has_fix
+from .units import ANGLES
+
+_DEGREE = 111_195.0  # metres, of a great circle
+_RADIAN = ANGLES["rad"]
+_SPEED_WORDS = {"speed", "sog", "groundspeed", "spd"}
+_BASELINE = 10  # rows, over which movement outweighs noise
+_FASTEST = 350.0  # m/s, of an airliner with the wind
+_FASTEST_ON_LAND = 60.0  # m/s
+_HARDEST_TURN = 30.0  # m/s²
+_ORIGIN = 0.05  # made-up tracks start this near to 0, 0, which is sea in either unit
+_LONGEST_TICK = 600.0  # s, as hours and minutes. A stopwatch is read at least every 10 s
+
+
+class Pace(NamedTuple):
+    """Medians, in metres and seconds. `excess` is the table's own speed over this one, or NaN if it states none."""
+
+    speed: float
+    acceleration: float
+    excess: float
+
+    def bears_out(self, factor: float) -> bool:
+        """Whether the stated speed is about this many times the fixes', in any unit from m/s to km/h."""
+        return bool(0.4 < self.excess / factor < 6)
+
+
+def pace_of(frame: pl.DataFrame, decimal: str, t: np.ndarray, lat: np.ndarray, lon: np.ndarray) -> Pace | None:
+    """From the fixes in the order logged, so that stacked tracks do not mix. None if there are too few."""
+    rows = np.flatnonzero(has_fix(lat, lon) & ~np.isnan(t))
+    rows = rows[np.diff(t[rows], prepend=np.inf) != 0]
+    if len(rows) < 5:
+        return None
+    t, lat, lon = t[rows], lat[rows], lon[rows]
+    steps = _DEGREE * (np.diff(lon) * np.cos(np.radians(lat[1:])) + 1j * np.diff(lat))
+    waits = abs(np.diff(t))
+    path, elapsed = np.cumsum(steps), np.cumsum(waits)
+    lag = min(_BASELINE, len(steps) // 2)
+    speeds = abs(path[lag:] - path[:-lag]) / (elapsed[lag:] - elapsed[:-lag])
+    acceleration = np.median(abs(np.diff(steps / waits)) / waits[1:])
+    excess = np.nan
+    stated = [x for x in frame if _SPEED_WORDS & set(headers.words(x.name)) and holds_numbers(x)]
+    if ground := [x for x in stated if not {"wind", "vertical", "accuracy"} & set(headers.words(x.name))]:
+        claimed = numbers(ground[0], decimal)[rows][1 + lag // 2 :][: len(speeds)]
+        if (is_moving := (claimed > 0.5) & (speeds > 0)).sum() >= 3:
+            excess = np.median(claimed[is_moving] / speeds[is_moving])
+    return Pace(float(np.median(speeds)), float(acceleration), float(excess))
+
+
+def are_radians(frame: pl.DataFrame, decimal: str, names: tuple[str, str], lat: np.ndarray, lon: np.ndarray) -> bool:
+    """Whether coordinates of no stated unit are radians. As degrees, all such lie at sea in the Gulf of Guinea."""
+    if (abs(lat) > np.pi / 2).any() or (lon < -np.pi).any() or (lon > 2 * np.pi).any():
+        return False
+    if not (np.hypot(lat, lon)[has_fix(lat, lon)] > _ORIGIN).any() or (np.hypot(lat, lon) < _ORIGIN).mean() > 0.5:
+        return False
+    try:
+        t = find_times(frame.drop(names), None, None, None, decimal).values
+    except TableError:  # the options give the times, and the commonest rate will do to judge by
+        t = np.arange(frame.height, dtype=float)
+    as_degrees, as_radians = (pace_of(frame, decimal, t, lat * size, lon * size) for size in (1, _RADIAN))
+    if as_degrees is None or as_radians is None or as_degrees.bears_out(1):
+        return False
+    if as_radians.bears_out(1):
+        return True
+    if as_radians.speed > _FASTEST or as_radians.acceleration > _HARDEST_TURN:
+        return False
+    cause = f"{quoted(*dict.fromkeys(names))} may be radians, since as degrees they lie at sea in the Gulf of Guinea"
+    both = [",".join(f"{name}={unit}" for name in dict.fromkeys(names)) for unit in ("rad", "deg")]
+    raise TableError(f"{cause}; give {{option}} {both[0]} or {both[1]}", option="units")
+
+
+def settled_clock(frame: pl.DataFrame, decimal: str, times: Times, lat: np.ndarray, lon: np.ndarray) -> Times:
+    """Times such as 04:59, as hours and minutes or as minutes and seconds, whichever the track's speed bears out."""
+    pace = pace_of(frame, decimal, times.values, lat, lon)
+    if pace is None or pace.bears_out(1):
+        return times
+    if pace.bears_out(60):
+        return as_minutes(times)
+    starts_at_zero = times.zero <= 60
+    fastest = _FASTEST if starts_at_zero else _FASTEST_ON_LAND
+    if 60 * pace.speed > fastest or usual_step(times.values[times.order()]) > _LONGEST_TICK:
+        return times
+    cause = f"{quoted(*times.columns)} may be minutes and seconds, at {60 * pace.speed:.2g} m/s, or hours and minutes"
+    raise TableError(f"{cause}, at {pace.speed:.2g} m/s; give {{option}} %M:%S or %H:%M", option="time_format")
