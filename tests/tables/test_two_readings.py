@@ -34,6 +34,7 @@ RADIANS = {name: np.radians(values) for name, values in northwards(10).items()}
         ({"time": K, **RADIANS, "Speed (km/h)": 36.0}, 10),
         ({"time": K, **northwards(3, 1.0, 2.0), "sog": 5.8}, 3),
         ({"time": K, **northwards(8, 1.0, 2.0)}, 8),
+        ({"time": K, **dict(zip(["Lat (NAD83)", "Lon (NAD83)"], northwards(8).values(), strict=True))}, 8),
         ({"time": clock(24), **northwards(10)}, 10),
         ({"time (mm:ss)": clock(3), **northwards(10)}, 10),
         ({"time": clock(3), **northwards(10), "speed": 10.0}, 10),
@@ -51,6 +52,7 @@ def test_the_table_settles_it(columns, expected):
         ({"time": K, **RADIANS}, "lat=rad,lon=rad", {"units": "lat=rad,lon=rad"}, 10),
         ({"time": clock(0), **northwards(10)}, "%M:%S", {"time_format": "%M:%S"}, 10),
         ({"time": clock(0), **northwards(30)}, "%H:%M", {"time_format": "%H:%M"}, 0.5),
+        ({"time": clock(3), **RADIANS}, "radians", {"time_format": "%M:%S", "units": "lat=rad,lon=rad"}, 10),
         ({"sample": 2 * K, **northwards(10)}, "is a count", {"time_format": "0.25"}, 20),
     ],
 )
@@ -80,3 +82,10 @@ def test_an_accelerometer_of_the_opposite_sign():
     for accel, roll in (("-ax,-ay,-az", 0), ("+ax,+ay,+az", 180)):
         assert orient_frame(frame, interval=0.01, accel=accel)[0]["roll"].abs().median() == pytest.approx(roll, abs=1)
     assert "opposite sign" in " ".join(orient_frame(frame, interval=0.01, no_mag=True)[1])
+
+
+@pytest.mark.parametrize(("name", "good", "bad"), [("gps_ok", 1, 0), ("nav_mode", "GNSS", "DR")])
+def test_a_flag_hides_a_false_stretch(name, good, bad):
+    is_false = abs(K - 60) < 15
+    columns = {"time": K, **northwards(10, lon=11 + 0.003 * is_false), name: np.where(is_false, bad, good)}
+    assert km.smooth_table(pl.DataFrame(columns))["lon"].max() < 11.0001

@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from ...tables.checks.imu import AxesError, UnitError, check_agreement
-from ...tables.checks.restarts import falls, goes_on
+from ...tables.checks.restarts import goes_on
+from ...tables.columns.counters import falls
 from ...tables.columns.errors import counted
 from ...tables.columns.numerals import with_decimal_point
 from ...tables.columns.times import Times

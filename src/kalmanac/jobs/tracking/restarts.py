@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 
 from ...tables.checks.detections import are_interleaved
-from ...tables.checks.restarts import counted_on, falls, goes_on
+from ...tables.checks.restarts import goes_on
+from ...tables.columns.counters import counted_on, falls
 from ...tables.columns.errors import TableError, counted, quoted
 from ...tables.columns.headers import words
 from ...tables.columns.numerals import cells

@@ -8,22 +8,17 @@ import polars as pl
 from ..columns import headers
 from ..columns.errors import TableError, quoted
 
-# Datums that lie tens or hundreds of metres from WGS 84. NAD 83, ETRS89 and the like are within a fix's own error.
-_DISTANT = re.compile(
-    r"\b(gcj( 0?2)?|bd 0?9|osgb( (19)?36)?|ord srvy grt britn|nad (19)?27|ed (19)?(50|79)|european 19(50|79)|tokyo"
-    r"|pulkovo|sk (42|95)|agd (66|84)|sad 69|dhdn|potsdam|ch 1903|nzgd (19)?49|beijing (19)?54|xian (19)?80|twd 67)\b"
-)
 _DISTANT_CODES = re.compile(r"\b(4277|4267|4230|4301|4284|4202|4203|4618|4314|4149|4272|4214|4610|3821)\b")  # EPSG's
 _SYSTEM = re.compile(r"\b(datum|crs|srs|srid|epsg|coord(inate)?s? ?(sys|system|type)|reference (system|frame))\b")
 
 
 def require_wgs84(frame: pl.DataFrame, used: Collection[str]) -> None:
     """Refuse a table that names another datum, in the header of a `used` column or in a column for that purpose."""
-    named = [f"the header {quoted(name)}" for name in used if _DISTANT.search(headers.phrase(name))]
+    named = [f"the header {quoted(name)}" for name in used if headers.DISTANT_DATUM.search(headers.phrase(name))]
     for column in frame:
         if _SYSTEM.search(headers.phrase(column.name)) and (column.dtype == pl.String or column.dtype.is_integer()):
             cells = column.drop_nulls().unique(maintain_order=True).head(20).cast(pl.String)
-            distant = [x for x in cells if _DISTANT.search(headers.phrase(x)) or _DISTANT_CODES.search(x)]
+            distant = [x for x in cells if headers.DISTANT_DATUM.search(headers.phrase(x)) or _DISTANT_CODES.search(x)]
             named += [f"{quoted(cell)} in column {quoted(column.name)}" for cell in distant]
     if named:
         cause = f"{named[0]} names another datum than a map's WGS 84, which would put the track in the wrong place"

@@ -10,6 +10,7 @@ _BITS = (2.0**16, 2.0**24, 2.0**31, 2.0**32)
 # 32 bits of µs, 0.1 ms and ms in seconds, and a GPS week in s and ms. Slow logs fall by these for other reasons.
 _FAST_WRAPS = (2**32 * 1e-6, 2**32 * 1e-4, 2**32 * 1e-3, WEEK, WEEK * 1e3)
 _FAST_STEPS = 20_000  # to a period
+_FEWEST_TICKS = 5  # distinct times, on each side of a fall
 _SHORTEST_RUN = 10  # rows, for a fall to be a restart rather than rows out of order
 
 
@@ -32,27 +33,46 @@ def unwrapped(counts: np.ndarray, periods: tuple[float, ...] = _BITS) -> np.ndar
     return counts
 
 
+def falls(t: np.ndarray) -> np.ndarray:
+    """The rows at which rising times go most of the way back and stay there, as rows that are only late do not."""
+    rows = np.flatnonzero(np.diff(t, prepend=np.inf))
+    ticks = t[rows]
+    n = _FEWEST_TICKS
+    steps = np.diff(ticks)
+    at = np.flatnonzero(steps < 0) + 1
+    if 2 * len(at) >= len(steps):  # the table is in no order, or in reverse
+        return rows[:0]
+    at = at[(at >= n) & (at + n <= len(ticks))]
+    at = at[(ticks[at + n - 2] < ticks[at - 1]) & (ticks[at] < ticks[at - n + 1]) & (ticks[at] < ticks[at + n - 1])]
+    at = at[2 * (ticks[at] - ticks.min()) <= ticks[at - 1] - ticks.min()]
+    spans = np.array(sorted((run.min(), run.max()) for run in np.split(ticks, at)))
+    gaps = spans[1:, 0] - spans[:-1, 1]
+    # Parts of one log that were joined out of order fit end to end.
+    return rows[:0] if ((gaps >= 0) & (gaps <= 2 * np.median(steps[steps > 0]))).all() else rows[at]
+
+
+def counted_on(t: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The times, going on by a usual step at each of these rows."""
+    steps = np.diff(t)
+    shifts = np.zeros(len(t))
+    shifts[rows] = np.quantile(steps[steps > 0], 0.5, method="lower") - steps[rows - 1]
+    return np.asarray(t + np.cumsum(shifts))
+
+
 def continued(t: np.ndarray) -> np.ndarray | None:
     """Times in the order logged, going on after each restart of their clock. None if it does not start again."""
     known = np.flatnonzero(~np.isnan(t))
-    steps = np.diff(t[known])
-    if not (steps > 0).any():
+    if len(known) < 2 * _SHORTEST_RUN or not len(starts := falls(t[known])):
         return None
-    step = np.median(steps[steps > 0])
-    starts = np.flatnonzero(steps < -_SHORTEST_RUN * step) + 1
-    if not len(starts) or np.diff([0, *starts, len(known)]).min() < _SHORTEST_RUN:
+    if np.diff([0, *starts, len(known)]).min() < _SHORTEST_RUN:
         return None
-    runs = np.split(t[known], starts)
     # Parts of one log that were joined out of order do not overlap, and sorting mends them.
-    if all(earlier[-1] < later[0] for earlier, later in pairwise(sorted(runs, key=np.min))):
-        return None
-    # A clock that starts again goes most of the way back. One that is only corrected does not.
-    if any(later[0] - t[known].min() > (earlier[-1] - t[known].min()) / 2 for earlier, later in pairwise(runs)):
+    if all(earlier[-1] < later[0] for earlier, later in pairwise(sorted(np.split(t[known], starts), key=np.min))):
         return None
     t = t.copy()
-    for start in known[starts]:
-        t[start:] += np.nanmax(t[:start]) + step - t[start]
-    return t
+    t[known] = counted_on(t[known], starts)
+    steps = np.diff(t[known])
+    return None if (steps < -_SHORTEST_RUN * np.median(steps[steps > 0])).any() else t  # else it is in no order
 
 
 def spread(t: np.ndarray) -> np.ndarray | None:

@@ -14,6 +14,12 @@ _FILLER |= {"n", "e", "s", "w", "north", "east", "south", "west", "coords", "geo
 _FILLER |= {"rad", "radians", "semicircles", "ddmm", "dddmm", "mmmm", "microdegrees"}
 _POWER = re.compile(r"(?:1e-?|10\^-?|(?<=[a-z])E|(?<![a-zA-Z])[eE]|(?<=deg)e)([5-9])(?!\d)")
 HEMISPHERES = re.compile(r"(?i)\b(n/s|e/w)\b")
+# Datums that lie tens or hundreds of metres from WGS 84. The near ones are within a fix's own error.
+DISTANT_DATUM = re.compile(
+    r"\b(gcj( 0?2)?|bd 0?9|osgb( (19)?36)?|ord srvy grt britn|nad (19)?27|ed (19)?(50|79)|european 19(50|79)|tokyo"
+    r"|pulkovo|sk (42|95)|agd (66|84)|sad 69|dhdn|potsdam|ch 1903|nzgd (19)?49|beijing (19)?54|xian (19)?80|twd 67)\b"
+)
+_NEAR_DATUM = re.compile(r"\b(nad (19)?83|etrs (19)?89|gda (94|2020)|cgcs 2000|jgd 20(00|11)|sirgas( 2000)?)\b")
 _COUNTERS = {"id", "index", "idx", "row", "unnamed"}
 _IDENTITIES = {"id", "uuid", "serial", "mmsi", "imei"}
 _SUBJECTS = {"device", "vehicle", "station", "user", "animal", "individual", "vessel", "callsign", "icao"}
@@ -94,9 +100,14 @@ def coordinates(names: Collection[str]) -> tuple[str, str] | None:
 
 def _named(names: Iterable[str], spellings: set[str]) -> list[str]:
     """The names that are one of the spellings or, failing that, that end in one (`pickup_latitude`)."""
-    cores = {name: core(_POWER.sub(" ", HEMISPHERES.sub(" ", name)), _FILLER) for name in names}
+    cores = {name: core(_without_datum(_POWER.sub(" ", HEMISPHERES.sub(" ", name))), _FILLER) for name in names}
     ending = [name for name, own in cores.items() if own and own[-1].removeprefix("gps") in spellings]
+    ending = [name for name in ending if _without_datum(name) == phrase(name)] or ending  # WGS 84, if it has both
     return [name for name in ending if len(cores[name]) == 1] or ending
+
+
+def _without_datum(name: str) -> str:
+    return _NEAR_DATUM.sub(" ", DISTANT_DATUM.sub(" ", phrase(name)))
 
 
 def unused(name: str, taken: Collection[str], suffix: str) -> str:

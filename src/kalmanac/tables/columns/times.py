@@ -48,6 +48,8 @@ __all__ = [
     "without_bursts",
 ]
 
+_LONGEST_TICK = 600.0  # s, as hours and minutes. A stopwatch is read at least every 10 s
+
 
 def find_times(frame: pl.DataFrame, name: str | None, form: str | None, interval: float | None, decimal: str) -> Times:
     """The table's times: from the named column, at a fixed interval in seconds, or from what looks like time."""
@@ -76,6 +78,9 @@ def find_times(frame: pl.DataFrame, name: str | None, form: str | None, interval
 
 def as_seconds(times: Times) -> Times:
     """Times for a job that needs real seconds. Bare numbers are taken as seconds unless they look like another unit."""
+    if times.may_be_minutes and usual_step(times.values[times.order()]) <= _LONGEST_TICK:
+        cause = f"{quoted(*times.columns)} may be minutes and seconds, or hours and minutes"
+        raise TableError(cause + "; give {option} %M:%S or %H:%M", option="time_format")
     if times.in_seconds:
         return times
     require_clock(times)

@@ -19,7 +19,8 @@ _QUALITIES = {"fixquality", "gpsqual", "gpsquality", "qual"}
 _VALIDITIES = {"valid", "validity", "fixvalid", "validfix", "fixok", "lock", "locked"}
 _SATELLITES = {"sats", "satellites", "numsats", "nsats", "numsv", "satellitesused", "satsused", "satellitecount"}
 _NMEA_MODES = ["a", "d", "e", "f", "n", "r", ""]  # of which E is estimated, and N is none
-_STATUSES = _FIX_TYPES | _QUALITIES | _VALIDITIES | _SATELLITES | {"status", "mode", "quality"}
+_MODES = {"status", "mode", "source", "fixsource", "solution"}
+_STATUSES = _FIX_TYPES | _QUALITIES | _VALIDITIES | _SATELLITES | _MODES | {"quality", "ok", "good"}
 _NO_FIX = ["nofix", "void", "invalid", "notvalid", "nosoln", "nosolution", "timeonly", "deadreckoning", "deadreckoned"]
 _NO_FIX_OF_A_FIX = ["none", "no", "false", "n", "dr", "lost", "estimated", "estimateddeadreckoning"]
 
@@ -60,13 +61,15 @@ def flagged(column: pl.Series) -> np.ndarray:
     if not holds_numbers(column):
         text = column.cast(pl.String).str.to_lowercase().str.replace_all("[^a-z0-9]", "")
         spellings = _NO_FIX + _NO_FIX_OF_A_FIX * is_of_fix + ["v"] * bool(text.is_in(["a", "v", ""]).all())
+        if {"nav", "position", "pos", "location", "fix", "solution"} & set(headers.words(column.name)):
+            spellings += ["dr"]
         if kind == "mode" and text.is_in(_NMEA_MODES).all():
             spellings += ["e", "n"]
         return text.is_in(spellings).fill_null(False).to_numpy()
     values = cells(column).cast(pl.Float64, strict=False).to_numpy()
     if kind in _SATELLITES:
         return values == 0
-    if not is_of_fix or kind in ("status", "mode") or (values > 9).any() or (values % 1 > 0).any():
+    if not is_of_fix or kind in _MODES or (values > 9).any() or (values % 1 > 0).any():
         return np.zeros(len(column), bool)  # on such scales, 0 is a fix for some makers and none for others
     if (values < 0).any():
         return values < 0

@@ -1,5 +1,6 @@
 """How fast a table's fixes move, which tells radians from degrees, and minutes from hours."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import polars as pl
 from ..columns import headers
 from ..columns.errors import TableError, quoted
 from ..columns.numerals import holds_numbers, numbers
-from ..columns.times import Times, as_minutes, find_times, usual_step
+from ..columns.times import Times, as_minutes, find_times
 from .absent import has_fix
 from .units import ANGLES
 
@@ -20,7 +21,6 @@ _FASTEST = 350.0  # m/s, of an airliner with the wind
 _FASTEST_ON_LAND = 60.0  # m/s
 _HARDEST_TURN = 30.0  # m/s²
 _ORIGIN = 0.05  # made-up tracks start this near to 0, 0, which is sea in either unit
-_LONGEST_TICK = 600.0  # s, as hours and minutes. A stopwatch is read at least every 10 s
 
 
 class Pace(NamedTuple):
@@ -64,13 +64,14 @@ def are_radians(frame: pl.DataFrame, decimal: str, names: tuple[str, str], lat: 
     if not (np.hypot(lat, lon)[has_fix(lat, lon)] > _ORIGIN).any() or (np.hypot(lat, lon) < _ORIGIN).mean() > 0.5:
         return False
     try:
-        t = find_times(frame.drop(names), None, None, None, decimal).values
+        times = find_times(frame.drop(names), None, None, None, decimal)
+        t, is_timed = times.values, not times.may_be_minutes  # a factor of 60 would pass for one of 57
     except TableError:  # the options give the times, and the commonest rate will do to judge by
-        t = np.arange(frame.height, dtype=float)
+        t, is_timed = np.arange(frame.height, dtype=float), False
     as_degrees, as_radians = (pace_of(frame, decimal, t, lat * size, lon * size) for size in (1, _RADIAN))
     if as_degrees is None or as_radians is None or as_degrees.bears_out(1):
         return False
-    if as_radians.bears_out(1):
+    if is_timed and as_radians.bears_out(1):
         return True
     if as_radians.speed > _FASTEST or as_radians.acceleration > _HARDEST_TURN:
         return False
@@ -80,15 +81,10 @@ def are_radians(frame: pl.DataFrame, decimal: str, names: tuple[str, str], lat: 
 
 
 def settled_clock(frame: pl.DataFrame, decimal: str, times: Times, lat: np.ndarray, lon: np.ndarray) -> Times:
-    """Times such as 04:59, as hours and minutes or as minutes and seconds, whichever the track's speed bears out."""
+    """Times such as 04:59, as hours and minutes or as minutes and seconds, whichever the speed bears out, if either."""
     pace = pace_of(frame, decimal, times.values, lat, lon)
-    if pace is None or pace.bears_out(1):
-        return times
-    if pace.bears_out(60):
+    if pace is not None and pace.bears_out(60):
         return as_minutes(times)
-    starts_at_zero = times.zero <= 60
-    fastest = _FASTEST if starts_at_zero else _FASTEST_ON_LAND
-    if 60 * pace.speed > fastest or usual_step(times.values[times.order()]) > _LONGEST_TICK:
-        return times
-    cause = f"{quoted(*times.columns)} may be minutes and seconds, at {60 * pace.speed:.2g} m/s, or hours and minutes"
-    raise TableError(f"{cause}, at {pace.speed:.2g} m/s; give {{option}} %M:%S or %H:%M", option="time_format")
+    fastest = _FASTEST if times.zero <= 60 else _FASTEST_ON_LAND  # a stopwatch starts at zero
+    is_in_hours = pace is None or pace.bears_out(1) or 60 * pace.speed > fastest
+    return replace(times, may_be_minutes=not is_in_hours)

@@ -1,5 +1,6 @@
 """What a table says of positions, in any dialect or none: where, how high, how surely, and when not at all."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
@@ -159,7 +160,7 @@ def _measures(known: DialectTable, terms: Mapping[str, Term], given_units: Mappi
             if role in ("accuracy", "hdop"):
                 raise
             continue  # a height is reported by whoever needs it, and is otherwise only carried along
-        unit = headers.named_unit(name, units.LENGTHS)
+        unit = headers.named_unit(re.sub(r"[(\[]['′][)\]]", " ft", name), units.LENGTHS)
         values[absent.missing_codes(values)] = np.nan
         if name in given_units:
             unit = units.size(given_units[name], units.LENGTHS, name)
