@@ -71,6 +71,7 @@ def test_coordinates_as_they_are_written(columns):
     "marks",
     [
         {"fix_type": np.where(LOST, 1, 3)},
+        {"GPSfix [enum]": np.where(LOST, 1, 3)},
         {"fix quality": np.where(LOST, 6, 1)},
         {"status": np.where(LOST, "V", "A")},
         {"fix": np.where(LOST, "none", "3d")},

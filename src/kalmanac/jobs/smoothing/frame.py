@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 
 from ...tables import geodesy
-from ...tables.checks.restarts import falls, goes_on
+from ...tables.checks.restarts import goes_on
 from ...tables.columns import headers
+from ...tables.columns.counters import falls
 from ...tables.columns.errors import TableError, counted, quoted
 from ...tables.columns.numerals import with_decimal_point
 from ...tables.columns.retime import retimed

@@ -2,10 +2,6 @@
 
 import numpy as np
 
-from ..columns.counters import falls
-
-__all__ = ["falls", "goes_on"]
-
 _REACH = 200  # rows back, in which an object's last place is looked for
 _JUDGED = 20  # rows on each side of a fall
 

@@ -54,7 +54,8 @@ def require_possible(fixes: SmoothedFixes) -> None:
     is_zigzag = np.quantile(steps, 0.75) > _ZIGZAG_SPEED / 2 * np.median(waits) + np.quantile(fixes.noise, 0.9)
     bends = np.diff(fixes.given, 2)
     is_violent = np.quantile(np.linalg.norm(bends, axis=0), 0.75) > _HARDEST_TURN * np.median(waits) ** 2
-    if (is_averaged or is_zigzag or is_violent) and (count := _turns_taken(bends)):
+    is_apart = np.median(steps) > _NEAR
+    if is_apart and (is_averaged or is_zigzag or is_violent) and (count := _turns_taken(bends)):
         cause = f"the fixes take turns among {count} paths, about {np.median(steps):,.0f} m apart"
         raise TableError(f"{cause}. {_APART}; if that is one receiver's error, give it as the noise", option="by")
 

@@ -49,12 +49,16 @@ def has_fix(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
 
 def is_status(name: str) -> bool:
     """Whether the column says how good a fix is."""
-    return "".join(headers.core(name, _STATUS_FILLER)) in _STATUSES
+    return _kind(name) in _STATUSES
+
+
+def _kind(name: str) -> str:
+    return "".join(headers.core(headers.bare(name), _STATUS_FILLER))
 
 
 def flagged(column: pl.Series) -> np.ndarray:
     """The rows that a status column marks as no fix, or as reckoned from earlier ones."""
-    kind = "".join(headers.core(column.name, _STATUS_FILLER))
+    kind = _kind(column.name)
     is_of_fix = kind in _FIX_TYPES | _QUALITIES | _VALIDITIES or bool({"gps", "gnss"} & set(headers.words(column.name)))
     if column.dtype.is_nested() or column.dtype == pl.Binary:
         return np.zeros(len(column), bool)
