@@ -58,6 +58,7 @@ class Simulated:
     heading: float = 2.0  # from east, anticlockwise
     mounting: Rotation = field(default_factory=lambda: Rotation.from_euler("xyz", [2.0, -0.7, 1.0]))
     lever_arm: tuple = (0.4, -0.3, 0.5)
+    seat: tuple = (0.0, 0.0, 0.0)  # of the IMU, forward, left and up from the point that follows the path
     gyro_bias: float = 0.005
     fix_error: float = 0.05
     clock_offset: float = 0.0
@@ -75,7 +76,8 @@ class Simulated:
         level = Rotation.from_matrix(np.stack([np.cross(left, up), left, up], axis=2))
         angles = np.column_stack(np.broadcast_arrays(*self.sway, self.crab + 0 * t))
         self.attitude = attitude = level * Rotation.from_euler("xyz", angles) * self.mounting
-        velocity = np.gradient(place, dt, axis=0, edge_order=2)
+        place = place + (attitude * self.mounting.inv()).apply(self.seat)
+        self.velocity = velocity = np.gradient(place, dt, axis=0, edge_order=2)
         force = np.gradient(velocity, dt, axis=0, edge_order=2) + 2 * np.cross(SPIN, velocity) - _gravity(up, height)
         rate = (attitude[:-2].inv() * attitude[2:]).as_rotvec() / (2 * dt)
         gyro = np.vstack([rate[:1], rate, rate[-1:]]) + attitude.inv().apply(SPIN)
