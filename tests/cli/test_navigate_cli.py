@@ -178,6 +178,7 @@ def test_rows_with_no_fix_are_left_out():
         ("imu.csv gnss.csv --clock-offset nan", {}, "--clock-offset is a number"),
         ("imu.csv gnss.csv wheel.csv --wheel-unit furlongs", {}, "--wheel-unit is one of"),
         ("imu.csv gnss.csv --imu-topic /imu", {}, "only one table"),
+        ("imu.csv gnss.csv -o out.geojson", {"gnss": GNSS.assign(datum="OSGB36")}, "gnss.csv: .* another datum"),
         ("imu.csv gnss.csv -o gnss.csv", {}, "never overwritten"),
     ],
 )

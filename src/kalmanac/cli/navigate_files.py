@@ -13,6 +13,7 @@ from ..jobs.navigation.options import NavigationOptions
 from ..jobs.navigation.table import Navigated, navigate_logs
 from ..jobs.progress import Progress, share_of
 from ..tables import formats
+from ..tables.checks.datum import require_wgs84
 from ..tables.fixes import FixLog
 from . import common
 
@@ -33,7 +34,8 @@ def navigate_files(
     if given.pop("no_wheel"):
         del topics["wheel"]
     options = NavigationOptions(**given, progress=share_of(progress, _READING, _NAVIGATING))
-    logs = _read(paths, topics, encoding, options)
+    suffix = formats.suffix_of(output)
+    logs = _read(paths, topics, encoding, options, suffix in formats.MAP_FORMATS)
     progress(_READING)
     result = navigate_logs(logs, options)
 
@@ -44,13 +46,12 @@ def navigate_files(
         fixes = {"seconds": logs.fixes.t, "lat": logs.fixes.lat, "lon": logs.fixes.lon, "height": logs.fixes.height}
         route = result.table.with_columns(seconds=result.times.values)
         figure = plot_navigation(pl.DataFrame(fixes), route, result.outages)
-    suffix = formats.suffix_of(output)
     written = _for_map(result, logs.gnss) if suffix in formats.MAP_FORMATS else formats.Result(result.table)
     formats.write_result(written, formats.WRITERS[suffix], output, figure, plot)
     return result.summary + (formats.gpx_notes(written) if suffix == ".gpx" else [])
 
 
-def _read(paths: list[Path], topics: Mapping[str, str | None], encoding: str, options: NavigationOptions) -> Logs:
+def _read(paths: list[Path], topics: Mapping[str, str | None], encoding: str, options: NavigationOptions, is_map: bool) -> Logs:
     """The files' text is let go on return, since it takes more room than the numbers."""
     archives = [path for path in paths if formats.has_topics(path)]
     if not archives and (kind := next((kind for kind, topic in topics.items() if topic), None)):
@@ -72,6 +73,9 @@ def _read(paths: list[Path], topics: Mapping[str, str | None], encoding: str, op
     chosen = {kind: table for kind, table in assigned(tables, options).items() if kind in topics}
     logs = read_logs(chosen, options)
     receiver = next(source for source in sources if source.frame is chosen["gnss"].frame)
+    if is_map:
+        with common.blaming(receiver):
+            require_wgs84(receiver.frame, receiver.frame.columns)
     gnss = logs.gnss
     if gnss.geoid is None and receiver.geoid is not None:
         gnss = replace(gnss, geoid=pl.select(pl.lit(receiver.geoid).median()).item())

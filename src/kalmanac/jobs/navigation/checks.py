@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 
 import numpy as np
 
@@ -85,7 +86,8 @@ def require_fit(journey: Journey, rig: Rig | None) -> None:
             trials.append((_first_loglik(other), TableError(message, option=option)))
     found = journey.offset if rig is None else rig.clock_offset
     if journey.known.clock_offset is None and abs((offset := _coarse_offset(journey)) - found) > _COARSE:
-        trials.append((_first_loglik(journey.with_imu(imu, offset)), ClockError(offset)))
+        with suppress(DataError):  # at that offset, a short log may have too few fixes beside it
+            trials.append((_first_loglik(journey.with_imu(imu, offset)), ClockError(offset)))
     if trials:
         loglik, error = max(trials, key=lambda trial: trial[0])
         if loglik > _first_loglik(journey) + BETTER:

@@ -11,7 +11,7 @@ import numpy as np
 from .journey import SLIDE, Journey
 from .learning import RULED_OUT, run_loglik, run_logliks
 from .rig import Rig
-from .solution import NavigationSolution, fix_logliks, likeliest, standings
+from .solution import NavigationSolution, fix_logliks, likeliest, slide_chance, standings
 
 MOST_SLIDING = 0.05  # of the time. A vehicle that slides for more does not roll
 
@@ -49,11 +49,14 @@ def smoothed(journey: Journey, rig: Rig) -> tuple[Rig, NavigationSolution]:
             return rig.free(), free
         rig = wary
         found = _whole(journey, wary)
-    return rig, found if journey.known.mounting else found.with_mounting_error(free, causal=False)
+    return rig, found if journey.known.mounting else found.with_mounting_error(free, rig, causal=False)
 
 
 def filtered(journey: Journey, rig: Rig, end: float) -> NavigationSolution:
-    """Where the vehicle has lately seemed to slide, or has often done so, it does without the wheels."""
+    """Where the vehicle has lately seemed to slide, or has often done so, it does without the wheels.
+
+    Elsewhere its spread covers the solution without them, by the chance of a slide.
+    """
     turns = np.array([0.0, *rig.rivals])
     solutions = []
     logliks = []
@@ -64,9 +67,14 @@ def filtered(journey: Journey, rig: Rig, end: float) -> NavigationSolution:
     free = likeliest(solutions, turns, standings(np.array(logliks)))
     if not rig.slip:
         return free
-    found = NavigationSolution.of(journey.filter(rig, end), rig)
-    found = found if journey.known.mounting else found.with_mounting_error(free, causal=True)
-    is_sliding = found.slides(free, rig, journey.route.in_outage(free.t, causal=True)) & (not journey.known.rolls)
+    path = journey.filter(rig, end)
+    found = NavigationSolution.of(path, rig)
+    found = found if journey.known.mounting else found.with_mounting_error(free, rig, causal=True)
+    if journey.known.rolls:
+        return found
+    in_outage = journey.route.in_outage(free.t, causal=True)
+    chance = slide_chance(path, in_outage)
+    is_sliding = found.slides(free, rig, in_outage)
     last_slide = np.maximum.accumulate(np.where(is_sliding, found.t, -np.inf))
     is_often = np.cumsum(is_sliding) > MOST_SLIDING * np.arange(1, len(found.t) + 1)
-    return found.unless(is_often | (found.t < last_slide + 2 * SLIDE), free)
+    return found.covering(free, chance).unless(is_often | (chance > 0.5) | (found.t < last_slide + 2 * SLIDE), free)

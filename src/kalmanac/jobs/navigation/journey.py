@@ -130,6 +130,7 @@ class Journey:
         spread["position"] = 5 * fix_error + SPREAD["velocity"] * (1 + lead)  # so that a wild first fix is doubted
         spread["view"] = GIVEN_ATTITUDE_ERROR if known.attitude else [TILT_ERROR, TILT_ERROR, HEADING_ERROR]
         spread["slopes"] = GIVEN_ATTITUDE_ERROR if known.mounting else SPREAD["slopes"] + rig.axes_error
+        spread |= {name: rig.size * SPREAD[name] for name in ("lever_arm", "axle")}
         if known.lever_arm is not None:
             mean = mean._replace(lever_arm=known.lever_arm)
             spread["lever_arm"] = 0.0

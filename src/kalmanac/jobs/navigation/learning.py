@@ -90,6 +90,8 @@ def recentre(journey: Journey, rig: Rig, end: float) -> Rig:
     start = Rotation(free.attitude[:, 0])
     rig = replace(rig, axes_error=2 * math.sqrt(np.median(np.trace(free.cov[2]))))
     position, velocity, bias = (part[:, 0] for part in (free.position, free.velocity, free.gyro_bias))
+    if rig.rivals:  # a drift of the heading cannot be seen before the heading, and each pass would add to a false one
+        bias = bias - axes[2] * (axes[2] @ (bias - rig.gyro_bias))
     return replace(
         rig, position=position, velocity=velocity, attitude=start, gyro_bias=bias, clock_offset=offset, axes=axes
     )
@@ -142,6 +144,7 @@ def _rescaled(journey: Journey, rig: Rig) -> list[Rig]:
     """With one scale doubled or halved. No error is put below what the sensor itself shows or states."""
     known, route = journey.known, journey.route
     floors = {"imu_scale": 1.0} if known.gyro_noise is None or known.accel_noise is None else {}
+    floors["size"] = 1.0
     if known.fix_noise is None:
         floors |= {"fix_scale": 1.0 if route.states_error else 1 / MOST_SCALE, "drift_scale": 1.0}
     if np.isfinite(route.readings[:, 3:]).any():

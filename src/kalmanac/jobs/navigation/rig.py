@@ -41,6 +41,7 @@ class Rig:
     fix_scale: float = 1.0  # on the jitter that the receiver's stated error implies
     drift_scale: float = 1.0  # on that error itself, which is slow
     velocity_scale: float = 1.0
+    size: float = 1.0  # on a car's distances from the IMU to the antenna and to the axle
     rivals: tuple[float, ...] = ()  # other headings that are still possible, as turns from this one
 
     def free(self) -> Rig:

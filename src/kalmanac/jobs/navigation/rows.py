@@ -15,6 +15,7 @@ COLUMNS = (
     *("lat", "lon", "height", "position_std", "height_std", "ve", "vn", "vu", "speed", "course"),
     *("qw", "qx", "qy", "qz", "roll", "pitch", "yaw", "tilt_std", "yaw_std"),
 )
+SKEW = 0.002  # rad, by which a MEMS unit's axes are out of square, so that its attitude is defined no better
 _BLOCK = 1 << 14  # rows, whose arrays stay in the cache
 _SO3 = SO3()
 
@@ -96,7 +97,11 @@ class Interpolator:
 def _deviations(solution: NavigationSolution, up: np.ndarray) -> np.ndarray:
     """Of the position along each level axis, the height, the tilt, the yaw, and the velocity."""
     position, velocity, attitude = solution.cov
+    # The attitude is on the IMU's clock, so in a turn it is off by as much as that clock is.
+    turns = _SO3.minus(conjugate(solution.attitude[:, 1:]), conjugate(solution.attitude[:, :-1]))
+    rate = np.pad(turns / np.diff(solution.t), ((0, 0), (1, 0)))
+    attitude = attitude + rate[:, None] * rate * (solution.clock**2 + solution.clock_var)
     height, yaw = (np.einsum("it,ijt,jt->t", up, cov, up) for cov in (position, attitude))
     level, tilt = (np.trace(position) - height) / 2, (np.trace(attitude) - yaw) / 2
-    variances = [level, height, tilt, np.minimum(yaw, np.pi**2 / 3), np.trace(velocity) / 3]
+    variances = [level, height, tilt + SKEW**2, np.minimum(yaw + SKEW**2, np.pi**2 / 3), np.trace(velocity) / 3]
     return np.sqrt(np.maximum(variances, 0.0))

@@ -9,6 +9,7 @@ import numpy as np
 from ...model.rotation import SO3, conjugate
 from ...run.trajectory import Trajectory
 from ..strapdown import rotate
+from .journey import SLIPS
 from .model import FIX_TAILS, REVERSING
 from .rig import Rig
 
@@ -16,6 +17,10 @@ CONTRADICTION = 4.5  # deviations
 LUCK = 3.0  # deviations of a difference of log-likelihoods
 SIDEWAYS = 0.3  # m/s
 PERSISTENT = 3.0  # s for which it must be that large. A larger one takes less
+SLIP_READINGS = 5  # over which a slip to one side is summed: some two seconds
+SPRINGS = 1.5  # how much more a body may slip upward, as it pitches over a bump, than to the side
+REMOTE = 0.003  # a chance that even three deviations do not claim to cover
+VERDICT = 5.0  # s of fixes, in which the chance of a slide that they do not bear out falls to 1/e
 _SO3 = SO3()
 
 
@@ -32,6 +37,7 @@ class NavigationSolution(NamedTuple):
     gyro_scale: np.ndarray
     lever_arm: np.ndarray
     clock: np.ndarray
+    clock_var: np.ndarray
     slopes: np.ndarray
 
     @staticmethod
@@ -39,14 +45,13 @@ class NavigationSolution(NamedTuple):
         means = {
             name: path[name].mean.T.copy()
             for name in NavigationSolution._fields
-            if name not in ("t", "cov", "attitude")
+            if name not in ("t", "cov", "attitude", "clock_var")
         }
         means["attitude"] = conjugate(path["view"].mean.T)
         if rig.slip:
             means["velocity"] = rotate(means["attitude"], means["velocity"])
-        joint = path._estimate.block(slice(0, 9))[0]  # at once, since a long log runs again for each block
-        cov = np.array([joint[:, k : k + 3, k : k + 3].transpose(1, 2, 0) for k in (0, 3, 6)])
-        return NavigationSolution(t=path.t, cov=cov, **means)
+        cov = np.array([path[name].cov.transpose(1, 2, 0) for name in ("position", "velocity", "view")])
+        return NavigationSolution(t=path.t, cov=cov, clock_var=path["clock"].var, **means)
 
     def after(self, backward: NavigationSolution) -> NavigationSolution:
         """Joined to what led up to it, which was found with time reversed."""
@@ -64,12 +69,23 @@ class NavigationSolution(NamedTuple):
             *(np.where(condition, theirs, mine) for mine, theirs in zip(self, other, strict=True))
         )
 
-    def with_mounting_error(self, free: NavigationSolution, causal: bool) -> NavigationSolution:
-        """Wheels tell the vehicle's yaw. The IMU's is known only as well as the `free` solution has ever known it."""
+    def with_mounting_error(self, free: NavigationSolution, rig: Rig, causal: bool) -> NavigationSolution:
+        """Wheels tell the vehicle's yaw. The IMU's is known only as well as the `free` solution has ever known it.
+
+        Without tyres the angle between the two changes with each turn in a current, so the past is no guide.
+        """
         bound = free.cov[2, 2, 2] + self.minus(free)[2, 2] ** 2
+        if rig.slip == min(SLIPS):
+            bound = np.minimum.accumulate(bound) if causal else np.quantile(bound, 0.1)
         cov = self.cov.copy()
-        cov[2, 2, 2] = np.maximum(cov[2, 2, 2], np.minimum.accumulate(bound) if causal else np.quantile(bound, 0.1))
+        cov[2, 2, 2] = np.maximum(cov[2, 2, 2], bound)
         return self._replace(cov=cov)
+
+    def covering(self, other: NavigationSolution, chance: np.ndarray) -> NavigationSolution:
+        """With the spread about this one that there is if, by that chance, the other is right."""
+        gap = other.minus(self)
+        weight = np.maximum(chance - REMOTE, 0.0)
+        return self._replace(cov=self.cov + weight * (gap[:, :, None] * gap[:, None] + other.cov - self.cov))
 
     def slides(self, free: NavigationSolution, rig: Rig, in_outage: np.ndarray) -> np.ndarray:
         """Where, for some seconds, the `free` solution goes sideways, and this one that rolls lies outside its region.
@@ -84,6 +100,25 @@ class NavigationSolution(NamedTuple):
         excess = sizes.max(axis=0) / (CONTRADICTION * (1 + in_outage)) ** 2
         sums = np.cumsum(excess * np.diff(self.t, prepend=self.t[0]))
         return sums - np.maximum.accumulate(np.where((excess > 1) & (sideways > SIDEWAYS), 0.0, sums)) > PERSISTENT
+
+
+def slide_chance(path: Trajectory, in_outage: np.ndarray) -> np.ndarray:
+    """At each step of a filter that rolls, the chance that it was led astray, by what the IMU said of the wheels.
+
+    A slide shows as a run of slips to one side, and a run that is a contradiction makes the odds even. The filter soon
+    bends to agree with the wheels, so the doubt lasts until there are fixes to settle it.
+    """
+    innovations = path.innovations["wheels"]
+    rows = np.flatnonzero(np.isfinite(innovations.residual[:, 1]))
+    slips = innovations.residual[rows, 1:] / np.sqrt(innovations.cov[rows][:, [1, 2], [1, 2]]) / [1.0, SPRINGS]
+    sums = np.cumsum(np.pad(slips, ((SLIP_READINGS, 0), (0, 0))), axis=0)
+    runs = (sums[SLIP_READINGS:] - sums[:-SLIP_READINGS]) ** 2 / SLIP_READINGS
+    usual = np.cumsum(np.minimum(runs, CONTRADICTION**2), axis=0) / np.arange(1, len(rows) + 1)[:, None]
+    log_odds = ((runs / np.maximum(usual, 1.0)).max(axis=1) - CONTRADICTION**2) / 2
+    log_chance = np.full(len(path), -np.inf)
+    log_chance[rows] = -np.logaddexp(0.0, -log_odds)
+    settled = np.cumsum(np.diff(path.t, prepend=path.t[0]) * ~in_outage) / VERDICT
+    return np.exp(np.maximum.accumulate(log_chance + settled) - settled)
 
 
 class Standings(NamedTuple):
