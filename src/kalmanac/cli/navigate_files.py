@@ -51,7 +51,9 @@ def navigate_files(
     return result.summary + (formats.gpx_notes(written) if suffix == ".gpx" else [])
 
 
-def _read(paths: list[Path], topics: Mapping[str, str | None], encoding: str, options: NavigationOptions, is_map: bool) -> Logs:
+def _read(
+    paths: list[Path], topics: Mapping[str, str | None], encoding: str, options: NavigationOptions, is_map: bool
+) -> Logs:
     """The files' text is let go on return, since it takes more room than the numbers."""
     archives = [path for path in paths if formats.has_topics(path)]
     if not archives and (kind := next((kind for kind, topic in topics.items() if topic), None)):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from journeys import Simulated, ramp, town
 from scipy.spatial.transform import Rotation
+from vehicles import boat, bus
 
 import kalmanac as km
 from kalmanac.jobs.navigation.imu import Imu
@@ -16,8 +17,8 @@ def seconds(count, rate=25):
     return np.arange(count * rate) / rate
 
 
-def car(**settings):
-    t = seconds(260)
+def car(length=260, **settings):
+    t = seconds(length)
     return Simulated(t, *town(t), **{"outages": [(200, 230)]} | settings)
 
 
@@ -56,7 +57,19 @@ def test_a_drone_that_begins_to_crab_is_not_held_to_its_nose(onset, causal):
     flight = car(crab=0.7 * ramp(seconds(260), onset))
     result, free = flight.navigate(causal), flight.navigate(causal, rolls=False)
     assert result.error[result.t > onset + 5].max() < 1.2 * free.error.max()
-    assert result.deviations[abs(result.t - onset) > 5].max() < 4  # in an outage it takes seconds to show
+    assert result.deviations.max() < 4
+
+
+@pytest.mark.parametrize("onset", [205, 222])
+def test_a_slight_slide_in_an_outage_is_covered_from_its_start(onset):
+    result = car(crab=0.15 * ramp(seconds(260), onset)).navigate(True)
+    assert result.deviations.max() < 4 and result.error.max() < 10
+
+
+@pytest.mark.parametrize(("vehicle", "causal"), [(bus, True), (boat, False)])
+def test_the_yaw_is_honest_with_a_far_antenna_and_in_a_current(vehicle, causal):
+    result = vehicle(np.random.default_rng(1)).navigate(causal)
+    assert result.is_honest() and result.yaw_deviations.max() < 3.5
 
 
 @both_ways
@@ -74,9 +87,9 @@ def test_a_walker_and_a_boat_are_honest(causal):
 
 
 def test_a_drive_of_a_thousand_kilometres():
-    t = seconds(30_000, 5)
-    speed, turn = 34 + 3 * np.sin(t / 15), 0.02 * np.sin(t / 9) * np.sin(t / 31)
-    result = Simulated(t, speed, turn, outages=[(29_900, 29_930)], fix_error=0.3).navigate(True)
+    t = seconds(13_500, 5)
+    speed, turn = 75 + 3 * np.sin(t / 15), 0.01 * np.sin(t / 9) * np.sin(t / 31)
+    result = Simulated(t, speed, turn, outages=[(13_400, 13_430)], fix_error=0.3).navigate(True)
     assert abs(result.columns["lat"][-1] - 48) > 7
     assert result.is_honest() and result.error.max() < 15 and np.median(abs(result.height_error)) < 1
 
@@ -154,7 +167,7 @@ def test_a_causal_row_uses_no_later_one():
 
 
 def test_a_clock_that_is_off_by_the_leap_seconds():
-    drive = car(clock_offset=-18)
+    drive = car(110, clock_offset=-18)
     result = drive.navigate()
     assert result.is_honest() and abs(result.found.clock_offset + 18) < 0.02
     with pytest.raises(km.DataError, match=r"1[78]\.\d s ahead"):
@@ -166,10 +179,16 @@ def test_a_clock_that_is_off_by_the_leap_seconds():
     [(57.3, 1, 0, "degrees a second"), (1, -1, 0, "point down"), (1, 0.102, 0, "gravity"), (1, 1, 1e4, "overlap")],
 )
 def test_a_misread_log_is_refused(gyro, accel, late, cause):
-    drive = car()
+    drive = car(90)
     drive.imu = Imu(drive.t + late, gyro * drive.imu.gyro, accel * drive.imu.accel)
     with pytest.raises(km.DataError, match=cause):
         drive.navigate()
+
+
+def test_a_few_seconds_at_rest_are_not_blamed_on_the_clock():
+    t = seconds(6)
+    parked = Simulated(t, 0 * t, 0 * t, heading=0.0, fix_error=2)
+    assert parked.navigate(attitude=km.Rotation.from_matrix(parked.mounting.as_matrix())).is_honest()
 
 
 def test_no_movement_is_refused_unless_the_attitude_is_given():

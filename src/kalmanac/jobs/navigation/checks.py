@@ -20,6 +20,7 @@ SUSPECT_SCALE = 4.0  # on a sensor's noise, from which another reading of the lo
 BETTER = 1.0  # in log-likelihood for each fix, by which that must win
 FARTHEST_CLOCK = 40.0  # s, which takes in the leap seconds between GPS time, TAI and UTC
 _COARSE = 1.0  # s, within which a coarse estimate bears out the clock
+_RIVAL_CLOCKS = 4  # that are tried on a log that fits badly, since a short one may repeat itself
 _PACE = 0.1  # s between the offsets that are tried
 _MISREADINGS = [  # factors on the gyro and the accelerometer
     (math.pi / 180, 1, "the gyro seems to be in degrees a second; give {option} deg/s", "gyro_unit"),
@@ -80,14 +81,17 @@ def require_fit(journey: Journey, rig: Rig | None) -> None:
     """See whether the log was misread, if the sensors had to be distrusted or its clock may be far from the rig's."""
     imu = journey.logs[0]
     trials = list[tuple[float, TableError]]()
-    if rig is None or max(rig.imu_scale, rig.fix_scale, rig.velocity_scale) >= SUSPECT_SCALE:
+    is_suspect = rig is None or max(rig.imu_scale, rig.fix_scale, rig.velocity_scale) >= SUSPECT_SCALE
+    if is_suspect:
         for gyro, accel, message, option in _MISREADINGS:
             other = journey.with_imu(Imu(imu.t, gyro * imu.gyro, accel * imu.accel), journey.offset)
             trials.append((_first_loglik(other), TableError(message, option=option)))
     found = journey.offset if rig is None else rig.clock_offset
-    if journey.known.clock_offset is None and abs((offset := _coarse_offset(journey)) - found) > _COARSE:
-        with suppress(DataError):  # at that offset, a short log may have too few fixes beside it
-            trials.append((_first_loglik(journey.with_imu(imu, offset)), ClockError(offset)))
+    offsets = _coarse_offsets(journey) if journey.known.clock_offset is None else []
+    for offset in offsets[: _RIVAL_CLOCKS if is_suspect else 1]:
+        if abs(offset - found) > _COARSE:
+            with suppress(DataError):  # at that offset, a short log may have too few fixes beside it
+                trials.append((_first_loglik(journey.with_imu(imu, offset)), ClockError(offset)))
     if trials:
         loglik, error = max(trials, key=lambda trial: trial[0])
         if loglik > _first_loglik(journey) + BETTER:
@@ -114,8 +118,8 @@ def _first_loglik(journey: Journey) -> float:
     return learning.run_loglik(journey, rig, end) / max(count, 1)
 
 
-def _coarse_offset(journey: Journey) -> float:
-    """That at which the IMU's acceleration is most like the fixes' in size, which needs no attitude."""
+def _coarse_offsets(journey: Journey) -> list[float]:
+    """Those at which the IMU's acceleration is most like the fixes' in size, which needs no attitude. Best first."""
     imu = journey.imu
     route = journey.route
     span = round(2 / _PACE)
@@ -132,7 +136,9 @@ def _coarse_offset(journey: Journey) -> float:
     own, theirs = (liveliness(_around(x, span) - x) for x in (distance, place))
     own[: 3 * span] = own[-3 * span :] = theirs[: 3 * span] = theirs[-3 * span :] = 0.0
     most = min(round(FARTHEST_CLOCK / _PACE), len(t) // 2)
-    return _PACE * float(np.correlate(np.pad(theirs, most), own).argmax() - most)
+    likeness = np.correlate(np.pad(theirs, most), own)
+    peaks = np.flatnonzero(np.diff(np.sign(np.diff(likeness, prepend=-np.inf, append=-np.inf))) < 0)
+    return (_PACE * (peaks[np.argsort(-likeness[peaks], kind="stable")] - most)).tolist()
 
 
 def _around(values: np.ndarray, span: int) -> np.ndarray:
