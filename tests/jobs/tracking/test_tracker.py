@@ -210,10 +210,10 @@ def test_bad_input_is_named_and_changes_nothing(change, message):
 def test_a_model_that_breaks_is_named_and_changes_nothing():
     tracker = km.Tracker(km.Model(PRIOR, MOTION, lambda s, t: km.Gaussian(s.position, std=np.sqrt(5 - t))))
     tracker.step([[1, 2]], 0)
-    before = tracker.follower.ledger.states.copy()
+    before = tracker.follower.states.copy()
     with pytest.raises(km.ModelError, match="sensor"):
         tracker.step([[1, 2]], 6)
-    assert tracker.t == 0 and np.array_equal(tracker.follower.ledger.states, before)
+    assert tracker.t == 0 and np.array_equal(tracker.follower.states, before)
 
 
 def test_a_prior_must_bound_what_one_detection_leaves_open():

@@ -6,15 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ...compiler.graph import Value
 from ...errors import DataError, ModelError
-from ...methods.fleet import ByReading
 from ...model.model import Signature
 from ...model.space import Space
 from ...timeline.arrays import floats, in_field_order
-from . import rules
 
-PAUSE = 4  # times both the patience and the usual frame interval
 LARGEST = 1e100  # its square, times a variance, is still a number
 
 
@@ -40,25 +36,10 @@ def require_later(start: float, t: float) -> None:
         raise DataError(f"time runs backwards, from t={start!r} to t={t!r}: give the frames in order of time")
 
 
-def is_pause(wait: float, patience: float, interval: float) -> bool:
-    """Whether the stream stopped for so long that every track has ended."""
-    return interval > 0 and wait > PAUSE * max(patience, interval)
-
-
 def positive(value: Any, name: str) -> float:
     if not isinstance(value, Real) or not 0 < float(value) < math.inf:
         raise ModelError(f"{name} must be a positive number, not {value!r:.60}")
     return float(value)
-
-
-@rules.where
-def _wild(x: Value) -> Value:
-    return not abs(x) < LARGEST
-
-
-@rules.where
-def _no_chance(x: Value) -> Value:
-    return not 0 <= x <= 1
 
 
 def detections_of(detections: Any, space: Space) -> np.ndarray:
@@ -70,8 +51,8 @@ def detections_of(detections: Any, space: Space) -> np.ndarray:
         raise DataError(
             f"detections has shape {array.shape}: give one row of {space.size} numbers for each, or [] for none"
         )
-    if len(wild := _wild(array.ravel())):
-        row = int(wild[0]) // space.size
+    if not np.vdot(array, array) < LARGEST**2:
+        row = int(abs(array).max(axis=1).argmax())
         raise BadDetection(row, f"is {array[row].tolist()}, which is NaN, infinite or far too large: leave it out")
     return array
 
@@ -82,8 +63,8 @@ def scores_of(scores: Any, count: int) -> np.ndarray | None:
     array = floats(scores, "scores")
     if array.shape != (count,):
         raise DataError(f"scores has shape {array.shape}: give one for each of the {count} detections")
-    if len(faulty := _no_chance(array)):
-        row = int(faulty[0])
+    if count and not 0 <= array[array.argmin()] <= array[array.argmax()] <= 1:  # faster than min and max
+        row = int(((array >= 0) & (array <= 1)).argmin())
         raise BadDetection(
             row,
             f"has the score {array[row]}, but scores run from 0 to 1: divide percentages by 100, pass logits "
@@ -92,7 +73,7 @@ def scores_of(scores: Any, count: int) -> np.ndarray | None:
     return array
 
 
-def inputs_of(inputs: dict[str, Any], known: set[str]) -> ByReading:
+def inputs_of(inputs: dict[str, Any], known: set[str]) -> dict[str, np.ndarray]:
     found = {}
     for name, value in inputs.items():
         if name not in known:
@@ -103,7 +84,7 @@ def inputs_of(inputs: dict[str, Any], known: set[str]) -> ByReading:
     return found
 
 
-def arguments_for(signature: Signature, given: ByReading, role: str) -> ByReading:
+def arguments_for(signature: Signature, given: dict[str, np.ndarray], role: str) -> dict[str, np.ndarray]:
     for name in signature.required:
         if name not in given:
             how = "scores=" if name == "score" else f"{name}="

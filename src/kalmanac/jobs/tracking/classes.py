@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...errors import DataError
+from .records import RecordLayout
 
 FIRST_FLICKER = 0.05  # the first guess at the chance that a detection has another label than its object
-FIRST_WEIGHT = 20.0  # detections' worth of belief in that
 MOST_VOTES = 30  # that a label can bank
 
 
@@ -56,12 +56,21 @@ class ClassVotes(NamedTuple):
     def penalties(self, keys: np.ndarray, pairs: tuple[np.ndarray, np.ndarray], classes: np.ndarray) -> np.ndarray:
         """The log-odds against each pair of a track and a detection: those of so long a flicker."""
         own, (tracks, rows) = self._of(keys), pairs
-        flicker = (self.flickered + FIRST_WEIGHT * FIRST_FLICKER) / (self.agreed + self.flickered + FIRST_WEIGHT)
+        flicker = (self.flickered + 1) / (self.agreed + self.flickered + 1 / FIRST_FLICKER)
         length = np.minimum(own.dissent + 1, own.votes / 2)  # a label with few votes may itself be the flicker
         differs = (own.label[tracks] != classes[rows]) & _is_known(classes)[rows]
         return np.asarray(differs * length[tracks] * -math.log(max(flicker, FIRST_FLICKER)))
 
-    def after(self, keys: np.ndarray, detection: np.ndarray, classes: np.ndarray | None) -> ClassVotes:
+    def counted(
+        self, layout: RecordLayout, tracks: np.ndarray, classes: np.ndarray | None, shown: np.ndarray
+    ) -> tuple[ClassVotes, np.ndarray | None]:
+        """The votes after a frame, and the labels of the tracks that are shown, if there have been classes."""
+        if classes is None and not len(self.key):
+            return self, None
+        votes = self._after(layout.field(tracks, "key"), layout.field(tracks, "detection").astype(int), classes)
+        return votes, votes.label[shown]
+
+    def _after(self, keys: np.ndarray, detection: np.ndarray, classes: np.ndarray | None) -> ClassVotes:
         """With the votes of a frame, in which the tracks with these keys took these detections, or -1."""
         own = self._of(keys)
         if classes is None:

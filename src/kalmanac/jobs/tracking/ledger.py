@@ -1,128 +1,80 @@
-"""Which tracks are real: each keeps the log-odds that it follows an object that is in view."""
+"""The existence of tracks whose filters are a user's, and so run in kernels of their own between these."""
 
-from __future__ import annotations
+from functools import cache
 
-from typing import NamedTuple
+from ...compiler.cache import kernel
+from ...compiler.graph import INT, call, minimum, select
+from ...compiler.program import Program
+from .checks import LARGEST
+from .existence import census, life
+from .existence.fields import DETECTION_FIELDS, TRACK_FIELDS, scene_fields
+from .records import RecordLayout, Records, RecordView
 
-import numpy as np
-
-from ...compiler.graph import Value, call, maximum, minimum
-from . import rules
-
-STRONG = 3.0  # the most that one lucky match adds, and the most that evidence or a score weighs in the assignment
-STEADY = 0.3  # what a good fit adds beside a score: little, because a detector's mistakes also persist
-FLOOR = -3.0  # here a new track is dropped
-IN_VIEW = -2.0  # a confirmed track is reported above this
-SCORE_WEIGHT = 2.5  # in the assignment, so that an object's best detection beats its weak duplicates
-FAINT, SNUG = -2.3, 2.5  # a weak score (about 0.1) and a fit that together still carry a confirmed track ...
-FADE = -0.1  # ... at this cost a frame
-CONFIRM = 7.0  # the evidence at which a track gets its id
-CEILING = 9.0  # the most that it can bank, which bounds how long it outlives its object
-LOST_FRAMES = 20  # how long a lost track is kept when the unit of time is not known
+ENTRY = RecordLayout(**TRACK_FIELDS)
+SIGHTING = RecordLayout(**DETECTION_FIELDS)
 
 
-class Policy(NamedTuple):
-    min_score: float = 0.5  # a score below this counts against a track, and starts none
-    patience: float | None = None  # how long a lost track may still be found again
+@cache
+def sensor_layout(size: int) -> RecordLayout:
+    return RecordLayout(**scene_fields(size), given_clutter=())
 
 
-class Matches(NamedTuple):
-    """Pairs of a track and a detection's row. `fit` is the log-odds against clutter, and `support` the score's."""
-
-    tracks: np.ndarray
-    rows: np.ndarray
-    fit: np.ndarray
-    support: np.ndarray
-
-    def take(self, places: np.ndarray) -> Matches:
-        return Matches(self.tracks[places], self.rows[places], self.fit[places], self.support[places])
+def _arguments(p: Program, size: int) -> tuple[RecordView, Records, Records]:
+    return sensor_layout(size).one(p, "scene"), SIGHTING.many(p, "detections"), ENTRY.many(p, "tracks")
 
 
-class Ledger(NamedTuple):
-    """Every track, confirmed or not, oldest first. The arrays are never changed once a step has returned."""
-
-    states: np.ndarray
-    key: np.ndarray  # given at birth
-    id: np.ndarray  # given on confirmation, and 0 until then
-    evidence: np.ndarray
-    trusted: np.ndarray  # the time, or with no `patience` the frame, at which its evidence was last positive
-    detection: np.ndarray  # its row in the last frame, or -1
-
-    @classmethod
-    def of(cls, states: np.ndarray, first_key: int, evidence: np.ndarray, clock: float, rows: np.ndarray) -> Ledger:
-        count = len(states)
-        keys = np.arange(first_key, first_key + count)
-        return cls(states, keys, np.zeros(count, np.int64), evidence, np.full(count, clock), rows)
-
-    def joined(self, other: Ledger) -> Ledger:
-        return Ledger(*map(np.concatenate, zip(self, other, strict=True)))
-
-    def surviving(self, policy: Policy, clock: float, paused: bool) -> Ledger:
-        """A copy without the new tracks that came to nothing, and the confirmed ones that were lost too long ago."""
-        alive = _alive(self.id, self.evidence, self.trusted, clock - (policy.patience or LOST_FRAMES))
-        rows = alive[:0] if paused else alive
-        return Ledger(*[column.take(rows, 0) for column in self])
-
-    def gains(self, possible: Matches) -> np.ndarray:
-        """What each match is worth over leaving both its track and its detection unmatched."""
-        return _gain(self.id[possible.tracks], self.evidence[possible.tracks], possible.fit, possible.support)
-
-    def weigh(self, matches: Matches, is_scored: bool, miss: float, clock: float) -> None:
-        """Add one frame's evidence, in place. A poor match costs no more than a `miss`."""
-        tracks, _, fit, support = matches
-        earned = np.zeros(len(self.id))
-        earned[tracks] = _earned(self.id[tracks], fit, support) if is_scored else np.minimum(fit, STRONG)
-        self.evidence[:] = _evidence(self.evidence, self.detection, earned, miss)
-        self.trusted[self.evidence > 0] = clock
-
-    def confirm(self, last_id: int) -> int:
-        """Give the next ids to the tracks that have earned one, in place. Returns the last id given."""
-        ready = _ready(self.id, self.evidence)
-        if len(ready):
-            self.id[ready] = last_id + 1 + np.arange(len(ready))
-        return last_id + len(ready)
-
-    def shown(self) -> np.ndarray:
-        return _shown(self.id, self.evidence, self.detection)
+@kernel
+def opener(size: int) -> Program:
+    """Writes the surviving tracks, and the rows that they had. Returns their count."""
+    p = Program(releases_gil=False)
+    scene, detections, tracks = _arguments(p, size)
+    readings, scores = p.array("readings", ("detections", size)), p.array("scores", ("detections",))
+    before, rows, dt = ENTRY.many(p, "before"), p.array("rows", ("before",), writable=True, kind=INT), p.number()
+    census.take_stock(p, scene, detections, readings, scores)
+    count = p.variable(0)
+    for k in p.loop(p.size("before")):
+        with p.when(life.survives(before[k], scene)):
+            tracks[count.value].row.write(before[k].row.read())
+            life.expect(p, tracks[count.value], scene, dt)
+            rows[count.value] = k
+            count.value += 1
+    p.stop(True, count.value)
+    return p
 
 
-def _carries(fit: Value, support: Value) -> Value:
-    return (fit > SNUG) & (support > FAINT)
+@kernel
+def appraiser(size: int, dims: int) -> Program:
+    """Turns each pair's log-likelihood into its odds, in place, and writes its gain. `units` are deviations."""
+    p = Program(releases_gil=False)
+    scene, detections, tracks = _arguments(p, size)
+    ends = [p.array(name, ("pairs",), kind=INT) for name in ("pair_tracks", "pair_rows")]
+    fits, gains = (p.array(name, ("pairs",), writable=True) for name in ("fits", "gains"))
+    units = p.array("units", (dims,))
+    extents = [census.extent(scene, axis, scene.least_extent * units[axis]) for axis in range(dims)]
+    density = select(scene.given_clutter > 0, scene.given_clutter, census.newcomer_density(scene, extents))
+    log_density = call("log", density)
+    for k in p.loop(p.size("pairs")):
+        track, detection = tracks[ends[0][k]], detections[ends[1][k]]
+        ratio = minimum(call("exp", fits[k] - log_density), LARGEST)
+        fits[k] = odds = life.match_odds(track, detection, scene, ratio)
+        life.set_gain(p, gains, k, track, detection, scene, odds)
+    return p
 
 
-@rules.where
-def _alive(id: Value, evidence: Value, trusted: Value, oldest: Value) -> Value:
-    return evidence > FLOOR if id == 0 else evidence > 0 or trusted >= oldest
-
-
-@rules.each
-def _gain(id: Value, evidence: Value, fit: Value, support: Value) -> Value:
-    is_new = id == 0
-    standing = 0.5 * minimum(evidence, STRONG) - STRONG * is_new
-    gain = minimum(fit, 1e3) + standing + SCORE_WEIGHT * minimum(support, STRONG)
-    # Some take the best that is left over: a new track, which knows no velocity and so fits nothing well in a crowd,
-    # and one in view whose object has grown faint.
-    takes_leftovers = support >= 0 if is_new else evidence > 0 and _carries(fit, support)
-    return call("log1p", call("exp", gain)) if takes_leftovers and gain < STRONG else gain
-
-
-@rules.each
-def _earned(id: Value, fit: Value, support: Value) -> Value:
-    earned = minimum(fit, STEADY) + support
-    return maximum(earned, FADE) if id > 0 and _carries(fit, support) else earned
-
-
-@rules.each
-def _evidence(before: Value, detection: Value, earned: Value, miss: Value) -> Value:
-    change = maximum(earned, miss) if detection >= 0 else miss
-    return minimum(maximum(before + change, FLOOR), CEILING)
-
-
-@rules.where
-def _ready(id: Value, evidence: Value) -> Value:
-    return id == 0 and evidence >= CONFIRM
-
-
-@rules.where
-def _shown(id: Value, evidence: Value, detection: Value) -> Value:
-    return id > 0 and evidence > (IN_VIEW if detection >= 0 else 0.0)
+@kernel
+def closer(size: int) -> Program:
+    """Counts hits and misses, starts tracks, and reports. `tracks` has room for the new ones. Returns the count."""
+    p = Program(releases_gil=False)
+    scene, detections, tracks = _arguments(p, size)
+    ends = [p.array(name, ("matches",), kind=INT) for name in ("match_tracks", "match_rows")]
+    odds, is_reported = p.array("odds", ("matches",)), p.array("is_reported", ("tracks",), writable=True)
+    alive, is_scored = p.number(INT), p.number(INT) > 0
+    for k in p.loop(p.size("matches")):
+        life.count_hit(p, tracks[ends[0][k]], detections, ends[1][k], odds[k], scene)
+    count = life.settle(p, scene, tracks, detections, alive, lambda track, row: None)
+    census.count_births(scene, count - alive)
+    for k in p.loop(count):
+        life.judge(p, track := tracks[k], scene, is_scored)
+        is_reported[k] = select((track.misses == 0) | (track.existence > 1), track.is_shown, 0.0)
+    p.stop(True, count)
+    return p

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...api import smooth
+from ...compiler import jit
 from ...errors import DataError, ModelError
 from ...methods.fleet import ByReading, Fleet
 from ...methods.gaussian import GaussianMethod
@@ -17,16 +18,20 @@ from ...model.distribution import probability
 from ...model.model import CLOCK, Model, title
 from ...model.space import Space
 from .assignment import assign
-from .checks import arguments_for, detections_of, inputs_of, is_pause, positive, require_later, scores_of, time_of
+from .checks import arguments_for, detections_of, inputs_of, positive, require_later, scores_of, time_of
 from .classes import ClassVotes, classes_of
-from .detector import Clutter, support_of
+from .existence.review import Review
+from .existence.scores import threshold_of
 from .gating import nearby
 from .geometry import DetectionGeometry
-from .ledger import CEILING, Ledger, Matches, Policy
+from .ledger import ENTRY, SIGHTING, appraiser, closer, opener, sensor_layout
+from .pace import Pace
 from .tracks import TrackRows, Tracks
 
+LOST_FRAMES = 20  # how long a lost track is kept when the unit of time is not known
+_SHARED = "lasted", "vanished", "last_key", "last_id"  # by all sensors, as one may start a track that another confirms
 _NONE, _ONE = np.empty(0, np.int64), np.ones(1)
-_NO_MATCHES = Matches(_NONE, _NONE, np.empty(0), np.empty(0))
+_NO_MATCHES = _NONE, _NONE, np.empty(0)
 
 
 class DetectionBatch(NamedTuple):
@@ -80,22 +85,27 @@ class ModelFollower:
     """A fleet of filters, and a ledger of which are real. `Tracker` explains the arguments."""
 
     def __init__(
-        self, model: Model, method: GaussianMethod, detect: Any, clutter: Any, gate: float, policy: Policy
+        self,
+        model: Model,
+        method: GaussianMethod,
+        detect: Any,
+        clutter: Any,
+        gate: float,
+        patience: float | None,
+        min_score: float,
     ) -> None:
         self.model, self.fleet, self.geometry = model, Fleet(model, method), DetectionGeometry.of(model.prior.space)
-        self.policy, self.votes = policy, ClassVotes.none()
-        self.t = -math.inf
-        self.ledger = Ledger.of(np.empty((0, self.fleet.layout.size)), 0, np.empty(0), 0.0, _NONE)
+        self.states, self.tracks = np.empty((0, self.fleet.layout.size)), np.empty((0, ENTRY.size))
+        self.pace, self.votes = Pace(), ClassVotes.none()
+        self._patience, self._threshold = patience, threshold_of(min_score)
         self._gate = float(probability(gate, "gate"))
         self._detect = _by_sensor(detect, model, "detect", lambda x, name: float(probability(x, name)))
-        self._clutter = _by_sensor(
-            clutter, model, "clutter", lambda x, name: Clutter() if x is None else positive(x, name)
-        )
+        self._clutter = _by_sensor(clutter, model, "clutter", lambda x, name: 0.0 if x is None else positive(x, name))
         asked = [model.motion_signature, *model.sensor_signatures.values()]
         self._known = {name for each in asked for name in each.names} - {*CLOCK, "score"}
         self._held: ByReading = {}
-        self._interval = 0.0
-        self._frames = self._born = self._last_id = 0
+        self._scenes: dict[str | None, np.ndarray] = {}
+        self._shared: dict[str, np.ndarray] = {}
 
     def readings(self, detections: Any) -> np.ndarray:
         return self.scan(detections, 0.0, None, None, {}).readings
@@ -123,49 +133,57 @@ class ModelFollower:
     def step(
         self, detections: Any, t: float, scores: Any, classes: Any, sensor: str | None, inputs: dict[str, Any]
     ) -> Tracks:
-        policy, held = self.policy, self._held | inputs_of(inputs, self._known)
+        held = self._held | inputs_of(inputs, self._known)
         scan = self.scan(detections, t, scores, sensor, held)
-        classes = classes_of(classes, len(scan.readings))
-        support = np.zeros(len(scan.readings)) if scan.scores is None else support_of(scan.scores, policy.min_score)
-        clock = float(self._frames) if policy.patience is None else t
-        wait = t - self.t if self._frames else 0.0
-        paused = is_pause(wait, policy.patience or math.inf, self._interval)
+        count, size = scan.readings.shape
+        classes, pace = classes_of(classes, count), self.pace.after(t, self._patience or math.inf)
+        before, scene = self.tracks[:0] if pace.is_pause else self.tracks, self._scene(scan)
+        tracks, survivors = np.empty((len(before) + count, ENTRY.size)), np.empty(len(before), np.int64)
+        frame = scene, np.empty((count, SIGHTING.size)), tracks
+        chances = np.ones(count) if scan.scores is None else scan.scores
+        wait = 1.0 if self._patience is None else pace.dt
+        alive = jit.checked(opener(size)(*frame, scan.readings, chances, before, survivors, wait))
 
-        ledger = self.ledger.surviving(policy, clock, paused)
-        _move(self.fleet, held, ledger.states, self.t, t)
-        matches = self._associate(ledger, scan, support, classes)
-        self._update(ledger, scan, matches)
-        ledger.weigh(matches, scan.scores is not None, math.log(1 - self._detect[scan.sensor]), clock)
-
-        unexplained = support >= 0
-        unexplained[matches.rows] = False
-        (births,) = unexplained.nonzero()
-        if len(births):
-            evidence = np.minimum(support[births], CEILING)
-            ledger = ledger.joined(Ledger.of(self.start(scan, births), self._born, evidence, clock, births))
-        last_id = ledger.confirm(self._last_id)
-        shown = ledger.shown()
+        states = self.states.take(survivors[:alive], 0)
+        _move(self.fleet, held, states, self.pace.t, t)
+        matched, rows, odds = self._associate(frame, states, scan, classes)
+        if len(rows):
+            self.fleet.update(states, (matched, rows), scan.readings, scan.sensor, scan.arguments)
+        is_shown = np.zeros(len(tracks))
+        total = jit.checked(closer(size)(*frame, matched, rows, odds, is_shown, alive, int(scan.scores is not None)))
+        tracks, (shown,) = tracks[:total], is_shown.nonzero()
+        ids, taken = (ENTRY.field(tracks, name).astype(np.int64) for name in ("id", "detection"))
+        if total > alive:
+            states = np.concatenate([states, self.start(scan, taken[alive:])])
 
         # The follower changes only from here on, so a call that raises leaves it as it was.
-        labels = None
-        if classes is not None or len(self.votes.key):
-            self.votes = self.votes.after(ledger.key, ledger.detection, classes)
-            labels = self.votes.label[shown]
-        self.ledger, self.t, self._held = ledger, t, held
-        if isinstance(clutter := self._clutter[scan.sensor], Clutter):
-            self._clutter[scan.sensor] = clutter.after(scan.readings, len(births))
-        self._frames += 1
-        self._born += len(births)
-        self._last_id = last_id
-        self._interval = max(wait, 0.5 * self._interval)
-        beliefs = FleetBeliefs(self.fleet, ledger.states, shown, held)
-        return Tracks(t, ledger.id[shown], ledger.detection[shown], labels, beliefs, self.geometry)
+        self.votes, labels = self.votes.counted(ENTRY, tracks, classes, shown)
+        self.states, self.tracks, self.pace, self._held = states, tracks, pace, held
+        self._scenes[scan.sensor] = scene
+        self._shared = {name: sensor_layout(size).field(scene, name) for name in _SHARED}
+        beliefs = FleetBeliefs(self.fleet, states, shown, held)
+        return Tracks(t, ids[shown], taken[shown], labels, beliefs, self.geometry)
+
+    def _scene(self, scan: DetectionBatch) -> np.ndarray:
+        """A copy of what is known of the scene through this sensor."""
+        layout = sensor_layout(scan.space.size)
+        if scan.sensor in self._scenes:
+            scene = self._scenes[scan.sensor].copy()
+        else:
+            scene = layout.row(
+                given_detect=self._detect[scan.sensor],
+                given_clutter=self._clutter[scan.sensor],
+                given_threshold=self._threshold,
+                patience=self._patience or LOST_FRAMES,
+            )
+        for name, value in self._shared.items():
+            layout.field(scene, name)[...] = value
+        return scene
 
     def _associate(
-        self, ledger: Ledger, scan: DetectionBatch, support: np.ndarray, classes: np.ndarray | None
-    ) -> Matches:
-        """The best matching of tracks to the detections in their gates."""
-        states = ledger.states
+        self, frame: tuple[np.ndarray, ...], states: np.ndarray, scan: DetectionBatch, classes: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The best matching of tracks to the detections in their gates: its tracks, its rows, and their odds."""
         sensor, space, readings, _, arguments = scan
         if not len(states) or not len(readings):
             return _NO_MATCHES
@@ -173,45 +191,28 @@ class ModelFollower:
         if (scores := arguments.get("score")) is not None:  # the lowest gives the most noise, and so the widest gate
             widest = arguments | {"score": scores[scores.argmin(), None]}
         expected, covs = self.fleet.expect(states, sensor, widest)
-        reaches = np.sqrt(gate_limits(self._gate, space.dims)[-1] * covs.diagonal(axis1=1, axis2=2))
-        tracks, rows = nearby(space, expected, reaches, readings)
-        fit = self.fleet.logliks(states, (tracks, rows), readings, sensor, arguments) - self._log_clutter(sensor, covs)
-        possible = Matches(tracks, rows, fit, support[rows])
-        gains = ledger.gains(possible)
+        stds = np.sqrt(covs.diagonal(axis1=1, axis2=2))
+        tracks, rows = nearby(space, expected, math.sqrt(gate_limits(self._gate, space.dims)[-1]) * stds, readings)
+        fits, gains = self.fleet.logliks(states, (tracks, rows), readings, sensor, arguments), np.empty(len(rows))
+        jit.checked(appraiser(space.size, space.dims)(*frame, tracks, rows, fits, gains, stds.min(axis=0)))
         if classes is not None:
-            gains -= self.votes.penalties(ledger.key, (tracks, rows), classes)
-        return possible.take(assign(tracks, rows, gains, len(states), len(readings)))
-
-    def _log_clutter(self, sensor: str | None, covs: np.ndarray) -> float:
-        """The density of false detections over the chance of a true one. `covs` are those of the expected readings."""
-        clutter = self._clutter[sensor]
-        density = clutter.log_density(covs) if isinstance(clutter, Clutter) else math.log(clutter)
-        return density - math.log(self._detect[sensor])
-
-    def _update(self, ledger: Ledger, scan: DetectionBatch, matches: Matches) -> None:
-        tracks, rows, *_ = matches
-        ledger.detection.fill(-1)
-        if not len(rows):
-            return
-        ledger.detection[tracks] = rows
-        self.fleet.update(ledger.states, (tracks, rows), scan.readings, scan.sensor, scan.arguments)
+            gains -= self.votes.penalties(ENTRY.field(frame[-1][: len(states)], "key"), (tracks, rows), classes)
+        chosen = assign(tracks, rows, gains, len(states), len(readings))
+        return tracks[chosen], rows[chosen], fits[chosen]
 
     def smoothed_tracks(
         self, steps: Iterable[tuple[np.ndarray, Tracks]], scan: DetectionBatch, t: np.ndarray, times: np.ndarray
     ) -> Iterator[TrackRows]:
-        """Each track from its first detection to the last with which it was reported."""
-        owner = np.full(len(t), -1)  # the key of the track that took each detection
-        reported_as = np.zeros(len(t), int)  # the id of that track, if it was reported in that frame
-        for rows, tracks in steps:
-            ledger = self.ledger
-            hit, shown = ledger.detection >= 0, tracks.detection >= 0
-            owner[rows[ledger.detection[hit]]] = ledger.key[hit]
-            reported_as[rows[tracks.detection[shown]]] = tracks.id[shown]
-        by_track = np.lexsort((t, owner))
-        for rows in np.split(by_track, np.flatnonzero(np.diff(owner[by_track])) + 1):
-            if len(reported := np.flatnonzero(reported_as[rows])):
-                rows = rows[: reported[-1] + 1]
-                yield self._smoothed(scan, rows, t[rows], times, reported_as[rows[-1]])
+        """Each track that hindsight believes, with the id that it was reported by."""
+        review = Review(ENTRY, len(t), "id")
+        for rows, _ in steps:
+            review.note(self.tracks, rows)
+        if not len(t):
+            return
+        believed, is_first = review.believed(times.searchsorted(t), self._shared["lasted"], self._shared["vanished"])
+        for rows in np.split(believed, is_first.nonzero()[0])[1:]:
+            if id := int(review["id"][rows[-1]]):
+                yield self._smoothed(scan, rows, t[rows], times, id)
 
     def _smoothed(self, scan: DetectionBatch, rows: np.ndarray, t: np.ndarray, times: np.ndarray, id: int) -> TrackRows:
         """One track in every frame from the first of its detections, `rows`, to the last."""

@@ -10,8 +10,6 @@ from ...timeline.arrays import floats
 from .checks import BadDetection, scores_of
 from .classes import classes_of
 from .learnt.follower import SceneFollower
-from .learnt.hindsight import smoothed_tracks
-from .modelled import ModelFollower
 from .tracker import Tracker
 from .tracks import TrackRows, Tracks
 
@@ -67,16 +65,19 @@ def track_all(
 
     if not offline:
         parts = list(_as_reported(steps()))
-    elif isinstance(follower, ModelFollower):
+    elif not isinstance(follower, SceneFollower):
         scan = follower.scan(detections, 0.0, scores, None, {})
         parts = list(follower.smoothed_tracks(steps(), scan, t, times))
     else:
+        from .learnt.hindsight import smoothed_tracks  # a live tracker need not load it
+
         parts = [smoothed_tracks(follower, steps(), readings, t, times)]
-    return TrackRows.joined([_no_rows(follower), *parts]).in_order()
+    return TrackRows.joined([_no_rows(tracker), *parts]).in_order()
 
 
-def _no_rows(follower: ModelFollower | SceneFollower) -> TrackRows:
-    size = follower.model.prior.space.size if isinstance(follower, ModelFollower) else follower.axes.state_size
+def _no_rows(tracker: Tracker) -> TrackRows:
+    follower = tracker.follower
+    size = follower.axes.state_size if isinstance(follower, SceneFollower) else follower.model.prior.space.size
     geometry, mean, rows = follower.geometry, np.empty((0, size)), np.empty(0, int)
     return TrackRows(
         np.empty(0), rows, geometry.position(mean), geometry.velocity(mean), geometry.std(mean, mean), rows

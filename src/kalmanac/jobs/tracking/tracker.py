@@ -5,18 +5,20 @@ from __future__ import annotations
 import math
 from copy import copy
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ...errors import DataError, ModelError
 from ...methods.gaussian import GaussianMethod
 from ...model.model import Model
 from ...run.verbs import settings
 from .checks import positive, time_of
-from .learnt.follower import FIRST_INTERVAL, SceneFollower
+from .learnt.follower import SceneFollower
 from .learnt.state import Axes
-from .ledger import Policy
-from .modelled import ModelFollower
+from .pace import FIRST_FPS
 from .tracks import Tracks
+
+if TYPE_CHECKING:
+    from .modelled import ModelFollower
 
 PATIENCE = 1.5  # seconds, for boxes and points
 Detected = TypeVar("Detected")
@@ -57,12 +59,16 @@ class Tracker:
         patience: float | None = None,
         min_score: float = 0.5,
     ) -> None:
+        from .modelled import ModelFollower  # boxes and points need not load it
+
         if not isinstance(model, Model):
             raise ModelError(f"model must be a km.Model, not {model!r:.60}: or use Tracker.for_boxes or for_points")
         if not isinstance(method := settings(method, None)[0], GaussianMethod):
             raise ModelError("a Tracker keeps a Gaussian for each track: pass method=km.Extended() or km.Unscented()")
-        policy = Policy(_score(min_score), None if patience is None else positive(patience, "patience"))
-        self.follower: ModelFollower | SceneFollower = ModelFollower(model, method, detect, clutter, gate, policy)
+        patience = None if patience is None else positive(patience, "patience")
+        self.follower: ModelFollower | SceneFollower = ModelFollower(
+            model, method, detect, clutter, gate, patience, _score(min_score)
+        )
 
     @classmethod
     def for_boxes(cls, *, min_score: float | None = None, patience: float = PATIENCE) -> Tracker:
@@ -108,7 +114,7 @@ class Tracker:
     @property
     def t(self) -> float:
         """The time of the last frame."""
-        return self.follower.t
+        return self.follower.pace.t
 
     def step(
         self,
@@ -139,7 +145,7 @@ class Tracker:
         if not hasattr(detections, "tracker_id"):
             raise DataError(f"update takes a supervision.Detections, not {detections!r:.60}: pass arrays to step")
         if t is None:
-            t = self.t + FIRST_INTERVAL if self.t > -math.inf else 0.0
+            t = self.t + 1 / FIRST_FPS if self.t > -math.inf else 0.0
         tracks = self.step(detections, t)
         order = tracks.detection.argsort()[(tracks.detection < 0).sum() :]
         tracked = copy(detections[tracks.detection[order]])  # type: ignore[index]

@@ -3,15 +3,13 @@
 import math
 
 from ....compiler.cache import kernel
-from ....compiler.graph import INT, Value, call, convert, maximum, minimum, select, total
+from ....compiler.graph import INT, Value, maximum, minimum, total
 from ....compiler.program import Program, View
+from ..existence import life
+from ..records import RecordView
 from . import noise
-from .existence import newcomer_odds
-from .records import RecordView
-from .scores import bin_of
-from .state import DETECTION, ERROR, PAIR, WEAK, Axes, scene_layout, track_layout
+from .state import DETECTION, ERROR, PAIR, Axes, scene_layout, track_layout
 
-LEFTOVERS = 1e-3  # the weight in the assignment of a track with no id and weak scores
 SHAKE_MEMORY = 30.0  # frames
 KICK = 0.5  # the share of a shift that goes on in the next frame
 REMATCH = 0.25  # the variance of a shift, over that of a residual, beyond which the pairs are chosen again
@@ -60,16 +58,9 @@ def weigher(axes: Axes) -> Program:
         )
         smooth = (1 - track.jolt_chance) * noise.density(misfit, math.prod(variances), axes.size)
         jolted = track.jolt_chance * noise.density(jolted_misfit, math.prod(widened), axes.size)
-        score_ratio = scene.score_ratio[convert(track.standing, INT), bin_of(detection)]
-        odds = track.prior_odds * (smooth + jolted) * score_ratio * rarity
-
-        # A doubtful track may take any detection that leaves it likelier than a new one would be.
-        is_doubtful = track.is_lasting == 0
-        fresh = minimum(newcomer_odds(scene, bin_of(detection)), 1.0)
-        ratio = select(is_doubtful, (1 + odds) / (1 + fresh), odds)
-        gains[k] = 0.0
-        with p.when((ratio > 1) & (detection.is_taken == 0)):
-            gains[k] = call("log", ratio) * select((track.id == 0) & (track.standing == WEAK), LEFTOVERS, 1.0)
+        odds = life.match_odds(track, detection, scene, (smooth + jolted) * rarity)
+        life.set_gain(p, gains, k, track, detection, scene, odds)
+        with p.when(gains[k] > 0):
             pair = frame.pairs[k]
             pair.odds = odds
             pair.misfit = misfit

@@ -1,12 +1,13 @@
 """The second half of a frame: update the tracks, learn from them, start new ones, and report."""
 
 from ....compiler.cache import kernel
-from ....compiler.graph import FLOAT, INT, Value, call, convert, maximum, minimum, select
+from ....compiler.graph import INT, Value, call, convert, maximum, minimum, select
 from ....compiler.program import Program, View
-from . import existence, noise
+from ..existence import census, life
+from ..records import RecordView
+from . import noise
 from .association import Matching
 from .prediction import launch, load, store
-from .records import RecordView
 from .state import ERROR, NOISES, Axes
 
 
@@ -31,32 +32,33 @@ def corrector(axes: Axes) -> Program:
     for k in p.loop(p.size("chosen")):
         (track, detection, reading, row), pair = frame.ends(chosen[k]), frame.pairs[chosen[k]]
         lessons.value += _correct(p, track, detection, reading, pair, scene, gradients, axes)
-        existence.count_hit(p, track, detection, pair.odds, scene)
-        track.detection = convert(row, FLOAT)
-        detection.is_taken = 1.0
+        life.count_hit(p, track, frame.detections, row, pair.odds, scene)
     noise.take_step(p, scene, gradients, lessons.value, axes)
-    for k in p.loop(alive):
-        with p.when(tracks[k].detection < 0):
-            existence.count_miss(p, tracks[k], scene)
-
-    count = p.variable(alive)
-    for row in p.loop(p.size("detections")):
-        with p.when(frame.detections[row].is_taken == 0):
-            _begin(p, tracks[count.value], frame, row, axes)
-            count.value += 1
-    report[0] = count.value
-    births = convert(count.value - alive, FLOAT)
-    scene.newcomer_rate += (births - scene.newcomer_rate) / (1 + noise.RECENT * (scene.frames - 1))
+    count = life.settle(p, scene, tracks, frame.detections, alive, lambda new, row: _begin(p, new, frame, row, axes))
+    census.count_births(scene, count - alive)
+    report[0] = count
 
     reported = p.variable(0)
-    for k in p.loop(count.value):
-        with p.when(existence.is_reported(p, tracks[k], scene, is_scored, axes)):
+    for k in p.loop(count):
+        life.judge(p, track := tracks[k], scene, is_scored)
+        with p.when((track.is_shown > 0) & ((track.misses == 0) | _coasts(p, track, scene, axes))):
             shown[reported.value] = k
             ids[reported.value] = convert(tracks[k].id, INT)
             rows[reported.value] = convert(tracks[k].detection, INT)
             reported.value += 1
     p.stop(True, reported.value)
     return p
+
+
+def _coasts(p: Program, track: RecordView, scene: RecordView, axes: Axes) -> Value:
+    """Whether a missed track is still reported: a box is, while it is expected to overlap its object by half."""
+    if not axes.is_box:
+        return False
+    overlap = scene.returns[convert(track.standing, INT), life.gap_bin(p, track.misses)] * track.is_lasting
+    for axis in range(axes.places):
+        error = call("sqrt", track.filters[axis, 2, 0] / track.scale[axis])
+        overlap = overlap * maximum(1 - 2 * error, 0.0)
+    return overlap > 0.5
 
 
 def _correct(
@@ -102,11 +104,8 @@ def _set_scale(track: RecordView, places: list[Value], axes: Axes) -> None:
 
 
 def _begin(p: Program, track: RecordView, frame: Matching, row: Value, axes: Axes) -> None:
-    for k in p.loop(track.layout.starts["scale"], track.layout.size):
-        track.row[k] = 0.0
+    track.jolt = 0.0
     track.scale = 1.0
     track.error_factor = frame.detections[row].error_factor
-    track.detection = convert(row, FLOAT)
     _set_scale(track, list(frame.readings[row].read()), axes)
     launch(p, track, frame.scene, frame.readings[row], axes)
-    existence.begin(track, frame.detections[row], frame.scene)

@@ -2,33 +2,30 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.spatial.distance import cdist
-from scipy.special import logit
+import scipy
 
 from ....compiler import jit
 from ....errors import DataError
 from ....model.gaussian import Gaussian
 from ..assignment import assign
 from ..boxes import BoxGeometry
-from ..checks import detections_of, inputs_of, is_pause, require_later, scores_of, time_of
+from ..checks import detections_of, inputs_of, require_later, scores_of, time_of
 from ..classes import ClassVotes, classes_of
+from ..existence.scores import threshold_of
 from ..gating import nearby
 from ..geometry import DetectionGeometry
+from ..pace import FIRST_FPS, Pace
 from ..tracks import Tracks
 from .association import shifter, weigher
 from .axis import AxisBelief
 from .correction import corrector
 from .noise import repeated_error
 from .prediction import predictor
-from .scores import BIN_WIDTH, HIGHEST, LOWEST
 from .state import DETECTION, PAIR, PUSH, WALK, Axes, scene_layout, track_layout
 
-FIRST_INTERVAL = 1 / 30  # seconds, until there are two frames
-INTERVAL_MEMORY = 30  # frames
 UNIT_STEPS = 3.0  # the unit of points, over the lower quartile of their first moves, as clutter only adds long ones
 PROBES = 64  # moves that the unit rests on
 _NO_PAIRS = np.empty(0, np.int64)
@@ -42,13 +39,11 @@ class SceneFollower:
         self.scene_layout, self.layout = scene_layout(axes), track_layout(axes)
         self.space, self._places = (Gaussian(np.zeros(size), std=1).space for size in (axes.size, axes.places))
         self.geometry = BoxGeometry() if axes.is_box else DetectionGeometry.of_points(axes.places)
-        self.scene, self.tracks = np.zeros(self.scene_layout.size), np.empty((0, self.layout.size))
-        start = {"unit": 1.0, "interval": FIRST_INTERVAL, "patience": patience, "faintest": -math.inf}
-        threshold = math.nan if min_score is None else float(np.clip(logit(min_score), LOWEST - 1, HIGHEST - BIN_WIDTH))
-        for name, value in (start | {"given_threshold": threshold} | given).items():
-            self.scene_layout.field(self.scene, name)[...] = value
-        self.t, self.votes = -math.inf, ClassVotes.none()
-        self._interval, self._waits = 0.0, 0
+        self.scene = self.scene_layout.row(
+            unit=1.0, interval=1 / FIRST_FPS, patience=patience, given_threshold=threshold_of(min_score), **given
+        )
+        self.tracks = np.empty((0, self.layout.size))
+        self.pace, self.votes = Pace(), ClassVotes.none()
         self._needs_unit = not axes.is_box
         self._last_points, self._moves = np.empty((0, axes.size)), np.empty(0)
 
@@ -68,15 +63,10 @@ class SceneFollower:
         readings = self.readings(detections)
         count, axes, scene = len(readings), self.axes, self.scene.copy()
         scores, classes = scores_of(scores, count), classes_of(classes, count)
-        require_later(self.t, t)
-        dt = t - self.t if self.t > -math.inf else 0.0
-        before, interval, waits = self.tracks, self._interval, self._waits
-        if is_pause(dt, self.patience, interval):
-            before = before[:0]
+        pace = self.pace.after(t, self.patience)
+        dt, before = pace.dt, self.tracks[:0] if pace.is_pause else self.tracks
         if dt > 0:
-            waits = min(waits + 1, INTERVAL_MEMORY)
-            interval += (min(dt, waits * interval or dt) - interval) / waits  # one long wait is not the frame rate
-            scene[self.scene_layout.starts["interval"]] = interval
+            scene[self.scene_layout.starts["interval"]] = pace.interval
         moves = self._moves
         if self._needs_unit and dt > 0:
             moves = np.append(moves, _moves(self._last_points, readings))[-PROBES:]
@@ -102,16 +92,11 @@ class SceneFollower:
         tracks, shown = tracks[: total[0]], shown[:size]
 
         # The follower changes only from here on, so a call that raises leaves it as it was.
-        labels = None
-        if classes is not None or len(self.votes.key):
-            keys, taken = (self.layout.field(tracks, name) for name in ("key", "detection"))
-            self.votes = self.votes.after(keys, taken.astype(int), classes)
-            labels = self.votes.label[shown]
+        self.votes, labels = self.votes.counted(self.layout, tracks, classes, shown)
         if self._needs_unit and count:
             self._needs_unit = not (len(moves) == PROBES and self.scene_layout.field(scene, "lasted").any())
             self._last_points, self._moves = readings[: count * self._needs_unit].copy(), moves
-        self.scene, self.tracks, self.t = scene, tracks, t
-        self._interval, self._waits = interval, waits
+        self.scene, self.tracks, self.pace = scene, tracks, pace
         return Tracks(t, ids[:size], rows[:size], labels, SceneBeliefs(axes, scene, tracks, shown), self.geometry)
 
     def _choose(self, frame: tuple[np.ndarray, ...], alive: int, penalties: np.ndarray | None) -> np.ndarray:
@@ -128,7 +113,7 @@ def _moves(before: np.ndarray, points: np.ndarray) -> np.ndarray:
     """How far some of the points lie from the nearest of the frame before, if they have moved."""
     if not len(before) or not len(points):
         return np.empty(0)
-    moves = cdist(points[:: -(-len(points) // PROBES)], before).min(axis=1)
+    moves = scipy.spatial.distance.cdist(points[:: -(-len(points) // PROBES)], before).min(axis=1)
     return np.asarray(moves[moves > 0])
 
 

@@ -9,27 +9,21 @@ from typing import NamedTuple
 import numpy as np
 
 from ....compiler import jit
+from ..existence.review import Review
 from ..tracks import TrackRows, Tracks
 from . import noise
 from .axis import AxisBelief, smoother
-from .existence import support
 from .follower import SceneFollower
 from .state import ERROR, PUSH, WALK
 
-# Where every newcomer vanishes, the log-odds that are asked of each detection and of each track.
-DETECTION_COST = 1.2
-TRACK_COST = 8.0
 VAGUEST = 0.08  # the deviation, over its size, beyond which a box in a gap is left out
 
 
-class Decisions(NamedTuple):
-    """What the causal run made of each detection. The first fields are those of the track that took it."""
+class Evidence(NamedTuple):
+    """What the smoother needs of each detection."""
 
-    key: np.ndarray
     error_factor: np.ndarray
     jolt: np.ndarray
-    lead: np.ndarray
-    is_shown: np.ndarray
     frame: np.ndarray
     reading: np.ndarray
 
@@ -52,24 +46,17 @@ def smoothed_tracks(
     times: np.ndarray,
 ) -> TrackRows:
     """Each track from its first detection to the last with which it was reported, under the noise learnt by the end."""
-    layout, axes = follower.layout, follower.axes
-    columns = [layout.starts[name] for name in Decisions._fields[: Decisions._fields.index("frame")]]
-    record = np.zeros((len(t), len(columns)))
+    axes, review = follower.axes, Review(follower.layout, len(t), "error_factor", "jolt")
     shift, kick, shift_var = np.zeros((3, len(times), axes.size))
     for k, (rows, _) in enumerate(steps):
-        taken = layout.field(follower.tracks, "detection").astype(int)
-        (hit,) = (taken >= 0).nonzero()
-        record[rows[taken[hit]]] = follower.tracks[hit[:, None], columns]
+        review.note(follower.tracks, rows)
         for out, name in ((shift, "shift"), (kick, "kick"), (shift_var, "shift_var")):
             out[k, : axes.places] = follower.learnt(name)
     camera_rate = kick.cumsum(axis=0)
     camera = (shift + np.diff(times, prepend=times[:1])[:, None] * (camera_rate - kick)).cumsum(axis=0)
     frame = times.searchsorted(t)
-    history = Decisions._make([*record.T, frame, readings - camera[frame]])
-
-    rows, is_first = _reported(history)
-    vanished, lasted = follower.learnt("vanished").sum(), follower.learnt("lasted").sum()
-    rows, is_first = _believed(history, rows, is_first, vanished / (vanished + lasted + 1))
+    history = Evidence(review["error_factor"], review["jolt"], frame, readings - camera[frame])
+    rows, is_first = review.believed(frame, follower.learnt("lasted"), follower.learnt("vanished"))
     belief, at, latest, is_gap, is_first = _smoothed(follower, history, times, rows, is_first)
 
     id = at[is_first].argsort(kind="stable").argsort()[is_first.cumsum() - 1] + 1
@@ -83,38 +70,6 @@ def smoothed_tracks(
     return TrackRows._make(column[is_placed] for column in found)
 
 
-def _reported(history: Decisions) -> tuple[np.ndarray, np.ndarray]:
-    """The detections in order of track and time, up to each track's last reported one, and which are first."""
-    track, rows = history.key, np.lexsort((history.frame, history.key))
-    number = (np.diff(track[rows], prepend=-1) != 0).cumsum()
-    (shown,) = history.is_shown[rows].nonzero()
-    last = np.full(len(rows) + 1, -1)
-    np.maximum.at(last, number[shown], shown)
-    rows = rows[np.arange(len(rows)) <= last[number]]
-    return rows, np.diff(track[rows], prepend=-1) != 0
-
-
-def _believed(
-    history: Decisions, rows: np.ndarray, is_first: np.ndarray, clutter: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Without the tracks, their beginnings and their runs that have too little support. `clutter` is 0 to 1."""
-    number = is_first.cumsum()
-    is_quiet = clutter < 0.5
-    run = (is_first | (np.diff(history.frame[rows], prepend=0) > 1)).cumsum()
-    worth = support(history.lead[rows], np.bincount(run)[run], np.bincount(number)[number], is_quiet)
-    worth -= DETECTION_COST * clutter
-    # A track starts where the evidence before it is worst, and no later than it was first reported.
-    before = worth.cumsum() - worth
-    shown_before = history.is_shown[rows].cumsum() - history.is_shown[rows]
-    (firsts,) = is_first.nonzero()
-    before[shown_before > shown_before[firsts][number - 1]] = np.inf
-    is_head = np.arange(len(rows)) < np.lexsort((before, number))[firsts][number - 1]
-    evidence = np.bincount(number, worth * ~is_head)
-    keep = (evidence >= TRACK_COST * clutter)[number] & ~is_head
-    keep &= is_quiet | (np.bincount(run, worth) > 0)[run]
-    return rows[keep], np.diff(number[keep], prepend=0) != 0
-
-
 def _scales(follower: SceneFollower, readings: np.ndarray) -> np.ndarray:
     """The squared unit of each axis's noise."""
     scales = np.ones(readings.shape)
@@ -124,7 +79,7 @@ def _scales(follower: SceneFollower, readings: np.ndarray) -> np.ndarray:
 
 
 def _smoothed(
-    follower: SceneFollower, history: Decisions, times: np.ndarray, rows: np.ndarray, is_first: np.ndarray
+    follower: SceneFollower, history: Evidence, times: np.ndarray, rows: np.ndarray, is_first: np.ndarray
 ) -> Smoothed:
     """`rows` are detections in order of track and time."""
     lengths = np.where(np.roll(is_first, -1), 1, np.diff(history.frame[rows], append=0))

@@ -10,7 +10,8 @@ import numpy as np
 
 from ....compiler.graph import Value, call, maximum, minimum, select
 from ....compiler.program import Program, View
-from .records import RecordView
+from ..existence.census import RECENT
+from ..records import RecordView
 from .state import ERROR, FILTERS, NOISES, PUSH, WALK, Axes, scene_layout
 
 # First guesses, in units and frames. A box's unit is its size.
@@ -21,7 +22,6 @@ FIRST_WEIGHT = 2.0  # the information in these guesses
 NUDGE = 0.01  # of a log variance
 LONGEST_STEP = 0.5  # of a log variance in one frame
 WIDEST_RANGE = 8.0  # of a log variance below its first guess, so that exact data leaves some
-RECENT = 0.2  # the latest share of a short stream that it rests on, as the rest was judged with worse guesses
 # A detector repeats most of its error from frame to frame, and a stream shows only the part that changes.
 REPEATED = 2.0  # the deviation of the first part over that of the second
 BOX_BIAS = 0.05  # its least, over a box's size

@@ -1,9 +1,11 @@
 """What the detector's scores mean, from which of its detections persist."""
 
+import math
+
 from ....compiler.graph import FLOAT, INT, Value, call, convert, maximum, minimum, select
 from ....compiler.program import Program
-from .records import RecordView
-from .state import SCORE_BINS, STANDINGS
+from ..records import RecordView
+from .fields import SCORE_BINS, STANDINGS
 
 LOWEST, HIGHEST = -5.0, 7.0  # the log-odds of scores that are told apart
 BIN_WIDTH = (HIGHEST - LOWEST) / SCORE_BINS
@@ -21,6 +23,15 @@ def read_score(detection: RecordView, score: Value) -> None:
     log_odds = minimum(maximum(call("log", score / (1 - score)), LOWEST), HIGHEST - BIN_WIDTH / 2)
     detection.log_odds = log_odds
     detection.bin = call("floor", (log_odds - LOWEST) / BIN_WIDTH)
+
+
+def threshold_of(min_score: float | None) -> float:
+    """Its log-odds, within those of the scores, or NaN if it is to be learnt."""
+    if min_score is None:
+        return math.nan
+    if min_score in (0, 1):
+        return HIGHEST - BIN_WIDTH if min_score else LOWEST - 1
+    return min(max(math.log(min_score / (1 - min_score)), LOWEST - 1), HIGHEST - BIN_WIDTH)
 
 
 def bin_of(detection: RecordView) -> Value:

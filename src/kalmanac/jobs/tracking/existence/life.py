@@ -3,27 +3,28 @@
 A track's detections must line up better than clutter would, and their scores and their run must support it.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
-from ....compiler.graph import INT, Value, call, convert, maximum, minimum, select
-from ....compiler.program import Program
-from .records import RecordView
+from ....compiler.graph import FLOAT, INT, Value, call, convert, maximum, minimum, select
+from ....compiler.program import Program, View
+from ..records import Records, RecordView
+from .fields import GAP_BINS, STANDINGS, STRONG, TRACK_FIELDS, WEAK
 from .scores import bin_of
-from .state import GAP_BINS, STANDINGS, STRONG, WEAK, Axes
 
 FIRST_DETECT = 0.8  # the first guess at the chance that an object in view is detected
 FIRST_DECAY = 1.5  # and at the power of the frames missed by which that falls
 FIRST_WEIGHT = 5.0  # frames' worth of belief in these
 STREAK = 3  # detections in a row that are steady, and misses in a row that end a doubtful track
 LASTING = 1000.0  # the odds at which a track is taken for an object
-DOUBTFUL = 0.03  # the odds under which it is not waited for
 SCORE_MEMORY = 0.8  # the share of a track's score record that outlives a detection
 SUPPORT = 1.3  # log-odds that a track's scores, over the threshold, and its run must add up to
 RUN_WORTH = 0.7  # log-odds for each e-fold of the detections in a run
 LEAST_RUN = 0.05  # the share of a run that outlives any gap
 QUIET = 0.05  # newcomers a frame, under which there is no clutter to mistake a weak track for
 SURE = 3.0  # log-odds, of scores and existence, that get it an id before it is lasting; double in clutter
-COAST = 0.5  # the expected overlap with its object at which a missed box is still reported
+LEFTOVERS = 1e-3  # the weight in the assignment of a track with no id and weak scores
 
 GAP_ENDS = [0, *(2**k for k in range(GAP_BINS - 1))]  # the most frames missed in each bin
 
@@ -54,8 +55,7 @@ def newcomer_odds(scene: RecordView, score_bin: Value) -> Value:
 
 
 def survives(track: RecordView, scene: RecordView) -> Value:
-    is_promising = (track.standing == STRONG) & (track.existence > DOUBTFUL)
-    is_hopeful = (track.id > 0) | is_promising | (scene.newcomer_rate < QUIET)
+    is_hopeful = (track.id > 0) | (track.standing == STRONG) | (scene.newcomer_rate < QUIET)
     return (track.misses < STREAK) | (is_hopeful & (track.unseen <= scene.patience))
 
 
@@ -63,46 +63,74 @@ def _mean_lead(track: RecordView, scene: RecordView) -> Value:
     return track.score_sum / track.score_count - scene.start_threshold
 
 
-def expect(p: Program, track: RecordView, scene: RecordView) -> None:
-    """Set the track's standing, and its odds of being detected in this frame."""
-    standing = select(_mean_lead(track, scene) < 0, WEAK, STRONG)
-    exists = maximum(track.existence / (1 + track.existence), track.is_lasting)
-    chance = exists * scene.detect[standing, gap_bin(p, track.misses)]
-    track.standing = standing
+def _detect(p: Program, track: RecordView, scene: RecordView) -> Value:
+    """The chance that the track's object is found in this frame. A user's figure is for one that is in view."""
+    learnt = scene.detect[convert(track.standing, INT), gap_bin(p, track.misses)]
+    return select(scene.given_detect > 0, scene.given_detect, learnt)
+
+
+def expect(p: Program, track: RecordView, scene: RecordView, dt: Value) -> None:
+    """Bring a surviving track into this frame: set its standing, and its odds of being detected."""
+    track.unseen += dt
+    track.detection = -1.0
+    track.standing = standing = select(_mean_lead(track, scene) < 0, WEAK, STRONG)
+    is_lost = (track.is_lasting > 0) & (track.misses > 0)
+    detect = select(is_lost, scene.detect[standing, gap_bin(p, track.misses)], _detect(p, track, scene))
+    chance = maximum(track.existence / (1 + track.existence), track.is_lasting) * detect
     track.prior_odds = chance / (1 - chance)
 
 
-def _note_score(track: RecordView, detection: RecordView, scene: RecordView) -> None:
-    lasted, vanished = scene.lasted[bin_of(detection)], scene.vanished[bin_of(detection)]
+def match_odds(track: RecordView, detection: RecordView, scene: RecordView, fit: Value) -> Value:
+    """Against the track being missed and the detection being new. `fit` is the likelihood over a newcomer's."""
+    return track.prior_odds * fit * scene.score_ratio[convert(track.standing, INT), bin_of(detection)]
+
+
+def set_gain(
+    p: Program, gains: View, pair: Value, track: RecordView, detection: RecordView, scene: RecordView, odds: Value
+) -> None:
+    """What a pair with these odds is worth in the assignment."""
+    # A doubtful track may take any detection that leaves it likelier than a new one would be.
+    fresh = minimum(newcomer_odds(scene, bin_of(detection)), 1.0)
+    ratio = select(track.is_lasting == 0, (1 + odds) / (1 + fresh), odds)
+    gains[pair] = 0.0
+    with p.when((ratio > 1) & (detection.is_taken == 0)):
+        gains[pair] = call("log", ratio) * select((track.id == 0) & (track.standing == WEAK), LEFTOVERS, 1.0)
+
+
+def _take(track: RecordView, detection: RecordView, row: Value, scene: RecordView) -> None:
+    track.detection = convert(row, FLOAT)
+    detection.is_taken = 1.0
+    track.hits += 1
+    track.streak += 1
+    track.misses = track.unseen = 0.0
     track.lead = detection.log_odds - scene.start_threshold
+    lasted, vanished = scene.lasted[bin_of(detection)], scene.vanished[bin_of(detection)]
     track.doubt = maximum(vanished - 1, 0.0) / (vanished + lasted + 1)  # one of them may be this track
+    track.score_sum = SCORE_MEMORY * track.score_sum + detection.log_odds
+    track.score_count = SCORE_MEMORY * track.score_count + 1
 
 
-def begin(track: RecordView, detection: RecordView, scene: RecordView) -> None:
+def _begin(track: RecordView, detection: RecordView, row: Value, scene: RecordView) -> None:
+    for name in TRACK_FIELDS:
+        setattr(track, name, 0.0)
+    _take(track, detection, row, scene)
     scene.newcomers[bin_of(detection)] += 1
     scene.last_key += 1
     track.key = scene.last_key
     track.birth_bin = detection.bin
     track.existence = newcomer_odds(scene, bin_of(detection))
-    track.score_sum = detection.log_odds
-    _note_score(track, detection, scene)
-    track.standing = select(detection.log_odds < scene.start_threshold, WEAK, STRONG)
-    track.hits = track.streak = track.score_count = 1.0
+    track.standing = select(track.lead < 0, WEAK, STRONG)
 
 
-def count_hit(p: Program, track: RecordView, detection: RecordView, odds: Value, scene: RecordView) -> None:
+def count_hit(p: Program, track: RecordView, detections: Records, row: Value, odds: Value, scene: RecordView) -> None:
+    detection = detections[row]
     standing, gap, score_bin = convert(track.standing, INT), gap_bin(p, track.misses), bin_of(detection)
     scene.sought[standing, gap] += track.is_lasting
     scene.found[standing, gap] += track.is_lasting * odds / (1 + odds)
     scene.taken[standing, score_bin] += 1
-    track.hits += 1
-    _note_score(track, detection, scene)
-    track.streak += 1
-    track.misses = track.unseen = 0.0
+    unseen = track.existence * (1 - _detect(p, track, scene))
+    _take(track, detection, row, scene)
     scene.steady[score_bin] += select(track.streak >= STREAK, 1.0, 0.0)
-    track.score_sum = SCORE_MEMORY * track.score_sum + detection.log_odds
-    track.score_count = SCORE_MEMORY * track.score_count + 1
-    unseen = track.existence * (1 - scene.detect[standing, gap])
     track.existence = minimum(unseen + odds * (1 + unseen) + newcomer_odds(scene, score_bin), 2 * LASTING)
     with p.when((track.is_lasting == 0) & (track.existence > LASTING) & (track.hits >= STREAK)):
         track.is_lasting = 1.0
@@ -111,15 +139,36 @@ def count_hit(p: Program, track: RecordView, detection: RecordView, odds: Value,
         scene.vanished[born] = maximum(scene.vanished[born] - track.is_written_off, 0.0)
 
 
-def count_miss(p: Program, track: RecordView, scene: RecordView) -> None:
+def _count_miss(p: Program, track: RecordView, scene: RecordView) -> None:
     standing, gap = convert(track.standing, INT), gap_bin(p, track.misses)
     scene.sought[standing, gap] += track.is_lasting
-    track.existence *= 1 - scene.detect[standing, gap]
+    track.existence *= 1 - _detect(p, track, scene)
     track.misses += 1
     with p.when((track.is_lasting == 0) & (track.is_written_off == 0)):
         track.is_written_off = 1.0
         scene.vanished[convert(track.birth_bin, INT)] += 1
     track.streak = 0.0
+
+
+def settle(
+    p: Program,
+    scene: RecordView,
+    tracks: Records,
+    detections: Records,
+    alive: Value,
+    start: Callable[[RecordView, Value], None],
+) -> Value:
+    """After the hits, count the misses, and `start` a track at each row that is left. Returns the count of tracks."""
+    for k in p.loop(alive):
+        with p.when(tracks[k].detection < 0):
+            _count_miss(p, tracks[k], scene)
+    count = p.variable(alive)
+    for row in p.loop(p.size("detections")):
+        with p.when(detections[row].is_taken == 0):
+            _begin(tracks[count.value], detections[row], row, scene)
+            start(tracks[count.value], row)
+            count.value += 1
+    return count.value
 
 
 def support(lead: Value, streak: Value, hits: Value, is_quiet: Value) -> Value:
@@ -128,8 +177,8 @@ def support(lead: Value, streak: Value, hits: Value, is_quiet: Value) -> Value:
     return lead + RUN_WORTH * call("log", run) - SUPPORT
 
 
-def is_reported(p: Program, track: RecordView, scene: RecordView, is_scored: Value, axes: Axes) -> Value:
-    """Also gives the track its id, once it has earned one."""
+def judge(p: Program, track: RecordView, scene: RecordView, is_scored: Value) -> None:
+    """Give the track its id, once it has earned one, and decide at each detection whether it is shown."""
     is_seen = track.misses == 0
     lead = _mean_lead(track, scene)
     is_quiet = scene.newcomer_rate < QUIET
@@ -141,10 +190,3 @@ def is_reported(p: Program, track: RecordView, scene: RecordView, is_scored: Val
             track.id = scene.last_id
     is_good = (track.id > 0) & (is_supported | is_quiet)
     track.is_shown = select(is_seen, select(is_good, 1.0, 0.0), track.is_shown)
-    if not axes.is_box:
-        return is_seen & is_good
-    overlap = scene.returns[convert(track.standing, INT), gap_bin(p, track.misses)] * track.is_lasting
-    for axis in range(axes.places):
-        error = call("sqrt", track.filters[axis, 2, 0] / track.scale[axis])
-        overlap = overlap * maximum(1 - 2 * error, 0.0)
-    return (track.is_shown > 0) & (is_seen | (overlap > COAST))

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ....compiler.graph import Value
-from ....compiler.program import Program, View
+from ...compiler.graph import Value
+from ...compiler.program import Program, View
+
+Shapes = dict[str, tuple[int, ...]]
 
 
 class RecordLayout:
@@ -24,6 +26,13 @@ class RecordLayout:
         if not shape:
             return rows[..., start]
         return rows[..., start : start + math.prod(shape)].reshape(*rows.shape[:-1], *shape)
+
+    def row(self, **values: float) -> np.ndarray:
+        """A row of zeros, but for these fields."""
+        row = np.zeros(self.size)
+        for name, value in values.items():
+            self.field(row, name)[...] = value
+        return row
 
     def one(self, p: Program, name: str) -> "RecordView":
         """A kernel's next argument: one row."""
