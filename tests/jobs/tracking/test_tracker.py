@@ -229,3 +229,25 @@ def test_what_a_tracker_keeps_does_not_grow():
         if k % 1000 == 999:
             sizes.append(len(pickle.dumps(tracker)))
     assert sizes[-1] < 1.3 * sizes[0]
+
+
+@pytest.mark.parametrize("offline", [False, True])
+def test_a_users_model_and_the_learnt_one_agree_on_what_exists(offline):
+    t = np.arange(40).repeat(3) / 10
+    z = np.c_[t, np.tile([0.0, 50.0, 100.0], 40)]
+    scores = np.where(t < 2, np.tile([0.95, 0.9, 0.3], 40), np.tile([0.95, 0.35, 0.3], 40))
+    own = km.Tracker(km.Model(PRIOR, MOTION, km.Position(std=0.3)))
+    ours, learnt = (
+        km.track_all(x, t, z, scores, offline=offline) for x in (own, km.Tracker.for_points(2, min_score=0.5))
+    )
+    assert set(ours.id) == {1, 2} and len(ours.id) > 75
+    assert np.array_equal(ours.id, learnt.id) and np.array_equal(ours.detection, learnt.detection)
+
+
+def test_a_users_model_drops_clutter_soon_and_reports_a_missed_track_briefly():
+    tracker = km.Tracker(km.Model(PRIOR, MOTION, km.Position(std=0.3)))
+    for t, points, _ in scene(count=3, clutter=50):
+        tracker.step(points, t)
+    assert len(tracker.follower.states) < 5 * 50
+    counts = [len(tracker.step([], 6 + k / 10)) for k in range(5)]
+    assert counts[0] == 3 and counts[-1] == 0

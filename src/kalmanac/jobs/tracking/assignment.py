@@ -1,7 +1,8 @@
 """The matching of tracks to detections with the greatest total gain. Staying unmatched gains nothing."""
 
 import numpy as np
-import scipy  # which loads each of its parts when it is first used
+from scipy import sparse  # which loads `csgraph` when a large frame first needs it
+from scipy.optimize import linear_sum_assignment
 
 from ...compiler import jit
 from ...compiler.cache import kernel
@@ -70,15 +71,13 @@ def _solve(tracks: np.ndarray, rows: np.ndarray, gains: np.ndarray) -> np.ndarra
     if height * width <= max(SPARSE * len(gains), 4 * BATCH**2):
         matrix = np.zeros((height, width))
         matrix[tracks, rows] = gains
-        matched, partners = scipy.optimize.linear_sum_assignment(matrix, maximize=True)
+        matched, partners = linear_sum_assignment(matrix, maximize=True)
     else:
         # Each track gets a column of its own for "unmatched". On costs that are not whole, this solver can stall.
         own, whole = np.arange(height), np.rint(gains * 1024)
         costs = whole.max() + 1 - np.concatenate([whole, np.zeros(height)])
         places = np.concatenate([tracks, own]).astype(np.int32), np.concatenate([rows, width + own]).astype(np.int32)
-        matched, partners = scipy.sparse.csgraph.min_weight_full_bipartite_matching(
-            scipy.sparse.coo_array((costs, places)).tocsr()
-        )
+        matched, partners = sparse.csgraph.min_weight_full_bipartite_matching(sparse.coo_array((costs, places)).tocsr())
     partner = np.full(height, -1)
     partner[matched] = partners
     return partner[tracks] == rows
@@ -88,8 +87,8 @@ def _batches(tracks: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
     """The pairs in groups of whole clusters, so that no two groups share a track or a detection."""
     height = tracks.max() + 1
     size = height + rows.max() + 1
-    graph = scipy.sparse.coo_array((np.ones(len(rows), bool), (tracks, height + rows)), (size, size))
-    cluster = scipy.sparse.csgraph.connected_components(graph, directed=False)[1][tracks]
+    graph = sparse.coo_array((np.ones(len(rows), bool), (tracks, height + rows)), (size, size))
+    cluster = sparse.csgraph.connected_components(graph, directed=False)[1][tracks]
     order, ends = cluster.argsort(kind="stable"), np.bincount(cluster).cumsum()
     cuts = np.unique(ends[ends.searchsorted(np.arange(BATCH, len(rows), BATCH))])
     return np.split(order, cuts[cuts < len(rows)])

@@ -56,6 +56,7 @@ def extent(scene: RecordView, axis: int, least: Value) -> Value:
 
 
 def newcomer_density(scene: RecordView, extents: Sequence[Value]) -> Value:
+    """Per unit volume of readings."""
     return BUNCHING * (scene.newcomer_rate + FIRST_NEWCOMERS / scene.frames) / math.prod(extents)
 
 

@@ -3,6 +3,8 @@
 from ..records import Shapes
 
 WEAK, STRONG = STANDINGS = range(2)  # whether a track's recent scores are under or over the threshold
+STREAK = 3  # detections in a row that are steady, and misses in a row that end a doubtful track
+PRIOR_COUNT = 12.0  # detections' worth of belief in the first guess at any tally
 SCORE_BINS = 24
 GAP_BINS = 8  # of frames missed: 0, 1, 2, 3 to 4, 5 to 8, and so on
 

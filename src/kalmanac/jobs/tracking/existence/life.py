@@ -3,6 +3,7 @@
 A track's detections must line up better than clutter would, and their scores and their run must support it.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -10,20 +11,19 @@ import numpy as np
 from ....compiler.graph import FLOAT, INT, Value, call, convert, maximum, minimum, select
 from ....compiler.program import Program, View
 from ..records import Records, RecordView
-from .fields import GAP_BINS, STANDINGS, STRONG, TRACK_FIELDS, WEAK
+from .fields import GAP_BINS, PRIOR_COUNT, STANDINGS, STREAK, STRONG, TRACK_FIELDS, WEAK
 from .scores import bin_of
 
-FIRST_DETECT = 0.8  # the first guess at the chance that an object in view is detected
-FIRST_DECAY = 1.5  # and at the power of the frames missed by which that falls
-FIRST_WEIGHT = 5.0  # frames' worth of belief in these
-STREAK = 3  # detections in a row that are steady, and misses in a row that end a doubtful track
+FIRST_DETECT = (
+    0.8  # the first guess at the chance that an object in view is detected; it falls about as the gap squared
+)
 LASTING = 1000.0  # the odds at which a track is taken for an object
 SCORE_MEMORY = 0.8  # the share of a track's score record that outlives a detection
 SUPPORT = 1.3  # log-odds that a track's scores, over the threshold, and its run must add up to
 RUN_WORTH = 0.7  # log-odds for each e-fold of the detections in a run
-LEAST_RUN = 0.05  # the share of a run that outlives any gap
 QUIET = 0.05  # newcomers a frame, under which there is no clutter to mistake a weak track for
-SURE = 3.0  # log-odds, of scores and existence, that get it an id before it is lasting; double in clutter
+SURE = math.log(LASTING) / 2  # with its scores, the log-odds that get it an id sooner; double in clutter.
+# As far under evens, it is not waited for.
 LEFTOVERS = 1e-3  # the weight in the assignment of a track with no id and weak scores
 
 GAP_ENDS = [0, *(2**k for k in range(GAP_BINS - 1))]  # the most frames missed in each bin
@@ -37,12 +37,12 @@ def gap_bin(p: Program, misses: Value) -> Value:
 def set_detection_rates(p: Program, scene: RecordView) -> None:
     """The chance that an object is found in this frame, and ever, by its standing and the frames that it has missed."""
     widths = np.diff(GAP_ENDS, prepend=-1.0)
-    guesses = p.table(FIRST_DETECT / (1.5 + np.array(GAP_ENDS) - widths / 2) ** FIRST_DECAY)
+    guesses = p.table(FIRST_DETECT / (1 + np.array(GAP_ENDS)) / widths)
     for standing in p.loop(len(STANDINGS)):
         gone = p.variable(1.0)
         for back in p.loop(GAP_BINS):
             k = GAP_BINS - 1 - back
-            chance = (scene.found[standing, k] + FIRST_WEIGHT * guesses[k]) / (scene.sought[standing, k] + FIRST_WEIGHT)
+            chance = (scene.found[standing, k] + PRIOR_COUNT * guesses[k]) / (scene.sought[standing, k] + PRIOR_COUNT)
             scene.detect[standing, k] = chance
             in_time = p.table(np.array(GAP_ENDS, float))[k] * scene.interval <= scene.patience
             gone.value *= select(in_time, call("pow", 1 - chance, p.table(widths)[k]), 1.0)
@@ -55,7 +55,8 @@ def newcomer_odds(scene: RecordView, score_bin: Value) -> Value:
 
 
 def survives(track: RecordView, scene: RecordView) -> Value:
-    is_hopeful = (track.id > 0) | (track.standing == STRONG) | (scene.newcomer_rate < QUIET)
+    is_promising = (track.standing == STRONG) & (track.existence > math.exp(-SURE))
+    is_hopeful = (track.id > 0) | is_promising | (scene.newcomer_rate < QUIET)
     return (track.misses < STREAK) | (is_hopeful & (track.unseen <= scene.patience))
 
 
@@ -173,7 +174,7 @@ def settle(
 
 def support(lead: Value, streak: Value, hits: Value, is_quiet: Value) -> Value:
     """The log-odds that a track with scores this far over the threshold is of an object. It serves arrays too."""
-    run = select(is_quiet, hits, streak + LEAST_RUN * (hits - streak))  # only in clutter does a gap end a run
+    run = select(is_quiet, hits, maximum(streak, call("sqrt", hits)))  # only in clutter does a gap end a run
     return lead + RUN_WORTH * call("log", run) - SUPPORT
 
 

@@ -1,13 +1,11 @@
 """Which tracks were real, given the whole recording."""
 
+import math
+
 import numpy as np
 
 from ..records import RecordLayout
-from .life import support
-
-# Where every newcomer vanishes, the log-odds that are asked of each detection and of each track.
-DETECTION_COST = 1.2
-TRACK_COST = 8.0
+from .life import LASTING, support
 
 
 class Review:
@@ -52,7 +50,7 @@ def _believed(
     is_quiet = clutter < 0.5
     run = (is_first | (np.diff(frame[rows], prepend=0) > 1)).cumsum()
     worth = support(history["lead"][rows], np.bincount(run)[run], np.bincount(number)[number], is_quiet)
-    worth -= DETECTION_COST * clutter
+    worth -= clutter  # the more newcomers vanish, the more is asked of each detection, and of each track
     # A track starts where the evidence before it is worst, and no later than it was first reported.
     before = worth.cumsum() - worth
     shown_before = history["is_shown"][rows].cumsum() - history["is_shown"][rows]
@@ -60,6 +58,6 @@ def _believed(
     before[shown_before > shown_before[firsts][number - 1]] = np.inf
     is_head = np.arange(len(rows)) < np.lexsort((before, number))[firsts][number - 1]
     evidence = np.bincount(number, worth * ~is_head)
-    keep = (evidence >= TRACK_COST * clutter)[number] & ~is_head
+    keep = (evidence >= math.log(LASTING) * clutter)[number] & ~is_head
     keep &= is_quiet | (np.bincount(run, worth) > 0)[run]
     return rows[keep], np.diff(number[keep], prepend=0) != 0

@@ -5,18 +5,13 @@ import math
 from ....compiler.graph import FLOAT, INT, Value, call, convert, maximum, minimum, select
 from ....compiler.program import Program
 from ..records import RecordView
-from .fields import SCORE_BINS, STANDINGS
+from .fields import PRIOR_COUNT, SCORE_BINS, STANDINGS, STREAK
 
 LOWEST, HIGHEST = -5.0, 7.0  # the log-odds of scores that are told apart
 BIN_WIDTH = (HIGHEST - LOWEST) / SCORE_BINS
-BEST_SHARE = 0.02  # of the detections, whose scores are the detector's best
-GOOD_SHARE = 0.1  # of the detections, whose steadiness is taken for that of real objects
-STEADY_WEIGHT = 30.0  # detections' worth of belief that those are always steady
+BEST_SHARE = 0.02  # of the detections, whose scores are the detector's best, and whose steadiness is that of objects
 PERSISTENCE = 0.65  # the share of their steadiness below which a score counts against a track
-CLUTTER_LIFE = 3.0  # unsteady detections that one vanished newcomer can account for
-BELOW_BEST = 2.0  # log-odds under the best within which a score under evens may start a track
-FAINT = 2.3  # log-odds under the threshold, or under evens, beyond which a detection is ignored
-PRIOR_SCORES = 12.0  # detections' worth of belief that scores say nothing of who made them
+SCORE_SPAN = 2.0  # log-odds from the best scores to a marginal one, and again from that to one that is ignored
 
 
 def read_score(detection: RecordView, score: Value) -> None:
@@ -43,16 +38,15 @@ def set_thresholds(p: Program, scene: RecordView) -> None:
     count, steady, best = p.variable(0.0), p.variable(0.0), p.variable(HIGHEST)
     for down in p.loop(SCORE_BINS):
         k = SCORE_BINS - 1 - down
-        middle = LOWEST + BIN_WIDTH * (convert(k, FLOAT) + 0.5)
-        best.value = select(count.value <= BEST_SHARE * scene.detections, middle, best.value)
+        best.value = LOWEST + BIN_WIDTH * (convert(k, FLOAT) + 0.5)
         count.value += scene.scores[k]
         steady.value += scene.steady[k]
-        p.leave(count.value > GOOD_SHARE * scene.detections)
-    expected = PERSISTENCE * (steady.value + STEADY_WEIGHT) / (count.value + STEADY_WEIGHT)
+        p.leave(count.value > BEST_SHARE * scene.detections)
+    expected = PERSISTENCE * (steady.value + PRIOR_COUNT) / (count.value + PRIOR_COUNT)
     shortfall, worst, learnt = p.variable(0.0), p.variable(0.0), p.variable(LOWEST)
     for k in p.loop(SCORE_BINS):
         # An object that is only seen now and then is unsteady too, but it does not vanish.
-        shortfall.value += minimum(expected * scene.scores[k] - scene.steady[k], CLUTTER_LIFE * scene.vanished[k])
+        shortfall.value += minimum(expected * scene.scores[k] - scene.steady[k], STREAK * scene.vanished[k])
         learnt.value = select(shortfall.value > worst.value, LOWEST + BIN_WIDTH * convert(k + 1, FLOAT), learnt.value)
         worst.value = maximum(worst.value, shortfall.value)
     # Where good detections are rare among bad ones, a score must say more to make an object likely.
@@ -60,11 +54,11 @@ def set_thresholds(p: Program, scene: RecordView) -> None:
     for k in p.loop(convert((learnt.value - LOWEST) / BIN_WIDTH, INT)):
         below.value += scene.scores[k]
     rarity = maximum(call("log", below.value / (scene.detections - below.value + 1)), 0.0)
-    start = maximum(minimum(learnt.value + rarity, best.value - BIN_WIDTH), minimum(0.0, best.value - BELOW_BEST))
+    start = maximum(minimum(learnt.value + rarity, best.value - BIN_WIDTH), minimum(0.0, best.value - SCORE_SPAN))
     given = scene.given_threshold
     start = select(given == given, given, start)
     scene.start_threshold = start
-    scene.faintest = minimum(start, 0.0) - FAINT
+    scene.faintest = minimum(start, 0.0) - SCORE_SPAN
 
 
 def set_score_ratios(p: Program, scene: RecordView) -> Value:
@@ -75,9 +69,9 @@ def set_score_ratios(p: Program, scene: RecordView) -> Value:
         for standing in STANDINGS:
             taken[standing].value += scene.taken[standing, k]
     for k in p.loop(SCORE_BINS):
-        prior = PRIOR_SCORES * (scene.scores[k] + 1 / SCORE_BINS) / (scene.detections + 1)
-        rarity = (newcomers.value + PRIOR_SCORES) / (scene.newcomers[k] + prior)
+        prior = PRIOR_COUNT * (scene.scores[k] + 1 / SCORE_BINS) / (scene.detections + 1)
+        rarity = (newcomers.value + PRIOR_COUNT) / (scene.newcomers[k] + prior)
         for standing in STANDINGS:
-            share = (scene.taken[standing, k] + prior) / (taken[standing].value + PRIOR_SCORES)
+            share = (scene.taken[standing, k] + prior) / (taken[standing].value + PRIOR_COUNT)
             scene.score_ratio[standing, k] = share * rarity
     return newcomers.value

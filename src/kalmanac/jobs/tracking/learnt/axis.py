@@ -45,12 +45,13 @@ class AxisBelief(NamedTuple):
     def smoothed(self, dt: Value, predicted: "AxisBelief", later: "AxisBelief") -> "AxisBelief":
         """Rauch, Tung and Striebel's step back from the next row's prediction and its smoothed belief."""
         change = AxisBelief(*(new - old for new, old in zip(later, predicted, strict=True)))
-        determinant = predicted.place_var * predicted.rate_var - predicted.cross * predicted.cross
+        rate_var = select(predicted.rate_var > 0, predicted.rate_var, 1.0)  # any will do for an axis with no rate
+        determinant = predicted.place_var * rate_var - predicted.cross * predicted.cross
         inverse = select(determinant > 0, 1 / determinant, 0.0)
 
         def gain(with_place: Value, with_rate: Value) -> tuple[Value, Value]:
             return (
-                (with_place * predicted.rate_var - with_rate * predicted.cross) * inverse,
+                (with_place * rate_var - with_rate * predicted.cross) * inverse,
                 (with_rate * predicted.place_var - with_place * predicted.cross) * inverse,
             )
 
@@ -71,15 +72,15 @@ class AxisBelief(NamedTuple):
 
 @kernel
 def smoother() -> Program:
-    """Smooths tracks that lie end to end. A track's first row has a `speed` variance, and a gap a NaN `reading`."""
+    """Smooths tracks that lie end to end. A track's first row has a `dt` of 0, and a gap a NaN `reading`."""
     p, size = Program(), len(AxisBelief._fields)
     beliefs, predictions = (p.array(name, ("rows", size), writable=True) for name in ("beliefs", "predictions"))
     names = "dt", "reading", "error", "walk", "push", "speed", "jolt"
     dt, reading, error, walk, push, speed, jolt = (p.array(name, ("rows",)) for name in names)
     for k in p.loop(p.size("rows")):
-        with p.when(speed[k] > 0):
+        with p.when(dt[k] == 0):
             beliefs[k] = [reading[k], 0.0, error[k], 0.0, speed[k]]
-        with p.when(speed[k] <= 0):
+        with p.when(dt[k] > 0):
             belief = AxisBelief(*beliefs[k - 1].read()).moved(dt[k], walk[k], push[k])
             belief = belief.jolted(jolt[k], 1 / dt[k])
             predictions[k] = beliefs[k] = list(belief)
@@ -87,7 +88,7 @@ def smoother() -> Program:
                 beliefs[k] = list(belief.corrected(reading[k], error[k]))
     for back in p.loop(1, p.size("rows")):
         k = p.size("rows") - back
-        with p.when(speed[k] <= 0):
+        with p.when(dt[k] > 0):
             earlier, predicted, later = (AxisBelief(*x.read()) for x in (beliefs[k - 1], predictions[k], beliefs[k]))
             beliefs[k - 1] = list(earlier.smoothed(dt[k], predicted, later))
     return p

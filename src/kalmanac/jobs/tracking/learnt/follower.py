@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy
+from scipy.spatial.distance import cdist
 
 from ....compiler import jit
 from ....errors import DataError
@@ -22,12 +22,11 @@ from ..tracks import Tracks
 from .association import shifter, weigher
 from .axis import AxisBelief
 from .correction import corrector
-from .noise import repeated_error
+from .noise import FIRST_SPEED, repeated_error
 from .prediction import predictor
 from .state import DETECTION, PAIR, PUSH, WALK, Axes, scene_layout, track_layout
 
-UNIT_STEPS = 3.0  # the unit of points, over the lower quartile of their first moves, as clutter only adds long ones
-PROBES = 64  # moves that the unit rests on
+PROBES = 64  # moves that the unit of points rests on
 _NO_PAIRS = np.empty(0, np.int64)
 
 
@@ -71,7 +70,8 @@ class SceneFollower:
         if self._needs_unit and dt > 0:
             moves = np.append(moves, _moves(self._last_points, readings))[-PROBES:]
             if len(moves):
-                scene[self.scene_layout.starts["unit"]] = UNIT_STEPS * np.sort(moves)[len(moves) // 4]
+                usual = np.sort(moves)[len(moves) // 4]  # the lower quartile, as clutter only adds long moves
+                scene[self.scene_layout.starts["unit"]] = usual / FIRST_SPEED
 
         seen, tracks = np.empty((count, DETECTION.size)), np.empty((len(before) + count, self.layout.size))
         centres, reaches = np.empty((len(before), axes.places)), np.empty((len(before), axes.places))
@@ -113,7 +113,7 @@ def _moves(before: np.ndarray, points: np.ndarray) -> np.ndarray:
     """How far some of the points lie from the nearest of the frame before, if they have moved."""
     if not len(before) or not len(points):
         return np.empty(0)
-    moves = scipy.spatial.distance.cdist(points[:: -(-len(points) // PROBES)], before).min(axis=1)
+    moves = cdist(points[:: -(-len(points) // PROBES)], before).min(axis=1)
     return np.asarray(moves[moves > 0])
 
 
@@ -133,7 +133,6 @@ class SceneBeliefs(NamedTuple):
         if self.dt:
             noise, scale = scene_layout(axes).field(self.scene, "noise")[..., 0], layout.field(tracks, "scale")
             push = noise[:, PUSH] * scale
-            belief = belief._replace(rate=belief.rate * (each < axes.places))  # growth would soon be absurd
             belief = belief.moved(self.dt, noise[:, WALK] * scale, push)
         size, rates = axes.state_size, axes.size + places
         cov = np.zeros((len(tracks), size, size))

@@ -86,7 +86,8 @@ def _smoothed(
     latest = rows.repeat(lengths)
     since = np.arange(len(latest)) - (lengths.cumsum() - lengths).repeat(lengths)
     frame, is_gap = history.frame[latest] + since, since > 0
-    is_first, dt = is_first.repeat(lengths) & ~is_gap, times[frame] - times[frame - 1]
+    is_first = is_first.repeat(lengths) & ~is_gap
+    dt = np.where(is_first, 0.0, times[frame] - times[frame - 1])
     readings, axes = history.reading[latest], follower.axes
     beliefs = np.empty((axes.size, len(frame), len(AxisBelief._fields)))
     for axis, scale in enumerate(_scales(follower, readings).T):
@@ -96,7 +97,7 @@ def _smoothed(
             variances[ERROR] * scale * history.error_factor[latest],
             variances[WALK] * scale,
             variances[PUSH] * scale,
-            follower.learnt("speed")[axis] * scale * is_first,
+            follower.learnt("speed")[axis] * scale,
             history.jolt[latest] * (~is_gap & (axis < axes.places)),
         )
         jit.checked(smoother()(beliefs[axis], np.empty_like(beliefs[axis]), dt, *arguments))

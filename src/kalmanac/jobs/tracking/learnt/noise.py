@@ -17,14 +17,12 @@ from .state import ERROR, FILTERS, NOISES, PUSH, WALK, Axes, scene_layout
 # First guesses, in units and frames. A box's unit is its size.
 FIRST_NOISE = (0.05, 0.03, 0.02)  # the deviations of ERROR, WALK and PUSH
 FIRST_SPEED = 0.3
-GROWTH = 0.01  # the rate of a box's log size, and its push, over those of its place
 FIRST_WEIGHT = 2.0  # the information in these guesses
 NUDGE = 0.01  # of a log variance
 LONGEST_STEP = 0.5  # of a log variance in one frame
 WIDEST_RANGE = 8.0  # of a log variance below its first guess, so that exact data leaves some
 # A detector repeats most of its error from frame to frame, and a stream shows only the part that changes.
-REPEATED = 2.0  # the deviation of the first part over that of the second
-BOX_BIAS = 0.05  # its least, over a box's size
+REPEATED = 2.0  # the deviation of the first part over that of the second; for a box, at least the first guess
 TAILS = 6  # the degrees of freedom of a residual's Student's t
 
 
@@ -46,7 +44,9 @@ def repeated_error(scene: np.ndarray, axes: Axes) -> np.ndarray:
     layout = scene_layout(axes)
     is_learnt = layout.field(scene, "given_error") == 0
     return np.asarray(
-        np.maximum(is_learnt * REPEATED**2 * layout.field(scene, "noise")[:, ERROR, 0], axes.is_box * BOX_BIAS**2)
+        np.maximum(
+            is_learnt * REPEATED**2 * layout.field(scene, "noise")[:, ERROR, 0], axes.is_box * FIRST_NOISE[ERROR] ** 2
+        )
     )
 
 
@@ -55,14 +55,14 @@ def set_noise(p: Program, scene: RecordView, axes: Axes) -> None:
     area, rate = scene.unit * scene.unit, 1 / scene.interval
     nudges = np.exp(NUDGE * np.eye(len(NOISES), FILTERS, 1))
     for axis in p.loop(axes.size):
-        slow = select(axis < axes.places, 1.0, GROWTH**2)
-        per_second = {ERROR: 1.0, WALK: rate, PUSH: slow * rate * rate * rate}
+        moves = select(axis < axes.places, 1.0, 0.0)  # a size has no rate: it only walks
+        per_second = {ERROR: 1.0, WALK: rate, PUSH: moves * rate * rate * rate}
         given = {ERROR: scene.given_error, WALK: 0.0, PUSH: scene.given_push}
         for noise in NOISES:
             learnt = FIRST_NOISE[noise] ** 2 * call("exp", scene.log_noise[axis, noise]) * area * per_second[noise]
             is_given = (scene.given_error if noise == ERROR else scene.given_push) > 0
             scene.noise[axis, noise] = [select(is_given, given[noise], learnt * x) for x in nudges[noise].tolist()]
-        guess = FIRST_SPEED**2 * slow * area * rate * rate
+        guess = FIRST_SPEED**2 * moves * area * rate * rate
         learnt = (scene.speeds[axis] + FIRST_WEIGHT * guess) / (scene.launches + FIRST_WEIGHT)
         scene.speed[axis] = select(scene.given_speed > 0, scene.given_speed, learnt)
 

@@ -6,17 +6,16 @@ from ....compiler.cache import kernel
 from ....compiler.graph import FLOAT, Value, call, convert, maximum, minimum, select, total
 from ....compiler.program import Program, View
 from ..existence import census, life, scores
+from ..existence.fields import STREAK
 from ..records import RecordView
 from . import noise
 from .axis import AxisBelief
 from .state import DETECTION, ERROR, PUSH, WALK, Axes, scene_layout, track_layout
 
 ERROR_SLOPE = 0.3  # how fast a detection's log variance falls with the log-odds of its score
-GATE = 10.0  # deviations within which a detection is considered
-NARROW_GATE = 4.0  # the same in a crowd, and for a jolt
+GATE = 5.0  # deviations within which a detection is considered; twice that where there is room
 JOLT = 0.1  # the deviation of a sudden move, over the spacing of the objects
 JOLT_CHANCE = 1e-3  # in a frame
-FAST_CHANCE = 0.4  # that a newcomer's first move is such a one
 
 
 @kernel
@@ -31,7 +30,7 @@ def predictor(axes: Axes) -> Program:
 
     census.take_stock(p, scene, detections, readings, given)
     for j in p.loop(p.size("detections")):
-        factor = call("exp", -ERROR_SLOPE * (detections[j].log_odds - scene.start_threshold - scores.BELOW_BEST))
+        factor = call("exp", -ERROR_SLOPE * (detections[j].log_odds - scene.start_threshold - scores.SCORE_SPAN))
         detections[j].error_factor = select(scene.given_error > 0, 1.0, factor)
     _measure(p, scene, axes)
     noise.set_noise(p, scene, axes)
@@ -97,16 +96,16 @@ def _move(p: Program, old: RecordView, track: RecordView, scene: RecordView, dt:
         own = total((old.filters[axis, 1, 0] * dt) ** 2 for axis in range(axes.places))
         jolt = select(old.hits > 1, minimum(jolt, own + call("sqrt", old.scale[0] * old.scale[1])), jolt)
     track.jolt_var = jolt
-    chance = select(old.hits > 1, JOLT_CHANCE, FAST_CHANCE)
-    track.jolt_chance = select((old.misses < life.STREAK) & (track.unseen > 0), chance, 0.0)
+    chance = select(old.hits > 1, JOLT_CHANCE, 0.5)  # a newcomer's first move is as likely as not to be one
+    track.jolt_chance = select((old.misses < STREAK) & (track.unseen > 0), chance, 0.0)
 
 
 def _gate(track: RecordView, scene: RecordView, centre: View, reach: View, axes: Axes) -> None:
-    jolt = select(track.jolt_chance > 0, NARROW_GATE * call("sqrt", track.jolt_var), 0.0)
+    jolt = select(track.jolt_chance > 0, GATE * call("sqrt", track.jolt_var), 0.0)
     for axis in range(axes.places):
         belief = load(track, axis)
         error = scene.noise[axis, ERROR, 0] * track.scale[axis]
         std = call("sqrt", belief.place_var[0] + error + scene.shake[axis])
         centre[axis] = belief.place[0]
         # A wide gate matters among few objects. In a crowd it would only add pairs that cannot win.
-        reach[axis] = maximum(minimum(GATE * std, maximum(NARROW_GATE * std, scene.spacing)), jolt)
+        reach[axis] = maximum(minimum(2 * GATE * std, maximum(GATE * std, scene.spacing)), jolt)
