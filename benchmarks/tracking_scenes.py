@@ -70,7 +70,7 @@ def _boxes(centres: np.ndarray, sizes: np.ndarray | float) -> np.ndarray:
     return np.hstack([centres - sizes / 2, centres + sizes / 2])
 
 
-def ours(shots: list[Shot], offline: bool = False) -> Followed:
+def ours(shots: list[Shot], offline: bool) -> Followed:
     detections, scores = np.vstack([x.detections for x in shots]), np.concatenate([x.scores for x in shots])
     times = np.arange(len(shots)) / FPS
     tracker = km.Tracker.for_points(2) if detections.shape[1] == 2 else km.Tracker.for_boxes()
@@ -116,7 +116,8 @@ def hota(shots: list[Shot], follow: Callable[[list[Shot]], Followed]) -> float:
 
 
 def main(peers: tuple[str, ...] = ("SORTTracker", "ByteTrackTracker", "OCSORTTracker")) -> None:
-    followers = {"causal": ours, "offline": partial(ours, offline=True)} | {x: partial(peer, name=x) for x in peers}
+    followers = {"causal": partial(ours, offline=False), "offline": partial(ours, offline=True)}
+    followers |= {name: partial(peer, name=name) for name in peers}
     for scene in (fish, drone):
         recordings = [list(scene(np.random.default_rng(seed))) for seed in range(2)]
         for name, follow in followers.items():
