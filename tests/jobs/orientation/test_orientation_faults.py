@@ -74,6 +74,31 @@ def test_a_magnetometer_with_a_large_offset_and_a_lag(causal):
     assert log.rms(km.orientation(*log[:4], causal=causal).quaternion, after=60) < 3
 
 
+@both
+@pytest.mark.parametrize("fault", ["beside iron", "uncalibrated", "pushed while still", "pushed while moving"])
+def test_it_owns_up_to_a_bad_start(causal, fault):
+    log = imu.simulate("no rest" if fault == "pushed while moving" else "plain", seconds=40, seed=7)
+    if fault == "beside iron":
+        log.mag[:1200] += log.truth[:1200].inv().apply([9, 5, 15])
+    elif fault == "uncalibrated":
+        log.mag[:] += [8, -6, 7]
+    else:
+        log.accel[:400] += log.truth[:400].inv().apply([0, 5, 0])
+    assert is_honest(log, km.orientation(*log[:4], causal=causal))
+
+
+@both
+def test_a_field_that_turns_against_the_gyro_leaves_north_in_doubt(causal):
+    log = imu.simulate()
+    clean = km.orientation(*log[:4], causal=causal)
+    turned = Rotation.from_euler("z", 30, degrees=True).apply(imu.EARTH) - imu.EARTH
+    log.mag[:6000] += log.truth[:6000].inv().apply(turned)
+    found = km.orientation(*log[:4], causal=causal)
+    known = log.t > 65 * causal
+    assert (abs(log.errors(found.quaternion)) < 3 * np.degrees(found.std))[known, 2].mean() > 0.95
+    assert np.degrees(np.median(clean.std[:, 2])) < 1.2
+
+
 def test_smoothing_beats_the_causal_run():
     logs = [imu.simulate(case, seed=40 + seed) for seed, case in enumerate(imu.CASES)]
     causal, offline = np.array([[x.rms(km.orientation(*x[:4], causal=c).quaternion) for x in logs] for c in (1, 0)])

@@ -19,26 +19,21 @@ RAW_BIAS = 0.08  # rad/s, if it was never calibrated
 HELD_BIAS = 0.003  # rad/s allowed about the vertical until something can show it, lest a car's pushes pass for it
 BIAS_WALK = 4e-5  # rad/s/√s
 RAW_SCALE = 0.01  # its error of scale, likewise
-SKEW = 0.001  # rad between its axes and the accelerometer's
+SKEW = 0.001  # rad between its axes and the accelerometer's, and the error of scale that calibration leaves
 REST_NOISE = 3e-4  # rad/√s
 
 # The body.
 CRUISE = 10.0  # m/s
 TREMOR = 0.03  # m/√s: the least by which it strays from its cruise
-SWAY_TIME = 1.0  # s for which its usual sway keeps a direction
+SWAY_TIME = 1.0  # s for which its usual sway keeps a direction, and so does a distortion that it moves through
 LURCH_TIME = 0.2  # s, likewise for the present one
-SURGE = 0.06  # m/s/√s: the least by which its velocity changes for good
-SURGE_TIME = 10.0  # s in which a departure from the cruise becomes such a change
+SURGE_TIME = 8.0  # s in which a departure from the cruise becomes a lasting change of velocity
 
 # The magnetometer.
 MAG_NOISE = 0.02  # √s, with the fine grain of the field that a moving sensor sweeps through
 LAG = 0.02  # s by which it may trail the gyro
-SPIKE_TIME = 0.045  # s for which one reading's misfit lasts
-DISTORTION_TIME = 0.8  # s, likewise for a field of the wrong strength or dip
 OFFSET_TIME = 8.5  # s in which an offset is forgotten, unless the readings keep showing it
-OFFSET_CHURN = 0.8  # the share of its square that is new by then
-MAGNET = 0.13  # a misfit beyond this is a magnet that came or went
-MAGNET_TIME = 5.0  # s that it takes to do so
+IRON = 0.06  # the offset that an ordinary calibration leaves. A misfit beyond it is a magnet that came or went
 
 
 class Sensed(NamedTuple):
@@ -96,15 +91,15 @@ def motion(
     moved = x._replace(gravity=gravity, earth=earth, velocity=velocity, offset=hold * x.offset)
 
     misfit = has_field * _power(next_field - _field(moved, next_axes))
-    magnet = misfit**2 / (misfit + MAGNET**2)
+    magnet = misfit**2 / (misfit + IRON**2)
     bend = np.sum(noise * noise) ** 2 / 2  # a large turn takes a vector off its tangent plane
     unfelt = GRAVITY**2 * (bend * dt**2 + (dt - felt) ** 2)
     walks = [
         GRAVITY**2 * bend,
         bend + earth_walk * dt,
         BIAS_WALK**2 * dt,
-        (SURGE**2 + surge + _power(velocity) / SURGE_TIME) * dt + unfelt,
-        (1 - hold**2) * OFFSET_CHURN * _power(x.offset) + magnet * dt / MAGNET_TIME,
+        (surge + _power(velocity) / SURGE_TIME) * dt + unfelt,
+        (1 - hold**2) * (_power(x.offset) + magnet / 2),
     ]
     shocks = np.zeros((31, 19), object)
     for first, vector in ((0, gravity), (3, earth), (9, after - gravity * felt / 2)):
@@ -119,11 +114,9 @@ def keeps_pace(x: Sensed, span: float, sway: float) -> Gaussian:
     return Gaussian(x.velocity, var=(TREMOR**2 + SWAY_TIME * sway + LURCH_TIME * _power(x.velocity)) / span)
 
 
-def magnetometer(x: Sensed, span: float, field: np.ndarray, axes: np.ndarray, distortion: float) -> Gaussian:
-    """A reading counts for less the further it is from the expected one, and the odder the field has been."""
-    expected = _field(x, axes)
-    disturbance = SPIKE_TIME * _power(field - expected) + DISTORTION_TIME * distortion
-    return Gaussian(expected, var=(MAG_NOISE**2 + disturbance) / span)
+def magnetometer(x: Sensed, span: float, axes: np.ndarray, distortion: float) -> Gaussian:
+    """A reading counts for less the odder the field's strength and dip are, and have been."""
+    return Gaussian(_field(x, axes), var=(MAG_NOISE**2 + SWAY_TIME * distortion) / span)
 
 
 def rest(x: Sensed, span: float, rate: np.ndarray) -> Gaussian:
@@ -131,10 +124,10 @@ def rest(x: Sensed, span: float, rate: np.ndarray) -> Gaussian:
     return Gaussian(x.bias, var=REST_NOISE**2 / span + (rate - x.bias) @ (rate - x.bias))
 
 
-def model(gravity: np.ndarray, earth: np.ndarray, bias: np.ndarray, offset_std: float, iron_std: float) -> Model:
-    """Given first guesses. Those of gravity and the field count for next to nothing."""
+def model(gravity: np.ndarray, earth: np.ndarray, offset_std: float, iron_std: float) -> Model:
+    """Given first guesses of gravity and the field, which count for next to nothing."""
     zero = np.zeros(3)
-    mean = Sensed(gravity, earth, bias, zero, zero, zero, 0.0, np.zeros(9), zero)
+    mean = Sensed(gravity, earth, zero, zero, zero, zero, 0.0, np.zeros(9), zero)
     gain_std = np.where(np.eye(3), RAW_SCALE, SKEW).ravel()
     spread = np.r_[np.repeat([2 * GRAVITY, 2, RAW_BIAS, 1, offset_std, CRUISE], 3), LAG, gain_std, [iron_std] * 3]
     factor = np.diag(spread)

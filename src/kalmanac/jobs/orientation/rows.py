@@ -11,14 +11,12 @@ from ...model.rotation import conjugate, exp, log, multiply
 from ..shifts import ahead, behind
 from ..strapdown import integrate, matrix_of, rotate
 from .gyro import UNKNOWN, Gyro
-from .learning import BIAS, SCALE, StepBeliefs, recent_mean
+from .learning import BIAS, SCALE, StepBeliefs
 from .registers import Register
 from .steps import Steps, angle_variances
 
 ALIGNMENT = 0.003  # rad between the accelerometer and its case, which no averaging removes
 LATENCY = 0.002  # s by which a gyro may trail its timestamps. No reading shows it, so it only widens `std`
-PLACE_TIME = 20.0  # s over which the field's misfit tells how far the whole place may bend it
-BENT = 0.5  # the share of that misfit which lasts, and so cannot be told from a turn
 
 
 class Anchors(NamedTuple):
@@ -52,7 +50,7 @@ def anchors(steps: Steps, belief: StepBeliefs, causal: bool) -> Anchors:
     to_world = multiply(exp(np.outer([0, 0, 1], np.arctan2(east, north) * has_north)), to_world)
 
     tilt_var = _tilt_variance(belief)
-    heading_var = np.where(has_north, _heading_variance(steps, belief, causal), np.inf)
+    heading_var = np.where(has_north, _heading_variance(belief), np.inf)
     var = np.minimum(np.column_stack([tilt_var, tilt_var, heading_var]), UNKNOWN)
     return Anchors(to_world, var + share[:, None] * (ahead(var) - var) + (since * (1 - share) / 3)[:, None])
 
@@ -74,15 +72,14 @@ def _tilt_variance(belief: StepBeliefs) -> np.ndarray:
     return np.asarray(sideways / strength / 2 + ALIGNMENT**2)
 
 
-def _heading_variance(steps: Steps, belief: StepBeliefs, causal: bool) -> np.ndarray:
+def _heading_variance(belief: StepBeliefs) -> np.ndarray:
     """Of the field's direction about gravity, which an error of either turns."""
     strength = np.linalg.norm(belief.gravity, axis=1, keepdims=True)
     east = np.cross(belief.earth, belief.gravity / strength)
     level = np.maximum(np.sum(east**2, axis=1), 1e-12)
     vertical = np.sum(belief.earth * belief.gravity, axis=1, keepdims=True) / strength
     across = _along(belief.cov[:, :6, :6], np.hstack([-east * vertical / strength, east])) / level
-    bent = BENT * recent_mean(steps, np.sqrt(abs(belief.stray)), PLACE_TIME, causal)
-    return np.where(level > 1e-12, (across + bent**2) / level, UNKNOWN)
+    return np.where(level > 1e-12, (across + belief.bent) / level, UNKNOWN)
 
 
 def _levelling(up: np.ndarray) -> np.ndarray:

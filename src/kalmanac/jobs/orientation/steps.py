@@ -16,8 +16,8 @@ from .gyro import Gyro
 from .registers import Register, choose
 
 STEP = 0.8  # s
-QUICK_STEP = 0.1  # s, while the orientation is being found: at the start, and after the gyro lost some of a turn
-FINDING = 2.0  # s for which that lasts
+QUICK_STEP = 0.1  # s, while the orientation is being found: just after the start, or after the gyro lost some of a turn
+MEMORY = 2.0  # s that count as recent
 LOST = 1e-3  # rad² in a quick step that count as such a loss
 GYRO_NOISE = 2e-4  # rad/√s
 TURN_NOISE = 2e-4  # rad/√s for each rad/s: what a constant gain leaves unexplained
@@ -48,6 +48,31 @@ class Steps(NamedTuple):
     field: np.ndarray  # (N, 3) NaN in a step with no reading
     field_axes: np.ndarray  # (N, 3, 4) the mean rotation matrix and rate of turn at its readings
 
+    @property
+    def weights(self) -> np.ndarray:
+        """The seconds that each counts for: something for the first row, and nothing more for a gap."""
+        return np.clip(self.spans, QUICK_STEP / 10, STEP)
+
+
+def recent_mean(steps: Steps, values: np.ndarray, span: float, causal: bool) -> np.ndarray:
+    """Over about the last `span` seconds or, offline, as far on either side."""
+    weights = steps.weights.reshape(-1, *[1] * (values.ndim - 1))
+
+    def trailing(t: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        first = np.searchsorted(t, t - span - QUICK_STEP / 2)  # between steps, so that rounding decides nothing
+
+        def within(x: np.ndarray) -> np.ndarray:
+            sums = x.cumsum(axis=0)
+            return np.asarray(sums - (sums - x).take(first, axis=0))
+
+        total = within(weights)
+        for _ in range(2):  # twice, so that nothing drops out all at once
+            values = within(values * weights) / total
+        return values
+
+    past = trailing(steps.mean.time, values, weights)
+    return past if causal else (past + trailing(-steps.mean.time[::-1], values[::-1], weights[::-1])[::-1]) / 2
+
 
 def angle_variances(lost: np.ndarray, rate: np.ndarray, dt: Value) -> np.ndarray:
     """What one row's turn may be off by about each of the body's axes, inside a kernel."""
@@ -59,7 +84,7 @@ def closing_rows(t: np.ndarray, lost: np.ndarray, causal: bool) -> np.ndarray:
     ticks = np.floor(t / QUICK_STEP + 1e-3)
     rows = np.flatnonzero(np.r_[True, ticks[1:] > ticks[:-1]])
     is_lost = np.add.reduceat(lost[: rows[-1] + 1].ravel(), 3 * np.r_[0, rows[:-1] + 1]) > LOST
-    is_quick = t[rows] - np.maximum.accumulate(t[rows] * is_lost) < FINDING
+    is_quick = t[rows] - np.maximum.accumulate(t[rows] * is_lost) < MEMORY
     rows = rows[is_quick | (np.diff(ticks[rows] // round(STEP / QUICK_STEP), prepend=0) > 0)]
     return rows if causal or t[rows[-1]] == t[-1] else np.append(rows, len(t) - 1)
 

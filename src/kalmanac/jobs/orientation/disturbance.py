@@ -1,0 +1,69 @@
+"""What a run's misfits show: how the body sways, how the field is disturbed, and how far that may have bent north."""
+
+import numpy as np
+
+from ..shifts import ahead
+from .model import Sensed
+from .steps import MEMORY, Steps, recent_mean
+
+LASTING = 2 * MEMORY  # s over which a passing disturbance averages out
+ADOPTION_TIME = 300.0  # s in which the Earth's field may wander by as much as the readings steadily stray from it
+PLACE_TIME = 20.0  # s over which the field's misfit tells how far the whole place may bend it
+BENT = 0.4  # the share of that misfit which lasts, and so cannot be told from a turn
+TWIST = 6.0  # a misfit with this many times the power of its change in strength and dip is a turn of the field
+
+
+def levels(steps: Steps, x: Sensed, causal: bool) -> dict[str, np.ndarray]:
+    """The second run's noises, from the first run."""
+    outside = _outside(steps, x, causal)
+    relearnt = 0 if causal else np.einsum("tij,tj->ti", steps.field_axes[:, :, :3], x.iron - x.iron[-1])
+    shapes = _shape(outside + relearnt, x.gravity)
+    has_field = ~np.isnan(outside[:, 0])
+    usual = np.median(shapes[has_field], axis=0) if not causal and has_field.any() else _shape(x.earth, x.gravity)
+    # Only a misfit that keeps its direction may be the Earth's. A magnet that the sensor passes has none.
+    steady = recent_mean(steps, np.nan_to_num(outside - x.earth), LASTING, causal)
+    oddness = _power(shapes - usual)
+    powers = np.column_stack([_power(x.velocity), oddness, _power(steady)])
+    sway, distortion, stray = recent_mean(steps, powers, MEMORY, causal).T
+    return {"sway": sway, "distortion": distortion + oddness, "earth_walk": ahead(stray) / ADOPTION_TIME}
+
+
+def first_offset(steps: Steps, x: Sensed, distortion: np.ndarray) -> float:
+    """With hindsight, how large the offset may be at the start."""
+    return float(np.sqrt(np.median(_power(recent_mean(steps, x.offset, LASTING, causal=False))) + distortion[0]))
+
+
+def bend(steps: Steps, x: Sensed, iron_cov: np.ndarray, causal: bool) -> np.ndarray:
+    """The variance by which the field that a run took for the Earth's may lie east of it, beyond the run's own."""
+    outside = _outside(steps, x, causal)
+    misfit = np.nan_to_num(outside - x.earth)
+    east = np.cross(x.earth, x.gravity)
+    east /= np.maximum(np.linalg.norm(east, axis=1, keepdims=True), 1e-12)
+    oddness = _power(_shape(outside, x.gravity) - _shape(x.earth, x.gravity))
+    stray, oddness = recent_mean(steps, np.column_stack([_power(misfit), oddness]), MEMORY, causal).T
+    place = BENT * recent_mean(steps, np.sqrt(abs(stray)), PLACE_TIME, causal)
+    # The field that is being ignored may be the true one, as after a start beside iron.
+    rival = recent_mean(steps, np.einsum("ti,ti->t", misfit, east), LASTING, causal)
+    # One that turned against the gyro but kept its strength and dip leaves no way to tell which north was right.
+    twist = np.maximum.accumulate(np.maximum(3 * stray - 2 * TWIST * oddness, 0))
+    body_east = np.einsum("tji,tj->ti", steps.frame, east)
+    iron = np.einsum("ti,tij,tj->t", body_east, iron_cov, body_east)
+    return np.asarray(place**2 + rival**2 + (twist if causal else twist[-1]) + iron)
+
+
+def _outside(steps: Steps, x: Sensed, causal: bool) -> np.ndarray:
+    """The readings less what rides on the body. An offset that has to keep changing is the place's, and stays in."""
+    riding = recent_mean(steps, x.offset, LASTING, causal) + x.iron
+    frame, spin = steps.field_axes[:, :, :3], steps.field_axes[:, :, 3]
+    return np.asarray(steps.field - np.einsum("tij,tj->ti", frame, riding) - x.lag * np.cross(spin, x.earth))
+
+
+def _shape(field: np.ndarray, gravity: np.ndarray) -> np.ndarray:
+    """Its horizontal and vertical strength, which no error of heading changes."""
+    vertical = np.einsum("ti,ti->t", field, gravity) / np.linalg.norm(gravity, axis=1)
+    return np.column_stack([np.sqrt(abs(np.einsum("ti,ti->t", field, field) - vertical**2)), vertical])
+
+
+def _power(vectors: np.ndarray) -> np.ndarray:
+    """The mean square of one axis, and zero for no reading."""
+    return np.nan_to_num(np.einsum("ti,ti->t", vectors, vectors) / vectors.shape[1])
