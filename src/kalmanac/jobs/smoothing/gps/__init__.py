@@ -5,6 +5,8 @@ not taken for it. `hindsight` learns the manoeuvres, the drift and the noise for
 then for a corner. A variance that is learnt from so few shocks gives them heavy tails, which keeps corners sharp. Its
 last run believes half of the drift, and the rest widens the deviation. Heights get the same model, with a larger bias.
 
+`live` filters, and `shrinkage` says how much of the filter's correction to a fix is made.
+
 - An accuracy, or the radius from `sdn` and `sde`, is read as 1.5 deviations. An HDOP multiplies 2.5 m, if it is over 1.
 - What a fix states beyond the better fixes nearby is noise of its own, so that a mast's fix cannot drag good ones.
 - A fix that a logger holds counts once. A position that stands and then leaps was frozen, and is no reading.

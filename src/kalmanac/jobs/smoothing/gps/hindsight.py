@@ -9,8 +9,20 @@ from ....tables.fixes import RECEIVER_ERROR
 from ...shifts import ahead
 from ..batch import Settings, bounds, ends, starts, total
 from ..robust import OUTLIER, WeightedReadings, detrended_steps, held, jump_variance, reweighted, screened
-from .model import BELIEVED, CALM, DRIFT_SECONDS, FEWEST_FIXES, HARD, ORDINARY, TAIL, Shocks, TrackEstimate, run
-from .receiver import NEARBY_FIXES, Quality
+from .model import (
+    BELIEVED,
+    CALM,
+    DRIFT_SECONDS,
+    FEWEST_FIXES,
+    HARD,
+    ORDINARY,
+    TAIL,
+    Shocks,
+    TrackEstimate,
+    run,
+    squared,
+)
+from .receiver import NEARBY_FIXES, Quality, in_epochs
 from .stops import AT_REST, drift_shown, find_stops, free_of_drift, least_at_rest
 
 _PASSES = 5
@@ -29,15 +41,18 @@ def smooth(
     middles = np.add(*bounds(readings.track)) // 2
     flat = readings if readings.axes == 1 else readings._replace(y=geodesy.flattened(readings.y, middles))
     flat, shocks, unbiased = _learnt(flat, quality, settings)
-    readings, inputs = readings._replace(weight=flat.weight).among(t, track, rows, **shocks._asdict())
+    least, outlier = least_at_rest(flat, shocks), flat.outlier
+    readings = readings._replace(weight=flat.weight)
+    del flat, middles
+    readings, inputs = readings.among(t, track, rows, **shocks._asdict())
     believed = BELIEVED if settings.drift is None else 1.0
     position, velocity, _, cov = _smoothed(readings, Shocks(**inputs)._replace(drift=believed * inputs["drift"]))
     unseen = believed * (1 - believed**2) * inputs["drift"] ** 2  # about what the rest of it would have added
     if settings.drift is None:
         # Drift beyond an open sky's is reflections, of which as much again is too slow to show.
         unseen += (np.maximum(inputs["drift"] - _OPEN_SKY, 0.0) * AT_REST ** inputs["parked"]) ** 2
-    variance = np.maximum(cov[:, 0, 0] + unseen, least_at_rest(flat, shocks)[held(rows, len(t))])
-    return TrackEstimate(position, velocity, variance, flat.outlier, shocks), unbiased
+    variance = np.maximum(cov[:, 0, 0] + unseen, least[held(rows, len(t))])
+    return TrackEstimate(position, velocity, variance, outlier, shocks), unbiased
 
 
 def _learnt(
@@ -45,64 +60,17 @@ def _learnt(
 ) -> tuple[WeightedReadings, Shocks, np.ndarray]:
     """The weight of each fix, the shocks, and the fixes that seem free of bias."""
     readings, jump = _first_guess(readings, quality)
-    track = readings.track
-    count = len(jump)
-    axes = readings.axes
-    dt = np.where(ends(track), np.inf, np.maximum(np.diff(readings.t, append=np.inf), 1e-9))
-    kept = np.exp(-dt / DRIFT_SECONDS)
-    from_the_sky = _DRIFT_PER_BIAS * np.minimum(quality.bias, RECEIVER_ERROR)
-    usual_drift = ahead(np.hypot(_DRIFT_PER_SCATTER * quality.scatter, from_the_sky))
-    # The fixes that share a variance: a street, and then a corner or a reflection.
-    reaches = NEARBY_FIXES, int(np.clip(_CORNER / usual_step(readings.t, track), _CORNER, NEARBY_FIXES))
-    shocks = Shocks(
-        noise=np.hypot(quality.scatter, quality.coarseness),
-        drift=usual_drift if settings.drift is None else np.full(count, settings.drift),
-        agility=np.full(count, ORDINARY if settings.diffusion is None else settings.diffusion**0.5),
-        jump=jump,
-        parked=np.zeros(count),
-    )
-    usual_agility = shocks.agility
-    ratio = np.ones(count)
+    learner = _ShockLearner(readings, quality, jump, settings)
     for done in range(_PASSES):
         settings.progress((done + 1) / (_PASSES + 2))
-        position, velocity, drift, cov = _smoothed(readings, shocks)
-        # The say that each fix has in the motion and in the drift. The rest of it is noise.
-        pull = readings.weight / shocks.noise**2
-        in_motion, in_drift = (np.maximum(pull * (cov[:, k, k] + cov[:, 0, 2]), 0.0) for k in (0, 2))
-        variance = cov[:, 0, 0] + 2 * cov[:, 0, 2] + cov[:, 2, 2]
-        pace = cov[:, 1, 1].copy()
-        del cov
-        is_gap = _in_gap(readings)
-        if settings.diffusion is None:
-            found = _squared(np.diff(velocity, append=0.0)) / axes / dt
-            gain = _overall(found / shocks.agility**2, in_motion, track)
-            usual_agility = np.clip(usual_agility * np.minimum(gain, np.sqrt(gain)), CALM / 5, None)
-            agility = usual_agility * _local(found / usual_agility**2, in_motion, track, reaches)
-            # Calm at both ends of a gap says nothing of its middle, which is as lively as the track is on the whole.
-            overall = np.sqrt(total(agility**2, track) / total(np.ones(count), track))
-            agility = np.where(is_gap, np.maximum(agility, np.maximum(overall, 2 * CALM)), agility)
-            shocks = shocks._replace(agility=np.minimum(agility, np.maximum(usual_agility, HARD)))
-        if settings.drift is None:
-            found = _squared(np.roll(drift, -1, axis=1) - kept * drift) / axes / (1 - kept**2) * ~ends(track)
-            found, in_drift = quality.trust * found / usual_drift**2, quality.trust * in_drift
-            ratio = np.sqrt(_overall(found * (ratio * usual_drift / shocks.drift) ** 2, in_drift, track))
-            shocks = shocks._replace(drift=usual_drift * ratio * _local(found / ratio**2, in_drift, track, reaches[:1]))
-        if done:  # a manoeuvre gets the chance to raise the agility before it is taken for spikes or for noise
-            fitted = position + drift
-            noise = shocks.noise**2
-            if settings.noise is None:
-                share = quality.trust * quality.scatter**2 / (quality.scatter**2 + quality.coarseness**2)
-                found = share * np.sqrt(readings.weight) * _squared(readings.y - fitted) / axes
-                found /= quality.scatter**2 + quality.coarseness**2
-                free = share * (readings.weight > 0) * np.maximum(1 - pull * variance, 0.0)
-                white = quality.scatter * _local(found, free, track, reaches[:1])
-                shocks = shocks._replace(noise=np.hypot(white, quality.coarseness))
-            leeway = usual_agility * np.minimum(*_waits(readings)) ** 2 / 2
-            readings = reweighted(readings, fitted, variance, noise, leeway)
+        # A manoeuvre gets the chance to raise the agility before it is taken for spikes or for noise.
+        speed, pace = learner.refine(judges_fixes=done > 0)
+    readings, shocks = learner.readings, learner.shocks
+    del learner
 
-    unbiased = np.zeros(count, bool)
-    if axes == 2 and settings.diffusion is None:
-        shocks = shocks._replace(parked=find_stops(readings, shocks, velocity, pace, _in_gap(readings)))
+    unbiased = np.zeros(len(jump), bool)
+    if readings.axes == 2 and settings.diffusion is None:
+        shocks = shocks._replace(parked=find_stops(readings, shocks, speed, pace, _in_gap(readings)))
         if settings.drift is None:
             shocks = shocks._replace(drift=shocks.drift * drift_shown(readings, shocks) ** quality.trust)
             unbiased = free_of_drift(readings, shocks)
@@ -110,12 +78,87 @@ def _learnt(
     return readings, shocks, unbiased
 
 
+class _ShockLearner:
+    """The shocks and the fixes' weights so far. A `say` is the share of a fix that goes into one kind of shock."""
+
+    def __init__(self, readings: WeightedReadings, quality: Quality, jump: np.ndarray, settings: Settings) -> None:
+        self.readings = readings
+        self.quality = quality
+        self.settings = settings
+        count = len(jump)
+        self.dt = np.where(ends(readings.track), np.inf, np.maximum(np.diff(readings.t, append=np.inf), 1e-9))
+        from_the_sky = _DRIFT_PER_BIAS * np.minimum(quality.bias, RECEIVER_ERROR)
+        self.usual_drift = ahead(np.hypot(_DRIFT_PER_SCATTER * quality.scatter, from_the_sky))
+        self.drift_ratio = np.ones(count)
+        self.usual_agility = np.full(count, ORDINARY if settings.diffusion is None else settings.diffusion**0.5)
+        self.shocks = Shocks(
+            noise=np.hypot(quality.scatter, quality.coarseness),
+            drift=self.usual_drift if settings.drift is None else np.full(count, settings.drift),
+            agility=self.usual_agility,
+            jump=jump,
+            parked=np.zeros(count),
+        )
+
+    def refine(self, judges_fixes: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Smooth, and learn from the result. Returns the speed and the variance of the velocity."""
+        position, velocity, drift, cov = _smoothed(self.readings, self.shocks)
+        pull = self.readings.weight / self.shocks.noise**2
+        in_motion, in_drift = (np.maximum(pull * (cov[:, k, k] + cov[:, 0, 2]), 0.0) for k in (0, 2))
+        variance = cov[:, 0, 0] + 2 * cov[:, 0, 2] + cov[:, 2, 2]
+        pace = cov[:, 1, 1].copy()
+        del cov
+        if self.settings.diffusion is None:
+            self._learn_agility(velocity, in_motion)
+        if self.settings.drift is None:
+            self._learn_drift(drift, in_drift)
+        if judges_fixes:
+            position += drift
+            noise = self.shocks.noise**2
+            if self.settings.noise is None:
+                self._learn_noise(position, np.maximum(1 - pull * variance, 0.0))
+            leeway = self.usual_agility * np.minimum(*_waits(self.readings)) ** 2 / 2
+            self.readings = reweighted(self.readings, position, variance, noise, leeway)
+        return np.sqrt(squared(velocity)), pace
+
+    def _learn_agility(self, velocity: np.ndarray, say: np.ndarray) -> None:
+        track = self.readings.track
+        found = squared(np.diff(velocity, append=0.0)) / self.readings.axes / self.dt
+        gain = _overall(found / self.shocks.agility**2, say, track)
+        usual = self.usual_agility = np.maximum(self.usual_agility * np.minimum(gain, np.sqrt(gain)), CALM / 5)
+        # The fixes that share a variance: a street, and then a corner.
+        corner = int(np.clip(_CORNER / np.median(self.quality.interval), _CORNER, NEARBY_FIXES))
+        agility = usual * _local(found / usual**2, say, track, NEARBY_FIXES, corner)
+        # Calm at both ends of a gap says nothing of its middle, which is as lively as the track is on the whole.
+        overall = np.sqrt(total(agility**2, track) / total(np.ones(len(track)), track))
+        agility = np.where(_in_gap(self.readings), np.maximum(agility, np.maximum(overall, 2 * CALM)), agility)
+        self.shocks = self.shocks._replace(agility=np.minimum(agility, np.maximum(usual, HARD)))
+
+    def _learn_drift(self, drift: np.ndarray, say: np.ndarray) -> None:
+        track = self.readings.track
+        kept = np.exp(-self.dt / DRIFT_SECONDS)
+        found = squared(np.roll(drift, -1, axis=1) - kept * drift) / self.readings.axes / (1 - kept**2) * ~ends(track)
+        found *= self.quality.trust / self.usual_drift**2
+        say = self.quality.trust * say
+        overall = _overall(found * (self.drift_ratio * self.usual_drift / self.shocks.drift) ** 2, say, track)
+        self.drift_ratio = np.sqrt(overall)
+        local = _local(found / overall, say, track, NEARBY_FIXES)
+        self.shocks = self.shocks._replace(drift=self.usual_drift * self.drift_ratio * local)
+
+    def _learn_noise(self, fitted: np.ndarray, say: np.ndarray) -> None:
+        readings, quality = self.readings, self.quality
+        expected = quality.scatter**2 + quality.coarseness**2
+        share = quality.trust * quality.scatter**2 / expected
+        found = share * np.sqrt(readings.weight) * squared(readings.y - fitted) / readings.axes / expected
+        white = quality.scatter * _local(found, share * (readings.weight > 0) * say, readings.track, NEARBY_FIXES)
+        self.shocks = self.shocks._replace(noise=np.hypot(white, quality.coarseness))
+
+
 def _overall(found: np.ndarray, say: np.ndarray, track: np.ndarray) -> np.ndarray:
     """MacKay's update of a variance: the squared shocks found, over the number that the fixes had a say in."""
     return (total(found, track) + TAIL) / (total(say, track) + TAIL)
 
 
-def _local(found: np.ndarray, say: np.ndarray, track: np.ndarray, reaches: tuple[int, ...]) -> np.ndarray:
+def _local(found: np.ndarray, say: np.ndarray, track: np.ndarray, *reaches: int) -> np.ndarray:
     """A factor on a deviation, by the same update in ever narrower windows, of which each is the prior of the next.
 
     A variance that is learnt from so few shocks gives them the heavy tails of Student's t.
@@ -135,10 +178,6 @@ def _nearby(values: np.ndarray, track: np.ndarray, reach: int) -> np.ndarray:
     return np.convolve(np.bincount(spaced, values), window)[spaced + reach]
 
 
-def _squared(vectors: np.ndarray) -> np.ndarray:
-    return np.einsum("at,at->t", vectors, vectors)
-
-
 def _first_guess(readings: WeightedReadings, quality: Quality) -> tuple[WeightedReadings, np.ndarray]:
     """Heavy tails have many optima. This starts with brief excursions as spikes, and lasting ones as jumps."""
     # A fix that says it is coarse has little weight already, and must not outvote the good ones.
@@ -147,13 +186,14 @@ def _first_guess(readings: WeightedReadings, quality: Quality) -> tuple[Weighted
     jump = np.zeros(len(readings.t))
     if not len(rows):
         return readings, jump
-    fine = screened(readings.take(rows), NEARBY_FIXES - 1, acceleration=HARD)
+    fine = screened(in_epochs(readings.take(rows)), NEARBY_FIXES - 1, acceleration=HARD)
     is_out = fine.weight == 0
     spell = np.cumsum(starts(fine.track) | ~is_out | ~np.roll(is_out, 1))
     first, last = bounds(spell)
     lasts = fine.t[last] - fine.t[first] > NEARBY_FIXES * usual_step(fine.t, fine.track)
     weight[rows] = ~is_out | (lasts & (last - first >= FEWEST_FIXES))
-    used = readings.take(rows := rows[weight[rows] > 0])
+    rows = rows[weight[rows] > 0]
+    used = in_epochs(readings.take(rows))
     steps, usual = detrended_steps(used)
     usual[total(np.ones(len(rows)), used.track) < FEWEST_FIXES] = 0.0  # too few to say what is usual
     size = np.linalg.norm(steps, axis=0)
@@ -183,6 +223,7 @@ def _smoothed(readings: WeightedReadings, shocks: Shocks) -> tuple[np.ndarray, .
     """The position, velocity and drift, each (axes, T), and the covariance (T, 3, 3) that the axes share."""
     mean = np.empty((3, *readings.y.shape))
     for axis in range(len(readings.y)):  # one at a time, in a third of the memory
-        path = run(api.smooth, readings, shocks, axis, shocks.drift[0])
+        path = None  # so that its memory serves the next
+        path = run(api.smooth, readings, shocks, axis)
         mean[:, axis] = path.mean.T
     return *mean, path.cov

@@ -12,15 +12,16 @@ from ....model.switching import Switching
 from ....tables.fixes import RECEIVER_ERROR
 from ...shifts import ahead
 from ..batch import Settings, bounds, so_far, starts, within
-from ..causal import recent_median
+from ..causal import MEDIAN_SIZE, recent_median
 from ..robust import OUTLIER, WeightedReadings
 from .model import ANY_SPEED, BELIEVED, DRIFT_SECONDS, FEWEST_FIXES, ORDINARY, TAIL, Shocks, TrackEstimate, moved
-from .receiver import NEARBY_FIXES, REFLECTION, Quality
+from .receiver import NEARBY_FIXES, REFLECTION, Quality, in_epochs, roughness
+from .shrinkage import recent_mean, share_by_stein, share_in_hindsight
 
 _CRUISE, _MANOEUVRE = 0.3, 3.0  # m/s in a second
 _BLIND = 5.0  # s without a fix
-_STAY = 0.97  # the chance that a kind of motion lasts until the next fix
-_LIGHT_TAIL = 100.0  # degrees of freedom: as good as Gaussian
+_STAY = 0.99  # the chance that a kind of motion lasts until the next fix
+_LIGHT_TAIL = 10.0  # degrees of freedom
 
 
 def follow(
@@ -32,7 +33,7 @@ def follow(
     count = len(readings.t)
     noise = np.hypot(quality.scatter, quality.coarseness)
     drift = quality.scatter if settings.drift is None else np.full(count, settings.drift)
-    jump, is_spike, is_wild = _leaps(readings, noise, quality.turning)
+    jump, is_spike, is_wild = _leaps(in_epochs(readings), noise)
     # A heavy tail holds back from a sharp turn as it does from a spike, so it is kept for fixes that no turn explains.
     tail = np.where(is_wild, TAIL, _LIGHT_TAIL)
     # Until a few fixes agree, any of them may be a spike, so the track follows each and commits to no velocity.
@@ -45,13 +46,17 @@ def follow(
 
     origin = readings.y[:, bounds(track)[0]]
     y = np.where(is_spike, np.nan, readings.y - origin).T
-    mean, variance = np.empty((count, 3 * axes)), np.empty((count, 2))
+    mean = np.empty((count, 3 * axes))
+    place, pace, pull = np.empty((3, count))
     done = 0
     for rows, is_own in _side_by_side(track):
         given = {name: values[rows] for name, values in inputs.items()}
         path = api.filter(model, np.where(is_own[..., None], y[rows], np.nan), readings.t[rows], inputs=given)
         mean[rows[is_own]] = path.mean[is_own]
-        variance[rows[is_own]] = path.var[is_own].reshape(-1, 3, axes)[:, :2].max(axis=2)
+        cov = np.einsum("stiaja->ijast", path.cov.reshape(*rows.shape, 3, axes, 3, axes))
+        place[rows[is_own]], pace[rows[is_own]] = (cov[k, k].max(axis=0)[is_own] for k in (0, 1))
+        pull[rows[is_own]] = (cov[0, 0] + cov[0, 2]).mean(axis=0)[is_own]
+        del path, cov
         done += int(is_own.sum())
         settings.progress(done / count)
     position, velocity, error = mean.T.reshape(3, axes, count)
@@ -60,16 +65,26 @@ def follow(
     residual = readings.y - position - error
     size = np.linalg.norm(residual, axis=0)
     outlier = is_spike | (size > OUTLIER * noise)
-    place, pace = variance.T
     place += (outlier & ~is_spike) * size**2 / readings.axes  # it may yet prove right
+    place += _unconfirmed(readings, earlier) ** 2 * quality.trust
     # Residuals that keep their direction are drift that was taken for motion, or motion that is followed too slowly.
     persistence = _persistence(residual / np.where((size > 0) & (quality.coarseness == 0), size, np.inf), track)
     unseen = np.zeros(count)
     if settings.drift is None:
         unseen = persistence * quality.scatter**2 * DRIFT_SECONDS / quality.interval
         unseen = np.minimum(unseen, quality.most**2)
-        pull = (1 - BELIEVED) * error + persistence * (residual + BELIEVED * error)
-        position += pull * ~(is_wild | (quality.coarseness > 0))
+        # The filter's correction to a fix is made only as far as the earlier ones have helped.
+        is_fair = ~is_spike & (quality.coarseness < quality.scatter)
+        is_tame = is_fair & ~is_wild
+        correction = position + (1 - BELIEVED) * error * is_tame - readings.y
+        removed = quality.scatter**2 * np.clip(1 - pull / noise**2, 0, 1)
+        share = np.minimum(
+            np.where(is_tame, share_by_stein(readings, correction * is_tame, removed * is_tame), 1.0),
+            share_in_hindsight(readings, correction * is_fair, quality.scatter),
+        )
+        share[~is_fair] = 1.0
+        position = readings.y + share * correction
+        outlier &= share > 1 / 2  # a fix that mostly stands was not left out
     age = t - readings.t[latest]
     unwatched = (settings.diffusion or ORDINARY**2) * age**3 / 3
     spread = (np.sqrt(place[latest]) + age * np.sqrt(pace[latest])) ** 2 + unwatched + unseen[latest]
@@ -111,7 +126,7 @@ def _side_by_side(track: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         yield begin + np.minimum(steps, size - 1), steps < size
 
 
-def _leaps(readings: WeightedReadings, noise: np.ndarray, turning: np.ndarray) -> tuple[np.ndarray, ...]:
+def _leaps(readings: WeightedReadings, noise: np.ndarray) -> tuple[np.ndarray, ...]:
     """The input `jump`, the fixes to leave out, and those at or just after a wild one.
 
     A heavy tail alone would follow a real leap several fixes late.
@@ -128,8 +143,10 @@ def _leaps(readings: WeightedReadings, noise: np.ndarray, turning: np.ndarray) -
         """How far each fix lies from where an earlier one led, in metres and in deviations of noise and motion."""
         earlier = np.maximum(rows - back, first)
         metres = np.linalg.norm(y - y[:, earlier] - velocity * (t - t[earlier]), axis=0)
-        variance = noise**2 + noise[earlier] ** 2 + ((ORDINARY + turning) * waits * lag) ** 2
-        return metres, metres / np.sqrt(readings.axes * variance) * (rows - first >= FEWEST_FIXES)
+        variance = noise**2 + noise[earlier] ** 2 + (ORDINARY * waits * lag) ** 2
+        # Nor is a fix wild if most miss by as much: that is how this vehicle turns.
+        usual = recent_median(metres, track, NEARBY_FIXES) / MEDIAN_SIZE[readings.axes]
+        return metres, metres / np.sqrt(readings.axes * np.maximum(variance, usual**2)) * (rows - first >= FEWEST_FIXES)
 
     metres, deviations = miss(1)
     is_leap = deviations > OUTLIER
@@ -147,8 +164,17 @@ def _leaps(readings: WeightedReadings, noise: np.ndarray, turning: np.ndarray) -
     return ahead((is_far | (is_leap & is_correction)) * metres**2), is_spike, is_wild
 
 
+def _unconfirmed(readings: WeightedReadings, earlier: np.ndarray) -> np.ndarray:
+    """How far each of a track's first fixes lies from where those before it lead. Any of them may be the spike."""
+    rows = np.flatnonzero(earlier < FEWEST_FIXES)
+    step, bend = (roughness(in_epochs(readings.take(rows)), order) for order in (1, 2))
+    miss = np.zeros(len(earlier))
+    miss[rows] = np.nan_to_num(np.where(np.isnan(bend), step, bend))
+    return miss
+
+
 def _persistence(directions: np.ndarray, track: np.ndarray) -> np.ndarray:
     """The recent correlation of some unit vectors, summed over all lags as if it decayed steadily. It is at most 1."""
     cosine = np.sum(directions * np.roll(directions, 1, axis=1), axis=0) * ~starts(track)
-    recent = np.maximum(within(track, cosine, lambda x: x.ewm_mean(alpha=1 / NEARBY_FIXES, adjust=False)), 0.0)
+    recent = np.maximum(recent_mean(cosine, track), 0.0)
     return recent / np.maximum(1 - recent, recent)

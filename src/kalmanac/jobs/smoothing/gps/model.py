@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .... import api
 from ....model.gaussian import Gaussian
 from ....model.model import Model
 from ....run.trajectory import Trajectory
@@ -43,6 +44,11 @@ class TrackEstimate(NamedTuple):
     shocks: Shocks
 
 
+def squared(vectors: np.ndarray) -> np.ndarray:
+    """The squared lengths (T,) of vectors (axes, T)."""
+    return np.einsum("at,at->t", vectors, vectors)
+
+
 def moved(
     state: np.ndarray, dt: float, agility: float, drift: float, jump: float, parked: float, fresh: float
 ) -> Gaussian:
@@ -62,17 +68,19 @@ def _receive(state: np.ndarray, noise: float, doubt: float) -> Gaussian:
     return Gaussian(state[0] + state[2], var=noise * noise * doubt)
 
 
-def run(
-    verb: Callable[..., Trajectory], readings: WeightedReadings, shocks: Shocks, axis: int, first_drift: float
-) -> Trajectory:
+def run(verb: Callable[..., Trajectory], readings: WeightedReadings, shocks: Shocks, axis: int) -> Trajectory:
     """`km.filter` or `km.smooth` along one axis. All axes have the same covariances."""
-    prior = Gaussian(np.zeros(3), std=[_ANYWHERE, ANY_SPEED, first_drift])
+    prior = Gaussian(np.zeros(3), std=[_ANYWHERE, ANY_SPEED, shocks.drift[0]])
     return readings.run(verb, Model(prior, moved, _receive), axis, **shocks._asdict())
 
 
-def log_likelihoods(readings: WeightedReadings, paths: list[Trajectory]) -> np.ndarray:
+def log_likelihoods(readings: WeightedReadings, shocks: Shocks) -> np.ndarray:
     """Of each fix given the earlier ones, from a filter for each axis. It is 0 where a fix only pins the track down."""
-    variance = paths[0].innovations.cov.ravel()
-    misfit = sum(path.innovations.nis for path in paths)
+    misfit = np.zeros(len(readings.t))
+    for axis in range(len(readings.y)):
+        innovations = run(api.filter, readings, shocks, axis).innovations
+        misfit += innovations.nis
+        variance = innovations.cov.ravel()
+        del innovations
     used = readings.weight > 0
     return np.where(used & (so_far(used, readings.track) > 2), -(readings.axes * np.log(variance) + misfit) / 2, 0.0)

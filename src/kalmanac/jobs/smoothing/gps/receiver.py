@@ -9,14 +9,16 @@ from ....tables.fixes import LEAST_ERROR, RECEIVER_ERROR, VERTICAL
 from ...repeats import HELD, WALKING, Repeats
 from ..batch import Settings, bounds, so_far, starts, total, within
 from ..causal import MEDIAN_SIZE, recent_median
-from ..robust import WeightedReadings
+from ..robust import OUTLIER, WeightedReadings
 from .model import FEWEST_FIXES, HARD
 
 NEARBY_FIXES = 31  # over which the surroundings stay the same
 _SLOW_SHARE = 0.8  # of a receiver's error, which comes from the air and the orbits and is too slow to show in a log
 _CORNER_SECONDS = 10.0  # between fixes, at which a corner looks like noise
 _CITY = 1.2  # metres of lasting error for each metre by which reflections scatter the fixes
+_WILD = 8.0  # and for each metre by which they make the average fix leap
 REFLECTION = 100.0  # m, the most by which one moves a fix
+_AT_ONCE = 0.1  # of a second, or of the wait between fixes if that is less
 _UNDERPASS = 60.0  # s, for which a slow receiver that repeats itself may still be travelling
 _COARSE = 50.0  # m. A fix that states more comes from a mast or a network, not from satellites
 _WORSE = 2.0  # times the best stated error nearby, beyond which a fix is of another kind
@@ -42,9 +44,20 @@ def _trust(interval: np.ndarray) -> np.ndarray:
     return 1 / (1 + (interval / _CORNER_SECONDS) ** 4)
 
 
+def in_epochs(readings: WeightedReadings) -> WeightedReadings:
+    """With one time for fixes that come all but at once, as from several providers: they show no pace or speed."""
+    t, _, _, track = readings
+    waits = np.where(starts(track), np.nan, np.diff(t, prepend=0.0))
+    if not ((waits > 0) & (waits < _AT_ONCE)).any():
+        return readings
+    longer = within(track, waits, lambda x: x.rolling_quantile(1 - _AT_ONCE, "higher", NEARBY_FIXES, min_samples=1))
+    joins = waits < _AT_ONCE * np.minimum(longer, 1.0)
+    return readings._replace(t=t[~joins][np.cumsum(~joins) - 1])
+
+
 def _intervals(readings: WeightedReadings) -> np.ndarray:
     """The usual seconds between fixes, up to each row."""
-    waits = np.diff(readings.t, prepend=np.inf)
+    waits = np.diff(in_epochs(readings).t, prepend=np.inf)
     waits = np.where(starts(readings.track) | (waits <= 0), np.nan, waits)
     return np.nan_to_num(recent_median(waits, readings.track, FEWEST_FIXES), nan=1.0)
 
@@ -93,7 +106,7 @@ def quality(readings: WeightedReadings, stated: np.ndarray, is_new: np.ndarray, 
     is_silent = np.isnan(stated) & ((total if is_centred else so_far)(~np.isnan(stated), track) > 0)
     if not np.isnan(stated).all():
         # Among fixes that state their error, those that do not may come from masts, and then they hop about.
-        hops = median(np.where(is_silent, _roughness(readings, is_new, 2), np.nan), FEWEST_FIXES)
+        hops = median(np.where(is_silent, roughness(readings, 2, is_new), np.nan), FEWEST_FIXES)
         stated = np.where(is_silent & (hops > _COARSE), hops, stated)
         usual = np.nan_to_num(median(stated, 2 * NEARBY_FIXES), nan=plain)
         is_unknown &= ~is_silent
@@ -117,35 +130,51 @@ def quality(readings: WeightedReadings, stated: np.ndarray, is_new: np.ndarray, 
     # A pinned position would pass for a perfect receiver, and a coarse fix for a poor one.
     is_telling = is_new & (coarseness < _COARSE) & ~is_silent
     windows = [2 * NEARBY_FIXES] if is_centred else [2 * NEARBY_FIXES, NEARBY_FIXES // 2]  # looking back, quick to rise
-    seen, bent = (
-        np.fmax.reduce([median(off, rows) for rows in windows])
-        for off in (_roughness(readings, is_telling, order) / factor for order in (3, 2))
-    )
+    rough, curved = (roughness(readings, order, is_telling) / factor for order in (3, 2))
+    seen, bent = (np.fmax.reduce([median(off, rows) for rows in windows]) for off in (rough, curved))
     # Where fixes lie much further off a line than off a parabola, the difference is acceleration.
     turning = np.nan_to_num(np.sqrt(np.maximum(6 * (bent**2 - (_WORSE * seen) ** 2), 0.0)) / intervals**2)
     seen = np.maximum(np.where(np.isnan(seen), usual, seen), LEAST_ERROR)
     count = (bounds(track)[1] if is_centred else np.arange(len(track))) - bounds(track)[0]
     share = np.where(seen > usual, _trust(intervals), 1.0) * count / (count + FEWEST_FIXES)
     scatter = np.minimum(usual * (seen / usual) ** share, most)
-    # What scatters fixes more than an open sky does is reflections, and some of those last as long as the street.
-    bias = np.hypot(_SLOW_SHARE * lasting, _CITY * np.maximum(scatter - plain, 0.0))
+    # A receiver that filters its fixes has hidden its noise in the slow error, not removed it.
+    slow = np.sqrt(np.maximum(lasting**2 - scatter**2, (_SLOW_SHARE * lasting) ** 2))
+    # Reflections scatter fixes more than an open sky does, or make them leap, and some last as long as the street.
+    leaps = np.clip(rough - OUTLIER / 2 * seen, 0.0, OUTLIER * seen + plain)
+    leaps = within(track, leaps, lambda x: x.rolling_mean(NEARBY_FIXES, min_samples=1, center=is_centred))
+    wildness = np.minimum(_WILD * _trust(intervals) * np.nan_to_num(leaps), most)
+    bias = np.maximum(np.hypot(slow, _CITY * np.maximum(scatter - plain, 0.0)), wildness)
     return Quality(scatter * factor, coarseness, bias, most, intervals, turning)
 
 
-def _roughness(readings: WeightedReadings, is_telling: np.ndarray, order: int) -> np.ndarray:
+def roughness(readings: WeightedReadings, order: int, is_telling: np.ndarray | bool = True) -> np.ndarray:
     """What a polynomial of lower order leaves of each fix and those before it. Its median is the white noise."""
+    difference, lever = divided_difference(readings, order, is_telling)
+    return np.where(lever != 0, np.linalg.norm(difference, axis=0), np.nan) / MEDIAN_SIZE[readings.axes]
+
+
+def divided_difference(
+    readings: WeightedReadings, order: int, is_telling: np.ndarray | bool = True
+) -> tuple[np.ndarray, np.ndarray]:
+    """That of each fix and those before it, scaled to white noise, and the weight of the earliest fix in it.
+
+    Both are zero where there are too few fixes at different times, or one of them is not telling.
+    """
     t, y, _, track = readings
-    found = np.full(len(t), np.nan)
+    difference, lever = np.zeros(y.shape), np.zeros(len(t))
     if len(t) <= order:
-        return found
+        return difference, lever
     parts = [slice(k, len(t) - order + k) for k in range(order + 1)]
     is_whole = track[parts[0]] == track[parts[-1]]
-    difference, gain = np.zeros((len(y), len(is_whole))), np.zeros(len(is_whole))
-    for part in parts:  # a divided difference
+    gain = np.zeros(len(is_whole))
+    for part in reversed(parts):
         span = math.prod(t[part] - t[other] for other in parts if other != part)
-        is_whole &= is_telling[part] & (span != 0)
+        is_whole &= np.broadcast_to(is_telling, t.shape)[part] & (span != 0)
         weight = 1 / np.where(span != 0, span, 1.0)
-        difference += weight * (y[:, part] - y[:, parts[0]])
+        difference[:, order:] += weight * (y[:, part] - y[:, parts[0]])
         gain += weight**2
-    found[order:] = np.where(is_whole, np.linalg.norm(difference, axis=0) / np.sqrt(gain), np.nan)
-    return found / MEDIAN_SIZE[readings.axes]
+    scale = is_whole / np.sqrt(gain)
+    difference[:, order:] *= scale
+    lever[order:] = weight * scale
+    return difference, lever

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from .... import api
 from ...repeats import WALKING, find_repeats
 from ..batch import ends, starts, total
 from ..robust import WeightedReadings, rows_to_fit
-from .model import DRIFT_SECONDS, FEWEST_FIXES, Shocks, log_likelihoods, run
+from .model import DRIFT_SECONDS, FEWEST_FIXES, Shocks, log_likelihoods
 
 _DRIFT_FACTORS = np.array([0.25, 0.5, 1.0, 2.0])
 _DRIFT_DOUBT = 0.5  # the deviation of that factor's logarithm, before the fixes are seen
@@ -15,11 +14,11 @@ _SHORTEST_STOP, _LONG_STOP = 5.0, 10 * DRIFT_SECONDS  # s
 
 
 def find_stops(
-    readings: WeightedReadings, shocks: Shocks, velocity: np.ndarray, variance: np.ndarray, is_gap: np.ndarray
+    readings: WeightedReadings, shocks: Shocks, speed: np.ndarray, variance: np.ndarray, is_gap: np.ndarray
 ) -> np.ndarray:
-    """The input `parked`, from the smoother's `velocity` (axes, T) and its `variance` (T,)."""
+    """The input `parked`, from the smoother's `speed` and the `variance` of its velocity."""
     track = readings.track
-    squared = np.sum(velocity**2, axis=0)
+    squared = speed**2
     variance = np.maximum(variance, 1e-12)
     # A stretch is proposed where the fixes make a velocity of zero likelier than it was before.
     travel = np.maximum(total(squared, track) / total(np.ones(len(track)), track), WALKING**2)
@@ -36,10 +35,10 @@ def find_stops(
     if not proposed.any():
         return proposed
     # Reflections that average out on the move become drift at rest, so a stop may have more.
-    moving = _logliks(readings, shocks)
+    moving = log_likelihoods(readings, shocks)
     gain = np.full(len(track), -np.inf)
     for factor in (1.0, AT_REST):
-        resting = _logliks(readings, shocks._replace(parked=proposed, drift=shocks.drift * factor**proposed))
+        resting = log_likelihoods(readings, shocks._replace(parked=proposed, drift=shocks.drift * factor**proposed))
         # Up to the next stretch, any difference is this one's doing.
         gain = np.maximum(gain, total(resting - moving, begun) - (np.log(factor) / _DRIFT_DOUBT) ** 2 / 2)
     return proposed * (gain > 0)
@@ -51,7 +50,7 @@ def drift_shown(readings: WeightedReadings, shocks: Shocks) -> float:
     bursts = np.cumsum(starts(readings.track[rows]) | (np.diff(rows, prepend=0) > FEWEST_FIXES))
     sample = readings.take(rows)._replace(track=bursts)
     shocks = Shocks(*(x[rows] for x in shocks))
-    belief = np.array([_logliks(sample, shocks._replace(drift=x * shocks.drift)).sum() for x in _DRIFT_FACTORS])
+    belief = np.array([log_likelihoods(sample, shocks._replace(drift=x * shocks.drift)).sum() for x in _DRIFT_FACTORS])
     belief -= (np.log(_DRIFT_FACTORS) / _DRIFT_DOUBT) ** 2 / 2
     return float(np.exp(np.average(np.log(_DRIFT_FACTORS), weights=np.exp(belief - belief.max()))))
 
@@ -68,7 +67,9 @@ def free_of_drift(readings: WeightedReadings, shocks: Shocks) -> np.ndarray:
     if not (is_long := seconds >= _LONG_STOP).any():
         return is_long
     is_live = total(find_repeats(readings.t, readings.y).is_new - 0.9, stop) > 0  # a pinned position shows nothing
-    none, some = (_logliks(readings, shocks._replace(drift=share * shocks.noise)) for share in (0.0, _DRIFT_FACTORS[0]))
+    none, some = (
+        log_likelihoods(readings, shocks._replace(drift=share * shocks.noise)) for share in (0.0, _DRIFT_FACTORS[0])
+    )
     return is_long & is_live & (total(none - some, stop) > 0)
 
 
@@ -76,8 +77,3 @@ def _stays(readings: WeightedReadings, parked: np.ndarray) -> tuple[np.ndarray, 
     """A number that the rows of a stop share, and the seconds that it lasts. Any other row is a stop of no length."""
     stop = np.cumsum((np.roll(parked, 1) == 0) | starts(readings.track))
     return stop, total(parked * np.diff(readings.t, append=0.0), stop)
-
-
-def _logliks(readings: WeightedReadings, shocks: Shocks) -> np.ndarray:
-    paths = [run(api.filter, readings, shocks, axis, shocks.drift[0]) for axis in range(len(readings.y))]
-    return log_likelihoods(readings, paths)
