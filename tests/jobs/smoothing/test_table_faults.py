@@ -128,6 +128,45 @@ def test_a_causal_run_follows_a_jump_and_owns_up_while_it_waits(metres, late):
     assert (error < 4 * found.position_std).all() and error[300 + late :].max() < 10
 
 
+@pytest.mark.parametrize("speed", [60, 80, 120])
+def test_a_filter_that_cannot_keep_up_with_a_weave_leaves_the_fixes_alone(speed):
+    heading = np.cumsum(np.sin(T / 5) / 4)
+    truth = np.cumsum(speed * np.array([np.cos(heading), np.sin(heading)]), axis=1)
+    fixes = log(noisy(truth, 3, 2))
+    found = km.smooth_table(fixes, causal=True)
+    assert rms(distance(found, log(truth))) < 1.02 * rms(distance(fixes, log(truth)))
+    assert found.outlier.mean() < 0.01
+
+
+@pytest.mark.parametrize("row", [1, 2, 3, 4])
+def test_a_causal_run_owns_up_to_a_spike_among_its_first_fixes(row):
+    found = km.smooth_table(log(noisy(bend(15)) + 400 * (row == T)), causal=True)
+    assert (distance(found, log(bend(15))) < 4 * found.position_std).all()
+    assert found.position_std[10:].median() < 6
+
+
+@both_ways
+def test_reflections_that_come_and_go_widen_the_deviation_where_they_do(causal):
+    rng = np.random.default_rng(6)
+    in_town = T >= 300
+    reflections = np.repeat(rng.normal(0, 8, (2, 60)), 10, axis=1) * in_town
+    found = km.smooth_table(log(noisy(bend(8), 0.3) + reflections), causal=causal)
+    assert np.mean((distance(found, log(bend(8))) < 2.45 * found.position_std)[in_town]) > (0.7 if causal else 0.9)
+    assert found.position_std[:250].median() < 3
+
+
+@both_ways
+@pytest.mark.parametrize(("providers", "apart"), [(2, 0.007), (3, 0.001), (4, 0.02)])
+def test_providers_that_report_all_but_at_once_make_no_jumps(causal, providers, apart):
+    t = T // providers + T % providers * apart
+    truth = np.array([11 * t, 0 * t])
+    fixes = log(noisy(truth, 2)).assign(time=t)
+    found = km.smooth_table(fixes, causal=causal)
+    assert "jump" not in str(found.attrs["summary"]) and not found.outlier.any()
+    assert rms(distance(found, log(truth))) < 0.85 * rms(distance(fixes, log(truth)))
+    assert found.speed.median() == pytest.approx(11, abs=0.3)
+
+
 def test_a_causal_track_is_untouched_by_the_later_rows_of_others():
     rng = np.random.default_rng(5)
     fixes = log(noisy(route(1200, rng), 3)).assign(time=np.arange(1200) % 40, car=np.arange(1200) // 40)
@@ -141,8 +180,8 @@ def test_a_causal_track_is_untouched_by_the_later_rows_of_others():
 def test_recordings_come_out_no_worse_than_they_went_in(recordings, name, causal):
     fixes, truth = (pd.read_csv(recordings / "field/gps" / name / file) for file in ("fixes.csv", "truth.csv"))
     found = km.smooth_table(fixes, causal=causal)
-    assert rms(distance(found, truth)) < 1.02 * rms(distance(fixes, truth))
-    assert np.mean(distance(found, truth) < 2.45 * found.position_std) > 0.7
+    assert rms(distance(found, truth)) < 1.005 * rms(distance(fixes, truth))
+    assert np.mean(distance(found, truth) < 2.45 * found.position_std) > 0.8
 
 
 @pytest.mark.parametrize(

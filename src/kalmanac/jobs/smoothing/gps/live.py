@@ -135,15 +135,19 @@ def _leaps(readings: WeightedReadings, noise: np.ndarray) -> tuple[np.ndarray, .
     rows = np.arange(len(t))
     first = bounds(track)[0]
     waits = np.where(starts(track), 0.0, np.diff(t, prepend=0.0))
-    steps = np.diff(y, prepend=0.0) / np.where(waits > 0, waits, np.nan)
+    spans = np.where(waits > 0, waits, np.nan)
+    steps = np.diff(y, prepend=0.0) / spans
     velocity = np.nan_to_num([np.roll(recent_median(step, track, FEWEST_FIXES), 1) for step in steps])
     lag = t - t[np.maximum(rows - FEWEST_FIXES // 2 - 1, first)]  # of that median
+    # A velocity from fixes that came close together is mostly their noise.
+    baseline = within(track, spans, lambda x: x.rolling_quantile(0.5, "lower", FEWEST_FIXES, min_samples=1).shift())
+    misled = np.nan_to_num(noise * waits / baseline) / FEWEST_FIXES
 
     def miss(back: int) -> tuple[np.ndarray, np.ndarray]:
         """How far each fix lies from where an earlier one led, in metres and in deviations of noise and motion."""
         earlier = np.maximum(rows - back, first)
         metres = np.linalg.norm(y - y[:, earlier] - velocity * (t - t[earlier]), axis=0)
-        variance = noise**2 + noise[earlier] ** 2 + (ORDINARY * waits * lag) ** 2
+        variance = noise**2 + noise[earlier] ** 2 + (ORDINARY * waits * lag) ** 2 + misled**2
         # Nor is a fix wild if most miss by as much: that is how this vehicle turns.
         usual = recent_median(metres, track, NEARBY_FIXES) / MEDIAN_SIZE[readings.axes]
         return metres, metres / np.sqrt(readings.axes * np.maximum(variance, usual**2)) * (rows - first >= FEWEST_FIXES)

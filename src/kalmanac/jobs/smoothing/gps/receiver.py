@@ -16,7 +16,7 @@ NEARBY_FIXES = 31  # over which the surroundings stay the same
 _SLOW_SHARE = 0.8  # of a receiver's error, which comes from the air and the orbits and is too slow to show in a log
 _CORNER_SECONDS = 10.0  # between fixes, at which a corner looks like noise
 _CITY = 1.2  # metres of lasting error for each metre by which reflections scatter the fixes
-_WILD = 8.0  # and for each metre by which they make the average fix leap
+_WILD = 10.0  # and for each metre by which they make the average fix leap
 REFLECTION = 100.0  # m, the most by which one moves a fix
 _AT_ONCE = 0.1  # of a second, or of the wait between fixes if that is less
 _UNDERPASS = 60.0  # s, for which a slow receiver that repeats itself may still be travelling
@@ -129,9 +129,12 @@ def quality(readings: WeightedReadings, stated: np.ndarray, is_new: np.ndarray, 
         return Quality(settings.noise * factor, coarseness, _SLOW_SHARE * lasting, most, intervals, 0 * factor)
     # A pinned position would pass for a perfect receiver, and a coarse fix for a poor one.
     is_telling = is_new & (coarseness < _COARSE) & ~is_silent
-    windows = [2 * NEARBY_FIXES] if is_centred else [2 * NEARBY_FIXES, NEARBY_FIXES // 2]  # looking back, quick to rise
     rough, curved = (roughness(readings, order, is_telling) / factor for order in (3, 2))
-    seen, bent = (np.fmax.reduce([median(off, rows) for rows in windows]) for off in (rough, curved))
+    seen, bent = (median(off, 2 * NEARBY_FIXES) for off in (rough, curved))
+    leaps = np.clip(rough - OUTLIER / 2 * seen, 0.0, OUTLIER * np.maximum(seen, plain))
+    if not is_centred:  # looking back, be quick to rise
+        seen = np.fmax(seen, median(rough, NEARBY_FIXES // 2))
+        bent = np.fmax(bent, median(curved, NEARBY_FIXES // 2))
     # Where fixes lie much further off a line than off a parabola, the difference is acceleration.
     turning = np.nan_to_num(np.sqrt(np.maximum(6 * (bent**2 - (_WORSE * seen) ** 2), 0.0)) / intervals**2)
     seen = np.maximum(np.where(np.isnan(seen), usual, seen), LEAST_ERROR)
@@ -141,7 +144,6 @@ def quality(readings: WeightedReadings, stated: np.ndarray, is_new: np.ndarray, 
     # A receiver that filters its fixes has hidden its noise in the slow error, not removed it.
     slow = np.sqrt(np.maximum(lasting**2 - scatter**2, (_SLOW_SHARE * lasting) ** 2))
     # Reflections scatter fixes more than an open sky does, or make them leap, and some last as long as the street.
-    leaps = np.clip(rough - OUTLIER / 2 * seen, 0.0, OUTLIER * seen + plain)
     leaps = within(track, leaps, lambda x: x.rolling_mean(NEARBY_FIXES, min_samples=1, center=is_centred))
     wildness = np.minimum(_WILD * _trust(intervals) * np.nan_to_num(leaps), most)
     bias = np.maximum(np.hypot(slow, _CITY * np.maximum(scatter - plain, 0.0)), wildness)
