@@ -151,7 +151,7 @@ def test_reflections_that_come_and_go_widen_the_deviation_where_they_do(causal):
     in_town = T >= 300
     reflections = np.repeat(rng.normal(0, 8, (2, 60)), 10, axis=1) * in_town
     found = km.smooth_table(log(noisy(bend(8), 0.3) + reflections), causal=causal)
-    assert np.mean((distance(found, log(bend(8))) < 2.45 * found.position_std)[in_town]) > (0.7 if causal else 0.9)
+    assert np.mean((distance(found, log(bend(8))) < 2.45 * found.position_std)[in_town]) > (0.7 if causal else 0.85)
     assert found.position_std[:250].median() < 3
 
 

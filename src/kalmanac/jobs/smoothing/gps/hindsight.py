@@ -222,8 +222,8 @@ def _in_gap(readings: WeightedReadings) -> np.ndarray:
 def _smoothed(readings: WeightedReadings, shocks: Shocks) -> tuple[np.ndarray, ...]:
     """The position, velocity and drift, each (axes, T), and the covariance (T, 3, 3) that the axes share."""
     mean = np.empty((3, *readings.y.shape))
-    for axis in range(len(readings.y)):  # one at a time, in a third of the memory
-        path = None  # so that its memory serves the next
-        path = run(api.smooth, readings, shocks, axis)
-        mean[:, axis] = path.mean.T
+    for axis in range(1, len(readings.y)):  # one at a time, in a third of the memory
+        mean[:, axis] = run(api.smooth, readings, shocks, axis).mean.T
+    path = run(api.smooth, readings, shocks, 0)
+    mean[:, 0] = path.mean.T
     return *mean, path.cov
