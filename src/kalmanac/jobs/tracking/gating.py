@@ -14,6 +14,7 @@ from ...compiler.cache import kernel
 from ...compiler.graph import INT, Value, minimum, select, total
 from ...compiler.program import Program, View
 from ...errors import DataError
+from ...model.gaussian import Gaussian
 from ...model.manifold import Manifold
 from ...model.space import Space
 
@@ -22,9 +23,15 @@ _EVERYWHERE = np.array([[-np.inf]])
 MOST_PAIRS = 20_000_000  # about a gigabyte by the time that they are assigned
 
 
+def plain_space(dims: int) -> Space:
+    return Gaussian(np.zeros(dims), std=1).space
+
+
 @cache
-def _axes(space: Space) -> list[tuple[int, int]]:
+def _axes(space: Space | int) -> list[tuple[int, int]]:
     """The coordinate and the error component of two axes to sort by. Angles wrap, so they cannot serve."""
+    if isinstance(space, int):
+        return [(axis % space, axis % space) for axis in range(2)]
     plain = [
         pair
         for _, manifold, coordinates, errors in space.fields
@@ -46,10 +53,11 @@ def _bisect(p: Program, low: Value, high: Value, table: View, column: int, key: 
 
 
 @kernel
-def _search(space: Space) -> Program:
+def _search(space: Space | int) -> Program:
     """Writes as many pairs as there is room for, and returns how many there are."""
-    p, m, axes = Program(), space.dims, _axes(space)
-    expected, reaches = p.array("expected", ("tracks", space.size)), p.array("reaches", ("tracks", m))
+    p, axes = Program(), _axes(space)
+    space = plain_space(space) if isinstance(space, int) else space
+    expected, reaches = p.array("expected", ("tracks", space.size)), p.array("reaches", ("tracks", space.dims))
     readings, order = p.array("readings", ("readings", space.size)), p.array("order", ("readings",), kind=INT)
     edges, width = p.array("edges", ("strips", 1)), p.number(INT)
     tracks, rows = (p.array(name, ("room",), writable=True, kind=INT) for name in ("tracks", "rows"))
@@ -88,9 +96,12 @@ def _strips(readings: np.ndarray, across: int, along: int) -> tuple[np.ndarray, 
 
 
 def nearby(
-    space: Space, expected: np.ndarray, reaches: np.ndarray, readings: np.ndarray
+    space: Space | int, expected: np.ndarray, reaches: np.ndarray, readings: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The tracks and the rows of the pairs whose every component is within its reach."""
+    """The tracks and the rows of the pairs whose every component is within its reach.
+
+    A space of plain numbers may be given by their count, under which a later process finds its kernel on disk.
+    """
     count = len(readings)
     (across, _), (along, _) = _axes(space) or [(0, 0)] * 2
     order, edges, width = _strips(readings, across, along)

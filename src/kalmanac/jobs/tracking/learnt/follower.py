@@ -9,13 +9,12 @@ from scipy.spatial.distance import cdist
 
 from ....compiler import jit
 from ....errors import DataError
-from ....model.gaussian import Gaussian
 from ..assignment import assign
 from ..boxes import BoxGeometry
 from ..checks import detections_of, inputs_of, require_later, scores_of, time_of
 from ..classes import ClassVotes, classes_of
 from ..existence.scores import threshold_of
-from ..gating import nearby
+from ..gating import nearby, plain_space
 from ..geometry import DetectionGeometry
 from ..pace import FIRST_FPS, Pace
 from ..tracks import Tracks
@@ -36,7 +35,7 @@ class SceneFollower:
     def __init__(self, axes: Axes, patience: float, min_score: float | None, given: dict[str, float]) -> None:
         self.axes, self.patience = axes, patience
         self.scene_layout, self.layout = scene_layout(axes), track_layout(axes)
-        self.space, self._places = (Gaussian(np.zeros(size), std=1).space for size in (axes.size, axes.places))
+        self.space = plain_space(axes.size)
         self.geometry = BoxGeometry() if axes.is_box else DetectionGeometry.of_points(axes.places)
         self.scene = self.scene_layout.row(
             unit=1.0, interval=1 / FIRST_FPS, patience=patience, given_threshold=threshold_of(min_score), **given
@@ -79,7 +78,7 @@ class SceneFollower:
         alive = jit.checked(predictor(axes)(scene, seen, readings, chances, before, tracks, centres, reaches, dt))
         ends = _NO_PAIRS, _NO_PAIRS
         if alive and count:
-            ends = nearby(self._places, centres[:alive], reaches[:alive], readings[:, : axes.places])
+            ends = nearby(axes.places, centres[:alive], reaches[:alive], readings[:, : axes.places])
         frame = scene, seen, readings, tracks, np.empty((len(ends[0]), PAIR.size)), *ends
         penalties = None
         if classes is not None:
