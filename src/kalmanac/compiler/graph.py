@@ -423,6 +423,12 @@ def lane(x: Value, index: int) -> Value:
     return x.args[index] if x.op == "pack" else x.graph.node("lane", (x, x.graph.operand(index, INT)), x.kind, 1)
 
 
+def shuffle(a: Node, b: Node, places: Iterable[int]) -> Node:
+    """The lanes at these places of two SIMD values that are laid end to end."""
+    indices = [a.graph.operand(place, INT) for place in places]
+    return a.graph.node("shuffle", (a, b, *indices), a.kind, len(indices))
+
+
 def any_lane(condition: Value) -> Value:
     if type(condition) is not Node or condition.width == 1:
         return condition

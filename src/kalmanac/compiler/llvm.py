@@ -141,6 +141,9 @@ class LLVMPrinter(Printer):
             return self.gather(node.kind, args, lines)
         if op == "lane":
             return self.assign(lines, f"extractelement {_type(node.kind, node.args[0].width)} {args[0]}, i64 {args[1]}")
+        if op == "shuffle":
+            of, places = _type(node.kind, node.args[0].width), ", ".join(f"i32 {place}" for place in args[2:])
+            return self.assign(lines, f"shufflevector {of} {args[0]}, {of} {args[1]}, <{width} x i32> <{places}>")
         if op == "any":
             bits = self.assign(lines, f"bitcast {_type(BOOL, last.width)} {args[0]} to i{last.width}")
             return self.assign(lines, f"icmp ne i{last.width} {bits}, 0")

@@ -108,7 +108,10 @@ class ScalarLoops(Looped):
         count = sum(not is_zero(x) for x in entries.flat)
         return entries if count <= min(entries.size / (2 * self.lanes), MOST_PER_ROW * max(entries.shape)) else None
 
-    def write_symmetric(self, lower: Block, out: View) -> None:
-        for i in self.span(len(lower)):
+    def mirrored(self, lower: Matrix) -> Matrix:
+        return lower  # `write_whole` reads only that half
+
+    def write_whole(self, matrix: Block, out: View, fetches_next: bool = False) -> None:
+        for i in self.span(len(matrix)):
             for k in self.span(i + 1):
-                out[i, k] = out[k, i] = lower[i, k]
+                out[i, k] = out[k, i] = matrix[i, k]

@@ -25,11 +25,11 @@ from ..compiler.graph import (
     convert,
     either,
     is_zero,
-    lane,
     maximum,
     minimum,
     pack,
     select,
+    shuffle,
 )
 from ..compiler.program import Program, View
 from ..compiler.tape import tabulate
@@ -336,26 +336,41 @@ class Looped(Workspace):
             listed.add(k, panel[k, :])
         return listed
 
-    def write_symmetric(self, lower: Block, out: View) -> None:
-        """Fill the upper half from the lower, a square of SIMD values at a time, and write it all out in order."""
+    def mirrored(self, lower: Matrix) -> Matrix:
+        """In place, a square of SIMD values at a time."""
         p, n, side = self.program, len(lower), range(self.chunk)
-
-        def square(top: Value, left: Value) -> list[list[Value]]:
-            return [
-                [lane(row, k) for k in side] for row in (lower.view.at(top + i, left).load(self.chunk) for i in side)
-            ]
-
+        square = lambda top, left: [lower.load((top + i, left), self.chunk) for i in side]
         for top in p.loop(0, n, self.chunk):
             for left in p.loop(0, top, self.chunk):
-                for i, column in enumerate(zip(*square(top, left), strict=True)):
-                    lower.view.at(left + i, top).store(pack(list(column)), self.chunk)
-            own = square(top, top)
-            for i in side:
-                lower.view.at(top + i, top).store(pack([own[max(i, k)][min(i, k)] for k in side]), self.chunk)
-        for i in p.loop(n):
+                for i, column in enumerate(_transposed(square(top, left))):
+                    lower.store((left + i, top), column, self.chunk)
+            rows = square(top, top)
+            for i, column in enumerate(_transposed(rows)[:-1]):
+                lower.store(
+                    (top + i, top), shuffle(rows[i], column, [k + len(side) * (k > i) for k in side]), len(side)
+                )
+        return lower
+
+    def write_whole(self, matrix: Block, out: View, fetches_next: bool = False) -> None:
+        """A square one, in order. Each row but the last spills into the next, which is quicker than to stop short.
+
+        It can fetch the memory that follows, for a step that is too brief for `will_write`.
+        """
+        n, last = len(matrix), len(matrix) - 1 if len(matrix) >= self.chunk else 0
+        for i in self.program.loop(last):
+            for left in range(0, n, self.chunk):
+                out.at(i, left).store(matrix.load((i, left), self.chunk), self.chunk)
+                if fetches_next:
+                    out.at(i, left).shifted(n * n).prefetch()
+        for i in self.program.loop(last, n):
             for left in range(0, n, self.chunk):
                 width = min(self.chunk, n - left)
-                out.at(i, left).store(lower.view.at(i, left).load(width), width)
+                out.at(i, left).store(matrix.load((i, left), width), width)
+
+    def sliced(self, values: np.ndarray) -> np.ndarray:
+        padded, operand = [*values, *[0.0] * (self.padded(len(values)) - len(values))], self.program.graph.operand
+        parts = [padded[left : left + self.chunk] for left in range(0, len(padded), self.chunk)]
+        return np.array([0.0 if all(map(is_zero, x)) else pack([*map(operand, x)]) for x in parts], object)
 
     def apply_triangle(self, triangle: Block, shares: Block) -> Block:
         """A triangle times a vector, in one sweep that skips its zeros."""
@@ -385,3 +400,14 @@ class Looped(Workspace):
 
     def row(self, matrix: Matrix, index: Value) -> Vector:
         return self.copy(matrix[index])
+
+
+def _transposed(rows: list[Node]) -> list[Node]:
+    """A square of SIMD values. Each round swaps the blocks of one size across the diagonal."""
+    size, rows = len(rows), list(rows)
+    for step in (1 << power for power in range(size.bit_length() - 1)):
+        for i in (i for i in range(size) if not i & step):
+            pair = rows[i], rows[i + step]
+            rows[i] = shuffle(*pair, [size + k - step if k & step else k for k in range(size)])
+            rows[i + step] = shuffle(*pair, [size + k if k & step else k + step for k in range(size)])
+    return rows

@@ -78,6 +78,14 @@ class Workspace:
     def values(self, matrix: Matrix) -> np.ndarray:
         return np.array(matrix, self.dtype)
 
+    def sliced(self, values: np.ndarray) -> np.ndarray:
+        """Values as the slice of a row, whose known zeros stay known."""
+        return values
+
+    def mirrored(self, lower: Matrix) -> Matrix:
+        """A symmetric matrix from its lower half, which may be used up."""
+        return np.where(np.tri(len(lower), dtype=bool), lower, lower.T)
+
     def registers(self, n: int) -> Vector:
         """A vector of zeros that is only ever sliced, so it need not be in memory."""
         return self.zeros(n)

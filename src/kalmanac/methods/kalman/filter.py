@@ -22,6 +22,7 @@ from . import kernels, report
 from .doubt import DOCKET
 from .kernels import LARGEST_GROUP, KalmanKernels, groups_of, smoothed_dims
 from .model import Approximation, GaussianModel
+from .plain import PlainStep
 from .steady import WINDOW, is_mostly_regular, is_time_invariant
 
 WORTH_WATCHING = 4e5  # multiplications in a run, below which the steady state would not repay its compilation
@@ -30,6 +31,7 @@ _PLAIN_TASKS = ("filter", "smooth", "loglik", "advance")
 
 class KalmanFilter(GaussianModel):
     summary: report.Summary | None = None  # what it keeps of each row, in place of the covariance
+    plain_steps: type[PlainStep] = PlainStep  # see `trial`
     has_own_prior = False  # whether it starts from other than the model's
 
     def __init__(
@@ -93,6 +95,10 @@ class KalmanFilter(GaussianModel):
 
     def variant(self, states: np.ndarray) -> Hashable:
         return self.layout.is_diffuse(states)
+
+    def is_ordinary(self, states: np.ndarray) -> bool:
+        """Whether the plain filter may set out from them."""
+        return not self.layout.is_diffuse(states)
 
     def row_outputs(self, task: str) -> dict[str, Shape]:
         size, n = self.space.size, self.space.dims

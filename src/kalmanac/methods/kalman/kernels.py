@@ -23,6 +23,7 @@ from .carry import Coupled, KalmanState, Tier
 from .constraints import ConstrainedStep
 from .functions import BoundModel
 from .model import GaussianModel
+from .plain import PlainStep
 from .record import record_type
 from .smoother import SmootherStep
 from .static import StaticSmootherStep
@@ -32,6 +33,7 @@ from .switching import SwitchingStep
 
 # Past either of these, loops compile much faster than unrolled code, and run about as fast.
 LARGEST_GROUP = 7  # coupled states; fewer when each costs more, and more when lanes repay it
+LARGEST_PLAIN_GROUP = 5
 UNROLL_BUDGET = 7000  # operations, beyond the model's own
 MOST_UNROLLED = 60  # states, however sparse
 FEWEST_STATIC = 16  # states, for which the smoother in `static` is the quicker
@@ -89,6 +91,10 @@ class KalmanKernels(Kernels):
         has_substeps = any(each.flows and (self.lanes > 1 or not is_linear_flow(each)) for each in functions)
         extra_cost = max(bool(variant) + (task == "record"), 2 * has_substeps)
         largest = LARGEST_GROUP - extra_cost + 2 * (self.lanes > 1)
+        lanes = row_lanes(n)
+        if isinstance(filter.own_steps, type) and issubclass(filter.own_steps, PlainStep):  # whose rows never shorten
+            lanes = jit.most_lanes()
+            largest = largest if any(each.flows for each in functions) else LARGEST_PLAIN_GROUP
         if task in ("record", *BACKWARD) and self.moving < n:
             self._loop()
         while True:
@@ -97,7 +103,7 @@ class KalmanKernels(Kernels):
             program = Program(self.lanes)
             if self.groups and not self.compiled:
                 program.graph.limit = UNROLL_BUDGET and UNROLL_BUDGET * (1 + bool(filter.layout.modes)) + own
-            tier = Tier(program, n, self.groups, bool(variant), row_lanes(n))
+            tier = Tier(program, n, self.groups, bool(variant), lanes)
             if write is single and isinstance(tier.ws, Looped):
                 tier.ws.is_brief, tier.works_in_target = True, _takes_a_pass(filter)
             tier.moving = n if self.groups else self.moving

@@ -12,7 +12,7 @@ from ...engine.fields import Fields, Shape
 from ...linalg.conditional import Conditional
 from ...linalg.factors import Factors, apply, covariance, stack
 from ...linalg.looped import Looped
-from ...linalg.workspace import Vector, Workspace
+from ...linalg.workspace import Matrix, Vector, Workspace
 from ...model.gaussian import residuals
 from ...model.space import Space
 from .carry import KalmanState
@@ -23,15 +23,11 @@ TASKS = ("innovations", "gain")
 
 
 def write_cov(ws: Workspace, view: View, factors: Factors, triangular: bool = True) -> None:
-    lower = covariance(ws, factors, triangular)
+    cov = ws.mirrored(covariance(ws, factors, triangular))
     if isinstance(ws, Looped):
-        ws.write_symmetric(lower, view)
+        ws.write_whole(cov, view)
     else:
-        view.write(_mirrored(lower))
-
-
-def _mirrored(lower: np.ndarray) -> np.ndarray:
-    return np.where(np.tri(len(lower), dtype=bool), lower, lower.T)
+        view.write(cov)
 
 
 class Summary(NamedTuple):
@@ -57,12 +53,17 @@ def write_moments(ws: Workspace, out: dict[str, View], belief: Belief) -> None:
         out["mean"].write(belief.mean)
         _write_spread(ws, out, belief.factors)
         return
-    out["mean"].write_packed(belief.mean, jit.lane_count())
-    lower = covariance(ws, belief.factors, triangular=True)
-    if "var" in out:
-        out["var"].write_packed(lower.diagonal(), jit.lane_count())
+    write_plain(ws, out, belief.mean, ws.mirrored(covariance(ws, belief.factors, triangular=True)))
+
+
+def write_plain(ws: Workspace, out: dict[str, View], mean: np.ndarray, cov: Matrix) -> None:
+    out["mean"].write_packed(mean, jit.lane_count())
+    if isinstance(ws, Looped):
+        ws.write_whole(cov, out["cov"], fetches_next=True)
+    elif "var" in out:
+        out["var"].write_packed(cov.diagonal(), jit.lane_count())
     else:
-        out["cov"].write_packed(_mirrored(lower), jit.lane_count())
+        out["cov"].write_packed(cov, jit.lane_count())
 
 
 def _write_spread(ws: Looped, out: dict[str, View], factors: Factors) -> None:

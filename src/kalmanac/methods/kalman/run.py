@@ -20,6 +20,7 @@ from .estimate import GaussianEstimate, LargeEstimate
 from .filter import KalmanFilter, is_curved
 from .hindsight import KalmanScan
 from .report import Summary
+from .trial import FEWEST_ROWS, TrialScan
 
 # The fewer the states, the less is saved by leaving out covariances, and the likelier it is that they will be read.
 FEW_STATES, MANY_STATES = 8, 48
@@ -38,7 +39,8 @@ class KalmanRun(Run):
 
     def scan(self, filter: KalmanFilter, timeline: Timeline, task: str, starts: np.ndarray | None = None) -> Scan:
         """Every pass over the readings begins here."""
-        return KalmanScan(filter, timeline, task, starts)
+        kind = TrialScan if timeline.rows >= FEWEST_ROWS and task == "filter" else KalmanScan
+        return kind(filter, timeline, task, starts)
 
     def estimate(self, timeline: Timeline, task: Task, after: Estimate | None = None) -> Estimate:
         space, starts = self.filter.space, None if after is None else np.atleast_2d(after.final)

@@ -10,11 +10,12 @@ from ...timeline.excerpt import Place, end_of, excerpt, one_series, place_of
 from ...timeline.timeline import Timeline
 from ..kalman import report
 from ..kalman.filter import KalmanFilter
+from ..kalman.trial import TrialScan
 from .watch import FILTERED, IS_MUTED, Alarm, WatchedFilter
 from .window import Window, is_open
 
 
-class WatchedScan(Scan):
+class WatchedScan(TrialScan):
     filter: WatchedFilter
 
     def __init__(self, filter: KalmanFilter, timeline: Timeline, task: str, starts: np.ndarray | None = None) -> None:

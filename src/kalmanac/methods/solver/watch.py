@@ -27,14 +27,15 @@ from ...tracing.linearization import FEWEST_SKIPPED, GaussianFunction, moving_di
 from ..kalman.carry import KalmanState
 from ..kalman.equations import Belief
 from ..kalman.filter import DerivedFilter
-from ..kalman.observation import Observation, squared_length
+from ..kalman.observation import Observation, observe, squared_length
+from ..kalman.plain import PlainStep
 from ..kalman.step import KalmanStep
 from .curvature import BEND, PERIOD, with_curvature
 
 # The entries of the watch. With no window, the first two count down to the next look. In one, they count down to its
 # end and to its next solve, and the third is by how much its variances may be too small. The fourth lets a reading by.
 # The fifth is the usual time step, and the last two are for `curvature`.
-MOVES_LEFT, READINGS_LEFT, TOLERANCE, IS_MUTED, USUAL_STEP = range(5)
+MOVES_LEFT, READINGS_LEFT, TOLERANCE, IS_MUTED, USUAL_STEP, CURVING = range(6)
 # Why it stopped: to open a window, for a reading that its update would not fit, or to solve a window again.
 BENT, MISSED, DUE = range(FIRST_OWN_CAUSE, FIRST_OWN_CAUSE + 3)
 
@@ -134,9 +135,8 @@ class WatchedStep(KalmanStep):
             error = total(ws.values(observation.residual))  # if NaN outside a window, the model is at fault
             with p.when((is_muted.value == 0) & (is_open | (error == error))):
                 share = minimum(np.sqrt(limit / nis), 1.0) if self.model.may_doubt(call.sensor) else 1.0
-                bends, misses = self._sensor_bends(
-                    state, sensor, observation, share, select(is_open, 0, PROBES) if p.lanes == 1 else PROBES
-                )
+                probes = select(is_open, 0, PROBES) if p.lanes == 1 else PROBES
+                bends, misses = self._sensor_bends(state, sensor, observation, share, probes)
                 misses |= bends & is_surprise
                 stops = misses | select(is_open, is_due | is_surprise, bends)
                 self._stop(state, call.fail, stops, select(misses, MISSED, select(is_open, DUE, BENT)))
@@ -182,7 +182,8 @@ class WatchedStep(KalmanStep):
         self, state: KalmanState, sensor: GaussianFunction, observation: Observation, share: Value, probes: Value
     ) -> tuple[Value, Value]:
         """Whether it bends across the belief that a `share` of the update would leave, and misses at its mean."""
-        ws, belief, noise = self.ws, state.belief, observation.sensor.noise
+        belief, observation = self._in_factors(state, sensor, observation)
+        ws, noise = self.ws, observation.sensor.noise
         pairs = zip(ws.values(noise.weights), ws.values(observation.variances), strict=True)
         floors = ws.given([select(own > 0, own, 1e-6 * whole) for own, whole in pairs])
         bends, misses = self.program.variable(False), self.program.variable(False)
@@ -197,6 +198,11 @@ class WatchedStep(KalmanStep):
             bends.value |= negate(size <= BEND**2)
             misses.value |= both(k == 0, negate(size <= MISS**2))
         return bends.value, misses.value
+
+    def _in_factors(
+        self, state: KalmanState, sensor: GaussianFunction, observation: Observation
+    ) -> tuple[Belief, Observation]:
+        return state.belief, observation
 
     def _probes(self, belief: Belief, end: Value, first: int = 0) -> Iterator[tuple[Value, Vector]]:
         """The first z is zero. The rest are one deviation along every column, with signs from the column's number."""
@@ -225,6 +231,20 @@ class WatchedStep(KalmanStep):
             row.out[FILTERED].write(state.mean.value)
 
 
+class WatchedPlainStep(WatchedStep, PlainStep):
+    """It looks when the factored filter would, and leaves to that one whatever it finds."""
+
+    def _stop(self, state: KalmanState, fail: Fail, condition: Value, cause: Value) -> None:
+        fail(condition)
+
+    def _in_factors(
+        self, state: KalmanState, sensor: GaussianFunction, observation: Observation
+    ) -> tuple[Belief, Observation]:
+        belief = state.belief
+        linear = sensor.linearize(belief.mean, belief.factors)
+        return belief, observe(self.ws, sensor.traced.space, linear, belief.weights, observation.reading)
+
+
 def capped(ws: Workspace, weights: Vector) -> Vector:
     """With a finite one for what is unknown."""
     return ws.given([select(ws.unknown and x == math.inf, REACH**2, x) for x in ws.values(weights)])
@@ -238,7 +258,11 @@ def _variances(ws: Workspace, factors: Factors) -> Vector:
 class WatchedFilter(DerivedFilter):
     """Whatever its task, it writes each row's filtered mean, from which a window's search sets out."""
 
-    own_steps = WatchedStep
+    own_steps, plain_steps = WatchedStep, WatchedPlainStep
+
+    def is_ordinary(self, states: np.ndarray) -> bool:
+        watch = states[0, self.layout.watch]
+        return super().is_ordinary(states) and watch[TOLERANCE] == 0 and watch[CURVING] <= 0
 
     def row_outputs(self, task: str) -> dict[str, Shape]:
         shapes = super().row_outputs(task)
