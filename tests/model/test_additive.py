@@ -239,3 +239,5 @@ def test_a_forecast_takes_a_dated_input_by_its_dates():
     assert_allclose(path.forecast(steps=4, inputs={"price": price[::-1]}).mean, expected.mean)
     with pytest.raises(km.DataError, match="has no row at 2024-01-21"):
         path.forecast(steps=4, inputs={"price": price[:4]})
+    with pytest.raises(km.DataError, match="has no rows"):
+        path.forecast(steps=4, inputs={"price": price[:0]})

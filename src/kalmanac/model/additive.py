@@ -47,6 +47,8 @@ def additive(sensor: ModelFunction | Mapping[str, ModelFunction], /, **parts: Pa
 class PartsMotion:
     """Moves each part on its own."""
 
+    skips_holidays = False  # an absent day would put a season out of step
+
     def __init__(self, space: Space, parts: dict[str, Part]) -> None:
         self.space, self.parts, self.signature = space, parts, Signature(())
 

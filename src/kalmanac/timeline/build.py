@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError, ModelError
-from ..model.additive import PartsMotion
 from ..model.linear import Linear
 from ..model.model import CLOCK, Model, require_model, signature, title
 from ..model.space import Space, flatten
@@ -103,7 +102,7 @@ def build_timeline(
         apart = {name: at for name, at in set_at.items() if name not in plain or (given and not tabled)}
         check_coverage(model, timeline, apart, read_at or dict.fromkeys(model.sensors, shared), warn)
     if model.stepwise and by_index:
-        require_no_absent_rows(index, skips_holidays=not isinstance(model.motion, PartsMotion))
+        require_no_absent_rows(index, skips_holidays=getattr(model.motion, "skips_holidays", True))
     elif model.stepwise:
         timeline.step = 1.0 if t is None and t0 is None and not streams else even_step(times, timeline.start)
     return timeline

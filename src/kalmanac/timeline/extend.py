@@ -74,6 +74,8 @@ def _at_times(timeline: Timeline, value: Any, label: str, t: np.ndarray) -> Any:
     """A pandas input with dates of its own gives the rows that have these times."""
     if not (hasattr(value, "iloc") and is_time(value.index)) or timeline.clock.origin is None or len(t) > 1:
         return value
+    if not len(value):
+        raise DataError(f"{label} has no rows: give it one for each time that is asked for")
     own = timeline.clock.seconds(value.index, label)
     if np.array_equal(own, t[0]):
         return value
