@@ -17,12 +17,12 @@ from ...model.gaussian import presence
 from ...tracing.linearization import GaussianFunction
 from . import equations
 from .carry import KalmanState, Tier
+from .descent import MOST_TRIALS, Descent
 from .equations import Belief
 from .faint import bound_faint_unknowns
 from .model import Approximation
 from .observation import Observation, observe, squared_length
 
-MOST_TRIALS = 300
 SHORTEST = 1e-12  # of a full step
 
 
@@ -38,22 +38,22 @@ def diffuse_gauss_newton(tier: Tier, sensor: GaussianFunction, belief: Belief, r
     vast = (1 + bundled_total(ws.values(known))) / ws.epsilon**2  # equal for all, so that the way is the shortest
     known = _all_but_fixed(ws, belief)
     vague = ws.given([select(flat, vast, weight) for flat, weight in zip(unknown, ws.values(known), strict=True)])
-    z, stride, length = Variables(p, [0.0] * n), Variables(p, [0.0] * n), p.variable(1.0)
+    search = Descent(p, n)
     least, promised = p.variable(math.inf), p.variable(0.0)
     going = p.variable(bundled_total(select(flat, 1.0, 0.0) for flat in unknown) > 0)
     for _ in p.repeat(MOST_TRIALS, lambda: going.value):
-        trial = z.value + length.value * stride.value
+        trial = search.trial()
         linear = sensor.linearize(space.plus(belief.mean, apply(ws, belief.columns, trial)), belief.factors)
         fixed = observe(ws, sensor.traced.space, linear, known, reading)
         misfit, freed = fixed.nis(ws), fixed.under(ws, vague)
         onward = np.array([select(flat, x, 0.0) for flat, x in zip(unknown, freed.move(ws), strict=True)], object)
-        pays = both(misfit < least.value - 0.25 * length.value * promised.value, abs(bundled_total(onward)) < math.inf)
-        z.value, stride.value = choose(pays, trial, z.value), choose(pays, onward, stride.value)
+        pays = misfit < least.value - 0.25 * search.length.value * promised.value
+        pays = both(pays, abs(bundled_total(onward)) < math.inf)
+        search.advance(pays, trial, onward)
         least.value = select(pays, misfit, least.value)
         promised.value = select(pays, misfit - freed.nis(ws), promised.value)
-        length.value = select(pays, 1.0, length.value / 2)
-        going.value = both(promised.value > ws.cancelled * (1 + least.value), length.value > SHORTEST)
-    return choose(promised.value < 1, z.value, np.full(n, 0.0, object))
+        going.value = both(promised.value > ws.cancelled * (1 + least.value), search.length.value > SHORTEST)
+    return choose(promised.value < 1, search.place.value, np.full(n, 0.0, object))
 
 
 def _all_but_fixed(ws: Workspace, belief: Belief) -> Vector:
@@ -91,14 +91,13 @@ def observe_iterated(
 
     # The update takes a full step, so it is linearised at the last place from which one paid.
     p = tier.program
-    anchor, place, stride = (Variables(p, [0.0] * domain.dims) for _ in range(3))
-    least, length, left = p.variable(math.inf), p.variable(1.0), p.variable(method.iterations + 1.0)
-    for _ in p.repeat(MOST_TRIALS + method.iterations, lambda: both(left.value > 0, length.value > SHORTEST)):
-        trial = place.value + length.value * stride.value
+    search, anchor = Descent(p, domain.dims), Variables(p, [0.0] * domain.dims)
+    least, left = p.variable(math.inf), p.variable(method.iterations + 1.0)
+    for _ in p.repeat(MOST_TRIALS + method.iterations, lambda: both(left.value > 0, search.length.value > SHORTEST)):
+        trial = search.trial()
         seen, cost = about(trial)
         pays = cost <= least.value * (1 + ws.cancelled)
-        anchor.value = choose(both(pays, length.value == 1), place.value, anchor.value)
-        place.value, stride.value = choose(pays, trial, place.value), choose(pays, seen.move(ws) - trial, stride.value)
+        anchor.value = choose(both(pays, search.length.value == 1), search.place.value, anchor.value)
+        search.advance(pays, trial, seen.move(ws) - trial)
         least.value, left.value = select(pays, cost, least.value), left.value - select(pays, 1.0, 0.0)
-        length.value = select(pays, 1.0, length.value / 2)
     return about(anchor.value)[0]

@@ -6,15 +6,14 @@ import numpy as np
 
 from ...compiler.bundles import bundled_total
 from ...compiler.graph import Value, both, either, maximum, select
-from ...compiler.variables import Variables
 from ...linalg.conditional import Conditional
 from ...linalg.factors import Factors, apply
 from ...linalg.workspace import Workspace, choose
 from ...tracing.density import DensityFunction, PseudoReading
 from . import equations
 from .carry import KalmanState
+from .descent import MOST_TRIALS, Descent
 from .equations import Belief
-from .iterated import MOST_TRIALS
 from .observation import Observation, observe, squared_length
 
 SETTLED = 1e-6  # a squared step, in deviations. Newton's last step squares it again
@@ -65,11 +64,11 @@ def observe_spread(state: KalmanState, spread: DensityFunction, usual: Observati
 def _mode(state: KalmanState, sensor: DensityFunction) -> np.ndarray:
     """As a z, by Newton's steps, which are halved until they pay."""
     p, ws, belief, domain = state.tier.program, state.tier.ws, state.belief, sensor.traced.domain
-    place, stride = (Variables(p, [0.0] * domain.dims) for _ in range(2))
-    least, promised, length, going = p.variable(math.inf), p.variable(0.0), p.variable(1.0), p.variable(True)
+    search = Descent(p, domain.dims)
+    least, promised, going = p.variable(math.inf), p.variable(0.0), p.variable(True)
     rescues = p.variable(float(RESCUES))
     for _ in p.repeat(MOST_TRIALS, lambda: going.value):
-        trial = place.value + length.value * stride.value
+        trial = search.trial()
         point = domain.plus(belief.mean, apply(ws, belief.columns, trial))
         pseudo = sensor.pseudo_reading(point, belief.factors, for_step=True)
         seen = observe_pseudo(ws, sensor, pseudo, belief, trial)
@@ -78,11 +77,11 @@ def _mode(state: KalmanState, sensor: DensityFunction) -> np.ndarray:
         gain: Value = squared_length(ws, ws.given(onward), belief.weights)
         gain += pseudo.squared_length(apply(ws, seen.sensor.slopes, onward))
         is_lost = both(least.value == math.inf, cost != cost)
-        pays = either(is_lost, cost < least.value - 0.25 * length.value * promised.value)
+        pays = either(is_lost, cost < least.value - 0.25 * search.length.value * promised.value)
         pays = both(pays, abs(bundled_total(onward)) < math.inf)
-        place.value, stride.value = choose(pays, trial, place.value), choose(pays, onward, stride.value)
+        search.advance(pays, trial, onward)
         least.value = select(both(pays, cost == cost), cost, least.value)
-        promised.value, length.value = select(pays, gain, promised.value), select(pays, 1.0, length.value / 2)
+        promised.value = select(pays, gain, promised.value)
         rescues.value -= select(is_lost, 1.0, 0.0)
-        going.value = select(is_lost, rescues.value > 0, length.value * promised.value > SETTLED)
-    return choose(promised.value <= SETTLED, place.value + stride.value, place.value)
+        going.value = select(is_lost, rescues.value > 0, search.length.value * promised.value > SETTLED)
+    return choose(promised.value <= SETTLED, search.place.value + search.stride.value, search.place.value)
