@@ -165,6 +165,7 @@ def test_providers_that_report_all_but_at_once_make_no_jumps(causal, providers, 
     assert "jump" not in str(found.attrs["summary"]) and not found.outlier.any()
     assert rms(distance(found, log(truth))) < 0.85 * rms(distance(fixes, log(truth)))
     assert found.speed.median() == pytest.approx(11, abs=0.3)
+    assert found.speed.max() < 25 and found.speed[3 * providers :].notna().all()
 
 
 def test_a_causal_track_is_untouched_by_the_later_rows_of_others():

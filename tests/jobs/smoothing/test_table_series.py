@@ -26,6 +26,39 @@ def assert_honest(found, truth, within):
     assert np.sqrt(np.mean(error**2)) < within and np.mean(error < 2.5 * found.v_std) > 0.85
 
 
+def test_sales_that_grow_in_proportion_are_smoothed_as_a_logarithm(rng):
+    month = np.arange(84)
+    truth = 200 * 1.015**month * (1 + 0.6 * (month % 12 == 11))
+    sales = truth * rng.normal(1, 0.03, 84)
+    found, summary = smoothed(sales[:72], pd.date_range("2020", periods=72, freq="MS"), forecast=366 * DAY)
+    assert "a logarithm" in str(summary)
+    assert_honest(found, truth, 12)
+
+
+def test_short_series_own_up_to_what_their_fit_cannot_know(rng):
+    truths = np.cumsum(rng.normal(0, 0.5, (30, 15)), axis=1)
+    found = [smoothed(truth + rng.normal(size=15))[0] for truth in truths]
+    errors = np.abs([(each.v - truth) / each.v_std for each, truth in zip(found, truths, strict=True)])
+    assert 0.9 < np.mean(errors < 1.96) < 0.995
+
+
+def test_rounding_with_no_noise_does_not_average_out():
+    truth = 20 + 1.3 * np.sin(np.arange(600) / 40)
+    assert_honest(smoothed(truth.round())[0], truth, 0.3)
+
+
+def test_a_forecast_allows_for_steps_like_those_so_far(rng):
+    truth = np.arange(400) % 37.3 / 3.73
+    assert_honest(smoothed(truth[:360] + rng.normal(0, 0.3, 360), forecast=40)[0], truth, 3)
+
+
+@pytest.mark.parametrize("size", [5, 30])
+def test_a_causal_column_owns_up_while_it_lags_a_step(rng, size):
+    truth = size * (np.arange(300) >= 200)
+    found = smoothed(truth + rng.normal(size=300), causal=True)[0]
+    assert (np.abs(found.v - truth) < 3 * found.v_std)[200:215].all() and found.v_std[50:200].median() < 0.4
+
+
 @pytest.mark.parametrize(("is_dated", "said"), [(True, "a weekly season"), (False, "a season of 7 rows")])
 def test_a_season_is_found_and_forecast_and_a_spike_is_marked(rng, is_dated, said):
     days = pd.date_range("2024-03-01", periods=214, tz="Europe/Paris")

@@ -91,7 +91,7 @@ def _require_plausible(fixes: TrackFixes, track: Track, accuracy: np.ndarray, un
     if len(stated := accuracy[rows][accuracy[rows] > 0]):  # fixes from masts leap about, and say that they do
         rows = rows[~(accuracy[rows] > _COARSER * np.quantile(stated, 1 / _COARSER))]
     given = fixes.points[:, rows]
-    speed = np.linalg.norm(track.velocity[:, rows], axis=0)
+    speed = np.nan_to_num(np.linalg.norm(track.velocity[:, rows], axis=0))
     noise = np.fmax(np.hypot(track.receiver.noise, track.std[rows]), accuracy[rows])
     require_possible(SmoothedFixes(fixes.t[rows], fixes.track[rows], given, track.position[:, rows], speed, noise))
     if unitless_accuracy and len(rows) > 2:

@@ -15,6 +15,7 @@ from .structure import SeriesPrior, Waves, first_state, moved
 _WANDERS, _BENDS = (0.02, 0.1, 0.4, 2.0), (0.001, 0.01, 0.1, 1.0)
 _MEMORY, _VAGUE = 100, 1e20
 _LONGEST_SEASON, _MOST_WAVES = 25, 6  # the first in rows
+_LAG_ROWS, _LAG_SIGMAS = (1, 3, 7), 2.0
 _FIRST_SWAY, _SWAY = 10.0, 0.02  # of a wave over the noise: when that is first known, and in each usual step
 
 
@@ -65,8 +66,21 @@ def followed(
             choice.offer(model, noise=noise, wander=share * noise / tick**0.5, sway=sway)
     known = count > 0
     mean = np.where(known, origin + choice.value[0], values)
-    std, rate = (np.where(known, found, np.nan) for found in (choice.std, choice.rate[0]))
+    lag = _possible_lag((values - mean)[seen], noise[seen], track[seen])[before]
+    std, rate = (np.where(known, found, np.nan) for found in (np.hypot(choice.std, lag), choice.rate[0]))
     return mean, std, rate, choice.outlier, noise
+
+
+def _possible_lag(residuals: np.ndarray, noise: np.ndarray, track: np.ndarray) -> np.ndarray:
+    """The error to allow where the last readings lie further to one side than noise would put them.
+
+    Until more come, that is as likely a step that the filter has yet to follow as a run of spikes.
+    """
+    excess = np.zeros(len(residuals))
+    for rows in _LAG_ROWS:
+        by_chance = _LAG_SIGMAS**2 * noise**2 * min(np.pi / 2 / rows, 1.0)  # of a median
+        excess = np.fmax(excess, causal.recent_median(residuals, track, rows) ** 2 - by_chance)
+    return np.sqrt(excess / 2)
 
 
 def _sensor(x: np.ndarray, noise: float, doubt: float) -> Gaussian:

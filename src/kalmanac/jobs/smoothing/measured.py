@@ -15,16 +15,28 @@ from .structure import Explanation, Known, SeriesPrior, Waves, fit_structure
 
 _LONGEST_SPIKE = 3  # in rows: a change that lasts longer is a pair of steps
 _STEP_SEARCHES = 4
+_LEAST_CHANGES = 20
 _LEAST = 1e-4  # the finest resolution, as a share of the usual change from row to row
 
 
 class Measured(NamedTuple):
-    """`explanation` is of the `values` less `centre` over `scale`, which are the same along a track. All are (T,)."""
+    """`explanation` is of the `values` less `centre` over `scale`, which are the same along a track. All are (T,).
+
+    `resolution` is the size of the last digit over `scale`, or 0. `is_logarithm` says that the values are the column's.
+    """
 
     explanation: Explanation
     values: np.ndarray
     centre: np.ndarray
     scale: np.ndarray
+    resolution: float
+    is_logarithm: bool = False
+
+    def rounding_bias(self) -> float:
+        """The variance of the rounding that no average removes, since too little noise carries a reading across it."""
+        if not (rounding := self.resolution**2 / 12):
+            return 0.0
+        return rounding * float(np.exp(-(np.pi**2) / 3 * max(self.explanation.structure.noise / rounding - 1, 0)))
 
     def log_chances(self, rows: np.ndarray, unit: float | None) -> np.ndarray:
         """Of each reading, given those before: its density, or the chance of its whole number of `unit`s."""
@@ -32,7 +44,7 @@ class Measured(NamedTuple):
         error = np.abs(self.values[rows] - self.centre[rows] - self.scale[rows] * mean)
         variance = self.scale[rows] ** 2 * (variance + self.explanation.structure.noise)
         if unit is None:
-            return -0.5 * (error**2 / variance + np.log(2 * np.pi * variance))
+            return -0.5 * (error**2 / variance + np.log(2 * np.pi * variance)) - self.is_logarithm * self.values[rows]
         from scipy.special import ndtr
 
         std = np.sqrt(np.maximum(variance - unit**2 / 12, variance / 4))  # before the rounding
@@ -57,12 +69,27 @@ def explain_measured(
     readings = WeightedReadings(t, ((values - centre) / scale)[None], np.ones(len(t)), track)
     readings = screened(readings, _LONGEST_SPIKE, resolution)
     options = list(dict.fromkeys([Waves(), propose_waves(readings, calendar) if wander is None else Waves()]))
+    digit = max(resolution, _last_decimal(values) / float(np.median(scale))) if settings.noise is None else 0.0
     found = []
     for done, waves in enumerate(options):
         progress = lambda share, done=done: settings.progress(0.8 * (done + share) / len(options))
         explanation = _explained(with_peaks(readings, waves.periods) if done else readings, waves, known, progress)
-        found.append(Measured(explanation, values, centre, scale))
+        found.append(Measured(explanation, values, centre, scale, digit))
     return found
+
+
+def scatters_in_proportion(values: np.ndarray, track: np.ndarray) -> bool:
+    """Whether the values are positive and plainly change by more where they are larger, as sales and prices do."""
+    if values.min() <= 0:
+        return False
+    level = np.log(running_median(values, 9, track))
+    changes = np.where(starts(track), 0.0, np.abs(np.diff(values, prepend=0.0)))
+    if (moves := changes > 0).sum() < _LEAST_CHANGES:
+        return False
+    level = (level - within(track, level, pl.Expr.mean))[moves]
+    # The logarithm of a change scatters by about 1, so the slope's error is about one over the root of this.
+    leverage = level @ level
+    return bool(level @ np.log(changes[moves]) > max(leverage / 2, leverage**0.5, 1.0))
 
 
 def _explained(
@@ -111,6 +138,11 @@ def _resolution(changes: np.ndarray) -> float:
     return max(float(least), _LEAST) if np.isclose(changes, least, atol=0).sum() >= 10 else _LEAST
 
 
+def _last_decimal(values: np.ndarray) -> float:
+    """The place to which they are written, which shows even if they seldom change. It is 0 past the sixth."""
+    return next((10.0**-k for k in range(7) if np.array_equal(values.round(k), values)), 0.0)
+
+
 def _turbulence(readings: WeightedReadings) -> np.ndarray:
     """How much more than usual the readings change around each row. In a wild stretch, a wild value is no spike."""
     changes = np.abs(np.diff(readings.y[0], prepend=readings.y[0, 0]))
@@ -132,4 +164,9 @@ def _steps(readings: WeightedReadings, model: Model, jump: np.ndarray) -> np.nda
     high = np.flatnonzero(score[rows] > np.sqrt(2 * np.log(len(t))) + 1.2)
     runs = np.split(rows[high], np.flatnonzero(np.diff(high) > _LONGEST_SPIKE) + 1)
     peaks = np.array([run[np.argmax(score[run])] for run in runs if len(run)], int)
-    return np.where(jump > 0, 0.0, jump_variance(t, peaks, size[peaks]))
+    sizes = size[peaks]
+    # A first reading after a step can look like a spike, and would be left on the wrong side.
+    is_across = (weight == 0) & (np.abs(y[0] - before.mean[:, 0] - size) < np.abs(size) / 2) & (t > t[bounds(track)[0]])
+    for _ in range(_LONGEST_SPIKE):
+        peaks -= is_across[peaks - 1]
+    return np.where(jump > 0, 0.0, jump_variance(t, peaks, sizes))

@@ -12,6 +12,7 @@ FIT_BURSTS, BURST_ROWS = 20, 200
 # In standard deviations from what the other readings say: a reading counts for less beyond the first of these and for
 # nothing beyond the last, and once out it must come within the second to count again.
 FULL_WEIGHT, READMITTED, OUTLIER = 2.0, 4.0, 6.0
+JUMP_ROOM = 10.0  # the deviation that a step is allowed, over its size
 _SLOPE_ROWS, _SPREAD_ROWS = 15, 61
 
 
@@ -101,7 +102,7 @@ def off_chord(readings: WeightedReadings) -> np.ndarray:
 def jump_variance(t: np.ndarray, rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """The motion's input `jump` (T,) that lets the state leap by about these sizes on its way to these rows."""
     variance = np.zeros(len(t))
-    variance[np.searchsorted(t, t[rows]) - 1] = (10 * sizes) ** 2  # a state moves only when time advances
+    variance[np.searchsorted(t, t[rows]) - 1] = (JUMP_ROOM * sizes) ** 2  # a state moves only when time advances
     variance[-1] = 0.0
     return variance
 

@@ -7,17 +7,19 @@ import numpy as np
 import polars as pl
 
 from ...tables.columns.times import usual_step
+from ..progress import unwatched
 from .batch import Settings, so_far, starts, within
 from .calendars import CYCLES
 from .counts import CountedSeries, count_unit, explain_counts
 from .directions import unwrapped
 from .follow import followed
-from .measured import Measured, explain_measured
+from .measured import Measured, explain_measured, scatters_in_proportion
 from .robust import rows_to_fit
 from .seasons import expected_peaks, recurring
 from .structure import SeriesModel
 
 _WILD = 1e-4  # the chance that any model gives to a reading that it cannot explain
+_LARGEST_LOGARITHM = 690.0  # a far forecast stays finite
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ def _likeliest(
     values: np.ndarray,
     tick: float,
     cycles: dict[str, float],
-    may_count: bool,
+    is_amount: bool,
     settings: Settings,
 ) -> tuple[Series, np.ndarray]:
     """The estimates, and the noise of a reading in each row. `t` and `cycles` are in steps of `tick`."""
@@ -76,9 +78,13 @@ def _likeliest(
         zeros = np.zeros(len(t))
         return Series(within(track, values, pl.Expr.median), zeros, zeros, zeros > 0, "a constant", 0.0), zeros
     rivals: list[Measured | CountedSeries] = [*explain_measured(t[seen], own, y, tick, calendar, settings)]
-    unit = count_unit(y) if may_count and settings.noise is None and settings.diffusion is None else None
+    is_free = is_amount and settings.noise is None and settings.diffusion is None
+    unit = count_unit(y) if is_free else None
     if unit is not None:
         rivals += explain_counts(t[seen], own, y / unit, calendar)
+    elif is_free and scatters_in_proportion(y, own):
+        logarithms = explain_measured(t[seen], own, np.log(y), tick, calendar, settings._replace(progress=unwatched))
+        rivals += [each._replace(is_logarithm=True) for each in logarithms]
     best = rivals[0] if len(rivals) == 1 else max(rivals, key=lambda each: _evidence(each, y, own, unit))
 
     structure, readings, jump = best.explanation
@@ -89,17 +95,25 @@ def _likeliest(
     of_track = np.searchsorted(own, track)  # for each row, a reading of its track
     if isinstance(best, CountedSeries):
         assert unit is not None
-        mean = unit * best.usual[of_track] * np.exp(np.minimum(signal, 50))
-        # The error of a rate is lopsided, and two of these reach the far end of its interval.
-        std = mean * np.expm1(2 * np.minimum(std, 5)) / 2
-        rate = mean * rate
+        mean, std, rate = _exponential(np.log(unit * best.usual[of_track]) + signal, std, rate)
         noise = np.sqrt(unit * structure.noise * mean)
         kind = f"counts, with {kind}"
     else:
         scale = best.scale[of_track]
         mean = best.centre[of_track] + scale * signal
+        std = np.sqrt(std**2 + best.rounding_bias())
         std, rate, noise = scale * std, scale * rate, scale * structure.noise**0.5
+        if best.is_logarithm:
+            mean, std, rate = _exponential(mean, std, rate)
+            noise = mean * noise
+            kind = f"a logarithm, with {kind}"
     return Series(mean, std, rate / tick, outlier, kind, float(np.median(noise)), int(np.count_nonzero(jump))), noise
+
+
+def _exponential(logarithm: np.ndarray, std: np.ndarray, rate: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The value, its std and its rate. Its error is lopsided, and two of that std reach the far end of its interval."""
+    value = np.exp(np.minimum(logarithm, _LARGEST_LOGARITHM))
+    return value, value * np.expm1(2 * np.minimum(std, 5)) / 2, value * rate
 
 
 def _evidence(rival: Measured | CountedSeries, values: np.ndarray, track: np.ndarray, unit: float | None) -> float:

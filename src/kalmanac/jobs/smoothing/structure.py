@@ -4,7 +4,7 @@ These are the parts that `additive` sums, but over any step of time, and started
 their sum, the trend's rate, and each wave's cosine and sine.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +16,11 @@ from ...model.gaussian import Gaussian
 from ...model.model import Model
 from ...model.space import flatten, numbers
 from ...model.spread import Spread
-from .batch import ends
-from .robust import WeightedReadings, rows_to_fit
+from .batch import ends, starts
+from .robust import BURST_ROWS, FIT_BURSTS, JUMP_ROOM, WeightedReadings, rows_to_fit
+
+_RIVAL_SIGMAS = 3**0.5  # the outer nodes of Gauss and Hermite's rule of three
+_RISES = 1e-7, 1e2  # between which that of a deviation is sought, in usual changes
 
 
 class Waves(NamedTuple):
@@ -85,13 +88,14 @@ def _model(start: SeriesPrior, waves: Waves, variance: Value, wander: Value, ben
 
 
 class SeriesModel(NamedTuple):
-    """A fitted model. `kind` is "level" or "trend", and `noise` is a variance."""
+    """A fitted model. `kind` is "level" or "trend", and `noise` is a variance. `build(**params)` is the model."""
 
     kind: str
     model: Model
     noise: float
-    parameters: int
     waves: Waves
+    build: Callable[..., Model]
+    params: dict[str, float]
 
 
 class Known(NamedTuple):
@@ -127,13 +131,15 @@ def fit_structure(
         return _model(start, waves, noise * noise + least, wander, bend, sway)
 
     if known.has_no_more_noise and known.wander is not None:
-        return SeriesModel("level", level(), least, 0, waves)
+        return SeriesModel("level", level(), least, waves, level, {})
     builds: dict[str, Callable[..., Model]] = {"level": level, "trend": trend}
     kinds = ["level"] if known.wander is not None else [kind] if kind else list(builds)
     fits = {name: sample.run(_quiet_fit, builds[name], jump=jumps) for name in kinds}
     kind = min(fits, key=lambda name: fits[name].aic)
     params = fits[kind].params
-    return SeriesModel(kind, fits[kind].model, float(params.get("noise", 0.0)) ** 2 + least, len(params), waves)
+    return SeriesModel(
+        kind, fits[kind].model, float(params.get("noise", 0.0)) ** 2 + least, waves, builds[kind], params
+    )
 
 
 def _quiet_fit(*arguments: Any, **options: Any) -> Any:
@@ -156,16 +162,47 @@ class Explanation(NamedTuple):
     def cost(self, rows: np.ndarray) -> float:
         """In log-likelihood, of what was chosen to suit these rows: parameters, seasons and the places of steps."""
         steps = np.count_nonzero(self.jump[rows]) + len(self.structure.waves.periods)
-        return self.structure.parameters + steps * float(np.log(len(rows)))
+        return len(self.structure.params) + steps * float(np.log(len(rows)))
 
     def smoothed(self, t: np.ndarray, track: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, ...]:
         """The signal's mean, standard deviation and rate at all rows, of which the readings are those `seen`."""
         readings, inputs = self.readings.among(t, track, seen, jump=self.jump)
         path = readings.run(api.smooth, self.structure.model, 0, **inputs)
-        signal = path.mean[:, 0]
+        signal, fitted = path.mean[:, 0], path.var[:, 0]
+        variance = fitted + self._steps_unseen(t, track)
+        for model in self._rivals():
+            other = readings.run(api.smooth, model, 0, **inputs)
+            variance += ((other.mean[:, 0] - signal) ** 2 + np.maximum(other.var[:, 0] - fitted, 0)) / _RIVAL_SIGMAS**2
         if self.structure.kind == "trend" and not self.structure.waves.speeds:
-            return signal, path.std[:, 0], path.mean[:, 1]
-        return signal, path.std[:, 0], _slope(t, signal, (inputs["jump"] > 0) | ends(track))
+            return signal, np.sqrt(variance), path.mean[:, 1]
+        return signal, np.sqrt(variance), _slope(t, signal, (inputs["jump"] > 0) | ends(track))
+
+    def _rivals(self) -> Iterator[Model]:
+        """For each fitted deviation, the model in which it is as much larger as the readings allow.
+
+        Few readings often fit one at zero, and leave the estimate looking exact. Many leave too little doubt to seek.
+        """
+        build, params = self.structure.build, self.structure.params
+        if not params or len(self.jump) > FIT_BURSTS * BURST_ROWS:
+            return
+        loglik = self.readings.run(api.Likelihood, build, jump=self.jump)
+        least = loglik(**params) - _RIVAL_SIGMAS**2 / 2
+        for name, fitted in params.items():
+            low, high = _RISES
+            while high > 1.3 * low:
+                rise = (low * high) ** 0.5
+                low, high = (rise, high) if loglik(**params | {name: fitted + rise}) > least else (low, rise)
+            yield build(**params | {name: fitted + (low * high) ** 0.5})
+
+    def _steps_unseen(self, t: np.ndarray, track: np.ndarray) -> np.ndarray:
+        """The variance from steps before a track's first reading or after its last, if they come as they have."""
+        if not self.jump.any():
+            return np.zeros(len(t))
+        own = self.readings.track
+        first, last = self.readings.t[starts(own)], self.readings.t[ends(own)]
+        number = np.searchsorted(own[starts(own)], track)
+        beyond = np.abs(t - np.clip(t, first[number], last[number]))
+        return beyond * self.jump.sum() / JUMP_ROOM**2 / np.sum(last - first)
 
 
 def _slope(t: np.ndarray, level: np.ndarray, breaks: np.ndarray) -> np.ndarray:

@@ -22,6 +22,7 @@ _CRUISE, _MANOEUVRE = 0.3, 3.0  # m/s in a second
 _BLIND = 5.0  # s without a fix
 _STAY = 0.99  # the chance that a kind of motion lasts until the next fix
 _LIGHT_TAIL = 10.0  # degrees of freedom
+_VAGUE_SPEED = 15.0  # m/s of error, with which a speed says nothing
 
 
 def follow(
@@ -90,7 +91,19 @@ def follow(
     spread = (np.sqrt(place[latest]) + age * np.sqrt(pace[latest])) ** 2 + unwatched + unseen[latest]
     none = np.zeros(count)
     shocks = Shocks(noise, np.sqrt(drift**2 + unseen), np.full(count, np.nan), none, none)
-    return TrackEstimate(position[:, latest] + velocity[:, latest] * age, velocity[:, latest], spread, outlier, shocks)
+    velocity = _shown(velocity, pace, readings, noise)[:, latest]
+    return TrackEstimate(position[:, latest] + np.nan_to_num(velocity) * age, velocity, spread, outlier, shocks)
+
+
+def _shown(velocity: np.ndarray, variance: np.ndarray, readings: WeightedReadings, noise: np.ndarray) -> np.ndarray:
+    """Until the filter first knows the velocity, that of the last two fixes, or NaN if they came too close to tell."""
+    rows = np.flatnonzero(so_far(variance < _VAGUE_SPEED**2, readings.track) == 0)
+    rows = rows[rows - bounds(readings.track)[0][rows] < NEARBY_FIXES]
+    waits = np.where(starts(readings.track)[rows], 0.0, readings.t[rows] - readings.t[rows - 1])
+    waits[np.hypot(noise[rows], noise[rows - 1]) >= _VAGUE_SPEED * waits] = np.nan
+    shown = velocity.copy()
+    shown[:, rows] = (readings.y[:, rows] - readings.y[:, rows - 1]) / waits
+    return shown
 
 
 def _model(axes: int, diffusion: float | None) -> Model:
