@@ -14,7 +14,7 @@ from .errors import DataError
 from .fitting.likelihood import LocalLikelihood, Objective
 from .fitting.unknowns import Unknowns
 from .model.model import Model, require_model
-from .run.each import EachSeries, ModelPerSeries
+from .run.each import ModelPerSeries, as_one
 from .run.trajectory import Trajectory
 from .run.verbs import guessed_states, run_on, settings
 from .timeline.build import build_timeline
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 
 def filter(
-    model: Model | ModelPerSeries,
+    model: Model | Fit | ModelPerSeries,
     y: Observations,
     t: TimesLike | None = None,
     *,
@@ -43,7 +43,8 @@ def filter(
     `y` is (T, m), (S, T, m) for many series, a `Stream`, or a dict of those by sensor; NaN is missing. `t` is numbers
     or datetimes, by default the pandas time index or 0, 1, 2… The prior holds at the first time, or at `t0`. `inputs`
     has one row for each row of `y`. `gate` is the probability within which a reading is accepted, such as 0.999, or
-    a dict of those by sensor. A Dask array of many series gives a trajectory of lazy Dask arrays.
+    a dict of those by sensor. A Dask array of many series gives a trajectory of lazy Dask arrays. A `Fit` may stand
+    for its model, and then every spread counts the errors of the fitted parameters.
 
     >>> model = km.Model(km.Gaussian(0, var=1), km.RandomWalk(diffusion=1), lambda x: km.Gaussian(x, var=1))
     >>> km.filter(model, [2, 3.5]).mean
@@ -53,7 +54,7 @@ def filter(
 
 
 def smooth(
-    model: Model | ModelPerSeries,
+    model: Model | Fit | ModelPerSeries,
     y: Observations,
     t: TimesLike | None = None,
     *,
@@ -183,8 +184,8 @@ def _run(
     if y is None:
         raise DataError("y is None: give the readings, with NaN for those that are missing")
     method, gate = settings(method, gate)
-    if type(model) is ModelPerSeries:
-        model, method = model[0], EachSeries(method, model)
+    if type(model) is not Model:
+        model, method = _fitted(model, method)
     if chunks := _dask_chunks(model, y, t, inputs, t0):
         from .distributed.trajectory import run_lazily
 
@@ -196,6 +197,16 @@ def _run(
     timeline = build_timeline(model, y, t, inputs, t0, traced)
     guess = None if start is None else guessed_states(start, traced.space, timeline)
     return run_on(timeline, task, traced, method, gate, guess)
+
+
+def _fitted(model: Model | Fit | ModelPerSeries, method: Method) -> tuple[Model, Method]:
+    """What `fit` gives, as an ordinary model and the method that does the rest."""
+    from .fitting.fit import Fit
+    from .run.fitted import WithErrors
+
+    if not isinstance(model, Fit):
+        return as_one(model, method)
+    return as_one(model.model, method)[0], WithErrors(method, model.model, model._sigma_models)
 
 
 def _dask_chunks(

@@ -163,6 +163,8 @@ def chunked(model: Model, y: Any, t: Any, inputs: Any, t0: Any) -> Chunks | None
 
 def seeded(method: Any) -> Method:
     """The method with its randomness fixed, so that every chunk, and one that is run again, draws on the same seed."""
+    if hasattr(method, "method"):  # it runs another on fitted models
+        return replace(method, method=seeded(method.method))
     if not hasattr(method, "rng"):
         return method
     from ..methods.sampling.filter import seed_from

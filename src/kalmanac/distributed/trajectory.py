@@ -57,7 +57,8 @@ def run_lazily(task: Task, model: Model, chunks: Chunks, method: Method, gate: G
     job = cloudpickle.dumps((task, model, method, gate))
     if not chunks.has_lazy_inputs:
         method.prepare(model, chunks.outline, gate)  # a faulty model is an error here, and not on a worker
-    extras: dict[str, tuple[int, ...]] = {"ess": ()} if hasattr(method, "resample_below") else {}
+    inner = getattr(method, "method", method)  # which a run of fitted models wraps
+    extras: dict[str, tuple[int, ...]] = {"ess": ()} if hasattr(inner, "resample_below") else {}
     if isinstance(model.motion, Switching):
         extras["modes"] = (len(model.motion.motions),)
     return LazyTrajectory(chunks, chunks.map(_run, job), model.prior.space, extras)

@@ -16,8 +16,10 @@ MOST_STEPS = 200
 FIRST_ITERATIONS, MOST_RESTARTS = 30, 10  # of L-BFGS, before its units are found again
 FIRST_RADIUS, MOST_RADIUS = 0.5, 8.0  # of a step in a logarithm. It starts short, so as not to leap out of a basin
 HOPE = 10  # steps. A climber gives up if in so many more it would not catch another of its series
+LAST_PROMISE = 0.01  # the most that a step may gain and yet be the last
 SADDLE = -1e-2  # a curvature, beside those along the axes, that is surely negative
 _LENGTHS = np.array([[2.5, 1.0, 0.35], [0.1, 0.02, 3e-3], [3e-4, 1e-5, 1e-7]])  # tried a row at a time
+_FULL_STEP = np.array([np.nan, 1.0, np.nan])
 
 
 @dataclass
@@ -29,7 +31,7 @@ class Climbers:
     costs: np.ndarray
     steps: np.ndarray  # see `Cost`
     hessians: np.ndarray
-    promises: np.ndarray  # what one more step would gain
+    promises: np.ndarray  # what one more step would gain, or NaN if that was too little to be worth measuring
 
     @staticmethod
     def at(cost: Cost, series: np.ndarray, points: np.ndarray) -> Climbers:
@@ -50,11 +52,15 @@ class Climbers:
     def take_best(
         self, cost: Cost, which: np.ndarray, moves: np.ndarray, margins: float | np.ndarray = 0.0
     ) -> np.ndarray:
-        """Each makes the best of its moves, (climbers, moves, size). Returns which that was, or -1 if none gains."""
-        trials = cost.within(self.points[which, None] + moves)
-        costs = cost(trials.reshape(-1, cost.size), np.repeat(self.series[which], moves.shape[1]))
-        rows, best = np.arange(len(which)), costs.reshape(moves.shape[:2]).argmin(axis=1)
-        least = costs.reshape(moves.shape[:2])[rows, best]
+        """Each makes the best of its moves, (climbers, moves, size), but for any that are NaN.
+
+        Returns which that was, or -1 if none gains.
+        """
+        trials, costs = cost.within(self.points[which, None] + moves), np.full(moves.shape[:2], np.inf)
+        tried = np.nonzero(~np.isnan(moves[..., 0]))
+        costs[tried] = cost(trials[tried], self.series[which[tried[0]]])
+        rows, best = np.arange(len(which)), costs.argmin(axis=1)
+        least = costs[rows, best]
         gains = least < self.costs[which] - margins
         self.points[which[gains]], self.costs[which[gains]] = trials[rows, best][gains], least[gains]
         return np.where(gains, best, -1)
@@ -84,7 +90,8 @@ def newton_steps(
     cost: Cost, hessians: np.ndarray, gradients: np.ndarray, radii: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Downhill whatever the curvature, and no longer than the radius in any logarithm. Also what each promises."""
-    damping = np.where(cost.is_unbounded, 0.0, abs(gradients)) / radii[:, None]
+    diagonals = abs(hessians.diagonal(axis1=1, axis2=2))
+    damping = np.hypot(diagonals, gradients * ~cost.is_unbounded / radii[:, None]) - diagonals
     scales, values, vectors = scaled_eigen(hessians + damping[:, None] * np.eye(cost.size))
     slopes, curvatures = np.einsum("ki,kij->kj", gradients * scales, vectors), np.maximum(abs(values), 1e-6)
     lengths = np.maximum(abs(slopes) / curvatures, np.where(values < SADDLE, 1 / np.sqrt(curvatures), 0.0))
@@ -104,20 +111,24 @@ def newton(cost: Cost, climbers: Climbers, which: np.ndarray) -> None:
         lengths, is_done = np.zeros(len(which)), promises < climbers.tolerances[which]
         # Near the end the full step is right, but for one along the tail that leads to a bound.
         is_near = ~is_done & ((promises < 1) & (np.where(cost.is_unbounded, 0.0, abs(moves)).max(axis=1) < 0.3))
-        near = np.flatnonzero(is_near)
-        if len(near):
-            lengths[near] = climbers.take_best(cost, which[near], moves[near, None]) == 0
-        for tried in _LENGTHS:
-            if len(rest := np.flatnonzero((lengths == 0) & ~is_done)):
-                best = climbers.take_best(cost, which[rest], tried[:, None] * moves[rest, None])
-                lengths[rest] = np.where(best < 0, 0.0, tried[best])
+        tried = np.where(is_near[:, None], _FULL_STEP, _LENGTHS[0])
+        for shorter in (*_LENGTHS[1:], None):
+            if not len(rest := np.flatnonzero((lengths == 0) & ~is_done)):
+                break
+            best = climbers.take_best(cost, which[rest], tried[rest, :, None] * moves[rest, None])
+            lengths[rest] = np.where(best < 0, 0.0, tried[rest, best])
+            tried[:] = shorter
         radii[which] = np.clip(radii[which] * np.where(lengths >= 1, 2.0, 0.5), FIRST_RADIUS, MOST_RADIUS)
-        is_stuck = before - climbers.costs[which] < 0.1 * climbers.tolerances[which]
-        least = np.full(climbers.series.max() + 1, np.inf)
-        np.minimum.at(least, climbers.series, climbers.costs)
-        hope = HOPE * np.maximum(before - climbers.costs[which], promises)
-        is_outrun = (done > HOPE / 2) & (climbers.costs[which] - hope > least[climbers.series[which]])
-        which = which[~(is_done | is_stuck | is_outrun)]
+        gains, tolerances = before - climbers.costs[which], climbers.tolerances[which]
+        # How far a full step missed its promise gives the third derivative, and so what the next would gain.
+        has_arrived = is_near & (promises < LAST_PROMISE) & (9 * (gains - promises) ** 2 < 4 * promises * tolerances)
+        climbers.promises[which[has_arrived]] = np.nan
+        is_done |= has_arrived | (gains < 0.1 * tolerances)
+        if done > HOPE / 2:
+            least = np.full(climbers.series.max() + 1, np.inf)
+            np.minimum.at(least, climbers.series, climbers.costs)
+            is_done |= climbers.costs[which] - HOPE * np.maximum(gains, promises) > least[climbers.series[which]]
+        which = which[~is_done]
 
 
 def quasi_newton(cost: Cost, climbers: Climbers, i: int) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import notebook
 from ..model.gaussian import describe
+from ..model.model import Model
 from ..run.each import ModelPerSeries
 from ..run.pickling import Reduced, with_functions
 from .maximum import Maxima
@@ -22,6 +23,9 @@ class Fit:
     infinite where the readings say nothing of a parameter, or cannot tell it from another. After `each=True`, every
     number has a leading axis of series, and `model` runs each series with its own parameters.
 
+    `filter` and `smooth` take the fit in place of a model, and then count the estimates' errors in every spread.
+    `model` takes the estimates as exact.
+
     >>> def build(level=km.Real(0.0)):
     ...     return km.Model(km.Gaussian(level, std=0), None, lambda x: km.Gaussian(x, std=1))
     >>> fit = km.fit(build, [1, 2, 4, 5])
@@ -33,25 +37,32 @@ class Fit:
         self._unknowns, self._maxima, self._each = unknowns, maxima, each
         self.params: dict[str, Any] = unknowns.keywords(self._shaped(maxima.numbers))
         self.loglik: Any = self._shaped(maxima.logliks)
-        family, numbers = unknowns.family, maxima.numbers
-        self.model: Any = ModelPerSeries(family, numbers) if each else family.model(numbers[0])
+        self.model: Any = self._model(maxima.numbers)
+
+    def _model(self, numbers: np.ndarray) -> Model | ModelPerSeries:
+        family = self._unknowns.family
+        return ModelPerSeries(family, numbers) if self._each else family.model(numbers[0])
+
+    @cached_property
+    def _sigma_models(self) -> list[Model | ModelPerSeries]:
+        return [self._model(numbers) for numbers in self._maxima.examined().sigma_points.swapaxes(0, 1)]
 
     def _shaped(self, array: np.ndarray) -> Any:
         return array.copy() if self._each else array[0].copy() if array.ndim > 1 else array.item()
 
     @property
     def converged(self) -> Any:
-        return self._shaped(self._maxima.examined()[0])
+        return self._shaped(self._maxima.examined().is_maximum)
 
     @cached_property
     def stderr(self) -> dict[str, Any]:
-        return self._unknowns.keywords(self._shaped(np.sqrt(self._maxima.examined()[1].diagonal(axis1=1, axis2=2))))
+        return self._unknowns.keywords(self._shaped(np.sqrt(self._maxima.examined().covs.diagonal(axis1=1, axis2=2))))
 
     @cached_property
     def cov(self) -> np.ndarray:
         """The covariance of the estimates: of every entry of `params`, in order."""
         places = self._unknowns.places
-        return self._shaped(self._maxima.examined()[1][:, places[:, None], places])
+        return self._shaped(self._maxima.examined().covs[:, places[:, None], places])
 
     @property
     def aic(self) -> Any:

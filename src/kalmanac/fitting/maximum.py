@@ -16,9 +16,9 @@ from ..timeline.excerpt import one_series
 from ..timeline.timeline import Timeline
 from .cost import Cost
 from .descent import Climbers
-from .errors import covariances
+from .errors import Findings, examine
 from .likelihood import LocalLikelihood, Objective, raise_breakdown, require_readings
-from .search import are_at_maximum, search
+from .search import search
 from .unknowns import Unknowns
 
 _MOST_ROUNDS = 20  # of a search and a new path to linearise about, where a model needs one
@@ -33,11 +33,10 @@ class Maxima:
 
     numbers: np.ndarray
     logliks: np.ndarray
-    examine: Callable[[], tuple[np.ndarray, np.ndarray]] | None
-    findings: tuple[np.ndarray, np.ndarray] | None = None
+    examine: Callable[[], Findings] | None
+    findings: Findings | None = None
 
-    def examined(self) -> tuple[np.ndarray, np.ndarray]:
-        """Whether each is a maximum, and the covariance of its numbers."""
+    def examined(self) -> Findings:
         if self.findings is None:
             assert self.examine is not None
             with quietly():
@@ -49,12 +48,12 @@ class Maxima:
 
 
 def joined(parts: Sequence[Maxima]) -> Maxima:
-    is_maximum, covs = map(np.concatenate, zip(*(each.examined() for each in parts), strict=True))
+    findings = Findings(*map(np.concatenate, zip(*(each.examined() for each in parts), strict=True)))
     numbers, logliks = (
         np.concatenate([each.numbers for each in parts]),
         np.concatenate([each.logliks for each in parts]),
     )
-    return Maxima(numbers, logliks, None, (is_maximum, covs))
+    return Maxima(numbers, logliks, None, findings)
 
 
 @contextmanager
@@ -108,12 +107,8 @@ def _first_climbers(cost: Cost, series: np.ndarray) -> Climbers:
 
 
 def _maxima(cost: Cost, found: Climbers, logliks: np.ndarray, is_settled: bool) -> Maxima:
-    maxima = Maxima(cost.unknowns.numbers(found.points), logliks, partial(_examine, cost, found, is_settled))
+    maxima = Maxima(cost.unknowns.numbers(found.points), logliks, partial(examine, cost, found, is_settled))
     if not cost.objective.is_traced:  # later, what `build` refers to may have changed
         maxima.examined()
     cost.watch = lambda: None
     return maxima
-
-
-def _examine(cost: Cost, found: Climbers, is_settled: bool) -> tuple[np.ndarray, np.ndarray]:
-    return are_at_maximum(cost, found) & is_settled, covariances(cost, found)

@@ -120,9 +120,8 @@ def scan_plateaus(cost: Cost, climbers: Climbers, which: np.ndarray, axes: np.nd
 
 def are_at_maximum(cost: Cost, climbers: Climbers) -> np.ndarray:
     """Whether no step, near or far, would gain more than about 0.001. This completes any Hessians that were left."""
-    if cost.size > MANY:
-        which = np.arange(len(climbers.costs))
-        gradients = measure(cost, climbers, which)
-        climbers.promises[:] = newton_steps(cost, climbers.hessians, gradients, np.full(len(which), FIRST_RADIUS))[1]
+    if len(which := np.flatnonzero(np.isnan(climbers.promises) | (cost.size > MANY))):
+        gradients, radii = measure(cost, climbers, which), np.full(len(which), FIRST_RADIUS)
+        climbers.promises[which] = newton_steps(cost, climbers.hessians[which], gradients, radii)[1]
     is_in_range = (cost.is_unbounded | (abs(climbers.points) < LIMIT - 60)).all(axis=1)
     return (climbers.promises < 1e3 * climbers.tolerances) & is_in_range

@@ -62,13 +62,18 @@ class EachSeries(Method):
         if self.method.family_likelihood(family, numbers[0], timeline, gate):  # then one trace serves them all
             models = [family.parametric(*each) for each in zip(numbers, (x.prior for x in models), strict=True)]
         runs = [self.method.prepare(model, one_series(timeline, s), gate) for s, model in enumerate(models)]
-        return EachRun(self.method.run(traced, timeline, gate), runs, timeline)
+        return EachRun(traced, runs, timeline)
+
+
+def as_one(model: Model | ModelPerSeries, method: Method) -> tuple[Model, Method]:
+    """An ordinary model, and a method that does with it what is meant."""
+    return (model[0], EachSeries(method, model)) if isinstance(model, ModelPerSeries) else (model, method)
 
 
 class EachRun(Run):
-    def __init__(self, whole: Run, runs: list[Run], timeline: Timeline) -> None:
-        super().__init__(whole.filter)
-        self.runs, self.timeline = runs, timeline
+    def __init__(self, traced: TracedModel, runs: list[Run], timeline: Timeline) -> None:
+        super().__init__(runs[0].filter)
+        self.traced, self.runs, self.timeline = traced, runs, timeline
         self.parts = [getattr(run, "timeline", None) or one_series(timeline, s) for s, run in enumerate(runs)]
 
     def _pairs(self, timeline: Timeline) -> zip[tuple[Run, Timeline]]:
