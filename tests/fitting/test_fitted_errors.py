@@ -63,3 +63,15 @@ def test_every_route_gives_the_same_errors():
     std = pickle.loads(pickle.dumps(km.smooth(fit, y))).std
     close(km.smooth(pickle.loads(pickle.dumps(fit)), lazy).std.compute(), std)
     np.testing.assert_allclose(km.smooth(km.fit(level, y[2]), y[2]).std, std[2], rtol=0.01)
+
+
+def test_the_jumps_that_a_gate_makes_are_not_taken_for_curvature():
+    rng = np.random.default_rng(1)
+    clean = 0.6 * rng.normal(size=(12, 300)).cumsum(axis=1) + rng.normal(size=(12, 300))
+    y = clean + 30 * (np.arange(300) % 17 == 10)
+    gated, plain = km.fit(level, y, gate=0.995, each=True), km.fit(level, clean, each=True)
+    assert gated.converged.all()
+    close(km.filter(gated.model, y, gate=0.995).loglik, gated.loglik)
+    np.testing.assert_allclose(gated.stderr["noise"], plain.stderr["noise"], rtol=0.3)
+    lazy, local = (km.fit(level, x, gate=0.995) for x in (da.from_array(y[:2, :, None], chunks=(1, -1, -1)), y[:2]))
+    assert lazy.stderr["noise"] == pytest.approx(local.stderr["noise"], rel=0.05)

@@ -1,5 +1,8 @@
 """Fitting to the chunks of a Dask array: one likelihood that is summed over them, or a fit for each series."""
 
+from __future__ import annotations
+
+import copy
 import pickle
 from collections.abc import Callable
 from operator import attrgetter
@@ -22,13 +25,14 @@ class SummedLikelihood:
     is_traced = False  # a worker keeps nothing between passes
 
     def __init__(self, unknowns: Unknowns, chunks: Chunks, method: Method, gate: Gate) -> None:
-        self.chunks = chunks
+        self.chunks, self.gate = chunks, gate
         self.settings = (unknowns, seeded(method), gate)
         self.centre: np.ndarray | None = None
+        self.gated_at: np.ndarray | None = None  # the parameters at which the gate has chosen the readings for good
         self.is_exact, self.is_linear = self._each(attrgetter("is_exact", "is_linear"))[0]
 
     def _each(self, function: Callable[..., Any], *arguments: Any) -> tuple[Any, ...]:
-        job = cloudpickle.dumps((self.settings, self.centre, function, arguments))
+        job = cloudpickle.dumps((self.settings, self.gated_at, self.centre, function, arguments))
         return dask.compute(*self.chunks.map(_ask, job))
 
     def has_readings(self) -> bool:
@@ -48,14 +52,21 @@ class SummedLikelihood:
             self.centre = numbers
         return is_centred or was_centred
 
+    def ungated(self, numbers: np.ndarray) -> SummedLikelihood:
+        twin = copy.copy(self)
+        twin.gate, twin.gated_at = None, numbers
+        return twin
+
     def filtered(self, numbers: np.ndarray) -> float:
         return sum(self._each(LocalLikelihood.filtered, numbers))
 
 
 @quietly()
 def _ask(chunk: Chunk, job: bytes) -> Any:
-    (unknowns, method, gate), centre, function, arguments = pickle.loads(job)
+    (unknowns, method, gate), gated_at, centre, function, arguments = pickle.loads(job)
     likelihood = LocalLikelihood(unknowns, chunk.timeline(unknowns.family.first), method, gate)
+    if gated_at is not None:
+        likelihood = likelihood.ungated(gated_at)
     if centre is not None:
         likelihood.centre_on(centre)
     return function(likelihood, *arguments)

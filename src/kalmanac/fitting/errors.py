@@ -25,7 +25,7 @@ class Findings(NamedTuple):
     sigma_points: np.ndarray  # (optima, 2 size, size)
 
 
-def examine(cost: Cost, optima: Climbers, is_settled: bool) -> Findings:
+def examine(cost: Cost, optima: Climbers, is_settled: np.ndarray) -> Findings:
     """By the curvature, but for a parameter at the edge of its range. Its deviation is how far inwards costs a half
     of the log-likelihood, with the others fitted again, and both its sigma points lie inwards.
     """

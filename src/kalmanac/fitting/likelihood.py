@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
 
 from ..engine.method import Gate, Method
 from ..errors import DataError, ModelError
+from ..run.each import ModelPerSeries, as_one
 from ..timeline.excerpt import of_series
-from ..timeline.timeline import Timeline
+from ..timeline.timeline import Feed, Timeline
 from .unknowns import Unknowns
 
 _BATCH = 64  # models alive at once
@@ -23,6 +25,7 @@ class Objective(Protocol):
     is_traced: bool
     is_exact: bool
     is_linear: bool
+    gate: Gate
 
     def logliks(self, numbers: np.ndarray, series: np.ndarray | None = None) -> np.ndarray: ...
 
@@ -34,6 +37,8 @@ class Objective(Protocol):
 
     def has_readings(self) -> bool: ...
 
+    def ungated(self, numbers: np.ndarray) -> Objective: ...
+
 
 class LocalLikelihood:
     """`numbers` are K vectors of parameters. Each is for all the series together, or else for its one of `series`.
@@ -43,6 +48,7 @@ class LocalLikelihood:
 
     def __init__(self, unknowns: Unknowns, timeline: Timeline, method: Method, gate: Gate) -> None:
         self.family, self.timeline, self.method, self.gate = unknowns.family, timeline, method, gate
+        self.unknowns = unknowns
         self.reference: np.ndarray | None = None
         self.is_linear = method.prepare(self.family.first, timeline, gate).is_linear  # a fault here is an error
         self.traced = method.family_likelihood(self.family, unknowns.numbers(unknowns.start), timeline, gate)
@@ -94,6 +100,16 @@ class LocalLikelihood:
         if not self.is_linear:
             self.reference = self.method.reference(self.family.model(numbers), self.timeline, self.gate, self.reference)
         return self.reference is not None
+
+    def ungated(self, numbers: np.ndarray) -> LocalLikelihood:
+        """Of the readings that the gate accepts, at one vector of parameters or one for each series. It has no jumps."""
+        models = ModelPerSeries(self.family, numbers)
+        model, method = as_one(models if len(models) > 1 else models[0], self.method)
+        reports, feeds = method.prepare(model, self.timeline, self.gate).innovations(self.timeline), {}
+        for name, feed in self.timeline.feeds.items():
+            values = np.where(reports[name][1]["accepted"][..., None], feed.values, np.nan)
+            feeds[name] = Feed(values, feed.bounds, feed.inputs)
+        return LocalLikelihood(self.unknowns, replace(self.timeline, feeds=feeds), self.method, None)
 
     def filtered(self, numbers: np.ndarray) -> float:
         """The log-likelihood that `filter` reports. If the model breaks down, the error names the row."""

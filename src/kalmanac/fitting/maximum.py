@@ -18,7 +18,7 @@ from .cost import Cost
 from .descent import Climbers
 from .errors import Findings, examine
 from .likelihood import LocalLikelihood, Objective, raise_breakdown, require_readings
-from .search import search
+from .search import grope, search
 from .unknowns import Unknowns
 
 _MOST_ROUNDS = 20  # of a search and a new path to linearise about, where a model needs one
@@ -71,16 +71,17 @@ def maximise(objective: Objective, unknowns: Unknowns, watch: Watch) -> Maxima:
     cost, series = Cost(objective, unknowns, False, watch), np.zeros(1, int)
     objective.centre_on(unknowns.numbers(unknowns.start))
     found, is_settled = search(cost, _first_climbers(cost, series), is_rugged=not objective.is_linear), True
-    logliks = -found.costs
-    if objective.centre_on(unknowns.numbers(found.points[0])):
+    if is_centred := objective.centre_on(unknowns.numbers(found.points[0])):
         for _ in range(_MOST_ROUNDS):
             before = Climbers.at(cost, series, found.points)
             found = search(cost, before)
             if is_settled := before.costs[0] - found.costs[0] < _SETTLED:
                 break
             objective.centre_on(unknowns.numbers(found.points[0]))
-        logliks = np.array([objective.filtered(unknowns.numbers(found.points[0]))])
-    return _maxima(cost, found, logliks, is_settled)
+    maxima = _maxima(cost, found, is_settled)
+    if is_centred:
+        maxima.logliks = np.array([objective.filtered(maxima.numbers[0])])
+    return maxima
 
 
 @quietly()
@@ -96,7 +97,7 @@ def maximise_each(unknowns: Unknowns, timeline: Timeline, method: Method, gate: 
         return joined([maximise(LocalLikelihood(unknowns, each, method, gate), unknowns, watch) for each in alone])
     cost = Cost(objective, unknowns, True, watch)
     found = search(cost, _first_climbers(cost, np.arange(timeline.series)))
-    return _maxima(cost, found, -found.costs, True)
+    return _maxima(cost, found, True)
 
 
 def _first_climbers(cost: Cost, series: np.ndarray) -> Climbers:
@@ -106,8 +107,18 @@ def _first_climbers(cost: Cost, series: np.ndarray) -> Climbers:
     return first
 
 
-def _maxima(cost: Cost, found: Climbers, logliks: np.ndarray, is_settled: bool) -> Maxima:
-    maxima = Maxima(cost.unknowns.numbers(found.points), logliks, partial(examine, cost, found, is_settled))
+def _maxima(cost: Cost, found: Climbers, is_settled: bool) -> Maxima:
+    """A gate makes the likelihood jump wherever a reading crosses it, often right at the maximum. So the curvature is
+    that of the accepted readings alone, and the last steps use no derivative.
+    """
+    curved, is_still = found, np.full(len(found.costs), is_settled)
+    if cost.objective.gate is not None:
+        gated, numbers = cost, cost.unknowns.numbers(found.points)
+        cost = Cost(gated.objective.ungated(numbers), gated.unknowns, gated.each, gated.watch)
+        cost.objective.centre_on(numbers[0])
+        curved = search(cost, Climbers.at(cost, found.series, found.points))
+        is_still &= grope(gated, found, curved.steps)
+    maxima = Maxima(cost.unknowns.numbers(found.points), -found.costs, partial(examine, cost, curved, is_still))
     if not cost.objective.is_traced:  # later, what `build` refers to may have changed
         maxima.examined()
     cost.watch = lambda: None

@@ -14,6 +14,8 @@ FEW = 8  # coordinates, for which Newton's method alone is the quicker
 MANY = 40  # coordinates, past which the Hessian is left until it is asked for
 SCATTER, DRAWS, KEPT = 0.3, 128, 2  # the share by which starts are moved, how many, and how many are climbed from
 FLAT = 0.05  # the curvature in a logarithm, below which it is on a plateau
+MOST_GROPES = 50
+_GROPES = np.geomspace(1, 150, 64)  # in steps of a difference, so up to a standard error or two
 _REACHES = np.cumsum(np.r_[np.ones(12), np.full(14, 2.0), np.full(24, 4.0)])  # along a plateau
 
 
@@ -116,6 +118,17 @@ def scan_plateaus(cost: Cost, climbers: Climbers, which: np.ndarray, axes: np.nd
             brackets = np.column_stack([np.r_[0.0, _REACHES][first], _REACHES[first]]) * sides[going, None]
             edges[going[has_risen]] = brackets[has_risen]
     return np.flatnonzero(has_moved), edges
+
+
+def grope(cost: Cost, climbers: Climbers, steps: np.ndarray) -> np.ndarray:
+    """Try moves of many directions and lengths, for a cost that jumps. Returns whether each has no more to gain."""
+    rng, which = np.random.default_rng(0), np.arange(len(climbers.costs))
+    for _ in range(MOST_GROPES):
+        before, moves = climbers.costs[which], _GROPES[:, None] * rng.standard_normal((len(_GROPES), cost.size))
+        climbers.take_best(cost, which, steps[which, None] * moves)
+        if not len(which := which[before - climbers.costs[which] > 1e3 * climbers.tolerances[which]]):
+            break
+    return ~np.isin(np.arange(len(climbers.costs)), which)
 
 
 def are_at_maximum(cost: Cost, climbers: Climbers) -> np.ndarray:
