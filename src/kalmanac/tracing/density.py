@@ -59,6 +59,10 @@ class DensityFunction(GaussianFunction):
         """The counterpart of a sum of squared errors in deviations, or zero if the distribution has none."""
         return self._arrays(x)[4][0]
 
+    def is_of_counts(self, x: np.ndarray) -> bool:
+        """Or of a mixture, which has its own update. Only those have a misfit."""
+        return not is_zero(self.misfit(x))
+
     def pseudo_reading(self, x: np.ndarray, belief: Factors, for_step: bool = False) -> PseudoReading:
         """Negative curvature counts as none. `for_step` its size is used, which keeps a step from a far tail short.
 

@@ -90,6 +90,32 @@ def test_the_filter_is_close_to_a_grid_and_live_agrees(case):
     np.testing.assert_allclose(live.belief.mean, path.mean[-1], atol=1e-6)
 
 
+class Cauchy(km.Distribution):
+    def __init__(self, middle):
+        super().__init__(middle)
+        self.middle = np.atleast_1d(middle)
+
+    def log_density(self, x):
+        return -np.sum(np.log(np.pi * (1 + (x - self.middle) ** 2)))
+
+
+class Cusp(Cauchy):
+    def log_density(self, x):
+        return -np.sum(np.sqrt((x - self.middle) ** 2 + 1e-4) + np.log(2))
+
+
+@pytest.mark.parametrize(
+    ("density", "law", "size"), [(Cauchy, "cauchy", 1), (Cusp, "laplace", 1), (Cusp, "laplace", 2)]
+)
+def test_a_sharp_density_claims_no_more_than_it_knows(density, law, size):
+    rng = np.random.default_rng(0)
+    truth = rng.normal(size=2000).cumsum()
+    y = truth[:, None] + getattr(stats, law).rvs(size=(2000, size), random_state=rng)
+    for verb in (km.filter, km.smooth):
+        path = verb(walk(lambda x: density(x * np.ones(size)), drift=1.0, std=np.inf), y)
+        assert 0.9 < np.mean(abs(path.mean - truth) < 1.96 * path.std) < 0.99
+
+
 def test_fit_maximises_laplaces_likelihood():
     y = readings("poisson")
     fit = km.fit(lambda drift=km.Positive(1.0): walk(CASES["poisson"][0], drift), y)

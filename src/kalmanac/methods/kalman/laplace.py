@@ -15,6 +15,7 @@ from .carry import KalmanState
 from .descent import MOST_TRIALS, Descent
 from .equations import Belief
 from .observation import Observation, observe, squared_length
+from .shoulders import matched_width
 
 SETTLED = 1e-6  # a squared step, in deviations. Newton's last step squares it again
 RESCUES = 3  # steps from a mean at which the density fails
@@ -24,6 +25,8 @@ def observe_pseudo(
     ws: Workspace, sensor: DensityFunction, pseudo: PseudoReading, belief: Belief, z: np.ndarray | None = None
 ) -> Observation:
     """A pseudo-reading that was made at this z. With none, it is at the mean, and is to leave the mean there."""
+    if z is None:
+        pseudo = matched_width(ws, sensor, pseudo, belief)
     slopes, zeros = sensor.slopes(pseudo.jacobian, belief.factors), np.full(len(pseudo.errors), 0.0, object)
     linear = Conditional(zeros, slopes, Factors(None, pseudo.variances))
     deviance = -2 * pseudo.log_density - pseudo.log_volume()
