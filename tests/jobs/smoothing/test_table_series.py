@@ -42,6 +42,14 @@ def test_short_series_own_up_to_what_their_fit_cannot_know(rng):
     assert 0.9 < np.mean(errors < 1.96) < 0.995
 
 
+def test_a_noisier_stretch_has_a_wider_std(rng):
+    rows = np.arange(1000)
+    truth, is_noisy = 10 * np.sin(rows / 60), (rows > 500) & (rows < 600)
+    found = smoothed(truth + rng.normal(0, np.where(is_noisy, 2.0, 0.5)))[0]
+    assert_honest(found[is_noisy], truth[is_noisy], 0.8)
+    assert found.v_std[is_noisy].median() > 2 * found.v_std[~is_noisy].median()
+
+
 def test_rounding_with_no_noise_does_not_average_out():
     truth = 20 + 1.3 * np.sin(np.arange(600) / 40)
     assert_honest(smoothed(truth.round())[0], truth, 0.3)

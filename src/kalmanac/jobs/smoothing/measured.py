@@ -9,6 +9,7 @@ import polars as pl
 from ... import api
 from ...model.model import Model
 from .batch import Settings, bounds, running_median, starts, within
+from .causal import MEDIAN_SIZE
 from .robust import WeightedReadings, jump_variance, reweighted, rows_to_fit, screened
 from .seasons import propose_waves, with_peaks
 from .structure import Explanation, Known, SeriesPrior, Waves, fit_structure
@@ -16,6 +17,7 @@ from .structure import Explanation, Known, SeriesPrior, Waves, fit_structure
 _LONGEST_SPIKE = 3  # in rows: a change that lasts longer is a pair of steps
 _STEP_SEARCHES = 4
 _LEAST_CHANGES = 20
+_UNREST_ROWS, _UNREST_BY_CHANCE = 11, 2.5  # the variance that so few rows show is seldom over this times the true one
 _LEAST = 1e-4  # the finest resolution, as a share of the usual change from row to row
 
 
@@ -37,6 +39,12 @@ class Measured(NamedTuple):
         if not (rounding := self.resolution**2 / 12):
             return 0.0
         return rounding * float(np.exp(-(np.pi**2) / 3 * max(self.explanation.structure.noise / rounding - 1, 0)))
+
+    def unrest(self, signal: np.ndarray) -> np.ndarray:
+        """A factor (T,) on the std, where the readings around lie further from the `signal` than noise explains."""
+        structure, readings, _ = self.explanation
+        misses = running_median(np.abs(readings.y[0] - signal), _UNREST_ROWS, readings.track) / MEDIAN_SIZE[1]
+        return np.sqrt(1 + np.maximum(misses**2 / structure.noise - _UNREST_BY_CHANCE, 0.0))
 
     def log_chances(self, rows: np.ndarray, unit: float | None) -> np.ndarray:
         """Of each reading, given those before: its density, or the chance of its whole number of `unit`s."""

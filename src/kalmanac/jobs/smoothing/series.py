@@ -101,6 +101,8 @@ def _likeliest(
     else:
         scale = best.scale[of_track]
         mean = best.centre[of_track] + scale * signal
+        if settings.noise is None:
+            std[seen] *= best.unrest(signal[seen])
         std = np.sqrt(std**2 + best.rounding_bias())
         std, rate, noise = scale * std, scale * rate, scale * structure.noise**0.5
         if best.is_logarithm:
@@ -123,7 +125,8 @@ def _evidence(rival: Measured | CountedSeries, values: np.ndarray, track: np.nda
     chances = rival.log_chances(rows) if isinstance(rival, CountedSeries) else rival.log_chances(rows, unit)
     chances = np.logaddexp(chances, np.log(_WILD * (unit or 1.0) / (np.ptp(values) + (unit or 0.0))))
     is_told = so_far(everything[rows], track[rows]) > 2  # the first readings meet a prior whose width means nothing
-    return float(chances[is_told].sum()) - rival.explanation.cost(rows)
+    is_logarithm = isinstance(rival, Measured) and rival.is_logarithm  # a choice, which costs what a season does
+    return float(chances[is_told].sum() - is_logarithm * np.log(len(rows))) - rival.explanation.cost(rows)
 
 
 def _in_words(structure: SeriesModel, cycles: dict[str, float]) -> str:
