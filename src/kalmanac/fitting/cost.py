@@ -25,10 +25,15 @@ class Cost:
     ) -> None:
         self.objective, self.unknowns, self.each, self.watch = objective, unknowns, each, watch
         self.is_log, self.is_unbounded = unknowns.kinds == LOG, unknowns.kinds == UNBOUNDED
+        self.limits = np.where(self.is_unbounded, np.inf, LIMIT)
         self.size, self.is_exact = len(unknowns.kinds), objective.is_exact
 
     def within(self, points: np.ndarray) -> np.ndarray:
-        return np.where(self.is_unbounded, points, np.clip(points, -LIMIT, LIMIT))
+        return np.minimum(np.maximum(points, -self.limits), self.limits)
+
+    def longest(self, moves: np.ndarray) -> np.ndarray:
+        """How far each goes in any coordinate that has no units."""
+        return abs(moves.T[~self.is_unbounded]).max(axis=0, initial=0.0)
 
     def __call__(self, points: np.ndarray, series: np.ndarray) -> np.ndarray:
         """Infinite where the model breaks down."""
@@ -41,6 +46,8 @@ class Cost:
         self.watch()
         logliks, slopes = self.objective.slopes(self.unknowns.numbers(points), series if self.each else None)
         costs, gradients = _negated(logliks), -self.unknowns.pull_back(points, slopes)
+        if np.isfinite(gradients).all():
+            return costs, gradients
         is_lost = ~np.isfinite(gradients) & np.isfinite(costs)[:, None]
         rows, which = (np.flatnonzero(is_lost.any(axis=axis)) for axis in (1, 0))
         if len(rows):

@@ -16,10 +16,11 @@ MOST_STEPS = 200
 FIRST_ITERATIONS, MOST_RESTARTS = 30, 10  # of L-BFGS, before its units are found again
 FIRST_RADIUS, MOST_RADIUS = 0.5, 8.0  # of a step in a logarithm. It starts short, so as not to leap out of a basin
 HOPE = 10  # steps. A climber gives up if in so many more it would not catch another of its series
-LAST_PROMISE = 0.01  # the most that a step may gain and yet be the last
+LAST_PROMISE = 0.03  # the most that a step may gain and yet be the last
 SADDLE = -1e-2  # a curvature, beside those along the axes, that is surely negative
-_LENGTHS = np.array([[2.5, 1.0, 0.35], [0.1, 0.02, 3e-3], [3e-4, 1e-5, 1e-7]])  # tried a row at a time
-_FULL_STEP = np.array([np.nan, 1.0, np.nan])
+# Of a step, tried a row at a time. One that is damped, or on a logarithm's tail, falls short more often than not.
+_LENGTHS = np.array([[2.5, 1.5, 1.0], [0.5, 0.25, 0.1], [0.02, 3e-3, 3e-4], [1e-5, 1e-7, np.nan]])
+_FULL_STEP = np.array([1.0, np.nan, np.nan])
 
 
 @dataclass
@@ -88,16 +89,19 @@ def measure(cost: Cost, climbers: Climbers, which: np.ndarray) -> np.ndarray:
 
 def newton_steps(
     cost: Cost, hessians: np.ndarray, gradients: np.ndarray, radii: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Downhill whatever the curvature, and no longer than the radius in any logarithm. Also what each promises."""
-    diagonals = abs(hessians.diagonal(axis1=1, axis2=2))
-    damping = np.hypot(diagonals, gradients * ~cost.is_unbounded / radii[:, None]) - diagonals
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Downhill whatever the curvature, and no longer than the radius in any logarithm.
+
+    Also what each promises, and whether it is nearly the plain Newton step. If not, much more may be left to gain.
+    """
+    damping = abs(gradients) * ~cost.is_unbounded / radii[:, None]
     scales, values, vectors = scaled_eigen(hessians + damping[:, None] * np.eye(cost.size))
     slopes, curvatures = np.einsum("ki,kij->kj", gradients * scales, vectors), np.maximum(abs(values), 1e-6)
     lengths = np.maximum(abs(slopes) / curvatures, np.where(values < SADDLE, 1 / np.sqrt(curvatures), 0.0))
     moves = -scales * np.einsum("kij,kj->ki", vectors, np.copysign(lengths, slopes))
-    longest = np.where(cost.is_unbounded, 0.0, abs(moves)).max(axis=1)
-    return moves * (radii / np.maximum(longest, radii))[:, None], (lengths**2 * curvatures).sum(axis=1) / 2
+    longest = cost.longest(moves)
+    is_plain = (damping * scales**2).max(axis=1) < 0.2 * values[:, 0]
+    return moves * (radii / np.maximum(longest, radii))[:, None], (lengths**2 * curvatures).sum(axis=1) / 2, is_plain
 
 
 def newton(cost: Cost, climbers: Climbers, which: np.ndarray) -> None:
@@ -106,11 +110,11 @@ def newton(cost: Cost, climbers: Climbers, which: np.ndarray) -> None:
         if not len(which):
             return
         gradients = measure(cost, climbers, which)
-        moves, promises = newton_steps(cost, climbers.hessians[which], gradients, radii[which])
+        moves, promises, is_plain = newton_steps(cost, climbers.hessians[which], gradients, radii[which])
         climbers.promises[which], before = promises, climbers.costs[which]
         lengths, is_done = np.zeros(len(which)), promises < climbers.tolerances[which]
         # Near the end the full step is right, but for one along the tail that leads to a bound.
-        is_near = ~is_done & ((promises < 1) & (np.where(cost.is_unbounded, 0.0, abs(moves)).max(axis=1) < 0.3))
+        is_near = ~is_done & (promises < 1) & (cost.longest(moves) < 0.3)
         tried = np.where(is_near[:, None], _FULL_STEP, _LENGTHS[0])
         for shorter in (*_LENGTHS[1:], None):
             if not len(rest := np.flatnonzero((lengths == 0) & ~is_done)):
@@ -121,7 +125,8 @@ def newton(cost: Cost, climbers: Climbers, which: np.ndarray) -> None:
         radii[which] = np.clip(radii[which] * np.where(lengths >= 1, 2.0, 0.5), FIRST_RADIUS, MOST_RADIUS)
         gains, tolerances = before - climbers.costs[which], climbers.tolerances[which]
         # How far a full step missed its promise gives the third derivative, and so what the next would gain.
-        has_arrived = is_near & (promises < LAST_PROMISE) & (9 * (gains - promises) ** 2 < 4 * promises * tolerances)
+        is_last = is_near & is_plain & (promises < LAST_PROMISE)
+        has_arrived = is_last & (9 * (gains - promises) ** 2 < 4 * promises * tolerances)
         climbers.promises[which[has_arrived]] = np.nan
         is_done |= has_arrived | (gains < 0.1 * tolerances)
         if done > HOPE / 2:

@@ -102,7 +102,7 @@ class LocalLikelihood:
         return self.reference is not None
 
     def ungated(self, numbers: np.ndarray) -> LocalLikelihood:
-        """Of the readings that the gate accepts, at one vector of parameters or one for each series. It has no jumps."""
+        """Of the readings that the gate accepts, at one vector of parameters or one for each series."""
         models = ModelPerSeries(self.family, numbers)
         model, method = as_one(models if len(models) > 1 else models[0], self.method)
         reports, feeds = method.prepare(model, self.timeline, self.gate).innovations(self.timeline), {}
