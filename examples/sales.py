@@ -22,7 +22,7 @@ def build(noise=km.Positive(1.0), bend=km.Positive(0.1)):
     return km.additive(lambda signal: km.Gaussian(signal, var=noise), **parts)
 
 
-path = km.smooth(km.fit(build, past.sales, inputs=past).model, past.sales, inputs=past)
+path = km.smooth(km.fit(build, past.sales, inputs=past), past.sales, inputs=past)
 ahead = path.forecast(steps=24, inputs=future)
 
 error = np.sqrt(np.mean((path["season"].mean - season[:144]) ** 2))

@@ -125,7 +125,8 @@ def _unpickle(data: bytes) -> Model:
 
 def require_model(model: object) -> None:
     if not isinstance(model, Model):
-        raise ModelError(f"model must be a km.Model(prior, motion, sensor), not {model!r:.60}")
+        remedy = ": pass its .model" if hasattr(model, "model") else ""
+        raise ModelError(f"model must be a km.Model(prior, motion, sensor), not {model!r:.60}{remedy}")
 
 
 def named(role: str, function: object) -> str:
