@@ -108,6 +108,11 @@ def twice(ws: Workspace, response: Matrix, excess: Matrix) -> Matrix:
     return times(ws, response, excess, plus=mix(ws, (2.0, response)))
 
 
+def composed(ws: Workspace, first: Matrix, second: Matrix) -> Matrix:
+    """The excess of one step followed by another."""
+    return times(ws, first, second, plus=mix(ws, (1.0, first), (1.0, second)))
+
+
 def followed(ws: Workspace, cov: Matrix, excess: Matrix, noise: Matrix) -> Matrix:
     """A covariance after a step with this excess and this noise."""
     cov = _symmetric(cov)

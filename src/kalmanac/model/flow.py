@@ -19,9 +19,11 @@ from ..errors import ModelError
 from ..linalg.workspace import Workspace
 from .distribution import Randomness, against
 from .gaussian import Gaussian
-from .integrator import MOST_SUBSTEPS, MomentIntegrator, PathIntegrator
+from .integrator import MOST_SUBSTEPS
 from .loops import Loops
+from .moments import FactoredMoments, MomentIntegrator, cross
 from .runge_kutta import Flow
+from .sample_path import PathIntegrator
 from .space import numbers
 from .spread import Spread
 
@@ -56,13 +58,15 @@ class Flowing:
     @np.errstate(all="ignore")
     def __call__(self, state: object, /, dt: float, **inputs: object) -> Gaussian:
         flow, symbolic = self.flow(state, dt, **inputs), tracing_graph() is not None
-        moments, n = MomentIntegrator(flow, Loops(), Workspace(flow.dtype)), flow.space.dims
+        ws, n = Workspace(flow.dtype), flow.space.dims
         steps = (self.steps or (4 if n <= 3 else 2 if n <= 5 else 1)) if symbolic or _fixed.get() else None
+        moments: FactoredMoments | MomentIntegrator
         if steps:
+            moments = FactoredMoments(flow, Loops(), ws)
             moments.cross_in(steps)
         else:
-            moments.cross()
-        mean, columns, weights = moments.x.value, moments.columns.value, moments.weights.value
+            moments = cross(flow, Loops(), ws)
+        mean, (columns, weights) = moments.x.value, moments.noise_factors()
         if not symbolic and not all(np.isfinite(part).all() for part in (mean, columns, weights)):
             raise ModelError(f"{self!r} has no finite solution over dt={dt}. {self.remedy}")
         gaussian = Gaussian.of(flow.space, numbers(mean, "the state"), Spread(weights, columns))

@@ -29,10 +29,7 @@ class Loops:
             yield k
 
     def when(self, condition: Value) -> Iterator[None]:
-        """Once or not at all.
-
-        If `compact`, short code matters more than speed.
-        """
+        """Once or not at all."""
         if condition:
             yield
 

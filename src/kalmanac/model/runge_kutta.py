@@ -10,6 +10,7 @@ import numpy as np
 from ..compiler.derive import Tangent
 from ..compiler.graph import Value, call, divide, either, is_zero, maximum, minimum, select, total
 from ..linalg.factors import Factors
+from ..linalg.workspace import Matrix, Workspace
 from .space import Space
 
 # Dormand and Prince's pair. The last stage is at the fifth-order result, and serves only its error.
@@ -32,6 +33,21 @@ class Trial(NamedTuple):
     error: np.ndarray  # of the fourth-order result, which is not the one kept
     distance: np.ndarray  # travelled, there and back counting alike
     jumps: Value  # whether the rate jumped on the way
+
+
+class Directions(NamedTuple):
+    """Small causes whose effects on a step are wanted, a row of error components for each."""
+
+    start: np.ndarray  # a departure at its start
+    level: np.ndarray  # a push that is spread evenly over it
+    rising: np.ndarray  # a push whose rate goes evenly from minus to plus that
+
+    @staticmethod
+    def of(n: int, pushes: np.ndarray) -> Directions:
+        """Each departure, then each push as a level one, and then as a rising one."""
+        parts = [np.eye(n), pushes, pushes]
+        alone = lambda kind: np.vstack([x if k == kind else np.zeros(x.shape) for k, x in enumerate(parts)])
+        return Directions(*map(alone, range(3)))
 
 
 class Flow:
@@ -68,6 +84,22 @@ class Flow:
             return None
         return np.diag(weights) + 0.0 if columns is None else (columns.T * weights) @ columns
 
+    def sources(self) -> Factors:
+        """The columns of the noise that have any weight."""
+        columns, weights = self.noise
+        noisy = [j for j, weight in enumerate(weights) if not is_zero(weight)]
+        return Factors((np.eye(len(weights)) if columns is None else columns)[noisy], weights[noisy])
+
+    def noise_depth(self) -> int:
+        """At most how many integrations lie between a state and the nearest noise."""
+        return self.space.dims - 1
+
+    def moved(self, x: np.ndarray, change: np.ndarray) -> np.ndarray:
+        y = x + change
+        for _, manifold, coordinates, _ in self.space.fields:
+            y[coordinates] = y[coordinates] if manifold.flat else manifold.canonical(y[coordinates])
+        return y
+
     def switches(self, x: np.ndarray, elapsed: Value) -> list[Value]:
         """Values that change wherever the rate jumps with the state."""
         return []
@@ -86,11 +118,25 @@ class Flow:
         """What a noiseless step of length h adds to the coordinates, and to each departure from them."""
         return _mix(_STAGES[6], self._stages(rows, elapsed, h, 6)[1]) * h
 
-    def slopes(self, x: np.ndarray, elapsed: Value, h: Value) -> tuple[np.ndarray, list[Tangent]]:
-        """What a step adds to x, and each coordinate's derivatives of that along the errors of x."""
-        seeds = list(self.space.seeds(x))
-        change = self.step([x, *([seed.get(j, 0.0) for seed in seeds] for j in range(self.space.dims))], elapsed, h)
-        return change[0], [dict(enumerate(each)) for each in change[1:].T]
+    def responses(self, ws: Workspace, x: np.ndarray, elapsed: Value, h: Value, directions: Directions) -> Matrix:
+        """What each direction adds to the error at the end of a step from x, beyond its own departure."""
+        return ws.given(self._respond(x, elapsed, h, directions))
+
+    def _respond(self, x: np.ndarray, elapsed: Value, h: Value, directions: Directions) -> np.ndarray:
+        places, rates = self._stages([x], elapsed, h, 6)
+        start, changes = self._in_coordinates(x, directions.start), list[np.ndarray]()
+        for shares, (z, time) in zip(_STAGES, places, strict=False):
+            departures = start + _mix(shares, changes)
+            push = self._in_coordinates(z[0], directions.level + (2 * sum(shares) - 1) * directions.rising)
+            changes.append(self.rates(np.array([z[0], *departures], self.dtype), time)[1:] * h + push)
+        y = self.moved(x, _mix(_STAGES[6], rates)[0] * h)
+        as_errors = lambda rows: self.space.jacobian(y, [dict(enumerate(each)) for each in rows.T], len(rows))
+        return (as_errors(start) - directions.start) + as_errors(_mix(_STAGES[6], changes))
+
+    def _in_coordinates(self, x: np.ndarray, errors: np.ndarray) -> np.ndarray:
+        """Rows of small errors at x."""
+        columns = [total(errors[:, j] * slope for j, slope in seed.items()) for seed in self.space.seeds(x)]
+        return np.array([column + np.zeros(len(errors)) for column in columns], self.dtype).T
 
     def trial(self, rows: list[Value], elapsed: Value, h: Value) -> Trial:
         """A step, with what is needed to judge its length."""

@@ -15,7 +15,7 @@ from ..compiler.graph import Value, both, divide, is_zero, maximum, minimum, neg
 from ..linalg.combine import factor
 from ..linalg.factors import Factors, apply
 from ..linalg.workspace import Matrix, Workspace
-from .exponential import Exponential, bound, followed, mix, times
+from .exponential import Exponential, bound, composed, followed, mix
 from .loops import Loops
 from .runge_kutta import Flow, irregular, pick
 
@@ -125,8 +125,7 @@ class StiffStep:
             if noise:
                 noise.value = followed(ws, noise.value, piece.excess, piece.noise)
             if excess:
-                both_alone = mix(ws, (1.0, excess.value), (1.0, piece.excess))
-                excess.value = times(ws, excess.value, piece.excess, plus=both_alone)
+                excess.value = composed(ws, excess.value, piece.excess)
         for limit, found in ((self.change, change), (self.defect, defect), (self.excess, excess), (self.noise, noise)):
             if limit and found:
                 limit.add(weights, found.value)
@@ -165,14 +164,19 @@ class StiffStep:
         ws, n = self.ws, len(self.x)
         if not self.noise:
             return Factors(ws.identity(n), ws.zeros(n))
-        cov = ws.copy(self.noise.value)
-        result = Factors(ws.empty(n, n), ws.empty(n))
-        for i in ws.span(n):
-            cov[i, i] = cov[i, i] * (1 + 1e-10) + abs(self.noise.error[i, i])
-        factor(ws, cov, result)
-        for i in ws.span(n):
-            result.weights[i] = maximum(result.weights[i], 0.0)
-        return result
+        return padded_factors(ws, self.noise.value, 1e-10, self.noise.error)
+
+
+def padded_factors(ws: Workspace, cov: Matrix, share: float, error: Matrix = None) -> Factors:
+    """The triangle of a covariance, once each variance has grown by a share of itself and by its error."""
+    n, cov = len(cov), ws.copy(cov)
+    result = Factors(ws.empty(n, n), ws.empty(n))
+    for i in ws.span(n):
+        cov[i, i] = cov[i, i] * (1 + share) + (0.0 if error is None else abs(error[i, i]))
+    factor(ws, cov, result)
+    for i in ws.span(n):
+        result.weights[i] = maximum(result.weights[i], 0.0)
+    return result
 
 
 def _diagonal(matrix: Matrix) -> np.ndarray:

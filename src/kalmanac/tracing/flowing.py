@@ -13,11 +13,12 @@ from ..compiler.derive import Tangent
 from ..compiler.graph import Value, ancestors, call, is_zero, select
 from ..compiler.random import Generator
 from ..linalg.factors import Factors, apply
-from ..linalg.looped import Looped
-from ..linalg.workspace import Workspace
+from ..linalg.looped import Looped, _transposed
+from ..linalg.workspace import Matrix, Workspace
 from ..model.distribution import Randomness
-from ..model.integrator import MomentIntegrator, PathIntegrator
-from ..model.runge_kutta import Flow, as_rows, as_seeds
+from ..model.moments import FactoredMoments, cross
+from ..model.runge_kutta import Directions, Flow, as_rows, as_seeds
+from ..model.sample_path import PathIntegrator
 from .evaluator import Evaluator
 from .recorded import RecordedLoops
 from .transition import LinearTransition
@@ -47,29 +48,48 @@ class TracedFlow(Flow):
     def switches(self, x: np.ndarray, elapsed: Value) -> list[Value]:
         return self._at(self._switches, x, elapsed)[0].tolist()
 
-    def slopes(self, x: np.ndarray, elapsed: Value, h: Value) -> tuple[np.ndarray, list[Tangent]]:
-        ws, n, seeds = self.ws, self.space.dims, list(self.space.seeds(x))
+    def responses(self, ws: Workspace, x: np.ndarray, elapsed: Value, h: Value, directions: Directions) -> Matrix:
         if not isinstance(ws, Looped):
-            return super().slopes(x, elapsed, h)
+            return super().responses(ws, x, elapsed, h, directions)
         # A loop over the directions, a SIMD value of them at a time. Written out, they take seconds to compile.
-        along, found = ws.given([[seed.get(j, 0.0) for j in range(n)] for seed in seeds]), ws.empty(len(x), n)
-        for left in ws.program.loop(0, n, ws.chunk):
-            some = [along.view.at(i, left).load(ws.chunk) for i in range(len(x))]
-            change, tangents = self.step([x, some], elapsed, h)
-            for i, tangent in enumerate(tangents):
-                found.view.at(i, left).store(tangent, ws.chunk)
-        return change, [dict(enumerate(row)) for row in ws.values(found)]
+        (count, n), chunk = directions.start.shape, ws.chunk
+        tables, found = [ws.given(part.T) for part in directions], ws.empty(ws.padded(count), n)
+        for top in ws.program.loop(0, count, chunk):
+            some = [
+                [0.0 if all(map(is_zero, part[:, i])) else table.load((i, top), chunk) for i in range(n)]
+                for part, table in zip(directions, tables, strict=True)
+            ]
+            (errors,) = self._respond(x, elapsed, h, Directions(*np.array(some, object)[:, None]))
+            rows = ws.empty(ws.padded(n), chunk)
+            for i, error in enumerate(errors):
+                rows.store((i, 0), error, chunk)
+            for left in range(0, n, chunk):
+                for j, column in enumerate(_transposed([rows.load((left + i, 0), chunk) for i in range(chunk)])):
+                    found.store((top + j, left), column, chunk)
+        return found[:count]
+
+    def _drives(self) -> np.ndarray:
+        """Whether each error component enters the rate of each other."""
+        sources, state = self.space.sources(), self.bound.traced.state
+        used = [{node.index for node in ancestors(self._rates[span])} for span in sources]
+        drives = np.array([[any(state[k].index in each for k in span) for each in used] for span in sources])
+        return drives | np.array([[len(a) > 1 and a == b for a in sources] for b in sources])
+
+    def noise_depth(self) -> int:
+        drives, depth = self._drives(), 0
+        reached = np.array([not all(map(is_zero, shares)) for shares in self.sources().columns.T])
+        while (reached @ drives & ~reached).any():
+            reached, depth = reached | reached @ drives, depth + 1
+        return depth
 
     def patterns(self) -> dict[str, np.ndarray]:
         """The entries of the moments' matrices that can vary, however many substeps it takes."""
-        sources, state, n = self.space.sources(), self.bound.traced.state, self.space.dims
-        used = [{node.index for node in ancestors(self._rates[span])} for span in sources]
-        drives = np.array([[any(state[k].index in each for k in span) for each in used] for span in sources])
-        drives |= np.array([[len(a) > 1 and a == b for a in sources] for b in sources])
+        drives, n = self._drives(), self.space.dims
         columns = np.eye(n) if self.noise.columns is None else self.noise.columns
         shared = np.array([[not is_zero(x) for x in column] for column in columns])
         together = _closure(drives | drives.T | shared | shared.T)
-        return {"excess": _closure(drives), "columns": together & np.tri(n, k=-1, dtype=bool), "together": together}
+        cov, below = (together | np.eye(n, dtype=bool)) & np.tri(n, dtype=bool), np.tri(n, k=-1, dtype=bool)
+        return {"excess": _closure(drives), "columns": together & below, "cov": cov, "together": together}
 
 
 def _closure(links: np.ndarray) -> np.ndarray:
@@ -92,11 +112,11 @@ class FlowMoments:
         if flow.linear and not bound.program.is_portable:
             self._solve(flow, loops, mean_only)
             return
-        moments = MomentIntegrator(flow, loops, self.ws, mean_only)
-        moments.cross()
+        moments = cross(flow, loops, self.ws, mean_only)
         self.x = moments.x
         if not mean_only:
-            self.excess, self.columns, self.weights = moments.excess, moments.columns, moments.weights
+            self.excess = moments.excess
+            self.columns, self.weights = (SimpleNamespace(value=part) for part in moments.noise_factors())
 
     def _solve(self, flow: TracedFlow, loops: RecordedLoops, mean_only: bool) -> None:
         """A noise that is all but singular is found again by the integrator, which never forms its covariance."""
@@ -111,7 +131,7 @@ class FlowMoments:
             self.columns.value = self.ws.given(columns)
         for _ in loops.seldom(exact.doubtful) if exact.doubtful is not False else ():
             ws = self.ws if self.ws.looped or program.lanes > 1 else loops.dense_workspace(n) or self.ws
-            careful = MomentIntegrator(TracedFlow(ws, flow.bound, flow.start, flow.arguments), loops, ws)
+            careful = FactoredMoments(TracedFlow(ws, flow.bound, flow.start, flow.arguments), loops, ws)
             careful.cross()
             self.columns.value = careful.columns.value if ws is self.ws else ws.values(careful.columns.value)
             self.weights.value = ws.values(careful.weights.value)

@@ -1,0 +1,202 @@
+"""The moments of a `Flow` across a row: its noiseless path, and along that the Jacobian and the noise.
+
+The Jacobian is held as its `excess` over the identity, beside which a short substep would be lost to rounding.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ..compiler.graph import Value, both, call, is_zero, minimum, select, total
+from ..linalg.combine import combine
+from ..linalg.factors import Factors, apply, product
+from ..linalg.workspace import Matrix, Product, Workspace
+from .exponential import composed, followed
+from .integrator import LEVELS, SLACK, STIFF_COST, STIFF_TOLERANCE, TOLERANCE, Integrator, SubstepRule, rounding
+from .loops import Loops
+from .runge_kutta import Directions, Flow, irregular
+from .stiff import StiffStep, padded_factors
+
+_WHOLE_SHARE = 0.3  # of a split substep's length, at which one in a single piece is as accurate
+_SLOPE_ROUNDING = 1e-10  # an error in the Jacobian that is allowed however little it changes
+_STIFF_MOMENT_TOLERANCE = 1e-6  # of the Jacobian and the variances
+_SLIVER = 8  # halvings after which a linear flow's substep is exact to rounding
+_SHORT_CHAIN = 2  # integrations, through which one substep follows the noise closely
+_CHAIN_SUBSTEPS = 4  # the fewest in a row, if the noise passes through more
+
+
+class MomentIntegrator(Integrator):
+    """As many substeps as the row needs, each one Runge-Kutta step. With `mean_only`, only `x` is kept up."""
+
+    cost = _WHOLE_SHARE
+
+    def __init__(self, flow: Flow, loops: Loops, ws: Workspace, mean_only: bool = False) -> None:
+        n = flow.space.dims
+        super().__init__(flow, loops, flow.start)
+        self.ws, self.mean_only = ws, mean_only
+        self.sources = flow.sources()
+        self.is_long_chain = flow.noise_depth() > _SHORT_CHAIN
+        if not mean_only:
+            self.excess = loops.hold(ws.zeros(n, n), "excess")
+            self.cov = loops.hold(ws.zeros(n, n), "cov")
+
+    def longest(self, elapsed: Value, h: Value) -> Value:
+        self.tried = self.x.value
+        longest, self.change = _try(self.flow, self.tried, elapsed, h, TOLERANCE * _WHOLE_SHARE**4)
+        return minimum(longest, self.flow.dt / _CHAIN_SUBSTEPS) if self.is_long_chain else longest
+
+    def substep(self, elapsed: Value, h: Value) -> None:
+        flow, n = self.flow, self.flow.space.dims
+        self.x.value = flow.moved(self.tried, self.change)
+        if not self.mean_only:
+            found = flow.responses(self.ws, self.tried, elapsed, h, Directions.of(n, self.sources.columns))
+            self._follow(elapsed, found[:n], self._noise(found, h))
+
+    def _noise(self, found: Matrix, h: Value) -> Factors:
+        """A shock's effect on the end of the substep is a function of when it comes, and the noise is ∫ effect².
+
+        By Parseval's identity that is a sum over the function's Legendre coefficients, and so semidefinite. The first
+        two are the responses to a level push and to a rising one. The effects at either end give two more.
+        """
+        ws, n, (sources, weights) = self.ws, self.flow.space.dims, self.sources
+        count, shocks, columns = len(weights), ws.given(sources), ws.empty(4 * len(weights), n)
+        for j in range(count):
+            shock, level, rising = shocks[j, :], found[n + j, :], found[n + count + j, :]
+            half = 0.5 * total(share * found[k, :] for k, share in enumerate(sources[j]) if not is_zero(share))
+            for degree, column in enumerate([level, rising, shock + half - level, half + 3 * rising]):
+                columns[4 * j + degree, :] = column
+        return Factors(columns, ws.given(np.outer(weights * h, [1, 3, 1 / 5, 1 / 7]).ravel()))
+
+    def stiff_stepper(self, ws: Workspace) -> SubstepRule:
+        tried: list[StiffStep] = []
+
+        def adopted(matrix: Matrix) -> Matrix:
+            return self.ws.copy(matrix) if self.ws.looped and ws.looped else self.ws.given(ws.values(matrix))
+
+        def longest(elapsed: Value, h: Value) -> Value:
+            x = self.x.value
+            tried[:] = [step := StiffStep(self.flow, ws, self.loops, x, elapsed, h, LEVELS, not self.mean_only)]
+            errors = [*step.mean_error(STIFF_TOLERANCE), *step.moment_errors(_STIFF_MOMENT_TOLERANCE)]
+            return self.flow.longest(x, elapsed, h, np.array(errors), False)
+
+        def take(elapsed: Value, h: Value) -> None:
+            (step,) = tried
+            self.x.value = self.flow.moved(self.x.value, step.change.value)
+            if step.excess:  # which is never the first
+                self._append(adopted(step.excess.value), self._outer(Factors(*map(adopted, step.noise_factors()))))
+
+        return SubstepRule(longest, take, STIFF_COST)
+
+    def _outer(self, noise: Factors) -> Matrix:
+        """Both halves of its covariance."""
+        (columns, weights), n = noise, self.flow.space.dims
+        return self.ws.multiply(Product(lambda i, k: columns[k, i], columns, n, lambda *_: (0, len(columns)), weights))
+
+    def _follow(self, elapsed: Value, excess: Matrix, noise: Factors) -> None:
+        """Most rows are one substep, which has nothing to carry along."""
+        cov = self._outer(noise)
+        for _ in self.loops.when(elapsed > 0):
+            self._append(excess, cov)
+        for _ in self.loops.when(elapsed <= 0):
+            self.excess.value, self.cov.value = excess, cov
+
+    def _append(self, excess: Matrix, cov: Matrix) -> None:
+        if len(self.sources.weights):
+            self.cov.value = followed(self.ws, self.cov.value, excess, cov)
+        self.excess.value = composed(self.ws, self.excess.value, excess)
+
+    def noise_factors(self) -> Factors:
+        """A triangle. Rounding is added to each variance, so that a singular noise stays semidefinite."""
+        ws, n = self.ws, self.flow.space.dims
+        if not len(self.sources.weights):
+            return Factors(ws.identity(n), ws.zeros(n))
+        return padded_factors(ws, self.cov.value, 4 * n * ws.epsilon)
+
+
+class FactoredMoments(Integrator):
+    """Split substeps, whose noise stays a triangle: a fixed number of them, or one sliver of a linear flow, doubled."""
+
+    def __init__(self, flow: Flow, loops: Loops, ws: Workspace) -> None:
+        n = flow.space.dims
+        super().__init__(flow, loops, np.zeros(n) if flow.linear else flow.start)
+        self.ws = ws
+        self.excess = loops.hold(ws.zeros(n, n), "excess")
+        self.columns = loops.hold(ws.identity(n), "columns")
+        self.weights = loops.hold(ws.zeros(n))
+
+    def longest(self, elapsed: Value, h: Value) -> Value:
+        return _try(self.flow, self.x.value, elapsed, h, TOLERANCE)[0]
+
+    def substep(self, elapsed: Value, h: Value) -> None:
+        flow, ws, n = self.flow, self.ws, self.flow.space.dims
+        columns = np.eye(n) if flow.noise.columns is None else flow.noise.columns
+        for begin, length, share in self._pieces(elapsed, h):
+            x = self.x.value
+            excess = flow.responses(ws, x, begin, length, Directions.of(n, np.zeros((0, n))))
+            self.x.value = flow.moved(x, flow.step([x], begin, length)[0])
+            self._follow(excess, Factors(ws.given(columns), ws.given(flow.noise.weights * share)))
+
+    def noise_factors(self) -> Factors:
+        return Factors(self.columns.value, self.weights.value)
+
+    def _follow(self, excess: Matrix, noise: Factors) -> None:
+        """Go on by a step with this excess and this noise."""
+        ws, columns = self.ws, self.columns.value
+        moved, after = product(ws, excess, columns), composed(ws, self.excess.value, excess)
+        for j in ws.span(len(columns)):
+            moved[j, :] += columns[j, :]
+        joint = combine(ws, noise, Factors(moved, self.weights.value), ws.underflow)
+        self.excess.value = after
+        self.columns.value, self.weights.value = joint
+
+    def cross(self) -> None:
+        assert self.flow.linear
+        dt = self.flow.dt
+        left, length = self.loops.hold(dt + 0.0), self.loops.hold(dt + 0.0)
+        for _ in self.loops.repeat(60, lambda: left.value > 0):
+            longest = self.longest(0.0, length.value)
+            fits = length.value <= SLACK * longest
+            left.value, length.value = select(fits, 0.0, dt), select(fits, length.value, longest)
+        # A whole power of two, so that the doubled sliver ends just at the end of the row.
+        count = call("ceil", call("log", select(dt > 0, dt / length.value, 1.0)) / math.log(2)) + _SLIVER
+        self._double_up(count, 400)
+        self._finish(both(left.value <= 0, dt >= 0))
+
+    def cross_in(self, steps: int) -> None:
+        if not self.flow.linear:
+            return super().cross_in(steps)
+        doublings = 48 if self.flow.space.dims <= 3 else 24
+        sliver = self.flow.dt * 0.5**doublings
+        accurate = sliver <= self.longest(0.0, sliver)
+        self._double_up(doublings, doublings)
+        self._finish(accurate)
+
+    def _double_up(self, count: Value, most: int) -> None:
+        """A linear flow needs one sliver of the row, from the origin, which then follows itself."""
+        ws, start, left = self.ws, self.flow.start, self.loops.hold(count + 0.0)
+        self.substep(0.0, self.flow.dt * call("pow", 0.5, count))
+        for _ in self.loops.repeat(most, lambda: left.value > 0):
+            self.x.value = 2 * self.x.value + apply(ws, self.excess.value, self.x.value)
+            self._follow(self.excess.value, self.noise_factors())
+            left.value = left.value - 1
+        self.x.value = start + apply(ws, self.excess.value, start) + self.x.value
+
+
+def cross(flow: Flow, loops: Loops, ws: Workspace, mean_only: bool = False) -> MomentIntegrator | FactoredMoments:
+    """The moments at the end of the row, in as many substeps as it needs."""
+    moments = FactoredMoments(flow, loops, ws) if flow.linear else MomentIntegrator(flow, loops, ws, mean_only)
+    moments.cross()
+    return moments
+
+
+def _try(flow: Flow, x: np.ndarray, elapsed: Value, h: Value, tolerance: float) -> tuple[Value, np.ndarray]:
+    """The length at which a step is accurate, and what this one adds to x.
+
+    It goes by the error of the mean, and of one departure from it, since a mean at rest says nothing of the slopes.
+    """
+    departure = irregular(len(x))
+    trial = flow.trial([x, departure], elapsed, h)
+    allowed = tolerance * trial.distance + np.array([rounding(x), _SLOPE_ROUNDING * departure])
+    return flow.longest(x, elapsed, h, (trial.error / allowed)[int(flow.linear) :], trial.jumps), trial.change[0]
