@@ -3,7 +3,6 @@
 import copy
 import math
 from collections.abc import Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from ..linalg.factors import Factors, apply
 from ..linalg.looped import Looped, _transposed
 from ..linalg.workspace import Matrix, Workspace
 from ..model.distribution import Randomness
-from ..model.moments import FactoredMoments, cross
+from ..model.moments import FactoredMoments, MomentIntegrator, cross
 from ..model.runge_kutta import Directions, Flow, as_rows, as_seeds
 from ..model.sample_path import PathIntegrator
 from .evaluator import Evaluator
@@ -99,47 +98,56 @@ def _closure(links: np.ndarray) -> np.ndarray:
 
 
 class FlowMoments:
-    """The moments of one row from x, written into the program. Each is the `value` of a holder."""
+    """The moments of one row from x, written into the program."""
 
     def __init__(
         self, ws: Workspace, bound: Evaluator, x: np.ndarray, arguments: dict[str, Value], mean_only: bool = False
     ):
         # A workspace of its own, because a flow's weights are finite even while the belief's are not.
         self.ws = Looped(ws.program, ws.chunk) if isinstance(ws, Looped) else Workspace()
+        self.ws.epsilon = ws.epsilon
         flow = TracedFlow(self.ws, bound, x, arguments)
-        self.patterns = flow.patterns()
+        self.start, self.patterns = x, flow.patterns()
         loops = RecordedLoops(bound.program, self.patterns)
+        self.integrator: MomentIntegrator | FactoredMoments | None = None
         if flow.linear and not bound.program.is_portable:
             self._solve(flow, loops, mean_only)
-            return
-        moments = cross(flow, loops, self.ws, mean_only)
-        self.x = moments.x
-        if not mean_only:
-            self.excess = moments.excess
-            self.columns, self.weights = (SimpleNamespace(value=part) for part in moments.noise_factors())
+        else:
+            self.integrator = cross(flow, loops, self.ws, mean_only)
+            self.mean = self.integrator.x.value
+            self.excess = None if mean_only else self.integrator.excess.value
 
     def _solve(self, flow: TracedFlow, loops: RecordedLoops, mean_only: bool) -> None:
         """A noise that is all but singular is found again by the integrator, which never forms its covariance."""
         program, n = loops.program, flow.space.dims
         exact = LinearTransition(program, flow, self.patterns["together"], mean_only)
-        self.x = SimpleNamespace(value=exact.mean + select(flow.dt >= 0, 0.0, math.nan))
-        self.excess = SimpleNamespace(value=exact.excess)
-        columns = np.where(self.patterns["columns"], exact.noise.columns, np.eye(n))
-        self.columns = loops.hold(self.ws.zeros(n, n) if self.ws.looped else columns, "columns")
-        self.weights = loops.hold(exact.noise.weights)
+        self.mean, self.excess = exact.mean + select(flow.dt >= 0, 0.0, math.nan), exact.excess
+        found = np.where(self.patterns["columns"], exact.noise.columns, np.eye(n))
+        columns = loops.hold(self.ws.zeros(n, n) if self.ws.looped else found, "columns")
+        weights = loops.hold(exact.noise.weights)
         if self.ws.looped:
-            self.columns.value = self.ws.given(columns)
+            columns.value = self.ws.given(found)
         for _ in loops.seldom(exact.doubtful) if exact.doubtful is not False else ():
             ws = self.ws if self.ws.looped or program.lanes > 1 else loops.dense_workspace(n) or self.ws
             careful = FactoredMoments(TracedFlow(ws, flow.bound, flow.start, flow.arguments), loops, ws)
             careful.cross()
-            self.columns.value = careful.columns.value if ws is self.ws else ws.values(careful.columns.value)
-            self.weights.value = ws.values(careful.weights.value)
+            columns.value = careful.columns.value if ws is self.ws else ws.values(careful.columns.value)
+            weights.value = ws.values(careful.weights.value)
+        self.exact_noise = Factors(columns.value, weights.value)
 
     def jacobian(self) -> np.ndarray:
         """By columns."""
         varying = self.patterns["excess"]
-        return np.where(varying, self.ws.values(self.excess.value), 0.0) + np.eye(len(varying))
+        return np.where(varying, self.ws.values(self.excess), 0.0) + np.eye(len(varying))
+
+    def noise(self) -> Factors:
+        """A triangle, which may take a factoring each time that it is asked for."""
+        columns, weights = self.integrator.noise_factors() if self.integrator else self.exact_noise
+        return Factors(columns, self.ws.values(weights))
+
+    def covariance(self) -> Matrix | None:
+        """The lower half of the noise, if it was found in that form."""
+        return self.integrator.cov.value if isinstance(self.integrator, MomentIntegrator) else None
 
 
 def draw_across(bound: Evaluator, x: np.ndarray, arguments: dict[str, Value], random: Randomness) -> np.ndarray:
@@ -149,8 +157,9 @@ def draw_across(bound: Evaluator, x: np.ndarray, arguments: dict[str, Value], ra
     flow = TracedFlow(ws, bound, x, arguments)
     if flow.linear:  # whose Gaussian is exact
         end = FlowMoments(ws, bound, x, arguments)
-        shocks = [call("sqrt", weight) * random.normal() for weight in ws.values(end.weights.value)]
-        return space.plus(end.x.value, apply(ws, end.columns.value, shocks))
+        columns, weights = end.noise()
+        shocks = [call("sqrt", weight) * random.normal() for weight in weights]
+        return space.plus(end.mean, apply(ws, columns, shocks))
     assert isinstance(random, Generator)
     inside = copy.copy(random)  # the same streams, but a spare number must not enter the loop or leave it
     inside.spare = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ class GaussianFunction:
         self.ws, self.bound, self.arguments, self.traced = ws, bound, arguments, bound.traced
         table = bound.traced.matrix
         self.matrix = ws.given(bound.constants[table]) if table else None
-        self._integrated: tuple[np.ndarray, FlowMoments] | None = None
+        self._integrated: FlowMoments | None = None
         self._evaluated: tuple[np.ndarray, list[Any]] | None = None
 
     def restricted(self, dims: int) -> GaussianFunction:
@@ -52,16 +53,16 @@ class GaussianFunction:
         """The degrees of freedom, if the noise is Student's t."""
         return None if self.traced.flows or self.traced.arrays[-1] is None else self._arrays(x)[-1][0]
 
-    def _flow_moments(self, x: np.ndarray) -> FlowMoments:
+    def flow_moments(self, x: np.ndarray) -> FlowMoments:
         """One loop over a flow's substeps gives the value, the noise and the Jacobian at x."""
-        if self._integrated is None or self._integrated[0] is not x:
-            self._integrated = x, FlowMoments(self.ws, self.bound, x, self.arguments)
-        return self._integrated[1]
+        if self._integrated is None or not all(map(operator.is_, self._integrated.start, x)):
+            self._integrated = FlowMoments(self.ws, self.bound, x, self.arguments)
+        return self._integrated
 
     def mean(self, x: np.ndarray, repeats: int = 1) -> np.ndarray:
         """The value alone, which is wanted so many times a step."""
         if self.traced.flows:
-            return FlowMoments(self.ws, self.bound, x, self.arguments, mean_only=True).x.value
+            return FlowMoments(self.ws, self.bound, x, self.arguments, mean_only=True).mean
         return self._complete(self.ws.computed(self.bound(x, self.arguments)[0], repeats), x)
 
     def independent_moments(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -76,7 +77,7 @@ class GaussianFunction:
         if self.matrix is not None:
             return self.matrix
         if self.traced.flows:
-            return self._flow_moments(x).jacobian()
+            return self.flow_moments(x).jacobian()
         if self.traced.opaque:
             arrays, slopes = self.bound.differenced(x, self.arguments, self.ws.values(belief.weights))
             if self._evaluated is None or self._evaluated[0] is not x:
@@ -104,9 +105,8 @@ class GaussianFunction:
     def at(self, x: np.ndarray) -> Conditional:
         """The value at x, with no slopes."""
         if self.traced.flows:
-            moments = self._flow_moments(x)
-            noise = Factors(moments.columns.value, self.ws.values(moments.weights.value))
-            return Conditional(moments.x.value, None, noise)
+            moments = self.flow_moments(x)
+            return Conditional(moments.mean, None, moments.noise())
         mean, *rest = self._arrays(x)
         if not rest:
             return Conditional(mean, None, Factors(None, np.zeros(0)))

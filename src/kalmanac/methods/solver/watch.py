@@ -19,16 +19,17 @@ from ...compiler.program import View
 from ...engine.failure import FIRST_OWN_CAUSE, Fail, Failure
 from ...engine.fields import Shape
 from ...engine.step import MotionCall, Row, SensorCall, Step
+from ...linalg import plain
 from ...linalg.conditional import Conditional, whiten
 from ...linalg.factors import Factors, apply, variances
-from ...linalg.workspace import Vector, Workspace, choose
+from ...linalg.workspace import Matrix, Vector, Workspace, choose
 from ...tracing.density import DensityFunction
 from ...tracing.linearization import FEWEST_SKIPPED, GaussianFunction, moving_dims, touched_dims
 from ..kalman.carry import KalmanState
 from ..kalman.equations import Belief
 from ..kalman.filter import DerivedFilter
 from ..kalman.observation import Observation, observe, squared_length
-from ..kalman.plain import PlainStep
+from ..kalman.plain import PlainState, PlainStep
 from ..kalman.step import KalmanStep
 from .curvature import BEND, PERIOD, with_curvature
 
@@ -59,6 +60,7 @@ class Alarm(Exception):
 class WatchedStep(KalmanStep):
     takes_panels = False
     unmoved: np.ndarray  # the mean before the step
+    motion: GaussianFunction  # as the look has used it
 
     def load(self, stored: View, target: View) -> KalmanState:
         self.target = target
@@ -78,6 +80,10 @@ class WatchedStep(KalmanStep):
         if is_curved and "dt" in self.model.motions[0].arguments:
             is_due |= both(tolerance.value == 0, (dt := call.arguments["dt"]) > OUTAGE * usual.value)
             usual.value = select(usual.value == 0, dt, usual.value + 0.1 * (dt - usual.value))
+        self.motion = motion
+        is_shared = is_curved and motion.traced.flows and not self.may_be_challenged
+        if is_shared:  # by the look and the move, so that its substeps are compiled once
+            motion.flow_moments(self.unmoved)
         with p.when(is_due):
             left.value = float(PERIOD)
             with p.when(both(is_curved, tolerance.value == 0)):
@@ -87,10 +93,15 @@ class WatchedStep(KalmanStep):
                 self._stop(state, call.fail, bends, BENT)
                 left.value = select(is_idle, 1.0, left.value)
             tolerance.value = 0.0  # which closes a window that has grown too long
+        if is_shared:
+            state.mean.value = self.unmoved  # as it still is, unless the step has stopped
         left.value -= 1
         is_map = moving_dims(motion.traced) < self.tier.n >= FEWEST_SKIPPED  # whose static states must cost nothing
         with with_curvature(state, motion, *curving) if is_curved and not is_map else nullcontext():
             super().predict(state, call)
+
+    def move(self, state: KalmanState, motion: GaussianFunction) -> None:
+        super().move(state, self.motion if motion.traced.flows else motion)
 
     def _motion_bends(
         self, motion: GaussianFunction, belief: Belief, linear: Conditional, dims: int
@@ -236,6 +247,17 @@ class WatchedPlainStep(WatchedStep, PlainStep):
 
     def _stop(self, state: KalmanState, fail: Fail, condition: Value, cause: Value) -> None:
         fail(condition)
+
+    def _moments(self, state: KalmanState, function: GaussianFunction, lower: Matrix) -> tuple[Any, Matrix]:
+        """A flow's noise that was found as a covariance is not factored."""
+        assert isinstance(state, PlainState)
+        flow = function.flow_moments(state.mean.value) if function.traced.flows else None
+        if flow is None or (noise := flow.covariance()) is None:
+            return super()._moments(state, function, lower)
+        with self.ws.rounding():
+            cross = plain.times(self.ws, jacobian := flow.jacobian(), state.cov)
+        plain.times_transpose(self.ws, cross, jacobian, noise, lower)
+        return Conditional(flow.mean, None, Factors(None, None)), cross
 
     def _in_factors(
         self, state: KalmanState, sensor: GaussianFunction, observation: Observation
