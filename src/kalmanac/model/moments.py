@@ -16,7 +16,7 @@ from ..linalg.workspace import Matrix, Product, Workspace
 from .exponential import composed, followed
 from .integrator import LEVELS, SLACK, STIFF_COST, STIFF_TOLERANCE, TOLERANCE, Integrator, SubstepRule, rounding
 from .loops import Loops
-from .runge_kutta import Directions, Flow, irregular
+from .runge_kutta import Directions, Flow, RungeKuttaStep, irregular
 from .stiff import StiffStep, padded_factors
 
 _WHOLE_SHARE = 0.3  # of a split substep's length, at which one in a single piece is as accurate
@@ -43,15 +43,15 @@ class MomentIntegrator(Integrator):
             self.cov = loops.hold(ws.zeros(n, n), "cov")
 
     def longest(self, elapsed: Value, h: Value) -> Value:
-        self.tried = self.x.value
-        longest, self.change = _try(self.flow, self.tried, elapsed, h, TOLERANCE * _WHOLE_SHARE**4)
+        self.tried = RungeKuttaStep(self.flow, self.x.value, elapsed, h, is_trial=True)
+        longest = _longest(self.tried, elapsed, TOLERANCE * _WHOLE_SHARE**4)
         return minimum(longest, self.flow.dt / _CHAIN_SUBSTEPS) if self.is_long_chain else longest
 
     def substep(self, elapsed: Value, h: Value) -> None:
         flow, n = self.flow, self.flow.space.dims
-        self.x.value = flow.moved(self.tried, self.change)
+        self.x.value = flow.moved(self.tried.x, self.tried.change)
         if not self.mean_only:
-            found = flow.responses(self.ws, self.tried, elapsed, h, Directions.of(n, self.sources.columns))
+            found = flow.responses(self.ws, self.tried, Directions.of(n, self.sources.columns))
             self._follow(elapsed, found[:n], self._noise(found, h))
 
     def _noise(self, found: Matrix, h: Value) -> Factors:
@@ -127,15 +127,15 @@ class FactoredMoments(Integrator):
         self.weights = loops.hold(ws.zeros(n))
 
     def longest(self, elapsed: Value, h: Value) -> Value:
-        return _try(self.flow, self.x.value, elapsed, h, TOLERANCE)[0]
+        return _longest(RungeKuttaStep(self.flow, self.x.value, elapsed, h, is_trial=True), elapsed, TOLERANCE)
 
     def substep(self, elapsed: Value, h: Value) -> None:
         flow, ws, n = self.flow, self.ws, self.flow.space.dims
         columns = np.eye(n) if flow.noise.columns is None else flow.noise.columns
         for begin, length, share in self._pieces(elapsed, h):
-            x = self.x.value
-            excess = flow.responses(ws, x, begin, length, Directions.of(n, np.zeros((0, n))))
-            self.x.value = flow.moved(x, flow.step([x], begin, length)[0])
+            step = RungeKuttaStep(flow, self.x.value, begin, length)
+            excess = flow.responses(ws, step, Directions.of(n, np.zeros((0, n))))
+            self.x.value = flow.moved(step.x, step.change)
             self._follow(excess, Factors(ws.given(columns), ws.given(flow.noise.weights * share)))
 
     def noise_factors(self) -> Factors:
@@ -191,12 +191,9 @@ def cross(flow: Flow, loops: Loops, ws: Workspace, mean_only: bool = False) -> M
     return moments
 
 
-def _try(flow: Flow, x: np.ndarray, elapsed: Value, h: Value, tolerance: float) -> tuple[Value, np.ndarray]:
-    """The length at which a step is accurate, and what this one adds to x.
-
-    It goes by the error of the mean, and of one departure from it, since a mean at rest says nothing of the slopes.
-    """
-    departure = irregular(len(x))
-    trial = flow.trial([x, departure], elapsed, h)
-    allowed = tolerance * trial.distance + np.array([rounding(x), _SLOPE_ROUNDING * departure])
-    return flow.longest(x, elapsed, h, (trial.error / allowed)[int(flow.linear) :], trial.jumps), trial.change[0]
+def _longest(step: RungeKuttaStep, elapsed: Value, tolerance: float) -> Value:
+    """By the error of the mean, and of one departure from it, since a mean at rest says nothing of the slopes."""
+    departure = irregular(len(step.x))
+    trials = [(step.trial(), rounding(step.x)), (step.departure_trial(departure), _SLOPE_ROUNDING * departure)]
+    excess = np.array([trial.error / (tolerance * trial.distance + floor) for trial, floor in trials])
+    return step.flow.longest(step.x, elapsed, step.h, excess[int(step.flow.linear) :], step.jumps())

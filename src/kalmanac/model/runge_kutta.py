@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import reduce
+from collections.abc import Callable
+from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -26,13 +27,65 @@ _STAGES = (
 _ERROR = (71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40)
 
 
-class Trial(NamedTuple):
-    """A noiseless step. Its arrays have a row for the coordinates, and one for each departure that went with them."""
+Slopes = Callable[[np.ndarray], np.ndarray]  # from rows of small departures, at some place and time, to their rates
 
-    change: np.ndarray
+
+class RungeKuttaStep:
+    """A noiseless step of length h from x. With `is_trial` it has the last stage, and can be judged."""
+
+    def __init__(self, flow: Flow, x: np.ndarray, elapsed: Value, h: Value, is_trial: bool = False) -> None:
+        self.flow, self.x, self.h = flow, np.array(x, flow.dtype), h
+        self.places: list[tuple[np.ndarray, Value]] = []
+        self.rates: list[np.ndarray] = []
+        for shares in _STAGES[: 6 + is_trial]:
+            self.places.append((self.x + _mix(shares, self.rates) * h, elapsed + sum(shares) * h))
+            self.rates.append(flow.rate(*self.places[-1]))
+        self.change = _mix(_STAGES[6], self.rates[:6]) * h
+
+    @cached_property
+    def slopes(self) -> list[Slopes]:
+        return self.flow.slopes_at(self.places)
+
+    def trial(self) -> Trial:
+        return _judged(self.rates, self.h)
+
+    def departure_trial(self, departure: np.ndarray) -> Trial:
+        """The same for a small departure from the coordinates."""
+        rates: list[np.ndarray] = []
+        for shares, slopes in zip(_STAGES, self.slopes, strict=True):
+            rates.append(slopes((departure + _mix(shares, rates) * self.h)[None])[0])
+        return _judged(rates, self.h)
+
+    def jumps(self) -> Value:
+        """Whether the rate jumped on the way."""
+        first, *rest = (self.flow.switches(*place) for place in self.places)
+        return reduce(either, (a != b for later in rest for a, b in zip(first, later, strict=True)), False)
+
+    def respond(self, directions: Directions) -> np.ndarray:
+        """What each direction adds to the error at the end, beyond its own departure."""
+        start, changes = self._in_coordinates(self.x, directions.start), list[np.ndarray]()
+        for shares, (x, _), slopes in zip(_STAGES[:6], self.places, self.slopes, strict=False):
+            push = self._in_coordinates(x, directions.level + (2 * sum(shares) - 1) * directions.rising)
+            changes.append(slopes(start + _mix(shares, changes)) * self.h + push)
+        space, y = self.flow.space, self.flow.moved(self.x, self.change)
+        as_errors = lambda rows: space.jacobian(y, [dict(enumerate(each)) for each in rows.T], len(rows))
+        return (as_errors(start) - directions.start) + as_errors(_mix(_STAGES[6], changes))
+
+    def _in_coordinates(self, x: np.ndarray, errors: np.ndarray) -> np.ndarray:
+        """Rows of small errors at x."""
+        columns = [total(errors[:, j] * slope for j, slope in seed.items()) for seed in self.flow.space.seeds(x)]
+        return np.array([column + np.zeros(len(errors)) for column in columns], self.flow.dtype).T
+
+
+class Trial(NamedTuple):
+    """What is needed to judge a step's length."""
+
     error: np.ndarray  # of the fourth-order result, which is not the one kept
     distance: np.ndarray  # travelled, there and back counting alike
-    jumps: Value  # whether the rate jumped on the way
+
+
+def _judged(rates: list[np.ndarray], h: Value) -> Trial:
+    return Trial(abs(_mix(_ERROR, rates)) * h, (abs(rates[0]) + abs(rates[3]) + abs(rates[6])) * (h / 3))
 
 
 class Directions(NamedTuple):
@@ -104,47 +157,13 @@ class Flow:
         """Values that change wherever the rate jumps with the state."""
         return []
 
-    def _stages(self, rows: list[Value], elapsed: Value, h: Value, count: int) -> tuple[list[Value], list[np.ndarray]]:
-        """Each stage's place and time, and its rates."""
-        z: np.ndarray = np.array(rows, self.dtype)
-        places = []
-        rates: list[np.ndarray] = []
-        for shares in _STAGES[:count]:
-            places.append((z + _mix(shares, rates) * h, elapsed + sum(shares) * h))
-            rates.append(self.rates(*places[-1]))
-        return places, rates
+    def slopes_at(self, places: list[tuple[np.ndarray, Value]]) -> list[Slopes]:
+        """For each of some states and times."""
+        rates = lambda x, elapsed, rows: self.rates(np.array([x, *rows], self.dtype), elapsed)[1:]
+        return [partial(rates, *place) for place in places]
 
-    def step(self, rows: list[Value], elapsed: Value, h: Value) -> np.ndarray:
-        """What a noiseless step of length h adds to the coordinates, and to each departure from them."""
-        return _mix(_STAGES[6], self._stages(rows, elapsed, h, 6)[1]) * h
-
-    def responses(self, ws: Workspace, x: np.ndarray, elapsed: Value, h: Value, directions: Directions) -> Matrix:
-        """What each direction adds to the error at the end of a step from x, beyond its own departure."""
-        return ws.given(self._respond(x, elapsed, h, directions))
-
-    def _respond(self, x: np.ndarray, elapsed: Value, h: Value, directions: Directions) -> np.ndarray:
-        places, rates = self._stages([x], elapsed, h, 6)
-        start, changes = self._in_coordinates(x, directions.start), list[np.ndarray]()
-        for shares, (z, time) in zip(_STAGES, places, strict=False):
-            departures = start + _mix(shares, changes)
-            push = self._in_coordinates(z[0], directions.level + (2 * sum(shares) - 1) * directions.rising)
-            changes.append(self.rates(np.array([z[0], *departures], self.dtype), time)[1:] * h + push)
-        y = self.moved(x, _mix(_STAGES[6], rates)[0] * h)
-        as_errors = lambda rows: self.space.jacobian(y, [dict(enumerate(each)) for each in rows.T], len(rows))
-        return (as_errors(start) - directions.start) + as_errors(_mix(_STAGES[6], changes))
-
-    def _in_coordinates(self, x: np.ndarray, errors: np.ndarray) -> np.ndarray:
-        """Rows of small errors at x."""
-        columns = [total(errors[:, j] * slope for j, slope in seed.items()) for seed in self.space.seeds(x)]
-        return np.array([column + np.zeros(len(errors)) for column in columns], self.dtype).T
-
-    def trial(self, rows: list[Value], elapsed: Value, h: Value) -> Trial:
-        """A step, with what is needed to judge its length."""
-        places, rates = self._stages(rows, elapsed, h, 7)
-        first, *rest = (self.switches(z[0], t) for z, t in places)
-        jumps = reduce(either, (a != b for later in rest for a, b in zip(first, later, strict=True)), False)
-        distance = (abs(rates[0]) + abs(rates[3]) + abs(rates[6])) * (h / 3)
-        return Trial(_mix(_STAGES[6], rates[:6]) * h, abs(_mix(_ERROR, rates)) * h, distance, jumps)
+    def responses(self, ws: Workspace, step: RungeKuttaStep, directions: Directions) -> Matrix:
+        return ws.given(step.respond(directions))
 
     def longest(self, x: np.ndarray, elapsed: Value, h: Value, excess: np.ndarray, jumps: Value) -> Value:
         """The length at which a step from x is accurate, if a trial of length h erred by `excess` times what it may."""

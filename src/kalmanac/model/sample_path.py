@@ -23,7 +23,7 @@ from .integrator import (
     rounding,
 )
 from .loops import Loops
-from .runge_kutta import Flow, irregular, sum_of_squares
+from .runge_kutta import Flow, RungeKuttaStep, irregular, sum_of_squares
 from .stiff import StiffStep
 
 _PATH_TOLERANCE = 1e-4  # of the distance travelled, for a path with noise
@@ -79,16 +79,17 @@ class PathIntegrator(Integrator):
         pattern = np.multiply.outer(1 + irregular(len(self.sources)) / 2, np.ones(x.shape[1:]))
         offset = self._shock(pattern, max(SHARES) * h)
         starts = x, space.plus(x, offset), space.plus(x, -0.7 * offset)  # unevenly, or an odd bend would cancel
-        trials = [flow.trial([start], elapsed, h) for start in starts]
-        end, *others = (flow.moved(start, trial.change[0]) for start, trial in zip(starts, trials, strict=True))
+        steps = [RungeKuttaStep(flow, start, elapsed, h, is_trial=True) for start in starts]
+        trials = [step.trial() for step in steps]
+        end, *others = (flow.moved(step.x, step.change) for step in steps)
         ahead, behind = (space.minus(other, end) for other in others)
         self.reach = reach = abs(offset) + abs(ahead) + abs(behind)
         floor = self._size(rounding(x) + rounding(end))
-        self.distance = self._size(total(trial.distance[0] for trial in trials) / 3)
+        self.distance = self._size(total(trial.distance for trial in trials) / 3)
         allowed = _PATH_TOLERANCE * self.distance + _NOISE_TOLERANCE * reach + floor
-        excess = self._size(total(trial.error[0] for trial in trials) / 3) / allowed
+        excess = self._size(total(trial.error for trial in trials) / 3) / allowed
         bend = (ahead + behind / 0.7) / (_BEND_TOLERANCE * (reach + usual) + floor)
-        return flow.longest(x, elapsed, h, excess, trials[0].jumps), sum_of_squares(bend * bend, x)
+        return flow.longest(x, elapsed, h, excess, steps[0].jumps()), sum_of_squares(bend * bend, x)
 
     def longest(self, elapsed: Value, h: Value) -> Value:
         longest, bend = self._try(elapsed, h, self.travelled.value * select(elapsed > 0, divide(h, elapsed), 0.0))
@@ -112,7 +113,7 @@ class PathIntegrator(Integrator):
             if self.adapts:
                 self._drift(begin, length, _PATH_TOLERANCE, _NOISE_TOLERANCE * self.reach)
             else:
-                self.x.value = flow.moved(self.x.value, flow.step([self.x.value], begin, length)[0])
+                self.x.value = flow.moved(self.x.value, RungeKuttaStep(flow, self.x.value, begin, length).change)
             if not is_zero(share):
                 normals = np.array([self.random.normal() for _ in self.sources])
                 self.x.value = flow.space.plus(self.x.value, self._shock(normals, share))
@@ -164,10 +165,11 @@ class PathIntegrator(Integrator):
 
         def longest(elapsed: Value, h: Value) -> Value:
             x = self.x.value
-            trial = flow.trial([x], elapsed, h)
-            changes[:] = trial.change
-            allowed = self._size(tolerance * trial.distance[0] + rounding(x)) + allowance
-            wanted = flow.longest(x, elapsed, h, self._size(trial.error[0]) / allowed, trial.jumps)
+            step = RungeKuttaStep(flow, x, elapsed, h, is_trial=True)
+            trial = step.trial()
+            changes[:] = [step.change]
+            allowed = self._size(tolerance * trial.distance + rounding(x)) + allowance
+            wanted = flow.longest(x, elapsed, h, self._size(trial.error) / allowed, step.jumps())
             return self._for_all(wanted)
 
         def take(elapsed: Value, h: Value) -> None:

@@ -3,26 +3,29 @@
 import copy
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..compiler import jit
-from ..compiler.derive import Tangent
-from ..compiler.graph import Value, ancestors, call, is_zero, select
+from ..compiler.derive import Tangent, jacobian_cost
+from ..compiler.graph import BOOL, FLOAT, Node, Value, ancestors, call, is_zero, multiply, pack, select, total
+from ..compiler.program import View
 from ..compiler.random import Generator
 from ..linalg.factors import Factors, apply
 from ..linalg.looped import Looped, _transposed
 from ..linalg.workspace import Matrix, Workspace
 from ..model.distribution import Randomness
 from ..model.moments import FactoredMoments, MomentIntegrator, cross
-from ..model.runge_kutta import Directions, Flow, as_rows, as_seeds
+from ..model.runge_kutta import Directions, Flow, RungeKuttaStep, Slopes, as_rows, as_seeds
 from ..model.sample_path import PathIntegrator
 from .evaluator import Evaluator
 from .recorded import RecordedLoops
 from .transition import LinearTransition
 
 _UNROLLED = 5  # states, past which a flow's matrices are left to loops
+_JACOBIAN_BUDGET = 8  # times the length of the rates. Their tangents at every stage come to more
 
 
 class TracedFlow(Flow):
@@ -47,18 +50,44 @@ class TracedFlow(Flow):
     def switches(self, x: np.ndarray, elapsed: Value) -> list[Value]:
         return self._at(self._switches, x, elapsed)[0].tolist()
 
-    def responses(self, ws: Workspace, x: np.ndarray, elapsed: Value, h: Value, directions: Directions) -> Matrix:
+    def slopes_at(self, places: list[tuple[np.ndarray, Value]]) -> list[Slopes]:
+        """Where it pays, the Jacobians are found side by side in SIMD lanes, so that they are compiled only once."""
+        if not self._has_cheap_jacobian():
+            return super().slopes_at(places)
+        program, width, slopes = self.bound.program, jit.most_lanes(), list[Slopes]()
+        packed = lambda values: pack([*map(program.graph.operand, values)])
+        for first in range(0, len(places), width):
+            some = places[first : first + width]
+            states, times = zip(*some, *some[-1:] * (width - len(some)), strict=True)
+            _, jacobian = self.linearized(np.array([*map(packed, zip(*states, strict=True))]), packed(times))
+            wide = {x.index: x for x in jacobian.flat if type(x) is Node and x.width > 1}
+            kept = {index: program.scratch(width) for index in wide}
+            for index, x in wide.items():
+                kept[index].store(x, width)
+            slopes += [partial(_times_lane, jacobian, kept, lane) for lane in range(len(some))]
+        return slopes
+
+    def _has_cheap_jacobian(self) -> bool:
+        """Whether it is plain arithmetic, short to write out, and no slower to apply than the rates' own tangents."""
+        program, nodes = self.bound.program, ancestors(self._rates)
+        if program.lanes > 1 or program.is_portable or any(node.kind not in (FLOAT, BOOL) for node in nodes):
+            return False
+        is_short = jacobian_cost(nodes, list(self.bound.traced.state)) <= _JACOBIAN_BUDGET * len(nodes)
+        return is_short and self._drives().sum() <= 2 * len(nodes)
+
+    def responses(self, ws: Workspace, step: RungeKuttaStep, directions: Directions) -> Matrix:
         if not isinstance(ws, Looped):
-            return super().responses(ws, x, elapsed, h, directions)
+            return super().responses(ws, step, directions)
         # A loop over the directions, a SIMD value of them at a time. Written out, they take seconds to compile.
         (count, n), chunk = directions.start.shape, ws.chunk
         tables, found = [ws.given(part.T) for part in directions], ws.empty(ws.padded(count), n)
+        _ = step.slopes  # found ahead of the loop
         for top in ws.program.loop(0, count, chunk):
             some = [
                 [0.0 if all(map(is_zero, part[:, i])) else table.load((i, top), chunk) for i in range(n)]
                 for part, table in zip(directions, tables, strict=True)
             ]
-            (errors,) = self._respond(x, elapsed, h, Directions(*np.array(some, object)[:, None]))
+            (errors,) = step.respond(Directions(*np.array(some, object)[:, None]))
             rows = ws.empty(ws.padded(n), chunk)
             for i, error in enumerate(errors):
                 rows.store((i, 0), error, chunk)
@@ -89,6 +118,13 @@ class TracedFlow(Flow):
         together = _closure(drives | drives.T | shared | shared.T)
         cov, below = (together | np.eye(n, dtype=bool)) & np.tri(n, dtype=bool), np.tri(n, k=-1, dtype=bool)
         return {"excess": _closure(drives), "columns": together & below, "cov": cov, "together": together}
+
+
+def _times_lane(jacobian: np.ndarray, kept: dict[int, View], lane: int, rows: np.ndarray) -> np.ndarray:
+    """Rows times one lane of a Jacobian, whose wide entries are kept in memory. A load is quicker than a shuffle."""
+    loaded = {index: view[lane] for index, view in kept.items()}
+    columns = [[loaded.get(x.index, x) if type(x) is Node else x for x in column] for column in jacobian.T]
+    return np.array([[total(map(multiply, row, column)) for column in columns] for row in rows], object)
 
 
 def _closure(links: np.ndarray) -> np.ndarray:
