@@ -212,3 +212,41 @@ def test_loops_and_unrolled_code_agree_on_a_state_with_a_rotation(monkeypatch):
     unrolled = km.smooth(model, y, t)
     use_tier(monkeypatch, "looped")
     same_path(km.smooth(model, y, t), unrolled, 1e-8)
+
+
+@pytest.mark.parametrize("dt", [1e-3, 0.02, 0.3])
+def test_an_orbit_matches_scipy_over_rows_of_one_substep_or_a_few(dt):
+    rate = lambda x, t=0: np.concatenate([x[3:], -x[:3] / (x[:3] @ x[:3]) ** 1.5])
+    slopes = lambda x, t: np.array([rate(x + 1e-30j * step).imag * 1e30 for step in np.eye(6)]).T
+    start, D = np.array([1, 0, 0, 0, 0.8, 0.6]), np.diag([0, 0, 0, 1.0, 2, 3])
+    mean, _, Q = moments(rate, slopes, lambda _: D, start, dt)
+    found, cov = predict(km.Continuous(lambda x: rate(x), diffusion=D), start, dt)
+    assert_allclose(found, mean, rtol=0, atol=3e-11 * dt)
+    assert_same_cov(cov, Q, 1e-8)
+
+
+def test_a_long_run_with_a_plain_covariance_agrees_with_a_short_one():
+    model, t = km.Model(G([1, 0], std=0.01), PENDULUM, lambda s: G(s[0], std=0.02)), np.arange(1200) * 0.02
+    y = km.simulate(model, t, rng=0)[1]
+    long, short = km.filter(model, y, t), km.filter(model, y[:500], t[:500])
+    assert_allclose(long.mean[:500], short.mean, atol=1e-10)
+    assert_allclose(long.cov[:500], short.cov, rtol=1e-8, atol=1e-16)
+
+
+def test_noise_passes_down_a_long_chain():
+    motion = km.Continuous(lambda x: [*x[1:], x[0] ** 2], diffusion=[0, 0, 0, 0, 1])
+    assert_allclose(predict(motion, np.zeros(5), 0.01)[1][0, 0], 0.01**9 / (9 * 24**2), rtol=2e-4)
+
+
+def test_a_conserved_sum_gains_no_more_noise_than_rounding():
+    motion = km.Continuous(lambda x: np.sin(x[0]) * np.array([-1, 1]), diffusion=np.array([[1.0, -1], [-1, 1]]))
+    cov = predict(motion, [1, 2], 3)[1]
+    assert 0 <= cov.sum() < 1e-13 * cov.trace()
+
+
+def test_the_rounding_of_a_large_time_or_state_does_not_stall_the_substeps():
+    driven = km.Continuous(lambda x, t: np.cos(t) - x**3, diffusion=1)
+    epoch = 2 * np.pi * 270_000_000
+    assert_allclose(driven(0.0, dt=10, t=epoch).mean, driven(0.0, dt=10, t=0.0).mean, atol=1e-5)
+    far = km.Continuous(lambda s: [s[1], -np.sin(s[0] - 1e9)], diffusion=[0, 0.01])
+    assert_allclose(predict(far, [1e9 + 1, 0], 100)[0] - [1e9, 0], pendulum([1, 0], 100)[0], atol=1e-3)

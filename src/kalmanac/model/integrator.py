@@ -101,15 +101,16 @@ class Integrator:
                     attempt(explicit)
                 for _ in loops.seldom(is_stiff):
                     attempt(stiff)
-                length.value = handover.next_length(work.value, length.value, left.value)
             else:
                 attempt(explicit)
-            spent = k * explicit.cost
-            hopeless = both(spent > _FAIR_TRIAL, spent * span > 100.0 * MOST_SUBSTEPS * done.value)
-            if handover:  # whose substeps may grow for as long as the row lasts
-                hopeless = both(hopeless, negate(handover.is_stiff))
-            left.value = select(either(hopeless, self._is_lost()), math.nan, left.value)
-        return both(left.value <= 0, span >= 0)
+            for _ in loops.when(left.value > 0):
+                spent = k * explicit.cost
+                hopeless = both(spent > _FAIR_TRIAL, spent * span > 100.0 * MOST_SUBSTEPS * done.value)
+                if handover:
+                    length.value = handover.next_length(work.value, length.value, left.value)
+                    hopeless = both(hopeless, negate(handover.is_stiff))  # whose substeps may grow until the row ends
+                left.value = select(either(hopeless, self._is_lost()), math.nan, left.value)
+        return both(both(left.value <= 0, span >= 0), negate(self._is_lost()))
 
     def cross_in(self, steps: int) -> None:
         """The same with no loop that depends on the data."""

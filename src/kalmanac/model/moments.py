@@ -6,10 +6,11 @@ The Jacobian is held as its `excess` over the identity, beside which a short sub
 from __future__ import annotations
 
 import math
+from functools import reduce
 
 import numpy as np
 
-from ..compiler.graph import Value, both, call, is_zero, minimum, select, total
+from ..compiler.graph import Value, both, call, is_zero, less_equal, minimum, negate, select, total
 from ..linalg.combine import combine
 from ..linalg.factors import Factors, apply, product
 from ..linalg.workspace import Matrix, Product, Workspace
@@ -43,9 +44,15 @@ class MomentIntegrator(Integrator):
             self.cov = loops.hold(ws.zeros(n, n), "cov")
 
     def longest(self, elapsed: Value, h: Value) -> Value:
-        self.tried = RungeKuttaStep(self.flow, self.x.value, elapsed, h, is_trial=True)
-        longest = _longest(self.tried, elapsed, TOLERANCE * _WHOLE_SHARE**4)
-        return minimum(longest, self.flow.dt / _CHAIN_SUBSTEPS) if self.is_long_chain else longest
+        """A step that ends the row within its tolerance needs no more said, which saves the wait for a root."""
+        self.tried = step = RungeKuttaStep(self.flow, self.x.value, elapsed, h, is_trial=True)
+        errors, allowed = _errors(step, TOLERANCE * _WHOLE_SHARE**4)
+        is_enough = reduce(both, map(less_equal, errors, allowed), h >= self.flow.dt - elapsed)
+        longest = self.loops.hold(h + 0.0)
+        for _ in self.loops.when(negate(is_enough)):
+            allowed[-len(step.x) :] += step.rounding()
+            longest.value = self.flow.longest(step.x, elapsed, h, errors / allowed, step.jumps())
+        return minimum(longest.value, self.flow.dt / _CHAIN_SUBSTEPS) if self.is_long_chain else longest.value
 
     def substep(self, elapsed: Value, h: Value) -> None:
         flow, n = self.flow, self.flow.space.dims
@@ -127,7 +134,9 @@ class FactoredMoments(Integrator):
         self.weights = loops.hold(ws.zeros(n))
 
     def longest(self, elapsed: Value, h: Value) -> Value:
-        return _longest(RungeKuttaStep(self.flow, self.x.value, elapsed, h, is_trial=True), elapsed, TOLERANCE)
+        step = RungeKuttaStep(self.flow, self.x.value, elapsed, h, is_trial=True)
+        errors, allowed = _errors(step, TOLERANCE)
+        return self.flow.longest(step.x, elapsed, h, errors / allowed, step.jumps())
 
     def substep(self, elapsed: Value, h: Value) -> None:
         flow, ws, n = self.flow, self.ws, self.flow.space.dims
@@ -191,9 +200,11 @@ def cross(flow: Flow, loops: Loops, ws: Workspace, mean_only: bool = False) -> M
     return moments
 
 
-def _longest(step: RungeKuttaStep, elapsed: Value, tolerance: float) -> Value:
-    """By the error of the mean, and of one departure from it, since a mean at rest says nothing of the slopes."""
+def _errors(step: RungeKuttaStep, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
+    """Those of one departure, since a mean at rest says nothing of the slopes, then the mean's. And what is allowed."""
     departure = irregular(len(step.x))
-    trials = [(step.trial(), rounding(step.x)), (step.departure_trial(departure), _SLOPE_ROUNDING * departure)]
-    excess = np.array([trial.error / (tolerance * trial.distance + floor) for trial, floor in trials])
-    return step.flow.longest(step.x, elapsed, step.h, excess[int(step.flow.linear) :], step.jumps())
+    trials = [(step.departure_trial(departure), _SLOPE_ROUNDING * departure)]
+    if not step.flow.linear:
+        trials.append((step.trial(), rounding(step.x)))
+    errors = np.concatenate([trial.error for trial, _ in trials])
+    return errors, np.concatenate([tolerance * trial.distance + floor for trial, floor in trials])

@@ -25,6 +25,7 @@ _STAGES = (
     (35 / 384, 0, 500 / 1113, 125 / 192, -2187 / 6784, 11 / 84),
 )
 _ERROR = (71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40)
+_EPSILON = 2.0**-52
 
 
 Slopes = Callable[[np.ndarray], np.ndarray]  # from rows of small departures, at some place and time, to their rates
@@ -38,7 +39,7 @@ class RungeKuttaStep:
         self.places: list[tuple[np.ndarray, Value]] = []
         self.rates: list[np.ndarray] = []
         for shares in _STAGES[: 6 + is_trial]:
-            self.places.append((self.x + _mix(shares, self.rates) * h, elapsed + sum(shares) * h))
+            self.places.append((_advanced(self.x, shares, self.rates, h), elapsed + sum(shares) * h))
             self.rates.append(flow.rate(*self.places[-1]))
         self.change = _mix(_STAGES[6], self.rates[:6]) * h
 
@@ -53,8 +54,13 @@ class RungeKuttaStep:
         """The same for a small departure from the coordinates."""
         rates: list[np.ndarray] = []
         for shares, slopes in zip(_STAGES, self.slopes, strict=True):
-            rates.append(slopes((departure + _mix(shares, rates) * self.h)[None])[0])
+            rates.append(slopes(_advanced(departure, shares, rates, self.h)[None])[0])
         return _judged(rates, self.h)
+
+    def rounding(self) -> np.ndarray:
+        """How far that of the state and the time may move the result. No shorter step makes it a smaller share."""
+        (by_state,) = self.slopes[0]((abs(self.x) * irregular(len(self.x)))[None])
+        return _EPSILON * (abs(by_state) * self.h + abs(self.rates[-1] - self.rates[0]) * abs(self.flow.t))
 
     def jumps(self) -> Value:
         """Whether the rate jumped on the way."""
@@ -66,7 +72,7 @@ class RungeKuttaStep:
         start, changes = self._in_coordinates(self.x, directions.start), list[np.ndarray]()
         for shares, (x, _), slopes in zip(_STAGES[:6], self.places, self.slopes, strict=False):
             push = self._in_coordinates(x, directions.level + (2 * sum(shares) - 1) * directions.rising)
-            changes.append(slopes(start + _mix(shares, changes)) * self.h + push)
+            changes.append(slopes(_advanced(start, shares, changes, 1.0)) * self.h + push)
         space, y = self.flow.space, self.flow.moved(self.x, self.change)
         as_errors = lambda rows: space.jacobian(y, [dict(enumerate(each)) for each in rows.T], len(rows))
         return (as_errors(start) - directions.start) + as_errors(_mix(_STAGES[6], changes))
@@ -113,6 +119,7 @@ class Flow:
     space: Space
     start: np.ndarray
     dt: Value
+    t: Value = 0.0  # at the start, if the rates depend on it
     noise: Factors
     linear: bool
     dtype: type  # of its arrays: object, if they may hold symbols
@@ -204,6 +211,11 @@ def irregular(count: int) -> np.ndarray:
 
 def pick(table: list[float], k: Value) -> Value:
     return reduce(lambda other, i: select(k == i, table[i], other), range(1, len(table)), table[0])
+
+
+def _advanced(start: np.ndarray, shares: tuple[float, ...], rates: list[np.ndarray], h: Value) -> np.ndarray:
+    """The place of a stage. The latest rate comes last, so that it waits for only one operation."""
+    return sum((rate * (share * h) for share, rate in zip(shares, rates, strict=True) if share), start)
 
 
 def _mix(shares: tuple[float, ...], rates: list[np.ndarray]) -> Value:
