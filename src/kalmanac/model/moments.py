@@ -10,7 +10,7 @@ from functools import reduce
 
 import numpy as np
 
-from ..compiler.graph import Value, both, call, is_zero, less_equal, minimum, negate, select, total
+from ..compiler.graph import Value, both, call, is_zero, less, minimum, negate, select, total
 from ..linalg.combine import combine
 from ..linalg.factors import Factors, apply, product
 from ..linalg.workspace import Matrix, Product, Workspace
@@ -47,7 +47,7 @@ class MomentIntegrator(Integrator):
         """A step that ends the row within its tolerance needs no more said, which saves the wait for a root."""
         self.tried = step = RungeKuttaStep(self.flow, self.x.value, elapsed, h, is_trial=True)
         errors, allowed = _errors(step, TOLERANCE * _WHOLE_SHARE**4)
-        is_enough = reduce(both, map(less_equal, errors, allowed), h >= self.flow.dt - elapsed)
+        is_enough = reduce(both, map(less, errors, allowed), h >= self.flow.dt - elapsed)
         longest = self.loops.hold(h + 0.0)
         for _ in self.loops.when(negate(is_enough)):
             allowed[-len(step.x) :] += step.rounding()

@@ -142,7 +142,6 @@ class FlowMoments:
     ):
         # A workspace of its own, because a flow's weights are finite even while the belief's are not.
         self.ws = Looped(ws.program, ws.chunk) if isinstance(ws, Looped) else Workspace()
-        self.ws.epsilon = ws.epsilon
         flow = TracedFlow(self.ws, bound, x, arguments)
         self.start, self.patterns = x, flow.patterns()
         loops = RecordedLoops(bound.program, self.patterns)
