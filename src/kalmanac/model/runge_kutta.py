@@ -35,7 +35,8 @@ class RungeKuttaStep:
     """A noiseless step of length h from x. With `is_trial` it has the last stage, and can be judged."""
 
     def __init__(self, flow: Flow, x: np.ndarray, elapsed: Value, h: Value, is_trial: bool = False) -> None:
-        self.flow, self.x, self.h = flow, np.array(x, flow.dtype), h
+        self.flow, self.h = flow, h
+        self.x: np.ndarray = np.array(x, flow.dtype)
         self.places: list[tuple[np.ndarray, Value]] = []
         self.rates: list[np.ndarray] = []
         for shares in _STAGES[: 6 + is_trial]:
