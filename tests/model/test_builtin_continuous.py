@@ -250,3 +250,10 @@ def test_the_rounding_of_a_large_time_or_state_does_not_stall_the_substeps():
     assert_allclose(driven(0.0, dt=10, t=epoch).mean, driven(0.0, dt=10, t=0.0).mean, atol=1e-5)
     far = km.Continuous(lambda s: [s[1], -np.sin(s[0] - 1e9)], diffusion=[0, 0.01])
     assert_allclose(predict(far, [1e9 + 1, 0], 100)[0] - [1e9, 0], pendulum([1, 0], 100)[0], atol=1e-3)
+
+
+def test_a_linear_equation_with_a_curved_sensor_agrees_alone_and_side_by_side():
+    model = km.Model(G(2.0, std=0.01), km.Continuous(lambda x: 2 - x, diffusion=1e-4), lambda x: G(x * x, std=0.1))
+    t = np.arange(40) * 0.1
+    y = km.simulate(model, np.tile(t, (9, 1)), rng=0)[1]
+    assert_allclose(km.filter(model, y, t).mean[3], km.filter(model, y[3], t).mean, atol=1e-10)

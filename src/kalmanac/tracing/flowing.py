@@ -2,6 +2,7 @@
 
 import copy
 import math
+import operator
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -143,7 +144,8 @@ class FlowMoments:
         # A workspace of its own, because a flow's weights are finite even while the belief's are not.
         self.ws = Looped(ws.program, ws.chunk) if isinstance(ws, Looped) else Workspace()
         flow = TracedFlow(self.ws, bound, x, arguments)
-        self.start, self.patterns = x, flow.patterns()
+        self.start, self.program, self.block = x, bound.program, bound.program.blocks[-1]
+        self.patterns = flow.patterns()
         loops = RecordedLoops(bound.program, self.patterns)
         self.integrator: MomentIntegrator | FactoredMoments | None = None
         if flow.linear and not bound.program.is_portable:
@@ -170,6 +172,10 @@ class FlowMoments:
             columns.value = careful.columns.value if ws is self.ws else ws.values(careful.columns.value)
             weights.value = ws.values(careful.weights.value)
         self.exact_noise = Factors(columns.value, weights.value)
+
+    def serves(self, x: np.ndarray) -> bool:
+        """Whether these are the moments from x, and the code that is being written can see them."""
+        return all(map(operator.is_, self.start, x)) and any(block is self.block for block in self.program.blocks)
 
     def jacobian(self) -> np.ndarray:
         """By columns."""

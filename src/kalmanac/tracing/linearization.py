@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import math
-import operator
 from typing import Any
 
 import numpy as np
@@ -55,12 +54,14 @@ class GaussianFunction:
 
     def flow_moments(self, x: np.ndarray) -> FlowMoments:
         """One loop over a flow's substeps gives the value, the noise and the Jacobian at x."""
-        if self._integrated is None or not all(map(operator.is_, self._integrated.start, x)):
+        if self._integrated is None or not self._integrated.serves(x):
             self._integrated = FlowMoments(self.ws, self.bound, x, self.arguments)
         return self._integrated
 
     def mean(self, x: np.ndarray, repeats: int = 1) -> np.ndarray:
         """The value alone, which is wanted so many times a step."""
+        if self._integrated and self._integrated.serves(x):
+            return self._integrated.mean
         if self.traced.flows:
             return FlowMoments(self.ws, self.bound, x, self.arguments, mean_only=True).mean
         return self._complete(self.ws.computed(self.bound(x, self.arguments)[0], repeats), x)

@@ -18,7 +18,6 @@ from ...compiler.variables import Variables
 from ...linalg.conditional import whiten
 from ...linalg.factors import Factors, apply
 from ...linalg.rotations import triangularize
-from ...linalg.workspace import choose
 from ...tracing.linearization import GaussianFunction
 from ..kalman.carry import KalmanState
 from ..kalman.observation import squared_length
@@ -62,11 +61,10 @@ def _bend(state: KalmanState, motion: GaussianFunction, look: Value) -> np.ndarr
     for j in ws.span(tier.n):
         phase = look * paces[j]
         z[j] = select(phase > call("rint", phase), 1.0, -1.0) * call("sqrt", belief.weights[j])
-    step, centre, bend = apply(ws, belief.columns, z), Variables(p, belief.mean), Variables(p, [0.0] * tier.n)
-    for k in p.loop(3):  # the centre comes first, in the same loop, so that the motion is compiled once
-        moved = motion.mean(space.plus(belief.mean, select(k == 0, 0.0, select(k == 1, 1.0, -1.0)) * step))
-        centre.value = choose(k == 0, moved, centre.value)
-        bend.value = bend.value + 0.5 * space.minus(moved, centre.value)
+    step, centre, bend = apply(ws, belief.columns, z), motion.mean(belief.mean), Variables(p, [0.0] * tier.n)
+    for side in p.loop(2):
+        moved = motion.mean(space.plus(belief.mean, select(side == 0, 1.0, -1.0) * step))
+        bend.value = bend.value + 0.5 * space.minus(moved, centre)
     is_finite = abs(total(bend.value)) < math.inf
     return np.array([select(is_finite, x, 0.0) for x in bend.value], object)
 
