@@ -342,10 +342,10 @@ class Looped(Workspace):
         square = lambda top, left: [lower.load((top + i, left), self.chunk) for i in side]
         for top in p.loop(0, n, self.chunk):
             for left in p.loop(0, top, self.chunk):
-                for i, column in enumerate(_transposed(square(top, left))):
+                for i, column in enumerate(transposed(square(top, left))):
                     lower.store((left + i, top), column, self.chunk)
             rows = square(top, top)
-            for i, column in enumerate(_transposed(rows)[:-1]):
+            for i, column in enumerate(transposed(rows)[:-1]):
                 lower.store(
                     (top + i, top), shuffle(rows[i], column, [k + len(side) * (k > i) for k in side]), len(side)
                 )
@@ -402,7 +402,7 @@ class Looped(Workspace):
         return self.copy(matrix[index])
 
 
-def _transposed(rows: list[Node]) -> list[Node]:
+def transposed(rows: list[Node]) -> list[Node]:
     """A square of SIMD values. Each round swaps the blocks of one size across the diagonal."""
     size, rows = len(rows), list(rows)
     for step in (1 << power for power in range(size.bit_length() - 1)):

@@ -15,7 +15,7 @@ from ..compiler.graph import BOOL, FLOAT, Node, Value, ancestors, call, is_zero,
 from ..compiler.program import View
 from ..compiler.random import Generator
 from ..linalg.factors import Factors, apply
-from ..linalg.looped import Looped, _transposed
+from ..linalg.looped import Looped, transposed
 from ..linalg.workspace import Matrix, Workspace
 from ..model.distribution import Randomness
 from ..model.moments import FactoredMoments, MomentIntegrator, cross
@@ -94,7 +94,7 @@ class TracedFlow(Flow):
             for i, error in enumerate(errors):
                 rows.store((i, 0), error, chunk)
             for left in range(0, n, chunk):
-                for j, column in enumerate(_transposed([rows.load((left + i, 0), chunk) for i in range(chunk)])):
+                for j, column in enumerate(transposed([rows.load((left + i, 0), chunk) for i in range(chunk)])):
                     found.store((top + j, left), column, chunk)
         return found[:count]
 

@@ -18,6 +18,7 @@ from ...engine.failure import Fail
 from ...engine.step import Row, SensorCall
 from ...linalg import plain
 from ...linalg.combine import factor
+from ...linalg.conditional import Conditional
 from ...linalg.factors import Factors, covariance
 from ...linalg.workspace import Matrix
 from ...model.gaussian import residuals
@@ -89,13 +90,17 @@ class PlainStep(KalmanStep):
     def load(self, stored: View, target: View) -> KalmanState:
         return PlainState(self, stored, target)
 
-    def _moments(self, state: KalmanState, function: GaussianFunction, lower: Matrix) -> tuple[Any, Matrix]:
-        """Write the lower half of the covariance of a function's value. Returns that, and its cross with the state."""
-        assert isinstance(state, PlainState)
-        jacobian, local = function.jacobian(x := state.mean.value, Factors(None, None)), function.at(x)
-        with self.ws.rounding():
-            noise, cross = plain.noise_covariance(self.ws, local), plain.times(self.ws, jacobian, state.cov)
-        plain.times_transpose(self.ws, cross, jacobian, noise, lower)
+    def _moments(self, state: PlainState, function: GaussianFunction, lower: Matrix) -> tuple[Conditional, Matrix]:
+        """Write the lower half of the covariance of a function's value. Returns the value, and J P."""
+        ws, x = self.ws, state.mean.value
+        jacobian = function.jacobian(x, Factors(None, None))
+        with ws.rounding():
+            if function.traced.flows and (noise := function.flow_moments(x).covariance()) is not None:
+                local = Conditional(function.mean(x), None, Factors(None, None))  # which need never be factored
+            else:
+                noise = plain.noise_covariance(ws, local := function.at(x))
+            cross = plain.times(ws, jacobian, state.cov)
+        plain.times_transpose(ws, cross, jacobian, noise, lower)
         return local, cross
 
     def move(self, state: KalmanState, motion: GaussianFunction) -> None:

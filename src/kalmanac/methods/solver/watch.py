@@ -19,17 +19,16 @@ from ...compiler.program import View
 from ...engine.failure import FIRST_OWN_CAUSE, Fail, Failure
 from ...engine.fields import Shape
 from ...engine.step import MotionCall, Row, SensorCall, Step
-from ...linalg import plain
 from ...linalg.conditional import Conditional, whiten
 from ...linalg.factors import Factors, apply, variances
-from ...linalg.workspace import Matrix, Vector, Workspace, choose
+from ...linalg.workspace import Vector, Workspace, choose
 from ...tracing.density import DensityFunction
 from ...tracing.linearization import FEWEST_SKIPPED, GaussianFunction, moving_dims, touched_dims
 from ..kalman.carry import KalmanState
 from ..kalman.equations import Belief
 from ..kalman.filter import DerivedFilter
 from ..kalman.observation import Observation, observe, squared_length
-from ..kalman.plain import PlainState, PlainStep
+from ..kalman.plain import PlainStep
 from ..kalman.step import KalmanStep
 from .curvature import BEND, PERIOD, with_curvature
 
@@ -247,17 +246,6 @@ class WatchedPlainStep(WatchedStep, PlainStep):
 
     def _stop(self, state: KalmanState, fail: Fail, condition: Value, cause: Value) -> None:
         fail(condition)
-
-    def _moments(self, state: KalmanState, function: GaussianFunction, lower: Matrix) -> tuple[Any, Matrix]:
-        """A flow's noise that was found as a covariance is not factored."""
-        assert isinstance(state, PlainState)
-        flow = function.flow_moments(state.mean.value) if function.traced.flows else None
-        if flow is None or (noise := flow.covariance()) is None:
-            return super()._moments(state, function, lower)
-        with self.ws.rounding():
-            cross = plain.times(self.ws, jacobian := flow.jacobian(), state.cov)
-        plain.times_transpose(self.ws, cross, jacobian, noise, lower)
-        return Conditional(flow.mean, None, Factors(None, None)), cross
 
     def _in_factors(
         self, state: KalmanState, sensor: GaussianFunction, observation: Observation
