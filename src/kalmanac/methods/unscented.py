@@ -2,12 +2,15 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import astuple, dataclass
 from numbers import Real
 
 import numpy as np
 
-from ..compiler.graph import Node, call, divide, either, select
+from ..compiler import jit
+from ..compiler.graph import ARRAY, Node, Value, ancestors, call, divide, either, lane, minimum, pack, select
+from ..compiler.program import Program
 from ..errors import ModelError
 from ..linalg.conditional import Conditional
 from ..linalg.factors import Factors, apply
@@ -16,6 +19,9 @@ from ..model.rotation import SO3
 from ..model.space import Space
 from ..tracing.linearization import GaussianFunction
 from .gaussian import GaussianMethod
+
+FEWEST_BATCHED = 4  # states
+MOST_BATCHED = 2000  # nodes of a function
 
 
 @dataclass(frozen=True)
@@ -61,11 +67,14 @@ class Unscented(GaussianMethod):
             return function.linearize(mean, belief)
         local = function.linearize(mean, belief) if any(straight) or ws.unknown else function.at(mean)
         share, turns = 1 / (self.alpha**2 * (n + self.kappa)), _turns(function, mean, belief)
+        program = function.bound.program
         slopes, bends = ws.zeros(n, m), ws.zeros(n + 1, m)
-        for j in ws.span(n):
-            endless = ws.unknown and belief.weights[j] == math.inf
-            reach = select(endless, 0.0, call("sqrt", belief.weights[j] * (1 / share)))
-            step, sides = reach * ws.values(belief.columns[j]), []
+        for batch in _batches(function, n):
+            endless = [ws.unknown and belief.weights[j] == math.inf for j in batch]
+            weights = [select(x, 0.0, belief.weights[j]) for x, j in zip(endless, batch, strict=True)]
+            reach = call("sqrt", _together(program, weights) * (1 / share))
+            columns = np.array([ws.values(belief.columns[j]) for j in batch])
+            step, sides = reach * np.array([_together(program, list(each)) for each in columns.T], object), []
             for move in (step, -step):
                 change, hint = space.minus(function.mean(domain.plus(mean, move), 2 * n), local.offset), move @ turns
                 sides.append(
@@ -73,11 +82,10 @@ class Unscented(GaussianMethod):
                 )
             scale = select(reach == 0, 0.0, divide(0.5, reach))
             for i, (ahead, behind) in enumerate(zip(*sides, strict=True)):
-                exact = either(straight[i], endless)
-                slopes[j, i] = select(
-                    exact, 0.0 if local.slopes is None else local.slopes[j, i], (ahead - behind) * scale
-                )
-                bends[j, i] = 0.0 if straight[i] else 0.5 * (ahead + behind)
+                for k, j in enumerate(batch):
+                    exact = 0.0 if local.slopes is None else local.slopes[j, i]
+                    slopes[j, i] = select(either(straight[i], endless[k]), exact, lane((ahead - behind) * scale, k))
+                    bends[j, i] = 0.0 if straight[i] else lane(0.5 * (ahead + behind), k)
         average = apply(ws, bends, [*[1 / n] * n, 0.0])
         centre = ws.given(average)[:]
         for j in ws.span(n):
@@ -85,6 +93,25 @@ class Unscented(GaussianMethod):
         bends[n, :] = centre * (n * share)
         extra = Factors(bends, ws.given([*[share] * n, self._shift_weight(n)]))
         return Conditional(space.plus(local.offset, average * (n * share)), slopes, local.noise, (*local.extra, extra))
+
+
+def _batches(function: GaussianFunction, n: int) -> Iterator[list[Value]]:
+    """The columns whose points share a SIMD value. The last one may repeat."""
+    program, traced, width = function.bound.program, function.traced, 1
+    nodes = ancestors(traced.outputs)
+    has_loops = traced.opaque or traced.flows or traced.matrix or any(node.kind == ARRAY for node in nodes)
+    has_lanes = program.lanes == 1 and not program.is_portable
+    if has_lanes and not has_loops and n >= FEWEST_BATCHED and len(nodes) < MOST_BATCHED:
+        width = jit.most_lanes() if n > jit.lane_count() else jit.lane_count()
+    for batch in function.ws.span(-(-n // width)):
+        yield [batch * width, *(minimum(batch * width + k, n - 1) for k in range(1, width))]
+
+
+def _together(program: Program, values: list[Value]) -> Value:
+    """As one SIMD value, unless all are one number that is known already."""
+    if not any(type(x) is Node for x in values) and len(set(values)) == 1:
+        return values[0]
+    return pack([program.graph.operand(x) for x in values])
 
 
 def _turns(function: GaussianFunction, mean: np.ndarray, belief: Factors) -> np.ndarray:
