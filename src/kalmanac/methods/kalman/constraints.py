@@ -76,9 +76,8 @@ class ConstrainedStep(Step[KalmanState]):
         ws, space, lasting = self.inner.ws, self.inner.space, projection.lasting
         state.belief = equations.shift(ws, space, state.belief, projection.z)._replace(mean=projection.shown.mean)
         if lasting:
-            state.belief = equations.update(ws, space, state.belief, lasting, ws.zeros(len(lasting.marginal.weights)))[
-                0
-            ]
+            no_news = ws.zeros(len(lasting.marginal.weights))
+            state.belief, _ = equations.update(ws, space, state.belief, lasting, no_news)
 
 
 def project(bound: BoundModel, belief: Belief) -> Projection:

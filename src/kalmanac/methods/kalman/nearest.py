@@ -90,14 +90,12 @@ def _learn(p: Program, inverse: View, stride: np.ndarray, gradient_change: np.nd
     """BFGS on the inverse Hessian. Powell's damping keeps it positive."""
     found, believed = total(stride * gradient_change), total(stride * expected)
     with p.when(believed > 0):
-        gradient_change = expected + select(found < 0.2 * believed, 0.8 * believed / (believed - found), 1.0) * (
-            gradient_change - expected
-        )
-        image, along = _times(p, inverse, gradient_change), stride / total(stride * gradient_change)
-        other, stored = (
-            along * (total(stride * gradient_change) + total(image * gradient_change)) / 2 - image,
-            p.scratch(2, len(stride)),
-        )
+        share = select(found < 0.2 * believed, 0.8 * believed / (believed - found), 1.0)
+        gradient_change = expected + share * (gradient_change - expected)
+        image, curvature = _times(p, inverse, gradient_change), total(stride * gradient_change)
+        along = stride / curvature
+        other = along * (curvature + total(image * gradient_change)) / 2 - image
+        stored = p.scratch(2, len(stride))
         stored.write(np.array([along, other]))
         for i in p.loop(len(stride)):
             inverse[i].write(inverse[i].read() + stored[0, i] * other + stored[1, i] * along)
