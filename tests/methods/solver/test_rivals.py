@@ -26,31 +26,45 @@ def finder(mean=(0.0, 0.0), std=np.inf):
 def test_a_filter_takes_the_right_image_soon_after_a_late_turn(side):
     y, inputs = straight_then_turning(side)
     path, live = km.filter(finder(), y, inputs=inputs), km.Live(finder())
-    assert (abs(path.mean - BEACON * [1, side]) / path.std)[1230:].max() < 4
+    assert (abs(path.mean - BEACON * [1, side]) / path.std)[200:].max() < 4
+    assert path.std[1000, 1] > 30 and path.std[-1].max() < 0.1
     assert np.count_nonzero(np.diff(np.sign(path.mean[300:1200, 1]))) == 0  # it does not flit between them
-    for reading, place in zip(y, inputs["at"], strict=True):
+    for k, (reading, place) in enumerate(zip(y, inputs["at"], strict=True)):
         live.update(reading, at=place)
-    close(live.mean, path.mean[-1], 1e-6)
+        if k > 200:
+            close([live.mean, live.belief.std], [path.mean[k], path.std[k]], 1e-6)
 
 
-def test_the_smoother_says_that_a_mirror_image_fits_too():
+def test_the_smoother_covers_a_mirror_image_and_says_so():
     y, inputs = straight_then_turning(1, turn=1500)
     with pytest.warns(km.AmbiguityWarning, match="mirror"):
         path = km.smooth(finder(), y, inputs=inputs)
     close(abs(path.mean[-1]), BEACON, 0.01)
+    close([path.std[0, 1], path.at([700.5]).std[0, 1]], 80 / 2**0.5, 0.01)
 
 
 @pytest.mark.parametrize("side", [1, -1])
-def test_a_prior_a_start_or_a_turn_settles_it(side):
+def test_a_prior_or_a_turn_settles_it(side):
     y, inputs = straight_then_turning(side, turn=1500)
     place = BEACON * [1, side]
     turned, turning = straight_then_turning(side)
     for path in (
         km.smooth(finder(place + 5, std=10), y, inputs=inputs),
-        km.smooth(finder(), y, inputs=inputs, start=np.tile(place + 5, (1500, 1))),
         km.smooth(finder(), turned, inputs=turning),
     ):
         assert (abs(path.mean[-1] - place) < 4 * path.std[-1]).all()
+
+
+def test_live_equals_filter_when_a_contested_window_runs_out_of_moves(monkeypatch):
+    monkeypatch.setattr("kalmanac.methods.solver.window.MOST_MOVES", 400)
+    y, inputs = straight_then_turning(1, rows=450)
+    model = km.Model(Gaussian([0.0, 0.0], std=np.inf), km.RandomWalk(diffusion=1e-6), km.Range(at="at", std=0.3))
+    path, live, stds = km.filter(model, y, inputs=inputs), km.Live(model), []
+    for k, reading in enumerate(y):
+        live.update(reading, t=k, at=inputs["at"][k])
+        stds.append(live.belief.std)
+    assert path.std[390, 1] > 30 > path.std[-1, 1]
+    close(stds[200:], path.std[200:], 1e-6)
 
 
 def test_a_car_is_no_rival_to_itself_in_reverse():

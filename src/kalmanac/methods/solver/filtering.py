@@ -11,7 +11,8 @@ from ...timeline.timeline import Timeline
 from ..kalman import report
 from ..kalman.filter import KalmanFilter
 from ..kalman.trial import TrialScan
-from .watch import FILTERED, IS_MUTED, Alarm, WatchedFilter
+from .rivals import cover
+from .watch import FILTERED, IS_MUTED, MOVES_LEFT, Alarm, WatchedFilter
 from .window import Window, is_open
 
 
@@ -68,6 +69,7 @@ class SeriesRun:
         self.filter, self.layout, self.timeline = parent.filter, parent.filter.layout, scan.timeline
         self.by_row = list(self.filter.row_outputs(scan.task))
         self.window: Window | None = None
+        self.uncovered = range(0)  # rows whose spread is still to be widened for the window's rivals
         self.was_contested = False  # whether an earlier window ended with rivals
         self.opened = self.stopped = self.following = Place(0)
         self.sensor: str | None = None
@@ -82,9 +84,29 @@ class SeriesRun:
             try:
                 for stretch in scan.stretches(self.states, first=low):
                     scan.call(scan.task, slice(0, 1), self.states, stretch, self.outputs)
-                return
+                break
             except Alarm as alarm:
-                low = self._answer(_place_of(scan, alarm.failure), alarm.failure)
+                place = _place_of(scan, alarm.failure)
+                self._cover_rivals(place.row)
+                low = self._answer(place, alarm.failure)
+                self.uncovered = self._rows_of_window(place.row)
+        self._cover_rivals(self.timeline.rows)
+
+    def _rows_of_window(self, first: int) -> range:
+        """Those from this one on that are in an open window with serious rivals, unless a stop comes first."""
+        if self.window is None or self.window.departures is None or not is_open(self.layout, self.states[0]):
+            return range(0)
+        left = int(self.states[0, self.layout.watch][MOVES_LEFT])
+        moves = first + 1 + np.flatnonzero(np.diff(self.timeline.t[0, first:]) > 0)
+        return range(first, moves[left] if self.filter.motions and left < len(moves) else self.timeline.rows)
+
+    def _cover_rivals(self, end: int) -> None:
+        if self.uncovered and self.scan.task == "filter":
+            assert self.window is not None and self.window.departures is not None
+            rows = slice(self.uncovered.start, min(end, self.uncovered.stop))
+            cover(
+                {name: x[0, rows] for name, x in zip(self.by_row, self.outputs, strict=False)}, self.window.departures
+            )
 
     def whole(self) -> tuple[KalmanFilter, Timeline, np.ndarray]:
         part = excerpt(self.timeline, 0, self.opened, self.following)

@@ -1,4 +1,7 @@
-"""Several paths may fit the readings, as a mirror image does. This tells them apart, and weighs them."""
+"""Several paths may fit the readings, as a mirror image does. This tells them apart, and weighs them.
+
+A result has one mean, which is that of the likeliest. Its covariance is taken about that mean, so it covers the others.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +19,8 @@ from .search import Minimum
 
 MOST_DIMS = 12  # of a state, beyond which a few draws are not likely to find a rival
 ELSEWHERE = 4.0  # deviations
+TIE = 0.01  # in log-likelihood, for each place that a path was found earlier, so that rounding never chooses
+SERIOUS = 0.02  # the odds of a rival, from which it would spoil a 95% interval
 
 
 class Contender(NamedTuple):
@@ -33,17 +38,17 @@ def ranked(problem: Problem, timeline: Timeline, last: np.ndarray, minima: list[
 
     So a filter does not flit between equals. `timeline` is of one series, and `last` is a filter's state at its end.
     """
-    kept: list[Minimum] = []
-    for found in sorted(minima, key=lambda each: each.path.cost - (each is minima[0])):
-        if not any(_are_alike(problem, last, found, other) for other in kept):
-            kept.append(found)
+    turns, kept = TIE * np.arange(len(minima)), list[int]()
+    for i in np.argsort([each.path.cost for each in minima] + turns - (turns == 0)).tolist():
+        if not any(_are_alike(problem, last, minima[i], minima[k]) for k in kept):
+            kept.append(i)
     if len(kept) == 1:
-        return [Contender(kept[0])]
-    logliks = np.array([_loglik(problem, timeline, each) for each in kept])
+        return [Contender(minima[kept[0]])]
+    logliks = np.array([_loglik(problem, timeline, minima[i]) for i in kept])
     if not np.isfinite(logliks).all():
-        logliks = -np.array([each.path.cost for each in kept])
-    order = np.argsort(-logliks - CLEARLY * np.array([each is minima[0] for each in kept]), kind="stable")
-    return [Contender(kept[i], math.exp(logliks[i] - logliks[order[0]])) for i in order]
+        logliks = -np.array([minima[i].path.cost for i in kept])
+    order = np.argsort(turns[kept] - logliks - CLEARLY * (turns[kept] == 0))
+    return [Contender(minima[kept[i]], math.exp(logliks[i] - logliks[order[0]])) for i in order]
 
 
 def _loglik(problem: Problem, timeline: Timeline, found: Minimum) -> float:
@@ -57,19 +62,39 @@ def _loglik(problem: Problem, timeline: Timeline, found: Minimum) -> float:
     return evidence(filter, timeline, states[None], fixed[None])[0] - problem.start.cost(states[0])
 
 
-def are_apart(problem: Problem, last: np.ndarray, a: Minimum, b: Minimum) -> bool:
+def departures(problem: Problem, last: np.ndarray, contenders: list[Contender]) -> np.ndarray | None:
+    """Each serious rival's offset times the root of its chance, at the start and at each row: (T + 1, rivals, dims)."""
+    (best, _), *others = contenders
+    serious = [each for each in others if each.odds > SERIOUS and _are_apart(problem, last, best, each.minimum)]
+    if not serious:
+        return None
+    whole = 1 + sum(each.odds for each in serious)
+    offsets = [problem.space.minus(each.minimum.path.states.T, best.path.states.T).T for each in serious]
+    return np.stack([math.sqrt(each.odds / whole) * x for each, x in zip(serious, offsets, strict=True)], axis=1)
+
+
+def cover(outputs: dict[str, np.ndarray], departures: np.ndarray) -> None:
+    """Widen some rows of one series' result, in place."""
+    if "cov" in outputs:
+        outputs["cov"] += departures.swapaxes(-1, -2) @ departures
+    elif "var" in outputs:
+        outputs["var"] += (departures**2).sum(axis=-2)
+
+
+def _are_apart(problem: Problem, last: np.ndarray, a: Minimum, b: Minimum) -> bool:
     """Whether they end in different places, in what the sensors read.
 
     So a car that reverses with its heading turned round is no rival to itself: no reading could ever choose.
     """
     filter = problem.filter.kalman
     gaps = abs(filter.space.minus(a.path.states[-1], b.path.states[-1]))
-    return bool(np.any((gaps > ELSEWHERE * np.sqrt(filter.layout.variances(last)))[_sensed(filter)]))
+    is_far = gaps > ELSEWHERE * np.sqrt(filter.layout.variances(last))
+    return bool(is_far.any() and is_far[_sensed(filter)].any())
 
 
 def _are_alike(problem: Problem, last: np.ndarray, a: Minimum, b: Minimum) -> bool:
     own, other = (each.path.cost - problem.start.cost(each.path.states[0]) for each in (a, b))
-    return abs(own - other) < 1 and not are_apart(problem, last, a, b)
+    return abs(own - other) < 1 and not _are_apart(problem, last, a, b)
 
 
 def _sensed(filter: KalmanFilter) -> np.ndarray:

@@ -21,13 +21,12 @@ from .filtering import WatchedScan
 from .guided import GuidedFilter, guidance
 from .passes import PassFilter
 from .problem import Path, Problem
-from .rivals import are_apart, ranked
+from .rivals import cover, departures, ranked
 from .search import MOST_PASSES, THOROUGH, Minimum, descend_together, search
 from .watch import FILTERED
 from .window import GATED_DF
 
 MOST_TOGETHER = 256  # series
-SERIOUS = 0.02  # the odds of a rival path, at which it would spoil a 95% interval
 MISFIT = 4.0  # times the stated variances, past which a path is said not to fit
 
 
@@ -41,7 +40,7 @@ class Solution(NamedTuple):
     loglik: np.ndarray  # the filter's
     finals: np.ndarray | None  # the filter's last states
     is_outweighed: np.ndarray  # whether the textbook smoother's answer stands: see `evidence`
-    ambiguous: list[int]  # the series in which another path fits about as well
+    departures: dict[int, np.ndarray]  # of each series in which another path fits about as well: see `rivals`
 
     @property
     def converged(self) -> np.ndarray:
@@ -60,11 +59,10 @@ def solve_from(filter: KalmanFilter, trace: WatchedScan, filtered: np.ndarray, s
     scan, found = Scan(PassFilter(filter), timeline, "sweep"), {}
     states, scales = np.empty((count, timeline.rows + 1, filter.space.size)), np.ones((count, timeline.rows))
     weights = [np.ones(each.shape[:2]) for each in scan.by_channel()]
-    contested = trace.contested if start is None else set()  # a given start has made the choice
     for series, best in _easy_series(scan, filtered if start is None else np.broadcast_to(start, filtered.shape)):
-        if series not in contested:
+        if series not in trace.contested:
             found[series], states[series] = best, best.path.states
-    ambiguous: list[int] = []
+    ambiguous: dict[int, np.ndarray] = {}
     for series in sorted(range(count) - found.keys()):
         problem = Problem(scan, series, filter.prior)
         problem.gated_df = GATED_DF
@@ -72,12 +70,12 @@ def solve_from(filter: KalmanFilter, trace: WatchedScan, filtered: np.ndarray, s
         problem.scale_by(filtered[series], last)
         paths = [filtered[series]] if start is None else [start[series % len(start)], filtered[series]]
         most = filter.method.iterations or 10 * MOST_PASSES
-        fewest = 1 + 2 * THOROUGH * (series in contested)
+        fewest = 1 + 2 * THOROUGH * (series in trace.contested)
         minima = search(problem, _guesses(problem, paths), most_passes=most, fewest=fewest)
-        (best, _), *others = ranked(problem, one_series(timeline, series), last, minima)
-        found[series] = best
-        if any(odds > SERIOUS and are_apart(problem, last, best, other) for other, odds in others):
-            ambiguous.append(series)
+        contenders = ranked(problem, one_series(timeline, series), last, minima)
+        found[series] = best = contenders[0].minimum
+        if (offsets := departures(problem, last, contenders)) is not None:
+            ambiguous[series] = offsets[1:]
         if best.path.cost == np.inf:
             raise ModelError(_NO_PATH.format(f" for series {series}" * timeline.many))
         states[series], scales[series] = best.path.states, problem.scales
@@ -133,12 +131,12 @@ def warn_of_misfit(solution: Solution, is_many: bool) -> None:
 
 
 def warn_of_ambiguity(solution: Solution, is_many: bool) -> None:
-    if not (bad := solution.ambiguous):
+    if not (bad := list(solution.departures)):
         return
     which = f" in {len(bad)} of {len(solution.minima)} series (first in series {bad[0]})" if is_many else ""
     warnings.warn(
-        f"the readings do not single out one path{which}: another, far outside this one's std, fits them about as "
-        "well, as a mirror image would. Give a prior that rules it out, add a sensor, or use Particles or a Grid",
+        f"the readings do not single out one path{which}: another, far away, fits them about as well, as a mirror "
+        "image would, so the std covers both. Give a prior that rules it out, add a sensor, or use Particles or a Grid",
         AmbiguityWarning,
         stacklevel=user_level(),
     )
@@ -170,6 +168,10 @@ class GuidedScan(Scan):
             states[i] = self.plain.prior
             own = outputs if len(states) == 1 else [x[i : i + 1] for x in outputs]
             KalmanScan(self.plain, alone, self.task).smooth(slice(0, 1), states[i : i + 1], own)
+        for series, offsets in self.solution.departures.items():
+            if self.task == "smooth" and block.start <= series < block.stop:
+                pairs = zip(self.filter.row_outputs(self.task), outputs, strict=False)
+                cover({name: x[series - block.start] for name, x in pairs}, offsets)
 
     def go_back(
         self, block: slice, states: np.ndarray, stretches: list[Stretch], outputs: Outputs, again: Again

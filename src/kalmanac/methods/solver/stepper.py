@@ -11,8 +11,10 @@ import numpy as np
 from ...engine.failure import MOTION
 from ...engine.method import Gate
 from ...engine.stepper import Given, Reading
+from ...model.gaussian import Gaussian
 from ...model.model import CLOCK
 from ...model.space import Space
+from ...model.spread import Spread
 from ...timeline.timeline import Feed, Timeline
 from ...tracing.expression import Examples
 from ...tracing.function import TracedModel
@@ -124,6 +126,14 @@ class WatchedStepper(KalmanStepper):
 
     def shown(self, state: State) -> np.ndarray:
         return super().shown(vector_of(state))
+
+    def belief(self, state: State) -> Gaussian:
+        belief = super().belief(vector_of(state))
+        if not isinstance(state, Windowed) or (departures := state.window.departures) is None:
+            return belief
+        columns, weights = belief.spread.triangle()
+        spread = Spread(np.append(weights, np.ones(len(departures))), np.vstack([columns, departures]))
+        return Gaussian.of(belief.space, belief.centre, spread)
 
     def mean(self, state: State) -> np.ndarray:
         return super().mean(vector_of(state))

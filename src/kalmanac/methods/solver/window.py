@@ -7,6 +7,7 @@ each solution takes the filter's place. Rival paths are solved beside it until t
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
@@ -22,12 +23,13 @@ from .evidence import evidence, outweighs, textbook
 from .guided import GuidedFilter, guidance
 from .passes import PassFilter
 from .problem import Problem
-from .rivals import may_have_rivals, ranked
+from .rivals import departures, may_have_rivals, ranked
 from .search import THOROUGH, Minimum, search
 from .watch import BENT, IS_MUTED, MISSED, MOVES_LEFT, READINGS_LEFT, TOLERANCE
 
 MOST_READINGS, MOST_CONTESTED = 512, 4096  # the second while there are rivals
 TELLING = 16  # readings, from which rivals are sought. Fewer are fitted in too many ways
+CONTESTED_GROWTH = 1.25  # from one solve to the next, so that the spread soon narrows once a rival has lost
 MOST_RIVALS, LEAST_ODDS = 2, 1e-4
 MOST_MOVES = 8192
 MOST_WORK = 2e9  # multiplications, roughly, in one solve
@@ -55,6 +57,7 @@ class Solved(NamedTuple):
     best: Minimum
     rivals: tuple[np.ndarray, ...]  # the states of each
     passes: int
+    departures: np.ndarray | None  # of the serious ones, at the last row
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,7 @@ class Window:
     due: int = 2  # readings at the next planned solve
     spent: int = 0  # passes over a row
     rivals: tuple[np.ndarray, ...] = ()  # other paths that fit
+    departures: np.ndarray | None = None  # which the belief that is shown must cover: see `rivals.departures`
     is_alone: bool = False  # whether rivals have been sought, and none found
 
     @staticmethod
@@ -85,7 +89,7 @@ class Window:
             guesses = [guess, *(np.pad(x, ((0, len(guess) - len(x)), (0, 0)), "edge") for x in self.rivals)]
             watch[TOLERANCE] = 1.0 if is_planned else watch[TOLERANCE]  # or a false minimum would excuse itself
             seeks = is_planned and not self.is_alone and TELLING <= readings <= MOST_READINGS
-            seeks = seeks and may_have_rivals(filter)
+            seeks = seeks and self.departures is None and may_have_rivals(filter)
             found = _solve(filter, timeline, self.prior, guesses, state, tape.sensor, THOROUGH * seeks)
             window = self._after(found, guess, seeks)
             watch[TOLERANCE] = 1.0 if found is None or found.best.fits() else found.best.misfit
@@ -94,7 +98,8 @@ class Window:
         most = MOST_CONTESTED if window.rivals else MOST_READINGS
         if is_planned:
             is_settled = found is not None and found.passes <= SETTLED and found.best.fits()
-            window = replace(window, due=min((4 if is_settled else 2) * readings, most))
+            growth = CONTESTED_GROWTH if window.departures is not None else 4 if is_settled else 2
+            window = replace(window, due=min(math.ceil(growth * readings), most))
         watch[READINGS_LEFT], watch[IS_MUTED] = window.due - readings + (found is None), found is None
         if readings >= most:
             watch[MOVES_LEFT], watch[READINGS_LEFT], watch[TOLERANCE] = PERIOD, PERIOD, 0.0
@@ -105,7 +110,8 @@ class Window:
         if found is None:
             return replace(self, path=guess, spent=spent)
         is_alone = self.is_alone or (has_sought and not found.rivals)
-        return replace(self, path=found.best.path.states, spent=spent, rivals=found.rivals, is_alone=is_alone)
+        window = replace(self, path=found.best.path.states, spent=spent, is_alone=is_alone)
+        return replace(window, rivals=found.rivals, departures=found.departures)
 
 
 def is_open(layout: StateLayout, state: np.ndarray) -> bool:
@@ -134,9 +140,10 @@ def _solve(
     )
     tolerance = state[layout.watch][TOLERANCE]
     minima = search(problem, map(problem.guess, guesses), tolerance, passes, len(guesses) + further)
-    (found, _), *others = ranked(problem, timeline, state, minima)
+    (found, _), *others = contenders = ranked(problem, timeline, state, minima)
     rivals = tuple(each.minimum.path.states for each in others[:MOST_RIVALS] if each.odds > LEAST_ODDS)
-    solved = Solved(found, rivals, problem.passes)
+    offsets = departures(problem, state, contenders)
+    solved = Solved(found, rivals, problem.passes, None if offsets is None else offsets[-1])
     if found.path.cost == np.inf or (
         any(map(filter.may_doubt, filter.sensors)) and _doubts_last(problem, found, sensor)
     ):
