@@ -3,43 +3,35 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .api import Likelihood, filter, fit, smooth
-from .errors import (
-    AmbiguityWarning,
-    CollapseWarning,
-    DataError,
-    GapWarning,
-    MisfitWarning,
-    ModelError,
-    SlowModelWarning,
-)
-from .fitting.parameters import Between, Covariance, Positive, Real
-from .methods.extended import Extended
-from .methods.unscented import Unscented
-from .model.additive import additive
-from .model.arima import ARIMA
-from .model.constraint import Constraint
-from .model.continuous import Continuous
-from .model.counts import Binomial, Poisson
-from .model.distribution import Distribution
-from .model.gaussian import Gaussian
-from .model.inertial import Inertial
-from .model.kinematic import ConstantAcceleration, ConstantVelocity, RandomWalk
-from .model.linear import Linear
-from .model.manifold import Angle
-from .model.mixture import Mixture
-from .model.model import Model
-from .model.parts import Level, Regression, Seasonal, Trend
-from .model.planar import ConstantTurn, Odometry
-from .model.rotation import Rotation
-from .model.sensors import Position, Radar, Range, RangeBearing
-from .model.student import StudentT
-from .model.switching import Switching
-from .model.uniform import Uniform
-from .run.live import Live
-from .run.simulate import simulate
-from .run.trajectory import Trajectory
-from .timeline.timeline import Stream
+from .collector import collector_paused
+
+with collector_paused():
+    from .api import Likelihood, filter, fit, smooth
+    from .errors import (
+        AmbiguityWarning,
+        CollapseWarning,
+        DataError,
+        GapWarning,
+        MisfitWarning,
+        ModelError,
+        SlowModelWarning,
+    )
+    from .fitting.parameters import Between, Covariance, Positive, Real
+    from .methods.extended import Extended
+    from .model.constraint import Constraint
+    from .model.counts import Binomial, Poisson
+    from .model.distribution import Distribution
+    from .model.gaussian import Gaussian
+    from .model.linear import Linear
+    from .model.manifold import Angle
+    from .model.mixture import Mixture
+    from .model.model import Model
+    from .model.rotation import Rotation
+    from .model.student import StudentT
+    from .model.switching import Switching
+    from .model.uniform import Uniform
+    from .run.trajectory import Trajectory
+    from .timeline.timeline import Stream
 
 if TYPE_CHECKING:
     from .export.c import export_c
@@ -51,23 +43,54 @@ if TYPE_CHECKING:
     from .methods.ensemble import Ensemble, Localization
     from .methods.grid import Grid
     from .methods.particles.method import Particles
+    from .methods.unscented import Unscented
+    from .model.additive import additive
+    from .model.arima import ARIMA
+    from .model.continuous import Continuous
+    from .model.inertial import Inertial
+    from .model.kinematic import ConstantAcceleration, ConstantVelocity, RandomWalk
+    from .model.parts import Level, Regression, Seasonal, Trend
+    from .model.planar import ConstantTurn, Odometry
+    from .model.sensors import Position, Radar, Range, RangeBearing
+    from .run.live import Live
+    from .run.simulate import simulate
     from .tables.read import read
 
 # These load when first used, so that a program pays only for what it calls.
 _LAZY = {
     "export_c": "export.c",
     "Fit": "fitting.fit",
-    "Grid": "methods.grid",
-    "Ensemble": "methods.ensemble",
-    "Localization": "methods.ensemble",
-    "Particles": "methods.particles.method",
     "navigate": "jobs.navigation.frames",
     "orientation": "jobs.orientation",
-    "read": "tables.read",
     "smooth_table": "jobs.table",
     "Tracker": "jobs.tracking",
     "Tracks": "jobs.tracking",
     "track_all": "jobs.tracking",
+    "Ensemble": "methods.ensemble",
+    "Localization": "methods.ensemble",
+    "Grid": "methods.grid",
+    "Particles": "methods.particles.method",
+    "Unscented": "methods.unscented",
+    "additive": "model.additive",
+    "ARIMA": "model.arima",
+    "Continuous": "model.continuous",
+    "Inertial": "model.inertial",
+    "ConstantAcceleration": "model.kinematic",
+    "ConstantVelocity": "model.kinematic",
+    "RandomWalk": "model.kinematic",
+    "Level": "model.parts",
+    "Regression": "model.parts",
+    "Seasonal": "model.parts",
+    "Trend": "model.parts",
+    "ConstantTurn": "model.planar",
+    "Odometry": "model.planar",
+    "Position": "model.sensors",
+    "Radar": "model.sensors",
+    "Range": "model.sensors",
+    "RangeBearing": "model.sensors",
+    "Live": "run.live",
+    "simulate": "run.simulate",
+    "read": "tables.read",
 }
 
 __all__ = [

@@ -98,3 +98,18 @@ def test_the_command_loads_no_slow_library(tmp_path):
     command = [sys.executable, "-c", script, "smooth", DRIVE, "-o", tmp_path / "out.csv"]
     loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     assert not {"pandas", "scipy", "numba", "pyarrow", "matplotlib", "lxml"} & set(loaded)
+
+
+def test_the_script_leaves_with_its_status_its_output_and_its_libraries_cleaned_up(tmp_path):
+    (script := tmp_path / "kalmanac.py").write_text(
+        "import atexit, sys\n"
+        "from kalmanac.cli import main\n"
+        "@main.command()\n"
+        "def job():\n"
+        "    atexit.register(print, 'cleaned', end='')\n"
+        "    print('buffered')\n"
+        "    sys.exit(3)\n"
+        "main()"
+    )
+    done = subprocess.run([sys.executable, "-P", script, "job"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (3, "buffered\ncleaned", "")

@@ -216,7 +216,7 @@ print(found == [work(power) for power in (3, 4, 5)])"""
 def test_ctrl_c_stops_a_long_run_and_leaves_the_library_usable():
     """Left alone, these runs would take minutes of CPU time, and the system would kill the script."""
     script = """
-import os, resource, signal, threading
+import resource, signal
 import numpy as np, kalmanac as km
 
 def motion(x):
@@ -229,10 +229,11 @@ def build(noise=km.Positive(1.0)):
 
 resource.setrlimit(resource.RLIMIT_CPU, (35, 35))
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGVTALRM, lambda *_: signal.raise_signal(signal.SIGINT))  # by CPU time, whatever the load
 for verb, model, series in [(km.filter, build(2.0), ()), (km.smooth, build(2.0), (16,)), (km.fit, build, ())]:
     km.filter(build(2.0), np.ones(5)) if verb is km.fit else verb(model, np.ones((*series, 5)))
     y = np.zeros(20_000_000).reshape(*series, -1)
-    threading.Timer(1.0, os.kill, (os.getpid(), signal.SIGINT)).start()
+    signal.setitimer(signal.ITIMER_VIRTUAL, 1.0 if verb is km.fit else 0.4)
     try:
         verb(model, y)
     except KeyboardInterrupt:

@@ -3,6 +3,7 @@
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -119,7 +120,7 @@ def test_a_full_disk_leaves_no_part_of_an_entry(folder, monkeypatch):
 
 
 def test_past_its_size_the_entries_used_longest_ago_go(folder, monkeypatch):
-    monkeypatch.setattr(disk, "MOST_BYTES", 16 * 45_000)
+    monkeypatch.setattr(disk, "MOST_BYTES", 16 * 50_000)
     names = [f"a{number:039}" for number in range(4)]
     for age, name in enumerate(names[:3]):
         disk.store(name, bytes(10_000))
@@ -127,3 +128,32 @@ def test_past_its_size_the_entries_used_longest_ago_go(folder, monkeypatch):
     disk.load(names[0])
     disk.store(names[3], bytes(10_000))
     assert [disk.load(name) is not None for name in names] == [True, False, True, True]
+
+
+def test_a_shelf_is_seldom_listed_and_never_outgrows_its_size(folder, monkeypatch):
+    listings, make_room = [], disk._make_room
+    monkeypatch.setattr(disk, "MOST_BYTES", 16 * 400_000)
+    monkeypatch.setattr(disk, "_make_room", lambda shelf: listings.append(shelf) or make_room(shelf))
+    for number in range(60):
+        disk.store(f"a{number:039}", bytes(6000))
+        assert sum(path.stat().st_size + 4096 for path in folder.glob("a/*")) <= 400_000
+    assert len(listings) <= 12 and len(os.listdir(folder / "a")) > 30
+
+
+@pytest.mark.skipif(os.name == "nt", reason="the home is named by HOME")
+@pytest.mark.parametrize(
+    ("system", "variables", "place"),
+    [
+        ("linux", {}, ".cache/kalmanac"),
+        ("linux", {"XDG_CACHE_HOME": "{}/chosen"}, "chosen/kalmanac"),
+        ("linux", {"XDG_CACHE_HOME": "relative"}, ".cache/kalmanac"),
+        ("darwin", {}, "Library/Caches/kalmanac"),
+        ("win32", {"LOCALAPPDATA": "{}/Local"}, "Local/kalmanac/Cache"),
+    ],
+)
+def test_by_default_it_is_in_the_systems_folder_for_caches(system, variables, place, tmp_path, monkeypatch):
+    monkeypatch.setattr(disk, "sys", SimpleNamespace(platform=system))
+    for name, value in ({"HOME": "{}", "KALMANAC_CACHE": "", "XDG_CACHE_HOME": ""} | variables).items():
+        monkeypatch.setenv(name, value.format(tmp_path))
+    disk.store(name := disk.digest("x"), 1)
+    assert (tmp_path / place / "kernels" / name[0] / name).exists()

@@ -38,6 +38,17 @@ def test_the_baseline_processor_gives_the_same_answers(generic):
     require_same(generic.answers, answers())
 
 
+def covering(texts):
+    """The shortest programs that between them have every instruction, on every type, and every call."""
+    seen = set()
+    for text in sorted(texts, key=len):
+        forms = {re.sub(r"%[\w.]+|(?<![\w<])-?\d[\w.+-]*", "", line) for line in text.splitlines() if line[-1:] != ":"}
+        kinds = {" ".join(re.findall(r"@[\w.]+|<\d+|[a-z]\w*", form)[:5]) for form in forms}
+        if not kinds <= seen:
+            seen |= kinds
+            yield text
+
+
 @pytest.mark.parametrize("triple", TARGETS)
 def test_the_code_compiles_elsewhere_and_calls_only_standard_functions(generic, triple):
     llvm.initialize_all_targets()
@@ -47,7 +58,7 @@ def test_the_code_compiles_elsewhere_and_calls_only_standard_functions(generic, 
     except RuntimeError:
         pytest.skip("this build of LLVM lacks the target")
     machine, called = target.create_target_machine(opt=1, codemodel="small"), set()
-    for text in generic.texts:
+    for text in covering(generic.texts):
         module = llvm.parse_assembly(text)
         module.triple, module.data_layout = triple, str(machine.target_data)
         module.verify()

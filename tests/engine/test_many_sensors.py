@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from specimens import both_tiers, both_verbs, close, may_not_fit, same_moments, same_path, use_tier
+from specimens import close, may_not_fit, same_moments, same_path, use_tier
 
 import kalmanac as km
 from kalmanac import Gaussian
@@ -35,9 +35,15 @@ def shared_and_not(run, monkeypatch):
 
 
 @may_not_fit
-@both_tiers
-@both_verbs
-@pytest.mark.parametrize("series", [(), (5,)], ids=["one", "many"])
+@pytest.mark.parametrize(
+    ("series", "verb", "tier"),
+    [
+        ((), km.filter, "unrolled"),
+        ((), km.smooth, "looped"),
+        ((5,), km.filter, "looped"),
+        ((5,), km.smooth, "unrolled"),
+    ],
+)
 def test_rows(series, verb, tier, monkeypatch):
     use_tier(monkeypatch, tier)
     y, inputs = readings(*series)

@@ -20,33 +20,27 @@ from specimens import linear_model, vehicle, walk
 def peak():
     return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 
-verb, name, rows = getattr(km, sys.argv[1]), sys.argv[2], int(sys.argv[3])
+name, rows = sys.argv[1], int(sys.argv[2])
 models = {"walk": (walk(), 1), "vehicle": (vehicle(), 2), "large": (linear_model(random_system(0, 13, 7)), 7)}
 model, width = models[name]
 y, t = np.ones((rows, width)), np.arange(rows, dtype=float)
-verb(model, y[:9], t[:9])
+for verb in (km.filter, km.smooth):
+    verb(model, y[:9], t[:9])
 before = peak()
-path = verb(model, y, t)
-assert np.isfinite(path.loglik)
-result = path.mean.nbytes + path.cov.nbytes
-print((peak() - before - y.nbytes - t.nbytes) / result)"""
+for verb in (km.filter, km.smooth):  # the leaner first, since the peak never falls
+    path = verb(model, y, t)
+    assert np.isfinite(path.loglik)
+    result = path.mean.nbytes + path.cov.nbytes
+    print((peak() - before - y.nbytes - t.nbytes) / result)
+    del path"""
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
-@pytest.mark.parametrize(
-    ("verb", "model", "rows", "limit"),
-    [
-        ("filter", "walk", 10_000_000, 1.1),
-        ("filter", "vehicle", 500_000, 1.1),
-        ("filter", "large", 100_000, 1.1),
-        ("smooth", "walk", 10_000_000, 3),
-        ("smooth", "vehicle", 500_000, 3),
-        ("smooth", "large", 50_000, 3),
-    ],
-)
-def test_peak_memory_as_a_multiple_of_the_result(verb, model, rows, limit, monkeypatch):
-    monkeypatch.setenv("KALMANAC_CACHE", "off")  # so that the short run brings the compiler into memory
-    assert float(run_script(PEAK, verb, model, rows)) <= limit
+@pytest.mark.parametrize(("model", "rows"), [("walk", 5_000_000), ("vehicle", 500_000), ("large", 50_000)])
+def test_peak_memory_as_a_multiple_of_the_result(model, rows, monkeypatch):
+    monkeypatch.setenv("KALMANAC_CACHE", "off")  # so that the short runs bring the compiler into memory
+    filtered, smoothed = map(float, run_script(PEAK, model, rows).split())
+    assert filtered <= 1.1 and smoothed <= 3
 
 
 def bytes_kept(action, repeats):

@@ -1,11 +1,12 @@
 """Every python block of the README and the docs runs, top to bottom per page, in an empty folder."""
 
-import os
 import re
-import subprocess
-import sys
+import runpy
+import warnings
 from pathlib import Path
 
+import matplotlib
+import matplotlib.pyplot as plt
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -24,11 +25,17 @@ def script(page):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_run(page, tmp_path):
+def test_the_examples_run(page, tmp_path, monkeypatch):
     path, folder = tmp_path / f"{page.stem}_md.py", tmp_path / "empty"
     path.write_text(script(page), "utf-8")
     folder.mkdir()
-    # As an error, UserWarning also catches an example that falls off the compiled path.
-    command = [sys.executable, "-W", "error::UserWarning", "-W", "error::RuntimeWarning", path]
-    done = subprocess.run(command, cwd=folder, env=os.environ | {"MPLBACKEND": "agg"}, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    monkeypatch.chdir(folder)
+    matplotlib.use("agg")
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        warnings.resetwarnings()
+        warnings.simplefilter("error", RuntimeWarning)
+        warnings.simplefilter("error", UserWarning)  # which also catches an example that falls off the compiled path
+        try:
+            runpy.run_path(str(path), run_name="__main__")
+        finally:
+            plt.close("all")

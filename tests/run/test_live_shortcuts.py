@@ -322,7 +322,7 @@ def test_shortcuts_neither_leak_nor_drop_references():
     live, push, reading, wrong = km.Live(fused(False), TEXTBOOK), np.ones(2), np.ones(2), np.ones(3)
 
     def run():
-        for _ in range(300):
+        for _ in range(100):  # the smallest object, lost each time, would pass the limit
             live.predict(1, push=push)
             live.update(reading, "both", t=live.t)
             live.update(2, "first", t=live.t + 1, accuracy=2.0)

@@ -3,9 +3,10 @@
 import atexit
 import codecs
 import gc
+import os
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -29,8 +30,14 @@ class Commands(click.Group):
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         """The process is the command's own. Looking for cycles among modules would take a quarter of a short run."""
         gc.set_threshold(_OBJECTS_OF_IMPORTS)
-        atexit.register(gc.freeze)
-        return super().__call__(*arguments, **options)
+        statuses: list[int] = []
+        atexit.register(_leave, statuses)  # before the job's libraries register theirs, so that it runs after them
+        try:
+            return super().__call__(*arguments, **options)
+        except SystemExit as ending:
+            if Path(sys.argv[0]).stem == "kalmanac" and isinstance(ending.code, int):  # no program goes on from here
+                statuses.append(ending.code)
+            raise
 
     def invoke(self, ctx: click.Context) -> object:
         try:
@@ -39,6 +46,16 @@ class Commands(click.Group):
             raise click.ClickException(str(error)) from None
         except MemoryError:
             raise click.ClickException(OUT_OF_MEMORY) from None
+
+
+def _leave(statuses: list[int]) -> None:
+    """End the process without taking its modules apart, which is a tenth of a short run."""
+    gc.freeze()
+    for status in statuses:
+        with suppress(OSError, ValueError, AttributeError):  # Python's own exit deals with a full or closed stream
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(status)
 
 
 def _text_encoding(_context: click.Context, _parameter: click.Parameter, name: str) -> str:

@@ -15,7 +15,10 @@ from typing import Any
 
 MOST_BYTES = 256 << 20
 _SHELVES = 16  # folders, by a name's first digit, so that only a short one is ever listed
+_BLOCK = 4096  # bytes that a file may take beyond its size
 _OFF = ("0", "off")
+
+_room: dict[Path, int] = {}  # the bytes that this process may add to a shelf before it lists it again
 
 
 class Unstable(Exception):
@@ -58,16 +61,20 @@ def source_stamp() -> str:
         raise Unstable(str(error)) from None
 
 
+def _usual_folder() -> Path:
+    """Where each system keeps a user's caches. To import a library for this would be a fifth of a warm start."""
+    if sys.platform == "win32":
+        return Path(os.environ.get("LOCALAPPDATA") or Path.home() / "AppData" / "Local", "kalmanac", "Cache")
+    if (chosen := Path(os.environ.get("XDG_CACHE_HOME", ""))).is_absolute():
+        return chosen / "kalmanac"
+    return Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache") / "kalmanac"
+
+
 def _folder() -> Path | None:
     """None if it is turned off, or if anyone else could write to it: what it holds is run."""
     if (setting := os.environ.get("KALMANAC_CACHE", "")).lower() in _OFF:
         return None
-    if setting:
-        folder = Path(setting, "kernels")
-    else:
-        from platformdirs import user_cache_path
-
-        folder = user_cache_path("kalmanac", appauthor=False) / "kernels"
+    folder = (Path(setting) if setting else _usual_folder()) / "kernels"
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     status = folder.lstat()
     is_private = not hasattr(os, "getuid") or (status.st_uid == os.getuid() and not status.st_mode & 0o077)
@@ -98,12 +105,16 @@ def store(name: str, value: object) -> None:
                 draft.replace(shelf / name)
             finally:
                 draft.unlink(missing_ok=True)
-            _make_room(shelf)
+            _room[shelf] = _room.get(shelf, 0) - len(name) - len(data) - _BLOCK
+            if _room[shelf] < 0:
+                _room[shelf] = _make_room(shelf)
 
 
-def _make_room(shelf: Path) -> None:
-    """Let go of those that were used longest ago. A file takes up whole blocks."""
-    room, statuses = MOST_BYTES // _SHELVES, {path: path.stat() for path in shelf.iterdir()}
-    for path in sorted(statuses, key=lambda path: -statuses[path].st_mtime_ns):
-        if (room := room - statuses[path].st_size - 4096) < 0:
-            path.unlink(missing_ok=True)
+def _make_room(shelf: Path) -> int:
+    """Let go of those that were used longest ago, until an eighth of the shelf is free. Returns that many bytes."""
+    spare = MOST_BYTES // _SHELVES // 8
+    room = MOST_BYTES // _SHELVES - spare
+    for entry in sorted(os.scandir(shelf), key=lambda entry: -entry.stat().st_mtime_ns):
+        if (room := room - entry.stat().st_size - _BLOCK) < 0:
+            Path(entry).unlink(missing_ok=True)
+    return spare

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..collector import collector_paused
 from ..errors import DataError
 from . import abi, addresses, disk, entry
 from .callback import trampoline
@@ -51,7 +52,8 @@ def _llvm() -> Any:
     abi.require_known_layout()
     thread_count()  # so that a bad setting is refused at once, and not by the first large run
     _python("Py_IncRef", None, ctypes.py_object)((_loaded, trampoline))  # kernels outlive modules at exit
-    import llvmlite.binding as llvm
+    with collector_paused():
+        import llvmlite.binding as llvm
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
@@ -96,10 +98,23 @@ def most_lanes() -> int:
     return 8 if "+avx512f" in host()[1].split(",") else lane_count()
 
 
-def _machine() -> Any:
-    llvm, (cpu, features) = _llvm(), host()
-    target = llvm.Target.from_triple(llvm.get_process_triple())
+def _new_machine(cpu: str, features: str) -> Any:
+    target = _llvm().Target.from_triple(_llvm().get_process_triple())
     return target.create_target_machine(cpu=cpu, features=features, opt=1, jit=True)
+
+
+@cache
+def _machine() -> Any:
+    """The one that compiles. It is kept, since it builds tables of the processor's instructions on first use."""
+    return _new_machine(*host())
+
+
+def _linker() -> Any:
+    """An engine that only loads. It owns its machine, and would start the whole compiler for even an empty module."""
+    llvm = _llvm()
+    engine = llvm.create_mcjit_compiler(empty := llvm.parse_assembly(""), _new_machine("", ""))
+    engine.remove_module(empty)
+    return engine
 
 
 @cache
@@ -159,9 +174,9 @@ def translate(program: Program) -> Binary:
 def link(binary: Binary) -> Kernel:
     with lock:
         _unload_unused()
-        llvm, provided = _llvm(), [addresses.provide(*need) for need in binary.needs]
-        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
-        engine.add_object_file(llvm.ObjectFileRef.from_data(binary.code))
+        provided = [addresses.provide(*need) for need in binary.needs]
+        engine = _linker()
+        engine.add_object_file(_llvm().ObjectFileRef.from_data(binary.code))
         engine.finalize_object()
         table = (ctypes.c_void_p * len(provided)).from_address(engine.get_global_value_address(addresses.TABLE))
         table[:] = [each.ctypes.data for each in provided]

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..compiler import disk, jit
-from ..compiler.cache import kept, name_on_disk, recalled
+from ..compiler import jit
+from ..compiler.cache import kept, noted, recalled
 from ..compiler.interpreter import Executor
 from ..compiler.program import Program, View
 from ..model.distribution import Distribution
@@ -76,15 +76,13 @@ class Kernels:
 
     def rehearse(self, filter: Filter, write: Writer, task: str, variant: Hashable, *options: Hashable) -> None:
         """Make the choices that writing this program would, and compile nothing."""
-        key = write, task, variant, *options
+
+        def choices() -> tuple[Any, ...]:
+            self.program(filter, write, task, variant, *options)
+            return self.choices
+
         with jit.lock:
-            name = name_on_disk(self._lasting(("choices", *key)))
-            if name and (choices := disk.load(name)):
-                self.choices = choices
-            else:
-                self.program(filter, write, task, variant, *options)
-                if name:
-                    disk.store(name, self.choices)
+            self.choices = noted(self._lasting(("choices", write, task, variant, *options)), choices)
 
     def _lasting(self, key: Hashable) -> Hashable:
         return self.structure and (self.structure, self.choices, bool(self.compiled), key)

@@ -224,10 +224,8 @@ class Live:
     @property
     def belief(self) -> Any:
         readout, state = self._readout, self._now.state
-        if type(state) is SharedState:
-            state = np.asarray(state)
         if readout is None or type(state) is not ndarray:
-            state = self._now.bare(state)
+            state = self._now.bare(np.asarray(state) if type(state) is SharedState else state)
             self._readout = self._stepper.shortcut(state, "belief")
             return self._stepper.belief(state)
         belief = StateGaussian()

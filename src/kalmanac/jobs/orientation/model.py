@@ -13,6 +13,7 @@ from ...model.earth import STANDARD_GRAVITY as GRAVITY
 from ...model.gaussian import Gaussian
 from ...model.model import Model
 from ...model.rotation import Rotation
+from ..strapdown import cross
 
 # A consumer MEMS gyro.
 RAW_BIAS = 0.08  # rad/s, if it was never calibrated
@@ -57,7 +58,7 @@ def _without_slope(value: np.ndarray) -> np.ndarray:
 
 
 def _field(x: Sensed, axes: np.ndarray) -> np.ndarray:
-    return np.asarray(x.earth + axes[:, :3] @ (x.offset + x.iron) + x.lag * np.cross(axes[:, 3], x.earth))
+    return np.asarray(x.earth + axes[:, :3] @ (x.offset + x.iron) + x.lag * cross(axes[:, 3], x.earth))
 
 
 def motion(
@@ -86,7 +87,7 @@ def motion(
     gravity, earth = turn @ x.gravity, turn @ x.earth
     before, after = frames[0] @ x.cruise, frames[1] @ x.cruise
     # A slope here would let a wrong cruise pass for a bias about the vertical, which nothing else may check.
-    veer = after - before - np.cross(_without_slope(drift), (before + after) / 2)
+    veer = after - before - cross(_without_slope(drift), (before + after) / 2)
     velocity = x.velocity + push - felt * ((x.gravity + gravity) / 2 + veer / dt)
     moved = x._replace(gravity=gravity, earth=earth, velocity=velocity, offset=hold * x.offset)
 
@@ -103,7 +104,7 @@ def motion(
     ]
     shocks = np.zeros((31, 19), object)
     for first, vector in ((0, gravity), (3, earth), (9, after - gravity * felt / 2)):
-        shocks[first : first + 3, :3] = np.column_stack([np.cross(column, vector) for column in noise.T])
+        shocks[first : first + 3, :3] = np.column_stack([cross(column, vector) for column in noise.T])
     shocks[6:9, 3] = RAW_BIAS * release
     shocks[:15, 4:] = np.diag(np.repeat(np.sqrt(np.array(walks, object)), 3))
     return Gaussian(moved, factor=shocks)

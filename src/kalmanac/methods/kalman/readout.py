@@ -1,6 +1,5 @@
 """The mean and the belief of a state vector, quickly enough to read at every step."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -54,10 +53,12 @@ def _mean(size: int, parts: tuple[tuple[int, tuple[int, ...]], ...], is_tuple: b
     return p
 
 
-@dataclass(frozen=True, slots=True)
 class Readout:
-    layout: StateLayout
-    covariance: jit.Kernel
+    __slots__ = ("covariance", "layout")
+
+    def __init__(self, layout: StateLayout, covariance: jit.Kernel) -> None:
+        self.layout = layout
+        self.covariance = covariance
 
 
 class StateGaussian(Gaussian):
