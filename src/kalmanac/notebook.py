@@ -1,7 +1,6 @@
 """Results as HTML tables, for notebooks. Every cell is escaped."""
 
 from collections.abc import Callable, Iterable, Sequence
-from html import escape
 from math import floor, isfinite, log10
 from typing import Any
 
@@ -27,6 +26,8 @@ def moment(t: Any) -> str:
 
 def table(caption: str, header: Sequence[str], count: int, row: Callable[[int], Iterable[str]], most: int = 10) -> str:
     """`row(k)` gives the cells of each of `count` rows. Of more than `most`, only the first and the last are shown."""
+    from html import escape
+
     rows = [row(k) for k in range(count if count <= most else most // 2)]
     if count > most:
         rows += [["…"] * len(header), *map(row, range(count - most // 2, count))]

@@ -214,13 +214,13 @@ print(found == [work(power) for power in (3, 4, 5)])"""
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 def test_ctrl_c_stops_a_long_run_and_leaves_the_library_usable():
-    """Left alone, these runs would take minutes of CPU time, and the system would kill the script."""
+    """Left alone, each of these runs would take ten seconds or more. Times are CPU time, so that load is no matter."""
     script = """
-import resource, signal
+import os, resource, signal
 import numpy as np, kalmanac as km
 
 def motion(x):
-    for _ in range(300):
+    for _ in range(100):
         x = np.sin(x) + 0.5
     return km.Gaussian(x, var=1)
 
@@ -229,14 +229,15 @@ def build(noise=km.Positive(1.0)):
 
 resource.setrlimit(resource.RLIMIT_CPU, (35, 35))
 signal.signal(signal.SIGINT, signal.default_int_handler)
-signal.signal(signal.SIGVTALRM, lambda *_: signal.raise_signal(signal.SIGINT))  # by CPU time, whatever the load
+signal.signal(signal.SIGVTALRM, lambda *_: signal.raise_signal(signal.SIGINT))
+km.filter(build(2.0), np.ones(1000))
+km.smooth(build(2.0), np.ones((16, 5)))
 for verb, model, series in [(km.filter, build(2.0), ()), (km.smooth, build(2.0), (16,)), (km.fit, build, ())]:
-    km.filter(build(2.0), np.ones(5)) if verb is km.fit else verb(model, np.ones((*series, 5)))
-    y = np.zeros(20_000_000).reshape(*series, -1)
-    signal.setitimer(signal.ITIMER_VIRTUAL, 1.0 if verb is km.fit else 0.4)
+    y, start = np.zeros(6_400_000).reshape(*series, -1), os.times().user
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.6 if verb is km.fit else 0.3)
     try:
         verb(model, y)
     except KeyboardInterrupt:
-        print("stopped")
+        print("stopped" if os.times().user - start < 4 else "late")
 print(km.filter(build(1.0), [4.0]).mean[0])"""
     assert run_script(script).split() == ["stopped"] * 3 + ["2.0"]

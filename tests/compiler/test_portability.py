@@ -62,6 +62,9 @@ def test_the_code_compiles_elsewhere_and_calls_only_standard_functions(generic, 
         module = llvm.parse_assembly(text)
         module.triple, module.data_layout = triple, str(machine.target_data)
         module.verify()
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()  # as the package does, which leaves less to compile
+        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
         called.update(re.findall(r"^\s(?:bl|callq)\s+_*(\w+)", machine.emit_assembly(module), re.MULTILINE))
     assert {"PyEval_SaveThread", "kalmanac_new_array", "tanh"} <= called
     assert {name for name in called if not name.startswith(("Py", "kalmanac_"))} <= {*C99.split(), *SYSTEM}

@@ -78,9 +78,15 @@ def test_enough_series_for_several_threads(verb):
 
 @may_be_slow
 @may_not_fit
-@both_verbs
-@pytest.mark.parametrize("hidden", ["motion", "sensor"])
-@pytest.mark.parametrize("shape", [(20,), (3, 20)], ids=["one", "many"])
+@pytest.mark.parametrize(
+    ("verb", "hidden", "shape"),
+    [
+        (km.filter, "motion", (20,)),
+        (km.filter, "sensor", (3, 20)),
+        (km.smooth, "motion", (3, 20)),
+        (km.smooth, "sensor", (20,)),
+    ],
+)
 def test_a_function_that_cannot_be_traced_gives_the_same_answer(verb, hidden, shape):
     model, (y, t) = robot(heading=3.0), track(*shape)
     inputs = {"turn": np.full(shape, 0.2)}

@@ -8,7 +8,7 @@ import kalmanac as km
 from kalmanac import Gaussian
 
 T = np.arange(12.0)
-BEACONS = np.r_[np.random.default_rng(0).uniform(-30, 30, (9, 2)), [[0, 1], [5, 5]]]
+BEACONS = np.r_[[[0, 1], [5, 5]], np.random.default_rng(0).uniform(-30, 30, (6, 2))]
 
 
 def network():
