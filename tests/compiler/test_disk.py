@@ -2,8 +2,8 @@
 
 import json
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -140,20 +140,9 @@ def test_a_shelf_is_seldom_listed_and_never_outgrows_its_size(folder, monkeypatc
     assert len(listings) <= 12 and len(os.listdir(folder / "a")) > 30
 
 
-@pytest.mark.skipif(os.name == "nt", reason="the home is named by HOME")
-@pytest.mark.parametrize(
-    ("system", "variables", "place"),
-    [
-        ("linux", {}, ".cache/kalmanac"),
-        ("linux", {"XDG_CACHE_HOME": "{}/chosen"}, "chosen/kalmanac"),
-        ("linux", {"XDG_CACHE_HOME": "relative"}, ".cache/kalmanac"),
-        ("darwin", {}, "Library/Caches/kalmanac"),
-        ("win32", {"LOCALAPPDATA": "{}/Local"}, "Local/kalmanac/Cache"),
-    ],
-)
-def test_by_default_it_is_in_the_systems_folder_for_caches(system, variables, place, tmp_path, monkeypatch):
-    monkeypatch.setattr(disk, "sys", SimpleNamespace(platform=system))
-    for name, value in ({"HOME": "{}", "KALMANAC_CACHE": "", "XDG_CACHE_HOME": ""} | variables).items():
-        monkeypatch.setenv(name, value.format(tmp_path))
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have other folders")
+def test_by_default_it_is_in_the_users_folder_for_caches(tmp_path, monkeypatch):
+    monkeypatch.setenv("KALMANAC_CACHE", "")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     disk.store(name := disk.digest("x"), 1)
-    assert (tmp_path / place / "kernels" / name[0] / name).exists()
+    assert (tmp_path / "kalmanac" / "kernels" / name[0] / name).exists()

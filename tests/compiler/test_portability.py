@@ -87,7 +87,8 @@ print(km.filter(model, [1.0], method=km.Particles(9999, rng=0)).mean[0])
 def test_a_processor_that_is_unknown_or_has_more_instructions_is_refused(name, monkeypatch):
     features = SimpleNamespace(flatten=lambda: "+sse,+sse2,-avx,-avx512f")
     plain = SimpleNamespace(get_host_cpu_name=lambda: "k8", get_host_cpu_features=lambda: features)
-    monkeypatch.setattr(jit, "_llvm", lambda: plain)
+    monkeypatch.setattr(jit, "llvm", plain)
+    monkeypatch.setattr(jit, "_start", lambda: None)
     monkeypatch.setenv("KALMANAC_CPU", name)
     with pytest.raises(km.DataError, match=r"KALMANAC_CPU.*one of k8, generic, x86-64$"):
         jit.host.__wrapped__()

@@ -13,6 +13,8 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
+from platformdirs import user_cache_path
+
 MOST_BYTES = 256 << 20
 _SHELVES = 16  # folders, by a name's first digit, so that only a short one is ever listed
 _BLOCK = 4096  # bytes that a file may take beyond its size
@@ -61,20 +63,11 @@ def source_stamp() -> str:
         raise Unstable(str(error)) from None
 
 
-def _usual_folder() -> Path:
-    """Where each system keeps a user's caches. To import a library for this would be a fifth of a warm start."""
-    if sys.platform == "win32":
-        return Path(os.environ.get("LOCALAPPDATA") or Path.home() / "AppData" / "Local", "kalmanac", "Cache")
-    if (chosen := Path(os.environ.get("XDG_CACHE_HOME", ""))).is_absolute():
-        return chosen / "kalmanac"
-    return Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache") / "kalmanac"
-
-
 def _folder() -> Path | None:
     """None if it is turned off, or if anyone else could write to it: what it holds is run."""
     if (setting := os.environ.get("KALMANAC_CACHE", "")).lower() in _OFF:
         return None
-    folder = (Path(setting) if setting else _usual_folder()) / "kernels"
+    folder = (Path(setting) if setting else user_cache_path("kalmanac", appauthor=False)) / "kernels"
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     status = folder.lstat()
     is_private = not hasattr(os, "getuid") or (status.st_uid == os.getuid() and not status.st_mode & 0o077)

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
+import llvmlite.binding as llvm
 import numpy as np
 
-from ..collector import collector_paused
 from ..errors import DataError
 from . import abi, addresses, disk, entry
 from .callback import trampoline
@@ -48,13 +48,11 @@ def _python(name: str, result: Any, *arguments: Any) -> Any:
 
 
 @cache
-def _llvm() -> Any:
+def _start() -> None:
+    """Make LLVM ready to compile, and to link against Python and NumPy."""
     abi.require_known_layout()
     thread_count()  # so that a bad setting is refused at once, and not by the first large run
     _python("Py_IncRef", None, ctypes.py_object)((_loaded, trampoline))  # kernels outlive modules at exit
-    with collector_paused():
-        import llvmlite.binding as llvm
-
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
@@ -65,14 +63,14 @@ def _llvm() -> Any:
         llvm.add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
     for name, known in addresses.OBJECTS.items():
         llvm.add_symbol(name, id(known))
-    return llvm
 
 
 @cache
 def host() -> tuple[str, str]:
     """The name and features of the processor to compile for: this one, or a plainer one that KALMANAC_CPU names."""
     with lock:
-        name, features = _llvm().get_host_cpu_name(), _llvm().get_host_cpu_features().flatten()
+        _start()
+        name, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
     # LLVM aborts on a name that it does not know, and the processor on an instruction that it lacks.
     choices, needed = {name: features, "generic": ""}, []
     for level, added in _X86_LEVELS.items():
@@ -99,7 +97,8 @@ def most_lanes() -> int:
 
 
 def _new_machine(cpu: str, features: str) -> Any:
-    target = _llvm().Target.from_triple(_llvm().get_process_triple())
+    _start()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
     return target.create_target_machine(cpu=cpu, features=features, opt=1, jit=True)
 
 
@@ -111,7 +110,6 @@ def _machine() -> Any:
 
 def _linker() -> Any:
     """An engine that only loads. It owns its machine, and would start the whole compiler for even an empty module."""
-    llvm = _llvm()
     engine = llvm.create_mcjit_compiler(empty := llvm.parse_assembly(""), _new_machine("", ""))
     engine.remove_module(empty)
     return engine
@@ -120,11 +118,11 @@ def _linker() -> Any:
 @cache
 def toolchain() -> str:
     """All that shapes machine code, beside its IR."""
-    return f"{_llvm().llvm_version_info} {_llvm().get_process_triple()} {host()} NumPy {np.__version__}"
+    return f"{llvm.llvm_version_info} {llvm.get_process_triple()} {host()} NumPy {np.__version__}"
 
 
 def _machine_code(text: str) -> bytes:
-    llvm, machine = _llvm(), _machine()
+    machine = _machine()
     module = llvm.parse_assembly(text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     # Folding, sharing and hoisting are done already. What is left is to put variables in registers.
@@ -176,7 +174,7 @@ def link(binary: Binary) -> Kernel:
         _unload_unused()
         provided = [addresses.provide(*need) for need in binary.needs]
         engine = _linker()
-        engine.add_object_file(_llvm().ObjectFileRef.from_data(binary.code))
+        engine.add_object_file(llvm.ObjectFileRef.from_data(binary.code))
         engine.finalize_object()
         table = (ctypes.c_void_p * len(provided)).from_address(engine.get_global_value_address(addresses.TABLE))
         table[:] = [each.ctypes.data for each in provided]
