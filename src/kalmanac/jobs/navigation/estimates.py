@@ -58,13 +58,12 @@ def filtered(journey: Journey, rig: Rig, end: float) -> NavigationSolution:
     Elsewhere its spread covers the solution without them, by the chance of a slide.
     """
     turns = np.array([0.0, *rig.rivals])
-    solutions = []
-    logliks = []
-    for each in map(rig.free().turned, turns):
-        path = journey.filter(each, end)
-        solutions.append(NavigationSolution.of(path, each))
-        logliks.append(fix_logliks(path) if rig.rivals else np.zeros(len(path)))
-    free = likeliest(solutions, turns, standings(np.array(logliks)))
+    rigs = [rig.free().turned(turn) for turn in turns]
+    solutions = [NavigationSolution.of(journey.filter(each, end), each) for each in rigs]
+    free = solutions[0]
+    if rig.rivals:
+        logliks = [fix_logliks(journey.fix_surprises(each, end, is_sparse=False)) for each in rigs]
+        free = likeliest(solutions, turns, standings(np.array(logliks)))
     if not rig.slip:
         return free
     path = journey.filter(rig, end)

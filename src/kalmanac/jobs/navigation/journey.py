@@ -12,7 +12,9 @@ from ...errors import DataError
 from ...methods.extended import Extended
 from ...model.gaussian import Gaussian
 from ...model.model import Model
+from ...model.spread import Spread
 from ...run.trajectory import Trajectory
+from ...timeline.build import build_timeline
 from ..shifts import behind
 from . import model
 from .fixes import STEP, Fixes, LocalFixes
@@ -53,6 +55,14 @@ class FilterSteps(NamedTuple):
     latest: np.ndarray  # the route's last fix at each row, or its first
 
 
+class Surprises(NamedTuple):
+    """The innovations of the fixes, at each step."""
+
+    residual: np.ndarray
+    cov: np.ndarray
+    nis: np.ndarray
+
+
 class Journey:
     """`offset` is a first guess at the seconds to add to the IMU's times."""
 
@@ -91,18 +101,28 @@ class Journey:
         latest = np.maximum(np.searchsorted(fixed, t, "right") - 1, 0)
         return FilterSteps(t, self.imu.increments(np.append(t, t[-1] + STEP) - offset), begins[1:], fixes, latest)
 
-    def run(self, verb: Callable[..., Trajectory], rig: Rig, end: float, is_sparse: bool = False) -> Trajectory:
-        """With `is_sparse`, on one fix a second."""
+    def _run(self, verb: Callable[..., Trajectory], rig: Rig, end: float) -> Trajectory:
         steps = self.steps(rig.clock_offset, end)
-        readings = self._readings(rig, steps, is_sparse)
         inputs = self._inputs(rig, steps)
-        vehicle = Model(self._prior(rig, inputs["fix_error"][0]), model.motion, model.SENSORS)
-        return verb(vehicle, readings, steps.t, inputs=inputs, method=_ONE_PASS)
+        return verb(self._model(rig, inputs), self._readings(rig, steps), steps.t, inputs=inputs, method=_ONE_PASS)
+
+    def fix_surprises(self, rig: Rig, end: float, is_sparse: bool) -> Surprises:
+        """With `is_sparse`, on one fix a second. Learning asks for these very often, so no estimate is made."""
+        steps = self.steps(rig.clock_offset, end)
+        inputs = self._inputs(rig, steps)
+        vehicle = self._model(rig, inputs)
+        # With an axis of series, the sensors need not be called to learn what the readings' shapes mean.
+        y, inputs = (
+            {name: x[None] for name, x in each.items()} for each in (self._readings(rig, steps, is_sparse), inputs)
+        )
+        timeline = build_timeline(vehicle, y, steps.t, inputs, None)
+        _, parts = _ONE_PASS.run(_ONE_PASS.read(vehicle), timeline, None).innovations(timeline)["fix"]
+        return Surprises(*(parts[name][0] for name in Surprises._fields))
 
     def smooth_wait(self, rig: Rig, start: Gaussian) -> Trajectory:
         """From the belief at the start back to the earliest time, as a journey on which time runs the other way."""
         steps = self._lay(self.earliest + rig.clock_offset, self.start + rig.clock_offset, rig.clock_offset, True)
-        readings = self._readings(rig, steps, False)
+        readings = self._readings(rig, steps)
         inputs = self._inputs(rig, steps)
         readings["fix"][:, 3:] *= -1
         readings["rest"] *= -1
@@ -115,10 +135,13 @@ class Journey:
         return api.smooth(vehicle, readings, -steps.t[::-1], inputs=inputs, method=_ONE_PASS)
 
     def filter(self, rig: Rig, end: float) -> Trajectory:
-        return self.run(api.filter, rig, end)
+        return self._run(api.filter, rig, end)
 
     def smooth(self, rig: Rig, end: float) -> Trajectory:
-        return self.run(api.smooth, rig, end)
+        return self._run(api.smooth, rig, end)
+
+    def _model(self, rig: Rig, inputs: dict[str, np.ndarray]) -> Model:
+        return Model(self._prior(rig, inputs["fix_error"][0]), model.motion, model.SENSORS)
 
     def _prior(self, rig: Rig, fix_error: np.ndarray) -> Gaussian:
         known = self.known
@@ -137,12 +160,15 @@ class Journey:
         mean = mean._replace(clock=rig.clock_offset - self.offset)  # or a clock that is hard to see would wander off
         if known.clock_offset is not None:
             spread["clock"] = 0.0
-        factor = np.diag(Gaussian(mean, std=Vehicle(**spread)).std)
-        if rig.slip:  # it is the velocity over the ground that is known
-            factor[3:6, 6:9] = mean.view @ np.cross(factor[6:9, 6:9].T, rig.velocity).T
-        return Gaussian(mean, factor=factor)
+        prior = Gaussian(mean, std=Vehicle(**spread))
+        if not rig.slip:
+            return prior
+        # It is the velocity over the ground that is known.
+        columns = np.eye(prior.space.dims)  # a unit triangle, which the filter takes as it is
+        columns[6:9, 3:6] = (mean.view @ np.cross(np.eye(3), rig.velocity).T).T
+        return Gaussian.of(prior.space, prior.centre, Spread(prior.spread.weights, columns))
 
-    def _readings(self, rig: Rig, steps: FilterSteps, is_sparse: bool) -> dict[str, np.ndarray]:
+    def _readings(self, rig: Rig, steps: FilterSteps, is_sparse: bool = False) -> dict[str, np.ndarray]:
         t = steps.t
         fixes = self.route.readings[steps.fixes]
         fix, wheels, rest = (np.full((len(t), size), np.nan) for size in (6, 3, 6))

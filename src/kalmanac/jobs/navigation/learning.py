@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from operator import itemgetter
 
 import numpy as np
 
-from ... import api
 from ...errors import ModelError
 from ...model.rotation import Rotation, conjugate
 from ..strapdown import rotate
@@ -47,7 +45,7 @@ def first_guess(journey: Journey) -> Rig:
 def run_logliks(journey: Journey, rig: Rig, end: float) -> np.ndarray:
     """By step, on one fix a second, between which the IMU and the wheels have something to do."""
     try:
-        return fix_logliks(journey.run(api.filter, rig, end, is_sparse=True))
+        return fix_logliks(journey.fix_surprises(rig, end, is_sparse=True))
     except ModelError:
         return np.full(len(journey.steps(rig.clock_offset, end).t), -_BROKEN)
 
@@ -108,16 +106,20 @@ def _axes(forward: np.ndarray, up: np.ndarray) -> np.ndarray:
 
 def tune(journey: Journey, rig: Rig, end: float) -> Rig:
     """Take the best change of the switches, and then of the scales, for as long as one pays."""
-    best = run_loglik(journey, rig, end)
+    scores: dict[tuple[float, ...], float] = {}
+
+    def score_of(each: Rig) -> float:
+        """Among the rivals of a new best is always the old one."""
+        if each.tuning not in scores:
+            scores[each.tuning] = run_loglik(journey, each, end)
+        return scores[each.tuning]
 
     def improve(rivals: list[Rig], margin: float = WORTH_A_CHANGE) -> bool:
-        nonlocal rig, best
-        score, rival = max(
-            [(run_loglik(journey, each, end), each) for each in rivals], key=itemgetter(0), default=(best, rig)
-        )
-        if not rivals or score <= best + margin:
+        nonlocal rig
+        rival = max(rivals, key=score_of, default=None)
+        if rival is None or score_of(rival) <= score_of(rig) + margin:
             return False
-        rig, best = rival, score
+        rig = rival
         return True
 
     def choose_slip() -> None:

@@ -44,6 +44,11 @@ class Rig:
     size: float = 1.0  # on a car's distances from the IMU to the antenna and to the axle
     rivals: tuple[float, ...] = ()  # other headings that are still possible, as turns from this one
 
+    @property
+    def tuning(self) -> tuple[float, ...]:
+        """The switches and the scales."""
+        return self.slip, self.stops, self.imu_scale, self.fix_scale, self.drift_scale, self.velocity_scale, self.size
+
     def free(self) -> Rig:
         return replace(self, slip=0.0)
 

@@ -9,7 +9,7 @@ import numpy as np
 from ...model.rotation import SO3, conjugate
 from ...run.trajectory import Trajectory
 from ..strapdown import rotate
-from .journey import SLIPS
+from .journey import SLIPS, Surprises
 from .model import FIX_TAILS, REVERSING
 from .rig import Rig
 
@@ -161,9 +161,8 @@ def likeliest(solutions: list[NavigationSolution], turns: np.ndarray, standing: 
     return best._replace(cov=cov)
 
 
-def fix_logliks(path: Trajectory) -> np.ndarray:
+def fix_logliks(innovations: Surprises) -> np.ndarray:
     """How well each row's fix was predicted. A constraint earns nothing here for predicting its own zeros."""
-    innovations = path.innovations["fix"]
     is_read = np.isfinite(innovations.residual)
     rows = is_read.any(axis=1)
     logliks = np.zeros(len(is_read))
