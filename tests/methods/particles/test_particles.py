@@ -14,7 +14,6 @@ from kalmanac.methods.particles import forward
 from kalmanac.methods.particles.batches import Batches
 from kalmanac.methods.particles.stages import InThreads, Operands, on_chunks
 from kalmanac.methods.particles.state import EXACT, WIDTH, ParticleState, Purpose, layout_of
-from kalmanac.methods.sampling.chunks import LANES
 from kalmanac.methods.sampling.mapped import Mapped
 from kalmanac.tracing.function import TracedFunction
 from kalmanac.tracing.readers import Draws
@@ -55,7 +54,7 @@ def test_densities_and_draws_match_scipy(distribution, cdf, pdf):
 
 
 def test_normal_numbers_are_the_exact_transform_of_their_uniform_ones():
-    uniform, normal = (getattr(Batches(5, 80_000), kind)().reshape(-1, 2, LANES) for kind in ("uniform", "normal"))
+    uniform, normal = (getattr(Batches(5, 80_000), kind)().reshape(-1, 2, WIDTH) for kind in ("uniform", "normal"))
     radius, (half, angle) = np.sqrt(-2 * np.log(uniform[:, 0])), np.divmod(2 * uniform[:, 1], 1)
     exact = radius * (1 - 2 * half) * np.exp(1j * np.pi * (angle - 0.5))
     close((normal[:, 1] + 1j * normal[:, 0]) / exact, 1, atol=1e-9, rtol=0)

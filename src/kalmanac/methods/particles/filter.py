@@ -25,13 +25,12 @@ from ...timeline.timeline import Timeline
 from ...tracing.constants import Constants
 from ...tracing.expression import Examples, Expression
 from ...tracing.function import TracedFunction, TracedModel
-from ...tracing.readers import Moves
 from ..sampling.chunks import is_worth_threads
 from ..sampling.cloud import Cloud
 from ..sampling.feasible import inequalities
 from ..sampling.filter import REPORTING, SHOWING, SamplingFilter, asked_of
 from ..sampling.innovation import Report, simulated_innovation
-from ..sampling.mapped import Mapped, MappedModel
+from ..sampling.mapped import MappedModel
 from .batches import Batches
 from .jitter import Jitter, LatestReadings
 from .stages import InScan, InThreads, PythonStage
@@ -66,16 +65,15 @@ class ParticleFilter(SamplingFilter):
         self.settings = settings
         self.layout = layout_of(self.space, settings.particles)
         latest = latest or LatestReadings(self.layout.size)
-        for name, examples in sensors.items():
-            latest.add(traced.sensor(name, examples))
+        densities = {name: latest.add(traced.sensor(name, examples)) for name, examples in sensors.items()}
         moving = None if motion is None else traced.motions(motion)[0]
         constraints = inequalities(traced)
-        jitter = Jitter(self.model.prior, Mapped(moving, Moves(self.space)) if moving else None, constraints, latest)
+        jitter = Jitter(self.model.prior, moving, constraints, latest)
         self.parts = parts = ParticleModel(
             self.layout,
             motion=moving.draw() if moving else None,
             transition=_transition(moving) if moving and smooths else None,
-            sensors={name: traced.sensor(name, examples).density() for name, examples in sensors.items()},
+            sensors=densities,
             constraints=constraints,
             is_static=self.model.motion is None,
             latest=latest,
@@ -124,16 +122,19 @@ class ParticleFilter(SamplingFilter):
             state.least_ess = self.settings.resample_below * self.layout.count
             state.even_out()
             self._draw_prior(state["points"][state.side], seed)
-            ParticleStep(InThreads(), self.parts, "filter").constrain(state, self.raising(MOTION, {}, "in the prior"))
+            if self.parts.constraints:
+                step = ParticleStep(InThreads(), self.parts, "filter")
+                step.constrain(state, self.raising(MOTION, {}, "in the prior"))
 
     def _draw_prior(self, points: np.ndarray, seed: int) -> None:
-        parts = np.array_split(points, 1 + min(len(points) // _DRAWN_TOGETHER, 15))
+        parts = 1 + min(len(points) // _DRAWN_TOGETHER, 15)
 
         def draw(i: int) -> None:
-            drawn = self.model.prior.draw(Batches(mix(seed, -1 - i), len(parts[i])))
-            parts[i].T[:] = self.space.canonical(np.asarray(drawn, float))
+            own = points[len(points) * i // parts : len(points) * (i + 1) // parts]
+            drawn = self.model.prior.draw(Batches(mix(seed, -1 - i), len(own), self.space.dims))
+            own.T[:] = self.space.canonical(np.asarray(drawn, float))
 
-        parallel_map(draw, range(len(parts)))
+        parallel_map(draw, range(parts))
 
     def loglik(self, states: np.ndarray) -> np.ndarray:
         return states[..., ParticleState.loglik.place]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from operator import add
 
 import numpy as np
 
@@ -26,7 +27,7 @@ from ...compiler.graph import (
 from ...compiler.variables import Variables
 from ..sampling.chunks import CHUNK_SIZE
 from ..sampling.fragment import is_broken
-from .stages import Work, across_lanes, gather, read_points, write_points
+from .stages import Work, across_lanes, along_lanes, gather, read_points, write_points
 from .state import EXACT, WIDTH, Purpose
 
 _LOWEST = -1e300  # the peak of a chunk that has no weight
@@ -54,12 +55,9 @@ def _weigh(work: Work, gain: Callable[[np.ndarray], Value]) -> None:
     weights = state["weights"]
     is_even = state.is_even
     for chunk in work.chunks():
-        with p.when(is_even):
-            for i in work.blocks(chunk):
-                logs.at(i).store(select(work.is_real(i), 0.0, -math.inf), WIDTH)
         peaks = p.variable(_LOWEST)
         for i in work.blocks(chunk):
-            old = logs.at(i).load(WIDTH)
+            old = select(is_even, select(work.is_real(i), 0.0, -math.inf), logs.at(i).load(WIDTH))
             new = select(old == -math.inf, old, old + gain(read_points(points, i)))
             logs.at(i).store(new, WIDTH)
             peaks.value = maximum(peaks.value, new)
@@ -107,7 +105,8 @@ def resample(work: Work) -> None:
 def _systematic(work: Work, offset: Value) -> None:
     """Each particle marks the first place that it fills, and a running maximum spreads the marks.
 
-    It fills a range of chunks of places, with the same result however they are split.
+    It fills a range of chunks of places, with the same result however they are split. A particle that has no weight,
+    or lies past the range, marks its final place, which in the end is given to the last one that counts.
     """
     p, state = work.program, work.state
     count = float(work.layout.count)
@@ -117,26 +116,31 @@ def _systematic(work: Work, offset: Value) -> None:
     high = minimum(p.graph.operand(work.high * CHUNK_SIZE, INT), work.layout.blocks * WIDTH)
     for i in p.loop(low, high, WIDTH):
         marks.at(i).store(0.0, WIDTH)
-    level, latest = p.variable(-offset, 1), p.variable(0, 1)
+    level, last = p.variable(-offset, 1), p.variable(0)
     for chunk in p.loop(work.layout.chunks):
         factor, share = state["shares"][chunk].read()
         end = share * count - offset
         with p.when((end > level.value) & ((end > low) | (share == 1))):
             for i in work.blocks(chunk):
-                *passed, all_passed = np.cumsum([0.0, *(weights.part(i, WIDTH).read() * (factor * count))])
-                places = call("ceil", minimum(level.value + pack(passed), end))
-                counts = reinterpret(select(places < high, weights.at(i).load(WIDTH), 0.0))
-                places = reinterpret(minimum(maximum(convert(low, FLOAT), places), high - 1) + 2.0**52) & EXACT
-                for k in range(WIDTH):  # one that does not count repeats the last that did
-                    latest.value = select(lane(counts, k) > 0, i + k, latest.value)
-                    marks[lane(places, k)] = reinterpret(latest.value)
-                level.value += all_passed
+                weight = weights.at(i).load(WIDTH)
+                through = along_lanes(weight * (factor * count), add)
+                before = pack([p.graph.operand(0.0), *(lane(through, k) for k in range(WIDTH - 1))])
+                places = call("ceil", minimum(level.value + before, end))
+                counts = both(places < high, weight > 0)
+                last.value = select(counts, work.places(i), last.value)
+                places = select(counts, maximum(convert(low, FLOAT), places), convert(high - 1, FLOAT))
+                places = reinterpret(places + 2.0**52) & EXACT
+                for k in range(WIDTH):
+                    marks[lane(places, k)] = reinterpret(i + k)
+                level.value += lane(through, WIDTH - 1)
         level.value = end
         p.leave(end >= high)
-    latest.value = 0
-    for i in p.loop(low, high):
-        latest.value = maximum(latest.value, reinterpret(marks[i]))
-        marks[i] = reinterpret(latest.value)
+    marks[high - 1] = reinterpret(across_lanes(last.value, maximum))
+    latest = p.variable(0, 1)
+    for i in p.loop(low, high, WIDTH):
+        spread = along_lanes(reinterpret(marks.at(i).load(WIDTH)), maximum)
+        marks.at(i).store(reinterpret(maximum(spread, latest.value)), WIDTH)
+        latest.value = maximum(latest.value, lane(spread, WIDTH - 1))
 
 
 def move(work: Work) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,13 +14,13 @@ from ...model.distribution import Distribution
 from ...model.space import Space
 from ...tracing.expression import Expression
 from ...tracing.function import TracedFunction
-from ...tracing.readers import Density
+from ...tracing.readers import Density, Moves
 from ..sampling.cloud import Cloud
 from ..sampling.feasible import Inequality, satisfy
 from ..sampling.fragment import Array
 from ..sampling.mapped import Mapped
 from .forward import resample
-from .moments import summarise
+from .separation import least_share
 from .stages import InThreads
 from .state import ParticleState, Purpose
 
@@ -28,7 +28,7 @@ _WIDE = 0.8
 _ESS_FOR_PEAKS = 20
 _PAIRS = 200
 _NARROWINGS = 16  # kernels to try, after which copies stay as they are
-Move = Callable[..., np.ndarray]  # from points and a seed
+Move = Callable[[np.ndarray], np.ndarray]
 
 
 class FrozenDirections(NamedTuple):
@@ -51,12 +51,17 @@ class LatestReadings:
 
     def __init__(self, start: int) -> None:
         self.size = start
-        self.slots: dict[Expression, tuple[Mapped, slice]] = {}
+        self.slots: dict[Expression, tuple[TracedFunction, slice]] = {}
 
-    def add(self, sensor: TracedFunction) -> None:
+    def add(self, sensor: TracedFunction) -> Expression:
+        """Make room for a sensor, and return its density."""
         if (density := sensor.density()) not in self.slots:
-            start, self.size = self.size, self.size + _fields(density).size + density.space.size
-            self.slots[density] = Mapped(sensor, Density()), slice(start, self.size)
+            start, self.size = (
+                self.size,
+                self.size + sum(x.size for x in density.arguments.values()) + density.space.size,
+            )
+            self.slots[density] = sensor, slice(start, self.size)
+        return density
 
     def write(self, vector: Array, density: Expression, inputs: Arguments, reading: np.ndarray) -> None:
         values: list[Value] = [x for part in (*inputs.values(), reading) for x in np.ravel(part)]
@@ -65,46 +70,47 @@ class LatestReadings:
 
     def densities(self, vector: np.ndarray) -> Iterator[Callable[[np.ndarray], np.ndarray]]:
         """The log density of each reading, as a function of points."""
-        for density, (mapped, span) in self.slots.items():
+        for density, (sensor, span) in self.slots.items():
             inputs, reading = np.split(vector[span], [-density.space.size])
             if not np.isnan(reading).all():
-                yield partial(mapped, arguments=_arguments(density, inputs), given=reading)
-
-
-def _fields(function: Expression) -> Fields:
-    return Fields(**{name: x.shape for name, x in function.arguments.items()})
+                yield partial(Mapped(sensor, Density()), arguments=_arguments(density, inputs), given=reading)
 
 
 def _arguments(function: Expression, values: np.ndarray) -> Arguments:
-    return {name: x if x.ndim else float(x) for name, x in _fields(function).split(values).items()}
+    fields = Fields(**{name: x.shape for name, x in function.arguments.items()})
+    return {name: x if x.ndim else float(x) for name, x in fields.split(values).items()}
 
 
 class Jitter:
-    """What resampling needs of Python, until the motion is known to separate copies by itself."""
+    """What resampling needs of Python where the motion's noise is slight. The state's moments must be up to date."""
 
     def __init__(
-        self, prior: Distribution, motion: Mapped | None, constraints: tuple[Inequality, ...], latest: LatestReadings
+        self,
+        prior: Distribution,
+        motion: TracedFunction | None,
+        constraints: tuple[Inequality, ...],
+        latest: LatestReadings,
     ) -> None:
         self.prior, self.space, self.motion = prior, prior.space, motion
         self.constraints, self.latest = constraints, latest
 
+    @cached_property
+    def _moves(self) -> Mapped:
+        assert self.motion is not None
+        return Mapped(self.motion, Moves(self.space))
+
     def __call__(self, state: ParticleState, inputs: np.ndarray) -> None:
         """If the motion leaves some direction frozen, put jittered copies in the place of the state's points."""
-        stages = InThreads()
-        count = state.layout.count
         points = state["points"][state.side]
         move = None
         if self.motion is not None:
-            move = partial(self.motion, arguments=_arguments(self.motion.traced, inputs))
-        summarise(stages, state)
-        noise = self._noise(points[state["logs"].argmax()], move)
-        frozen = frozen_directions(state["cov"], noise, count)
+            move = partial(self._moves, arguments=_arguments(self._moves.traced, inputs))
+        frozen = frozen_directions(state["cov"], state["noise"], state.layout.count)
         rng = np.random.default_rng(abs(state.stream(Purpose.JITTERING)))
-        if move and not (frozen.dims and self._is_frozen_in_peaks(state, noise, rng)):
-            state.separates_copies = state["cov"].diagonal().all() and state.ess > 2 * self.space.dims
+        if move and not (frozen.dims and self._is_frozen_in_peaks(state, rng)):
             return
         state.wants_draws = state.is_jittered = True
-        stages.over_chunks(state, resample)
+        InThreads().over_chunks(state, resample)
         copies = points[state["draws"].view(np.int64)]
         if frozen.dims:
             trials = jitters(self.space, copies, state["mean"], state.ess, frozen, rng)
@@ -113,24 +119,15 @@ class Jitter:
             )
         points[:] = copies
 
-    def _is_frozen_in_peaks(self, state: ParticleState, noise: np.ndarray, rng: np.random.Generator) -> bool:
+    def _is_frozen_in_peaks(self, state: ParticleState, rng: np.random.Generator) -> bool:
         """Noise need not be large beside the gulf between two peaks, only beside the width of each."""
-        if state.ess < _ESS_FOR_PEAKS * self.space.dims or not noise.diagonal().all():
+        if state.ess < _ESS_FOR_PEAKS * self.space.dims or not state["noise"].diagonal().all():
             return True
         levels = np.cumsum(np.exp(state["logs"] - state["logs"].max()))
         pairs = np.searchsorted(levels, levels[-1] * rng.random((2, _PAIRS * self.space.dims)))
         ends = state["points"][state.side][pairs[:, pairs[0] != pairs[1]]]
         cov = within_peaks(self.space.minus(ends[0].T, ends[1].T).T, state["cov"])
-        return frozen_directions(cov, noise, state.layout.count).dims > 0
-
-    def _noise(self, point: np.ndarray, move: Move | None) -> np.ndarray:
-        """The covariance of copies of one point, after enough moves for noise to reach all that it can."""
-        copies = np.tile(point, (64 + 4 * self.space.dims, 1))
-        for seed in range(self.space.dims):
-            copies = move(copies, seed=seed) if move else copies
-        errors = self.space.minus(copies.T, copies[:1].T)
-        errors = errors - errors[:, :1]  # exactly zero where the copies agree, however this processor rounds
-        return np.nan_to_num(np.atleast_2d(np.cov(errors, ddof=0)))
+        return frozen_directions(cov, state["noise"], state.layout.count).dims > 0
 
     def _widest_unseen(
         self,
@@ -181,7 +178,7 @@ def frozen_directions(cov: np.ndarray, noise: np.ndarray, count: int) -> FrozenD
     roots, vectors = np.sqrt(values[values > 1e-12]), vectors[:, values > 1e-12]
     whiten = vectors / roots / scale[:, None]
     shares, directions = np.linalg.eigh(whiten.T @ noise @ whiten)
-    frozen = directions[:, shares < min(0.01, 10 / count)]  # more particles need less help
+    frozen = directions[:, shares < least_share(count)]
     # Among directions with no noise at all, rounding has chosen the basis. Take the cloud's principal axes instead.
     axes, lengths, turn = np.linalg.svd(vectors * roots @ frozen, full_matrices=False)
     return FrozenDirections(whiten @ frozen @ turn.T, (axes * lengths).T * scale, axes)

@@ -1,6 +1,7 @@
 """The stages that give a cloud's mean and covariance, from sums of errors about a guess at the mean."""
 
 from ...compiler.graph import Value, both, call, either, maximum, negate, select
+from ...compiler.program import Program, View
 from ..sampling.fragment import assign
 from .stages import InScan, InThreads, Work, across_lanes, read_points
 from .state import WIDTH, ParticleState
@@ -19,6 +20,28 @@ def summarise(stages: InScan | InThreads, state: ParticleState) -> None:
             stages.once(state, conclude_moments)
 
 
+class _Blocks:
+    """A vector of SIMD values: in registers if every index is known beforehand, and otherwise in memory."""
+
+    def __init__(self, p: Program, size: int, is_unrolled: bool) -> None:
+        self.memory = p.scratch(size, WIDTH)
+        self.variables = [p.variable(0.0) for _ in range(size)] if is_unrolled else []
+
+    def __getitem__(self, index: Value) -> Value:
+        return self.variables[index].value if self.variables else self.memory.at(index).load(WIDTH)
+
+    def __setitem__(self, index: Value, value: Value) -> None:
+        if self.variables:
+            self.variables[index].value = value
+        else:
+            self.memory.at(index).store(value, WIDTH)
+
+    def stored(self) -> View:
+        for index, variable in enumerate(self.variables):
+            self.memory.at(index).store(variable.value, WIDTH)
+        return self.memory
+
+
 def sum_errors(work: Work) -> None:
     """For each chunk, the sums of its weights and of their products with errors: see `Layout.sums`."""
     p, state, space, layout = work.program, work.state, work.space, work.layout
@@ -26,31 +49,32 @@ def sum_errors(work: Work) -> None:
     guess = state["mean"].read()
     is_even = state.is_even
     n, spans = space.dims, layout.sums.spans
-    running, errors = p.scratch(layout.sums.size, WIDTH), p.scratch(n, WIDTH)
-    each = range if n <= _UNROLLED else p.loop
+    is_unrolled = n <= _UNROLLED
+    each = range if is_unrolled else p.loop
+    running, errors = (_Blocks(p, size, is_unrolled) for size in (layout.sums.size, n))
 
     def add(field: str, index: Value, term: Value) -> None:
-        place = running.at(spans[field].start + index)
-        place.store(place.load(WIDTH) + term, WIDTH)
+        running[spans[field].start + index] += term
 
     for chunk in work.chunks():
-        for j in p.loop(layout.sums.size):
-            running.at(j).store(0.0, WIDTH)
+        for j in each(layout.sums.size):
+            running[j] = 0.0
         for i in work.blocks(chunk):
             weight = select(is_even, select(work.is_real(i), 1.0, 0.0), state["weights"].at(i).load(WIDTH))
             for j, error in enumerate(space.minus(read_points(points, i), guess)):
-                errors.at(j).store(select(weight == 0, 0.0, error), WIDTH)
+                errors[j] = select(weight == 0, 0.0, error)
             add("mass", 0, weight)
             for j in each(n):
-                add("first", j, weighted := weight * errors.at(j).load(WIDTH))
+                add("first", j, weighted := weight * errors[j])
                 for k in each(j + 1):
-                    add("second", j * n + k, weighted * errors.at(k).load(WIDTH))
+                    add("second", j * n + k, weighted * errors[k])
             for number, j in enumerate(layout.angles):
-                angle = errors.at(j).load(WIDTH)
+                angle = errors[j]
                 add("sines", number, weight * call("sin", angle))
                 add("cosines", number, weight * call("cos", angle))
+        blocks = running.stored()
         for j in p.loop(layout.sums.size):
-            state["sums"][chunk, j] = across_lanes(running.at(j).load(WIDTH))
+            state["sums"][chunk, j] = across_lanes(blocks.at(j).load(WIDTH))
 
 
 def conclude_moments(work: Work) -> None:

@@ -44,7 +44,9 @@ class ParticleRun(SamplingRun):
 
     def estimate(self, timeline: Timeline, task: Task, after: Estimate | None = None) -> Estimate:
         found = super().estimate(timeline, task, after)
-        if len(rows := np.argwhere(found.extras["ess"] < min(COLLAPSED, 1 + self.filter.layout.count / 100))):
+        is_collapsed = found.extras["ess"] < min(COLLAPSED, 1 + self.filter.layout.count / 100)
+        if np.count_nonzero(is_collapsed):
+            rows = np.argwhere(is_collapsed)
             series, row = rows[0]
             warnings.warn(
                 f"the weights collapse onto one particle at {timeline.place(row, series)} (rows like it: "

@@ -133,6 +133,14 @@ def across_lanes(x: Value, combine: Callable[[Value, Value], Value] | None = Non
     return reduce(combine, values) if combine else total(values)
 
 
+def along_lanes(x: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    """In each lane, the combination of all up to it. Zero must change nothing."""
+    zeros = x.graph.operand(0, x.kind)
+    for step in (1 << k for k in range(WIDTH.bit_length() - 1)):
+        x = combine(x, pack([zeros] * step + [lane(x, i) for i in range(WIDTH - step)]))
+    return x
+
+
 class InScan:
     """Writes each stage into the program that loops over the rows. `handle` is that of the one Python stage."""
 
@@ -156,13 +164,13 @@ class InScan:
         fail(passed[0] != passed[0])  # it raised
         assign(state.vector, passed, size)
 
-    def once(self, state: ParticleState, stage: Stage, given: Operands = Operands()) -> None:
-        stage(Work(self.program, state, given, self.constants, 0, state.layout.chunks))
+    def once(self, state: ParticleState, stage: Stage, given: Operands = Operands(), lanes: int = 1) -> None:
+        with in_lanes(self.program, lanes):
+            stage(Work(self.program, state, given, self.constants, 0, state.layout.chunks))
 
     def over_chunks(self, state: ParticleState, *stages: Stage, given: Operands = Operands()) -> None:
-        with in_lanes(self.program, WIDTH):
-            for stage in stages:
-                self.once(state, stage, given)
+        for stage in stages:
+            self.once(state, stage, given, WIDTH)
 
 
 class InThreads:
@@ -177,8 +185,8 @@ class InThreads:
     def in_python(self, state: ParticleState, task: PythonStage, inputs: list[Value], fail: Fail) -> None:
         task.function(state, np.array(inputs))
 
-    def once(self, state: ParticleState, stage: Stage, given: Operands = Operands()) -> None:
-        on_chunks(state, (stage,), given, 1)(0, state.layout.chunks)
+    def once(self, state: ParticleState, stage: Stage, given: Operands = Operands(), lanes: int = 1) -> None:
+        on_chunks(state, (stage,), given, lanes)(0, state.layout.chunks)
 
     def over_chunks(self, state: ParticleState, *stages: Stage, given: Operands = Operands()) -> None:
         calls_python = any(function.opaque for function in _functions(given))

@@ -55,6 +55,7 @@ class Layout:
             sums=(self.chunks, self.sums.size),  # for the moments
             mean=(space.size,),
             cov=(n, n),
+            noise=(n, n),  # the covariance that the motion gives to copies of one particle
             whitening=(n, n),  # this and the rest are the smoother's
             slopes=(n, n),
             spreads=(n,),
@@ -106,6 +107,7 @@ class ParticleState:
     is_resampled = _Scalar(BOOL)  # whether the last move began with resampling
     is_jittered = _Scalar(BOOL)  # and whether it then left from jittered copies, which replaced the earlier points
     separates_copies = _Scalar(BOOL)  # whether the motion is known to do so in every direction
+    is_noisy = _Scalar(BOOL)  # whether `noise` is large beside `cov` in every direction
     wants_draws = _Scalar(BOOL)
     is_broken = _Scalar(BOOL)
     is_settled = _Scalar(BOOL)  # whether `mean` and `cov` are those of the present belief

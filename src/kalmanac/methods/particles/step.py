@@ -19,8 +19,9 @@ from .forward import move, normalise, resample, weigh_by_constraints, weigh_by_r
 from .jitter import LatestReadings
 from .moments import summarise
 from .neighbours import ROUNDS, find_neighbours, fit_slopes, wanted_swaps
+from .separation import compare_noise, measure_noise
 from .stages import InScan, InThreads, Operands, PythonStage
-from .state import Layout, ParticleState
+from .state import WIDTH, Layout, ParticleState
 
 COLLAPSE = FIRST_OWN_CAUSE
 
@@ -58,7 +59,7 @@ class ParticleStep(Step[ParticleState]):
         state.is_resampled = state.ess < state.least_ess
         state.is_jittered = False
         for _ in stages.when(both(state.is_resampled, negate(state.separates_copies))):
-            stages.in_python(state, self.model.jitter, numbers, call.fail)
+            self._keep_apart(state, Operands(motion, inputs), numbers, call.fail)
         state.wants_draws = both(either(state.is_resampled, self.task == "record"), negate(state.is_jittered))
         stages.over_chunks(state, resample, move, given=Operands(motion, inputs))
         call.fail(state.is_broken)
@@ -66,6 +67,17 @@ class ParticleStep(Step[ParticleState]):
         for _ in stages.when(state.is_resampled):
             state.even_out()
         self.constrain(state, call.fail)
+
+    def _keep_apart(self, state: ParticleState, motion: Operands, inputs: list[Value], fail: Fail) -> None:
+        """Jitter the copies unless the motion parts them. Once a healthy cloud needs none, it is not asked again."""
+        stages, dims = self.stages, self.model.layout.space.dims
+        summarise(stages, state)
+        stages.once(state, measure_noise, motion, WIDTH)
+        stages.once(state, compare_noise)
+        for _ in stages.when(negate(state.is_noisy)):
+            stages.in_python(state, self.model.jitter, inputs, fail)
+        has_spread = reduce(both, [state["cov"][j, j] != 0 for j in range(dims)])
+        state.separates_copies = both(negate(state.is_jittered), both(has_spread, state.ess > 2 * dims))
 
     def constrain(self, state: ParticleState, fail: Fail) -> None:
         if self.model.constraints:
@@ -83,6 +95,7 @@ class ParticleStep(Step[ParticleState]):
             if self.model.is_static:  # then no move will come to resample
                 for _ in stages.when(state.ess < state.least_ess):
                     state.turn += 1
+                    summarise(stages, state)
                     stages.in_python(state, self.model.jitter, [], call.fail)
                     state.even_out()
             before = state.log_total

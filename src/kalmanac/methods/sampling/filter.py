@@ -1,5 +1,7 @@
 """What the particle filter, the ensemble and the grid share as filters of the engine."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from ...compiler.graph import Value
@@ -24,9 +26,16 @@ REPORTING = ("innovations", "gain")
 def seed_from(rng: Seed) -> int:
     """A seed or a Generator as one integer. Each step derives its own from it, so a run can be replayed."""
     try:
-        return int(np.random.default_rng(rng).integers(1 << 63))
+        return _whole_seed(rng) if type(rng) is int else _drawn_seed(rng)
     except (TypeError, ValueError):
         raise ModelError(f"rng must be a seed of 0 or more, or a NumPy Generator, not {rng!r}") from None
+
+
+def _drawn_seed(rng: Seed) -> int:
+    return int(np.random.default_rng(rng).integers(1 << 63))
+
+
+_whole_seed = lru_cache(64)(_drawn_seed)  # NumPy takes as long to start a Generator as a small cloud takes over a row
 
 
 def require_samplable(model: Model, gate: Gate) -> None:

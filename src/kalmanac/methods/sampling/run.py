@@ -60,7 +60,7 @@ class SamplingRun(Run):
         starts = None if after is None else self.starts(after.final)
         found = by_row(scan := self.scan_type(filter, timeline, task, starts))
         mean, cov = found.pop("mean"), found.pop("cov", None)
-        var = found.pop("var") if cov is None else np.diagonal(cov, axis1=-2, axis2=-1).copy()
+        var = found.pop("var") if cov is None else cov.diagonal(0, -2, -1).copy()
         extras = {name: x[..., 0] for name, x in found.items()}
         again = replay(filter, timeline, task, starts, self.scan_type)
         return Replayed(again, mean, var, cov, scan.loglik, scan.finals, **extras)
