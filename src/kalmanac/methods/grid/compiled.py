@@ -9,7 +9,8 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Hashable
-from functools import reduce
+from functools import partial, reduce
+from operator import add
 
 import numpy as np
 
@@ -23,14 +24,15 @@ from ...engine.step import MotionCall, Row, SensorCall, Step, loaded
 from ...engine.stepper import Given
 from ...tracing.constants import Constants
 from ...tracing.expression import Examples
-from ..sampling.filter import SHOWING, SamplingFilter, asked_of
+from ..sampling.filter import SamplingFilter, asked_of
 from ..sampling.mapped import Mapped
+from .bayes import ASTRAY, Walls, arrived, excuse_breakdowns, news_from
 from .belief import is_wider, moments_of
 from .ends import LEAK, Outside, shares_after_move, shares_after_reading
-from .filter import ASTRAY, NEGLIGIBLE, GridFilter, GridState, Visit, faint_level
+from .filter import GridFilter, GridState, Visit
 from .lattice import REACH, Lattice
-from .logs import LIFT, exp, log_sum, logarithm
-from .loops import fill, peak_of, room, sum_of
+from .logs import LIFT, exp, log_sum
+from .loops import each_cell, fill, highest, peak_of, room
 from .moves import CompiledMove, forms_of
 from .parts import Parts
 from .resolve import Guided, find_sharp
@@ -86,8 +88,8 @@ class CompiledGrid(SamplingFilter):
         """Those of the grid, which like a model's are no part of the code."""
         grid, lattice = self.grid, self.lattice
         found: dict[Hashable, np.ndarray] = {"points": lattice.points}
-        if grid.allowed is not None:
-            found |= {"allowed": grid.allowed.astype(float), "open_ends": grid.open_ends}
+        if grid.walls:
+            found |= {"allowed": grid.walls.allowed.astype(float), "open_ends": grid.walls.open_ends}
         for i, ruler in enumerate(lattice.rulers):
             found |= {(name, i): getattr(ruler, name) for name in (*_RULER_NUMBERS, *_RULER_VECTORS)}
             found |= {("column", i): lattice.columns[i], ("widths", i): lattice.widths[i]}
@@ -119,9 +121,6 @@ class CompiledGrid(SamplingFilter):
     def step(self, program: Executor, constants: View, task: str, variant: Hashable) -> CompiledGridStep:
         assert isinstance(program, Program)
         return CompiledGridStep(self, Constants(self.pool, constants))
-
-    def row_outputs(self, task: str) -> dict[str, Shape]:
-        return {"mean": (self.space.size,), "cov": (self.space.dims,) * 2} if task in SHOWING else {}
 
     def loglik(self, states: np.ndarray) -> np.ndarray:
         return states[..., self.fields.spans["loglik"].start]
@@ -177,16 +176,17 @@ class CompiledGridStep(Step[GridViews]):
     def predict(self, state: GridViews, call: MotionCall) -> None:
         filter, log, fail = self.filter, state["log"], call.fail
         self.move.plan(call.arguments, fail)
-        mass, spilled = self.move.forward(exp(log, LIFT))
-        spills = spilled.ravel()
-        if "allowed" in filter.tables:
-            fill(mass, lambda x, allowed: x * allowed, mass, self.constants[filter.tables["allowed"]])
-            spills = spills * self.constants[filter.tables["open_ends"]].read()
-        kept = sum_of(mass)
-        self._keep_outside(state, shares_after_move(state["outside"].read(), kept, list(spills)), fail)
-        fill(log, _same, logarithm(mass, -graph.call("log", kept)))
-        level = faint_level(peak_of(_same, log), REACH)
-        fill(state["faint"], lambda x: select(x < level, 1.0, 0.0), log)
+        walls = None
+        if filter.grid.walls:
+            allowed, open_ends = (self.constants[filter.tables[name]] for name in Walls._fields)
+            walls = Walls(allowed, open_ends.read().reshape(-1, 2))
+
+        def account(kept: Value, spilled: np.ndarray) -> None:
+            self._keep_outside(state, shares_after_move(state["outside"].read(), kept, list(spilled.flat)), fail)
+
+        predicted, faint, _ = arrived(*self.move.forward(exp(log, LIFT)), walls, REACH, account)
+        fill(log, _same, predicted)
+        fill(state["faint"], _same, faint)
         if filter.smooths:
             state["has_moved"].store(1.0)
             fill(state["predicted"], _same, log)
@@ -206,19 +206,13 @@ class CompiledGridStep(Step[GridViews]):
             inputs = {name: call.arguments[name] for name in sensor.traced.arguments}
             sensor.fill_in_program(sensed, lattice.points, inputs, self.constants, given=call.values)
             likelihood, guides = sensed[0], sensed[1:] or sensed
-            with p.when(peak_of(lambda x: select(x < math.inf, 0.0, 1.0), likelihood) > 0):
-                broken = fill(
-                    room(before, lattice.size), lambda x, y: select(y < math.inf, -math.inf, x), before, likelihood
-                )
-                fail(log_sum(broken) > math.log(NEGLIGIBLE))
+            excuse_breakdowns(before, likelihood, fail)
             chosen, is_static = p.scratch(lattice.size, kind=INT, may_last=True), self.filter.model.motion is None
             fail(find_sharp(chosen, before, guides, lattice.rulers, lattice.shape, is_static=is_static)[0] > 0)
-            log = fill(
-                room(before, lattice.size), lambda x, y: select(y < math.inf, x + y, -math.inf), before, likelihood
-            )
+            log = each_cell(add, before, likelihood)
             evidence = log_sum(log)
             faintest = peak_of(lambda x, faint: select(faint > 0, x, -math.inf), log, state["faint"])
-            fail(negate(both(evidence > -math.inf, faintest < peak_of(_same, log))))
+            fail(negate(both(evidence > -math.inf, faintest < highest(log))))
             fill(log, lambda x: x - evidence, log)
             shares = tuple(state["outside"].read())
             self._keep_outside(state, shares_after_reading(before, log, shares, lattice.shape), fail)
@@ -264,10 +258,7 @@ class CompiledGridStep(Step[GridViews]):
         """As `GridFilter.smoothed`."""
         arguments = {name: later[f"motion {name}"] for name in self.filter.motion_arguments or ()}
         self.move.plan(arguments, fail)
-        gain = lambda smoothed, predicted: select(predicted > -math.inf, smoothed - predicted, -math.inf)
-        ratio = fill(room(filtered, *filtered.shape), gain, later["log"], later["predicted"])
-        shift = LIFT - peak_of(_same, ratio)
-        news = logarithm(self.move.backward(exp(ratio, shift), exp(filtered, LIFT)), -shift)
-        whole = log_sum(log := fill(news, lambda x, y: x + y, filtered, news))
+        news = news_from(partial(self.move.backward, mass=exp(filtered, LIFT)), later["log"], later["predicted"])
+        whole = log_sum(log := fill(news, add, filtered, news))
         fail(negate(abs(whole) < ASTRAY))
         return fill(log, lambda x: x - whole, log)

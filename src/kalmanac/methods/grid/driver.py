@@ -14,7 +14,6 @@ from ...compiler.graph import Value
 from ...compiler.interpreter import Executor
 from ...engine.driver import Outputs, Scan, Stretch
 from ...engine.failure import MOTION, Fail, Failure
-from ...engine.fields import Shape
 from ...engine.filter import BACKWARD, Kernels
 from ...engine.interpreted import Interpreted
 from ...engine.method import examples_of
@@ -23,7 +22,7 @@ from ...engine.stepper import Given
 from ...errors import ModelError
 from ...model.distribution import Seed
 from ...timeline.timeline import Timeline
-from ..sampling.filter import SHOWING, SamplingFilter, asked_of
+from ..sampling.filter import SamplingFilter, asked_of
 from ..sampling.run import Innovator, SamplingRun
 from .belief import Histogram
 from .compiled import MOST_CELLS, CompiledGrid
@@ -130,9 +129,6 @@ class InterpretedGrid(SamplingFilter):
 
     def belief(self, state: np.ndarray, task: str) -> Histogram:
         return self.grid.belief(state[0])
-
-    def row_outputs(self, task: str) -> dict[str, Shape]:
-        return {"mean": (self.space.size,), "cov": (self.space.dims,) * 2} if task in SHOWING else {}
 
     def kernels(self, task: str, timeline: Timeline | None, starts: np.ndarray | None) -> Kernels:
         return Interpreted(record_size=self.record_size)

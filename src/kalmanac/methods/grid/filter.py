@@ -21,6 +21,7 @@ from ..sampling.feasible import inequalities, satisfy
 from ..sampling.filter import require_samplable
 from ..sampling.innovation import Report, simulated_innovation
 from ..sampling.mapped import Mapped, MappedModel
+from .bayes import ASTRAY, Walls, arrived, excuse_breakdowns, news_from
 from .belief import Boxes, Histogram
 from .divide import divided_log, divided_points, parts_needed
 from .ends import Outside
@@ -33,15 +34,7 @@ from .resolve import Guided, Sense, guides_of, is_stepwise, resolved, sharp_cell
 from .scatter import deposit
 from .transition import Transition
 
-ASTRAY = 0.05  # the log of a smoothed belief's sum, which should be zero, from which it is not trusted
-NEGLIGIBLE = 1e-9  # the probability of the cells in which a sensor may break down
 _PATHS = 4096  # that check a prediction, whose moments they give to about 2%
-_SAFETY = 8.0  # in log probability, above the depth at which a prediction drops terms
-
-
-def faint_level(peak: Value, reach: float) -> Value:
-    """The log probability below which a prediction is not sure of a cell."""
-    return peak + _SAFETY - reach**2 / 2
 
 
 class Detail(NamedTuple):
@@ -103,12 +96,10 @@ class GridFilter(Stepper):
         self.lattice = lattice = Lattice.of(self.space, axes)
         self.transitions: dict[bool, tuple[Any, Transition]] = {}
         self.constraints = inequalities(traced)
-        self.allowed: np.ndarray | None = None
-        self.open_ends = np.ones((lattice.dims, 2))
+        self.walls: Walls | None = None
         if self.model.constraints:
-            self.allowed = self.feasible(lattice.points).reshape(lattice.shape)
-            for axis, end in np.ndindex(self.open_ends.shape):
-                self.open_ends[axis, end] = self.feasible(lattice.face(axis, end)).any()
+            ends = [[self.feasible(lattice.face(axis, end)).any() for end in (0, 1)] for axis in range(lattice.dims)]
+            self.walls = Walls(self.feasible(lattice.points).reshape(lattice.shape), np.array(ends, float))
         self.first = self._prior()
 
     def __getstate__(self) -> dict[str, object]:
@@ -117,9 +108,9 @@ class GridFilter(Stepper):
     @np.errstate(all="ignore")
     def _prior(self) -> GridState:
         log, beyond = lay(self.lattice, self.model.prior)
-        if self.allowed is not None:
-            log = np.where(self.allowed, log, -np.inf)
-        log_beyond, inside = np.log(beyond * self.open_ends), log_sum(log)
+        if self.walls:
+            log, beyond = np.where(self.walls.allowed, log, -np.inf), beyond * self.walls.open_ends
+        log_beyond, inside = np.log(beyond), log_sum(log)
         peak = max(inside, log_beyond.max(), LOWEST)
         kept, spilled = math.exp(inside - peak), np.exp(log_beyond - peak)
         outside = Outside.nothing(self.lattice).after_move(kept, spilled, "in the prior")
@@ -172,14 +163,9 @@ class GridFilter(Stepper):
             raise breakdown("motion", HERE, arguments)  # an `if` in the motion could hide it
         transition, log, *_ = self._source(state, arguments, deep)
         before = exp(log, LIFT)
-        mass, spilled = transition.forward(before)
-        if self.allowed is not None:
-            mass, spilled = mass * self.allowed, spilled * self.open_ends
-        kept = mass.sum()
-        outside = state.outside.after_move(kept, spilled, f"after the motion {HERE}")
-        log = logarithm(mass, -math.log(kept))
+        account = partial(state.outside.after_move, when=f"after the motion {HERE}")
+        log, faint, outside = arrived(*transition.forward(before), self.walls, transition.reach, account)
         discrete = state.discrete and transition.lands_on_centres(before)
-        faint = log < faint_level(log.max(), transition.reach)
         truncated = (
             TruncatedPrediction(state._replace(faint=None, truncated=None), arguments)
             if transition.reach < REACH
@@ -227,11 +213,12 @@ class GridFilter(Stepper):
         sensed = density(self.lattice.points, arguments, given)
         sense = lambda points: density(self._states(points), arguments, given)
         likelihood = sensed[:, 0].reshape(self.lattice.shape)
-        if not likelihood.max() < np.inf:  # no fault where the state cannot be
-            broken = ~(likelihood < np.inf)
-            if np.exp(state.log[broken]).sum() > NEGLIGIBLE:
+
+        def fail(condition: Value) -> None:
+            if condition:
                 raise breakdown(self.traced.name(title(sensor)), HERE, arguments)
-            likelihood = np.where(broken, -np.inf, likelihood)
+
+        excuse_breakdowns(state.log, likelihood, fail)
         log = state.log + likelihood
         detail = None if state.discrete else self._detail(state, likelihood, guides_of(sensed), sense)
         if detail:
@@ -266,12 +253,12 @@ class GridFilter(Stepper):
             pieces = resolved(Pieces.joined([known.pieces, more]), sense)
         else:
             samples = state.log - lattice.log_volumes
-            if self.allowed is not None:  # a cell may be partly feasible, though its centre is not
-                samples = np.where(self.allowed, samples, lattice.highest_near(samples))
+            if self.walls:  # a cell may be partly feasible, though its centre is not
+                samples = np.where(self.walls.allowed, samples, lattice.highest_near(samples))
             pieces = resolved(Pieces.of_cells(lattice, samples, cells, sampled=False), sense)
             if len(pieces.cells) == len(cells):
                 return None
-        if self.allowed is not None:
+        if self.walls:
             pieces = pieces.times(np.log(self.feasible(self._states(pieces.centres)), dtype=float)[:, None])
         return Detail(pieces, samples + likelihood)
 
@@ -287,11 +274,11 @@ class GridFilter(Stepper):
             predicted = self.predict(filtered, arguments, deep=True)
         transition, log, points, pieces = self._source(filtered, arguments, later.deep)
         mass, ahead = exp(log, LIFT), self._on_centres(later)
-        news = _news(transition, mass, ahead, predicted.log, sharpen=True)
+        news = news_from(partial(transition.backward, mass=mass, sharpen=True), ahead, predicted.log)
         if not abs(total := log_sum(log + news)) < ASTRAY:
             # Sharpening has not the same effect both ways on a narrow belief, and the ratio would magnify that.
             blunt = transition.forward(mass, sharpen=False)[0]
-            news = _news(transition, mass, ahead, logarithm(blunt, -LIFT), sharpen=False)
+            news = news_from(partial(transition.backward, mass=mass, sharpen=False), ahead, logarithm(blunt, -LIFT))
             total = log_sum(log + news)
         if not total > -np.inf:
             raise ModelError("the smoother finds no cell that leads to the next row's belief: make the cells finer")
@@ -329,12 +316,3 @@ class GridFilter(Stepper):
         """About how many bytes a state holds."""
         detail = sum(x.nbytes for x in (*state.detail.pieces, state.detail.samples)) if state.detail else 0
         return state.log.nbytes * 9 // 8 + detail + 1000
-
-
-def _news(
-    transition: Transition, mass: np.ndarray, later: np.ndarray, predicted: np.ndarray, sharpen: bool
-) -> np.ndarray:
-    """For each point, the log of the expected ratio of the next row's smoothed probability to its predicted one."""
-    ratio = np.where(predicted > -np.inf, later - predicted, -np.inf)
-    shift = LIFT - max(ratio.max(), LOWEST)
-    return logarithm(transition.backward(exp(ratio, shift), mass, sharpen), -shift)

@@ -8,7 +8,7 @@ import numpy as np
 from ...compiler.graph import Value, call, maximum, select
 from ...compiler.program import Program, View
 from ..sampling.fragment import Array
-from .loops import LOWEST, cellwise, fill, peak_of, room, sums
+from .loops import LOWEST, cellwise, fill, highest, room, sums
 
 LIFT = 250 * math.log(10)  # a prediction works on masses this much larger, to use both halves of a float's range
 _UNDERFLOW = -700.0
@@ -70,5 +70,5 @@ def relative(log: Value, peak: Value) -> Value:
 
 @cellwise()
 def _log_sum(p: Program, log: View) -> list[Value]:
-    peak = peak_of(lambda x: x, log)
+    peak = highest(log)
     return [peak + call("log", sums(1, lambda x: [relative(x, peak)], log)[0])]

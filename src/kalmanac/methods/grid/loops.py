@@ -70,6 +70,16 @@ def fill(target: View, function: Callable[..., Value], *operands: Value) -> View
     return target
 
 
+def each_cell(function: Callable[..., Value], first: Array, *others: Value, out: Value = None) -> Value:
+    """`fill`, for either kind of array. NumPy's are given to the function whole."""
+    if isinstance(first, View):
+        return fill(room(first, *first.shape) if out is None else out, function, first, *others)
+    if out is None:
+        return function(first, *others)
+    out[...] = function(first, *others)
+    return out
+
+
 def sums(count: int, terms: Callable[..., Iterable[Value]], first: View, *others: Value) -> list[Value]:
     """Over the operands, of each of so many terms."""
     lanes = jit.most_lanes()
@@ -80,8 +90,13 @@ def sums(count: int, terms: Callable[..., Iterable[Value]], first: View, *others
     return [total(lane(running.value, i) for i in range(lanes)) for running in totals]
 
 
-def sum_of(values: View) -> Value:
-    return sums(1, lambda x: [x], values)[0]
+def sum_of(values: Array) -> Value:
+    return sums(1, lambda x: [x], values)[0] if isinstance(values, View) else values.sum()
+
+
+def highest(values: Array) -> Value:
+    """At least `LOWEST`."""
+    return peak_of(lambda x: x, values) if isinstance(values, View) else max(values.max(), LOWEST)
 
 
 def peak_of(function: Callable[..., Value], first: View, *others: Value) -> Value:

@@ -8,6 +8,7 @@ from ...compiler import memory
 from ...compiler.graph import INT, Value, both, call, convert, lane, maximum, minimum, pack, select
 from ...compiler.program import Program, View
 from ..sampling.fragment import Array, length
+from .bayes import NEGLIGIBLE
 from .blur import Pass, lattice_directions
 from .lattice import ON_CENTRE, REACH, Lattice, Ruler
 from .loops import cellwise, columns_of, fill, peak_of, room, sums
@@ -18,7 +19,6 @@ from .sharpen import sharpen_mass, sharpen_values
 _TAPS = 4  # slots along an axis that share a point between two centres, by a cubic B-spline
 SPLINE_VARIANCE = 1 / 3  # in cells squared, wherever between two centres a point falls
 _OBLIQUE_REACH = 12.0  # standard deviations, for a pass across the axes, which needs a border as wide
-_NEGLIGIBLE = 1e-9
 LEAST_BLUR = 1e-14  # in cells squared
 _THINNEST = 0.02  # variance across a correlated noise, which keeps its directions to a few cells long
 
@@ -54,7 +54,7 @@ class Shift:
     def strayed(self, mass: Array) -> tuple[np.ndarray, Value]:
         """The strays' mass beyond each end, (dims, 2), and whether it is enough that what comes back matters."""
         *spills, whole = _strayed(mass, self.ends, dims=self.lattice.dims)
-        return np.array(spills).reshape(-1, 2), sum(spills) > _NEGLIGIBLE * whole
+        return np.array(spills).reshape(-1, 2), sum(spills) > NEGLIGIBLE * whole
 
 
 class Noise:

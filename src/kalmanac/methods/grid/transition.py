@@ -12,6 +12,7 @@ from ...model.space import Space
 from ...tracing.expression import Expression, Reader
 from ...tracing.readers import Density
 from ..sampling.mapped import Mapped
+from .bayes import NEGLIGIBLE
 from .divide import BRIDGED, stretch_at
 from .lattice import Lattice
 from .logs import exp
@@ -93,7 +94,7 @@ class Transition:
 
     def forward(self, mass: np.ndarray, sharpen: bool = True) -> tuple[np.ndarray, np.ndarray]:
         if len(self.broken):
-            if mass[self.broken].sum() > 1e-9 * mass.sum():
+            if mass[self.broken].sum() > NEGLIGIBLE * mass.sum():
                 raise self.failure()
             mass = mass.copy()
             mass[self.broken] = 0

@@ -143,8 +143,7 @@ class ParticleFilter(SamplingFilter):
         return ParticleState(self.layout, state).cloud()
 
     def row_outputs(self, task: str) -> dict[str, Shape]:
-        shapes: dict[str, Shape] = {"mean": (self.space.size,), "cov": (self.space.dims,) * 2, "ess": (1,)}
-        return shapes if task in SHOWING else {}
+        return super().row_outputs(task) | {"ess": (1,)} if task in SHOWING else {}
 
     def innovation(self, state: np.ndarray, sensor: str | None, reading: Reading, arguments: Given) -> Report:
         return simulated_innovation(self.mapped, self.belief(state, "filter"), sensor, reading, arguments)

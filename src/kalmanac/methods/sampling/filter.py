@@ -6,7 +6,7 @@ import numpy as np
 
 from ...compiler.graph import Value
 from ...engine.failure import BROKEN, HERE, Fail, Failure
-from ...engine.fields import Fields
+from ...engine.fields import Fields, Shape
 from ...engine.filter import Filter
 from ...engine.method import Gate
 from ...engine.step import Arguments, SensorCall
@@ -61,6 +61,9 @@ class SamplingFilter(Filter):
 
     def init_backward(self, states: np.ndarray) -> np.ndarray:
         return states.copy()
+
+    def row_outputs(self, task: str) -> dict[str, Shape]:
+        return {"mean": (self.space.size,), "cov": (self.space.dims,) * 2} if task in SHOWING else {}
 
     def report(self, task: str, sensor: str | None) -> Fields:
         """The layout of an innovation."""
