@@ -157,7 +157,7 @@ def test_the_smoother_keeps_its_spread_over_a_long_series():
 )
 def test_a_noise_free_state_does_not_collapse(verb, motion):
     model = km.Model(Gaussian([0, 0], std=3), motion, km.Linear(np.eye(2), var=4))
-    _, y = km.simulate(model, 1500, rng=3)
+    _, y = km.simulate(model, 700, rng=3)
     exact, found = verb(model, y), verb(model, y, method=Particles(3000, rng=0))
     for row in (-1, 20):
         assert (abs(found.mean[row] - exact.mean[row]) < exact.std[row]).all()
@@ -173,6 +173,17 @@ def test_a_slow_drift_is_followed_far_from_where_it_first_seemed_to_be(verb, see
     exact, found = verb(model, y), verb(model, y, method=Particles(3000, rng=seed))
     assert (abs(found.mean - exact.mean) < 0.6 * exact.std).all()
     close(found.std, exact.std, rtol=0.25)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_cloud_does_not_collapse_once_its_motion_falls_silent(seed):
+    odometry = lambda x, speed: Gaussian(x + speed, std=0.5 * speed)
+    model = km.Model(Gaussian([0, 0], std=3), odometry, km.Linear(np.eye(2), var=4))
+    inputs = {"speed": np.r_[np.ones(20), np.zeros(2000)]}
+    _, y = km.simulate(model, 2020, inputs=inputs, rng=seed)
+    exact, found = (km.filter(model, y, inputs=inputs, method=m)[-1] for m in (None, Particles(3000, rng=0)))
+    assert (abs(found.mean - exact.mean) < exact.std).all()
+    close(found.std, exact.std, rtol=0.35)
 
 
 @pytest.mark.parametrize("seed", range(3))

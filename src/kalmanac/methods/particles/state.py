@@ -56,6 +56,7 @@ class Layout:
             mean=(space.size,),
             cov=(n, n),
             noise=(n, n),  # the covariance that the motion gives to copies of one particle
+            parting=(n,),  # and the squared errors that one move gave to a few of them
             whitening=(n, n),  # this and the rest are the smoother's
             slopes=(n, n),
             spreads=(n,),
@@ -106,7 +107,7 @@ class ParticleState:
     is_even = _Scalar(BOOL)  # whether the weights are equal, and then their arrays are not kept up
     is_resampled = _Scalar(BOOL)  # whether the last move began with resampling
     is_jittered = _Scalar(BOOL)  # and whether it then left from jittered copies, which replaced the earlier points
-    separates_copies = _Scalar(BOOL)  # whether the motion is known to do so in every direction
+    separates_copies = _Scalar(BOOL)  # whether the motion was found to, in every direction, and is as noisy still
     is_noisy = _Scalar(BOOL)  # whether `noise` is large beside `cov` in every direction
     wants_draws = _Scalar(BOOL)
     is_broken = _Scalar(BOOL)

@@ -58,7 +58,7 @@ class ParticleStep(Step[ParticleState]):
         state.turn += 1
         state.is_resampled = state.ess < state.least_ess
         state.is_jittered = False
-        for _ in stages.when(both(state.is_resampled, negate(state.separates_copies))):
+        for _ in stages.when(state.is_resampled):
             self._keep_apart(state, Operands(motion, inputs), numbers, call.fail)
         state.wants_draws = both(either(state.is_resampled, self.task == "record"), negate(state.is_jittered))
         stages.over_chunks(state, resample, move, given=Operands(motion, inputs))
@@ -69,15 +69,16 @@ class ParticleStep(Step[ParticleState]):
         self.constrain(state, call.fail)
 
     def _keep_apart(self, state: ParticleState, motion: Operands, inputs: list[Value], fail: Fail) -> None:
-        """Jitter the copies unless the motion parts them. Once a healthy cloud needs none, it is not asked again."""
+        """Jitter the copies unless the motion parts them. A healthy cloud's verdict stands until the noise fades."""
         stages, dims = self.stages, self.model.layout.space.dims
-        summarise(stages, state)
         stages.once(state, measure_noise, motion, WIDTH)
-        stages.once(state, compare_noise)
-        for _ in stages.when(negate(state.is_noisy)):
-            stages.in_python(state, self.model.jitter, inputs, fail)
-        has_spread = reduce(both, [state["cov"][j, j] != 0 for j in range(dims)])
-        state.separates_copies = both(negate(state.is_jittered), both(has_spread, state.ess > 2 * dims))
+        for _ in stages.when(negate(state.separates_copies)):
+            summarise(stages, state)
+            stages.once(state, compare_noise)
+            for _ in stages.when(negate(state.is_noisy)):
+                stages.in_python(state, self.model.jitter, inputs, fail)
+            has_spread = reduce(both, [state["cov"][j, j] != 0 for j in range(dims)])
+            state.separates_copies = both(negate(state.is_jittered), both(has_spread, state.ess > 2 * dims))
 
     def constrain(self, state: ParticleState, fail: Fail) -> None:
         if self.model.constraints:
@@ -105,8 +106,7 @@ class ParticleStep(Step[ParticleState]):
             call.fail(after != after)
             call.fail(after == -math.inf, COLLAPSE)
             state.loglik += after - before
-            for _ in stages.when(negate(state.separates_copies)):
-                self.model.latest.write(state.vector, density, inputs, reading)
+            self.model.latest.write(state.vector, density, inputs, reading)
         return True
 
     def write(self, state: ParticleState, out: dict[str, View], fail: Fail) -> None:
