@@ -7,7 +7,7 @@ from functools import cache, reduce
 import numpy as np
 
 from .elementary import split
-from .graph import Node, Value, call, pack, reinterpret
+from .graph import INT, Node, Value, call, pack, reinterpret
 from .program import Program
 
 _MASK, _SIGN = (1 << 64) - 1, -1 << 63
@@ -41,8 +41,9 @@ class Generator:
     """Streams that depend only on `seed` and `number`, so work can be split among threads in any way."""
 
     def __init__(self, program: Program, seed: Value, number: Value) -> None:
-        first, lanes = number * 4 * program.lanes, range(program.lanes)
-        self.words = [program.variable(pack([mix(seed, first + 4 * lane + i) for lane in lanes])) for i in range(4)]
+        lanes = pack([program.graph.operand(lane, INT) for lane in range(program.lanes)])
+        counters = 4 * (lanes + number * program.lanes)
+        self.words = [program.variable(mix(seed, counters + i)) for i in range(4)]
         self.spare: Node | None = None
 
     def bits(self) -> Node:
