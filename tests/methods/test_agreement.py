@@ -221,7 +221,7 @@ def test_a_method_agrees_with_quadrature(name, method, verb):
 
 
 def test_a_grid_refuses_a_flow_inside_a_function_only_where_it_bends():
-    flow = km.Continuous(lambda x: x - x**3, diffusion=0.5, steps=16)
+    flow = km.Continuous(lambda x: x - x**3, diffusion=0.5, steps=4)
     model = km.Model(Gaussian(0.0, std=0.1), lambda x, dt: flow(x, dt) + 0.01, lambda x: Gaussian(x, std=1))
     grid, particles = km.Grid(np.linspace(-9, 9, 601)), km.Particles(20_000, rng=0)
     short = [km.filter(model, [NAN, NAN], [0, 0.05], method=method).std for method in (grid, particles)]

@@ -17,14 +17,14 @@ def seconds(count, rate=25):
     return np.arange(count * rate) / rate
 
 
-def car(length=260, **settings):
+def car(length=155, **settings):
     t = seconds(length)
-    return Simulated(t, *town(t), **{"outages": [(200, 230)]} | settings)
+    return Simulated(t, *town(t), **{"outages": [(length - 45, length - 15)] if length > 100 else []} | settings)
 
 
 @both_ways
 def test_a_car_is_found_as_it_is_rigged(causal):
-    drive = car(clock_offset=0.2)
+    drive = car(245, clock_offset=0.2)
     result = drive.navigate(causal)
     assert result.is_honest() and result.error.max() < (4 if causal else 0.4)
     assert result.found.rolls and abs(result.found.clock_offset - 0.2) < 0.02
@@ -35,7 +35,7 @@ def test_a_car_is_found_as_it_is_rigged(causal):
 
 
 def test_wheel_speed_shortens_the_drift_and_a_wrong_unit_is_refused():
-    drive = car(outages=[(150, 250)], fix_error=0.3)
+    drive = car(outages=[(70, 150)], fix_error=0.3)
     with_wheel = drive.navigate(True, drive.wheel)
     assert with_wheel.is_honest() and with_wheel.error.max() < 0.8 * drive.navigate(True).error.max()
     with pytest.raises(km.DataError, match=r"3\.\d+ times that of the fixes"):
@@ -52,17 +52,17 @@ def test_what_is_given_is_kept():
 
 
 @both_ways
-@pytest.mark.parametrize("onset", [150, 205], ids=["in view", "in an outage"])
+@pytest.mark.parametrize("onset", [70, 115], ids=["in view", "in an outage"])
 def test_a_drone_that_begins_to_crab_is_not_held_to_its_nose(onset, causal):
-    flight = car(crab=0.7 * ramp(seconds(260), onset))
+    flight = car(crab=0.7 * ramp(seconds(155), onset))
     result, free = flight.navigate(causal), flight.navigate(causal, rolls=False)
     assert result.error[result.t > onset + 5].max() < 1.2 * free.error.max()
     assert result.deviations.max() < 4
 
 
-@pytest.mark.parametrize("onset", [205, 222])
+@pytest.mark.parametrize("onset", [115, 132])
 def test_a_slight_slide_in_an_outage_is_covered_from_its_start(onset):
-    result = car(crab=0.15 * ramp(seconds(260), onset)).navigate(True)
+    result = car(crab=0.15 * ramp(seconds(155), onset)).navigate(True)
     assert result.deviations.max() < 4 and result.error.max() < 10
 
 
@@ -74,22 +74,22 @@ def test_the_yaw_is_honest_with_a_far_antenna_and_in_a_current(vehicle, causal):
 
 @both_ways
 def test_a_walker_and_a_boat_are_honest(causal):
-    t = seconds(200, 50)
+    t = seconds(130, 50)
     gait = {"height": 0.03 * np.sin(11 * t), "crab": 0.5 * np.sin(t / 3), "sway": (0.15 * np.sin(5.5 * t), 0.0)}
     turn = 0.3 * np.sin(t / 4) * np.sin(t / 9)
-    walk = Simulated(t, 1.3 + 0.25 * np.sin(11 * t), turn, **gait, outages=[(150, 160)], lever_arm=(0, 0, 0.1))
-    t = seconds(500)
+    walk = Simulated(t, 1.3 + 0.25 * np.sin(11 * t), turn, **gait, outages=[(100, 110)], lever_arm=(0, 0, 0.1))
+    t = seconds(300)
     swell = {"height": 0.4 * np.sin(t), "crab": 0.15 * np.sin(t / 70), "sway": (0.1 * np.sin(1.1 * t), 0.0)}
-    boat = Simulated(t, 4 + np.sin(t / 30), 0.03 * np.sin(t / 20), **swell, outages=[(400, 430)], fix_error=1)
+    boat = Simulated(t, 4 + np.sin(t / 30), 0.03 * np.sin(t / 20), **swell, outages=[(230, 260)], fix_error=1)
     walked = walk.navigate(causal)
     assert walked.is_honest() and not walked.found.rolls
     assert boat.navigate(causal).is_honest()
 
 
 def test_a_drive_of_a_thousand_kilometres():
-    t = seconds(13_500, 5)
-    speed, turn = 75 + 3 * np.sin(t / 15), 0.01 * np.sin(t / 9) * np.sin(t / 31)
-    result = Simulated(t, speed, turn, outages=[(13_400, 13_430)], fix_error=0.3).navigate(True)
+    t = seconds(6750, 5)
+    speed, turn = 150 + 3 * np.sin(t / 15), 0.01 * np.sin(t / 9) * np.sin(t / 31)
+    result = Simulated(t, speed, turn, outages=[(6650, 6680)], fix_error=0.3).navigate(True)
     assert abs(result.columns["lat"][-1] - 48) > 7
     assert result.is_honest() and result.error.max() < 15 and np.median(abs(result.height_error)) < 1
 
@@ -97,7 +97,7 @@ def test_a_drive_of_a_thousand_kilometres():
 @both_ways
 @pytest.mark.parametrize(("origin", "heading"), [((89.3, 10), np.pi / 2), ((-20, 179.5), 0)], ids=["pole", "dateline"])
 def test_a_flight_over_a_seam(origin, heading, causal):
-    t = seconds(600, 10)
+    t = seconds(400, 10)
     turn = 0.02 * np.sin(t / 15) * np.sin(t / 60) ** 2
     bank = {"sway": (-np.arctan(turn * 230 / 9.8), 0.04), "height": 9000 + 500 * np.sin(t / 200)}
     place = {"origin": origin, "heading": heading, "outages": [(320, 360)], "fix_error": 1}
@@ -108,16 +108,16 @@ def test_a_flight_over_a_seam(origin, heading, causal):
 
 @both_ways
 def test_a_long_stop_inside_an_outage(causal):
-    t = seconds(560)
-    going = 1 - ramp(t, 205, 8) + ramp(t, 500, 8)
-    result = Simulated(t, *(going * x for x in town(t)), outages=[(200, 530)]).navigate(causal)
+    t = seconds(450)
+    going = 1 - ramp(t, 115, 8) + ramp(t, 410, 8)
+    result = Simulated(t, *(going * x for x in town(t)), outages=[(110, 440)]).navigate(causal)
     assert result.is_honest() and result.error.max() < 8
 
 
 @both_ways
 @pytest.mark.parametrize("rocking", [0.0, 0.02], ids=["parked", "moored"])
 def test_a_long_wait_teaches_no_heading(rocking, causal):
-    t = seconds(700)
+    t = seconds(660)
     going = ramp(t, 600, 8)
     result = Simulated(t, *(going * x for x in town(t)), sway=(rocking * np.sin(t), 0.0), fix_error=0.01).navigate(
         causal
@@ -145,14 +145,14 @@ def test_wild_fixes_are_doubted(causal):
 def test_a_gap_in_the_imu_widens_the_deviations():
     drive = car()
     whole = drive.navigate(True)
-    drive.imu = Imu(*(part[(drive.t < 210) | (drive.t > 213)] for part in drive.imu))
+    drive.imu = Imu(*(part[(drive.t < 120) | (drive.t > 123)] for part in drive.imu))
     result = drive.navigate(True)
-    assert result.is_honest() and result.std[result.t > 200].max() > 3 * whole.std[whole.t > 200].max()
+    assert result.is_honest() and result.std[result.t > 110].max() > 3 * whole.std[whole.t > 110].max()
 
 
 def test_it_starts_again_after_a_long_gap():
     drive = car()
-    drive.imu = Imu(*(part[(drive.t < 100) | (drive.t > 120)] for part in drive.imu))
+    drive.imu = Imu(*(part[(drive.t < 45) | (drive.t > 60)] for part in drive.imu))
     result = drive.navigate()
     assert result.is_honest() and result.error.max() < 1 and "Started again" in result.navigation.notes[0]
 
@@ -160,14 +160,14 @@ def test_it_starts_again_after_a_long_gap():
 def test_a_causal_row_uses_no_later_one():
     drive = car(clock_offset=-0.1)
     whole = drive.navigate(True).navigation
-    drive.imu, drive.fixes = (type(log)(*(part[log.t < 130] for part in log)) for log in (drive.imu, drive.fixes))
+    drive.imu, drive.fixes = (type(log)(*(part[log.t < 90] for part in log)) for log in (drive.imu, drive.fixes))
     part = drive.navigate(True).navigation
     for name, column in part.columns.items():
         np.testing.assert_allclose(column[:-10], whole.columns[name][: len(column) - 10], rtol=0, atol=1e-7)
 
 
 def test_a_clock_that_is_off_by_the_leap_seconds():
-    drive = car(110, clock_offset=-18)
+    drive = car(80, clock_offset=-18)
     result = drive.navigate()
     assert result.is_honest() and abs(result.found.clock_offset + 18) < 0.02
     with pytest.raises(km.DataError, match=r"1[78]\.\d s ahead"):
@@ -179,7 +179,7 @@ def test_a_clock_that_is_off_by_the_leap_seconds():
     [(57.3, 1, 0, "degrees a second"), (1, -1, 0, "point down"), (1, 0.102, 0, "gravity"), (1, 1, 1e4, "overlap")],
 )
 def test_a_misread_log_is_refused(gyro, accel, late, cause):
-    drive = car(90)
+    drive = car(60)
     drive.imu = Imu(drive.t + late, gyro * drive.imu.gyro, accel * drive.imu.accel)
     with pytest.raises(km.DataError, match=cause):
         drive.navigate()

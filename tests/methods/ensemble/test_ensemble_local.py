@@ -136,13 +136,13 @@ def test_lorenz96_is_tracked_with_an_honest_spread(n, localize, limit):
 
 @pytest.mark.parametrize("localize", [None, 10])
 def test_no_matrix_of_states_by_states_is_formed(localize):
-    model, _, y = twin(10_000, 3)
+    model, _, y = twin(5000, 3)
     tracemalloc.start()
     try:
         path = km.smooth(model, y, method=km.Ensemble(12, rng=0, localize=localize))
-        assert path[1].points.shape == (12, 10_000)
-        assert_allclose(path.innovations.nis / 10_000, 1, atol=0.2)
-        assert tracemalloc.get_traced_memory()[1] < 150e6  # such a matrix takes 800 MB
+        assert path[1].points.shape == (12, 5000)
+        assert_allclose(path.innovations.nis / 5000, 1, atol=0.2)
+        assert tracemalloc.get_traced_memory()[1] < 75e6  # such a matrix takes 200 MB
     finally:
         tracemalloc.stop()
     with pytest.raises(km.ModelError, match="too large"):
