@@ -13,14 +13,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ...compiler.graph import Value, both, either, total
-from ...compiler.interpreter import Executor, branch
+from ...compiler.interpreter import Executor
 from ...compiler.program import View
 from ...engine.failure import FIRST_OWN_CAUSE, Fail
 from ...engine.fields import Fields
 from ...engine.step import Arguments, MotionCall, Row, SensorCall, Step, loaded
 from ...model.gaussian import presence
 from ...tracing.constants import Constants
-from ..sampling.fragment import Array, assign, flat, is_broken, part, read
+from ..sampling.fragment import Array, assign, flat, is_broken, part, read, when
 from .equation import BatchFlow
 from .functions import MemberMotion, MemberSensor
 from .innovation import write_report
@@ -87,7 +87,7 @@ class EnsembleStep(Step[EnsembleState]):
         arguments = {name: call.arguments[name] for name in self.functions.motion_arguments}
         call.fail(is_broken(total(map(np.sum, loaded(arguments).values()))))  # an `if` in the motion could hide it
         self._keep(state, 0)
-        for _ in branch(self.executor, model.options.inflation != 1 and state.is_informed[0] != 0):
+        for _ in when(model.options.inflation != 1 and state.is_informed[0] != 0):
             moved(self.space, *centred(self.space, members), self.inflation, out=members)
             model.make_feasible(members)
         moved(self.space, motion(members, arguments, self.constants, state.next_seed()), None, out=members)
@@ -112,7 +112,7 @@ class EnsembleStep(Step[EnsembleState]):
         call = call._replace(values=self._in_memory(call.values))
         if call.out is not None:
             self.report(state, call, np.asarray(call.out))
-        for _ in branch(self.executor, count_present(call.values)[0] > 0):
+        for _ in when(count_present(call.values)[0] > 0):
             evidence, reach, constant, _ = self.prepared(state, call)
             space, members = self.space, state.members
             centre, errors = (None, members) if space.euclidean else centred(space, members)

@@ -7,9 +7,9 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from ...compiler.graph import Value, call, select
-from ..sampling.fragment import Array
+from ..sampling.fragment import Array, when
 from .logs import LIFT, exp, log_sum, logarithm
-from .loops import each_cell, highest, peak_of, sum_of, when
+from .loops import each_cell, highest, peak_of, sum_of
 
 ASTRAY = 0.05  # the log of a smoothed belief's sum, which should be zero, from which it is not trusted
 NEGLIGIBLE = 1e-9  # the probability that may go unaccounted for, such as that of cells in which a function breaks down

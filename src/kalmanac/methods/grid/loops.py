@@ -10,7 +10,7 @@ from functools import partial, reduce
 import numpy as np
 
 from ...compiler import jit, memory
-from ...compiler.graph import INT, Node, Value, lane, maximum, total
+from ...compiler.graph import INT, Value, lane, maximum, total
 from ...compiler.program import Program, View
 from ..sampling.fragment import Array, fragment, length
 
@@ -23,15 +23,6 @@ def room(beside: Array, *shape: int) -> Value:
     if isinstance(beside, View):
         return beside.program.scratch(math.prod(shape), may_last=True)
     return memory.empty(*shape)
-
-
-def when(condition: Value) -> Iterator[None]:
-    """`for _ in when(...)` is an `if`, in Python or in a program."""
-    if type(condition) is Node:
-        with condition.graph.program.when(condition):
-            yield
-    elif condition:
-        yield
 
 
 def nested_loops(p: Program, lengths: Sequence[Value]) -> Iterator[tuple[Value, ...]]:

@@ -14,7 +14,7 @@ from ...compiler.program import Program, View
 from ...engine.failure import Fail
 from ...engine.step import Arguments, loaded
 from ...tracing.constants import Constants
-from ..sampling.fragment import is_broken
+from ..sampling.fragment import input_numbers, is_broken
 from ..sampling.mapped import Mapped
 from .blur import gaussian_taps, spills
 from .divide import BRIDGED, squared_stretch
@@ -160,10 +160,10 @@ class CompiledMove:
 
     def plan(self, arguments: Arguments, fail: Fail) -> None:
         inputs = loaded({name: arguments[name] for name in self.motion.traced.arguments})
-        numbers = [x for each in inputs.values() for x in np.ravel(each)]
+        numbers = input_numbers(inputs)
         pairs = list(zip(numbers, self.planned_for, strict=True))
         with self.p.when(negate(reduce(both, [x == last.value for x, last in pairs], self.is_planned.value))):
-            fail(is_broken(total(numbers)))  # an `if` in the motion could hide it
+            fail(is_broken(total(numbers)))
             columns = [room(self.constants.view, self.lattice.size) for _ in range(self.motion.width)]
             self.motion.fill_in_program(columns, self.lattice.points, inputs, self.constants)
             self.routes = [self._route(form, columns[form.first :], fail) for form in self.forms]

@@ -9,9 +9,9 @@ import numpy as np
 
 from ...compiler.graph import Value, call, maximum, minimum, pack, select
 from ...compiler.program import Program, View
-from ..sampling.fragment import Array, assign, length
+from ..sampling.fragment import Array, assign, length, when
 from .lattice import REACH, Lattice, Ruler
-from .loops import cellwise, columns_of, fill, peak_of, room, when
+from .loops import cellwise, columns_of, fill, peak_of, room
 from .parts import coupled_axes
 from .sharpen import sharpen_mass, sharpen_values
 from .window import WIDE, Line, NodeRange

@@ -2,7 +2,7 @@
 
 from ...compiler.graph import Value, both, call, either, maximum, negate, select
 from ...compiler.program import Program, View
-from ..sampling.fragment import assign
+from ..sampling.fragment import assign, when
 from .stages import InScan, InThreads, Work, across_lanes, read_points
 from .state import WIDTH, ParticleState
 
@@ -15,7 +15,7 @@ def summarise(stages: InScan | InThreads, state: ParticleState) -> None:
     assign(state["mean"], state["points"][state.side, 0], state.layout.space.size)
     state.is_settled = False
     for _ in stages.repeat(_ATTEMPTS):
-        for _ in stages.when(negate(state.is_settled)):
+        for _ in when(negate(state.is_settled)):
             stages.over_chunks(state, sum_errors)
             stages.once(state, conclude_moments)
 

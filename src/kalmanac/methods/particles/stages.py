@@ -11,7 +11,6 @@ import numpy as np
 from ...compiler import jit
 from ...compiler.callback import Callback
 from ...compiler.graph import INT, Value, lane, maximum, minimum, pack, reinterpret, total
-from ...compiler.interpreter import branch
 from ...compiler.program import Lanes, Program, View
 from ...compiler.random import Generator
 from ...engine.failure import Fail
@@ -147,9 +146,6 @@ class InScan:
     def __init__(self, program: Program, constants: Constants, handle: Value) -> None:
         self.program, self.constants, self.handle = program, constants, handle
 
-    def when(self, condition: Value) -> Iterator[None]:
-        return branch(self.program, condition)
-
     def repeat(self, count: int) -> Iterable[Value]:
         return self.program.loop(count)
 
@@ -175,9 +171,6 @@ class InScan:
 
 class InThreads:
     """Runs each stage at once, as a kernel of its own. Stages that are given together take each chunk in turn."""
-
-    def when(self, condition: Value) -> Iterable[None]:
-        return (None,) if condition else ()
 
     def repeat(self, count: int) -> Iterable[Value]:
         return range(count)

@@ -5,15 +5,13 @@ from collections.abc import Mapping
 from functools import reduce
 from typing import NamedTuple
 
-import numpy as np
-
 from ...compiler.graph import Value, both, either, negate, total
 from ...compiler.program import View
 from ...engine.failure import FIRST_OWN_CAUSE, INFEASIBLE, Fail
 from ...engine.step import Arguments, MotionCall, Row, SensorCall, Step, loaded
 from ...tracing.expression import Expression
 from ..sampling.feasible import Inequality
-from ..sampling.fragment import assign, flat, is_broken, length, read
+from ..sampling.fragment import assign, flat, input_numbers, is_broken, length, read, when
 from .backward import count_swaps, end_paths, step_back
 from .forward import move, normalise, resample, weigh_by_constraints, weigh_by_reading
 from .jitter import LatestReadings
@@ -53,18 +51,18 @@ class ParticleStep(Step[ParticleState]):
         stages, motion = self.stages, self.model.motion
         assert motion is not None
         inputs = loaded({name: call.arguments[name] for name in motion.arguments})
-        numbers = [x for each in inputs.values() for x in np.ravel(each)]
-        call.fail(is_broken(total(numbers)))  # an `if` in the motion could hide it
+        numbers = input_numbers(inputs)
+        call.fail(is_broken(total(numbers)))
         state.turn += 1
         state.is_resampled = state.ess < state.least_ess
         state.is_jittered = False
-        for _ in stages.when(state.is_resampled):
+        for _ in when(state.is_resampled):
             self._keep_apart(state, Operands(motion, inputs), numbers, call.fail)
         state.wants_draws = both(either(state.is_resampled, self.task == "record"), negate(state.is_jittered))
         stages.over_chunks(state, resample, move, given=Operands(motion, inputs))
         call.fail(state.is_broken)
         state.change_sides()
-        for _ in stages.when(state.is_resampled):
+        for _ in when(state.is_resampled):
             state.even_out()
         self.constrain(state, call.fail)
 
@@ -72,10 +70,10 @@ class ParticleStep(Step[ParticleState]):
         """Jitter the copies unless the motion parts them. A healthy cloud's verdict stands until the noise fades."""
         stages, dims = self.stages, self.model.layout.space.dims
         stages.once(state, measure_noise, motion, WIDTH)
-        for _ in stages.when(negate(state.separates_copies)):
+        for _ in when(negate(state.separates_copies)):
             summarise(stages, state)
             stages.once(state, compare_noise)
-            for _ in stages.when(negate(state.is_noisy)):
+            for _ in when(negate(state.is_noisy)):
                 stages.in_python(state, self.model.jitter, inputs, fail)
             has_spread = reduce(both, [state["cov"][j, j] != 0 for j in range(dims)])
             state.separates_copies = both(negate(state.is_jittered), both(has_spread, state.ess > 2 * dims))
@@ -92,9 +90,9 @@ class ParticleStep(Step[ParticleState]):
         density = self.model.sensors[call.sensor]
         inputs = loaded({name: call.arguments[name] for name in density.arguments})
         reading = read(call.values)
-        for _ in stages.when(reduce(either, [x == x for x in reading])):
+        for _ in when(reduce(either, [x == x for x in reading])):
             if self.model.is_static:  # then no move will come to resample
-                for _ in stages.when(state.ess < state.least_ess):
+                for _ in when(state.ess < state.least_ess):
                     state.turn += 1
                     summarise(stages, state)
                     stages.in_python(state, self.model.jitter, [], call.fail)
@@ -124,13 +122,13 @@ class ParticleStep(Step[ParticleState]):
         stages = self.stages
         assert row.record is not None
         record = ParticleState(self.model.layout, flat(row.record))
-        for _ in stages.when(negate(state.is_smoothing)):
+        for _ in when(negate(state.is_smoothing)):
             state.wants_draws = state.is_smoothing = state.has_stepped = True
             state.turn += 1
             state.shortfall = 0.0 if self.model.transition else wanted_swaps(self.model.layout.count)
             stages.over_chunks(state, resample, end_paths)
             state.even_out()
-        for _ in stages.when(state.has_stepped):
+        for _ in when(state.has_stepped):
             state.change_sides()
         state.ess = record.ess
         self.write(state, row.out, row.fail)
@@ -141,7 +139,7 @@ class ParticleStep(Step[ParticleState]):
     def _step_back(self, state: ParticleState, record: ParticleState, arguments: Arguments) -> None:
         stages = self.stages
         state.is_regressing = either(state.is_displaced, state.shortfall > 0)
-        for _ in stages.when(state.is_regressing):
+        for _ in when(state.is_regressing):
             state.rounds = 0
             for _ in stages.repeat(ROUNDS):
                 stages.over_chunks(state, find_neighbours, given=Operands(record=record))

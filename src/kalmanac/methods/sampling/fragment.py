@@ -10,8 +10,9 @@ import numpy as np
 
 from ...compiler import jit
 from ...compiler.cache import kept
-from ...compiler.graph import FLOAT, INT, Value, negate
+from ...compiler.graph import FLOAT, INT, Node, Value, negate
 from ...compiler.program import Program, View
+from ...engine.step import Arguments, loaded
 from .chunks import LANES
 
 _POINTS = ("points",)  # the axis whose length a kernel is not compiled for
@@ -121,6 +122,15 @@ def in_lanes(p: Program, lanes: int = LANES) -> Iterator[None]:
     p.lanes = before
 
 
+def when(condition: Value) -> Iterator[None]:
+    """`for _ in when(...)` is an `if`, in Python or in a program."""
+    if type(condition) is Node:
+        with condition.graph.program.when(condition):
+            yield
+    elif condition:
+        yield
+
+
 def empty(beside: Array, *shape: int) -> Value:
     """A new array of the same kind as another."""
     return beside.program.scratch(*shape) if isinstance(beside, View) else np.empty(shape)
@@ -161,6 +171,11 @@ def length(array: Array) -> Value:
 def row(array: View, point: Value) -> View:
     """A point's row. A vector stands for all."""
     return array if len(array.shape) == 1 else array.at(0 if array.shape[0] == 1 else point)
+
+
+def input_numbers(arguments: Arguments) -> list[Value]:
+    """A motion's inputs, end to end. Its steps check that they are finite, since an `if` in it could hide one."""
+    return [x for each in loaded(arguments).values() for x in np.ravel(each)]
 
 
 def is_broken(x: Value) -> Value:
