@@ -17,13 +17,14 @@ from ..linalg.workspace import Matrix, Product, Workspace
 from .exponential import composed, followed
 from .integrator import LEVELS, SLACK, STIFF_COST, STIFF_TOLERANCE, TOLERANCE, Integrator, SubstepRule, rounding
 from .loops import Loops
-from .runge_kutta import Directions, Flow, RungeKuttaStep, irregular
+from .runge_kutta import Flow, RungeKuttaStep, irregular
 from .stiff import StiffStep, padded_factors
 
 _WHOLE_SHARE = 0.3  # of a split substep's length, at which one in a single piece is as accurate
 _SLOPE_ROUNDING = 1e-10  # an error in the Jacobian that is allowed however little it changes
 _STIFF_MOMENT_TOLERANCE = 1e-6  # of the Jacobian and the variances
 _SLIVER = 8  # halvings after which a linear flow's substep is exact to rounding
+_MOST_WRITTEN_OUT = 150  # numbers in a noise's columns, up to which loops would cost as much as its products
 _SHORT_CHAIN = 2  # integrations, through which one substep follows the noise closely
 _CHAIN_SUBSTEPS = 4  # the fewest in a row, if the noise passes through more
 
@@ -58,7 +59,7 @@ class MomentIntegrator(Integrator):
         flow, n = self.flow, self.flow.space.dims
         self.x.value = flow.moved(self.tried.x, self.tried.change)
         if not self.mean_only:
-            found = flow.responses(self.ws, self.tried, Directions.of(n, self.sources.columns))
+            found = flow.responses(self.ws, self.tried, self.sources.columns)
             self._follow(elapsed, found[:n], self._noise(found, h))
 
     def _noise(self, found: Matrix, h: Value) -> Factors:
@@ -98,8 +99,13 @@ class MomentIntegrator(Integrator):
 
     def _outer(self, noise: Factors) -> Matrix:
         """Both halves of its covariance."""
-        (columns, weights), n = noise, self.flow.space.dims
-        return self.ws.multiply(Product(lambda i, k: columns[k, i], columns, n, lambda *_: (0, len(columns)), weights))
+        ws, (columns, weights), n = self.ws, noise, self.flow.space.dims
+        if not ws.looped or not 0 < len(columns) * n <= _MOST_WRITTEN_OUT:
+            return ws.multiply(Product(lambda i, k: columns[k, i], columns, n, lambda *_: (0, len(columns)), weights))
+        cov, scaled = ws.empty(n, n), [weights[k] * columns[k, :] for k in range(len(columns))]
+        for i in range(n):
+            cov[i, :] = total(columns[k, i] * row for k, row in enumerate(scaled))
+        return cov
 
     def _follow(self, elapsed: Value, excess: Matrix, noise: Factors) -> None:
         """Most rows are one substep, which has nothing to carry along."""
@@ -143,7 +149,7 @@ class FactoredMoments(Integrator):
         columns = np.eye(n) if flow.noise.columns is None else flow.noise.columns
         for begin, length, share in self._pieces(elapsed, h):
             step = RungeKuttaStep(flow, self.x.value, begin, length)
-            excess = flow.responses(ws, step, Directions.of(n, np.zeros((0, n))))
+            excess = flow.responses(ws, step, np.zeros((0, n)))
             self.x.value = flow.moved(step.x, step.change)
             self._follow(excess, Factors(ws.given(columns), ws.given(flow.noise.weights * share)))
 

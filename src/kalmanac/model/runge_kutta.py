@@ -78,6 +78,20 @@ class RungeKuttaStep:
         as_errors = lambda rows: space.jacobian(y, [dict(enumerate(each)) for each in rows.T], len(rows))
         return (as_errors(start) - directions.start) + as_errors(_mix(_STAGES[6], changes))
 
+    def respond_backwards(self, transposes: list[Slopes], ends: np.ndarray, pushes: np.ndarray) -> np.ndarray:
+        """The same for `Directions.of` these pushes, in a flat space, by the adjoint of the stages.
+
+        One pass serves every direction, and gives its effect on each row of `ends`, which weighs the components.
+        """
+        on_rates, on_places = list[np.ndarray](), list[np.ndarray]()  # from the last stage to the first
+        for k in reversed(range(6)):
+            shares = tuple(later[k] for later in _STAGES[5:k:-1])
+            on_rates.append(_advanced(_STAGES[6][k] * ends, shares, on_places, self.h))
+            on_places.append(transposes[k](on_rates[-1]))
+        slants = tuple(2 * sum(shares) - 1 for shares in _STAGES[5::-1])
+        level, rising = total(on_rates), _mix(slants, on_rates)
+        return np.vstack([total(on_places).T * self.h, pushes @ level.T, pushes @ rising.T])
+
     def _in_coordinates(self, x: np.ndarray, errors: np.ndarray) -> np.ndarray:
         """Rows of small errors at x."""
         columns = [total(errors[:, j] * slope for j, slope in seed.items()) for seed in self.flow.space.seeds(x)]
@@ -170,8 +184,9 @@ class Flow:
         rates = lambda x, elapsed, rows: self.rates(np.array([x, *rows], self.dtype), elapsed)[1:]
         return [partial(rates, *place) for place in places]
 
-    def responses(self, ws: Workspace, step: RungeKuttaStep, directions: Directions) -> Matrix:
-        return ws.given(step.respond(directions))
+    def responses(self, ws: Workspace, step: RungeKuttaStep, pushes: np.ndarray) -> Matrix:
+        """A row for each of `Directions.of` these pushes."""
+        return ws.given(step.respond(Directions.of(self.space.dims, pushes)))
 
     def longest(self, x: np.ndarray, elapsed: Value, h: Value, excess: np.ndarray, jumps: Value) -> Value:
         """The length at which a step from x is accurate, if a trial of length h erred by `excess` times what it may."""

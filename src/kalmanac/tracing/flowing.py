@@ -4,8 +4,7 @@ import copy
 import math
 import operator
 from collections.abc import Sequence
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,10 +13,12 @@ from ..compiler.derive import Tangent, jacobian_cost
 from ..compiler.graph import BOOL, FLOAT, Node, Value, ancestors, call, is_zero, multiply, pack, select, total
 from ..compiler.program import View
 from ..compiler.random import Generator
+from ..linalg.blocks import Block
 from ..linalg.factors import Factors, apply
 from ..linalg.looped import Looped, transposed
 from ..linalg.workspace import Matrix, Workspace
 from ..model.distribution import Randomness
+from ..model.exponential import mix
 from ..model.moments import FactoredMoments, MomentIntegrator, cross
 from ..model.runge_kutta import Directions, Flow, RungeKuttaStep, Slopes, as_rows, as_seeds
 from ..model.sample_path import PathIntegrator
@@ -66,7 +67,7 @@ class TracedFlow(Flow):
             kept = {index: program.scratch(width) for index in wide}
             for index, x in wide.items():
                 kept[index].store(x, width)
-            slopes += [partial(_times_lane, jacobian, kept, lane) for lane in range(len(some))]
+            slopes += [_LaneJacobian(jacobian, kept, lane) for lane in range(len(some))]
         return slopes
 
     def _has_cheap_jacobian(self) -> bool:
@@ -77,13 +78,25 @@ class TracedFlow(Flow):
         is_short = jacobian_cost(nodes, list(self.bound.traced.state)) <= _JACOBIAN_BUDGET * len(nodes)
         return is_short and self._drives().sum() <= 2 * len(nodes)
 
-    def responses(self, ws: Workspace, step: RungeKuttaStep, directions: Directions) -> Matrix:
+    def responses(self, ws: Workspace, step: RungeKuttaStep, pushes: np.ndarray) -> Matrix:
+        """In a `Looped` workspace each is a loop over SIMD values. Written out, they take seconds to compile."""
+        n, transposes = self.space.dims, [each.transpose for each in step.slopes if isinstance(each, _LaneJacobian)]
+        if not transposes or self.space.size != n:
+            if isinstance(ws, Looped):
+                return self._looped_forwards(ws, step, Directions.of(n, pushes))
+            return super().responses(ws, step, pushes)
         if not isinstance(ws, Looped):
-            return super().responses(ws, step, directions)
-        # A loop over the directions, a SIMD value of them at a time. Written out, they take seconds to compile.
+            return ws.given(step.respond_backwards(transposes, np.eye(n), pushes))
+        units, found = ws.given(np.eye(n)), ws.empty(n + 2 * len(pushes), n)
+        for left in ws.program.loop(0, n, ws.chunk):
+            ends = np.array([[units.load((i, left), ws.chunk) for i in range(n)]], object)
+            for j, (effects,) in enumerate(step.respond_backwards(transposes, ends, pushes)):
+                found.store((j, left), effects, ws.chunk)
+        return found
+
+    def _looped_forwards(self, ws: Looped, step: RungeKuttaStep, directions: Directions) -> Matrix:
         (count, n), chunk = directions.start.shape, ws.chunk
         tables, found = [ws.given(part.T) for part in directions], ws.empty(ws.padded(count), n)
-        _ = step.slopes  # found ahead of the loop
         for top in ws.program.loop(0, count, chunk):
             some = [
                 [0.0 if all(map(is_zero, part[:, i])) else table.load((i, top), chunk) for i in range(n)]
@@ -122,11 +135,23 @@ class TracedFlow(Flow):
         return {"excess": _closure(drives), "columns": together & below, "cov": cov, "together": together}
 
 
-def _times_lane(jacobian: np.ndarray, kept: dict[int, View], lane: int, rows: np.ndarray) -> np.ndarray:
-    """Rows times one lane of a Jacobian, whose wide entries are kept in memory. A load is quicker than a shuffle."""
-    loaded = {index: view[lane] for index, view in kept.items()}
-    columns = [[loaded.get(x.index, x) if type(x) is Node else x for x in column] for column in jacobian.T]
-    return np.array([[total(map(multiply, row, column)) for column in columns] for row in rows], object)
+class _LaneJacobian(NamedTuple):
+    """One lane of a Jacobian, whose wide entries are `kept` in memory. A load is quicker than a shuffle."""
+
+    columns: np.ndarray
+    kept: dict[int, View]
+    lane: int
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        return self._times(rows, self.columns.T)
+
+    def transpose(self, rows: np.ndarray) -> np.ndarray:
+        return self._times(rows, self.columns)
+
+    def _times(self, rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+        loaded = {index: view[self.lane] for index, view in self.kept.items()}
+        lines = [[loaded.get(x.index, x) if type(x) is Node else x for x in line] for line in matrix]
+        return np.array([[total(map(multiply, row, line)) for line in lines] for row in rows], object)
 
 
 def _closure(links: np.ndarray) -> np.ndarray:
@@ -177,10 +202,12 @@ class FlowMoments:
         """Whether these are the moments from x, and the code that is being written can see them."""
         return all(map(operator.is_, self.start, x)) and any(block is self.block for block in self.program.blocks)
 
-    def jacobian(self) -> np.ndarray:
-        """By columns."""
-        varying = self.patterns["excess"]
-        return np.where(varying, self.ws.values(self.excess), 0.0) + np.eye(len(varying))
+    def jacobian(self) -> Matrix:
+        """By columns. One that is in memory stays there, unless it has zeros to offer."""
+        ws, varying = self.ws, self.patterns["excess"]
+        if isinstance(self.excess, Block) and varying.all():
+            return mix(ws, (1.0, self.excess), (1.0, ws.given(np.eye(len(varying)))))
+        return np.where(varying, ws.values(self.excess), 0.0) + np.eye(len(varying))
 
     def noise(self) -> Factors:
         """A triangle, which may take a factoring each time that it is asked for."""
