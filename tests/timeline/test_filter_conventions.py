@@ -6,7 +6,7 @@ import datetime
 import numpy as np
 import pandas as pd
 import pytest
-from specimens import both_verbs, close, pushed_walk, robot, same_path, track, vehicle, walk
+from specimens import both_verbs, close, pushed_walk, robot, same_moments, same_path, track, vehicle, walk
 
 import kalmanac as km
 from kalmanac import Gaussian
@@ -166,3 +166,29 @@ def test_integer_nanoseconds_are_never_rounded_silently():
     t = 1_700_000_000 * 10**9 + np.array([0, 1, 3, 10])
     with contextlib.suppress(km.DataError):
         close(km.filter(walk(diffusion=1), EMPTY, t).var, [2, 3, 5, 12])
+
+
+def test_series_that_are_stacked_in_one_column_are_not_run_as_one():
+    days, values = pd.date_range("2024-01-01", periods=3), np.arange(6.0)
+    stacked = pd.Series(values, pd.MultiIndex.from_product([["north", "south"], days]))
+    for y in (stacked, stacked.swaplevel().sort_index()):
+        with pytest.raises(km.DataError, match=r"stack of several series.*unstack"):
+            km.filter(walk(), y)
+    wide = stacked.unstack(1)
+    assert km.filter(walk(), wide.to_numpy(), wide.columns).mean.shape == (2, 3)
+    by_month = pd.Series(values, pd.MultiIndex.from_product([[2023, 2024], [1, 2, 3]]))
+    same_path(km.filter(walk(), by_month), km.filter(walk(), values))
+
+
+@pytest.mark.parametrize("freq", ["MS", None])
+def test_many_series_may_share_a_calendar(freq):
+    model = km.Model(Gaussian(0.0, var=1), lambda x: Gaussian(x + 1, var=1), walk().sensor)
+    months = pd.DatetimeIndex(pd.date_range("2024-01-01", periods=5, freq="MS").to_numpy(), freq=freq)
+    y = np.arange(10.0).reshape(2, 5)
+    path, counted = km.smooth(model, y, months), km.smooth(model, y)
+    same_path(path, counted)
+    same_moments(path.at(months[2:3]), counted.at([2]))
+    assert list(path.to_pandas().index.get_level_values(1)) == [*months, *months]
+    ahead = path.forecast(steps=2)
+    same_moments(ahead, counted.forecast(steps=2))
+    assert list(ahead.to_pandas().index.get_level_values(1)[:2].month) == [6, 7]

@@ -4,7 +4,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
-from specimens import pushed_walk
+from specimens import pushed_walk, same_moments, same_path
 
 import kalmanac as km
 
@@ -130,6 +130,13 @@ def test_every_verb_warns_once():
         assert [each.filename for each in caught] == [__file__]
 
 
-def test_an_input_of_one_number_is_told_how_to_hold_it():
-    with pytest.raises(km.DataError, match=r"inputs\['push'\] is one number.*default"):
-        km.filter(pushed_walk(), km.Stream([0.0, 1.0], [1.0, 2.0]), inputs={"push": 2.0, "accuracy": 1.0})
+def test_one_number_is_an_input_that_holds_throughout():
+    model, t, y, held = pushed_walk(), [0.0, 1.0], [1.0, 2.0], {"push": 2.0, "accuracy": 0.5}
+    rows = {name: [x, x] for name, x in held.items()}
+    wanted = km.filter(model, y, t, inputs=rows)
+    same_path(km.filter(model, y, t, inputs=held), wanted)
+    same_path(km.filter(model, km.Stream(t, y), inputs=held), wanted)
+    same_path(km.filter(model, km.Stream(t, y, accuracy=0.5), inputs={"push": 2.0}), wanted)
+    same_moments(km.filter(model, [y] * 3, t, inputs=held), wanted, rows=2)
+    same_moments(km.filter(model, [y] * 3, t, inputs=held | {"accuracy": [[0.5, 0.5]]}), wanted, rows=2)
+    assert (wanted.forecast([2, 3], inputs=held).mean == wanted.forecast([2, 3], inputs=rows).mean).all()

@@ -105,6 +105,11 @@ def per_row(array: np.ndarray, name: str, rows: int, series: int, many: bool) ->
     raise DataError(f"{name} has shape {array.shape}: it needs one row for each time, so give {wanted}")
 
 
+def held_or_per_row(array: np.ndarray, name: str, rows: int, series: int, many: bool) -> np.ndarray:
+    """The same, or one number that holds throughout."""
+    return per_row(array, name, rows, series, many) if array.ndim else np.full((1, rows), array)
+
+
 def label_of(sensor: str | None) -> str:
     return "y" if sensor is None else f"y[{sensor!r}]"
 

@@ -13,10 +13,10 @@ from ..tracing.cache import keep, recall
 from ..tracing.fingerprint import fingerprint
 from ..tracing.function import TracedModel
 from ..tracing.untraced import PythonFunction
-from .arrays import first_where, floats, in_field_order, input_label, label_of, per_row, place
-from .calendar import require_no_absent_rows
+from .arrays import first_where, floats, held_or_per_row, in_field_order, input_label, label_of, per_row, place
+from .calendar import frequency, require_no_absent_rows
 from .clock import Clock, even_step, require_order
-from .labels import is_time, named_inputs, on_own_clocks, refuse_text_times, require_same_rows
+from .labels import is_time, named_inputs, on_own_clocks, refuse_stacked_series, refuse_text_times, require_same_rows
 from .plain import plain_timeline
 from .streams import check_coverage, held_input, merged_times, reading_bounds, times_of
 from .timeline import Feed, Stream, Timeline
@@ -44,22 +44,22 @@ def build_timeline(
     _check_names(model, given, inputs)
     plain = {name: x for name, x in inputs.items() if not isinstance(x, Stream)}
     plain_inputs = {name: floats(x, input_label(name)) for name, x in plain.items()}
-    if lone := [input_label(name) for name, x in plain_inputs.items() if not x.ndim]:
-        raise DataError(
-            f"{lone[0]} is one number, but an input needs one row for each time: to hold it throughout, make it that "
-            "argument's default in your function, and leave it out here"
-        )
     feeds, many = _feeds(model, given, inputs | plain_inputs)
+    constants = {name: x for name, x in plain_inputs.items() if not x.ndim}
+    for name in constants:  # which need no times
+        del inputs[name], plain[name], plain_inputs[name]
     series = max((len(feed.values) for feed in feeds.values()), default=1)
 
     tabled = {name: x for name, x in given.items() if not isinstance(x, Stream)}
     index = next((x.index for x in tabled.values() if hasattr(x, "iloc")), None) if not many else None
     streams = len(tabled) < len(given) or len(plain) < len(inputs)
-    if getattr(t, "freq", None) and not (many or streams) and (index is None or index.equals(t)):
+    if not streams and _is_calendar(t, model, many) and (index is None or index.equals(t)):
         index, t = t, None  # a calendar, such as business days, counts the same wherever it is given
     by_index = t is None and index is not None and is_time(index)
-    if t is None and index is not None and model.motion is not None and not model.stepwise:
-        refuse_text_times(index)
+    if t is None and index is not None and model.motion is not None:
+        refuse_stacked_series(index)
+        if not model.stepwise:
+            refuse_text_times(index)
     times = None
     if tabled or plain or not streams or t is not None:
         rows = next((feeds[name].values.shape[1] for name in tabled), None)
@@ -93,10 +93,12 @@ def build_timeline(
     assert times is not None
     if not times.size:
         raise DataError("there are no rows: give at least one reading or time")
+    plain_inputs = plain_inputs | {name: np.full((1, times.shape[1]), x) for name, x in constants.items()}
 
     timeline = Timeline(
-        times, _start(t0, times, clock), plain_inputs, feeds, series, many, clock, None if streams else index
+        times, _start(t0, times, clock), plain_inputs, feeds, series, many, clock, None if streams or many else index
     )
+    timeline.calendar = index.copy(deep=True) if many and index is not None else timeline.index
     if streams:
         # An array beside an array of readings is on their clock, whatever gaps that has.
         apart = {name: at for name, at in set_at.items() if name not in plain or (given and not tabled)}
@@ -106,6 +108,15 @@ def build_timeline(
     elif model.stepwise:
         timeline.step = 1.0 if t is None and t0 is None and not streams else even_step(times, timeline.start)
     return timeline
+
+
+def _is_calendar(t: Any, model: Model, many: bool) -> bool:
+    """Whether `t` is a pandas index that is best taken as that of the readings."""
+    if not (hasattr(t, "freq") and hasattr(t, "nlevels")):
+        return False
+    if model.stepwise:
+        return bool(t.freq or (len(t) > 2 and frequency(t)))
+    return bool(t.freq) and not many
 
 
 def by_sensor(model: Model, y: Any) -> dict[str | None, Any]:
@@ -183,14 +194,15 @@ def _feeds(model: Model, given: dict[str | None, Any], inputs: dict[str, Any]) -
             if many and hasattr(data, "iloc"):
                 raise DataError(
                     f"{label} is a table of {values.shape[1]} columns, but the {title(name)} returns one number: "
-                    "pick a column, or pass `y.to_numpy().T` to treat each as a series"
+                    "pick a column, or pass `y.to_numpy().T` with `t=y.index` to treat each as a series"
                 )
             values = values[:, :, None] if many else values[None]
         if not len(values):
             raise DataError(f"{label} has no series")
         if bad := first_where(np.isinf, values):
             raise DataError(f"{label} is infinite at {place(bad[1], bad[0], many)}: mark a missing reading with NaN")
-        own = {key: per_row(x, f"{key} of {label}", values.shape[1], len(values), many) for key, x in own.items()}
+        series, rows = values.shape[:2]
+        own = {key: held_or_per_row(x, f"{key} of {label}", rows, series, many) for key, x in own.items()}
         feeds[name] = Feed(values, None, own)
         layouts.add((many, len(values)))
     if len(layouts) > 1:
@@ -216,14 +228,16 @@ def returned_space(model: Model, name: str | None, inputs: dict[str, Any], shape
         try:
             with np.errstate(all="ignore"):
                 arguments: dict[str, Any] = {
-                    n: 0.0 if n == "t" else np.nan_to_num(arrays[n][first], nan=1.0) for n in names
+                    n: 0.0 if n == "t" else np.nan_to_num(arrays[n][first if arrays[n].ndim else ()], nan=1.0)
+                    for n in names
                 }
                 spaces.append(python(state, arguments).space)
         except Exception:  # tracing will say what is wrong
             continue
     if mark and spaces:
         keep(("space", mark, space), spaces[0])
-    if len(spaces) == 2 and spaces[1].size == 1 and all(x.shape[1:2] == shape[1:] for x in arrays.values()):
+    is_by_series = all(x.shape[1:2] == shape[1:] for x in arrays.values() if x.ndim)
+    if len(spaces) == 2 and spaces[1].size == 1 and is_by_series:
         return spaces[1]
     return spaces[0] if spaces else None
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..errors import DataError
-from .arrays import floats, input_label, per_row
+from .arrays import floats, held_or_per_row, input_label
 from .calendar import as_index, following
 from .clock import even_step, slack
 from .labels import is_time, named_inputs
@@ -37,7 +37,7 @@ def next_rows(timeline: Timeline, steps: int) -> tuple[np.ndarray, pd.Index | No
     """The times, (S or 1, steps), of the rows that would come next, and their index if they follow a calendar."""
     if not isinstance(steps, int | np.integer) or not 1 <= steps <= MOST_STEPS:
         raise DataError(f"steps must be a whole number of rows from 1 to {MOST_STEPS:,}, not {steps!r:.40}")
-    clock, step, index = timeline.clock, timeline.step, timeline.index
+    clock, step, index = timeline.clock, timeline.step, timeline.calendar
     if step is None and clock.origin is not None and len(timeline.t) == 1:
         known = index if index is not None and is_time(index) else as_index(clock.times(timeline.t[0]), clock.zone)
         if (ahead := following(known, periods=int(steps))) is not None:
@@ -62,7 +62,7 @@ def asked_inputs(timeline: Timeline, t: np.ndarray, inputs: Inputs | None) -> di
                 f"inputs has {name!r}, which this run had not (it had {', '.join(map(repr, known)) or 'none'})"
             )
         value = _at_times(timeline, value, label, t)
-        given[name] = per_row(floats(value, label), label, t.shape[1], timeline.series, timeline.many)
+        given[name] = held_or_per_row(floats(value, label), label, t.shape[1], timeline.series, timeline.many)
         if given[name].shape[2:] != known[name].shape[2:]:
             raise DataError(
                 f"{label} has rows of shape {given[name].shape[2:]}, but had {known[name].shape[2:]} before"
@@ -92,8 +92,8 @@ def _at_times(timeline: Timeline, value: Any, label: str, t: np.ndarray) -> Any:
 def on_steps(timeline: Timeline, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For a motion that knows nothing of time: the times moved onto its steps, and the further steps that they need."""
     last = timeline.t[:, -1:]
-    if timeline.step is None and timeline.index is not None:
-        ahead = _calendar_steps(timeline, timeline.index, t.max())[None]
+    if timeline.step is None and timeline.calendar is not None:
+        ahead = _calendar_steps(timeline, timeline.calendar, t.max())[None]
     else:
         step = timeline.step or 1.0
         count = max(0, round(float((t - last).max()) / step))
@@ -159,7 +159,8 @@ def with_rows(timeline: Timeline, t: np.ndarray, inputs: dict[str, np.ndarray]) 
             feeds[name] = Feed(values)
         else:
             feeds[name] = replace(feed, bounds=feed.bounds[np.append(0, np.cumsum(is_old[0]))])
-    extended = replace(timeline, t=np.take_along_axis(joined, order, axis=1), inputs=merged, feeds=feeds, index=None)
+    times = np.take_along_axis(joined, order, axis=1)
+    extended = replace(timeline, t=times, inputs=merged, feeds=feeds, index=None, calendar=None)
     return extended, np.argsort(order, axis=1)[:, rows:]
 
 

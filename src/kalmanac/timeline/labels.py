@@ -36,6 +36,17 @@ def refuse_text_times(index: pd.Index) -> None:
         raise DataError(f"the index of y is text, such as {index[0]!r}: convert it with pd.to_datetime, or pass t")
 
 
+def refuse_stacked_series(index: pd.Index) -> None:
+    """The times in one level of an index would be ignored, and each series would run on into the next."""
+    for level in range(index.nlevels) if index.nlevels > 1 else ():
+        if is_time(times := index.get_level_values(level)) and not (times.is_monotonic_increasing and times.is_unique):
+            raise DataError(
+                f"the index of y has {index.nlevels} levels, and its times repeat or start again, as in a stack of "
+                f"several series: make `wide = y.unstack({level})`, and pass `wide.to_numpy()` with `t=wide.columns`. "
+                "If the rows are one series, pass their times as t"
+            )
+
+
 def on_own_clocks(readings: dict[str | None, Any]) -> dict[str | None, Any]:
     """Sensors' readings as streams, if each has a time index and those differ."""
     indexes = [x.index for x in readings.values() if hasattr(x, "iloc") and is_time(x.index)]

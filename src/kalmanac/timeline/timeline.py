@@ -66,6 +66,7 @@ class Timeline:
     clock: Clock = field(default_factory=Clock)
     index: pd.Index | None = None  # the pandas index that the rows came with
     step: float | None = None  # for a motion that knows nothing of time, the time that one step takes
+    calendar: pd.Index | None = None  # the index that says which rows come next, which many series may share
 
     def __post_init__(self) -> None:
         self.rows: int = self.t.shape[1]
