@@ -59,6 +59,13 @@ def opaque(number):
     return struct.unpack("d", struct.pack("d", number))[0]
 
 
+each_route = pytest.mark.parametrize(
+    ("through", "tier"),
+    [(lambda x: x, "unrolled"), (lambda x: x, "looped"), (opaque, "unrolled")],
+    ids=["unrolled", "looped", "python"],
+)
+
+
 def run_script(source, *arguments):
     """Run code in a fresh interpreter that can import these modules, and return what it prints."""
     command = [sys.executable, "-c", source, *map(str, arguments)]

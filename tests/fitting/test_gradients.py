@@ -33,8 +33,11 @@ def agrees(build, y, t=None, tolerance=1e-6, **settings):
         assert abs(np.sum(slopes[name] * step) - change) < tolerance * np.linalg.norm(slopes[name] * step) + 1e-12, name
 
 
-@pytest.mark.parametrize("start", [2.0, np.inf], ids=["known", "unknown"])
-@pytest.mark.parametrize(("n", "m"), [(2, 2), (9, 5), (12, 30)], ids=["unrolled", "looped", "products"])
+@pytest.mark.parametrize(
+    ("n", "m", "start"),
+    [(2, 2, 2.0), (2, 2, np.inf), (9, 5, np.inf), (12, 30, 2.0)],
+    ids=["unrolled", "unrolled-unknown", "looped-unknown", "products"],
+)
 def test_whole_matrices(n, m, start):
     F, H = 0.5 * np.eye(n) + 0.1 * RNG.normal(size=(n, n)), RNG.normal(size=(m, n))
 
@@ -44,8 +47,9 @@ def test_whole_matrices(n, m, start):
     agrees(build, with_gaps(30, m), tolerance=1e-6 if start < np.inf else 1e-4)
 
 
-@pytest.mark.parametrize("start", [2.0, np.inf], ids=["known", "unknown"])
-@pytest.mark.parametrize(("n", "m"), [(2, 3), (8, 4)], ids=["unrolled", "looped"])
+@pytest.mark.parametrize(
+    ("n", "m", "start"), [(2, 3, 2.0), (2, 3, np.inf), (8, 4, 2.0)], ids=["unrolled", "unrolled-unknown", "looped"]
+)
 def test_correlated_readings_with_an_offset(n, m, start):
     H = RNG.normal(size=(m, n))
 

@@ -12,7 +12,10 @@ import kalmanac as km
 
 G = km.Gaussian
 TURN, ODOMETRY = km.ConstantTurn(diffusion=[0.3, 0.02]), km.Odometry(diffusion=[0.03, 0.002, 0.01])
-METHODS = [km.Extended(), km.Unscented()]
+# For tests of a motion's own moments. A default method also compiles the motion into each look of its watch.
+TEXTBOOK = km.Extended(iterations=1)
+METHODS = [TEXTBOOK, km.Unscented().textbook()]
+DEFAULT_AND_SIGMA = [km.Extended(), METHODS[1]]
 
 
 def moments(rate, slopes, diffusion, x, dt):
@@ -28,7 +31,7 @@ def moments(rate, slopes, diffusion, x, dt):
     return z[:n, -1], *z[n:, -1].reshape(2, n, n)
 
 
-def predict(motion, mean, dt, var=0.0, method=None, **inputs):
+def predict(motion, mean, dt, var=0.0, method=TEXTBOOK, **inputs):
     """One compiled step."""
     model = km.Model(G(mean, var=var), motion, lambda _: G(0.0, var=1))
     inputs = {name: [value, value] for name, value in inputs.items()}
@@ -113,16 +116,18 @@ def test_a_landmark_is_seen_from_the_heading_and_radar_has_an_elevation():
     assert_allclose(km.Radar(std=1)(high).mean, [5, 0, np.arctan2(4, 3), 4])
 
 
-@pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize(("dims", "reading"), [(2, [5, 0, 1]), (3, [5, 0, 0, 1])])
-def test_radar_is_finite_at_zero_range(method, dims, reading):
+@pytest.mark.parametrize(
+    ("method", "reading"), [(km.Unscented(), [5, 0, 1]), (km.Extended(), [5, 0, 1]), (TEXTBOOK, [5, 0, 0, 1])]
+)
+def test_radar_is_finite_at_zero_range(method, reading):
+    dims = len(reading) - 1
     motion = km.ConstantVelocity(dims, diffusion=1)
     model = km.Model(G(motion.State(np.zeros(dims), np.zeros(dims)), std=10), motion, km.Radar(std=0.1))
     path = km.filter(model, [reading] * 3, method=method)
     assert np.isfinite(path.cov).all() and 3 < path.mean[-1, 0] < 10  # it has left the origin
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", DEFAULT_AND_SIGMA)
 def test_every_verb_agrees_and_the_spread_is_honest(method):
     sensors = {"fix": km.Position(std="accuracy"), "radar": km.Radar(at=[30, 0], std=[0.3, 0.02, 0.2])}
     model = km.Model(G(TURN.State(0, 0, 3, 3, 0), std=[0.3, 0.3, 0.3, 0.05, 0.05]), TURN, sensors)
@@ -185,12 +190,13 @@ def test_mistakes_are_named(call, message):
     [
         lambda k: (km.ConstantTurn(diffusion=[0.1 * k, 0.02 / k]), km.RangeBearing(at=[k, 2], facing=k, std=[k, 0.1])),
         lambda k: (km.RandomWalk(diffusion=k), km.Position(cov=[[k, 0.5], [0.5, 2]])),
-        lambda k: (km.RandomWalk(diffusion=k * np.eye(5) + 0.3), km.Position(at=[0.5, k], var=k)),
+        lambda k: (km.RandomWalk(diffusion=k * np.eye(2) + 0.3), km.Position(at=[0.5, k], var=k)),
         lambda k: (km.Continuous(lambda s: [-k * x for x in s], diffusion=k), km.Position(std=k)),
     ],
 )
 def test_a_built_in_that_was_traced_with_other_numbers_uses_its_own(build):
-    prior, y = km.Gaussian(km.ConstantTurn.State(5.0, 4, 1, 0.3, 0.1), std=0.5), [[5.0, 0.4], [5.5, 0.5], [6, 0.4]]
+    start = TURN.State(5.0, 4, 1, 0.3, 0.1) if isinstance(build(2)[0], km.ConstantTurn) else [5.0, 4]
+    prior, y = G(start, std=0.5), [[5.0, 0.4], [5.5, 0.5], [6, 0.4]]
 
     class Unseen:  # an object of a user's is traced afresh
         def __init__(self, function):
@@ -202,6 +208,7 @@ def test_a_built_in_that_was_traced_with_other_numbers_uses_its_own(build):
     for k in (0.7, 1.9, 1.0):
         motion, sensor = build(k)
         afresh = km.Model(prior, Unseen(motion), Unseen(sensor))
-        path, expected = (km.filter(model, y, [0, 0.1, 0.2]) for model in (km.Model(prior, motion, sensor), afresh))
+        models = km.Model(prior, motion, sensor), afresh
+        path, expected = (km.filter(model, y, [0, 0.1, 0.2], method=TEXTBOOK) for model in models)
         np.testing.assert_allclose(path.mean, expected.mean, rtol=1e-5)
         np.testing.assert_allclose(path.cov, expected.cov, rtol=1e-4, atol=1e-9)

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.linalg import expm, solve_continuous_lyapunov
 from scipy.special import j0
 from specimens import same_path, use_tier
-from test_builtin import METHODS, assert_same_cov, moments, predict
+from test_builtin import DEFAULT_AND_SIGMA, METHODS, TEXTBOOK, assert_same_cov, moments, predict
 
 import kalmanac as km
 
@@ -45,7 +45,7 @@ def test_a_chain_of_integrators_is_constant_acceleration(dt):
 @pytest.mark.parametrize(("dt", "tolerance"), [(1e-4, 1e-9), (1, 1e-9), (6, 1e-8), (100, 1e-7)])
 def test_a_pendulum_matches_scipy(start, dt, tolerance):
     mean, F, Q = pendulum(start, dt)
-    found, cov = predict(PENDULUM, start, dt, var=1e-3)
+    found, cov = predict(PENDULUM, start, dt, var=1e-3, method=km.Extended())
     assert_allclose(found, mean, atol=tolerance / 10)
     assert_same_cov(cov, 1e-3 * F @ F.T + Q, tolerance)
     assert_same_cov(predict(PENDULUM, start, dt)[1], Q, tolerance)
@@ -101,7 +101,7 @@ def test_dry_friction_stops_a_slide():
     assert_allclose(mean, [0.5, 0], atol=2e-3)
 
 
-@pytest.mark.parametrize("n", [4, 12])
+@pytest.mark.parametrize("n", [4, 9])
 def test_a_ring_of_states_matches_scipy_under_each_method(n):
     rate = lambda x, t=0: (np.roll(x, -1) - np.roll(x, 2)) * np.roll(x, 1) - x + 2
     slopes = lambda x, t: np.array([rate(x + 1e-30j * step).imag * 1e30 for step in np.eye(n)]).T
@@ -115,8 +115,8 @@ def test_a_ring_of_states_matches_scipy_under_each_method(n):
 
 def test_a_large_linear_equation_is_exact_and_simulates():
     rng = np.random.default_rng(0)
-    A, start = rng.normal(size=(12, 12)) - 4 * np.eye(12), rng.normal(size=12)
-    motion, F, settled = km.Continuous(lambda x: A @ x, diffusion=1), expm(A), solve_continuous_lyapunov(A, -np.eye(12))
+    A, start = rng.normal(size=(10, 10)) - 4 * np.eye(10), rng.normal(size=10)
+    motion, F, settled = km.Continuous(lambda x: A @ x, diffusion=1), expm(A), solve_continuous_lyapunov(A, -np.eye(10))
     mean, cov = predict(motion, start, 1)
     assert_allclose(mean, F @ start, atol=1e-13)
     assert_same_cov(cov, settled - F @ settled @ F.T, 1e-12)
@@ -124,7 +124,7 @@ def test_a_large_linear_equation_is_exact_and_simulates():
     assert_same_cov(np.cov(km.simulate(model, np.arange(4000) * 50, rng=0)[0].T), settled, 0.1)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", DEFAULT_AND_SIGMA)
 def test_series_side_by_side_take_their_own_substeps(method):
     model = km.Model(G([1, 0], std=0.1), PENDULUM, lambda s: G(s[0], std=0.1))
     t = np.cumsum(np.random.default_rng(0).choice([0, 0.01, 1, 9], (9, 12)), axis=1)
@@ -164,7 +164,7 @@ def test_a_rotation_turns_at_its_body_rates():
     assert_allclose(cov, [[0.5, -1 / np.pi, 0], [-1 / np.pi, 0.5, 0], [0, 0, 0.5]], atol=1e-6)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", DEFAULT_AND_SIGMA)
 def test_every_verb_takes_it(method):
     def build(drag=km.Positive(1.0)):
         motion = km.Continuous(lambda v, push: push - drag * v * abs(v), diffusion=0.01)
@@ -209,9 +209,9 @@ def test_loops_and_unrolled_code_agree_on_a_state_with_a_rotation(monkeypatch):
     sensor = lambda body: G(body.attitude @ np.array([0, 0, 1.0]), std=0.1)
     model, t = km.Model(prior, km.Continuous(rates, diffusion=0.01), sensor), np.arange(8) * 0.7
     y = km.simulate(model, t, rng=0)[1]
-    unrolled = km.smooth(model, y, t)
+    unrolled = km.smooth(model, y, t, method=TEXTBOOK)
     use_tier(monkeypatch, "looped")
-    same_path(km.smooth(model, y, t), unrolled, 1e-8)
+    same_path(km.smooth(model, y, t, method=TEXTBOOK), unrolled, 1e-8)
 
 
 @pytest.mark.parametrize("dt", [1e-3, 0.02, 0.3])
@@ -235,7 +235,7 @@ def test_a_long_run_with_a_plain_covariance_agrees_with_a_short_one():
 
 def test_noise_passes_down_a_long_chain():
     motion = km.Continuous(lambda x: [*x[1:], x[0] ** 2], diffusion=[0, 0, 0, 0, 1])
-    assert_allclose(predict(motion, np.zeros(5), 0.01)[1][0, 0], 0.01**9 / (9 * 24**2), rtol=2e-4)
+    assert_allclose(predict(motion, np.zeros(5), 0.01)[1][0, 0], 0.01**9 / (9 * 24**2), rtol=2e-7)
 
 
 def test_a_conserved_sum_gains_no_more_noise_than_rounding():

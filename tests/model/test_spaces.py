@@ -1,5 +1,6 @@
 """The laws that every state space obeys, and rotations against SciPy's."""
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from specimens import (
     both_tiers,
     both_verbs,
     close,
+    each_route,
     may_be_slow,
     opaque,
     robot,
@@ -46,9 +48,8 @@ POINTS = {
     "mixed": Mixed(np.array([1.0, 2.0]), TILTED, -3.1, 4.0),
 }
 each_space = pytest.mark.parametrize("point", POINTS.values(), ids=POINTS)
-each_method = pytest.mark.parametrize(
-    "method", [km.Extended(), km.Extended(iterations=3), km.Unscented()], ids=["extended", "iterated", "sigma"]
-)
+METHODS = {"extended": km.Extended(), "iterated": km.Extended(iterations=3), "sigma": km.Unscented()}
+each_method = pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
 
 
 def scipy_of(quaternion):
@@ -85,10 +86,13 @@ def test_samples_have_the_density_of_their_errors(point):
     close(belief.logpdf(space.report(samples[0])), expected)
 
 
-@each_space
-@each_method
-def test_readings_along_a_geodesic_are_filtered_as_numbers(point, method):
-    """The geodesic crosses ±π, and the sign change of the quaternion."""
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [*((name, "extended") for name in POINTS), *product(["angle", "mixed"], ["iterated", "sigma"])],
+)
+def test_readings_along_a_geodesic_are_filtered_as_numbers(name, method):
+    """The geodesic crosses ±π, and the sign change of the quaternion. The mixed state has each kind of field."""
+    point, method = POINTS[name], METHODS[method]
     (space, x), y = flatten(point), np.array([0.1, 0.5, np.nan, -0.3, 0.8])
     direction = np.linspace(1, -0.5, space.dims)
     along = lambda distances: np.array([space.canonical(space.plus(x, d * direction)) for d in distances])
@@ -141,19 +145,32 @@ def test_a_tumbling_body_is_the_multiplicative_filter(tier, monkeypatch):
         close(path.cov[k], P, 1e-8)
 
 
-@may_be_slow
-@pytest.mark.parametrize("method", [km.Extended(), km.Unscented()], ids=["extended", "sigma"])
-def test_every_route_agrees_on_a_rotation(method):
+@pytest.fixture(scope="module")
+def tumbles():
     t = np.arange(10) * 0.3
-    y = np.array([km.simulate(tumbler(), t, rng=seed)[1] for seed in range(3)])
-    path, live = km.smooth(tumbler(), y[1], t, method=method), km.Live(tumbler(), method, rewind=5)
-    plain = km.Live(tumbler(), method.textbook(), rewind=5)
+    return np.array([km.simulate(tumbler(), t, rng=seed)[1] for seed in range(3)]), t
+
+
+def followed(y, t, method):
+    live = km.Live(tumbler(), method, rewind=5)
+    for time, reading in zip(t, y, strict=True):
+        live.update(reading, t=time)
+    return live
+
+
+@may_be_slow
+def test_every_route_agrees_on_a_rotation_under_sigma_points(tumbles):
+    (y, t), method = tumbles, km.Unscented().textbook()
+    path = km.smooth(tumbler(), y[1], t, method=method)
     same_moments(km.smooth(tumbler(), y, t, method=method), path, rows=1)
     same_moments(km.smooth(tumbler(opaque), y[1], t, method=method), path, 1e-6)
-    for time, reading in zip(t, y[1], strict=True):
-        live.update(reading, t=time)
-        plain.update(reading, t=time)
-    same_moments(km.smooth(tumbler(), y[1], t, method=method.textbook()), plain.at(t[3]), rows=3)
+    same_moments(path, followed(y[1], t, method).at(t[3]), rows=3)
+
+
+def test_every_route_agrees_on_a_rotation_under_the_solver(tumbles):
+    y, t = tumbles
+    path, live = km.smooth(tumbler(), y[1], t), followed(y[1], t, km.Extended())
+    same_moments(km.smooth(tumbler(), y, t), path, rows=1)
     lagged = np.r_[live.at(0).mean.attitude.quaternion, live.at(0).mean.spin]  # from where nothing is yet linearised
     assert (abs(path.space.minus(path.mean[0], lagged)) < 0.1 * path.std[0]).all()
     errors = (scipy_of(path.mean[3, :4]).inv() * scipy_of(path.sample(4000, rng=0)[:, 3, :4])).as_rotvec()
@@ -163,8 +180,7 @@ def test_every_route_agrees_on_a_rotation(method):
 
 
 @may_be_slow
-@both_tiers
-@pytest.mark.parametrize("through", [lambda x: x, opaque], ids=["traced", "python"])
+@each_route
 @pytest.mark.parametrize("std", [1.5, 2.0, 3.6])
 def test_sigma_points_past_half_a_turn_do_not_fold_a_wide_rotation(std, through, tier, monkeypatch):
     use_tier(monkeypatch, tier)

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
 from scipy.linalg import expm, solve_continuous_lyapunov
-from test_builtin import assert_same_cov, predict
+from test_builtin import DEFAULT_AND_SIGMA, TEXTBOOK, assert_same_cov, predict
 
 import kalmanac as km
 
@@ -109,9 +109,9 @@ def test_series_side_by_side_turn_stiff_on_their_own():
     model = km.Model(G([1, 0, 0, 0, 0.5], std=0.1), km.Continuous(chain, diffusion=0.01), lambda x: G(x[0], std=0.1))
     rng = np.random.default_rng(0)
     t, y = rng.choice([0, 1e-6, 0.5], (4, 4)).cumsum(axis=1), rng.normal(1, 0.1, (4, 4))
-    together = km.filter(model, y, t)
+    together = km.filter(model, y, t, method=TEXTBOOK)
     for s in range(len(t)):
-        alone = km.filter(model, y[s], t[s])
+        alone = km.filter(model, y[s], t[s], method=TEXTBOOK)
         assert_allclose(together.mean[s], alone.mean, atol=1e-7)
         assert_allclose(together.cov[s], alone.cov, atol=1e-7)
 
@@ -123,13 +123,13 @@ def test_every_verb_takes_it():
 
     model, t = build(2.0), np.arange(40) * 0.2
     truth, y = km.simulate(model, t, rng=0)
-    for method in (None, km.Unscented()):
+    for method in DEFAULT_AND_SIGMA:
         path = km.smooth(model, y, t, method=method)
         assert 0.5 < np.mean((path.mean - truth) ** 2 / path.var) < 2
-    assert_allclose(km.fit(build, y, t).params["leak"], 2, rtol=0.05)
-    live = km.Live(model)
+    assert_allclose(km.fit(build, y, t, method=TEXTBOOK).params["leak"], 2, rtol=0.05)
+    live = km.Live(model, TEXTBOOK)
     live.update(y[0])
     for reading in y[1:]:
         live.predict(dt=0.2)
         live.update(reading)
-    assert_allclose(live.mean, km.filter(model, y, t).mean[-1], rtol=1e-7)
+    assert_allclose(live.mean, km.filter(model, y, t, method=TEXTBOOK).mean[-1], rtol=1e-7)

@@ -30,3 +30,9 @@ def test_compiled_code_tends_to_the_gaussian_too(method):
     y = [[0.5, -1], [np.nan, 2]]
     sensors = lambda x: km.StudentT(x, scale=2, df=1e15), lambda x: km.Gaussian(x, std=2)
     close(*(km.filter(km.Model(km.Gaussian([0, 0], std=1), None, h), y, method=method).loglik for h in sensors), 1e-12)
+
+
+def test_a_scale_that_turns_negative_is_reported():
+    model = km.Model(km.Gaussian(0.0, std=1), None, lambda x, scale: km.StudentT(x, scale=scale, df=4))
+    with pytest.raises(km.ModelError, match="row 1"):
+        km.filter(model, [1.0, 2.0], inputs={"scale": [1, -1]})

@@ -5,12 +5,11 @@ import oracle
 import pandas as pd
 import pytest
 from specimens import (
-    both_tiers,
     both_verbs,
     cart,
     close,
+    each_route,
     may_be_slow,
-    opaque,
     robot,
     same_moments,
     same_path,
@@ -43,8 +42,7 @@ def system(times=TIMES, prior=4.0):
 
 
 @may_be_slow
-@both_tiers
-@pytest.mark.parametrize("through", [lambda x: x, opaque], ids=["traced", "python"])
+@each_route
 def test_streams_are_dense_conditioning(through, tier, monkeypatch):
     use_tier(monkeypatch, tier)
     path = run(km.filter, cart(through))
