@@ -21,7 +21,6 @@ from .symbols import (
     has_symbols,
     holds_bools,
     lower,
-    may_hold_integers,
     objects,
     product,
     promoted,
@@ -144,10 +143,14 @@ def _along(function: Callable[[list[Value]], Any], a: Any, axis: int | None) -> 
     return found.reshape(lines.shape[:-1] + found.shape[1:])
 
 
-def _sorted(line: list[Value]) -> list[Value]:
-    """By a fixed pattern of swaps, with NaN last."""
+def _require_sortable(line: list[Value]) -> None:
     if len(line) > _MOST_SORTED:
         refuse(f"sorting more than {_MOST_SORTED} symbols has no compiled form")
+
+
+def _sorted(line: list[Value]) -> list[Value]:
+    """By a fixed pattern of swaps, with NaN last."""
+    _require_sortable(line)
     for sweep in range(len(line)):
         for i in range(sweep % 2, len(line) - 1, 2):
             a, b = line[i : i + 2]
@@ -162,8 +165,7 @@ def _sort(a: Any, axis: int | None = -1) -> np.ndarray:
 
 def _order(line: list[Value]) -> list[Value]:
     """As a stable `np.argsort`: each entry's rank is the count of those that go before it."""
-    if len(line) > _MOST_SORTED:
-        refuse(f"sorting more than {_MOST_SORTED} symbols has no compiled form")
+    _require_sortable(line)
     beats = lambda a, b: as_float(g.either(a < b, g.both(a == a, b != b)))
     before = lambda i, j: 1.0 - beats(line[j], line[i]) if i < j else beats(line[i], line[j])
     ranks = [g.total(before(i, j) for i in range(len(line)) if i != j) for j in range(len(line))]
@@ -257,22 +259,21 @@ def full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
 
 
 def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
-    if dtype is None and may_hold_integers(a):
-        refuse("its dtype may be an integer's")
-    own = (bool if holds_bools(a) else float) if has_symbols(a) else np.asarray(lower(a)).dtype
-    return full(np.shape(lower(a)) if shape is None else shape, fill_value, own if dtype is None else dtype)
+    if dtype is None:
+        dtype = dtype_of(a) if has_symbols(a) else np.asarray(lower(a)).dtype
+    return full(np.shape(lower(a)) if shape is None else shape, fill_value, dtype)
 
 
 _OWN: dict[Routine, Routine] = {
     **dict.fromkeys((np.max, np.amax), _reduction(np.maximum)),
     **dict.fromkeys((np.min, np.amin), _reduction(np.minimum)),
+    **dict.fromkeys((np.round, np.around), lambda a, decimals=0: round_to(_array(a), decimals)),
     np.all: _reduction(np.logical_and),
     np.allclose: lambda *args, **options: np.all(_isclose(*args, **options)),
     np.any: _reduction(np.logical_or),
     np.argmax: _place_of_best(lambda a, b: a > b),
     np.argmin: _place_of_best(lambda a, b: a < b),
     np.argsort: lambda a, axis=-1: np.moveaxis(_along(_order, a, axis), -1, axis or 0),
-    np.around: lambda a, decimals=0: round_to(_array(a), decimals),
     np.array_equal: lambda a, b: np.shape(_array(a)) == np.shape(_array(b)) and np.all(_array(a) == _array(b)),
     np.clip: _clip,
     np.copyto: _copyto,
@@ -301,7 +302,6 @@ _OWN: dict[Routine, Routine] = {
     np.nansum: _without_nan(np.sum, 0.0),
     np.ones_like: lambda a, *args, **options: _full_like(a, 1, *args, **options),
     np.result_type: lambda *xs: np.result_type(*(dtype_of(x) if has_symbols(x) else lower(x) for x in xs)),
-    np.round: lambda a, decimals=0: round_to(_array(a), decimals),
     np.searchsorted: _searchsorted,
     np.select: _select,
     np.sinc: _sinc,

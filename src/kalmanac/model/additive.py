@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import copy
 import keyword
-from collections import namedtuple
 from collections.abc import Mapping
-from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
@@ -19,7 +17,7 @@ from .gaussian import Gaussian
 from .manifold import Manifold
 from .model import Model, ModelFunction, Signature, signature, title
 from .parts import Part, Regression, Seasonal, Trend, are_alike_at_first
-from .space import Space, flatten, layout, numbers
+from .space import Space, flatten, layout, made_form, numbers
 from .spread import Spread
 from .student import StudentT
 
@@ -126,12 +124,7 @@ def _space_of(parts: dict[str, Part]) -> Space:
                 raise ModelError(f"{rest!r} names the further states of {name!r}: give that part another name")
             fields.append((rest, Manifold(part.size - 1, scalar=isinstance(part, Trend))))
     names, manifolds = zip(*fields, strict=True)
-    return layout(_form(names), manifolds)
-
-
-@lru_cache(256)
-def _form(names: tuple[str, ...]) -> type:
-    return namedtuple("Parts", names)
+    return layout(made_form("Parts", names), manifolds)
 
 
 def _side_by_side(spreads: list[Spread]) -> Spread:

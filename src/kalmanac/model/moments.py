@@ -25,8 +25,7 @@ _SLOPE_ROUNDING = 1e-10  # an error in the Jacobian that is allowed however litt
 _STIFF_MOMENT_TOLERANCE = 1e-6  # of the Jacobian and the variances
 _SLIVER = 8  # halvings after which a linear flow's substep is exact to rounding
 _MOST_WRITTEN_OUT = 150  # numbers in a noise's columns, up to which loops would cost as much as its products
-_SHORT_CHAIN = 2  # integrations, through which one substep follows the noise closely
-_CHAIN_SUBSTEPS = 4  # the fewest in a row, if the noise passes through more
+_CHAIN_SUBSTEPS = 1, 1, 1, 4, 16  # the fewest in a row, by the integrations that the noise passes through
 
 
 class MomentIntegrator(Integrator):
@@ -39,7 +38,7 @@ class MomentIntegrator(Integrator):
         super().__init__(flow, loops, flow.start)
         self.ws, self.mean_only = ws, mean_only
         self.sources = flow.sources()
-        self.is_long_chain = flow.noise_depth() > _SHORT_CHAIN
+        self.fewest = _CHAIN_SUBSTEPS[min(flow.noise_depth(), len(_CHAIN_SUBSTEPS) - 1)]
         if not mean_only:
             self.excess = loops.hold(ws.zeros(n, n), "excess")
             self.cov = loops.hold(ws.zeros(n, n), "cov")
@@ -53,7 +52,7 @@ class MomentIntegrator(Integrator):
         for _ in self.loops.when(negate(is_enough)):
             allowed[-len(step.x) :] += step.rounding()
             longest.value = self.flow.longest(step.x, elapsed, h, errors / allowed, step.jumps())
-        return minimum(longest.value, self.flow.dt / _CHAIN_SUBSTEPS) if self.is_long_chain else longest.value
+        return minimum(longest.value, self.flow.dt / self.fewest) if self.fewest > 1 else longest.value
 
     def substep(self, elapsed: Value, h: Value) -> None:
         flow, n = self.flow, self.flow.space.dims

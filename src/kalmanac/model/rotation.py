@@ -1,4 +1,4 @@
-"""SO3 in three dimensions, as unit quaternions whose error is a rotation vector in the body frame."""
+"""Rotations in three dimensions, as unit quaternions whose error is a rotation vector in the body frame."""
 
 from __future__ import annotations
 

@@ -165,9 +165,14 @@ class Flow:
         noisy = [j for j, weight in enumerate(weights) if not is_zero(weight)]
         return Factors((np.eye(len(weights)) if columns is None else columns)[noisy], weights[noisy])
 
+    def is_noisy(self) -> np.ndarray:
+        """Whether each error component has noise of its own."""
+        return np.array([not all(map(is_zero, shares)) for shares in self.sources().columns.T])
+
     def noise_depth(self) -> int:
         """At most how many integrations lie between a state and the nearest noise."""
-        return self.space.dims - 1
+        is_noisy = self.is_noisy()
+        return int(np.count_nonzero(~is_noisy)) if is_noisy.any() else 0
 
     def moved(self, x: np.ndarray, change: np.ndarray) -> np.ndarray:
         y = x + change

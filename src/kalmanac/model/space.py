@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import typing
+from collections import namedtuple
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -68,8 +69,7 @@ class Space:
     def report(self, flat: np.ndarray) -> Any:
         """As `present`, for users: a lone angle stays marked, and NumPy sees a named tuple as its flat vector."""
         if self.form:
-            flat = flat.copy().view(Symbols) if flat.dtype == object else flat.copy()
-            return _with_array(self.form)._make([f.manifold.present(flat[f.coordinates]) for f in self.fields])
+            return _with_array(self.form)._make(self.present(flat))
         value = self.present(flat)
         return Angle(value) if isinstance(self.manifolds[0], Circle) else value
 
@@ -138,6 +138,12 @@ def _nudge(dims: int) -> np.ndarray:
 @lru_cache(1024)
 def layout(form: Any, manifolds: tuple[Manifold, ...]) -> Space:
     return Space(form, manifolds)
+
+
+@lru_cache(256)
+def made_form(name: str, fields: tuple[str, ...]) -> type:
+    """For a state that no user has declared. The same fields give the same class, and so the same space."""
+    return namedtuple(name, fields)
 
 
 def _unpickle(form: bytes, manifolds: tuple[Manifold, ...]) -> Space:

@@ -16,7 +16,6 @@ from ..model.mixture import Mixture
 from ..model.space import Space, flatten
 from .expression import Arrays, Expression, Reader, Take
 from .function import TracedFunction
-from .laplace import coordinates_read
 from .readers import Moments
 
 
@@ -85,7 +84,7 @@ def read_components(sensor: TracedFunction) -> Components | None:
     if len(forms) != 1:
         return None
     views = {i: sensor.read(_Component(i)) for i, kind in enumerate(forms.pop()) if kind is Gaussian}
-    in_means = {i: coordinates_read(view, view.arrays[0]) for i, view in views.items()}
+    in_means = {i: view.coordinates_read(view.arrays[0]) for i, view in views.items()}
     if not (chosen := tuple(i for i in views if in_means[i])):
         return None
     heights = sensor.read(_Heights(chosen))
@@ -94,7 +93,7 @@ def read_components(sensor: TracedFunction) -> Components | None:
         found = np.array(evaluate(heights.outputs, first, heights.constants)[0], float)
     chosen = tuple(chosen[k] for k in np.argsort(-np.nan_to_num(found, nan=-math.inf), kind="stable"))
     chances, gaussians = sensor.read(_Chances(chosen)), [views[i] for i in chosen]
-    read = [coordinates_read(each, each.outputs) for each in (chances, *gaussians)]
+    read = [each.coordinates_read(each.outputs) for each in (chances, *gaussians)]
     if not set().union(*read) <= set().union(*in_means.values()):
         return None
-    return None if coordinates_read(chances, chances.outputs[len(chosen) :]) else Components(gaussians, chances)
+    return None if chances.coordinates_read(chances.outputs[len(chosen) :]) else Components(gaussians, chances)

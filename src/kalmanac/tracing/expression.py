@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import marshal
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
@@ -155,6 +155,11 @@ class Expression:
     @property
     def outputs(self) -> list[Value]:
         return _flat(*(array for array in self.arrays if isinstance(array, np.ndarray)))
+
+    def coordinates_read(self, outputs: Iterable[Value]) -> set[int]:
+        """Those of the state that some of its expressions depend on."""
+        used = {node.index for node in ancestors(outputs)}
+        return {i for i, node in enumerate(self.state) if node.index in used}
 
     def straight(self) -> list[bool]:
         """Whether each error component of the first array is affine in the state's errors."""

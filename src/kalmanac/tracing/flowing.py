@@ -4,6 +4,7 @@ import copy
 import math
 import operator
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,7 +77,7 @@ class TracedFlow(Flow):
         if program.lanes > 1 or program.is_portable or any(node.kind not in (FLOAT, BOOL) for node in nodes):
             return False
         is_short = jacobian_cost(nodes, list(self.bound.traced.state)) <= _JACOBIAN_BUDGET * len(nodes)
-        return is_short and self._drives().sum() <= 2 * len(nodes)
+        return is_short and self._drives.sum() <= 2 * len(nodes)
 
     def responses(self, ws: Workspace, step: RungeKuttaStep, pushes: np.ndarray) -> Matrix:
         """In a `Looped` workspace each is a loop over SIMD values. Written out, they take seconds to compile."""
@@ -111,23 +112,24 @@ class TracedFlow(Flow):
                     found.store((top + j, left), column, chunk)
         return found[:count]
 
+    @cached_property
     def _drives(self) -> np.ndarray:
         """Whether each error component enters the rate of each other."""
-        sources, state = self.space.sources(), self.bound.traced.state
-        used = [{node.index for node in ancestors(self._rates[span])} for span in sources]
-        drives = np.array([[any(state[k].index in each for k in span) for each in used] for span in sources])
+        sources = self.space.sources()
+        read = [self.bound.traced.coordinates_read(self._rates[span]) for span in sources]
+        drives = np.array([[not each.isdisjoint(span) for each in read] for span in sources])
         return drives | np.array([[len(a) > 1 and a == b for a in sources] for b in sources])
 
     def noise_depth(self) -> int:
-        drives, depth = self._drives(), 0
-        reached = np.array([not all(map(is_zero, shares)) for shares in self.sources().columns.T])
+        drives, depth = self._drives, 0
+        reached = self.is_noisy()
         while (reached @ drives & ~reached).any():
             reached, depth = reached | reached @ drives, depth + 1
         return depth
 
     def patterns(self) -> dict[str, np.ndarray]:
         """The entries of the moments' matrices that can vary, however many substeps it takes."""
-        drives, n = self._drives(), self.space.dims
+        drives, n = self._drives, self.space.dims
         columns = np.eye(n) if self.noise.columns is None else self.noise.columns
         shared = np.array([[not is_zero(x) for x in column] for column in columns])
         together = _closure(drives | drives.T | shared | shared.T)

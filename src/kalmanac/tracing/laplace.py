@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from functools import cached_property
 from statistics import NormalDist
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..compiler.derive import evaluate
-from ..compiler.graph import Value, ancestors, is_zero, select, total
+from ..compiler.graph import is_zero, select, total
 from ..errors import ModelError
 from ..model.counts import Counts
 from ..model.distribution import Distribution
@@ -158,15 +158,10 @@ def _states_read(sensor: Expression) -> tuple[set[int], set[int]]:
     is_exact = weights is not None and sum(not is_zero(x) for x in weights) < sensor.space.dims
     if sensor.opaque or sensor.matrix or is_exact:
         return set(), set()
-    if not (in_spread := coordinates_read(sensor, sensor.outputs[len(mean) :])):
+    if not (in_spread := sensor.coordinates_read(sensor.outputs[len(mean) :])):
         return set(), set()
-    in_mean = coordinates_read(sensor, mean)
+    in_mean = sensor.coordinates_read(mean)
     return in_mean, in_spread - in_mean
-
-
-def coordinates_read(function: Expression, outputs: Iterable[Value]) -> set[int]:
-    used = {node.index for node in ancestors(outputs)}
-    return {i for i, node in enumerate(function.state) if node.index in used}
 
 
 def _motions(traced: TracedModel) -> list[Expression] | None:
@@ -193,7 +188,7 @@ def _upstream(traced: TracedModel, coordinates: set[int]) -> set[int]:
         drivers: set[int] = set()
         for motion in motions:
             rows = sorted(fresh)
-            drivers |= coordinates_read(motion, motion.arrays[0][[i for i in rows if i < len(motion.arrays[0])]])
+            drivers |= motion.coordinates_read(motion.arrays[0][[i for i in rows if i < len(motion.arrays[0])]])
             if motion.matrix:
                 drivers.update(np.flatnonzero(motion.tables[motion.matrix.number][:, rows].any(axis=1)).tolist())
         fresh = drivers - found

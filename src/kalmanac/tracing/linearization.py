@@ -198,9 +198,8 @@ def touched_dims(motion: Expression) -> int:
     if (moving := moving_dims(motion)) == motion.space.dims:
         return moving
     outputs = [x for array in restricted(motion, moving).arrays if array is not None for x in array.flat]
-    used = {node.index for node in ancestors(outputs)}
-    sources = enumerate(motion.space.sources(), 1)
-    return max([moving, *(dims for dims, span in sources if any(motion.state[i].index in used for i in span))])
+    read, sources = motion.coordinates_read(outputs), enumerate(motion.space.sources(), 1)
+    return max([moving, *(dims for dims, span in sources if not read.isdisjoint(span))])
 
 
 def _drop_rounded_zeros(ws: Workspace, slopes: Matrix, weights: Any) -> None:

@@ -133,7 +133,8 @@ class Moments(Reader):
 
     def __call__(self, result: Any, take: Take, general: bool) -> tuple[Space, Arrays]:
         if isinstance(result, StudentT) and self.state is None:
-            return result.space, (result.centre, result.scales * result.scales, None, None, np.array([result.df]))
+            spread, df = noise_of(result)
+            return result.space, (result.centre, *spread, np.array([df]))
         require_gaussian(result, "sensor" if self.state is None else "motion")
         spread = Spread(None, None, result.spread.cov()) if general else result.spread
         return same_state(result.space, self.state), (result.centre, *spread, None)

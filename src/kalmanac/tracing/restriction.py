@@ -1,11 +1,9 @@
 """A motion without the static states, such as landmarks and fixed parameters, that follow its moving ones."""
 
-from collections import namedtuple
 from dataclasses import replace
-from functools import lru_cache
 
 from ..model.manifold import Manifold
-from ..model.space import Space, layout
+from ..model.space import Space, layout, made_form
 from .expression import Expression
 
 
@@ -18,12 +16,7 @@ def leading(space: Space, dims: int) -> Space:
         if field.errors.start < dims:
             is_cut = field.manifold.flat and dims < field.errors.stop
             manifolds.append(replace(field.manifold, size=dims - field.errors.start) if is_cut else field.manifold)
-    return layout(_form(len(manifolds)), tuple(manifolds))
-
-
-@lru_cache(64)
-def _form(count: int) -> type:
-    return namedtuple("Leading", [f"field{i}" for i in range(count)])
+    return layout(made_form("Leading", tuple(f"field{i}" for i in range(len(manifolds)))), tuple(manifolds))
 
 
 def restricted(motion: Expression, dims: int) -> Expression:
