@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
@@ -78,7 +78,7 @@ class RungeKuttaStep:
         as_errors = lambda rows: space.jacobian(y, [dict(enumerate(each)) for each in rows.T], len(rows))
         return (as_errors(start) - directions.start) + as_errors(_mix(_STAGES[6], changes))
 
-    def respond_backwards(self, transposes: list[Slopes], ends: np.ndarray, pushes: np.ndarray) -> np.ndarray:
+    def respond_backwards(self, transposes: Sequence[Slopes], ends: np.ndarray, pushes: np.ndarray) -> np.ndarray:
         """The same for `Directions.of` these pushes, in a flat space, by the adjoint of the stages.
 
         One pass serves every direction, and gives its effect on each row of `ends`, which weighs the components.

@@ -46,8 +46,8 @@ def build_timeline(
     plain_inputs = {name: floats(x, input_label(name)) for name, x in plain.items()}
     feeds, many = _feeds(model, given, inputs | plain_inputs)
     constants = {name: x for name, x in plain_inputs.items() if not x.ndim}
-    for name in constants:  # which need no times
-        del inputs[name], plain[name], plain_inputs[name]
+    for key in constants:  # which need no times
+        del inputs[key], plain[key], plain_inputs[key]
     series = max((len(feed.values) for feed in feeds.values()), default=1)
 
     tabled = {name: x for name, x in given.items() if not isinstance(x, Stream)}

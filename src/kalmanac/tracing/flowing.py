@@ -4,8 +4,9 @@ import copy
 import math
 import operator
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -137,7 +138,8 @@ class TracedFlow(Flow):
         return {"excess": _closure(drives), "columns": together & below, "cov": cov, "together": together}
 
 
-class _LaneJacobian(NamedTuple):
+@dataclass
+class _LaneJacobian:
     """One lane of a Jacobian, whose wide entries are `kept` in memory. A load is quicker than a shuffle."""
 
     columns: np.ndarray
