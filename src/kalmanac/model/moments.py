@@ -23,6 +23,7 @@ from .stiff import StiffStep, padded_factors
 _WHOLE_SHARE = 0.3  # of a split substep's length, at which one in a single piece is as accurate
 _SLOPE_ROUNDING = 1e-10  # an error in the Jacobian that is allowed however little it changes
 _STIFF_MOMENT_TOLERANCE = 1e-6  # of the Jacobian and the variances
+_MOST_EARLY = 8  # states, whose moments cost too little to regret if the step is refused
 _SLIVER = 8  # halvings after which a linear flow's substep is exact to rounding
 _MOST_WRITTEN_OUT = 150  # numbers in a noise's columns, up to which loops would cost as much as its products
 _CHAIN_SUBSTEPS = 1, 1, 1, 4, 16  # the fewest in a row, by the integrations that the noise passes through
@@ -46,6 +47,8 @@ class MomentIntegrator(Integrator):
     def longest(self, elapsed: Value, h: Value) -> Value:
         """A step that ends the row within its tolerance needs no more said, which saves the wait for a root."""
         self.tried = step = RungeKuttaStep(self.flow, self.x.value, elapsed, h, is_trial=True)
+        # A few moments are found before the verdict, which the processor then works out while it waits for them.
+        self.early = self._moments(step) if self.flow.space.dims <= _MOST_EARLY and not self.mean_only else None
         errors, allowed = _errors(step, TOLERANCE * _WHOLE_SHARE**4)
         is_enough = reduce(both, map(less, errors, allowed), h >= self.flow.dt - elapsed)
         longest = self.loops.hold(h + 0.0)
@@ -55,11 +58,20 @@ class MomentIntegrator(Integrator):
         return minimum(longest.value, self.flow.dt / self.fewest) if self.fewest > 1 else longest.value
 
     def substep(self, elapsed: Value, h: Value) -> None:
-        flow, n = self.flow, self.flow.space.dims
-        self.x.value = flow.moved(self.tried.x, self.tried.change)
-        if not self.mean_only:
-            found = flow.responses(self.ws, self.tried, self.sources.columns)
-            self._follow(elapsed, found[:n], self._noise(found, h))
+        """Most rows are one substep, which has nothing to carry along."""
+        self.x.value = self.flow.moved(self.tried.x, self.tried.change)
+        if self.mean_only:
+            return
+        excess, cov = self.early or self._moments(self.tried)
+        for _ in self.loops.when(elapsed > 0):
+            self._append(excess, cov)
+        for _ in self.loops.when(elapsed <= 0):
+            self.excess.value, self.cov.value = excess, cov
+
+    def _moments(self, step: RungeKuttaStep) -> tuple[Matrix, Matrix]:
+        """Its excess, and the covariance of its noise."""
+        found = self.flow.responses(self.ws, step, self.sources.columns)
+        return found[: self.flow.space.dims], self._outer(self._noise(found, step.h))
 
     def _noise(self, found: Matrix, h: Value) -> Factors:
         """A shock's effect on the end of the substep is a function of when it comes, and the noise is ∫ effect².
@@ -105,14 +117,6 @@ class MomentIntegrator(Integrator):
         for i in range(n):
             cov[i, :] = total(columns[k, i] * row for k, row in enumerate(scaled))
         return cov
-
-    def _follow(self, elapsed: Value, excess: Matrix, noise: Factors) -> None:
-        """Most rows are one substep, which has nothing to carry along."""
-        cov = self._outer(noise)
-        for _ in self.loops.when(elapsed > 0):
-            self._append(excess, cov)
-        for _ in self.loops.when(elapsed <= 0):
-            self.excess.value, self.cov.value = excess, cov
 
     def _append(self, excess: Matrix, cov: Matrix) -> None:
         if len(self.sources.weights):
