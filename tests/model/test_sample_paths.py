@@ -83,14 +83,19 @@ def test_ornstein_uhlenbeck_has_its_exact_moments(ends):
     assert_allclose([x.mean(), x.var()], [1 + 4 * np.exp(-2.1), (1 - np.exp(-4.2)) / 3], rtol=0.04)
 
 
-@ROUTES
-def test_a_noisy_pendulum_falls_as_it_does_in_fine_euler_steps(ends):
+@pytest.fixture(scope="module")
+def spread_after_fine_euler_steps():
     rng, angle, rate = np.random.default_rng(0), np.full(10_000, np.pi), np.zeros(10_000)
     for _ in range(500):
         rate += 0.01 * (-np.sin(angle) - 0.3 * rate) + np.sqrt(0.01 * 0.2) * rng.standard_normal(len(rate))
         angle += 0.01 * rate
+    return angle.std(), rate.std()
+
+
+@ROUTES
+def test_a_noisy_pendulum_falls_as_it_does_in_fine_euler_steps(ends, spread_after_fine_euler_steps):
     motion = km.Continuous(lambda s: (s[1], -np.sin(s[0]) - 0.3 * s[1]), diffusion=[0, 0.2])
-    assert_allclose(ends(motion, np.array([np.pi, 0]), 5).std(axis=0), [angle.std(), rate.std()], rtol=0.04)
+    assert_allclose(ends(motion, np.array([np.pi, 0]), 5).std(axis=0), spread_after_fine_euler_steps, rtol=0.04)
 
 
 def test_a_rate_that_is_all_bend_integrates_the_square_of_a_random_walk():

@@ -13,6 +13,7 @@ import numpy as np
 from ..compiler.graph import Value, both, call, is_zero, less, minimum, negate, select, total
 from ..linalg.combine import combine
 from ..linalg.factors import Factors, apply, product
+from ..linalg.looped import Looped
 from ..linalg.workspace import Matrix, Product, Workspace
 from .exponential import composed, followed
 from .integrator import LEVELS, SLACK, STIFF_COST, STIFF_TOLERANCE, TOLERANCE, Integrator, SubstepRule, rounding
@@ -111,7 +112,7 @@ class MomentIntegrator(Integrator):
     def _outer(self, noise: Factors) -> Matrix:
         """Both halves of its covariance."""
         ws, (columns, weights), n = self.ws, noise, self.flow.space.dims
-        if not ws.looped or not 0 < len(columns) * n <= _MOST_WRITTEN_OUT:
+        if not (isinstance(ws, Looped) and ws.chunk > 1 and 0 < len(columns) * n <= _MOST_WRITTEN_OUT):
             return ws.multiply(Product(lambda i, k: columns[k, i], columns, n, lambda *_: (0, len(columns)), weights))
         cov, scaled = ws.empty(n, n), [weights[k] * columns[k, :] for k in range(len(columns))]
         for i in range(n):
