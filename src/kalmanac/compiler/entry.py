@@ -171,7 +171,7 @@ def module(program: Program) -> tuple[str, list[Need]]:
     for table, data in program.tables.items():
         entry.lines.append(f"%{table.name} = {entry.needs.address('table', data.tobytes(), data.dtype.str)}")
     lines = [
-        "define ptr @entry(ptr %self, ptr %args, i64 %count) nounwind {",
+        "define ptr @entry(ptr %self, ptr %args, i64 %count) nounwind alignstack(64) {",
         *["%code = alloca i64", "%word = alloca i64", *entry.printer.allocations(), *entry.lines],
         *["%thread = call ptr @PyEval_SaveThread()"] * program.releases_gil,
         *[f"store i64 {_FINISHED}, ptr %code", *entry.printer.body(), "br label %done", "done:"],
