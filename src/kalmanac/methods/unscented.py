@@ -82,10 +82,11 @@ class Unscented(GaussianMethod):
                 )
             scale = select(reach == 0, 0.0, divide(0.5, reach))
             for i, (ahead, behind) in enumerate(zip(*sides, strict=True)):
-                for k, j in enumerate(batch):
+                differences = (_apart(x, len(batch)) for x in ((ahead - behind) * scale, 0.5 * (ahead + behind)))
+                for j, is_endless, slope, bend in zip(batch, endless, *differences, strict=True):
                     exact = 0.0 if local.slopes is None else local.slopes[j, i]
-                    slopes[j, i] = select(either(straight[i], endless[k]), exact, lane((ahead - behind) * scale, k))
-                    bends[j, i] = 0.0 if straight[i] else lane(0.5 * (ahead + behind), k)
+                    slopes[j, i] = select(either(straight[i], is_endless), exact, slope)
+                    bends[j, i] = 0.0 if straight[i] else bend
         average = apply(ws, bends, [*[1 / n] * n, 0.0])
         centre = ws.given(average)[:]
         for j in ws.span(n):
@@ -112,6 +113,11 @@ def _together(program: Program, values: list[Value]) -> Value:
     if not any(type(x) is Node for x in values) and len(set(values)) == 1:
         return values[0]
     return pack([program.graph.operand(x) for x in values])
+
+
+def _apart(value: Value, count: int) -> list[Value]:
+    """The reverse. In a batch of one, any lanes are those of different series."""
+    return [value] if count == 1 else [lane(value, k) for k in range(count)]
 
 
 def _turns(function: GaussianFunction, mean: np.ndarray, belief: Factors) -> np.ndarray:

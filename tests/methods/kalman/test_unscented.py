@@ -140,6 +140,14 @@ def test_many_series_are_each_alone(verb, method):
         same_moments(paths, verb(pendulum(), one, method=method), rows=s)
 
 
+def test_series_that_stay_in_their_lanes_keep_their_own_slopes():
+    """The default may stop for the solver, and then takes each series alone."""
+    y, method = np.array([readings(seed=seed) + 0.1 * seed for seed in range(5)]), km.Unscented(iterations=1)
+    paths = km.filter(pendulum(), y, method=method)
+    for s, one in enumerate(y):
+        same_moments(paths, km.filter(pendulum(), one, method=method), rows=s)
+
+
 @METHODS
 def test_live_is_the_filter(method):
     live, y = km.Live(pendulum(), method), readings()
