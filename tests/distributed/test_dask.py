@@ -61,6 +61,10 @@ def test_times_and_inputs_are_shared_or_per_series(wrap, t, push):
     assert_array_equal(path.t.compute(), local.t)
 
 
+def test_an_input_may_be_one_number():
+    assert_same(*(km.filter(PUSHED, y, inputs={"push": 0.3}) for y in (lazy(Y), Y)))
+
+
 class Pose(NamedTuple):
     place: np.ndarray
     turn: km.Rotation

@@ -112,7 +112,8 @@ class Chunks:
     def _is_per_series(self, slot: Slot, arrays: dict[Slot, Any], clocks: dict[Slot, Any]) -> bool:
         if _is_readings(slot):
             return True
-        shape = np.shape(arrays[slot])
+        if not (shape := np.shape(arrays[slot])):
+            return False
         if slot in (_T, _T0):
             if len(shape) != 1 + (slot == _T):
                 return False
