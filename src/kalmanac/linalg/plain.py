@@ -32,7 +32,7 @@ def times(ws: Workspace, jacobian: Matrix, cov: Matrix) -> Matrix:
     n, m = jacobian.shape
     rows, result = [cov[k, :] for k in range(n)], ws.empty(m, n)
     for i in range(m):
-        result[i, :] = total(jacobian[k, i] * row for k, row in enumerate(rows))
+        result[i, :] = _sum(ws, [jacobian[k, i] * row for k, row in enumerate(rows)])
     return result
 
 
@@ -51,7 +51,15 @@ def times_transpose(ws: Workspace, half: Matrix, jacobian: Matrix, plus: Matrix,
         front = plus[i, : i + 1]
         if ones.any():
             front = front + ws.sliced(ones)[: len(front)] * half[i, : i + 1]
-        result[i, : i + 1] = sum((half[i, k] * row[: len(front)] for k, row in enumerate(rows)), front)
+        result[i, : i + 1] = _sum(ws, [front, *(half[i, k] * row[: len(front)] for k, row in enumerate(rows))])
+
+
+def _sum(ws: Workspace, terms: list[np.ndarray]) -> np.ndarray:
+    """Unrolled, a step waits on its longest chain of sums, so each is taken in two halves."""
+    if ws.looped:
+        return total(terms)
+    columns = [[x for x in column if not is_zero(x)] for column in zip(*terms, strict=True)]
+    return np.array([total(x) if len(x) < 4 else total(x[::2]) + total(x[1::2]) for x in columns], object)
 
 
 class Elimination(NamedTuple):
