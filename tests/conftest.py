@@ -11,10 +11,6 @@ gc.set_threshold(100_000)  # tracing makes many small objects, and searching the
 os.environ.setdefault("KALMANAC_CACHE", str(Path(__file__).parents[1] / ".pytest_cache" / "kalmanac"))
 
 
-def pytest_collection_finish():
-    gc.freeze()  # all that was imported stays, so no later search need go through it
-
-
 @pytest.fixture(scope="session")
 def recordings():
     """The folder of public recordings, which is never part of the project."""

@@ -152,7 +152,7 @@ def test_arguments_of_the_wrong_kind():
         ({"psuh": ONES}, "psuh"),
         ({"dt": ONES}, "dt"),
         ({"push": ONES[:8]}, "push 8 9"),
-        ({"push": 1.0}, "push"),
+        ({"push": [1.0]}, "push"),
         ({"push": ["a"] * 9}, "push"),
         ({"push": spoiled(np.nan)}, "push row.7"),
         ({"push": spoiled(np.inf)}, "push row.7"),
