@@ -13,12 +13,11 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-from platformdirs import user_cache_path
-
 MOST_BYTES = 256 << 20
 _SHELVES = 16  # folders, by a name's first digit, so that only a short one is ever listed
 _BLOCK = 4096  # bytes that a file may take beyond its size
 _OFF = ("0", "off")
+_NO_CACHE = (OSError, RuntimeError, ImportError)  # the others with no home, or no way to find its caches
 
 _room: dict[Path, int] = {}  # the bytes that this process may add to a shelf before it lists it again
 
@@ -67,7 +66,12 @@ def _folder() -> Path | None:
     """None if it is turned off, or if anyone else could write to it: what it holds is run."""
     if (setting := os.environ.get("KALMANAC_CACHE", "")).lower() in _OFF:
         return None
-    folder = (Path(setting) if setting else user_cache_path("kalmanac", appauthor=False)) / "kernels"
+    if setting:
+        folder = Path(setting, "kernels")
+    else:
+        from platformdirs import user_cache_path
+
+        folder = user_cache_path("kalmanac", appauthor=False) / "kernels"
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     status = folder.lstat()
     is_private = not hasattr(os, "getuid") or (status.st_uid == os.getuid() and not status.st_mode & 0o077)
@@ -76,7 +80,7 @@ def _folder() -> Path | None:
 
 def load(name: str) -> Any:
     """What was stored under a digest, or None."""
-    with suppress(OSError, RuntimeError):  # the second if there is no home
+    with suppress(*_NO_CACHE):
         if folder := _folder():
             data = (path := folder / name[0] / name).read_bytes()
             if data[: len(name)] == digest(name, data[len(name) :]).encode():
@@ -89,7 +93,7 @@ def load(name: str) -> Any:
 def store(name: str, value: object) -> None:
     """A value of plain types. Readers see the whole of it, or none."""
     data = marshal.dumps(value)  # type: ignore[arg-type]
-    with suppress(OSError, RuntimeError):
+    with suppress(*_NO_CACHE):
         if (folder := _folder()) and len(data) < MOST_BYTES // _SHELVES // 2:
             (shelf := folder / name[0]).mkdir(mode=0o700, exist_ok=True)
             draft = shelf / f"{name}.{os.urandom(6).hex()}"
