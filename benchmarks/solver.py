@@ -19,6 +19,10 @@ class Case(NamedTuple):
     inputs: dict[str, np.ndarray] | None = None
 
 
+def size(series: int, rows: int) -> str:
+    return f"{series:,} series of " * (series > 1) + f"{rows:,} rows"
+
+
 def pendulum(series: int, rows: int) -> Case:
     def swing(x: np.ndarray) -> km.Gaussian:
         pull = -0.02 * 9.8 * np.sin(x[0])
@@ -26,7 +30,7 @@ def pendulum(series: int, rows: int) -> Case:
 
     model = km.Model(km.Gaussian([1.0, 0], std=0.1), swing, lambda x: km.Gaussian(np.sin(x[0]), std=0.1))
     t = np.arange(rows)
-    return Case(f"pendulum, {series} of {rows} rows", model, km.simulate(model, np.tile(t, (series, 1)), rng=0)[1], t)
+    return Case(f"pendulum, {size(series, rows)}", model, km.simulate(model, np.tile(t, (series, 1)), rng=0)[1], t)
 
 
 def car(name: str, std: Any, rng: np.random.Generator) -> Case:
@@ -34,7 +38,7 @@ def car(name: str, std: Any, rng: np.random.Generator) -> Case:
     heading = 1 + np.cumsum(0.02 * np.sin(t / 20))
     route = np.cumsum(np.column_stack([np.cos(heading), np.sin(heading)]), axis=0)
     model = km.Model(km.Gaussian(motion.State(0, 0, 10, 1, 0), std=std), motion, km.Position(std=1))
-    return Case(f"car, {name} start, {ROWS} rows", model, route + rng.normal(size=route.shape), t)
+    return Case(f"car, {name} start, {size(1, ROWS)}", model, route + rng.normal(size=route.shape), t)
 
 
 def beacons(series: int, rows: int, rng: np.random.Generator) -> Case:
@@ -44,7 +48,7 @@ def beacons(series: int, rows: int, rng: np.random.Generator) -> Case:
     y = np.hypot(*(route - places).T) + 0.1 * rng.normal(size=(series, rows))
     prior = km.Gaussian(motion.State(np.array([10, 7.5]), np.zeros(2)), std=[4, 4, 0.3, 0.3])
     model = km.Model(prior, motion, km.Range(at="place", std=0.1))
-    return Case(f"beacons, vague start, {series} of {rows} rows", model, y[..., None], t, {"place": places[None]})
+    return Case(f"beacons, vague start, {size(series, rows)}", model, y[..., None], t, {"place": places[None]})
 
 
 def cases() -> Iterator[Case]:
