@@ -54,6 +54,21 @@ def times_transpose(ws: Workspace, half: Matrix, jacobian: Matrix, plus: Matrix,
         result[i, : i + 1] = _sum(ws, [front, *(half[i, k] * row[: len(front)] for k, row in enumerate(rows))])
 
 
+def uncancelled(ws: Workspace, jacobian: Matrix, cov: Matrix) -> np.ndarray:
+    """The diagonal of J P Jᵀ if the states were independent. Zero where a lone term leaves nothing to cancel."""
+    n, m = jacobian.shape
+    if isinstance(jacobian, Block):
+        squares = [jacobian[k, :] * jacobian[k, :] for k in range(n)]
+    else:
+        is_sum = np.array([sum(not is_zero(x) for x in column) > 1 for column in jacobian.T])
+        if not is_sum.any():
+            return np.zeros(m)
+        squares = [ws.sliced(np.where(is_sum, row * row, 0.0)) for row in jacobian]
+    result = ws.empty(m)
+    result[:] = total(cov[k, k] * row for k, row in enumerate(squares))
+    return ws.values(result)
+
+
 def _sum(ws: Workspace, terms: list[np.ndarray]) -> np.ndarray:
     """Unrolled, a step waits on its longest chain of sums, so each is taken in two halves."""
     if ws.looped:

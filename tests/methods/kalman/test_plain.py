@@ -90,3 +90,15 @@ def test_a_fault_in_the_model_is_still_named_by_its_row():
     model = km.Model(Gaussian(0.0, std=1), lambda x, u: Gaussian(x + np.sqrt(u), std=1), lambda x: Gaussian(x, std=1))
     with pytest.raises(km.ModelError, match="non-finite at row 1235"):
         km.filter(model, np.zeros(ROWS), inputs={"u": np.where(np.arange(ROWS) == 1234, -1.0, 1.0)})
+
+
+@pytest.mark.parametrize("n", [2, 7])
+def test_states_that_are_dependent_for_one_row_only(both_ways, n):
+    """The sensor cannot see a shock that they share, and the next step forgets it."""
+
+    def motion(x, shock):
+        return Gaussian(0.9 * (x - x.mean()), var=1) + Gaussian(np.zeros(n), factor=shock * np.ones((n, 1)))
+
+    model = km.Model(Gaussian(np.zeros(n), var=1), motion, lambda x: Gaussian(x[0] - x[1], var=1))
+    shock = np.where(np.arange(ROWS) == 700, 1e8, 0.1)
+    assert both_ways(model, np.random.default_rng(3).normal(size=ROWS), inputs={"shock": shock}) > 0

@@ -1,8 +1,8 @@
 """A quicker way through a long run: carry the covariance itself, for as long as that is shown to lose few digits.
 
 Only two things lose them. An update may cancel most of a variance, which each reading is checked for. Or the states may
-be all but dependent, which Cholesky's method shows, every so many rows. On either the program stops, having changed
-nothing, and the factored filter takes those rows.
+be all but dependent. Each function's variances are checked for the cancelling that this causes, and every so many rows
+Cholesky's method looks for the rest. Then the program stops, having changed nothing, for the factored filter.
 """
 
 from __future__ import annotations
@@ -12,12 +12,12 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from ...compiler.graph import Value, either, negate
+from ...compiler.graph import Value, either, is_zero, negate
 from ...compiler.program import View
 from ...engine.failure import Fail
 from ...engine.step import Row, SensorCall
 from ...linalg import plain
-from ...linalg.combine import factor
+from ...linalg.combine import TRUSTED, factor
 from ...linalg.conditional import Conditional
 from ...linalg.factors import Factors, covariance
 from ...linalg.workspace import Matrix
@@ -100,7 +100,10 @@ class PlainStep(KalmanStep):
             else:
                 noise = plain.noise_covariance(ws, local := function.at(x))
             cross = plain.times(ws, jacobian, state.cov)
+        sizes = plain.uncancelled(ws, jacobian, state.cov)
         plain.times_transpose(ws, cross, jacobian, noise, lower)
+        if losses := [lower[i, i] < TRUSTED * size for i, size in enumerate(sizes) if not is_zero(size)]:
+            state.give_up(reduce(either, losses))
         return local, cross
 
     def move(self, state: KalmanState, motion: GaussianFunction) -> None:
