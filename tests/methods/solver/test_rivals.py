@@ -43,6 +43,28 @@ def test_the_smoother_covers_a_mirror_image_and_says_so():
     close([path.std[0, 1], path.at([700.5]).std[0, 1]], 80 / 2**0.5, 0.01)
 
 
+@pytest.mark.filterwarnings("ignore::kalmanac.AmbiguityWarning")
+@pytest.mark.parametrize("verb", [km.filter, km.smooth])
+def test_what_is_asked_of_a_result_covers_the_mirror_image_too(verb):
+    y, inputs = straight_then_turning(1, turn=1500)
+    path = verb(finder(), y, inputs=inputs)
+    close([path.at([1600.0]).std[0, 1], path.predicted.std[-1, 1]], 80 / 2**0.5, 0.01)
+    close(path.predicted.std[201:], km.filter(finder(), y, inputs=inputs).std[200:-1], 1e-6)
+    assert path.forecast([1600.0], inputs={"at": np.array([[30.0, 10.0]])}).std[0] > 10
+    ends = path.sample(200, rng=0)[:, -1]
+    close(abs(ends), np.tile(BEACON, (200, 1)), 0.01)
+    assert 0.35 < np.mean(ends[:, 1] > 0) < 0.65
+
+
+@pytest.mark.filterwarnings("ignore::kalmanac.MisfitWarning")
+def test_a_rival_outlasts_a_misfit_that_both_paths_share():
+    y, inputs = straight_then_turning(1, turn=1500)
+    y[5::25] += 3
+    assert km.filter(finder(), y, inputs=inputs).std[600:, 1].min() > 30
+    with pytest.warns(km.AmbiguityWarning):
+        assert km.smooth(finder(), y, inputs=inputs).std[0, 1] > 30
+
+
 @pytest.mark.parametrize("side", [1, -1])
 def test_a_prior_or_a_turn_settles_it(side):
     y, inputs = straight_then_turning(side, turn=1500)

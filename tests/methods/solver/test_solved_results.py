@@ -56,7 +56,8 @@ def test_one_warning_names_the_series_that_do_not_fit_and_the_callers_line():
         warnings.simplefilter("always")
         path = km.smooth(square(), y)
         path.at([0.5]), path.sample(2, rng=0), path.forecast([30]), path.innovations
-    assert [(each.category, each.filename) for each in caught] == [(km.MisfitWarning, __file__)]
+    kinds = km.MisfitWarning, km.AmbiguityWarning  # as either sign fits as badly
+    assert [(each.category, each.filename) for each in caught] == [(kind, __file__) for kind in kinds]
     assert "2 of 4 series (worst in series 3)" in str(caught[0].message)
 
 

@@ -46,10 +46,14 @@ class KalmanRun(Run):
         space, starts = self.filter.space, None if after is None else np.atleast_2d(after.final)
         if space.dims <= FEW_STATES or not _is_large(space.dims, timeline, starts):
             scan = self.scan(self.filter, timeline, task, starts)
-            return GaussianEstimate(space, **by_row(scan), loglik=scan.loglik, final=scan.finals)
+            return GaussianEstimate(space, **by_row(scan), loglik=scan.loglik, final=self.final(scan))
         scan = self.scan(self.filter.keeping(Summary()), timeline, task, starts)
         rerun = _Rerun(self, timeline, task, starts)
-        return LargeEstimate(space, rerun, **by_row(scan), loglik=scan.loglik, final=scan.finals)
+        return LargeEstimate(space, rerun, **by_row(scan), loglik=scan.loglik, final=self.final(scan))
+
+    def final(self, scan: Scan) -> np.ndarray | None:
+        """The states to go on from after a finished scan, if they hold all that it knows."""
+        return scan.finals
 
     @property
     def is_linear(self) -> bool:
@@ -98,11 +102,17 @@ class KalmanRun(Run):
         space, scan, rng = self.filter.space, self.scan(self.filter, timeline, "sample"), np.random.default_rng(rng)
         paths = np.empty((timeline.series, count, timeline.rows, space.size))
         for series in range(timeline.series):
-            block, normals = slice(series, series + 1), rng.standard_normal((count, timeline.rows, space.dims))
-            scan.smooth(block, scan.begin(block), [paths[series], normals])
+            draw(scan, series, paths[series], rng)
         if not np.isfinite(paths).all():
             raise ModelError("part of the state is still unknown after all the readings, so it cannot be sampled")
         return paths
+
+
+def draw(scan: Scan, series: int, paths: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Fill one series' paths, (count, T, size), and return them."""
+    block, normals = slice(series, series + 1), rng.standard_normal((*paths.shape[:2], scan.filter.space.dims))
+    scan.smooth(block, scan.begin(block), [paths, normals])
+    return paths
 
 
 def _is_large(n: int, timeline: Timeline, starts: np.ndarray | None) -> bool:

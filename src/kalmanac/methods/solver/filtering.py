@@ -87,9 +87,10 @@ class SeriesRun:
                 break
             except Alarm as alarm:
                 place = _place_of(scan, alarm.failure)
-                self._cover_rivals(place.row)
+                is_written = scan.task == "predicted" and place.taken is not None  # before the row's readings
+                self._cover_rivals(place.row + is_written)
                 low = self._answer(place, alarm.failure)
-                self.uncovered = self._rows_of_window(place.row)
+                self.uncovered = self._rows_of_window(place.row)[is_written:]
         self._cover_rivals(self.timeline.rows)
 
     def _rows_of_window(self, first: int) -> range:
@@ -101,7 +102,7 @@ class SeriesRun:
         return range(first, moves[left] if self.filter.motions and left < len(moves) else self.timeline.rows)
 
     def _cover_rivals(self, end: int) -> None:
-        if self.uncovered and self.scan.task == "filter":
+        if self.uncovered and self.scan.task in ("filter", "predicted"):
             assert self.window is not None and self.window.departures is not None
             rows = slice(self.uncovered.start, min(end, self.uncovered.stop))
             cover(

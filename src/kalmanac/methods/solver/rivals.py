@@ -28,6 +28,14 @@ class Contender(NamedTuple):
     odds: float = 1.0  # against the first
 
 
+class Rivals(NamedTuple):
+    """Those that a result must cover. Each array begins with the start, and then has the rows."""
+
+    paths: list[np.ndarray]
+    chances: np.ndarray
+    departures: np.ndarray  # each one's offset times the root of its chance, (T + 1, rivals, dims)
+
+
 def may_have_rivals(filter: KalmanFilter) -> bool:
     """Linear sensors leave no doubt of where the things that they read are."""
     return filter.space.dims <= MOST_DIMS and any(sensor.is_curved() for sensor in filter.sensors.values())
@@ -62,15 +70,15 @@ def _loglik(problem: Problem, timeline: Timeline, found: Minimum) -> float:
     return evidence(filter, timeline, states[None], fixed[None])[0] - problem.start.cost(states[0])
 
 
-def departures(problem: Problem, last: np.ndarray, contenders: list[Contender]) -> np.ndarray | None:
-    """Each serious rival's offset times the root of its chance, at the start and at each row: (T + 1, rivals, dims)."""
+def serious_rivals(problem: Problem, last: np.ndarray, contenders: list[Contender]) -> Rivals | None:
     (best, _), *others = contenders
     serious = [each for each in others if each.odds > SERIOUS and _are_apart(problem, last, best, each.minimum)]
     if not serious:
         return None
-    whole = 1 + sum(each.odds for each in serious)
-    offsets = [problem.space.minus(each.minimum.path.states.T, best.path.states.T).T for each in serious]
-    return np.stack([math.sqrt(each.odds / whole) * x for each, x in zip(serious, offsets, strict=True)], axis=1)
+    paths, odds = [each.minimum.path.states for each in serious], np.array([each.odds for each in serious])
+    offsets = np.stack([problem.space.minus(path.T, best.path.states.T).T for path in paths], axis=1)
+    chances = odds / (1 + odds.sum())
+    return Rivals(paths, chances, np.sqrt(chances)[:, None] * offsets)
 
 
 def cover(outputs: dict[str, np.ndarray], departures: np.ndarray) -> None:

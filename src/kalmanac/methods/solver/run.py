@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from ...engine.driver import Scan
@@ -10,7 +12,7 @@ from ...engine.filter import BACKWARD
 from ...engine.run import Task
 from ...timeline.timeline import Timeline
 from ..kalman.filter import KalmanFilter, is_curved
-from ..kalman.run import KalmanRun
+from ..kalman.run import KalmanRun, draw
 from .evidence import evidence, outweighs, textbook
 from .filtering import WatchedScan
 from .judging import solve_with_doubts
@@ -41,6 +43,27 @@ class SolvedRun(KalmanRun):
         estimate = super().estimate(timeline, task, after)
         estimate.extras.pop(FILTERED, None)
         return estimate
+
+    def final(self, scan: Scan) -> np.ndarray | None:
+        """A state holds one path, and would forget its rivals."""
+        is_contested = isinstance(scan, WatchedScan) and scan.contested
+        is_ambiguous = isinstance(scan, GuidedScan) and scan.solution.rivals
+        return None if is_contested or is_ambiguous else scan.finals
+
+    def sample(self, timeline: Timeline, count: int, rng: Any) -> np.ndarray:
+        """Each rival takes its share of the paths."""
+        paths, solution = super().sample(timeline, count, rng := np.random.default_rng(rng)), self._solved(timeline)
+        if not solution.rivals:
+            return paths
+        about = solution._replace(states=solution.states.copy())
+        scan = GuidedScan(self.filter, timeline, "sample", about)
+        for series, rivals in solution.rivals.items():
+            chosen = np.searchsorted(rivals.chances.cumsum(), rng.random(count))
+            for k, states in enumerate(rivals.paths):
+                if len(own := np.flatnonzero(chosen == k)):
+                    about.states[series] = states
+                    paths[series, own] = draw(scan, series, np.empty((len(own), *paths.shape[2:])), rng)
+        return paths
 
     @property
     def can_reach_minimum(self) -> bool:

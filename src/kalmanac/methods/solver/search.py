@@ -20,6 +20,7 @@ STRAGGLERS = 0.05  # the share of a block's series that is not worth another pas
 RUNAWAY = 10.0  # the growth from one step of an unknown start to the next, for all but no gain
 DRAWS = 16  # starts that are drawn, in opposite pairs
 AGREEING = 3  # searches that end at one cost, after which it is taken to be the least
+NEAR = 10.0  # in cost: a minimum so close to the least is not ruled out, though neither fits
 THOROUGH = 5  # further searches that must end in a fit, if rivals are sought
 UNDERSTATED = 100.0  # times, at most, that a variance is likely to be. A worse fit gets every start
 
@@ -186,13 +187,16 @@ def search(
     most_passes: int = 10 * MOST_PASSES,
     fewest: int = 1,
 ) -> list[Minimum]:
-    """The minima that fit, as soon as there are `fewest`, or else only the least. Some may be one and the same.
+    """The minima that fit, as soon as there are `fewest`, or else the least. Some may be one and the same.
+
+    If several are wanted, so are those near the least, since a wild reading spoils the fit of every one alike.
 
     `tolerance` is by how much the variances may be too small. No test tells a false minimum from understated noise, so
     a search that finds no fit ends when several starts agree.
     """
     last, best, agreeing = problem.passes + most_passes, None, 0
-    sound: list[Minimum] = []
+    minima: list[Minimum] = []
+    sound, margin = 0, NEAR * (fewest > 1)
 
     def starts() -> Iterator[Path]:
         yield from guesses
@@ -200,19 +204,20 @@ def search(
         yield from map(problem.coast, _starts(problem, best.path.states[0]))
 
     for guess in starts():
-        ceiling = math.inf if best is None else max(best.path.cost, best.ceiling(tolerance))
+        ceiling = math.inf if best is None else max(best.path.cost + margin, best.ceiling(tolerance))
         found = descend(problem, guess, min(MOST_PASSES, last - problem.passes), ceiling)
-        if found.is_sound(tolerance):
-            sound.append(found)
+        minima.append(found)
+        sound += found.is_sound(tolerance)
         if best is None or found.path.cost < best.path.cost - 1:
             best, agreeing = found, 1
         elif found.path.cost < best.path.cost + 1:
             best, agreeing = min(best, found, key=lambda each: (not each.converged, each.path.cost)), agreeing + 1
-        is_agreed = not sound and agreeing >= AGREEING and best.fits(max(tolerance, UNDERSTATED))
-        if len(sound) >= fewest or is_agreed or problem.passes >= last:
+        is_agreed = not sound and agreeing >= max(AGREEING, fewest) and best.fits(max(tolerance, UNDERSTATED))
+        if sound >= fewest or is_agreed or problem.passes >= last:
             break
     assert best is not None
-    return sound or [best]
+    is_near = lambda each: margin and each.converged and each.path.cost < best.path.cost + margin
+    return [each for each in minima if each.is_sound(tolerance) or is_near(each) or (each is best and not sound)]
 
 
 def _starts(problem: Problem, found: np.ndarray) -> Iterator[np.ndarray]:

@@ -21,7 +21,7 @@ from .filtering import WatchedScan
 from .guided import GuidedFilter, guidance
 from .passes import PassFilter
 from .problem import Path, Problem
-from .rivals import cover, departures, ranked
+from .rivals import Rivals, cover, ranked, serious_rivals
 from .search import MOST_PASSES, THOROUGH, Minimum, descend_together, search
 from .watch import FILTERED
 from .window import GATED_DF
@@ -40,7 +40,7 @@ class Solution(NamedTuple):
     loglik: np.ndarray  # the filter's
     finals: np.ndarray | None  # the filter's last states
     is_outweighed: np.ndarray  # whether the textbook smoother's answer stands: see `evidence`
-    departures: dict[int, np.ndarray]  # of each series in which another path fits about as well: see `rivals`
+    rivals: dict[int, Rivals]  # of each series in which another path fits about as well
 
     @property
     def converged(self) -> np.ndarray:
@@ -62,7 +62,7 @@ def solve_from(filter: KalmanFilter, trace: WatchedScan, filtered: np.ndarray, s
     for series, best in _easy_series(scan, filtered if start is None else np.broadcast_to(start, filtered.shape)):
         if series not in trace.contested:
             found[series], states[series] = best, best.path.states
-    ambiguous: dict[int, np.ndarray] = {}
+    ambiguous: dict[int, Rivals] = {}
     for series in sorted(range(count) - found.keys()):
         problem = Problem(scan, series, filter.prior)
         problem.gated_df = GATED_DF
@@ -74,8 +74,8 @@ def solve_from(filter: KalmanFilter, trace: WatchedScan, filtered: np.ndarray, s
         minima = search(problem, _guesses(problem, paths), most_passes=most, fewest=fewest)
         contenders = ranked(problem, one_series(timeline, series), last, minima)
         found[series] = best = contenders[0].minimum
-        if (offsets := departures(problem, last, contenders)) is not None:
-            ambiguous[series] = offsets[1:]
+        if rivals := serious_rivals(problem, last, contenders):
+            ambiguous[series] = rivals
         if best.path.cost == np.inf:
             raise ModelError(_NO_PATH.format(f" for series {series}" * timeline.many))
         states[series], scales[series] = best.path.states, problem.scales
@@ -131,7 +131,7 @@ def warn_of_misfit(solution: Solution, is_many: bool) -> None:
 
 
 def warn_of_ambiguity(solution: Solution, is_many: bool) -> None:
-    if not (bad := list(solution.departures)):
+    if not (bad := list(solution.rivals)):
         return
     which = f" in {len(bad)} of {len(solution.minima)} series (first in series {bad[0]})" if is_many else ""
     warnings.warn(
@@ -168,10 +168,10 @@ class GuidedScan(Scan):
             states[i] = self.plain.prior
             own = outputs if len(states) == 1 else [x[i : i + 1] for x in outputs]
             KalmanScan(self.plain, alone, self.task).smooth(slice(0, 1), states[i : i + 1], own)
-        for series, offsets in self.solution.departures.items():
+        for series, rivals in self.solution.rivals.items():
             if self.task == "smooth" and block.start <= series < block.stop:
                 pairs = zip(self.filter.row_outputs(self.task), outputs, strict=False)
-                cover({name: x[series - block.start] for name, x in pairs}, offsets)
+                cover({name: x[series - block.start] for name, x in pairs}, rivals.departures[1:])
 
     def go_back(
         self, block: slice, states: np.ndarray, stretches: list[Stretch], outputs: Outputs, again: Again

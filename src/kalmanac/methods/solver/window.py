@@ -23,7 +23,7 @@ from .evidence import evidence, outweighs, textbook
 from .guided import GuidedFilter, guidance
 from .passes import PassFilter
 from .problem import Problem
-from .rivals import departures, may_have_rivals, ranked
+from .rivals import may_have_rivals, ranked, serious_rivals
 from .search import THOROUGH, Minimum, search
 from .watch import BENT, IS_MUTED, MISSED, MOVES_LEFT, READINGS_LEFT, TOLERANCE
 
@@ -58,6 +58,7 @@ class Solved(NamedTuple):
     rivals: tuple[np.ndarray, ...]  # the states of each
     passes: int
     departures: np.ndarray | None  # of the serious ones, at the last row
+    is_cut_short: bool  # whether the search ran out of passes, and so says nothing of what it did not find
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Window:
     due: int = 2  # readings at the next planned solve
     spent: int = 0  # passes over a row
     rivals: tuple[np.ndarray, ...] = ()  # other paths that fit
-    departures: np.ndarray | None = None  # which the belief that is shown must cover: see `rivals.departures`
+    departures: np.ndarray | None = None  # which the belief that is shown must cover: see `rivals.Rivals`
     is_alone: bool = False  # whether rivals have been sought, and none found
 
     @staticmethod
@@ -109,7 +110,7 @@ class Window:
         spent = self.spent + (len(guess) - 1 + OVERHEAD) * (found.passes if found else FEWEST_PASSES)
         if found is None:
             return replace(self, path=guess, spent=spent)
-        is_alone = self.is_alone or (has_sought and not found.rivals)
+        is_alone = self.is_alone or (has_sought and not (found.rivals or found.is_cut_short))
         window = replace(self, path=found.best.path.states, spent=spent, is_alone=is_alone)
         return replace(window, rivals=found.rivals, departures=found.departures)
 
@@ -142,8 +143,9 @@ def _solve(
     minima = search(problem, map(problem.guess, guesses), tolerance, passes, len(guesses) + further)
     (found, _), *others = contenders = ranked(problem, timeline, state, minima)
     rivals = tuple(each.minimum.path.states for each in others[:MOST_RIVALS] if each.odds > LEAST_ODDS)
-    offsets = departures(problem, state, contenders)
-    solved = Solved(found, rivals, problem.passes, None if offsets is None else offsets[-1])
+    serious = serious_rivals(problem, state, contenders)
+    departures = None if serious is None else serious.departures[-1]
+    solved = Solved(found, rivals, problem.passes, departures, problem.passes >= passes)
     if found.path.cost == np.inf or (
         any(map(filter.may_doubt, filter.sensors)) and _doubts_last(problem, found, sensor)
     ):
