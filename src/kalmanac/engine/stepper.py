@@ -67,6 +67,10 @@ class Stepper:
     def loglik(self, state: Any) -> float:
         raise NotImplementedError
 
+    def with_rivals(self, belief: Any, state: Any) -> Any:
+        """A belief about one path, widened to cover any others that this state keeps."""
+        return belief
+
     def is_doubting(self, state: Any) -> bool:
         """Whether the last readings were doubted, so that later ones may change what is made of them."""
         return False

@@ -85,7 +85,10 @@ class History:
         if key not in self.runs:
             self.runs[key] = self.method.run(session.stepper.traced, timeline, self.gate)
         after = Estimate(session.model.prior.space, np.empty(0), None, final=start.state)
-        return self.runs[key].estimate(timeline, "smooth", after).belief(0, row)
+        belief = self.runs[key].estimate(timeline, "smooth", after).belief(0, row)
+        if session.stepper.is_doubting(start.state):  # since before the history begins, so the run saw only one path
+            return session.stepper.with_rivals(belief, self.moments[-1].state)
+        return belief
 
     def _before_doubts(self, place: int) -> int:
         """The moment to smooth from: doubted readings just before `place` may yet prove to be a jump."""

@@ -89,6 +89,15 @@ def test_live_equals_filter_when_a_contested_window_runs_out_of_moves(monkeypatc
     close(stds[200:], path.std[200:], 1e-6)
 
 
+def test_a_look_back_covers_a_rival_that_is_older_than_the_history():
+    y, inputs = straight_then_turning(1, rows=450)
+    live = km.Live(finder(), rewind=20)
+    for k, reading in enumerate(y):
+        live.update(reading, t=k, at=inputs["at"][k])
+    close(live.at(440.5).std[1], live.belief.std[1], 0.01)
+    assert live.belief.std[1] > 30
+
+
 def test_a_car_is_no_rival_to_itself_in_reverse():
     motion, t = km.ConstantTurn(diffusion=[0.1, 0.001]), np.arange(100) * 0.2
     radar = km.RangeBearing(std=[0.5, 0.01])

@@ -128,7 +128,9 @@ class WatchedStepper(KalmanStepper):
         return super().shown(vector_of(state))
 
     def belief(self, state: State) -> Gaussian:
-        belief = super().belief(vector_of(state))
+        return self.with_rivals(super().belief(vector_of(state)), state)
+
+    def with_rivals(self, belief: Gaussian, state: State) -> Gaussian:
         if not isinstance(state, Windowed) or (departures := state.window.departures) is None:
             return belief
         columns, weights = belief.spread.triangle()
