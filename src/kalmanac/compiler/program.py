@@ -357,6 +357,8 @@ class Program:
 
     def stop(self, condition: Value, code: Value) -> None:
         """If the condition holds in any lane, return `code`, an integer of at least 0."""
+        if type(condition) is not Node and not condition:
+            return
         with self.when(condition):
             self.emit("stop", self.graph.operand(code, INT))
 

@@ -39,6 +39,7 @@ class PlainState(KalmanState):
     def __init__(self, step: KalmanStep, stored: View, target: View) -> None:
         tier, ws = step.tier, step.ws
         super().__init__(tier, step.model.layout, stored, target)
+        self.is_doubtful = tier.program.variable(False)
         self.block = ws.mirrored(covariance(ws, super().belief.factors, triangular=True))
         if not ws.looped:
             self.lower = Carried(tier, self.block, triangle=True)
@@ -62,15 +63,16 @@ class PlainState(KalmanState):
     def belief(self) -> Belief:
         ws, n = self.tier.ws, self.tier.n
         factors = Factors(ws.empty(n, n), ws.empty(n))
-        self.give_up(factor(ws, ws.copy(self.cov), factors))
+        self.tier.program.stop(either(self.is_doubtful.value, factor(ws, ws.copy(self.cov), factors)), 0)
         return Belief(self.mean.value, *factors)
 
     @belief.setter
     def belief(self, belief: Belief) -> None:
-        self.give_up(True)
+        self.doubt(True)
 
-    def give_up(self, condition: Value) -> None:
-        self.tier.program.stop(condition, 0)
+    def doubt(self, condition: Value) -> None:
+        """It stops when it is next factored. A branch now would hold up the row's other work."""
+        self.is_doubtful.value = either(self.is_doubtful.value, condition)
 
     def store(self, target: View) -> None:
         self.columns.value, self.weights.value = self.belief.factors
@@ -103,7 +105,7 @@ class PlainStep(KalmanStep):
         sizes = plain.uncancelled(ws, jacobian, state.cov)
         plain.times_transpose(ws, cross, jacobian, noise, lower)
         if losses := [lower[i, i] < TRUSTED * size for i, size in enumerate(sizes) if not is_zero(size)]:
-            state.give_up(reduce(either, losses))
+            state.doubt(reduce(either, losses))
         return local, cross
 
     def move(self, state: KalmanState, motion: GaussianFunction) -> None:
@@ -123,7 +125,7 @@ class PlainStep(KalmanStep):
             errors, present = residuals(space, reading, local.offset)
         lower = ws.values(lower)
         sizes = zip(present, lower.diagonal(), ws.values(local.noise.weights), strict=True)
-        state.give_up(reduce(either, [here & negate(x < MOST_SHRINKING * noise) for here, x, noise in sizes]))
+        state.doubt(reduce(either, [here & negate(x < MOST_SHRINKING * noise) for here, x, noise in sizes]))
         found = plain.eliminate(lower, cross, errors, present)
         reversal = cast(Any, _Reversal(Factors(None, ws.given(found.variances)), found))
         return Observation(reading, present, errors, local, None, reversal, ws.given(found.innovations))
@@ -145,4 +147,6 @@ class PlainStep(KalmanStep):
         report.write_plain(self.ws, out, state.mean.value, state.cov)
 
     def is_broken(self, state: KalmanState) -> Value:
-        return is_lost(state)
+        assert isinstance(state, PlainState)
+        state.doubt(is_lost(state))
+        return False
