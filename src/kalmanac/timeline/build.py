@@ -44,7 +44,7 @@ def build_timeline(
     _check_names(model, given, inputs)
     plain = {name: x for name, x in inputs.items() if not isinstance(x, Stream)}
     plain_inputs = {name: floats(x, input_label(name)) for name, x in plain.items()}
-    feeds, many = _feeds(model, given, inputs | plain_inputs)
+    feeds, many = _feeds(model, given, inputs | plain_inputs, t)
     constants = {name: x for name, x in plain_inputs.items() if not x.ndim}
     for key in constants:  # which need no times
         del inputs[key], plain[key], plain_inputs[key]
@@ -172,7 +172,9 @@ def _check_names(model: Model, given: dict[str | None, Any], inputs: dict[str, A
             raise DataError(f"the stream of input {name!r} has inputs of its own, which only a sensor's stream can")
 
 
-def _feeds(model: Model, given: dict[str | None, Any], inputs: dict[str, Any]) -> tuple[dict[str | None, Feed], bool]:
+def _feeds(
+    model: Model, given: dict[str | None, Any], inputs: dict[str, Any], t: object
+) -> tuple[dict[str | None, Feed], bool]:
     feeds = {}
     layouts = set()
     for name, data in given.items():
@@ -183,7 +185,9 @@ def _feeds(model: Model, given: dict[str | None, Any], inputs: dict[str, Any]) -
         if not 1 <= values.ndim <= 3:
             raise DataError(f"{label} has shape {values.shape}: give (T,), (T, m), or (S, T, m) for many series")
         unsure = (values.ndim == 2 and values.shape[1] != 1) or (values.ndim == 1 and not len(values))
-        space = returned_space(model, name, inputs | own, values.shape) if unsure else None
+        times: Any = data.t if stream else t
+        has_rows = unsure and (hasattr(table, "iloc") or np.shape(times) == values.shape[:1] != values.shape[1:])
+        space = returned_space(model, name, inputs | own, values.shape, has_rows) if unsure else None
         size = space.size if space else None
         if space and hasattr(table, "iloc"):
             values = floats(in_field_order(table, space), label)
@@ -210,8 +214,13 @@ def _feeds(model: Model, given: dict[str | None, Any], inputs: dict[str, Any]) -
     return feeds, any(many for many, _ in layouts)
 
 
-def returned_space(model: Model, name: str | None, inputs: dict[str, Any], shape: tuple[int, ...]) -> Space | None:
-    """What a sensor returns. Whether inputs have an axis of series is not yet known, so both are tried."""
+def returned_space(
+    model: Model, name: str | None, inputs: dict[str, Any], shape: tuple[int, ...], has_rows: bool = False
+) -> Space | None:
+    """What a sensor returns. Whether inputs have an axis of series is not yet known, so both are tried.
+
+    If both suit the readings' `shape`, it is of many series, unless its first axis is known to be that of the rows.
+    """
     sensor = model.sensors[name]
     space = model.prior.space
     if isinstance(sensor, Linear):
@@ -237,7 +246,8 @@ def returned_space(model: Model, name: str | None, inputs: dict[str, Any], shape
     if mark and spaces:
         keep(("space", mark, space), spaces[0])
     is_by_series = all(x.shape[1:2] == shape[1:] for x in arrays.values() if x.ndim)
-    if len(spaces) == 2 and spaces[1].size == 1 and is_by_series:
+    is_one_series = has_rows and spaces and (spaces[0].size,) == shape[1:]
+    if len(spaces) == 2 and spaces[1].size == 1 and is_by_series and not is_one_series:
         return spaces[1]
     return spaces[0] if spaces else None
 

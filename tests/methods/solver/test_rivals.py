@@ -119,3 +119,10 @@ def test_an_epidemic_is_not_fitted_at_infinity():
     truth, y = km.simulate(world, np.tile(np.arange(120), (6, 1)), rng=1)
     path = km.smooth(km.Model(Gaussian([0, 0, 0], std=np.inf), spread, sensor), y)
     assert (abs(path.mean - truth) / path.std).max() < 4.5
+
+
+def test_a_filter_says_when_it_drops_an_image_that_was_never_ruled_out():
+    y, inputs = straight_then_turning(1, rows=4200, turn=4200)
+    with pytest.warns(km.AmbiguityWarning, match="no longer covers"):
+        path = km.filter(finder(), y, inputs=inputs)
+    assert path.std[4000, 1] > 30 > path.std[-1, 1]

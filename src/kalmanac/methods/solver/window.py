@@ -8,14 +8,16 @@ each solution takes the filter's place. Rival paths are solved beside it until t
 from __future__ import annotations
 
 import math
+import warnings
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from ...engine.driver import Scan
-from ...errors import ModelError
+from ...errors import AmbiguityWarning, ModelError
 from ...timeline.timeline import Timeline
+from ...tracing.untraced import user_level
 from ..kalman.filter import KalmanFilter
 from ..kalman.layout import StateLayout
 from .curvature import PERIOD
@@ -39,6 +41,11 @@ SETTLED = 3  # passes. A window that needs no more is all but linear, and skips 
 CREDIT = 200  # passes that unplanned solves may take over each row, and over as many again at first
 GATED_DF = 8.0  # a gate's verdicts may be what went wrong, so here its sensor has heavy tails instead
 DOUBTED = 0.2  # a weight below which the newest reading is left to the filter's own judgement
+_UNDECIDED = (
+    f"{MOST_CONTESTED:,} readings have not singled out one path: another, far away, fits them about as well, as a "
+    "mirror image would. From here the filter follows one, and its std no longer covers the other. Give a prior that "
+    "rules one out, add a sensor, or use Particles or a Grid"
+)
 
 
 class WindowReadings(Protocol):
@@ -104,6 +111,8 @@ class Window:
         watch[READINGS_LEFT], watch[IS_MUTED] = window.due - readings + (found is None), found is None
         if readings >= most:
             watch[MOVES_LEFT], watch[READINGS_LEFT], watch[TOLERANCE] = PERIOD, PERIOD, 0.0
+            if window.departures is not None:
+                warnings.warn(_UNDECIDED, AmbiguityWarning, stacklevel=user_level())
         return window, found is not None
 
     def _after(self, found: Solved | None, guess: np.ndarray, has_sought: bool) -> Window:
