@@ -1,7 +1,7 @@
 """A weighted choice among distributions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 
 import numpy as np
@@ -64,3 +64,12 @@ class Mixture(Distribution):
 
     def __repr__(self) -> str:
         return f"Mixture({list(self.components)}, {self.weights.round(4).tolist()})"
+
+
+def leaves(distribution: Distribution, weight: Value = 1.0) -> Iterator[tuple[Value, Distribution]]:
+    """The components of a mixture of mixtures, with their weights."""
+    if isinstance(distribution, Mixture):
+        for share, component in zip(distribution.weights, distribution.components, strict=True):
+            yield from leaves(component, weight * share)
+    else:
+        yield weight, distribution

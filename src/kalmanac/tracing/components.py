@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..compiler.derive import evaluate
 from ..compiler.graph import Value, call, total
-from ..model.distribution import Distribution
 from ..model.gaussian import Gaussian
-from ..model.mixture import Mixture
+from ..model.mixture import Mixture, leaves
 from ..model.space import Space, flatten
 from .expression import Arrays, Expression, Reader, Take
 from .function import TracedFunction
@@ -29,15 +27,6 @@ class Components(NamedTuple):
     chances: Expression
 
 
-def _leaves(result: Distribution, weight: Value = 1.0) -> Iterator[tuple[Value, Distribution]]:
-    """The components and their weights, with those of any inner mixture."""
-    if type(result) is Mixture:
-        for share, each in zip(result.weights, result.components, strict=True):
-            yield from _leaves(each, weight * share)
-    else:
-        yield weight, result
-
-
 def _vector(values: list[Value]) -> tuple[Space, Arrays]:
     return flatten(np.zeros(len(values)))[0], (np.array(values, object),)
 
@@ -48,7 +37,7 @@ class _Component(Moments):
         self.index = index
 
     def __call__(self, result: Any, take: Take, general: bool) -> tuple[Space, Arrays]:
-        return result.space, super().__call__(list(_leaves(result))[self.index][1], take, general)[1]
+        return result.space, super().__call__(list(leaves(result))[self.index][1], take, general)[1]
 
 
 class _Heights(Reader):
@@ -58,8 +47,8 @@ class _Heights(Reader):
         self.chosen = chosen
 
     def __call__(self, result: Any, take: Take, general: bool) -> tuple[Space, Arrays]:
-        leaves: list[tuple[Value, Any]] = [x for i, x in enumerate(_leaves(result)) if i in self.chosen]
-        return _vector([call("log", weight) + each.log_density(each.centre) for weight, each in leaves])
+        parts: list[tuple[Value, Any]] = [x for i, x in enumerate(leaves(result)) if i in self.chosen]
+        return _vector([call("log", weight) + each.log_density(each.centre) for weight, each in parts])
 
 
 class _Chances(Reader):
@@ -69,9 +58,9 @@ class _Chances(Reader):
         self.chosen = chosen
 
     def __call__(self, result: Any, take: Take, general: bool) -> tuple[Space, Arrays]:
-        leaves, reading = list(_leaves(result)), np.array([take("given") for _ in range(result.space.size)])
-        logs = [call("log", leaves[i][0]) for i in self.chosen]
-        if clutter := [leaf for i, leaf in enumerate(leaves) if i not in self.chosen]:
+        parts, reading = list(leaves(result)), np.array([take("given") for _ in range(result.space.size)])
+        logs = [call("log", parts[i][0]) for i in self.chosen]
+        if clutter := [leaf for i, leaf in enumerate(parts) if i not in self.chosen]:
             logs.append(call("log", total(weight * call("exp", each.log_density(reading)) for weight, each in clutter)))
         return _vector(logs)
 
@@ -80,7 +69,7 @@ def read_components(sensor: TracedFunction) -> Components | None:
     """None unless it is a mixture that tells of the state through the means of its Gaussians alone."""
     if sensor.kinds != {Mixture}:
         return None
-    forms = {tuple(type(each) for _, each in _leaves(result)) for result in sensor.results}
+    forms = {tuple(type(each) for _, each in leaves(result)) for result in sensor.results}
     if len(forms) != 1:
         return None
     views = {i: sensor.read(_Component(i)) for i, kind in enumerate(forms.pop()) if kind is Gaussian}

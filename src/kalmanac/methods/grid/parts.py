@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections.abc import Iterator
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ import numpy as np
 from ...compiler.graph import Value, both, either
 from ...model.distribution import Distribution
 from ...model.gaussian import Gaussian
-from ...model.mixture import Mixture
+from ...model.mixture import leaves
 from ...model.space import Space
 from ...model.student import StudentT
 from ...model.uniform import Uniform
@@ -79,15 +78,6 @@ def _shared(values: np.ndarray) -> np.ndarray:
     if len(values) == 1 or values[len(values) // 3] != values[0]:
         return values
     return values[:1] if (values == values[0]).all() else values
-
-
-def leaves(distribution: Distribution, weight: Value = 1.0) -> Iterator[tuple[Value, Distribution]]:
-    """The components of a mixture of mixtures, with their weights."""
-    if isinstance(distribution, Mixture):
-        for share, component in zip(distribution.weights, distribution.components, strict=True):
-            yield from leaves(component, weight * share)
-    else:
-        yield weight, distribution
 
 
 def row_of(weight: Value, leaf: Distribution) -> list[Any]:

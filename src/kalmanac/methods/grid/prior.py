@@ -7,12 +7,13 @@ import numpy as np
 from ...errors import ModelError
 from ...model.distribution import Distribution
 from ...model.gaussian import Gaussian
+from ...model.mixture import leaves
 from ...model.student import StudentT
 from ...model.uniform import Uniform
 from .belief import Histogram
 from .lattice import RESOLVED, TURN, Axis, Lattice
 from .logs import log_sum
-from .parts import Component, leaves
+from .parts import Component
 from .transition import routes
 
 _DRAWS = 20_000

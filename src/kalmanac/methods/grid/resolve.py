@@ -17,13 +17,14 @@ from ...engine.failure import HERE
 from ...errors import ModelError
 from ...model.distribution import Distribution
 from ...model.gaussian import residuals
+from ...model.mixture import leaves
 from ...model.space import Space
 from ...model.uniform import Uniform
 from ...tracing.expression import Arrays, Take
 from ...tracing.readers import Density, require_distribution, require_noise
 from .lattice import RESOLVED, Lattice, Ruler
 from .loops import cellwise, columns_of, flat_index, nested_loops, peak_of
-from .parts import MOST_PARTS, leaves
+from .parts import MOST_PARTS
 from .pieces import Pieces, slopes_and_bends
 
 Sense = Callable[[np.ndarray], np.ndarray]  # from points, (N, dims), to what `Guided` reads at each

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...compiler.graph import ancestors
 from ...timeline.timeline import Timeline
 from ..kalman.filter import KalmanFilter
 from .evidence import CLEARLY, evidence
@@ -109,7 +108,7 @@ def _sensed(filter: KalmanFilter) -> np.ndarray:
     """Whether some sensor depends on each error component."""
     is_sensed = np.zeros(filter.space.dims, bool)
     for sensor in filter.sensors.values():
-        used = {node.index for node in ancestors(sensor.outputs)}
-        is_sensed |= [any(sensor.state[i].index in used for i in span) for span in filter.space.sources()]
+        read = sensor.coordinates_read(sensor.outputs)
+        is_sensed |= [not read.isdisjoint(span) for span in filter.space.sources()]
         is_sensed |= bool(sensor.opaque or sensor.matrix)
     return is_sensed
