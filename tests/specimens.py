@@ -1,9 +1,11 @@
 """Small models and assertions that the engine's tests share."""
 
+import gc
 import os
 import struct
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +20,22 @@ both_verbs = pytest.mark.parametrize("verb", [km.filter, km.smooth], ids=["filte
 both_tiers = pytest.mark.parametrize("tier", ["unrolled", "looped"])
 may_not_fit = pytest.mark.filterwarnings("ignore::kalmanac.MisfitWarning")  # for readings that are not the model's
 may_be_slow = pytest.mark.filterwarnings("ignore::kalmanac.SlowModelWarning")
+
+
+def bytes_kept(action, repeats):
+    """What `action(k)` leaves allocated, once it has warmed up."""
+    action(0)
+    tracemalloc.start(100)
+    try:
+        for k in range(1, repeats):
+            action(k)
+        gc.collect()
+        snapshot = tracemalloc.take_snapshot()
+    finally:
+        tracemalloc.stop()
+    # The test runner has a thread of its own, which may be handed a list of tests at any moment.
+    beneath_this_call = tracemalloc.Filter(True, __file__, all_frames=True)
+    return sum(trace.size for trace in snapshot.filter_traces([beneath_this_call]).traces)
 
 
 def forget_kernels(monkeypatch):

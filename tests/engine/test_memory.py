@@ -2,12 +2,12 @@
 
 import gc
 import sys
-import tracemalloc
+import threading
 import weakref
 
 import numpy as np
 import pytest
-from specimens import run_script, track, vehicle
+from specimens import bytes_kept, run_script, track, vehicle
 
 import kalmanac as km
 
@@ -43,17 +43,16 @@ def test_peak_memory_as_a_multiple_of_the_result(model, rows, monkeypatch):
     assert filtered <= 1.1 and smoothed <= 3
 
 
-def bytes_kept(action, repeats):
-    """What `action(k)` leaves allocated, once it has warmed up."""
-    action(0)
-    tracemalloc.start()
-    try:
-        for k in range(1, repeats):
-            action(k)
-        gc.collect()
-        return tracemalloc.get_traced_memory()[0]
-    finally:
-        tracemalloc.stop()
+def test_the_measure_of_memory_sees_a_leak_and_not_another_thread():
+    kept = []
+
+    def receive(k):
+        thread = threading.Thread(target=lambda: kept.append(bytearray(100_000)))
+        thread.start()
+        thread.join()
+
+    assert bytes_kept(receive, 5) < 20_000
+    assert bytes_kept(lambda k: kept.append(object()), 200) > 2000
 
 
 def test_a_live_filter_keeps_no_history():

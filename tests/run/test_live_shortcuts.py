@@ -1,16 +1,16 @@
 """Every form of call gives what the full path and the batch filter give."""
 
+import contextlib
 import gc
 import pickle
 import sys
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import NamedTuple
 
 import numpy as np
 import pytest
-from specimens import close, same_moments, walk
+from specimens import bytes_kept, close, same_moments, walk
 
 import kalmanac as km
 from kalmanac import Gaussian
@@ -321,24 +321,23 @@ def test_calls_that_python_refuses_are_still_refused():
 def test_shortcuts_neither_leak_nor_drop_references():
     live, push, reading, wrong = km.Live(fused(False), TEXTBOOK), np.ones(2), np.ones(2), np.ones(3)
 
-    def run():
-        for _ in range(100):  # the smallest object, lost each time, would pass the limit
-            live.predict(1, push=push)
-            live.update(reading, "both", t=live.t)
-            live.update(2, "first", t=live.t + 1, accuracy=2.0)
-            for bad in (wrong, reading * np.inf):  # one raises inside the shortcut, and one is handed back
-                try:  # noqa: SIM105
-                    live.update(bad, "both", t=live.t + 1)
-                except km.DataError:
-                    pass
-        gc.collect()
-        return tracemalloc.get_traced_memory()[0], [sys.getrefcount(x) for x in (push, reading, wrong)]
+    def calls(k):
+        live.predict(1, push=push)
+        live.update(reading, "both", t=live.t)
+        live.update(2, "first", t=live.t + 1, accuracy=2.0)
+        for bad in (wrong, reading * np.inf):  # one raises inside the shortcut, and one is handed back
+            with contextlib.suppress(km.DataError):
+                live.update(bad, "both", t=live.t + 1)
 
-    run()
-    tracemalloc.start()
-    (before, counts), (after, later_counts) = run(), run()
-    tracemalloc.stop()
-    assert after - before < 2000 and counts == later_counts
+    def references():
+        gc.collect()
+        return [sys.getrefcount(x) for x in (push, reading, wrong)]
+
+    for k in range(100):
+        calls(k)
+    before = references()
+    assert bytes_kept(calls, 200) < 2000  # the smallest object, lost each time, would pass the limit
+    assert references() == before
 
 
 def test_no_reading_is_lost_between_threads_when_the_kernel_lets_them_run():
