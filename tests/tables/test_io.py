@@ -164,7 +164,7 @@ def test_the_input_is_not_overwritten_under_another_name(tmp_path, link):
     st.sampled_from(", \t;"),
     st.sampled_from(["\n", "\r\n", "\r"]),
 )
-@settings(max_examples=500, deadline=None)
+@settings(max_examples=500, deadline=None, derandomize=True)
 def test_cutting_lines_agrees_with_the_csv_module_wherever_it_is_tried(rows, separator, end):
     layout = TextLayout(separator, ["a", "a", "1"], ["x", "y", "z"], 0)
     batch = [row + end for row in rows] + [f"1{separator}2"]
