@@ -15,7 +15,8 @@ nav:
       - Examples: examples.md
       - Porting: porting.md
   - Jobs:
-      - GPS and other logs: logs.md
+      - GPS tracks: gps.md
+      - Logs: logs.md
       - Orientation: orientation.md
       - Navigation: navigation.md
       - Tracking: tracking.md
