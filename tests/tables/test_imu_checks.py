@@ -5,7 +5,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from kalmanac.jobs.orientation.estimate import excerpt_of
-from kalmanac.tables.checks.imu import AxesError, UnitError, check_accel, check_agreement, check_gyro
+from kalmanac.tables.checks.imu import AxesError, UnitError, check_accel, check_agreement, check_gyro, check_support
 
 T = np.arange(0, 60, 0.02)
 UP, FIELD = np.array([0, 0, 9.81]), np.array([0, 20, -42])
@@ -99,8 +99,12 @@ CORNERS = np.pi / 2 * sum(np.clip((T - start) / 4, 0, 1) for start in (12, 33, 5
         (moving(np.sin(T), 0.6 * np.sin(1.3 * T), np.sin(0.7 * T), SHAKEN), [[0, 1, 0], [1, 0, 0], [0, 0, 1]]),
         (moving(0.3 * np.sin(T), 0.08 * np.sin(1.3 * T), 0.8 * np.sin(0.7 * T)), np.diag([1, -1, 1])),
         (moving(CORNERS, 0.5, 0.7), np.diag([1, 1, -1])),
+        (
+            moving(np.sin(0.15 * T), 0.04 * np.sin(0.3 * T), 0.04 * np.sin(0.4 * T), 0.95 * UP + SHAKEN / 20),
+            np.diag([-1, 1, 1]),
+        ),
     ],
-    ids=["shaken", "a lesser axis", "a tilted mount in a car"],
+    ids=["shaken", "a lesser axis", "a tilted mount in a car", "slow tilts of two degrees"],
 )
 def test_a_gyro_on_other_axes_is_noticed(log, axes):
     gyro, accel, _ = log
@@ -108,3 +112,11 @@ def test_a_gyro_on_other_axes_is_noticed(log, axes):
     with pytest.raises(AxesError) as caught:
         check(gyro @ axes, accel, None)
     assert caught.value.mending is None or (caught.value.mending == axes).all()
+
+
+def test_a_confident_result_must_hold_the_body_up():
+    tilted = np.tile([0.0, 0.7, 0.7], (len(T), 1))
+    check_support(T, STILL + UP, STILL + UP / 9.81, np.full(len(T), 0.02))
+    check_support(T, STILL + UP, tilted, np.full(len(T), 0.8))
+    with pytest.raises(AxesError):
+        check_support(T, STILL + UP, tilted, np.full(len(T), 0.02))

@@ -89,3 +89,22 @@ def test_a_flag_hides_a_false_stretch(name, good, bad):
     is_false = abs(K - 60) < 15
     columns = {"time": K, **northwards(10, lon=11 + 0.003 * is_false), name: np.where(is_false, bad, good)}
     assert km.smooth_table(pl.DataFrame(columns))["lon"].max() < 11.0001
+
+
+@pytest.mark.parametrize(
+    ("start", "form", "seconds"), [(0, "%M:%S", 1), (3, "%H:%M", 60), (9, None, 60), (22, None, 60)]
+)
+def test_a_series_is_asked_about_only_if_a_stopwatch_could_have_timed_it(start, form, seconds):
+    frame = pl.DataFrame({"time": clock(start), "depth": K + 100 * JITTER[0]})
+    if form:
+        with pytest.raises(TableError, match="%M:%S or %H:%M"):
+            km.smooth_table(frame)
+    assert km.smooth_table(frame, time_format=form)["depth_rate"].median() == pytest.approx(1 / seconds, rel=0.01)
+
+
+def test_an_inverted_accelerometer_in_g_is_asked_about():
+    readings = np.random.default_rng(0).normal([0, 0, 0, 0, 0, -1], 0.003, (300, 6))
+    frame = pl.DataFrame(readings, schema=["gx", "gy", "gz", "ax", "ay", "az"])
+    with pytest.raises(TableError, match="=-ax,-ay,-az"):
+        orient_frame(frame, interval=0.01, accel_unit="g")
+    assert orient_frame(frame, interval=0.01, accel_unit="g", accel="-ax,-ay,-az")[0]["roll"].abs().max() < 1

@@ -83,7 +83,7 @@ output_option = click.option(
 time_format_option = click.option(
     "--time-format",
     metavar="FORM",
-    help="dmy, mdy, a unit (ns, us, ms, s, min, h, d), an epoch (unix, gps, apple, fit, ntp, labview, ticks, "
+    help="dmy, mdy, ymd, a unit (ns, us, ms, s, min, h, d), an epoch (unix, gps, apple, fit, ntp, labview, ticks, "
     "filetime, mjd, jd) or a strptime format.",
 )
 topic_option = click.option("--topic", metavar="NAME", help="The table to read, in a file that has several.")
@@ -92,7 +92,9 @@ encoding_option = click.option(
     "--encoding", metavar="NAME", default="utf-8", callback=_text_encoding, help="IN's text encoding, if not UTF-8."
 )
 _IMU_OPTIONS = [
-    click.option("--gyro-unit", type=click.Choice(["rad/s", "deg/s"]), help="By default the header's, else rad/s."),
+    click.option(
+        "--gyro-unit", type=click.Choice(["rad/s", "deg/s", "mdeg/s"]), help="By default the header's, else rad/s."
+    ),
     click.option("--accel-unit", type=click.Choice(["m/s2", "g", "mg"]), help="By default the header's, else m/s2."),
     click.option("--gyro-counts", metavar="N", type=float, help="For raw readings, the counts in 1 deg/s."),
     click.option("--accel-counts", metavar="N", type=float, help="For raw readings, the counts in 1 g."),

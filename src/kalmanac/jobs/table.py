@@ -17,10 +17,10 @@ def smooth_table(frame: Any, options: Options) -> Any:
     A Dask frame needs `by`, and gives a lazy one whose rows are grouped into partitions by track.
 
     The arguments are needed only where the table is ambiguous. `time` and `columns` name columns. `time_format` is
-    "dmy", "mdy", a unit such as "ms", or a strptime format. `interval` is the seconds between rows of a table with
-    no times. `decimal` is the decimal mark of numbers that are held as text. `roles` names a track's columns, as
-    in `{"lat": "Y", "lon": "X", "altitude": "Z", "accuracy": "err"}`. `units` gives a column's unit or the size of one
-    count, with its sign, as in `{"Y": "semicircles", "X": -1e-7, "Z": "ft"}`.
+    "dmy", "mdy", "ymd", a unit such as "ms", or a strptime format. `interval` is the seconds between rows of a table
+    with no times. `decimal` is the decimal mark of numbers that are held as text. `roles` names a track's columns,
+    as in `{"lat": "Y", "lon": "X", "altitude": "Z", "accuracy": "err"}`. `units` gives a column's unit or the size of
+    one count, with its sign, as in `{"Y": "semicircles", "X": -1e-7, "Z": "ft"}`.
 
     `by` names the columns that tell tracks apart. `every` gives rows at that interval in place of the input's, and
     `forecast` adds rows for that long after each track; both are seconds. With `causal`, no estimate depends on a

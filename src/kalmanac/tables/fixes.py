@@ -12,7 +12,7 @@ from .columns import headers
 from .columns.errors import TableError, quoted
 from .columns.lengths import with_units_named
 from .columns.numerals import decimal_mark, holds_numbers, numbers
-from .columns.times import Times, as_seconds, find_times
+from .columns.times import Times, as_seconds, find_times, require_one_reading
 from .dialects.absent import has_fix
 from .dialects.coordinates import in_one_column
 from .dialects.gnss import GNSS
@@ -109,7 +109,7 @@ def find_fix_times(
             return times
         if positions:
             return settled_clock(known.frame, known.decimal, times, positions.lat, positions.lon)
-    return times
+    return require_one_reading(times, is_series=True)
 
 
 def read_fixes(

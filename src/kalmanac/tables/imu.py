@@ -100,6 +100,9 @@ def _seconds(times: Times, is_stated: bool) -> Times:
     if times.in_seconds and not is_stated and usual_step(t) < 1 / _FASTEST_RATE:
         doubt = f"{quoted(*times.columns)} would give {1 / usual_step(t):,.0f} rows a second, so its unit is in doubt"
         raise TableError(doubt + "; give it with {option}, such as s, ms or us", option="time_format")
+    if times.in_seconds and t[0] < t[-1] < t[0] + len(t) / _FASTEST_RATE and not is_stated:
+        doubt = f"{quoted(*times.columns)} spans only {t[-1] - t[0]:.2g} s, as if it held the time between rows"
+        raise TableError(doubt + "; give that in seconds with {option}", option="interval")
     if cause := coarseness(t):
         if t[0] == t[-1] or (times.in_seconds and usual_step(t) < 2):
             raise TableError(f"{cause}; give the seconds between rows with {{option}}", option="interval")

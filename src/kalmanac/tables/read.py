@@ -10,7 +10,8 @@ from .columns import headers
 from .columns.errors import TableError
 from .columns.numerals import decimal_mark
 from .columns.retime import as_sampled
-from .columns.times import find_times
+from .columns.times import find_times, require_one_reading
+from .dialects.pace import settled_clock
 from .dialects.standard import StandardTable, standardize
 from .dialects.typed import time_column, typed
 from .formats import InputFile, read_table, with_settled
@@ -81,7 +82,11 @@ def _standard(
         if error.option != "interval":  # which is asked for when there are no times at all
             raise
     else:
-        columns["time"] = time_column(as_sampled(times, frame.columns), decimal)
+        times = as_sampled(times, frame.columns)
+        is_track = "lat" in standard.made
+        if times.may_be_minutes and is_track:
+            times = settled_clock(frame, decimal, times, frame["lat"].to_numpy(), frame["lon"].to_numpy())
+        columns["time"] = time_column(require_one_reading(times, is_series=not is_track), decimal)
         frame = frame.drop(times.columns)
     for column in frame:
         name = headers.unused(column.name, columns, "_input")

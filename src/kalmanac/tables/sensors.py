@@ -19,17 +19,23 @@ from .dialects.units import DEGREE
 
 # Each unit's size, and how a header's words spell it. The first is the default.
 UNITS = {
-    "gyro": {"rad/s": (1.0, r"rads?|radians?"), "deg/s": (DEGREE, r"degs?|degrees?|dps")},
+    "gyro": {
+        "rad/s": (1.0, r"rads?|radians?"),
+        "deg/s": (DEGREE, r"degs?|degrees?|dps"),
+        "mdeg/s": (DEGREE / 1000, r"mdps|mdeg"),
+    },
     "accel": {"m/s2": (1.0, r"m (s|sec)|ms|mps|mss"), "g": (GRAVITY, "g"), "mg": (GRAVITY / 1000, "mg")},
 }
 COUNTED = {"gyro": "deg/s", "accel": "g"}  # the units for which data sheets give the counts
 # A sensor's letter, as in `gx`, and its longer names.
 _NAMES = {
-    "gyro": ("[gw]", r"gyr(o|os|oscope)?|omega|angular ?(velocity|rate)|ang ?vel|rotation ?rate"),
-    "accel": ("a", r"acc(el|eleration|elerometer)?"),
+    "gyro": ("[gw]", r"gy|gyr(o|os|oscope)?|omega|angular ?(velocity|rate)|ang ?vel|rotation ?rate"),
+    "accel": ("a", r"ac|acc(el|eleration|elerometer)?"),
     "mag": ("m", r"mag(n|neto|netic|netometer)?|compass"),
     "gravity": ("grav", r"grav(ity)?"),
 }
+# The units that only this sensor has, by which it is known under any name.
+_OWN_UNITS = {"gyro": r"(deg|rad) (s|sec)|m?dps", "accel": r"m?g|m s 2", "mag": r"[uμ] ?t|m?gauss"}
 _DERIVED = {"bias", "drift", "std", "cov", "covariance"}
 _WITHOUT_GRAVITY = {"user", "free", "linear"}
 
@@ -94,7 +100,7 @@ class ImuTable:
         stated = _unit(kind, unit, counts, columns)
         name, size = stated or (next(iter(UNITS[kind])), 1.0)
         found = Sensor(values * size, columns, signs, name, size)
-        return self._with_gravity(found, stated is not None) if kind == "accel" else found
+        return _with_weight(self._with_gravity(found, stated is not None)) if kind == "accel" else found
 
     def _known(self, kind: str) -> Sensor | None:
         names = [kind[0] + axis for axis in "xyz"]
@@ -138,6 +144,16 @@ class ImuTable:
         return replace(accel, readings=accel.readings + gravity * GRAVITY / one_g, gravity=tuple(columns))
 
 
+def _with_weight(accel: Sensor) -> Sensor:
+    """Refuse an acceleration that is named as having no gravity, and has none. However brief, it is no free fall."""
+    sizes = np.linalg.norm(accel.readings, axis=1)
+    is_named = all(_WITHOUT_GRAVITY & set(headers.words(name)) for name in accel.columns)
+    if is_named and (sizes > 0).any() and np.median(sizes[sizes > 0]) < 0.5:  # under 1 g in any unit
+        cause = f"accel must include gravity, but {quoted(*accel.columns)} have none"
+        raise TableError(cause + "; name the raw readings with {option} X,Y,Z", option="accel")
+    return accel
+
+
 def has_gyro(frame: pl.DataFrame, given: str | None, decimal: str) -> bool:
     """Whether the table has a gyro's columns: the `given` ones, or any that its dialect or its headers show."""
     if given is None:
@@ -164,13 +180,28 @@ def _given(kind: str, given: str, names: Collection[str], usual: Mapping[str, fl
 def _is_axis(kind: str, axis: str, name: str) -> bool:
     letter, word = _NAMES[kind]
     text = headers.phrase(name)
-    pattern = rf"\b({word})( .*)? ?{axis}\b|\b{axis} ?({word})\b|^(imu )?{letter} ?{axis}\b"
+    pattern = rf"\b({word})( .*)? ?{axis}\b|\b{axis} ?({word})\b|^(imu )?{letter} ?{axis}\b(?! [xyz]\b)"
     may_be = axis in text and re.search(f"{word}|^(imu )?{letter}", text)  # most patterns then need no compiling
     return bool(may_be and not _DERIVED & set(text.split()) and re.search(pattern, text))
 
 
 def _matches(kind: str, names: Collection[str]) -> list[list[str]]:
-    return [[name for name in names if _is_axis(kind, axis, name)] for axis in "xyz"]
+    """The columns for each axis, by their words, or else by an index or a unit."""
+    found = [[name for name in names if _is_axis(kind, axis, name)] for axis in "xyz"]
+    if not any(found):
+        indexed = {name: re.sub(r"\[([012])\]", lambda index: " " + "xyz"[int(index[1])], name) for name in names}
+        found = [[x for x in names if indexed[x] != x and _is_axis(kind, axis, indexed[x])] for axis in "xyz"]
+    if not any(found) and kind in _OWN_UNITS:
+        texts = {
+            name: headers.phrase(name.replace("°", " deg ").replace("²", " 2"))
+            for name in names
+            if "(" in name or "[" in name
+        }
+        found = [
+            [x for x in texts if re.search(rf"^\w{{0,2}} ?{axis}( axis)? ({_OWN_UNITS[kind]})$", texts[x])]
+            for axis in "xyz"
+        ]
+    return found
 
 
 def _found(kind: str, names: Collection[str]) -> list[str]:

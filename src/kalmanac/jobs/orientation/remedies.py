@@ -32,6 +32,7 @@ def on_sign(accel: Sensor, mag: Sensor | None) -> list[str]:
     """What to say of an accelerometer of no stated sign. The opposite sign fits the gyro just as well.
 
     It turns a level sensor upside down, and a northern field up. Either alone is common, but both leave real doubt.
+    So does the first in readings of g, as Apple gives them, unless a field that dips bears it out.
     """
     up = accel.readings[np.isfinite(accel.readings).all(axis=1)]
     is_inverted = len(up) > 0 and np.mean(-up[:, 2] > 0.5 * norms(up)) > 0.9
@@ -44,6 +45,9 @@ def on_sign(accel: Sensor, mag: Sensor | None) -> list[str]:
     if is_inverted and rises:
         cause = f"accel may have the opposite sign, as an iPhone's has: {inverted}, and {rising}"
         raise TableError(f"{cause}; give {{option}}={opposite}, or {{option}}={kept} if both are true", option="accel")
+    if is_inverted and accel.unit == "g" and mag is None:
+        cause = f"accel may have the opposite sign, as an iPhone's has: it is in g, and {inverted}"
+        raise TableError(f"{cause}; give {{option}}={opposite}, or {{option}}={kept} if that is true", option="accel")
     if is_inverted or rises:
         found = inverted if is_inverted else rising
         return [f"By this result, {found}. If not, accel has the opposite sign: give --accel={opposite}."]
@@ -54,7 +58,9 @@ def for_axes(error: AxesError, sensor: Sensor) -> TableError:
     """Names the columns, with their signs, under which the sensors agree."""
     if error.sensor == "gyro":
         cause = "the gyro's turns disagree with gravity, as if it were on other axes than the accelerometer"
-        unknown = "check its unit and the time's, and name its columns with their signs, as in {option}=Y,X,-Z"
+        unknown = (
+            "check that it holds rates, their unit and the time's, and name its signed columns, as in {option}=Y,X,-Z"
+        )
     else:
         cause = "the magnetic field does not turn with the gyro, as if the magnetometer were on other axes"
         unknown = "leave it out with --no-mag, or name its columns with their signs, as in {option}=Y,X,-Z"

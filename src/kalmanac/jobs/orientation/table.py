@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
-from ...tables.checks.imu import AxesError, UnitError, check_agreement
+from ...tables.checks.imu import AxesError, UnitError, check_agreement, check_support
 from ...tables.checks.restarts import goes_on
 from ...tables.columns.counters import falls
 from ...tables.columns.errors import counted
@@ -78,6 +78,9 @@ def _checked(t: np.ndarray, rows: np.ndarray, sensors: Mapping[str, Sensor], **o
     try:
         estimate = orientation(t, **readings, **options)
         check_agreement(excerpt_of(t, **readings))
+        w, x, y, z = estimate.quaternion.T
+        vertical = np.column_stack([2 * (x * z - w * y), 2 * (y * z + w * x), 1 - 2 * (x * x + y * y)])
+        check_support(t, readings["accel"], vertical, estimate.std[:, :2].max(axis=1))
     except UnitError as error:
         raise remedies.for_unit(error, sensors[error.sensor], excerpt_of(t, **readings)) from None
     except AxesError as error:

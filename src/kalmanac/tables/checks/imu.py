@@ -11,6 +11,9 @@ from .imu_excerpt import BRIEF, LONG, FixedVector, ImuExcerpt, norms, run_means
 
 FASTEST = 80.0  # rad/s: past the widest range of ordinary gyros, 4000°/s
 LONGEST_FALL = 30.0  # s
+# Seconds over which a quick turn shows, and a slow one, and the share of gravity's sway that other axes may leave.
+# A swinging hand passes for a quick turn more easily than a vehicle does for a slow one.
+_SPANS = {1.0: 1 / 3, 3.0: 1 / 2}
 # Every way to reorder and reverse three axes. The second half is the first, negated.
 _HALF = [np.diag([1, *signs])[list(order)] for order in permutations(range(3)) for signs in product([1, -1], repeat=2)]
 _AXES = np.array([*_HALF, *np.negative(_HALF)], dtype=float)
@@ -169,27 +172,47 @@ def check_agreement(excerpt: ImuExcerpt) -> None:
         _check_mag(excerpt)
 
 
+def check_support(t: np.ndarray, accel: np.ndarray, up: np.ndarray, tilt_std: np.ndarray) -> None:
+    """Refuse a confident result whose `up`, on the sensor's axes, leaves too little force to keep it from falling."""
+    sizes = norms(accel)
+    felt = sizes > 0
+    is_gentle = felt.any() and np.quantile(sizes[felt], 0.9) < 1.5 * GRAVITY  # a clipped force falls short too
+    if t[-1] - t[0] > LONG and is_gentle and np.median(tilt_std) < 10 * DEGREE:
+        lift = np.einsum("ti,ti->t", accel[felt], up[felt]).mean()
+        if abs(lift) < 0.85 * min(sizes[felt].mean(), float(np.median(sizes[felt])), GRAVITY):
+            raise AxesError("gyro", None)
+
+
 def _check_gyro_axes(excerpt: ImuExcerpt) -> None:
     """See whether other axes would steady gravity, where only a lesser turn is wrong or the body hardly tilts."""
     accel = excerpt.accel
-    stated, unturned = accel.sway(excerpt.stated), accel.sway(excerpt.frames(0.0))
-    may_tilt = accel.turns_clearly and stated > unturned / 30
-    if stated < (DEGREE * GRAVITY) ** 2 or not (may_tilt or _sags(excerpt, GRAVITY)):
+    spans = [span for span in _SPANS if accel.t[-1] > 10 * span]
+    stated, unturned = accel.sway(excerpt.stated, spans), accel.sway(excerpt.frames(0.0), spans)
+    sways_clearly = stated > (DEGREE * GRAVITY / 2) ** 2
+    may_tilt = accel.turns_clearly and (sways_clearly & (stated > unturned / 30)).any()
+    lift = _lift(excerpt, np.eye(3))
+    if not may_tilt and not (sways_clearly.any() and _sags(lift, GRAVITY)):
         return
-    sways = np.array([accel.sway(excerpt.frames_on(axes)) for axes in _AXES])
-    if sways.min() > stated / 3:
-        return
-    held = accel.lasting(excerpt.frames_on(_AXES[sways.argmin()]))
-    # A plane's force is steadier on wrong axes too, but on its own it never fails to hold the plane up.
-    is_level = np.ptp(held) < 0.06 * GRAVITY and abs(held.mean() / GRAVITY - 1) < 0.07
-    if (accel.turns_clearly and sways.min() < unturned / 3) or (is_level and _sags(excerpt, held.mean())):
-        raise AxesError("gyro", _clear_best(sways))
+    others = np.array([accel.sway(excerpt.frames_on(axes), spans) for axes in _AXES])
+    for k, sways in enumerate(others.T):
+        share = _SPANS[spans[k]]
+        if not sways_clearly[k] or sways.min() > share * stated[k]:
+            continue
+        # A plane's force is steadier on wrong axes too, but on its own it never fails to hold the plane up.
+        explains_tilts = accel.turns_clearly and sways.min() < share * unturned[k]
+        if explains_tilts or _sags(lift, np.minimum(_lift(excerpt, _AXES[sways.argmin()]), GRAVITY)):
+            raise AxesError("gyro", _clear_best(sways))
 
 
-def _sags(excerpt: ImuExcerpt, weight: float) -> bool:
-    """Whether the force would more than once fall well short of the weight, and not just for the gyro's bias."""
-    unbiased = excerpt.frames_less(np.median(excerpt.turns, axis=0))
-    return all(np.sum(excerpt.accel.lasting(frames) < 0.93 * weight) > 1 for frames in (excerpt.stated, unbiased))
+def _lift(excerpt: ImuExcerpt, axes: np.ndarray) -> np.ndarray:
+    """The force that lasts through each long window with the gyro on these axes, whether or not it has a bias."""
+    biases = (np.zeros(3), np.median(excerpt.turns, axis=0))
+    return np.asarray(np.max([excerpt.accel.lasting(excerpt.frames_on(axes, bias)) for bias in biases], axis=0))
+
+
+def _sags(lift: np.ndarray, weight: np.ndarray | float) -> bool:
+    """Whether the force would more than once fall short of the weight."""
+    return bool(np.sum(lift < 0.97 * weight) > 1)
 
 
 def _check_mag(excerpt: ImuExcerpt) -> None:

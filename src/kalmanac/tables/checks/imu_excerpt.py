@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ...model.earth import STANDARD_GRAVITY as GRAVITY
 
@@ -43,13 +44,9 @@ class ImuExcerpt:
         """The sensor's rotations (T, 3, 3) if the gyro were multiplied by this."""
         return self._integrate(factor * self.turns)
 
-    def frames_on(self, axes: np.ndarray) -> np.ndarray:
-        """The same, if it were multiplied by this matrix."""
-        return self._integrate(self.turns @ axes.T)
-
-    def frames_less(self, turn: np.ndarray) -> np.ndarray:
-        """The same, if this were taken from each of its turns."""
-        return self._integrate(self.turns - turn)
+    def frames_on(self, axes: np.ndarray, bias: np.ndarray | float = 0.0) -> np.ndarray:
+        """The same, if it were multiplied by this matrix, after a bias was taken from each of its turns."""
+        return self._integrate((self.turns - bias) @ axes.T)
 
 
 class FixedVector:
@@ -81,17 +78,21 @@ class FixedVector:
         spun_away = np.maximum(norms(self.body) ** 2 - norms(world) ** 2, 0)  # a mean of nothing is not still
         return float(np.sum(self.changes(world) ** 2) + spun_away.sum())
 
-    def sway(self, frames: np.ndarray) -> float:
-        """The mean square of its change from second to second, less what a gyro's bias would explain.
+    def sway(self, frames: np.ndarray, spans: list[float]) -> np.ndarray:
+        """The mean square of its change over each span of seconds, less what a gyro's bias would explain.
 
-        Shaking, which hides a wrong turn from `wander`, mostly cancels within a second.
+        Shaking, which hides a wrong turn from `wander`, cancels under a smooth window of twice that span.
         """
-        seconds = _runs(self.t // 1)
-        world, poses = run_means(self.turned(frames), seconds), run_means(frames[self.rows[self.blocks]], seconds)
+        world, poses = self.turned(frames), frames[self.rows[self.blocks]]
         by_bias = np.cross(poses, world[:, :, None], axis=1)
-        by_bias = (by_bias[1:] + by_bias[:-1]).reshape(-1, 3)
-        changes = np.diff(world, axis=0).ravel()
-        return float(np.sum((changes - by_bias @ np.linalg.lstsq(by_bias, changes)[0]) ** 2) / len(seconds))
+        steps = np.dstack([np.diff(world, axis=0), by_bias[1:] + by_bias[:-1]])
+        sways = []
+        for span in spans:
+            half = int(np.clip(round(span / np.median(np.diff(self.t))), 1, len(steps) // 4))
+            windows = sliding_window_view(steps, 2 * half + 1, axis=0)[:: max(half // 2, 1)]
+            changes, biased = np.hsplit((windows @ np.hanning(2 * half + 1)).reshape(-1, 4), [1])
+            sways.append(3 * np.mean((changes - biased @ np.linalg.lstsq(biased, changes)[0]) ** 2))
+        return np.array(sways)
 
     def lasting(self, frames: np.ndarray) -> np.ndarray:
         """The size of its mean over each long window, under these rotations."""

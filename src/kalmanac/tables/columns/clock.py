@@ -8,16 +8,20 @@ import polars as pl
 
 from . import dates
 from .counters import continued, unwrapped
-from .epochs import DAY, EPOCHS, HOUR, UNIX, Epoch, evident_epoch, gps_to_utc, is_past_date, is_surely_unix, named_epoch
+from .digits import stamps_in_digits
+from .epochs import DAY, EPOCHS, HOUR, UNIX, Epoch, evident_epoch, is_past_date, is_surely_unix, named_epoch
 from .errors import TableError, quoted
 from .headers import joined, named_unit, phrase, words
 from .numerals import cells, holds_numbers, numbers
 from .time_names import UNITS, is_time_name, unit_symbol
+from .zones import gps_offset, half_day_shifts, summer_shifts
 
 _SPREADSHEET_DAYS = (29_000, 74_000)  # 1979 to 2103
 _SPREADSHEET_1970 = 25_569
 _DATE_WORDS = {"date", "dates", "datetime", "datum"}
 _MINUTES = r"^(\d+):([0-5]\d(?:[.,]\d+)?)$"
+_DURATION = r"^(?:(\d+) days?,? )?(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)$"
+_PAST_A_DAY = r"^(\d+ day|(2[4-9]|[3-9]\d|\d{3,}):\d\d:)"
 _UNSURE = UNIX._replace(title="an unknown epoch")
 
 
@@ -34,6 +38,7 @@ class Times:
     lacks_epoch: bool = False  # it counts from a date, but nothing says which
     zero: float = 0.0  # the seconds that the log's own clock showed at 0 s, if it has no `origin`
     may_be_minutes: bool = False  # written as 04:59 and taken for hours and minutes, with nothing to say so
+    summer: float = np.inf  # the value from which the local clock is an hour ahead
 
     @property
     def description(self) -> str:
@@ -46,7 +51,10 @@ class Times:
 
     def moments(self) -> pl.Series | None:
         """Each row's time as a datetime, or None if the table has no dates."""
-        return None if self.origin is None else self.origin.dt.cast_time_unit("us") + self.elapsed()
+        if self.origin is None:
+            return None
+        ahead = HOUR * (self.values >= self.summer) - HOUR * (self.summer <= 0)
+        return self.origin.dt.cast_time_unit("us") + dates.durations(self.values + ahead)
 
     def start(self) -> float:
         """What the clock showed at 0 s: Unix time if it has dates. It sets one log against another."""
@@ -80,12 +88,14 @@ def read_times(column: pl.Series, form: str | None, decimal: str, offsets: np.nd
         in_hours = bool(re.search(r"\b(hh?|hrs?|hours?)( ?mm?)?\b", phrase(column.name)))
         if has_two_fields and _are_minutes(text, in_hours):
             return _from_minutes(text, column)
+        if text.str.contains(_PAST_A_DAY).any() and text.str.contains(_DURATION).all():
+            return _from_durations(text, column)
         moments = dates.parse(text, form if form in dates.ORDERS else None)
         times = _from_moments(moments, column, not dates.is_time_of_day(text), offsets)
-        return replace(times, may_be_minutes=has_two_fields and not in_hours)
+        return replace(times, may_be_minutes=has_two_fields and not in_hours and not _reaches_midnight(times))
     unit = UNITS.get(form or "") or named_unit(column.name, UNITS)
-    if not unit and form not in EPOCHS and (compact := _compact_form(text)):
-        return _from_moments(dates.parse(text, compact), column)
+    if not unit and form not in EPOCHS and (stamps := stamps_in_digits(text)) is not None:
+        return _from_moments(dates.parse(stamps), column, True, offsets)
     values = numbers(column, decimal)
     if unit and form not in UNITS and form not in EPOCHS:
         unit = _borne_out(unit, values, column.name)
@@ -100,7 +110,7 @@ def is_dated(column: pl.Series, decimal: str) -> bool:
         return column.dtype == pl.String and dates.looks_like_times(cells(column))
     if not is_time_name(column.name):
         return False
-    return bool(_compact_form(cells(column)) or evident_epoch(_middle(numbers(column, decimal))))
+    return stamps_in_digits(cells(column)) is not None or bool(evident_epoch(_middle(numbers(column, decimal))))
 
 
 def names_its_epoch(column: pl.Series, decimal: str) -> bool:
@@ -208,6 +218,12 @@ def _are_minutes(text: pl.Series, in_hours: bool) -> bool:
     )
 
 
+def _reaches_midnight(times: Times) -> bool:
+    """Whether a clock runs to the end of its day. A stopwatch has no reason to stop at 24 minutes."""
+    shown = times.zero + np.unique(times.values[~np.isnan(times.values)])
+    return bool(shown[0] < 0 or shown[-1] + _middle(np.diff(shown)) >= DAY)
+
+
 def as_minutes(times: Times) -> Times:
     """Times that `may_be_minutes`, read as minutes and seconds."""
     return _from_minutes(cells(times.label), times.label)
@@ -236,51 +252,52 @@ def _from_minutes(text: pl.Series, label: pl.Series) -> Times:
     return Times(values - first, label, (label.name,), "minutes and seconds", zero=first)
 
 
+def _from_durations(text: pl.Series, label: pl.Series) -> Times:
+    """From `27:30:00` or `1 days 03:30:00`."""
+    days, *clock = text.str.extract_groups(_DURATION).struct.unnest().cast(pl.Float64)
+    values = np.column_stack([days.fill_null(0), *clock]) @ [DAY, HOUR, 60, 1]
+    first = values[~np.isnan(values)][0]
+    values[1:] += DAY * np.cumsum(np.diff(values) < -DAY / 2) * (np.nanmax(values) <= DAY)  # 24:00:00 on a clock
+    return Times(values - first, label, (label.name,), "hours, minutes and seconds", zero=first)
+
+
 def _from_moments(
     moments: pl.Series, label: pl.Series, has_date: bool = True, offsets: np.ndarray | None = None
 ) -> Times:
     is_local = isinstance(moments.dtype, pl.Datetime) and not moments.dtype.time_zone
-    if has_date and is_local and (ahead := _ahead_of_utc(moments, label.name, offsets)) is not None:
+    if (
+        has_date
+        and is_local
+        and (ahead := gps_offset(moments) if joined(label.name) == "gpst" else offsets) is not None
+    ):
         moments = (moments.dt.cast_time_unit("us") - dates.durations(ahead)).dt.replace_time_zone("UTC")
         is_local = False
     first = moments.drop_nulls()[:1]
     values = (moments - first).to_numpy() / np.timedelta64(1, "s")
-    known = ~np.isnan(values)
+    if not has_date:
+        known = ~np.isnan(values)
+        values[known] = np.unwrap(values[known], period=DAY)
+    zero = (first.dt.epoch("us") if first.dtype == pl.Datetime else first.dt.total_microseconds())[0] / 1e6
     meaning = "dates and times" if has_date else "times of day"
     origin = first if has_date and moments.dtype == pl.Datetime else None
-    if not has_date:
-        values[known] = np.unwrap(values[known], period=DAY)
-    if is_local and (change := _clock_change(values[known])).any():
-        values[known] += change
-        meaning += ", on a clock that goes back an hour"
-        origin = None
-    zero = (first.dt.epoch("us") if first.dtype == pl.Datetime else first.dt.total_microseconds())[0] / 1e6
-    return Times(values, label, (label.name,), meaning, origin=origin, zero=zero if has_date else zero % DAY)
+    times = Times(values, label, (label.name,), meaning, origin=origin, zero=zero if has_date else zero % DAY)
+    return _on_one_clock(times, moments.drop_nulls()) if is_local else times
 
 
-def _ahead_of_utc(moments: pl.Series, name: str, offsets: np.ndarray | None) -> np.ndarray | None:
-    """The seconds by which the column's clock is ahead of UTC, if that is known."""
-    if joined(name) == "gpst":
-        first = moments.drop_nulls().dt.epoch("s")[0]
-        return np.array([first - gps_to_utc(first)], float)
-    if joined(name) == "jst":
-        return np.array([9 * HOUR])
-    return None if {"utc", "gmt"} & set(words(name)) else offsets
-
-
-def _clock_change(t: np.ndarray) -> np.ndarray:
-    """What to add so that the hour which local clocks repeat in autumn is not shuffled into the hour before it."""
-    steps = np.diff(t, prepend=t[0])
-    usual = np.median(steps)
-    back = steps * usual < 0
-    if (abs(steps[back] + np.sign(usual) * HOUR - usual) > 2 * abs(usual)).any() or abs(usual) > HOUR / 4:
-        return np.zeros(len(t))
-    return np.sign(usual) * HOUR * np.cumsum(back)
-
-
-def _compact_form(text: pl.Series) -> str | None:
-    day = r"^(19|20)\d\d(0[1-9]|1[012])(0[1-9]|[12]\d|3[01])"
-    forms = {"%Y%m%d": "$", "%Y%m%d%H%M": r"[012]\d[0-5]\d$", "%Y%m%d%H%M%S": r"[012]\d[0-5]\d[0-5]\d$"}
-    if not (text := text.drop_nulls()).len() or not re.match(day, text[0]):
-        return None
-    return next((form for form, clock in forms.items() if text.str.contains(day + clock).all()), None)
+def _on_one_clock(times: Times, moments: pl.Series) -> Times:
+    """A local clock's times, less its own jumps. Where it shows one hour twice, its dates cannot be kept."""
+    values = times.values.copy()
+    known = ~np.isnan(values)
+    t = values[known]
+    if (shifts := half_day_shifts(moments, t)).any():
+        values[known] += shifts
+        return replace(times, values=values, origin=None, meaning=times.meaning + ", on a 12-hour clock")
+    if not (shifts := summer_shifts(moments, t)).any():
+        return times
+    values[known] += shifts
+    if (np.diff(t) * (t[-1] + shifts[-1]) < 0).any():
+        return replace(times, values=values, origin=None, meaning=times.meaning + ", on a clock that goes back an hour")
+    summer = values[known][shifts == shifts.min()].min()
+    return replace(
+        times, values=values, summer=summer, meaning=times.meaning + ", on a clock that goes forward an hour"
+    )

@@ -1,63 +1,107 @@
 """Dates and times of day written as text."""
 
+import re
+import time
+
 import numpy as np
 import polars as pl
 
+from .epochs import DAY
 from .errors import TableError, quoted
+from .zones import ZONES
 
 _ISO = ["%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f"]
 _YEAR_FIRST = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y:%m:%d", "%Y%m%d"]
 _DAY_FIRST = [f"%d{mark}%m{mark}%{year}" for year in "yY" for mark in "./-"]
 _MONTH_FIRST = [f"%m{mark}%d{mark}%{year}" for year in "yY" for mark in "/-"]
+_SHORT_YEAR_FIRST = [f"%y{mark}%m{mark}%d" for mark in "-/."]
 _MONTH_NAMED = ["%d %B %Y", "%d-%B-%y", "%d-%B-%Y", "%B %d %Y", "%a %d %B %Y", "%a %B %d %Y"]
 _MONTH_ONLY = ["%Y-%m", "%Y/%m", "%m/%Y", "%B %Y", "%B-%Y"]
 _CLOCKS = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p", "%H%M%S%.f"]
-ORDERS = {"dmy": _DAY_FIRST, "mdy": _MONTH_FIRST}
+ORDERS = {"dmy": _DAY_FIRST, "mdy": _MONTH_FIRST, "ymd": _SHORT_YEAR_FIRST}
 # Each rewrites a spelling into one that the formats above can read.
 _REWRITES = [
-    (r"(:\d\d),(\d)", "${1}.${2}"),
-    (r"(\d:\d\d:\d\d):(\d{3})\b", "${1}.${2}"),
     (r",?\s+", " "),
     (r"(\d)[T_](\d)", "${1} ${2}"),
-    (r"(\d)([AaPp][Mm])", "${1} ${2}"),
+    (r"(\d \d\d?)[-._](\d\d)[-._](\d\d)\b", "${1}:${2}:${3}"),
+    (r"(:\d\d),(\d)", "${1}.${2}"),
+    (r"(\d:\d\d?:\d\d?):(\d{1,3})\b", "${1}:00${2}"),  # milliseconds, with or without their leading zeros
+    (r"(\d:\d\d?:\d\d?):0*(\d{3})\b", "${1}.${2}"),
+    (r"(\d) ?([AaPp])[Mm]?\b", "${1} ${2}M"),
+    (r" \([\w ]+\)$", ""),  # JavaScript's name for the offset before it
+    (r"^([A-Za-z]{3} [A-Za-z]{3} \d\d?) (\d+:.*) (\d{4})$", "${1} ${3} ${2}"),  # C's and Java's year comes last
+    (r"^(\d+:[\d:.]+(?: [APap]M)?) (\d+[-/.]\w+[-/.]\d+)$", "${2} ${1}"),
     (r" ?(UTC|GMT|Z)$", "+00:00"),
     (r" ?(?:UTC|GMT)?([-+]\d\d:?\d\d)$", "${1}"),
 ]
+_ZONE_NAME = r" ([A-Z]{2,4}T)$"
+_END_OF_DAY = r" 24(:00(?::00)?)$"
 
 
 def looks_like_times(text: pl.Series) -> bool:
     """Whether most cells have the shape of a date or a time of day."""
     sample = text.drop_nulls().head(100)
-    shape = (
-        r"^(\d{1,4}[-/.]\d\d?[-/.]\d|\d+:\d\d|\d{4}[-/]\d\d$|\d{8}T\d|(\w+,? )?(\d\d?[- ])?[A-Za-z]{3,9}[- ].*\d{4})"
-    )
+    numbered = r"\d{1,4}[-/.]\d\d?[-/.]\d|\d+:\d(\d|:\d)|\d{4}[-/]\d\d$|\d{8}[T_]\d"
+    shape = rf"^({numbered}|(\w+,? )?(\d\d?[- ])?[A-Za-z]{{3,9}}[- ].*\d{{4}})"
     return 2 * sample.str.contains(shape).sum() > len(sample)
 
 
 def is_time_of_day(text: pl.Series) -> bool:
     """Whether the cells are clock readings with no date."""
-    return bool(text.drop_nulls().head(1).str.contains(r"^\d+:\d\d(:\d\d)?([.,]\d+)? ?([AaPp][Mm]|Z)?$").any())
+    return bool(text.drop_nulls().head(1).str.contains(r"^\d+:(\d\d|\d\d?:\d\d?)([.,:]\d+)? ?([AaPp][Mm]?|Z)?$").any())
 
 
 def parse(text: pl.Series, form: str | None = None) -> pl.Series:
-    """Text as datetimes. `form` is a strptime format, "dmy" or "mdy"; by default, the usual format that fits."""
+    """Text as datetimes. `form` is a strptime format or one of `ORDERS`; by default, the usual format that fits."""
     if form and form not in ORDERS:
         try:
             return _complete(text.str.to_datetime(form, time_unit="us", strict=False), text)
         except pl.exceptions.PolarsError:
             raise TableError(f"{{option}} {quoted(form)} is not a complete format", option="time_format") from None
+    text = _with_padded_milliseconds(text)
     for iso in _ISO:  # most logs, and several times quicker than the search below
         if _strptime(text.drop_nulls()[:1], iso).count() and (found := _strptime(text, iso)).count() == text.count():
             return found
     tidy = "1970-01-01 " + text if is_time_of_day(text) else text
     for pattern, replacement in _REWRITES:
         tidy = tidy.str.replace_all(pattern, replacement)
+    names = tidy.str.extract(_ZONE_NAME)
+    tidy = tidy.str.replace(_ZONE_NAME, "")
+    if names.count() and names.is_in(list(ZONES)).all():  # or else the times stay local
+        tidy += names.replace({name: f"{hours:+03}:00" for name, hours in ZONES.items()}).fill_null("")
+    days_over = tidy.str.contains(_END_OF_DAY).to_numpy().astype(float)
+    return _best_fit(tidy.str.replace(_END_OF_DAY, " 00${1}"), text, form or stated_order(text.name)) + durations(
+        days_over * DAY
+    )
+
+
+def stated_order(name: str) -> str | None:
+    """The one of `ORDERS` that a header such as `Date (MM/DD/YYYY)` gives."""
+    found = re.search(r"(?i)\b(dd?|mm?|y{2,4})[-/.]?(dd?|mm?)[-/.]?(dd?|y{2,4})\b", name)
+    order = "".join(part[0] for part in found.groups()).lower() if found else None
+    return order if order in ORDERS else None
+
+
+def _with_padded_milliseconds(text: pl.Series) -> pl.Series:
+    """Sketches print 50 ms as `.50`. It shows where the rows of each second are in order only if read so."""
+    head = text.drop_nulls().head(1000)
+    if head.str.len_bytes().n_unique() < 2:
+        return text
+    second, fraction = head.str.extract_groups(r"^(.*:\d\d?)\.(0|[1-9]\d{0,2})$").struct.unnest()
+    is_same = second == second.shift()
+    decimals, counts = (((x.cast(pl.Float64).diff() < 0) & is_same).any() for x in ("0." + fraction, fraction))
+    return text.str.replace(r"\.(\d+)$", ":${1}") if decimals and not counts and not second.has_nulls() else text
+
+
+def _best_fit(tidy: pl.Series, text: pl.Series, order: str | None) -> pl.Series:
+    """The datetimes, under the one layout of dates that fits every cell."""
     known = tidy.drop_nulls()
     sample = known.gather_every(len(known) // 50 + 1)
     zone = "%#z" if 2 * sample.str.contains(r" .*\d[-+]\d\d(:?\d\d)?$").sum() >= len(sample) else ""
     # Only the date's layout must be the same throughout: exports drop zero seconds, and the whole clock at midnight.
     readings = {}
-    for date in _YEAR_FIRST + ORDERS.get(form or "", _DAY_FIRST + _MONTH_FIRST) + _MONTH_NAMED + _MONTH_ONLY:
+    numbered = ORDERS.get(order or "", _DAY_FIRST + _MONTH_FIRST + _SHORT_YEAR_FIRST)
+    for date in _YEAR_FIRST + numbered + _MONTH_NAMED + _MONTH_ONLY:
         forms = [f"{date} {clock}{zone}" for clock in _CLOCKS if date not in _MONTH_ONLY] + ([] if zone else [date])
         if forms and _first_fit(sample, forms).count():
             readings[date] = _first_fit(tidy, forms)
@@ -67,12 +111,22 @@ def parse(text: pl.Series, form: str | None = None) -> pl.Series:
         raise _unreadable(text, text.is_not_null().arg_true()[0])
     best, *others = sorted(readings, key=lambda date: readings[date].null_count())
     _complete(readings[best], text)
-    for other in others:
-        if readings[other].count() == len(known) and (differs := readings[other] != readings[best]).any():
-            row = differs.arg_true()[0]
-            cause = f"{quoted(text[row])} may have the day or the month first"
-            raise TableError(cause + "; say which with {option} dmy or mdy", row, "time_format")
+    rivals = [x for x in others if readings[x].count() == len(known) and (readings[x] != readings[best]).any()]
+    rivals = [x for x in rivals if x not in _SHORT_YEAR_FIRST or _may_lead_with_year(x, readings[x], readings[best])]
+    if rivals:
+        row = (readings[rivals[0]] != readings[best]).arg_true()[0]
+        orders = [name for name, forms in ORDERS.items() if {best, *rivals} & set(forms)]
+        parts = " or ".join({"d": "the day", "m": "the month", "y": "the year"}[name[0]] for name in orders)
+        cause = f"{quoted(text[row])} may have {parts} first; say which with {{option}} {' or '.join(orders)}"
+        raise TableError(cause, row, "time_format")
     return readings[best]
+
+
+def _may_lead_with_year(layout: str, moments: pl.Series, otherwise: pl.Series) -> bool:
+    """A short year comes first by custom only with dashes. With other marks, only if that joins up the days."""
+    own, other = (np.ptp(each.dt.epoch("s").drop_nulls().to_numpy()) for each in (moments, otherwise))
+    is_past = moments.dt.epoch("s").drop_nulls().to_numpy().max() < time.time() + DAY
+    return bool(is_past and (own * 20 < other or ("-" in layout and own < 20 * other + 1)))
 
 
 def iso(moments: pl.Series, separator: str = "T") -> pl.Series:

@@ -6,18 +6,35 @@ from functools import lru_cache
 
 from .errors import TableError, quoted
 
-LATITUDE = {"lat", "latitude", "latitud", "latitudine", "breite", "breitengrad"}
-LONGITUDE = {"lon", "lng", "long", "longitude", "longitud", "longitudine", "länge", "längengrad"}
+LATITUDE = {
+    "lat",
+    "latitude",
+    "latitud",
+    "latitudine",
+    "breite",
+    "breitengrad",
+    "lattitude",
+    "широта",
+    "纬度",
+    "緯度",
+    "위도",
+}
+LONGITUDE = {"lon", "lng", "long", "longitude", "longitud", "longitudine", "länge", "längengrad", "longtitude"}
+LONGITUDE |= {"долгота", "经度", "経度", "經度", "경도"}
 # Words that may stand beside those and still leave a coordinate: `gps_lat` is one, `lat_accel` and `lat_std` are not.
 _FILLER = {"deg", "degree", "degrees", "decimal", "dd", "gps", "gnss", "pos", "position", "location", "wgs", "84"}
 _FILLER |= {"n", "e", "s", "w", "north", "east", "south", "west", "coords", "geo", "raw"}
-_FILLER |= {"rad", "radians", "semicircles", "ddmm", "dddmm", "mmmm", "microdegrees"}
+_FILLER |= {"rad", "radians", "semicircles", "ddmm", "dddmm", "mmmm", "microdegrees", "val", "value"}
+_RUN_TOGETHER = re.compile(r"^(gps|gnss)|(deg|dd)$")
+# A drone logs where it took off and where it is bound, beside where it is.
+_OTHER_PLACES = {"home", "target", "origin", "dest", "destination", "ref", "base", "setpoint", "waypoint", "wp"}
 _POWER = re.compile(r"(?:1e-?|10\^-?|(?<=[a-z])E|(?<![a-zA-Z])[eE]|(?<=deg)e)([5-9])(?!\d)")
 HEMISPHERES = re.compile(r"(?i)\b(n/s|e/w)\b")
 # Datums that lie tens or hundreds of metres from WGS 84. The near ones are within a fix's own error.
 DISTANT_DATUM = re.compile(
     r"\b(gcj( 0?2)?|bd 0?9|osgb( (19)?36)?|ord srvy grt britn|nad (19)?27|ed (19)?(50|79)|european 19(50|79)|tokyo"
-    r"|pulkovo|sk (42|95)|agd (66|84)|sad 69|dhdn|potsdam|ch 1903|nzgd (19)?49|beijing (19)?54|xian (19)?80|twd 67)\b"
+    r"|local datum|pulkovo|sk (42|95)|agd (66|84)|sad 69|dhdn|potsdam|ch 1903|nzgd (19)?49"
+    r"|beijing (19)?54|xian (19)?80|twd 67)\b"
 )
 _NEAR_DATUM = re.compile(r"\b(nad (19)?83|etrs (19)?89|gda (94|2020)|cgcs 2000|jgd 20(00|11)|sirgas( 2000)?)\b")
 _COUNTERS = {"id", "index", "idx", "row", "unnamed"}
@@ -101,7 +118,8 @@ def coordinates(names: Collection[str]) -> tuple[str, str] | None:
 def _named(names: Iterable[str], spellings: set[str]) -> list[str]:
     """The names that are one of the spellings or, failing that, that end in one (`pickup_latitude`)."""
     cores = {name: core(_without_datum(_POWER.sub(" ", HEMISPHERES.sub(" ", name))), _FILLER) for name in names}
-    ending = [name for name, own in cores.items() if own and own[-1].removeprefix("gps") in spellings]
+    ending = [name for name, own in cores.items() if own and _RUN_TOGETHER.sub("", own[-1]) in spellings]
+    ending = [name for name in ending if not _OTHER_PLACES & set(cores[name])] or ending
     ending = [name for name in ending if _without_datum(name) == phrase(name)] or ending  # WGS 84, if it has both
     return [name for name in ending if len(cores[name]) == 1] or ending
 

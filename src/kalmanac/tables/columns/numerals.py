@@ -8,7 +8,7 @@ import polars as pl
 from .errors import TableError, quoted
 
 MISSING = ["", "na", "n/a", "nan", "-nan", "nat", "null", "none", "nil", "<na>", "\\n", "-", "--", "–", "—", "?", "."]
-MISSING += ["#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "#nv"]
+MISSING += ["#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "#nv", "---", "----", "invalid"]
 _LONGEST_MISSING = max(map(len, MISSING))
 _SAMPLED = 1000  # cells that tell what a column holds
 _CODE = r"^\s*0[0-9]{2,}\s*$"
@@ -20,14 +20,19 @@ NUMERAL = {
 }
 
 
+def is_missing(cell: str) -> bool:
+    """Whether the text means "no value". Loggers also fill a field with stars."""
+    return cell.lower() in MISSING or not cell.strip("*")
+
+
 def cells(column: pl.Series) -> pl.Series:
     """A column as trimmed text, with null for each spelling of "no value"."""
     if column.dtype.is_nested() or column.dtype == pl.Binary:  # no text to speak of
         return pl.Series(column.name, dtype=pl.String).clear(len(column))
     text = (column.to_physical() if column.dtype == pl.Duration else column).cast(pl.String).str.strip_chars()
-    short = text.filter(text.str.len_bytes() <= _LONGEST_MISSING)
+    short = text.filter((text.str.len_bytes() <= _LONGEST_MISSING) | text.str.starts_with("*"))
     spellings = short.filter(~short.str.contains("[0-9]$")).unique().to_list() if len(short) else []
-    missing = [each for each in spellings if each.lower() in MISSING]
+    missing = [each for each in spellings if is_missing(each)]
     return text.replace(missing, None) if missing else text
 
 

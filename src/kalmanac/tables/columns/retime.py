@@ -10,7 +10,7 @@ import polars as pl
 from . import dates
 from .headers import is_identity, phrase
 from .numerals import cells, decimal_mark, holds_numbers, numbers
-from .times import Times, without_bursts
+from .times import Times, as_minutes, without_bursts
 
 _GYRO = re.compile(r"^(imu )?g ?x$|\bgyr|angular (velocity|rate)|rotation rate")
 
@@ -26,6 +26,7 @@ def as_sampled(times: Times, names: Collection[str]) -> Times:
     """The times as `orient` takes them, if the table with these columns is one IMU's. Any other's stay as they are."""
     if not any(_GYRO.search(phrase(name)) for name in names) or any(map(is_identity, names)):
         return times
+    times = as_minutes(times) if times.may_be_minutes else times
     even = without_bursts(times)
     return times if even is times else replace(retimed(times, even.values), meaning=even.meaning)
 

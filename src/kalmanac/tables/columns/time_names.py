@@ -1,5 +1,7 @@
 """What a column's name says about time."""
 
+import re
+
 import polars as pl
 
 from .epochs import DAY, HOUR
@@ -21,7 +23,8 @@ UNITS = {
 }
 TIME_WORDS = {"time", "timestamp", "datetime", "date", "stamp", "epoch"}
 TIME_WORDS |= {"times", "timestamps", "datetimes", "dates", "stamps"}
-TIME_WORDS |= {"utc", "gpst", "elapsed", "zeit", "datum", "uhrzeit"}
+TIME_WORDS |= {"utc", "gmt", "gpst", "elapsed", "yyyymmdd", "yymmdd", "ddmmyy", "hhmmss", "hhmm"}
+TIME_WORDS |= {"zeit", "datum", "uhrzeit", "temps", "heure", "fecha", "hora", "tiempo", "время", "时间", "時間", "시간"}
 FORMAT_WORDS = {"yyyy", "yyy", "mm", "dd", "hh", "ss"}
 QUALIFIERS = {"gps", "unix", "local", "lcl", "iso", "in", "since", "t", "ts", "unixtime", "gpstime"}
 COUNTS = {"year", "month", "week", "period", "step", "frame", "sample"}
@@ -30,7 +33,7 @@ _CALENDAR = {"year", "quarter", "month", "day", "hour", "minute", "second"}
 
 def is_time_name(name: str) -> bool:
     """Whether the name says "time" and nothing else, as `GPS Time[s]` does and `response_time` does not."""
-    parts = set(words(name))
+    parts = set(words(re.sub(r"(?i)(?<=utc|gmt) ?[-+][\d:]+", "", name)))
     if len("".join(parts)) <= 1:  # a lone `s` or `h` is more likely a reading than a unit of time
         return parts == {"t"}
     if parts & TIME_WORDS:

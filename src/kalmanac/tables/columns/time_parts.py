@@ -9,19 +9,21 @@ import polars as pl
 from . import dates
 from .clock import Times, is_spreadsheet_day, read_times, utc_moment
 from .counters import unwrapped
+from .digits import stamps_in_digits
 from .epochs import GPS_EPOCH, HOUR, WEEK, gps_to_utc
 from .errors import TableError, quoted
 from .headers import core, joined, named_unit, words
 from .numerals import cells, holds_numbers, numbers
 from .time_names import FORMAT_WORDS, QUALIFIERS, TIME_WORDS, UNITS, is_time_name
+from .zones import is_utc_name, utc_offsets
 
 _PARTS = {
     spelling: spellings.split()[0]
     for spellings in (
-        "year yr yyyy",
+        "year yr yyyy yy",
         "quarter",
         "month mon mo",
-        "day dy",
+        "day dy dd",
         "doy dayofyear yday",
         "hour hr hh hours",
         "minute min mn minutes",
@@ -30,26 +32,39 @@ _PARTS = {
     for spelling in spellings.split()
 }
 _CLOCK = {"hour": HOUR, "minute": 60.0, "second": 1.0}
-_OFFSET = re.compile("(utc|gmt|tz|timezone|zone)(offset|ofst)(hhmm|h|hours)?|timezone|tz")
 _WEEK = re.compile("(gps|gnss)?(time)?(week|wn|wnc)(number|num|no)?|gwk")
 _OF_WEEK = re.compile("(gps|gnss)?(time)?(i?tow|sow|(time|seconds|secs?)ofweek|week(seconds|secs?|ms))(m?s|secs?)?|gms")
 _GPS_SECONDS = re.compile("(gps|gnss)(time|seconds|secs?)(m?s)?")
 _WEEKS_TO_ROLLOVER = 1024
 
 
-def from_parts(frame: pl.DataFrame, dated: list[pl.Series], form: str | None, decimal: str) -> Times | None:
-    """Times from a date and a time of day, from year, month and so on, or from a GPS week and its seconds."""
-    texts = [cells(column) for column in dated if column.dtype != pl.Duration]
-    clocks = [text for text in texts if dates.is_time_of_day(text)]
-    days = [text for text in texts if not text.str.contains(r":|\d{9}").any()]
-    if len(days) == 1 and len(clocks) > 1:  # as `Local Date` goes with `Local Time`, and not with `UTC Time`
-        clocks = [text for text in clocks if _zone_words(text.name) == _zone_words(days[0].name)]
-    if len(clocks) == 1 and not days:
-        days = _spreadsheet_dates(frame, decimal)
+def from_days_and_clocks(frame: pl.DataFrame, dated: list[pl.Series], form: str | None, decimal: str) -> list[Times]:
+    """The times from each date and its time of day. If some are named for time and nothing else, only those."""
+    clocks = [text for x in dated if x.dtype != pl.Duration and dates.is_time_of_day(text := cells(x))]
+    days = (_days(dated) or _spreadsheet_dates(frame, decimal)) if clocks else []
+    sources: dict[str, tuple[str, ...]] = {day.name: (day.name,) for day in days}
+    if clocks and not days and (calendar := _from_calendar(_numbered_parts(frame, decimal), decimal)):
+        days, sources = [calendar.label], {calendar.label.name: calendar.columns}
+    # `Local Date` goes with `Local Time`, and not with `UTC Time`.
+    pairs = [(day, clock) for day in days for clock in clocks if _zone_words(day.name) == _zone_words(clock.name)]
     if len(clocks) == len(days) == 1 and (is_time_name(clocks[0].name) or _runs_within(clocks[0], days[0])):
-        offsets = None if {"utc", "gmt"} & set(words(clocks[0].name)) else utc_offsets(frame)
-        times = read_times(days[0] + " " + clocks[0], form, decimal, offsets)
-        return replace(times, columns=(days[0].name, clocks[0].name))
+        pairs = [(days[0], clocks[0])]
+    pairs = [pair for pair in pairs if is_time_name(pair[1].name)] or pairs
+    pairs = [pair for pair in pairs if is_utc_name(pair[1].name)] or pairs
+    found = (read_times(day + " " + clock, form, decimal, utc_offsets(frame, clock.name)) for day, clock in pairs)
+    return [replace(x, columns=(*sources[day.name], clock.name)) for x, (day, clock) in zip(found, pairs, strict=True)]
+
+
+def _days(dated: list[pl.Series]) -> list[pl.Series]:
+    """The columns that have dates and no clock, as text."""
+    texts = [cells(column) for column in dated if column.dtype != pl.Duration]
+    texts = [text for text in texts if not text.str.contains(r":|\d{9}").any()]
+    return [text if (spelled := stamps_in_digits(text)) is None else spelled for text in texts]
+
+
+def from_parts(frame: pl.DataFrame, dated: list[pl.Series], form: str | None, decimal: str) -> Times | None:
+    """Times from a date and an hour, from year, month and so on, or from a GPS week and its seconds."""
+    days = _days(dated)
     parts = _numbered_parts(frame, decimal)
     if len(days) == len(dated) == 1 and "hour" in parts:
         return _with_clock(replace(read_times(days[0], form, decimal), label=days[0]), parts, decimal)
@@ -69,23 +84,6 @@ def from_parts(frame: pl.DataFrame, dated: list[pl.Series], form: str | None, de
             label = pl.Series(values, nan_to_null=True)
             names = parts["minute"].name, parts["second"].name
             return Times(values - np.nanmin(values), label, names, "minutes and seconds", zero=np.nanmin(values))
-    return None
-
-
-def is_offset_name(name: str) -> bool:
-    """Whether the column says how far local time is from UTC."""
-    return bool(_OFFSET.fullmatch(joined(name)))
-
-
-def utc_offsets(frame: pl.DataFrame) -> np.ndarray | None:
-    """The seconds by which each row's local time is ahead of UTC, if a column gives that as -05:00 or in hours."""
-    for name in filter(is_offset_name, frame.columns):
-        text = cells(frame[name]).fill_null(strategy="forward").fill_null(strategy="backward")
-        found = text.str.extract_groups(r"^(?:UTC|GMT)?([-+]?)(0?\d|1[0-4])(?::(00|30|45))?$").struct.unnest()
-        sign, hours, minutes = found
-        if not hours.null_count() and (minutes.count() or "of" in joined(name)):  # a bare zone may be a code
-            seconds = (hours.cast(pl.Float64) * HOUR + minutes.cast(pl.Float64).fill_null(0) * 60).to_numpy()
-            return np.where((sign == "-").to_numpy(), -seconds, seconds)
     return None
 
 
@@ -167,7 +165,7 @@ def _runs_within(clock: pl.Series, days: pl.Series) -> bool:
 
 
 def _zone_words(name: str) -> list[str]:
-    return core(name, (TIME_WORDS | FORMAT_WORDS) - {"utc"})
+    return core(name, (TIME_WORDS | FORMAT_WORDS) - {"utc", "gmt"})
 
 
 def _numbered_parts(frame: pl.DataFrame, decimal: str) -> dict[str, pl.Series]:
@@ -176,7 +174,9 @@ def _numbered_parts(frame: pl.DataFrame, decimal: str) -> dict[str, pl.Series]:
     has_max = "max" in map(joined, frame.columns)
     for column in sorted(frame, key=lambda column: joined(column.name) not in _PARTS.values()):
         key = _PARTS.get("".join(core(column.name, QUALIFIERS | {"utc", "time", "date"})))
-        if key is None or not holds_numbers(column):
+        if words(column.name)[:1] == ["mm"] and (place := frame.columns.index(column.name)):  # by what it follows
+            key = {"year": "month", "hour": "minute"}.get(_PARTS.get(joined(frame.columns[place - 1]), ""))
+        if key is None or not (holds_numbers(column) or _is_padded(column)):
             continue
         if key == "minute" and joined(column.name) == "min":  # which may also be the least of some reading
             values = np.nan_to_num(numbers(column, decimal))

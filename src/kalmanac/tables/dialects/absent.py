@@ -7,7 +7,21 @@ from ..columns import headers
 from ..columns.numerals import cells, holds_numbers
 
 _NINES = [99.9, 99.99, 999, 999.9, 999.99, 999.999, 9999, 9999.9, 9999.99, 99_999, 99_999.9, 999_999, 9_999_999]
-_CODES = [*_NINES, *(-nines for nines in _NINES), -99, -999.25, -8888, -7999, -6999, -32_768, -32_767, 32_767, 65_535]
+_CODES = [
+    *_NINES,
+    *(-nines for nines in _NINES),
+    -99,
+    -127,
+    -999.25,
+    -9900,
+    -8888,
+    -7999,
+    -6999,
+    -32_768,
+    -32_767,
+    32_767,
+    65_535,
+]
 _CODES += [2**31 - 1, -(2**31), 2**32 - 1]
 _FILL_VALUES = (9.969e36, 3.403e38)  # from netCDF's to the largest 32-bit float
 _SURELY_CODES = -999  # and below; the rest might be readings, and have to stand further from the others

@@ -44,6 +44,7 @@ _PAIR = (
 )
 _PLACES = {"position", "pos", "location", "loc", "coordinates", "coordinate", "coords", "gps", "geometry", "geom"}
 _PLACES |= {"point", "wkt", "latlon", "latlng", "latlong", "lonlat", "lnglat"}
+_SIXTIETHS = {60: {"min", "mins", "minute", "minutes"}, 3600: {"sec", "secs", "second", "seconds"}}
 _COMPASS = {"ns", "ew", "hemisphere", "hem", "hemi", "northsouth", "eastwest", "nors", "eorw"}
 
 
@@ -162,6 +163,23 @@ def written(column: pl.Series, axis: Coordinate, letters: pl.Series | None, deci
         values = 0.0 - values
     values[missing_codes(values) & ((values < axis.low) | (values > axis.high))] = np.nan
     return WrittenCoordinate(column, axis, values, side)
+
+
+def with_minutes(
+    frame: pl.DataFrame, north: WrittenCoordinate, east: WrittenCoordinate, decimal: str
+) -> tuple[WrittenCoordinate, WrittenCoordinate, list[str]]:
+    """Whole degrees, with the minutes and seconds in the columns that follow them, and the names of those."""
+    whole, used = [], []
+    for each in (north, east):
+        sizes = abs(each.values)
+        following = frame.columns[frame.columns.index(each.column.name) + 1 :] if not np.nansum(sizes % 1) else []
+        for name, (count, spellings) in zip(following, _SIXTIETHS.items(), strict=False):
+            if not spellings & set(headers.words(name)) or not holds_numbers(frame[name]):
+                break
+            sizes = sizes + abs(numbers(frame[name], decimal)) / count
+            used.append(name)
+        whole.append(each._replace(values=np.copysign(sizes, each.values)))
+    return whole[0], whole[1], used
 
 
 def _is_named_negative(name: str, axis: Coordinate) -> bool:

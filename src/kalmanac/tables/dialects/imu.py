@@ -147,6 +147,12 @@ IMU: list[Dialect] = [
         for mark in ("I", "EG", "ErrG")
     ),
     Dialect("KITTI OXTS", ("wx", "wf", "wl", "wu", "af", "al", "au"), _vector("g", "w{}") | _vector("a", "a{}")),
+    # Its `ax` has no gravity.
+    Dialect(
+        "Physics Toolbox",
+        ("gFx", "wx"),
+        _vector("g", "w{}") | _vector("a", "gF{}", scale=GRAVITY) | _vector("m", "B{}"),
+    ),
     Dialect(
         "x-io",
         ("Gyroscope X (deg/s)", "Accelerometer X (g)"),

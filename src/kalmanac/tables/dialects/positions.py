@@ -15,10 +15,10 @@ from .dialect import Term
 from .known import DialectTable, measured, scale_of
 from .pace import are_radians
 
-_FILLER = {"gps", "gnss", "location", "enhanced", "field", "coords", "msl", "amsl", "wgs", "84", *units.LENGTHS}
+_FILLER = {"gps", "gnss", "location", "enhanced", "field", "coords", "osd", "msl", "amsl", "wgs", "84", *units.LENGTHS}
 _SPELLINGS = {
-    "altitude": {"ele", "elev", "elevation", "alt", "altitude", "altitudeabovesealevel"},
-    "height": {"height", "ellipsoidheight", "ellipsoidalheight"},
+    "altitude": {"ele", "elev", "elevation", "alt", "altitude", "altitudeabovesealevel", "altitud", "höhe"},
+    "height": {"height", "ellipsoidheight", "ellipsoidalheight", "heightaboveellipsoid"},
     "accuracy": {"accuracy", "horizontalaccuracy", "accuracyhorizontal", "haccuracy", "hacc", "eph", "epe", "ehpe"},
     "hdop": {"hdop"},
     "sdn": {"sdn"},
@@ -108,6 +108,7 @@ def find_positions(
         coordinates.written(column, axis, frame[side] if side else None, decimal)
         for column, axis, side in zip(columns, (LAT, LON), letters, strict=True)
     )
+    north, east, parts = coordinates.with_minutes(frame, north, east, decimal)
     for one, other in ((north, east), (east, north)):
         name = other.column.name
         is_signed = other.has_letters or name in given_units or (other.values < 0).any()
@@ -134,7 +135,7 @@ def find_positions(
     notes += ["Read the coordinates as radians, as the table's speed bears out."] if in_radians else []
     if count := np.count_nonzero(void & has_numbers):
         notes.append(f"Ignored {counted(count, 'position')} that the log marks as no fix.")
-    return Positions(names, lat, lon, (*dict.fromkeys(names), *sides), measures, notes)
+    return Positions(names, lat, lon, (*dict.fromkeys(names), *parts, *sides), measures, notes)
 
 
 def _has_unit(known: DialectTable, name: str, given_units: Mapping[str, str]) -> bool:

@@ -14,6 +14,7 @@ import polars as pl
 from ..columns.epochs import GPS_EPOCH, WEEK
 from ..columns.errors import quoted
 from ..columns.headers import LATITUDE, words
+from .known_layouts import BLANKS, USUAL_KINDS
 from .layout import TextLayout, find_kinds, find_layout, is_filler
 from .rates import with_stated_rate
 from .source import ONE_TABLE, FileError, InputFile, require_size
@@ -22,13 +23,17 @@ HEAD_LINES = 400
 _BATCH_CELLS = 200_000
 
 
-def read_delimited(file: BinaryIO, path: Path, encoding: str, topic: str | None = None) -> InputFile:
-    """A text table, whatever its separator and whatever stands above the header. A `topic` is one kind of row."""
+def read_delimited(file: BinaryIO, path: Path, encoding: str, topic: str | None = None, need: str = "lat") -> InputFile:
+    """A text table, whatever its separator and whatever stands above the header.
+
+    A `topic` is one kind of row. By default it is the kind with the standard column that a job has `need` of.
+    """
     try:
         with TextIOWrapper(file, encoding, newline="") as text:
             head = list(islice(text, HEAD_LINES))
             if kinds := find_kinds(head):
-                return _read_kind(path, head, text, kinds, topic)
+                usual = USUAL_KINDS.get(need)
+                return _read_kind(path, head, text, kinds, topic or (usual if usual in kinds else None))
             if topic is not None:
                 raise FileError(path, ONE_TABLE)
             layout = find_layout(head)
@@ -43,6 +48,9 @@ def read_delimited(file: BinaryIO, path: Path, encoding: str, topic: str | None 
     # A separator at the end of each line leaves a column with no name and no values.
     stray = [name for name, given in zip(layout.names, layout.header, strict=False) if not given]
     frame = frame.drop(name for name in stray if not frame[name].count())
+    for remark, blanks in BLANKS.items():
+        if any(line.startswith(remark) for line in head[:3]):
+            frame = frame.select(pl.all().replace(blanks, None))
     for span in layout.spans:
         frame = frame.with_columns(_joined(frame.select(span))).drop(span[1:])
     return with_stated_rate(InputFile(path, frame, lines), head[: layout.skip])

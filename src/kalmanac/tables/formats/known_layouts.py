@@ -13,6 +13,14 @@ class Headerless(NamedTuple):
     spans: tuple[tuple[str, ...], ...] = ()  # cells that make one column
 
 
+class KindHeader(NamedTuple):
+    """A line that names the cells of one kind of row. Its pattern takes the kind, and then the names."""
+
+    start: str
+    pattern: str
+    prefix: str = ""  # before the kind, in its rows
+
+
 def _fields(name: str, parts: str) -> list[str]:
     return [f"{name}.{part}" for part in parts]
 
@@ -69,6 +77,17 @@ HEADERLESS = [
         ),
     ),
 ]
+
+KIND_HEADERS = [
+    KindHeader("#", r"#\s*([A-Za-z]\w*),(.+)"),  # GnssLogger
+    KindHeader("$COL,", r"\$COL,(\w+),(.+)", "$"),  # FlySight 2
+    KindHeader("FMT,", r"FMT, *\d+, *\d+, *(\w+), *\w+, *(.+)"),  # ArduPilot's text logs
+]
+# The kind of row that has a job's column, where many have one like it.
+USUAL_KINDS = {"lat": "GPS", "gx": "IMU"}
+
+# What a file with this remark writes for "no reading". These are the National Data Buoy Center's.
+BLANKS = {"#yr  mo dy hr mn": ("MM", "99.0", "99.00")}
 
 # RTKLIB puts one name over a date and a time, a week and its seconds, or degrees, minutes and seconds.
 SPANS = {"GPST": 2, "UTC": 2, "JST": 2, "latitude(d'\")": 3, "longitude(d'\")": 3}

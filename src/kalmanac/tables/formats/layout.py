@@ -7,8 +7,8 @@ from itertools import accumulate, takewhile, zip_longest
 from operator import itemgetter
 
 from ..columns.headers import unused
-from ..columns.numerals import MISSING
-from .known_layouts import HEADERLESS, REMARKS, ROW_LABELS, SPANS
+from ..columns.numerals import is_missing
+from .known_layouts import HEADERLESS, KIND_HEADERS, REMARKS, ROW_LABELS, SPANS
 
 _SEPARATORS = ",;\t| "
 _COMMENT_MARKS = ("#", "%", "//")
@@ -17,9 +17,11 @@ _VALUE = re.compile(
     r"[-+−(]?[.,]?\d[-+\d\s.,:/'’)TZeE]*( ?([AP]M|UTC|GMT))?|.*\d:\d\d.*|.*\b[A-Za-z]{3}\w*[- ](\d+,? )?\d{4}"
 )
 _UNIT = re.compile(r"[\[(].*[\])]|\W*|°?[^\W\d]{1,3}(/\w+)?|degrees?|seconds|meters|metres")
-_COMMON_UNIT = re.compile(r"[\[(]?(deg(rees?)?|ft|kt|m|mm|s|ms|g|rad|y+-mm-dd|hh:mm(:ss)?)([ /].*)?[\])]?", re.I)
+_COMMON_UNIT = re.compile(
+    r"[\[(]?(deg(rees?)?|ft|kt|m|mm|s|ms|g|rad|km|utc|unix|y+-mm-dd|hh:mm(:ss)?)([ /_].*)?[\])]?", re.IGNORECASE
+)
+_FIELD_FORMAT = re.compile(r"\d+[sdn]")  # an RDB table gives each column's width and type under its name
 _DATE_AND_CLOCK = re.compile(r"\d+[-/.]\d+[-/.]\d+ \d+:\d\d\S*")
-_KIND_HEADER = re.compile(r"#\s*([A-Za-z]\w*,.+)")
 
 
 @dataclass(frozen=True)
@@ -57,11 +59,13 @@ def _as_remarked(layout: TextLayout, head: list[str]) -> TextLayout:
 
 
 def find_kinds(head: list[str]) -> dict[str, TextLayout]:
-    """The layout of each kind of row, if rows begin with their kind, and comments above give each kind's header."""
-    comments = list(takewhile(lambda line: line.startswith("#") or not line.strip(), head))
-    headers = [found[1].strip().split(",") for line in comments if (found := _KIND_HEADER.match(line))]
-    kinds = {header[0]: TextLayout(",", [], _distinct(header), 0) for header in headers}
-    return kinds if any(line.partition(",")[0] in kinds for line in head[len(comments) :]) else {}
+    """The layout of each kind of row, if rows begin with their kind, and lines above give each kind's header."""
+    for form in KIND_HEADERS:
+        declared = [found for line in head if line.startswith(form.start) and (found := re.match(form.pattern, line))]
+        names = {form.prefix + found[1]: found[2].strip().split(",") for found in declared}
+        if names and any(line.partition(",")[0] in names for line in head):
+            return {kind: TextLayout(",", [], _distinct([kind, *own]), 0) for kind, own in names.items()}
+    return {}
 
 
 def is_filler(row: list[str]) -> bool:
@@ -86,7 +90,7 @@ def _with_separator(head: list[str], separator: str) -> tuple[int, TextLayout] |
 
     above = [row for row, _ in takewhile(lambda numbered: not is_data(numbered[0]), rows[:-1])]
     # Of equals, the header is the lowest, unless that is a row of units.
-    rivals = [k for k, row in enumerate(above) if not _is_settings(row)]
+    rivals = [k for k, row in enumerate(above) if not _is_settings(row) and not all(map(_FIELD_FORMAT.fullmatch, row))]
     at = max(rivals, key=lambda k: (names_in(above[k]), not _is_units(above[k]), k), default=None)
     if at is None or not names_in(above[at]):
         return None
@@ -101,6 +105,8 @@ def _with_separator(head: list[str], separator: str) -> tuple[int, TextLayout] |
         names = _with_units(names, above[at - 1])
     elif last + 1 < len(above) and _is_other_names(above[last + 1], header):
         last += 1
+    while last + 1 < len(above) and last > at and not any(map(_VALUE.fullmatch, above[last + 1])):
+        last += 1  # further headings, such as how each column was sampled
     names, spans = _over_cells(names, rows[last + 1][0], separator)
     is_split = len(header) > 1 and len(rows[last + 1][0]) + len(body[-1]) > 2
     return (names_in(header) if is_split else 0), TextLayout(separator, header, names, rows[last][1], spans)
@@ -148,6 +154,8 @@ def _with_units(names: list[str], units: list[str]) -> list[str]:
 def _over_cells(names: list[str], row: list[str], separator: str) -> tuple[list[str], tuple[tuple[str, ...], ...]]:
     """A name for each cell of a row, and the cells that share one name of the header."""
     words = [word for word in (re.sub(r"^(#|%|//)(\s+|$)", "", names[0]), *names[1:]) if word]
+    if names[0] in _COMMENT_MARKS and separator != " " and len(names) == len(row):  # `#` over the rows' numbers
+        return _distinct(["", *names[1:]]), ()
     counts: list[int] = []
     filled = len(row) - (not row[-1])
     for name in words:
@@ -172,15 +180,16 @@ def _distinct(names: list[str]) -> list[str]:
 def _holds_values(cells: tuple[str, ...]) -> bool:
     """Whether a column has numbers or times, and no more names than those."""
     others = [cell for cell in cells if not _VALUE.fullmatch(cell)]
-    return len(cells) - len(others) >= max(sum(cell.lower() not in MISSING for cell in others), 1)
+    return len(cells) - len(others) >= max(sum(not is_missing(cell) for cell in others), 1)
 
 
 def _is_text(cell: str) -> bool:
-    return cell.lower() not in MISSING and not _VALUE.fullmatch(cell)
+    return not is_missing(cell) and not _VALUE.fullmatch(cell)
 
 
 def _is_units(row: list[str]) -> bool:
-    return all(map(_UNIT.fullmatch, row)) and not any(map(_VALUE.fullmatch, row))
+    are_common = 2 * sum(bool(_COMMON_UNIT.fullmatch(cell)) for cell in row) > sum(map(bool, row)) > 2
+    return (are_common or all(map(_UNIT.fullmatch, row))) and not any(map(_VALUE.fullmatch, row))
 
 
 def _is_other_names(row: list[str], header: list[str]) -> bool:

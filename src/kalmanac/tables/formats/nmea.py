@@ -1,4 +1,4 @@
-"""NMEA 0183 logs, as one row for each moment with a valid GGA or RMC sentence."""
+"""NMEA 0183 logs, as one row for each moment with a valid fix."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -17,15 +17,19 @@ from ..dialects.units import KNOT
 from .source import FileError, InputFile, require_size
 
 # Loggers put their own stamps around a sentence, and a lost line end joins two.
-_SENTENCE = re.compile(r"\$((?!P)[A-Z]{2}(GGA|RMC|ZDA|GST),([^$*\r\n]*))(?:\*([0-9A-Fa-f]{2}))?")
+_SENTENCE = re.compile(r"\$((?!P)[A-Z]{2}(GGA|RMC|GLL|GNS|ZDA|GST|DTM),([^$*\r\n]*))(?:\*([0-9A-Fa-f]{2}))?")
 # By pynmea2's names. A sentence that stops before the last of them was cut short.
 _FIELDS = {
     "GGA": "timestamp lat lat_dir lon lon_dir gps_qual num_sats horizontal_dil altitude altitude_units",
     "RMC": "timestamp status lat lat_dir lon lon_dir spd_over_grnd true_course datestamp",
+    "GLL": "lat lat_dir lon lon_dir timestamp status",
+    "GNS": "timestamp lat lat_dir lon lon_dir mode_indicator num_sats hdop altitude",
+    "DTM": "datum",
     "ZDA": "timestamp day month year",
     "GST": "timestamp std_dev_latitude std_dev_longitude",
 }
-_OPTIONAL = {"GGA": "geo_sep"}
+_OPTIONAL = {"GGA": "geo_sep", "RMC": "mode_indicator", "GLL": "faa_mode"}
+_NEAR_DATUMS = ("", "W84", "W72", "P90", "S85", "C00")
 _DAY = 86_400 * 10**6  # times are whole microseconds, so that equal ones stay equal
 
 
@@ -42,7 +46,7 @@ def read_nmea(file: BinaryIO, path: Path, encoding: str) -> InputFile:
     # Where the receiver sends checksums, a sentence without one has lost its end.
     is_garbled = sentences["garbled"] | (~sentences["checked"] & (2 * sentences["checked"].sum() > sentences.height))
     sound = sentences.filter(~is_garbled)
-    no_fix = sound.filter(pl.col("kind").is_in(["GGA", "RMC"]) & ~pl.col("fix")).height
+    no_fix = sound.filter(~pl.col("kind").is_in(["ZDA", "GST", "DTM"]) & ~pl.col("fix")).height
     skipped = [f"{counted(no_fix, 'sentence')} with no fix"] if no_fix else []
     if is_garbled.any():
         first = sentences["line"].filter(is_garbled)[0]
@@ -50,6 +54,14 @@ def read_nmea(file: BinaryIO, path: Path, encoding: str) -> InputFile:
     if not sound["fix"].any():
         raise FileError(path, "has no valid GGA or RMC fix" + (f", only {' and '.join(skipped)}" if skipped else ""))
 
+    datums = sound.filter(~pl.col("datum").is_in(_NEAR_DATUMS))["datum"]
+    # One sentence may call a position valid that another calls dead reckoning. A GLL only fills in for the others.
+    clock, kind = pl.col("clock"), pl.col("kind")
+    moment = clock.forward_fill().rle_id()
+    is_spare = (kind == "GLL") & (kind.is_in(["GGA", "RMC", "GNS"]) & pl.col("fix")).any().over(moment)
+    sound = sound.filter(~is_spare & ~pl.col("reckoned").any().over(moment)).drop("datum", "reckoned")
+    if not sound["fix"].any():
+        raise FileError(path, "has no fix but by dead reckoning")
     # Until it has a fix, a receiver's clock and calendar may show anything.
     sound = sound.filter(pl.col("fix") | (pl.col("kind").is_in(["ZDA", "GST"]) & pl.col("clock").is_not_null()))
     sound = sound.filter(pl.col("fix").cum_max())
@@ -65,6 +77,8 @@ def read_nmea(file: BinaryIO, path: Path, encoding: str) -> InputFile:
     moments = fixes["time"].cast(pl.Datetime("us", "UTC"))
     fixes = fixes.with_columns(iso(moments) if sound["date"].count() else moments.dt.to_string("%H:%M:%S%.f"))
     frame = pl.DataFrame([column for column in fixes.drop("fix", "line", "geoid") if column.count()])
+    if len(datums):
+        frame = frame.with_columns(map_datum=pl.lit(f"local datum {datums[0]}"))
     notes = [f"Skipped {' and '.join(skipped)}."] if skipped else []
     return InputFile(
         path, frame, fixes["line"].to_numpy(), notes, {"time": "time", "decimal": "."}, geoid=fixes["geoid"]
@@ -83,7 +97,12 @@ def _decoded(batch: list[tuple[int, str, bool, str | None]]) -> pl.DataFrame:
     """The sentences as numbers, a column at a time: field by field it takes several times as long."""
     schema = {"line": pl.Int64, "kind": pl.String, "checked": pl.Boolean, "fields": pl.String}
     frame = pl.DataFrame(batch, schema, orient="row").with_columns(pl.col("fields").str.split(","))
-    is_fix = ((_number("gps_qual") > 0) | (_field("status") == "A")).fill_null(False)
+    mode = pl.coalesce(_field("mode_indicator"), _field("faa_mode"))
+    is_reckoned = ((_number("gps_qual") == 6) | mode.str.contains("^[EN]*E[EN]*$")).fill_null(False)
+    is_valid = (
+        (_number("gps_qual") > 0) | (_field("status") == "A") | ((pl.col("kind") == "GNS") & mode.str.contains("[^N]"))
+    )
+    is_fix = is_valid.fill_null(False) & ~is_reckoned
     lat, lon = _degrees("lat", "N", "S", 90), _degrees("lon", "E", "W", 180)
     parts = _field("timestamp").str.extract_groups(r"^([01][0-9]|2[0-3])([0-5][0-9])([0-5][0-9](?:\.[0-9]*)?)$")
     hour, minute, second = (parts.struct[k].cast(pl.Float64) for k in range(3))
@@ -99,6 +118,8 @@ def _decoded(batch: list[tuple[int, str, bool, str | None]]) -> pl.DataFrame:
         "checked",
         garbled=pl.col("fields").is_null() | (is_fix & (lat + lon + clock).is_null()) | ~(is_whole | pl.col("checked")),
         fix=has_place,
+        reckoned=is_reckoned,
+        datum=_field("datum"),
         clock=clock,
         date=pl.coalesce(
             _field("datestamp").str.to_date("%d%m%y", strict=False), spelled.str.to_date("%Y-%m-%d", strict=False)
@@ -107,7 +128,7 @@ def _decoded(batch: list[tuple[int, str, bool, str | None]]) -> pl.DataFrame:
         lon=lon,
         altitude=_number("altitude"),
         geoid=_number("geo_sep").replace(0.0, None),  # a receiver with no model of it writes zero
-        hdop=_number("horizontal_dil"),
+        hdop=pl.coalesce(_number("horizontal_dil"), _number("hdop")),
         accuracy=(_number("std_dev_latitude") ** 2 + _number("std_dev_longitude") ** 2).sqrt().round(3),
         satellites=_field("num_sats").cast(pl.Int64, strict=False),
         quality=_field("gps_qual").cast(pl.Int64, strict=False),

@@ -43,7 +43,7 @@ FORMATS = [
 _NOT_READ = {".json", ".geojson", ".kml", ".kmz", ".zip"}
 _KNOWN = "CSV, Parquet, Excel, GPX, TCX, FIT, NMEA, ULog or a ROS bag"
 _HEAD_BYTES = 1 << 16
-_SENTENCE = re.compile(rb"\$[A-Z]{2}(GGA|RMC|GSV|GSA),")
+_SENTENCE = re.compile(rb"\$[A-Z]{2}(GGA|RMC|GLL|GNS|GSV|GSA),")
 _CONTROL = re.compile(rb"[\x01-\x08\x0e-\x19]")
 
 
@@ -137,7 +137,7 @@ def read_opened(file: BinaryIO, path: Path, encoding: str, wanted: TopicRequest 
 
     if wanted.topic is None and "gx" in wanted.needs and (joined := read_sensor_rows(file, path, encoding)):
         return joined
-    return read_delimited(file, path, encoding, wanted.topic)
+    return read_delimited(file, path, encoding, wanted.topic, *wanted.needs[:1])
 
 
 def _head(file: BinaryIO) -> bytes:
