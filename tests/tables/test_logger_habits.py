@@ -139,6 +139,7 @@ def test_a_buoys_blanks(tmp_path):
     [
         ("lat_deg,lat_min,lon_deg,lon_min", "-33,30.0,-70,15.0"),
         ("OSD.latitude,OSD.longitude,HOME.latitude,HOME.longitude", "-33.5,-70.25,1,2"),
+        ("GPS_coord[0],GPS_coord[1]", "-33.5,-70.25"),
         ("Lattitude,Longtitude", "-33.5,-70.25"),
         ("经度,纬度", "-70.25,-33.5"),
     ],
@@ -211,3 +212,15 @@ def test_an_acceleration_named_as_having_no_gravity_is_no_brief_fall():
 def test_the_time_between_rows_is_no_clock():
     with pytest.raises(TableError, match="time between rows"):
         imu("gx,gy,gz,ax,ay,az", [0, 0, 0, 0, 0, 9.8], [9, 10, 11, 10] * 50)
+
+
+def test_another_clock_gives_a_time_of_day_its_days():
+    times = times_of({"PC_Timestamp": hours_behind(-1, "%c"), "GPS_Time": "%H:%M:%S"}, stamps(200_000))
+    assert times.columns == ("GPS_Time",) and np.diff(times.values) == pytest.approx(200_000)
+
+
+def test_ships_listed_in_turn_over_overlapping_periods_are_not_one():
+    moments = stamps(600, count=5) + stamps(600, START + HOUR / 1.6, count=5)
+    frame = pl.DataFrame({"ID": [1] * 5 + [2] * 5, "time": moments, "lat": 31.4, "lon": 32 + np.arange(10) / 100})
+    with pytest.raises(TableError, match="'ID' tells apart 2"):
+        km.smooth_table(frame)

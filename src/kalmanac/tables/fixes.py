@@ -16,7 +16,7 @@ from .columns.times import Times, as_seconds, find_times, require_one_reading
 from .dialects.absent import has_fix
 from .dialects.coordinates import in_one_column
 from .dialects.gnss import GNSS
-from .dialects.individuals import require_one
+from .dialects.individuals import require_one, require_unstacked
 from .dialects.known import DialectTable, measured
 from .dialects.pace import settled_clock
 from .dialects.positions import ROLES, Positions, find_positions, named_roles, named_units
@@ -37,6 +37,7 @@ RECEIVER_ERROR = 2.5  # m on each level axis, where the receiver does not say
 VERTICAL = 2.0  # with no satellite below it, a receiver is this much worse in height
 LEAST_ERROR = 0.005  # m or m/s, whatever it says
 _RADIUS = 1.5  # deviations in a stated accuracy, which is the circle that holds 68% of the fixes
+_ONE_RECEIVER = "keep only the rows of the receiver that travelled with the IMU"
 _BASELINE = 5.0  # s, over which the fixes show the velocity despite their noise
 _MOVING = 1.0  # m/s
 _DISAGREEMENT = 0.2  # of the speed. Any other unit, or a reversed axis, is further off
@@ -95,13 +96,18 @@ def find_fix_times(
     time: str | None,
     time_format: str | None,
     interval: float | None,
-    besides: Collection[str] = (),
+    keys: Collection[str] = (),
 ) -> Times:
-    """The times of such a table: as the user says, else as its dialect does, else by the headers of other columns."""
+    """The times of such a table: as the user says, else as its dialect does, else by the headers of other columns.
+
+    Without the `keys` that tell individuals apart, a table whose dates show several is refused.
+    """
     if interval is None and (clock := known.clock()):
         time, time_format = clock.unless_given(time, time_format)
-    untimed = {*besides, *filter(None, [in_one_column(known.frame)])}  # a pair of coordinates might pass for a date
+    untimed = {*keys, *filter(None, [in_one_column(known.frame)])}  # a pair of coordinates might pass for a date
     times = find_times(known.frame.drop(untimed), time, time_format, interval, known.decimal)
+    if not keys and times.origin is not None:
+        require_unstacked(known.frame, times.values)
     if times.may_be_minutes:
         try:
             positions = find_positions(known, known.frame.columns, {}, {})
@@ -124,7 +130,10 @@ def read_fixes(
     """The options are those of `smooth_table`."""
     known = as_gnss_table(frame, decimal)
     frame = known.frame
-    times = as_seconds(find_fix_times(known, time, time_format, interval))
+    try:
+        times = as_seconds(find_fix_times(known, time, time_format, interval))
+    except TableError as error:
+        raise (error.with_remedy(_ONE_RECEIVER) if error.option == "by" else error) from None
     others = [name for name in frame.columns if name not in times.columns]
     positions = _positions(known, others, roles, units)
     rows = times.order()
@@ -181,14 +190,13 @@ def _positions(known: DialectTable, candidates: list[str], roles: Pairs | None, 
 
 
 def _require_one_receiver(known: DialectTable, others: pl.DataFrame, t: np.ndarray, points: np.ndarray) -> None:
-    remedy = "keep only the rows of the receiver that travelled with the IMU"
     if tracks := known.tracks():
-        raise TableError(f"{quoted(*tracks)} tells several tracks apart; {remedy}")
+        raise TableError(f"{quoted(*tracks)} tells several tracks apart; {_ONE_RECEIVER}")
     try:
         if others.width:
             require_one(others, t, [points], are_places=True)
     except TableError as error:
-        raise error.with_remedy(remedy) from None
+        raise error.with_remedy(_ONE_RECEIVER) from None
 
 
 def _velocities(known: DialectTable, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[str]]:

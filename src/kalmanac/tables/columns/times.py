@@ -106,24 +106,31 @@ def _found(frame: pl.DataFrame, name: str | None, form: str | None, decimal: str
     if rivals := next(filter(None, _candidates(frame, dated, decimal)), None):
         readings = [_read(column, frame, form, decimal) for column in rivals]
         fractions = {name for times in readings for name in times.columns[1:]}
-        return _whole(_agreed([times for times in readings if times.columns[0] not in fractions]), frame, decimal)
+        times = _whole(_agreed([times for times in readings if times.columns[0] not in fractions]), frame, decimal)
+        return _with_dates(times, frame, form, decimal)
     cause = f"none of the columns {quoted(*frame.columns)} holds times"
     raise TableError(cause + "; name the time column, or give the seconds between rows with {option}", None, "interval")
 
 
 def _with_dates(times: Times, frame: pl.DataFrame, form: str | None, decimal: str) -> Times:
-    """The user's time of day, on the dates beside it if those can be read. Alone, it would close up a gap of days."""
+    """A time of day, on the days that other columns give, if they can be read. Alone, it would close a gap of days."""
     if len(times.columns) > 1 or not times.meaning.startswith("times of day"):
         return times
-    dated = [
-        x for x in frame if x.name in times.columns or (is_dated(x, decimal) and not dates.is_time_of_day(cells(x)))
-    ]
+    dated = [x for x in frame if is_dated(x, decimal) and not dates.is_time_of_day(cells(x))]
     try:
-        joined = from_days_and_clocks(frame, dated, form, decimal)
+        joined = from_days_and_clocks(frame, [*dated, frame[times.columns[0]]], form, decimal)
+        others = joined or [read_times(column, None, decimal) for column in dated[:1]]
     except TableError:
         return times
-    is_whole = len(joined) == 1 and np.array_equal(np.isnan(joined[0].values), np.isnan(times.values))
-    return replace(joined[0], label=times.label, columns=times.columns) if is_whole else times
+    if len(others) != 1 or np.isnan(others[0].values[known := ~np.isnan(times.values)]).any():
+        return times
+    if joined:
+        return replace(joined[0], label=times.label, columns=times.columns)
+    # Another clock, such as the logger's own, need only keep pace to within hours.
+    days = (others[0].values - times.values) / DAY
+    days -= days[known][0]
+    is_in_step = (abs(days - days.round())[known] < 0.1).all()
+    return replace(times, values=times.values + DAY * days.round()) if is_in_step else times
 
 
 def require_one_reading(times: Times, is_series: bool = False) -> Times:

@@ -314,6 +314,13 @@ GNSS: list[Dialect] = [
         lat=_counts("position_lat", SEMICIRCLE),
         lon=_counts("position_long", SEMICIRCLE),
     ),
+    _dialect(
+        "Blackbox",  # of Betaflight and INAV
+        ("GPS_coord[0]", "GPS_coord[1]"),
+        lat=_counts("GPS_coord[0]", 1e-7),
+        lon=_counts("GPS_coord[1]", 1e-7),
+        course="GPS_ground_course",
+    ),
     _dialect("KITTI OXTS", ("vf", "vl", "vu", "pos_accuracy"), accuracy="pos_accuracy", vd=Term("vu", -1)),
     _dialect("Geolife", ("lat", "lon", "zero", "days"), altitude=Term("altitude", FOOT, (-777,))),
     *(

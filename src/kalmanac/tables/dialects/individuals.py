@@ -38,8 +38,22 @@ def require_one(others: pl.DataFrame, t: np.ndarray, readings: Sequence[np.ndarr
         is_name = is_id or (repeats and column.dtype == pl.String and not holds_numbers(column))
         found = is_name and turns > len(t) / 4 and pl.DataFrame({"label": labels, "t": t}).n_unique() > 0.99 * len(t)
         if found or any(_run_side_by_side(labels, t, points) for points in readings):
-            cause = f"column {quoted(column.name)} tells apart {count} series that share the same period"
-            raise TableError(cause + "; name it with {option}, or drop it if they are one", option="by")
+            raise _several(column.name, count)
+
+
+def require_unstacked(frame: pl.DataFrame, t: np.ndarray) -> None:
+    """Refuse a table, in the order written, that gives one individual after another over periods that overlap."""
+    for name in filter(headers.is_identity, frame.columns if (np.diff(t) < 0).any() else ()):
+        rows = pl.DataFrame({"label": cells(frame[name]), "t": t}, nan_to_null=True).drop_nulls()
+        spans = rows.group_by(pl.col("label").rle_id()).agg(start=pl.min("t"), end=pl.max("t")).sort("start")
+        is_stacked = 1 < spans.height == rows["label"].n_unique() <= rows.height / _LEAST_ROWS
+        if is_stacked and (spans["start"] < spans["end"].cum_max().shift()).any():
+            raise _several(name, spans.height)
+
+
+def _several(name: str, count: int) -> TableError:
+    cause = f"column {quoted(name)} tells apart {count} series that share the same period"
+    return TableError(cause + "; name it with {option}, or drop it if they are one", option="by")
 
 
 def _may_label(column: pl.Series, even_numbers: bool) -> bool:

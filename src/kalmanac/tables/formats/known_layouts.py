@@ -99,5 +99,6 @@ REMARKS = {"/geodetic,": {"height(m)": "altitude(m)"}}
 ROW_LABELS = {"coords": "frame"}
 
 # GnssLogger's kinds of row for the gyro, the accelerometer and the magnetometer, and the clock that they share.
-SENSOR_KINDS = (("Gyro", "UncalGyro"), ("Accel", "UncalAccel"), ("Mag", "UncalMag"))
+# Some versions write the uncalibrated field under `Mag` too, where only `UncalMag` has its bias.
+SENSOR_KINDS = (("Gyro", "UncalGyro"), ("Accel", "UncalAccel"), ("UncalMag", "Mag"))
 SENSOR_CLOCK = "elapsedRealtimeNanos"
