@@ -58,9 +58,7 @@ def for_axes(error: AxesError, sensor: Sensor) -> TableError:
     """Names the columns, with their signs, under which the sensors agree."""
     if error.sensor == "gyro":
         cause = "the gyro's turns disagree with gravity, as if it were on other axes than the accelerometer"
-        unknown = (
-            "check that it holds rates, their unit and the time's, and name its signed columns, as in {option}=Y,X,-Z"
-        )
+        unknown = "see that it holds rates, not angles, and name its columns with their signs, as in {option}=Y,X,-Z"
     else:
         cause = "the magnetic field does not turn with the gyro, as if the magnetometer were on other axes"
         unknown = "leave it out with --no-mag, or name its columns with their signs, as in {option}=Y,X,-Z"

@@ -76,7 +76,8 @@ def read_times(column: pl.Series, form: str | None, decimal: str, offsets: np.nd
     if text is None:
         moments = column.cast(pl.Datetime) if column.dtype == pl.Date else column
         moments = moments.cast(pl.Duration) if column.dtype == pl.Time else moments
-        return _from_moments(moments, column, column.dtype != pl.Time, offsets)
+        is_ahead = offsets is not None and offsets.any()  # or else a frame's times keep their type
+        return _from_moments(moments, column, column.dtype != pl.Time, offsets if is_ahead else None)
     if form in ("%M:%S", "%M:%S%.f") and text.str.contains(_MINUTES).all():
         return _from_minutes(text, column)
     if form and "%" in form:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 import numpy as np
 import polars as pl
 
-from .numerals import cells
+from .numerals import cells, sample
 
 _DAY = r"^((?:19|20)\d\d)(0[1-9]|1[012])(0[1-9]|[12]\d|3[01])"
 _HOUR, _SIXTY = r"([01]\d|2[0-4])", r"([0-5]\d)"
@@ -40,24 +40,29 @@ def days_in_digits(column: pl.Series) -> pl.Series | None:
 
 def clocks_in_digits(frame: pl.DataFrame, names: Collection[str], days: pl.Series | None) -> list[pl.Series]:
     """Those of the named columns that are clocks, written with colons. Beside `days` that repeat, one is expected."""
-    found = (_clock(cells(frame[name]), days) for name in names)
+    likely = [name for name in names if _fraction_places(cells(sample(frame[name])))]
+    found = (_clock(cells(frame[name]), days) for name in likely)
     return [clock for clock in found if clock is not None]
 
 
-def _clock(text: pl.Series, days: pl.Series | None) -> pl.Series | None:
-    if not text.count() or not re.match(_CLOCK, text.drop_nulls()[0]) or not text.str.contains(_CLOCK).all():
-        return None
+def _fraction_places(text: pl.Series) -> list[int]:
+    """The numbers of last digits that could be fractions of a second, and leave hours, minutes and seconds."""
+    if not text.count() or not text.str.contains(_CLOCK).all():
+        return []
     written = text.cast(pl.Float64).drop_nulls().to_numpy()
-    is_expected = days is not None and 1.5 * days.n_unique() <= len(written)
-    if not text.str.contains(r"^\d{5}|\.").any():
-        is_clock = 100 <= written.max() <= 2400 and (written % 100 < 60).all()
-        is_clock = is_clock and (_carries(written) or (is_expected and (np.diff(written) < 0).any()))
-        return text.str.zfill(4).str.replace(r"(..)(..)", "$1:$2") if is_clock else None
-    for places in (0,) if (written % 1).any() else (0, 2, 3):  # of hundredths or thousandths of a second
-        hhmmss = written / 10**places
-        if hhmmss.max() > 240_000 or (hhmmss % 100 >= 60).any() or (hhmmss % 10_000 >= 6000).any():
-            continue
-        if _carries(hhmmss) or _carries(hhmmss // 100) or (is_expected and hhmmss.max() > 10_000):
+    clocks = {places: written / 10**places for places in ((0,) if (written % 1).any() else (0, 2, 3))}
+    return [places for places, x in clocks.items() if ((x <= 240_000) & (x % 100 < 60) & (x % 10_000 < 6000)).all()]
+
+
+def _clock(text: pl.Series, days: pl.Series | None) -> pl.Series | None:
+    is_expected = days is not None and 1.5 * days.n_unique() <= text.count()
+    for places in _fraction_places(text):
+        digits = text.cast(pl.Float64).drop_nulls().to_numpy() / 10**places
+        if not text.str.contains(r"^\d{5}|\.").any():  # two fields
+            is_clock = _carries(digits) or (is_expected and (np.diff(digits) < 0).any())
+            is_clock = is_clock and not places and 100 <= digits.max() <= 2400
+            return text.str.zfill(4).str.replace(r"(..)(..)", "$1:$2") if is_clock else None
+        if _carries(digits) or _carries(digits // 100) or (is_expected and digits.max() > 10_000):
             pairs = rf"^\d*(\d\d)(\d\d)(\d\d)(\d{{{places}}})" + (r"\.?\d*$" if places else r"(?:\.(\d+))?$")
             return ("0" * 9 + text).str.replace(pairs, "$1:$2:$3.$4$5").str.strip_suffix(".").alias(text.name)
     return None

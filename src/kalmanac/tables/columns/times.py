@@ -33,7 +33,7 @@ from .time_parts import (
     time_of_week_unit,
     with_fraction,
 )
-from .zones import is_offset_name, is_utc_name, utc_offsets
+from .zones import is_offset_name, utc_offsets
 
 __all__ = [
     "Times",
@@ -219,8 +219,8 @@ def _read(column: pl.Series, frame: pl.DataFrame, form: str | None, decimal: str
 def _agreed(rivals: list[Times]) -> Times:
     """The finest of several time columns, provided that they tell one story."""
     distinct = [len(np.unique(times.values)) if len(rivals) > 1 else 0 for times in rivals]
-    ranks = [(count, not x.lacks_epoch, is_utc_name(x.columns[0])) for x, count in zip(rivals, distinct, strict=True)]
-    best = rivals[ranks.index(max(ranks))]
+    zoned = [x.origin is not None and bool(getattr(x.origin.dtype, "time_zone", None)) for x in rivals]
+    best = rivals[max(range(len(rivals)), key=lambda k: (distinct[k], not rivals[k].lacks_epoch, zoned[k]))]
     for other, count in zip(rivals, distinct, strict=True):
         if count > 1 and other is not best:
             apart = other.values - best.values
