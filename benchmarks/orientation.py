@@ -5,8 +5,11 @@ folder, the sets are simulated.
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import vqf
@@ -14,13 +17,11 @@ from scipy.io import loadmat
 from scipy.spatial.transform import Rotation
 
 import kalmanac as km
-from tests import imu
 
 
 def scores(t: np.ndarray, readings: list[np.ndarray], truth: np.ndarray, scored: np.ndarray) -> Iterator[float]:
-    """Causally and then offline: our error, VQF's, and the percentage of rows within three of our deviations.
-
-    With no magnetometer the error is the tilt's.
+    """Causally and then offline: our error, VQF's, the percentage of rows within three of our deviations, and the RMS
+    of our error over our deviation. With no magnetometer the error is the tilt's.
     """
     readings = [np.ascontiguousarray(x, float) for x in readings if np.isfinite(x).all()]
     has_mag, dt = len(readings) == 3, (t[-1] - t[0]) / (len(t) - 1)
@@ -36,7 +37,8 @@ def scores(t: np.ndarray, readings: list[np.ndarray], truth: np.ndarray, scored:
         found = km.orientation(t, *readings, causal=causal)
         ours, theirs = errors(found.quaternion), errors(peer["quat9D" if has_mag else "quat6D"])
         yield from np.degrees(np.sqrt([np.mean(ours**2), np.mean(theirs**2)]))
-        yield 100 * np.mean(ours < 3 * np.linalg.norm(found.std[scored, : 2 + has_mag], axis=1))
+        ratios = ours / np.linalg.norm(found.std[scored, : 2 + has_mag], axis=1)
+        yield from (100 * np.mean(ratios < 3), np.sqrt(np.mean(ratios**2)))
 
 
 def recorded(folder: Path) -> Iterator[Iterator[float]]:
@@ -47,12 +49,22 @@ def recorded(folder: Path) -> Iterator[Iterator[float]]:
         yield scores(d["t"], [d["gyro"], d["accel"], d["mag"]], d["quat"], d["scored"])
 
 
-def simulated(case: str) -> Iterator[Iterator[float]]:
-    for log in (imu.simulate(case, seed=seed) for seed in range(1000, 1010)):
+def simulated(simulate: Callable[..., Any]) -> Iterator[Iterator[float]]:
+    for log in (simulate(seed=seed) for seed in range(1000, 1010)):
         yield scores(log.t, log[1:4], log.truth.as_quat(scalar_first=True), log.t >= 10)
 
 
+def simulations() -> dict[str, Iterator[Iterator[float]]]:
+    tests = Path(__file__).parents[1] / "tests"
+    sys.path += [str(tests), str(tests / "jobs" / "orientation")]
+    imu, carriers = map(import_module, ["imu", "carriers"])
+    sets = {case: simulated(partial(imu.simulate, case)) for case in imu.CASES}
+    for kind in carriers.BODIES + carriers.FAULTS + carriers.LEFT_OUT:
+        sets[kind.__name__] = simulated(partial(carriers.simulate, kind))
+    return sets
+
+
 if __name__ == "__main__":
-    sets = {Path(x).name: recorded(Path(x)) for x in sys.argv[1:]} or {case: simulated(case) for case in imu.CASES}
+    sets = {Path(x).name: recorded(Path(x)) for x in sys.argv[1:]} or simulations()
     for name, runs in sets.items():
         print("", name, *(f"{x:.2f}" for x in np.mean([list(run) for run in runs], axis=0)), "", sep=" | ")

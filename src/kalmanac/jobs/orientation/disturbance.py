@@ -3,13 +3,12 @@
 import numpy as np
 
 from ..shifts import ahead
-from .model import Sensed
-from .steps import MEMORY, Steps, recent_mean
+from .model import SURGE_TIME, SWAY_TIME, Sensed
+from .steps import LASTING, MEMORY, Steps, recent_mean
 
-LASTING = 2 * MEMORY  # s over which a passing disturbance averages out
 ADOPTION_TIME = 300.0  # s in which the Earth's field may wander by as much as the readings steadily stray from it
 PLACE_TIME = 20.0  # s over which the field's misfit tells how far the whole place may bend it
-BENT = 0.4  # the share of that misfit which lasts, and so cannot be told from a turn
+BENT = 0.3  # the share of that misfit which lasts, and so cannot be told from a turn
 TWIST = 6.0  # a misfit with this many times the power of its change in strength and dip is a turn of the field
 
 
@@ -25,6 +24,9 @@ def levels(steps: Steps, x: Sensed, causal: bool) -> dict[str, np.ndarray]:
     oddness = _power(shapes - usual)
     powers = np.column_stack([_power(x.velocity), oddness, _power(steady)])
     sway, distortion, stray = recent_mean(steps, powers, MEMORY, causal).T
+    # A vehicle's pushes keep their direction for longer than a hand's, so they average out later.
+    surging = _power(recent_mean(steps, x.velocity, LASTING, causal))
+    sway = sway + (SURGE_TIME / SWAY_TIME - 1) * recent_mean(steps, surging, PLACE_TIME, causal=True)
     return {"sway": sway, "distortion": distortion + oddness, "earth_walk": ahead(stray) / ADOPTION_TIME}
 
 
@@ -39,16 +41,38 @@ def bend(steps: Steps, x: Sensed, iron_cov: np.ndarray, causal: bool) -> np.ndar
     misfit = np.nan_to_num(outside - x.earth)
     east = np.cross(x.earth, x.gravity)
     east /= np.maximum(np.linalg.norm(east, axis=1, keepdims=True), 1e-12)
-    oddness = _power(_shape(outside, x.gravity) - _shape(x.earth, x.gravity))
-    stray, oddness = recent_mean(steps, np.column_stack([_power(misfit), oddness]), MEMORY, causal).T
+    shapes, own = _shape(outside, x.gravity), _shape(x.earth, x.gravity)
+    stray, oddness = recent_mean(steps, np.column_stack([_power(misfit), _power(shapes - own)]), MEMORY, causal).T
     place = BENT * recent_mean(steps, np.sqrt(abs(stray)), PLACE_TIME, causal)
-    # The field that is being ignored may be the true one, as after a start beside iron.
-    rival = recent_mean(steps, np.einsum("ti,ti->t", misfit, east), LASTING, causal)
     # One that turned against the gyro but kept its strength and dip leaves no way to tell which north was right.
-    twist = np.maximum.accumulate(np.maximum(3 * stray - 2 * TWIST * oddness, 0))
+    twist = np.maximum.accumulate(np.maximum(_turning(stray, oddness), 0))
+
+    riding = np.einsum("tij,tj->ti", steps.field_axes[:, :, :3], x.offset)
+    lasting = [
+        # The field that is being ignored may be the true one, as after a start beside iron.
+        np.einsum("ti,ti->t", misfit, east),
+        # An offset that only turns the field is more likely a heading that has drifted.
+        _turning(_power(riding), _power(_shape(x.earth + riding, x.gravity) - own)),
+        # What has changed the field's strength and dip may have turned it as far.
+        _departures(steps, shapes, causal),
+    ]
+    means = recent_mean(steps, np.column_stack(lasting), LASTING, causal)
+    rival, drifted, reshaped = means[:, 0] ** 2, np.maximum(means[:, 1], 0), _power(means[:, 2:])
     body_east = np.einsum("tji,tj->ti", steps.frame, east)
     iron = np.einsum("ti,tij,tj->t", body_east, iron_cov, body_east)
-    return np.asarray(place**2 + rival**2 + (twist if causal else twist[-1]) + iron)
+    return np.asarray(place**2 + (twist if causal else twist[-1]) + rival + drifted + reshaped + iron)
+
+
+def _turning(power: np.ndarray, oddness: np.ndarray) -> np.ndarray:
+    """The square of a change of the field, beyond what its change in strength and dip accounts for."""
+    return 3 * power - 2 * TWIST * oddness
+
+
+def _departures(steps: Steps, values: np.ndarray, causal: bool) -> np.ndarray:
+    """From their mean so far or, offline, over the log, and zero for no reading."""
+    weights = steps.weights[:, None] * ~np.isnan(values)
+    usual = np.cumsum(np.nan_to_num(values) * weights, axis=0) / np.maximum(np.cumsum(weights, axis=0), 1e-12)
+    return np.nan_to_num(values - (usual if causal else usual[-1]))
 
 
 def _outside(steps: Steps, x: Sensed, causal: bool) -> np.ndarray:

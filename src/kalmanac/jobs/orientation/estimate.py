@@ -91,7 +91,7 @@ def orientation(
     order = slice(None) if (t[1:] >= t[:-1]).all() else np.argsort(t, kind="stable")
     gyro, accel = _vectors(gyro, "gyro", len(t), order), _vectors(accel, "accel", len(t), order)
     mag = None if mag is None else _present(_vectors(mag, "mag", len(t), order))
-    if _is_missing(gyro).all():
+    if np.isnan(gyro[0]).any() and _is_missing(gyro).all():
         raise DataError("gyro has no row with all three axes; orientation needs a gyro")
     found = _estimate(_elapsed(t[order]), gyro, _present(accel), mag, causal, world)
     back = order if isinstance(order, slice) else np.argsort(order)
@@ -102,7 +102,8 @@ def _vectors(values: Any, name: str, count: int, order: np.ndarray | slice) -> n
     array = floats(values, name)
     if array.shape != (count, 3):
         raise DataError(f"{name} must have x, y and z for each time, shape ({count}, 3), not {array.shape}")
-    if (wild := abs(array) > LARGEST).any():
+    if max(np.fmax.reduce(array, axis=None), -np.fmin.reduce(array, axis=None)) > LARGEST:
+        wild = abs(array) > LARGEST
         row = wild.any(axis=1).argmax()
         raise DataError(f"{name} is {array[wild][0]:g} at row {row}: use NaN for a reading that is missing")
     return np.ascontiguousarray(array[order])
@@ -113,7 +114,7 @@ def _is_missing(vectors: np.ndarray) -> np.ndarray:
 
 
 def _present(vectors: np.ndarray) -> np.ndarray:
-    return np.where(is_missing[:, None], 0, vectors) if (is_missing := _is_missing(vectors)).any() else vectors
+    return np.where(_is_missing(vectors)[:, None], 0, vectors) if np.isnan(vectors).any() else vectors
 
 
 def _elapsed(t: np.ndarray) -> np.ndarray:

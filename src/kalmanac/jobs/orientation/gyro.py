@@ -7,6 +7,7 @@ import numpy as np
 from ...compiler.cache import kernel
 from ...compiler.graph import maximum, minimum, select
 from ...compiler.program import Program
+from ..strapdown import cross
 from .registers import Register, choose
 
 UNKNOWN = np.pi**2 / 3  # the variance of an angle that could be anything
@@ -69,7 +70,8 @@ def _bridging() -> Program:
             for x, most, step, lasted in zip(size, largest.value, change, clipped_for.value, strict=True)
         ]
         clipped = rate * rate * clipped_for.value * (2 * EXCESS**2 * dt)
-        lost[row] = [minimum(x, UNKNOWN) for x in unseen + clipped]
+        coning = cross(rate, change) * (minimum(dt, usual_wait.value) ** 2 / 6)  # the axis moved within the row
+        lost[row] = [minimum(x, UNKNOWN) for x in unseen + clipped + coning * coning]
 
         held.value = rate
         owned.value = select(is_read, 0.0, hidden)

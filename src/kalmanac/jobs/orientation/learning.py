@@ -10,14 +10,13 @@ from ...methods.extended import Extended
 from ...model.earth import STANDARD_GRAVITY as GRAVITY
 from ...model.model import Model
 from ...run.trajectory import Trajectory
-from ..shifts import ahead, behind
+from ..shifts import ahead
 from . import disturbance, model
-from .gyro import REST_ACCEL, UNKNOWN
+from .gyro import UNKNOWN
 from .model import IRON
-from .steps import MEMORY, Steps, recent_mean
+from .steps import Steps
+from .stillness import Stillness
 
-PULLING_AWAY = 3.0  # m/s/√s by which a body that has not yet been seen at rest may be changing its speed
-TILTED = 0.4  # rad, past which gravity shows the bias about the axis that was vertical
 RAW_IRON = 0.3  # the offset of a magnetometer that was never calibrated
 CALIBRATED_BIASES = (0.002, 0.01)  # rad/s that a good calibration leaves, and a rough one
 RAW_ODDS = 0.2  # that a sensor had no calibration, against each kind that it may have had
@@ -36,6 +35,7 @@ class StepBeliefs(NamedTuple):
     earth: np.ndarray
     calibration: np.ndarray  # (N, 12) the gyro's bias and gain
     cov: np.ndarray  # (N, 12, 12) of gravity, the field, the bias and the gain's diagonal
+    pushed: np.ndarray  # (N,) the variance by which the force that was taken for gravity may lie off it, on each axis
     bent: np.ndarray  # (N,) the variance by which the field that was taken for the Earth's may lie east of it
 
 
@@ -50,39 +50,39 @@ def estimate(steps: Steps, is_still: np.ndarray, first_force: np.ndarray, causal
         "mag": steps.field,
         "rest": np.where(is_still[:, None], steps.rate, np.nan),
     }
-    inputs = _measured(steps, is_still) | dict.fromkeys(["sway", "distortion", "earth_walk"], np.zeros(len(t)))
     gravity = first_force if first_force.any() else np.array([0, 0, GRAVITY])
-    start = (gravity, np.nan_to_num(steps.field[has_field.argmax()]))
-    up = gravity / np.linalg.norm(gravity)
-    is_held = ~np.maximum.accumulate((has_field | is_still | _is_tilted(steps, up)) & (t > 0))
-    inputs["release"] = np.outer(is_held & ~ahead(is_held), up)
+    start = (gravity, np.nan_to_num(steps.field[has_field.argmax()]), not has_field[0])
+    stillness = Stillness(steps, is_still, gravity)
+    unlearnt = dict.fromkeys(["sway", "distortion", "earth_walk"], np.zeros(len(t)))
+    inputs = _measured(steps) | stillness.inputs(causal) | unlearnt
 
     runs = _stretches(api.filter, model.model(*start, IRON, RAW_IRON), readings, t, inputs)
     means, iron_cov = _joined(runs, _IRON)
     first = _named(means)
-    levels = disturbance.levels(steps, first, causal)
-    offset_std = IRON if causal else disturbance.first_offset(steps, first, levels["distortion"])
+    inputs |= disturbance.levels(steps, first, causal) | stillness.revised(inputs, first, causal)
+    offset_std = IRON if causal else disturbance.first_offset(steps, first, inputs["distortion"])
 
-    has_iron = _has_iron(first, iron_cov, causal)
-    mean, cov = np.empty((len(t), 31)), np.empty((len(t), len(_KEPT), len(_KEPT)))
+    has_iron = _has_iron(first, iron_cov, stillness.has_swung(), causal)
+    mean, cov = np.empty_like(means), np.empty((len(t), len(_KEPT), len(_KEPT)))
     for iron_std, chosen in ((0.0, ~has_iron), (RAW_IRON, has_iron)):
         if chosen.any():
             imu = model.model(*start, offset_std, iron_std)
-            runs = _stretches(api.filter if causal else api.smooth, imu, readings, t, inputs | levels)
+            runs = _stretches(api.filter if causal else api.smooth, imu, readings, t, inputs)
             mean[chosen], cov[chosen] = (each[chosen] for each in _joined(runs, _KEPT))
 
     kept = mean[:, _KEPT]
     _calibrated(kept, cov, BIAS, model.RAW_BIAS, CALIBRATED_BIASES)
     _calibrated(kept, cov, SCALE, model.RAW_SCALE, (model.SKEW,))
     mean[:, _KEPT] = kept
-    # A bias that nothing has shown may be as large as those about the other axes.
-    unseen = is_held * (causal or is_held[-1]) * np.sum(kept[:, BIAS] ** 2, axis=1) / 2
-    cov[:, BIAS, BIAS] += unseen[:, None, None] * np.outer(up, up)
     x = _named(mean)
-    # Iron that no turn has yet shown or ruled out may be there.
-    unshown = RAW_ODDS * (iron_cov if causal else iron_cov[-1]) * ~has_iron[:, None, None]
+    cov[:, BIAS, BIAS] += stillness.bias_doubt(x.bias, causal)
+    # An accelerometer errs across gravity about as much as along it.
+    pushed = (np.linalg.norm(x.gravity, axis=1) - GRAVITY) ** 2 + stillness.push_doubt(causal)
+    # Iron that the first run could neither show plainly nor rule out may be there.
+    iron = iron_cov + first.iron[:, :, None] * first.iron[:, None]
+    unshown = RAW_ODDS * (iron if causal else iron[-1]) * ~has_iron[:, None, None]
     bent = disturbance.bend(steps, x, unshown, causal) if has_field.any() else np.zeros(len(t))
-    return StepBeliefs(x.gravity, x.earth, np.hstack([x.bias, x.gain]), cov, bent)
+    return StepBeliefs(x.gravity, x.earth, np.hstack([x.bias, x.gain]), cov, pushed, bent)
 
 
 def _joined(runs: Iterator[tuple[Trajectory, slice]], states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -91,15 +91,11 @@ def _joined(runs: Iterator[tuple[Trajectory, slice]], states: np.ndarray) -> tup
     return np.concatenate(means), np.concatenate(covs)
 
 
-def _measured(steps: Steps, is_still: np.ndarray) -> dict[str, np.ndarray]:
+def _measured(steps: Steps) -> dict[str, np.ndarray]:
     _, felt, push, lever, noise = (ahead(x) - x for x in steps.mean)
     noise /= np.maximum(np.einsum("tii->t", noise) / UNKNOWN, 1)[:, None, None]
     rounding = 1e-12 * (1 + np.einsum("tii->t", steps.end.noise))
     field = np.nan_to_num(steps.field)
-    # A steady push feels like rest, but for its strength, which also tells how hard it is.
-    force = behind(np.divide(np.linalg.norm(push, axis=1), felt, out=np.zeros(len(felt)), where=felt > 0))
-    has_rested = np.maximum.accumulate(is_still & (force < GRAVITY + REST_ACCEL))
-    pulling = PULLING_AWAY**2 + np.maximum(force**2 - GRAVITY**2, 0)
     return {
         "felt": felt,
         "push": push,
@@ -109,26 +105,20 @@ def _measured(steps: Steps, is_still: np.ndarray) -> dict[str, np.ndarray]:
         "next_field": ahead(field),
         "next_axes": ahead(steps.field_axes),
         "has_field": ahead(field.any(axis=1)),
-        "surge": ahead(pulling * np.exp(-steps.mean.time / model.SURGE_TIME) * ~has_rested),
+        "warming": model.WARMING**2 * np.exp(-steps.mean.time / model.WARM_TIME),
         "span": steps.weights,
         "axes": steps.field_axes,
         "rate": steps.rate,
     }
 
 
-def _is_tilted(steps: Steps, up: np.ndarray) -> np.ndarray:
-    """Whether the force has of late been further from this axis of the body than a vehicle's pushes take it."""
-    pushes = np.diff(steps.end.velocity, axis=0, prepend=steps.end.velocity[:1])
-    force = recent_mean(steps, np.einsum("tji,tj->ti", steps.frame, pushes), MEMORY, causal=True)
-    return np.asarray(force @ up < np.cos(TILTED) * np.linalg.norm(force, axis=1))
-
-
-def _has_iron(x: model.Sensed, iron_cov: np.ndarray, causal: bool) -> np.ndarray:
+def _has_iron(x: model.Sensed, iron_cov: np.ndarray, has_swung: np.ndarray, causal: bool) -> np.ndarray:
     """Iron would explain a place's own distortion too, or a magnet that came. So it must be plain, and come first."""
     iron, passing = np.linalg.norm(
         [np.maximum(abs(x.iron) - 3 * np.sqrt(np.einsum("tii->ti", iron_cov)), 0), x.offset], axis=2
     )
-    has_iron = (iron > IRON) & np.maximum.accumulate(iron > np.maximum(np.maximum.accumulate(passing), IRON))
+    came_first = np.maximum.accumulate(iron > np.maximum(np.maximum.accumulate(passing), IRON))
+    has_iron = has_swung & (iron > IRON) & came_first
     return np.asarray(has_iron if causal else np.full(len(iron), has_iron[-1]))
 
 

@@ -19,12 +19,15 @@ from ..strapdown import cross
 RAW_BIAS = 0.08  # rad/s, if it was never calibrated
 HELD_BIAS = 0.003  # rad/s allowed about the vertical until something can show it, lest a car's pushes pass for it
 BIAS_WALK = 4e-5  # rad/s/√s
-RAW_SCALE = 0.01  # its error of scale, likewise
+WARMING = 2e-4  # rad/s/√s more at first, as a log often starts when the sensor is switched on
+WARM_TIME = 100.0  # s
+RAW_SCALE = 0.01  # its error of scale, if it was never calibrated
 SKEW = 0.001  # rad between its axes and the accelerometer's, and the error of scale that calibration leaves
 REST_NOISE = 3e-4  # rad/√s
 
 # The body.
-CRUISE = 10.0  # m/s
+CRUISE = 60.0  # m/s
+SPEED_WALK = 0.03  # /√s: the share by which that changes
 TREMOR = 0.03  # m/√s: the least by which it strays from its cruise
 SWAY_TIME = 1.0  # s for which its usual sway keeps a direction, and so does a distortion that it moves through
 LURCH_TIME = 0.2  # s, likewise for the present one
@@ -74,20 +77,24 @@ def motion(
     has_field: float,
     surge: float,
     earth_walk: float,
+    warming: float,
+    mistaken: np.ndarray,
     release: np.ndarray,
 ) -> Gaussian:
     """From one step's mean to the next's, given what the `StepIntegrals` gain and both steps' `frames`.
 
-    `noise` is a factor. `surge` and `earth_walk` are variances that the velocity and the Earth's field gain a second.
-    `release` is the axis whose bias is held no longer, in the step that ends that, and else zero.
+    `noise` is a factor. `surge`, `earth_walk` and `warming` are variances that the velocity, the Earth's field and the
+    bias gain a second. `release` is the deviation that the bias gains in the step that first can show it, and
+    `mistaken` is a push that proves to have been taken for gravity.
     """
     drift = lever @ np.concatenate([x.bias, x.gain])
     turn = Rotation.from_rotvec(drift)
     hold = np.exp(-dt / OFFSET_TIME)
     gravity, earth = turn @ x.gravity, turn @ x.earth
     before, after = frames[0] @ x.cruise, frames[1] @ x.cruise
-    # A slope here would let a wrong cruise pass for a bias about the vertical, which nothing else may check.
-    veer = after - before - cross(_without_slope(drift), (before + after) / 2)
+    # A slope here lets a wrong cruise pass for a bias about the vertical, so it needs the field to check that.
+    false_turn = has_field * drift + (1 - has_field) * _without_slope(drift)
+    veer = after - before - cross(false_turn, (before + after) / 2)
     velocity = x.velocity + push - felt * ((x.gravity + gravity) / 2 + veer / dt)
     moved = x._replace(gravity=gravity, earth=earth, velocity=velocity, offset=hold * x.offset)
 
@@ -98,15 +105,17 @@ def motion(
     walks = [
         GRAVITY**2 * bend,
         bend + earth_walk * dt,
-        BIAS_WALK**2 * dt,
+        (BIAS_WALK**2 + warming) * dt,
         (surge + _power(velocity) / SURGE_TIME) * dt + unfelt,
         (1 - hold**2) * (_power(x.offset) + magnet / 2),
     ]
-    shocks = np.zeros((31, 19), object)
+    shocks = np.zeros((31, 21), object)
     for first, vector in ((0, gravity), (3, earth), (9, after - gravity * felt / 2)):
         shocks[first : first + 3, :3] = np.column_stack([cross(column, vector) for column in noise.T])
-    shocks[6:9, 3] = RAW_BIAS * release
-    shocks[:15, 4:] = np.diag(np.repeat(np.sqrt(np.array(walks, object)), 3))
+    shocks[6:9, 3] = release
+    shocks[9:12, 4] = after * SPEED_WALK * np.sqrt(dt)
+    shocks[:3, 5] = mistaken
+    shocks[:15, 6:] = np.diag(np.repeat(np.sqrt(np.array(walks, object)), 3))
     return Gaussian(moved, factor=shocks)
 
 
@@ -120,17 +129,25 @@ def magnetometer(x: Sensed, span: float, axes: np.ndarray, distortion: float) ->
     return Gaussian(_field(x, axes), var=(MAG_NOISE**2 + SWAY_TIME * distortion) / span)
 
 
-def rest(x: Sensed, span: float, rate: np.ndarray) -> Gaussian:
-    """A still gyro reads its bias. Once that is known, a slow turn is too far from it to count."""
-    return Gaussian(x.bias, var=REST_NOISE**2 / span + (rate - x.bias) @ (rate - x.bias))
+def rest(x: Sensed, span: float, rate: np.ndarray, wander: np.ndarray) -> Gaussian:
+    """A still gyro reads its bias. Once that is known, a slow turn is too far from it to count.
+
+    `wander` is the deviation of a turn about the vertical that the body may be making all the same.
+    """
+    noise = np.sqrt(REST_NOISE**2 / span + (rate - x.bias) @ (rate - x.bias))
+    return Gaussian(x.bias, factor=np.column_stack([noise * np.eye(3), wander]))
 
 
-def model(gravity: np.ndarray, earth: np.ndarray, offset_std: float, iron_std: float) -> Model:
-    """Given first guesses of gravity and the field, which count for next to nothing."""
+def model(gravity: np.ndarray, earth: np.ndarray, is_held: bool, offset_std: float, iron_std: float) -> Model:
+    """Given first guesses of gravity and the field, which count for next to nothing, and whether to hold the bias."""
     zero = np.zeros(3)
     mean = Sensed(gravity, earth, zero, zero, zero, zero, 0.0, np.zeros(9), zero)
     gain_std = np.where(np.eye(3), RAW_SCALE, SKEW).ravel()
-    spread = np.r_[np.repeat([2 * GRAVITY, 2, RAW_BIAS, 1, offset_std, CRUISE], 3), LAG, gain_std, [iron_std] * 3]
-    factor = np.diag(spread)
-    factor[6:9, 6:9] -= (RAW_BIAS - HELD_BIAS) * np.outer(gravity, gravity) / (gravity @ gravity)
-    return Model(Gaussian(mean, factor=factor), motion, {"pace": keeps_pace, "mag": magnetometer, "rest": rest})
+    vectors = np.repeat([2 * GRAVITY, 2, RAW_BIAS, 1, offset_std, CRUISE], 3)
+    std = np.r_[vectors, LAG, gain_std, [iron_std] * 3]
+    prior = Gaussian(mean, std=std)
+    if is_held:
+        factor = np.diag(std)
+        factor[6:9, 6:9] -= (RAW_BIAS - HELD_BIAS) * np.outer(gravity, gravity) / (gravity @ gravity)
+        prior = Gaussian(mean, factor=factor)
+    return Model(prior, motion, {"pace": keeps_pace, "mag": magnetometer, "rest": rest})

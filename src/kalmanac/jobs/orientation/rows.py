@@ -15,7 +15,7 @@ from .learning import BIAS, SCALE, StepBeliefs
 from .registers import Register
 from .steps import Steps, angle_variances
 
-ALIGNMENT = 0.003  # rad between the accelerometer and its case, which no averaging removes
+ALIGNMENT = 0.0025  # rad between the accelerometer and its case, which no averaging removes
 LATENCY = 0.002  # s by which a gyro may trail its timestamps. No reading shows it, so it only widens `std`
 
 
@@ -69,7 +69,7 @@ def _tilt_variance(belief: StepBeliefs) -> np.ndarray:
     cov = belief.cov[:, :3, :3]
     strength = np.sum(belief.gravity**2, axis=1)
     sideways = abs(_trace(cov) - _along(cov, belief.gravity) / strength)
-    return np.asarray(sideways / strength / 2 + ALIGNMENT**2)
+    return np.asarray((sideways / 2 + belief.pushed) / strength + ALIGNMENT**2)
 
 
 def _heading_variance(belief: StepBeliefs) -> np.ndarray:
@@ -153,7 +153,8 @@ def _carrying() -> Program:
             share = minimum(noise.value * per_noise, 1.0)
             turned = multiply(multiply(anchor, exp(miss * share - drift.value)), frame)
             quaternions[row] = turned = turned * (1 / call("sqrt", turned @ turned))
-            late = matrix_of(turned) @ rate * LATENCY
+            # A reading may be the rate at its own time, which is half a row later than the mean since the last.
+            late = matrix_of(turned) @ rate * maximum(LATENCY, dt / np.sqrt(8))
             total = var + (next_var - var) * share + noise.value * (1 - share) / 3 + late * late
             stds[row] = [call("sqrt", minimum(x, UNKNOWN)) for x in total]
     return p

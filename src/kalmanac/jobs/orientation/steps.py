@@ -4,6 +4,7 @@ The model's state is a mean over a step. So it moves by the change in the means 
 however fast the body turns meanwhile, and vibration cancels instead of aliasing.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from .registers import Register, choose
 STEP = 0.8  # s
 QUICK_STEP = 0.1  # s, while the orientation is being found: just after the start, or after the gyro lost some of a turn
 MEMORY = 2.0  # s that count as recent
+LASTING = 2 * MEMORY  # s over which a passing disturbance averages out
 LOST = 1e-3  # rad² in a quick step that count as such a loss
 GYRO_NOISE = 2e-4  # rad/√s
 TURN_NOISE = 2e-4  # rad/√s for each rad/s: what a constant gain leaves unexplained
@@ -54,24 +56,27 @@ class Steps(NamedTuple):
         return np.clip(self.spans, QUICK_STEP / 10, STEP)
 
 
+def trailing_mean(t: np.ndarray, weights: np.ndarray, span: float) -> Callable[[np.ndarray], np.ndarray]:
+    """What takes values (N, ...) to their means over the last `span` seconds."""
+    first = np.searchsorted(t, t - span - QUICK_STEP / 2)  # between steps, so that rounding decides nothing
+
+    def within(x: np.ndarray) -> np.ndarray:
+        sums = x.cumsum(axis=-1)
+        return np.asarray(sums - (sums - x).take(first, axis=-1))
+
+    total = within(weights)
+    return lambda values: (within(values.T * weights) / total).T
+
+
 def recent_mean(steps: Steps, values: np.ndarray, span: float, causal: bool) -> np.ndarray:
     """Over about the last `span` seconds or, offline, as far on either side."""
-    weights = steps.weights.reshape(-1, *[1] * (values.ndim - 1))
-
-    def trailing(t: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        first = np.searchsorted(t, t - span - QUICK_STEP / 2)  # between steps, so that rounding decides nothing
-
-        def within(x: np.ndarray) -> np.ndarray:
-            sums = x.cumsum(axis=0)
-            return np.asarray(sums - (sums - x).take(first, axis=0))
-
-        total = within(weights)
-        for _ in range(2):  # twice, so that nothing drops out all at once
-            values = within(values * weights) / total
-        return values
-
-    past = trailing(steps.mean.time, values, weights)
-    return past if causal else (past + trailing(-steps.mean.time[::-1], values[::-1], weights[::-1])[::-1]) / 2
+    t, weights = steps.mean.time, steps.weights
+    mean = trailing_mean(t, weights, span)
+    past = mean(mean(values))  # twice, so that nothing drops out all at once
+    if causal:
+        return past
+    mean = trailing_mean(-t[::-1], weights[::-1], span)
+    return np.asarray(past + mean(mean(values[::-1]))[::-1]) / 2
 
 
 def angle_variances(lost: np.ndarray, rate: np.ndarray, dt: Value) -> np.ndarray:
