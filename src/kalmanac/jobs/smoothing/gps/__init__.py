@@ -1,11 +1,14 @@
 """The model of a GPS track. `track` is the way in.
 
-A fix has white noise, a drift and a bias. The noise is the scatter of nearby fixes about a parabola, so that a turn is
-not taken for it. `hindsight` learns the manoeuvres, the drift and the noise for the whole track, then for a street,
-then for a corner. A variance that is learnt from so few shocks gives them heavy tails, which keeps corners sharp. Its
-last run believes half of the drift, and the rest widens the deviation. Heights get the same model, with a larger bias.
+The position moves steadily but for shocks, and a fix adds white noise and a drift (`model`). `receiver` sizes up the
+fixes from their `roughness` and from what they state. Shocks and noise have heavy tails, which keep corners sharp and
+spikes out, and there are two ways to infer them:
 
-`live` filters, and `shrinkage` says how much of the filter's correction to a fix is made.
+- `hindsight` smooths, learns a variance for each from its neighbours, and smooths again.
+- `live` has no later fixes to learn from, so it weighs three sizes of shock in one pass, and `shrinkage` says how much
+  of its correction to a fix is made.
+
+Either way, `doubt` adds the error that is too slow to remove. Heights get the same model, with a larger error.
 
 - An accuracy, or the radius from `sdn` and `sde`, is read as 1.5 deviations. An HDOP multiplies 2.5 m, if it is over 1.
 - What a fix states beyond the better fixes nearby is noise of its own, so that a mast's fix cannot drag good ones.

@@ -5,32 +5,33 @@ import numpy as np
 from .... import api
 from ....tables import geodesy
 from ....tables.columns.times import usual_step
-from ....tables.fixes import RECEIVER_ERROR
+from ....tables.fixes import LEAST_ERROR, RECEIVER_ERROR
 from ...shifts import ahead
 from ..batch import Settings, bounds, ends, starts, total
-from ..robust import OUTLIER, WeightedReadings, detrended_steps, held, jump_variance, reweighted, screened
+from ..robust import OUTLIER, WeightedReadings, detrended_steps, jump_variance, reweighted, screened
 from .model import (
-    BELIEVED,
     CALM,
     DRIFT_SECONDS,
+    FASTEST_TURN,
     FEWEST_FIXES,
     HARD,
+    NEARBY_FIXES,
     ORDINARY,
     TAIL,
     Shocks,
     TrackEstimate,
+    is_gap,
     run,
     squared,
 )
-from .receiver import NEARBY_FIXES, Quality, in_epochs
-from .stops import AT_REST, drift_shown, find_stops, free_of_drift, least_at_rest
+from .receiver import Quality, in_epochs
+from .stops import drift_shown, find_stops, free_of_drift
 
 _PASSES = 5
-_OPEN_SKY = 2 * RECEIVER_ERROR  # m, the most drift without reflections
+_BELIEVED = 0.2  # of the drift, by the last run. To believe it all would let it swallow corners
 _CORNER = 4  # seconds, and at least as many fixes
 _JUMP = 3 * OUTLIER  # usual changes from one fix to the next
-_FASTEST_TURN = 20.0  # m/s²
-_DRIFT_PER_SCATTER, _DRIFT_PER_BIAS = 1.5, 0.7  # until the fixes show otherwise
+_DRIFT_PER_SCATTER = 1.5  # until the fixes show otherwise
 
 
 def smooth(
@@ -41,18 +42,32 @@ def smooth(
     middles = np.add(*bounds(readings.track)) // 2
     flat = readings if readings.axes == 1 else readings._replace(y=geodesy.flattened(readings.y, middles))
     flat, shocks, unbiased = _learnt(flat, quality, settings)
-    least, outlier = least_at_rest(flat, shocks), flat.outlier
+    believed = shocks
+    if settings.drift is None:
+        believed = believed._replace(drift=_BELIEVED * shocks.drift)
+    if settings.noise is None:
+        believed = believed._replace(noise=np.hypot(_surely_noise(quality, shocks), quality.coarseness))
+    outlier = flat.outlier
     readings = readings._replace(weight=flat.weight)
     del flat, middles
-    readings, inputs = readings.among(t, track, rows, **shocks._asdict())
-    believed = BELIEVED if settings.drift is None else 1.0
-    position, velocity, _, cov = _smoothed(readings, Shocks(**inputs)._replace(drift=believed * inputs["drift"]))
-    unseen = believed * (1 - believed**2) * inputs["drift"] ** 2  # about what the rest of it would have added
-    if settings.drift is None:
-        # Drift beyond an open sky's is reflections, of which as much again is too slow to show.
-        unseen += (np.maximum(inputs["drift"] - _OPEN_SKY, 0.0) * AT_REST ** inputs["parked"]) ** 2
-    variance = np.maximum(cov[:, 0, 0] + unseen, least[held(rows, len(t))])
+
+    filled, inputs = readings.among(t, track, rows, **believed._asdict())
+    position, velocity, drift, cov = _smoothed(filled, Shocks(**inputs))
+    variance = cov[:, 0, 0].copy()
+    # A surprising fix that no others outvote, as at an end, may be a spike by as much as it pulls the track.
+    odd = np.flatnonzero((readings.weight > 0) & (readings.weight < 1))
+    at, weight = rows[odd], readings.weight[odd]
+    leverage = weight * (cov[at, 0, 0] + 2 * cov[at, 0, 2] + cov[at, 2, 2]) / believed.noise[odd] ** 2
+    pull = (readings.y[:, odd] - position[:, at] - drift[:, at]) * leverage / np.maximum(1 - leverage, 1e-9)
+    variance[at] += (1 - weight) * quality.trust[odd] * squared(pull) / readings.axes
     return TrackEstimate(position, velocity, variance, outlier, shocks), unbiased
+
+
+def _surely_noise(quality: Quality, shocks: Shocks) -> np.ndarray:
+    """The white noise (T,) to smooth away. Between sparse fixes it may be corners, unless they zigzag as noise does."""
+    white = np.sqrt(shocks.noise**2 - quality.coarseness**2)
+    shown = np.sqrt(quality.zigzag) / quality.scatter
+    return np.maximum(white * np.clip(shown, quality.trust, 1.0), np.minimum(white, LEAST_ERROR))
 
 
 def _learnt(
@@ -64,13 +79,15 @@ def _learnt(
     for done in range(_PASSES):
         settings.progress((done + 1) / (_PASSES + 2))
         # A manoeuvre gets the chance to raise the agility before it is taken for spikes or for noise.
-        speed, pace = learner.refine(judges_fixes=done > 0)
+        steps, speed, pace = learner.refine(judges_fixes=done > 0)
     readings, shocks = learner.readings, learner.shocks
     del learner
 
     unbiased = np.zeros(len(jump), bool)
     if readings.axes == 2 and settings.diffusion is None:
-        shocks = shocks._replace(parked=find_stops(readings, shocks, speed, pace, _in_gap(readings)))
+        # Sparse fixes show no velocity at a fix, but a step beyond their errors is no stop.
+        has_moved = _in_gap(readings) | (steps > 2 * readings.axes * (shocks.noise**2 + shocks.drift**2))
+        shocks = shocks._replace(parked=find_stops(readings, shocks, speed, pace, has_moved))
         if settings.drift is None:
             shocks = shocks._replace(drift=shocks.drift * drift_shown(readings, shocks) ** quality.trust)
             unbiased = free_of_drift(readings, shocks)
@@ -87,8 +104,7 @@ class _ShockLearner:
         self.settings = settings
         count = len(jump)
         self.dt = np.where(ends(readings.track), np.inf, np.maximum(np.diff(readings.t, append=np.inf), 1e-9))
-        from_the_sky = _DRIFT_PER_BIAS * np.minimum(quality.bias, RECEIVER_ERROR)
-        self.usual_drift = ahead(np.hypot(_DRIFT_PER_SCATTER * quality.scatter, from_the_sky))
+        self.usual_drift = ahead(_DRIFT_PER_SCATTER * quality.scatter)
         self.drift_ratio = np.ones(count)
         self.usual_agility = np.full(count, ORDINARY if settings.diffusion is None else settings.diffusion**0.5)
         self.shocks = Shocks(
@@ -99,9 +115,10 @@ class _ShockLearner:
             parked=np.zeros(count),
         )
 
-    def refine(self, judges_fixes: bool) -> tuple[np.ndarray, np.ndarray]:
-        """Smooth, and learn from the result. Returns the speed and the variance of the velocity."""
+    def refine(self, judges_fixes: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Smooth, and learn from the result. Returns the squared steps, the speed and the velocity's variance."""
         position, velocity, drift, cov = _smoothed(self.readings, self.shocks)
+        steps = squared(np.diff(position, append=0.0))
         pull = self.readings.weight / self.shocks.noise**2
         in_motion, in_drift = (np.maximum(pull * (cov[:, k, k] + cov[:, 0, 2]), 0.0) for k in (0, 2))
         variance = cov[:, 0, 0] + 2 * cov[:, 0, 2] + cov[:, 2, 2]
@@ -118,7 +135,7 @@ class _ShockLearner:
                 self._learn_noise(position, np.maximum(1 - pull * variance, 0.0))
             leeway = self.usual_agility * np.minimum(*_waits(self.readings)) ** 2 / 2
             self.readings = reweighted(self.readings, position, variance, noise, leeway)
-        return np.sqrt(squared(velocity)), pace
+        return steps, np.sqrt(squared(velocity)), pace
 
     def _learn_agility(self, velocity: np.ndarray, say: np.ndarray) -> None:
         track = self.readings.track
@@ -197,7 +214,7 @@ def _first_guess(readings: WeightedReadings, quality: Quality) -> tuple[Weighted
     steps, usual = detrended_steps(used)
     usual[total(np.ones(len(rows)), used.track) < FEWEST_FIXES] = 0.0  # too few to say what is usual
     size = np.linalg.norm(steps, axis=0)
-    far = size > _JUMP * np.maximum(usual, RECEIVER_ERROR) + _FASTEST_TURN * np.diff(used.t, prepend=0.0) ** 2 / 2
+    far = size > _JUMP * np.maximum(usual, RECEIVER_ERROR) + FASTEST_TURN * np.diff(used.t, prepend=0.0) ** 2 / 2
     return readings._replace(weight=weight), jump_variance(readings.t, rows[far], size[far])
 
 
@@ -216,7 +233,7 @@ def _in_gap(readings: WeightedReadings) -> np.ndarray:
     """Whether the step from each row lies in a stretch with no fix in use that is long for this log."""
     before, after = _waits(readings)
     used = readings.weight > 0
-    return before * ~used + after > max(10.0, 3 * usual_step(readings.t[used], readings.track[used]))
+    return is_gap(before * ~used + after, usual_step(readings.t[used], readings.track[used]))
 
 
 def _smoothed(readings: WeightedReadings, shocks: Shocks) -> tuple[np.ndarray, ...]:

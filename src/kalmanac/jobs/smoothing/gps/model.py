@@ -16,11 +16,15 @@ from ..batch import so_far
 from ..robust import WeightedReadings
 
 DRIFT_SECONDS = 30.0  # for which a reflection, or a set of satellites, lasts
+CORNER_SECONDS = 10.0  # between fixes, at which a corner looks like noise
 # Changes of velocity in a second, in m/s: a ship on its course, a car in town, and an emergency stop.
 CALM, ORDINARY, HARD = 0.05, 1.0, 4.0
-BELIEVED = 0.5  # of the drift. To believe it all would let it swallow corners
+FASTEST_TURN = 20.0  # m/s²
+REFLECTION = 100.0  # m, the most by which one moves a fix
+AT_REST = 2.5  # times the drift on the move: reflections that average out there hold still at a stop
 TAIL = 3.0  # degrees of freedom, of every heavy tail
 FEWEST_FIXES = 5  # that can show what is usual
+NEARBY_FIXES = 31  # over which the surroundings stay the same
 _ANYWHERE, ANY_SPEED, _TREMOR = 1e7, 1e3, 1e-5  # m, m/s, and m/s in a second
 
 
@@ -35,7 +39,7 @@ class Shocks(NamedTuple):
 
 
 class TrackEstimate(NamedTuple):
-    """`position` and `velocity` are (axes, T), and the rest (T,). The variance leaves out the bias."""
+    """`position` and `velocity` are (axes, T), and the rest (T,). The variance leaves out the lasting error."""
 
     position: np.ndarray
     velocity: np.ndarray
@@ -47,6 +51,11 @@ class TrackEstimate(NamedTuple):
 def squared(vectors: np.ndarray) -> np.ndarray:
     """The squared lengths (T,) of vectors (axes, T)."""
     return np.einsum("at,at->t", vectors, vectors)
+
+
+def is_gap(wait: np.ndarray, interval: np.ndarray | float) -> np.ndarray:
+    """Whether so many seconds with no fix are long, for a log with this usual interval."""
+    return wait > np.maximum(CORNER_SECONDS, 3 * interval)
 
 
 def moved(

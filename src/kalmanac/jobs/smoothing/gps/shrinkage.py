@@ -6,17 +6,11 @@ Two unbiased estimates of `E[e·d]` need no model of the motion, so they hold wh
 
 import numpy as np
 
-from ..batch import within
 from ..robust import WeightedReadings
 from .model import squared
-from .receiver import NEARBY_FIXES, divided_difference
+from .roughness import divided_difference, nearby_mean
 
 _LATER = 3  # fixes, through which a parabola leads back to the one before them
-
-
-def recent_mean(values: np.ndarray, track: np.ndarray) -> np.ndarray:
-    """An average that forgets over the fixes nearby."""
-    return within(track, values, lambda x: x.ewm_mean(alpha=1 / NEARBY_FIXES))
 
 
 def share_by_stein(readings: WeightedReadings, correction: np.ndarray, removed: np.ndarray) -> np.ndarray:
@@ -37,5 +31,5 @@ def share_in_hindsight(readings: WeightedReadings, correction: np.ndarray, scatt
 
 
 def _share(gained: np.ndarray, spent: np.ndarray, track: np.ndarray) -> np.ndarray:
-    gained, spent = recent_mean(gained, track), recent_mean(spent, track)
+    gained, spent = (nearby_mean(x, track, is_centred=False) for x in (gained, spent))
     return np.divide(gained, spent, out=np.ones(len(track)), where=spent > 0).clip(0, 1)

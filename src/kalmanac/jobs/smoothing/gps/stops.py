@@ -5,16 +5,15 @@ import numpy as np
 from ...repeats import WALKING, find_repeats
 from ..batch import ends, starts, total
 from ..robust import WeightedReadings, rows_to_fit
-from .model import DRIFT_SECONDS, FEWEST_FIXES, Shocks, log_likelihoods
+from .model import AT_REST, DRIFT_SECONDS, FEWEST_FIXES, Shocks, log_likelihoods
 
 _DRIFT_FACTORS = np.array([0.25, 0.5, 1.0, 2.0])
 _DRIFT_DOUBT = 0.5  # the deviation of that factor's logarithm, before the fixes are seen
-AT_REST = 2.5  # times the drift on the move, at most
 _SHORTEST_STOP, _LONG_STOP = 5.0, 10 * DRIFT_SECONDS  # s
 
 
 def find_stops(
-    readings: WeightedReadings, shocks: Shocks, speed: np.ndarray, variance: np.ndarray, is_gap: np.ndarray
+    readings: WeightedReadings, shocks: Shocks, speed: np.ndarray, variance: np.ndarray, has_moved: np.ndarray
 ) -> np.ndarray:
     """The input `parked`, from the smoother's `speed` and the `variance` of its velocity."""
     track = readings.track
@@ -23,7 +22,7 @@ def find_stops(
     # A stretch is proposed where the fixes make a velocity of zero likelier than it was before.
     travel = np.maximum(total(squared, track) / total(np.ones(len(track)), track), WALKING**2)
     slow = squared / variance < readings.axes * np.log(travel / variance)
-    steps = slow & np.roll(slow, -1) & ~ends(track) & ~is_gap & (shocks.jump == 0)
+    steps = slow & np.roll(slow, -1) & ~ends(track) & ~has_moved & (shocks.jump == 0)
     first, last = np.flatnonzero(np.diff(steps, prepend=False)).reshape(-1, 2).T
     # Braking and pulling away are left out: it begins and ends where the speed is no more than its own error.
     calm = np.concatenate([[-1], np.flatnonzero(squared < readings.axes * variance), [len(track)]])
@@ -55,15 +54,10 @@ def drift_shown(readings: WeightedReadings, shocks: Shocks) -> float:
     return float(np.exp(np.average(np.log(_DRIFT_FACTORS), weights=np.exp(belief - belief.max()))))
 
 
-def least_at_rest(readings: WeightedReadings, shocks: Shocks) -> np.ndarray:
-    """The least variance (T,) of a position at rest: reflections hold still too, so a short stop averages none away."""
-    _, seconds = _stays(readings, shocks.parked)
-    return (seconds > 0) * shocks.drift**2 * np.exp(-seconds / _LONG_STOP)
-
-
 def free_of_drift(readings: WeightedReadings, shocks: Shocks) -> np.ndarray:
     """The rows of long stops that show no drift at all. Bias never shows, but its causes also make drift."""
-    stop, seconds = _stays(readings, shocks.parked)
+    stop = np.cumsum((np.roll(shocks.parked, 1) == 0) | starts(readings.track))
+    seconds = total(shocks.parked * np.diff(readings.t, append=0.0), stop)
     if not (is_long := seconds >= _LONG_STOP).any():
         return is_long
     is_live = total(find_repeats(readings.t, readings.y).is_new - 0.9, stop) > 0  # a pinned position shows nothing
@@ -71,9 +65,3 @@ def free_of_drift(readings: WeightedReadings, shocks: Shocks) -> np.ndarray:
         log_likelihoods(readings, shocks._replace(drift=share * shocks.noise)) for share in (0.0, _DRIFT_FACTORS[0])
     )
     return is_long & is_live & (total(none - some, stop) > 0)
-
-
-def _stays(readings: WeightedReadings, parked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A number that the rows of a stop share, and the seconds that it lasts. Any other row is a stop of no length."""
-    stop = np.cumsum((np.roll(parked, 1) == 0) | starts(readings.track))
-    return stop, total(parked * np.diff(readings.t, append=0.0), stop)

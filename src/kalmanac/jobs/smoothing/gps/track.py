@@ -9,6 +9,7 @@ from ...repeats import find_repeats
 from ..batch import Settings, starts
 from ..robust import WeightedReadings, held
 from . import hindsight, live
+from .doubt import lasting_variance
 from .receiver import no_readings, quality
 
 
@@ -57,13 +58,15 @@ def smooth_fixes(fixes: TrackFixes, settings: Settings) -> Track:
         rows = rows[~dropped]
     errors = quality(readings, fixes.stated[rows], repeats.is_new[~dropped], settings)
     latest = held(rows, len(t))
-    bias = errors.bias
+    is_unbiased = np.zeros(len(rows), bool)
     if settings.causal:
         found = live.follow(readings, errors, t, latest, settings)
     else:
-        found, unbiased = hindsight.smooth(readings, errors, t, track, rows, settings)
-        bias = bias * ~(unbiased & np.isnan(fixes.stated[rows]))
-    unmodelled = unseen[~dropped] ** 2 / readings.axes + (bias**2 if settings.drift is None else 0.0)
+        found, is_unbiased = hindsight.smooth(readings, errors, t, track, rows, settings)
+    unmodelled = unseen[~dropped] ** 2 / readings.axes
+    if settings.drift is None:
+        lasting = lasting_variance(readings, errors, found.shocks, settings.causal)
+        unmodelled += lasting * ~(is_unbiased & errors.is_unstated)
     outlier = np.zeros(len(t), bool)
     shocks = found.shocks
     outlier[rows] = found.outlier
