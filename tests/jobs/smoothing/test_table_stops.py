@@ -39,11 +39,12 @@ def test_a_slow_walk_is_no_stop(speed):
     assert found.speed.median() == pytest.approx(speed, rel=0.15)
 
 
-def test_a_parked_receiver_with_white_noise_has_the_error_of_a_mean():
+def test_a_parked_receiver_has_the_error_of_a_mean_only_if_it_is_said_not_to_drift():
     truth = np.zeros((2, 900))
-    fixes = log(truth + gps_error(900, np.random.default_rng(2), 3, 0))
-    found = km.smooth_table(fixes)
-    assert found.position_std.median() == pytest.approx(3 / np.sqrt(900), rel=0.25)
+    fixes = log(truth + gps_error(900, np.random.default_rng(2), 3, 0) + [[2], [1]])
+    found, told = km.smooth_table(fixes), km.smooth_table(fixes, drift=0)
+    assert_honest(found, log(truth))
+    assert told.position_std.median() == pytest.approx(3 / np.sqrt(900), rel=0.25)
     assert rms(distance(found, found.assign(lat=fixes.lat.mean(), lon=fixes.lon.mean()))) < 0.15
 
 

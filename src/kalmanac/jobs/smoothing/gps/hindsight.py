@@ -25,7 +25,7 @@ from .model import (
     squared,
 )
 from .receiver import Quality, in_epochs
-from .stops import drift_shown, find_stops, free_of_drift
+from .stops import drift_shown, find_stops
 
 _PASSES = 5
 _BELIEVED = 0.2  # of the drift, by the last run. To believe it all would let it swallow corners
@@ -36,12 +36,12 @@ _DRIFT_PER_SCATTER = 1.5  # until the fixes show otherwise
 
 def smooth(
     readings: WeightedReadings, quality: Quality, t: np.ndarray, track: np.ndarray, rows: np.ndarray, settings: Settings
-) -> tuple[TrackEstimate, np.ndarray]:
-    """The estimates at the times `t`, of which `rows` are the fixes', and whether each fix seems free of bias."""
+) -> TrackEstimate:
+    """The estimates at the times `t`, of which `rows` are the fixes'."""
     # Variances are learnt on a flat map, which is a third less work. The track itself is not found on one.
     middles = np.add(*bounds(readings.track)) // 2
     flat = readings if readings.axes == 1 else readings._replace(y=geodesy.flattened(readings.y, middles))
-    flat, shocks, unbiased = _learnt(flat, quality, settings)
+    flat, shocks = _learnt(flat, quality, settings)
     believed = shocks
     if settings.drift is None:
         believed = believed._replace(drift=_BELIEVED * shocks.drift)
@@ -60,7 +60,7 @@ def smooth(
     leverage = weight * (cov[at, 0, 0] + 2 * cov[at, 0, 2] + cov[at, 2, 2]) / believed.noise[odd] ** 2
     pull = (readings.y[:, odd] - position[:, at] - drift[:, at]) * leverage / np.maximum(1 - leverage, 1e-9)
     variance[at] += (1 - weight) * quality.trust[odd] * squared(pull) / readings.axes
-    return TrackEstimate(position, velocity, variance, outlier, shocks), unbiased
+    return TrackEstimate(position, velocity, variance, outlier, shocks)
 
 
 def _surely_noise(quality: Quality, shocks: Shocks) -> np.ndarray:
@@ -70,10 +70,8 @@ def _surely_noise(quality: Quality, shocks: Shocks) -> np.ndarray:
     return np.maximum(white * np.clip(shown, quality.trust, 1.0), np.minimum(white, LEAST_ERROR))
 
 
-def _learnt(
-    readings: WeightedReadings, quality: Quality, settings: Settings
-) -> tuple[WeightedReadings, Shocks, np.ndarray]:
-    """The weight of each fix, the shocks, and the fixes that seem free of bias."""
+def _learnt(readings: WeightedReadings, quality: Quality, settings: Settings) -> tuple[WeightedReadings, Shocks]:
+    """The weight of each fix, and the shocks."""
     readings, jump = _first_guess(readings, quality)
     learner = _ShockLearner(readings, quality, jump, settings)
     for done in range(_PASSES):
@@ -83,16 +81,13 @@ def _learnt(
     readings, shocks = learner.readings, learner.shocks
     del learner
 
-    unbiased = np.zeros(len(jump), bool)
     if readings.axes == 2 and settings.diffusion is None:
         # Sparse fixes show no velocity at a fix, but a step beyond their errors is no stop.
         has_moved = _in_gap(readings) | (steps > 2 * readings.axes * (shocks.noise**2 + shocks.drift**2))
         shocks = shocks._replace(parked=find_stops(readings, shocks, speed, pace, has_moved))
         if settings.drift is None:
             shocks = shocks._replace(drift=shocks.drift * drift_shown(readings, shocks) ** quality.trust)
-            unbiased = free_of_drift(readings, shocks)
-            shocks = shocks._replace(drift=shocks.drift * ~unbiased)
-    return readings, shocks, unbiased
+    return readings, shocks
 
 
 class _ShockLearner:

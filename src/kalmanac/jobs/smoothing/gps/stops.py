@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from ...repeats import WALKING, find_repeats
+from ...repeats import WALKING
 from ..batch import ends, starts, total
 from ..robust import WeightedReadings, rows_to_fit
-from .model import AT_REST, DRIFT_SECONDS, FEWEST_FIXES, Shocks, log_likelihoods
+from .model import AT_REST, FEWEST_FIXES, Shocks, log_likelihoods
 
 _DRIFT_FACTORS = np.array([0.25, 0.5, 1.0, 2.0])
 _DRIFT_DOUBT = 0.5  # the deviation of that factor's logarithm, before the fixes are seen
-_SHORTEST_STOP, _LONG_STOP = 5.0, 10 * DRIFT_SECONDS  # s
+_SHORTEST_STOP = 5.0  # s
 
 
 def find_stops(
@@ -52,16 +52,3 @@ def drift_shown(readings: WeightedReadings, shocks: Shocks) -> float:
     belief = np.array([log_likelihoods(sample, shocks._replace(drift=x * shocks.drift)).sum() for x in _DRIFT_FACTORS])
     belief -= (np.log(_DRIFT_FACTORS) / _DRIFT_DOUBT) ** 2 / 2
     return float(np.exp(np.average(np.log(_DRIFT_FACTORS), weights=np.exp(belief - belief.max()))))
-
-
-def free_of_drift(readings: WeightedReadings, shocks: Shocks) -> np.ndarray:
-    """The rows of long stops that show no drift at all. Bias never shows, but its causes also make drift."""
-    stop = np.cumsum((np.roll(shocks.parked, 1) == 0) | starts(readings.track))
-    seconds = total(shocks.parked * np.diff(readings.t, append=0.0), stop)
-    if not (is_long := seconds >= _LONG_STOP).any():
-        return is_long
-    is_live = total(find_repeats(readings.t, readings.y).is_new - 0.9, stop) > 0  # a pinned position shows nothing
-    none, some = (
-        log_likelihoods(readings, shocks._replace(drift=share * shocks.noise)) for share in (0.0, _DRIFT_FACTORS[0])
-    )
-    return is_long & is_live & (total(none - some, stop) > 0)

@@ -58,15 +58,13 @@ def smooth_fixes(fixes: TrackFixes, settings: Settings) -> Track:
         rows = rows[~dropped]
     errors = quality(readings, fixes.stated[rows], repeats.is_new[~dropped], settings)
     latest = held(rows, len(t))
-    is_unbiased = np.zeros(len(rows), bool)
     if settings.causal:
         found = live.follow(readings, errors, t, latest, settings)
     else:
-        found, is_unbiased = hindsight.smooth(readings, errors, t, track, rows, settings)
+        found = hindsight.smooth(readings, errors, t, track, rows, settings)
     unmodelled = unseen[~dropped] ** 2 / readings.axes
     if settings.drift is None:
-        lasting = lasting_variance(readings, errors, found.shocks, settings.causal)
-        unmodelled += lasting * ~(is_unbiased & errors.is_unstated)
+        unmodelled += lasting_variance(readings, errors, found.shocks, settings.causal)
     outlier = np.zeros(len(t), bool)
     shocks = found.shocks
     outlier[rows] = found.outlier
