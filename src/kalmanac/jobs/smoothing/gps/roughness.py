@@ -43,7 +43,7 @@ def zigzag(readings: WeightedReadings, stride: int, unit: np.ndarray, is_centred
     size = np.where(earlier >= 2 * stride, np.sqrt(squared(bend)), np.nan)
     bend *= OUTLIER / np.maximum(size, OUTLIER)  # a spike says nothing of the rest
     opposed = -np.einsum("at,at->t", bend, np.roll(bend, stride, axis=1)) / readings.axes
-    mean = nearby_mean(opposed, track, is_centred, NEARBY_FIXES * math.isqrt(stride))
+    mean = nearby_mean(opposed, track, is_centred, NEARBY_FIXES * stride)
     return np.fmax(mean * unit**2, 0.0) * 3 / 2  # white noise gives successive bends a correlation of -2/3
 
 
