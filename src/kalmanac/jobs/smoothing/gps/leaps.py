@@ -9,7 +9,9 @@ from ...shifts import ahead, behind
 from ..batch import bounds, so_far, starts, within
 from ..causal import MEDIAN_SIZE, recent_median
 from ..robust import OUTLIER, WeightedReadings
-from .model import FEWEST_FIXES, HARD, NEARBY_FIXES, REFLECTION, squared
+from .model import FASTEST_TURN, FEWEST_FIXES, HARD, NEARBY_FIXES, ORDINARY, REFLECTION, squared
+
+_TURN_RATE = 0.4  # rad/s, of a manoeuvre at any speed
 
 
 class Leaps(NamedTuple):
@@ -18,7 +20,7 @@ class Leaps(NamedTuple):
     jump: np.ndarray  # the motion's input
     is_spike: np.ndarray  # to be left out
     is_wild: np.ndarray  # it, or one just before it, is far from where the others lead
-    speed: np.ndarray  # m/s, of the last few steps. After a jump it may be any
+    manoeuvre: np.ndarray  # m/s², of one that might begin here
 
 
 def find_leaps(readings: WeightedReadings, noise: np.ndarray) -> Leaps:
@@ -33,6 +35,8 @@ def find_leaps(readings: WeightedReadings, noise: np.ndarray) -> Leaps:
     steady_span = FEWEST_FIXES * within(
         track, spans, lambda x: x.rolling_quantile(0.5, "lower", FEWEST_FIXES, min_samples=1).shift()
     )
+    manoeuvre = np.clip(_TURN_RATE * np.sqrt(squared(steady)), ORDINARY, FASTEST_TURN)
+    swerve = np.maximum(manoeuvre, HARD) * waits**2
     # Among a track's first fixes, any step so far may have been a spike's.
     is_early = rows - first < FEWEST_FIXES
     unsure = is_early * within(track, squared(steps), lambda x: x.cum_max().forward_fill().shift()) / 4
@@ -43,7 +47,7 @@ def find_leaps(readings: WeightedReadings, noise: np.ndarray) -> Leaps:
         since = t - t[earlier]
         metres = np.sqrt(squared(y - y[:, earlier] - velocity * since))
         # A velocity from fixes that came close together is mostly their noise.
-        variance = noise**2 + noise[earlier] ** 2 * (1 + (waits / span) ** 2) + (HARD * waits**2) ** 2 / 2
+        variance = noise**2 + noise[earlier] ** 2 * (1 + (waits / span) ** 2) + swerve**2 / 2
         # Nor is a fix wild if most miss by as much: that is how this vehicle turns.
         usual = ~is_early * recent_median(metres, track, NEARBY_FIXES) / MEDIAN_SIZE[readings.axes]
         return metres, metres / np.sqrt(readings.axes * np.maximum(variance + unsure * since**2, usual**2))
@@ -61,5 +65,5 @@ def find_leaps(readings: WeightedReadings, noise: np.ndarray) -> Leaps:
     for back in range(2, FEWEST_FIXES):
         if is_spike.any():
             is_spike &= miss(back, steady, steady_span)[1] > OUTLIER
-    speed = np.where(is_far & ~is_spike, np.inf, np.sqrt(squared(steady)))
-    return Leaps(ahead((is_far | (is_leap & is_correction)) * metres**2), is_spike, is_wild, speed)
+    manoeuvre[is_far & ~is_spike] = FASTEST_TURN  # after a jump, the velocity may be another
+    return Leaps(ahead((is_far | (is_leap & is_correction)) * metres**2), is_spike, is_wild, manoeuvre)

@@ -16,7 +16,6 @@ from ..robust import OUTLIER, WeightedReadings
 from .leaps import Leaps, find_leaps
 from .model import (
     ANY_SPEED,
-    FASTEST_TURN,
     FEWEST_FIXES,
     NEARBY_FIXES,
     ORDINARY,
@@ -31,7 +30,6 @@ from .receiver import Quality, in_epochs
 from .shrinkage import share_by_stein, share_in_hindsight
 
 _CRUISE = 0.3  # m/s in a second
-_TURN_RATE = 0.4  # rad/s, of a manoeuvre at any speed
 _STAY = 0.99  # the chance that a kind of motion lasts until the next fix
 _VAGUE_SPEED = 15.0  # m/s of error, with which a speed says nothing
 
@@ -83,8 +81,7 @@ def _filtered(
 ) -> _Beliefs:
     axes, count = readings.y.shape
     first = bounds(readings.track)[0]
-    inputs = {"noise": noise, "drift": ahead(drift), "jump": leaps.jump}
-    inputs["manoeuvre"] = np.clip(_TURN_RATE * leaps.speed, ORDINARY, FASTEST_TURN)
+    inputs = {"noise": noise, "drift": ahead(drift), "jump": leaps.jump, "manoeuvre": leaps.manoeuvre}
     inputs["earlier"] = 1.0 * (np.arange(count) - first)
     model = _model(axes, settings.diffusion)
 
