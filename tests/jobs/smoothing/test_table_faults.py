@@ -106,7 +106,7 @@ def test_stated_deviations_give_centimetres_while_rtk_is_fixed(causal):
 def test_no_traveller_comes_out_worse_than_its_fixes(causal, truth, noise, every):
     fixes, truth = log(noisy(truth, noise, 2))[::every], log(truth)[::every]
     found = km.smooth_table(fixes, causal=causal)
-    assert rms(distance(found, truth)) < 1.03 * rms(distance(fixes, truth))
+    assert rms(distance(found, truth)) < 1.005 * rms(distance(fixes, truth))
     assert np.mean(distance(found, truth) < 2.45 * found.position_std) > 0.8
 
 
@@ -138,11 +138,36 @@ def test_a_filter_that_cannot_keep_up_with_a_weave_leaves_the_fixes_alone(speed)
     assert found.outlier.mean() < 0.01
 
 
+@pytest.mark.parametrize(("noise", "every"), [(0.3, 1), (1.5, 1), (2, 2)])
+def test_a_causal_run_keeps_up_with_sudden_hard_corners(noise, every):
+    turn = np.repeat(np.random.default_rng(7).choice([0, 0, 0, 0.45, -0.45], 120), 5)
+    truth = np.cumsum(30 * np.array([np.cos(np.cumsum(turn)), np.sin(np.cumsum(turn))]), axis=1)
+    fixes, truth = log(noisy(truth, noise))[::every], log(truth)[::every]
+    found = km.smooth_table(fixes, causal=True)
+    assert rms(distance(found, truth)) < 1.002 * rms(distance(fixes, truth))
+    assert_honest(found, truth)
+
+
 @pytest.mark.parametrize("row", [1, 2, 3, 4])
-def test_a_causal_run_owns_up_to_a_spike_among_its_first_fixes(row):
+def test_a_causal_run_leaves_out_an_early_spike_once_two_fixes_agree(row):
     found = km.smooth_table(log(noisy(bend(15)) + 400 * (row == T)), causal=True)
-    assert (distance(found, log(bend(15))) < 4 * found.position_std).all()
-    assert found.position_std[10:].median() < 6
+    error = distance(found, log(bend(15)))
+    assert (error < 4 * found.position_std).all() and found.position_std[10:].median() < 6
+    assert row == 1 or (error.max() < 15 and np.flatnonzero(found.outlier).tolist() == [row])
+
+
+@both_ways
+def test_a_receiver_that_understates_its_error_is_not_believed(causal):
+    found = km.smooth_table(log(noisy(bend(15), 2, 2)).assign(accuracy=0.5), causal=causal)
+    assert_honest(found, log(bend(15)))
+
+
+@both_ways
+@pytest.mark.parametrize("every", [1, 10])
+def test_a_large_drift_is_owned_up_to_however_sparse_the_fixes(causal, every):
+    truth = route(3000, np.random.default_rng(8), 8.0)
+    found = km.smooth_table(log(noisy(truth, 3, 20))[::every], causal=causal)
+    assert_honest(found, log(truth)[::every])
 
 
 @both_ways

@@ -109,12 +109,12 @@ def test_a_short_trip_in_a_long_parked_log_survives():
     assert found.speed[:11_000].median() < 0.2
 
 
-@pytest.mark.parametrize("every", [5, 15, 60])
+@pytest.mark.parametrize("every", [5, 10, 15, 60])
 def test_corners_between_sparse_fixes_are_not_taken_for_noise(every):
     rng = np.random.default_rng(3)
     truth = route(6000, rng)
     fixes, truth = log(truth + gps_error(6000, rng))[::every], log(truth)[::every]
-    assert rms(distance(km.smooth_table(fixes), truth)) < 1.1 * rms(distance(fixes, truth))
+    assert rms(distance(km.smooth_table(fixes), truth)) < 1.002 * rms(distance(fixes, truth))
 
 
 def test_a_fix_repeated_until_the_next_counts_once(drive):
@@ -155,12 +155,12 @@ def test_interleaved_vehicles_are_not_averaged(drive):
 
 
 @pytest.mark.parametrize("name", ["highway", "downtown"])
-@pytest.mark.parametrize("every", [4, 10])
-def test_thinned_recorded_drives_are_honest(recordings, name, every):
+@pytest.mark.parametrize(("every", "causal"), [(4, False), (10, False), (10, True)])
+def test_thinned_recorded_drives_are_honest(recordings, name, every, causal):
     fixes, truth = (
         pd.read_csv(recordings / "gps/drives" / name / file)[::every] for file in ("fixes.csv", "truth.csv")
     )
-    assert_honest(km.smooth_table(fixes), truth)
+    assert_honest(km.smooth_table(fixes, causal=causal), truth)
 
 
 @pytest.mark.parametrize("top_speed", [1.4, 14.0])

@@ -55,6 +55,12 @@ def test_a_receiver_that_drifts_pins_its_fix_or_reports_an_accuracy_keeps_its_bi
         assert km.smooth_table(fixes).position_std.min() >= 1.7
 
 
+def test_a_short_move_between_sparse_fixes_is_no_stop():
+    truth = np.array([np.cumsum(np.r_[0, 0, 0, 0, 30, 0, 0, np.tile([60, 150, 20, 110], 10)]), np.zeros(47)])
+    found = km.smooth_table(log(truth + gps_error(47, np.random.default_rng(6), 1, 1)).assign(time=15 * np.arange(47)))
+    assert distance(found, log(truth)).max() < 6
+
+
 def test_a_stop_does_not_reach_across_a_gap_or_into_a_forecast():
     fixes = log(gps_error(900, np.random.default_rng(4)))
     fixes.loc[300:599, ["lat", "lon"]] = np.nan

@@ -28,7 +28,6 @@ from .receiver import Quality, in_epochs
 from .stops import drift_shown, find_stops
 
 _PASSES = 5
-_BELIEVED = 0.2  # of the drift, by the last run. To believe it all would let it swallow corners
 _CORNER = 4  # seconds, and at least as many fixes
 _JUMP = 3 * OUTLIER  # usual changes from one fix to the next
 _DRIFT_PER_SCATTER = 1.5  # until the fixes show otherwise
@@ -42,9 +41,8 @@ def smooth(
     middles = np.add(*bounds(readings.track)) // 2
     flat = readings if readings.axes == 1 else readings._replace(y=geodesy.flattened(readings.y, middles))
     flat, shocks = _learnt(flat, quality, settings)
-    believed = shocks
-    if settings.drift is None:
-        believed = believed._replace(drift=_BELIEVED * shocks.drift)
+    # The drift has kept the agility and the noise honest. To subtract it as well would let it swallow corners.
+    believed = shocks._replace(drift=np.full(len(rows), settings.drift or 0.0))
     if settings.noise is None:
         believed = believed._replace(noise=np.hypot(_surely_noise(quality, shocks), quality.coarseness))
     outlier = flat.outlier

@@ -56,16 +56,15 @@ def follow(
     beliefs = _filtered(readings, noise, drift, leaps, settings)
     position, variance = beliefs.position, beliefs.position_variance
     missed = squared(readings.y - position - beliefs.drift)
-    outlier = leaps.is_spike | (missed > (OUTLIER * noise) ** 2)
+    is_doubted = ~leaps.is_spike & (missed > (OUTLIER * noise) ** 2)
+    outlier = leaps.is_spike | is_doubted
     if settings.drift is None:
         # Whatever the filter's doubt, a track that keeps near an ordinary fix is no worse than that fix.
         is_ordinary = ~(outlier | leaps.is_wild) & (quality.coarseness == 0)
         variance = np.where(is_ordinary, np.minimum(variance, noise**2), variance)
         share, position = _shrunk(readings, quality, beliefs, leaps)
-    else:
-        share = np.ones(count)
-    variance = variance + (outlier & ~leaps.is_spike) * missed / readings.axes  # it may yet prove right
-    outlier &= share > 1 / 2  # a fix that mostly stands was not left out
+        outlier &= share > 1 / 2  # a fix that mostly stands was not left out
+    variance = variance + is_doubted * missed / readings.axes  # it may yet prove right
 
     age = t - readings.t[latest]
     unwatched = (settings.diffusion or ORDINARY**2) * age**3 / 3
