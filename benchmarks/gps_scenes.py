@@ -97,6 +97,17 @@ def towers(rng: Generator, every: int = 1) -> Scene:
     return seen(route(count, rng, 9.0), error).take(slice(None, None, every))
 
 
+def wandering(rng: Generator) -> Scene:
+    """An error of 8 m that lasts a minute, all but hidden under 3 m of noise."""
+    return seen(route(900, rng, 8.0), open_sky(rng, 900, 3.0, 8.0))
+
+
+def traffic(rng: Generator) -> Scene:
+    """Stopping and starting along a straight road, with a fix every 10 s."""
+    truth = steered(eased(rng.uniform(0, 12, 150), 10, 6), np.zeros(1500))
+    return seen(truth, open_sky(rng, 1500, 1.0)).take(slice(None, None, 10))
+
+
 def racer(rng: Generator) -> Scene:
     """Hard corners: straights, and bends at up to 1.5 g."""
     turn = eased(rng.choice([0, 0, 0.45, -0.45, 0.2, -0.2], 120), 5, 2)
@@ -206,6 +217,8 @@ SCENES: dict[str, Callable[[Generator], Scene]] = {
     "Among towers": towers,
     "Among towers, every 10 s": lambda rng: towers(rng, 10),
     "Among towers, every 30 s": lambda rng: towers(rng, 30),
+    "Slow wander of 8 m": wandering,
+    "Traffic, every 10 s": traffic,
     "Hard corners": racer,
     "Train with tunnels": train,
     "Wildlife tag, hourly": wildlife,

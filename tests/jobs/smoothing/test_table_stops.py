@@ -55,8 +55,10 @@ def test_a_receiver_that_drifts_pins_its_fix_or_reports_an_accuracy_keeps_its_bi
         assert km.smooth_table(fixes).position_std.min() >= 1.7
 
 
-def test_a_short_move_between_sparse_fixes_is_no_stop():
-    truth = np.array([np.cumsum(np.r_[0, 0, 0, 0, 30, 0, 0, np.tile([60, 150, 20, 110], 10)]), np.zeros(47)])
+def test_stopping_and_starting_between_sparse_fixes_is_neither_rest_nor_noise():
+    truth = np.array(
+        [np.cumsum(np.r_[0, 0, 0, 0, 30, 0, 0, np.random.default_rng(6).uniform(20, 150, 40)]), np.zeros(47)]
+    )
     found = km.smooth_table(log(truth + gps_error(47, np.random.default_rng(6), 1, 1)).assign(time=15 * np.arange(47)))
     assert distance(found, log(truth)).max() < 6
 

@@ -41,10 +41,7 @@ def smooth(
     middles = np.add(*bounds(readings.track)) // 2
     flat = readings if readings.axes == 1 else readings._replace(y=geodesy.flattened(readings.y, middles))
     flat, shocks = _learnt(flat, quality, settings)
-    # The drift has kept the agility and the noise honest. To subtract it as well would let it swallow corners.
-    believed = shocks._replace(drift=np.full(len(rows), settings.drift or 0.0))
-    if settings.noise is None:
-        believed = believed._replace(noise=np.hypot(_surely_noise(quality, shocks), quality.coarseness))
+    believed = _believed(shocks, quality, settings)
     outlier = flat.outlier
     readings = readings._replace(weight=flat.weight)
     del flat, middles
@@ -61,11 +58,18 @@ def smooth(
     return TrackEstimate(position, velocity, variance, outlier, shocks)
 
 
-def _surely_noise(quality: Quality, shocks: Shocks) -> np.ndarray:
-    """The white noise (T,) to smooth away. Between sparse fixes it may be corners, unless they zigzag as noise does."""
-    white = np.sqrt(shocks.noise**2 - quality.coarseness**2)
-    shown = np.sqrt(quality.zigzag) / quality.scatter
-    return np.maximum(white * np.clip(shown, quality.trust, 1.0), np.minimum(white, LEAST_ERROR))
+def _believed(shocks: Shocks, quality: Quality, settings: Settings) -> Shocks:
+    """The shocks of the last run, which moves a fix only by what is surely its error."""
+    if settings.drift is None:
+        # The drift has kept the agility and the noise honest. To subtract it as well would let it swallow corners.
+        slip = 2 * shocks.drift**2 * np.minimum(quality.interval / DRIFT_SECONDS, 1.0)
+        jump = shocks.jump + slip * quality.is_sparse * (1 - shocks.parked)  # between sparse fixes it may be motion
+        shocks = shocks._replace(drift=np.zeros(len(jump)), jump=jump)
+    if settings.noise is None:
+        # So may their scatter, the more so the sparser they are.
+        sure = np.hypot(np.maximum(quality.trust * quality.scatter, LEAST_ERROR), quality.coarseness)
+        shocks = shocks._replace(noise=np.where(quality.is_sparse, np.minimum(shocks.noise, sure), shocks.noise))
+    return shocks
 
 
 def _learnt(readings: WeightedReadings, quality: Quality, settings: Settings) -> tuple[WeightedReadings, Shocks]:
@@ -75,13 +79,11 @@ def _learnt(readings: WeightedReadings, quality: Quality, settings: Settings) ->
     for done in range(_PASSES):
         settings.progress((done + 1) / (_PASSES + 2))
         # A manoeuvre gets the chance to raise the agility before it is taken for spikes or for noise.
-        steps, speed, pace = learner.refine(judges_fixes=done > 0)
+        speed, pace, has_moved = learner.refine(judges_fixes=done > 0)
     readings, shocks = learner.readings, learner.shocks
     del learner
 
     if readings.axes == 2 and settings.diffusion is None:
-        # Sparse fixes show no velocity at a fix, but a step beyond their errors is no stop.
-        has_moved = _in_gap(readings) | (steps > 2 * readings.axes * (shocks.noise**2 + shocks.drift**2))
         shocks = shocks._replace(parked=find_stops(readings, shocks, speed, pace, has_moved))
         if settings.drift is None:
             shocks = shocks._replace(drift=shocks.drift * drift_shown(readings, shocks) ** quality.trust)
@@ -97,7 +99,9 @@ class _ShockLearner:
         self.settings = settings
         count = len(jump)
         self.dt = np.where(ends(readings.track), np.inf, np.maximum(np.diff(readings.t, append=np.inf), 1e-9))
+        self.interval = usual_step(readings.t, readings.track)
         self.usual_drift = ahead(_DRIFT_PER_SCATTER * quality.scatter)
+        self.corner = int(np.clip(_CORNER / np.median(quality.interval), _CORNER, NEARBY_FIXES))
         self.drift_ratio = np.ones(count)
         self.usual_agility = np.full(count, ORDINARY if settings.diffusion is None else settings.diffusion**0.5)
         self.shocks = Shocks(
@@ -109,16 +113,20 @@ class _ShockLearner:
         )
 
     def refine(self, judges_fixes: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Smooth, and learn from the result. Returns the squared steps, the speed and the velocity's variance."""
+        """Smooth, and learn from the result. Returns the speed, its variance and the steps that are no stop."""
         position, velocity, drift, cov = _smoothed(self.readings, self.shocks)
-        steps = squared(np.diff(position, append=0.0))
+        # Sparse fixes show no velocity at a fix, but a step beyond their errors is no stop.
+        by_error = 2 * self.readings.axes * (self.shocks.noise**2 + self.shocks.drift**2)
+        is_long = squared(np.diff(position, append=0.0)) > by_error
         pull = self.readings.weight / self.shocks.noise**2
         in_motion, in_drift = (np.maximum(pull * (cov[:, k, k] + cov[:, 0, 2]), 0.0) for k in (0, 2))
         variance = cov[:, 0, 0] + 2 * cov[:, 0, 2] + cov[:, 2, 2]
         pace = cov[:, 1, 1].copy()
         del cov
+        before, after = _waits(self.readings)
+        in_gap = is_gap(before * (self.readings.weight == 0) + after, self.interval)
         if self.settings.diffusion is None:
-            self._learn_agility(velocity, in_motion)
+            self._learn_agility(velocity, in_motion, in_gap)
         if self.settings.drift is None:
             self._learn_drift(drift, in_drift)
         if judges_fixes:
@@ -126,21 +134,20 @@ class _ShockLearner:
             noise = self.shocks.noise**2
             if self.settings.noise is None:
                 self._learn_noise(position, np.maximum(1 - pull * variance, 0.0))
-            leeway = self.usual_agility * np.minimum(*_waits(self.readings)) ** 2 / 2
+            leeway = self.usual_agility * np.minimum(before, after) ** 2 / 2
             self.readings = reweighted(self.readings, position, variance, noise, leeway)
-        return steps, np.sqrt(squared(velocity)), pace
+        return np.sqrt(squared(velocity)), pace, in_gap | is_long
 
-    def _learn_agility(self, velocity: np.ndarray, say: np.ndarray) -> None:
+    def _learn_agility(self, velocity: np.ndarray, say: np.ndarray, in_gap: np.ndarray) -> None:
         track = self.readings.track
         found = squared(np.diff(velocity, append=0.0)) / self.readings.axes / self.dt
         gain = _overall(found / self.shocks.agility**2, say, track)
         usual = self.usual_agility = np.maximum(self.usual_agility * np.minimum(gain, np.sqrt(gain)), CALM / 5)
         # The fixes that share a variance: a street, and then a corner.
-        corner = int(np.clip(_CORNER / np.median(self.quality.interval), _CORNER, NEARBY_FIXES))
-        agility = usual * _local(found / usual**2, say, track, NEARBY_FIXES, corner)
+        agility = usual * _local(found / usual**2, say, track, NEARBY_FIXES, self.corner)
         # Calm at both ends of a gap says nothing of its middle, which is as lively as the track is on the whole.
         overall = np.sqrt(total(agility**2, track) / total(np.ones(len(track)), track))
-        agility = np.where(_in_gap(self.readings), np.maximum(agility, np.maximum(overall, 2 * CALM)), agility)
+        agility = np.where(in_gap, np.maximum(agility, np.maximum(overall, 2 * CALM)), agility)
         self.shocks = self.shocks._replace(agility=np.minimum(agility, np.maximum(usual, HARD)))
 
     def _learn_drift(self, drift: np.ndarray, say: np.ndarray) -> None:
@@ -152,7 +159,9 @@ class _ShockLearner:
         overall = _overall(found * (self.drift_ratio * self.usual_drift / self.shocks.drift) ** 2, say, track)
         self.drift_ratio = np.sqrt(overall)
         local = _local(found / overall, say, track, NEARBY_FIXES)
-        self.shocks = self.shocks._replace(drift=self.usual_drift * self.drift_ratio * local)
+        self.shocks = self.shocks._replace(
+            drift=np.minimum(self.usual_drift * self.drift_ratio * local, self.quality.most)
+        )
 
     def _learn_noise(self, fitted: np.ndarray, say: np.ndarray) -> None:
         readings, quality = self.readings, self.quality
@@ -220,13 +229,6 @@ def _waits(readings: WeightedReadings) -> tuple[np.ndarray, np.ndarray]:
         np.where(tracks[k] == readings.track, abs(times[k] - readings.t), 1e9) for k in (seen - used, seen + 1)
     )
     return before, after
-
-
-def _in_gap(readings: WeightedReadings) -> np.ndarray:
-    """Whether the step from each row lies in a stretch with no fix in use that is long for this log."""
-    before, after = _waits(readings)
-    used = readings.weight > 0
-    return is_gap(before * ~used + after, usual_step(readings.t[used], readings.track[used]))
 
 
 def _smoothed(readings: WeightedReadings, shocks: Shocks) -> tuple[np.ndarray, ...]:

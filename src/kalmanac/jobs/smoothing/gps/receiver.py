@@ -10,9 +10,10 @@ from ..batch import Settings, bounds, so_far, starts, total, within
 from ..causal import recent_median
 from ..robust import OUTLIER, WeightedReadings
 from .model import CORNER_SECONDS, FEWEST_FIXES, HARD, NEARBY_FIXES
-from .roughness import nearby_median, roughness, zigzag
+from .roughness import nearby_median, roughness, roughness_across, zigzag
 
 _SLOW_SHARE = 0.8  # of a receiver's error, which comes from the air and the orbits and is too slow to show in a log
+_MOST_DRIFT = 4.0  # times the roughness of sparse fixes, between which a drift changes by much of its size
 _AT_ONCE = 0.1  # of a second, or of the wait between fixes if that is less
 _UNDERPASS = 60.0  # s, for which a slow receiver that repeats itself may still be travelling
 _COARSE = 50.0  # m. A fix that states more comes from a mast or a network, not from satellites
@@ -32,6 +33,7 @@ class Quality(NamedTuple):
     unit: np.ndarray  # its likely size, or NaN for a fix that says nothing of the others
     is_unstated: np.ndarray  # neither the receiver nor the user gives a figure
     interval: np.ndarray  # the usual seconds between fixes
+    is_sparse: np.ndarray  # so that a corner, or a halt, may lie between two
     plain: float  # of a receiver that shows and states nothing
 
     @property
@@ -109,6 +111,7 @@ def quality(readings: WeightedReadings, stated: np.ndarray, is_new: np.ndarray, 
     intervals = _intervals(readings)
     if is_centred:
         intervals = np.where(starts(track), np.roll(intervals, -1), intervals)
+    is_sparse = (intervals > CORNER_SECONDS / 2) & (readings.axes == 2)
     claims = _claims(readings, stated, is_new, intervals, plain, is_centred)
     usual, factor = claims.usual, claims.factor
     # A receiver that states centimetres is scattered by less than the motion bends its track.
@@ -117,11 +120,12 @@ def quality(readings: WeightedReadings, stated: np.ndarray, is_new: np.ndarray, 
     is_telling = is_new & (claims.coarseness < _COARSE) & ~claims.is_silent
 
     if settings.noise is None:
-        seen, lately, leaps = _shown(readings, is_telling, factor, plain, is_centred)
+        seen, lately, leaps = _shown(readings, is_telling, factor, is_sparse, plain, is_centred)
         seen = np.maximum(np.where(np.isnan(seen), usual, seen), LEAST_ERROR)
         count = (bounds(track)[1] if is_centred else np.arange(len(track))) - bounds(track)[0]
         share = np.where(seen > usual, trust(intervals), 1.0) * count / (count + FEWEST_FIXES)
         scatter = np.minimum(usual * (seen / usual) ** share, most)
+        most = np.where(is_sparse, np.minimum(most, _MOST_DRIFT * seen), most)
     else:
         scatter = np.full(len(track), settings.noise)
         lately = leaps = np.zeros(len(track))
@@ -129,7 +133,7 @@ def quality(readings: WeightedReadings, stated: np.ndarray, is_new: np.ndarray, 
     return Quality(
         scatter=scatter * factor,
         lately=lately * factor,
-        zigzag=zigzag(readings, 1, unit, is_centred),
+        zigzag=zigzag(readings, unit, is_centred),
         leaps=leaps,
         coarseness=claims.coarseness,
         # A receiver that filters its fixes has hidden its noise in the slow error, not removed it.
@@ -138,6 +142,7 @@ def quality(readings: WeightedReadings, stated: np.ndarray, is_new: np.ndarray, 
         unit=unit,
         is_unstated=claims.is_unstated & (settings.noise is None),
         interval=intervals,
+        is_sparse=is_sparse,
         plain=plain,
     )
 
@@ -160,7 +165,7 @@ def _claims(
     hops = nearby_median(np.where(is_silent, roughness(readings, 2, is_new), np.nan), track, is_centred, FEWEST_FIXES)
     stated = np.where(is_silent & (hops > _COARSE), hops, stated)
     # A receiver whose fixes zigzag by more than it admits to is believed no further than a plain one.
-    shown = np.sqrt(zigzag(readings, 1, stated, is_centred) * trust(intervals) / (1 - _SLOW_SHARE**2))
+    shown = np.sqrt(zigzag(readings, stated, is_centred) * trust(intervals) / (1 - _SLOW_SHARE**2))
     stated = np.maximum(stated, np.minimum(shown, plain))
     usual = np.nan_to_num(nearby_median(stated, track, is_centred, 2 * NEARBY_FIXES), nan=plain)
     stated = np.where(np.isnan(stated), usual, stated)
@@ -175,7 +180,12 @@ def _claims(
 
 
 def _shown(
-    readings: WeightedReadings, is_telling: np.ndarray, factor: np.ndarray, plain: float, is_centred: bool
+    readings: WeightedReadings,
+    is_telling: np.ndarray,
+    factor: np.ndarray,
+    is_sparse: np.ndarray,
+    plain: float,
+    is_centred: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The roughness over many fixes and over the nearest few, and the average leap beyond it."""
     track = readings.track
@@ -190,4 +200,7 @@ def _shown(
         step, bend = (roughness(in_epochs(readings.take(rows)), order, is_telling[rows]) for order in (1, 2))
         lately = lately.copy()
         lately[rows] = np.where(np.isnan(bend), step, bend)
+    if is_sparse.any():
+        across = nearby_median(roughness_across(readings, 3, is_telling) / factor, track, is_centred, 2 * NEARBY_FIXES)
+        seen = np.where(is_sparse, np.minimum(seen, across), seen)
     return seen, lately, np.nan_to_num(leaps)

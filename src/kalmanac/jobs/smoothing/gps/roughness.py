@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..batch import bounds, within
+from ..batch import within
 from ..causal import MEDIAN_SIZE
 from ..robust import OUTLIER, WeightedReadings
 from .model import NEARBY_FIXES, squared
@@ -25,49 +25,58 @@ def nearby_median(values: np.ndarray, track: np.ndarray, is_centred: bool, rows:
 def roughness(readings: WeightedReadings, order: int, is_telling: np.ndarray | bool = True) -> np.ndarray:
     """What a polynomial of lower order leaves of each fix and those before it. Its median is the white noise."""
     difference, lever = divided_difference(readings, order, is_telling)
-    return np.where(lever != 0, np.linalg.norm(difference, axis=0), np.nan) / MEDIAN_SIZE[readings.axes]
+    return np.where(lever != 0, np.sqrt(squared(difference)), np.nan) / MEDIAN_SIZE[readings.axes]
 
 
-def zigzag(readings: WeightedReadings, stride: int, unit: np.ndarray, is_centred: bool) -> np.ndarray:
+def roughness_across(readings: WeightedReadings, order: int, is_telling: np.ndarray) -> np.ndarray:
+    """The same, across the line of travel alone. Errors have no direction, but stopping and starting do."""
+    difference, lever = divided_difference(readings, order, is_telling)
+    chord = readings.y - np.roll(readings.y, order, axis=1)
+    along = np.einsum("at,at->t", difference, chord) ** 2 / np.maximum(squared(chord), np.finfo(float).tiny)
+    return np.where(lever != 0, np.sqrt(np.maximum(squared(difference) - along, 0.0)), np.nan) / MEDIAN_SIZE[1]
+
+
+def zigzag(
+    readings: WeightedReadings, unit: np.ndarray, is_centred: bool, order: int = 2, stride: int = 1
+) -> np.ndarray:
     """The variance of the white noise that would make every `stride`-th fix bend to and fro as these do nearby.
 
-    Successive bends of an error point opposite ways, and those of a turn the same way, so motion can only lower it.
-    Each bend counts in the largest `unit` of its fixes, and a fix whose unit is NaN does not count.
+    Successive bends of an error point opposite ways, and those of a turn the same way, so at the second `order` motion
+    only lowers it. Each bend counts in the largest `unit` of its fixes, and a fix whose unit is NaN does not count.
     """
-    t, y, _, track = readings
-    earlier = np.arange(len(t)) - bounds(track)[0]
-    span = t - np.roll(t, 2 * stride)
-    share = (t - np.roll(t, stride)) / np.where(span > 0, span, np.nan)
-    bend = np.roll(y, stride, axis=1) - y - share * (np.roll(y, 2 * stride, axis=1) - y)
-    bend /= np.sqrt(1 + share**2 + (1 - share) ** 2) * np.max([np.roll(unit, k * stride) for k in range(3)], axis=0)
-    size = np.where(earlier >= 2 * stride, np.sqrt(squared(bend)), np.nan)
-    bend *= OUTLIER / np.maximum(size, OUTLIER)  # a spike says nothing of the rest
+    bend, lever = divided_difference(readings, order, stride=stride)
+    largest = np.max([np.roll(unit, k * stride) for k in range(order + 1)], axis=0)
+    scale = np.maximum(largest, np.sqrt(squared(bend)) / OUTLIER)  # a spike says nothing of the rest
+    bend /= np.where(lever != 0, scale, np.nan)
     opposed = -np.einsum("at,at->t", bend, np.roll(bend, stride, axis=1)) / readings.axes
-    mean = nearby_mean(opposed, track, is_centred, NEARBY_FIXES * stride)
-    return np.fmax(mean * unit**2, 0.0) * 3 / 2  # white noise gives successive bends a correlation of -2/3
+    mean = nearby_mean(opposed, readings.track, is_centred, NEARBY_FIXES * stride)
+    correlation = order / (order + 1)  # of white noise's successive bends
+    return np.fmax(mean * unit**2, 0.0) / correlation
 
 
 def divided_difference(
-    readings: WeightedReadings, order: int, is_telling: np.ndarray | bool = True
+    readings: WeightedReadings, order: int, is_telling: np.ndarray | bool = True, stride: int = 1
 ) -> tuple[np.ndarray, np.ndarray]:
-    """That of each fix and those before it, scaled to white noise, and the weight of the earliest fix in it.
+    """That of each fix and every `stride`-th before it, scaled to white noise, and the weight of the earliest in it.
 
     Both are zero where there are too few fixes at different times, or one of them is not telling.
     """
     t, y, _, track = readings
     difference, lever = np.zeros(y.shape), np.zeros(len(t))
-    if len(t) <= order:
+    reach = order * stride
+    if len(t) <= reach:
         return difference, lever
-    parts = [slice(k, len(t) - order + k) for k in range(order + 1)]
+    parts = [slice(k, len(t) - reach + k) for k in range(0, reach + 1, stride)]
     is_whole = track[parts[0]] == track[parts[-1]]
     gain = np.zeros(len(is_whole))
     for part in reversed(parts):
         span = math.prod(t[part] - t[other] for other in parts if other != part)
         is_whole &= np.broadcast_to(is_telling, t.shape)[part] & (span != 0)
         weight = 1 / np.where(span != 0, span, 1.0)
-        difference[:, order:] += weight * (y[:, part] - y[:, parts[0]])
         gain += weight**2
+        if part != parts[0]:
+            difference[:, reach:] += weight * (y[:, part] - y[:, parts[0]])
     scale = is_whole / np.sqrt(gain)
-    difference[:, order:] *= scale
-    lever[order:] = weight * scale
+    difference[:, reach:] *= scale
+    lever[reach:] = weight * scale
     return difference, lever

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...repeats import WALKING
-from ..batch import ends, starts, total
+from ..batch import ends, one_clock, starts, total
 from ..robust import WeightedReadings, rows_to_fit
 from .model import AT_REST, FEWEST_FIXES, Shocks, log_likelihoods
 
@@ -15,7 +15,7 @@ _SHORTEST_STOP = 5.0  # s
 def find_stops(
     readings: WeightedReadings, shocks: Shocks, speed: np.ndarray, variance: np.ndarray, has_moved: np.ndarray
 ) -> np.ndarray:
-    """The input `parked`, from the smoother's `speed` and the `variance` of its velocity."""
+    """The input `parked`, from the smoother's `speed` and the `variance` of its velocity. No stop `has_moved`."""
     track = readings.track
     squared = speed**2
     variance = np.maximum(variance, 1e-12)
@@ -46,9 +46,12 @@ def find_stops(
 def drift_shown(readings: WeightedReadings, shocks: Shocks) -> float:
     """The factor on the drift that a sample of the fixes favours, now that the stops tell drift from motion."""
     rows = rows_to_fit(readings.weight > 0)
-    bursts = np.cumsum(starts(readings.track[rows]) | (np.diff(rows, prepend=0) > FEWEST_FIXES))
-    sample = readings.take(rows)._replace(track=bursts)
+    factor = np.repeat(_DRIFT_FACTORS, len(rows))
+    rows = np.tile(rows, len(_DRIFT_FACTORS))  # one run tries them all, end to end
+    bursts = np.cumsum(starts(readings.track[rows]) | starts(factor) | (np.diff(rows, prepend=0) > FEWEST_FIXES))
+    sample = readings.take(rows)._replace(t=one_clock(readings.t[rows], bursts), track=bursts)
     shocks = Shocks(*(x[rows] for x in shocks))
-    belief = np.array([log_likelihoods(sample, shocks._replace(drift=x * shocks.drift)).sum() for x in _DRIFT_FACTORS])
+    belief = log_likelihoods(sample, shocks._replace(drift=factor * shocks.drift))
+    belief = belief.reshape(len(_DRIFT_FACTORS), -1).sum(axis=1)
     belief -= (np.log(_DRIFT_FACTORS) / _DRIFT_DOUBT) ** 2 / 2
     return float(np.exp(np.average(np.log(_DRIFT_FACTORS), weights=np.exp(belief - belief.max()))))

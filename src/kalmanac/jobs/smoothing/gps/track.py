@@ -64,7 +64,7 @@ def smooth_fixes(fixes: TrackFixes, settings: Settings) -> Track:
         found = hindsight.smooth(readings, errors, t, track, rows, settings)
     unmodelled = unseen[~dropped] ** 2 / readings.axes
     if settings.drift is None:
-        unmodelled += lasting_variance(readings, errors, found.shocks, settings.causal)
+        unmodelled += lasting_variance(readings, errors, found, settings.causal)
     outlier = np.zeros(len(t), bool)
     shocks = found.shocks
     outlier[rows] = found.outlier
