@@ -17,13 +17,14 @@ from rosbags.typesys import Stores, get_typestore
 import kalmanac as km
 from kalmanac.cli import main
 from kalmanac.tables.formats import FileError, read_table, reading
+from kalmanac.tables.formats.bag_salvage import salvage_mcap, salvage_ros1, zstd
 
 START, ROWS = 1_700_000_000, 400
 LAT = 48 + 1e-5 * np.arange(ROWS)
 STORAGES = ["ros1", "bz2", "lz4", "mcap", "sqlite3"]
 
 
-def write_bag(folder, storage, receivers=("/fix",), compass_frame="imu"):
+def write_bag(folder, storage, receivers=("/fix",), compass_frame="imu", tick=1, antennas=("gps",)):
     """The path of a bag, and of the file in it. Messages arrive 5 s after their stamps, and the fourth has no fix."""
     is_ros1 = storage in STORAGES[:3]
     store = get_typestore(Stores.ROS1_NOETIC if is_ros1 else Stores.LATEST)
@@ -33,13 +34,16 @@ def write_bag(folder, storage, receivers=("/fix",), compass_frame="imu"):
         return store.types[kind.replace("/", "/msg/")](*fields)
 
     def header(k, frame):
-        stamp = make("builtin_interfaces/Time", START + k // 10, k % 10 * 10**8)
+        stamp = make("builtin_interfaces/Time", START + tick * k // 10, tick * k % 10 * 10**8)
         return make("std_msgs/Header", *[k] * is_ros1, stamp, frame)
 
     def messages(k):
         status, unknown = make("sensor_msgs/NavSatStatus", -(k == 3), 1), np.zeros(9)
-        fix = make("sensor_msgs/NavSatFix", header(k, "gps"), status, LAT[k], 11, 500, np.diag([4.0, 9, 16]).ravel(), 2)
-        yield from ((name, fix) for name in receivers)
+        for frame in antennas:
+            fix = make(
+                "sensor_msgs/NavSatFix", header(k, frame), status, LAT[k], 11, 500, np.diag([4.0, 9, 16]).ravel(), 2
+            )
+            yield from ((name, fix) for name in receivers)
         gyro, accel, field = (make("geometry_msgs/Vector3", *x) for x in [(0, 0, 0), (0, 0, 9.8), (0, 2e-5, -4e-5)])
         level = make("geometry_msgs/Quaternion", 0, 0, 0, 1)
         yield "/imu", make("sensor_msgs/Imu", header(k, "imu"), level, unknown - 1, gyro, unknown, accel, unknown)
@@ -103,6 +107,35 @@ def test_a_job_takes_the_one_topic_that_fits(tmp_path):
     for command in (["smooth", "--topic", "/rear"], ["orient"]):
         done = CliRunner().invoke(main, [*command, str(path), "-o", str(tmp_path / "out.csv")])
         assert done.exit_code == 0 and len(pd.read_csv(tmp_path / "out.csv")) == ROWS, done.output
+
+
+def test_stamps_that_do_not_run_give_way_to_the_recorders(tmp_path):
+    times = km.read(write_bag(tmp_path, "ros1", tick=0)[0], "/fix").time
+    assert times[10] == pd.Timestamp(START + 6, unit="s", tz="UTC")
+
+
+def test_two_receivers_on_one_topic_are_told_apart(tmp_path):
+    path, _ = write_bag(tmp_path, "ros1", antennas=("bow", "stern"))
+    assert km.read(path, "/fix").frame_id[:3].tolist() == ["bow", "stern", "bow"]
+    assert "'frame_id' tells apart 2" in CliRunner().invoke(main, ["smooth", str(path)]).output
+
+
+@pytest.mark.parametrize(("storage", "profile", "packed"), [("ros1", "ros1", False), ("mcap", "", True)])
+def test_an_mcap_file_that_ros2_did_not_write_is_whole(storage, profile, packed, tmp_path):
+    def record(code, *fields):
+        body = b"".join(struct.pack("<I", len(x)) + x.encode() if isinstance(x, str) else x for x in fields)
+        return struct.pack("<BQ", code, len(body)) + body
+
+    path, file = write_bag(tmp_path, storage)
+    messages = [x.data for x in (salvage_ros1 if profile else salvage_mcap)(file) if x.topic == "/fix"]
+    records = [record(1, profile, ""), record(3, b"\1\0", "sensor_msgs/NavSatFix", "", "")]
+    records.append(record(4, b"\1\0\1\0", "/fix", "", ""))
+    records += [record(5, b"\1\0", bytes(20), zstd.compress(data) if packed else data) for data in messages]
+    magic = b"\x89MCAP0\r\n"
+    (other := tmp_path / "other.mcap").write_bytes(b"".join([magic, *records, record(2, bytes(20)), magic]))
+    table = km.read(other)
+    pd.testing.assert_frame_equal(table, km.read(path, "/fix"))
+    assert table.attrs["summary"] == "Read the topic '/fix'."
 
 
 def test_odometry(tmp_path):

@@ -1,5 +1,6 @@
 """ROS 1 and ROS 2 bags, a message at a time, so that the images in them take no memory."""
 
+import re
 from array import array
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -15,7 +16,15 @@ from rosbags.serde import SerdeError
 from rosbags.typesys import Stores, get_typestore
 
 from ..columns.errors import counted
-from .bag_salvage import BagMessage, is_unfinished_sqlite, salvage_mcap, salvage_ros1, salvage_sqlite
+from .bag_salvage import (
+    BagMessage,
+    is_unfinished_sqlite,
+    is_whole_mcap,
+    salvage_mcap,
+    salvage_ros1,
+    salvage_sqlite,
+    unpacked_message,
+)
 from .ros_messages import IMU, KINDS, MAGNETOMETER
 from .source import FileError, InputFile, require_size
 from .topics import TopicRequest, choose, listed, on_rows, recorded, stamped
@@ -26,6 +35,7 @@ _STORAGES: dict[bytes, tuple[Callable[[Path], Any], Callable[[Path], Iterator[Ba
     b"\x89MCAP": (McapReader, salvage_mcap),
     b"SQLit": (Sqlite3Reader, salvage_sqlite),
 }
+_ROS1 = rb"#ROSB|\x89MCAP.{12}\x04\0\0\0ros1"  # an MCAP file begins with the name of its profile
 
 
 class _BagFile(NamedTuple):
@@ -39,17 +49,22 @@ class _Recording:
 
     def __init__(self, kind: str) -> None:
         self.kind = KINDS[kind]
-        self.frame_id = ""
-        self.stamps, self.arrivals, self.values = array("q"), array("q"), array("d")
+        self.frame_ids: dict[str, int] = {}  # several sensors may publish on one topic
+        self.stamps, self.arrivals, self.senders, self.values = array("q"), array("q"), array("i"), array("d")
 
     def add(self, message: Any, arrival: int) -> None:
-        self.frame_id = message.header.frame_id.strip("/")
+        self.senders.append(self.frame_ids.setdefault(message.header.frame_id.strip("/"), len(self.frame_ids)))
         self.stamps.append(message.header.stamp.sec * 10**9 + message.header.stamp.nanosec)
         self.arrivals.append(arrival)
         self.values.extend(self.kind.row(message))
 
+    def is_stamped(self) -> bool:
+        """Some drivers leave the stamps at zero, or set them only once."""
+        stamps = np.asarray(self.stamps)
+        return bool(2 * np.count_nonzero(stamps) > len(stamps) and (np.ptp(stamps) or len(stamps) == 1))
+
     def times(self) -> np.ndarray:
-        return np.asarray(self.stamps if any(self.stamps) else self.arrivals)
+        return np.asarray(self.stamps if self.is_stamped() else self.arrivals)
 
     def columns(self) -> dict[str, np.ndarray]:
         return dict(zip(self.kind.columns, np.reshape(self.values, (-1, len(self.kind.columns))).T, strict=True))
@@ -57,7 +72,7 @@ class _Recording:
 
 def read_bag(file: BinaryIO, path: Path, wanted: TopicRequest) -> InputFile:
     """A topic of a bag that is one file."""
-    is_ros1 = file.read(5) == b"#ROSB"
+    is_ros1 = bool(re.match(_ROS1, file.read(32), re.DOTALL))
     with ExitStack() as stack:
         return _read([_opened(Path(file.name), stack)], path, wanted, is_ros1)
 
@@ -72,6 +87,8 @@ def read_bag_folder(path: Path, wanted: TopicRequest) -> InputFile:
             raise FileError(path, "is a folder, and no ROS 2 bag that can be read; name the files in it")
         source = _read([_opened(name, stack) for name in names], path, wanted, False)
         source.notes.append(f"The bag is not as its metadata.yaml says, so read its {counted(len(names), 'file')}.")
+        if packed := len(list(path.glob("*.zstd"))):
+            source.notes.append(f"Left out {counted(packed, 'compressed file')}; unpack them with zstd.")
         return source
 
 
@@ -102,7 +119,7 @@ def _opened(path: Path, stack: ExitStack) -> _BagFile:
     return _indexed(reader_type, path, stack) or _BagFile(
         {message.topic: message.kind for message in salvage(path)},
         lambda topics: (message for message in salvage(path) if message.topic in topics),
-        is_whole=False,
+        is_whole=salvage is salvage_mcap and is_whole_mcap(path),
     )
 
 
@@ -126,12 +143,14 @@ def _read(files: list[_BagFile], path: Path, wanted: TopicRequest, is_ros1: bool
     times = own.times()
     columns: dict[str, Any] = {"time": stamped(times), **own.columns()}
     notes = [f"Read the topic {topic!r}."]
-    if not any(own.stamps):
-        notes.append("Its headers have no stamps, so the times are those at which the messages were recorded.")
+    if not own.is_stamped():
+        notes.append("Its headers' stamps do not run, so the times are those at which the messages were recorded.")
+    if len(own.frame_ids) > 1:
+        columns["frame_id"] = np.array(list(own.frame_ids))[np.asarray(own.senders)]
     if "status" in columns:
         columns["status"] = columns["status"].astype(int)
     # Only a magnetometer in the IMU's own frame is known to share its axes.
-    if len(beside := [name for name in compasses if recordings[name].frame_id == own.frame_id]) == 1:
+    if len(beside := [name for name in compasses if recordings[name].frame_ids.keys() == own.frame_ids.keys()]) == 1:
         compass = recordings[beside[0]]
         columns |= {name: on_rows(times, compass.times(), values) for name, values in compass.columns().items()}
         notes.append(f"The magnetometer is {beside[0]!r}.")
@@ -152,7 +171,7 @@ def _record(
         for topic, kind, arrival, data in file.messages(set(recordings)):
             try:
                 if KINDS.get(kind) is recordings[topic].kind:
-                    recordings[topic].add(decode(data, kind), arrival)
+                    recordings[topic].add(decode(unpacked_message(data), kind), arrival)
             except SerdeError:
                 garbled += 1
             require_rows(len(recordings[topic].stamps))

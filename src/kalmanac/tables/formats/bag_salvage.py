@@ -25,7 +25,7 @@ else:
 _MOST_CHUNK_BYTES = 1 << 28
 _DECOMPRESSORS = {"bz2": bz2.BZ2Decompressor, "lz4": LZ4FrameDecompressor, "zstd": zstd.ZstdDecompressor}
 _DAMAGE = (EOFError, OSError, KeyError, ValueError, RuntimeError, struct.error, ReaderError, zstd.ZstdError)
-_SCHEMA, _CHANNEL, _MESSAGE, _CHUNK = 3, 4, 5, 6  # MCAP's records
+_FOOTER, _SCHEMA, _CHANNEL, _MESSAGE, _CHUNK = 2, 3, 4, 5, 6  # MCAP's records
 
 
 class BagMessage(NamedTuple):
@@ -72,9 +72,25 @@ def salvage_mcap(path: Path) -> Iterator[BagMessage]:
             elif code == _CHANNEL:
                 kind = kinds[_number(record, "<H")]
                 topics[key] = _text(record), kind
-            else:
+            elif code == _MESSAGE:
                 arrival = _number(record, "<4xQ8x")
                 yield BagMessage(*topics[key], arrival, record.read())
+
+
+def is_whole_mcap(path: Path) -> bool:
+    """Whether its records lead to the footer. `rosbags` also turns away whole files that ROS 2 did not write."""
+    with path.open("rb") as file, suppress(*_DAMAGE):
+        file.seek(8)
+        return any(code == _FOOTER for code, _ in _mcap_records(file))
+    return False
+
+
+def unpacked_message(data: bytes) -> bytes:
+    """A recorder may compress each message, and say so only in the metadata."""
+    if data[:4] == b"\x28\xb5\x2f\xfd":
+        with suppress(zstd.ZstdError):
+            return zstd.ZstdDecompressor().decompress(data, _MOST_CHUNK_BYTES)
+    return data
 
 
 def _mcap_records(file: BinaryIO) -> Iterator[tuple[int, BinaryIO]]:
@@ -84,7 +100,7 @@ def _mcap_records(file: BinaryIO) -> Iterator[tuple[int, BinaryIO]]:
             file.seek(28, 1)  # its times, size and checksum
             compression = _text(file)
             yield from _mcap_records(_unpacked(file, _number(file, "<Q"), compression))
-        elif code[0] in (_SCHEMA, _CHANNEL, _MESSAGE):
+        elif code[0] in (_FOOTER, _SCHEMA, _CHANNEL, _MESSAGE):
             yield code[0], BytesIO(_exactly(file, size))
         else:
             _exactly(file, size)

@@ -29,6 +29,7 @@ class FileFormat(NamedTuple):
 
 
 _XML = rb"(\xef\xbb\xbf)?\s*"
+_PROLOGUE = rb"((<!--.*?-->|<[?!][^>]*>)\s*)*+"
 _BAG = rb"#ROSBAG V|\x89MCAP|SQLite format 3\x00"
 FORMATS = [
     FileFormat("parquet.read_parquet", rb"PAR1\x15", (".parquet",)),
@@ -36,7 +37,7 @@ FORMATS = [
     FileFormat("ulog.read_ulog", rb"ULog\x01\x12\x35", has_topics=True),
     FileFormat("workbook.read_workbook", rb"PK\x03\x04|\xd0\xcf\x11\xe0", has_topics=True),
     FileFormat("activities.read_fit", rb"[\x0c\x0e].{7}\.FIT"),
-    FileFormat("activities.read_tcx", _XML + rb"(<[?!][^>]*>\s*)*<(\w+:)?TrainingCenterDatabase\b", (".tcx",)),
+    FileFormat("activities.read_tcx", _XML + _PROLOGUE + rb"<(\w+:)?TrainingCenterDatabase\b", (".tcx",)),
     FileFormat("gpx.read_gpx", _XML + rb"<(\?xml|!--|!DOCTYPE|(\w+:)?gpx\b)", (".gpx",)),
 ]
 # Loggers give text logs every extension, so only these known others are turned away.
@@ -118,6 +119,8 @@ def read_opened(file: BinaryIO, path: Path, encoding: str, wanted: TopicRequest 
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in _NOT_READ:
         raise FileError(path, f"{suffix} files are not read; save the log as {_KNOWN}")
+    if suffix == ".zstd" and _is_bag_folder(path.parent):
+        raise FileError(path, "is a compressed part of a ROS 2 bag; name its folder")
     if not (head := _head(file)):
         raise FileError(path, "is empty")
     matches = [each for each in FORMATS if re.match(each.start, head, re.DOTALL)]
