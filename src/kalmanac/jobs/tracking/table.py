@@ -7,17 +7,18 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from ...tables.checks.detections import require_followed, require_sizes
+from ...tables.checks.detections import are_placeholders, require_followed, require_one_frame_a_time, require_sizes
 from ...tables.columns import headers
 from ...tables.columns.errors import TableError, counted, quoted
 from ...tables.columns.numerals import cells, decimal_mark, numbers, with_decimal_point
-from ...tables.columns.times import as_seconds
+from ...tables.columns.times import as_seconds, usual_step
 from . import Tracker, TrackRows, track_all
 from .detections import BOX_FORMS, DetectionColumns, chances, find_classes, find_detection_columns, find_score
-from .frames import VIDEO_FPS, FrameTimes, find_frame_times
+from .frames import VIDEO_FPS, FrameTimes, find_frame_times, is_frame_name
 from .restarts import past_restarts
 
 _DECIMALS = 6
+_SLOWEST_VIDEO = 10.0  # s between frames
 
 
 class _Found(NamedTuple):
@@ -109,6 +110,7 @@ def track_frame(
     score = None if score_scale == "none" else find_score(rest.columns, score)
     classes = find_classes(rest.columns, classes)
     clock = find_frame_times(rest.drop(score or ()), time, time_format, fps, decimal)
+    clock = clock if time else _finest(clock, rest)
     if as_mot and not (geometry.is_boxes and clock.counts_frames):
         raise TableError("MOTChallenge text holds boxes by frame number, which this table has not; write .csv")
     detections = geometry.read(frame, decimal)
@@ -121,6 +123,11 @@ def track_frame(
     is_flat = (detections[:, 2:] == detections[:, :2]).any(axis=1) if geometry.is_boxes else np.zeros(len(ticks), bool)
     detections[is_flat] = np.nan
     order = np.argsort(ticks, kind="stable")
+    if not geometry.is_boxes and (is_blank := are_placeholders(detections, ticks)).any():
+        notes.append(f"Took {counted(is_blank.sum(), 'row')} at {detections[is_blank][0].tolist()} for no detection.")
+        detections[is_blank] = np.nan
+    if geometry.is_boxes and not (clock.counts_frames or keys or time):
+        require_one_frame_a_time(ticks[order], detections[order], clock.times.columns[-1])
     scores, scoring = np.ones(len(ticks)), "no scores"
     if score is not None:
         scores[order], scale = chances(numbers(frame[score], decimal)[order], ticks[order], score_scale, in_percent)
@@ -155,10 +162,29 @@ def track_frame(
     return Tracked(frame, clock, geometry, detections, scores, rows, keys, summary, shift)
 
 
+def _finest(clock: FrameTimes, table: pl.DataFrame) -> FrameTimes:
+    """The frame numbers, at the rate that the clock shows, if it shows each of its seconds for several frames."""
+    name = next(filter(is_frame_name, table.columns), None)
+    ticks, firsts = np.unique(clock.times.values, return_index=True)
+    if name is None or clock.counts_frames or usual_step(ticks) < 1:
+        return clock
+    if table.select(name, pl.Series("", clock.times.values)).n_unique() < 1.5 * len(ticks):
+        return clock
+    numbered = find_frame_times(table, name, None, clock.fps, clock.decimal)
+    rates = (np.diff(numbered.times.values[firsts]) / np.diff(ticks))[1:]  # the first second is only a part of one
+    if clock.fps or not clock.times.in_seconds or not len(rates := rates[rates > 0]):
+        return numbered
+    return replace(numbered, fps=float(np.median(rates)))
+
+
 def _with_rate(clock: FrameTimes, geometry: DetectionColumns) -> tuple[FrameTimes, str]:
     """The clock with the rate that frame numbers need, and its description."""
     name = quoted(*clock.times.columns)
     if not clock.counts_frames:
+        step = usual_step(np.unique(clock.times.values))
+        if geometry.is_boxes and not clock.times.in_seconds and step >= _SLOWEST_VIDEO:
+            cause = f"{name} steps by {step:.3g} from frame to frame, so it may not be in seconds"
+            raise TableError(cause + "; give its unit with {option}, such as ms or s", option="time_format")
         clock = replace(clock, times=as_seconds(clock.times))
         return clock, f"{name} as the time ({clock.times.meaning})"
     if clock.fps is not None:

@@ -56,8 +56,20 @@ def _source(path: Path, frame: pl.DataFrame, lines: np.ndarray) -> InputFile:
         is_object = (frame["type"] != "DontCare").fill_null(True).to_numpy()
         table = frame.filter(is_object).drop("id", strict=False)
         return InputFile(path, table, lines[is_object], ["Read as KITTI."], _KITTI_SETTLED)
+    _require_boxes(path, frame.head(HEAD_LINES))
     kept = [name for name in _NAMES if name in frame.columns and name != "id"]  # a detection has no identity
     return InputFile(path, frame.select(kept), lines, settled=SETTLED)
+
+
+def _require_boxes(path: Path, frame: pl.DataFrame) -> None:
+    """Refuse columns in another order, which puts a coordinate in the place of the id, or a score in the box."""
+    values = frame.select(pl.col(_NAMES[1:6]).cast(pl.Float64, strict=False)).drop_nulls().to_numpy()
+    if len(values) >= 3:
+        ids, left, _, width, height = values.T
+        has_score = ((left > 0) & (left < 1) & (width > 2)).all() or (20 * abs(height) < width).all()
+        if has_score or np.mean(ids % 1 > 0) > 0.5:
+            cause = f"has no header, and is not in MOTChallenge's order of {','.join(_NAMES)}"
+            raise FileError(path, cause + "; add a row of column names, such as frame,x1,y1,x2,y2,score")
 
 
 def _layout(head: list[str]) -> TextLayout | None:
