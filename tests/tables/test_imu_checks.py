@@ -120,3 +120,17 @@ def test_a_confident_result_must_hold_the_body_up():
     check_support(T, STILL + UP, tilted, np.full(len(T), 0.8))
     with pytest.raises(AxesError):
         check_support(T, STILL + UP, tilted, np.full(len(T), 0.02))
+
+
+@pytest.mark.parametrize("scale", [0.85, 1.0])
+def test_a_wrong_tilt_shows_whatever_the_accelerometers_scale(scale):
+    pushed = scale * (UP + np.outer(np.sin(T), [3, 0, 0]))
+    level, std = STILL + UP / 9.81, np.full(len(T), 0.02)
+    check_support(T, pushed, level, std)
+    with pytest.raises(AxesError):
+        check_support(T, pushed, Rotation.from_rotvec([0.3, 0, 0]).apply(level), std)
+
+
+def test_a_clipped_force_may_fall_short():
+    bounces = (UP + np.outer(np.sin(15 * T), [0, 0, 40])).clip(-20, 20)
+    check_support(T, bounces, STILL + UP / 9.81, np.full(len(T), 0.02))

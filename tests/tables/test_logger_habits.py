@@ -224,3 +224,46 @@ def test_ships_listed_in_turn_over_overlapping_periods_are_not_one():
     frame = pl.DataFrame({"ID": [1] * 5 + [2] * 5, "time": moments, "lat": 31.4, "lon": 32 + np.arange(10) / 100})
     with pytest.raises(TableError, match="'ID' tells apart 2"):
         km.smooth_table(frame)
+
+
+def test_a_row_of_zeros_is_no_reading_of_the_gyro():
+    rows = [[k / 50, 0.0, 0.0, 0.5, 0.0, 0.0, 9.8] if k != 3 else [k / 50, *[0.0] * 6] for k in range(9)]
+    frame = pl.DataFrame(rows, ["t", "gx", "gy", "gz", "acce_x", "acce_y", "acce_z"], orient="row")
+    gyro = read_imu(frame, ("gyro", "accel"), {}).sensors["gyro"].readings
+    assert np.isnan(gyro[:, 2]).tolist() == [k == 3 for k in range(9)]
+
+
+def test_a_gap_beside_the_change_to_summer_time_stays_a_gap():
+    moments = [x for x in stamps(900, datetime(2021, 3, 28), 40) if not 1.1 < x.hour + x.minute / 60 < 2.4]
+    times = times_of({"time": "%Y-%m-%d %H:%M"}, moments)
+    assert times.values.tolist() == [(x - moments[0]).total_seconds() for x in moments]
+
+
+def test_a_stopwatchs_header_puts_a_late_start_in_doubt(tmp_path):
+    rows = "".join(f"09:{k:02},{k}\n" for k in range(30))
+    assert read(tmp_path, "time,level\n" + rows).time.diff()[1] == 60
+    with pytest.raises(km.DataError, match="%M:%S or %H:%M"):
+        read(tmp_path, "elapsed time,level\n" + rows)
+
+
+@pytest.mark.parametrize(("east", "evidence"), [(11, "mirror image of 'course'"), (-122, "beyond the poles")])
+def test_swapped_coordinates_are_noticed(east, evidence, tmp_path):
+    course = np.linspace(0, 4, 60)
+    lat = 48 + 1e-4 * np.cumsum(np.cos(course))
+    lon = east + 1e-4 * np.cumsum(np.sin(course)) / np.cos(np.radians(48))
+    honest = pl.DataFrame({"time": range(60), "lat": lat, "lon": lon, "course": np.degrees(course)})
+    assert read(tmp_path, honest.reverse().write_csv()).lat[0] == pytest.approx(lat[-1])
+    swapped = honest.with_columns(lat="lon", lon="lat").write_csv()
+    with pytest.raises(km.DataError, match=f"{evidence}.*lat=lon,lon=lat"):
+        read(tmp_path, swapped)
+    assert read(tmp_path, swapped, roles="lat=lon,lon=lat").lat[0] == pytest.approx(lat[0])
+
+
+def test_a_tcx_may_begin_with_a_comment_about_tags(tmp_path):
+    point = "<Trackpoint><Time>2021-07-24T10:00:00Z</Time><Cadence>80</Cadence></Trackpoint>"
+    body = f"<TrainingCenterDatabase><Activity>{point}</Activity></TrainingCenterDatabase>"
+    assert read(tmp_path, f'<?xml version="1.0"?><!-- no <Position> -->{body}').cadence[0] == 80
+
+
+def test_a_remark_that_begins_as_the_header_does_is_no_kind_of_row(tmp_path):
+    assert read(tmp_path, "# station,Kew\nstation,t,level\nKew,0,5\nKew,1,6\nKew,2,7\n").level.tolist() == [5, 6, 7]

@@ -61,6 +61,11 @@ def read_imu(
     used = [name for sensor in sensors.values() for name in sensor.columns]
     if repeated := [name for name in used if used.count(name) > 1]:
         raise TableError(f"column {quoted(repeated[0])} is named for two axes; each needs its own")
+    # No accelerometer reads exactly nothing, so a row of zeros is a failed reading of the gyro too.
+    gyro, accel = sensors["gyro"], sensors["accel"]
+    is_void = np.count_nonzero(np.hstack([gyro.readings, accel.readings]), axis=1) == 0
+    if is_void.any() and not is_void.all():
+        sensors["gyro"] = replace(gyro, readings=np.where(is_void[:, None], np.nan, gyro.readings))
     logged = _times(log, time, time_format, interval)
     if logged.may_be_minutes:  # no gyro is followed by the minute
         logged = as_minutes(logged)

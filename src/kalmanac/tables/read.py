@@ -14,6 +14,7 @@ from .columns.times import find_times, require_one_reading
 from .dialects.pace import settled_clock
 from .dialects.standard import StandardTable, standardize
 from .dialects.typed import time_column, typed
+from .dialects.units import Pairs
 from .formats import InputFile, read_table, with_settled
 from .pandas_frames import to_pandas
 
@@ -25,6 +26,7 @@ def read(
     time: str | None = None,
     time_format: str | None = None,
     decimal: str | None = None,
+    roles: Pairs | None = None,
     encoding: str = "utf-8-sig",
 ) -> pd.DataFrame:
     """The table in a log of any known format, as the commands would work on it.
@@ -46,7 +48,7 @@ def read(
     source = read_table(Path(path), encoding, topic)
     settings = with_settled({"time": time, "time_format": time_format, "decimal": decimal}, source.settled)
     try:
-        frame, notes = _standard(source, **settings)
+        frame, notes = _standard(source, roles, **settings)
     except TableError as error:
         raise source.error(error.naming(f"{error.option}="), error.row) from None
     table = to_pandas(frame)
@@ -56,6 +58,7 @@ def read(
 
 def _standard(
     source: InputFile,
+    roles: Pairs | None,
     time: str | None = None,
     time_format: str | None = None,
     interval: float | None = None,
@@ -63,7 +66,7 @@ def _standard(
 ) -> tuple[pl.DataFrame, list[str]]:
     decimal = decimal_mark(source.frame, decimal)
     try:
-        standard = standardize(source.frame, decimal, () if time is None else (time,))
+        standard = standardize(source.frame, decimal, () if time is None else (time,), roles)
     except TableError as error:
         if error.option != "columns":
             raise

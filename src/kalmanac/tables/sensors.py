@@ -30,7 +30,7 @@ COUNTED = {"gyro": "deg/s", "accel": "g"}  # the units for which data sheets giv
 # A sensor's letter, as in `gx`, and its longer names.
 _NAMES = {
     "gyro": ("[gw]", r"gy|gyr(o|os|oscope)?|omega|angular ?(velocity|rate)|ang ?vel|rotation ?rate"),
-    "accel": ("a", r"ac|acc(el|eleration|elerometer)?"),
+    "accel": ("a", r"ac|acc(e|el|eleration|elerometer)?"),
     "mag": ("m", r"mag(n|neto|netic|netometer)?|compass"),
     "gravity": ("grav", r"grav(ity)?"),
 }

@@ -35,13 +35,13 @@ def on_sign(accel: Sensor, mag: Sensor | None) -> list[str]:
     So does the first in readings of g, as Apple gives them, unless a field that dips bears it out.
     """
     up = accel.readings[np.isfinite(accel.readings).all(axis=1)]
-    is_inverted = len(up) > 0 and np.mean(-up[:, 2] > 0.5 * norms(up)) > 0.9
+    is_inverted = len(up) > 0 and np.mean(-up[:, 2] > 0.2 * norms(up)) > 0.6
     rises = False
     if mag is not None:
         along, sizes = np.sum(mag.readings * accel.readings, axis=1), norms(mag.readings) * norms(accel.readings)
         rises = np.sum(along > 0.2 * sizes) > 0.9 * np.sum(sizes > 0)
     kept, opposite = (shlex.quote(accel.spelled(sign * np.eye(3), plus="+")) for sign in (1, -1))
-    inverted, rising = "the sensor's z axis points down throughout", "the magnetic field points up, as in the south"
+    inverted, rising = "the sensor's z axis mostly points down", "the magnetic field points up, as in the south"
     if is_inverted and rises:
         cause = f"accel may have the opposite sign, as an iPhone's has: {inverted}, and {rising}"
         raise TableError(f"{cause}; give {{option}}={opposite}, or {{option}}={kept} if both are true", option="accel")
@@ -58,7 +58,7 @@ def for_axes(error: AxesError, sensor: Sensor) -> TableError:
     """Names the columns, with their signs, under which the sensors agree."""
     if error.sensor == "gyro":
         cause = "the gyro's turns disagree with gravity, as if it were on other axes than the accelerometer"
-        unknown = "see that it holds rates, not angles, and name its columns with their signs, as in {option}=Y,X,-Z"
+        unknown = "see that each axis gives rates throughout, and name them with their signs, as in {option}=Y,X,-Z"
     else:
         cause = "the magnetic field does not turn with the gyro, as if the magnetometer were on other axes"
         unknown = "leave it out with --no-mag, or name its columns with their signs, as in {option}=Y,X,-Z"

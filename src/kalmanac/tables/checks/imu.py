@@ -14,6 +14,7 @@ LONGEST_FALL = 30.0  # s
 # Seconds over which a quick turn shows, and a slow one, and the share of gravity's sway that other axes may leave.
 # A swinging hand passes for a quick turn more easily than a vehicle does for a slow one.
 _SPANS = {1.0: 1 / 3, 3.0: 1 / 2}
+_LEAST_TILT = 11.5 * DEGREE  # that shows in the upward force, of which it takes 2%
 # Every way to reorder and reverse three axes. The second half is the first, negated.
 _HALF = [np.diag([1, *signs])[list(order)] for order in permutations(range(3)) for signs in product([1, -1], repeat=2)]
 _AXES = np.array([*_HALF, *np.negative(_HALF)], dtype=float)
@@ -173,14 +174,25 @@ def check_agreement(excerpt: ImuExcerpt) -> None:
 
 
 def check_support(t: np.ndarray, accel: np.ndarray, up: np.ndarray, tilt_std: np.ndarray) -> None:
-    """Refuse a confident result whose `up`, on the sensor's axes, leaves too little force to keep it from falling."""
-    sizes = norms(accel)
-    felt = sizes > 0
-    is_gentle = felt.any() and np.quantile(sizes[felt], 0.9) < 1.5 * GRAVITY  # a clipped force falls short too
-    if t[-1] - t[0] > LONG and is_gentle and np.median(tilt_std) < 10 * DEGREE:
-        lift = np.einsum("ti,ti->t", accel[felt], up[felt]).mean()
-        if abs(lift) < 0.85 * min(sizes[felt].mean(), float(np.median(sizes[felt])), GRAVITY):
-            raise AxesError("gyro", None)
+    """Refuse a result whose `up`, on the sensor's axes, leaves less force to hold it up than its std allows for.
+
+    However a body moves, the upward force averages to its weight. A tilt that is wrong takes its cosine off that.
+    """
+    felt = norms(accel) > 0
+    if t[-1] - t[0] <= LONG or not felt.any() or _is_clipped(accel[felt]):
+        return
+    sizes = norms(accel[felt])
+    weight = min(sizes.mean(), np.quantile(sizes, 0.25))  # as this sensor reads it, which may be a sixth too little
+    weight = weight if weight < 1.02 * GRAVITY else 0.87 * GRAVITY  # a body that keeps turning does not show it
+    lift = abs(np.einsum("ti,ti->t", accel[felt], up[felt]).mean())
+    if lift < weight * np.cos(np.clip(2.5 * np.median(tilt_std), _LEAST_TILT, np.pi)):
+        raise AxesError("gyro", None)
+
+
+def _is_clipped(accel: np.ndarray) -> bool:
+    """Whether readings gather at the end of a range, so that the force falls short in any case."""
+    ends = np.maximum(0.95 * abs(accel).max(axis=0), 1.5 * GRAVITY)
+    return bool((abs(accel) > ends).any(axis=1).mean() > 0.005)
 
 
 def _check_gyro_axes(excerpt: ImuExcerpt) -> None:

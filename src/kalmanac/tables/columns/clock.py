@@ -14,7 +14,7 @@ from .errors import TableError, quoted
 from .headers import joined, named_unit, phrase, words
 from .numerals import cells, holds_numbers, numbers
 from .time_names import UNITS, is_time_name, unit_symbol
-from .zones import gps_offset, half_day_shifts, summer_shifts
+from .zones import HALF_DAY, clock_shifts, gps_offset
 
 _SPREADSHEET_DAYS = (29_000, 74_000)  # 1979 to 2103
 _SPREADSHEET_1970 = 25_569
@@ -290,14 +290,12 @@ def _on_one_clock(times: Times, moments: pl.Series) -> Times:
     values = times.values.copy()
     known = ~np.isnan(values)
     t = values[known]
-    if (shifts := half_day_shifts(moments, t)).any():
-        values[known] += shifts
-        return replace(times, values=values, origin=None, meaning=times.meaning + ", on a 12-hour clock")
-    if not (shifts := summer_shifts(moments, t)).any():
+    if not (shifts := clock_shifts(moments, t)).any():
         return times
     values[known] += shifts
     if (np.diff(t) * (t[-1] + shifts[-1]) < 0).any():
-        return replace(times, values=values, origin=None, meaning=times.meaning + ", on a clock that goes back an hour")
+        clock = "12-hour clock" if abs(shifts).max() >= HALF_DAY else "clock that goes back an hour"
+        return replace(times, values=values, origin=None, meaning=f"{times.meaning}, on a {clock}")
     summer = values[known][shifts == shifts.min()].min()
     return replace(
         times, values=values, summer=summer, meaning=times.meaning + ", on a clock that goes forward an hour"

@@ -53,6 +53,7 @@ __all__ = [
 _LONGEST_TICK = 600.0  # s, as hours and minutes. A stopwatch is read at least every 10 s
 _DATE_WORDS = {"date", "datum", "yyyymmdd", "yymmdd", "ddmmyy"}
 _LATEST_START = 6 * HOUR  # of a stopwatch, read the same way
+_STOPWATCH_WORDS = {"elapsed", "duration", "timer", "stopwatch", "lap", "split", "since", "runtime", "uptime"}
 
 
 def find_times(frame: pl.DataFrame, name: str | None, form: str | None, interval: float | None, decimal: str) -> Times:
@@ -134,10 +135,14 @@ def _with_dates(times: Times, frame: pl.DataFrame, form: str | None, decimal: st
 
 
 def require_one_reading(times: Times, is_series: bool = False) -> Times:
-    """Refuse `04:59` unless something shows it to be hours and minutes. In a series, a start late in the day does."""
+    """Refuse `04:59` unless something shows it to be hours and minutes.
+
+    In a series, a start late in the day does, unless its header says that it counts from some start.
+    """
     if not times.may_be_minutes or usual_step(times.values[times.order()]) > _LONGEST_TICK:
         return times
-    if is_series and times.zero + np.nanmin(times.values) >= _LATEST_START:
+    is_stopwatch = _STOPWATCH_WORDS & set(words(" ".join(times.columns)))
+    if is_series and not is_stopwatch and times.zero + np.nanmin(times.values) >= _LATEST_START:
         return replace(times, meaning="hours and minutes; if minutes and seconds, give the time format %M:%S")
     cause = f"{quoted(*times.columns)} may be minutes and seconds, or hours and minutes"
     raise TableError(cause + "; give {option} %M:%S or %H:%M", option="time_format")

@@ -18,6 +18,7 @@ _OFFSET_IN_NAME = re.compile(r"(?i)(?:utc|gmt|\() ?([-+])(0?\d|1[0-4]):?(00|30|4
 # Between them, these skip nearly every hour that a local clock does.
 _SUMMER_RULES = ["America/New_York", "America/Santiago", "Australia/Sydney", "Pacific/Auckland"]
 _SUMMER_RULES += ["Europe/London", "Europe/Berlin", "Europe/Helsinki"]
+HALF_DAY = 12 * HOUR
 _SLOWEST = HOUR / 4  # between rows, for a change of the clock to stand out
 
 
@@ -54,30 +55,39 @@ def gps_offset(moments: pl.Series) -> np.ndarray:
     return np.array([first - gps_to_utc(first)], float)
 
 
-def summer_shifts(moments: pl.Series, t: np.ndarray) -> np.ndarray:
-    """What to add to a local clock's seconds `t` to undo the hour that it repeats in autumn, or skips in spring."""
+def clock_shifts(moments: pl.Series, t: np.ndarray) -> np.ndarray:
+    """What to add to a local clock's seconds `t` to undo its own jumps.
+
+    With no AM or PM it goes from 12:59 to 01:00. For summer time it skips an hour, and later repeats one.
+    """
     steps = np.diff(t, prepend=t[0])
     usual = np.median(steps)
     direction = np.sign(usual)
-    is_back, is_forward = (abs(steps + sign * direction * HOUR - usual) <= 2 * abs(usual) for sign in (1, -1))
-    if not 0 < abs(usual) <= _SLOWEST or ((steps * usual < 0) != is_back).any():
+
+    def jumps(size: float) -> np.ndarray:
+        """How many times this size each step goes beyond a usual one."""
+        counts = ((steps - usual) / size).round()
+        return np.asarray(direction * counts * (abs(steps - usual - size * counts) <= min(2 * abs(usual), HOUR)))
+
+    halves, hours = jumps(HALF_DAY), jumps(HOUR)
+    if abs(usual) <= HOUR and (halves == -1).any() and moments.dt.hour().is_between(1, 12).all():
+        return np.asarray(-direction * HALF_DAY * np.cumsum(halves))
+    is_back = hours == -1
+    if abs(usual) > _SLOWEST or ((steps * usual < 0) != is_back).any():
         return np.zeros(len(t))
+    is_forward = hours == 1
     if len(rows := np.flatnonzero(is_forward)):
-        middles = moments.gather(rows - 1) + pl.Series((steps[rows] * 500).astype("timedelta64[ms]"))
-        zoned = (middles.dt.replace_time_zone(x, ambiguous="earliest", non_existent="null") for x in _SUMMER_RULES)
-        is_forward[rows] = np.any([each.is_null().to_numpy() for each in zoned], axis=0)
-    hours = np.cumsum(is_back.astype(int) - is_forward)
+        is_forward[rows] = _skip_an_hour(moments.gather(rows - 1), moments.gather(rows))
+    behind = np.cumsum(is_back.astype(int) - is_forward)
     # A log that lost its repeated hours would otherwise slip by one each year.
-    return np.asarray(direction * HOUR * (hours if np.ptp(hours) <= 1 else np.cumsum(is_back)))
+    return np.asarray(direction * HOUR * (behind if np.ptp(behind) <= 1 else np.cumsum(is_back)))
 
 
-def half_day_shifts(moments: pl.Series, t: np.ndarray) -> np.ndarray:
-    """The same, for a clock that goes from 12:59 to 01:00 and writes no AM or PM."""
-    steps = np.diff(t, prepend=t[0])
-    usual = np.median(steps)
-    halves = ((steps - usual) / (12 * HOUR)).round()
-    halves *= abs(steps - usual - 12 * HOUR * halves) <= min(2 * abs(usual), HOUR)
-    has_fall = abs(usual) <= HOUR and (halves * np.sign(usual) == -1).any()
-    if not has_fall or not moments.dt.hour().is_between(1, 12).all():
-        return np.zeros(len(t))
-    return -12 * HOUR * np.cumsum(halves)
+def _skip_an_hour(starts: pl.Series, ends: pl.Series) -> np.ndarray:
+    """Whether some zone's clock shows both ends of each gap, and loses an hour between them."""
+    lengths = abs((ends - starts).dt.total_seconds().to_numpy())
+    found = np.zeros(len(starts), bool)
+    for zone in _SUMMER_RULES:
+        start, end = (x.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null") for x in (starts, ends))
+        found |= abs((end - start).dt.total_seconds().to_numpy()) < lengths - HOUR / 2
+    return found

@@ -1,4 +1,4 @@
-"""How fast a table's fixes move, which tells radians from degrees, and minutes from hours."""
+"""How fast a table's fixes move, which tells radians from degrees and minutes from hours, and which way."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,7 +8,7 @@ import polars as pl
 
 from ..columns import headers
 from ..columns.errors import TableError, quoted
-from ..columns.numerals import holds_numbers, numbers
+from ..columns.numerals import cells, holds_numbers, numbers
 from ..columns.times import Times, as_minutes, find_times
 from .absent import has_fix
 from .units import ANGLES
@@ -16,6 +16,7 @@ from .units import ANGLES
 _DEGREE = 111_195.0  # metres, of a great circle
 _RADIAN = ANGLES["rad"]
 _SPEED_WORDS = {"speed", "sog", "groundspeed", "spd"}
+_COURSE_WORDS = {"course", "cog", "bearing"}  # a heading or a yaw may be counted from east
 _BASELINE = 10  # rows, over which movement outweighs noise
 _FASTEST = 350.0  # m/s, of an airliner with the wind
 _FASTEST_ON_LAND = 60.0  # m/s
@@ -78,6 +79,28 @@ def are_radians(frame: pl.DataFrame, decimal: str, names: tuple[str, str], lat: 
     cause = f"{quoted(*dict.fromkeys(names))} may be radians, since as degrees they lie at sea in the Gulf of Guinea"
     both = [",".join(f"{name}={unit}" for name in dict.fromkeys(names)) for unit in ("rad", "deg")]
     raise TableError(f"{cause}; give {{option}} {both[0]} or {both[1]}", option="units")
+
+
+def require_unswapped(
+    frame: pl.DataFrame, decimal: str, names: tuple[str, str], lat: np.ndarray, lon: np.ndarray
+) -> None:
+    """Refuse a track that turns as the mirror image of the table's own course, as swapped coordinates make it."""
+    courses = [x for x in frame if _COURSE_WORDS & set(headers.words(x.name)[:2]) and holds_numbers(x)]
+    rows = np.flatnonzero(has_fix(lat, lon))
+    if not courses or len(rows) < 2 * _BASELINE or (abs(lon[rows]) > 90).any():
+        return
+    stated = np.exp(1j * np.radians(cells(courses[0]).cast(pl.Float64, strict=False).to_numpy()[rows[1:-1]]))
+
+    def agreement(north: np.ndarray, east: np.ndarray) -> float:
+        """The mean cosine between each step and its course, for rows in either order."""
+        steps = north[2:] - north[:-2] + 1j * (east[2:] - east[:-2]) * np.cos(np.radians(north[1:-1]))
+        return float(abs(np.nansum(steps / stated).real) / (np.nansum(abs(steps * stated)) or np.inf))
+
+    turns = abs(np.nansum(stated)) < 0.9 * np.count_nonzero(np.isfinite(stated))
+    if turns and 1 - agreement(lon[rows], lat[rows]) < min(0.1, (0.95 - agreement(lat[rows], lon[rows])) / 4):
+        cause = f"{quoted(*names)} seem to be swapped, as the track is the mirror image of {quoted(courses[0].name)}"
+        swapped, kept = (f"lat={one},lon={other}" for one, other in (names[::-1], names))
+        raise TableError(f"{cause}; give {{option}} {swapped}, or {kept} if they are right", option="roles")
 
 
 def settled_clock(frame: pl.DataFrame, decimal: str, times: Times, lat: np.ndarray, lon: np.ndarray) -> Times:

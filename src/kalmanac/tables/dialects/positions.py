@@ -13,7 +13,7 @@ from . import absent, coordinates, units
 from .coordinates import LAT, LON
 from .dialect import Term
 from .known import DialectTable, measured, scale_of
-from .pace import are_radians
+from .pace import are_radians, require_unswapped
 
 _FILLER = {"gps", "gnss", "location", "enhanced", "field", "coords", "osd", "msl", "amsl", "wgs", "84", *units.LENGTHS}
 _SPELLINGS = {
@@ -116,11 +116,16 @@ def find_positions(
             cause = f"{quoted(one.column.name)} has hemispheres and {quoted(name)} has none; give its sign with"
             raise TableError(f"{cause} {{option}}, as {name}=deg or {name}=-deg", option="units")
     in_minutes = north.suggests_minutes() or east.suggests_minutes()
+    if "lat" not in roles and (abs(north.values) > LAT.unavailable).mean() > 0.5 and _fit_swapped(north, east):
+        cause = f"{quoted(names[0])} is beyond the poles, as if it were the longitude"
+        raise TableError(f"{cause}; if so, give {{option}} lat={names[1]},lon={names[0]}", option="roles")
     lat = north.degrees(terms["lat"], given_units.get(names[0]), in_minutes)
     lon = east.degrees(terms["lon"], given_units.get(names[1]), in_minutes)
     is_bare = not (north.has_letters or east.has_letters or any(_has_unit(known, x, given_units) for x in names))
     if in_radians := is_bare and are_radians(frame, decimal, names, lat, lon):
         lat, lon = np.degrees(lat), np.degrees(lon)
+    if "lat" not in roles and not north.has_letters and names[0] != names[1]:
+        require_unswapped(frame, decimal, names, lat, lon)
 
     measures = _measures(known, terms, given_units)
     has_numbers = absent.has_fix(lat, lon)
@@ -136,6 +141,10 @@ def find_positions(
     if count := np.count_nonzero(void & has_numbers):
         notes.append(f"Ignored {counted(count, 'position')} that the log marks as no fix.")
     return Positions(names, lat, lon, (*dict.fromkeys(names), *parts, *sides), measures, notes)
+
+
+def _fit_swapped(north: coordinates.WrittenCoordinate, east: coordinates.WrittenCoordinate) -> bool:
+    return not (abs(north.values) > 180).any() and not (abs(east.values) > LAT.high).any()
 
 
 def _has_unit(known: DialectTable, name: str, given_units: Mapping[str, str]) -> bool:

@@ -14,8 +14,9 @@ from .dialect import TimeColumn
 from .gnss import GNSS
 from .imu import IMU
 from .known import DialectTable, measured
-from .positions import ROLES, find_positions
+from .positions import ROLES, find_positions, named_roles
 from .typed import time_column
+from .units import Pairs
 
 
 @dataclass(frozen=True)
@@ -29,14 +30,16 @@ class StandardTable:
     clock: TimeColumn | None = None  # the time column and its form, where only the dialect can tell
 
 
-def standardize(frame: pl.DataFrame, decimal: str | None = None, named: tuple[str, ...] = ()) -> StandardTable:
+def standardize(
+    frame: pl.DataFrame, decimal: str | None = None, named: tuple[str, ...] = (), roles: Pairs | None = None
+) -> StandardTable:
     """One file may be in several dialects, as of its fixes and of its IMU. `named` columns stay as they are."""
     known = DialectTable(frame, [*GNSS, *IMU], decimal_mark(frame, decimal), named)
     made: dict[str, pl.Series] = {}
     used: set[str] = set()
     notes = known.notes()
     candidates = [name for name in frame.columns if name not in named]
-    if positions := find_positions(known, candidates, {}, {}):
+    if positions := find_positions(known, candidates, named_roles(roles, candidates), {}):
         found = dict(zip(("lat", "lon"), only_fixes(positions.lat, positions.lon), strict=True))
         used |= set(positions.sources)
         for name, measure in positions.measures.items():

@@ -63,7 +63,8 @@ def find_kinds(head: list[str]) -> dict[str, TextLayout]:
     for form in KIND_HEADERS:
         declared = [found for line in head if line.startswith(form.start) and (found := re.match(form.pattern, line))]
         names = {form.prefix + found[1]: found[2].strip().split(",") for found in declared}
-        if names and any(line.partition(",")[0] in names for line in head):
+        rows = (line.strip().split(",") for line in head)
+        if names and any(row[0] in names and any(_VALUE.fullmatch(cell.strip()) for cell in row) for row in rows):
             return {kind: TextLayout(",", [], _distinct([kind, *own]), 0) for kind, own in names.items()}
     return {}
 
