@@ -202,7 +202,7 @@ def desk(x):
     pass
 
 
-# These played no part in the design.
+# These were left out of the design, and only the benchmark scores them.
 
 
 def bicycle(x):

@@ -127,6 +127,30 @@ def test_std_allows_for_an_error_that_the_detector_repeats(offline):
     assert 0.7 < np.sqrt(np.mean(ratios**2)) / np.sqrt(np.mean(biases**2)) < 1.2
 
 
+def test_a_slim_box_is_doubted_across_by_a_share_of_its_length():
+    tracker = km.Tracker.for_boxes()
+    for frame in range(30):
+        left, top, *_ = tracker.step([[frame, 0, frame + 40, 160]], frame / 30, [0.9]).std[:1].T
+    assert 0.45 < left / top < 0.55  # and not the quarter of its shape
+
+
+def test_objects_that_are_seen_in_short_bursts():
+    objects = [path(3 * FRAMES, 100 * k, seen=(FRAMES + 7 * k) % 30 < 6) for k in range(3)]
+    _, ids = follow("points", *objects, noise=0.7)
+    assert len(set(np.concatenate(ids))) <= 5  # of 12 bursts
+
+
+@pytest.mark.parametrize(("offline", "share"), [(False, 0.6), (True, 0.8)])
+def test_lasting_objects_are_reported_from_among_far_more_clutter(offline, share):
+    rng = np.random.default_rng(2)
+    objects = [path(200 * k + 3 * FRAMES, 300 * k, seen=rng.random(len(FRAMES)) < 0.85) for k in range(5)]
+    junk = clutter(25, 0, 1)
+    for rows, log_odds in [(junk, -1), *((each, 1.5) for each in objects)]:
+        rows[:, 3] = 1 / (1 + np.exp(-rng.normal(log_odds, 1, len(rows))))
+    _, (*ids, false) = follow("points", *objects, junk, offline=offline)
+    assert sum(map(len, ids)) > share * sum(map(len, objects)) and len(false) < 15
+
+
 @KINDS
 def test_hindsight_keeps_a_short_track_where_there_is_no_clutter(kind):
     assert_one_id_each(kind, path(FRAMES), path(FRAMES, 500, seen=abs(FRAMES - 60) < 3), offline=True, share=1)

@@ -27,11 +27,8 @@ def plain_space(dims: int) -> Space:
     return Gaussian(np.zeros(dims), std=1).space
 
 
-@cache
-def _axes(space: Space | int) -> list[tuple[int, int]]:
+def _axes(space: Space) -> list[tuple[int, int]]:
     """The coordinate and the error component of two axes to sort by. Angles wrap, so they cannot serve."""
-    if isinstance(space, int):
-        return [(axis % space, axis % space) for axis in range(2)]
     plain = [
         pair
         for _, manifold, coordinates, errors in space.fields
@@ -53,10 +50,10 @@ def _bisect(p: Program, low: Value, high: Value, table: View, column: int, key: 
 
 
 @kernel
-def _search(space: Space | int) -> Program:
+def _search(size: int, curved: Space | None) -> Program:
     """Writes as many pairs as there is room for, and returns how many there are."""
+    space = plain_space(size) if curved is None else curved
     p, axes = Program(), _axes(space)
-    space = plain_space(space) if isinstance(space, int) else space
     expected, reaches = p.array("expected", ("tracks", space.size)), p.array("reaches", ("tracks", space.dims))
     readings, order = p.array("readings", ("readings", space.size)), p.array("order", ("readings",), kind=INT)
     edges, width = p.array("edges", ("strips", 1)), p.number(INT)
@@ -83,6 +80,13 @@ def _search(space: Space | int) -> Program:
     return p
 
 
+@cache
+def _plan(space: Space) -> tuple[int, int, Space | None]:
+    """The coordinates to sort by, and the space unless it is plain, as all plain ones of a size share a kernel."""
+    (across, _), (along, _) = _axes(space) or [(0, 0)] * 2
+    return across, along, None if all(type(field.manifold) is Manifold for field in space.fields) else space
+
+
 def _strips(readings: np.ndarray, across: int, along: int) -> tuple[np.ndarray, np.ndarray, int]:
     """The readings' order, where each strip begins, and how many readings a strip has."""
     count = len(readings)
@@ -96,20 +100,17 @@ def _strips(readings: np.ndarray, across: int, along: int) -> tuple[np.ndarray, 
 
 
 def nearby(
-    space: Space | int, expected: np.ndarray, reaches: np.ndarray, readings: np.ndarray
+    space: Space, expected: np.ndarray, reaches: np.ndarray, readings: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The tracks and the rows of the pairs whose every component is within its reach.
-
-    A space of plain numbers may be given by their count, under which a later process finds its kernel on disk.
-    """
+    """The tracks and the rows of the pairs whose every component is within its reach."""
     count = len(readings)
-    (across, _), (along, _) = _axes(space) or [(0, 0)] * 2
+    across, along, curved = _plan(space)
     order, edges, width = _strips(readings, across, along)
     ordered = readings.take(order, 0)
     room = 8 * (len(expected) + count)
     while True:
         tracks, rows = np.empty(room, np.int64), np.empty(room, np.int64)
-        found = jit.checked(_search(space)(expected, reaches, ordered, order, edges, width, tracks, rows))
+        found = jit.checked(_search(space.size, curved)(expected, reaches, ordered, order, edges, width, tracks, rows))
         if found <= room:
             return tracks[:found], rows[:found]
         if found > MOST_PAIRS:

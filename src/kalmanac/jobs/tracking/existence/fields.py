@@ -34,6 +34,7 @@ def scene_fields(size: int) -> Shapes:
         # This frame's.
         "interval": (),
         "start_threshold": (),
+        "rarity": (),  # the part of that which is asked only because objects are rare
         "faintest": (),
         "least_extent": (),  # in units
         "score_ratio": (len(STANDINGS), SCORE_BINS),  # how much likelier a score is from a track than from a newcomer

@@ -14,16 +14,14 @@ from ..records import Records, RecordView
 from .fields import GAP_BINS, PRIOR_COUNT, STANDINGS, STREAK, STRONG, TRACK_FIELDS, WEAK
 from .scores import bin_of
 
-FIRST_DETECT = (
-    0.8  # the first guess at the chance that an object in view is detected; it falls about as the gap squared
-)
+FIRST_DETECT = 0.8  # the first guess at the chance that an object in view is detected
 LASTING = 1000.0  # the odds at which a track is taken for an object
 SCORE_MEMORY = 0.8  # the share of a track's score record that outlives a detection
 SUPPORT = 1.3  # log-odds that a track's scores, over the threshold, and its run must add up to
 RUN_WORTH = 0.7  # log-odds for each e-fold of the detections in a run
 QUIET = 0.05  # newcomers a frame, under which there is no clutter to mistake a weak track for
-SURE = math.log(LASTING) / 2  # with its scores, the log-odds that get it an id sooner; double in clutter.
-# As far under evens, it is not waited for.
+SURE = math.log(LASTING) / 2  # log-odds that, with its scores, get it an id sooner. As far under evens, it is given up
+PROOF = 24  # detections after which it counts half as much against a track that objects are rare
 LEFTOVERS = 1e-3  # the weight in the assignment of a track with no id and weak scores
 
 GAP_ENDS = [0, *(2**k for k in range(GAP_BINS - 1))]  # the most frames missed in each bin
@@ -37,7 +35,7 @@ def gap_bin(p: Program, misses: Value) -> Value:
 def set_detection_rates(p: Program, scene: RecordView) -> None:
     """The chance that an object is found in this frame, and ever, by its standing and the frames that it has missed."""
     widths = np.diff(GAP_ENDS, prepend=-1.0)
-    guesses = p.table(FIRST_DETECT / (1 + np.array(GAP_ENDS)) / widths)
+    guesses = p.table(FIRST_DETECT / (1 + np.array(GAP_ENDS)) / widths)  # it falls about as the gap squared
     for standing in p.loop(len(STANDINGS)):
         gone = p.variable(1.0)
         for back in p.loop(GAP_BINS):
@@ -60,8 +58,13 @@ def survives(track: RecordView, scene: RecordView) -> Value:
     return (track.misses < STREAK) | (is_hopeful & (track.unseen <= scene.patience))
 
 
+def _threshold(track: RecordView, scene: RecordView) -> Value:
+    """That objects are rare counts against a track once, so each of its detections bears less of that as it lasts."""
+    return scene.start_threshold - scene.rarity * track.hits / (track.hits + PROOF)
+
+
 def _mean_lead(track: RecordView, scene: RecordView) -> Value:
-    return track.score_sum / track.score_count - scene.start_threshold
+    return track.score_sum / track.score_count - _threshold(track, scene)
 
 
 def _detect(p: Program, track: RecordView, scene: RecordView) -> Value:
@@ -104,7 +107,7 @@ def _take(track: RecordView, detection: RecordView, row: Value, scene: RecordVie
     track.hits += 1
     track.streak += 1
     track.misses = track.unseen = 0.0
-    track.lead = detection.log_odds - scene.start_threshold
+    track.lead = detection.log_odds - _threshold(track, scene)
     lasted, vanished = scene.lasted[bin_of(detection)], scene.vanished[bin_of(detection)]
     track.doubt = maximum(vanished - 1, 0.0) / (vanished + lasted + 1)  # one of them may be this track
     track.score_sum = SCORE_MEMORY * track.score_sum + detection.log_odds
@@ -138,6 +141,18 @@ def count_hit(p: Program, track: RecordView, detections: Records, row: Value, od
         born = convert(track.birth_bin, INT)
         scene.lasted[born] += 1
         scene.vanished[born] = maximum(scene.vanished[born] - track.is_written_off, 0.0)
+
+
+def most_last(scene: RecordView) -> Value:
+    """Whether more newcomers have proved to be objects than have vanished."""
+    return scene.lasted.read().sum() > scene.vanished.read().sum()
+
+
+def count_near_miss(p: Program, track: RecordView, detection: RecordView, odds: Value, scene: RecordView) -> None:
+    """After the hits. Until a track is found after such a gap, one that nearly was counts in part, or none would be."""
+    with p.when((track.detection < 0) & (detection.is_taken == 0) & (track.misses > 0)):
+        standing, gap = convert(track.standing, INT), gap_bin(p, track.misses)
+        scene.found[standing, gap] += select(scene.found[standing, gap] < 1, track.is_lasting * odds / (1 + odds), 0.0)
 
 
 def _count_miss(p: Program, track: RecordView, scene: RecordView) -> None:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ..records import RecordLayout
-from .life import LASTING, support
+from .life import LASTING, PROOF, support
 
 
 class Review:
@@ -53,11 +53,14 @@ def _believed(
     worth -= clutter  # the more newcomers vanish, the more is asked of each detection, and of each track
     # A track starts where the evidence before it is worst, and no later than it was first reported.
     before = worth.cumsum() - worth
-    shown_before = history["is_shown"][rows].cumsum() - history["is_shown"][rows]
+    is_shown = history["is_shown"][rows]
+    shown_before = is_shown.cumsum() - is_shown
     (firsts,) = is_first.nonzero()
     before[shown_before > shown_before[firsts][number - 1]] = np.inf
     is_head = np.arange(len(rows)) < np.lexsort((before, number))[firsts][number - 1]
     evidence = np.bincount(number, worth * ~is_head)
-    keep = (evidence >= math.log(LASTING) * clutter)[number] & ~is_head
-    keep &= is_quiet | (np.bincount(run, worth) > 0)[run]
+    # Hindsight takes back no track that was long reported, and no reported run of a track that it keeps.
+    is_real = (evidence >= math.log(LASTING) * clutter) | (np.bincount(number, is_shown) >= PROOF)
+    is_good_run = is_quiet | (np.bincount(run, worth) > 0) | (np.bincount(run, is_shown) > 0)
+    keep = is_real[number] & is_good_run[run] & ~is_head
     return rows[keep], np.diff(number[keep], prepend=0) != 0

@@ -54,10 +54,13 @@ def set_thresholds(p: Program, scene: RecordView) -> None:
     for k in p.loop(convert((learnt.value - LOWEST) / BIN_WIDTH, INT)):
         below.value += scene.scores[k]
     rarity = maximum(call("log", below.value / (scene.detections - below.value + 1)), 0.0)
-    start = maximum(minimum(learnt.value + rarity, best.value - BIN_WIDTH), minimum(0.0, best.value - SCORE_SPAN))
-    given = scene.given_threshold
-    start = select(given == given, given, start)
+    given, least = scene.given_threshold, minimum(0.0, best.value - SCORE_SPAN)
+    plain, start = (
+        select(given == given, given, maximum(minimum(x, best.value - BIN_WIDTH), least))
+        for x in (learnt.value, learnt.value + rarity)
+    )
     scene.start_threshold = start
+    scene.rarity = start - plain
     scene.faintest = minimum(start, 0.0) - SCORE_SPAN
 
 

@@ -60,9 +60,9 @@ def weigher(axes: Axes) -> Program:
         jolted = track.jolt_chance * noise.density(jolted_misfit, math.prod(widened), axes.size)
         odds = life.match_odds(track, detection, scene, (smooth + jolted) * rarity)
         life.set_gain(p, gains, k, track, detection, scene, odds)
+        frame.pairs[k].odds = odds
         with p.when(gains[k] > 0):
             pair = frame.pairs[k]
-            pair.odds = odds
             pair.misfit = misfit
             pair.jolted = jolted / (smooth + jolted)
     return p

@@ -33,6 +33,10 @@ def corrector(axes: Axes) -> Program:
         (track, detection, reading, row), pair = frame.ends(chosen[k]), frame.pairs[chosen[k]]
         lessons.value += _correct(p, track, detection, reading, pair, scene, gradients, axes)
         life.count_hit(p, track, frame.detections, row, pair.odds, scene)
+    with p.when(life.most_last(scene)):
+        for k in p.loop(p.size("pairs")):
+            track, detection, _, _ = frame.ends(k)
+            life.count_near_miss(p, track, detection, frame.pairs[k].odds, scene)
     noise.take_step(p, scene, gradients, lessons.value, axes)
     count = life.settle(p, scene, tracks, frame.detections, alive, lambda new, row: _begin(p, new, frame, row, axes))
     census.count_births(scene, count - alive)

@@ -35,7 +35,7 @@ class SceneFollower:
     def __init__(self, axes: Axes, patience: float, min_score: float | None, given: dict[str, float]) -> None:
         self.axes, self.patience = axes, patience
         self.scene_layout, self.layout = scene_layout(axes), track_layout(axes)
-        self.space = plain_space(axes.size)
+        self.space, self._places = plain_space(axes.size), plain_space(axes.places)
         self.geometry = BoxGeometry() if axes.is_box else DetectionGeometry.of_points(axes.places)
         self.scene = self.scene_layout.row(
             unit=1.0, interval=1 / FIRST_FPS, patience=patience, given_threshold=threshold_of(min_score), **given
@@ -78,7 +78,7 @@ class SceneFollower:
         alive = jit.checked(predictor(axes)(scene, seen, readings, chances, before, tracks, centres, reaches, dt))
         ends = _NO_PAIRS, _NO_PAIRS
         if alive and count:
-            ends = nearby(axes.places, centres[:alive], reaches[:alive], readings[:, : axes.places])
+            ends = nearby(self._places, centres[:alive], reaches[:alive], readings[:, : axes.places])
         frame = scene, seen, readings, tracks, np.empty((len(ends[0]), PAIR.size)), *ends
         penalties = None
         if classes is not None:
@@ -140,7 +140,7 @@ class SceneBeliefs(NamedTuple):
         cov[:, rates, rates] = belief.rate_var[:, : axes.places]
         shift_var, shake = (scene_layout(axes).field(self.scene, name) for name in ("shift_var", "shake"))
         cov[:, places, places] += shift_var + shake * self.dt / scene_layout(axes).field(self.scene, "interval")
-        cov[:, each, each] += repeated_error(self.scene, axes) * layout.field(tracks, "scale")
+        cov[:, each, each] += repeated_error(self.scene, axes, layout.field(tracks, "scale"))
         return np.concatenate([belief.place, belief.rate[:, : axes.places]], axis=1), cov
 
     def modes(self) -> np.ndarray:

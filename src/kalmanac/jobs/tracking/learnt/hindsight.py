@@ -65,7 +65,7 @@ def smoothed_tracks(
     geometry, source = follower.geometry, np.where(is_gap, -1, latest)
     scales = _scales(follower, belief.place)
     is_placed = ~(is_gap & axes.is_box) | (var < VAGUEST**2 * scales)[:, : axes.places].all(axis=1)
-    var += noise.repeated_error(follower.scene, axes) * scales
+    var += noise.repeated_error(follower.scene, axes, scales)
     found = times[at], id, geometry.position(mean), geometry.velocity(mean), geometry.std(mean, var), source
     return TrackRows._make(column[is_placed] for column in found)
 

@@ -39,15 +39,16 @@ def density(misfit: Value, determinant: Value, dims: int) -> Value:
     return peak / (math.prod([base] * half) * call("sqrt", determinant * base if is_odd else determinant))
 
 
-def repeated_error(scene: np.ndarray, axes: Axes) -> np.ndarray:
-    """The variance along each axis, for a box over its squared size, that no number of detections averages away."""
+def repeated_error(scene: np.ndarray, axes: Axes, scales: np.ndarray) -> np.ndarray:
+    """The variances (K, axes) that no number of detections averages away, for tracks with these squared units."""
     layout = scene_layout(axes)
     is_learnt = layout.field(scene, "given_error") == 0
-    return np.asarray(
-        np.maximum(
-            is_learnt * REPEATED**2 * layout.field(scene, "noise")[:, ERROR, 0], axes.is_box * FIRST_NOISE[ERROR] ** 2
-        )
-    )
+    var = is_learnt * REPEATED**2 * layout.field(scene, "noise")[:, ERROR, 0]
+    if axes.is_box:  # a slim box errs across by a share of its length too, as when an arm is in or out
+        squares = scales[:, : axes.places]
+        slimness = np.sqrt(squares.max(axis=1, keepdims=True) / squares)
+        var = np.maximum(var, FIRST_NOISE[ERROR] ** 2 * np.tile(slimness, 2))
+    return np.asarray(var * scales)
 
 
 def set_noise(p: Program, scene: RecordView, axes: Axes) -> None:
