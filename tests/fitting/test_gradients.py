@@ -60,6 +60,25 @@ def test_correlated_readings_with_an_offset(n, m, start):
     agrees(build, with_gaps(30, m), tolerance=1e-6 if start < np.inf else 1e-4)
 
 
+@pytest.mark.parametrize("start", [2.0, np.inf])
+def test_correlated_readings_when_no_mean_has_a_parameter(start):
+    def build(R=km.Covariance(np.eye(2) + 0.4), Q=km.Covariance(np.eye(2) - 0.2)):
+        return km.Model(Gaussian(np.zeros(2), std=start), km.Linear(np.eye(2), cov=Q), km.Linear(np.eye(2), cov=R))
+
+    agrees(build, 5 + with_gaps(30, 2), tolerance=1e-6 if start < np.inf else 1e-4)
+
+
+@pytest.mark.parametrize(("n", "m"), [(2, 3), (8, 4)], ids=["unrolled", "looped"])
+def test_missing_components_of_a_fixed_correlation_have_no_slope(n, m):
+    H, R = RNG.normal(size=(m, n)), np.eye(m) + 0.4
+
+    def build(bias=km.Real(np.ones(m)), gain=km.Real(0.7), size=km.Positive(0.8)):
+        sensor = lambda x: Gaussian(gain * H @ x + bias, cov=size * R)
+        return km.Model(Gaussian(np.zeros(n), std=2), lambda x: Gaussian(0.9 * x, var=0.3), sensor)
+
+    agrees(build, with_gaps(30, m))
+
+
 @pytest.mark.parametrize("n", [3, 9])
 def test_a_long_series_under_an_unstable_motion(n):
     def build(F=km.Real(1.3 * np.linalg.qr(RNG.normal(size=(n, n)))[0]), r=km.Positive(1.0)):

@@ -151,10 +151,13 @@ class AdjointStep(Step[AdjointState]):
                 on_cov = _on_correlated(ws, residual, rows, on_rows, on_errors, on_variances, taped["variances"])
             for matrix in (on_errors, on_rows):
                 _unwhiten(ws, residual.noise.columns, matrix)
+        # A missing component may keep its place in the noise's triangle, and so take a share of the others' slopes.
+        present = [True] * m if residual is None else residual.present
+        on_noise = lambda i, k: on_cov[i, k] if on_cov is not None else on_variances[i] if i == k else 0.0
         slopes = Slopes(
-            lambda i: -on_errors[i, 0],
-            lambda j, i: on_rows[i, j],
-            lambda i, k: on_cov[i, k] if on_cov is not None else on_variances[i] if i == k else 0.0,
+            lambda i: select(present[i], -on_errors[i, 0], 0.0),
+            lambda j, i: select(present[i], on_rows[i, j], 0.0),
+            lambda i, k: select(both(present[i], present[k]), on_noise(i, k), 0.0),
         )
         earlier = self._pull(state, sensor, x, slopes)
         earlier[:] += state["on_mean"][:]

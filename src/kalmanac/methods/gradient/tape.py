@@ -20,19 +20,21 @@ from ..solver.likelihood import LinearizedStep
 
 
 class Tape:
-    """Its layout. Means are kept only if a function needs them, and covariances only if a Jacobian varies."""
+    """Its layout. Means and covariances are kept only if some slope needs them."""
 
     def __init__(self, filter: KalmanFilter, count: int) -> None:
         self.count, self.dims = count, filter.space.dims
         self.dependences = {each.identity: Dependence(each, count) for each in filter.pool.functions}
         found = self.dependences.values()
         self.is_curved = any(each.is_curved for each in found)
-        self.has_means = any(each.mean_varies or each.feeds_back for each in found)
         is_correlated = lambda sensor: any(x is not None for x in sensor.arrays[2:4])
-        self.has_covs = any(each.jacobian_varies for each in found) or any(
+        # The slopes on a correlation come from those on the errors and on the Jacobian, which need both.
+        has_correlations = any(
             is_correlated(sensor) and self.dependences[sensor.identity].noise_varies
             for sensor in filter.sensors.values()
         )
+        self.has_means = has_correlations or any(each.mean_varies or each.feeds_back for each in found)
+        self.has_covs = has_correlations or any(each.jacobian_varies for each in found)
         means: dict[str, Shape] = dict.fromkeys(("point", "mean"), (self.dims,)) if self.has_means else {}
         self.move = Fields(**means, **({"cov": (self.dims, self.dims)} if self.has_covs else {}))
         # The backward pass's state. Its `mean` and `cov` are the filter's, which it works out again.
