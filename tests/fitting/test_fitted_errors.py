@@ -72,6 +72,34 @@ def test_the_jumps_that_a_gate_makes_are_not_taken_for_curvature():
     gated, plain = km.fit(level, y, gate=0.995, each=True), km.fit(level, clean, each=True)
     assert gated.converged.all()
     close(km.filter(gated.model, y, gate=0.995).loglik, gated.loglik)
-    np.testing.assert_allclose(gated.stderr["noise"], plain.stderr["noise"], rtol=0.3)
+    assert 1 < np.median(gated.stderr["noise"] / plain.stderr["noise"]) < 1.6
     lazy, local = (km.fit(level, x, gate=0.995) for x in (da.from_array(y[:2, :, None], chunks=(1, -1, -1)), y[:2]))
     assert lazy.stderr["noise"] == pytest.approx(local.stderr["noise"], rel=0.05)
+
+
+@pytest.mark.parametrize("gate", [0.95, 0.99])
+def test_errors_under_a_gate_count_its_jumps_and_the_tails_that_it_cuts_off(gate):
+    rng = np.random.default_rng(2)
+    y = 0.5 * rng.normal(size=(60, 600)).cumsum(axis=1) + rng.normal(size=(60, 600))
+    fit = km.fit(level, y + (rng.random(y.shape) < 0.05) * rng.normal(0, 30, y.shape), gate=gate, each=True)
+    for name, truth in (("drift", 0.25), ("noise", 1.0)):
+        errors = abs(fit.params[name] - truth) / fit.stderr[name]
+        assert np.mean(errors < 1.96) >= 0.9 and np.median(errors) > 0.4
+
+
+@pytest.mark.parametrize("drift", [0.0, 0.01, 0.25])
+def test_intervals_hold_a_variance_that_few_rows_show(drift):
+    rng = np.random.default_rng(3)
+    fit = km.fit(level, drift**0.5 * rng.normal(size=(200, 50)).cumsum(axis=1) + rng.normal(size=(200, 50)), each=True)
+    for name, truth in (("drift", drift), ("noise", 1.0)):
+        low, high = fit.intervals[name]
+        assert np.mean((low < truth + 1e-9) & (truth < high)) > 0.9
+
+
+def test_an_interval_ends_where_the_likelihood_has_dropped_by_two():
+    fit, likelihood = km.fit(level, LEVELS[1]), km.Likelihood(level, LEVELS[1])
+    low, high = (
+        fit.loglik + minimize_scalar(lambda noise, end=end: -likelihood(drift=end, noise=noise), bounds=(0, 5)).fun
+        for end in fit.intervals["drift"]
+    )
+    assert 1 < low < 2.5 and high == pytest.approx(2, abs=0.4)

@@ -14,6 +14,7 @@ from .search import are_at_maximum, is_flat, scan_plateaus
 RIDGE = 1e-5  # a curvature, beside those along the axes, that the readings do not support
 MOST_TRIES, LONGEST_TRY = 12, 1.5  # at the distance that has a given cost, and the most that one adds to its logarithm
 MOST_STRETCH = 4.0  # of a sigma point's distance, beyond what the curvature says
+_TO_THE_EDGE = 30.0  # in a logarithm
 _REFITS = np.array([1.0, 0.4, 0.1])[:, None]  # lengths of a step
 
 
@@ -23,11 +24,14 @@ class Findings(NamedTuple):
     is_maximum: np.ndarray
     covs: np.ndarray  # (optima, size, size)
     sigma_points: np.ndarray  # (optima, 2 size, size)
+    bounds: np.ndarray  # (optima, 2, size): the ends of each number's 95% interval
 
 
-def examine(cost: Cost, optima: Climbers, is_settled: np.ndarray) -> Findings:
+def examine(cost: Cost, optima: Climbers, is_settled: np.ndarray, estimates: np.ndarray) -> Findings:
     """By the curvature, but for a parameter at the edge of its range. Its deviation is how far inwards costs a half
     of the log-likelihood, with the others fitted again, and both its sigma points lie inwards.
+
+    `estimates` are the numbers whose errors are wanted, which may lie to one side of the optima.
     """
     is_maximum = are_at_maximum(cost, optima) & is_settled
     is_loose, size = is_flat(cost, optima), cost.size
@@ -38,6 +42,8 @@ def examine(cost: Cost, optima: Climbers, is_settled: np.ndarray) -> Findings:
     points = np.repeat(optima.points[:, None], size, axis=1)
     slopes = cost.unknowns.pull_back(points, np.broadcast_to(np.eye(size), points.shape))  # by number, then coordinate
     covs = (slopes @ roots) @ (slopes @ roots).swapaxes(1, 2)
+    offsets = estimates - cost.unknowns.numbers(optima.points)
+    covs += offsets[:, None] * offsets[..., None]
     sigma_points = _along_roots(cost, optima, roots)
 
     which, axes = np.nonzero(is_loose)
@@ -55,7 +61,28 @@ def examine(cost: Cost, optima: Climbers, is_settled: np.ndarray) -> Findings:
 
     rows, numbers = np.nonzero(((slopes != 0) & is_endless[:, None]).any(axis=2))
     covs[rows, numbers, numbers] = np.inf
-    return Findings(is_maximum, covs, cost.unknowns.numbers(sigma_points))
+    bounds = np.stack([_furthest(cost, optima, sigma_points, estimates, side) for side in (-1, 1)], axis=1)
+    bounds[rows, :, numbers] = [-np.inf, np.inf]
+    return Findings(is_maximum, covs, cost.unknowns.numbers(sigma_points), bounds)
+
+
+def _furthest(cost: Cost, optima: Climbers, points: np.ndarray, estimates: np.ndarray, side: int) -> np.ndarray:
+    """How far each number goes to one side: on the lopsided ellipsoid through the sigma points, or on from there to
+    the edge of its range if that costs no more.
+    """
+    numbers, size, centres = cost.unknowns.numbers, cost.size, optima.points[:, None]
+    gains = side * (numbers(points) - numbers(centres))
+    is_second = gains[:, size:] > gains[:, :size]
+    weights = np.maximum(gains, 0.0) * np.concatenate([~is_second, is_second], axis=1)
+    weights /= np.maximum(np.linalg.norm(weights, axis=1, keepdims=True), 1e-300)
+    ends = cost.within(centres + weights.swapaxes(1, 2) @ (points - centres))
+    reached = [side * numbers(ends).diagonal(axis1=1, axis2=2), (side * numbers(points)).max(axis=1), side * estimates]
+    axes = np.flatnonzero(~cost.is_unbounded & ~(cost.is_log & (side > 0)))
+    edges = cost.within(ends[:, axes] + side * _TO_THE_EDGE * np.eye(size)[axes])
+    costs = cost(edges.reshape(-1, size), optima.series.repeat(len(axes))).reshape(edges.shape[:2])
+    is_likely = costs - optima.costs[:, None] < 0.6 * SIGMAS**2
+    reached.append(np.where(is_likely[..., None], side * numbers(edges), -np.inf).max(axis=1, initial=-np.inf))
+    return side * np.max(reached, axis=0)
 
 
 class _Distances:

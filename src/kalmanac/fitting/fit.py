@@ -59,6 +59,15 @@ class Fit:
         return self._unknowns.keywords(self._shaped(np.sqrt(self._maxima.examined().covs.diagonal(axis1=1, axis2=2))))
 
     @cached_property
+    def intervals(self) -> dict[str, tuple[Any, Any]]:
+        """The low and high end of each one's 95% interval, where `loglik` has dropped by about 2.
+
+        That of a variance reaches much further up than down, which a standard error cannot show.
+        """
+        low, high = (self._unknowns.keywords(self._shaped(x)) for x in self._maxima.examined().bounds.swapaxes(0, 1))
+        return {name: (low[name], high[name]) for name in low}
+
+    @cached_property
     def cov(self) -> np.ndarray:
         """The covariance of the estimates: of every entry of `params`, in order."""
         places = self._unknowns.places
@@ -83,11 +92,16 @@ class Fit:
 
     def _repr_html_(self) -> str:
         rows = [
-            [name + (str(list(i)) if i else ""), f"{value:.6g}", f"{np.asarray(self.stderr[name])[i]:.2g}"]
+            [
+                name + (str(list(i)) if i else ""),
+                f"{value:.6g}",
+                f"{np.asarray(self.stderr[name])[i]:.2g}",
+                " to ".join(f"{np.asarray(end)[i]:.4g}" for end in self.intervals[name]),
+            ]
             for name, x in self.params.items()
             for i, value in np.ndenumerate(x)
         ]
-        header = ["parameter", "estimate", "standard error"]
+        header = ["parameter", "estimate", "standard error", "95% interval"]
         return notebook.table(f"Fit: {self._outcome()}", header, len(rows), rows.__getitem__, notebook.MOST_ROWS)
 
 

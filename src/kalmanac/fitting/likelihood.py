@@ -16,6 +16,7 @@ from ..timeline.timeline import Feed, Timeline
 from .unknowns import Unknowns
 
 _BATCH = 64  # models alive at once
+_WILD, _JUMP = 0.9999, 1 - 1e-12  # gates: one that costs sound readings nothing, and one that they never come near
 _MOST_COPIED = 1 << 24  # numbers of the readings, where series are laid out again for each of their points
 
 
@@ -102,19 +103,28 @@ class LocalLikelihood:
         return self.reference is not None
 
     def ungated(self, numbers: np.ndarray) -> LocalLikelihood:
-        """Of the readings that the gate accepts, at one vector of parameters or one for each series."""
+        """Of all but the wild readings, as judged at one vector of parameters or one for each series.
+
+        A gate also cuts off the tails of the sound ones, which are taken back. What is left of it only follows jumps.
+        """
         models = ModelPerSeries(self.family, numbers)
         model, method = as_one(models if len(models) > 1 else models[0], self.method)
-        reports, feeds = method.prepare(model, self.timeline, self.gate).innovations(self.timeline), {}
+        reports, feeds = method.prepare(model, self.timeline, _widened(self.gate, _WILD)).innovations(self.timeline), {}
         for name, feed in self.timeline.feeds.items():
             values = np.where(reports[name][1]["accepted"][..., None], feed.values, np.nan)
             feeds[name] = Feed(values, feed.bounds, feed.inputs)
-        return LocalLikelihood(self.unknowns, replace(self.timeline, feeds=feeds), self.method, None)
+        return LocalLikelihood(
+            self.unknowns, replace(self.timeline, feeds=feeds), self.method, _widened(self.gate, _JUMP)
+        )
 
     def filtered(self, numbers: np.ndarray) -> float:
         """The log-likelihood that `filter` reports. If the model breaks down, the error names the row."""
         run = self.method.prepare(self.family.model(numbers), self.timeline, self.gate)
         return float(run.estimate(self.timeline, "filter").loglik.sum())
+
+
+def _widened(gate: Gate, least: float) -> Gate:
+    return {name: max(x, least) for name, x in gate.items()} if isinstance(gate, dict) else gate and max(gate, least)
 
 
 def require_readings(objective: Objective) -> None:

@@ -109,7 +109,8 @@ def _first_climbers(cost: Cost, series: np.ndarray) -> Climbers:
 
 def _maxima(cost: Cost, found: Climbers, is_settled: bool) -> Maxima:
     """A gate makes the likelihood jump wherever a reading crosses it, often right at the maximum. So the curvature is
-    that of the accepted readings alone, and the last steps use no derivative.
+    that of the sound readings alone, and the last steps use no derivative. The jumps and the lost tails move the
+    maximum away from theirs, which counts in its errors.
     """
     curved, is_still = found, np.full(len(found.costs), is_settled)
     if cost.objective.gate is not None:
@@ -118,7 +119,8 @@ def _maxima(cost: Cost, found: Climbers, is_settled: bool) -> Maxima:
         cost.objective.centre_on(numbers[0])
         curved = search(cost, Climbers.at(cost, found.series, found.points))
         is_still &= grope(gated, found, curved.steps)
-    maxima = Maxima(cost.unknowns.numbers(found.points), -found.costs, partial(examine, cost, curved, is_still))
+    numbers = cost.unknowns.numbers(found.points)
+    maxima = Maxima(numbers, -found.costs, partial(examine, cost, curved, is_still, numbers))
     if not cost.objective.is_traced:  # later, what `build` refers to may have changed
         maxima.examined()
     cost.watch = lambda: None

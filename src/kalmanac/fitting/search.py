@@ -10,7 +10,8 @@ from .cost import LIMIT, Cost
 from .descent import FIRST_RADIUS, Climbers, measure, newton, newton_steps, quasi_newton
 
 MOST_ROUNDS = 12
-FEW = 8  # coordinates, for which Newton's method alone is the quicker
+FEW = 8  # coordinates, among which other starts are worth drawing
+SEVERAL = 16  # coordinates, for which Newton's method alone is the quicker
 MANY = 40  # coordinates, past which the Hessian is left until it is asked for
 SCATTER, DRAWS, KEPT = 0.3, 128, 2  # the share by which starts are moved, how many, and how many are climbed from
 FLAT = 0.05  # the curvature in a logarithm, below which it is on a plateau
@@ -67,7 +68,7 @@ def _refined(cost: Cost, climbers: Climbers) -> Climbers:
     """Descend, and again from wherever a plateau leads."""
     which = np.flatnonzero(np.isfinite(climbers.costs))
     for _ in range(MOST_ROUNDS):
-        if cost.size > FEW:
+        if cost.size > SEVERAL:
             for i in which.tolist():
                 quasi_newton(cost, climbers, i)
         if cost.size <= MANY:

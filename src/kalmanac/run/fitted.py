@@ -73,12 +73,13 @@ class FittedRun(Run):
     def sample(self, timeline: Timeline, count: int, rng: Any) -> np.ndarray:
         """Each path strays as one of the runs' own would, and is shifted by a draw from the scatter of their means."""
         rng = np.random.default_rng(rng)
-        runs, centre = [self.centre, *self.others], self.centre.estimate(timeline, "smooth")
+        runs = [self.centre, *self.others]
+        centre = self.centre.estimate(timeline, "smooth")
         space = centre.space
         chosen = rng.choice(len(runs), count, p=_shares(len(self.others)))
         errors = np.zeros((timeline.series, count, timeline.rows, space.dims))
         for k, run in enumerate(runs):
-            mean = run.estimate(timeline, "smooth").mean[:, None]
+            mean = (run.estimate(timeline, "smooth") if k else centre).mean[:, None]
             draws = np.sqrt(WEIGHT) * rng.standard_normal((timeline.series, count, 1, 1))
             errors += draws * _minus(space, mean, centre.mean[:, None])
             if len(own := np.flatnonzero(chosen == k)):
