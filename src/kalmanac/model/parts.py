@@ -9,7 +9,7 @@ from numbers import Integral, Real
 
 import numpy as np
 
-from ..compiler.graph import Value, total
+from ..compiler.graph import Node, Value, call, total
 from ..errors import ModelError
 from .space import numbers
 from .spread import Spread, per_component
@@ -51,6 +51,34 @@ def whole(value: object, name: str, least: int) -> int:
     return int(float(value))
 
 
+PairMap = tuple[tuple[Value, Value], tuple[Value, Value]]  # the rows of a 2 × 2 matrix
+
+
+def sloping(dt: Value) -> PairMap:
+    """Of a level and its slope."""
+    return (1.0, dt), (0.0, 1.0)
+
+
+def turning(angle: Value) -> PairMap:
+    """Of a wave's cosine and sine."""
+    cos, sin = (_snapped(call(name, angle)) for name in ("cos", "sin"))
+    return (cos, sin), (-sin, cos)
+
+
+def moved_pairs(x: list[Value], maps: list[PairMap]) -> list[Value]:
+    """Pairs of states, each moved by its map. The very first state holds the sum of every pair's first."""
+    firsts = [x[0] - total(x[2::2]), *x[2::2]]
+    moved = [a * first + b * second for rows, first, second in zip(maps, firsts, x[1::2], strict=True) for a, b in rows]
+    return [total(moved[::2]), *moved[1:]]
+
+
+def pair_columns(size: int) -> np.ndarray:
+    """What a shock to each of those states does to them all."""
+    columns = np.eye(size)
+    columns[::2, 0] = 1.0
+    return columns
+
+
 class Level(Part):
     """A level that wanders, and gains the variance `var` in each row.
 
@@ -82,8 +110,7 @@ class Trend(Part):
         self.slope_var = variance(slope_var, "Trend's slope_var")
 
     def moved(self, x: list[Value]) -> list[Value]:
-        level, slope = x
-        return [level + slope, slope]
+        return moved_pairs(x, [sloping(1.0)])
 
     def noise(self) -> Spread:
         return Spread(numbers([self.var, self.slope_var], "var"))
@@ -147,20 +174,12 @@ class Seasonal(Part):
     def moved(self, x: list[Value]) -> list[Value]:
         if not self.turns:
             return [-total(x), *x[:-1]]
-        # The states are each wave's cosine and sine, but with the sum of the cosines in place of the first.
-        cosines, sines = [x[0] - total(x[2::2]), *x[2::2]], [*x[1::2], 0.0]
-        waves = []
-        for turn, c, s in zip(self.turns, cosines, sines, strict=False):
-            cos, sin = (_snapped(f(turn)) for f in (math.cos, math.sin))
-            waves += [cos * c + sin * s, cos * s - sin * c]
-        return [total(waves[::2]), *waves[1 : self.size]]
+        return moved_pairs(x + [0.0] * (self.size % 2), [turning(turn) for turn in self.turns])[: self.size]
 
     def noise(self) -> Spread:
         if not self.turns:
             return Spread(numbers([self.var] + [0.0] * (self.size - 1), "var"))
-        columns = np.eye(self.size)
-        columns[::2, 0] = 1.0
-        return Spread(numbers([self.var] * self.size, "var"), columns)
+        return Spread(numbers([self.var] * self.size, "var"), pair_columns(self.size))
 
 
 @lru_cache(64)
@@ -172,6 +191,6 @@ def are_alike_at_first(turns: tuple[float, ...]) -> bool:
     return bool(np.linalg.cond(np.c_[rows**0, rows, np.cos(angles), sines]) > 1e7)
 
 
-def _snapped(x: float) -> float:
+def _snapped(x: Value) -> Value:
     """A quarter turn leaves exactly nothing, so that rounding cannot pass for news of an unknown state."""
-    return 0.0 if abs(x) < 1e-15 else x
+    return x if type(x) is Node else 0.0 if abs(x) < 1e-15 else float(x)

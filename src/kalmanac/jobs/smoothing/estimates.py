@@ -1,5 +1,6 @@
 """The output columns of a track and of a plain column, in a plan's order, and what the summary says of them."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -147,17 +148,15 @@ def series_estimates(name: str, given: np.ndarray, plan: RowOrder, settings: Set
     t = plan.calendar.even(plan.t) if plan.calendar and settings.diffusion is None and not settings.causal else plan.t
     kinds = set()
     noises = []
-    peaks = 0
-    steps = 0
+    counts: Counter[str] = Counter()
     for rows, share in _shared(plan.batches(present, settings.causal, False), len(values), settings):
         track = plan.track[rows]
         series = smooth_series(name, one_clock(t[rows], track), track, values[rows], plan.is_dated, share)
         mean[rows], std[rows], rate[rows], outlier[rows] = series.mean, series.std, series.rate, series.outlier
         kinds.add(series.kind)
-        noises.append(series.noise)
-        peaks += series.peaks
-        steps += series.steps
-    counts = {"outlier": outlier.sum(), "recurring peak": peaks, "step": steps}
+        noises.append(np.median(series.noise))
+        counts.update({"outlier": series.outlier.sum(), "recurring peak": series.peaks, "step": series.steps})
+        counts["held reading"] += series.held
     counts["empty cell"] = (~present & (plan.source >= 0)).sum()
     seen = "".join(f", {counted(count, noun)}" for noun, count in counts.items() if count)
     note = f"Left {quoted(name)} unchanged: no track has {MIN_READINGS} readings of it."

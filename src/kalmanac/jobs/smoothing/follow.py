@@ -1,101 +1,138 @@
-"""A column in a causal run: each row from whichever of several levels, trends and seasons predicts best of late."""
+"""A column in a causal run: followed as it is, and less each season of earlier cycles, whichever predicts best."""
 
 from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from ... import api
 from ...model.gaussian import Gaussian
 from ...model.model import Model
-from . import causal
-from .batch import Settings, so_far, starts, within
-from .robust import WeightedReadings, held
-from .structure import SeriesPrior, Waves, first_state, moved
+from .batch import Settings, bounds, places, so_far, starts, within
+from .causal import recent_median
+from .cycles import remembered_season
+from .noise import Scatter, local_scatter, slow_noise
+from .regimes import Followed, LevelBelief, Scales, follow
+from .repeats import last_digit, rounding_bias
+from .robust import OUTLIER, WeightedReadings, held
 
-# The wander of a level, or the bend of a trend, in a usual step, over the noise.
-_WANDERS, _BENDS = (0.02, 0.1, 0.4, 2.0), (0.001, 0.01, 0.1, 1.0)
-_MEMORY, _VAGUE = 100, 1e20
-_LONGEST_SEASON, _MOST_WAVES = 25, 6  # the first in rows
-_LAG_ROWS, _LAG_SIGMAS = (1, 3, 7), 2.0
-_FIRST_SWAY, _SWAY = 10.0, 0.02  # of a wave over the noise: when that is first known, and in each usual step
+_MEMORY, _LONG_MEMORY = 200, 1000  # rows
+_LONGEST_SEASON = 1500  # rows
+_VAGUE, _GATE = 1e40, 0.999_999
+
+
+class Following(NamedTuple):
+    """Arrays are (T,). `record` is the log-likelihood of a reading of late."""
+
+    mean: np.ndarray
+    std: np.ndarray
+    rate: np.ndarray
+    outlier: np.ndarray
+    noise: np.ndarray
+    record: np.ndarray
 
 
 def followed(
-    t: np.ndarray, track: np.ndarray, values: np.ndarray, first_tick: float, cycles: Sequence[float], settings: Settings
-) -> tuple[np.ndarray, ...]:
-    """Each row's mean, std, rate, whether it is an outlier, and its noise.
-
-    The first two readings of a track pass through, as they say nothing of noise. `cycles` are the calendar's
-    periods, in steps of `first_tick`.
-    """
+    t: np.ndarray, track: np.ndarray, values: np.ndarray, cycles: Sequence[float], settings: Settings
+) -> Following:
+    """The first two readings of a track pass through, as they say nothing of noise. Times are in usual steps."""
     seen = np.flatnonzero(~np.isnan(values))
-    origin = within(track, values, lambda value: value.drop_nulls().first())
-    readings = WeightedReadings(t[seen], (values - origin)[None, seen], np.ones(len(seen)), track[seen])
-    steps = np.where(starts(readings.track), 0.0, np.diff(readings.t, prepend=0.0))
-    tick = np.nan_to_num(causal.recent_median(np.where(steps > 0, steps, np.nan), readings.track), nan=1.0)
-    if settings.noise is None:
-        noise = causal.recent_noise(readings)
-        readings = readings._replace(weight=1.0 * ~np.isnan(noise))
-        noise = np.fmax(noise, 1e-9 * np.abs(values[seen]) + 1e-30)
-        noise = np.fmax(noise, _noise_of_events(values[seen], readings.track))
-    else:
-        noise = np.full(len(seen), settings.noise)
-    readings, _ = readings.among(t, track, seen, jump=0 * tick)
+    y, own = values[seen], track[seen]
+    digit = last_digit(y, own, causal=True)
+    lumps = _noise_of_events(y, own)
+    least = np.maximum(np.maximum(digit / 12**0.5, lumps), 1e-9 * np.abs(y) + 1e-30)
+    best = _followed(t, track, values, least, settings)
+    periods = [x for x in cycles if x <= min(_LONGEST_SEASON, np.ptp(t)) and settings.diffusion is None]
+    for done, period in enumerate(periods):
+        settings.progress((done + 1) / (len(periods) + 1))
+        season = remembered_season(t, track, values, period)
+        other = _followed(t, track, values - season, least, settings)
+        other = other._replace(mean=other.mean + season)
+        # A season may do worse from row to row, and yet better across a gap or an edge.
+        is_surer = (other.std < 0.7 * best.std) | (np.abs(other.mean - best.mean) > OUTLIER * other.std)
+        is_better = (other.record > best.record + 1e-9) | (is_surer & np.isnan(values))
+        best = Following(*(np.where(is_better, *pair) for pair in zip(other, best, strict=True)))
+    if settings.noise:
+        return best
     before = held(seen, len(t))
-    zeros = np.zeros(len(t))
-    noise, tick = noise[before], tick[before]
-
-    def move(x: np.ndarray, dt: float, wander: float, bend: float, fresh: float) -> Gaussian:
-        return moved(x, dt, fresh, start, wander * wander * dt, bend)
-
-    options = [(share * noise / tick**0.5, zeros) for share in _WANDERS]
-    options += [(zeros, share * noise / tick**1.5) for share in _BENDS]
-    options = options if settings.diffusion is None else [(zeros + settings.diffusion**0.5, zeros)]
-    choice = causal.Choice(readings, noise, _MEMORY, reads=(1.0, 0.0))
-    for done, (wander, bend) in enumerate(options):
-        settings.progress(done / len(options))
-        start = SeriesPrior(_VAGUE, _VAGUE if bend.any() else 0.0)
-        model = Model(first_state(start), move, _sensor)
-        choice.offer(model, noise=noise, wander=wander, bend=bend)
-    count = so_far(readings.weight > 0, track)
-    is_first = (count == 1) & (readings.weight > 0)
-    sway = np.where(is_first, _FIRST_SWAY, _SWAY) / tick**0.5
-    for period in (x for x in cycles if x <= _LONGEST_SEASON and settings.diffusion is None):
-        harmonics = np.arange(1, min(int(period / 2 + 0.25), _MOST_WAVES) + 1)
-        model = _seasonal(tuple((2 * np.pi * harmonics / (period * first_tick)).tolist()))
-        for share in _WANDERS[1:3]:
-            choice.offer(model, noise=noise, wander=share * noise / tick**0.5, sway=sway)
-    known = count > 0
-    mean = np.where(known, origin + choice.value[0], values)
-    lag = _possible_lag((values - mean)[seen], noise[seen], track[seen])[before]
-    std, rate = (np.where(known, found, np.nan) for found in (np.hypot(choice.std, lag), choice.rate[0]))
-    return mean, std, rate, choice.outlier, noise
+    std = np.sqrt(best.std**2 + rounding_bias((digit * (lumps == 0))[before], best.noise**2))
+    has_changed = so_far((y != np.roll(y, 1)) & ~starts(own), own) > 0
+    is_early = places(own)[before] < 2
+    is_blind = is_early | (~has_changed & (digit == 0))[before]
+    std, rate = np.where(is_blind, np.nan, [std, best.rate])
+    return best._replace(mean=np.where(is_early, values, best.mean), std=std, rate=rate)
 
 
-def _possible_lag(residuals: np.ndarray, noise: np.ndarray, track: np.ndarray) -> np.ndarray:
-    """The error to allow where the last readings lie further to one side than noise would put them.
+def _followed(t: np.ndarray, track: np.ndarray, values: np.ndarray, least: np.ndarray, settings: Settings) -> Following:
+    seen = np.flatnonzero(~np.isnan(values))
+    own = track[seen]
+    origin = values[seen][bounds(own)[0]]
+    readings = WeightedReadings(t[seen], (values[seen] - origin)[None], np.ones(len(seen)), own)
+    scatter = local_scatter(readings, least, causal=True)
+    scales = _scales(readings, scatter, settings.noise)
+    if settings.diffusion is None:
+        found = follow(readings.t, readings.y[0], own, scales, None)
+    else:
+        found = _as_stated(readings, np.minimum(scales.scatter**2, scales.most), settings.diffusion)
+    if not settings.noise:
+        slow = slow_noise(readings.y[0], own, found.surprise, found.noise, causal=True)
+        found = found._replace(var=found.var + slow + scatter.hidden**2)
+    record = within(own, np.log(found.density), lambda value: value.ewm_mean(span=_MEMORY))
+    mean, var = origin + found.mean, found.var
+    if len(seen) == len(t):
+        return Following(mean, np.sqrt(var), found.belief.rate, found.spike > 0.5, np.sqrt(found.noise), record)
+    before = held(seen, len(t))
+    ahead, rate = t - readings.t[before], found.belief.rate[before]
+    var = np.where(ahead > 0, _variance_ahead(readings, found, scales.tick, before, ahead), var[before])
+    outlier = (found.spike > 0.5)[before] & ~np.isnan(values)
+    return Following(
+        mean[before] + ahead * rate, np.sqrt(var), rate, outlier, found.noise[before] ** 0.5, record[before]
+    )
 
-    Until more come, that is as likely a step that the filter has yet to follow as a run of spikes.
-    """
-    excess = np.zeros(len(residuals))
-    for rows in _LAG_ROWS:
-        by_chance = _LAG_SIGMAS**2 * noise**2 * min(np.pi / 2 / rows, 1.0)  # of a median
-        excess = np.fmax(excess, causal.recent_median(residuals, track, rows) ** 2 - by_chance)
-    return np.sqrt(excess / 2)
+
+def _scales(readings: WeightedReadings, local: Scatter, stated: float | None) -> Scales:
+    track = readings.track
+    steps = np.diff(readings.t, prepend=0.0)
+    tick = np.nan_to_num(recent_median(np.where((steps > 0) & ~starts(track), steps, np.nan), track), nan=1.0)
+    scatter, least, _ = local
+    if stated:
+        scatter, noise = np.maximum(scatter, stated), np.full(len(tick), stated**2)
+        return Scales(tick, recent_median(scatter, track, _LONG_MEMORY), scatter, noise, noise)
+    scales = tick, recent_median(scatter, track, _LONG_MEMORY), scatter, least**2, np.full(len(tick), np.inf)
+    first, last = bounds(track)
+    third = np.maximum(np.arange(len(tick)), np.minimum(first + 2, last))  # from which the first two borrow
+    return Scales(*(x[third] for x in scales))
 
 
-def _sensor(x: np.ndarray, noise: float, doubt: float) -> Gaussian:
-    return Gaussian(x[0], var=noise * noise * doubt)
+def _variance_ahead(
+    readings: WeightedReadings, found: Followed, tick: np.ndarray, before: np.ndarray, ahead: np.ndarray
+) -> np.ndarray:
+    """So far `ahead` of the readings `before`, with room for leaps like those of late."""
+    steps = np.where(starts(readings.track), 0.0, np.diff(readings.t, prepend=0.0))
+    leaps = (steps > 0) * (np.diff(found.mean, prepend=0.0) - steps * np.roll(found.belief.rate, 1)) ** 2
+    leaps *= (leaps > (OUTLIER / 2) ** 2 * found.noise) / np.maximum(steps, tick)
+    lately = within(readings.track, leaps, lambda value: value.ewm_mean(span=_LONG_MEMORY))
+    belief = LevelBelief(*(x[before] for x in found.belief)).moved(ahead, found.wander[before], found.bend[before])
+    doubt = np.maximum(found.var - found.belief.var, 0)
+    return belief.var + doubt[before] + lately[before] * np.maximum(ahead - tick[before], 0)
 
 
-def _seasonal(speeds: tuple[float, ...]) -> Model:
-    """A level with waves. They start at nothing, as their size is unknown until the noise is."""
-    start = SeriesPrior(_VAGUE, 0.0)
+def _as_stated(readings: WeightedReadings, noise: np.ndarray, diffusion: float) -> Followed:
+    """A level that wanders as the user says. `noise` is a variance."""
 
-    def move(x: np.ndarray, dt: float, noise: float, wander: float, sway: float, fresh: float) -> Gaussian:
-        waves = Waves((), speeds, ((1 - fresh) * noise,) * len(speeds))
-        return moved(x, dt, fresh, start, wander * wander * dt, 0.0, waves, sway)
+    def move(x: float, dt: float, fresh: float) -> Gaussian:
+        return Gaussian(x, var=diffusion * dt + fresh * _VAGUE)
 
-    return Model(Gaussian(np.zeros(2 + 2 * len(speeds)), std=[_VAGUE] + [0.0] * (1 + 2 * len(speeds))), move, _sensor)
+    def sensor(x: float, noise: float, doubt: float) -> Gaussian:
+        return Gaussian(x, var=noise * doubt)
+
+    model = Model(Gaussian(0.0, var=_VAGUE), move, sensor)
+    path = readings.run(partial(api.filter, gate=_GATE), model, noise=noise)
+    zeros, is_spike = np.zeros(len(noise)), ~path.innovations.accepted
+    var = path.var + is_spike * (readings.y[0] - path.mean) ** 2 / 4  # it may be a step
+    belief = LevelBelief(path.mean, zeros, var, zeros, zeros)
+    return Followed(belief, zeros + diffusion, zeros, noise, path.mean, var, 1.0 * is_spike, zeros + 1, zeros)
 
 
 def _noise_of_events(values: np.ndarray, track: np.ndarray) -> np.ndarray:
@@ -103,6 +140,6 @@ def _noise_of_events(values: np.ndarray, track: np.ndarray) -> np.ndarray:
     if not (is_zero := values == 0).any():
         return np.zeros(len(values))
     has_returned = so_far(is_zero & ~np.roll(is_zero, 1) & ~starts(track), track) >= 2
-    is_sparse = has_returned & (so_far(values < 0, track) == 0) & (causal.recent_median(values, track) == 0)
-    largest = within(track, values, lambda value: value.rolling_max(2 * _MEMORY, min_samples=1))
-    return is_sparse * largest / 4
+    is_sparse = has_returned & (so_far(values < 0, track) == 0) & (recent_median(values, track) == 0)
+    largest = within(track, values, lambda value: value.rolling_max(_MEMORY, min_samples=1))
+    return is_sparse * largest / 3

@@ -6,51 +6,40 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from ... import api
-from ...model.model import Model
-from .batch import Settings, bounds, running_median, starts, within
-from .causal import MEDIAN_SIZE
-from .robust import WeightedReadings, jump_variance, reweighted, rows_to_fit, screened
-from .seasons import propose_waves, with_peaks
-from .structure import Explanation, Known, SeriesPrior, Waves, fit_structure
+from .batch import Settings, ends, running_median, starts, within
+from .cycles import with_peaks
+from .noise import Scatter, local_scatter
+from .regimes import FAINT
+from .repeats import FEW_CHANGES, last_digit
+from .robust import WeightedReadings, reweighted, rows_to_fit, screened
+from .seasons import propose_waves
+from .structure import Explanation, SeriesPrior, Waves, fit_structure
+from .unrest import Known, Unrest, find_unrest
 
-_LONGEST_SPIKE = 3  # in rows: a change that lasts longer is a pair of steps
-_STEP_SEARCHES = 4
+LONGEST_SPIKE = 3  # in rows: a change that lasts longer is a pair of steps
 _LEAST_CHANGES = 20
-_UNREST_ROWS, _UNREST_BY_CHANCE = 11, 2.5  # the variance that so few rows show is seldom over this times the true one
 _LEAST = 1e-4  # the finest resolution, as a share of the usual change from row to row
+_LAGGING = 3.0  # times the noise
+_SHARPEST = 0.2  # of the usual change: a model gains no more credit for readings that agree exactly
 
 
 class Measured(NamedTuple):
     """`explanation` is of the `values` less `centre` over `scale`, which are the same along a track. All are (T,).
 
-    `resolution` is the size of the last digit over `scale`, or 0. `is_logarithm` says that the values are the column's.
+    `is_logarithm` says that the values are the column's.
     """
 
     explanation: Explanation
     values: np.ndarray
     centre: np.ndarray
     scale: np.ndarray
-    resolution: float
     is_logarithm: bool = False
-
-    def rounding_bias(self) -> float:
-        """The variance of the rounding that no average removes, since too little noise carries a reading across it."""
-        if not (rounding := self.resolution**2 / 12):
-            return 0.0
-        return rounding * float(np.exp(-(np.pi**2) / 3 * max(self.explanation.structure.noise / rounding - 1, 0)))
-
-    def unrest(self, signal: np.ndarray) -> np.ndarray:
-        """A factor (T,) on the std, where the readings around lie further from the `signal` than noise explains."""
-        structure, readings, _ = self.explanation
-        misses = running_median(np.abs(readings.y[0] - signal), _UNREST_ROWS, readings.track) / MEDIAN_SIZE[1]
-        return np.sqrt(1 + np.maximum(misses**2 / structure.noise - _UNREST_BY_CHANCE, 0.0))
 
     def log_chances(self, rows: np.ndarray, unit: float | None) -> np.ndarray:
         """Of each reading, given those before: its density, or the chance of its whole number of `unit`s."""
         mean, variance = self.explanation.predictions(rows)
         error = np.abs(self.values[rows] - self.centre[rows] - self.scale[rows] * mean)
-        variance = self.scale[rows] ** 2 * (variance + self.explanation.structure.noise)
+        variance = self.scale[rows] ** 2 * np.maximum(variance + self.explanation.noise[rows], _SHARPEST**2)
         if unit is None:
             return -0.5 * (error**2 / variance + np.log(2 * np.pi * variance)) - self.is_logarithm * self.values[rows]
         from scipy.special import ndtr
@@ -69,20 +58,24 @@ def explain_measured(
     scale = np.full(len(t), settings.noise or 1.0)
     if settings.noise is None:
         scale *= np.median(changes[changes > 0])
-        if settings.diffusion is None:
+        if settings.diffusion is None and track[0] != track[-1]:
             scale *= np.nan_to_num(_relative_change(changes, track), nan=1.0)
-    resolution = _resolution(changes / scale) if settings.noise is None else 1.0
-    wander = None if settings.diffusion is None else float(np.sqrt(settings.diffusion * tick) / scale[0])
-    known = Known(resolution**2 / 12, False, wander) if settings.noise is None else Known(1.0, True, wander)
     readings = WeightedReadings(t, ((values - centre) / scale)[None], np.ones(len(t)), track)
-    readings = screened(readings, _LONGEST_SPIKE, resolution)
+    least = 1.0
+    if settings.noise is None:
+        is_rounded = np.count_nonzero(changes) >= FEW_CHANGES  # or else they are exact settings
+        digit = is_rounded * last_digit(values, track, causal=False)[0] / float(np.median(scale))
+        least = max(digit, _LEAST) / 12**0.5
+    scatter = local_scatter(readings, np.full(len(t), least), causal=False)
+    wander = None if settings.diffusion is None else float(np.sqrt(settings.diffusion * tick) / scale[0])
+    known = Known(scatter.least[0] ** 2, False, wander) if settings.noise is None else Known(1.0, True, wander)
+    readings = screened(readings, LONGEST_SPIKE, np.maximum(scatter.size, 3 * least * (settings.noise is None)))
     options = list(dict.fromkeys([Waves(), propose_waves(readings, calendar) if wander is None else Waves()]))
-    digit = max(resolution, _last_decimal(values) / float(np.median(scale))) if settings.noise is None else 0.0
     found = []
     for done, waves in enumerate(options):
         progress = lambda share, done=done: settings.progress(0.8 * (done + share) / len(options))
-        explanation = _explained(with_peaks(readings, waves.periods) if done else readings, waves, known, progress)
-        found.append(Measured(explanation, values, centre, scale, digit))
+        explanation = _explained(with_peaks(readings, waves.periods), scatter, waves, known, progress)
+        found.append(Measured(explanation, values, centre, scale))
     return found
 
 
@@ -101,27 +94,60 @@ def scatters_in_proportion(values: np.ndarray, track: np.ndarray) -> bool:
 
 
 def _explained(
-    readings: WeightedReadings, waves: Waves, known: Known, progress: Callable[[float], object]
+    readings: WeightedReadings, raw: Scatter, waves: Waves, known: Known, progress: Callable[[float], object]
 ) -> Explanation:
-    """Fit, find the steps, and weigh the readings, by turns."""
-    leeway = _turbulence(readings)
-    jump = np.zeros(len(readings.t))
-    structure = fit_structure(readings, jump, _start(readings), waves, known)
-    kind = structure.kind if waves.speeds else None  # seasons make a fit dear
-    for _ in range(_STEP_SEARCHES):
-        found = _steps(readings, structure.model, jump)
-        if not found.any():
-            break
-        jump = jump + found
-        structure = fit_structure(readings, jump, _start(readings), waves, known, kind)
-    suspects = readings.outlier
-    for done, may_refit in enumerate((False, True, False)):
-        progress((done + 2) / 5)
-        path = readings.run(api.smooth, structure.model, jump=jump)
-        readings = reweighted(readings, path.mean[None, :, 0], path.var[:, 0], structure.noise, leeway)
-        if may_refit and (readings.outlier != suspects).any():
-            structure = fit_structure(readings, jump, _start(readings), waves, known, kind)
-    return Explanation(structure, readings, jump)
+    """Find the unrest in what the waves leave, and then fit and weigh the readings by turns."""
+
+    def fitted(unrest: Unrest, kind: str | None) -> Explanation:
+        return Explanation(fit_structure(readings, unrest, _start(readings), waves, known, kind), readings, unrest)
+
+    rest, scatter, kind = readings, raw.size, None
+    if waves.speeds:
+        loudness = np.maximum(scatter**2 - known.least_noise, 0)
+        steady = fitted(Unrest.none(len(scatter))._replace(loudness=loudness), None)
+        rest = readings._replace(y=readings.y - steady.path().mean[:, 2::2].sum(axis=1))
+        scatter = local_scatter(rest, np.full(len(scatter), known.least_noise**0.5), causal=False).size
+        rest = with_peaks(screened(rest, LONGEST_SPIKE, np.maximum(scatter, 3 * known.least_noise**0.5)), waves.periods)
+        readings = readings._replace(weight=rest.weight)
+        kind = steady.structure.kind  # seasons make a fit dear
+    unrest = find_unrest(rest, scatter, raw.size, known)  # waves leave a ripple in readings that had no noise
+    if not known.has_no_more_noise:
+        unrest = unrest._replace(slow_noise=unrest.slow_noise + raw.hidden**2)
+    found, suspects = fitted(unrest, kind), readings.outlier
+    for done, is_first in enumerate((True, False)):
+        progress((done + 2) / 4)
+        path = found.path()
+        lag = _lag(found, path.mean[:, 0]) if is_first and known.wander is None else np.zeros(len(scatter))
+        leeway = np.sqrt(np.maximum(lag, np.roll(lag, 1)))
+        readings = reweighted(readings, path.mean[None, :, 0], path.var[:, 0], found.noise, leeway)
+        unrest = unrest._replace(jump=unrest.jump + lag)
+        is_stale = is_first and (readings.outlier != suspects).any()
+        found = fitted(unrest, found.structure.kind) if is_stale else Explanation(found.structure, readings, unrest)
+    return found
+
+
+def _lag(found: Explanation, signal: np.ndarray) -> np.ndarray:
+    """More variance (T,) for the level where it falls behind readings, which would otherwise pass for spikes: where
+    several lie to one side of it, and where those beside a step may be across it, or on their way.
+    """
+    _, readings, unrest = found
+    noise, misses = found.noise, readings.y[0] - signal
+    sided = running_median(misses * (readings.weight > 0), 3, readings.track) ** 2
+    sided *= sided > _LAGGING**2 * noise
+    needed = np.maximum(sided, np.roll(sided, -1))
+    if len(steps := np.flatnonzero(unrest.jump[:-1] > np.minimum(noise[:-1], noise[1:]))):
+        size = signal[steps + 1] - signal[steps]
+        for side, nearest in ((-1, steps), (1, steps + 1)):
+            chance = np.ones(len(steps))
+            across = np.max([noise.take(nearest - side * k, mode="clip") for k in range(1, LONGEST_SPIKE + 1)], axis=0)
+            for distance in range(LONGEST_SPIKE):
+                row, outer = (np.clip(nearest + side * k, 0, len(noise) - 1) for k in (distance, distance + 1))
+                way, own = -side * np.sign(size) * misses[row], np.minimum(noise[row], noise[outer])
+                is_between = (way > _LAGGING * own**0.5) & (way < np.abs(size))
+                against = (np.abs(size) - way) ** 2 / across - way**2 / own + np.log(across / own)
+                chance *= np.where(is_between, 1.0, np.exp(-np.clip(against, 0, 100) / 4)) * (readings.weight[row] > 0)
+                np.maximum.at(needed, np.minimum(row, outer), (chance > FAINT) * chance * size**2 / 4)
+    return needed * (np.diff(readings.t, append=0.0) > 0) * ~ends(readings.track)
 
 
 def _start(readings: WeightedReadings) -> SeriesPrior:
@@ -138,43 +164,3 @@ def _relative_change(changes: np.ndarray, track: np.ndarray) -> np.ndarray:
     ratio = np.log(within(track, size, pl.Expr.median) / np.nanmedian(size))
     chance = 2 / np.sqrt(np.maximum(within(track, size, pl.Expr.count), 1))
     return np.exp(ratio * ratio**2 / (ratio**2 + chance**2))
-
-
-def _resolution(changes: np.ndarray) -> float:
-    """The size of the last digit, where readings are rounded so coarsely that they often change by just that."""
-    least = changes[changes > 0].min()
-    return max(float(least), _LEAST) if np.isclose(changes, least, atol=0).sum() >= 10 else _LEAST
-
-
-def _last_decimal(values: np.ndarray) -> float:
-    """The place to which they are written, which shows even if they seldom change. It is 0 past the sixth."""
-    return next((10.0**-k for k in range(7) if np.array_equal(values.round(k), values)), 0.0)
-
-
-def _turbulence(readings: WeightedReadings) -> np.ndarray:
-    """How much more than usual the readings change around each row. In a wild stretch, a wild value is no spike."""
-    changes = np.abs(np.diff(readings.y[0], prepend=readings.y[0, 0]))
-    changes = np.where(starts(readings.track), np.roll(changes, -1), changes)
-    local = running_median(changes, 4 * _LONGEST_SPIKE + 1, readings.track)
-    return np.sqrt(np.maximum(local**2 - np.median(local) ** 2, 0))
-
-
-def _steps(readings: WeightedReadings, model: Model, jump: np.ndarray) -> np.ndarray:
-    """The variance (T,) to allow after each row where the readings before and those after disagree on the level."""
-    t, y, weight, track = readings
-    before = readings.run(api.filter, model, jump=jump).predicted
-    backwards = WeightedReadings(t[-1] - t[::-1], y[:, ::-1], weight[::-1], track[-1] - track[::-1])
-    after = backwards.run(api.filter, model, jump=np.roll(jump[::-1], -1))
-    size = after.mean[::-1, 0] - before.mean[:, 0]
-    score = np.abs(size) / np.sqrt(after.var[::-1, 0] + before.var[:, 0])
-    rows = np.flatnonzero((weight > 0) & (t > t[bounds(track)[0]]))
-    # Noise alone reaches about sqrt(2 ln T). A step also raises the score around it, so only the peak of a run counts.
-    high = np.flatnonzero(score[rows] > np.sqrt(2 * np.log(len(t))) + 1.2)
-    runs = np.split(rows[high], np.flatnonzero(np.diff(high) > _LONGEST_SPIKE) + 1)
-    peaks = np.array([run[np.argmax(score[run])] for run in runs if len(run)], int)
-    sizes = size[peaks]
-    # A first reading after a step can look like a spike, and would be left on the wrong side.
-    is_across = (weight == 0) & (np.abs(y[0] - before.mean[:, 0] - size) < np.abs(size) / 2) & (t > t[bounds(track)[0]])
-    for _ in range(_LONGEST_SPIKE):
-        peaks -= is_across[peaks - 1]
-    return np.where(jump > 0, 0.0, jump_variance(t, peaks, sizes))

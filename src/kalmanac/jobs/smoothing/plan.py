@@ -8,7 +8,7 @@ import polars as pl
 
 from ...tables.columns.errors import TableError
 from ...tables.columns.times import Times, usual_step
-from .batch import ends, so_far, starts, total, within
+from .batch import ends, places, so_far, starts, total, within
 from .calendars import Calendar
 
 MIN_READINGS = 3
@@ -79,7 +79,7 @@ def extended(plan: RowOrder, every: float | None, forecast: float | None) -> Row
         added, new = plan.calendar.ahead(last, forecast)
     else:
         added = np.repeat(np.arange(len(first)), counts.astype(int))
-        new = origin[added] + step * (so_far(np.ones(len(added), int), added) - 1)
+        new = origin[added] + step * places(added)
     t, track, source = np.append(t, new), np.append(track, added), np.append(source, np.full(len(new), -1))
     # An added row comes after a reading at the same time, so that a causal estimate there has seen it.
     order = np.lexsort((t + np.where(source < 0, 4 * np.spacing(np.abs(t)), 0), track))

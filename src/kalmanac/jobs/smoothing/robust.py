@@ -75,8 +75,8 @@ def rows_to_fit(usable: np.ndarray) -> np.ndarray:
     return rows[(firsts[:, None] + np.arange(BURST_ROWS)).ravel()]
 
 
-def detrended_steps(readings: WeightedReadings) -> tuple[np.ndarray, np.ndarray]:
-    """The change into each row less what the local slope explains (S, T), and its usual size there (T,)."""
+def detrended(readings: WeightedReadings) -> np.ndarray:
+    """The change into each row less what the local slope explains, (S, T)."""
     t, y, _, track = readings
     inner = ~starts(track)
     steps = np.diff(y, prepend=y[:, :1]) * inner
@@ -84,8 +84,16 @@ def detrended_steps(readings: WeightedReadings) -> tuple[np.ndarray, np.ndarray]
     if (moving := inner & (spans > 0)).any():
         for step in steps:
             step[moving] -= spans[moving] * running_median(step[moving] / spans[moving], _SLOPE_ROWS, track[moving])
+    return steps
+
+
+def detrended_steps(readings: WeightedReadings) -> tuple[np.ndarray, np.ndarray]:
+    """The `detrended` changes, and their usual size around each row (T,)."""
+    steps, track = detrended(readings), readings.track
     size = np.linalg.norm(steps, axis=0)
-    size = size[np.minimum(np.arange(len(t)) + ~inner, bounds(track)[1])]  # a first row has no change of its own
+    size = size[
+        np.minimum(np.arange(len(track)) + starts(track), bounds(track)[1])
+    ]  # a first row has no change of its own
     return steps, np.maximum(running_median(size, _SPREAD_ROWS, track), within(track, size, pl.Expr.median))
 
 
@@ -108,15 +116,16 @@ def jump_variance(t: np.ndarray, rows: np.ndarray, sizes: np.ndarray) -> np.ndar
 
 
 def screened(
-    readings: WeightedReadings, longest_spike: int, resolution: float = 0.0, acceleration: float | None = None
+    readings: WeightedReadings, longest_spike: int, noise: np.ndarray | None = None, acceleration: float | None = None
 ) -> WeightedReadings:
     """Readings with no weight on those far from a running median: a first guess that needs no model.
 
     Given an `acceleration`, a run of far readings is kept if it can be reached and left with no more than that.
     """
-    steps, usual = detrended_steps(readings)  # beside a steep slope a spike would look small
+    # Beside a steep slope a spike would look small.
+    steps, usual = detrended_steps(readings) if noise is None else (detrended(readings), noise)
     off = [axis - running_median(axis, 2 * longest_spike + 1, readings.track) for axis in np.cumsum(steps, axis=1)]
-    near = np.linalg.norm(off, axis=0) <= OUTLIER * np.maximum(usual, resolution)
+    near = np.linalg.norm(off, axis=0) <= OUTLIER * usual
     if acceleration is not None:
         reach = OUTLIER / 2 * usual + acceleration * np.diff(readings.t, prepend=0.0) ** 2 / 2
         sudden = np.linalg.norm(steps, axis=0) > reach

@@ -1,15 +1,16 @@
-"""Which seasons a column may have, and which of its spikes come round again. Times are in usual steps.
+"""Which seasons a column may have. Times are in usual steps.
 
 This only proposes, by least squares. The likelihood of the whole model decides.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from .batch import bounds, running_median, so_far, starts
+from .batch import running_median, starts
+from .cycles import with_peaks
 from .robust import WeightedReadings
 from .structure import Waves
 
@@ -21,8 +22,6 @@ _LONG_PERIOD, _LONG_LOG = 60, 50_000  # rows. A trend follows such a season, so 
 _PEAKED_PERIODS = (*range(2, 25), 52)  # with no calendar, spikes at any other interval are a fault that repeats
 _GAINS = (1.0, 0.4, 0.1, 0.01)  # of the levels that stand in for the trend
 _WORTH = 3.0  # the log-likelihood that a harmonic must add
-_LAGS = (-1, -2, -3, 1, 2, 3)
-_CHANCE = 0.03
 
 
 class _Proposal(NamedTuple):
@@ -135,54 +134,3 @@ def _regressed(
         powers.append(amplitudes[::2] ** 2 + amplitudes[1::2] ** 2)
     best = np.max(logliks, axis=0)
     return best[1:] - best[0], powers[int(np.argmax(np.array(logliks)[:, -1]))] + 1e-12
-
-
-def with_peaks(readings: WeightedReadings, periods: Sequence[float]) -> WeightedReadings:
-    """With weight given back to the spikes that come round again."""
-    excess = np.where(readings.weight > 0, 0.0, readings.y[0] - running_median(readings.y[0], 9, readings.track))
-    return readings._replace(
-        weight=np.where(recurring(readings.t, readings.track, excess, periods) > 0, 1.0, readings.weight)
-    )
-
-
-def _other_cycles(
-    t: np.ndarray, track: np.ndarray, rows: np.ndarray, period: np.ndarray | float, lags: Sequence[int]
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each lag, the same phase as these rows have, and whether their tracks reach it."""
-    first, last = (t[end[rows]] for end in bounds(track))
-    for lag in lags:
-        then = t[rows] + lag * period
-        yield then, (first - 0.5 <= then) & (then <= last + 0.5)
-
-
-def recurring(
-    t: np.ndarray, track: np.ndarray, excess: np.ndarray, periods: Sequence[float], causal: bool = False
-) -> np.ndarray:
-    """For each spike, whose `excess` is not zero, a period at which most cycles have one like it, or else 0."""
-    found = np.zeros(len(t))
-    for is_spike in (excess > 0, excess < 0) if len(periods) else ():
-        if not len(rows := np.flatnonzero(is_spike)):
-            continue
-        is_first = is_spike & ~np.append(False, is_spike[:-1])
-        until = rows if causal else bounds(track)[1][rows]
-        density = (so_far(is_first, track)[until] - 1) / (t[until] - t[bounds(track)[0][rows]] + 1)
-        for period in sorted(periods, reverse=True):
-            slack = max(period / 100, 1.0 if period % 1 else 0.5)  # a feast keeps to its day of the week
-            hits, tries = np.zeros((2, len(rows)))
-            for then, is_within in _other_cycles(t, track, rows, period, _LAGS[:3] if causal else _LAGS):
-                hits += is_within & (np.searchsorted(t[rows], then + slack) > np.searchsorted(t[rows], then - slack))
-                tries += is_within & (np.searchsorted(t, then + 0.5) > np.searchsorted(t, then - 0.5))
-            found[rows[(2 * hits > tries) & ((2 * slack * density) ** hits < _CHANCE)]] = period
-    return found
-
-
-def expected_peaks(
-    t: np.ndarray, track: np.ndarray, excess: np.ndarray, rows: np.ndarray, period: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """At some rows, the mean and the variance of the `excess` in nearby cycles. It is NaN where there is no reading."""
-    found = []
-    for then, is_within in _other_cycles(t, track, rows, period, _LAGS):
-        found.append(np.where(is_within, excess[np.minimum(np.searchsorted(t, then - 0.5), len(t) - 1)], np.nan))
-    count = np.maximum(np.sum(~np.isnan(found), axis=0), 1)
-    mean = np.nansum(found, axis=0) / count
-    return mean, np.nansum((found - mean) ** 2, axis=0) / count

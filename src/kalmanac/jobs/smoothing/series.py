@@ -8,56 +8,91 @@ import polars as pl
 
 from ...tables.columns.times import usual_step
 from ..progress import unwatched
-from .batch import Settings, so_far, starts, within
+from .batch import Settings, so_far, starts, total, within
 from .calendars import CYCLES
 from .counts import CountedSeries, count_unit, explain_counts
-from .directions import unwrapped
+from .cycles import expected_peaks, filled_from_cycles, recurring
+from .directions import turns_of, unwrapped
 from .follow import followed
-from .measured import Measured, explain_measured, scatters_in_proportion
-from .robust import rows_to_fit
-from .seasons import expected_peaks, recurring
+from .measured import LONGEST_SPIKE, Measured, explain_measured, scatters_in_proportion
+from .repeats import are_held, last_digit, rounding_bias
+from .robust import READMITTED, held, rows_to_fit
 from .structure import SeriesModel
 
 _WILD = 1e-4  # the chance that any model gives to a reading that it cannot explain
+_ALIKE = 1.5  # the ratio of sizes
 _LARGEST_LOGARITHM = 690.0  # a far forecast stays finite
 
 
 @dataclass(frozen=True)
 class Series:
-    """Arrays are (T,), in the column's unit; `rate` is per unit of time. `kind` says in words what model it is."""
+    """Arrays are (T,), in the column's unit, and `rate` is per unit of time. `kind` says in words what model it is."""
 
     mean: np.ndarray
     std: np.ndarray
     rate: np.ndarray
     outlier: np.ndarray
+    noise: np.ndarray
     kind: str
-    noise: float
+    periods: tuple[float, ...] = ()  # that it may have besides the calendar's, in usual steps
     steps: int = 0
     peaks: int = 0
+    held: int = 0
 
 
 def smooth_series(
     name: str, t: np.ndarray, track: np.ndarray, values: np.ndarray, is_dated: bool, settings: Settings
 ) -> Series:
     """Smooth readings on one clock. The arrays are (T,), with NaN for a row that has no reading."""
-    directions = unwrapped(name, values, track, settings.causal)
-    values = values if directions is None else directions.values
     seen = np.flatnonzero(~np.isnan(values))
     # A causal run takes its usual step from the first rows, which no later one can change.
     early = seen[:3] if settings.causal else seen
     tick = usual_step(t[early], track[early])
     cycles = {word: round(length / tick, 6) for word, length in CYCLES.items() if is_dated and length > 1.99 * tick}
+    is_held = np.zeros(len(t), bool)
+    if settings.noise is None:
+        is_held[seen] = are_held(t[seen], track[seen], values[seen], settings.causal)
+    turns = turns_of(name, values[seen], track[seen], settings.causal)[held(seen, len(t))]
+    series = _of_one_kind(t / tick, track, values, is_held, turns[-1], tick, cycles, settings)
+    for turn in np.setdiff1d(turns, turns[-1]):  # a causal run can change its mind
+        other, rows = _of_one_kind(t / tick, track, values, is_held, turn, tick, cycles, settings), turns == turn
+        for column in ("mean", "std", "rate", "outlier", "noise"):
+            getattr(series, column)[rows] = getattr(other, column)[rows]
+    return replace(series, rate=series.rate / tick)
+
+
+def _of_one_kind(
+    t: np.ndarray,
+    track: np.ndarray,
+    values: np.ndarray,
+    is_held: np.ndarray,
+    turn: float,
+    tick: float,
+    cycles: dict[str, float],
+    settings: Settings,
+) -> Series:
+    """As directions with this `turn`, or as plain numbers if it is 0. `t` and `cycles` are in steps of `tick`."""
+    fresh = np.where(is_held, np.nan, values)
+    directions = unwrapped(fresh, track, turn, settings.causal) if turn else None
+    fresh = fresh if directions is None else directions.values
+    calendar = list(cycles.values())
     if settings.causal:
-        mean, std, rate, outlier, noise = followed(t, track, values, tick, list(cycles.values()), settings)
+        per_tick = settings._replace(diffusion=settings.diffusion and settings.diffusion * tick)
         kind = "a level, trend or season" if cycles else "a level or trend"
-        series = Series(mean, std, rate, outlier, kind, float(np.median(noise)))
+        series = Series(*followed(t, track, fresh, calendar, per_tick)[:5], kind)
     else:
-        series, noise = _likeliest(t / tick, track, values, tick, cycles, directions is None, settings)
-    series = _with_peaks_kept(series, t / tick, track, values, noise, list(cycles.values()), settings.causal)
+        series = _likeliest(t, track, fresh, tick, cycles, directions is None, settings)
+        if settings.diffusion is None:
+            seen, periods = np.flatnonzero(~np.isnan(fresh)), sorted({*calendar, *series.periods})
+            mean, std = filled_from_cycles(t, track, seen, series.mean, series.std, periods)
+            series = replace(series, mean=np.maximum(mean, 0) if series.mean.min() >= 0 and not turn else mean, std=std)
+    series = _with_pulses_kept(_with_peaks_kept(series, t, track, fresh, calendar, settings.causal), track, fresh)
+    if is_held.any():
+        series = _with_held_kept(series, t, values, is_held, turn, settings.causal)
     if directions is None:
         return series
-    unit = "degrees" if directions.turn == 360 else "radians"
-    return replace(series, mean=directions.wrap(series.mean), kind=f"a direction in {unit}, with {series.kind}")
+    kind = f"a direction in {'degrees' if turn == 360 else 'radians'}, with {series.kind}"
+    return replace(series, mean=directions.wrap(series.mean), kind=kind)
 
 
 def _likeliest(
@@ -68,15 +103,14 @@ def _likeliest(
     cycles: dict[str, float],
     is_amount: bool,
     settings: Settings,
-) -> tuple[Series, np.ndarray]:
-    """The estimates, and the noise of a reading in each row. `t` and `cycles` are in steps of `tick`."""
+) -> Series:
     seen = np.flatnonzero(~np.isnan(values))
     y = values[seen]
     own = track[seen]
     calendar = list(cycles.values())
     if settings.noise is None and not np.diff(y)[~starts(own)[1:]].any():
         zeros = np.zeros(len(t))
-        return Series(within(track, values, pl.Expr.median), zeros, zeros, zeros > 0, "a constant", 0.0), zeros
+        return Series(within(track, values, pl.Expr.median), zeros, zeros, zeros > 0, zeros, "a constant")
     rivals: list[Measured | CountedSeries] = [*explain_measured(t[seen], own, y, tick, calendar, settings)]
     is_free = is_amount and settings.noise is None and settings.diffusion is None
     unit = count_unit(y) if is_free else None
@@ -87,29 +121,30 @@ def _likeliest(
         rivals += [each._replace(is_logarithm=True) for each in logarithms]
     best = rivals[0] if len(rivals) == 1 else max(rivals, key=lambda each: _evidence(each, y, own, unit))
 
-    structure, readings, jump = best.explanation
+    structure, readings, unrest = best.explanation
     signal, std, rate = best.explanation.smoothed(t, track, seen)
     outlier = np.zeros(len(t), bool)
     kind = _in_words(structure, cycles)
     outlier[seen] = readings.outlier
     of_track = np.searchsorted(own, track)  # for each row, a reading of its track
+    noise = best.explanation.noise[held(seen, len(t))]
     if isinstance(best, CountedSeries):
         assert unit is not None
         mean, std, rate = _exponential(np.log(unit * best.usual[of_track]) + signal, std, rate)
-        noise = np.sqrt(unit * structure.noise * mean)
+        noise = np.sqrt(unit * noise * mean)
         kind = f"counts, with {kind}"
     else:
         scale = best.scale[of_track]
         mean = best.centre[of_track] + scale * signal
-        if settings.noise is None:
-            std[seen] *= best.unrest(signal[seen])
-        std = np.sqrt(std**2 + best.rounding_bias())
-        std, rate, noise = scale * std, scale * rate, scale * structure.noise**0.5
+        std, rate, noise = scale * std, scale * rate, scale * noise**0.5
         if best.is_logarithm:
             mean, std, rate = _exponential(mean, std, rate)
             noise = mean * noise
             kind = f"a logarithm, with {kind}"
-    return Series(mean, std, rate / tick, outlier, kind, float(np.median(noise)), int(np.count_nonzero(jump))), noise
+        if settings.noise is None:
+            std = np.sqrt(std**2 + rounding_bias(last_digit(y, own, causal=False)[0], noise**2))
+    periods = tuple({x for each in rivals for x in each.explanation.structure.waves.periods})
+    return Series(mean, std, rate, outlier, noise, kind, periods, round(unrest.step.sum() - 0.25))
 
 
 def _exponential(logarithm: np.ndarray, std: np.ndarray, rate: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -135,12 +170,27 @@ def _in_words(structure: SeriesModel, cycles: dict[str, float]) -> str:
     return " and ".join([f"a {structure.kind}", *seasons])
 
 
+def _with_held_kept(
+    series: Series, t: np.ndarray, values: np.ndarray, is_held: np.ndarray, turn: float, causal: bool
+) -> Series:
+    """A held reading may be true, as of a full tank, or the signal may have gone on without it."""
+    miss = (series.mean - values + turn / 2) % turn - turn / 2 if turn else series.mean - values
+    std = series.std + np.abs(miss)
+    if not causal:  # clipping flattens the readings beside it, so that a peak looks lower than it was
+        fresh = ~is_held & ~np.isnan(values)
+        after = np.minimum(np.searchsorted(t[fresh], t), fresh.sum() - 1)
+        apart = np.minimum(np.abs(t[fresh][after] - t), np.abs(t - t[fresh][np.maximum(after - 1, 0)]))
+        reach = np.minimum(apart * np.median(np.abs(series.rate[fresh])), np.std(series.mean[fresh]))
+        std = np.maximum(std, reach)
+    mean, std = np.where(is_held, [values, std], [series.mean, series.std])
+    return replace(series, mean=mean, std=std, rate=series.rate * ~is_held, held=int(is_held.sum()))
+
+
 def _with_peaks_kept(
     series: Series,
     t: np.ndarray,
     track: np.ndarray,
     values: np.ndarray,
-    noise: np.ndarray,
     periods: Sequence[float],
     causal: bool,
 ) -> Series:
@@ -153,11 +203,36 @@ def _with_peaks_kept(
     period[seen] = recurring(t[seen], track[seen], excess[seen], periods, causal)
     if not (is_peak := period > 0).any():
         return series
-    mean, std = np.where(is_peak, values, series.mean), np.where(is_peak, noise, series.std)
+    mean, std = np.where(is_peak, [values, series.noise], [series.mean, series.std])
     empty = np.flatnonzero(np.isnan(values))
     for each in () if causal else np.unique(period[is_peak]):
         known = np.where(np.isnan(values), np.nan, excess * (period == each))
         extra, variance = expected_peaks(t, track, known, empty, each)
         mean[empty] += extra
-        std[empty] = np.sqrt(std[empty] ** 2 + variance + (extra != 0) * noise[empty] ** 2)
+        std[empty] = np.sqrt(std[empty] ** 2 + variance + (extra != 0) * series.noise[empty] ** 2)
     return replace(series, mean=mean, std=std, outlier=series.outlier & ~is_peak, peaks=int(is_peak.sum()))
+
+
+def _with_pulses_kept(series: Series, track: np.ndarray, values: np.ndarray) -> Series:
+    """A spike of the size of the column's steps may be two of them, or at an end one. How often each comes decides."""
+    seen = np.flatnonzero(~np.isnan(values))
+    is_out, own = (series.outlier | (np.abs(values - series.mean) > READMITTED * series.noise))[seen], track[seen]
+    if not (series.steps and is_out.any()):
+        return series
+    excess = np.where(is_out, (values - series.mean)[seen], 0.0)
+    sizes = np.abs(excess)
+
+    def alike(others: np.ndarray) -> np.ndarray:
+        return np.diff(np.searchsorted(np.sort(others), [sizes / _ALIKE, sizes * _ALIKE]), axis=0)[0]
+
+    steps = alike(np.abs(np.diff(series.mean[seen]))[~starts(own)[1:]])
+    spikes = np.maximum(alike(sizes[is_out & ~np.append(False, is_out[:-1])]), 1)
+    sound = so_far(~is_out, own)
+    is_at_end = (sound == 0) | (sound == total(~is_out, own))
+    pulses = steps**2 * LONGEST_SPIKE / len(seen)  # that chance would make of those steps
+    chance = np.where(is_at_end, steps / (steps + spikes), np.minimum(pulses / spikes, 0.9))
+    before = held(seen, len(values))
+    chance, excess = chance[before], excess[before] * (is_at_end[before] | ~np.isnan(values))
+    std = np.sqrt(series.std**2 + np.minimum(chance, 1 - chance) * excess**2)
+    is_real = chance > 0.5
+    return replace(series, mean=series.mean + is_real * excess, std=std, outlier=series.outlier & ~is_real)
