@@ -28,7 +28,7 @@ def lasting_variance(readings: WeightedReadings, quality: Quality, found: TrackE
         reflections = np.minimum(_PER_SCATTER * (scatter - quality.plain), quality.most)
     else:
         hidden = np.maximum(
-            hidden, quality.is_sparse * (1 - quality.trust**2) * quality.scatter**2
+            hidden, quality.is_sparse * (1 - quality.trust**4) * quality.scatter**2
         )  # left in the fixes
         reflections = np.where(found.shocks.parked, AT_REST, _PER_DRIFT) * (found.shocks.drift - quality.plain)
     unit = np.where(found.outlier, np.nan, quality.unit)

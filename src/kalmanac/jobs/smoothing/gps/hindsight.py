@@ -67,7 +67,7 @@ def _believed(shocks: Shocks, quality: Quality, settings: Settings) -> Shocks:
         shocks = shocks._replace(drift=np.zeros(len(jump)), jump=jump)
     if settings.noise is None:
         # So may their scatter, the more so the sparser they are.
-        sure = np.hypot(np.maximum(quality.trust * quality.scatter, LEAST_ERROR), quality.coarseness)
+        sure = np.hypot(np.maximum(quality.trust**2 * quality.scatter, LEAST_ERROR), quality.coarseness)
         shocks = shocks._replace(noise=np.where(quality.is_sparse, np.minimum(shocks.noise, sure), shocks.noise))
     return shocks
 
@@ -79,12 +79,15 @@ def _learnt(readings: WeightedReadings, quality: Quality, settings: Settings) ->
     for done in range(_PASSES):
         settings.progress((done + 1) / (_PASSES + 2))
         # A manoeuvre gets the chance to raise the agility before it is taken for spikes or for noise.
-        speed, pace, has_moved = learner.refine(judges_fixes=done > 0)
+        speed, pace, in_gap = learner.refine(judges_fixes=done > 0)
     readings, shocks = learner.readings, learner.shocks
     del learner
 
     if readings.axes == 2 and settings.diffusion is None:
-        shocks = shocks._replace(parked=find_stops(readings, shocks, speed, pace, has_moved))
+        # Sparse fixes show no velocity at a fix, but a step beyond their errors is no stop.
+        by_error = 2 * readings.axes * (quality.scatter**2 + quality.plain**2)
+        is_long = quality.is_sparse & (squared(np.diff(readings.y, append=0.0)) > by_error)
+        shocks = shocks._replace(parked=find_stops(readings, shocks, speed, pace, in_gap | is_long))
         if settings.drift is None:
             shocks = shocks._replace(drift=shocks.drift * drift_shown(readings, shocks) ** quality.trust)
     return readings, shocks
@@ -113,11 +116,8 @@ class _ShockLearner:
         )
 
     def refine(self, judges_fixes: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Smooth, and learn from the result. Returns the speed, its variance and the steps that are no stop."""
+        """Smooth, and learn from the result. Returns the speed, its variance and the steps that lie in a gap."""
         position, velocity, drift, cov = _smoothed(self.readings, self.shocks)
-        # Sparse fixes show no velocity at a fix, but a step beyond their errors is no stop.
-        by_error = 2 * self.readings.axes * (self.shocks.noise**2 + self.shocks.drift**2)
-        is_long = squared(np.diff(position, append=0.0)) > by_error
         pull = self.readings.weight / self.shocks.noise**2
         in_motion, in_drift = (np.maximum(pull * (cov[:, k, k] + cov[:, 0, 2]), 0.0) for k in (0, 2))
         variance = cov[:, 0, 0] + 2 * cov[:, 0, 2] + cov[:, 2, 2]
@@ -136,7 +136,7 @@ class _ShockLearner:
                 self._learn_noise(position, np.maximum(1 - pull * variance, 0.0))
             leeway = self.usual_agility * np.minimum(before, after) ** 2 / 2
             self.readings = reweighted(self.readings, position, variance, noise, leeway)
-        return np.sqrt(squared(velocity)), pace, in_gap | is_long
+        return np.sqrt(squared(velocity)), pace, in_gap
 
     def _learn_agility(self, velocity: np.ndarray, say: np.ndarray, in_gap: np.ndarray) -> None:
         track = self.readings.track

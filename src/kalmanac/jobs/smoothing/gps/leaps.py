@@ -9,7 +9,7 @@ from ...shifts import ahead, behind
 from ..batch import bounds, so_far, starts, within
 from ..causal import MEDIAN_SIZE, recent_median
 from ..robust import OUTLIER, WeightedReadings
-from .model import FASTEST_TURN, FEWEST_FIXES, HARD, NEARBY_FIXES, ORDINARY, REFLECTION, squared
+from .model import CORNER_SECONDS, FASTEST_TURN, FEWEST_FIXES, HARD, NEARBY_FIXES, ORDINARY, REFLECTION, squared
 
 _TURN_RATE = 0.4  # rad/s, of a manoeuvre at any speed
 
@@ -56,6 +56,7 @@ def find_leaps(readings: WeightedReadings, noise: np.ndarray) -> Leaps:
     deviations = np.nan_to_num(np.fmin(deviations, miss(1, np.roll(steps, 1, axis=1), behind(spans))[1]))
     is_leap = deviations > OUTLIER
     is_wild = within(track, deviations, lambda x: x.rolling_max(FEWEST_FIXES, min_samples=1)) > OUTLIER / 2
+    is_wild &= waits <= CORNER_SECONDS / 2  # after a longer wait, the filter is more likely astray than the fix
     # A receiver that filters its own fixes does not spike: it leaps when it corrects itself, and that is rare.
     lately = within(track, 1.0 * is_leap, lambda x: x.rolling_sum(2 * NEARBY_FIXES, min_samples=1))
     is_correction = (noise < RECEIVER_ERROR / 2) & (lately <= 2)
