@@ -118,6 +118,14 @@ def test_corners_between_sparse_fixes_are_not_taken_for_noise(every):
     assert rms(distance(km.smooth_table(fixes), truth)) < 1.002 * rms(distance(fixes, truth))
 
 
+@pytest.mark.parametrize("options", [{}, {"drift": 0}], ids=str)
+def test_the_noise_that_sparse_fixes_keep_is_in_their_deviation(options):
+    rng = np.random.default_rng(3)
+    truth = route(6000, rng)
+    fixes = log(truth + gps_error(6000, rng, 3, 0)).assign(accuracy=4.5)[::60]
+    assert_honest(km.smooth_table(fixes, **options), log(truth)[::60])
+
+
 def test_a_fix_repeated_until_the_next_counts_once(drive):
     fixes = log(sum(drive)).assign(time=np.arange(600.0))
     held = fixes.loc[fixes.index.repeat(5)].assign(time=np.arange(3000) / 5)

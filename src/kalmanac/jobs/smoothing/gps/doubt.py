@@ -13,6 +13,7 @@ _BY_CHANCE = 1.1  # the ratio of two zigzags that white noise often gives
 # Reflections last as long as the street. These are their metres for each metre of drift or of scatter beyond a plain
 # receiver's error, and for each metre by which the average fix leaps. They were chosen on recordings.
 _PER_DRIFT, _PER_SCATTER, _PER_LEAP = 1.5, 3.75, 7.0
+_LEAST_SHARE = 0.7  # of a learnt drift, that smoothing does not average away
 _UNCHECKED = 2.8  # times a receiver's usual error, for a fix that has no others near enough to vouch for it
 
 
@@ -27,10 +28,10 @@ def lasting_variance(readings: WeightedReadings, quality: Quality, found: TrackE
         scatter = np.sqrt(quality.trust * (np.nan_to_num(quality.lately) ** 2 + quality.zigzag) / 2)
         reflections = np.minimum(_PER_SCATTER * (scatter - quality.plain), quality.most)
     else:
-        hidden = np.maximum(
-            hidden, quality.is_sparse * (1 - quality.trust**4) * quality.scatter**2
-        )  # left in the fixes
+        unsmoothed = quality.is_sparse * (1 - quality.trust**4) * quality.scatter**2  # the last run leaves it in
+        hidden = np.maximum(hidden, unsmoothed)
         reflections = np.where(found.shocks.parked, AT_REST, _PER_DRIFT) * (found.shocks.drift - quality.plain)
+        reflections = np.maximum(reflections, _LEAST_SHARE * found.shocks.drift)
     unit = np.where(found.outlier, np.nan, quality.unit)
     drift = np.maximum(reflections, _wander(readings, quality, unit, is_centred=not is_causal))
     leaps = np.minimum(_PER_LEAP * quality.trust * quality.leaps, quality.most)

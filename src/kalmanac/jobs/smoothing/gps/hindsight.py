@@ -60,11 +60,12 @@ def smooth(
 
 def _believed(shocks: Shocks, quality: Quality, settings: Settings) -> Shocks:
     """The shocks of the last run, which moves a fix only by what is surely its error."""
-    if settings.drift is None:
-        # The drift has kept the agility and the noise honest. To subtract it as well would let it swallow corners.
-        slip = 2 * shocks.drift**2 * np.minimum(quality.interval / DRIFT_SECONDS, 1.0)
-        jump = shocks.jump + slip * quality.is_sparse * (1 - shocks.parked)  # between sparse fixes it may be motion
-        shocks = shocks._replace(drift=np.zeros(len(jump)), jump=jump)
+    if settings.drift is not None:
+        return shocks
+    # The drift has kept the agility and the noise honest. To subtract it as well would let it swallow corners.
+    slip = 2 * shocks.drift**2 * np.minimum(quality.interval / DRIFT_SECONDS, 1.0)
+    jump = shocks.jump + slip * quality.is_sparse * (1 - shocks.parked)  # between sparse fixes it may be motion
+    shocks = shocks._replace(drift=np.zeros(len(jump)), jump=jump)
     if settings.noise is None:
         # So may their scatter, the more so the sparser they are.
         sure = np.hypot(np.maximum(quality.trust**2 * quality.scatter, LEAST_ERROR), quality.coarseness)
