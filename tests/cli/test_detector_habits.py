@@ -30,8 +30,9 @@ def second(f):
     return f"2024-01-01 10:00:{f // 10:02}"
 
 
-def test_frame_numbers_go_before_a_clock_in_whole_seconds_and_take_its_rate(tmp_path):
-    done = track(tmp_path, "frame,timestamp,x1,y1,x2,y2", lambda f, x, y: f"{f},{second(f)},{box(x, y)}")
+@pytest.mark.parametrize("clock", [second, lambda f: f // 2.5 / 4])
+def test_frame_numbers_go_before_a_coarse_clock_and_take_its_rate(clock, tmp_path):
+    done = track(tmp_path, "frame,time (s),x1,y1,x2,y2", lambda f, x, y: f"{f},{clock(f)},{box(x, y)}")
     tracks = pd.read_csv(io.StringIO(done.stdout))
     assert tracks.id.nunique() == 2 and tracks.x1_rate.median() == pytest.approx(30, rel=0.1)
 

@@ -47,6 +47,7 @@ def hours_behind(hours, form):
         ({"Date": "%H:%M:%S %d-%b-%Y"}, 1),
         ({"time": "%Y-%m-%d_%H-%M-%S"}, 1),
         ({"time": lambda x: f"{x:%Y-%m-%d} {x.hour}:{x.minute}:{x.second}.{x.microsecond // 1000}"}, 0.05),
+        ({"time": lambda x: f"{x:%Y-%m-%d %H:%M:%S}.{x.microsecond}"}, 0.05),
         ({"time": hours_behind(7, "%Y-%m-%d %H:%M:%S PDT")}, 1),
         ({"time": hours_behind(4, "%Y-%m-%d %H:%M:%S"), "tz_cd": "EDT"}, 1),
         ({"Date Time, GMT-05:00": hours_behind(5, "%m/%d/%y %I:%M:%S %p")}, 1),
@@ -267,3 +268,8 @@ def test_a_tcx_may_begin_with_a_comment_about_tags(tmp_path):
 
 def test_a_remark_that_begins_as_the_header_does_is_no_kind_of_row(tmp_path):
     assert read(tmp_path, "# station,Kew\nstation,t,level\nKew,0,5\nKew,1,6\nKew,2,7\n").level.tolist() == [5, 6, 7]
+
+
+def test_fractions_that_lost_their_zeros_and_then_their_ends_are_refused():
+    with pytest.raises(TableError, match="leading zeros"):
+        times_of({"time": lambda x: f"{x:%H:%M:%S}.{str(x.microsecond)[:4]}"}, stamps(0.0668)[1:])

@@ -163,18 +163,21 @@ def track_frame(
 
 
 def _finest(clock: FrameTimes, table: pl.DataFrame) -> FrameTimes:
-    """The frame numbers, at the rate that the clock shows, if it shows each of its seconds for several frames."""
+    """The frame numbers, at the rate that the clock shows, if it is so coarse that they count on while it stands."""
     name = next(filter(is_frame_name, table.columns), None)
-    ticks, firsts = np.unique(clock.times.values, return_index=True)
-    if name is None or clock.counts_frames or usual_step(ticks) < 1:
+    if name is None or clock.counts_frames:
         return clock
-    if table.select(name, pl.Series("", clock.times.values)).n_unique() < 1.5 * len(ticks):
+    counts = cells(table[name]).cast(pl.Float64, strict=False).to_numpy()
+    ticks, firsts = np.unique(clock.times.values, return_index=True)
+    steps = np.diff(counts)
+    if np.sum((steps > 0) & (np.diff(clock.times.values) == 0)) <= max(len(ticks) / 10, 3 * np.sum(steps < 0)):
         return clock
     numbered = find_frame_times(table, name, None, clock.fps, clock.decimal)
-    rates = (np.diff(numbered.times.values[firsts]) / np.diff(ticks))[1:]  # the first second is only a part of one
-    if clock.fps or not clock.times.in_seconds or not len(rates := rates[rates > 0]):
+    frames, seconds = np.diff(counts[firsts])[1:], np.diff(ticks)[1:]  # the first tick is seen only in part
+    is_usual = (frames > 0) & (seconds < 1.5 * usual_step(ticks))
+    if clock.fps or not clock.times.in_seconds or not is_usual.any():
         return numbered
-    return replace(numbered, fps=float(np.median(rates)))
+    return replace(numbered, fps=float(frames[is_usual].sum() / seconds[is_usual].sum()))
 
 
 def _with_rate(clock: FrameTimes, geometry: DetectionColumns) -> tuple[FrameTimes, str]:

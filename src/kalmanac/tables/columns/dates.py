@@ -35,6 +35,7 @@ _REWRITES = [
     (r" ?(?:UTC|GMT)?([-+]\d\d:?\d\d)$", "${1}"),
 ]
 _ZONE_NAME = r" ([A-Z]{2,4}T)$"
+_MANY_FRACTIONS = 50  # of which some would begin with a zero
 _END_OF_DAY = r" 24(:00(?::00)?)$"
 
 
@@ -58,7 +59,7 @@ def parse(text: pl.Series, form: str | None = None) -> pl.Series:
             return _complete(text.str.to_datetime(form, time_unit="us", strict=False), text)
         except pl.exceptions.PolarsError:
             raise TableError(f"{{option}} {quoted(form)} is not a complete format", option="time_format") from None
-    text = _with_padded_milliseconds(text)
+    text = _with_leading_zeros(text)
     for iso in _ISO:  # most logs, and several times quicker than the search below
         if _strptime(text.drop_nulls()[:1], iso).count() and (found := _strptime(text, iso)).count() == text.count():
             return found
@@ -82,15 +83,25 @@ def stated_order(name: str) -> str | None:
     return order if order in ORDERS else None
 
 
-def _with_padded_milliseconds(text: pl.Series) -> pl.Series:
-    """Sketches print 50 ms as `.50`. It shows where the rows of each second are in order only if read so."""
+def _with_leading_zeros(text: pl.Series) -> pl.Series:
+    """Sketches print 50 ms as `.50`. It shows where no fraction has a leading zero, and some seem to fall."""
     head = text.drop_nulls().head(1000)
-    if head.str.len_bytes().n_unique() < 2:
+    parts = r"^(.*:\d\d?)\.(0|[1-9]\d{0,8})$"
+    if not head.str.contains(parts).all():
         return text
-    second, fraction = head.str.extract_groups(r"^(.*:\d\d?)\.(0|[1-9]\d{0,2})$").struct.unnest()
+    second, fraction = head.str.extract_groups(parts).struct.unnest()
     is_same = second == second.shift()
-    decimals, counts = (((x.cast(pl.Float64).diff() < 0) & is_same).any() for x in ("0." + fraction, fraction))
-    return text.str.replace(r"\.(\d+)$", ":${1}") if decimals and not counts and not second.has_nulls() else text
+    decimals, counts = ((x.cast(pl.Float64).diff() < 0) & is_same for x in ("0." + fraction, fraction))
+    if not decimals.any():
+        return text
+    digits = int(fraction.str.len_bytes().to_numpy().max())
+    if not counts.any():
+        second, fraction = text.str.extract_groups(parts).struct.unnest()
+        return (second + "." + fraction.str.zfill((digits + 2) // 3 * 3)).fill_null(text).alias(text.name)
+    if len(head) >= _MANY_FRACTIONS and digits > 1 and second.is_sorted():
+        cause = f"the fractions of a second in {quoted(text.name)} have lost their leading zeros, and are out of order"
+        raise TableError(cause + "; give the seconds between rows with --interval", decimals.arg_true()[0] - 1)
+    return text
 
 
 def _best_fit(tidy: pl.Series, text: pl.Series, order: str | None) -> pl.Series:
