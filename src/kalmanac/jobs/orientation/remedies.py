@@ -7,13 +7,18 @@ import numpy as np
 from ...tables.checks.imu import AxesError, UnitError, gyro_factor
 from ...tables.checks.imu_excerpt import ImuExcerpt, norms
 from ...tables.columns.errors import TableError
+from ...tables.columns.times import usual_step
 from ...tables.sensors import COUNTED, UNITS, Sensor
+
+_SLOW = 0.22  # s between rows, which might also be the milliseconds of a fast sensor
 
 
 def for_unit(error: UnitError, sensor: Sensor, excerpt: ImuExcerpt) -> TableError:
     """Names the unit that fits or, failing that, the scale of raw counts."""
     kind = error.sensor
     cause = f"{error.sensor} cannot be in {sensor.unit}: {error.evidence}"
+    if kind == "gyro" and (step := usual_step(excerpt.accel.t)) > _SLOW:
+        cause += f"; if the times, which step by {step:.2g}, are not in seconds, give --time-format ms"
     size = sensor.size * ((kind == "gyro" and gyro_factor(excerpt)) or error.factor)
     for name, (each, _) in UNITS[kind].items():
         if 0.7 < each / size < 1.4:
