@@ -16,13 +16,21 @@ class Estimate:
     """A belief at each row of each series: `mean` is (S, T, size) and `cov` (S, T, dims, dims).
 
     The defaults treat each as Gaussian. `extras` are further (S, T, ...) arrays that a trajectory shows by name, and
-    `final` is whatever the method needs to go on from the last row.
+    `final` is whatever the method needs to go on from the last row. A `loglik` that is dear may be a function.
     """
 
     def __init__(self, space: Space, mean: np.ndarray, cov: Any, loglik: Any = None, final: Any = None, **extras: Any):
-        self.space, self.mean, self.loglik, self.final, self.extras = space, mean, loglik, final, extras
+        self.space, self.mean, self._loglik, self.final, self.extras = space, mean, loglik, final, extras
         if cov is not None:
             self.cov = cov
+
+    @cached_property
+    def loglik(self) -> Any:
+        return self._loglik() if callable(self._loglik) else self._loglik
+
+    def share_loglik(self, other: Estimate) -> None:
+        """Take another's, without asking for it yet."""
+        self._loglik = vars(other).get("loglik", other._loglik)
 
     @cached_property
     def cov(self) -> np.ndarray:
@@ -47,7 +55,7 @@ class Estimate:
         """Only these rows, (S or 1, K)."""
         index = np.arange(len(self.mean))[:, None], rows
         extras = {name: x[index] for name, x in self.extras.items()}
-        return Estimate(self.space, self.mean[index], self.cov[index], self.loglik, **extras)
+        return Estimate(self.space, self.mean[index], self.cov[index], self._loglik, **extras)
 
 
 def gaussian_of(space: Space, mean: np.ndarray, cov: np.ndarray) -> Gaussian:

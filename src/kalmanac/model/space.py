@@ -14,7 +14,7 @@ from ..compiler.derive import Tangent
 from ..compiler.graph import NUMBERS, Node, is_zero
 from ..compiler.symbols import Symbols
 from ..errors import ModelError
-from .manifold import Angle, Circle, Manifold
+from .manifold import Angle, Circle, Manifold, wrap
 from .rotation import Rotation
 
 _NUMBER = Manifold()
@@ -40,6 +40,11 @@ class Space:
             self.size, self.dims = size, dims
         self.scalar = form is None and manifolds[0].scalar and self.size == 1
         self.euclidean = all(type(manifold) is Manifold for manifold in manifolds)
+        self._angles = None  # where they are, if all the rest is plain. Then one operation serves every field
+        if all(type(manifold) in (Manifold, Circle) for manifold in manifolds):
+            self._angles = [
+                i for f in self.fields if type(f.manifold) is Circle for i in range(self.size)[f.coordinates]
+            ]
         self.key = repr([(type(manifold).__module__, manifold) for manifold in manifolds])
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -83,15 +88,22 @@ class Space:
 
     def plus(self, x: np.ndarray, step: np.ndarray) -> np.ndarray:
         """Move by a step. The first axis is the components. Angles are left unwrapped: see `canonical`."""
-        return x + step if self.euclidean else self._by_field("plus", x, step, "errors")
+        return x + step if self._angles is not None else self._by_field("plus", x, step, "errors")
 
     def minus(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """The shortest step from b to a."""
-        return a - b if self.euclidean else self._by_field("minus", a, b, "coordinates")
+        return self.canonical(a - b) if self._angles is not None else self._by_field("minus", a, b, "coordinates")
 
     def canonical(self, x: np.ndarray) -> np.ndarray:
         """With angles wrapped and quaternions normalised."""
-        return x if self.euclidean else np.concatenate([f.manifold.canonical(x[f.coordinates]) for f in self.fields])
+        if self.euclidean:
+            return x
+        if self._angles is None:
+            return np.concatenate([f.manifold.canonical(x[f.coordinates]) for f in self.fields])
+        x = np.array(x)
+        for i in self._angles:
+            x[i] = wrap(x[i])
+        return x
 
     def sources(self) -> list[range]:
         """For each error component, the coordinates that it needs."""

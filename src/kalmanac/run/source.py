@@ -67,7 +67,7 @@ class RunRecord:
             timeline, after = rows_near(self.run, timeline, task, self.estimate, t)
         extended, rows = with_rows(timeline, t, {name: x for name, x in inputs.items() if name in timeline.inputs})
         found = self.run.estimate(extended, task, after).at_rows(rows[:, :wanted])
-        found.loglik = self.estimate.loglik
+        found.share_loglik(self.estimate)
         return found
 
 

@@ -34,7 +34,8 @@ if TYPE_CHECKING:
 
 class _FieldEstimate(Estimate):
     def __init__(self, whole: Estimate, field: Field, space: Space) -> None:
-        super().__init__(space, whole.mean[..., field.coordinates], None, whole.loglik)
+        super().__init__(space, whole.mean[..., field.coordinates], None)
+        self.share_loglik(whole)
         self.whole, self.field = whole, field
 
     @cached_property

@@ -24,6 +24,7 @@ def test_a_search_that_is_cut_short_has_not_converged():
     assert not km.smooth(pendulum(), readings(), method=km.Extended(iterations=1)).converged
 
 
+@pytest.mark.filterwarnings("ignore::kalmanac.AmbiguityWarning")
 def test_start_chooses_among_minima():
     y = np.full(5, 4.0)
     other = km.smooth(square(), y, start=np.full(5, -1.0))
@@ -112,11 +113,12 @@ def test_a_pickled_result_goes_on_working(verb):
     assert copy.converged == path.converged
 
 
+@pytest.mark.filterwarnings("ignore::kalmanac.AmbiguityWarning")
 def test_a_pickled_result_stays_at_the_minimum_that_start_chose():
     path = pickle.loads(pickle.dumps(km.smooth(square(), np.full(5, 4.0), start=-1)))
     close(path.at([1.5, 9]).mean, -2, 1e-3)
     close(path.forecast([9]).mean, 4, 1e-3)
-    assert path.sample(5, rng=0).max() < 0
+    close(np.mean(path.sample(200, rng=0) < 0), 0.5, 0.1)  # a start is no evidence against the other
 
 
 def test_fit_finds_the_noise_from_an_unknown_start():

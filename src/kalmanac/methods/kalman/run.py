@@ -46,10 +46,14 @@ class KalmanRun(Run):
         space, starts = self.filter.space, None if after is None else np.atleast_2d(after.final)
         if space.dims <= FEW_STATES or not _is_large(space.dims, timeline, starts):
             scan = self.scan(self.filter, timeline, task, starts)
-            return GaussianEstimate(space, **by_row(scan), loglik=scan.loglik, final=self.final(scan))
+            return GaussianEstimate(space, **by_row(scan), loglik=self.loglik(scan), final=self.final(scan))
         scan = self.scan(self.filter.keeping(Summary()), timeline, task, starts)
         rerun = _Rerun(self, timeline, task, starts)
-        return LargeEstimate(space, rerun, **by_row(scan), loglik=scan.loglik, final=self.final(scan))
+        return LargeEstimate(space, rerun, **by_row(scan), loglik=self.loglik(scan), final=self.final(scan))
+
+    def loglik(self, scan: Scan) -> Any:
+        """Of a finished scan, as an `Estimate` takes it."""
+        return scan.loglik
 
     def final(self, scan: Scan) -> np.ndarray | None:
         """The states to go on from after a finished scan, if they hold all that it knows."""

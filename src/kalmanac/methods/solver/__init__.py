@@ -11,13 +11,15 @@ minus its logarithm, and the passes see it as a pseudo-reading: see `tracing.den
 | ------------------------- | --------------------------------------------------------------------------------------- |
 | `sweep`, `rollout`        | The two halves of a Gauss-Newton pass, as steps of the engine's scan                    |
 | `problem`                 | One series: its cost, a weight for each reading, and a scale on each row's noise        |
-| `search`                  | Passes until the cost stops falling, and restarts while the path does not fit           |
+| `descent`, `search`       | Passes until the cost stops falling, and restarts while the path does not fit           |
+| `scouts`                  | Many starts at once, which find other paths that fit                                    |
 | `rivals`                  | Which of several paths that fit are different, and which is the likeliest               |
 | `guided`                  | Covariances, from the ordinary filter and smoother linearised about the path            |
 | `judging`                 | Under a gate or heavy tails: which readings are wild, and where the path jumps          |
 | `evidence`                | Whether the path has the posterior's mass, or the textbook filter's answer should stand  |
 | `likelihood`              | The model linearised about a path, for that and for `fit`                               |
-| `watch`, `window`         | When a filter's one linearisation fails, and solving its recent readings again          |
+| `looks`, `watch`          | When a filter's one linearisation fails                                                 |
+| `window`, `resolve`       | When its recent readings are solved again, and how                                      |
 | `curvature`               | The spread that a motion's bend adds to a filter's prediction                           |
 | `filtering`, `smoothing`, `stepper` | `filter`, `smooth` and `Live` on those                                        |
 """

@@ -21,8 +21,8 @@ from ...linalg.rotations import triangularize
 from ...tracing.linearization import GaussianFunction
 from ..kalman.carry import KalmanState
 from ..kalman.observation import squared_length
+from .looks import PERIOD
 
-PERIOD = 31  # steps between looks. It is prime, so as not to fall in step with sensors that take turns
 BEND = 0.25  # deviations, by which a function must miss its linear prediction to count as bent
 PERSISTENCE = 9.0  # steps for which a miss keeps its direction, so that it adds up where noise would average out
 

@@ -14,10 +14,11 @@ from ...engine.driver import Scan
 from ...timeline.timeline import Timeline
 from ..kalman.filter import KalmanFilter
 from ..kalman.layout import StateLayout
+from .descent import Minimum, descend, polish
 from .likelihood import LinearizedScan
 from .passes import PassFilter
 from .problem import Problem
-from .search import Minimum, descend, polish
+from .start import Start
 
 CLEARLY = 3.0  # in log-likelihood, which a bias of two and a half deviations would cost
 DRIFT = 0.002  # and more for each number that is read
@@ -53,13 +54,17 @@ def textbook(filter: KalmanFilter, timeline: Timeline, start: np.ndarray | None 
     return scan
 
 
-def outweighs(layout: StateLayout, lead: float, final: np.ndarray | None, found: Minimum) -> bool:
+def outweighs(layout: StateLayout, start: Start, lead: float, final: np.ndarray | None, found: Minimum) -> bool:
     """Whether a filter beats a path, given the `lead` of its log-likelihood, and its `final` state.
 
     Approximations drift apart, the more if the fit is poor, so a small lead proves nothing by itself. But a path
     biased by d deviations loses about d²/2, so a lead counts if it bears out the gap between their two ends.
     Only slow components count, such as parameters: it is in them that a bias adds up.
+
+    A filter that has thrown an unknown start to where the model is flat has a high likelihood, so that is taken off.
     """
+    if start.unknowns and final is not None:
+        lead -= max(np.sum(start.wandering(final[layout.mean]) - start.wandering(found.path.states[-1])), 0.0)
     if lead > (CLEARLY + DRIFT * found.path.freedom) * max(found.misfit, 1.0):
         return True
     if final is None or not lead > APART**2 / 4 or not found.fits():

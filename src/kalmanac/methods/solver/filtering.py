@@ -6,23 +6,27 @@ import numpy as np
 
 from ...engine.driver import Outputs, Scan, Stretch
 from ...engine.failure import MOTION, Failure
+from ...errors import ModelError
 from ...timeline.excerpt import Place, end_of, excerpt, one_series, place_of
 from ...timeline.timeline import Timeline
 from ..kalman import report
 from ..kalman.filter import KalmanFilter
 from ..kalman.trial import TrialScan
-from .rivals import cover
-from .watch import FILTERED, IS_MUTED, MOVES_LEFT, Alarm, WatchedFilter
-from .window import Window, is_open
+from .looks import IS_MUTED, MOVES_LEFT
+from .rivals import cover, may_have_rivals
+from .watch import FILTERED, Alarm, WatchedFilter
+from .window import MOST_READINGS, Window, is_open
 
 
 class WatchedScan(TrialScan):
     filter: WatchedFilter
+    is_sketch = False  # see `Window`
 
     def __init__(self, filter: KalmanFilter, timeline: Timeline, task: str, starts: np.ndarray | None = None) -> None:
         super().__init__(WatchedFilter(filter), timeline, task, starts)
         self.plain = filter
         self.contested: set[int] = set()  # the series that had rival paths when a window ended
+        self.has_windows = False
 
     def run(self, outputs: Outputs = ()) -> None:
         if self.task in report.TASKS:
@@ -55,17 +59,30 @@ class WatchedScan(TrialScan):
                 self._run_series(series, alone, states[i : i + 1], [x[i : i + 1] for x in outputs])
 
     def _run_series(self, series: int, scan: Scan, states: np.ndarray, outputs: Outputs) -> None:
-        run = SeriesRun(self, scan, states, outputs)
-        run.run()
+        run, start = SeriesRun(self, scan, states, outputs, self.is_sketch), states.copy()
+        try:
+            run.run()
+        except ModelError:
+            if run.window is None or not self.is_sketch:
+                raise
+            states[:] = start  # the sketch may only have strayed to where the model fails
+            (run := SeriesRun(self, scan, states, outputs, False)).run()
         if run.is_contested:
             self.contested.add(series)
+
+
+class SketchScan(WatchedScan):
+    """The filter as a first guess for the smoother."""
+
+    is_sketch = True
 
 
 class SeriesRun:
     """One series of a `parent` scan, of which `scan` is a scan on its own. It gives its `WindowReadings`."""
 
-    def __init__(self, parent: WatchedScan, scan: Scan, states: np.ndarray, outputs: Outputs) -> None:
+    def __init__(self, parent: WatchedScan, scan: Scan, states: np.ndarray, outputs: Outputs, is_sketch: bool) -> None:
         self.parent, self.scan, self.states, self.outputs = parent, scan, states, outputs
+        self.is_sketch = is_sketch
         self.filter, self.layout, self.timeline = parent.filter, parent.filter.layout, scan.timeline
         self.by_row = list(self.filter.row_outputs(scan.task))
         self.window: Window | None = None
@@ -76,7 +93,11 @@ class SeriesRun:
 
     @property
     def is_contested(self) -> bool:
-        return self.was_contested or (self.window is not None and bool(self.window.rivals))
+        """Whether the smoother should seek rivals to its own path, as it does if a short series has had no scouts."""
+        if self.was_contested or self.window is None or self.window.rivals:
+            return self.window is not None
+        is_unseen = self.is_sketch and not self.window.is_scouted and self.timeline.rows <= MOST_READINGS
+        return is_unseen and may_have_rivals(self.filter, self.window.prior)
 
     def run(self) -> None:
         scan, low = self.scan, 0
@@ -123,7 +144,8 @@ class SeriesRun:
         while not self.parent.is_cancelled:
             if self.window is None or not is_open(self.layout, state):
                 self.was_contested = self.is_contested
-                self.window, self.opened = Window.open(self.layout, state), place
+                self.window, self.opened = Window.open(self.layout, state, self.is_sketch), place
+                self.parent.has_windows = True
             if place.taken is None:
                 return place.row
             before, self.sensor = self.states.copy(), self.scan.lineup.names[failure.sensor]

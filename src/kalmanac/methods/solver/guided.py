@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...compiler.graph import Value, ancestors, call, divide, minimum, select, total
+from ...compiler.graph import Value, ancestors, call, divide, maximum, minimum, select, total
 from ...compiler.program import View
 from ...engine.fields import Shape
 from ...engine.filter import BACKWARD
@@ -32,7 +32,8 @@ from ..kalman.observation import Observation, observe
 from ..kalman.step import KalmanStep
 from .watch import capped
 
-FLAT = 1e-6  # of a slope
+FLAT = 0.3  # of a slope
+MOST_DIMS = 12  # of a state, beyond which only a sensor with kinks is worth trying for plateaus
 _KINKS = ("select", "fabs", "load")
 
 
@@ -86,16 +87,16 @@ class GuidedStep(PathStep):
             count = total(select(here, 1.0, 0.0) for here in presence(sensor.traced.space, reading))
             weight *= (df + count) / (df + count + 2)
         linear = sensor.linearize(belief.mean, belief.factors)
-        if _has_kinks(sensor.traced):
+        if _has_kinks(sensor.traced) or (sensor.traced.is_curved() and self.tier.n <= MOST_DIMS):
             linear = self._off_plateaus(sensor, belief, linear)
         linear = scaled(self.ws, linear, 1 / weight)
         expected = np.array([select(x == x, own, x) for x, own in zip(reading, linear.offset, strict=True)], object)
         return observe(self.ws, sensor.traced.space, linear, belief.weights, expected, None, is_whole)
 
     def _off_plateaus(self, sensor: GaussianFunction, belief: Belief, linear: Conditional) -> Conditional:
-        """A path often comes to rest on a kink, as where a sensor saturates. Its steep side would claim too much.
+        """Where a sensor saturates, a path often comes to rest on the steep side, which would claim too much.
 
-        A reading tells nothing if the sensor is flat three deviations to one side, where it could still have come from.
+        A reading tells little if the sensor is flat three deviations to one side, where it could still have come from.
         """
         ws, space, n, slopes = self.ws, sensor.traced.space, self.tier.n, self.ws.copy(linear.slopes)
         weights, noises = capped(ws, belief.weights), ws.values(linear.noise.weights)
@@ -108,9 +109,14 @@ class GuidedStep(PathStep):
             with self.program.when(change > 0):
                 step = apply(ws, belief.columns, z) * divide(change, variance.value)
                 for side in self.program.loop(2):
-                    ends = [self.space.plus(belief.mean, step * select(side == 0, far, -far)) for far in (2.5, 3.5)]
-                    least.value = minimum(abs(space.minus(*map(sensor.mean, ends))[i]), least.value)
-            share = select(least.value < FLAT * change, 0.0, 1.0)
+                    way, steepest = step * select(side == 0, 1.0, -1.0), self.program.variable(0.0)
+                    for k in self.program.loop(2):  # a fold is flat in one place only
+                        ends = [
+                            self.space.plus(belief.mean, way * (far + select(k == 0, 0.0, 3.0))) for far in (2.5, 3.5)
+                        ]
+                        steepest.value = maximum(abs(space.minus(*map(sensor.mean, ends))[i]), steepest.value)
+                    least.value = minimum(steepest.value, least.value)
+            share = select(least.value < FLAT * change, divide(least.value, FLAT * change), 1.0)
             for j in ws.span(n):
                 slopes[j, i] *= share
         return linear._replace(slopes=slopes)

@@ -19,13 +19,13 @@ from ..kalman.filter import KalmanFilter
 from ..kalman.gate import PLAUSIBLE, gate_limits
 from ..kalman.hindsight import MOST_REVISIONS, Again, blank_dockets, judge
 from ..kalman.verdicts import Docket, Verdicts
-from .filtering import WatchedScan
+from .descent import descend
+from .filtering import SketchScan, WatchedScan
 from .passes import PassFilter
 from .problem import Problem
-from .search import descend
+from .resolve import GATED_DF
 from .smoothing import GuidedScan, Solution, solve_from
 from .terms import GAUSSIAN
-from .window import GATED_DF
 
 FREE = 1e8  # times the filter's surprise: a scale under which a gap's shocks cost next to nothing
 RESCALINGS = 2
@@ -44,7 +44,7 @@ def solve_with_doubts(filter: KalmanFilter, timeline: Timeline, start: np.ndarra
 
 def _filter(filter: KalmanFilter, timeline: Timeline) -> tuple[WatchedScan, np.ndarray, dict[str | None, Docket]]:
     """The filter's scan, its path, and its reports on each sensor's readings."""
-    trace = WatchedScan(filter, timeline, "innovations")
+    trace = SketchScan(filter, timeline, "innovations")
     filtered, reports = np.empty((trace.count, timeline.rows, filter.space.size)), trace.by_channel()
     Scan.run(trace, [filtered, *reports])
     parts = {
@@ -155,6 +155,7 @@ class _Inquiry:
                 gap = slice(jumps.gap[0][i], jumps.gap[1][i] + 1), jumps.surprise[i]
                 gaps.setdefault(int(jumps.series[i]), []).append((*gap, self.kalman.sensors[name].space.dims))
         for series, own in gaps.items():
+            self.solution.rivals.pop(series, None)  # they were only other ways to do without the jump
             problem, filtered = self._problem(series), self.filtered[series]
             for rows, surprise, _ in own:
                 problem.scales[rows] = FREE * surprise

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...engine.driver import WORTH_A_CALL, Scan, Stretch
+from ...timeline.excerpt import one_series
 from ..kalman.layout import StateLayout
 from .information import CLOSING, WHOLE, as_equations
 from .passes import PassFilter
@@ -27,6 +28,10 @@ class Path(NamedTuple):
     freedom: Any = 0.0  # the degrees of it in twice the cost, if the model is right
     baseline: Any = 0.0  # the part of the cost that densities have however well they fit
 
+    def of(self, series: int) -> Path:
+        """One of a block's."""
+        return Path(*[part[series] for part in self])
+
 
 class Problem:
     """One series of a scan of a `PassFilter`, from the filter's state `prior`.
@@ -39,14 +44,14 @@ class Problem:
 
     about: np.ndarray  # see `sweep`
 
-    def __init__(self, scan: Scan, series: int | slice, prior: np.ndarray) -> None:
+    def __init__(self, scan: Scan, series: int | slice, prior: np.ndarray | Start) -> None:
         assert isinstance(scan.filter, PassFilter)
         self.scan, self.rows = scan, scan.timeline.rows
         self.block = series if isinstance(series, slice) else slice(series, series + 1)
         self.count = count = self.block.stop - self.block.start
         self.lead = (count,) if isinstance(series, slice) else ()
         self.filter, self.structure, self.space = scan.filter, scan.filter.structure, scan.filter.space
-        self.start = Start(self.filter.kalman.layout, prior)
+        self.start = prior if isinstance(prior, Start) else Start(self.filter.kalman.layout, prior)
         self.spread = np.zeros(self.space.dims)
         self.softness, self.gated_df, self.passes = 1.0, GAUSSIAN, 0
         shapes = self.filter.row_outputs("sweep")
@@ -59,6 +64,15 @@ class Problem:
         self.stretches = [Stretch(low, min(low + length, self.rows), None) for low in range(0, self.rows, length)]
         partition = self.structure.partition
         self.order = 2 + np.argsort([*partition.static, *partition.moving])
+
+    def copies(self, start: Start) -> Problem:
+        """A block of this one series, as it is now weighted, with one for each of a start's means."""
+        timeline, count = self.scan.timeline, len(start.mean)
+        timeline = timeline if timeline.series == 1 else one_series(timeline, self.block.start)
+        block = Problem(Scan(self.filter, timeline, "sweep", start.mean), slice(0, count), start)
+        block.spread, block.gated_df, block.scales = self.spread, self.gated_df, self.scales
+        block.readings = [each.repeat(count, axis=0) for each in self.readings]
+        return block
 
     @property
     def weights(self) -> list[np.ndarray]:
@@ -80,6 +94,10 @@ class Problem:
     def misfits(self) -> list[np.ndarray]:
         """Each reading's squared error in deviations of its noise, at the path of the last sweep."""
         return [each[0, :, 2] for each in self.readings]
+
+    def misfit_cost(self, path: Path) -> Any:
+        """Its cost but for the prior's part."""
+        return path.cost - self.start.cost(path.states[..., 0, :])
 
     def scale_by(self, states: np.ndarray, last: np.ndarray) -> None:
         """Set the `spread`, if anything reads it, from a filter's path and its last state."""
@@ -125,19 +143,21 @@ class Problem:
             rows[~np.isfinite(rows.sum(axis=(-1, -2)))] = np.nan
             return self.start.steps(path.states[..., 0, :], rows[..., :2], rows[..., self.order])
 
-    def roll(self, path: Path, steps: np.ndarray, length: float) -> Path:
+    def roll(self, path: Path, steps: np.ndarray, length: float | np.ndarray) -> Path:
         """The path that so much of the last sweep's step leads to. A length of zero only closes the gaps."""
-        step = (1 - length) * steps[..., CLOSING, :] + length * steps[..., WHOLE, :]
+        share = length[:, None] if isinstance(length, np.ndarray) else length
+        step = (1 - share) * steps[..., CLOSING, :] + share * steps[..., WHOLE, :]
         return self._roll(path, self.space.canonical(self.space.plus(path.states[..., 0, :].T, step.T)).T, length)
 
     def coast(self, start: np.ndarray) -> Path:
         """A guess: where the motion takes a start, with no shocks."""
         self.policy[:] = 0.0
-        still = Path(np.tile(start, (self.rows + 1, 1)), np.zeros((self.rows, self.structure.partition.shocks)))
+        shocks = np.zeros((*self.lead, self.rows, self.structure.partition.shocks))
+        still = Path(start[..., None, :].repeat(self.rows + 1, axis=-2), shocks)
         self.about = still.states
         return Path(*self._roll(still, start, 0.0)[:2])
 
-    def _roll(self, path: Path, start: np.ndarray, length: float) -> Path:
+    def _roll(self, path: Path, start: np.ndarray, length: float | np.ndarray) -> Path:
         fields, states, shocks = self.fields, np.empty(path.states.shape), np.empty(path.shocks.shape)
         states[..., 0, :] = fields["x"][:] = start
         fields["length"][()], fields["gated_df"][()] = length, self.gated_df

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from ...engine.driver import Scan
 from ...engine.estimate import Estimate
 from ...engine.filter import BACKWARD
-from ...engine.run import Task
+from ...engine.run import Task, by_row
 from ...timeline.timeline import Timeline
 from ..kalman.filter import KalmanFilter, is_curved
 from ..kalman.run import KalmanRun, draw
@@ -17,6 +18,7 @@ from .evidence import evidence, outweighs, textbook
 from .filtering import WatchedScan
 from .judging import solve_with_doubts
 from .smoothing import GuidedScan, Solution, solve, warn_of_ambiguity, warn_of_misfit
+from .start import Start
 from .watch import FILTERED
 
 
@@ -43,6 +45,12 @@ class SolvedRun(KalmanRun):
         estimate = super().estimate(timeline, task, after)
         estimate.extras.pop(FILTERED, None)
         return estimate
+
+    def loglik(self, scan: Scan) -> Any:
+        """A smoother's is the filter's, which is run when that is asked for, unless its sketch was the same."""
+        if isinstance(scan, GuidedScan) and scan.solution.has_windows:
+            return partial(_filter_loglik, self.filter, scan.timeline)
+        return scan.loglik
 
     def final(self, scan: Scan) -> np.ndarray | None:
         """A state holds one path, and would forget its rivals."""
@@ -78,10 +86,12 @@ class SolvedRun(KalmanRun):
         if self.filter.has_densities or not is_curved(self.filter):  # a density has no textbook filter to rival it
             return found
         own, layout = evidence(self.filter, timeline, found.states), self.filter.layout
+        prior = Start(layout, self.filter.prior)
 
         def beats_each_path(loglik: np.ndarray, finals: np.ndarray | None) -> np.ndarray:
             ends = [None] * len(own) if finals is None else finals
-            return np.array([outweighs(layout, *each) for each in zip(loglik - own, ends, found.minima, strict=True)])
+            cases = zip(loglik - own, ends, found.minima, strict=True)
+            return np.array([outweighs(layout, prior, *each) for each in cases])
 
         if (doubtful := beats_each_path(found.loglik, found.finals)).any():  # the watched filter is at hand
             plain = textbook(self.filter, timeline)
@@ -98,3 +108,8 @@ class SolvedRun(KalmanRun):
         old, new, states = self.timeline.t, timeline.t, self.solution.states
         rows = [np.searchsorted(old[s % len(old)], new[s % len(new)], "right") for s in range(len(states))]
         return self._solve(timeline, states[np.arange(len(states))[:, None], rows])
+
+
+def _filter_loglik(filter: KalmanFilter, timeline: Timeline) -> np.ndarray:
+    by_row(scan := WatchedScan(filter, timeline, "advance"))
+    return scan.loglik

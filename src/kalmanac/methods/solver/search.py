@@ -1,238 +1,156 @@
-"""Damped Gauss-Newton passes to the nearest minimum, and restarts for as long as that does not fit the readings."""
+"""Descents from guesses, and restarts for as long as no minimum fits the readings."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
-from ...model.manifold import Manifold
+from .descent import MOST_PASSES, Minimum, descend
 from .problem import Path, Problem
+from .scouts import PARTY, TWIN, Scouts
 
-MOST_PASSES = 100  # from one guess
-TOLERANCE = 1e-4  # of the cost, whose unit is half a variance. A full step that gains less is the last
-POLISHES = 10
-SHORTEST = 1e-6  # of a full step
-SOFTNESSES = 10.0 ** -np.arange(1, 14, 2)  # the variances given in turn to what is exact, beside the usual spread's
-STRAGGLERS = 0.05  # the share of a block's series that is not worth another pass over all of them
-RUNAWAY = 10.0  # the growth from one step of an unknown start to the next, for all but no gain
-DRAWS = 16  # starts that are drawn, in opposite pairs
-AGREEING = 3  # searches that end at one cost, after which it is taken to be the least
-NEAR = 10.0  # in cost: a minimum so close to the least is not ruled out, though neither fits
-THOROUGH = 5  # further searches that must end in a fit, if rivals are sought
+MOST_PARTIES = 6  # of scouts from the prior
+PATIENCE = 12  # passes. A path that fits and needs more is sliding along a valley, and gains little
+AGREEING = 3  # descents that end at one cost, after which it is taken to be the least
+NEAR = 10.0  # in cost: a path so close to the least is not ruled out, though neither fits
+ASTRAY = 2.0  # in `Start.wandering`: some seven times as far
+ALIKE = 2.0  # in cost, which two deviations add
+NEARLY = 1.5  # times the stated variances, within which a later solve may see to a poor fit
+MISFIT = 4.0  # times the stated variances, past which a path is said not to fit
 UNDERSTATED = 100.0  # times, at most, that a variance is likely to be. A worse fit gets every start
 
 
-class Minimum(NamedTuple):
-    path: Path
-    converged: bool
+class Search:
+    """`tolerance` is by how much the variances may be too small.
+
+    If it `keeps_rivals`, it follows every descent that may end near the least cost, and not only those that may fit,
+    since a wild reading spoils the fit of every one alike.
+    If it `is_interim`, a path that fits need not have converged.
+    """
+
+    best: Minimum
+    origin: np.ndarray  # the start of the first guess
+
+    def __init__(
+        self,
+        problem: Problem,
+        most_passes: int,
+        tolerance: float = 1.0,
+        keeps_rivals: bool = False,
+        is_interim: bool = False,
+    ) -> None:
+        self.problem, self.tolerance, self.margin = problem, tolerance, NEAR * keeps_rivals
+        self.last_pass = problem.passes + most_passes
+        self.is_interim = is_interim
+        self.ends: list[Minimum] = []
+        self.scouted: list[Path] = []
 
     @property
-    def misfit(self) -> float:
-        """The mean squared error in deviations, which should be about one."""
-        return 2 * (self.path.cost - self.path.penalty - self.path.baseline) / max(self.path.freedom, 1.0)
+    def is_sound(self) -> bool:
+        return any(map(self._is_sound, self.ends))
 
-    def fits(self, tolerance: float = 1.0) -> bool:
-        """Whether the cost is within its chi-square quantile of 0.999, by Wilson and Hilferty's formula."""
-        return self.path.cost <= self.ceiling(tolerance)
+    def _is_sound(self, found: Minimum) -> bool:
+        return (found.converged or self.is_interim) and found.fits(self.tolerance)
 
-    def ceiling(self, tolerance: float) -> float:
-        """The highest cost that fits."""
-        freedom = max(self.path.freedom, 1.0)
-        spread = 2 / (9 * freedom)
-        quantile = freedom * (1 - spread + 3.1 * math.sqrt(spread)) ** 3
-        return self.path.penalty + self.path.baseline + tolerance * quantile / 2
+    @property
+    def is_spent(self) -> bool:
+        return self.problem.passes >= self.last_pass
 
-    def is_sound(self, tolerance: float) -> bool:
-        return self.converged and self.fits(tolerance)
+    def descend_from(self, guess: Path) -> bool:
+        """Returns whether it ended clearly below every earlier descent."""
+        if not self.ends:
+            self.origin = guess.states[0]
+        elif self.is_spent:
+            return False
+        ceiling = max(self.best.path.cost + self.margin, self.best.ceiling(self.tolerance)) if self.ends else math.inf
+        most = min(MOST_PASSES, self.last_pass - self.problem.passes)
+        found = descend(self.problem, guess, most, ceiling, self._is_enough if self.is_interim else None)
+        is_better = not self.ends or found.path.cost < self.best.path.cost - 1
+        if is_better:
+            self.best = found
+        elif found.path.cost < self.best.path.cost + 1:  # of two ends at one minimum, the first stays
+            rank = lambda each: (not each.converged, each.path.cost + TWIN * (each is found))
+            self.best = min(self.best, found, key=rank)
+        self.ends.append(found)
+        return is_better
 
+    def _is_enough(self, path: Path, passes: int) -> bool:
+        is_beaten = bool(self.ends) and path.cost > self.best.path.cost and self.best.fits(MISFIT)
+        return passes >= PATIENCE and (is_beaten or Minimum(path, False).fits(self.tolerance))
 
-@np.errstate(all="ignore")
-def descend(problem: Problem, path: Path, most: int = MOST_PASSES, rival: float = math.inf) -> Minimum:
-    """From a guess or a path. It gives up once it cannot hope to get under a `rival` cost."""
-    if not problem.structure.has_exact_terms:
-        return _settle(problem, path, most, rival)
-    found = Minimum(path, False)
-    for problem.softness in SOFTNESSES:
-        softer, found = found, _settle(problem, path, most, rival)
-        path = found.path
-        if softer.path.penalty and abs(path.cost - softer.path.cost) < _tolerance(path):
-            found = found._replace(converged=True)  # it has only pressed a minimum onto its constraints
-        if not path.cost < rival or (path.penalty == 0 and not _has_exact_readings(problem)):
-            break
-    return found
+    @np.errstate(all="ignore")
+    def restart(self, is_thorough: bool = False) -> None:
+        """From the prior's mean, and then from scouts. If `is_thorough` they go out even though a minimum fits.
 
-
-@np.errstate(all="ignore")
-def polish(problem: Problem, path: Path) -> Path:
-    """Full steps from a minimum until they gain only rounding, so that it moves smoothly with the model's numbers."""
-    for _ in range(POLISHES):
-        trial = problem.roll(path, problem.sweep(path), 1.0)
-        if not trial.cost < path.cost + TOLERANCE:
-            break
-        path, gain = trial, abs(path.cost - trial.cost)
-        if gain < TOLERANCE**3 * max(abs(path.cost), 1.0):
-            break
-    return path
-
-
-def _has_exact_readings(problem: Problem) -> bool:
-    """Whether the precisions of the last sweep would have been others under another softness."""
-    return problem.fields["softened"].item() > 0
-
-
-def _settle(problem: Problem, path: Path, most: int, rival: float) -> Minimum:
-    """If the motion's noise had to be held still, descend again under that of the minimum, while that pays."""
-    last, descent = problem.passes + most, Descent(problem)
-    found = descent.run(path, most, rival)
-    while descent.held is not None and problem.passes < last:
-        descent, before = Descent(problem), found
-        found = descent.run(problem.guess(found.path.states), last - problem.passes, found.path.cost)
-        if not found.path.cost < before.path.cost - 1:
-            return found if found.converged and found.path.cost < before.path.cost + 1 else before
-    return found
-
-
-class Descent:
-    """Noise that varies follows the path from pass to pass. If that upsets the cost, it is `held` where it last was."""
-
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-        self.held: np.ndarray | None = None
-
-    def run(self, path: Path, most: int, rival: float) -> Minimum:
-        problem, crawls, stride = self.problem, 0, math.inf
-        for done in range(1, most + 1):
-            has_gaps = path.cost == math.inf
-            steps, base = self._sweep(path, is_first=done == 1)
-            if not math.isfinite(steps.sum()):
-                break
-            tolerance, trial = _tolerance(base), problem.roll(path, steps, 1.0)
-            if _gain(path, base, trial) < tolerance and not has_gaps:
-                return Minimum(trial, True)
-            trial = self._shorten(path, steps, trial, base.cost + tolerance * has_gaps)
-            if not trial.cost < base.cost and not (has_gaps and base.cost < math.inf):
-                return Minimum(base, bool(trial.cost < math.inf))  # at a kink, or at the edge of where the model works
-            if problem.start.unknowns:
-                stride, last = problem.start.unknown_distance(path.states[0], trial.states[0]), stride
-                if stride > RUNAWAY * last and base.cost - trial.cost < 1:
-                    return Minimum(base, False)  # the readings are fitted best at infinity, from where nothing returns
-            best = trial if trial.cost < base.cost else base
-            path, gain = best, _gain(path, base, best)
-            crawls = crawls + 1 if gain < tolerance and not has_gaps else 0
-            if crawls == 3:
-                return Minimum(path, True)
-            if done > 2 and path.cost - gain * (most - done) > rival:
-                break
-        return Minimum(path, False)
-
-    def _sweep(self, path: Path, is_first: bool) -> tuple[np.ndarray, Path]:
-        """The start's steps, and the path with its gaps closed and under the sweep's noise."""
-        problem = self.problem
-        before = None if is_first else problem.about
-        steps = problem.sweep(path, self.held)
-        base = problem.roll(path, steps, 0.0) if is_first or problem.structure.noise_varies else path
-        if self.held is None and before is not None and _is_upset(path, base):
-            self.held = before
-            return self._sweep(path, False)
-        return steps, base
-
-    def _shorten(self, path: Path, steps: np.ndarray, trial: Path, ceiling: float) -> Path:
-        length = 1.0
-        while not trial.cost < ceiling and length > SHORTEST:
-            length *= 0.5 if length > 0.1 else 0.2
-            trial = self.problem.roll(path, steps, length)
-        return trial
-
-
-def _is_upset(path: Path, base: Path) -> np.ndarray:
-    return np.logical_not(base.cost <= path.cost + abs(path.cost) + 10)
-
-
-def _tolerance(base: Path) -> np.ndarray:
-    return TOLERANCE * np.maximum(1.0, np.minimum(base.cost, 1e6) / 100)
-
-
-def _gain(path: Path, base: Path, trial: Path) -> np.ndarray:
-    """The `base` is the path under its own noise. It is no guide if the noise's factor has changed its basis."""
-    return np.fmin(abs(base.cost - trial.cost), abs(path.cost - trial.cost))
-
-
-@np.errstate(all="ignore")
-def descend_together(problem: Problem, path: Path) -> Iterator[tuple[int, Minimum]]:
-    """From a guess at each of a block's series. Yields those for which `search` would take only full steps, once."""
-    going = np.ones(problem.count, bool)
-    for done in range(1, MOST_PASSES + 1):
-        steps = problem.sweep(path)
-        base = problem.roll(path, steps, 0.0) if done == 1 or problem.structure.noise_varies else path
-        trial = problem.roll(path, steps, 1.0)
-        going &= (done == 1) | ~_is_upset(path, base)
-        ended = going & (_gain(path, base, trial) < _tolerance(base)) & (done > 1)
-        for i in np.flatnonzero(ended).tolist():
-            if (found := Minimum(Path(*[part[i] for part in trial]), True)).fits():
-                yield i, found
-        going &= ~ended & (trial.cost < base.cost)
-        if np.count_nonzero(going) <= STRAGGLERS * problem.count:
+        No test tells a false minimum from understated noise, so with no fit it ends when several starts agree.
+        """
+        has_rivals = len(self.ends) > 1
+        if not self.is_sound:
+            self.descend_from(self.problem.coast(self.problem.start.mean))
+        if not is_thorough and (self.is_sound or (self.is_interim and self.best.fits(NEARLY))):
             return
-        path = trial
+        scouts = Scouts(self.problem, self.origin, self.best.path.freedom)
+        count = PARTY if self.is_sound else max(scouts.cheap_party(), PARTY * is_thorough)
+        for party in range(MOST_PARTIES):
+            has_gained = self._follow(paths := scouts.from_prior(self.best.path, count * 2**party))
+            has_missed = sum(path.cost < self.best.path.cost + NEAR for path in paths) < len(paths) / 4
+            is_done = self.is_sound or (not has_gained and self._is_agreed())
+            if (has_rivals and has_missed) or not is_done:
+                while not self.is_spent and self._follow(scouts.near(self.best.path)):
+                    pass
+            if is_done or self.is_sound or self.is_spent:
+                return
 
+    def _follow(self, paths: list[Path]) -> bool:
+        """Descend from the best of some scouts, if that may gain."""
+        self.scouted += paths
+        may_gain = bool(paths) and (paths[0].cost < self.best.path.cost - 1 or not self.is_sound)
+        return may_gain and self.descend_from(self.problem.guess(paths[0].states))
 
-@np.errstate(all="ignore")
-def search(
-    problem: Problem,
-    guesses: Iterable[Path],
-    tolerance: float = 1.0,
-    most_passes: int = 10 * MOST_PASSES,
-    fewest: int = 1,
-) -> list[Minimum]:
-    """The minima that fit, as soon as there are `fewest`, or else the least. Some may be one and the same.
+    def _is_agreed(self) -> bool:
+        """The worse the fit, the more starts must agree."""
+        costs = [each.path.cost for each in self.ends] + [each.cost for each in self.scouted[1:]]
+        agreeing = sum(cost < self.best.path.cost + 1 for cost in costs)
+        if self.best.fits(MISFIT):
+            return self.is_interim or agreeing >= AGREEING
+        return agreeing >= max(AGREEING, len(costs) / 2) and self.best.fits(max(self.tolerance, UNDERSTATED))
 
-    If several are wanted, so are those near the least, since a wild reading spoils the fit of every one alike.
+    @np.errstate(all="ignore")
+    def rein_in(self) -> None:
+        """Put a scout's path in the place of a minimum that has gone astray.
 
-    `tolerance` is by how much the variances may be too small. No test tells a false minimum from understated noise, so
-    a search that finds no fit ends when several starts agree.
-    """
-    last, best, agreeing = problem.passes + most_passes, None, 0
-    minima: list[Minimum] = []
-    sound, margin = 0, NEAR * (fewest > 1)
+        From an unknown start, a few readings are often fitted best by absurd numbers, such as a rate of e⁻²⁰⁰⁰, from
+        which no filter returns. A start that is only far off is told from those by the parabola that leads to it.
+        """
+        problem, best = self.problem, self.best.path
+        wandering = lambda path: problem.start.wandering(path.states[0]).sum()
+        alike = [path for path in self.witnesses() if path.cost < best.cost + ALIKE]
+        tame = min(alike, key=lambda path: path.cost + wandering(path), default=best)
+        if wandering(best) - wandering(tame) < ASTRAY:
+            return
+        steps = problem.sweep(tame)
+        none, half, whole = (problem.roll(tame, steps, length).cost - best.cost for length in (0.0, 0.5, 1.0))
+        if abs(half - none / 4) + abs(whole) < abs(none) / 8:
+            return
+        self.best = Minimum(tame, False)
+        self.ends = [self.best]
+        self.scouted = [path for path in self.scouted if wandering(path) < wandering(tame) + ASTRAY]
 
-    def starts() -> Iterator[Path]:
-        yield from guesses
-        assert best is not None
-        yield from map(problem.coast, _starts(problem, best.path.states[0]))
+    def has_strayed(self) -> bool:
+        """Whether the best path's start is much further from the prior's mean than the first guess's was."""
+        start = self.problem.start
+        return bool(
+            start.unknowns and max(start.wandering(self.best.path.states[0]) - start.wandering(self.origin)) > ASTRAY
+        )
 
-    for guess in starts():
-        ceiling = math.inf if best is None else max(best.path.cost + margin, best.ceiling(tolerance))
-        found = descend(problem, guess, min(MOST_PASSES, last - problem.passes), ceiling)
-        minima.append(found)
-        sound += found.is_sound(tolerance)
-        if best is None or found.path.cost < best.path.cost - 1:
-            best, agreeing = found, 1
-        elif found.path.cost < best.path.cost + 1:
-            best, agreeing = min(best, found, key=lambda each: (not each.converged, each.path.cost)), agreeing + 1
-        is_agreed = not sound and agreeing >= max(AGREEING, fewest) and best.fits(max(tolerance, UNDERSTATED))
-        if sound >= fewest or is_agreed or problem.passes >= last:
-            break
-    assert best is not None
-    is_near = lambda each: margin and each.converged and each.path.cost < best.path.cost + margin
-    return [each for each in minima if each.is_sound(tolerance) or is_near(each) or (each is best and not sound)]
+    def minima(self) -> list[Minimum]:
+        """Those that fit, or else the least, and any near it that are kept. Some may be one and the same."""
+        is_near = lambda each: self.margin and each.converged and each.path.cost < self.best.path.cost + self.margin
+        fallback = None if self.is_sound else self.best
+        return [each for each in self.ends if self._is_sound(each) or is_near(each) or each is fallback]
 
-
-def _starts(problem: Problem, found: np.ndarray) -> Iterator[np.ndarray]:
-    """The prior's mean, then draws from it. What is unknown goes as far as the best start did.
-
-    Every other pair stays near, since a vague prior is often far wider than the region in which the model works.
-    """
-    start, space, rng = problem.start, problem.space, np.random.default_rng(0)
-    yield start.mean
-    moved = np.nan_to_num(start.z(found)[start.is_unknown])
-    stds = np.where(start.is_unknown, 1 + math.sqrt(moved @ moved / max(len(moved), 1)), start.stds)
-    for field in space.fields:
-        if type(field.manifold) is not Manifold:  # further than a quarter turn is no further
-            stds[field.errors] = np.minimum(stds[field.errors], math.pi / 2)
-    for pair in range(DRAWS // 2):
-        step = ((stds if pair % 2 == 0 else np.minimum(stds, 1.0)) * rng.standard_normal(space.dims)) @ start.columns
-        for sign in (1, -1):
-            yield space.canonical(space.plus(start.mean, sign * step))
+    def witnesses(self) -> list[Path]:
+        """Paths that are not ruled out, though they need not be minima."""
+        paths = self.scouted + [each.path for each in self.ends if not each.converged and each is not self.best]
+        return sorted((each for each in paths if each.cost < self.best.path.cost + NEAR), key=lambda each: each.cost)

@@ -17,17 +17,17 @@ from ...timeline.timeline import Timeline
 from ...tracing.untraced import user_level
 from ..kalman.filter import KalmanFilter
 from ..kalman.hindsight import Again, KalmanScan
-from .filtering import WatchedScan
+from .descent import MOST_PASSES, Minimum, descend_together
+from .filtering import SketchScan, WatchedScan
 from .guided import GuidedFilter, guidance
 from .passes import PassFilter
-from .problem import Path, Problem
-from .rivals import Rivals, cover, ranked, serious_rivals
-from .search import MOST_PASSES, THOROUGH, Minimum, descend_together, search
+from .problem import Problem
+from .resolve import GATED_DF
+from .rivals import Rivals, cover, newcomers, ranked, serious_rivals
+from .search import MISFIT, Search
 from .watch import FILTERED
-from .window import GATED_DF
 
 MOST_TOGETHER = 256  # series
-MISFIT = 4.0  # times the stated variances, past which a path is said not to fit
 
 
 class Solution(NamedTuple):
@@ -37,7 +37,8 @@ class Solution(NamedTuple):
     scales: np.ndarray
     weights: list[np.ndarray]  # of each channel's readings
     minima: list[Minimum]
-    loglik: np.ndarray  # the filter's
+    loglik: np.ndarray  # the sketched filter's
+    has_windows: bool  # without which that is the filter's own
     finals: np.ndarray | None  # the filter's last states
     is_outweighed: np.ndarray  # whether the textbook smoother's answer stands: see `evidence`
     rivals: dict[int, Rivals]  # of each series in which another path fits about as well
@@ -49,7 +50,7 @@ class Solution(NamedTuple):
 
 def solve(filter: KalmanFilter, timeline: Timeline, start: np.ndarray | None = None) -> Solution:
     """`start` is a guess at each row, (S or 1, T, size), which is tried before the filter's own path."""
-    trace = WatchedScan(filter, timeline, "advance")
+    trace = SketchScan(filter, timeline, "advance")
     return solve_from(filter, trace, by_row(trace)[FILTERED], start)
 
 
@@ -69,10 +70,14 @@ def solve_from(filter: KalmanFilter, trace: WatchedScan, filtered: np.ndarray, s
         last = filter.prior if trace.finals is None else trace.finals[series]
         problem.scale_by(filtered[series], last)
         paths = [filtered[series]] if start is None else [start[series % len(start)], filtered[series]]
-        most = filter.method.iterations or 10 * MOST_PASSES
-        fewest = 1 + 2 * THOROUGH * (series in trace.contested)
-        minima = search(problem, _guesses(problem, paths), most_passes=most, fewest=fewest)
-        contenders = ranked(problem, one_series(timeline, series), last, minima)
+        is_contested, alone = series in trace.contested, one_series(timeline, series)
+        search = Search(problem, filter.method.iterations or 10 * MOST_PASSES, keeps_rivals=is_contested)
+        for rows in paths:
+            if is_contested or not search.is_sound:
+                search.descend_from(problem.guess(np.concatenate([rows[:1], rows])))
+        search.restart(is_thorough=is_contested)
+        contenders = ranked(problem, alone, last, search.minima())
+        contenders += newcomers(problem, alone, last, contenders, search.witnesses())
         found[series] = best = contenders[0].minimum
         if rivals := serious_rivals(problem, last, contenders):
             ambiguous[series] = rivals
@@ -82,11 +87,12 @@ def solve_from(filter: KalmanFilter, trace: WatchedScan, filtered: np.ndarray, s
         for kept, own in zip(weights, problem.weights_at(best.path), strict=True):
             kept[series] = own
     minima = [found[series] for series in range(count)]
-    return Solution(states, scales, weights, minima, trace.loglik, trace.finals, np.zeros(count, bool), ambiguous)
+    filtering = trace.loglik, trace.has_windows, trace.finals
+    return Solution(states, scales, weights, minima, *filtering, np.zeros(count, bool), ambiguous)
 
 
 def _easy_series(scan: Scan, guesses: np.ndarray) -> Iterator[tuple[int, Minimum]]:
-    """Most of many series need only a few full steps, which they take in blocks."""
+    """Most of many series need only a few steps, which they take in blocks."""
     assert isinstance(scan.filter, PassFilter)
     kalman, size = scan.filter.kalman, scan.tile_rows // scan.timeline.rows
     is_plain = not (scan.filter.structure.has_exact_terms or kalman.pool.opaque or kalman.layout.may_doubt)
@@ -96,7 +102,9 @@ def _easy_series(scan: Scan, guesses: np.ndarray) -> Iterator[tuple[int, Minimum
     def work(block: slice) -> list[tuple[int, Minimum]]:
         problem, rows = Problem(scan, block, kalman.prior), guesses[block]
         guess = problem.guess(np.concatenate([rows[:, :1], rows], axis=1))
-        return [(block.start + i, found) for i, found in descend_together(problem, guess)]
+        paths, converged = descend_together(problem, guess)
+        minima = [(block.start + i, Minimum(paths.of(i), True)) for i in np.flatnonzero(converged).tolist()]
+        return [(series, found) for series, found in minima if found.fits()]
 
     size = min(size, MOST_TOGETHER)
     for part in parallel_map(work, [slice(low, min(low + size, scan.count)) for low in range(0, scan.count, size)]):
@@ -107,11 +115,6 @@ _NO_PATH = (
     "no path{} keeps the model's functions finite: look for a division by zero, or a root or logarithm of a negative "
     "number, or pass start= with a path on which they are"
 )
-
-
-def _guesses(problem: Problem, paths: list[np.ndarray]) -> Iterator[Path]:
-    for rows in paths:
-        yield problem.guess(np.concatenate([rows[:1], rows]))
 
 
 def warn_of_misfit(solution: Solution, is_many: bool) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+
 import numpy as np
 
 from ...compiler import jit
@@ -28,9 +30,16 @@ class Start:
         self.is_unknown = np.isinf(weights)
         self.is_fixed = self.stds <= 1e-12 * space.magnitudes(self.mean) + 1e-75
         self.precisions = np.where(self.is_fixed, 0.0, 1 / np.where(self.is_fixed, 1.0, self.stds))
-        self.unknowns = np.count_nonzero(self.is_unknown)
+        self.unknowns = int(np.count_nonzero(self.is_unknown))
         self.padded = np.zeros((space.dims, -(-(space.dims + 2) // _LANES) * _LANES))  # Uᵀ, with room for two more
         self.padded[:, : space.dims] = self.columns.T
+
+    def centred_on(self, means: np.ndarray, reaches: np.ndarray) -> Start:
+        """For a block, with a mean for each series. Their `reaches` are the deviations of what is unknown."""
+        start = copy.copy(self)
+        start.mean, start.unknowns = means, 0
+        start.precisions = np.where(self.is_unknown, 1 / reaches, self.precisions)
+        return start
 
     def z(self, x: np.ndarray) -> np.ndarray:
         mean = self.mean if x.ndim == 1 else np.broadcast_to(self.mean, x.shape)
@@ -39,8 +48,12 @@ class Start:
     def unknown_distance(self, a: np.ndarray, b: np.ndarray) -> float:
         return float(abs(self.space.minus(a, b))[self.is_unknown].max())
 
+    def wandering(self, x: np.ndarray) -> np.ndarray:
+        """How far each unknown part has gone from its mean, as the cost of a prior that is even in the logarithm."""
+        return np.log1p(abs(self.z(x))) * self.is_unknown
+
     def cost(self, x: np.ndarray) -> np.ndarray:
-        return 0.5 * self.z(x) ** 2 @ self.precisions**2
+        return 0.5 * ((self.z(x) * self.precisions) ** 2).sum(axis=-1)
 
     def steps(self, x: np.ndarray, rights: np.ndarray, slopes: np.ndarray) -> np.ndarray:
         """The least-squares steps from x, by right-hand side, given equations slopes δ ≈ rights beside the prior's."""

@@ -21,7 +21,8 @@ from ...tracing.function import TracedModel
 from ..kalman.filter import KalmanFilter
 from ..kalman.model import Approximation
 from ..kalman.stepper import KalmanStepper, StateVector
-from .watch import IS_MUTED, Alarm, WatchedFilter
+from .looks import IS_MUTED
+from .watch import Alarm, WatchedFilter
 from .window import Window, is_open
 
 

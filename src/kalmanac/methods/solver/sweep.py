@@ -24,6 +24,8 @@ from . import terms
 from .information import CLOSING, WHOLE, Information, Rows
 from .terms import Partition
 
+TOUCHING = 0.01  # deviations of a constraint's penalty
+
 
 class SweepState:
     def __init__(self, information: Information, fields: dict[str, View]) -> None:
@@ -48,7 +50,7 @@ class SweepStep(Step[SweepState]):
 
     def backward(self, state: SweepState, row: Row) -> None:
         x = row.out["here"].read()
-        for call in row.readings():
+        for call in row.readings(reverse=True):  # so that the rounding is the same however they lie in rows
             self._read(state, call, x)
         for k, limit in enumerate(terms.limits(self.bound, x)):
             self._limit(state, limit, row.out["limits"][k], x)
@@ -121,14 +123,18 @@ class SweepStep(Step[SweepState]):
             state.information.add(Rows(narrow, wide, self.ws.copy(self.ws.given(precisions))))
 
     def _limit(self, state: SweepState, limit: terms.Limit, kept: View, x: np.ndarray) -> None:
-        """A constraint is a reading of its bound, which counts only while the path is beyond it."""
+        """A constraint is a reading of its bound, which counts only while the path is beyond it.
+
+        One that the path all but touches holds it still for this step. If let go, it would block the whole step.
+        """
         jacobian = self._jacobian(state, limit.function, x)
         reach = self._reach(state, jacobian, limit.component)
         variance = state.softness * (reach + select(either(limit.is_equality, limit.excess > 0), limit.excess**2, 0.0))
         margin = 0.0 if limit.is_equality else terms.INSIDE * np.sqrt(reach)
         kept.write([precision := select(variance > 0, divide(1.0, variance), 0.0), margin])
-        with self.program.when(both(precision > 0, either(limit.is_equality, limit.excess + margin >= 0))):
-            right = _rights(0.0, [-limit.sign * (limit.excess + margin)])
+        is_touched = limit.excess + margin >= -TOUCHING * np.sqrt(variance)
+        with self.program.when(both(precision > 0, either(limit.is_equality, is_touched))):
+            right = _rights(0.0, [-limit.sign * terms.violation(limit, kept)])
             narrow, wide = self._rows(jacobian, [limit.component], right, np.zeros((1, 0)))
             state.information.add(Rows(narrow, wide, self.ws.copy(self.ws.given([precision]))))
 

@@ -1,7 +1,7 @@
 """A filter that watches for where one linearisation is not enough, and stops there for the solver.
 
 A function *bends* if, at points that the belief finds likely, it misses its linear prediction by a good part of what
-can be told apart. The state's `watch` says when to look next, and whether a window of readings is open.
+can be told apart. A bend opens a window of readings, or brings the next solve of an open one forward.
 """
 
 from __future__ import annotations
@@ -30,12 +30,9 @@ from ..kalman.filter import DerivedFilter
 from ..kalman.observation import Observation, observe, squared_length
 from ..kalman.plain import PlainStep
 from ..kalman.step import KalmanStep
-from .curvature import BEND, PERIOD, with_curvature
+from .curvature import BEND, with_curvature
+from .looks import CURVING, PERIOD, TOLERANCE, UNSEEN, Watch, next_period
 
-# The entries of the watch. With no window, the first two count down to the next look. In one, they count down to its
-# end and to its next solve, and the third is by how much its variances may be too small. The fourth lets a reading by.
-# The fifth is the usual time step, and the last two are for `curvature`.
-MOVES_LEFT, READINGS_LEFT, TOLERANCE, IS_MUTED, USUAL_STEP, CURVING = range(6)
 # Why it stopped: to open a window, for a reading that its update would not fit, or to solve a window again.
 BENT, MISSED, DUE = range(FIRST_OWN_CAUSE, FIRST_OWN_CAUSE + 3)
 
@@ -45,6 +42,7 @@ INFORMATIVE = 30.0  # a reading that divides a variance by this much is always l
 MISS = 1.0  # deviations, by which a sensor may miss its linear prediction at the updated mean
 REACH = 1e3  # how far a look goes along what is unknown
 PROBES = 3
+FOLD = 0.5  # of its linear change, by which a sensor must miss if another place might give the same reading
 UNEVEN, STALE = 1.5, 5.0  # factors by which a density's information may vary across a belief, and along an update
 SLIGHT = 1e-3  # information, in squared deviations, whose changes do not count
 
@@ -73,37 +71,46 @@ class WatchedStep(KalmanStep):
             fail(True, cause if self.program.lanes == 1 else BENT)
 
     def predict(self, state: KalmanState, call: MotionCall) -> None:
-        p, (left, _, tolerance, _, usual, *curving) = self.program, state.watch.variables
+        p, watch = self.program, Watch.of(state)
+        left, usual, is_open = watch.moves_left, watch.usual_step, watch.is_open()
         motion, is_due = self.bound.function(self.model.motions[0], call.arguments), left.value <= 0
         is_curved, self.unmoved = motion.traced.is_curved(), state.mean.value
         if is_curved and "dt" in self.model.motions[0].arguments:
-            is_due |= both(tolerance.value == 0, (dt := call.arguments["dt"]) > OUTAGE * usual.value)
+            is_due |= both(negate(is_open), (dt := call.arguments["dt"]) > OUTAGE * usual.value)
             usual.value = select(usual.value == 0, dt, usual.value + 0.1 * (dt - usual.value))
         self.motion = motion
         is_shared = is_curved and motion.traced.flows and not self.may_be_challenged
         if is_shared:  # by the look and the move, so that its substeps are compiled once
             motion.flow_moments(self.unmoved)
-        with p.when(is_due):
-            left.value = float(PERIOD)
-            with p.when(both(is_curved, tolerance.value == 0)):
-                part, belief = motion.restricted(moving_dims(motion.traced)), state.belief
-                linear = self.linearize_motion(state, part, belief)
-                bends, is_idle = self._motion_bends(part, belief, linear, touched_dims(motion.traced))
-                self._stop(state, call.fail, bends, BENT)
-                left.value = select(is_idle, 1.0, left.value)
-            tolerance.value = 0.0  # which closes a window that has grown too long
+        is_hasty = both(is_curved, watch.is_hasty() | (watch.bend.value == UNSEEN))
+        with p.when(is_due | is_hasty):
+            left.value = select(is_due, float(PERIOD), left.value)
+            with p.when(both(is_curved, is_hasty | negate(is_open))):
+                self._look_at_motion(state, motion, call.fail)
+            watch.tolerance.value = select(is_due, 0.0, watch.tolerance.value)  # a window has grown too long
         if is_shared:
             state.mean.value = self.unmoved  # as it still is, unless the step has stopped
         left.value -= 1
         is_map = moving_dims(motion.traced) < self.tier.n >= FEWEST_SKIPPED  # whose static states must cost nothing
-        with with_curvature(state, motion, *curving) if is_curved and not is_map else nullcontext():
+        curvature = with_curvature(state, motion, watch.curving, watch.curvature_looks)
+        with curvature if is_curved and not is_map else nullcontext():
             super().predict(state, call)
+
+    def _look_at_motion(self, state: KalmanState, motion: GaussianFunction, fail: Fail) -> None:
+        watch, part, belief = Watch.of(state), motion.restricted(moving_dims(motion.traced)), state.belief
+        linear, is_open = self.linearize_motion(state, part, belief), watch.is_open()
+        probes = select(is_open, PROBES + 1, PROBES) if self.program.lanes == 1 else PROBES
+        bend, is_idle = self._motion_bend(part, belief, linear, touched_dims(motion.traced), probes)
+        self._stop(state, fail, both(bend > 1, negate(is_open)), BENT)
+        watch.bend.value = maximum(watch.bend.value, bend)
+        period = next_period(watch.motion_period, watch.motion_bend, bend)
+        watch.moves_left.value = select(is_open, watch.moves_left.value, select(is_idle, 1.0, period))
 
     def move(self, state: KalmanState, motion: GaussianFunction) -> None:
         super().move(state, self.motion if motion.traced.flows else motion)
 
-    def _motion_bends(
-        self, motion: GaussianFunction, belief: Belief, linear: Conditional, dims: int
+    def _motion_bend(
+        self, motion: GaussianFunction, belief: Belief, linear: Conditional, dims: int, probes: Value
     ) -> tuple[Value, Value]:
         """A miss is repeated at every step, so it is set against how fast the step changes and renews the belief.
 
@@ -114,13 +121,13 @@ class WatchedStep(KalmanStep):
         spread = ws.values(variances(ws, Factors(linear.slopes, capped(self.ws, belief.weights)))) + noise
         scales = np.array([select(x > 0, divide(1.0, x), 0.0) for x in spread], object)
         renewal = reduce(maximum, noise * scales)
-        bends, is_idle = self.program.variable(False), self.program.variable(False)
-        for _, z in self._probes(belief, PROBES + 1, first=1):
+        bend, is_idle = self.program.variable(0.0), self.program.variable(False)
+        for _, z in self._probes(belief, probes + 1, first=1):
             shift, change, miss = self._look(motion, belief, linear, z, dims)
             rate, size = (call("sqrt", total(x * x * scales)) for x in (change - shift[: len(change)], miss))
-            bends.value |= negate(size <= BEND * (rate + renewal) + 1e-9)
+            bend.value = _worse(bend.value, size / (BEND * (rate + renewal) + 1e-9))
             is_idle.value |= size + 1e-9 > BEND * rate
-        return bends.value, is_idle.value
+        return bend.value, is_idle.value
 
     def observe(
         self, state: KalmanState, sensor: GaussianFunction, reading: np.ndarray, call: SensorCall, is_whole: bool
@@ -130,10 +137,11 @@ class WatchedStep(KalmanStep):
         if isinstance(sensor, DensityFunction):
             self._watch_density(state, sensor, observation, call.fail)
             return observation
-        _, left, tolerance, is_muted, *_ = state.watch.variables
-        is_open, is_due, count = tolerance.value > 0, left.value <= 1, observation.count
+        watch, count = Watch.of(state), observation.count
+        left, is_muted, is_open, is_hasty = watch.readings_left, watch.is_muted, watch.is_open(), watch.is_hasty()
+        is_due = watch.is_due()
         limit, nis = count + 4.4 * np.sqrt(count) + 5.4, observation.nis(ws)  # the quantile of 0.999
-        is_surprise = negate(nis <= limit * maximum(tolerance.value, 1.0))
+        is_surprise = negate(nis <= limit * maximum(watch.tolerance.value, 1.0))
         if not sensor.traced.is_curved():
             self._stop(state, call.fail, both(is_open, either(is_due, is_surprise)) & (is_muted.value == 0), DUE)
             left.value -= select(is_open, 1.0, 0.0)
@@ -141,22 +149,25 @@ class WatchedStep(KalmanStep):
             return observation
         pairs = zip(ws.values(observation.variances), ws.values(observation.sensor.noise.weights), strict=True)
         is_informative = reduce(either, [whole > INFORMATIVE * noise for whole, noise in pairs])
-        with p.when(is_due | is_surprise | is_informative):
+        with p.when(is_due | is_hasty | is_surprise | is_informative):
+            left.value = select(is_open, left.value, PERIOD + 1.0)
             error = total(ws.values(observation.residual))  # if NaN outside a window, the model is at fault
             with p.when((is_muted.value == 0) & (is_open | (error == error))):
                 share = minimum(np.sqrt(limit / nis), 1.0) if self.model.may_doubt(call.sensor) else 1.0
-                probes = select(is_open, 0, PROBES) if p.lanes == 1 else PROBES
-                bends, misses = self._sensor_bends(state, sensor, observation, share, probes)
-                misses |= bends & is_surprise
-                stops = misses | select(is_open, is_due | is_surprise, bends)
+                is_probed = is_hasty | negate(is_open)
+                probes = select(is_open, select(is_hasty, PROBES, 0), select(is_informative, PROBES + 2, PROBES))
+                bend, misses = self._sensor_bend(state, sensor, observation, share, probes)
+                misses |= (bend > 1) & is_surprise
+                stops = misses | (is_open & (is_due | is_surprise)) | (is_probed & (bend > 1))
                 self._stop(state, call.fail, stops, select(misses, MISSED, select(is_open, DUE, BENT)))
-            left.value = select(is_open, left.value, PERIOD + 1.0)
+                period = next_period(watch.sensor_period, watch.sensor_bend, bend)
+                left.value = select(is_open, left.value, period + 1.0)
         left.value -= 1
         is_muted.value = 0.0
         return observation
 
     def read_spread(self, state: KalmanState, sensor: GaussianFunction, reading: np.ndarray, call: SensorCall) -> None:
-        with self.program.when(state.watch.variables[IS_MUTED].value == 0):  # or else it was read before the stop
+        with self.program.when(Watch.of(state).is_muted.value == 0):  # or else it was read before the stop
             super().read_spread(state, sensor, reading, call)
 
     def _watch_density(self, state: KalmanState, sensor: DensityFunction, observation: Observation, fail: Fail) -> None:
@@ -165,8 +176,8 @@ class WatchedStep(KalmanStep):
         A window opens if a reading's information varies across the belief, and is solved if it did along the update.
         """
         ws, p, belief = self.ws, self.program, state.belief
-        _, left, tolerance, is_muted, *_ = state.watch.variables
-        is_open, is_due, noises = tolerance.value > 0, left.value <= 1, ws.values(observation.sensor.noise.weights)
+        left, is_muted = (watch := Watch.of(state)).readings_left, watch.is_muted
+        is_open, is_due, noises = watch.is_open(), left.value <= 1, ws.values(observation.sensor.noise.weights)
         pairs = zip(ws.values(observation.variances), noises, strict=True)
         is_informative = reduce(either, [whole > INFORMATIVE * noise for whole, noise in pairs])
         with p.when((is_open | is_due | is_informative) & (is_muted.value == 0)):
@@ -188,26 +199,37 @@ class WatchedStep(KalmanStep):
         left.value -= 1
         is_muted.value = 0.0
 
-    def _sensor_bends(
+    def _sensor_bend(
         self, state: KalmanState, sensor: GaussianFunction, observation: Observation, share: Value, probes: Value
     ) -> tuple[Value, Value]:
-        """Whether it bends across the belief that a `share` of the update would leave, and misses at its mean."""
+        """Its bend across the belief that a `share` of the update would leave, and whether it misses at its mean.
+
+        Probes past the usual ones span the belief before the update. A fold there shows nowhere near the result.
+        """
         belief, observation = self._in_factors(state, sensor, observation)
         ws, noise = self.ws, observation.sensor.noise
         pairs = zip(ws.values(noise.weights), ws.values(observation.variances), strict=True)
         floors = ws.given([select(own > 0, own, 1e-6 * whole) for own, whole in pairs])
-        bends, misses = self.program.variable(False), self.program.variable(False)
-        for k, probe in self._probes(belief, probes + 1):
-            # Where the update would take a belief whose mean is the probe.
-            shifted = share * ws.values(observation.residual) - apply(ws, observation.sensor.slopes, probe)
+        bend, misses = self.program.variable(0.0), self.program.variable(False)
+
+        def length(vector: np.ndarray) -> Value:
+            vector = np.array(
+                [select(here, x, 0.0) for here, x in zip(observation.present, vector, strict=True)], object
+            )
+            return call("sqrt", squared_length(ws, whiten(ws, noise.columns, ws.given(vector)), floors))
+
+        for k, probe in self._probes(belief, probes + 1 if self.program.lanes == 1 else PROBES + 3):
+            # Where the update would take a belief whose mean is the probe, were the reading off by its noise.
+            z = self._deviations(k, ws.given(noise.weights))
+            error = ws.values(z) if noise.columns is None else apply(ws, noise.columns, z)
+            shifted = share * ws.values(observation.residual) + error - apply(ws, observation.sensor.slopes, probe)
             move = observation.reversal.rotations.mean(observation.reversal.innovations(ws, ws.given(shifted)))
-            z = ws.given(ws.values(probe) + ws.values(move))
-            miss = self._look(sensor, belief, observation.sensor, z, self.tier.n)[2]
-            miss = ws.given([select(here, x, 0.0) for here, x in zip(observation.present, miss, strict=True)])
-            size = squared_length(ws, whiten(ws, noise.columns, miss), floors)
-            bends.value |= negate(size <= BEND**2)
-            misses.value |= both(k == 0, negate(size <= MISS**2))
-        return bends.value, misses.value
+            z = ws.given(ws.values(probe) + select(k > PROBES, 0.0, 1.0) * ws.values(move))
+            change, miss = map(length, self._look(sensor, belief, observation.sensor, z, self.tier.n)[1:])
+            own = miss / select(k > PROBES, MISS + FOLD * change, BEND)
+            bend.value = select(k <= probes, _worse(bend.value, own), bend.value)
+            misses.value |= both(k == 0, negate(miss <= MISS))
+        return bend.value, misses.value
 
     def _in_factors(
         self, state: KalmanState, sensor: GaussianFunction, observation: Observation
@@ -215,12 +237,20 @@ class WatchedStep(KalmanStep):
         return state.belief, observation
 
     def _probes(self, belief: Belief, end: Value, first: int = 0) -> Iterator[tuple[Value, Vector]]:
-        """The first z is zero. The rest are one deviation along every column, with signs from the column's number."""
-        ws, weights, z = self.ws, capped(self.ws, belief.weights), self.ws.empty(self.tier.n)
+        weights = capped(self.ws, belief.weights)
         for k in self.program.loop(first, end):
-            for j in ws.span(self.tier.n):
-                z[j] = select(k == 0, 0.0, select((k - 1 & j + 1) == 0, 1.0, -1.0) * call("sqrt", weights[j]))
-            yield k, z
+            yield k, self._deviations(k, weights)
+
+    def _deviations(self, probe: Value, weights: Vector) -> Vector:
+        """The first probe is zero. The rest are one deviation along every column, with signs from its number.
+
+        The one after the usual ones is opposite to the first of them, so that every column is tried on both sides.
+        """
+        z = self.ws.empty(len(weights))
+        for j in self.ws.span(len(weights)):
+            is_up = both((probe - 1 & j + 1) == 0, probe != PROBES + 1)
+            z[j] = select(probe == 0, 0.0, select(is_up, 1.0, -1.0) * call("sqrt", weights[j]))
+        return z
 
     def _look(
         self, function: GaussianFunction, belief: Belief, linear: Conditional, z: Vector, dims: int
@@ -258,6 +288,11 @@ class WatchedPlainStep(WatchedStep, PlainStep):
 def capped(ws: Workspace, weights: Vector) -> Vector:
     """With a finite one for what is unknown."""
     return ws.given([select(ws.unknown and x == math.inf, REACH**2, x) for x in ws.values(weights)])
+
+
+def _worse(bend: Value, other: Value) -> Value:
+    """Each is a share of the most that is allowed. Where a function fails, it has bent without limit."""
+    return select(other == other, maximum(bend, other), math.inf)
 
 
 def _variances(ws: Workspace, factors: Factors) -> Vector:
