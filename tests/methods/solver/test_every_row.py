@@ -1,6 +1,7 @@
 """A filter's std covers its error on the way to the answer too: while the belief is a ring, a valley or many peaks."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -54,9 +55,13 @@ def errors_of(verb, world, prior, rows):
     return (abs(path.mean - truth) / path.std).reshape(RUNS, rows, -1)
 
 
-@pytest.mark.parametrize("problem", [reentry, reentry_from_nothing, terrain, beacons])
-def test_few_rows_are_far_off_with_a_small_deviation(problem):
-    errors = errors_of(km.filter, *problem())
+@pytest.mark.parametrize(
+    ("problem", "method"),
+    [(each, km.Extended) for each in (reentry, reentry_from_nothing, terrain, beacons)]
+    + [(each, km.Unscented) for each in (reentry, reentry_from_nothing)],
+)
+def test_few_rows_are_far_off_with_a_small_deviation(problem, method):
+    errors = errors_of(partial(km.filter, method=method()), *problem())
     assert errors[:, -1].max() < 5 and np.mean(errors.max(axis=2) > 5) < 0.07
     assert np.mean(errors < 1.96) > 0.87 and np.median(errors) > 0.4
 

@@ -48,6 +48,7 @@ class Start:
     def unknown_distance(self, a: np.ndarray, b: np.ndarray) -> float:
         return float(abs(self.space.minus(a, b))[self.is_unknown].max())
 
+    @np.errstate(all="ignore")
     def wandering(self, x: np.ndarray) -> np.ndarray:
         """How far each unknown part has gone from its mean, as the cost of a prior that is even in the logarithm."""
         return np.log1p(abs(self.z(x))) * self.is_unknown

@@ -41,6 +41,7 @@ OUTAGE = 3.0  # times the usual step: a longer one is always looked at
 INFORMATIVE = 30.0  # a reading that divides a variance by this much is always looked at
 MISS = 1.0  # deviations, by which a sensor may miss its linear prediction at the updated mean
 REACH = 1e3  # how far a look goes along what is unknown
+CLOSE = 1e-5  # of a number's size, or of one
 PROBES = 3
 FOLD = 0.5  # of its linear change, by which a sensor must miss if another place might give the same reading
 UNEVEN, STALE = 1.5, 5.0  # factors by which a density's information may vary across a belief, and along an update
@@ -109,6 +110,15 @@ class WatchedStep(KalmanStep):
     def move(self, state: KalmanState, motion: GaussianFunction) -> None:
         super().move(state, self.motion if motion.traced.flows else motion)
 
+    def linearize_motion(self, state: KalmanState, motion: GaussianFunction, belief: Belief) -> Conditional:
+        """In a window, sigma points are as close as differences, since the belief may reach where the motion fails."""
+        if not self.model.method.is_first_order:
+            ws, is_open = self.ws, Watch.of(state).is_open()
+            pairs = zip(ws.values(belief.weights), (CLOSE * (1 + self.space.magnitudes(belief.mean))) ** 2, strict=True)
+            weights = [select(both(is_open, x < math.inf), minimum(x, most), x) for x, most in pairs]
+            belief = belief._replace(weights=ws.copy(ws.given(weights)))
+        return super().linearize_motion(state, motion, belief)
+
     def _motion_bend(
         self, motion: GaussianFunction, belief: Belief, linear: Conditional, dims: int, probes: Value
     ) -> tuple[Value, Value]:
@@ -122,9 +132,13 @@ class WatchedStep(KalmanStep):
         scales = np.array([select(x > 0, divide(1.0, x), 0.0) for x in spread], object)
         renewal = reduce(maximum, noise * scales)
         bend, is_idle = self.program.variable(0.0), self.program.variable(False)
+        # Sigma points take their own miss for noise, as if it were new at each step.
+        own = () if self.model.method.is_first_order else linear.extra[-1:]
+        taken = total(total(ws.values(_variances(ws, each)) * scales) for each in own)
         for _, z in self._probes(belief, probes + 1, first=1):
             shift, change, miss = self._look(motion, belief, linear, z, dims)
-            rate, size = (call("sqrt", total(x * x * scales)) for x in (change - shift[: len(change)], miss))
+            rate = call("sqrt", total((change - shift[: len(change)]) ** 2 * scales))
+            size = call("sqrt", total(miss * miss * scales) + taken)
             bend.value = _worse(bend.value, size / (BEND * (rate + renewal) + 1e-9))
             is_idle.value |= size + 1e-9 > BEND * rate
         return bend.value, is_idle.value
