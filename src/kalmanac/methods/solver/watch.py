@@ -37,6 +37,7 @@ from .looks import CURVING, PERIOD, TOLERANCE, UNSEEN, Watch, next_period
 BENT, MISSED, DUE = range(FIRST_OWN_CAUSE, FIRST_OWN_CAUSE + 3)
 
 FILTERED = "filtered"  # each row's mean, from which a search sets out
+OPENING = 1.5  # times the bend that hurries an open window, since one that passes by itself is not worth a new one
 OUTAGE = 3.0  # times the usual step: a longer one is always looked at
 INFORMATIVE = 30.0  # a reading that divides a variance by this much is always looked at
 MISS = 1.0  # deviations, by which a sensor may miss its linear prediction at the updated mean
@@ -102,7 +103,7 @@ class WatchedStep(KalmanStep):
         linear, is_open = self.linearize_motion(state, part, belief), watch.is_open()
         probes = select(is_open, PROBES + 1, PROBES) if self.program.lanes == 1 else PROBES
         bend, is_idle = self._motion_bend(part, belief, linear, touched_dims(motion.traced), probes)
-        self._stop(state, fail, both(bend > 1, negate(is_open)), BENT)
+        self._stop(state, fail, both(bend > OPENING, negate(is_open)), BENT)
         watch.bend.value = maximum(watch.bend.value, bend)
         period = next_period(watch.motion_period, watch.motion_bend, bend)
         watch.moves_left.value = select(is_open, watch.moves_left.value, select(is_idle, 1.0, period))
@@ -172,7 +173,9 @@ class WatchedStep(KalmanStep):
                 probes = select(is_open, select(is_hasty, PROBES, 0), select(is_informative, PROBES + 2, PROBES))
                 bend, misses = self._sensor_bend(state, sensor, observation, share, probes)
                 misses |= (bend > 1) & is_surprise
-                stops = misses | (is_open & (is_due | is_surprise)) | (is_probed & (bend > 1))
+                stops = (
+                    misses | (is_open & (is_due | is_surprise)) | (is_probed & (bend > select(is_open, 1.0, OPENING)))
+                )
                 self._stop(state, call.fail, stops, select(misses, MISSED, select(is_open, DUE, BENT)))
                 period = next_period(watch.sensor_period, watch.sensor_bend, bend)
                 left.value = select(is_open, left.value, period + 1.0)
@@ -227,16 +230,15 @@ class WatchedStep(KalmanStep):
         bend, misses = self.program.variable(0.0), self.program.variable(False)
 
         def length(vector: np.ndarray) -> Value:
-            vector = np.array(
-                [select(here, x, 0.0) for here, x in zip(observation.present, vector, strict=True)], object
-            )
-            return call("sqrt", squared_length(ws, whiten(ws, noise.columns, ws.given(vector)), floors))
+            seen = [select(here, x, 0.0) for here, x in zip(observation.present, vector, strict=True)]
+            return call("sqrt", squared_length(ws, whiten(ws, noise.columns, ws.given(seen)), floors))
 
         for k, probe in self._probes(belief, probes + 1 if self.program.lanes == 1 else PROBES + 3):
-            # Where the update would take a belief whose mean is the probe, were the reading off by its noise.
+            # Where the update would take a belief whose mean is the probe, were the reading off by half its noise.
             z = self._deviations(k, ws.given(noise.weights))
             error = ws.values(z) if noise.columns is None else apply(ws, noise.columns, z)
-            shifted = share * ws.values(observation.residual) + error - apply(ws, observation.sensor.slopes, probe)
+            residual = share * ws.values(observation.residual) + 0.5 * error
+            shifted = residual - apply(ws, observation.sensor.slopes, probe)
             move = observation.reversal.rotations.mean(observation.reversal.innovations(ws, ws.given(shifted)))
             z = ws.given(ws.values(probe) + select(k > PROBES, 0.0, 1.0) * ws.values(move))
             change, miss = map(length, self._look(sensor, belief, observation.sensor, z, self.tier.n)[1:])

@@ -24,8 +24,8 @@ from .resolve import FEWEST_PASSES, MOST_WORK, Solved, resolve
 from .watch import BENT, MISSED
 
 MOST_READINGS, MOST_CONTESTED = 512, 4096  # the second while there are rivals
-SCOUTED, SCOUTED_IF_RESTLESS = 31, 128  # readings, up to which each planned solve seeks rivals
-TELLING = 16  # readings, at which a sketch seeks them
+SCOUTED, SCOUTED_IF_RESTLESS = 2, 128  # readings, up to which each planned solve seeks rivals
+TELLING = 16  # readings, from which one more does, since fewer are fitted in too many ways
 WARY_GROWTH = 1.25  # from one planned solve to the next, while a rival may yet lose or a bend has only just passed
 BENT_GROWTH = 1.125  # while it lasts
 MOST_MOVES = 8192
@@ -64,7 +64,7 @@ class Window:
     departures: np.ndarray | None = None  # which the belief that is shown must cover: see `rivals.Rivals`
     is_unsettled: bool = False  # see `Solved`
     is_restless: bool = False  # whether its last solve came before it was planned
-    is_scouted: bool = False  # whether it has sought rivals
+    is_scouted: bool = False  # whether it has sought rivals with telling readings
 
     @staticmethod
     def open(layout: StateLayout, state: np.ndarray, is_sketch: bool = False) -> Window:
@@ -86,7 +86,8 @@ class Window:
             pass  # the smoother will solve all of it
         elif is_free or (cause != BENT and self.spent <= CREDIT * (len(self.path) + CREDIT)):
             watch[TOLERANCE] = 1.0 if is_planned else watch[TOLERANCE]  # or a false minimum would excuse itself
-            window, found = self._solved(layout, state, tape, self._seeks_rivals(readings))
+            window, found = self._solved(layout, state, tape, seeks := self._seeks_rivals(readings))
+            window = replace(window, is_scouted=self.is_scouted or (seeks and readings >= TELLING))
             work = (len(window.path) + OVERHEAD) * (found.passes if found else FEWEST_PASSES)
             window = replace(window, is_restless=not is_planned, spent=self.spent + work * (not is_free))
             watch[TOLERANCE] = 1.0 if found is None or found.best.fits() else found.best.misfit
@@ -95,11 +96,12 @@ class Window:
         return window._planned(watch, readings, found, self.is_restless), found is not None
 
     def _seeks_rivals(self, readings: int) -> bool:
+        is_planned, is_telling = readings >= self.due, TELLING <= readings <= MOST_READINGS and not self.is_scouted
         if self.is_sketch:
-            return max(self.due, TELLING) <= readings <= MOST_READINGS and not self.is_scouted
+            return is_planned and is_telling
         if self.is_unsettled:
             return readings <= MOST_READINGS
-        return self.due <= readings <= (SCOUTED_IF_RESTLESS if self.is_restless else SCOUTED)
+        return is_planned and (is_telling or readings <= (SCOUTED_IF_RESTLESS if self.is_restless else SCOUTED))
 
     def _solved(
         self, layout: StateLayout, state: np.ndarray, tape: WindowReadings, seeks_rivals: bool
@@ -114,7 +116,6 @@ class Window:
             self,
             path=found.best.path.states,
             is_unsettled=found.is_unsettled,
-            is_scouted=self.is_scouted or seeks_rivals,
         )
         return replace(window, rivals=found.rivals, departures=found.departures), found
 
