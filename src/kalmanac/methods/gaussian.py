@@ -38,6 +38,11 @@ class GaussianMethod(Method):
         """Whether it linearises each function once, by its Jacobian."""
         return False
 
+    @property
+    def has_sigma_points(self) -> bool:
+        """Whether it tries a function across the belief. The last `extra` noise of the result is then its own."""
+        return False
+
     @cached_property
     def key(self) -> str:
         return f"{type(self).__module__}.{self!r}"

@@ -48,6 +48,10 @@ class Unscented(GaussianMethod):
         if self.iterations not in (None, 1):
             raise ModelError(f"Unscented takes iterations=1 for the textbook filter, or none, not {self.iterations!r}")
 
+    @property
+    def has_sigma_points(self) -> bool:
+        return True
+
     def require_size(self, dims: int) -> None:
         if dims + self.kappa <= 0:
             raise ModelError(f"{self} has no sigma points for {dims} states: kappa must be above {-dims}")

@@ -41,9 +41,8 @@ class Matrix(NamedTuple):
     def apply(self, values: Array, outer: int, inputs: int, inner: int) -> Value:
         """Along the middle of these three axes."""
         outputs, down = self.outputs or inputs, inner > 1
-        if (
-            isinstance(values, np.ndarray) and down and inner < 2 * jit.most_lanes()
-        ):  # SIMD values are filled the other way
+        if isinstance(values, np.ndarray) and down and inner < 2 * jit.most_lanes():
+            # SIMD values are filled the other way.
             lines = values.reshape(outer, inputs, inner).swapaxes(1, 2)
             return self.apply(lines, outer * inner, inputs, 1).reshape(outer, inner, outputs).swapaxes(1, 2)
         rows, columns = (outputs, inner) if down else (outer, outputs)

@@ -56,10 +56,8 @@ class LatestReadings:
     def add(self, sensor: TracedFunction) -> Expression:
         """Make room for a sensor, and return its density."""
         if (density := sensor.density()) not in self.slots:
-            start, self.size = (
-                self.size,
-                self.size + sum(x.size for x in density.arguments.values()) + density.space.size,
-            )
+            start = self.size
+            self.size += sum(x.size for x in density.arguments.values()) + density.space.size
             self.slots[density] = sensor, slice(start, self.size)
         return density
 

@@ -113,7 +113,7 @@ class WatchedStep(KalmanStep):
 
     def linearize_motion(self, state: KalmanState, motion: GaussianFunction, belief: Belief) -> Conditional:
         """In a window, sigma points are as close as differences, since the belief may reach where the motion fails."""
-        if not self.model.method.is_first_order:
+        if self.model.method.has_sigma_points:
             ws, is_open = self.ws, Watch.of(state).is_open()
             pairs = zip(ws.values(belief.weights), (CLOSE * (1 + self.space.magnitudes(belief.mean))) ** 2, strict=True)
             weights = [select(both(is_open, x < math.inf), minimum(x, most), x) for x, most in pairs]
@@ -134,7 +134,7 @@ class WatchedStep(KalmanStep):
         renewal = reduce(maximum, noise * scales)
         bend, is_idle = self.program.variable(0.0), self.program.variable(False)
         # Sigma points take their own miss for noise, as if it were new at each step.
-        own = () if self.model.method.is_first_order else linear.extra[-1:]
+        own = linear.extra[-1:] if self.model.method.has_sigma_points else ()
         taken = total(total(ws.values(_variances(ws, each)) * scales) for each in own)
         for _, z in self._probes(belief, probes + 1, first=1):
             shift, change, miss = self._look(motion, belief, linear, z, dims)
