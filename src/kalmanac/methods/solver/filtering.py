@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
 
 from ...engine.driver import Outputs, Scan, Stretch
@@ -119,8 +121,13 @@ class SeriesRun:
         if self.window is None or self.window.departures is None or not is_open(self.layout, self.states[0]):
             return range(0)
         left = int(self.states[0, self.layout.watch][MOVES_LEFT])
-        moves = first + 1 + np.flatnonzero(np.diff(self.timeline.t[0, first:]) > 0)
+        moves = self._moves[self._moves.searchsorted(first, "right") :]
         return range(first, moves[left] if self.filter.motions and left < len(moves) else self.timeline.rows)
+
+    @cached_property
+    def _moves(self) -> np.ndarray:
+        """The rows that are moved into."""
+        return 1 + np.flatnonzero(np.diff(self.timeline.t[0]) > 0)
 
     def _cover_rivals(self, end: int) -> None:
         if self.uncovered and self.scan.task in ("filter", "predicted"):
