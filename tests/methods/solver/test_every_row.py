@@ -83,3 +83,12 @@ def test_a_smoother_has_the_filters_loglik_though_it_began_from_a_sketch():
     y = km.simulate(model, np.arange(rows), rng=0)[1]
     path, loglik = km.smooth(model, y), km.filter(model, y).loglik
     close([pickle.loads(pickle.dumps(path)).loglik, path.at([3.0]).loglik, path.loglik], loglik)
+
+
+def test_live_gives_each_reading_its_own_time_though_nothing_moves():
+    model, _, rows = beacons()
+    y, live = km.simulate(model, np.arange(rows), rng=0)[1], km.Live(model)
+    path = km.filter(model, y)
+    for t, reading in enumerate(y):
+        live.update(reading, t=t)
+        close([live.mean, live.belief.std], [path.mean[t], path.std[t]], 1e-6)

@@ -66,6 +66,8 @@ class Scouts:
         """Four sets of deviations. The last stays near, since a model may work in only a small part of its prior."""
         start, is_unknown = self.start, self.start.is_unknown
         moved, guessed = abs(np.nan_to_num(start.z(np.array([found, self.guess]))))
+        # A far scout's end turns on its start's last digit, in which `filter` and `Live` may differ.
+        moved, guessed = (np.exp2(np.round(4 * np.log2(1 + each)) / 4) - 1 for each in (moved, guessed))
         usual = math.sqrt(np.sum(moved[is_unknown] ** 2) / max(start.unknowns, 1))
         reaches = np.array(
             [

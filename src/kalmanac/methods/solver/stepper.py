@@ -158,27 +158,34 @@ class WatchedStepper(KalmanStepper):
 
 
 class CallTape:
-    """A window's calls as a timeline, with a row to begin with and one after each move."""
+    """A window's calls as a timeline, with a row to begin with and one after each move, or else at each new time."""
 
     def __init__(self, stepper: WatchedStepper, calls: list[Call]) -> None:
         self.stepper, self.calls, self.sensor = stepper, calls, stepper.names[calls[-1].number]
 
     def whole(self) -> tuple[KalmanFilter, Timeline, np.ndarray]:
-        means = np.array([call.values for call in self.calls if call.number == MOTION])
-        return *self._timeline(self.calls), means.reshape(-1, self.stepper.layout.space.size)
+        filter, timeline = self._timeline(self.calls)
+        means = np.zeros((timeline.rows - 1, self.stepper.layout.space.size))  # what cannot move needs none
+        for row, call in enumerate(call for call in self.calls if call.number == MOTION):
+            means[row] = call.values
+        return filter, timeline, means
 
     def last(self) -> tuple[KalmanFilter, Timeline]:
         return self._timeline(self.calls[-1:])
 
     def _timeline(self, calls: list[Call]) -> tuple[KalmanFilter, Timeline]:
         numbers = np.array([call.number for call in calls])
-        rows = np.cumsum(numbers == MOTION) - (numbers == MOTION)  # at which each is made
         moves = [call for call in calls if call.number == MOTION]
-        t, feeds = _times(calls, rows, moves)[None], {}
+        if moves:
+            rows = np.cumsum(numbers == MOTION) - (numbers == MOTION)  # at which each is made
+            t = _times(calls, rows, moves)[None]
+        else:
+            t, rows = _instants(calls)
+        feeds = {}
         for number, name in enumerate(self.stepper.names):
             if own := [call for call in calls if call.number == number]:
                 values = np.array([call.values for call in own]).reshape(1, len(own), -1)
-                bounds = np.searchsorted(rows[numbers == number], np.arange(len(moves) + 2))
+                bounds = np.searchsorted(rows[numbers == number], np.arange(t.shape[1] + 1))
                 feeds[name] = Feed(values, bounds, _inputs(own))
         timeline = Timeline(t, t[:, 0], _inputs(moves + moves[-1:]), feeds)
         model = self.stepper.model
@@ -190,6 +197,14 @@ class CallTape:
 def _inputs(calls: list[Call]) -> dict[str, np.ndarray]:
     names = [name for name in calls[0].arguments if name not in CLOCK] if calls else []
     return {name: np.array([[call.arguments[name] for call in calls]]) for name in names}
+
+
+def _instants(calls: list[Call]) -> tuple[np.ndarray, np.ndarray]:
+    """With no move between them: the times that their sensors are given, (1, T), and the row of each call."""
+    given = np.fmax.accumulate([call.arguments.get("t", np.nan) for call in calls])
+    known = given[given == given]
+    t, rows = np.unique(np.nan_to_num(given, nan=known[0] if len(known) else 0.0), return_inverse=True)
+    return t[None], rows
 
 
 def _times(calls: list[Call], rows: np.ndarray, moves: list[Call]) -> np.ndarray:
