@@ -63,6 +63,7 @@ class Simulated:
     fix_error: float = 0.05
     clock_offset: float = 0.0
     outages: tuple = ()
+    has_wheel: bool = False
     seed: int = 0
 
     def __post_init__(self):
@@ -99,6 +100,7 @@ class Simulated:
         self.wheel = Wheel(t, 1.02 * self.speed + 0.03 * rng.normal(size=len(t)))
 
     def navigate(self, causal=False, wheel=None, **known):
+        wheel = wheel or (self.wheel if self.has_wheel else None)
         return Scored(self, trajectory(self.imu, self.fixes, wheel, Calibration(**known), causal))
 
 
@@ -115,6 +117,7 @@ class Scored:
         east, north, self.height_error = pymap3d.ecef2enu(*true, lat, lon, columns["height"])
         self.error, self.std = np.hypot(east, north), columns["position_std"]
         self.deviations = self.error / self.std / np.sqrt(2)
+        self.height_deviations = abs(self.height_error) / columns["height_std"]
         level = np.stack([np.column_stack(pymap3d.enu2uvw(*each, lat, lon)) for each in np.eye(3)], axis=2)
         found = Rotation.from_quat(np.column_stack([columns[name] for name in ("qx", "qy", "qz", "qw")]))
         true = truth.attitude[np.searchsorted(truth.t, self.t - (truth.t[1] - truth.t[0]) / 2)]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from journeys import Simulated, ramp, town
 from scipy.spatial.transform import Rotation
-from vehicles import boat, bus
+from vehicles import boat, bus, displace, drift, ferry, rover, wander
 
 import kalmanac as km
 from kalmanac.jobs.navigation.imu import Imu
@@ -66,6 +66,50 @@ def test_a_slight_slide_in_an_outage_is_covered_from_its_start(onset):
     assert result.deviations.max() < 4 and result.error.max() < 10
 
 
+@pytest.mark.parametrize("degrees", [0.25, 0.5])
+def test_a_gradual_slide_in_an_outage_is_covered(degrees):
+    result = car(crab=np.radians(degrees) * np.cumsum(ramp(seconds(155), 113, 2)) / 25).navigate(True)
+    assert result.error.max() > 5 and result.deviations.max() < 4
+
+
+def test_a_slow_rover_finds_its_yaw_by_its_wheels_and_doubts_its_heights():
+    result = rover(np.random.default_rng(0)).navigate()
+    assert result.is_honest() and result.found.rolls and np.median(result.columns["yaw_std"]) < 10
+    assert result.height_deviations.max() < 3.5
+
+
+def test_a_car_on_a_ferry_is_not_held_by_its_wheels():
+    result = ferry(np.random.default_rng(1)).navigate(True)
+    assert result.is_honest() and result.error.max() < 30
+
+
+@both_ways
+def test_a_spell_of_multipath_is_ridden_out(causal):
+    drive, rng = car(outages=(), fix_error=1), np.random.default_rng(0)
+    t = drive.fixes.t
+    displace(drive.fixes, 10 * (ramp(t, 90) - ramp(t, 125))[:, None] * wander(rng, t, 12))
+    result = drive.navigate(causal)
+    assert result.is_honest() and result.std[-1] < 5
+    assert np.median(result.error[(result.t > 95) & (result.t < 125)]) < 6  # the fixes are twice as far off
+
+
+def test_a_receiver_that_understates_its_error_is_doubted_from_the_start():
+    drive, rng = car(100, fix_error=1), np.random.default_rng(0)
+    displace(drive.fixes, [6, -5, 8] + 3 * drift(rng, drive.fixes.t, 60))
+    result = drive.navigate(True)
+    assert result.error[result.t < 30].max() > 7 and result.deviations.max() < 4
+
+
+@both_ways
+def test_the_deviation_follows_a_receiver_that_gains_and_loses_its_rtk_fix(causal):
+    drive = car(100, fix_error=0.02)
+    is_floating = (drive.fixes.t < 30) | (drive.fixes.t > 70)
+    displace(drive.fixes, np.outer(is_floating, [0.8, -0.6, 1.0]))
+    drive.fixes.std[is_floating] = 0.8
+    result = drive.navigate(causal)
+    assert result.is_honest() and result.std[(result.t > 35) & (result.t < 65)].max() < 0.15
+
+
 @pytest.mark.parametrize(("vehicle", "causal"), [(bus, True), (boat, False)])
 def test_the_yaw_is_honest_with_a_far_antenna_and_in_a_current(vehicle, causal):
     result = vehicle(np.random.default_rng(1)).navigate(causal)
@@ -114,6 +158,13 @@ def test_a_long_stop_inside_an_outage(causal):
     assert result.is_honest() and result.error.max() < 8
 
 
+def test_a_filter_that_is_lost_in_a_garage_is_no_witness_of_a_slide():
+    t = seconds(1300, 10)
+    going = 1 - ramp(t, 115, 8)
+    result = Simulated(t, *(going * x for x in town(t)), outages=[(110, 1300)], fix_error=1).navigate(True)
+    assert result.is_honest() and result.error.max() < 8
+
+
 @both_ways
 @pytest.mark.parametrize("rocking", [0.0, 0.02], ids=["parked", "moored"])
 def test_a_long_wait_teaches_no_heading(rocking, causal):
@@ -144,9 +195,9 @@ def test_wild_fixes_are_doubted(causal):
 
 def test_a_gap_in_the_imu_widens_the_deviations():
     drive = car()
-    whole = drive.navigate(True)
+    whole = drive.navigate(True, rolls=True)
     drive.imu = Imu(*(part[(drive.t < 120) | (drive.t > 123)] for part in drive.imu))
-    result = drive.navigate(True)
+    result = drive.navigate(True, rolls=True)
     assert result.is_honest() and result.std[result.t > 110].max() > 3 * whole.std[whole.t > 110].max()
 
 
@@ -181,6 +232,14 @@ def test_a_clock_that_is_off_by_the_leap_seconds():
 def test_a_misread_log_is_refused(gyro, accel, late, cause):
     drive = car(60)
     drive.imu = Imu(drive.t + late, gyro * drive.imu.gyro, accel * drive.imu.accel)
+    with pytest.raises(km.DataError, match=cause):
+        drive.navigate()
+
+
+@pytest.mark.parametrize(("factor", "cause"), [(-1, "wrong way"), (2, "twice")])
+def test_a_misread_gyro_does_not_pass_for_a_poor_receiver(factor, cause):
+    drive = car(90, fix_error=2.5)
+    drive.imu = drive.imu._replace(gyro=factor * drive.imu.gyro)
     with pytest.raises(km.DataError, match=cause):
         drive.navigate()
 

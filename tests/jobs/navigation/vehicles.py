@@ -2,10 +2,12 @@
 
 import numpy as np
 from journeys import Simulated, ramp, town
+from scipy.ndimage import gaussian_filter1d
 from scipy.signal import lfilter
 from scipy.spatial.transform import Rotation
 
 from kalmanac.jobs.navigation.imu import Imu
+from kalmanac.jobs.navigation.journey import Wheel
 
 RATE = 50
 T = np.arange(400 * RATE) / RATE
@@ -18,6 +20,11 @@ def wander(rng, t, memory, size=3):
     shocks = rng.normal(size=(len(t), size))
     shocks[1:] *= np.sqrt(1 - keep**2)
     return lfilter([1], [1, -keep], shocks, axis=0)
+
+
+def drift(rng, t, memory):
+    """The same, as a receiver's own filter smooths them."""
+    return gaussian_filter1d(wander(rng, t, memory), 3, axis=0)
 
 
 def swell(rng, low, high):
@@ -112,4 +119,59 @@ def phone(rng):
     return journey
 
 
+def rover(rng):
+    """It steers by skidding, at a walking pace, and its receiver's heights are far worse than it says."""
+    speed = ramp(T, 5, 1.5) - ramp(T, 120, 1) + ramp(T, 132, 1.5) - ramp(T, 290, 1) + ramp(T, 296, 1)
+    turn = sum(rng.uniform(-1.6, 1.6) * np.gradient(ramp(T, start, 6), T) for start in range(25, 390, 33))
+    rough = {"sway": (0.01 * swell(rng, 0.2, 3), 0.01 * swell(rng, 0.2, 3)), "crab": 0.1 * turn}
+    journey = rigged(rng, speed=speed, turn=turn, seat=(0.2, 0, 0.3), fix_error=0.8, has_wheel=True, **rough)
+    displace(journey.fixes, drift(rng, journey.fixes.t, 100) * [2, 2, 14])
+    return journey
+
+
+def forklift(rng):
+    speed = 2 * np.tanh(3 * np.sin(T / 5 + 0.5 * np.sin(T / 17)))
+    turn = 0.2 * speed * np.sin(T / 3.7) ** 3
+    return rigged(rng, speed=speed, turn=turn, seat=(-1, 0, 1.2), fix_error=0.3, has_wheel=True)
+
+
+def ferry(rng):
+    """A car drives aboard, and is carried off too gently for its IMU to stir."""
+    speed, turn = town(T)
+    road, sail = 1 - ramp(T, 90, 10) + ramp(T, 345, 10), ramp(T, 125, 50) - ramp(T, 280, 50)
+    motion = {"speed": speed * road + 4 * sail, "turn": turn * road + 0.008 * sail * np.sin(T / 25)}
+    sea = {"crab": 0.25 * sail * np.sin(T / 40), "sway": (0.004 * (1 - road) * swell(rng, 0.5, 1), 0.0)}
+    journey = rigged(rng, **motion, **sea, fix_error=1, outages=[(50, 70), (220, 250), (370, 385)], has_wheel=True)
+    journey.wheel = Wheel(T, speed * road)
+    return journey
+
+
+def car_park(rng):
+    """Up a spiral ramp and down again, with no fix."""
+    speed, turn = town(T)
+    inside, climb = ramp(T, 150, 8) - ramp(T, 290, 8), ramp(T, 165) - ramp(T, 215) - ramp(T, 235) + ramp(T, 285)
+    speed = speed * (1 - inside) + 3 * inside * (1 - ramp(T, 220, 3) + ramp(T, 230, 3))
+    slope = {"height": 100 + np.cumsum(0.1 * climb * speed) / RATE, "sway": (0.0, -0.1 * climb)}
+    turn = turn * (1 - inside) + abs(climb) * speed / 9
+    return rigged(rng, speed=speed, turn=turn, **slope, seat=(1.4, 0, 0.6), fix_error=1, outages=[(160, 292)])
+
+
+def cup_holder(rng):
+    """A phone that is turned once."""
+    speed, turn = town(T)
+    turned = Rotation.from_rotvec(np.outer(ramp(T, 200, 1.2), [0.3, -0.2, 0.9]))
+    mounting = Rotation.from_quat(rng.normal(size=4)) * turned
+    return rigged(rng, speed=speed, turn=turn, mounting=mounting, seat=(1.2, 0, 0.6), lever_arm=(0, 0, 0), fix_error=2)
+
+
+def canyon(rng):
+    """A car that passes among towers, of which its receiver says nothing."""
+    speed, turn = town(T)
+    journey = rigged(rng, speed=speed, turn=turn, seat=(1.2, 0.2, 0.6), fix_error=1)
+    t = journey.fixes.t
+    displace(journey.fixes, (ramp(t, 200) - ramp(t, 300))[:, None] * wander(rng, t, 12) * [8, 8, 15])
+    return journey
+
+
 VEHICLES = [train, motorbike, tractor, boat, aeroplane, parking, bus, phone]
+VEHICLES += [rover, forklift, ferry, car_park, cup_holder, canyon]

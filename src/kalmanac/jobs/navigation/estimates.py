@@ -8,11 +8,12 @@ from itertools import compress
 
 import numpy as np
 
-from .journey import SLIDE, Journey
-from .learning import RULED_OUT, run_loglik, run_logliks
+from .journey import SLIDE, Journey, Surprises
 from .rig import Rig
-from .solution import NavigationSolution, fix_logliks, likeliest, slide_chance, standings
+from .scores import CHANGE, RULED_OUT, logliks_of, recent_scores, run_loglik, run_logliks, standings
+from .solution import NavigationSolution, lasting, likeliest, slide_chance
 
+UNSEEN_SHIFT = 2.3  # log-odds against a gradual slide, which the readings can never do more to rule out
 MOST_SLIDING = 0.05  # of the time. A vehicle that slides for more does not roll
 
 
@@ -27,6 +28,13 @@ def _whole(journey: Journey, rig: Rig) -> NavigationSolution:
     return found.after(NavigationSolution.of(journey.smooth_wait(rig, start), rig))
 
 
+def _shifting(journey: Journey, rig: Rig, end: float) -> tuple[Rig, Surprises, np.ndarray]:
+    """The rig that is always in a gradual slide, this one's slips, and the log-likelihoods of this one and that."""
+    shifting = replace(rig, shifts=tuple(journey.steps(rig.clock_offset, end).t))
+    runs = [journey.surprises(each, end) for each in (rig, shifting)]
+    return shifting, runs[0]["wheels"], np.array([logliks_of(x["fix"]) + logliks_of(x["wheels"]) for x in runs])
+
+
 def smoothed(journey: Journey, rig: Rig) -> tuple[Rig, NavigationSolution]:
     """The wheels are distrusted where the vehicle seems to slide if the fixes agree, and wholly if that is often."""
     turns = np.array([0.0, *rig.rivals])
@@ -37,8 +45,10 @@ def smoothed(journey: Journey, rig: Rig) -> tuple[Rig, NavigationSolution]:
     free = likeliest(solutions, turns[is_possible], standing.final(len(solutions[0].t), is_possible))
     if not rig.slip:
         return rig, free
+    shifting, _, logliks = _shifting(journey, rig, math.inf)
+    rig = replace(rig, shifts=tuple(compress(shifting.shifts, recent_scores(logliks, CHANGE, False).argmax(axis=0))))
     found = _whole(journey, rig)
-    slides = found.t[found.slides(free, rig, journey.route.in_outage(free.t, causal=False))]
+    slides = found.t[found.slides(free, rig, bool(journey.wheel), journey.route.in_outage(free.t, causal=False))]
     wary = replace(rig, slides=tuple(slides))
     if (
         len(slides)
@@ -49,31 +59,35 @@ def smoothed(journey: Journey, rig: Rig) -> tuple[Rig, NavigationSolution]:
             return rig.free(), free
         rig = wary
         found = _whole(journey, wary)
-    return rig, found if journey.known.mounting else found.with_mounting_error(free, rig, causal=False)
+    return rig, found.with_mounting_error(free, rig, causal=False)
 
 
 def filtered(journey: Journey, rig: Rig, end: float) -> NavigationSolution:
     """Where the vehicle has lately seemed to slide, or has often done so, it does without the wheels.
 
-    Elsewhere its spread covers the solution without them, by the chance of a slide.
+    Elsewhere its spread covers that solution by the chance of a sudden slide, and one whose course may creep round
+    by the chance of a gradual one.
     """
     turns = np.array([0.0, *rig.rivals])
     rigs = [rig.free().turned(turn) for turn in turns]
     solutions = [NavigationSolution.of(journey.filter(each, end), each) for each in rigs]
     free = solutions[0]
     if rig.rivals:
-        logliks = [fix_logliks(journey.fix_surprises(each, end, is_sparse=False)) for each in rigs]
-        free = likeliest(solutions, turns, standings(np.array(logliks)))
+        logliks = np.array([logliks_of(journey.surprises(each, end, is_sparse=False)["fix"]) for each in rigs])
+        free = likeliest(solutions, turns, standings(logliks))
     if not rig.slip:
         return free
-    path = journey.filter(rig, end)
-    found = NavigationSolution.of(path, rig)
-    found = found if journey.known.mounting else found.with_mounting_error(free, rig, causal=True)
+    found = NavigationSolution.of(journey.filter(rig, end), rig)
     if journey.known.rolls:
-        return found
+        return found.with_mounting_error(free, rig, causal=True)
     in_outage = journey.route.in_outage(free.t, causal=True)
-    chance = slide_chance(path, in_outage)
-    is_sliding = found.slides(free, rig, in_outage)
+    shifting, slips, logliks = _shifting(journey, rig, end)
+    steady, shifted = recent_scores(logliks, UNSEEN_SHIFT, causal=True)
+    chance = lasting(free.t, -np.logaddexp(0.0, steady - shifted), in_outage)
+    is_sliding = found.slides(free, rig, bool(journey.wheel), in_outage)
+    found = found.covering(NavigationSolution.of(journey.filter(shifting, end), rig), chance)
+    found = found.with_mounting_error(free, rig, causal=True)
+    chance = lasting(free.t, slide_chance(free.t, slips), in_outage)
     last_slide = np.maximum.accumulate(np.where(is_sliding, found.t, -np.inf))
     is_often = np.cumsum(is_sliding) > MOST_SLIDING * np.arange(1, len(found.t) + 1)
     return found.covering(free, chance).unless(is_often | (chance > 0.5) | (found.t < last_slide + 2 * SLIDE), free)

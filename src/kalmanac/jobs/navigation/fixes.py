@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from ..strapdown import rotate
 STEP = 0.21  # s between the filter's steps: a little over a fifth, so that none falls just short of a fix
 VELOCITY_ERROR = 0.3  # m/s, where the receiver does not say
 RELIEF = 100.0  # m by which the height may change, where the fixes have none
+FLICKER = 2.0  # the factor by which a stated error may change, while the error itself goes on as it was
 OUTAGE = 3.0  # s without a fix
 
 
@@ -80,9 +82,10 @@ class LocalFixes:
         np.maximum(self.std, LEAST_ERROR, out=self.std)
         if error is not None:
             self.std[:, :3] *= error / self.std[:, :1]
+        self.steady_std = np.column_stack([_past_flicker(x) for x in self.std.T[:3]])
         self.states_error = bool((fixes.std[:, 0] > 0).any())
         self.is_sparse = _first_in_each(self.t, 1.0)
-        self._reaches = np.maximum(2 * self.std[:, :2].max(axis=1), 0.5)  # m that no error explains
+        self.reaches = np.maximum(2 * self.std[:, :2].max(axis=1), 0.5)  # m that no error explains
         self.leaving, self.gone = self._departure()
         self.strides = self._strides()
 
@@ -90,7 +93,7 @@ class LocalFixes:
         """When it was last where it began, and when it was clearly gone. Both are infinite if it never left."""
         rows = np.flatnonzero(self.is_sparse)
         home = np.median(self.positions[:, rows[:3]], axis=1, keepdims=True)
-        reaches = np.hypot(*(self.positions[:, rows] - home)[:2]) / self._reaches[rows]
+        reaches = np.hypot(*(self.positions[:, rows] - home)[:2]) / self.reaches[rows]
         gone = np.flatnonzero(np.convolve(reaches > 3, np.ones(3))[: len(rows)] == 3)
         if not len(gone):
             return math.inf, math.inf
@@ -102,7 +105,7 @@ class LocalFixes:
         found = rows[:1].tolist()
         for row in rows[1:].tolist():
             east, north, _ = self.level[row] @ (self.positions[:, row] - self.positions[:, found[-1]])
-            if math.hypot(east, north) > self._reaches[row]:
+            if math.hypot(east, north) > self.reaches[row]:
                 found.append(row)
         return self.t[found[1:]]
 
@@ -135,6 +138,11 @@ def _worth_using(fixes: Fixes) -> np.ndarray:
 def _first_in_each(t: np.ndarray, period: float) -> np.ndarray:
     """The ticks lie a little ahead of whole periods, so that a jittery clock loses no fix to its neighbour."""
     return np.diff(np.floor((t - t[0]) / period + 0.2), prepend=-1) > 0
+
+
+def _past_flicker(stated: np.ndarray) -> list[float]:
+    """It holds its value until the stated error is far from that, and then takes the new one."""
+    return list(accumulate(stated.tolist(), lambda held, new: held if 1 / FLICKER <= new / held <= FLICKER else new))
 
 
 def _held(values: np.ndarray, default: float) -> np.ndarray:

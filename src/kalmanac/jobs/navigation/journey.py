@@ -16,27 +16,25 @@ from ...model.spread import Spread
 from ...run.trajectory import Trajectory
 from ...timeline.build import build_timeline
 from ..shifts import behind
-from . import model
+from . import model, receiver
 from .fixes import STEP, Fixes, LocalFixes
 from .imu import Imu, Increments, Integrals
 from .model import SPREAD, Vehicle
 from .rig import Calibration, Rig
+from .stillness import Stillness, stillness
 
 GYRO_NOISE, ACCEL_NOISE = 3e-4, 1e-2  # rad/s/√Hz and m/s²/√Hz: the least that a MEMS unit does in motion
 ALIASED = 0.25  # the share of the vibration that does not average out
 GYRO_AGILITY, ACCEL_AGILITY = 0.003, 0.1  # rad/s and m/s²: the least by which a signal may change in a gap
-JITTER = 0.5  # the share of a receiver's stated error that is new in each fix
 TILT_ERROR, HEADING_ERROR = 0.1, 0.4  # rad, at the start
 GIVEN_ATTITUDE_ERROR = 0.03  # rad
 # The m/s by which a vehicle slips, and the rad in a second by which its course wanders from where it points.
 SLIPS = {0.1: 5e-4, 0.4: 1e-2}  # a car's tyres, and whatever only roughly follows its nose
+SHIFT = 0.015  # rad in a second, likewise, in a gradual slide or on a loose mount
 SLIP_MEMORY = 0.4  # s, after which a slip is a new one
 SLIDE = 30.0  # s on each side of a slide, in which the wheels are not trusted
-STEADY_RATE, STEADY_FORCE = 0.005, 0.05  # rad/s and m/s²: how far a standing vehicle's step means vary in two seconds
-CREEP, CREEP_GROWTH = 0.15, 0.03  # m/s that pass for rest, and how that grows with each second since a fix
 FEWEST_FIXES = 5
 LEAD = 10.0  # s before the first fix, or the first move, at which the journey starts
-_RECENT = round(2 / STEP)  # steps
 _ONE_PASS = Extended(iterations=1)  # the learning does the solver's work, by moving the rig and running again
 
 
@@ -53,14 +51,14 @@ class FilterSteps(NamedTuple):
     fix_rows: np.ndarray
     fixes: slice  # of the route
     latest: np.ndarray  # the route's last fix at each row, or its first
+    stillness: Stillness
 
 
 class Surprises(NamedTuple):
-    """The innovations of the fixes, at each step."""
+    """The innovations of a sensor, at each step."""
 
     residual: np.ndarray
     cov: np.ndarray
-    nis: np.ndarray
 
 
 class Journey:
@@ -99,25 +97,26 @@ class Journey:
         t = np.repeat(anchors, counts) + STEP * (np.arange(counts.sum()) - np.repeat(begins, counts))
         t = np.append(t, last) if is_closed else t
         latest = np.maximum(np.searchsorted(fixed, t, "right") - 1, 0)
-        return FilterSteps(t, self.imu.increments(np.append(t, t[-1] + STEP) - offset), begins[1:], fixes, latest)
+        imu = self.imu.increments(np.append(t, t[-1] + STEP) - offset)
+        return FilterSteps(t, imu, begins[1:], fixes, latest, stillness(imu, self.route, t, latest))
 
     def _run(self, verb: Callable[..., Trajectory], rig: Rig, end: float) -> Trajectory:
         steps = self.steps(rig.clock_offset, end)
         inputs = self._inputs(rig, steps)
-        return verb(self._model(rig, inputs), self._readings(rig, steps), steps.t, inputs=inputs, method=_ONE_PASS)
+        return verb(self._model(rig, steps), self._readings(rig, steps), steps.t, inputs=inputs, method=_ONE_PASS)
 
-    def fix_surprises(self, rig: Rig, end: float, is_sparse: bool) -> Surprises:
+    def surprises(self, rig: Rig, end: float, is_sparse: bool = True) -> dict[str, Surprises]:
         """With `is_sparse`, on one fix a second. Learning asks for these very often, so no estimate is made."""
         steps = self.steps(rig.clock_offset, end)
         inputs = self._inputs(rig, steps)
-        vehicle = self._model(rig, inputs)
+        vehicle = self._model(rig, steps)
         # With an axis of series, the sensors need not be called to learn what the readings' shapes mean.
         y, inputs = (
             {name: x[None] for name, x in each.items()} for each in (self._readings(rig, steps, is_sparse), inputs)
         )
         timeline = build_timeline(vehicle, y, steps.t, inputs, None)
-        _, parts = _ONE_PASS.run(_ONE_PASS.read(vehicle), timeline, None).innovations(timeline)["fix"]
-        return Surprises(*(parts[name][0] for name in Surprises._fields))
+        reports = _ONE_PASS.run(_ONE_PASS.read(vehicle), timeline, None).innovations(timeline)
+        return {name: Surprises(*(reports[name][1][part][0] for part in Surprises._fields)) for name in model.SENSORS}
 
     def smooth_wait(self, rig: Rig, start: Gaussian) -> Trajectory:
         """From the belief at the start back to the earliest time, as a journey on which time runs the other way."""
@@ -130,6 +129,7 @@ class Journey:
         inputs |= {"gyro": -inputs["last_gyro"], "last_gyro": -inputs["gyro"], "earth": inputs["earth"] * [[1], [-1]]}
         inputs |= {"accel": inputs["last_accel"], "last_accel": inputs["accel"]}
         readings, inputs = ({name: x[::-1] for name, x in each.items()} for each in (readings, inputs))
+        inputs |= receiver.error_inputs(self.route, rig, steps.t[::-1], steps.latest[::-1])
         prior = start.map(lambda x: x._replace(**{name: -getattr(x, name) for name in model.REVERSING}))
         vehicle = Model(prior, model.motion, model.SENSORS)
         return api.smooth(vehicle, readings, -steps.t[::-1], inputs=inputs, method=_ONE_PASS)
@@ -140,8 +140,9 @@ class Journey:
     def smooth(self, rig: Rig, end: float) -> Trajectory:
         return self._run(api.smooth, rig, end)
 
-    def _model(self, rig: Rig, inputs: dict[str, np.ndarray]) -> Model:
-        return Model(self._prior(rig, inputs["fix_error"][0]), model.motion, model.SENSORS)
+    def _model(self, rig: Rig, steps: FilterSteps) -> Model:
+        fix_error = self.route.std[steps.latest[0], :3] * receiver.slow_scales(rig)
+        return Model(self._prior(rig, fix_error), model.motion, model.SENSORS)
 
     def _prior(self, rig: Rig, fix_error: np.ndarray) -> Gaussian:
         known = self.known
@@ -152,7 +153,7 @@ class Journey:
         lead = max(self.route.t[0] - self.offset - self.start, 0.0)
         spread["position"] = 5 * fix_error + SPREAD["velocity"] * (1 + lead)  # so that a wild first fix is doubted
         spread["view"] = GIVEN_ATTITUDE_ERROR if known.attitude else [TILT_ERROR, TILT_ERROR, HEADING_ERROR]
-        spread["slopes"] = GIVEN_ATTITUDE_ERROR if known.mounting else SPREAD["slopes"] + rig.axes_error
+        spread["slopes"] = GIVEN_ATTITUDE_ERROR if known.mounting else SPREAD["slopes"] + np.r_[rig.axes_error, 0]
         spread |= {name: rig.size * SPREAD[name] for name in ("lever_arm", "axle")}
         if known.lever_arm is not None:
             mean = mean._replace(lever_arm=known.lever_arm)
@@ -180,8 +181,8 @@ class Journey:
             if self.wheel is not None:
                 wheels[is_gripping, 0] = _wheel_speed(self.wheel, t[is_gripping])
         if rig.stops:
-            is_still = is_due & _is_steady(steps.imu)
-            rest[is_still, :3], rest[is_still, 3:] = 0.0, _recent_mean(steps.imu.rate, 2)[is_still]
+            is_still = is_due & steps.stillness.is_still
+            rest[is_still, :3], rest[is_still, 3:] = 0.0, steps.stillness.rate[is_still]
         return {"fix": fix, "wheels": wheels, "rest": rest}
 
     def _inputs(self, rig: Rig, steps: FilterSteps) -> dict[str, np.ndarray]:
@@ -189,13 +190,12 @@ class Journey:
         route = self.route
         count = len(steps.t)
         gyro_noise, accel_noise = self.noises(rig, steps)
-        scales = np.repeat([JITTER * rig.fix_scale, rig.velocity_scale], 3)
+        is_shifting = _distance(steps.t, np.array(rig.shifts)) < STEP
         constant: dict[str, Any] = {
             "axes": rig.axes,
             "earth": np.array(route.frame.earth),
             "rolls": float(rig.slip > 0),
             "slip": rig.slip or 1.0,
-            "crab_walk": SLIPS.get(rig.slip, 0.0),
             "clock_walk": model.CLOCK_WALK * (self.known.clock_offset is None),
         }
         return {name: np.broadcast_to(x, (count, *np.shape(x))) for name, x in constant.items()} | {
@@ -206,18 +206,11 @@ class Journey:
             "gyro_noise": np.linalg.cholesky(gyro_noise),
             "accel_noise": np.linalg.cholesky(accel_noise),
             "level": route.level[steps.latest],
-            "fix_error": route.std[steps.latest, :3] * self.fix_error_scale(rig),
-            "fix_noise": route.std[steps.latest] * scales,
-            "creep": self._creep(steps),
-            "shake": 2 * np.sqrt(_recent_variance(imu.rate)) + GYRO_NOISE,
+            **receiver.error_inputs(route, rig, steps.t, steps.latest),
+            "slope_walk": np.hypot([SLIPS.get(rig.slip, 0.0), 0.0], SHIFT * is_shifting[:, None]),
+            "creep": steps.stillness.creep,
+            "shake": steps.stillness.shake + GYRO_NOISE,
         }
-
-    def fix_error_scale(self, rig: Rig) -> float:
-        """A receiver's slow error is hard to see, and is taken to be no less than its jitter."""
-        return max(JITTER * rig.fix_scale, rig.drift_scale)
-
-    def may_rest(self, rig: Rig, end: float) -> bool:
-        return bool(_is_steady(self.steps(rig.clock_offset, end).imu).any())
 
     def noises(self, rig: Rig, steps: FilterSteps) -> tuple[np.ndarray, np.ndarray]:
         """The spectral densities of the gyro and of the accelerometer at each step, (N, 3, 3)."""
@@ -236,32 +229,6 @@ class Journey:
             density(known.gyro_noise, GYRO_NOISE, imu.gyro_vibration, imu.rate, GYRO_AGILITY),
             density(known.accel_noise, ACCEL_NOISE, imu.accel_vibration, imu.force, ACCEL_AGILITY),
         )
-
-    def _creep(self, steps: FilterSteps) -> np.ndarray:
-        """In an outage a standing vehicle seems to move. That is taken for rest up to a quarter of its usual speed."""
-        route = self.route
-        strides = np.searchsorted(route.t, route.strides)
-        speeds = np.linalg.norm(np.diff(route.positions[:, strides]), axis=0) / np.diff(route.strides)
-        usual = np.r_[0.0, 0.0, np.cumsum(speeds) / np.arange(1, len(speeds) + 1)]
-        most = usual[np.searchsorted(route.strides, steps.t, "right")] / 4
-        return np.maximum(np.minimum(CREEP_GROWTH * (steps.t - route.t[steps.latest]), most), CREEP)
-
-
-def _recent_mean(values: np.ndarray, count: int) -> np.ndarray:
-    """Over the steps that have ended at each row."""
-    sums = np.cumsum(np.concatenate([np.repeat(values[:1], count + 1, axis=0), values[:-1]]), axis=0)
-    return (sums[count:] - sums[:-count]) / count
-
-
-def _recent_variance(values: np.ndarray) -> np.ndarray:
-    return abs(_recent_mean(values**2, _RECENT) - _recent_mean(values, _RECENT) ** 2).mean(axis=1)
-
-
-def _is_steady(imu: Increments) -> np.ndarray:
-    is_slow = np.linalg.norm(_recent_mean(imu.rate, _RECENT), axis=1) < 3 * SPREAD["gyro_bias"]
-    is_seen = (_recent_mean(imu.gap_weight, _RECENT) < 1e-6) & (np.arange(len(imu.rate)) >= _RECENT)
-    is_quiet = (_recent_variance(imu.rate) < STEADY_RATE**2) & (_recent_variance(imu.force) < STEADY_FORCE**2)
-    return is_slow & is_seen & is_quiet
 
 
 def _variability(signal: np.ndarray) -> np.ndarray:

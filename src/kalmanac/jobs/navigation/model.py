@@ -16,7 +16,7 @@ from ...model.student import StudentT
 GYRO_WALK = 2e-5  # rad/s in a second, by which a MEMS gyro's bias wanders
 ACCEL_WALK = 5e-4  # m/s², likewise
 CLOCK_WALK = 5e-4  # s, likewise. Two crystals drift apart by some 30 ms an hour
-FIX_MEMORY = 200.0  # s for which a receiver's error lasts, as the satellites and the air change
+DRIFT_MEMORY = 6.0  # s for which a receiver's error keeps moving one way, as its own filter smooths it
 FIX_TAILS = 5.0  # degrees of freedom
 WHEEL_ERROR = 0.1  # m/s
 TREMOR = 0.02  # m/s, of a vehicle that stands
@@ -29,6 +29,7 @@ class Vehicle(NamedTuple):
     accel_bias: np.ndarray
     gyro_bias: np.ndarray
     fix_bias: np.ndarray  # the receiver's slow error
+    fix_drift: np.ndarray  # its rate, in deviations
     clock: float  # s by which the IMU's rows are later than they are taken to be
     slopes: np.ndarray  # of the direction of travel, to the left of the forward axis and above it
     lever_arm: np.ndarray  # from the IMU to the antenna
@@ -39,12 +40,13 @@ class Vehicle(NamedTuple):
 
 
 _ZERO = np.zeros(3)
-NOTHING = Vehicle(_ZERO, _ZERO, Rotation(), _ZERO, _ZERO, _ZERO, 0.0, _ZERO[:2], _ZERO, 0.0, 0.0, 0.0, _ZERO)
-REVERSING = ("velocity", "gyro_bias", "clock", "lag")  # the fields that change sign with time
+NOTHING = Vehicle(_ZERO, _ZERO, Rotation(), _ZERO, _ZERO, _ZERO, _ZERO, 0.0, _ZERO[:2], _ZERO, 0.0, 0.0, 0.0, _ZERO)
+REVERSING = ("velocity", "gyro_bias", "fix_drift", "clock", "lag")  # the fields that change sign with time
 SPREAD = {  # one deviation at the start. Those of the position, the attitude and the receiver depend on the log
     "velocity": 3.0,
     "accel_bias": 0.2,
     "gyro_bias": 0.02,
+    "fix_drift": 1.0,
     "clock": 0.2,
     "slopes": 0.1,
     "lever_arm": 0.7,
@@ -79,12 +81,15 @@ def motion(
     accel: np.ndarray,
     gyro_noise: np.ndarray,
     accel_noise: np.ndarray,
-    fix_error: np.ndarray,
+    fix_kept: np.ndarray,
+    fix_walk: np.ndarray,
+    fix_pace: np.ndarray,
+    misled: np.ndarray,
     axes: np.ndarray,
     earth: np.ndarray,
     rolls: float,
     clock_walk: float,
-    crab_walk: float,
+    slope_walk: np.ndarray,
 ) -> Gaussian:
     """The noises are factors of spectral densities, in the body's frame. `axes` are forward, left and up there."""
     velocity = world_velocity(x, rolls)
@@ -95,18 +100,21 @@ def motion(
     swing = attitude @ x.lever_arm - attitude_of(x) @ x.lever_arm
     position = x.position + (velocity + change / 2) * dt + x.clock * change + swing
     velocity = rolls * (attitude.inv() @ (velocity + change)) + (1 - rolls) * (velocity + change)
-    moved = x._replace(
-        position=position, velocity=velocity, view=attitude.inv(), fix_bias=x.fix_bias * np.exp(-dt / FIX_MEMORY)
-    )
+    moved = x._replace(position=position, velocity=velocity, view=attitude.inv())
+    fix_bias = fix_kept * x.fix_bias + fix_pace * x.fix_drift * dt
+    moved = moved._replace(fix_bias=fix_bias, fix_drift=x.fix_drift * np.exp(-dt / DRIFT_MEMORY))
 
-    shocks = np.zeros((30, 17), object)
+    shocks = np.zeros((33, 24), object)
     push = attitude @ accel_noise
     shocks[0:3, 0:3] = push * (dt / 2)
     shocks[3:6, 0:3] = rolls * accel_noise + (1 - rolls) * push
     shocks[3:6, 3:6] = rolls * np.column_stack([np.cross(velocity, column) for column in gyro_noise.T])
     shocks[6:9, 3:6] = -(attitude @ gyro_noise)
-    walks = [*[ACCEL_WALK] * 3, *[GYRO_WALK] * 3, *fix_error * np.sqrt(2 / FIX_MEMORY), clock_walk, crab_walk]
-    shocks[9:20, 6:17] = np.diag(np.array(walks, object))
+    receiver = [*fix_walk / np.sqrt(dt), *[np.sqrt(2 / DRIFT_MEMORY)] * 3]
+    walks = [*[ACCEL_WALK] * 3, *[GYRO_WALK] * 3, *receiver, clock_walk, *slope_walk]
+    shocks[9:24, 6:21] = np.diag(np.array(walks, object))
+    shocks[0:3, 21:24] = np.diag(misled / np.sqrt(dt))
+    shocks[15:18, 21:24] = -shocks[0:3, 21:24]
     return Gaussian(moved, factor=shocks * np.sqrt(dt))
 
 
@@ -130,7 +138,7 @@ def wheels(x: Vehicle, last_gyro: np.ndarray, axes: np.ndarray, slip: float) -> 
     """A vehicle that rolls: its speed, with no sign, and how it slips to the side and upward, which read zero."""
     (forward, left, up), turn = axes @ x.velocity, axes[2] @ true_rate(x, last_gyro, axes)
     expected = [
-        (1 + x.wheel_scale) * abs(forward),
+        (1 + x.wheel_scale) * abs(forward) * np.sqrt(1 + x.slopes @ x.slopes),
         left - x.slopes[0] * forward + x.axle * turn,
         up - x.slopes[1] * forward,
     ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -34,12 +35,17 @@ class Rig:
     clock_offset: float
     axes: np.ndarray  # forward, left and up, as rows
     axes_error: float = 0.0  # rad, by which an unsure heading may have turned them
+    mounting_error: float = math.inf  # rad, about the vertical, by what the wheels show. Zero if it was given
     slip: float = 0.0  # m/s, of a vehicle that rolls. Zero for one that moves freely
     slides: tuple[float, ...] = ()  # the times at which it did not roll
+    shifts: tuple[float, ...] = ()  # those at which its direction of travel crept round, on the IMU's axes
     stops: bool = False  # whether a steady IMU, on a slow vehicle, means rest
     imu_scale: float = 1.0  # on the noise that the IMU shows
     fix_scale: float = 1.0  # on the jitter that the receiver's stated error implies
-    drift_scale: float = 1.0  # on that error itself, which is slow
+    height_scale: float = 1.0  # on that again, upward
+    drift_scales: tuple[float, ...] = (1.0, 1.0)  # on that error itself, which is slow: level and upward
+    multipath: np.ndarray | None = None  # at each fix, level and upward, in stated errors
+    is_seen_late: bool = False  # whether that was judged by earlier fixes only
     velocity_scale: float = 1.0
     size: float = 1.0  # on a car's distances from the IMU to the antenna and to the axle
     rivals: tuple[float, ...] = ()  # other headings that are still possible, as turns from this one
@@ -47,7 +53,12 @@ class Rig:
     @property
     def tuning(self) -> tuple[float, ...]:
         """The switches and the scales."""
-        return self.slip, self.stops, self.imu_scale, self.fix_scale, self.drift_scale, self.velocity_scale, self.size
+        receiver = self.fix_scale, self.height_scale, *self.drift_scales, self.velocity_scale
+        return self.slip, self.stops, self.imu_scale, *receiver, self.size
+
+    @property
+    def multipath_share(self) -> float:
+        return 0.0 if self.multipath is None else float(self.multipath.any(axis=1).mean())
 
     def free(self) -> Rig:
         return replace(self, slip=0.0)

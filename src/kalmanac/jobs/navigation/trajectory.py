@@ -13,15 +13,18 @@ import numpy as np
 from ...errors import DataError, ModelError
 from ...model.rotation import Rotation
 from ..progress import Progress, share_of, unwatched
-from . import checks, estimates, learning
+from . import checks, estimates, learning, start
 from .fixes import Fixes
 from .imu import Imu
 from .journey import Journey, Wheel
+from .receiver import slow_scales
+from .reception import with_multipath
 from .rig import Calibration, Rig
 from .rows import COLUMNS, Interpolator
 from .solution import NavigationSolution
 
 LONGEST_GAP = 10.0  # s without the IMU, after which the attitude is lost, and a new journey begins
+MUCH_MULTIPATH = 0.03  # of the fixes, which is enough to have misled the learning
 SLEW = 0.1  # s in each second, by which a causal result's clock may be put right
 
 
@@ -44,7 +47,7 @@ def trajectory(
     checks.require_overlap(imu, fixes, wheel, known.clock_offset or 0.0)
     checks.require_gravity(imu)
     t = imu.t + (known.clock_offset or 0.0)
-    out = np.full((len(COLUMNS), len(t)), np.nan)
+    out = np.zeros((len(COLUMNS), len(t)))  # which takes no memory until it is written
     found: list[tuple[int, Calibration]] = []
     problems = []
     for rows in _unbroken(imu):
@@ -61,13 +64,14 @@ def trajectory(
         except checks.ClockError as error:
             if causal:
                 raise
-            out[:, rows] = np.nan
+            out[:, rows] = 0.0
             journey = journey.with_imu(own, error.offset)
             rig, solution, offsets = _checked(journey, out[:, rows], report, causal)
         t[rows] = own.t + offsets
         found.append((len(own.t), _findings(journey, rig, solution, causal)))
     if not found:
         raise max(problems, key=lambda each: len(each[0].t))[1]
+    out[:, ~out.any(axis=0)] = np.nan  # a row that was written has a quaternion
     notes = [f"Left {own.t[0] - imu.t[0]:.0f} s to {own.t[-1] - imu.t[0]:.0f} s empty: {why}." for own, why in problems]
     if len(found) + len(problems) > 1:
         notes.insert(0, f"Started again after each gap of over {LONGEST_GAP:g} s in the IMU.")
@@ -120,13 +124,15 @@ def _marks(journey: Journey) -> np.ndarray:
 
 
 def _smoothed(journey: Journey, out: np.ndarray, progress: Progress) -> tuple[Rig, NavigationSolution, np.ndarray]:
-    rig = learning.first_guess(journey)
+    rig = start.first_guess(journey)
     for end in _marks(journey)[2:]:  # a long log is costly, and a bad start may never recover in it
         rig = learning.learn(journey, rig, end)
-        if not rig.rivals and np.searchsorted(journey.route.strides, end) >= 4 * learning.FEWEST_STRIDES:
+        if not rig.rivals and np.searchsorted(journey.route.strides, end) >= learning.SURE_STRIDES:
             break
     progress(0.2)
-    rig = learning.learn(journey, rig, math.inf)
+    rig = with_multipath(journey, learning.learn(journey, rig, math.inf), math.inf, causal=False)
+    if rig.multipath_share > MUCH_MULTIPATH:
+        rig = with_multipath(journey, learning.learn(journey, rig, math.inf), math.inf, causal=False)
     progress(0.7)
     rig, solution = estimates.smoothed(journey, rig)
     progress(0.9)
@@ -138,7 +144,7 @@ def _smoothed(journey: Journey, out: np.ndarray, progress: Progress) -> tuple[Ri
 
 def _causal(journey: Journey, out: np.ndarray, progress: Progress) -> tuple[Rig, NavigationSolution, np.ndarray]:
     """At each mark it learns again from the past, replays that, and goes on."""
-    rig = learning.first_guess(journey)
+    rig = start.first_guess(journey)
     t = journey.imu.t
     offsets = np.full(len(t), rig.clock_offset)
     leads = np.zeros(len(t))
@@ -147,6 +153,7 @@ def _causal(journey: Journey, out: np.ndarray, progress: Progress) -> tuple[Rig,
         known_by = max(known_by, journey.route.gone)
     low = int(np.searchsorted(t + journey.offset, known_by))
     for end in [*_marks(journey), math.inf]:
+        rig = with_multipath(journey, rig, end, causal=True)
         solution = estimates.filtered(journey, rig, end)
         rows = slice(low, max(int(np.searchsorted(t, end - rig.clock_offset)), low))
         if low < len(t):
@@ -176,6 +183,6 @@ def _findings(journey: Journey, rig: Rig, solution: NavigationSolution, causal: 
         clock_offset=rig.clock_offset - float(solution.clock[-1]),
         gyro_noise=gyro,
         accel_noise=accel,
-        fix_noise=float(np.median(route.std[:, :2])) * journey.fix_error_scale(rig),
+        fix_noise=float(np.median(route.std[:, :2])) * float(slow_scales(rig)[0]),
         rolls=bool(rig.slip),
     )
