@@ -52,7 +52,7 @@ class SummedLikelihood:
             self.centre = numbers
         return is_centred or was_centred
 
-    def ungated(self, numbers: np.ndarray) -> SummedLikelihood:
+    def without_wild_readings(self, numbers: np.ndarray) -> SummedLikelihood:
         twin = copy.copy(self)
         twin.gate, twin.gated_at = None, numbers
         return twin
@@ -66,7 +66,7 @@ def _ask(chunk: Chunk, job: bytes) -> Any:
     (unknowns, method, gate), gated_at, centre, function, arguments = pickle.loads(job)
     likelihood = LocalLikelihood(unknowns, chunk.timeline(unknowns.family.first), method, gate)
     if gated_at is not None:
-        likelihood = likelihood.ungated(gated_at)
+        likelihood = likelihood.without_wild_readings(gated_at)
     if centre is not None:
         likelihood.centre_on(centre)
     return function(likelihood, *arguments)

@@ -38,7 +38,7 @@ class Objective(Protocol):
 
     def has_readings(self) -> bool: ...
 
-    def ungated(self, numbers: np.ndarray) -> Objective: ...
+    def without_wild_readings(self, numbers: np.ndarray) -> Objective: ...
 
 
 class LocalLikelihood:
@@ -102,7 +102,7 @@ class LocalLikelihood:
             self.reference = self.method.reference(self.family.model(numbers), self.timeline, self.gate, self.reference)
         return self.reference is not None
 
-    def ungated(self, numbers: np.ndarray) -> LocalLikelihood:
+    def without_wild_readings(self, numbers: np.ndarray) -> LocalLikelihood:
         """Of all but the wild readings, as judged at one vector of parameters or one for each series.
 
         A gate also cuts off the tails of the sound ones, which are taken back. What is left of it only follows jumps.

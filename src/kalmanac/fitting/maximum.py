@@ -115,7 +115,7 @@ def _maxima(cost: Cost, found: Climbers, is_settled: bool) -> Maxima:
     curved, is_still = found, np.full(len(found.costs), is_settled)
     if cost.objective.gate is not None:
         gated, numbers = cost, cost.unknowns.numbers(found.points)
-        cost = Cost(gated.objective.ungated(numbers), gated.unknowns, gated.each, gated.watch)
+        cost = Cost(gated.objective.without_wild_readings(numbers), gated.unknowns, gated.each, gated.watch)
         cost.objective.centre_on(numbers[0])
         curved = search(cost, Climbers.at(cost, found.series, found.points))
         is_still &= grope(gated, found, curved.steps)
