@@ -76,6 +76,12 @@ def test_garbled_sentences_are_counted_and_their_neighbours_kept(read):
     assert source.notes == ["Skipped 1 sentence with no fix and 4 garbled sentences, the first on line 2."]
 
 
+def test_an_rtk_fix_has_the_usual_accuracy_unless_it_states_one(read):
+    lines = [gga(120000 + k, quality) for k, quality in enumerate([1, 5, 4, 4])]
+    source = read("\n".join([*lines, sentence("GPGST,120003,1,1,1,0,0.006,0.008,9")]), "a.nmea")
+    assert source.frame["accuracy"].to_list() == [None, 0.75, 0.03, 0.01] and "RTK to 2 rows" in source.notes[0]
+
+
 def test_a_receiver_may_send_no_checksums(read):
     assert read("\n".join([gga(120000)[:-3], gga(120001)[:-3], gga(120002)[:46]]), "a.txt").frame.height == 2
 

@@ -30,6 +30,8 @@ _FIELDS = {
 }
 _OPTIONAL = {"GGA": "geo_sep", "RMC": "mode_indicator", "GLL": "faa_mode"}
 _NEAR_DATUMS = ("", "W84", "W72", "P90", "S85", "C00")
+# The radius in metres that RTK reaches, by a GGA's quality: with its ambiguities fixed, and with them floating.
+_RTK_ACCURACY = {4: 0.03, 5: 0.75}
 _DAY = 86_400 * 10**6  # times are whole microseconds, so that equal ones stay equal
 
 
@@ -74,12 +76,16 @@ def read_nmea(file: BinaryIO, path: Path, encoding: str) -> InputFile:
         .filter("fix")
     )
     require_size(path, fixes.height)
+    notes = [f"Skipped {' and '.join(skipped)}."] if skipped else []
+    typical = pl.col("quality").replace_strict(_RTK_ACCURACY, default=None) * pl.max_horizontal("hdop", 1.0)
+    if unstated := fixes.filter(pl.col("accuracy").is_null() & typical.is_not_null()).height:
+        fixes = fixes.with_columns(pl.col("accuracy").fill_null(typical.round(3)))
+        notes.append(f"Gave the usual accuracy of RTK to {counted(unstated, 'row')} of quality 4 or 5 with no GST.")
     moments = fixes["time"].cast(pl.Datetime("us", "UTC"))
     fixes = fixes.with_columns(iso(moments) if sound["date"].count() else moments.dt.to_string("%H:%M:%S%.f"))
     frame = pl.DataFrame([column for column in fixes.drop("fix", "line", "geoid") if column.count()])
     if len(datums):
         frame = frame.with_columns(map_datum=pl.lit(f"local datum {datums[0]}"))
-    notes = [f"Skipped {' and '.join(skipped)}."] if skipped else []
     return InputFile(
         path, frame, fixes["line"].to_numpy(), notes, {"time": "time", "decimal": "."}, geoid=fixes["geoid"]
     )
