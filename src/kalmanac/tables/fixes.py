@@ -98,16 +98,11 @@ def find_fix_times(
     interval: float | None,
     keys: Collection[str] = (),
 ) -> Times:
-    """The times of such a table: as the user says, else as its dialect does, else by the headers of other columns.
-
-    Without the `keys` that tell individuals apart, a table whose dates show several is refused.
-    """
+    """The times of such a table: as the user says, else as its dialect does, else by the headers of other columns."""
     if interval is None and (clock := known.clock()):
         time, time_format = clock.unless_given(time, time_format)
     untimed = {*keys, *filter(None, [in_one_column(known.frame)])}  # a pair of coordinates might pass for a date
     times = find_times(known.frame.drop(untimed), time, time_format, interval, known.decimal)
-    if not keys and times.origin is not None:
-        require_unstacked(known.frame, times.values)
     if times.may_be_minutes:
         try:
             positions = find_positions(known, known.frame.columns, {}, {})
@@ -130,10 +125,7 @@ def read_fixes(
     """The options are those of `smooth_table`."""
     known = as_gnss_table(frame, decimal)
     frame = known.frame
-    try:
-        times = as_seconds(find_fix_times(known, time, time_format, interval))
-    except TableError as error:
-        raise (error.with_remedy(_ONE_RECEIVER) if error.option == "by" else error) from None
+    times = as_seconds(find_fix_times(known, time, time_format, interval))
     others = [name for name in frame.columns if name not in times.columns]
     positions = _positions(known, others, roles, units)
     rows = times.order()
@@ -142,7 +134,7 @@ def read_fixes(
         raise TableError(f"no row has both a time and a fix in {quoted(*positions.names)}")
     t, lat, lon = times.values[rows], positions.lat[rows], positions.lon[rows]
     points = to_metres(lat, lon)
-    _require_one_receiver(known, frame.select(others).drop(positions.sources)[rows], t, points)
+    _require_one_receiver(known, frame.select(others).drop(positions.sources), times, rows, points)
 
     used = {role: names[0] for role in ROLES if (names := positions.named(role))}
     found = {role: np.full(len(rows), np.nan) for role in ROLES}
@@ -189,12 +181,15 @@ def _positions(known: DialectTable, candidates: list[str], roles: Pairs | None, 
     return positions
 
 
-def _require_one_receiver(known: DialectTable, others: pl.DataFrame, t: np.ndarray, points: np.ndarray) -> None:
+def _require_one_receiver(
+    known: DialectTable, others: pl.DataFrame, times: Times, rows: np.ndarray, points: np.ndarray
+) -> None:
     if tracks := known.tracks():
         raise TableError(f"{quoted(*tracks)} tells several tracks apart; {_ONE_RECEIVER}")
     try:
+        require_unstacked(others, times)
         if others.width:
-            require_one(others, t, [points], are_places=True)
+            require_one(others[rows], times.values[rows], [points], are_places=True)
     except TableError as error:
         raise error.with_remedy(_ONE_RECEIVER) from None
 

@@ -56,6 +56,8 @@ def smooth_frame(frame: pl.DataFrame, options: Options) -> SmoothedTable:
     keys = headers.find_all(known.tracks() if options.by is None else options.by, frame.columns, "by")
     times = find_fix_times(known, options.time, options.time_format, options.interval, keys)
     others = [name for name in frame.columns if name not in times.columns]
+    if not keys:
+        individuals.require_unstacked(known.frame, times)
     chosen = choose(known, [name for name in others if name not in keys], options)
     times = as_seconds(times) if chosen.positions else times
     plan = in_order(times, frame.select(keys))

@@ -8,6 +8,7 @@ import polars as pl
 from ..columns import headers
 from ..columns.errors import TableError, quoted
 from ..columns.numerals import cells, holds_numbers
+from ..columns.times import Times
 from .absent import is_status
 from .positions import spelled
 
@@ -41,9 +42,12 @@ def require_one(others: pl.DataFrame, t: np.ndarray, readings: Sequence[np.ndarr
             raise _several(column.name, count)
 
 
-def require_unstacked(frame: pl.DataFrame, t: np.ndarray) -> None:
-    """Refuse a table, in the order written, that gives one individual after another over periods that overlap."""
-    for name in filter(headers.is_identity, frame.columns if (np.diff(t) < 0).any() else ()):
+def require_unstacked(frame: pl.DataFrame, times: Times) -> None:
+    """Refuse a table, in the order written, that gives one individual after another over dates that overlap."""
+    t = times.values
+    if times.origin is None or not (np.diff(t) < 0).any():
+        return
+    for name in filter(headers.is_identity, frame.columns):
         rows = pl.DataFrame({"label": cells(frame[name]), "t": t}, nan_to_null=True).drop_nulls()
         spans = rows.group_by(pl.col("label").rle_id()).agg(start=pl.min("t"), end=pl.max("t")).sort("start")
         is_stacked = 1 < spans.height == rows["label"].n_unique() <= rows.height / _LEAST_ROWS
