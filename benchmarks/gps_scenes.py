@@ -108,6 +108,18 @@ def traffic(rng: Generator) -> Scene:
     return seen(truth, open_sky(rng, 1500, 1.0)).take(slice(None, None, 10))
 
 
+def hiker(rng: Generator) -> Scene:
+    """A noisy logger on a winding path, with a fix every 10 s."""
+    truth = steered(eased(rng.uniform(0.8, 1.5, 30), 100, 30), wander(rng, 3000, 0.015, 20)[0])
+    return seen(truth, open_sky(rng, 3000, 5.0)).take(slice(None, None, 10))
+
+
+def ferry(rng: Generator) -> Scene:
+    """A poor receiver, with a fix every minute."""
+    truth = steered(7.0, eased(rng.choice([0, 0, 0, 0, 0.002, -0.002], 60), 300, 60))
+    return seen(truth, open_sky(rng, 18000, 10.0)).take(slice(None, None, 60))
+
+
 def racer(rng: Generator) -> Scene:
     """Hard corners: straights, and bends at up to 1.5 g."""
     turn = eased(rng.choice([0, 0, 0.45, -0.45, 0.2, -0.2], 120), 5, 2)
@@ -219,6 +231,8 @@ SCENES: dict[str, Callable[[Generator], Scene]] = {
     "Among towers, every 30 s": lambda rng: towers(rng, 30),
     "Slow wander of 8 m": wandering,
     "Traffic, every 10 s": traffic,
+    "Hiker, every 10 s": hiker,
+    "Ferry, every 60 s": ferry,
     "Hard corners": racer,
     "Train with tunnels": train,
     "Wildlife tag, hourly": wildlife,

@@ -126,6 +126,31 @@ def test_the_noise_that_sparse_fixes_keep_is_in_their_deviation(options):
     assert_honest(km.smooth_table(fixes, **options), log(truth)[::60])
 
 
+def sparse_voyage(every, noise):
+    """Fixes and truth, on a wide and steady curve."""
+    t = every * np.arange(300)
+    truth = 1e5 * np.array([np.sin(t / 7e4), 1 - np.cos(t / 7e4)])
+    return (log(x).assign(time=t) for x in (truth + np.random.default_rng(4).normal(0, noise, (2, 300)), truth))
+
+
+@pytest.mark.parametrize("every", [10, 30, 60])
+def test_sparse_fixes_that_show_white_noise_are_averaged(every):
+    fixes, truth = sparse_voyage(every, 4)
+    assert rms(distance(km.smooth_table(fixes), truth)) < 0.75 * rms(distance(fixes, truth))
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_a_noisy_receiver_shows_however_sparse_its_fixes(causal):
+    fixes, truth = sparse_voyage(60, 20)
+    assert_honest(km.smooth_table(fixes, causal=causal)[100:], truth[100:])
+
+
+def test_an_hdop_does_not_vouch_for_sparse_fixes():
+    fixes = log(route(6000, np.random.default_rng(3)))[::60]
+    plain, diluted = (km.smooth_table(x).position_std for x in (fixes, fixes.assign(hdop=0.8)))
+    assert diluted.median() == pytest.approx(plain.median(), rel=0.05)
+
+
 def test_a_fix_repeated_until_the_next_counts_once(drive):
     fixes = log(sum(drive)).assign(time=np.arange(600.0))
     held = fixes.loc[fixes.index.repeat(5)].assign(time=np.arange(3000) / 5)

@@ -11,7 +11,6 @@ from ...tables.checks.track import SmoothedFixes, require_metres, require_possib
 from ...tables.columns.errors import TableError, counted, quoted
 from ...tables.dialects.absent import only_fixes
 from ...tables.dialects.positions import Measure, Positions
-from ...tables.fixes import stated_error
 from .batch import Settings, one_clock, total
 from .gps.track import Track, TrackFixes, smooth_fixes
 from .plan import MIN_READINGS, RowOrder
@@ -52,7 +51,7 @@ def track_estimates(positions: Positions, plan: RowOrder, settings: Settings, ex
     for rows, share in _shared(plan.batches(has_fix, True, not (extends or settings.causal)), len(lat), settings):
         t = one_clock(plan.t[rows], plan.track[rows])
         points = geodesy.to_metres(lat[rows], lon[rows])
-        fixes = TrackFixes(t, plan.track[rows], points, stated_error(accuracy[rows], hdop[rows]))
+        fixes = TrackFixes(t, plan.track[rows], points, accuracy[rows], hdop[rows])
         track = smooth_fixes(fixes, share)
         if settings.noise is None:  # a stated noise says what the fixes are worth
             _require_plausible(fixes, track, accuracy[rows], in_doubt)
@@ -124,7 +123,7 @@ def elevation_estimates(name: str, measure: Measure, plan: RowOrder, settings: S
     batches = plan.batches(~np.isnan(values), True, not (extends or settings.causal))
     for rows, share in _shared(batches, len(values), settings):
         t = one_clock(plan.t[rows], plan.track[rows])
-        height = smooth_fixes(TrackFixes(t, plan.track[rows], values[None, rows], blank[rows]), share)
+        height = smooth_fixes(TrackFixes(t, plan.track[rows], values[None, rows], blank[rows], blank[rows]), share)
         mean[rows], std[rows], rate[rows] = np.round([height.position[0], height.std, height.velocity[0]], 3) + 0.0
         outliers += int(height.outlier.sum())
     note = f"Smoothed {quoted(name)} as its elevation, with {counted(outliers, 'outlier')}."

@@ -19,8 +19,11 @@ _UNCHECKED = 2.8  # times a receiver's usual error, for a fix that has no others
 
 def lasting_variance(readings: WeightedReadings, quality: Quality, found: TrackEstimate, is_causal: bool) -> np.ndarray:
     """What each fix (T,) shares with its neighbours or hides from them, along an axis."""
-    # Sparse fixes hide any error that is smaller than their bends.
-    hidden = np.fmin(_UNCHECKED * quality.plain, 2 * quality.lately) ** 2 * (1 - quality.trust) * quality.is_unstated
+    # Sparse fixes hide any error that is smaller than their bends, beyond the noise that they show.
+    bends = np.maximum(quality.lately**2 - quality.white**2, 0.0)
+    hidden = np.fmin((_UNCHECKED * quality.plain) ** 2, 4 * bends) * (1 - quality.trust) * quality.is_unstated
+    modelled = quality.scatter if is_causal else quality.sure_scatter  # the rest of their noise is left in
+    hidden = np.maximum(hidden, np.maximum(quality.scatter, quality.white) ** 2 - modelled**2)
     if is_causal:
         is_first = starts(readings.track) | is_gap(np.diff(readings.t, prepend=0.0), quality.interval)
         hidden = np.maximum(hidden, is_first * (_UNCHECKED * np.minimum(quality.bias, quality.plain)) ** 2)
@@ -28,8 +31,6 @@ def lasting_variance(readings: WeightedReadings, quality: Quality, found: TrackE
         scatter = np.sqrt(quality.trust * (np.nan_to_num(quality.lately) ** 2 + quality.zigzag) / 2)
         reflections = np.minimum(_PER_SCATTER * (scatter - quality.plain), quality.most)
     else:
-        unsmoothed = quality.is_sparse * (1 - quality.trust**4) * quality.scatter**2  # the last run leaves it in
-        hidden = np.maximum(hidden, unsmoothed)
         reflections = np.where(found.shocks.parked, AT_REST, _PER_DRIFT) * (found.shocks.drift - quality.plain)
         reflections = np.maximum(reflections, _LEAST_SHARE * found.shocks.drift)
     unit = np.where(found.outlier, np.nan, quality.unit)

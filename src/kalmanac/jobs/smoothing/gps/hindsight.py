@@ -64,11 +64,12 @@ def _believed(shocks: Shocks, quality: Quality, settings: Settings) -> Shocks:
         return shocks
     # The drift has kept the agility and the noise honest. To subtract it as well would let it swallow corners.
     slip = 2 * shocks.drift**2 * np.minimum(quality.interval / DRIFT_SECONDS, 1.0)
-    jump = shocks.jump + slip * quality.is_sparse * (1 - shocks.parked)  # between sparse fixes it may be motion
+    # Between sparse fixes it may be motion, unless they show white noise and nothing else.
+    slip *= quality.is_sparse * (1 - quality.whiteness) ** 2
+    jump = shocks.jump + slip * (1 - shocks.parked)
     shocks = shocks._replace(drift=np.zeros(len(jump)), jump=jump)
     if settings.noise is None:
-        # So may their scatter, the more so the sparser they are.
-        sure = np.hypot(np.maximum(quality.trust**2 * quality.scatter, LEAST_ERROR), quality.coarseness)
+        sure = np.hypot(np.maximum(quality.sure_scatter, LEAST_ERROR), quality.coarseness)
         shocks = shocks._replace(noise=np.where(quality.is_sparse, np.minimum(shocks.noise, sure), shocks.noise))
     return shocks
 
@@ -86,7 +87,7 @@ def _learnt(readings: WeightedReadings, quality: Quality, settings: Settings) ->
 
     if readings.axes == 2 and settings.diffusion is None:
         # Sparse fixes show no velocity at a fix, but a step beyond their errors is no stop.
-        by_error = 2 * readings.axes * (quality.scatter**2 + quality.plain**2)
+        by_error = 2 * readings.axes * (quality.scatter**2 + quality.plain**2) * (1 + 3 * quality.whiteness)
         is_long = quality.is_sparse & (squared(np.diff(readings.y, append=0.0)) > by_error)
         shocks = shocks._replace(parked=find_stops(readings, shocks, speed, pace, in_gap | is_long))
         if settings.drift is None:

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....tables.fixes import LEAST_ERROR, RECEIVER_ERROR, VERTICAL
+from ....tables.fixes import LEAST_ERROR, RECEIVER_ERROR, VERTICAL, stated_error
 from ...repeats import HELD, WALKING, Repeats
-from ..batch import Settings, bounds, so_far, starts, total, within
+from ..batch import Settings, bounds, known_sum, starts, within
 from ..causal import recent_median
 from ..robust import OUTLIER, WeightedReadings
 from .model import CORNER_SECONDS, FEWEST_FIXES, HARD, NEARBY_FIXES
-from .roughness import nearby_median, roughness, roughness_across, zigzag
+from .roughness import nearby_median, roughness, roughness_across, white_share, zigzag
 
 _SLOW_SHARE = 0.8  # of a receiver's error, which comes from the air and the orbits and is too slow to show in a log
 _MOST_DRIFT = 4.0  # times the roughness of sparse fixes, between which a drift changes by much of its size
@@ -26,12 +26,13 @@ class Quality(NamedTuple):
     scatter: np.ndarray  # from one fix to the next
     lately: np.ndarray  # the roughness of the nearest few fixes, which may be motion. NaN if there are too few
     zigzag: np.ndarray  # m², the least that the scatter's variance can be
+    white: np.ndarray  # the noise that sparse fixes show, whatever the motion
     leaps: np.ndarray  # by which the average fix nearby lies far beyond the scatter
     coarseness: np.ndarray  # what it states beyond the better fixes round it, with which it shares nothing
     bias: np.ndarray
     most: np.ndarray  # that the scatter or the drift can be, given what it states
     unit: np.ndarray  # its likely size, or NaN for a fix that says nothing of the others
-    is_unstated: np.ndarray  # neither the receiver nor the user gives a figure
+    is_unstated: np.ndarray  # neither the receiver nor the user gives a figure. An HDOP says only which is worse
     interval: np.ndarray  # the usual seconds between fixes
     is_sparse: np.ndarray  # so that a corner, or a halt, may lie between two
     plain: float  # of a receiver that shows and states nothing
@@ -39,6 +40,16 @@ class Quality(NamedTuple):
     @property
     def trust(self) -> np.ndarray:
         return trust(self.interval)
+
+    @property
+    def whiteness(self) -> np.ndarray:
+        """From 0 to 1: the share of the scatter's variance that sparse fixes show to be noise."""
+        return np.minimum(self.white / self.scatter, 1.0) ** 2
+
+    @property
+    def sure_scatter(self) -> np.ndarray:
+        """As much of it as is surely error. Between sparse fixes the rest may be motion."""
+        return self.scatter * np.where(self.is_sparse, np.maximum(self.trust**2, self.whiteness**0.5), 1.0)
 
 
 def trust(interval: np.ndarray) -> np.ndarray:
@@ -72,7 +83,7 @@ def no_readings(readings: WeightedReadings, repeats: Repeats, is_causal: bool) -
         return ~is_new, np.zeros(len(t))
     new = np.flatnonzero(is_new)
     latest = np.cumsum(is_new) - 1
-    is_known = (so_far if is_causal else total)(is_new, track) >= FEWEST_FIXES
+    is_known = known_sum(is_new, track, is_causal) >= FEWEST_FIXES
     interval = np.where(is_known, _intervals(readings.take(new))[latest], 0.0)
     is_held = repeats.age < np.where(is_known, HELD * interval, 1.0)
     # Looking back, a receiver has frozen if it came too fast to stop, and it may have if it came at any pace.
@@ -103,8 +114,10 @@ class _Claims(NamedTuple):
     is_unstated: np.ndarray  # none does
 
 
-def quality(readings: WeightedReadings, stated: np.ndarray, is_new: np.ndarray, settings: Settings) -> Quality:
-    """From the error that each fix `stated`, or NaN, and from how far it lies off a parabola through its neighbours."""
+def quality(
+    readings: WeightedReadings, accuracy: np.ndarray, hdop: np.ndarray, is_new: np.ndarray, settings: Settings
+) -> Quality:
+    """From what each fix states, or NaN, and from how far it lies off a parabola through its neighbours."""
     track = readings.track
     is_centred = not settings.causal
     plain = RECEIVER_ERROR * (VERTICAL if readings.axes == 1 else 1.0)
@@ -112,7 +125,7 @@ def quality(readings: WeightedReadings, stated: np.ndarray, is_new: np.ndarray, 
     if is_centred:
         intervals = np.where(starts(track), np.roll(intervals, -1), intervals)
     is_sparse = (intervals > CORNER_SECONDS / 2) & (readings.axes == 2)
-    claims = _claims(readings, stated, is_new, intervals, plain, is_centred)
+    claims = _claims(readings, stated_error(accuracy, hdop), is_new, intervals, plain, is_centred)
     usual, factor = claims.usual, claims.factor
     # A receiver that states centimetres is scattered by less than the motion bends its track.
     most = np.where(usual < plain / 4, usual, np.where(claims.is_unstated, np.inf, _COARSE))
@@ -126,21 +139,24 @@ def quality(readings: WeightedReadings, stated: np.ndarray, is_new: np.ndarray, 
         share = np.where(seen > usual, trust(intervals), 1.0) * count / (count + FEWEST_FIXES)
         scatter = np.minimum(usual * (seen / usual) ** share, most)
         most = np.where(is_sparse, np.minimum(most, _MOST_DRIFT * seen), most)
+        is_noisy = is_sparse & (seen < _COARSE)  # or else it roams about a home
+        white = is_noisy * seen * (white_share(readings, is_telling, is_centred) if is_noisy.any() else 0.0)
     else:
         scatter = np.full(len(track), settings.noise)
-        lately = leaps = np.zeros(len(track))
+        lately = leaps = white = np.zeros(len(track))
     unit = np.where(is_telling & (claims.coarseness < scatter), factor * np.maximum(scatter, usual), np.nan)
     return Quality(
         scatter=scatter * factor,
         lately=lately * factor,
         zigzag=zigzag(readings, unit, is_centred),
+        white=white * factor,
         leaps=leaps,
         coarseness=claims.coarseness,
         # A receiver that filters its fixes has hidden its noise in the slow error, not removed it.
         bias=np.sqrt(np.maximum(claims.lasting**2 - scatter**2, (_SLOW_SHARE * claims.lasting) ** 2)),
         most=most,
         unit=unit,
-        is_unstated=claims.is_unstated & (settings.noise is None),
+        is_unstated=(known_sum(accuracy > 0, track, settings.causal) == 0) & (settings.noise is None),
         interval=intervals,
         is_sparse=is_sparse,
         plain=plain,
@@ -160,7 +176,7 @@ def _claims(
     if is_blank.all():
         usual = np.full(len(track), plain)
         return _Claims(usual, np.ones(len(track)), np.zeros(len(track)), usual, ~is_blank, is_blank)
-    is_silent = is_blank & ((total if is_centred else so_far)(~is_blank, track) > 0)
+    is_silent = is_blank & (known_sum(~is_blank, track, not is_centred) > 0)
     # Among fixes that state their error, those that do not may come from masts, and then they hop about.
     hops = nearby_median(np.where(is_silent, roughness(readings, 2, is_new), np.nan), track, is_centred, FEWEST_FIXES)
     stated = np.where(is_silent & (hops > _COARSE), hops, stated)

@@ -4,10 +4,12 @@ import math
 
 import numpy as np
 
-from ..batch import within
+from ..batch import known_sum, within
 from ..causal import MEDIAN_SIZE
 from ..robust import OUTLIER, WeightedReadings
 from .model import NEARBY_FIXES, squared
+
+_MANY_FIXES = 8 * NEARBY_FIXES
 
 
 def nearby_mean(values: np.ndarray, track: np.ndarray, is_centred: bool, rows: int = NEARBY_FIXES) -> np.ndarray:
@@ -22,9 +24,11 @@ def nearby_median(values: np.ndarray, track: np.ndarray, is_centred: bool, rows:
     return within(track, values, lambda x: x.rolling_median(rows, min_samples=1, center=is_centred).forward_fill())
 
 
-def roughness(readings: WeightedReadings, order: int, is_telling: np.ndarray | bool = True) -> np.ndarray:
+def roughness(
+    readings: WeightedReadings, order: int, is_telling: np.ndarray | bool = True, stride: int = 1
+) -> np.ndarray:
     """What a polynomial of lower order leaves of each fix and those before it. Its median is the white noise."""
-    difference, lever = divided_difference(readings, order, is_telling)
+    difference, lever = divided_difference(readings, order, is_telling, stride)
     return np.where(lever != 0, np.sqrt(squared(difference)), np.nan) / MEDIAN_SIZE[readings.axes]
 
 
@@ -34,6 +38,25 @@ def roughness_across(readings: WeightedReadings, order: int, is_telling: np.ndar
     chord = readings.y - np.roll(readings.y, order, axis=1)
     along = np.einsum("at,at->t", difference, chord) ** 2 / np.maximum(squared(chord), np.finfo(float).tiny)
     return np.where(lever != 0, np.sqrt(np.maximum(squared(difference) - along, 0.0)), np.nan) / MEDIAN_SIZE[1]
+
+
+def white_share(readings: WeightedReadings, is_telling: np.ndarray, is_centred: bool) -> np.ndarray:
+    """From 0 to 1: how much of the variance of the roughness is surely white noise.
+
+    That is the same over any stride. A random walk's grows in proportion to it, and that of steady motion as its cube.
+    """
+    track = readings.track
+    near = nearby_median(roughness(readings, 3, is_telling), track, is_centred, _MANY_FIXES)
+
+    def growth(stride: int) -> np.ndarray:
+        rough = roughness(readings, 3, is_telling, stride)
+        count = np.clip(known_sum(rough > 0, track, not is_centred), 1, _MANY_FIXES)
+        far = nearby_median(rough, track, is_centred, _MANY_FIXES)
+        return (far / np.where(near > 0, near, np.nan)) ** 2 * np.exp(2 / np.sqrt(count))  # plus its standard error
+
+    two, four = growth(2), growth(4)
+    steady = np.clip((four - 3 * two + 2) / 42, 0, np.maximum(two - 1, 0) / 7)  # its share, if there are all three
+    return np.nan_to_num(np.fmax(2 - two + 6 * steady, (4 - four) / 3)).clip(0, 1)
 
 
 def zigzag(

@@ -16,13 +16,14 @@ from .receiver import no_readings, quality
 class TrackFixes(NamedTuple):
     """Rows on one clock, in seconds. `points` is Earth-centred (3, T) or heights (1, T), in metres; the rest is (T,).
 
-    `stated` is the receiver's own figure for its error along an axis. NaN is no fix, or no figure.
+    `accuracy` is the radius that the receiver states. NaN is no fix, or no figure.
     """
 
     t: np.ndarray
     track: np.ndarray
     points: np.ndarray
-    stated: np.ndarray
+    accuracy: np.ndarray
+    hdop: np.ndarray
 
 
 class Receiver(NamedTuple):
@@ -56,7 +57,7 @@ def smooth_fixes(fixes: TrackFixes, settings: Settings) -> Track:
     if dropped.any():  # most logs drop nothing, and are spared a copy
         readings = readings.take(~dropped)
         rows = rows[~dropped]
-    errors = quality(readings, fixes.stated[rows], repeats.is_new[~dropped], settings)
+    errors = quality(readings, fixes.accuracy[rows], fixes.hdop[rows], repeats.is_new[~dropped], settings)
     latest = held(rows, len(t))
     if settings.causal:
         found = live.follow(readings, errors, t, latest, settings)
