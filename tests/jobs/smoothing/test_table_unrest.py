@@ -97,6 +97,42 @@ def test_held_readings_are_kept_but_not_trusted(causal, readings):
     assert np.mean((np.abs(found.v - WAVE) < 2.5 * found.v_std)[is_held]) > 0.8
 
 
+def test_a_causal_run_doubts_the_first_held_readings():
+    found, _ = smoothed((WAVE + NOISE)[ROWS // 5 * 5], causal=True)
+    assert np.abs((found.v - WAVE) / found.v_std)[5:40].max() < 8
+
+
+def test_a_causal_run_doubts_spikes_among_clipped_readings():
+    spikes = [100, 106]
+    found, _ = smoothed(np.where(np.isin(ROWS, spikes), 1, np.minimum(WAVE + 0.2 * NOISE, 7)), causal=True)
+    assert np.abs((found.v - WAVE) / found.v_std)[spikes].max() < 5
+
+
+def test_a_burst_of_noise_may_begin_like_a_step():
+    readings = WAVE + NOISE * np.where(SPELL, 3, 0.15)
+    readings[400:403] = WAVE[400:403] + 4
+    found, _ = smoothed(readings, causal=True)
+    assert np.abs((found.v - WAVE) / found.v_std)[400:403].max() < 6
+
+
+def test_a_causal_run_follows_what_is_mostly_off_when_it_starts():
+    truth = 20 * np.maximum(np.sin(ROWS / 15) - 0.5, 0)
+    found, _ = smoothed(truth + 0.2 * NOISE * (truth > 0), causal=True)
+    assert np.quantile(np.abs(found.v - truth)[truth > 0], 0.9) < 0.7
+    assert np.abs((found.v - truth) / found.v_std)[100:].max() < 6
+
+
+def test_a_causal_run_expects_more_scatter_of_larger_counts():
+    rate = 1 + 40 * np.exp(-(((ROWS - 500) / 15) ** 2))
+    runs = [smoothed(np.random.default_rng(seed).poisson(rate), causal=True)[0] for seed in range(4)]
+    assert np.mean([(np.abs(found.v - rate) < 1.96 * found.v_std)[rate > 3] for found in runs]) > 0.8
+
+
+def test_a_causal_run_sees_small_changes_in_a_large_number():
+    plain, offset = (smoothed(base + WAVE + NOISE, causal=True)[0] for base in (0, 1e11))
+    np.testing.assert_allclose(offset.v - 1e11, plain.v, atol=0.01)
+
+
 def test_settings_are_not_held_readings():
     truth = (20 + 3 * SHOCKS).round(1)[np.cumsum(NOISE > 1.8)]
     found, summary = smoothed(truth)
@@ -107,9 +143,11 @@ def test_whole_degrees_about_north_are_not_clipped():
     assert "held" not in smoothed((9 * NOISE).round() % 360, name="heading")[1]
 
 
-def test_noise_that_lasts_a_few_rows_is_allowed_for():
-    found, _ = smoothed(WAVE / 2 + lfilter([0.8], [1, -0.6], NOISE))
-    assert_calibrated(found.v - WAVE / 2, found.v_std)
+@pytest.mark.parametrize(("kept", "rows"), [(0.6, 800), (0.87, 3000)])
+def test_noise_that_lasts_a_few_rows_is_allowed_for(kept, rows):
+    truth = 5 * np.sin(np.arange(rows) / 60)
+    found, _ = smoothed(truth + lfilter([(1 - kept**2) ** 0.5], [1, -kept], np.random.default_rng(0).normal(size=rows)))
+    assert_calibrated(found.v - truth, found.v_std)
 
 
 @both_ways

@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from ... import api
 from ...model.gaussian import Gaussian
@@ -12,12 +13,14 @@ from ...model.model import Model
 from .batch import Settings, bounds, places, so_far, starts, within
 from .causal import recent_median
 from .cycles import remembered_season
-from .noise import Scatter, local_scatter, slow_noise
+from .noise import Scatter, faded, local_scatter, slow_noise
 from .regimes import Followed, LevelBelief, Scales, follow
-from .repeats import last_digit, rounding_bias
+from .repeats import FEW_CHANGES, FEW_RUNS, last_digit, rounding_bias
 from .robust import OUTLIER, WeightedReadings, held
 
-_MEMORY, _LONG_MEMORY = 200, 1000  # rows
+_BRIEF_MEMORY, _MEMORY, _LONG_MEMORY = 8, 200, 1000  # rows
+_LUMPY = 0.5  # the mean square of the changes over that of the readings, which is 2 for lone events
+_BURST = 0.1  # the weight of the doubt that a step was noise
 _LONGEST_SEASON = 1500  # rows
 _VAGUE, _GATE = 1e40, 0.999_999
 
@@ -40,8 +43,8 @@ def followed(
     seen = np.flatnonzero(~np.isnan(values))
     y, own = values[seen], track[seen]
     digit = last_digit(y, own, causal=True)
-    lumps = _noise_of_events(y, own)
-    least = np.maximum(np.maximum(digit / 12**0.5, lumps), 1e-9 * np.abs(y) + 1e-30)
+    lumps = np.maximum(_noise_of_events(y, own), _noise_of_counts(y, own, digit))
+    least = np.maximum(np.maximum(digit / 12**0.5, lumps), 1e-13 * np.abs(y) + 1e-30)
     best = _followed(t, track, values, least, settings)
     periods = [x for x in cycles if x <= min(_LONGEST_SEASON, np.ptp(t)) and settings.diffusion is None]
     for done, period in enumerate(periods):
@@ -57,9 +60,9 @@ def followed(
         return best
     before = held(seen, len(t))
     std = np.sqrt(best.std**2 + rounding_bias((digit * (lumps == 0))[before], best.noise**2))
-    has_changed = so_far((y != np.roll(y, 1)) & ~starts(own), own) > 0
+    std = np.maximum(std, _doubt_at_first(y, own, digit)[before])
     is_early = places(own)[before] < 2
-    is_blind = is_early | (~has_changed & (digit == 0))[before]
+    is_blind = is_early | np.isinf(std)
     std, rate = np.where(is_blind, np.nan, [std, best.rate])
     return best._replace(mean=np.where(is_early, values, best.mean), std=std, rate=rate)
 
@@ -77,8 +80,9 @@ def _followed(t: np.ndarray, track: np.ndarray, values: np.ndarray, least: np.nd
         found = _as_stated(readings, np.minimum(scales.scatter**2, scales.most), settings.diffusion)
     if not settings.noise:
         slow = slow_noise(readings.y[0], own, found.surprise, found.noise, causal=True)
-        found = found._replace(var=found.var + slow + scatter.hidden**2)
-    record = within(own, np.log(found.density), lambda value: value.ewm_mean(span=_MEMORY))
+        leaps = _doubt_of_leaps(found, own) * (values[seen] != 0)  # zero is "off"
+        found = found._replace(var=found.var + slow + scatter.hidden**2 + leaps)
+    record = _lately(np.log(found.density), own)
     mean, var = origin + found.mean, found.var
     if len(seen) == len(t):
         return Following(mean, np.sqrt(var), found.belief.rate, found.spike > 0.5, np.sqrt(found.noise), record)
@@ -89,6 +93,25 @@ def _followed(t: np.ndarray, track: np.ndarray, values: np.ndarray, least: np.nd
     return Following(
         mean[before] + ahead * rate, np.sqrt(var), rate, outlier, found.noise[before] ** 0.5, record[before]
     )
+
+
+def _doubt_at_first(values: np.ndarray, track: np.ndarray, digit: np.ndarray) -> np.ndarray:
+    """A track's first few changes may be all noise, and the repeats between them those of a slow sensor.
+
+    It is a deviation, and infinite while readings that have never changed show nothing.
+    """
+    changes = np.abs(np.diff(values, prepend=0.0)) * ~starts(track)
+    count, repeats = so_far(changes > 0, track), places(np.cumsum(starts(track) | (changes > 0)))
+    doubt = faded(within(track, changes, pl.Expr.cum_max) / 2, repeats) * (count <= FEW_RUNS + 1) * (values != 0)
+    may_be_held = (repeats < FEW_CHANGES) & (values != 0)
+    return np.where((count == 0) & ((digit == 0) | may_be_held), np.inf, doubt)
+
+
+def _doubt_of_leaps(found: Followed, track: np.ndarray) -> np.ndarray:
+    """Two wild readings that agree are taken for a step, but may begin a burst of noise. Two more settle it."""
+    is_surprised = (np.abs(found.surprise) > OUTLIER / 2) | (np.abs(np.roll(found.surprise, 1)) > OUTLIER / 2)
+    leaps = np.where(is_surprised & (places(track) > 1), np.diff(found.mean, prepend=0.0) ** 2, 0.0)
+    return _BURST * (leaps + np.roll(leaps, 1) * ~starts(track) / 3)
 
 
 def _scales(readings: WeightedReadings, local: Scatter, stated: float | None) -> Scales:
@@ -112,7 +135,7 @@ def _variance_ahead(
     steps = np.where(starts(readings.track), 0.0, np.diff(readings.t, prepend=0.0))
     leaps = (steps > 0) * (np.diff(found.mean, prepend=0.0) - steps * np.roll(found.belief.rate, 1)) ** 2
     leaps *= (leaps > (OUTLIER / 2) ** 2 * found.noise) / np.maximum(steps, tick)
-    lately = within(readings.track, leaps, lambda value: value.ewm_mean(span=_LONG_MEMORY))
+    lately = _lately(leaps, readings.track, _LONG_MEMORY)
     belief = LevelBelief(*(x[before] for x in found.belief)).moved(ahead, found.wander[before], found.bend[before])
     doubt = np.maximum(found.var - found.belief.var, 0)
     return belief.var + doubt[before] + lately[before] * np.maximum(ahead - tick[before], 0)
@@ -141,5 +164,23 @@ def _noise_of_events(values: np.ndarray, track: np.ndarray) -> np.ndarray:
         return np.zeros(len(values))
     has_returned = so_far(is_zero & ~np.roll(is_zero, 1) & ~starts(track), track) >= 2
     is_sparse = has_returned & (so_far(values < 0, track) == 0) & (recent_median(values, track) == 0)
+    # What stays on for a while, such as a pump or a car, is no series of events.
+    changes = np.diff(values, prepend=0.0) * ~starts(track)
+    is_sparse &= _lately(changes**2, track) > _LUMPY * _lately(values**2, track)
     largest = within(track, values, lambda value: value.rolling_max(_MEMORY, min_samples=1))
     return is_sparse * largest / 3
+
+
+def _noise_of_counts(values: np.ndarray, track: np.ndarray, digit: np.ndarray) -> np.ndarray:
+    """Poisson's, for whole numbers that have scattered as much. It rises with them, sooner than they could show it."""
+    if not (is_whole := (digit >= 1) & (so_far(values < 0, track) == 0)).any():
+        return np.zeros(len(values))
+    # Without the reading itself, or high ones would count for less.
+    level = _lately(np.where(starts(track), np.nan, np.abs(np.roll(values, 1))), track, _BRIEF_MEMORY)
+    bends = np.where(places(track) > 1, np.diff(values, 2, prepend=[0.0, 0.0]), np.nan)
+    dispersion = _lately(np.minimum(bends**2 / 6 / np.where(level > 0, level, np.nan), 4.0), track)
+    return np.where(is_whole & (dispersion > 0.5), np.sqrt(level * np.minimum(dispersion, 1.0)), 0.0)
+
+
+def _lately(values: np.ndarray, track: np.ndarray, rows: int = _MEMORY) -> np.ndarray:
+    return within(track, values, lambda value: value.ewm_mean(span=rows).forward_fill())

@@ -19,7 +19,7 @@ _WILD = 0.02  # the share of rows that a spike or a step takes off their chord
 _FINEST = 0.01  # of the usual scatter: readings that agree exactly are taken to have this much
 _FEW_ROWS, _USUAL_ROWS = 10, 1000
 _FADE = 0.8  # in a row
-_PASSING_ROWS = 16  # within which slow noise has come back
+_PASSING_ROWS = 16, 32  # within which slow noise has come back
 _PASSING = 0.6  # the share of a filter's surprises that lasts so long, below which there is such noise
 
 
@@ -67,17 +67,27 @@ def local_scatter(readings: WeightedReadings, least: np.ndarray, causal: bool) -
     hidden = np.zeros(len(off))
     if is_idle.any():
         is_heard = known_sum(rows[:, 0] > 0, track, causal) > _FEW_ROWS
-        hidden = is_idle * is_heard * _fading(readings.y[0], track, scatter, causal)
+        hidden = is_idle * is_heard * _hidden_at_rest(readings.y[0], track, scatter, causal)
+        if causal:  # on waking it may go anywhere, though a filter is still sure that it rests
+            awake = places(np.cumsum(starts(track) | is_idle))
+            hidden += ~is_idle * (awake < places(track)) * is_heard * faded(scatter, awake - 1)
+        else:  # the rows beside it are pulled to its value
+            hidden = within(track, hidden, lambda value: value.rolling_max(7, min_samples=1, center=True))
     return Scatter(np.maximum(scatter * ~is_idle, least), least, hidden)
 
 
-def _fading(y: np.ndarray, track: np.ndarray, scatter: np.ndarray, causal: bool) -> np.ndarray:
+def faded(doubt: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """What is left of a deviation after so many rows that did not bear it out."""
+    return doubt * _FADE ** np.minimum(rows, 200)
+
+
+def _hidden_at_rest(y: np.ndarray, track: np.ndarray, scatter: np.ndarray, causal: bool) -> np.ndarray:
     """A signal that sinks to rest, and does not leap there, may go on under its noise for a while."""
     rows, left = np.arange(len(y)), np.zeros(len(y))
     first, last = bounds(np.cumsum(starts(track) | (y != np.roll(y, 1))))
     for edge in np.clip([first - 1] if causal else [first - 1, last + 1], 0, len(y) - 1):
         is_gradual = (np.abs(y[edge] - y) < 3 * scatter[edge]) & (track[edge] == track)
-        left = np.maximum(left, is_gradual * scatter[edge] * _FADE ** np.minimum(np.abs(rows - edge), 50))
+        left = np.maximum(left, is_gradual * faded(scatter[edge], np.abs(rows - edge)))
     return left
 
 
@@ -119,21 +129,28 @@ def slow_noise(y: np.ndarray, track: np.ndarray, surprises: np.ndarray, noise: n
     It shows as jitter that comes back, so that the filter's `surprises` cancel over a few rows. Nothing tells it from a
     signal that does the same, so it counts half. `noise` is the variance that is allowed for already.
     """
-    lag, earlier = _PASSING_ROWS, places(track)
+    earlier = places(track)
 
     def usual(x: np.ndarray) -> np.ndarray:
         return within(track, x, lambda value: value.rolling_mean(2 * _USUAL_ROWS, min_samples=1, center=not causal))
 
-    def bent(x: np.ndarray) -> np.ndarray:
+    def bent(x: np.ndarray, lag: int) -> np.ndarray:
         return np.where(earlier >= 2 * lag, x - 2 * np.roll(x, lag) + np.roll(x, 2 * lag), np.nan)
 
     surprises = np.clip(surprises, -3, 3)
-    lasting = usual(bent(np.cumsum(surprises)) ** 2) / (2 * lag * usual(surprises**2) + 1e-300)
-    by_chance = np.exp(-3 * np.sqrt(lag / np.maximum(known_sum(earlier >= 2 * lag, track, causal), 1)))
-    share = np.clip(5 * (1 - lasting / np.minimum(by_chance, _PASSING)), 0, 1)
-    if not (share > 0).any():
-        return np.zeros(len(y))
-    sides = np.sign(np.diff(y, prepend=0.0)) * (earlier > 0)
-    is_jitter = usual(sides * np.roll(sides, 1)) < 0.1  # and no smooth swing
-    passing = usual(np.abs(bent(y))) ** 2 * np.pi / 12 - 1.5 * usual(noise)
-    return np.nan_to_num(share * is_jitter * np.maximum(passing, 0) / 2)
+    sums, size = np.cumsum(surprises), usual(surprises**2)
+    changes = np.diff(y, prepend=0.0) * (earlier > 0)
+    variance = np.zeros(len(y))
+    for lag in _PASSING_ROWS:
+        lasting = usual(bent(sums, lag) ** 2) / (2 * lag * size + 1e-300)
+        by_chance = np.exp(-3 * np.sqrt(lag / np.maximum(known_sum(earlier >= 2 * lag, track, causal), 1)))
+        share = np.clip(5 * (1 - lasting / np.minimum(by_chance, _PASSING)), 0, 1)
+        if not (share > 0).any():
+            continue
+        if lag > _PASSING_ROWS[0]:  # noise so slow has been filtered, which leaves no white noise and no leaps
+            moves = np.maximum(usual(changes**2), usual(noise))
+            share *= np.clip(2 - 10 * usual(noise) / moves, 0, 1) * (usual(np.abs(changes)) ** 2 > moves / 3)
+        is_jitter = usual(np.sign(changes * np.roll(changes, 1))) < 0.1  # and no smooth swing
+        passing = usual(np.abs(bent(y, lag))) ** 2 * np.pi / 12 - 1.5 * usual(noise)
+        variance = np.fmax(variance, share * is_jitter * passing / 2)
+    return variance

@@ -10,7 +10,7 @@ from .batch import bounds, known_sum, places, starts, within
 from .robust import WeightedReadings, off_chord
 
 FEW_CHANGES = 10  # below which rounding does not show
-_FEW_RUNS, _RECENT_RUNS = 4, 200
+FEW_RUNS, _RECENT_RUNS = 4, 200
 _BY_CHANCE = 1e-5
 
 
@@ -58,7 +58,7 @@ def are_held(t: np.ndarray, track: np.ndarray, values: np.ndarray, causal: bool)
 
     lengths = np.where(starts(own), np.nan, np.diff(firsts, prepend=0))  # of the run before
     short, long = quantile(lengths, 0.2), quantile(lengths, 0.8)
-    is_regular = (long - short <= 1) & (known_sum(own >= 0, own, causal) > _FEW_RUNS)
+    is_regular = (long - short <= 1) & (known_sum(own >= 0, own, causal) > FEW_RUNS)
     off = off_chord(WeightedReadings(t[firsts], y[None], np.ones(len(y)), own))
     scatter = quantile(off * (y != np.roll(y, 2)), 0.5)  # noise does not come back to the very same value
     digit = last_digit(y, own, causal) + 1e-300
@@ -78,5 +78,5 @@ def _are_piled_at_an_end(values: np.ndarray, is_new: np.ndarray, track: np.ndarr
         spell = np.cumsum(starts(track) | (peak != np.roll(peak, 1)))
         is_at_peak = signed == peak
         repeats = known_sum(is_at_peak & ~is_new, spell, causal)
-        is_piled |= is_at_peak & (repeats >= _FEW_RUNS) & (3 * repeats > known_sum(is_at_peak, spell, causal))
+        is_piled |= is_at_peak & (repeats >= FEW_RUNS) & (3 * repeats > known_sum(is_at_peak, spell, causal))
     return is_piled

@@ -174,15 +174,21 @@ def _with_held_kept(
     series: Series, t: np.ndarray, values: np.ndarray, is_held: np.ndarray, turn: float, causal: bool
 ) -> Series:
     """A held reading may be true, as of a full tank, or the signal may have gone on without it."""
-    miss = (series.mean - values + turn / 2) % turn - turn / 2 if turn else series.mean - values
-    std = series.std + np.abs(miss)
+
+    def apart_from(y: np.ndarray) -> np.ndarray:
+        return np.abs((series.mean - y + turn / 2) % turn - turn / 2 if turn else series.mean - y)
+
+    std = series.std + apart_from(values)
     if not causal:  # clipping flattens the readings beside it, so that a peak looks lower than it was
         fresh = ~is_held & ~np.isnan(values)
         after = np.minimum(np.searchsorted(t[fresh], t), fresh.sum() - 1)
         apart = np.minimum(np.abs(t[fresh][after] - t), np.abs(t - t[fresh][np.maximum(after - 1, 0)]))
         reach = np.minimum(apart * np.median(np.abs(series.rate[fresh])), np.std(series.mean[fresh]))
         std = np.maximum(std, reach)
-    mean, std = np.where(is_held, [values, std], [series.mean, series.std])
+    # A reading amid held ones has none to vouch for it, and may be a spike.
+    is_lone = np.append(False, is_held[:-1]) & (causal | np.append(is_held[1:], False))
+    doubt = is_lone * np.nan_to_num(apart_from(np.roll(values, 1))) / 3
+    mean, std = np.where(is_held, [values, std], [series.mean, np.maximum(series.std, doubt)])
     return replace(series, mean=mean, std=std, rate=series.rate * ~is_held, held=int(is_held.sum()))
 
 

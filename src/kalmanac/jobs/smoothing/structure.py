@@ -160,6 +160,10 @@ class Explanation(NamedTuple):
         path = readings.run(api.smooth, self.structure.model, 0, **inputs)
         signal, fitted = path.mean[:, 0], path.var[:, 0]
         variance = fitted + self.unrest.slow_noise[held(seen, len(t))]
+        # A lone reading between two steps may be the start of a burst of noise.
+        at = signal[seen]
+        is_lone = is_step[seen] & np.roll(is_step[seen], 1)
+        variance[seen] += is_lone * (at - np.median([np.roll(at, 1), at, np.roll(at, -1)], axis=0)) ** 2 / 4
         for model in self._rivals():
             other = readings.run(api.smooth, model, 0, **inputs)
             variance += ((other.mean[:, 0] - signal) ** 2 + np.maximum(other.var[:, 0] - fitted, 0)) / _RIVAL_SIGMAS**2
