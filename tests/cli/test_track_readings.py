@@ -115,3 +115,29 @@ def test_frames_that_are_only_out_of_order_are_sorted(track, order):
     table = walkers(3, 0).with_columns(left=200.0 * pl.col("who"), right=200.0 * pl.col("who") + 40)
     found = track(pl.concat(table.filter(bild=k) for k in order).write_csv())
     assert has_one_id_each(found, 3) and np.allclose(found["time"] * 10, found["bild"])
+
+
+@pytest.mark.parametrize(
+    ("cell", "far"),
+    [("[{}, {}, {}, {}]", "right"), ("({}, {}, {}, {})", "width"), ("{} {} {} {}", "width"), ("{},{},{},{}", "right")],
+)
+def test_a_box_in_one_cell(track, cell, far):
+    table = walkers(3, 0).with_columns(width=40, height=100)
+    parts = ["left", "top", far, "bottom" if far == "right" else "height"]
+    packed = table.select("time", "who", bbox=pl.format(cell, *parts))
+    assert track(packed.write_csv()).equals(track(table.select("time", "who", *parts).write_csv()))
+    assert "four numbers" in track(packed.write_csv() + '4.0,0,"[1, 2, 3]"\n')
+
+
+def test_scores_with_a_percent_sign(track):
+    table = walkers(2, 0).with_columns(score=pl.format("{}%", 20 - 19 * pl.col("who")))
+    assert set(track(table.write_csv(), "--min-score", "0.1")["who"]) == {0}
+
+
+def test_object_class_and_frame_count(track):
+    table = walkers(1, 0).drop("time").with_columns(object_class=(pl.col("bild") > 19).cast(int))
+    table = table.filter(~pl.col("bild").is_between(15, 19))
+    counted = track(table.rename({"bild": "frame_count"}).write_csv())
+    assert counted["id"].n_unique() == 2
+    beside_length = track(table.select(pl.lit(40).alias("frame_count"), pl.all()).rename({"bild": "frame"}).write_csv())
+    assert beside_length.drop("frame_count").equals(counted)

@@ -8,7 +8,7 @@ import polars as pl
 
 from ...tables.columns import headers
 from ...tables.columns.errors import TableError, quoted
-from ...tables.columns.numerals import numbers
+from ...tables.columns.numerals import cells, numbers
 
 # Each form of a box, as the matrix that takes (left, top, right, bottom) to the form's own four numbers.
 BOX_FORMS: dict[str, np.ndarray] = {
@@ -35,7 +35,13 @@ _SPELLINGS = [
 ]
 _FILLER = {"bb", "bbox", "box", "pos", "position", "det", "detection", "m", "px", "pixels", "meters", "metres"}
 _SCORES = "score|scores|conf|confidence|confidencescore|probability|prob"
-_CLASSES = ("class", "classid", "classname", "cls", "category", "categoryid", "label", "type")
+_CLASSES = ("class", "classid", "classname", "objectclass", "cls", "category", "categoryid", "label", "type")
+_WHOLE_BOXES = {"bbox", "box", "boundingbox", "xyxy", "xywh", "tlwh"}
+_PARTS = {
+    "corners": ("left", "top", "right", "bottom"),
+    "corner and size": ("left", "top", "width", "height"),
+    "centre and size": ("cx", "cy", "width", "height"),
+}
 _LARGEST_LOGIT = 25
 _FARTHEST = 1e12
 
@@ -74,6 +80,27 @@ class DetectionColumns:
             raise TableError(f"{quoted(self.columns[column])} {cause}", int(row))
 
 
+def unpack_boxes(frame: pl.DataFrame, form: str | None) -> tuple[pl.DataFrame, list[str] | None]:
+    """Split a column of whole boxes, such as [10, 20, 50, 90], if no others place a detection, and name the parts."""
+    name = next((name for name in frame.columns if "".join(headers.words(name)) in _WHOLE_BOXES), None)
+    if name is None or any(all(_named(frame.columns, each) for each in spellings) for _, *spellings in _SPELLINGS):
+        return frame, None
+    is_list = isinstance(frame[name].dtype, pl.List | pl.Array)
+    lists = frame[name] if is_list else cells(frame[name]).str.extract_all(r"-?\b\d+\.?\d*(?:[eE][-+]?\d+)?\b|-?\.\d+")
+    lists = lists.cast(pl.List(pl.Float64), strict=False)
+    if (is_odd := ~lists.list.len().is_in([0, 4])).any():
+        cause = f"{quoted(name)} does not hold the four numbers of a box; correct it or remove the row"
+        raise TableError(cause, is_odd.arg_true()[0])
+    parts = [lists.list.get(k, null_on_oob=True) for k in range(4)]
+    if form is None:  # a size is seldom beyond its corner along both axes, and a far corner always is
+        is_beyond = ((parts[2] >= parts[0]) & (parts[3] >= parts[1])).drop_nulls()
+        is_corners = "wh" not in name.lower() and ("xyxy" in name.lower() or is_beyond.sum() >= 0.9 * len(is_beyond))
+        form = "corners" if is_corners else "corner and size"
+    rest = frame.drop(name)
+    names = [headers.unused(part, rest.columns, "_box") for part in _PARTS[form]]
+    return rest.with_columns(part.alias(new) for part, new in zip(parts, names, strict=True)), names
+
+
 def find_detection_columns(names: Sequence[str], chosen: Sequence[str] | None) -> DetectionColumns:
     """Boxes or points, by the columns' names. Chosen columns of other names are a point or, if four, corners."""
     if chosen is not None:
@@ -83,7 +110,7 @@ def find_detection_columns(names: Sequence[str], chosen: Sequence[str] | None) -
     # A lidar's boxes have a length too, and x and y are then the place on the ground.
     is_solid = any(_core(name) in ("length", "l") for name in names)
     for form, *spellings in _SPELLINGS:
-        found = [[name for name in names if _core(name) in each.split("|")] for each in spellings]
+        found = [_named(names, each) for each in spellings]
         if not all(found) or (chosen is not None and len(found) != len(names)):
             continue
         if is_solid and "size" in form and spellings[0] != _LOW[0]:
@@ -104,7 +131,7 @@ def find_score(names: Sequence[str], chosen: str | None) -> str | None:
     """The column of scores, if there is one."""
     if chosen is not None:
         return headers.find(chosen, names, "score")
-    found = [name for name in names if _core(name) in _SCORES.split("|")]
+    found = _named(names, _SCORES)
     if len(found) > 1:
         raise TableError(f"{quoted(*found)} could each be the score; choose one with {{option}}", option="score")
     return next(iter(found), None)
@@ -115,6 +142,13 @@ def find_classes(names: Sequence[str], chosen: str | None) -> str | None:
     if chosen is None:
         return next((name for spelling in _CLASSES for name in names if _core(name) == spelling), None)
     return None if chosen == "none" and chosen not in names else headers.find(chosen, names, "classes")
+
+
+def read_scores(column: pl.Series, decimal: str) -> tuple[np.ndarray, str | None]:
+    """The numbers, and their scale if the cells state it, as 88% does."""
+    if column.dtype != pl.String or not (text := cells(column)).str.ends_with("%").any():
+        return numbers(column, decimal), None
+    return numbers(text.str.strip_suffix("%"), decimal), "percent"
 
 
 def chances(scores: np.ndarray, t: np.ndarray, scale: str | None, in_percent: bool) -> tuple[np.ndarray, str]:
@@ -136,6 +170,10 @@ def chances(scores: np.ndarray, t: np.ndarray, scale: str | None, in_percent: bo
         is_percent, is_logit = np.full(len(t), scale == "percent"), np.full(len(t), scale == "logit")
     values = np.select([is_logit, ~given, is_percent], [0.5 + 0.5 * np.tanh(scores / 2), 1, scores / 100], scores)
     return np.nan_to_num(values, nan=1).clip(0, 1), scale
+
+
+def _named(names: Sequence[str], spellings: str) -> list[str]:
+    return [name for name in names if _core(name) in spellings.split("|")]
 
 
 def _core(name: str) -> str:

@@ -15,7 +15,7 @@ from ...tables.columns.times import Times, find_times, is_time_name, usual_step
 VIDEO_FPS = 30.0
 MOST_EMPTY = 300  # frames restored in one gap; no track outlives so many misses
 _RECENT = 32  # steps that tell the frame rate
-_COUNTING = {"id", "idx", "index", "no", "nr", "num", "number"}
+_COUNTING = {"count", "counter", "id", "idx", "index", "no", "nr", "num", "number"}
 
 
 @dataclass(frozen=True)
@@ -83,13 +83,13 @@ def find_frame_times(
     frame: pl.DataFrame, name: str | None, form: str | None, fps: float | None, decimal: str
 ) -> FrameTimes:
     """The table's times or, if it has none, its frame numbers. Every row must have one."""
-    counters = [column for column in frame.columns if is_frame_name(column)]
+    counters = [column for column in frame.columns if _is_frame_name(column)]
     if name is not None:
         name = headers.find(name, frame.columns, "time")
         if fps and not form and not is_time_name(name) and _are_counts(frame[name], decimal):
             counters.append(name)
     elif counters and not any(is_time_name(other) for other in frame.columns if other not in counters):
-        name = counters[0]
+        name = frame_numbers_in(frame)
     if name in counters:
         times = Times(numbers(frame[name], decimal), frame[name], (name,), "frame numbers")
         faulty, cause = times.values % 1 != 0, "is not a whole frame number"
@@ -104,8 +104,12 @@ def find_frame_times(
     return FrameTimes(times, fps, name in counters, decimal)
 
 
-def is_frame_name(name: str) -> bool:
-    """Whether the column numbers the frames, as `frame` and `FrameId` do."""
+def frame_numbers_in(frame: pl.DataFrame) -> str | None:
+    """The column that numbers the frames. Of several it is the finest, as a `frame_count` may be the video's length."""
+    return max(filter(_is_frame_name, frame.columns), key=lambda name: frame[name].n_unique(), default=None)
+
+
+def _is_frame_name(name: str) -> bool:
     return headers.core(name, _COUNTING) == ["frame"]
 
 

@@ -10,11 +10,20 @@ import polars as pl
 from ...tables.checks.detections import are_placeholders, require_followed, require_one_frame_a_time, require_sizes
 from ...tables.columns import headers
 from ...tables.columns.errors import TableError, counted, quoted
-from ...tables.columns.numerals import cells, decimal_mark, numbers, with_decimal_point
+from ...tables.columns.numerals import cells, decimal_mark, with_decimal_point
 from ...tables.columns.times import as_seconds, usual_step
 from . import Tracker, TrackRows, track_all
-from .detections import BOX_FORMS, DetectionColumns, chances, find_classes, find_detection_columns, find_score
-from .frames import VIDEO_FPS, FrameTimes, find_frame_times, is_frame_name
+from .detections import (
+    BOX_FORMS,
+    DetectionColumns,
+    chances,
+    find_classes,
+    find_detection_columns,
+    find_score,
+    read_scores,
+    unpack_boxes,
+)
+from .frames import VIDEO_FPS, FrameTimes, find_frame_times, frame_numbers_in
 from .restarts import past_restarts
 
 _DECIMALS = 6
@@ -101,6 +110,8 @@ def track_frame(
         raise TableError("{option} is a chance from 0 to 1, whatever the scale of the scores", option="min_score")
     decimal = decimal or decimal_mark(frame)
     keys = headers.find_all([name.strip() for name in by], frame.columns, "by")
+    if columns is None:
+        frame, columns = unpack_boxes(frame, box)
     geometry = find_detection_columns([name for name in frame.columns if name not in keys], columns)
     if box is not None:
         if not geometry.is_boxes:
@@ -130,7 +141,8 @@ def track_frame(
         require_one_frame_a_time(ticks[order], detections[order], clock.times.columns[-1])
     scores, scoring = np.ones(len(ticks)), "no scores"
     if score is not None:
-        scores[order], scale = chances(numbers(frame[score], decimal)[order], ticks[order], score_scale, in_percent)
+        values, written = read_scores(frame[score], decimal)
+        scores[order], scale = chances(values[order], ticks[order], score_scale or written, in_percent)
         scoring = f"{quoted(score)} as a {scale} score"
     elif min_score is not None:
         raise TableError(
@@ -164,7 +176,7 @@ def track_frame(
 
 def _finest(clock: FrameTimes, table: pl.DataFrame) -> FrameTimes:
     """The frame numbers, at the rate that the clock shows, if it is so coarse that they count on while it stands."""
-    name = next(filter(is_frame_name, table.columns), None)
+    name = frame_numbers_in(table)
     if name is None or clock.counts_frames:
         return clock
     counts = cells(table[name]).cast(pl.Float64, strict=False).to_numpy()
