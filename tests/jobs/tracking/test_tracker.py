@@ -141,8 +141,9 @@ def test_rows_may_come_in_any_order_or_not_at_all(offline):
 
 @pytest.mark.parametrize("score", [0.2, 0.4])
 @pytest.mark.parametrize("kind", ["boxes", "points"])
-def test_a_low_score_continues_a_track_but_starts_none(kind, score):
-    tracker, shape = (km.Tracker.for_boxes(), boxes) if kind == "boxes" else (km.Tracker.for_points(2), np.array)
+def test_a_score_under_min_score_continues_a_track_but_starts_none(kind, score):
+    tracker = km.Tracker.for_boxes(min_score=0.5) if kind == "boxes" else km.Tracker.for_points(2, min_score=0.5)
+    shape = boxes if kind == "boxes" else np.array
     for k in range(60):
         tracks = tracker.step(shape([[k / 5, 0], [500, 0]]), k / 30, [0.9 if k < 20 else score, score])
         if k < 3:

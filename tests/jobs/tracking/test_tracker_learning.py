@@ -81,6 +81,29 @@ def test_steady_low_scores(kind, score):
 
 
 @KINDS
+@pytest.mark.parametrize(("offline", "share"), [(False, 0.8), (True, 1)])
+@pytest.mark.parametrize("score", [0.15, 0.3, 0.45])
+def test_a_steady_low_score_beside_high_ones(kind, score, offline, share):
+    assert_one_id_each(kind, path(3 * FRAMES), path(500, 300 + FRAMES, score=score), offline=offline, share=share)
+
+
+@KINDS
+@pytest.mark.parametrize("offline", [False, True])
+def test_a_steady_object_among_clutter_that_scores_as_it_does(kind, offline):
+    objects = path(3 * FRAMES), path(3 * FRAMES, 700), path(500, 300 + FRAMES, score=0.3)
+    _, (*_, weak, junk) = follow(kind, *objects, clutter(3, 0.1, 0.5), offline=offline)
+    assert len(set(weak)) == 1 and len(weak) > 60 and not len(junk)
+
+
+@KINDS
+def test_weak_mistakes_that_last_a_while_start_no_track(kind):
+    places = np.random.default_rng(0).uniform(200, 1500, (40, 2))
+    mistakes = [path(*place, score=0.3, seen=abs(FRAMES - 3 * k) <= k % 5) for k, place in enumerate(places)]
+    _, (real, *false) = follow(kind, path(3 * FRAMES), *mistakes)
+    assert len(real) > 110 and sum(map(len, false)) < 5
+
+
+@KINDS
 @pytest.mark.parametrize("every", [2, 3, 5, 8])
 @pytest.mark.parametrize("score", [0.75, 0.9])
 def test_an_object_that_is_seen_now_and_then(kind, every, score):
@@ -131,7 +154,7 @@ def test_a_slim_box_is_doubted_across_by_a_share_of_its_length():
     tracker = km.Tracker.for_boxes()
     for frame in range(30):
         left, top, *_ = tracker.step([[frame, 0, frame + 40, 160]], frame / 30, [0.9]).std[:1].T
-    assert 0.45 < left / top < 0.55  # and not the quarter of its shape
+    assert 0.9 < left / top < 1  # and not the quarter of its shape
 
 
 def test_objects_that_are_seen_in_short_bursts():
@@ -140,7 +163,7 @@ def test_objects_that_are_seen_in_short_bursts():
     assert len(set(np.concatenate(ids))) <= 5  # of 12 bursts
 
 
-@pytest.mark.parametrize(("offline", "share"), [(False, 0.6), (True, 0.8)])
+@pytest.mark.parametrize(("offline", "share"), [(False, 0.8), (True, 0.9)])
 def test_lasting_objects_are_reported_from_among_far_more_clutter(offline, share):
     rng = np.random.default_rng(2)
     objects = [path(200 * k + 3 * FRAMES, 300 * k, seen=rng.random(len(FRAMES)) < 0.85) for k in range(5)]

@@ -9,6 +9,8 @@ from scipy.optimize import linear_sum_assignment
 import kalmanac as km
 from kalmanac.jobs.tracking import gating
 from kalmanac.jobs.tracking.assignment import assign
+from kalmanac.jobs.tracking.existence.review import Review
+from kalmanac.jobs.tracking.ledger import ENTRY
 from kalmanac.methods.fleet import Fleet
 
 
@@ -92,3 +94,16 @@ def test_a_track_starts_at_its_range_and_bearing_from_a_wide_prior(centre, sprea
     mean, cov = fleet.moments(fleet.start(np.arange(75), np.c_[distance, bearing], None, {}))
     np.testing.assert_allclose(mean[:, 0] + 1j * mean[:, 1], distance * np.exp(1j * bearing), atol=0.01)
     np.testing.assert_allclose(cov[:, 0, 0] + cov[:, 1, 1], 0.3**2 + (0.02 * distance) ** 2, rtol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("leads", "length", "kept"), [([0, -0.3], 15, {1, 2}), ([4, 4, -0.3], 15, {1, 2}), ([4, 4, -0.9], 60, {1, 2, 3})]
+)
+def test_hindsight_takes_back_only_a_brief_track_that_is_far_weaker_than_most(leads, length, kept):
+    count = len(leads)
+    review = Review(ENTRY, count * length)
+    tracks = np.array([ENTRY.row(key=k + 1, detection=k, lead=lead, is_shown=1) for k, lead in enumerate(leads)])
+    for rows in np.arange(count * length).reshape(length, count):
+        review.note(tracks, rows)
+    rows, _ = review.believed(np.arange(length).repeat(count), lasted=np.array([3]), vanished=np.array([300]))
+    assert set(review["key"][rows]) == kept and len(rows) == length * len(kept)

@@ -18,6 +18,7 @@ def scene_fields(size: int) -> Shapes:
         "newcomers": (SCORE_BINS,),  # those that no track explained
         "lasted": (SCORE_BINS,),  # newcomers that proved to be objects
         "vanished": (SCORE_BINS,),  # and that did not
+        "lasting": (SCORE_BINS,),  # detections of lasting tracks, by the track's recent scores
         "taken": (len(STANDINGS), SCORE_BINS),  # detections by the standing of the track that took them
         "sought": (len(STANDINGS), GAP_BINS),
         "found": (len(STANDINGS), GAP_BINS),
@@ -34,7 +35,7 @@ def scene_fields(size: int) -> Shapes:
         # This frame's.
         "interval": (),
         "start_threshold": (),
-        "rarity": (),  # the part of that which is asked only because objects are rare
+        "lasting_threshold": (),  # for a track that has proved to last
         "faintest": (),
         "least_extent": (),  # in units
         "score_ratio": (len(STANDINGS), SCORE_BINS),  # how much likelier a score is from a track than from a newcomer
@@ -60,7 +61,7 @@ TRACK_FIELDS: Shapes = {
     "is_lasting": (),
     "score_sum": (),  # of recent log-odds
     "score_count": (),
-    "lead": (),  # of its last score over the threshold
+    "lead": (),  # of its last score over the threshold for lasting tracks
     "standing": (),
     "is_shown": (),
     "prior_odds": (),  # of being detected in this frame

@@ -12,16 +12,15 @@ from ....compiler.graph import FLOAT, INT, Value, call, convert, maximum, minimu
 from ....compiler.program import Program, View
 from ..records import Records, RecordView
 from .fields import GAP_BINS, PRIOR_COUNT, STANDINGS, STREAK, STRONG, TRACK_FIELDS, WEAK
-from .scores import bin_of
+from .scores import bin_at, bin_of, is_learnt
 
 FIRST_DETECT = 0.8  # the first guess at the chance that an object in view is detected
 LASTING = 1000.0  # the odds at which a track is taken for an object
-SCORE_MEMORY = 0.8  # the share of a track's score record that outlives a detection
+SCORE_MEMORY = 0.88  # the share of a track's score record that outlives a detection
 SUPPORT = 1.3  # log-odds that a track's scores, over the threshold, and its run must add up to
 RUN_WORTH = 0.7  # log-odds for each e-fold of the detections in a run
 QUIET = 0.05  # newcomers a frame, under which there is no clutter to mistake a weak track for
 SURE = math.log(LASTING) / 2  # log-odds that, with its scores, get it an id sooner. As far under evens, it is given up
-PROOF = 24  # detections after which it counts half as much against a track that objects are rare
 LEFTOVERS = 1e-3  # the weight in the assignment of a track with no id and weak scores
 
 GAP_ENDS = [0, *(2**k for k in range(GAP_BINS - 1))]  # the most frames missed in each bin
@@ -58,13 +57,9 @@ def survives(track: RecordView, scene: RecordView) -> Value:
     return (track.misses < STREAK) | (is_hopeful & (track.unseen <= scene.patience))
 
 
-def _threshold(track: RecordView, scene: RecordView) -> Value:
-    """That objects are rare counts against a track once, so each of its detections bears less of that as it lasts."""
-    return scene.start_threshold - scene.rarity * track.hits / (track.hits + PROOF)
-
-
 def _mean_lead(track: RecordView, scene: RecordView) -> Value:
-    return track.score_sum / track.score_count - _threshold(track, scene)
+    threshold = select(track.is_lasting > 0, scene.lasting_threshold, scene.start_threshold)
+    return track.score_sum / track.score_count - threshold
 
 
 def _detect(p: Program, track: RecordView, scene: RecordView) -> Value:
@@ -107,7 +102,7 @@ def _take(track: RecordView, detection: RecordView, row: Value, scene: RecordVie
     track.hits += 1
     track.streak += 1
     track.misses = track.unseen = 0.0
-    track.lead = detection.log_odds - _threshold(track, scene)
+    track.lead = detection.log_odds - scene.lasting_threshold
     lasted, vanished = scene.lasted[bin_of(detection)], scene.vanished[bin_of(detection)]
     track.doubt = maximum(vanished - 1, 0.0) / (vanished + lasted + 1)  # one of them may be this track
     track.score_sum = SCORE_MEMORY * track.score_sum + detection.log_odds
@@ -123,7 +118,7 @@ def _begin(track: RecordView, detection: RecordView, row: Value, scene: RecordVi
     track.key = scene.last_key
     track.birth_bin = detection.bin
     track.existence = newcomer_odds(scene, bin_of(detection))
-    track.standing = select(track.lead < 0, WEAK, STRONG)
+    track.standing = select(detection.log_odds < scene.start_threshold, WEAK, STRONG)
 
 
 def count_hit(p: Program, track: RecordView, detections: Records, row: Value, odds: Value, scene: RecordView) -> None:
@@ -134,6 +129,7 @@ def count_hit(p: Program, track: RecordView, detections: Records, row: Value, od
     scene.taken[standing, score_bin] += 1
     unseen = track.existence * (1 - _detect(p, track, scene))
     _take(track, detection, row, scene)
+    scene.lasting[bin_at(track.score_sum / track.score_count)] += track.is_lasting
     scene.steady[score_bin] += select(track.streak >= STREAK, 1.0, 0.0)
     track.existence = minimum(unseen + odds * (1 + unseen) + newcomer_odds(scene, score_bin), 2 * LASTING)
     with p.when((track.is_lasting == 0) & (track.existence > LASTING) & (track.hits >= STREAK)):
@@ -199,7 +195,8 @@ def judge(p: Program, track: RecordView, scene: RecordView, is_scored: Value) ->
     lead = _mean_lead(track, scene)
     is_quiet = scene.newcomer_rate < QUIET
     is_supported = ~is_scored | (support(lead, track.streak, track.hits, is_quiet) >= 0)
-    with p.when(is_seen & is_supported & (track.id == 0) & (track.lead >= 0)):
+    is_steady = is_learnt(scene) & (track.streak > PRIOR_COUNT)  # a user's threshold admits no exception
+    with p.when(is_seen & is_supported & (track.id == 0) & ((track.lead >= 0) | is_steady)):
         is_sure = call("log", track.existence) + minimum(lead * track.score_count, SURE) >= SURE * (1 + track.doubt)
         with p.when((track.is_lasting > 0) | (is_scored & is_sure)):
             scene.last_id += 1

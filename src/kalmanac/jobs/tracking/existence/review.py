@@ -5,7 +5,10 @@ import math
 import numpy as np
 
 from ..records import RecordLayout
-from .life import LASTING, PROOF, support
+from .life import LASTING, support
+from .scores import SCORE_SPAN
+
+ESTABLISHED = 50  # reported detections, after which hindsight no longer takes a track back
 
 
 class Review:
@@ -46,21 +49,33 @@ def _believed(
     history: Review, frame: np.ndarray, rows: np.ndarray, is_first: np.ndarray, clutter: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Without the tracks, their beginnings and their runs that have too little support. `clutter` is 0 to 1."""
+    if not len(rows):
+        return rows, is_first
     number = is_first.cumsum()
     is_quiet = clutter < 0.5
     run = (is_first | (np.diff(frame[rows], prepend=0) > 1)).cumsum()
-    worth = support(history["lead"][rows], np.bincount(run)[run], np.bincount(number)[number], is_quiet)
-    worth -= clutter  # the more newcomers vanish, the more is asked of each detection, and of each track
-    # A track starts where the evidence before it is worst, and no later than it was first reported.
-    before = worth.cumsum() - worth
+    own = support(history["lead"][rows], np.bincount(run)[run], np.bincount(number)[number], is_quiet)
+    worth = own - clutter  # the more newcomers vanish, the more is asked of each detection, and of each track
     is_shown = history["is_shown"][rows]
-    shown_before = is_shown.cumsum() - is_shown
-    (firsts,) = is_first.nonzero()
-    before[shown_before > shown_before[firsts][number - 1]] = np.inf
-    is_head = np.arange(len(rows)) < np.lexsort((before, number))[firsts][number - 1]
-    evidence = np.bincount(number, worth * ~is_head)
-    # Hindsight takes back no track that was long reported, and no reported run of a track that it keeps.
-    is_real = (evidence >= math.log(LASTING) * clutter) | (np.bincount(number, is_shown) >= PROOF)
-    is_good_run = is_quiet | (np.bincount(run, worth) > 0) | (np.bincount(run, is_shown) > 0)
-    keep = is_real[number] & is_good_run[run] & ~is_head
+    is_body = _past_beginning(worth, is_shown, is_first)
+
+    def total(group: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return np.bincount(group, values * is_body)[group]
+
+    evidence = total(number, worth)
+    is_proven = evidence >= math.log(LASTING) * clutter
+    # Scores only rank tracks, so one is taken back only if it is far weaker than most of those that were reported.
+    merit = evidence / total(number, np.ones(len(rows)))
+    is_usual = merit >= np.median(merit[is_shown > 0]) - SCORE_SPAN
+    was_right = (total(run, is_shown) > 0) & (~is_proven | (total(run, own) > 0))
+    is_real = is_proven | is_usual | (total(number, is_shown) >= ESTABLISHED)
+    keep = is_real & (is_quiet | (total(run, worth) > 0) | was_right) & is_body
     return rows[keep], np.diff(number[keep], prepend=0) != 0
+
+
+def _past_beginning(worth: np.ndarray, is_shown: np.ndarray, is_first: np.ndarray) -> np.ndarray:
+    """A track starts where the evidence before it is worst, and no later than it was first reported."""
+    (firsts,), track = is_first.nonzero(), is_first.cumsum() - 1
+    before, shown_before = worth.cumsum() - worth, is_shown.cumsum() - is_shown
+    before[shown_before > shown_before[firsts][track]] = np.inf
+    return np.asarray(np.arange(len(worth)) >= np.lexsort((before, track))[firsts][track])

@@ -92,9 +92,11 @@ def _smoothed(
     beliefs = np.empty((axes.size, len(frame), len(AxisBelief._fields)))
     for axis, scale in enumerate(_scales(follower, readings).T):
         variances = follower.learnt("noise")[axis, :, 0]
+        # A size changes slowly, so most of what seems to be its change is an error that the detector repeats.
+        error = variances[ERROR] * (1 + noise.REPEATED**2 * (axis >= axes.places))
         arguments = (
             np.where(is_gap, np.nan, readings[:, axis]),
-            variances[ERROR] * scale * history.error_factor[latest],
+            error * scale * history.error_factor[latest],
             variances[WALK] * scale,
             variances[PUSH] * scale,
             follower.learnt("speed")[axis] * scale,

@@ -44,10 +44,9 @@ def repeated_error(scene: np.ndarray, axes: Axes, scales: np.ndarray) -> np.ndar
     layout = scene_layout(axes)
     is_learnt = layout.field(scene, "given_error") == 0
     var = is_learnt * REPEATED**2 * layout.field(scene, "noise")[:, ERROR, 0]
-    if axes.is_box:  # a slim box errs across by a share of its length too, as when an arm is in or out
+    if axes.is_box:  # every side errs by a share of the longest, as when an arm is in or out
         squares = scales[:, : axes.places]
-        slimness = np.sqrt(squares.max(axis=1, keepdims=True) / squares)
-        var = np.maximum(var, FIRST_NOISE[ERROR] ** 2 * np.tile(slimness, 2))
+        var = np.maximum(var, FIRST_NOISE[ERROR] ** 2 * np.tile(squares.max(axis=1, keepdims=True) / squares, 2))
     return np.asarray(var * scales)
 
 
