@@ -5,10 +5,21 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # before NumPy loads: thread
 import gc
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 gc.set_threshold(100_000)  # tracing makes many small objects, and searching them took a tenth of the time
 os.environ.setdefault("KALMANAC_CACHE", str(Path(__file__).parents[1] / ".pytest_cache" / "kalmanac"))
+
+
+@pytest.fixture(autouse=True)
+def _same_draws_in_any_order(request):
+    """A module's generators are put back after each test, since workers share out the tests differently each time."""
+    found = [x.bit_generator for x in vars(request.module).values() if type(x) is np.random.Generator]
+    states = [each.state for each in found]
+    yield
+    for each, state in zip(found, states, strict=True):
+        each.state = state
 
 
 @pytest.fixture(scope="session")

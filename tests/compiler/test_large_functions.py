@@ -103,22 +103,23 @@ def test_new_numbers_in_a_long_table_are_used():
     knots, y = np.linspace(-9, 9, 10_000), RNG.normal(size=(6, 1))
     for levels in (np.sin(knots), knots**3):
         see = lambda x, levels=levels: np.interp(x, knots, levels)
-        found = km.filter(km.Model(Gaussian([0.3], var=1), None, lambda x, see=see: Gaussian(see(x), var=1)), y[:1])
+        model = km.Model(Gaussian([0.3], var=1), None, lambda x, see=see: Gaussian(see(x), var=1))
+        found = km.filter(model, y[:1], method=km.Extended(iterations=1))
         k = np.searchsorted(knots, 0.3)
         slope = (levels[k] - levels[k - 1]) / (knots[k] - knots[k - 1])
         close(found.mean[0], 0.3 + slope / (slope**2 + 1) * (y[0] - see(0.3)))
 
 
 @pytest.mark.parametrize(
-    "limit",
+    ("limit", "width"),  # each its own function, which no other test has traced
     [
-        "compiler.graph.MOST_NODES",
-        "compiler.graph.MOST_CONSTANTS",
-        "compiler.llvm.MOST_INSTRUCTIONS",
-        "compiler.graph.MOST_TRACED",
+        ("compiler.graph.MOST_NODES", 24),
+        ("compiler.graph.MOST_CONSTANTS", 25),
+        ("compiler.llvm.MOST_INSTRUCTIONS", 26),
+        ("compiler.graph.MOST_TRACED", 27),
     ],
 )
-def test_past_a_limit_a_model_is_refused_and_not_left_to_python(limit, monkeypatch):
+def test_past_a_limit_a_model_is_refused_and_not_left_to_python(limit, width, monkeypatch):
     monkeypatch.setattr("kalmanac." + limit, 100)
     with pytest.raises(km.ModelError, match=r"\b100\b.*compile.*: (write|use)"):
-        km.filter(model_of(network(19, 23), 19), np.zeros((2, 2)))
+        km.filter(model_of(network(19, width), 19), np.zeros((2, 2)))

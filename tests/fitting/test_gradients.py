@@ -29,7 +29,8 @@ def agrees(build, y, t=None, tolerance=1e-6, **settings):
     for name, x in at.items():
         step = 1e-5 * RNG.normal(size=x.shape)
         step = step + step.T if name in "QR" else step
-        change = (filtered(at | {name: x + step}) - filtered(at | {name: x - step})) / 2
+        near, far = (filtered(at | {name: x + k * step}) - filtered(at | {name: x - k * step}) for k in (1, 2))
+        change = (8 * near - far) / 12
         assert abs(np.sum(slopes[name] * step) - change) < tolerance * np.linalg.norm(slopes[name] * step) + 1e-12, name
 
 
