@@ -31,7 +31,7 @@ from ..kalman.observation import Observation, observe, squared_length
 from ..kalman.plain import PlainStep
 from ..kalman.step import KalmanStep
 from .curvature import BEND, with_curvature
-from .looks import CURVING, PERIOD, TOLERANCE, UNSEEN, Watch, next_period
+from .looks import CURVING, GROSS, PERIOD, TOLERANCE, UNSEEN, Watch, next_period
 
 # Why it stopped: to open a window, for a reading that its update would not fit, or to solve a window again.
 BENT, MISSED, DUE = range(FIRST_OWN_CAUSE, FIRST_OWN_CAUSE + 3)
@@ -219,7 +219,7 @@ class WatchedStep(KalmanStep):
     def _sensor_bend(
         self, state: KalmanState, sensor: GaussianFunction, observation: Observation, share: Value, probes: Value
     ) -> tuple[Value, Value]:
-        """Its bend across the belief that a `share` of the update would leave, and whether it misses at its mean.
+        """Its bend across the belief that a `share` of the update would leave, and whether one update will not do.
 
         Probes past the usual ones span the belief before the update. A fold there shows nowhere near the result.
         """
@@ -244,7 +244,8 @@ class WatchedStep(KalmanStep):
             change, miss = map(length, self._look(sensor, belief, observation.sensor, z, self.tier.n)[1:])
             own = miss / select(k > PROBES, MISS + FOLD * change, BEND)
             bend.value = select(k <= probes, _worse(bend.value, own), bend.value)
-            misses.value |= both(k == 0, negate(miss <= MISS))
+            is_gross = both(k <= probes, own > select(k > PROBES, OPENING, GROSS))
+            misses.value |= select(k == 0, negate(miss <= MISS), is_gross)
         return bend.value, misses.value
 
     def _in_factors(

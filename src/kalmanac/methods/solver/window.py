@@ -1,6 +1,6 @@
 """A filter's recent readings, and when they are solved again as a whole.
 
-A window opens where the filter first bends. It is solved at 1, 2, 4… readings, sooner while the model still bends, and
+A window opens where the filter first bends. It is solved at 2, 4, 8… readings, sooner while the model still bends, and
 at any reading that surprises. Each solution takes the filter's place. Rival paths are solved beside it until the
 readings choose, and keep it open. `filter` and `Live` differ only in where they keep its readings.
 """
@@ -24,7 +24,7 @@ from .resolve import FEWEST_PASSES, MOST_WORK, Solved, resolve
 from .watch import BENT, MISSED
 
 MOST_READINGS, MOST_CONTESTED = 512, 4096  # the second while there are rivals
-SCOUTED, SCOUTED_IF_RESTLESS = 2, 128  # readings, up to which each planned solve seeks rivals
+SCOUTED, SCOUTED_IF_RESTLESS = 2, 128  # readings, up to which each solve, or each planned one, seeks rivals
 TELLING = 16  # readings, from which one more does, since fewer are fitted in too many ways
 WARY_GROWTH = 1.25  # from one planned solve to the next, while a rival may yet lose or a bend has only just passed
 BENT_GROWTH = 1.125  # while it lasts
@@ -58,7 +58,7 @@ class Window:
     prior: np.ndarray  # the filter's state where it opened
     path: np.ndarray  # its start, and its rows as far as they have been solved
     is_sketch: bool
-    due: int  # readings at the next planned solve
+    due: int = 2  # readings at the next planned solve
     spent: int = 0  # passes over a row, on credit
     rivals: tuple[np.ndarray, ...] = ()  # other paths that fit
     departures: np.ndarray | None = None  # which the belief that is shown must cover: see `rivals.Rivals`
@@ -71,9 +71,9 @@ class Window:
         """It sets the state's watch, in place."""
         watch = state[layout.watch]
         watch[MOVES_LEFT] = max(16, min(MOST_MOVES, MOST_WORK // (FEWEST_PASSES * layout.space.dims**2)))
-        watch[READINGS_LEFT], watch[TOLERANCE] = (due := 1 + is_sketch), 1.0
-        watch[HASTE] = watch[LAST_BEND] = 0.0
-        return Window(state.copy(), state[None, layout.mean].copy(), is_sketch, due)
+        watch[READINGS_LEFT], watch[TOLERANCE] = 2, 1.0
+        watch[HASTE], watch[LAST_BEND] = 0.0, UNSEEN * layout.is_diffuse(state)
+        return Window(state.copy(), state[None, layout.mean].copy(), is_sketch)
 
     def answer(self, layout: StateLayout, state: np.ndarray, cause: int, tape: WindowReadings) -> tuple[Window, bool]:
         """Change the state in place. Returns whether the reading has been taken: if not, the filter will let it by."""
@@ -99,9 +99,9 @@ class Window:
         is_planned, is_telling = readings >= self.due, TELLING <= readings <= MOST_READINGS and not self.is_scouted
         if self.is_sketch:
             return is_planned and is_telling
-        if self.is_unsettled:
+        if self.is_unsettled or readings <= SCOUTED:
             return readings <= MOST_READINGS
-        return is_planned and (is_telling or readings <= (SCOUTED_IF_RESTLESS if self.is_restless else SCOUTED))
+        return is_planned and (is_telling or (self.is_restless and readings <= SCOUTED_IF_RESTLESS))
 
     def _solved(
         self, layout: StateLayout, state: np.ndarray, tape: WindowReadings, seeks_rivals: bool
