@@ -24,13 +24,15 @@ class Estimate:
         if cov is not None:
             self.cov = cov
 
-    @cached_property
+    @property
     def loglik(self) -> Any:
-        return self._loglik() if callable(self._loglik) else self._loglik
+        if callable(self._loglik):
+            self._loglik = self._loglik()
+        return self._loglik
 
     def share_loglik(self, other: Estimate) -> None:
         """Take another's, without asking for it yet."""
-        self._loglik = vars(other).get("loglik", other._loglik)
+        self._loglik = other._loglik
 
     @cached_property
     def cov(self) -> np.ndarray:

@@ -123,7 +123,7 @@ class Problem:
 
     def _arrays(self, path: Path) -> list[np.ndarray]:
         states, shocks, about = (x if self.lead else x[None] for x in (path.states, path.shocks, self.about))
-        scales = self.scales[None, :, None] if self.count == 1 else np.tile(self.scales[:, None], (self.count, 1, 1))
+        scales = self.scales[None, :, None] if self.count == 1 else self.scales[None, :, None].repeat(self.count, 0)
         return [states[:, :-1], states[:, 1:], shocks, scales, about[:, :-1], self.policy, self.limits]
 
     def sweep(self, path: Path, about: np.ndarray | None = None) -> np.ndarray:
@@ -163,7 +163,8 @@ class Problem:
         fields["length"][()], fields["gated_df"][()] = length, self.gated_df
         for name in SUMS:
             fields[name][()] = 0.0
-        arrays = [*self._arrays(path), *self._arrays(Path(states, shocks))[1:3], *self.readings]
+        written = [x if self.lead else x[None] for x in (states[..., 1:, :], shocks)]
+        arrays = [*self._arrays(path), *written, *self.readings]
         for stretch in self.stretches:
             self.scan.call("roll", self.block, self.state, stretch, arrays)
         cost = 0.5 * fields["cost"] + self.start.cost(start) + 0.0 * fields["x"].sum(axis=-1)

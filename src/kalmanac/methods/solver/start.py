@@ -42,7 +42,7 @@ class Start:
         return start
 
     def z(self, x: np.ndarray) -> np.ndarray:
-        mean = self.mean if x.ndim == 1 else np.broadcast_to(self.mean, x.shape)
+        mean = self.mean if x.shape == self.mean.shape else np.broadcast_to(self.mean, x.shape)
         return (self.inverse @ self.space.minus(x.T, mean.T)).T
 
     def unknown_distance(self, a: np.ndarray, b: np.ndarray) -> float:
