@@ -109,7 +109,7 @@ class Trajectory:
     @property
     def loglik(self) -> Any:
         """The log-likelihood of the readings: a number, or one for each series."""
-        return None if self._estimate.loglik is None else self._shaped(self._estimate.loglik)
+        return None if (loglik := self._estimate.loglik) is None else self._shaped(loglik)
 
     @property
     def converged(self) -> Any:

@@ -169,13 +169,10 @@ class WatchedStep(KalmanStep):
             error = total(ws.values(observation.residual))  # if NaN outside a window, the model is at fault
             with p.when((is_muted.value == 0) & (is_open | (error == error))):
                 share = minimum(np.sqrt(limit / nis), 1.0) if self.model.may_doubt(call.sensor) else 1.0
-                is_probed = is_hasty | negate(is_open)
                 probes = select(is_open, select(is_hasty, PROBES, 0), select(is_informative, PROBES + 2, PROBES))
                 bend, misses = self._sensor_bend(state, sensor, observation, share, probes)
                 misses |= (bend > 1) & is_surprise
-                stops = (
-                    misses | (is_open & (is_due | is_surprise)) | (is_probed & (bend > select(is_open, 1.0, OPENING)))
-                )
+                stops = misses | select(is_open, is_due | is_surprise | (is_hasty & (bend > 1)), bend > OPENING)
                 self._stop(state, call.fail, stops, select(misses, MISSED, select(is_open, DUE, BENT)))
                 period = next_period(watch.sensor_period, watch.sensor_bend, bend)
                 left.value = select(is_open, left.value, period + 1.0)

@@ -21,6 +21,7 @@ from ..kalman.filter import KalmanFilter
 from ..kalman.layout import StateLayout
 from .looks import GROSS, HASTE, IS_MUTED, LAST_BEND, MOVES_LEFT, PERIOD, READINGS_LEFT, TOLERANCE, UNSEEN
 from .resolve import FEWEST_PASSES, MOST_WORK, Solved, resolve
+from .rivals import MOST_DIMS
 from .watch import BENT, MISSED
 
 MOST_READINGS, MOST_CONTESTED = 512, 4096  # the second while there are rivals
@@ -76,11 +77,14 @@ class Window:
         return Window(state.copy(), state[None, layout.mean].copy(), is_sketch)
 
     def answer(self, layout: StateLayout, state: np.ndarray, cause: int, tape: WindowReadings) -> tuple[Window, bool]:
-        """Change the state in place. Returns whether the reading has been taken: if not, the filter will let it by."""
+        """Change the state in place. Returns whether the reading has been taken: if not, the filter will let it by.
+
+        A solve is on credit unless it is planned, or early for a bend, or an update could throw an unknown anywhere.
+        """
         watch, window, found = state[layout.watch], self, None
         readings = self.due - int(watch[READINGS_LEFT]) + 1
         is_planned = readings >= self.due
-        is_wild = watch[LAST_BEND] > GROSS and layout.is_diffuse(self.prior)  # an update could go anywhere
+        is_wild = watch[LAST_BEND] > GROSS and layout.space.dims <= MOST_DIMS and layout.is_diffuse(self.prior)
         is_free = is_planned or is_wild or watch[READINGS_LEFT] <= watch[HASTE]
         if self.is_sketch and readings >= MOST_READINGS and watch[TOLERANCE] == 1 and not self.rivals:
             pass  # the smoother will solve all of it
@@ -112,11 +116,7 @@ class Window:
         guesses = [guess, *(np.pad(x, ((0, len(guess) - len(x)), (0, 0)), "edge") for x in self.rivals)]
         if (found := resolve(filter, timeline, self.prior, guesses, state, tape.sensor, seeks_rivals)) is None:
             return replace(self, path=guess), None
-        window = replace(
-            self,
-            path=found.best.path.states,
-            is_unsettled=found.is_unsettled,
-        )
+        window = replace(self, path=found.best.path.states, is_unsettled=found.is_unsettled)
         return replace(window, rivals=found.rivals, departures=found.departures), found
 
     def _planned(self, watch: np.ndarray, readings: int, found: Solved | None, was_restless: bool) -> Window:
