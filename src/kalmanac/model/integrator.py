@@ -92,9 +92,8 @@ class Integrator:
                 done.value = done.value + h
             work.value = work.value + stepper.cost
 
-        for k in loops.repeat(
-            round(MOST_SUBSTEPS / explicit.cost), lambda: both(left.value > 0, work.value < MOST_SUBSTEPS)
-        ):
+        most = self.flow.patience * MOST_SUBSTEPS
+        for k in loops.repeat(round(MOST_SUBSTEPS / explicit.cost), lambda: both(left.value > 0, work.value < most)):
             if stiff and handover:
                 is_stiff = handover.is_stiff
                 for _ in loops.when(negate(is_stiff)):

@@ -139,6 +139,7 @@ class Flow:
     linear: bool
     dtype: type  # of its arrays: object, if they may hold symbols
     longest_share: Value = 1.0  # of the row, that one substep of a sample path may take
+    patience: Value = 1.0  # the share of the most substeps, after which a row is given up
 
     def rates(self, z: np.ndarray, elapsed: Value) -> np.ndarray:
         """Of the coordinates, in row 0, and of the small departures from them in any further rows."""

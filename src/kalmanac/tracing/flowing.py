@@ -28,6 +28,7 @@ from .evaluator import Evaluator
 from .recorded import RecordedLoops
 from .transition import LinearTransition
 
+PATIENCE = "flow's patience"  # an argument that no function can ask for
 _UNROLLED = 5  # states, past which a flow's matrices are left to loops
 _JACOBIAN_BUDGET = 8  # times the length of the rates. Their tangents at every stage come to more
 
@@ -40,7 +41,7 @@ class TracedFlow(Flow):
     def __init__(self, ws: Workspace, bound: Evaluator, x: np.ndarray, arguments: dict[str, Value]) -> None:
         self.ws, self.bound, self.arguments = ws, bound, arguments
         self.space, self.start, self.dt = bound.traced.space, x, arguments["dt"]
-        self.t = arguments.get("t", 0.0)
+        self.t, self.patience = arguments.get("t", 0.0), arguments.get(PATIENCE, 1.0)
         self._rates, columns, weights, self._switches, traits = bound.traced.arrays
         self.noise = Factors(None if columns is None else self._at(columns, x, 0.0)[0], self._at(weights, x, 0.0)[0])
         self.linear, self.longest_share = self._at(traits, x, 0.0)[0]

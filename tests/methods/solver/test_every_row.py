@@ -49,6 +49,36 @@ def beacons(count=5):
     return model, model.prior, 60
 
 
+def satellites_in_turn():
+    """They are so far away that a range is straight for kilometres, but the receiver starts at the Earth's centre."""
+    sky = 2.65e7 * np.array([[1, 0, 0], [0.8, 0.6, 0], [0.8, -0.3, 0.5], [0.8, -0.3, -0.5], [0.7, 0, 0.7]])
+    sensor = lambda x, t: Gaussian(np.linalg.norm(x[:3] - sky[int(t % 5)]) + x[3], std=3)
+    model = km.Model(Gaussian([6.3e6, 0, 0, 0], std=[1e4, 1e6, 1e6, 1e5]), km.RandomWalk(diffusion=1), sensor)
+    return model, Gaussian(np.zeros(4), std=np.inf), 30
+
+
+def corners_in_turn():
+    """Four ranges pin down a place and a velocity, but in several ways."""
+    corners = np.array([[0, 0], [40, 0], [0, 40], [40, 40.0]])
+    motion = lambda x: Gaussian(np.concatenate([x[:2] + x[2:], x[2:]]), std=[0, 0, 0.02, 0.02])
+    sensor = lambda x, t: Gaussian(np.linalg.norm(x[:2] - corners[int(t % 4)]), std=0.3)
+    model = km.Model(Gaussian([20, 20, 0, 0], std=[20, 20, 0.3, 0.3]), motion, sensor)
+    return model, Gaussian(np.zeros(4), std=np.inf), 8
+
+
+def satellite_from_rest():
+    """Gravity bends its first step by little beside the unknown velocity, and by much beside the next reading."""
+
+    def fall(x):
+        pull = lambda position: -100 * 3.986e14 * position / np.linalg.norm(position) ** 3
+        velocity = x[2:] + pull(x[:2])
+        position = x[:2] + 200 * velocity
+        return Gaussian(np.concatenate([position, velocity + pull(position)]), std=[0, 0, 0.01, 0.01])
+
+    model = km.Model(Gaussian([7e6, 0, 0, 7.6e3], std=[1e5, 1e5, 100, 100]), fall, lambda x: Gaussian(x[:2], std=100))
+    return model, Gaussian([1e7, 0, 0, 0], std=np.inf), 10
+
+
 def errors_of(verb, world, prior, rows):
     truth, y = km.simulate(world, np.tile(np.arange(rows), (RUNS, 1)), rng=0)
     path = verb(km.Model(prior, world.motion, world.sensor), y)
@@ -64,6 +94,27 @@ def test_few_rows_are_far_off_with_a_small_deviation(problem, method):
     errors = errors_of(partial(km.filter, method=method()), *problem())
     assert errors[:, -1].max() < 5 and np.mean(errors.max(axis=2) > 5) < 0.07
     assert np.mean(errors < 1.96) > 0.87 and np.median(errors) > 0.4
+
+
+@pytest.mark.parametrize("problem", [satellites_in_turn, corners_in_turn, satellite_from_rest])
+def test_the_readings_that_pin_down_an_unknown_start_leave_no_row_far_off(problem):
+    errors = errors_of(km.filter, *problem())
+    assert errors.max() < 5 and np.median(errors[:, -1]) > 0.3
+
+
+@pytest.mark.parametrize("seed", [4, 11])
+def test_a_smoother_keeps_a_path_that_costs_more_but_is_wider(seed):
+    """A magnet over four sensors has a low place and a high one that read alike. The low one absorbs more noise."""
+    sensors = np.array([[0, 0, 0], [1, 0, 0], [0, 1, 0], [1, 1, 0.0]])
+
+    def field(x):
+        square = ((x - sensors) ** 2).sum(axis=1)
+        return Gaussian((3 * x[2] ** 2 / square - 1) / square**1.5, std=0.02)
+
+    model = km.Model(Gaussian([0.5, 0.5, 0.8], std=[0.3, 0.3, 0.15]), lambda x: Gaussian(x, std=0.005), field)
+    truth, y = km.simulate(model, np.arange(80), rng=seed)
+    path = km.smooth(model, y)
+    assert abs(path.mean - truth).max() < 0.05 and (abs(path.mean - truth) / path.std).max() < 5
 
 
 def test_a_first_range_leaves_the_whole_ring():

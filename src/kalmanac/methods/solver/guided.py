@@ -99,7 +99,7 @@ class GuidedStep(PathStep):
         A reading tells little if the sensor is flat three deviations to one side, where it could still have come from.
         """
         ws, space, n, slopes = self.ws, sensor.traced.space, self.tier.n, self.ws.copy(linear.slopes)
-        weights, noises = capped(ws, belief.weights), ws.values(linear.noise.weights)
+        weights, noises = capped(ws, belief), ws.values(linear.noise.weights)
         for i in np.flatnonzero(np.logical_not(sensor.traced.straight())).tolist():
             z, variance, least = ws.empty(n), ws.cell(0.0), self.program.variable(math.inf)
             for j in ws.span(n):

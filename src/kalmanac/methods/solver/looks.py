@@ -9,6 +9,7 @@ from ...compiler.program import Variable
 from ..kalman.carry import KalmanState
 
 PERIOD = 31  # steps between looks, at most. It is prime, so as not to fall in step with sensors that take turns
+MOST_DIMS = 32  # of a state, beyond which scouts would take far longer than the solve
 UNSEEN = -1.0
 GROSS = 10.0  # a bend after which an ordinary update could throw the mean anywhere
 FAINT = 0.01  # of a bend that would stop the filter. The growth of one that is fainter says nothing

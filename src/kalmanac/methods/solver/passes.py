@@ -107,7 +107,7 @@ def _structure(kalman: KalmanFilter) -> Structure:
         partition = Partition(
             moving, static, len(terms.shock_columns(motion, program.array("x", (space.size,)).read(), moving))
         )
-    numbers = dict.fromkeys(("softness", "softened", "gated_df", "length", *SUMS), ())
+    numbers = dict.fromkeys(("softness", "softened", "gated_df", "patience", "length", *SUMS), ())
     layout = Fields(**numbers, x=(space.size,), spread=(space.dims,), **information.shapes(partition))
     has_exact_terms = bool(kalman.constraints) or any(map(may_be_exact, kalman.sensors.values()))
     noise_varies = any(map(_noise_varies, [*kalman.motions, *kalman.sensors.values()]))

@@ -54,6 +54,7 @@ class Problem:
         self.start = prior if isinstance(prior, Start) else Start(self.filter.kalman.layout, prior)
         self.spread = np.zeros(self.space.dims)
         self.softness, self.gated_df, self.passes = 1.0, GAUSSIAN, 0
+        self.patience = 1.0  # that of a `Flow`
         shapes = self.filter.row_outputs("sweep")
         self.policy, self.limits = (np.zeros((count, self.rows, *shapes[name])) for name in ("policy", "limits"))
         self.scales = np.ones(self.rows)
@@ -134,7 +135,8 @@ class Problem:
         self.about = path.states if about is None else about
         fields, arrays = self.fields, [*self._arrays(path), *self.readings]
         self.state[:] = 0.0
-        fields["softness"][()], fields["gated_df"][()], fields["spread"][:] = self.softness, self.gated_df, self.spread
+        fields["softness"][()], fields["spread"][:] = self.softness, self.spread
+        fields["gated_df"][()], fields["patience"][()] = self.gated_df, self.patience
         for stretch in reversed(self.stretches):
             self.scan.call("sweep", self.block, self.state, stretch, arrays)
         self.passes += 1
@@ -160,7 +162,7 @@ class Problem:
     def _roll(self, path: Path, start: np.ndarray, length: float | np.ndarray) -> Path:
         fields, states, shocks = self.fields, np.empty(path.states.shape), np.empty(path.shocks.shape)
         states[..., 0, :] = fields["x"][:] = start
-        fields["length"][()], fields["gated_df"][()] = length, self.gated_df
+        fields["length"][()], fields["gated_df"][()], fields["patience"][()] = length, self.gated_df, self.patience
         for name in SUMS:
             fields[name][()] = 0.0
         written = [x if self.lead else x[None] for x in (states[..., 1:, :], shocks)]

@@ -15,10 +15,10 @@ from ...timeline.timeline import Timeline
 from ..kalman.filter import KalmanFilter
 from .descent import Minimum
 from .evidence import CLEARLY, evidence
+from .looks import MOST_DIMS
 from .problem import Path, Problem
 from .scouts import TWIN
 
-MOST_DIMS = 32  # of a state, beyond which scouts would take far longer than the solve
 ELSEWHERE = 4.0  # deviations
 TIE = 0.01  # in log-likelihood, for each place that a path was found earlier, so that rounding never chooses
 FURTHEST = 1e75  # whose square is still a number

@@ -29,6 +29,7 @@ class RolloutState:
     def __init__(self, program: Program, fields: dict[str, View]) -> None:
         self.x = Variables(program, fields["x"].read())
         self.length, self.gated_df = fields["length"].load(), fields["gated_df"].load()
+        self.patience = fields["patience"].load()
         self.cost, self.penalty, self.baseline, self.count = (program.variable(fields[name].load()) for name in SUMS)
 
 
@@ -56,7 +57,7 @@ class RolloutStep(Step[RolloutState]):
 
     def predict(self, state: RolloutState, call: MotionCall) -> None:
         space, moving, out = self.space, list(self.partition.moving), self.out
-        motion, before = self.bound.function(self.bound.model.motions[0], call.arguments), out["before"].read()
+        motion, before = terms.motion_of(self.bound, call, state.patience), out["before"].read()
         shocks = out["shocks"].read() + self._changes(space.minus(state.x.value, before), state.length)
         push = np.full(space.dims, 0.0, object)
         push[moving] = shocks @ terms.shock_columns(motion, out["about"].read(), moving) * np.sqrt(out["scale"][0])

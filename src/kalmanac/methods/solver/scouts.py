@@ -12,7 +12,7 @@ import numpy as np
 
 from ...engine.driver import TILE_WORK
 from ...model.manifold import Manifold
-from .descent import SOFTNESSES, descend_together
+from .descent import SOFTNESSES, Minimum, descend_together
 from .problem import Path, Problem
 
 PARTY, LARGEST_PARTY = 16, 64  # scouts, in opposite pairs
@@ -20,6 +20,7 @@ MOST_PASSES = 20
 STRAGGLERS = 0.25  # the share of a party that is not waited for
 TWIN = 0.05  # in cost, within which the readings cannot tell two paths apart
 ROUGHLY = 0.02  # a gain in cost, below which a scout has arrived
+PATIENCE = 3e-4  # with a differential equation. A wild start often falls into a pole, where it would crawl
 STEP_WORK = 50  # multiplications, roughly, that any move or number read takes
 PYTHON_WORK = 2e5  # multiplications that take as long as the Python round a pass
 
@@ -43,7 +44,7 @@ class Scouts:
         """As many as take about twice as long as one."""
         return max(2, int(PYTHON_WORK / self.work))
 
-    def from_prior(self, best: Path, count: int) -> list[Path]:
+    def from_prior(self, best: Path, count: int) -> list[Minimum]:
         """From draws of the prior. What is unknown goes about as far as the guess, or the best path, has."""
         count = min(count, LARGEST_PARTY, self.most) // 2
         reaches = self._reaches(best.states[0])[(self.pairs + np.arange(count)) % 4]
@@ -51,7 +52,7 @@ class Scouts:
         steps = reaches * self.rng.standard_normal(reaches.shape)
         return self._send(self.start.mean, steps, reaches, best)
 
-    def near(self, best: Path) -> list[Path]:
+    def near(self, best: Path) -> list[Minimum]:
         """From the best start, with one component moved in each pair, if a party has room for them all.
 
         Where several landmarks each have a mirror image, a draw of the prior seldom has all on the right side.
@@ -82,14 +83,14 @@ class Scouts:
                 reaches[:, field.errors] = np.minimum(reaches[:, field.errors], math.pi / 2)
         return reaches
 
-    def _send(self, centre: np.ndarray, steps: np.ndarray, reaches: np.ndarray, best: Path) -> list[Path]:
+    def _send(self, centre: np.ndarray, steps: np.ndarray, reaches: np.ndarray, best: Path) -> list[Minimum]:
         """Each step, and its opposite. Returns the paths that they end on, from the least true cost up."""
         problem, space = self.problem, self.start.space
         steps = np.vstack([steps, -steps]) @ self.start.columns
         starts = space.canonical(space.plus(np.tile(centre, (len(steps), 1)).T, steps.T)).T
         party = problem.copies(self.start.centred_on(starts, np.vstack([reaches, reaches])))
-        party.softness = SOFTNESSES[1]
-        paths = descend_together(party, party.coast(starts), MOST_PASSES, ROUGHLY, STRAGGLERS).path
+        party.softness, party.patience = SOFTNESSES[1], PATIENCE
+        paths, arrived = descend_together(party, party.coast(starts), MOST_PASSES, ROUGHLY, STRAGGLERS)
         ends, own, party.start = paths.states[:, 0], party.start, self.start
         paths = paths._replace(
             cost=paths.cost - own.cost(ends) + self.start.cost(ends), freedom=paths.freedom - self.start.unknowns
@@ -98,5 +99,5 @@ class Scouts:
         freed = party.roll(paths, party.sweep(paths), 1.0)
         is_twin = abs(problem.misfit_cost(freed) - problem.misfit_cost(best)) < TWIN
         problem.passes += math.ceil(party.passes * (PYTHON_WORK + party.count * self.work) / (PYTHON_WORK + self.work))
-        found = [(freed if is_twin[i] else paths).of(i) for i in range(party.count)]
-        return sorted((path for path in found if path.cost < math.inf), key=lambda path: path.cost)
+        found = [Minimum((freed if is_twin[i] else paths).of(i), arrived[i]) for i in range(party.count)]
+        return sorted((each for each in found if each.path.cost < math.inf), key=lambda each: each.path.cost)

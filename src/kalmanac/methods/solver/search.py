@@ -44,7 +44,7 @@ class Search:
         self.last_pass = problem.passes + most_passes
         self.is_interim = is_interim
         self.ends: list[Minimum] = []
-        self.scouted: list[Path] = []
+        self.scouted: list[Minimum] = []
 
     @property
     def is_sound(self) -> bool:
@@ -93,8 +93,8 @@ class Search:
         scouts = Scouts(self.problem, self.origin, self.best.path.freedom)
         count = PARTY if self.is_sound else max(scouts.cheap_party(), PARTY * is_thorough)
         for party in range(MOST_PARTIES):
-            has_gained = self._follow(paths := scouts.from_prior(self.best.path, count * 2**party))
-            has_missed = sum(path.cost < self.best.path.cost + NEAR for path in paths) < len(paths) / 4
+            has_gained = self._follow(ends := scouts.from_prior(self.best.path, count * 2**party))
+            has_missed = sum(each.path.cost < self.best.path.cost + NEAR for each in ends) < len(ends) / 4
             is_done = self.is_sound or (not has_gained and self._is_agreed())
             if (has_rivals and has_missed) or not is_done:
                 while not self.is_spent and self._follow(scouts.near(self.best.path)):
@@ -102,15 +102,15 @@ class Search:
             if is_done or self.is_sound or self.is_spent:
                 return
 
-    def _follow(self, paths: list[Path]) -> bool:
+    def _follow(self, ends: list[Minimum]) -> bool:
         """Descend from the best of some scouts, if that may gain."""
-        self.scouted += paths
-        may_gain = bool(paths) and (paths[0].cost < self.best.path.cost - 1 or not self.is_sound)
-        return may_gain and self.descend_from(self.problem.guess(paths[0].states))
+        self.scouted += ends
+        may_gain = bool(ends) and (ends[0].path.cost < self.best.path.cost - 1 or not self.is_sound)
+        return may_gain and self.descend_from(self.problem.guess(ends[0].path.states))
 
     def _is_agreed(self) -> bool:
         """The worse the fit, the more starts must agree."""
-        costs = [each.path.cost for each in self.ends] + [each.cost for each in self.scouted[1:]]
+        costs = [each.path.cost for each in self.ends + self.scouted[1:]]
         agreeing = sum(cost < self.best.path.cost + 1 for cost in costs)
         if self.best.fits(MISFIT):
             return self.is_interim or agreeing >= AGREEING
@@ -135,7 +135,7 @@ class Search:
             return
         self.best = Minimum(tame, False)
         self.ends = [self.best]
-        self.scouted = [path for path in self.scouted if wandering(path) < wandering(tame) + ASTRAY]
+        self.scouted = [each for each in self.scouted if wandering(each.path) < wandering(tame) + ASTRAY]
 
     def has_strayed(self) -> bool:
         """Whether the best path's start is much further from the prior's mean than the first guess's was."""
@@ -151,6 +151,11 @@ class Search:
         return [each for each in self.ends if self._is_sound(each) or is_near(each) or each is fallback]
 
     def witnesses(self) -> list[Path]:
-        """Paths that are not ruled out, though they need not be minima."""
-        paths = self.scouted + [each.path for each in self.ends if not each.converged and each is not self.best]
-        return sorted((each for each in paths if each.cost < self.best.path.cost + NEAR), key=lambda each: each.cost)
+        """Paths that are not ruled out, though they need not be minima.
+
+        A minimum that fits may make up for any cost by its width: see `evidence`, which knows of no constraint.
+        """
+        ends = self.scouted + [each for each in self.ends if not each.converged and each is not self.best]
+        may_be_wide = lambda each: each.converged and each.fits() and not self.problem.filter.kalman.constraints
+        paths = [each.path for each in ends if each.path.cost < self.best.path.cost + NEAR or may_be_wide(each)]
+        return sorted(paths, key=lambda path: path.cost)

@@ -31,6 +31,7 @@ class SweepState:
     def __init__(self, information: Information, fields: dict[str, View]) -> None:
         self.information = information
         self.softness, self.gated_df = fields["softness"].load(), fields["gated_df"].load()
+        self.patience = fields["patience"].load()
         self.spread, self.softened = fields["spread"], fields["softened"]
 
 
@@ -141,7 +142,7 @@ class SweepStep(Step[SweepState]):
     def _move(self, state: SweepState, call: MotionCall, out: dict[str, View], x: np.ndarray) -> None:
         """Put δ′ = F δ + L Δw + gap into the moving rows, add the shocks' own cost, and eliminate Δw."""
         ws, space, (moving, _, count) = self.ws, self.space, self.partition
-        motion, before = self.bound.function(self.bound.model.motions[0], call.arguments), out["before"].read()
+        motion, before = terms.motion_of(self.bound, call, state.patience), out["before"].read()
         jacobian, shocks, size = self._jacobian(state, motion, before), out["shocks"].read(), len(moving)
         columns = terms.shock_columns(motion, out["about"].read(), moving) * np.sqrt(out["scale"][0])
         push = np.full(space.dims, 0.0, object)

@@ -10,12 +10,13 @@ import numpy as np
 from ...compiler.graph import Value, call, divide, is_zero, select, total
 from ...compiler.program import View
 from ...engine.fields import Fields
-from ...engine.step import SensorCall
+from ...engine.step import MotionCall, SensorCall
 from ...linalg.conditional import whiten
 from ...linalg.factors import Factors
 from ...linalg.looped import Block
 from ...linalg.workspace import Matrix
 from ...model.gaussian import residuals
+from ...tracing.flowing import PATIENCE
 from ...tracing.linearization import GaussianFunction
 from ..kalman.functions import BoundModel
 from ..kalman.observation import without_missing
@@ -56,6 +57,10 @@ def transposed(matrix: Matrix, rows: Sequence[int], columns: Sequence[int], out:
     for i in p.loop(len(columns)):
         for j in p.loop(len(rows)):
             out[i, at + j] = matrix[tables[0][j], tables[1][i]]
+
+
+def motion_of(bound: BoundModel, move: MotionCall, patience: Value) -> GaussianFunction:
+    return bound.function(bound.model.motions[0], move.arguments | {PATIENCE: patience})
 
 
 def shock_columns(motion: GaussianFunction, x: np.ndarray, moving: Sequence[int]) -> np.ndarray:

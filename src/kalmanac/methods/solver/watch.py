@@ -14,13 +14,14 @@ from typing import Any
 
 import numpy as np
 
+from ...compiler.bundles import bundled_total
 from ...compiler.graph import Value, both, call, divide, either, maximum, minimum, negate, select, total
 from ...compiler.program import View
 from ...engine.failure import FIRST_OWN_CAUSE, Fail, Failure
 from ...engine.fields import Shape
 from ...engine.step import MotionCall, Row, SensorCall, Step
 from ...linalg.conditional import Conditional, whiten
-from ...linalg.factors import Factors, apply, variances
+from ...linalg.factors import Factors, apply, finite_part, variances
 from ...linalg.workspace import Vector, Workspace, choose
 from ...tracing.density import DensityFunction
 from ...tracing.linearization import FEWEST_SKIPPED, GaussianFunction, moving_dims, touched_dims
@@ -31,19 +32,21 @@ from ..kalman.observation import Observation, observe, squared_length
 from ..kalman.plain import PlainStep
 from ..kalman.step import KalmanStep
 from .curvature import BEND, with_curvature
-from .looks import CURVING, GROSS, PERIOD, TOLERANCE, UNSEEN, Watch, next_period
+from .looks import CURVING, GROSS, MOST_DIMS, PERIOD, TOLERANCE, UNSEEN, Watch, next_period
 
-# Why it stopped: to open a window, for a reading that its update would not fit, or to solve a window again.
-BENT, MISSED, DUE = range(FIRST_OWN_CAUSE, FIRST_OWN_CAUSE + 3)
+# Why it stopped: to open a window, for a reading that its update would not fit, to solve a window again, or for a
+# reading in a window that pins down something unknown.
+CAUSES = BENT, MISSED, DUE, PINS = range(FIRST_OWN_CAUSE, FIRST_OWN_CAUSE + 4)
 
 FILTERED = "filtered"  # each row's mean, from which a search sets out
 OPENING = 1.5  # times the bend that hurries an open window, since one that passes by itself is not worth a new one
 OUTAGE = 3.0  # times the usual step: a longer one is always looked at
 INFORMATIVE = 30.0  # a reading that divides a variance by this much is always looked at
 MISS = 1.0  # deviations, by which a sensor may miss its linear prediction at the updated mean
-REACH = 1e3  # how far a look goes along what is unknown
+REACH = 1e3  # the least way that a look goes along what is unknown
 CLOSE = 1e-5  # of a number's size, or of one
 PROBES = 3
+SWIFTEST = 3.0  # deviations a step, at which a belief changes. What is unknown counts for no more, as it will be pinned
 FOLD = 0.5  # of its linear change, by which a sensor must miss if another place might give the same reading
 UNEVEN, STALE = 1.5, 5.0  # factors by which a density's information may vary across a belief, and along an update
 SLIGHT = 1e-3  # information, in squared deviations, whose changes do not count
@@ -129,7 +132,7 @@ class WatchedStep(KalmanStep):
         """
         ws = self.ws
         noise = sum(ws.values(_variances(ws, each)) for each in (linear.noise, *linear.extra))
-        spread = ws.values(variances(ws, Factors(linear.slopes, capped(self.ws, belief.weights)))) + noise
+        spread = ws.values(variances(ws, Factors(linear.slopes, finite_part(ws, belief.weights)))) + noise
         scales = np.array([select(x > 0, divide(1.0, x), 0.0) for x in spread], object)
         renewal = reduce(maximum, noise * scales)
         bend, is_idle = self.program.variable(0.0), self.program.variable(False)
@@ -139,6 +142,7 @@ class WatchedStep(KalmanStep):
         for _, z in self._probes(belief, probes + 1, first=1):
             shift, change, miss = self._look(motion, belief, linear, z, dims)
             rate = call("sqrt", total((change - shift[: len(change)]) ** 2 * scales))
+            rate = minimum(rate, SWIFTEST) if ws.unknown else rate
             size = call("sqrt", total(miss * miss * scales) + taken)
             bend.value = _worse(bend.value, size / (BEND * (rate + renewal) + 1e-9))
             is_idle.value |= size + 1e-9 > BEND * rate
@@ -157,6 +161,9 @@ class WatchedStep(KalmanStep):
         is_due = watch.is_due()
         limit, nis = count + 4.4 * np.sqrt(count) + 5.4, observation.nis(ws)  # the quantile of 0.999
         is_surprise = negate(nis <= limit * maximum(watch.tolerance.value, 1.0))
+        if ws.unknown and self.tier.n <= MOST_DIMS:
+            pins = reduce(either, [x == math.inf for x in ws.values(observation.variances)])
+            self._stop(state, call.fail, is_open & pins & (is_muted.value == 0), PINS)
         if not sensor.traced.is_curved():
             self._stop(state, call.fail, both(is_open, either(is_due, is_surprise)) & (is_muted.value == 0), DUE)
             left.value -= select(is_open, 1.0, 0.0)
@@ -251,7 +258,7 @@ class WatchedStep(KalmanStep):
         return state.belief, observation
 
     def _probes(self, belief: Belief, end: Value, first: int = 0) -> Iterator[tuple[Value, Vector]]:
-        weights = capped(self.ws, belief.weights)
+        weights = capped(self.ws, belief)
         for k in self.program.loop(first, end):
             yield k, self._deviations(k, weights)
 
@@ -299,9 +306,12 @@ class WatchedPlainStep(WatchedStep, PlainStep):
         return belief, observe(self.ws, sensor.traced.space, linear, belief.weights, observation.reading)
 
 
-def capped(ws: Workspace, weights: Vector) -> Vector:
-    """With a finite one for what is unknown."""
-    return ws.given([select(ws.unknown and x == math.inf, REACH**2, x) for x in ws.values(weights)])
+def capped(ws: Workspace, belief: Belief) -> Vector:
+    """Its weights, with what is unknown as wide as the mean is large, which is the only sign of the user's units."""
+    if not ws.unknown:
+        return belief.weights
+    widest = REACH**2 + bundled_total(belief.mean * belief.mean)
+    return ws.given([select(x == math.inf, widest, x) for x in ws.values(belief.weights)])
 
 
 def _worse(bend: Value, other: Value) -> Value:
@@ -328,7 +338,7 @@ class WatchedFilter(DerivedFilter):
         return shapes if task == "filter" and not self.constraints else {FILTERED: (self.space.size,)} | shapes
 
     def error(self, failure: Failure, where: str, arguments: dict[str, Any]) -> BaseException:
-        if failure.cause not in (BENT, MISSED, DUE):
+        if failure.cause not in CAUSES:
             return super().error(failure, where, arguments)
         raised = self.pool.pending_error()  # a look may stray to where a function fails, which counts as a bend
         return Alarm(failure) if raised is None or isinstance(raised, Exception) else raised

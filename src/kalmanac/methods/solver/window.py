@@ -19,10 +19,9 @@ from ...timeline.timeline import Timeline
 from ...tracing.untraced import user_level
 from ..kalman.filter import KalmanFilter
 from ..kalman.layout import StateLayout
-from .looks import GROSS, HASTE, IS_MUTED, LAST_BEND, MOVES_LEFT, PERIOD, READINGS_LEFT, TOLERANCE, UNSEEN
+from .looks import GROSS, HASTE, IS_MUTED, LAST_BEND, MOST_DIMS, MOVES_LEFT, PERIOD, READINGS_LEFT, TOLERANCE, UNSEEN
 from .resolve import FEWEST_PASSES, MOST_WORK, Solved, resolve
-from .rivals import MOST_DIMS
-from .watch import BENT, MISSED
+from .watch import BENT, MISSED, PINS
 
 MOST_READINGS, MOST_CONTESTED = 512, 4096  # the second while there are rivals
 SCOUTED, SCOUTED_IF_RESTLESS = 2, 128  # readings, up to which each solve, or each planned one, seeks rivals
@@ -85,12 +84,13 @@ class Window:
         readings = self.due - int(watch[READINGS_LEFT]) + 1
         is_planned = readings >= self.due
         is_wild = watch[LAST_BEND] > GROSS and layout.space.dims <= MOST_DIMS and layout.is_diffuse(self.prior)
-        is_free = is_planned or is_wild or watch[READINGS_LEFT] <= watch[HASTE]
+        is_free = is_planned or is_wild or cause == PINS or watch[READINGS_LEFT] <= watch[HASTE]
         if self.is_sketch and readings >= MOST_READINGS and watch[TOLERANCE] == 1 and not self.rivals:
             pass  # the smoother will solve all of it
         elif is_free or (cause != BENT and self.spent <= CREDIT * (len(self.path) + CREDIT)):
             watch[TOLERANCE] = 1.0 if is_planned else watch[TOLERANCE]  # or a false minimum would excuse itself
-            window, found = self._solved(layout, state, tape, seeks := self._seeks_rivals(readings))
+            seeks = self._seeks_rivals(readings) or (cause == PINS and not self.is_sketch)
+            window, found = self._solved(layout, state, tape, seeks)
             window = replace(window, is_scouted=self.is_scouted or (seeks and readings >= TELLING))
             work = (len(window.path) + OVERHEAD) * (found.passes if found else FEWEST_PASSES)
             window = replace(window, is_restless=not is_planned, spent=self.spent + work * (not is_free))
