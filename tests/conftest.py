@@ -8,8 +8,22 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from kalmanac.compiler import cache, jit
+
 gc.set_threshold(100_000)  # tracing makes many small objects, and searching them took a tenth of the time
 os.environ.setdefault("KALMANAC_CACHE", str(Path(__file__).parents[1] / ".pytest_cache" / "kalmanac"))
+
+_KERNELS = {0: {}, jit.EFFORT: {}}
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Most tests spend their time compiling, so they ask least of LLVM. `test_portability` shows the bits are equal."""
+    effort = jit.EFFORT if item.get_closest_marker("optimised") else 0
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jit, "EFFORT", effort)
+        patch.setattr(cache, "_kept", _KERNELS[effort])
+        return (yield)
 
 
 @pytest.fixture(autouse=True)

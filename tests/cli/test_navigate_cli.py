@@ -19,6 +19,7 @@ from kalmanac.cli import main
 from kalmanac.jobs.navigation import logs
 from kalmanac.jobs.navigation.options import NavigationOptions
 
+pytestmark = pytest.mark.optimised
 ORIGIN, NOON = (48.0, 11.0, 500.0), pd.Timestamp("2024-05-01 12:00", tz="UTC")
 
 

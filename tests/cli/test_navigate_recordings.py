@@ -16,6 +16,7 @@ from scipy.spatial.transform import Rotation
 
 from kalmanac.cli import main
 
+pytestmark = pytest.mark.optimised
 journeys = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "jobs/navigation/journeys.py")))
 START, BOOTED = 1_700_000_000, 20  # s since 1970, and since the autopilot was switched on
 T = np.arange(90 * 25) / 25

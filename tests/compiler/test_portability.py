@@ -9,7 +9,7 @@ import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from compiler.machine_answers import answers, require_same
-from specimens import close, run_script
+from specimens import close, forget_kernels, run_script
 
 import kalmanac as km
 from kalmanac.compiler import abi, jit, threads
@@ -33,9 +33,18 @@ def generic(tmp_path_factory):
     return pickle.loads(path.read_bytes())
 
 
+@pytest.mark.optimised
 def test_the_baseline_processor_gives_the_same_answers(generic):
     assert (generic.host, generic.lanes) == (("generic", ""), 2)
     require_same(generic.answers, answers())
+
+
+@pytest.mark.optimised
+def test_the_effort_of_llvm_changes_no_bit(monkeypatch):
+    optimised = answers()
+    forget_kernels(monkeypatch)
+    monkeypatch.setattr(jit, "EFFORT", 0)
+    np.testing.assert_equal(answers(), optimised)
 
 
 def covering(texts):
@@ -57,7 +66,7 @@ def test_the_code_compiles_elsewhere_and_calls_only_standard_functions(generic, 
         target = llvm.Target.from_triple(triple)
     except RuntimeError:
         pytest.skip("this build of LLVM lacks the target")
-    machine, called = target.create_target_machine(opt=1, codemodel="small"), set()
+    machine, called = target.create_target_machine(opt=jit.EFFORT, codemodel="small"), set()
     for text in covering(generic.texts):
         module = llvm.parse_assembly(text)
         module.triple, module.data_layout = triple, str(machine.target_data)

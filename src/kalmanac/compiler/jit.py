@@ -18,6 +18,7 @@ from .program import Program
 from .threads import thread_count
 
 Kernel = Callable[..., Any]
+EFFORT = 1  # of LLVM. At 0 it compiles in a third of the time, to slower code that gives the same bits
 _METH_FASTCALL = 0x80
 _PYARRAY_NEW = 93  # a place in NumPy's table of C functions
 
@@ -96,33 +97,32 @@ def most_lanes() -> int:
     return 8 if "+avx512f" in host()[1].split(",") else lane_count()
 
 
-def _new_machine(cpu: str, features: str) -> Any:
+def _new_machine(cpu: str, features: str, effort: int) -> Any:
     _start()
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    return target.create_target_machine(cpu=cpu, features=features, opt=1, jit=True)
+    return target.create_target_machine(cpu=cpu, features=features, opt=effort, jit=True)
 
 
 @cache
-def _machine() -> Any:
+def _machine(effort: int) -> Any:
     """The one that compiles. It is kept, since it builds tables of the processor's instructions on first use."""
-    return _new_machine(*host())
+    return _new_machine(*host(), effort)
 
 
 def _linker() -> Any:
     """An engine that only loads. It owns its machine, and would start the whole compiler for even an empty module."""
-    engine = llvm.create_mcjit_compiler(empty := llvm.parse_assembly(""), _new_machine("", ""))
+    engine = llvm.create_mcjit_compiler(empty := llvm.parse_assembly(""), _new_machine("", "", 0))
     engine.remove_module(empty)
     return engine
 
 
-@cache
 def toolchain() -> str:
     """All that shapes machine code, beside its IR."""
-    return f"{llvm.llvm_version_info} {llvm.get_process_triple()} {host()} NumPy {np.__version__}"
+    return f"{llvm.llvm_version_info} {llvm.get_process_triple()} {host()} {EFFORT} NumPy {np.__version__}"
 
 
 def _machine_code(text: str) -> bytes:
-    machine = _machine()
+    machine = _machine(EFFORT)
     module = llvm.parse_assembly(text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     # Folding, sharing and hoisting are done already. What is left is to put variables in registers.

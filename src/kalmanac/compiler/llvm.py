@@ -4,6 +4,7 @@ import struct
 from itertools import groupby
 
 from .elementary import EXPANSIONS
+from .fusion import Fusion
 from .graph import BOOL, FLOAT, INT, Node, Oversized
 from .printer import Printer
 from .program import Memory, Program, Statement, Variable
@@ -14,8 +15,7 @@ TYPES = {FLOAT: "double", INT: "i64", BOOL: "i1"}
 MOST_INSTRUCTIONS = 100_000  # LLVM takes more than in proportion
 MOST_INLINED = 100  # elementary functions in a program. Each is some fifty instructions, so the rest are calls
 _INTRINSICS = {"sqrt", "fabs", "floor", "ceil", "rint", "trunc", "copysign", "fma"}
-# Fusing a multiply and an add is the only liberty taken with floating point.
-_FLOAT_OPS = {op: f"f{op} contract" for op in ("add", "sub", "mul")} | {"div": "fdiv"}
+_FLOAT_OPS = {op: f"f{op}" for op in ("add", "sub", "mul", "div")}
 _FLOAT_OPS |= {"lt": "fcmp olt", "le": "fcmp ole", "eq": "fcmp oeq", "ne": "fcmp une"}
 _INT_OPS = {op: op for op in ("add", "sub", "mul", "and", "or", "xor", "shl")} | {"shr": "lshr"}
 _INT_OPS |= {"lt": "icmp slt", "le": "icmp sle", "eq": "icmp eq", "ne": "icmp ne"}
@@ -46,6 +46,7 @@ class LLVMPrinter(Printer):
         self.routines: set[str] = set()
         self.literals: dict[tuple[int, int], str] = {}
         self.scratch = Scratch(program)
+        self.fusion = Fusion()
 
     def body(self) -> list[str]:
         self.run(self.program.blocks[0])
@@ -56,11 +57,14 @@ class LLVMPrinter(Printer):
                 f"the model takes {len(lines):,} instructions under this method, and at most {MOST_INSTRUCTIONS:,} "
                 f"compile in reasonable time: {Oversized.remedy}"
             )
+        lines = self.fusion.fused(lines)
+        self.declarations |= self.fusion.declarations
         return lines
 
     def _known(self, node: Node) -> str:
         self.unused.pop(node.index, None)
-        return super()._known(node)
+        self.fusion.uses[name := super()._known(node)] += 1
+        return name
 
     def lowered(self, node: Node) -> Node | None:
         if node.op in EXPANSIONS and node.index not in self.replacements and self.inlined < MOST_INLINED:
@@ -131,7 +135,7 @@ class LLVMPrinter(Printer):
             inner = LLVMPrinter(program, given)
             result = inner.name(EXPANSIONS[node.op](*given))
             head = f"define internal {of} {name}({typed(map(inner.name, given))}) nounwind memory(none) {{"
-            self.declarations |= {"\n".join([head, *inner.lines[0], f"ret {of} {result}", "}"]), *inner.declarations}
+            self.declarations |= {"\n".join([head, *inner.body(), f"ret {of} {result}", "}"]), *inner.declarations}
             self.routines.add(name)
         return self.assign(lines, f"call {of} {name}({typed(args)})")
 
@@ -171,7 +175,10 @@ class LLVMPrinter(Printer):
         else:  # the C library, a lane at a time
             each = [[self.assign(lines, f"extractelement {of} {arg}, i64 {i}") for arg in args] for i in range(width)]
             return self.gather(FLOAT, [self.call(op, "double", scalars, lines) for scalars in each], lines)
-        return self.assign(lines, expression)
+        name = self.assign(lines, expression)
+        if last.kind == FLOAT:
+            self.fusion.note(op, name, args, width, lines)
+        return name
 
     def address(self, memory: Memory, start: Node, shift: int, lines: list[str] | None = None) -> str:
         pointer, lines = f"%{memory.name}", self.lines[-1] if lines is None else lines

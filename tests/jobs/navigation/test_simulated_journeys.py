@@ -10,6 +10,7 @@ import kalmanac as km
 from kalmanac.jobs.navigation.imu import Imu
 from kalmanac.jobs.navigation.journey import Wheel
 
+pytestmark = pytest.mark.optimised
 both_ways = pytest.mark.parametrize("causal", [False, True], ids=["smoothed", "causal"])
 
 
