@@ -101,6 +101,7 @@ def roll(pose, dt, speed, turn):
 @pytest.mark.parametrize(
     ("method", "misplaced"), [(km.Unscented(), 0), (km.Extended(), 0), (km.Extended(), 2)], ids=str
 )
+@pytest.mark.optimised
 def test_a_robot_is_localised_even_from_a_wrong_start(room, method, misplaced, defence):
     sightings, inputs, truth = room
 

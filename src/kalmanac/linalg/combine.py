@@ -15,7 +15,8 @@ WORTH_FORMING = 12  # rows
 def combine(ws: Workspace, triangle: Factors, extra: Factors, floor: float = 0.0) -> Factors:
     """A new triangle. The given one may have no columns, if it is diagonal. The extra columns are used up."""
     n = len(triangle.weights)
-    sparse = not ws.looped or 2 * sum(map(is_zero, ws.values(triangle.weights))) > n  # rotations skip most of it
+    shocks = n - sum(map(is_zero, ws.values(triangle.weights))) + max(len(extra.columns) - n, 0)
+    sparse = not ws.looped or 2 * shocks < n  # rotations skip most of it
     if sparse or not ws.scales_gains or ws.exact_zeros or n < WORTH_FORMING or 2 * len(extra.columns) < n:
         result = own_triangle(ws, triangle)
         triangularize(ws, result, Factors(extra.columns, ws.copy(extra.weights)), floor)

@@ -55,6 +55,7 @@ def test_rounding_with_no_noise_does_not_average_out():
     assert_honest(smoothed(truth.round())[0], truth, 0.3)
 
 
+@pytest.mark.optimised
 def test_a_forecast_allows_for_steps_like_those_so_far(rng):
     truth = np.arange(400) % 37.3 / 3.73
     assert_honest(smoothed(truth[:360] + rng.normal(0, 0.3, 360), forecast=40)[0], truth, 3)

@@ -153,6 +153,7 @@ def test_a_window_of_moves_alone_is_the_same_in_both_and_bounded():
     assert sizes[1] < 1.1 * sizes[0]
 
 
+@pytest.mark.optimised
 def test_lives_memory_is_bounded_where_every_reading_bends():
     """One range says nothing of the bearing, for ever."""
     model = km.Model(
