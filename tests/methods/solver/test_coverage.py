@@ -84,3 +84,10 @@ def coverage(problem, verb, method, seed=0):
 )
 def test_the_interval_holds_the_truth_as_often_as_it_says(problem, least, method, verb):
     assert least < coverage(problem, verb, method) < 0.98
+
+
+def test_a_lucky_first_guess_does_not_put_the_textbook_smoother_in_the_place_of_the_path():
+    model, t, inputs = beacons()
+    y = km.simulate(model, np.tile(t, (1500, 1)), inputs=inputs, rng=3000)[1][[159, 929]]  # where it leads by 4 and 5
+    unknown = km.Model(Gaussian(model.motion.State(np.zeros(2), np.zeros(2)), std=np.inf), model.motion, model.sensor)
+    assert km.smooth(unknown, y, t, inputs=inputs).converged.all()

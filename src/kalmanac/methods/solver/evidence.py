@@ -21,6 +21,7 @@ from .problem import Problem
 from .start import Start
 
 CLEARLY = 3.0  # in log-likelihood, which a bias of two and a half deviations would cost
+IN_PASSING = 12.0  # likewise, for a filter that ends where the path does. Its first guesses alone can win it half that
 DRIFT = 0.002  # and more for each number that is read
 APART = 0.8  # deviations of bias, which bring the cover of a 95% interval down to 87%
 
@@ -63,13 +64,17 @@ def outweighs(layout: StateLayout, start: Start, lead: float, final: np.ndarray 
 
     A filter that has thrown an unknown start to where the model is flat has a high likelihood, so that is taken off.
     """
-    if start.unknowns and final is not None:
+    exceeds = lambda bar: bool(lead > (bar + DRIFT * found.path.freedom) * max(found.misfit, 1.0))
+    if final is None:
+        return exceeds(CLEARLY)
+    if start.unknowns:
         lead -= max(np.sum(start.wandering(final[layout.mean]) - start.wandering(found.path.states[-1])), 0.0)
-    if lead > (CLEARLY + DRIFT * found.path.freedom) * max(found.misfit, 1.0):
-        return True
-    if final is None or not lead > APART**2 / 4 or not found.fits():
+    if not lead > APART**2 / 4:
         return False
     space, states, stds = layout.space, found.path.states, np.sqrt(layout.variances(final))
+    apart = abs(space.minus(states[-1], final[layout.mean]))
+    if exceeds(IN_PASSING if (apart <= APART / 4 * stds).all() else CLEARLY):
+        return True
     is_slow = abs(space.minus(states[-1], states[len(states) // 2])) < stds
-    gap = np.max(abs(space.minus(states[-1], final[layout.mean]))[is_slow] / stds[is_slow], initial=0.0)
-    return bool(gap > APART and lead > gap**2 / 4)
+    gap = np.max(apart[is_slow] / stds[is_slow], initial=0.0)
+    return bool(found.fits() and gap > APART and lead > gap**2 / 4)
