@@ -48,8 +48,8 @@ class Fusion:
         return [(line in self.sums and self._fused(self.sums[line])) or line for line in lines]
 
     def _fused(self, total: _Sum) -> str | None:
-        for place, term in enumerate(total.terms):
-            product = self.products.get(term)
+        for place in (0, 1):
+            product = self.products.get(total.terms[place])
             if product and product.block is total.block and all(self.uses[name] == 1 for name in product.names):
                 break
         else:

@@ -151,6 +151,15 @@ def test_noise_that_lasts_a_few_rows_is_allowed_for(kept, rows):
 
 
 @both_ways
+@pytest.mark.parametrize(("kept", "rows"), [(0.8, 400), (0.93, 1500)])
+def test_noise_that_lasts_many_rows_is_not_taken_for_a_sure_signal(kept, rows, causal):
+    truth = 0.15 * np.random.default_rng(1).normal(size=rows).cumsum()
+    noise = lfilter([(1 - kept**2) ** 0.5], [1, -kept], np.random.default_rng(2).normal(size=rows))
+    found, _ = smoothed(truth + noise, causal=causal)
+    assert 0.5 < rms(((found.v - truth) / found.v_std)[100:]) < 1.5
+
+
+@both_ways
 def test_a_season_too_sharp_and_long_for_waves_is_forecast(causal):
     rows = np.arange(1440 * (10 if causal else 37))
     truth = 20 + 10.0 * (rows % 1440 > 900)

@@ -13,10 +13,11 @@ from ...model.model import Model
 from .batch import Settings, bounds, places, so_far, starts, within
 from .causal import recent_median
 from .cycles import remembered_season
-from .noise import Scatter, faded, local_scatter, slow_noise
+from .noise import Scatter, faded, local_scatter
 from .regimes import Followed, LevelBelief, Scales, follow
 from .repeats import FEW_CHANGES, FEW_RUNS, last_digit, rounding_bias
 from .robust import OUTLIER, WeightedReadings, held
+from .spectrum import slow_noise
 
 _BRIEF_MEMORY, _MEMORY, _LONG_MEMORY = 8, 200, 1000  # rows
 _LUMPY = 0.5  # the mean square of the changes over that of the readings, which is 2 for lone events
@@ -79,7 +80,7 @@ def _followed(t: np.ndarray, track: np.ndarray, values: np.ndarray, least: np.nd
     else:
         found = _as_stated(readings, np.minimum(scales.scatter**2, scales.most), settings.diffusion)
     if not settings.noise:
-        slow = slow_noise(readings.y[0], own, found.surprise, found.noise, causal=True)
+        slow = slow_noise(readings.y[0], own, scatter.size, causal=True)
         leaps = _doubt_of_leaps(found, own) * (values[seen] != 0)  # zero is "off"
         found = found._replace(var=found.var + slow + scatter.hidden**2 + leaps)
     record = _lately(np.log(found.density), own)
@@ -162,7 +163,7 @@ def _noise_of_events(values: np.ndarray, track: np.ndarray) -> np.ndarray:
     """Enough that no reading is a spike, where readings are mostly zero and keep returning to it."""
     if not (is_zero := values == 0).any():
         return np.zeros(len(values))
-    has_returned = so_far(is_zero & ~np.roll(is_zero, 1) & ~starts(track), track) >= 2
+    has_returned = so_far(is_zero & ~np.roll(is_zero, 1) & ~starts(track), track) > 0
     is_sparse = has_returned & (so_far(values < 0, track) == 0) & (recent_median(values, track) == 0)
     # What stays on for a while, such as a pump or a car, is no series of events.
     changes = np.diff(values, prepend=0.0) * ~starts(track)

@@ -19,8 +19,6 @@ _WILD = 0.02  # the share of rows that a spike or a step takes off their chord
 _FINEST = 0.01  # of the usual scatter: readings that agree exactly are taken to have this much
 _FEW_ROWS, _USUAL_ROWS = 10, 1000
 _FADE = 0.8  # in a row
-_PASSING_ROWS = 16, 32  # within which slow noise has come back
-_PASSING = 0.6  # the share of a filter's surprises that lasts so long, below which there is such noise
 
 
 class Scatter(NamedTuple):
@@ -85,8 +83,9 @@ def _hidden_at_rest(y: np.ndarray, track: np.ndarray, scatter: np.ndarray, causa
     """A signal that sinks to rest, and does not leap there, may go on under its noise for a while."""
     rows, left = np.arange(len(y)), np.zeros(len(y))
     first, last = bounds(np.cumsum(starts(track) | (y != np.roll(y, 1))))
-    for edge in np.clip([first - 1] if causal else [first - 1, last + 1], 0, len(y) - 1):
-        is_gradual = (np.abs(y[edge] - y) < 3 * scatter[edge]) & (track[edge] == track)
+    sides = [(first - 1, first - 2), (last + 1, last + 2)]
+    for edge, beyond in np.clip(sides[:1] if causal else sides, 0, len(y) - 1):
+        is_gradual = (np.abs(y[edge] - y) < 3 * scatter[edge] + np.abs(y[beyond] - y[edge])) & (track[edge] == track)
         left = np.maximum(left, is_gradual * faded(scatter[edge], np.abs(rows - edge)))
     return left
 
@@ -121,36 +120,3 @@ def _chain() -> Program:
         beside = (padded.at(0).load(width) + padded.at(2).load(width)) / 2
         chances.value = after + select(off >= 0, 1.0, 0.0) * (_DRIFT * (beside - after) + _LEAP * (1 / width - after))
     return p
-
-
-def slow_noise(y: np.ndarray, track: np.ndarray, surprises: np.ndarray, noise: np.ndarray, causal: bool) -> np.ndarray:
-    """The variance to allow for noise that lasts some rows, which a filter follows as it would the signal.
-
-    It shows as jitter that comes back, so that the filter's `surprises` cancel over a few rows. Nothing tells it from a
-    signal that does the same, so it counts half. `noise` is the variance that is allowed for already.
-    """
-    earlier = places(track)
-
-    def usual(x: np.ndarray) -> np.ndarray:
-        return within(track, x, lambda value: value.rolling_mean(2 * _USUAL_ROWS, min_samples=1, center=not causal))
-
-    def bent(x: np.ndarray, lag: int) -> np.ndarray:
-        return np.where(earlier >= 2 * lag, x - 2 * np.roll(x, lag) + np.roll(x, 2 * lag), np.nan)
-
-    surprises = np.clip(surprises, -3, 3)
-    sums, size = np.cumsum(surprises), usual(surprises**2)
-    changes = np.diff(y, prepend=0.0) * (earlier > 0)
-    variance = np.zeros(len(y))
-    for lag in _PASSING_ROWS:
-        lasting = usual(bent(sums, lag) ** 2) / (2 * lag * size + 1e-300)
-        by_chance = np.exp(-3 * np.sqrt(lag / np.maximum(known_sum(earlier >= 2 * lag, track, causal), 1)))
-        share = np.clip(5 * (1 - lasting / np.minimum(by_chance, _PASSING)), 0, 1)
-        if not (share > 0).any():
-            continue
-        if lag > _PASSING_ROWS[0]:  # noise so slow has been filtered, which leaves no white noise and no leaps
-            moves = np.maximum(usual(changes**2), usual(noise))
-            share *= np.clip(2 - 10 * usual(noise) / moves, 0, 1) * (usual(np.abs(changes)) ** 2 > moves / 3)
-        is_jitter = usual(np.sign(changes * np.roll(changes, 1))) < 0.1  # and no smooth swing
-        passing = usual(np.abs(bent(y, lag))) ** 2 * np.pi / 12 - 1.5 * usual(noise)
-        variance = np.fmax(variance, share * is_jitter * passing / 2)
-    return variance

@@ -4,13 +4,14 @@ These are the parts that `additive` sums, but over any step of time, and started
 their sum, the trend's rate, and each wave's cosine and sine.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ... import api
 from ...compiler.graph import Value
+from ...fitting.fit import Fit
 from ...fitting.parameters import Positive
 from ...model.gaussian import Gaussian
 from ...model.model import Model
@@ -21,9 +22,7 @@ from .batch import ends
 from .robust import BURST_ROWS, FIT_BURSTS, WeightedReadings, held, rows_to_fit
 from .unrest import Known, Unrest
 
-_RIVAL_SIGMAS = 3**0.5  # the outer nodes of Gauss and Hermite's rule of three
 _LIKELY_STEP = 0.1  # the chance past which a change is left out of the rate
-_RISES = 1e-7, 1e2  # between which that of a deviation is sought, in usual changes
 
 
 class Waves(NamedTuple):
@@ -80,14 +79,14 @@ def _model(
 
 
 class SeriesModel(NamedTuple):
-    """A fitted model. `kind` is "level" or "trend". `build(**params)` is the model."""
+    """A fitted model. `kind` is "level" or "trend". It has no `fit` if the user stated every figure."""
 
     kind: str
     model: Model
     least_noise: float
     waves: Waves
-    build: Callable[..., Model]
     params: dict[str, float]
+    fit: Fit | None = None
 
 
 def fit_structure(
@@ -114,12 +113,12 @@ def fit_structure(
         return _model(start, waves, least, noise, wander, bend, sway)
 
     if known.has_no_more_noise and known.wander is not None:
-        return SeriesModel("level", level(), least, waves, level, {})
+        return SeriesModel("level", level(), least, waves, {})
     builds: dict[str, Callable[..., Model]] = {"level": level, "trend": trend}
     kinds = ["level"] if known.wander is not None else [kind] if kind else list(builds)
     fits = {name: sample.run(_quiet_fit, builds[name], **unrest.inputs(rows)) for name in kinds}
     kind = min(fits, key=lambda name: fits[name].aic)
-    return SeriesModel(kind, fits[kind].model, least, waves, builds[kind], fits[kind].params)
+    return SeriesModel(kind, fits[kind].model, least, waves, fits[kind].params, fits[kind])
 
 
 def _quiet_fit(*arguments: Any, **options: Any) -> Any:
@@ -157,36 +156,18 @@ class Explanation(NamedTuple):
         readings, _ = self.readings.among(t, track, seen, jump=self.unrest.jump)
         is_step = self.unrest.step[held(seen, len(t))] > _LIKELY_STEP
         inputs = self.unrest.spread_over(self.readings, t, seen)
-        path = readings.run(api.smooth, self.structure.model, 0, **inputs)
-        signal, fitted = path.mean[:, 0], path.var[:, 0]
-        variance = fitted + self.unrest.slow_noise[held(seen, len(t))]
+        # Few readings often fit a deviation at zero, and leave the estimate looking exact. Many leave little doubt.
+        is_doubtful = self.structure.fit and len(seen) <= FIT_BURSTS * BURST_ROWS
+        path = readings.run(api.smooth, self.structure.fit if is_doubtful else self.structure.model, 0, **inputs)
+        signal = path.mean[:, 0]
+        variance = path.var[:, 0] + self.unrest.slow_noise[held(seen, len(t))]
         # A lone reading between two steps may be the start of a burst of noise.
         at = signal[seen]
         is_lone = is_step[seen] & np.roll(is_step[seen], 1)
         variance[seen] += is_lone * (at - np.median([np.roll(at, 1), at, np.roll(at, -1)], axis=0)) ** 2 / 4
-        for model in self._rivals():
-            other = readings.run(api.smooth, model, 0, **inputs)
-            variance += ((other.mean[:, 0] - signal) ** 2 + np.maximum(other.var[:, 0] - fitted, 0)) / _RIVAL_SIGMAS**2
         if self.structure.kind == "trend" and not self.structure.waves.speeds:
             return signal, np.sqrt(variance), path.mean[:, 1]
         return signal, np.sqrt(variance), _slope(t, signal, is_step | ends(track))
-
-    def _rivals(self) -> Iterator[Model]:
-        """For each fitted deviation, the model in which it is as much larger as the readings allow.
-
-        Few readings often fit one at zero, and leave the estimate looking exact. Many leave too little doubt to seek.
-        """
-        build, params = self.structure.build, self.structure.params
-        if not params or len(self.readings.t) > FIT_BURSTS * BURST_ROWS:
-            return
-        loglik = self.readings.run(api.Likelihood, build, **self.unrest.inputs())
-        least = loglik(**params) - _RIVAL_SIGMAS**2 / 2
-        for name, fitted in params.items():
-            low, high = _RISES
-            while high > 1.3 * low:
-                rise = (low * high) ** 0.5
-                low, high = (rise, high) if loglik(**params | {name: fitted + rise}) > least else (low, rise)
-            yield build(**params | {name: fitted + (low * high) ** 0.5})
 
 
 def _slope(t: np.ndarray, level: np.ndarray, breaks: np.ndarray) -> np.ndarray:

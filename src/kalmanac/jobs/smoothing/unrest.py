@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .batch import bounds, ends, pieces, starts, within
-from .noise import slow_noise
 from .regimes import FAINT, HIDDEN_SLOPE, LADDER, REGIMES, SWITCH, Followed, LevelBelief, Scales, event_density, follow
 from .robust import OUTLIER, WeightedReadings, detrended, held
+from .spectrum import slow_noise
 
 _FIRST_COUNTS, _FIRST_ROWS = np.array([[0.6], [0.3]]), 200  # as if so many steps and kinks had been seen already
 _SUSPECT = 3.0  # the odds on an event, before its rarity is counted
@@ -90,10 +90,10 @@ def find_unrest(readings: WeightedReadings, scatter: np.ndarray, ceiling: np.nda
     coarse = scatter if known.has_no_more_noise else np.maximum(scatter, (12 * least) ** 0.5)
     scales = Scales(*np.broadcast_arrays(1.0, np.median(coarse), coarse, least, most))
     y = _less_drift(t, y, track)
-    found = np.empty((8, len(t)))
+    found = np.empty((7, len(t)))
     for wide, own in pieces(len(t)):
         found[:, wide][:, own] = _both_ways(t[wide], y[wide], track[wide], Scales(*(x[wide] for x in scales)))[:, own]
-    wander, bend, noise, surprise, step, leap, kink, turn = found
+    wander, bend, noise, step, leap, kink, turn = found
 
     # A change that takes a few rows leaves both filters in doubt, but its readings are plain enough.
     spans = np.where(ends(track), 1.0, np.diff(t, append=0.0))
@@ -117,7 +117,7 @@ def find_unrest(readings: WeightedReadings, scatter: np.ndarray, ceiling: np.nda
     is_inside = (readings.t >= t[before]) & (readings.track == track[before]) & (spans[before] > 0)
     share = is_inside * np.minimum(own_spans / np.where(spans > 0, spans, 1.0)[before], 1.0)
     jump, swerve, step, kink = (share * x[before] for x in (jump + leap, swerve + turn, step, kink))
-    slow = 0 * t if known.has_no_more_noise else slow_noise(y, track, surprise, noise, causal=False)
+    slow = 0 * t if known.has_no_more_noise else slow_noise(y, track, scatter, causal=False)
     own_noise[kept] = noise
     return Unrest(jump, swerve, np.maximum(own_noise - least, 0.0), step, kink, slow[before])
 
@@ -137,7 +137,7 @@ def _less_drift(t: np.ndarray, y: np.ndarray, track: np.ndarray) -> np.ndarray:
 
 
 def _both_ways(t: np.ndarray, y: np.ndarray, track: np.ndarray, scales: Scales) -> np.ndarray:
-    """For each row: wander, bend, noise and surprise, and the chance and variance of a step after it and of a kink."""
+    """For each row: wander, bend and noise, and the chance and variance of a step after it and of a kink."""
     earlier, later = np.empty((2, len(t) + 1, REGIMES))
     forth = follow(t, y, track, scales, earlier[:-1])
     back = follow(t[::-1], y[::-1], track[-1] - track[::-1], Scales(*(x[::-1] for x in scales)), later[-2::-1])
@@ -147,7 +147,7 @@ def _both_ways(t: np.ndarray, y: np.ndarray, track: np.ndarray, scales: Scales) 
     sums = (chances @ np.c_[LADDER, np.ones(REGIMES)]).T
     wander, bend, noise = scales.variances(sums[:4] / sums[4])
     events = _events(np.diff(t, append=t[-1]) * ~ends(track), forth, back, wander, bend)
-    return np.stack([wander, bend, noise, forth.surprise, *events])
+    return np.stack([wander, bend, noise, *events])
 
 
 def _events(dt: np.ndarray, forth: Followed, back: Followed, wander: np.ndarray, bend: np.ndarray) -> list[np.ndarray]:

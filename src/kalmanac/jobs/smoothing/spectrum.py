@@ -1,0 +1,102 @@
+"""Noise that lasts some rows, which a filter follows as it would the signal.
+
+Sums of white noise, an autoregression and a signal are weighed by Whittle's likelihood of the spectrum. The fastest
+part of a column is its noise, the slowest is its signal, and one between them is as likely to be either.
+"""
+
+from functools import cache
+
+import numpy as np
+
+from .batch import places, starts
+from .causal import recent_median
+from .robust import OUTLIER, held
+
+_WINDOWS = np.unique(np.geomspace(8, 4096, 28).round().astype(int))  # rows
+_BANDS = np.pi * 2 ** np.arange(-11.25, 0, 0.5)  # their middles, in radians a row
+_MODELS, _AT_ONCE = 2048, 64
+_LONGEST = 30  # rows of memory, beyond which an error is drift
+_MOST_LINES = 40  # that a band counts as, since no model of so few is right to more than a sixth
+_CLEANEST = 300.0  # the frequency at which a signal would pass its noise. Many columns have next to none
+_RECENT_ROWS = 15
+
+
+def slow_noise(y: np.ndarray, track: np.ndarray, scatter: np.ndarray, causal: bool) -> np.ndarray:
+    """The variance to allow for it in each of the readings (T,), which have this `scatter`."""
+    changes = np.diff(y, prepend=0.0) * ~starts(track)
+    usual_change, usual_scatter = (recent_median(x, track, _RECENT_ROWS) for x in (changes, scatter))
+    is_leap = np.abs(changes - usual_change) > OUTLIER * usual_scatter
+    changes = np.where(is_leap, usual_change, changes)
+
+    lasts, sizes, nearest = _windows(track, causal)
+    shares = np.zeros(len(lasts))
+    for size in np.unique(sizes[sizes >= _WINDOWS[0]]).tolist():
+        own = np.flatnonzero(sizes == size)
+        for some in np.array_split(own, 1 + (len(own) - 1) // _AT_ONCE):
+            rows = lasts[some, None] - np.arange(size)
+            units = np.sqrt(np.mean(usual_scatter[rows] ** 2, axis=1, keepdims=True))
+            shares[some] = _expected(changes[rows] / units)
+    return (shares[nearest] * np.minimum(scatter, usual_scatter)) ** 2
+
+
+def _windows(track: np.ndarray, causal: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The last row and the size of each stretch that is judged, and the one that speaks for each row."""
+    count, largest = len(track), _WINDOWS[-1]
+    if not causal:
+        lasts = np.linspace(min(largest, count - 1), count - 1, 1 + count // largest).astype(int)
+        return lasts, np.full(len(lasts), lasts[0]), np.arange(count) * len(lasts) // count
+    earlier = places(track)
+    sizes = np.append(0, _WINDOWS)[np.searchsorted(_WINDOWS, earlier, side="right")]
+    lasts = np.flatnonzero((earlier == sizes) | (earlier % largest == 0))
+    return lasts, sizes[lasts], held(lasts, count)
+
+
+def _expected(changes: np.ndarray) -> np.ndarray:
+    """The deviation of the slow noise behind each window of changes, (windows, rows)."""
+    size = changes.shape[1]
+    taper = np.minimum(3 * np.hanning(size + 2)[1:-1], 1.0)
+    changes = changes - (changes @ taper / taper.sum())[:, None]
+    power = np.abs(np.fft.rfft(changes * taper)[:, 1:]) ** 2 / (taper @ taper)
+
+    band = np.searchsorted(_BANDS[1:] / 2**0.25, 2 * np.pi * np.arange(1, size // 2 + 1) / size)
+    bands, firsts, lines = np.unique(band, return_index=True, return_counts=True)
+    power, weights = np.add.reduceat(power, firsts, axis=1) / lines, 1 / (1 / lines + 1 / _MOST_LINES)
+
+    spectra, slow = _models()
+    scales = (power * weights) @ (1 / spectra[bands]) / weights.sum() + 1e-100
+    logliks = -weights.sum() * np.log(scales) - weights @ np.log(spectra[bands])
+    chances = np.exp(logliks - logliks.max(axis=1, keepdims=True))
+    return (chances * np.sqrt(scales)) @ slow[bands[0]] / chances.sum(axis=1)
+
+
+@cache
+def _models() -> tuple[np.ndarray, np.ndarray]:
+    """An even sample of the prior, as (bands, models): the spectrum of each one's changes, and the deviation of its
+    slow noise if no lower band is seen.
+    """
+    kind, lasting, mix, slowness, form, bend, ring = np.outer(np.sqrt([2, 3, 5, 7, 11, 13, 17]), range(_MODELS)) % 1
+
+    # Half have one white noise, a quarter one autoregression, and the rest both.
+    has_both = kind > 0.75
+    memory = (_LONGEST / (1 + has_both)) ** lasting
+    kept, white = (kind > 0.5) * np.exp(-1 / memory), has_both * 0.3 * 10**mix
+
+    def noise(gain: np.ndarray) -> np.ndarray:
+        return white + 1 / ((1 - kept) ** 2 + kept * gain**2)
+
+    # A signal is a level, a trend or a smoother swing. It passes the noise at some frequency, and may level off below.
+    crossing = _BANDS[0] * (np.where(kept > 0, 1 / memory, _CLEANEST) / _BANDS[0]) ** slowness
+    order = np.select([form < 0.4, form < 0.8], [1, 2], 4)
+    corner = ((form % 0.4 > 0.2) | (order > 2)) * 0.5 ** (order / 2) * 0.1**bend
+    momentum = (form < 0.15) * 100**ring  # of a level whose changes last a while, as an economy's do
+    ring *= 0.95 * (order > 1)
+
+    def shape(gain: np.ndarray) -> np.ndarray:
+        fall = ((gain / crossing) ** order - ring * corner) ** 2 + (1 - ring**2) * corner**2
+        return (1 + momentum / (1 + (gain / 0.05**bend) ** 2)) / fall
+
+    gain = 2 * np.sin(_BANDS[:, None] / 2)  # of a difference
+    signal = noise(crossing) * shape(gain) / shape(crossing)
+    share = np.where(has_both, 0.5 * (signal > 3 * noise(gain)), 1.0)
+    unseen = 1 / (1 - kept**2) - 1 / (1 + kept) ** 2  # the variance beyond that of the white noise that it passes for
+    return gain**2 * (noise(gain) + signal), np.sqrt(share * unseen)
