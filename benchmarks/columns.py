@@ -25,6 +25,10 @@ def lasting(rows: float) -> Draw:
     return filtered([np.sqrt(1 - kept**2)], [1, -kept])
 
 
+def interpolated(rng: np.random.Generator, rows: int) -> np.ndarray:
+    return np.interp(np.arange(rows) / 3, np.arange(rows), rng.normal(size=rows))
+
+
 SIGNALS: dict[str, Draw] = {
     "walk": lambda rng, rows: 0.15 * rng.normal(size=rows).cumsum(),
     "swing": lambda rng, rows: 60 * gaussian_filter1d(rng.normal(size=rows), 60, mode="wrap"),
@@ -39,6 +43,8 @@ NOISES: dict[str, Draw] = {
     "Heavy-tailed, and swelling": lambda rng, rows: rng.standard_t(4, rows) * np.geomspace(0.3, 2, rows),
     "White, plus as much that lasts 8 rows": lambda rng, rows: rng.normal(size=rows) + lasting(8)(rng, rows),
     "Through a Butterworth filter at a tenth of the rate": filtered(*butter(2, 0.2)),
+    "Read at a third of the rate, and interpolated": interpolated,
+    "Through two smoothers of 2 rows each": filtered([1], [1, -1.2, 0.36]),
 }
 
 

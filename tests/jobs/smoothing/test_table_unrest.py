@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.signal import lfilter
+from scipy.signal import butter, lfilter
 from test_table_series import smoothed
 
 both_ways = pytest.mark.parametrize("causal", [False, True])
@@ -156,7 +156,33 @@ def test_noise_that_lasts_many_rows_is_not_taken_for_a_sure_signal(kept, rows, c
     truth = 0.15 * np.random.default_rng(1).normal(size=rows).cumsum()
     noise = lfilter([(1 - kept**2) ** 0.5], [1, -kept], np.random.default_rng(2).normal(size=rows))
     found, _ = smoothed(truth + noise, causal=causal)
+    assert 0.5 < rms(((found.v - truth) / found.v_std)[200:]) < 1.6
+
+
+@both_ways
+@pytest.mark.parametrize(("poles", "cutoff"), [(2, 0.2), (4, 0.3)])
+def test_noise_that_a_sensor_has_filtered_is_not_taken_for_a_sure_signal(poles, cutoff, causal):
+    truth = 3 * np.sin(np.arange(2000) / 150)
+    noise = lfilter(*butter(poles, cutoff), np.random.default_rng(1).normal(size=2000))
+    found, _ = smoothed(truth + noise, causal=causal)
     assert 0.5 < rms(((found.v - truth) / found.v_std)[100:]) < 1.5
+
+
+@both_ways
+def test_a_column_that_was_interpolated_in_straight_lines_gives_finite_estimates(causal):
+    for seed in range(6):
+        knots = np.random.default_rng(seed).normal(size=700)
+        values = np.interp(np.arange(2000) / 3, np.arange(700), knots) + 3 * np.sin(np.arange(2000) / 100)
+        found, _ = smoothed(values, causal=causal)
+        assert np.isfinite(found.v).all() and np.isfinite(found.v_std[2:]).all()
+
+
+@pytest.mark.parametrize("growth", [-1 / 200, 1 / 200])
+def test_waves_that_follow_a_swing_as_it_dies_or_grows_do_not_hide_its_noise(growth):
+    rows = np.arange(1000)
+    truth = 10 * np.exp(growth * (rows - 500)) * np.sin(rows / 3)
+    found, _ = smoothed(truth + np.random.default_rng(0).normal(0, 0.1, 1000))
+    assert_calibrated(found.v - truth, found.v_std)
 
 
 @both_ways

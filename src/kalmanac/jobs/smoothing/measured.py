@@ -12,7 +12,8 @@ from .noise import Scatter, local_scatter
 from .regimes import FAINT
 from .repeats import FEW_CHANGES, last_digit
 from .robust import WeightedReadings, reweighted, rows_to_fit, screened
-from .seasons import propose_waves
+from .seasons import LEAST_FOUND_CYCLES, propose_waves
+from .spectrum import most_white_noise
 from .structure import Explanation, SeriesPrior, Waves, fit_structure
 from .unrest import Known, Unrest, find_unrest
 
@@ -75,7 +76,9 @@ def explain_measured(
     for done, waves in enumerate(options):
         progress = lambda share, done=done: settings.progress(0.8 * (done + share) / len(options))
         explanation = _explained(with_peaks(readings, waves.periods), scatter, waves, known, progress)
-        found.append(Measured(explanation, values, centre, scale))
+        # Waves that change within a few cycles are no season, but a way to follow noise that is not white.
+        if not waves.periods or explanation.structure.params["sway"] ** 2 * min(waves.periods) < 1 / LEAST_FOUND_CYCLES:
+            found.append(Measured(explanation, values, centre, scale))
     return found
 
 
@@ -123,6 +126,12 @@ def _explained(
         unrest = unrest._replace(jump=unrest.jump + lag)
         is_stale = is_first and (readings.outlier != suspects).any()
         found = fitted(unrest, found.structure.kind) if is_stale else Explanation(found.structure, readings, unrest)
+    if waves.speeds and not known.has_no_more_noise:
+        # Waves that change by more in a row than the noise follow it, and leave none of it to be seen.
+        change = found.structure.params["sway"] ** 2 * float(np.square(waves.sizes).sum())
+        is_sound = readings.weight > 0
+        followed = most_white_noise(readings.y[0, is_sound], readings.track[is_sound]) * change / (change + found.noise)
+        found = found._replace(unrest=unrest._replace(slow_noise=unrest.slow_noise + followed))
     return found
 
 

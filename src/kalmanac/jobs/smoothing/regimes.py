@@ -182,7 +182,7 @@ def _filter() -> Program:
         ticks = is_told * minimum(dt / scales.tick, 30.0)
 
         # Switch and move.
-        whole = 1 - summed(event_chances.value)
+        whole = summed(chances.value)  # one less those of the events can round to below zero
         arriving = whole * SWITCH * is_told * (_HABIT * habits.value + (1 - _HABIT) / REGIMES)
         prior = (1 - SWITCH) * chances.value + arriving
         usual_wander, usual_bend, usual_noise = (summed(likely.value * x) for x in (wander, bend, noise))

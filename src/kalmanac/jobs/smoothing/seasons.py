@@ -15,7 +15,7 @@ from .robust import WeightedReadings
 from .structure import Waves
 
 _SAMPLE_ROWS, _SAMPLE_TRACKS = 4000, 6
-_LEAST_CYCLES, _LEAST_FOUND_CYCLES = 2, 4  # of a calendar's period, and of one that only the data suggest
+_LEAST_CYCLES, LEAST_FOUND_CYCLES = 2, 4  # of a calendar's period, and of one that only the data suggest
 _MOST_SEASONS = 3
 _WORK = 6e7  # rows times states squared
 _LONG_PERIOD, _LONG_LOG = 60, 50_000  # rows. A trend follows such a season, so in such a log it is not worth its time
@@ -68,7 +68,7 @@ def _in_spectrum(track: WeightedReadings, waves: Waves) -> list[float]:
     """The periods of which the sharpest line in the spectrum may be a harmonic, and that of the lowest line."""
     t, y = track.t[-_SAMPLE_ROWS:], track.y[0, -_SAMPLE_ROWS:]
     size = min(int(t[-1] - t[0] + 0.5), 4 * _SAMPLE_ROWS)
-    if min(size, len(t)) < 6 * _LEAST_FOUND_CYCLES:
+    if min(size, len(t)) < 6 * LEAST_FOUND_CYCLES:
         return []
     grid = t[-1] - np.arange(size, -1, -1.0)
     changes = np.diff(np.interp(grid, t, y))
@@ -79,13 +79,13 @@ def _in_spectrum(track: WeightedReadings, waves: Waves) -> list[float]:
     coarse = power[::fine]
     floor = running_median(coarse, 31, np.zeros(len(coarse), int)).repeat(fine)[: len(power)] / np.log(2)
     is_line = (power > (np.log(size) + 4) * floor) & (power >= np.roll(power, 1)) & (power >= np.roll(power, -1))
-    lines = np.flatnonzero(is_line[fine * _LEAST_FOUND_CYCLES :]) + fine * _LEAST_FOUND_CYCLES
+    lines = np.flatnonzero(is_line[fine * LEAST_FOUND_CYCLES :]) + fine * LEAST_FOUND_CYCLES
     if not len(lines):
         return []
     periods = fine * size / np.append(lines[power[lines].argmax()] / np.arange(1, 7), lines[0])
     is_whole = np.abs(periods - periods.round()) < periods**2 / size / 8
     periods = np.unique(np.where(is_whole, periods.round(), periods))
-    return periods[periods <= size / _LEAST_FOUND_CYCLES].tolist()
+    return periods[periods <= size / LEAST_FOUND_CYCLES].tolist()
 
 
 def _proposal(tracks: list[WeightedReadings], period: float, may_peak: bool, waves: Waves, room: int) -> _Proposal:
