@@ -45,6 +45,7 @@ NOISES: dict[str, Draw] = {
     "Through a Butterworth filter at a tenth of the rate": filtered(*butter(2, 0.2)),
     "Read at a third of the rate, and interpolated": interpolated,
     "Through two smoothers of 2 rows each": filtered([1], [1, -1.2, 0.36]),
+    "Pink, up to 32 rows": lambda rng, rows: sum(lasting(2.0**k)(rng, rows) for k in range(-1, 6, 2)) / 2,
 }
 
 

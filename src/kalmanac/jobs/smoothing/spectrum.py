@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from .batch import places, starts
+from .batch import places, running_median, starts
 from .causal import recent_median
 from .robust import OUTLIER, held
 
@@ -31,11 +31,17 @@ def most_white_noise(y: np.ndarray, track: np.ndarray) -> float:
 
 def slow_noise(y: np.ndarray, track: np.ndarray, scatter: np.ndarray, causal: bool) -> np.ndarray:
     """The variance to allow for it in each of the readings (T,), which have this `scatter`."""
+
+    def usual(x: np.ndarray, rows: int = _RECENT_ROWS) -> np.ndarray:
+        return recent_median(x, track, rows) if causal else running_median(x, rows, track)
+
     changes = np.diff(y, prepend=0.0) * ~starts(track)
-    usual_change, usual_scatter = (recent_median(x, track, _RECENT_ROWS) for x in (changes, scatter))
+    usual_change, usual_scatter = usual(changes), usual(scatter)
     off = np.abs(changes - usual_change)
-    is_leap = off > OUTLIER * np.maximum(usual_scatter, recent_median(off, track, 4 * _RECENT_ROWS))
-    changes = np.where(is_leap, usual_change, changes)
+    # Readings that were filtered or interpolated lie close to their chords, however far they move.
+    spread = usual(off, 4 * _RECENT_ROWS + 1) * (y != np.roll(y, 1))
+    usual_scatter = np.maximum(usual_scatter, spread)
+    changes = np.where(off > OUTLIER * usual_scatter, usual_change, changes)
 
     lasts, sizes, nearest = _windows(track, causal)
     shares = np.zeros(len(lasts))
@@ -45,7 +51,7 @@ def slow_noise(y: np.ndarray, track: np.ndarray, scatter: np.ndarray, causal: bo
             rows = lasts[some, None] - np.arange(size)
             units = np.sqrt(np.mean(usual_scatter[rows] ** 2, axis=1, keepdims=True))
             shares[some] = _expected(changes[rows] / units)
-    return shares[nearest] * np.minimum(scatter, usual_scatter) ** 2
+    return shares[nearest] * np.clip(scatter, spread, usual_scatter) ** 2
 
 
 def _windows(track: np.ndarray, causal: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -117,7 +117,7 @@ def find_unrest(readings: WeightedReadings, scatter: np.ndarray, ceiling: np.nda
     is_inside = (readings.t >= t[before]) & (readings.track == track[before]) & (spans[before] > 0)
     share = is_inside * np.minimum(own_spans / np.where(spans > 0, spans, 1.0)[before], 1.0)
     jump, swerve, step, kink = (share * x[before] for x in (jump + leap, swerve + turn, step, kink))
-    slow = 0 * t if known.has_no_more_noise else slow_noise(y, track, scatter, causal=False)
+    slow = 0 * t if known.has_no_more_noise else slow_noise(sound.y[0], track, scatter, causal=False)
     own_noise[kept] = noise
     return Unrest(jump, swerve, np.maximum(own_noise - least, 0.0), step, kink, slow[before])
 
