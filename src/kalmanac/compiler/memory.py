@@ -12,7 +12,7 @@ import numpy as np
 MACHINE = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 16 << 30  # bytes
 SMALLEST, LARGE = 1 << 14, 1 << 23  # numbers: 128 kB and 64 MB
 MOST_KEPT = min(MACHINE // 32, 1 << 30) // 8
-MOST_SPARES = 8
+MOST_SPARES = 16
 
 # Each change to these is one step, because an array may be dropped in any thread.
 _lent: dict[int, tuple[weakref.ref[np.ndarray], np.ndarray]] = {}  # by the id of the reference

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..compiler import memory
 from ..compiler.cache import kernel
 from ..compiler.program import Program
 from ..model.rotation import Rotation, exp, multiply
@@ -24,7 +25,7 @@ def _integration() -> Program:
 
 def integrate(turns: np.ndarray) -> np.ndarray:
     """Quaternions (4, T) after each of these body-frame rotation vectors (T, 3). The first is not applied."""
-    quaternions = np.empty((len(turns), 4))
+    quaternions = memory.empty(len(turns), 4)
     quaternions[:1] = Rotation().quaternion
     _integration()(np.ascontiguousarray(turns, float), quaternions)
     return quaternions.T
@@ -41,7 +42,7 @@ def _conversion() -> Program:
 
 def matrices(quaternions: np.ndarray) -> np.ndarray:
     """Rotation matrices (T, 3, 3) of quaternions (4, T)."""
-    rotations = np.empty((quaternions.shape[1], 3, 3))
+    rotations = memory.empty(quaternions.shape[1], 3, 3)
     _conversion()(np.ascontiguousarray(quaternions.T, float), rotations)
     return rotations
 

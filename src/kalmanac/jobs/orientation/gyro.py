@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...compiler import memory
 from ...compiler.cache import kernel
 from ...compiler.graph import maximum, minimum, select
 from ...compiler.program import Program
@@ -35,7 +36,7 @@ class Gyro(NamedTuple):
 
 def bridge(t: np.ndarray, readings: np.ndarray) -> Gyro:
     """Turns from rates that may be NaN. A gap holds the last rate, until the next reading mends that to a ramp."""
-    gyro = Gyro(*np.empty((3, len(t), 3)))
+    gyro = Gyro(*memory.empty(3, len(t), 3))
     _bridging()(t, readings, *gyro)
     return gyro
 

@@ -78,6 +78,7 @@ def estimate(steps: Steps, is_still: np.ndarray, first_force: np.ndarray, causal
     cov[:, BIAS, BIAS] += stillness.bias_doubt(x.bias, causal)
     # An accelerometer errs across gravity about as much as along it.
     pushed = (np.linalg.norm(x.gravity, axis=1) - GRAVITY) ** 2 + stillness.push_doubt(causal)
+    pushed += _false_veer(x.cruise, steps.rate, cov[:, BIAS.start :, BIAS.start :])
     # Iron that the first run could neither show plainly nor rule out may be there.
     iron = iron_cov + first.iron[:, :, None] * first.iron[:, None]
     unshown = RAW_ODDS * (iron if causal else iron[-1]) * ~has_iron[:, None, None]
@@ -110,6 +111,16 @@ def _measured(steps: Steps) -> dict[str, np.ndarray]:
         "axes": steps.field_axes,
         "rate": steps.rate,
     }
+
+
+def _false_veer(cruise: np.ndarray, rate: np.ndarray, cov: np.ndarray) -> np.ndarray:
+    """The variance on each level axis of the push that a cruise seems to need, given the `cov` of bias and scale.
+
+    A run cannot hold it: it has settled on gravity before the first turn shows that there is a cruise.
+    """
+    by_bias = np.cross(cruise[:, :, None], np.eye(3), axis=-2)
+    slopes = np.concatenate([by_bias, by_bias * rate[:, None]], axis=2)
+    return np.asarray(np.sum(slopes @ cov * slopes, axis=(1, 2)) / 2)
 
 
 def _has_iron(x: model.Sensed, iron_cov: np.ndarray, has_swung: np.ndarray, causal: bool) -> np.ndarray:

@@ -113,7 +113,7 @@ def motion(
     for first, vector in ((0, gravity), (3, earth), (9, after - gravity * felt / 2)):
         shocks[first : first + 3, :3] = np.column_stack([cross(column, vector) for column in noise.T])
     shocks[6:9, 3] = release
-    shocks[9:12, 4] = after * SPEED_WALK * np.sqrt(dt)
+    shocks[np.r_[9:12, 15:18], 4] = np.r_[-after, x.cruise] * SPEED_WALK * np.sqrt(dt)  # the cruise takes it over
     shocks[:3, 5] = mistaken
     shocks[:15, 6:] = np.diag(np.repeat(np.sqrt(np.array(walks, object)), 3))
     return Gaussian(moved, factor=shocks)
@@ -129,13 +129,14 @@ def magnetometer(x: Sensed, span: float, axes: np.ndarray, distortion: float) ->
     return Gaussian(_field(x, axes), var=(MAG_NOISE**2 + SWAY_TIME * distortion) / span)
 
 
-def rest(x: Sensed, span: float, rate: np.ndarray, wander: np.ndarray) -> Gaussian:
+def rest(x: Sensed, span: float, rate: np.ndarray, wander: np.ndarray, rocking: np.ndarray) -> Gaussian:
     """A still gyro reads its bias. Once that is known, a slow turn is too far from it to count.
 
-    `wander` is the deviation of a turn about the vertical that the body may be making all the same.
+    `wander` is the deviation of a turn about the vertical that the body may be making all the same, and
+    `rocking` that about each of its own axes.
     """
     noise = np.sqrt(REST_NOISE**2 / span + (rate - x.bias) @ (rate - x.bias))
-    return Gaussian(x.bias, factor=np.column_stack([noise * np.eye(3), wander]))
+    return Gaussian(x.bias, factor=np.column_stack([np.diag(noise + rocking), wander]))
 
 
 def model(gravity: np.ndarray, earth: np.ndarray, is_held: bool, offset_std: float, iron_std: float) -> Model:

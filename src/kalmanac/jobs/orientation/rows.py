@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...compiler import memory
 from ...compiler.cache import kernel
 from ...compiler.graph import INT, call, maximum, minimum
 from ...compiler.program import Program
@@ -124,8 +125,8 @@ def at_rows(
     noise = _trace(ahead(steps.end.noise) - steps.end.noise)
     per_noise = np.divide(not causal, noise, out=np.zeros(len(noise)), where=noise > 0)
     per_step = np.column_stack([found.to_world.T, calibration, onward.T, found.var, ahead(found.var), per_noise])
-    quaternions = np.empty((len(t), 4))
-    stds = np.empty((len(t), 3))
+    quaternions = memory.empty(len(t), 4)
+    stds = memory.empty(len(t), 3)
     stops = np.r_[steps.ends[1:], len(t)]
     _carrying()(t, frames, *gyro, steps.ends, stops, np.ascontiguousarray(per_step), quaternions, stds)
     return quaternions, stds

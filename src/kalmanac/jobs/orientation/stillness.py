@@ -33,17 +33,17 @@ def _unseen(bias: np.ndarray) -> np.ndarray:
 
 
 def _wander(steps: Steps, spin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """How far the rate about the vertical has lately scattered beyond the gyro's noise, and that noise.
+    """How far the rates (N, axes) have lately scattered beyond the gyro's noise, and that noise.
 
     A ship or an airliner is steady for a second or two, but its rate wanders, and too smoothly for noise.
     """
-    t, briefness = steps.mean.time, 1 / steps.weights
+    t, briefness = steps.mean.time[:, None], 1 / steps.weights[:, None]
     # The noise is how far each step lies off the line through its neighbours.
     share = (t - behind(t)) / np.maximum(t - behind(behind(t)), 1e-9)
     kinks = behind(spin) - share * behind(behind(spin)) - (1 - share) * spin
     expected = behind(briefness) + share**2 * behind(behind(briefness)) + (1 - share) ** 2 * briefness
-    moments = np.column_stack([spin, spin**2, kinks**2 / expected, briefness])
-    mean, square, density, briefness = trailing_mean(t, steps.weights, PROVING_TIME)(moments).T
+    moments = np.hstack([spin, spin**2, kinks**2 / expected, briefness + 0 * spin])
+    mean, square, density, briefness = np.hsplit(trailing_mean(t[:, 0], steps.weights, PROVING_TIME)(moments), 4)
     noise = np.maximum(REST_NOISE**2, PLAIN * density) * briefness
     return np.sqrt(np.maximum(square - mean**2 - noise, 0)), np.sqrt(noise)
 
@@ -61,8 +61,9 @@ class Stillness:
         self._ups = np.einsum("tji,tj->ti", steps.frame, self._force) / GRAVITY
         self._ups[self._strength == 0] = self._up
 
-        self._scatter, noise = _wander(steps, np.sum(steps.rate * self._ups, axis=1))
-        is_rest = is_still & (self._scatter <= noise)
+        scatter, noise = _wander(steps, np.c_[np.sum(steps.rate * self._ups, axis=1), steps.rate])
+        self._scatter, self._rocking = scatter[:, 0], scatter[:, 1:]
+        is_rest = is_still & (self._scatter <= noise[:, 0])
 
         self._first = first = is_rest.argmax()
         self._has_rested = has_rested = _ever(is_rest)
@@ -92,6 +93,7 @@ class Stillness:
             "surge": ahead(may_pull * pulling * np.exp(-self._t / SURGE_TIME)),
             "release": np.outer(release, self._up),
             "mistaken": np.zeros_like(self._force),
+            "rocking": WANDER * self._rocking,
             "wander": self._ups * (WANDER * self._scatter + RAW_BIAS * is_ignored)[:, None],
         }
 
@@ -105,7 +107,9 @@ class Stillness:
         # A level push adds its square to that of gravity. So of two rests that lean apart, the stronger was pushed.
         leaning = self._force - first.gravity
         square = np.sum(leaning**2, axis=1)
-        is_weaker = abs(np.sum(first.gravity**2, axis=1) - self._strength**2 - square) < square / 2
+        rested = self._is_still * self._steps.weights
+        usual = np.cumsum(self._strength**2 * rested) / np.maximum(np.cumsum(rested), 1e-9)
+        is_weaker = abs(usual - self._strength**2 - square) < square / 2
         is_shown = is_weaker & (square > (PLAIN * REST_ACCEL) ** 2) & self._is_still & self._is_lone
         is_before = ~_ever(is_shown)
         if causal:

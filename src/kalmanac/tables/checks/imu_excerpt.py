@@ -29,7 +29,8 @@ class ImuExcerpt:
         integrate: Callable[[np.ndarray], np.ndarray],
     ) -> None:
         sizes = norms(accel)
-        self.accel_sizes = sizes[sizes > 0] / GRAVITY
+        sizes = sizes[sizes > 0]
+        self.accel_sizes = sizes[:: 1 + len(sizes) // _MOST_ROWS] / GRAVITY
         self.duration = t[-1] - t[0]
         travel = np.cumsum(np.sqrt(norms(turns)))  # roots, so that lasting movement outweighs one jolt
         start = int((travel[_MOST_ROWS:] - travel[:-_MOST_ROWS]).argmax()) if len(t) > _MOST_ROWS else 0
@@ -53,7 +54,8 @@ class FixedVector:
     """The readings of a vector that is fixed in the world, in blocks that are grouped into windows."""
 
     def __init__(self, t: np.ndarray, readings: np.ndarray) -> None:
-        self.rows = np.flatnonzero(readings.any(axis=1))
+        is_read = norms(readings) != 0
+        self.rows = slice(None) if is_read.all() else is_read  # which copies nothing
         self.readings = readings[self.rows]
         self.blocks = _runs((t[self.rows] - t[0]) // _BLOCK)
         self.t = t[self.rows][self.blocks] - t[0]
@@ -83,7 +85,7 @@ class FixedVector:
 
         Shaking, which hides a wrong turn from `wander`, cancels under a smooth window of twice that span.
         """
-        world, poses = self.turned(frames), frames[self.rows[self.blocks]]
+        world, poses = self.turned(frames), frames[self.rows][self.blocks]
         by_bias = np.cross(poses, world[:, :, None], axis=1)
         steps = np.dstack([np.diff(world, axis=0), by_bias[1:] + by_bias[:-1]])
         sways = []
