@@ -60,6 +60,13 @@ def test_a_smooth_ride_teaches_no_false_bias_or_iron(kind, seconds, seed):
 
 
 @both
+def test_an_airliners_gentle_turn_is_not_taken_for_level_flight(causal):
+    logs = [carriers.simulate(carriers.airliner, seed) for seed in range(1000, 1006)]
+    errors, ratios = np.hstack([scores(log, km.orientation(*log[:4], causal=causal)) for log in logs])
+    assert errors.mean() < 9 and np.mean(ratios < 3) > 0.9
+
+
+@both
 def test_a_moment_of_steadiness_between_bends_frees_no_bias(causal):
     def slalom(x):
         x.speed, x.every = 10 + x.beat(3, 0.04), 10
