@@ -6,6 +6,8 @@ import pytest
 from scipy.signal import butter, lfilter
 from test_table_series import smoothed
 
+import kalmanac as km
+
 both_ways = pytest.mark.parametrize("causal", [False, True])
 ROWS = np.arange(800)
 NOISE, SHOCKS = np.random.default_rng(0).normal(size=(2, 800))
@@ -175,6 +177,28 @@ def test_a_column_that_was_interpolated_in_straight_lines_gives_finite_estimates
         values = np.interp(np.arange(2000) / 3, np.arange(700), knots) + 3 * np.sin(np.arange(2000) / 100)
         found, _ = smoothed(values, causal=causal)
         assert np.isfinite(found.v).all() and np.isfinite(found.v_std[2:]).all()
+
+
+def test_a_curve_that_has_steepened_is_not_forecast_from_the_flat_days_before():
+    rows = np.arange(240)
+    truth = 4 - 0.001 * rows - 0.6 * np.exp((rows - 240) / 30)
+    values = np.where(rows < 234, truth + 0.001 * NOISE[:240], np.nan)
+    found = km.smooth_table(pd.DataFrame({"time": pd.date_range("2024", periods=240, freq="h"), "v": values}))
+    assert np.abs(found.v - truth).max() < 0.03  # it falls by 0.11 in those rows
+
+
+def test_narrow_peaks_that_come_unevenly_are_kept():
+    beats = np.cumsum(np.random.default_rng(0).uniform(50, 90, 11))
+    truth = np.exp(-(((ROWS[:800, None] - beats) / 1.2) ** 2)).sum(axis=1)
+    found, _ = smoothed(truth + 0.02 * NOISE[:800])
+    assert found.v.sum() == pytest.approx(truth.sum(), rel=0.05) and not found.v_outlier.any()
+
+
+def test_an_amount_that_is_off_all_night_is_not_blurred_as_counts():
+    clouds = 0.7 + 0.2 * np.sin(ROWS[:800] / 3.1) * np.sin(ROWS[:800] / 17)
+    truth = 800 * clouds * np.maximum(np.sin((ROWS[:800] % 24 - 6) / 11 * np.pi), 0)
+    found, _ = smoothed(np.where(truth > 1, truth + 5 * NOISE[:800], 0))
+    assert rms(found.v - truth) < 10
 
 
 @pytest.mark.parametrize("growth", [-1 / 200, 1 / 200])

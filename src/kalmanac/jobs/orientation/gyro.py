@@ -103,8 +103,8 @@ def _resting() -> Program:
         age = t[row] - t[0]
         reading = accel[row].read()
         force.value = choose(reading @ reading > 0, reading, force.value)
-        for mean, memory in ((recent, VIBRATION), (usual, REST_TIME / 2)):
-            weight = select(age > 0, dt / minimum(memory + dt, age), 1.0)
+        for mean, span in ((recent, VIBRATION), (usual, REST_TIME / 2)):
+            weight = select(age > 0, dt / minimum(span + dt, age), 1.0)
             mean.value += (np.r_[rates[row].read(), force.value] - mean.value) * weight
         (turning, pushing), (rate, up) = np.split(recent.value - usual.value, 2), np.split(usual.value, 2)
         is_steady = (turning @ turning < REST_RATE**2) & (pushing @ pushing < REST_ACCEL**2)

@@ -17,6 +17,7 @@ from .seasons import propose_waves
 from .structure import Explanation, SeriesModel, SeriesPrior, Waves, fit_structure
 from .unrest import Known, Unrest, find_unrest
 
+LUMPY = 0.5  # the mean square of the changes over that of the readings, which is 2 for lone events
 _LEAST_READINGS = 20
 _LARGE = 30  # counts that seldom fall below this are as good as Gaussian
 _REACH, _LARGEST_MOVE, _SETTLED, _MOST_PASSES = 3.0, 1.5, 0.01, 20  # the first three in the logarithm
@@ -25,11 +26,12 @@ _EVENTS = 20  # in the window of the first guess
 
 
 def count_unit(values: np.ndarray) -> float | None:
-    """What the readings may be counts of: whole numbers, or amounts that are mostly zero, such as rain. Or None."""
+    """What the readings may be counts of: whole numbers, or brief amounts among zeros, such as rain. Or None."""
     if len(values) < _LEAST_READINGS or values.min() < 0 or not 0 < values.max() < 2**53:
         return None
     if (values % 1).any():
-        return float(values[values > 0].mean()) / 10 if np.mean(values == 0) > 0.5 else None
+        is_lumpy = np.mean(np.diff(values) ** 2) > LUMPY * np.mean(values**2)
+        return float(values[values > 0].mean()) / 10 if is_lumpy and np.mean(values == 0) > 0.5 else None
     unit = float(np.gcd.reduce(values.astype(np.int64)))
     scatter = np.mean(np.diff(values, 2) ** 2) / 6
     return unit if np.quantile(values, 0.1) < _LARGE * unit and scatter > 0.3 * unit * values.mean() else None

@@ -95,7 +95,7 @@ def filled_from_cycles(
     t: np.ndarray, track: np.ndarray, seen: np.ndarray, mean: np.ndarray, std: np.ndarray, periods: Sequence[float]
 ) -> tuple[np.ndarray, np.ndarray]:
     """A model's `mean` and `std`, but away from the readings `seen` those of other cycles, if they agree among
-    themselves better than the model claims to.
+    themselves, and with as long a stretch of the readings beside the row, better than the model claims to.
     """
     before = held(seen, len(t))
     left, right = seen[before], seen[np.minimum(before + (np.arange(len(t)) > seen[0]), len(seen) - 1)]
@@ -115,20 +115,24 @@ def filled_from_cycles(
     share = (t[rows] - t[left]) / np.where(t[right] > t[left], t[right] - t[left], np.inf)
     for period in periods:
         back, on = np.ceil(np.abs([t[rows] - t[left], t[right] - t[rows]]) / period)
-        guesses = []
+        guesses, misses = [], []
+        reach = np.minimum(np.minimum(np.abs(t[rows] - t[left]), np.abs(t[right] - t[rows])), period)
         own_doubt = np.maximum(std[left], std[right])  # the cycles may share an error, and agree all the same
         for shift in (side * period for k in range(_CONSULTED) for side in (-back - k, on + k)):
             low, high = (mean[end] - at(t[end] + shift) for end in (left, right))
             offset = np.where(np.isnan(low + high), np.fmax(low, high), low + share * (high - low))
             guesses.append(at(t[rows] + shift) + offset)
             own_doubt = np.fmax(own_doubt, at(t[rows] + shift, std))
+            beside = [(t[left] - reach, low), (t[right] + reach, high)]
+            misses.append([at(then) - at(then + shift) - apart for then, apart in beside])
         count = np.sum(~np.isnan(guesses), axis=0)
         if not (is_known := count > 1).any():
             continue
         count = np.maximum(count, 2)
         guess = np.nansum(guesses, axis=0) / count
         spread = np.nansum((guesses - guess) ** 2, axis=0) / (count - 1)
-        doubt = np.sqrt(spread * (1 + 4 / (count - 1)) + own_doubt**2 + 1e-300)
+        miss = np.nansum(misses, axis=0) / np.maximum(np.sum(~np.isnan(misses), axis=0), 1)
+        doubt = np.sqrt(np.maximum(spread * (1 + 4 / (count - 1)), np.max(miss**2, axis=0)) + own_doubt**2 + 1e-300)
         if np.mean(np.log(doubt / (std[rows] + 1e-300))[is_known]) < np.log(0.7):
             mean[rows[is_known]], std[rows[is_known]] = guess[is_known], doubt[is_known]
     return mean, std

@@ -12,6 +12,7 @@ from ...model.gaussian import Gaussian
 from ...model.model import Model
 from .batch import Settings, bounds, places, so_far, starts, within
 from .causal import recent_median
+from .counts import LUMPY
 from .cycles import remembered_season
 from .noise import Scatter, faded, local_scatter
 from .regimes import Followed, LevelBelief, Scales, follow
@@ -20,7 +21,6 @@ from .robust import OUTLIER, WeightedReadings, held
 from .spectrum import slow_noise
 
 _BRIEF_MEMORY, _MEMORY, _LONG_MEMORY = 8, 200, 1000  # rows
-_LUMPY = 0.5  # the mean square of the changes over that of the readings, which is 2 for lone events
 _BURST = 0.1  # the weight of the doubt that a step was noise
 _LONGEST_SEASON = 1500  # rows
 _VAGUE, _GATE = 1e40, 0.999_999
@@ -167,7 +167,7 @@ def _noise_of_events(values: np.ndarray, track: np.ndarray) -> np.ndarray:
     is_sparse = has_returned & (so_far(values < 0, track) == 0) & (recent_median(values, track) == 0)
     # What stays on for a while, such as a pump or a car, is no series of events.
     changes = np.diff(values, prepend=0.0) * ~starts(track)
-    is_sparse &= _lately(changes**2, track) > _LUMPY * _lately(values**2, track)
+    is_sparse &= _lately(changes**2, track) > LUMPY * _lately(values**2, track)
     largest = within(track, values, lambda value: value.rolling_max(_MEMORY, min_samples=1))
     return is_sparse * largest / 3
 

@@ -8,19 +8,22 @@ import polars as pl
 
 from ...tables.columns.times import usual_step
 from ..progress import unwatched
-from .batch import Settings, so_far, starts, total, within
+from .batch import Settings, bounds, so_far, starts, total, within
 from .calendars import CYCLES
+from .causal import MEDIAN_SIZE
 from .counts import CountedSeries, count_unit, explain_counts
 from .cycles import expected_peaks, filled_from_cycles, recurring
 from .directions import turns_of, unwrapped
 from .follow import followed
 from .measured import LONGEST_SPIKE, Measured, explain_measured, scatters_in_proportion
 from .repeats import are_held, last_digit, rounding_bias
-from .robust import READMITTED, held, rows_to_fit
+from .robust import READMITTED, WeightedReadings, detrended_steps, held, rows_to_fit
 from .structure import SeriesModel
 
 _WILD = 1e-4  # the chance that any model gives to a reading that it cannot explain
 _ALIKE = 1.5  # the ratio of sizes
+_PEAK_CHANCES = np.array([0, 0.5, 0.95])  # that a spike is real, by how many shoulders it has
+_PLAIN = 3.5  # standard deviations
 _LARGEST_LOGARITHM = 690.0  # a far forecast stays finite
 
 
@@ -86,7 +89,8 @@ def _of_one_kind(
             seen, periods = np.flatnonzero(~np.isnan(fresh)), sorted({*calendar, *series.periods})
             mean, std = filled_from_cycles(t, track, seen, series.mean, series.std, periods)
             series = replace(series, mean=np.maximum(mean, 0) if series.mean.min() >= 0 and not turn else mean, std=std)
-    series = _with_pulses_kept(_with_peaks_kept(series, t, track, fresh, calendar, settings.causal), track, fresh)
+    series = _with_peaks_kept(series, t, track, fresh, calendar, settings.causal)
+    series = _with_pulses_kept(series, t, track, fresh, settings.causal)
     if is_held.any():
         series = _with_held_kept(series, t, values, is_held, turn, settings.causal)
     if directions is None:
@@ -219,11 +223,14 @@ def _with_peaks_kept(
     return replace(series, mean=mean, std=std, outlier=series.outlier & ~is_peak, peaks=int(is_peak.sum()))
 
 
-def _with_pulses_kept(series: Series, track: np.ndarray, values: np.ndarray) -> Series:
-    """A spike of the size of the column's steps may be two of them, or at an end one. How often each comes decides."""
+def _with_pulses_kept(series: Series, t: np.ndarray, track: np.ndarray, values: np.ndarray, causal: bool) -> Series:
+    """A spike of the size of the column's steps may be two of them, or at an end one. How often each comes decides.
+
+    One that the readings beside it lead up to is a peak.
+    """
     seen = np.flatnonzero(~np.isnan(values))
     is_out, own = (series.outlier | (np.abs(values - series.mean) > READMITTED * series.noise))[seen], track[seen]
-    if not (series.steps and is_out.any()):
+    if causal or not is_out.any():
         return series
     excess = np.where(is_out, (values - series.mean)[seen], 0.0)
     sizes = np.abs(excess)
@@ -237,8 +244,23 @@ def _with_pulses_kept(series: Series, track: np.ndarray, values: np.ndarray) -> 
     is_at_end = (sound == 0) | (sound == total(~is_out, own))
     pulses = steps**2 * LONGEST_SPIKE / len(seen)  # that chance would make of those steps
     chance = np.where(is_at_end, steps / (steps + spikes), np.minimum(pulses / spikes, 0.9))
+    readings = WeightedReadings(t[seen], values[seen][None], 1.0 * ~is_out, own)
+    chance = np.maximum(chance * (series.steps > 0), series.outlier[seen] * _chance_of_peaks(readings, excess))
     before = held(seen, len(values))
     chance, excess = chance[before], excess[before] * (is_at_end[before] | ~np.isnan(values))
     std = np.sqrt(series.std**2 + np.minimum(chance, 1 - chance) * excess**2)
     is_real = chance > 0.5
     return replace(series, mean=series.mean + is_real * excess, std=std, outlier=series.outlier & ~is_real)
+
+
+def _chance_of_peaks(readings: WeightedReadings, excess: np.ndarray) -> np.ndarray:
+    """By a spike's shoulders, the readings beside it that move its way, and by those of all such spikes."""
+    (changes,), usual = detrended_steps(readings)
+    is_first = starts(readings.track) | (np.sign(excess) != np.roll(np.sign(excess), 1))
+    first, last = bounds(np.cumsum(is_first))
+    are_sound = readings.weight * np.roll(readings.weight, 1)
+    changes = np.pad(are_sound * changes * MEDIAN_SIZE[1] / np.maximum(usual, 1e-300), (1, 2))
+    shoulders = np.clip(np.sign(excess) * [changes[first], -changes[last + 3]], -_PLAIN, _PLAIN)
+    side = np.sign(excess).astype(int) + 1
+    together = np.bincount(side, is_first * shoulders.sum(axis=0)) / np.sqrt(2 * np.bincount(side, is_first) + 1)
+    return _PEAK_CHANCES[np.maximum(np.sum(shoulders == _PLAIN, axis=0), 2 * (together[side] > _PLAIN))]
