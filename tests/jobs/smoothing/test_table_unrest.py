@@ -187,6 +187,12 @@ def test_a_curve_that_has_steepened_is_not_forecast_from_the_flat_days_before():
     assert np.abs(found.v - truth).max() < 0.03  # it falls by 0.11 in those rows
 
 
+def test_a_forecast_of_proportions_that_sinks_to_nothing_is_not_sure_of_it():
+    logarithms = 9 + np.cumsum(0.002 * SHOCKS[:300].cumsum() - 0.001 * (ROWS[:300] - 250).clip(0)) + 0.05 * NOISE[:300]
+    found, _ = smoothed(np.r_[np.exp(logarithms), [np.nan] * 2000])
+    assert found.v.iloc[-1] < 1e-6 and found.v_std.iloc[-1] > 1
+
+
 def test_narrow_peaks_that_come_unevenly_are_kept():
     beats = np.cumsum(np.random.default_rng(0).uniform(50, 90, 11))
     truth = np.exp(-(((ROWS[:800, None] - beats) / 1.2) ** 2)).sum(axis=1)

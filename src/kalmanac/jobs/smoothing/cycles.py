@@ -131,6 +131,7 @@ def filled_from_cycles(
         count = np.maximum(count, 2)
         guess = np.nansum(guesses, axis=0) / count
         spread = np.nansum((guesses - guess) ** 2, axis=0) / (count - 1)
+        spread *= np.maximum(np.minimum(back, on), 1)  # guesses that reach over many cycles share most of them
         miss = np.nansum(misses, axis=0) / np.maximum(np.sum(~np.isnan(misses), axis=0), 1)
         doubt = np.sqrt(np.maximum(spread * (1 + 4 / (count - 1)), np.max(miss**2, axis=0)) + own_doubt**2 + 1e-300)
         if np.mean(np.log(doubt / (std[rows] + 1e-300))[is_known]) < np.log(0.7):

@@ -24,7 +24,7 @@ _WILD = 1e-4  # the chance that any model gives to a reading that it cannot expl
 _ALIKE = 1.5  # the ratio of sizes
 _PEAK_CHANCES = np.array([0, 0.5, 0.95])  # that a spike is real, by how many shoulders it has
 _PLAIN = 3.5  # standard deviations
-_LARGEST_LOGARITHM = 690.0  # a far forecast stays finite
+_LARGEST_LOGARITHM, _WIDEST = 340.0, 10.0  # a far forecast and its variance stay finite
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,9 @@ def _likeliest(
 def _exponential(logarithm: np.ndarray, std: np.ndarray, rate: np.ndarray) -> tuple[np.ndarray, ...]:
     """The value, its std and its rate. Its error is lopsided, and two of that std reach the far end of its interval."""
     value = np.exp(np.minimum(logarithm, _LARGEST_LOGARITHM))
-    return value, value * np.expm1(2 * np.minimum(std, 5)) / 2, value * rate
+    # The limit is on that end and not on the ratio, or a forecast that sinks to nothing would become sure of it.
+    far_end = np.minimum(logarithm + 2 * std, np.maximum(logarithm, logarithm[std.argmin()]) + _WIDEST)
+    return value, (np.exp(np.minimum(far_end, _LARGEST_LOGARITHM + _WIDEST)) - value) / 2, value * rate
 
 
 def _evidence(rival: Measured | CountedSeries, values: np.ndarray, track: np.ndarray, unit: float | None) -> float:
