@@ -235,6 +235,22 @@ def test_there_is_no_false_confidence_across_gaps(top_speed, gap):
     assert np.mean(distance(found, log(truth)[unseen]) < np.sqrt(5.99) * found.position_std) > 0.8
 
 
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("gap", [15, 100])
+def test_a_gap_allows_for_the_long_turns_that_an_aircraft_has_made(gap, causal):
+    rng = np.random.default_rng(0)
+    turns = np.convolve(np.repeat(rng.choice([0, 0, 0.05, -0.05], 200), 40), np.ones(6) / 6, "same")
+    truth = 150 * np.cumsum([np.cos(turns.cumsum()), np.sin(turns.cumsum())], axis=1)
+    fixes, unseen = log(truth + gps_error(8000, rng)), np.arange(8000) % 370 >= 370 - gap
+    fixes.loc[unseen, ["lat", "lon"]] = np.nan
+    found = km.smooth_table(fixes, causal=causal)
+    ratios = (distance(found, log(truth)) / found.position_std)[unseen]
+    assert np.mean(ratios < np.sqrt(5.99)) > 0.85 and rms(ratios) > 0.5
+    if causal:
+        early = km.smooth_table(fixes[:2955], causal=True)
+        np.testing.assert_allclose(early.position_std, found.position_std[:2955])
+
+
 def test_a_walker_who_rides_off_in_the_last_rows_is_followed():
     t = 3.0 * np.arange(150)
     truth = np.array([t, 4 * np.maximum(t - t[-8], 0)])

@@ -10,6 +10,7 @@ from ..batch import Settings, starts
 from ..robust import WeightedReadings, held
 from . import hindsight, live
 from .doubt import lasting_variance
+from .gaps import gap_variance
 from .receiver import no_readings, quality
 
 
@@ -73,7 +74,10 @@ def smooth_fixes(fixes: TrackFixes, settings: Settings) -> Track:
     receiver = Receiver(
         float(np.median(np.minimum(shocks.noise, errors.scatter))), float(np.median(shocks.drift)), float(agility)
     )
-    std = np.sqrt(found.variance + unmodelled[latest])
+    variance = found.variance
+    if settings.diffusion is None:
+        variance = np.maximum(variance, gap_variance(t, readings, rows, errors.interval, found, settings.causal))
+    std = np.sqrt(variance + unmodelled[latest])
     return Track(
         found.position, found.velocity, std, outlier, receiver, int(np.sum(shocks.jump > 0)), int(dropped.sum())
     )
