@@ -101,3 +101,25 @@ def test_other_distributions_are_drawn_right_and_independently():
     levels = np.column_stack([readings["box"], stats.t.cdf(readings["wild"], 3)])
     assert min(stats.kstest(column, "uniform").pvalue for column in levels.T) > 1e-3
     close(np.corrcoef(np.hstack([levels[1:], levels[:-1]]).T), np.eye(6), 0.03)
+
+
+def _ring(states, sensor=lambda x, gain: km.Gaussian(gain * x[::2], std=0.5)):
+    def move(x, dt, push):
+        return km.Gaussian(0.9 * np.roll(x, 1) + dt * np.sin(x) + push, std=0.1)
+
+    return km.Model(km.Gaussian(np.zeros(states), std=1), move, sensor)
+
+
+def test_a_state_too_large_to_compile_takes_its_times_and_inputs():
+    t, push = np.array([[0, 0.1, 0.5], [0, 1, 1.2]]), np.array([[1, 2, 3], [4, 5, 6]])
+    states, readings = km.simulate(_ring(2000), t, inputs={"push": push, "gain": 2.0}, rng=0)
+    before = states[:, :-1]
+    expected = 0.9 * np.roll(before, 1, axis=2) + np.diff(t)[..., None] * np.sin(before) + push[:, :-1, None]
+    np.testing.assert_allclose(np.sqrt(np.mean((states[:, 1:] - expected) ** 2, axis=2)), 0.1, rtol=0.1)
+    np.testing.assert_allclose(np.sqrt(np.mean((readings - 2 * states[..., ::2]) ** 2, axis=2)), 0.5, rtol=0.1)
+
+
+def test_many_thousand_states_are_drawn_with_the_stated_noise():
+    states, readings = km.simulate(_ring(8000, lambda x: km.Uniform(x - 3, x + 3)), 3, inputs={"push": 0.0}, rng=0)
+    assert np.std(states[2] - 0.9 * np.roll(states[1], 1) - np.sin(states[1])) == pytest.approx(0.1, rel=0.05)
+    assert np.var(readings - states) == pytest.approx(3, rel=0.05)

@@ -17,7 +17,8 @@ from ..compiler.variables import Variables
 from ..engine.driver import Scan
 from ..engine.failure import Fail
 from ..engine.fields import Shape
-from ..engine.filter import Filter
+from ..engine.filter import Filter, Kernels
+from ..engine.interpreted import Interpreted
 from ..engine.step import Arguments, MotionCall, SensorCall, Step, loaded
 from ..errors import ModelError
 from ..linalg.workspace import Workspace
@@ -31,11 +32,12 @@ from ..timeline.timeline import Feed, Inputs, Timeline
 from ..timeline.types import TimesLike
 from ..tracing.constants import Constants
 from ..tracing.evaluator import Evaluator
-from ..tracing.expression import Expression
+from ..tracing.expression import Examples, Expression
 from ..tracing.flowing import TracedFlow
 from ..tracing.function import TracedModel
 
 _SHOCKS = "motion shocks"  # the name of the input that brings them, which no argument can have
+_MOST_COMPILED = 1000  # states, which take some seconds
 
 
 def simulate(model: Model, t: TimesLike, *, inputs: Inputs | None = None, rng: Seed = None) -> tuple[np.ndarray, Any]:
@@ -53,7 +55,8 @@ def simulate(model: Model, t: TimesLike, *, inputs: Inputs | None = None, rng: S
     if isinstance(model.motion, Switching):
         timeline.inputs[CHANCES] = model.motion.draw_modes(np.broadcast_to(timeline.t, shape), rng)
         model = Model(model.prior, Blend(model.motion), model.sensor)
-    simulation = Simulation(TracedModel(model), timeline)
+    is_large = model.prior.space.size > _MOST_COMPILED
+    simulation = (LargeSimulation if is_large else CompiledSimulation)(TracedModel(model, optional=is_large), timeline)
     starts = model.prior.sample(timeline.series, rng=rng).reshape(timeline.series, -1)
     spaces = [model.prior.space, *(sensor.space for sensor in simulation.sensors.values())]
     outputs = [np.empty((*shape, space.size)) for space in spaces]
@@ -72,25 +75,27 @@ def _shock_count(function: Expression | None) -> int:
 class Simulation(Filter):
     """Its shocks are NumPy's normal numbers, which reach the sensors in the place of readings."""
 
+    sensors: dict[str | None, Any]  # each has a `space`
+    shock_counts: list[int]  # of the motion, and of each sensor
+
     def __init__(self, traced: TracedModel, timeline: Timeline) -> None:
         model = traced.model
         no_readings = Feed(np.empty(0))
         motion = None if model.motion is None else timeline.examples(model.motion_signature)
         sensors = {name: timeline.examples(asked, no_readings) for name, asked in model.sensor_signatures.items()}
         super().__init__(traced, motion, sensors)
-        self.motion = None
+        self.read_functions(motion, sensors)
         if motion is not None:
-            self.motion = self.pool.add(traced.motions(motion)[0].draw())
             self.motion_arguments = (*motion, _SHOCKS)
-        self.sensors = {name: self.pool.add(traced.sensor(name, each).draw()) for name, each in sensors.items()}
         self.state_size = self.space.size
         self.constants = self.pool.constants()
-        self.row_cost = float(sum(len(function.graph.table) for function in self.pool.functions))
-        self.has_fixed_cost = not any(function.flows or function.opaque for function in self.pool.functions)
+
+    def read_functions(self, motion: Examples | None, sensors: dict[str | None, Examples]) -> None:
+        raise NotImplementedError
 
     def with_shocks(self, timeline: Timeline, rng: np.random.Generator) -> Timeline:
         """Each row has those of the move into it, and then those of each sensor."""
-        ends = np.cumsum([_shock_count(each) for each in (self.motion, *self.sensors.values())])
+        ends = np.cumsum(self.shock_counts)
         shape = timeline.series, timeline.rows, ends[-1]
         shocks = np.zeros((timeline.series * timeline.rows + 1, ends[-1]))
         rng.standard_normal(out=shocks[:-1])
@@ -98,14 +103,6 @@ class Simulation(Filter):
         leaving = shocks[1:].reshape(shape)[..., : ends[0]]  # a motion reads the inputs of the row that it leaves
         feeds = {name: Feed(part) for name, part in zip(self.sensors, parts[1:], strict=True)}
         return replace(timeline, inputs=timeline.inputs | {_SHOCKS: leaving}, feeds=feeds)
-
-    @property
-    def key(self) -> tuple[Hashable, ...]:
-        return self.space.key, self.pool.key, self.motion is None, *self.sensors
-
-    def step(self, program: Executor, constants: View, task: str, variant: Hashable) -> SimulationStep:
-        assert isinstance(program, Program)
-        return SimulationStep(self, program, Constants(self.pool, constants))
 
     def loglik(self, states: np.ndarray) -> float:
         return math.nan
@@ -117,8 +114,25 @@ class Simulation(Filter):
         return self.sensors[sensor].space.size
 
 
+class CompiledSimulation(Simulation):
+    def read_functions(self, motion: Examples | None, sensors: dict[str | None, Examples]) -> None:
+        self.motion = None if motion is None else self.pool.add(self.traced.motions(motion)[0].draw())
+        self.sensors = {name: self.pool.add(self.traced.sensor(name, each).draw()) for name, each in sensors.items()}
+        self.shock_counts = [_shock_count(each) for each in (self.motion, *self.sensors.values())]
+        self.row_cost = float(sum(len(function.graph.table) for function in self.pool.functions))
+        self.has_fixed_cost = not any(function.flows or function.opaque for function in self.pool.functions)
+
+    @property
+    def key(self) -> tuple[Hashable, ...]:
+        return self.space.key, self.pool.key, self.motion is None, *self.sensors
+
+    def step(self, program: Executor, constants: View, task: str, variant: Hashable) -> SimulationStep:
+        assert isinstance(program, Program)
+        return SimulationStep(self, program, Constants(self.pool, constants))
+
+
 class SimulationStep(Step[Variables]):
-    def __init__(self, simulation: Simulation, program: Program, constants: Constants) -> None:
+    def __init__(self, simulation: CompiledSimulation, program: Program, constants: Constants) -> None:
         self.simulation, self.program, self.constants = simulation, program, constants
 
     def load(self, stored: View, target: View) -> Variables:
@@ -166,3 +180,57 @@ class _Shocks:
 
     def uniform(self) -> Value:
         return self.generator().uniform()
+
+
+class LargeSimulation(Simulation):
+    """The state is one member of an ensemble, and each function's one shock is the seed of its draw."""
+
+    has_fixed_cost = False
+
+    def read_functions(self, motion: Examples | None, sensors: dict[str | None, Examples]) -> None:
+        from ..methods.ensemble.functions import MemberMotion
+        from ..methods.ensemble.model import member_motion
+
+        self.motion = None if motion is None else member_motion(self.traced, motion)
+        self.sensors = {name: MemberMotion(self.traced.sensor(name, each)) for name, each in sensors.items()}
+        self.shock_counts = [1] * (1 + len(sensors))
+        self.row_cost = float(self.space.size)
+        self.pool.opaque = True
+
+    def kernels(self, task: str, timeline: Timeline | None, starts: np.ndarray | None) -> Kernels:
+        return Interpreted()
+
+    def step(self, program: Executor, constants: View, task: str, variant: Hashable) -> _LargeStep:
+        return _LargeStep(self)
+
+
+class _LargeStep(Step[np.ndarray]):
+    def __init__(self, simulation: LargeSimulation) -> None:
+        self.simulation = simulation
+
+    def load(self, stored: Any, target: Any) -> np.ndarray:
+        return np.array(stored)
+
+    def store(self, state: np.ndarray, target: Any) -> None:
+        target[:] = state
+
+    def predict(self, state: np.ndarray, call: MotionCall) -> None:
+        names = self.simulation.motion_arguments or ()
+        state[:] = self._draw(self.simulation.motion, state, names[:-1], call.arguments[_SHOCKS], call)
+
+    def update(self, state: np.ndarray, call: SensorCall) -> Value:
+        assert call.out is not None
+        names = self.simulation.sensor_arguments[call.sensor]
+        call.out[:] = self._draw(self.simulation.sensors[call.sensor], state, names, call.values, call)
+        return True
+
+    def write(self, state: np.ndarray, out: dict[str, Any], fail: Fail) -> None:
+        out["state"][:] = state
+
+    def _draw(
+        self, function: Any, state: np.ndarray, names: tuple[str, ...], shock: Any, call: MotionCall | SensorCall
+    ) -> np.ndarray:
+        seed = int(shock.view(np.uint64)[0])
+        (drawn,) = function(state[None], {name: call.arguments[name] for name in names}, None, seed)
+        call.fail(not np.isfinite(drawn).all())
+        return np.asarray(function.space.canonical(drawn))

@@ -33,7 +33,7 @@ from .turning import Undeclared, may_be_angle, undeclared
 from .untraced import Impure, PythonFunction, PythonView, changed, warn_slow
 
 # For a method that can call NumPy itself, compiling takes longer than it saves past any of these.
-MOST_STATES, MOST_NODES, MOST_OUTPUTS = 128, 20_000, 600
+MOST_STATES, MOST_NODES, MOST_OUTPUTS = 256, 20_000, 600
 _BAD_INDEX = "Or else an index is out of range there, or is not a whole number"
 _moments = lru_cache(256)(Moments)
 

@@ -320,7 +320,7 @@ def constrained(n, *constraints, count=200, verb=km.filter):
 
 
 @pytest.mark.parametrize("verb", [km.filter, km.smooth])
-@pytest.mark.parametrize(("n", "count"), [(3, 200), (150, 12)])
+@pytest.mark.parametrize(("n", "count"), [(3, 200), (300, 12)])
 def test_every_member_keeps_to_a_simplex(verb, n, count):
     path = constrained(
         n, km.Constraint(lambda x: x, lower=0), km.Constraint(np.sum, equals=n / 3), count=count, verb=verb

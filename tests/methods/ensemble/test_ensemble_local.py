@@ -13,6 +13,11 @@ from kalmanac.methods.ensemble.reach import taper
 G = km.Gaussian
 
 
+@pytest.fixture(autouse=True)
+def large_from_a_hundred_states(monkeypatch):
+    monkeypatch.setattr("kalmanac.tracing.function.MOST_STATES", 100)
+
+
 def lorenz96(x):
     slope = lambda x: (np.roll(x, -1) - np.roll(x, 2)) * np.roll(x, 1) - x + 8
     k = [slope(x)]

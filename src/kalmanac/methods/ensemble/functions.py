@@ -118,7 +118,7 @@ class MemberMotion(MemberFunction):
             if not result.spread.weights.any():
                 return result.centre
             step = scaled(result.spread, rng.standard_normal(len(result.spread.weights)))
-            return self.domain.plus(result.centre, step)
+            return self.space.plus(result.centre, step)
 
         return self.each(points, arguments, draw)
 

@@ -33,6 +33,13 @@ class EnsembleOptions(NamedTuple):
     localize: Localization | None
 
 
+def member_motion(traced: TracedModel, examples: Examples) -> MemberMotion | BatchFlow:
+    motion = traced.model.motion
+    if type(motion) is Continuous and not (flow := BatchFlow(motion, traced, examples)).is_worth_compiling():
+        return flow
+    return MemberMotion(traced.motions(examples)[0])
+
+
 class EnsembleModel:
     def __init__(self, traced: TracedModel, options: EnsembleOptions) -> None:
         self.traced, self.options, self.space, self.count = traced, options, traced.space, options.members
@@ -51,10 +58,7 @@ class EnsembleModel:
 
     def motion(self, examples: Examples) -> MemberMotion | BatchFlow:
         if (key := tuple([(name, x.shape[2:]) for name, x in examples.items()])) not in self._motions:
-            motion = self.traced.model.motion
-            flow = BatchFlow(motion, self.traced, examples) if type(motion) is Continuous else None
-            is_batched = flow is not None and not flow.is_worth_compiling()
-            self._motions[key] = flow if flow and is_batched else MemberMotion(self.traced.motions(examples)[0])
+            self._motions[key] = member_motion(self.traced, examples)
         return self._motions[key]
 
     def sensor(self, name: str | None, examples: Examples) -> MemberSensor:
