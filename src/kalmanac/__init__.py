@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from .collector import collector_paused
 
-with collector_paused():
+with collector_paused(is_lasting=True):
     from .api import Likelihood, filter, fit, smooth
     from .errors import (
         AmbiguityWarning,

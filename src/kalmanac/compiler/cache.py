@@ -67,6 +67,7 @@ def recalled(key: Hashable, write: Callable[[], tuple[Program, Any]]) -> tuple[j
         nonlocal code
         program, notes = write()
         name, code, needs = jit.translate(program)
+        program.discard()
         return name, needs, notes
 
     def has_code(found: tuple[str, list[Need], Any]) -> bool:

@@ -225,6 +225,11 @@ class Program:
         self.known: dict[Variable, Value] = {}
         self.changed: list[set[Variable]] = [set()]
 
+    def discard(self) -> None:
+        """Break its cycles. To find them, the collector would take a tenth of the time that compiling does."""
+        vars(self.graph).clear()
+        vars(self).clear()
+
     def emit(self, *statement: Any) -> None:
         self.blocks[-1].append(statement)
 

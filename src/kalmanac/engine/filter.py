@@ -78,7 +78,7 @@ class Kernels:
         """Make the choices that writing this program would, and compile nothing."""
 
         def choices() -> tuple[Any, ...]:
-            self.program(filter, write, task, variant, *options)
+            self.program(filter, write, task, variant, *options).discard()
             return self.choices
 
         with jit.lock:
