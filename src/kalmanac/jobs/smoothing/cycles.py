@@ -94,8 +94,8 @@ def remembered_season(t: np.ndarray, track: np.ndarray, values: np.ndarray, peri
 def filled_from_cycles(
     t: np.ndarray, track: np.ndarray, seen: np.ndarray, mean: np.ndarray, std: np.ndarray, periods: Sequence[float]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A model's `mean` and `std`, but away from the readings `seen` those of other cycles, if they agree among
-    themselves, and with as long a stretch of the readings beside the row, better than the model claims to.
+    """A model's `mean` and `std`, but away from the readings `seen` weighed with other cycles', if they agree
+    among themselves better than the model claims to. They count as far as they match the readings beside the row.
     """
     before = held(seen, len(t))
     left, right = seen[before], seen[np.minimum(before + (np.arange(len(t)) > seen[0]), len(seen) - 1)]
@@ -131,9 +131,13 @@ def filled_from_cycles(
         count = np.maximum(count, 2)
         guess = np.nansum(guesses, axis=0) / count
         spread = np.nansum((guesses - guess) ** 2, axis=0) / (count - 1)
-        spread *= np.maximum(np.minimum(back, on), 1)  # guesses that reach over many cycles share most of them
+        spread *= 1 + 4 / (count - 1)
+        if np.mean(np.log((spread + own_doubt**2 + 1e-300) / (std[rows] ** 2 + 1e-300))[is_known]) > 2 * np.log(0.7):
+            continue
         miss = np.nansum(misses, axis=0) / np.maximum(np.sum(~np.isnan(misses), axis=0), 1)
-        doubt = np.sqrt(np.maximum(spread * (1 + 4 / (count - 1)), np.max(miss**2, axis=0)) + own_doubt**2 + 1e-300)
-        if np.mean(np.log(doubt / (std[rows] + 1e-300))[is_known]) < np.log(0.7):
-            mean[rows[is_known]], std[rows[is_known]] = guess[is_known], doubt[is_known]
+        spread *= np.maximum(np.minimum(back, on), 1)  # guesses that reach over many cycles share most of them
+        doubt = np.maximum(spread, np.max(miss**2, axis=0)) + own_doubt**2 + 1e-300
+        weight = is_known * (1 - doubt / (doubt + std[rows] ** 2))
+        mean[rows] += weight * (guess - mean[rows])
+        std[rows] = np.where(is_known, np.minimum(std[rows], np.sqrt(doubt)), std[rows])
     return mean, std

@@ -72,13 +72,15 @@ def explain_measured(
     known = Known(scatter.least[0] ** 2, False, wander) if settings.noise is None else Known(1.0, True, wander)
     readings = screened(readings, LONGEST_SPIKE, np.maximum(scatter.size, 3 * least * (settings.noise is None)))
     options = list(dict.fromkeys([Waves(), propose_waves(readings, calendar) if wander is None else Waves()]))
-    found = []
+    found: list[Measured] = []
     for done, waves in enumerate(options):
         progress = lambda share, done=done: settings.progress(0.8 * (done + share) / len(options))
         explanation = _explained(with_peaks(readings, waves.periods), scatter, waves, known, progress)
-        # Waves that change within a few cycles are no season, but a way to follow noise that is not white.
-        if not waves.periods or explanation.structure.params["sway"] ** 2 * min(waves.periods) < 1 / LEAST_FOUND_CYCLES:
-            found.append(Measured(explanation, values, centre, scale))
+        # Waves that change within a few cycles may be no season, but a way to follow noise that is not white.
+        if waves.periods and explanation.structure.params["sway"] ** 2 * min(waves.periods) > 1 / LEAST_FOUND_CYCLES:
+            slow = np.maximum(explanation.unrest.slow_noise, found[0].explanation.unrest.slow_noise)
+            explanation = explanation._replace(unrest=explanation.unrest._replace(slow_noise=slow))
+        found.append(Measured(explanation, values, centre, scale))
     return found
 
 
