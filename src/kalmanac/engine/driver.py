@@ -153,7 +153,7 @@ class Scan:
             low += length
             if not filter.has_fixed_cost:
                 pace = TILE_SECONDS / (perf_counter() - began + 1e-9)
-                affordable = max(1, min(int(length * min(pace, 4)), most))
+                affordable = max(1, min(int(length * min(pace, 16)), most))
 
     def _kernel(self, task: str, variant: Hashable) -> jit.Kernel:
         return self.kernels.get(self.filter, scan, task, variant, self.lineup.wiring)
