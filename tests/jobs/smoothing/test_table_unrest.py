@@ -193,6 +193,12 @@ def test_a_forecast_of_proportions_that_sinks_to_nothing_is_not_sure_of_it():
     assert found.v.iloc[-1] < 1e-6 and found.v_std.iloc[-1] > 1
 
 
+def test_the_last_readings_may_be_a_first_step():
+    truth = np.where(ROWS[:210] < 198, 500.0, 200.0)
+    found, _ = smoothed(np.where(ROWS[:210] < 200, truth + NOISE[:210], np.nan))
+    assert (np.abs(found.v - truth) < 3 * found.v_std)[198:].all() and found.v_std[:198].max() < 1
+
+
 def test_narrow_peaks_that_come_unevenly_are_kept():
     beats = np.cumsum(np.random.default_rng(0).uniform(50, 90, 11))
     truth = np.exp(-(((ROWS[:800, None] - beats) / 1.2) ** 2)).sum(axis=1)

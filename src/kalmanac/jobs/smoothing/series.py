@@ -22,6 +22,7 @@ from .structure import SeriesModel
 
 _WILD = 1e-4  # the chance that any model gives to a reading that it cannot explain
 _ALIKE = 1.5  # the ratio of sizes
+_FIRST_STEP = 0.25  # the chance that a spike at an end, of a size never seen before, is a step
 _PEAK_CHANCES = np.array([0, 0.5, 0.95])  # that a spike is real, by how many shoulders it has
 _PLAIN = 3.5  # standard deviations
 _LARGEST_LOGARITHM, _WIDEST = 340.0, 10.0  # a far forecast and its variance stay finite
@@ -240,14 +241,16 @@ def _with_pulses_kept(series: Series, t: np.ndarray, track: np.ndarray, values: 
     def alike(others: np.ndarray) -> np.ndarray:
         return np.diff(np.searchsorted(np.sort(others), [sizes / _ALIKE, sizes * _ALIKE]), axis=0)[0]
 
-    steps = alike(np.abs(np.diff(series.mean[seen]))[~starts(own)[1:]])
+    steps = alike(np.abs(np.diff(series.mean[seen]))[~starts(own)[1:]]) * (series.steps > 0)
     spikes = np.maximum(alike(sizes[is_out & ~np.append(False, is_out[:-1])]), 1)
     sound = so_far(~is_out, own)
     is_at_end = (sound == 0) | (sound == total(~is_out, own))
     pulses = steps**2 * LONGEST_SPIKE / len(seen)  # that chance would make of those steps
-    chance = np.where(is_at_end, steps / (steps + spikes), np.minimum(pulses / spikes, 0.9))
+    chance = np.where(
+        is_at_end, (steps + _FIRST_STEP * series.outlier[seen]) / (steps + spikes), np.minimum(pulses / spikes, 0.9)
+    )
     readings = WeightedReadings(t[seen], values[seen][None], 1.0 * ~is_out, own)
-    chance = np.maximum(chance * (series.steps > 0), series.outlier[seen] * _chance_of_peaks(readings, excess))
+    chance = np.maximum(chance, series.outlier[seen] * _chance_of_peaks(readings, excess))
     before = held(seen, len(values))
     chance, excess = chance[before], excess[before] * (is_at_end[before] | ~np.isnan(values))
     std = np.sqrt(series.std**2 + np.minimum(chance, 1 - chance) * excess**2)
