@@ -5,7 +5,7 @@ The model's velocity changes at random from second to second, but a real turn la
 
 import numpy as np
 
-from ..batch import ends, starts, within
+from ..batch import bounds, ends, starts, within
 from ..robust import WeightedReadings, held
 from .model import TrackEstimate, is_gap, squared
 
@@ -31,6 +31,9 @@ def gap_variance(
         return variance
     latest, age, wait = latest[unseen], age[unseen], wait[latest[unseen]]
     course, velocity = readings._replace(y=found.position[:, rows]), found.velocity[:, rows]
+    if not causal:  # a smoothed velocity knows the next fix, which a gap would hide. That on the way here does not
+        waits = np.diff(course.t, prepend=course.t[0]) * ~starts(course.track)
+        velocity = np.where(waits > 0, np.diff(course.y, prepend=0.0) / np.maximum(waits, 1e-9), velocity)
     diffusion = np.zeros(len(unseen))
     for is_closed, length in ((True, np.where(np.isinf(wait), 0, wait)), (False, np.where(np.isinf(wait), age, 0))):
         # Where a track is too short to try a length, the longest that it allows stands in.
@@ -57,7 +60,8 @@ def _diffusion(course: WeightedReadings, velocity: np.ndarray, lag: float, is_cl
     tried = np.searchsorted(t, t[last] - span / 2).clip(max=last) if is_closed else last
     age, wait = t[tried] - t[first], span if is_closed else span * np.inf
     share = age / wait
-    guess = position[:, first] + age * (1 - share) * ((1 - share) * velocity[:, first] - share * velocity[:, last])
+    onward = velocity[:, np.minimum(last + is_closed, bounds(track)[1][last])]
+    guess = position[:, first] + age * (1 - share) * ((1 - share) * velocity[:, first] - share * onward)
     guess += share**2 * (3 - 2 * share) * (position[:, last] - position[:, first])
     misses = squared(position[:, tried] - guess) / np.where(share < 0.75, _spread(age, wait), np.nan)
     if causal:
