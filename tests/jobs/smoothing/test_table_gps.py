@@ -251,6 +251,14 @@ def test_a_gap_allows_for_the_long_turns_that_an_aircraft_has_made(gap, causal):
         np.testing.assert_allclose(early.position_std, found.position_std[:2955])
 
 
+def test_rows_between_sparse_fixes_allow_for_the_corners_that_they_hide():
+    rng = np.random.default_rng(0)
+    truth = route(6001, rng)
+    found = km.smooth_table(log(truth + gps_error(6001, rng))[::60], every=1)
+    ratios = distance(found, log(truth)) / found.position_std
+    assert np.mean(ratios < np.sqrt(5.99)) > 0.85 and rms(ratios) > 0.7
+
+
 def test_a_walker_who_rides_off_in_the_last_rows_is_followed():
     t = 3.0 * np.arange(150)
     truth = np.array([t, 4 * np.maximum(t - t[-8], 0)])

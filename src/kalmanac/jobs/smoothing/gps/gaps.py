@@ -7,10 +7,11 @@ import numpy as np
 
 from ..batch import bounds, ends, starts, within
 from ..robust import WeightedReadings, held
-from .model import TrackEstimate, is_gap, squared
+from .model import CORNER_SECONDS, TrackEstimate, squared
 
 _SHORTEST = 4.0  # s
 _RADIUS = {1: 1.96, 2: 2.448}  # in deviations, that holds 95% on so many axes
+_TWICE_AS_LONG = 4.0  # the diffusion that covers a random walk of the position, over that in a gap of twice the length
 _REMEMBERED = 500  # trials
 
 
@@ -25,7 +26,7 @@ def gap_variance(
     """Along an axis, at the times `t`, of which `rows` are the fixes'. They usually come at this `interval`."""
     latest = held(rows, len(t))
     wait = np.where(ends(readings.track) | causal, np.inf, np.diff(readings.t, append=np.inf))
-    age = (t - readings.t[latest]) * is_gap(wait, interval)[latest]
+    age = (t - readings.t[latest]) * (wait > CORNER_SECONDS)[latest]
     variance = np.zeros(len(t))
     if not len(unseen := np.flatnonzero(age)):
         return variance
@@ -40,8 +41,10 @@ def gap_variance(
         lag, is_long = _SHORTEST, length > 0
         while is_long.any():
             shown = _diffusion(course, velocity, lag, is_closed, causal)[latest]
+            # No trial is as short as the wait between sparse fixes, in which a track may turn as often as it likes.
+            shown *= np.where(is_closed & (length < 1.5 * interval[latest]), _TWICE_AS_LONG, 1.0)
             diffusion = np.where(is_long & ~np.isnan(shown), shown, diffusion)
-            lag, is_long = 2 * lag, length > lag * 2**0.5
+            lag, is_long = 2 * lag, (length > lag * 2**0.5) | (is_closed & (length > 0) & (lag <= interval[latest]))
     variance[unseen] = diffusion * _spread(age, wait)
     return variance
 
