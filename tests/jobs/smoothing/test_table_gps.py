@@ -259,6 +259,26 @@ def test_rows_between_sparse_fixes_allow_for_the_corners_that_they_hide():
     assert np.mean(ratios < np.sqrt(5.99)) > 0.85 and rms(ratios) > 0.7
 
 
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize(("decimals", "top_speed"), [(3, 1.4), (3, 14.0), (4, 14.0)])
+def test_coordinates_with_few_decimals_are_not_taken_for_frozen_fixes(decimals, top_speed, causal):
+    rng = np.random.default_rng(0)
+    truth = route(1500, rng, top_speed)
+    fixes = log(truth + gps_error(1500, rng, 1.5, 1.5)).round({"lat": decimals, "lon": decimals})
+    found = km.smooth_table(fixes, causal=causal)
+    error = distance(found, log(truth))
+    assert rms(error) < 1.1 * rms(distance(fixes, log(truth)))
+    assert np.mean(error < np.sqrt(5.99) * found.position_std) > 0.85
+
+
+def test_a_receiver_that_writes_few_decimals_can_still_freeze():
+    truth = np.array([12.0 * np.arange(300), np.zeros(300)])
+    metres = truth + gps_error(300, np.random.default_rng(0), 1.5, 1.5)
+    metres[:, 100:130] = metres[:, 100:101]
+    found = km.smooth_table(log(metres).round({"lat": 4, "lon": 4}))
+    assert distance(found, log(truth)).max() < 20
+
+
 def test_a_walker_who_rides_off_in_the_last_rows_is_followed():
     t = 3.0 * np.arange(150)
     truth = np.array([t, 4 * np.maximum(t - t[-8], 0)])

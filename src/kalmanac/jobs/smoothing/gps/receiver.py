@@ -8,7 +8,7 @@ from ....tables.fixes import LEAST_ERROR, RECEIVER_ERROR, VERTICAL, stated_error
 from ...repeats import HELD, WALKING, Repeats
 from ..batch import Settings, bounds, known_sum, starts, within
 from ..causal import recent_median
-from ..robust import OUTLIER, WeightedReadings
+from ..robust import OUTLIER, WeightedReadings, held
 from .model import CORNER_SECONDS, FEWEST_FIXES, HARD, NEARBY_FIXES
 from .roughness import nearby_median, roughness, roughness_across, white_share, zigzag
 
@@ -17,6 +17,10 @@ _MOST_DRIFT = 4.0  # times the roughness of sparse fixes, between which a drift 
 _AT_ONCE = 0.1  # of a second, or of the wait between fixes if that is less
 _UNDERPASS = 60.0  # s, for which a slow receiver that repeats itself may still be travelling
 _COARSE = 50.0  # m. A fix that states more comes from a mast or a network, not from satellites
+_FEW_DECIMALS = 5, 4, 3, 2
+_DUE = 0.95  # of the usual interval
+_NEXT_CELL = 9.0  # deviations of rounding, which is two and a half cells
+_DEGREE = 111e3  # m
 _WORSE = 2.0  # times the best stated error nearby, beyond which a fix is of another kind
 
 
@@ -51,6 +55,12 @@ class Quality(NamedTuple):
         """As much of it as is surely error. Between sparse fixes the rest may be motion."""
         return self.scatter * np.where(self.is_sparse, np.maximum(self.trust**2, self.whiteness**0.5), 1.0)
 
+    def rounded(self, rounding: np.ndarray) -> "Quality":
+        """With this deviation of rounding, which is noise on the move, and a bias while a track keeps to one cell."""
+        return self._replace(
+            scatter=np.maximum(self.scatter, rounding), bias=np.hypot(self.bias, _SLOW_SHARE * rounding)
+        )
+
 
 def trust(interval: np.ndarray) -> np.ndarray:
     """From 0 to 1: how well fixes tell their errors from the motion, whose bends grow as the interval squared."""
@@ -75,7 +85,22 @@ def _intervals(readings: WeightedReadings) -> np.ndarray:
     return np.nan_to_num(recent_median(waits, readings.track, FEWEST_FIXES), nan=1.0)
 
 
-def no_readings(readings: WeightedReadings, repeats: Repeats, is_causal: bool) -> tuple[np.ndarray, np.ndarray]:
+def rounding_error(lat: np.ndarray, lon: np.ndarray, track: np.ndarray, is_causal: bool) -> np.ndarray:
+    """The deviation (T,) in metres of coordinates that have too few decimals to tell one fix from the next, or 0."""
+    rows = np.flatnonzero(~np.isnan(lat))
+    degrees, own, error = np.array([lat[rows], lon[rows]]), track[rows], np.zeros(len(rows))
+    is_repeat = (degrees == np.roll(degrees, 1, axis=1)).all(axis=0) & ~starts(own)
+    if is_repeat.any():
+        is_shown = (known_sum(is_repeat, own, is_causal) > 0) & (known_sum(~is_repeat, own, is_causal) > 1)
+        for decimals in _FEW_DECIMALS:
+            is_finer = (np.abs(degrees - degrees.round(decimals)) > 1e-9).any(axis=0)
+            error[is_shown & (known_sum(is_finer, own, is_causal) == 0)] = _DEGREE * 10.0**-decimals / 12**0.5
+    return error[held(rows, len(lat))]
+
+
+def no_readings(
+    readings: WeightedReadings, repeats: Repeats, rounding: np.ndarray, is_causal: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """The repeats that a logger held or a receiver froze, and for the others how far it may have gone unseen (m)."""
     t, y, _, track = readings
     is_new = repeats.is_new
@@ -85,11 +110,15 @@ def no_readings(readings: WeightedReadings, repeats: Repeats, is_causal: bool) -
     latest = np.cumsum(is_new) - 1
     is_known = known_sum(is_new, track, is_causal) >= FEWEST_FIXES
     interval = np.where(is_known, _intervals(readings.take(new))[latest], 0.0)
-    is_held = repeats.age < np.where(is_known, HELD * interval, 1.0)
+    # When the next fix is due, one with few decimals may well be the same.
+    is_held = repeats.age < np.where(is_known, np.where(rounding > 0, _DUE, HELD) * interval, 1.0)
     # Looking back, a receiver has frozen if it came too fast to stop, and it may have if it came at any pace.
     is_frozen = is_known & (repeats.arrival > HARD * np.maximum(interval, 1.0))
     is_doubtful = is_known & (repeats.arrival > WALKING * np.maximum(interval, 1.0) ** 2)
     unseen = is_doubtful * repeats.arrival * np.minimum(repeats.age, _UNDERPASS)
+    # A track that comes from the next cell, and goes on to another, repeats itself only because it is rounded.
+    step = np.linalg.norm(np.diff(y[:, new], prepend=y[:, :1]), axis=0) * ~starts(track)[new]
+    is_rounded = step[latest] < _NEXT_CELL * rounding
     if not is_causal:
         # Looking ahead, it froze if it resumes with a leap, and at the earliest when a walk would have had to begin.
         after = np.append(new[1:], len(t))[latest]
@@ -99,8 +128,9 @@ def no_readings(readings: WeightedReadings, repeats: Repeats, is_causal: bool) -
         is_leap = leap > HARD * (t[after] - t[after - 1]) ** 2 / 2 + _WORSE * RECEIVER_ERROR
         is_frozen = np.where(resumes, is_leap & (WALKING * (t[after] - t) < leap), is_frozen)
         is_held &= is_known
+        is_rounded &= leap * resumes < _NEXT_CELL * rounding
         unseen = np.zeros(len(t))
-    return ~is_new & (is_held | is_frozen), unseen
+    return ~is_new & (is_held | is_frozen) & ~is_rounded, unseen
 
 
 class _Claims(NamedTuple):

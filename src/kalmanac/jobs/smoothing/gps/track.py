@@ -17,7 +17,8 @@ from .receiver import no_readings, quality
 class TrackFixes(NamedTuple):
     """Rows on one clock, in seconds. `points` is Earth-centred (3, T) or heights (1, T), in metres; the rest is (T,).
 
-    `accuracy` is the radius that the receiver states. NaN is no fix, or no figure.
+    `accuracy` is the radius that the receiver states. NaN is no fix, or no figure. `rounding` is the deviation
+    that writing too few decimals has added.
     """
 
     t: np.ndarray
@@ -25,6 +26,7 @@ class TrackFixes(NamedTuple):
     points: np.ndarray
     accuracy: np.ndarray
     hdop: np.ndarray
+    rounding: np.ndarray
 
 
 class Receiver(NamedTuple):
@@ -54,11 +56,12 @@ def smooth_fixes(fixes: TrackFixes, settings: Settings) -> Track:
     rows = np.flatnonzero(~np.isnan(fixes.points[0]))
     readings = WeightedReadings(t[rows], fixes.points[:, rows], np.ones(len(rows)), track[rows])
     repeats = find_repeats(readings.t, readings.y, starts(readings.track))
-    dropped, unseen = no_readings(readings, repeats, settings.causal)
+    dropped, unseen = no_readings(readings, repeats, fixes.rounding[rows], settings.causal)
     if dropped.any():  # most logs drop nothing, and are spared a copy
         readings = readings.take(~dropped)
         rows = rows[~dropped]
-    errors = quality(readings, fixes.accuracy[rows], fixes.hdop[rows], repeats.is_new[~dropped], settings)
+    stated = fixes.accuracy[rows], fixes.hdop[rows]
+    errors = quality(readings, *stated, repeats.is_new[~dropped], settings).rounded(fixes.rounding[rows])
     latest = held(rows, len(t))
     if settings.causal:
         found = live.follow(readings, errors, t, latest, settings)
