@@ -271,6 +271,16 @@ def test_coordinates_with_few_decimals_are_not_taken_for_frozen_fixes(decimals, 
     assert np.mean(error < np.sqrt(5.99) * found.position_std) > 0.85
 
 
+@pytest.mark.parametrize("causal", [False, True])
+def test_a_sparse_tracker_that_pins_its_stops_does_not_overrun_them(causal):
+    rng = np.random.default_rng(0)
+    truth = route(3000, rng)
+    moved = np.maximum.accumulate(np.arange(3000) * (np.hypot(*np.diff(truth, prepend=0)) > 0.05))
+    fixes = log((truth + gps_error(3000, rng, 1.5, 1.5))[:, moved])[::10].reset_index(drop=True)
+    truth = log(truth)[::10]
+    assert rms(distance(km.smooth_table(fixes, causal=causal), truth)) < 1.05 * rms(distance(fixes, truth))
+
+
 def test_a_receiver_that_writes_few_decimals_can_still_freeze():
     truth = np.array([12.0 * np.arange(300), np.zeros(300)])
     metres = truth + gps_error(300, np.random.default_rng(0), 1.5, 1.5)

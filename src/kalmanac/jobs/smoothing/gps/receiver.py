@@ -110,12 +110,12 @@ def no_readings(
     latest = np.cumsum(is_new) - 1
     is_known = known_sum(is_new, track, is_causal) >= FEWEST_FIXES
     interval = np.where(is_known, _intervals(readings.take(new))[latest], 0.0)
-    # When the next fix is due, one with few decimals may well be the same.
-    is_held = repeats.age < np.where(is_known, np.where(rounding > 0, _DUE, HELD) * interval, 1.0)
+    is_held = repeats.age < np.where(is_known, _DUE * interval, 1.0)
+    is_due = ~is_new & ~is_held & (repeats.age < HELD * interval)  # a fix that was missed, or the start of a stop
     # Looking back, a receiver has frozen if it came too fast to stop, and it may have if it came at any pace.
     is_frozen = is_known & (repeats.arrival > HARD * np.maximum(interval, 1.0))
     is_doubtful = is_known & (repeats.arrival > WALKING * np.maximum(interval, 1.0) ** 2)
-    unseen = is_doubtful * repeats.arrival * np.minimum(repeats.age, _UNDERPASS)
+    unseen = np.maximum(is_doubtful, is_due / 2) * repeats.arrival * np.minimum(repeats.age, _UNDERPASS)
     # A track that comes from the next cell, and goes on to another, repeats itself only because it is rounded.
     step = np.linalg.norm(np.diff(y[:, new], prepend=y[:, :1]), axis=0) * ~starts(track)[new]
     is_rounded = step[latest] < _NEXT_CELL * rounding
@@ -127,7 +127,8 @@ def no_readings(
         leap = np.linalg.norm(y[:, after] - y, axis=0)
         is_leap = leap > HARD * (t[after] - t[after - 1]) ** 2 / 2 + _WORSE * RECEIVER_ERROR
         is_frozen = np.where(resumes, is_leap & (WALKING * (t[after] - t) < leap), is_frozen)
-        is_held &= is_known
+        keeps_pace = (t[after] - t < HELD * interval) & (leap > _DUE * repeats.arrival * HELD * interval)
+        is_held = is_known & (is_held | is_due & keeps_pace)
         is_rounded &= leap * resumes < _NEXT_CELL * rounding
         unseen = np.zeros(len(t))
     return ~is_new & (is_held | is_frozen) & ~is_rounded, unseen
