@@ -113,8 +113,9 @@ def no_readings(
     is_held = repeats.age < np.where(is_known, _DUE * interval, 1.0)
     is_due = ~is_new & ~is_held & (repeats.age < HELD * interval)  # a fix that was missed, or the start of a stop
     # Looking back, a receiver has frozen if it came too fast to stop, and it may have if it came at any pace.
-    is_frozen = is_known & (repeats.arrival > HARD * np.maximum(interval, 1.0))
-    is_doubtful = is_known & (repeats.arrival > WALKING * np.maximum(interval, 1.0) ** 2)
+    wait = np.maximum(interval, 1.0)
+    is_frozen = is_known & (repeats.arrival > HARD * wait + RECEIVER_ERROR / wait)
+    is_doubtful = is_known & (repeats.arrival > WALKING * wait**2)
     unseen = np.maximum(is_doubtful, is_due / 2) * repeats.arrival * np.minimum(repeats.age, _UNDERPASS)
     # A track that comes from the next cell, and goes on to another, repeats itself only because it is rounded.
     step = np.linalg.norm(np.diff(y[:, new], prepend=y[:, :1]), axis=0) * ~starts(track)[new]
