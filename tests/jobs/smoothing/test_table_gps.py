@@ -281,6 +281,13 @@ def test_a_sparse_tracker_that_pins_its_stops_does_not_overrun_them(causal):
     assert rms(distance(km.smooth_table(fixes, causal=causal), truth)) < 1.05 * rms(distance(fixes, truth))
 
 
+def test_heights_in_steps_of_a_hundred_feet_are_not_taken_for_frozen_ones(drive):
+    heights = 900 + 300 * np.sin(np.arange(600) / 50)
+    written = np.round(heights / 30.48) * 30.48
+    found = km.smooth_table(log(sum(drive)).assign(ele=written))
+    assert rms(found.ele - heights) < rms(written - heights) and (abs(found.ele - heights) < 3 * found.ele_std).all()
+
+
 def test_a_receiver_that_writes_few_decimals_can_still_freeze():
     truth = np.array([12.0 * np.arange(300), np.zeros(300)])
     metres = truth + gps_error(300, np.random.default_rng(0), 1.5, 1.5)

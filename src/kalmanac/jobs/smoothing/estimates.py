@@ -12,7 +12,7 @@ from ...tables.columns.errors import TableError, counted, quoted
 from ...tables.dialects.absent import only_fixes
 from ...tables.dialects.positions import Measure, Positions
 from .batch import Settings, one_clock, total
-from .gps.receiver import rounding_error
+from .gps.rounding import rounding_of_degrees, rounding_of_heights
 from .gps.track import Track, TrackFixes, smooth_fixes
 from .plan import MIN_READINGS, RowOrder
 from .series import smooth_series
@@ -52,7 +52,7 @@ def track_estimates(positions: Positions, plan: RowOrder, settings: Settings, ex
     for rows, share in _shared(plan.batches(has_fix, True, not (extends or settings.causal)), len(lat), settings):
         t = one_clock(plan.t[rows], plan.track[rows])
         points = geodesy.to_metres(lat[rows], lon[rows])
-        rounding = rounding_error(lat[rows], lon[rows], plan.track[rows], settings.causal)
+        rounding = rounding_of_degrees(lat[rows], lon[rows], plan.track[rows], settings.causal)
         fixes = TrackFixes(t, plan.track[rows], points, accuracy[rows], hdop[rows], rounding)
         track = smooth_fixes(fixes, share)
         if settings.noise is None:  # a stated noise says what the fixes are worth
@@ -125,7 +125,8 @@ def elevation_estimates(name: str, measure: Measure, plan: RowOrder, settings: S
     batches = plan.batches(~np.isnan(values), True, not (extends or settings.causal))
     for rows, share in _shared(batches, len(values), settings):
         t = one_clock(plan.t[rows], plan.track[rows])
-        fixes = TrackFixes(t, plan.track[rows], values[None, rows], blank[rows], blank[rows], np.zeros(len(t)))
+        rounding = rounding_of_heights(values[rows], plan.track[rows], settings.causal)
+        fixes = TrackFixes(t, plan.track[rows], values[None, rows], blank[rows], blank[rows], rounding)
         height = smooth_fixes(fixes, share)
         mean[rows], std[rows], rate[rows] = np.round([height.position[0], height.std, height.velocity[0]], 3) + 0.0
         outliers += int(height.outlier.sum())

@@ -8,7 +8,7 @@ from ....tables.fixes import LEAST_ERROR, RECEIVER_ERROR, VERTICAL, stated_error
 from ...repeats import HELD, WALKING, Repeats
 from ..batch import Settings, bounds, known_sum, starts, within
 from ..causal import recent_median
-from ..robust import OUTLIER, WeightedReadings, held
+from ..robust import OUTLIER, WeightedReadings
 from .model import CORNER_SECONDS, FEWEST_FIXES, HARD, NEARBY_FIXES
 from .roughness import nearby_median, roughness, roughness_across, white_share, zigzag
 
@@ -17,10 +17,8 @@ _MOST_DRIFT = 4.0  # times the roughness of sparse fixes, between which a drift 
 _AT_ONCE = 0.1  # of a second, or of the wait between fixes if that is less
 _UNDERPASS = 60.0  # s, for which a slow receiver that repeats itself may still be travelling
 _COARSE = 50.0  # m. A fix that states more comes from a mast or a network, not from satellites
-_FEW_DECIMALS = 5, 4, 3, 2
 _DUE = 0.95  # of the usual interval
 _NEXT_CELL = 9.0  # deviations of rounding, which is two and a half cells
-_DEGREE = 111e3  # m
 _WORSE = 2.0  # times the best stated error nearby, beyond which a fix is of another kind
 
 
@@ -83,19 +81,6 @@ def _intervals(readings: WeightedReadings) -> np.ndarray:
     waits = np.diff(in_epochs(readings).t, prepend=np.inf)
     waits = np.where(starts(readings.track) | (waits <= 0), np.nan, waits)
     return np.nan_to_num(recent_median(waits, readings.track, FEWEST_FIXES), nan=1.0)
-
-
-def rounding_error(lat: np.ndarray, lon: np.ndarray, track: np.ndarray, is_causal: bool) -> np.ndarray:
-    """The deviation (T,) in metres of coordinates that have too few decimals to tell one fix from the next, or 0."""
-    rows = np.flatnonzero(~np.isnan(lat))
-    degrees, own, error = np.array([lat[rows], lon[rows]]), track[rows], np.zeros(len(rows))
-    is_repeat = (degrees == np.roll(degrees, 1, axis=1)).all(axis=0) & ~starts(own)
-    if is_repeat.any():
-        is_shown = (known_sum(is_repeat, own, is_causal) > 0) & (known_sum(~is_repeat, own, is_causal) > 1)
-        for decimals in _FEW_DECIMALS:
-            is_finer = (np.abs(degrees - degrees.round(decimals)) > 1e-9).any(axis=0)
-            error[is_shown & (known_sum(is_finer, own, is_causal) == 0)] = _DEGREE * 10.0**-decimals / 12**0.5
-    return error[held(rows, len(lat))]
 
 
 def no_readings(
