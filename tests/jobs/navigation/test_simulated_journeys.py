@@ -258,3 +258,12 @@ def test_no_movement_is_refused_unless_the_attitude_is_given():
         parked.navigate()
     result = parked.navigate(attitude=km.Rotation.from_matrix(parked.mounting.as_matrix()))
     assert result.is_honest() and result.yaw_error.max() < 3
+
+
+def test_fixes_with_three_decimals_are_not_held_to_what_the_receiver_stated():
+    t = np.arange(0, 150, 0.04)
+    speed, turn = town(t)
+    journey = Simulated(t, speed * ramp(t, 5, 8), turn * ramp(t, 8), fix_error=2.0)
+    journey.fixes = journey.fixes._replace(lat=journey.fixes.lat.round(3), lon=journey.fixes.lon.round(3))
+    result = journey.navigate()
+    assert result.is_honest() and result.error.max() < 80 and result.std.min() > 5

@@ -14,6 +14,7 @@ from ...model.rotation import Rotation, conjugate, exp, multiply
 from ...tables.fixes import LEAST_ERROR, RECEIVER_ERROR, VERTICAL
 from ...tables.geodesy import to_metres
 from ..repeats import HELD, WALKING, find_repeats
+from ..smoothing.gps.rounding import rounding_of_degrees
 from ..strapdown import rotate
 
 STEP = 0.21  # s between the filter's steps: a little over a fifth, so that none falls just short of a fix
@@ -64,6 +65,7 @@ class LocalFixes:
     """The fixes that are used, at most one a step. `readings` are position and velocity, on each fix's level axes."""
 
     def __init__(self, fixes: Fixes, error: float | None) -> None:
+        rounding = rounding_of_degrees(fixes.lat, fixes.lon, np.zeros(len(fixes.t), int), is_causal=False)[0]
         fixes = Fixes(*(part[_worth_using(fixes)] for part in fixes))
         has_height = ~np.isnan(fixes.height)
         height = _held(fixes.height, 0.0)
@@ -82,6 +84,7 @@ class LocalFixes:
         np.maximum(self.std, LEAST_ERROR, out=self.std)
         if error is not None:
             self.std[:, :3] *= error / self.std[:, :1]
+        self.std[:, :2][FLICKER * self.std[:, :2] < rounding] = rounding  # the log has lost what the receiver knew
         self.steady_std = np.column_stack([_past_flicker(x) for x in self.std.T[:3]])
         self.states_error = bool((fixes.std[:, 0] > 0).any())
         self.is_sparse = _first_in_each(self.t, 1.0)

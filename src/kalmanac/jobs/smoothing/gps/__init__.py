@@ -8,7 +8,8 @@ spikes out, and there are two ways to infer them:
 - `live` has no later fixes to learn from, so it weighs three sizes of shock in one pass, and `shrinkage` says how much
   of its correction to a fix is made.
 
-Either way, `doubt` adds the error that is too slow to remove. Heights get the same model, with a larger error.
+Either way, `doubt` adds the error that is too slow to remove, and `gaps` what may happen between fixes. Heights get the
+same model, with a larger error.
 
 - An accuracy, or the radius from `sdn` and `sde`, is read as 1.5 deviations. An HDOP multiplies 2.5 m, if it is over 1.
 - What a fix states beyond the better fixes nearby is noise of its own, so that a mast's fix cannot drag good ones.
