@@ -86,10 +86,7 @@ def run_c(folder, name, statements, real="double"):
             puts("");
         }}
         int main(void) {{ {name}_init(&s); {" ".join(statements)} return 0; }}""")
-    sanitized = [
-        "-fsanitize=address,bounds,shift,signed-integer-overflow,integer-divide-by-zero",
-        "-fno-sanitize-recover=all",
-    ]
+    sanitized = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     subprocess.run(["cc", *STRICT, *sanitized, "-c", f"{name}.c"], cwd=folder, check=True)
     subprocess.run(["cc", "-c", "main.c"], cwd=folder, check=True)
     subprocess.run(["cc", *sanitized, "main.o", f"{name}.o", "-lm"], cwd=folder, check=True)

@@ -269,7 +269,7 @@ def test_large_matrices_in_plain_functions(given):
 
 @pytest.mark.parametrize("method", [km.Extended(), km.Unscented()], ids=["extended", "unscented"])
 def test_a_function_run_from_a_table_equals_the_compiled_one(method, monkeypatch):
-    system, push = random_system(0, 8, 2), np.linspace(-1, 1, 12)
+    system, push = random_system(0, 9, 4), np.linspace(-1, 1, 12)
 
     def motion(x, push):
         mixed = system.F @ np.where((x > 0) | (x < -1), x, push * x / 2)
