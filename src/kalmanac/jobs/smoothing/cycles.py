@@ -117,14 +117,15 @@ def filled_from_cycles(
         back, on = np.ceil(np.abs([t[rows] - t[left], t[right] - t[rows]]) / period)
         guesses, misses = [], []
         reach = np.minimum(np.minimum(np.abs(t[rows] - t[left]), np.abs(t[right] - t[rows])), period)
+        beside = t[left] - reach, t[right] + reach
+        lately = [at(then) for then in beside]
         own_doubt = np.maximum(std[left], std[right])  # the cycles may share an error, and agree all the same
         for shift in (side * period for k in range(_CONSULTED) for side in (-back - k, on + k)):
             low, high = (mean[end] - at(t[end] + shift) for end in (left, right))
             offset = np.where(np.isnan(low + high), np.fmax(low, high), low + share * (high - low))
             guesses.append(at(t[rows] + shift) + offset)
             own_doubt = np.fmax(own_doubt, at(t[rows] + shift, std))
-            beside = [(t[left] - reach, low), (t[right] + reach, high)]
-            misses.append([at(then) - at(then + shift) - apart for then, apart in beside])
+            misses.append(np.subtract(lately, [at(then + shift) for then in beside]) - [low, high])
         count = np.sum(~np.isnan(guesses), axis=0)
         if not (is_known := count > 1).any():
             continue

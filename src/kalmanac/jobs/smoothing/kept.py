@@ -67,14 +67,14 @@ def with_peaks_kept(
     return replace(series, mean=mean, std=std, outlier=series.outlier & ~is_peak, peaks=int(is_peak.sum()))
 
 
-def with_pulses_kept(series: Series, t: np.ndarray, track: np.ndarray, values: np.ndarray, causal: bool) -> Series:
+def with_pulses_kept(series: Series, t: np.ndarray, track: np.ndarray, values: np.ndarray) -> Series:
     """A spike of the size of the column's steps may be two of them, or at an end one. How often each comes decides.
 
     One that the readings beside it lead up to is a peak.
     """
     seen = np.flatnonzero(~np.isnan(values))
     is_out, own = (series.outlier | (np.abs(values - series.mean) > READMITTED * series.noise))[seen], track[seen]
-    if causal or not is_out.any():
+    if not is_out.any():
         return series
     excess = np.where(is_out, (values - series.mean)[seen], 0.0)
     sizes = np.abs(excess)

@@ -71,7 +71,8 @@ def _of_one_kind(
             mean, std = filled_from_cycles(t, track, seen, series.mean, series.std, periods)
             series = replace(series, mean=np.maximum(mean, 0) if series.mean.min() >= 0 and not turn else mean, std=std)
     series = with_peaks_kept(series, t, track, fresh, calendar, settings.causal)
-    series = with_pulses_kept(series, t, track, fresh, settings.causal)
+    if not settings.causal:
+        series = with_pulses_kept(series, t, track, fresh)
     if is_held.any():
         series = with_held_kept(series, t, values, is_held, turn, settings.causal)
     if directions is None:

@@ -85,8 +85,11 @@ class SeriesModel(NamedTuple):
     model: Model
     least_noise: float
     waves: Waves
-    params: dict[str, float]
     fit: Fit | None = None
+
+    @property
+    def params(self) -> dict[str, float]:
+        return self.fit.params if self.fit else {}
 
 
 def fit_structure(
@@ -113,12 +116,12 @@ def fit_structure(
         return _model(start, waves, least, noise, wander, bend, sway)
 
     if known.has_no_more_noise and known.wander is not None:
-        return SeriesModel("level", level(), least, waves, {})
+        return SeriesModel("level", level(), least, waves)
     builds: dict[str, Callable[..., Model]] = {"level": level, "trend": trend}
     kinds = ["level"] if known.wander is not None else [kind] if kind else list(builds)
     fits = {name: sample.run(_quiet_fit, builds[name], **unrest.inputs(rows)) for name in kinds}
     kind = min(fits, key=lambda name: fits[name].aic)
-    return SeriesModel(kind, fits[kind].model, least, waves, fits[kind].params, fits[kind])
+    return SeriesModel(kind, fits[kind].model, least, waves, fits[kind])
 
 
 def _quiet_fit(*arguments: Any, **options: Any) -> Any:

@@ -35,16 +35,18 @@ def gap_variance(
     if not causal:  # a smoothed velocity knows the next fix, which a gap would hide. That on the way here does not
         waits = np.diff(course.t, prepend=course.t[0]) * ~starts(course.track)
         velocity = np.where(waits > 0, np.diff(course.y, prepend=0.0) / np.maximum(waits, 1e-9), velocity)
-    diffusion = np.zeros(len(unseen))
-    for is_closed, length in ((True, np.where(np.isinf(wait), 0, wait)), (False, np.where(np.isinf(wait), age, 0))):
+    is_closed, usual = np.isfinite(wait), interval[latest]
+    length, diffusion = np.where(is_closed, wait, age), np.zeros(len(unseen))
+    for closed in (True, False):
         # Where a track is too short to try a length, the longest that it allows stands in.
-        lag, is_long = _SHORTEST, length > 0
+        lag, is_long = _SHORTEST, is_closed == closed
         while is_long.any():
-            shown = _diffusion(course, velocity, lag, is_closed, causal)[latest]
-            # No trial is as short as the wait between sparse fixes, in which a track may turn as often as it likes.
-            shown *= np.where(is_closed & (length < 1.5 * interval[latest]), _TWICE_AS_LONG, 1.0)
+            shown = _diffusion(course, velocity, lag, closed, causal)[latest]
             diffusion = np.where(is_long & ~np.isnan(shown), shown, diffusion)
-            lag, is_long = 2 * lag, (length > lag * 2**0.5) | (is_closed & (length > 0) & (lag <= interval[latest]))
+            is_long &= (length > lag * 2**0.5) | (is_closed & (lag <= usual))
+            lag *= 2
+    # No trial is as short as the wait between sparse fixes, in which a track may turn as often as it likes.
+    diffusion[is_closed & (length < 1.5 * usual)] *= _TWICE_AS_LONG
     variance[unseen] = diffusion * _spread(age, wait)
     return variance
 
