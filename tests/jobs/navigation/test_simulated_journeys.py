@@ -267,3 +267,13 @@ def test_fixes_with_three_decimals_are_not_held_to_what_the_receiver_stated():
     journey.fixes = journey.fixes._replace(lat=journey.fixes.lat.round(3), lon=journey.fixes.lon.round(3))
     result = journey.navigate()
     assert result.is_honest() and result.error.max() < 80 and result.std.min() > 5
+
+
+@both_ways
+def test_a_height_that_never_changes_is_not_believed(causal):
+    t = np.arange(0, 100, 0.04)
+    speed, turn = town(t)
+    journey = Simulated(t, speed * ramp(t, 5, 8), turn * ramp(t, 8), height=100 + 15 * np.sin(t / 30), fix_error=1.0)
+    journey.fixes = journey.fixes._replace(height=np.full(len(journey.fixes.t), 100.0))
+    result = journey.navigate(causal=causal)
+    assert result.is_honest() and result.height_deviations.max() < 3 and abs(result.height_error).max() > 10

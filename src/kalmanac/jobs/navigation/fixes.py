@@ -71,6 +71,8 @@ class LocalFixes:
         height = _held(fixes.height, 0.0)
         self.t = fixes.t
         self.has_height = bool(has_height.any())
+        # A height that never changes is a placeholder, or a receiver with too few satellites to find one.
+        self.hidden_relief = RELIEF if self.has_height and np.ptp(height[has_height]) == 0 else 0.0
         self.frame = LocalFrame(fixes.lat[0], fixes.lon[0], height[0])
         self.positions = self.frame.metres(fixes.lat, fixes.lon, height)
         levelling = self.frame.levelling(fixes.lat, fixes.lon)

@@ -27,7 +27,7 @@ class Interpolator:
         self.imu, self.frame, self.solution, self.causal = journey.imu, journey.route.frame, solution, causal
         self.t = solution.t - rig.clock_offset
         self.up = rig.axes[2]
-        self.has_height = journey.route.has_height
+        self.has_height, self.hidden_relief = journey.route.has_height, journey.route.hidden_relief
         attitude, self.sums = self.imu.at(self.t)
         self.frames = multiply(solution.attitude, conjugate(attitude))  # of the IMU's integrals, in the world
         lat, lon, _ = self.frame.degrees(solution.position)
@@ -86,7 +86,7 @@ class Interpolator:
         attitude = multiply(levelling, attitude)
         unknown = 0.0 if self.has_height else np.nan
         return [
-            *(lat, lon, height + unknown, deviations[0], deviations[1] + unknown),
+            *(lat, lon, height + unknown, deviations[0], np.hypot(deviations[1], self.hidden_relief) + unknown),
             *(east, north, up, np.hypot(east, north), np.degrees(np.arctan2(east, north)) % 360),
             *attitude,
             *np.degrees(euler(attitude)),
