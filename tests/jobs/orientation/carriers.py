@@ -145,6 +145,22 @@ def airliner(x):
     x.magnet = x.magnet + x.rng.normal(0, 2, 3)
 
 
+def take_off(x):
+    x.speed, x.thrusts = 80 * x.ramp(10, rise=50) + 40 * x.ramp(70, rise=80), True
+    x.yaw, x.pitch = 1.2 * x.ramp(100, rise=40), -0.15 * x.ramp(50, rise=5)
+    x.shake = x.ramp(10)[:, None] * x.waves(0.3, 2, 30)
+
+
+def racing_car(x):
+    x.speed, x.shake = 35 + x.wave(10, 0.02, 0.08), x.waves(2, 5, 40)
+    x.yaw = np.cumsum(0.08 + x.wave(0.12, 0.02, 0.1)) / RATE
+
+
+def rocket_sled(x):
+    x.speed = 150 * x.ramp(10, rise=12) - 150 * x.ramp(30, rise=60)
+    x.shake = x.speed[:, None] / 150 * x.waves(3, 5, 40)
+
+
 def five_hertz(x):
     hand(x)
     x.every = 20
@@ -251,7 +267,7 @@ def vacuum_cleaner(x):
 
 
 BODIES = [hand, foot, wrist, drone, boat, lift, roundabout, highway, train, centrifuge, aerobatics, airliner]
-BODIES += [pushed, turntable, desk]
+BODIES += [take_off, racing_car, rocket_sled, pushed, turntable, desk]
 FAULTS = [five_hertz, jittered, warming, noisy_gyro, late, strong_offset, soft_iron, creeping_field, leaning]
 LEFT_OUT = [bicycle, head, swimmer, balloon, excavator, skier, vacuum_cleaner]
 

@@ -37,6 +37,18 @@ def test_a_push_from_the_start_is_doubted_and_then_found_out(causal):
 
 
 @both
+@pytest.mark.parametrize("kind", [carriers.take_off, carriers.racing_car, carriers.rocket_sled])
+def test_the_tilts_std_is_about_its_error_under_long_hard_pushes(kind, causal):
+    ratios = []
+    for log in (carriers.simulate(kind, seed, seconds=150) for seed in range(4)):
+        found = km.orientation(*log[:3], causal=causal)
+        up = Rotation.from_quat(found.quaternion, scalar_first=True).inv().apply([0, 0, 1])
+        error = np.linalg.norm(up - log.truth.inv().apply([0, 0, 1]), axis=1)
+        ratios.append(error / np.linalg.norm(found.std[:, :2], axis=1))
+    assert np.sqrt(np.mean(np.square(ratios))) < 1.6
+
+
+@both
 def test_a_slow_turn_from_the_start_is_shown_by_the_field_or_else_doubted(causal):
     log = carriers.simulate(carriers.turntable)
     assert log.rms(km.orientation(*log[:4], causal=causal).quaternion, after=30) < 4

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..shifts import ahead
+from ..shifts import ahead, behind
 from .model import SURGE_TIME, SWAY_TIME, Sensed
-from .steps import LASTING, MEMORY, Steps, recent_mean
+from .steps import LASTING, MEMORY, Steps, mean_so_far, recent_mean
 
 ADOPTION_TIME = 300.0  # s in which the Earth's field may wander by as much as the readings steadily stray from it
 PLACE_TIME = 20.0  # s over which the field's misfit tells how far the whole place may bend it
@@ -28,6 +28,25 @@ def levels(steps: Steps, x: Sensed, causal: bool) -> dict[str, np.ndarray]:
     surging = _power(recent_mean(steps, x.velocity, LASTING, causal))
     sway = sway + (SURGE_TIME / SWAY_TIME - 1) * recent_mean(steps, surging, PLACE_TIME, causal=True)
     return {"sway": sway, "distortion": distortion + oddness, "earth_walk": ahead(stray) / ADOPTION_TIME}
+
+
+def surge(steps: Steps, x: Sensed, is_unpushed: np.ndarray, causal: bool) -> np.ndarray:
+    """The variance that the velocity gains a second, from a push that keeps its direction and that no turn explains.
+
+    A run's own velocity does not show such a push for long, as the run comes to take it for a tilt or a cruise.
+    """
+    force = steps.force
+    spans = np.maximum(steps.mean.time - behind(steps.mean.time), 1e-9)[:, None]
+    # Nothing cruises straight up for long, though a run may think so, to explain a push by the pitching that it causes.
+    up = np.einsum("tji,tj->ti", steps.frame, x.gravity)
+    cruise = np.cross(up, np.cross(x.cruise, up)) / np.sum(up * up, axis=1, keepdims=True).clip(1e-12)
+    veer = np.einsum("tij,tj->ti", steps.frame - behind(steps.frame), cruise) / spans
+    veer -= np.einsum("tij,tj->ti", steps.frame, np.cross(x.bias, cruise))
+    push = (force - x.gravity - veer) * (force.any(axis=1) & ~is_unpushed)[:, None]
+    lasting = _power(recent_mean(steps, push, LASTING, causal))
+    # A sway leaves a little in that mean too, but only a small share of its size.
+    steadiness = lasting / (recent_mean(steps, np.sqrt(_power(push)), LASTING, causal) ** 2 + 1e-12)
+    return ahead(SURGE_TIME * lasting * steadiness)
 
 
 def first_offset(steps: Steps, x: Sensed, distortion: np.ndarray) -> float:
@@ -70,8 +89,7 @@ def _turning(power: np.ndarray, oddness: np.ndarray) -> np.ndarray:
 
 def _departures(steps: Steps, values: np.ndarray, causal: bool) -> np.ndarray:
     """From their mean so far or, offline, over the log, and zero for no reading."""
-    weights = steps.weights[:, None] * ~np.isnan(values)
-    usual = np.cumsum(np.nan_to_num(values) * weights, axis=0) / np.maximum(np.cumsum(weights, axis=0), 1e-12)
+    usual = mean_so_far(np.nan_to_num(values), steps.weights * ~np.isnan(values[:, 0]))
     return np.nan_to_num(values - (usual if causal else usual[-1]))
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from ...compiler.cache import kernel
 from ...compiler.graph import INT, Value, maximum, minimum, select
 from ...compiler.program import Program
+from ..shifts import behind
 from ..strapdown import LOWER, matrix_of, symmetric
 from .gyro import Gyro
 from .registers import Register, choose
@@ -55,6 +56,12 @@ class Steps(NamedTuple):
         """The seconds that each counts for: something for the first row, and nothing more for a gap."""
         return np.clip(self.spans, QUICK_STEP / 10, STEP)
 
+    @property
+    def force(self) -> np.ndarray:
+        """(N, 3) the specific force since the step before, and zero where none was felt."""
+        felt, push = (x - behind(x) for x in (self.mean.felt[:, None], self.mean.velocity))
+        return np.asarray(np.divide(push, felt, out=np.zeros_like(push), where=felt > 0))
+
 
 def trailing_mean(t: np.ndarray, weights: np.ndarray, span: float) -> Callable[[np.ndarray], np.ndarray]:
     """What takes values (N, ...) to their means over the last `span` seconds."""
@@ -66,6 +73,11 @@ def trailing_mean(t: np.ndarray, weights: np.ndarray, span: float) -> Callable[[
 
     total = within(weights)
     return lambda values: (within(values.T * weights) / total).T
+
+
+def mean_so_far(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Of values (N, ...) over every step up to each."""
+    return np.asarray(np.cumsum(values.T * weights, axis=-1) / np.maximum(np.cumsum(weights), 1e-12)).T
 
 
 def recent_mean(steps: Steps, values: np.ndarray, span: float, causal: bool) -> np.ndarray:

@@ -7,9 +7,10 @@ import numpy as np
 
 from ...model.earth import STANDARD_GRAVITY as GRAVITY
 from ..shifts import ahead, behind
+from .disturbance import surge
 from .gyro import REST_ACCEL, REST_RATE, REST_SPIN
 from .model import CRUISE, HELD_BIAS, RAW_BIAS, REST_NOISE, SURGE_TIME, Sensed
-from .steps import LASTING, MEMORY, Steps, recent_mean, trailing_mean
+from .steps import LASTING, MEMORY, Steps, mean_so_far, recent_mean, trailing_mean
 
 PULLING_AWAY = 3.0  # m/s/√s by which a body that has not yet been seen at rest may be changing its speed
 TILTED = 0.4  # rad, past which gravity shows the bias about the axis that was vertical
@@ -55,8 +56,7 @@ class Stillness:
         self._steps, self._is_still = steps, is_still
         self._t = t = steps.mean.time
         self._up = gravity / np.linalg.norm(gravity)
-        felt, push = (x - behind(x) for x in (steps.mean.felt[:, None], steps.mean.velocity))
-        self._force = np.divide(push, felt, out=np.zeros_like(push), where=felt > 0)
+        self._force = steps.force
         self._strength = np.linalg.norm(self._force, axis=1)
         self._ups = np.einsum("tji,tj->ti", steps.frame, self._force) / GRAVITY
         self._ups[self._strength == 0] = self._up
@@ -104,18 +104,14 @@ class Stillness:
         is_tilting = self._is_held & ahead(self._has_tilted)
         found = {"release": inputs["release"] * np.where(is_tilting, np.minimum(likely / RAW_BIAS, 1), 1)[:, None]}
 
-        # A level push adds its square to that of gravity. So of two rests that lean apart, the stronger was pushed.
-        leaning = self._force - first.gravity
-        square = np.sum(leaning**2, axis=1)
-        rested = self._is_still * self._steps.weights
-        usual = np.cumsum(self._strength**2 * rested) / np.maximum(np.cumsum(rested), 1e-9)
-        is_weaker = abs(usual - self._strength**2 - square) < square / 2
-        is_shown = is_weaker & (square > (PLAIN * REST_ACCEL) ** 2) & self._is_still & self._is_lone
+        is_shown = self._shows_a_false_tilt(first)
         is_before = ~_ever(is_shown)
+        is_unpushed = ~is_before & self._is_lone
+        found["surge"] = inputs["surge"] + surge(self._steps, first, is_unpushed, causal)
         if causal:
-            found["mistaken"] = ahead(leaning) * _last_of(is_before)[:, None]
+            found["mistaken"] = ahead(self._force - first.gravity) * _last_of(is_before)[:, None]
         elif is_shown.any():
-            found["surge"] = inputs["surge"] + PULLING_AWAY**2 * is_before
+            found["surge"] += PULLING_AWAY**2 * is_before
         return found
 
     def bias_doubt(self, bias: np.ndarray, causal: bool) -> np.ndarray:
@@ -143,10 +139,19 @@ class Stillness:
         swing = np.cumsum(rate * (abs(rate) > REST_SPIN) * self._steps.spans[:, None], axis=0)
         return _ever(abs(swing).max(axis=1) > TILTED)
 
+    def _shows_a_false_tilt(self, first: Sensed) -> np.ndarray:
+        """A level push adds its square to that of gravity. So of two rests that lean apart, the stronger was pushed."""
+        square = np.sum((self._force - first.gravity) ** 2, axis=1)
+        usual = mean_so_far(self._strength**2, self._is_still * self._steps.weights)
+        is_weaker = abs(usual - self._strength**2 - square) < square / 2
+        return np.asarray(is_weaker & (square > (PLAIN * REST_ACCEL) ** 2) & self._is_still & self._is_lone)
+
     def _is_tilted(self) -> np.ndarray:
-        """Whether the force has of late been further from its first axis than a vehicle's pushes take it."""
+        """Whether the force has of late been far from its usual axis. A level push leans it too, but adds to it."""
         force = recent_mean(self._steps, self._ups, MEMORY, causal=True)
-        return np.asarray(force @ self._up < np.cos(TILTED) * np.linalg.norm(force, axis=1))
+        usual = mean_so_far(force, self._steps.weights)
+        strength = np.minimum(np.linalg.norm(force, axis=1), 1)
+        return np.asarray(np.sum(force * usual, axis=1) < np.cos(TILTED) * strength * np.linalg.norm(usual, axis=1))
 
     def _turn(self) -> tuple[np.ndarray, float]:
         """The chance that the first rest was a turn, and its rate. A bias is Student's t, scaled by the other axes'."""
