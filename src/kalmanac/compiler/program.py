@@ -355,6 +355,17 @@ class Program:
             with self.when(going):
                 yield k
 
+    def trimmed(self, length: int, is_idle: Callable[[Value], Value]) -> tuple[Value, Value]:
+        """The start and the stop of a range, without the idle indices at either end."""
+        first, end = self.variable(0, 1), self.variable(length, 1)
+        for k in self.loop(length):
+            self.leave(~is_idle(k))
+            first.value = k + 1
+        for k in self.loop(length - 1, first.value - 1, -1):
+            self.leave(~is_idle(k))
+            end.value = k
+        return first.value, end.value
+
     def leave(self, condition: Value) -> None:
         """Break out of the innermost loop if the condition holds."""
         with self.when(condition):

@@ -121,16 +121,8 @@ class ArrayMemory:
         return self.arrays[key]
 
     def _nonzero_range(self, vector: Stored) -> tuple[Value, Value]:
-        p, size = self.program, vector.view.shape[0]
-        first, end = p.variable(0, 1), p.variable(size, 1)
-        counts = lambda k: any_lane(vector.view.at(k).load(vector.width) != 0)
-        for k in p.loop(size):
-            p.leave(counts(k))
-            first.value = k + 1
-        for k in p.loop(size - 1, first.value - 1, -1):
-            p.leave(counts(k))
-            end.value = k
-        return first.value, end.value
+        is_zero = lambda k: ~any_lane(vector.view.at(k).load(vector.width) != 0)
+        return self.program.trimmed(vector.view.shape[0], is_zero)
 
     def _multiply(self, matrix: Stored, vector: Stored, terms: tuple[Value, Value], result: Stored) -> None:
         """A tile of rows at a time. SIMD runs along the values' own lanes, or if they have none, down a column."""

@@ -10,12 +10,15 @@ from .program import Program
 
 
 class Variables:
-    """A vector whose every entry is a variable, or in a long one a lane of a variable."""
+    """A vector whose every entry is a variable, or in a long one a lane of a variable.
 
-    def __init__(self, program: Program, values: Any) -> None:
+    `width` is that of each entry, if it is not the program's.
+    """
+
+    def __init__(self, program: Program, values: Any, width: int = 0) -> None:
         values = list(values)
-        self.program, self.parts = program, stretches(program.graph, values)
-        widths = [part.stop - part.start for part in self.parts] or [program.lanes] * len(values)
+        self.program, self.parts = program, stretches(program.graph, values) if width <= 1 else []
+        widths = [part.stop - part.start for part in self.parts] or [width] * len(values)
         self.variables = list(map(program.variable, self._bundled(values), widths))
 
     def _bundled(self, values: Any) -> Any:
@@ -37,8 +40,8 @@ class Variables:
 class Held:
     """An array whose `varying` entries are variables."""
 
-    def __init__(self, program: Program, start: np.ndarray, varying: np.ndarray) -> None:
-        self.start, self.varying, self.vector = start, varying, Variables(program, start[varying])
+    def __init__(self, program: Program, start: np.ndarray, varying: np.ndarray, width: int = 0) -> None:
+        self.start, self.varying, self.vector = start, varying, Variables(program, start[varying], width)
 
     @property
     def value(self) -> np.ndarray:

@@ -85,8 +85,7 @@ class Lineup:
         """The row of a channel's reading, and its number among its sensor's."""
         channel = next(each for each in self.wiring.channels if sensor in each.numbers)
         reading = index - self.offsets(channel)[channel.numbers.index(sensor)]
-        bounds = self.timeline.feeds[self.names[sensor]].bounds
-        return reading if bounds is None else int(np.searchsorted(bounds, reading, "right")) - 1, reading
+        return int(self.timeline.feeds[self.names[sensor]].rows_of(reading)), reading
 
     def _add(self, channel: Channel) -> None:
         feeds = self.feeds(channel)

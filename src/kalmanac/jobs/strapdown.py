@@ -5,6 +5,7 @@ import numpy as np
 from ..compiler import memory
 from ..compiler.cache import kernel
 from ..compiler.program import Program
+from ..compiler.variables import Variables
 from ..model.rotation import Rotation, exp, multiply
 
 LOWER = np.tril_indices(3)
@@ -14,12 +15,10 @@ LOWER = np.tril_indices(3)
 def _integration() -> Program:
     p = Program()
     turns, quaternions = p.array("turns", ("rows", 3)), p.array("quaternions", ("rows", 4), writable=True)
-    attitude = [p.variable(x) for x in (1.0, 0.0, 0.0, 0.0)]
+    attitude = Variables(p, [1.0, 0.0, 0.0, 0.0])
     for row in p.loop(1, p.size("rows")):
-        turned = multiply([x.value for x in attitude], exp(turns[row].read()))
-        quaternions[row] = turned = Rotation.manifold.canonical(turned)
-        for variable, value in zip(attitude, turned, strict=True):
-            variable.value = value
+        turned = multiply(attitude.value, exp(turns[row].read()))
+        quaternions[row] = attitude.value = Rotation.manifold.canonical(turned)
     return p
 
 

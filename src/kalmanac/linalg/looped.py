@@ -270,14 +270,7 @@ class Looped(Workspace):
             yield triangle, left
 
     def trimmed(self, n: int, idle: Callable[[Value], Value]) -> tuple[Value, Value]:
-        p, first, end = self.program, self.cell(0), self.cell(n)
-        for k in p.loop(n):
-            p.leave(~idle(k))
-            first.value = k + 1
-        for k in p.loop(n - 1, first.value - 1, -1):
-            p.leave(~idle(k))
-            end.value = k
-        return first.value, end.value
+        return self.program.trimmed(n, idle)
 
     def only_if(self, condition: Value) -> AbstractContextManager[None]:
         return self.program.when(condition)

@@ -14,11 +14,12 @@ from typing import NamedTuple
 from ..compiler.graph import Value, add, both, call, lane, maximum, minimum, pack, select
 from ..compiler.interpreter import Executor, branch
 from ..compiler.program import Program, Variable
+from .stirling import stirling_error
 
 STEP = 1.25  # between nodes, in standard deviations of the narrowest peak. The error is then a few thousandths at most
 STRETCH = 1.005  # of each step over the last, so that even tiny steps reach any weight within `MOST_NODES`
 MOST_NODES = 4000
-_STIRLING_FROM = 1e3  # log Γ of more than this would cancel
+_MOST_DIRECT = 1e3  # log Γ of more than this would cancel
 NEGLIGIBLE = 9.0  # the fall in log density at which the sum ends
 
 
@@ -98,7 +99,7 @@ def student_mixture(
     scatters = [(mixed - mean * rise) * per_deviation for mean, mixed in zip(rest[:terms], rest[terms:], strict=True)]
     loglik = highest + call("log", whole * (math.log(STRETCH) / (STRETCH - 1))) + _log_gamma_peak(half)
     deviance = executor.variable(-2 * loglik)
-    for _ in branch(executor, both(spread == 0, half < _STIRLING_FROM)):  # a known state leaves Student's own density
+    for _ in branch(executor, both(spread == 0, half < _MOST_DIRECT)):  # a known state leaves Student's own density
         volume, nis, _ = trial(1.0)
         constant = count * call("log", half) + 2 * (call("lgamma", half) - call("lgamma", shape))
         deviance.value = volume + constant + 2 * shape * call("log", 1 + nis / df)
@@ -111,6 +112,5 @@ def _excess(x: Value, exponential: Value) -> Value:
 
 
 def _log_gamma_peak(shape: Value) -> Value:
-    """The log density of the logarithm of a gamma variable with mean one, at zero. If large, by Stirling."""
-    direct = shape * (call("log", shape) - 1) - call("lgamma", shape)
-    return select(shape < _STIRLING_FROM, direct, call("log", shape / (2 * math.pi)) / 2 - 1 / (12 * shape))
+    """The log density of the logarithm of a gamma variable with mean one, at zero."""
+    return call("log", shape / (2 * math.pi)) / 2 - stirling_error(shape)

@@ -6,6 +6,7 @@ from ..engine.method import examples_of
 from ..errors import DataError
 from ..model.counts import Counts
 from ..model.model import title
+from ..timeline.arrays import label_of
 from ..timeline.timeline import Timeline
 from ..tracing.function import TracedModel
 
@@ -18,7 +19,7 @@ def require_counts(traced: TracedModel, timeline: Timeline) -> None:
         if (is_bad := (values < 0) | (values > np.floor(values))).any():
             series, row, _ = place = np.argwhere(is_bad)[0].tolist()
             raise DataError(
-                f"{'y' if name is None else f'y[{name!r}]'} is {values[tuple(place)]:g} at "
+                f"{label_of(name)} is {values[tuple(place)]:g} at "
                 f"{timeline.place(row, series)}, but the {title(name)} reads counts, which are whole numbers from 0: "
                 "mark a missing one with NaN, and put an exposure or a unit into the rate"
             )

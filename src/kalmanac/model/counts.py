@@ -8,6 +8,7 @@ import numpy as np
 
 from ..compiler.graph import Node, Value, both, call, divide, minimum, select, total
 from ..errors import ModelError
+from ..linalg.stirling import stirling_error
 from .distribution import Distribution, Randomness
 from .gaussian import describe
 from .space import flatten, numbers
@@ -165,10 +166,8 @@ def _divergence(count: Value, mean: Value) -> Value:
 
 
 def _factorial_excess(k: Value) -> Value:
-    """log k! - (k log k - k), which for a large k is left to Stirling's series."""
-    log, inverse = call("log", k), divide(1.0, k)
-    series = 0.5 * (log + math.log(2 * math.pi)) + inverse * (1 / 12 - inverse * inverse * (1 / 360))
-    return select(k > 0, select(k < 200, call("lgamma", k + 1) - k * log + k, series), 0.0)
+    """log k! - (k log k - k)."""
+    return select(k > 0, 0.5 * (call("log", k) + math.log(2 * math.pi)) + stirling_error(k), 0.0)
 
 
 def _by_inversion(random: Randomness, first: Value, ratio: Callable[[int], Value]) -> Value:

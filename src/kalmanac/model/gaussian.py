@@ -239,9 +239,11 @@ def presence(space: Space, x: np.ndarray) -> list[Value]:
     return [value == value for value in sums]
 
 
-def residuals(space: Space, x: np.ndarray, centre: np.ndarray) -> tuple[list[Value], list[Value]]:
+def residuals(
+    space: Space, x: np.ndarray, centre: np.ndarray, is_whole: bool = False
+) -> tuple[list[Value], list[Value]]:
     """The components of x less the centre, zero where x is missing, and whether each is present."""
-    seen, errors = presence(space, x), space.minus(x, against(centre, x))
+    seen, errors = [True] * space.dims if is_whole else presence(space, x), space.minus(x, against(centre, x))
     return [select(here, error, 0.0) for here, error in zip(seen, errors, strict=True)], seen
 
 

@@ -8,13 +8,13 @@ import numpy as np
 from ..compiler.graph import Node, Value, both, call, divide, select, total
 from ..compiler.symbols import wrap
 from ..errors import ModelError
+from ..linalg.stirling import stirling_error
 from .distribution import Distribution, Randomness, against
 from .gaussian import describe, residuals
 from .space import flatten, numbers
 from .spread import SpreadLike, per_component
 
 _TRIES = 6  # of a rejection sampler that accepts at least 95%
-_STIRLING_FROM = 100.0  # where three terms of his series are exact to rounding
 
 
 class StudentT(Distribution):
@@ -64,20 +64,14 @@ def log_gamma_ratio(df: Value, count: Value, most: int) -> Value:
     """log Γ((df + count) / 2) - log Γ(df / 2), as a choice among values that a loop need not compute again."""
     result: Value = 0.0
     for k in range(1, most + 1):
-        result = select(count == k, log_gamma_step(df / 2, k / 2), result)
+        result = select(count == k, _log_gamma_step(df / 2, k / 2), result)
     return result
 
 
-def log_gamma_step(x: Value, step: Value) -> Value:
-    """log Γ(x + step) - log Γ(x). At a large x the two would cancel, so Stirling's series is differenced by hand."""
-
-    def series(x: Value) -> Value:
-        inverse = divide(1.0, x)
-        return inverse * (1 / 12 - inverse * inverse * (1 / 360 - inverse * inverse / 1260))
-
+def _log_gamma_step(x: Value, step: Value) -> Value:
+    """log Γ(x + step) - log Γ(x). At a large x the two would cancel, so Stirling's formula is differenced by hand."""
     leading = (x - 0.5) * _log1p(divide(step, x)) - step + step * call("log", x + step)
-    large = leading + (series(x + step) - series(x))
-    return select(x < _STIRLING_FROM, call("lgamma", x + step) - call("lgamma", x), large)
+    return leading + (stirling_error(x + step) - stirling_error(x))
 
 
 def _log1p(x: Value) -> Value:

@@ -52,6 +52,10 @@ class Feed:
     def span(self, row: int) -> range:
         return range(row, row + 1) if self.bounds is None else range(self.bounds[row], self.bounds[row + 1])
 
+    def rows_of(self, readings: Any) -> Any:
+        """The row of a reading, or of each."""
+        return readings if self.bounds is None else np.searchsorted(self.bounds, readings, "right") - 1
+
 
 @dataclass
 class Timeline:

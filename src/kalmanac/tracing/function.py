@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable
 from functools import cached_property, lru_cache
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -245,7 +246,7 @@ class TracedFunction:
     def _check(self, trace: Trace, function: ModelFunction, readers: list[Reader], examples: Examples) -> None:
         """Each function of a user's is checked once for each structure."""
         given = self.python.function
-        if type(given).__module__.startswith("kalmanac.") and not hasattr(given, "rebound"):
+        if _is_all_ours(given):
             return
         key = "checked", lineage(given), *[view.identity for view in trace.views.values()]
         if not recall(key):
@@ -274,6 +275,13 @@ class TracedFunction:
         if isinstance(result, Distribution):
             same_state(result.space, self.returns)
         return result
+
+
+def _is_all_ours(function: ModelFunction) -> bool:
+    """Whether it is a built-in model or a job's, which holds none of the user's code."""
+    if type(function) is FunctionType:
+        return function.__globals__.get("__name__", "").startswith("kalmanac.") and not function.__closure__
+    return type(function).__module__.startswith("kalmanac.") and not hasattr(function, "rebound")
 
 
 def _shapes(examples: Examples) -> tuple[Hashable, ...]:

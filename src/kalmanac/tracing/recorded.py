@@ -35,9 +35,7 @@ class RecordedLoops(Loops):
             return _HeldBlock(value)
         if not isinstance(value, np.ndarray):
             return self.program.variable(value, self.width)
-        if self.width > self.program.lanes:
-            return _HeldEntries(self, value)
-        return Held(self.program, value, self.patterns.get(role, np.ones(value.shape, bool)))
+        return Held(self.program, value, self.patterns.get(role, np.ones(value.shape, bool)), self.width)
 
     def table(self, count: int, like: Matrix) -> Any:
         return _BlockTable(count, like) if isinstance(like, Block) else _EntryTable(self, count, like.shape)
@@ -92,20 +90,6 @@ class _HeldBlock:
             return
         for j in program.loop(len(block)):
             block[j, :] = [select(program.masks[-1], a, b) for a, b in zip(new[j, :], block[j, :], strict=True)]
-
-
-class _HeldEntries:
-    def __init__(self, loops: RecordedLoops, start: np.ndarray) -> None:
-        self.shape, self.variables = start.shape, [loops.hold(x) for x in start.flat]
-
-    @property
-    def value(self) -> np.ndarray:
-        return np.array([each.value for each in self.variables], object).reshape(self.shape)
-
-    @value.setter
-    def value(self, array: np.ndarray) -> None:
-        for each, x in zip(self.variables, array.flat, strict=True):
-            each.value = x
 
 
 class _BlockTable:

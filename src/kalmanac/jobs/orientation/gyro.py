@@ -8,8 +8,9 @@ from ...compiler import memory
 from ...compiler.cache import kernel
 from ...compiler.graph import maximum, minimum, select
 from ...compiler.program import Program
+from ...compiler.variables import Variables
+from ...linalg.workspace import choose
 from ..strapdown import cross
-from .registers import Register, choose
 
 UNKNOWN = np.pi**2 / 3  # the variance of an angle that could be anything
 AGILITY = 1.0  # rad/s² that a gap may hide, and as much again for each rad/s
@@ -46,7 +47,7 @@ def _bridging() -> Program:
     p = Program()
     t, readings = p.array("t", ("rows",)), p.array("readings", ("rows", 3))
     rates, turns, lost = (p.array(name, ("rows", 3), writable=True) for name in Gyro._fields)
-    held, largest, clipped_for = (Register(p, 3) for _ in range(3))
+    held, largest, clipped_for = (Variables(p, [0.0] * 3) for _ in range(3))
     read_at, usual_wait, owned = p.variable(t[0]), p.variable(np.inf), p.variable(0.0)
     for row in p.loop(p.size("rows")):
         dt = t[row] - t[maximum(row - 1, 0)]
@@ -94,9 +95,9 @@ def _resting() -> Program:
     t = p.array("t", ("rows",))
     rates, lost, accel = (p.array(name, ("rows", 3)) for name in ("rates", "lost", "accel"))
     still_for = p.array("still_for", ("rows",), writable=True)
-    force = Register(p, 3)
-    recent = Register(p, 6)
-    usual = Register(p, 6)
+    force = Variables(p, [0.0] * 3)
+    recent = Variables(p, [0.0] * 6)
+    usual = Variables(p, [0.0] * 6)
     lasted = p.variable(0.0)
     for row in p.loop(p.size("rows")):
         dt = t[row] - t[maximum(row - 1, 0)]

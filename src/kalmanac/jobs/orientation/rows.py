@@ -8,12 +8,12 @@ from ...compiler import memory
 from ...compiler.cache import kernel
 from ...compiler.graph import INT, call, maximum, minimum
 from ...compiler.program import Program
+from ...compiler.variables import Variables
 from ...model.rotation import conjugate, exp, log, multiply
 from ..shifts import ahead, behind
 from ..strapdown import integrate, matrix_of, rotate
 from .gyro import UNKNOWN, Gyro
 from .learning import BIAS, SCALE, StepBeliefs
-from .registers import Register
 from .steps import Steps, angle_variances
 
 ALIGNMENT = 0.0025  # rad between the accelerometer and its case, which no averaging removes
@@ -142,7 +142,7 @@ def _carrying() -> Program:
     quaternions, stds = p.array("quaternions", ("rows", 4), writable=True), p.array("stds", ("rows", 3), writable=True)
     for step in p.loop(p.size("steps")):
         anchor, bias, gain, miss, var, next_var, (per_noise,) = np.split(per_step[step].read(), [4, 7, 16, 19, 22, 25])
-        drift = Register(p, 3)
+        drift = Variables(p, [0.0] * 3)
         noise = p.variable(0.0)
         for row in p.loop(starts[step], stops[step]):
             dt = t[row] - t[maximum(row - 1, 0)]

@@ -12,10 +12,11 @@ import numpy as np
 from ...compiler.cache import kernel
 from ...compiler.graph import INT, Value, maximum, minimum, select
 from ...compiler.program import Program
+from ...compiler.variables import Variables
+from ...linalg.workspace import choose
 from ..shifts import behind
 from ..strapdown import LOWER, matrix_of, symmetric
 from .gyro import Gyro
-from .registers import Register, choose
 
 STEP = 0.8  # s
 QUICK_STEP = 0.1  # s, while the orientation is being found: just after the start, or after the gyro lost some of a turn
@@ -127,11 +128,11 @@ def _summing() -> Program:
     starts, ends = (p.array(name, ("steps",), kind=INT) for name in ("starts", "ends"))
     means, lasts = (p.array(name, ("steps", 47), writable=True) for name in ("means", "lasts"))
     plain = p.array("plain", ("steps", 27), writable=True)
-    running = Register(p, 47)
-    force = Register(p, 3)
+    running = Variables(p, [0.0] * 47)
+    force = Variables(p, [0.0] * 3)
     fresh_for = p.variable(0.0)
     for step in p.loop(p.size("steps")):
-        timed, magnetic = Register(p, 60), Register(p, 16)  # sums, each led by that of its weights
+        timed, magnetic = Variables(p, [0.0] * 60), Variables(p, [0.0] * 16)  # sums, each led by that of its weights
         for row in p.loop(starts[step], ends[step] + 1):
             dt = t[row] - t[maximum(row - 1, 0)]
             frame = matrix_of(frames[row].read())

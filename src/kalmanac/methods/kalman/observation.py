@@ -90,10 +90,7 @@ def observe(
 
     `moved` is how far the expected reading has come from that of the belief's mean, if `sensor` is about another point.
     """
-    if is_whole:
-        errors, present = list(space.minus(reading, sensor.offset)), [True] * space.dims
-    else:
-        errors, present = residuals(space, reading, sensor.offset)
+    errors, present = residuals(space, reading, sensor.offset, is_whole)
     if moved is not None:
         errors = [error + select(here, x, 0.0) for error, here, x in zip(errors, present, moved, strict=True)]
     sensor, residual = without_missing(ws, sensor, present, is_gaussian=df is None), ws.given(errors)

@@ -119,10 +119,7 @@ class PlainStep(KalmanStep):
         assert isinstance(state, PlainState)
         ws, space = self.ws, sensor.traced.space
         local, cross = self._moments(state, sensor, lower := ws.empty(space.dims, space.dims))
-        if is_whole:
-            errors, present = list(space.minus(reading, local.offset)), [True] * space.dims
-        else:
-            errors, present = residuals(space, reading, local.offset)
+        errors, present = residuals(space, reading, local.offset, is_whole)
         lower = ws.values(lower)
         sizes = zip(present, lower.diagonal(), ws.values(local.noise.weights), strict=True)
         state.doubt(reduce(either, [here & negate(x < MOST_SHRINKING * noise) for here, x, noise in sizes]))

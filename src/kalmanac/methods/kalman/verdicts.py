@@ -51,10 +51,6 @@ class Verdicts:
         self._find_jumps()
         self._surprises = {name: dockets[name]["nis"][places] for name, (places, _) in self.followed.items()}
 
-    def _rows(self, sensor: str | None, readings: np.ndarray) -> np.ndarray:
-        bounds = self.timeline.feeds[sensor].bounds
-        return readings if bounds is None else np.searchsorted(bounds, readings, "right") - 1
-
     def _find_jumps(self) -> None:
         """A challenge may run across sensors, so its readings are put in the order in which they were taken."""
         if not any(docket["part"].max(initial=0) == CONFIRMS for docket in self.dockets.values()):
@@ -62,7 +58,9 @@ class Verdicts:
         places = {name: np.nonzero(docket["part"]) for name, docket in self.dockets.items()}
         parts = np.concatenate([self.dockets[name]["part"][own] for name, own in places.items()])
         series = np.concatenate([own[0] for own in places.values()])
-        order = np.lexsort([np.concatenate([self._rows(name, own[1]) for name, own in places.items()]), series])
+        order = np.lexsort(
+            [np.concatenate([self.timeline.feeds[name].rows_of(own[1]) for name, own in places.items()]), series]
+        )
         numbers = np.empty(len(order), int)
         numbers[order] = np.cumsum((parts[order] == OPENS) | (np.diff(series[order], prepend=0) != 0))
         adopted, ends = numbers[parts == CONFIRMS], np.cumsum([len(own[0]) for own in places.values()])
@@ -81,9 +79,11 @@ class Verdicts:
         believed = np.append(-1, np.flatnonzero(is_believed))
         ranks = np.searchsorted(believed, series * length + first)[:, None] - 1 - np.arange(SUSPECTS)
         suspects = np.maximum(believed[np.maximum(ranks, 0)] - (series * length)[:, None], -1)
-        since = np.where(suspects[:, 0] < 0, 0, self._rows(name, suspects[:, 0]) + 1)
+        since = np.where(suspects[:, 0] < 0, 0, self.timeline.feeds[name].rows_of(suspects[:, 0]) + 1)
         surprise = docket["nis"][series, first] / self.timeline.feeds[name].values.shape[2]
-        return Jumps(series, first, numbers[opens], suspects, (since, self._rows(name, first)), surprise)
+        return Jumps(
+            series, first, numbers[opens], suspects, (since, self.timeline.feeds[name].rows_of(first)), surprise
+        )
 
     def doubted(self) -> np.ndarray:
         """The numbers of the challenges with a followed reading that is past its limit in hindsight."""
