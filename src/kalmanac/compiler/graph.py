@@ -12,6 +12,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable
+from functools import reduce
 from typing import Any, NoReturn
 
 import numpy as np
@@ -291,6 +292,10 @@ def total(terms: Iterable[Value]) -> Value:
     return sum(terms, 0.0)
 
 
+def count_true(conditions: Iterable[Value]) -> Value:
+    return total(select(condition, 1.0, 0.0) for condition in conditions)
+
+
 def is_zero(x: Value) -> bool:
     """Whether `x` is known to be zero before anything runs."""
     return isinstance(x, NUMBERS) and bool(x == 0)
@@ -427,6 +432,14 @@ def shuffle(a: Node, b: Node, places: Iterable[int]) -> Node:
     """The lanes at these places of two SIMD values that are laid end to end."""
     indices = [a.graph.operand(place, INT) for place in places]
     return a.graph.node("shuffle", (a, b, *indices), a.kind, len(indices))
+
+
+def across_lanes(x: Value, width: int, combine: Callable[[Value, Value], Value] = add) -> Value:
+    """The sum of so many lanes, or another combination. At a `width` of 1, any lanes are series, and stay apart."""
+    while type(x) is Node and x.width == width > 2 and width % 2 == 0:
+        width //= 2
+        x = combine(shuffle(x, x, range(width)), shuffle(x, x, range(width, 2 * width)))
+    return reduce(combine, [lane(x, i) for i in range(width)]) if width > 1 else x
 
 
 def any_lane(condition: Value) -> Value:

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -13,7 +13,6 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 
-from ..engine.method import Method
 from ..errors import DataError
 from ..model.model import Model
 from ..timeline.arrays import floats, input_label, label_of, per_row, place
@@ -27,16 +26,6 @@ _T, _T0, _ORIGIN = ("t",), ("t0",), ("origin",)
 
 
 @dataclass
-class ChunkTimeline(Timeline):
-    """Series `first` and on of a larger run, which keep their numbers in messages and in random streams."""
-
-    first: int = 0
-
-    def place(self, row: int, series: int) -> str:
-        return super().place(row, self.first + series)
-
-
-@dataclass
 class Chunk:
     """The data of some series, in memory. `clocks` has the times of the slots that are streams."""
 
@@ -44,7 +33,7 @@ class Chunk:
     arrays: dict[Slot, Any]
     clocks: dict[Slot, Any]
 
-    def timeline(self, model: Model, warn: bool = False) -> ChunkTimeline:
+    def timeline(self, model: Model, warn: bool = False) -> Timeline:
         t = self.arrays.get(_T)
         t0 = self.arrays.get(_T0)
         clock = Clock()
@@ -59,7 +48,7 @@ class Chunk:
             raise DataError(re.sub(r"\brow (\d+)(?: of series (\d+))?", self._renumbered, str(error))) from None
         if clock.started:
             timeline.clock = clock
-        return ChunkTimeline(**{each.name: getattr(timeline, each.name) for each in fields(timeline)}, first=self.first)
+        return replace(timeline, first=self.first)
 
     def _group(self, kind: str) -> dict[Any, Any]:
         group = {}
@@ -160,19 +149,6 @@ def chunked(model: Model, y: Any, t: Any, inputs: Any, t0: Any) -> Chunks | None
             arrays[slot] = arrays[slot][:, :, None]
     many = any(x.ndim == 3 for slot, x in arrays.items() if _is_readings(slot))
     return Chunks(model, arrays, clocks) if many else None
-
-
-def seeded(method: Any) -> Method:
-    """The method with its randomness fixed, so that every chunk, and one that is run again, draws on the same seed."""
-    if hasattr(method, "method"):  # it runs another on fitted models
-        return replace(method, method=seeded(method.method))
-    if not hasattr(method, "rng"):
-        return method
-    from ..methods.sampling.filter import seed_from
-
-    fixed = replace(method, rng=np.random.default_rng() if method.rng is None else deepcopy(method.rng))
-    seed_from(method.rng)  # a Generator moves on, as in a local run
-    return fixed
 
 
 def whole(value: object) -> Delayed:

@@ -16,7 +16,7 @@ from ..engine.method import Gate, Method
 from ..fitting.likelihood import LocalLikelihood
 from ..fitting.maximum import Maxima, joined, maximise_each, quietly
 from ..fitting.unknowns import Unknowns
-from .chunks import Chunk, Chunks, seeded
+from .chunks import Chunk, Chunks
 
 
 class SummedLikelihood:
@@ -26,7 +26,7 @@ class SummedLikelihood:
 
     def __init__(self, unknowns: Unknowns, chunks: Chunks, method: Method, gate: Gate) -> None:
         self.chunks, self.gate = chunks, gate
-        self.settings = (unknowns, seeded(method), gate)
+        self.settings = (unknowns, method.seeded(), gate)
         self.centre: np.ndarray | None = None
         self.gated_at: np.ndarray | None = None  # the parameters at which the gate has chosen the readings for good
         self.is_exact, self.is_linear = self._each(attrgetter("is_exact", "is_linear"))[0]
@@ -73,7 +73,7 @@ def _ask(chunk: Chunk, job: bytes) -> Any:
 
 
 def maximise_each_chunk(unknowns: Unknowns, chunks: Chunks, method: Method, gate: Gate) -> Maxima:
-    return joined(dask.compute(*chunks.map(_maximise_each, cloudpickle.dumps((unknowns, seeded(method), gate)))))
+    return joined(dask.compute(*chunks.map(_maximise_each, cloudpickle.dumps((unknowns, method.seeded(), gate)))))
 
 
 def _maximise_each(chunk: Chunk, job: bytes) -> Maxima:

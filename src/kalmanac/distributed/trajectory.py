@@ -25,7 +25,7 @@ from ..model.space import Space
 from ..model.switching import Switching
 from ..run.trajectory import Trajectory
 from ..run.verbs import run_on
-from .chunks import Chunk, Chunks, seeded
+from .chunks import Chunk, Chunks
 
 
 class ChunkResult:
@@ -53,12 +53,11 @@ def _run(chunk: Chunk, job: bytes) -> ChunkResult:
 
 def run_lazily(task: Task, model: Model, chunks: Chunks, method: Method, gate: Gate) -> LazyTrajectory:
     """The model is pickled now, so that what its functions refer to may change before the result is computed."""
-    method = seeded(method)
+    method = method.seeded()
     job = cloudpickle.dumps((task, model, method, gate))
     if not chunks.has_lazy_inputs:
         method.prepare(model, chunks.outline, gate)  # a faulty model is an error here, and not on a worker
-    inner = getattr(method, "method", method)  # which a run of fitted models wraps
-    extras: dict[str, tuple[int, ...]] = {"ess": ()} if hasattr(inner, "resample_below") else {}
+    extras = method.extras()
     if isinstance(model.motion, Switching):
         extras["modes"] = (len(model.motion.motions),)
     return LazyTrajectory(chunks, chunks.map(_run, job), model.prior.space, extras)

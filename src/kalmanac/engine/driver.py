@@ -132,7 +132,7 @@ class Scan:
         else:
             states = self.finals[block]
         if starts is None:
-            filter.init(states, getattr(self.timeline, "first", 0) + block.start)
+            filter.init(states, (self.timeline.first or 0) + block.start)
         else:
             states[:] = starts[block] if len(starts) > 1 else starts
         return states

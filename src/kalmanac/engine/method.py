@@ -6,6 +6,7 @@ checkpoints and failures (driver.py), and a `CompiledStepper` (stepper.py) runs 
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -52,6 +53,14 @@ class Method:
     def stepper(self, traced: TracedModel, gate: Gate) -> Stepper:
         raise NotImplementedError
 
+    def seeded(self) -> "Method":
+        """With its randomness fixed, so that every chunk of a run, and one that is run again, draws on one seed."""
+        return self
+
+    def extras(self) -> dict[str, tuple[int, ...]]:
+        """The shape of whatever its results have in each row beside the moments, by name."""
+        return {}
+
     def prepare(self, model: Model, timeline: Timeline, gate: Gate) -> Run:
         return self.run(self.read(model), timeline, gate)
 
@@ -76,6 +85,19 @@ class Method:
             except ModelError:
                 continue
         return found
+
+
+@dataclass(frozen=True)
+class WrappedMethod(Method):
+    """One that runs another on models of its own."""
+
+    method: Method
+
+    def seeded(self) -> Method:
+        return replace(self, method=self.method.seeded())
+
+    def extras(self) -> dict[str, tuple[int, ...]]:
+        return self.method.extras()
 
 
 def examples_of(model: Model, timeline: Timeline) -> tuple[Examples | None, dict[str | None, Examples]]:

@@ -11,7 +11,7 @@ from ..compiler import jit
 from ..model.distribution import Distribution
 from ..model.model import CLOCK
 from ..model.space import Space
-from ..tracing.expression import Examples
+from ..tracing.expression import Examples, as_examples
 from ..tracing.function import TracedModel
 from .calls import CallShape, single
 from .failure import HERE, MOTION, Failure
@@ -111,7 +111,7 @@ class CompiledStepper(Stepper):
     def filter(self, number: int, arguments: Given) -> Filter:
         """That of the sensor with this number, or of the `MOTION`."""
         if (found := self.filters.get(key := call_key(number, arguments))) is None:
-            examples = {name: np.asarray(x)[None, None] for name, x in arguments.items()}
+            examples = as_examples(arguments)
             motion, sensors = (examples, {}) if number == MOTION else (None, {self.names[number]: examples})
             found = self.filters[key] = self.make_filter(motion, sensors)
         return found

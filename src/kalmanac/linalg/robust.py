@@ -7,11 +7,10 @@ the trapezoid rule, whose error for such a smooth integrand falls exponentially 
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
 from types import SimpleNamespace
 from typing import NamedTuple
 
-from ..compiler.graph import Value, add, both, call, lane, maximum, minimum, pack, select
+from ..compiler.graph import Value, across_lanes, both, call, maximum, minimum, pack, select
 from ..compiler.interpreter import Executor, branch
 from ..compiler.program import Program, Variable
 from .stirling import stirling_error
@@ -59,9 +58,6 @@ def student_mixture(
             return executor.variable(value, width)
         return executor.variable(value)
 
-    def across(combine: Callable[[Value, Value], Value], x: Value) -> Value:
-        return reduce(combine, [lane(x, i) for i in range(width)]) if width > 1 else x
-
     half, shape = df / 2, (df + count) / 2
     share = 1 / (1 + spread)  # of the noise in the reading's variance
     top = call("log", shape / half * (1 + call("sqrt", 2 * NEGLIGIBLE / shape) + 0.5 * NEGLIGIBLE / shape))
@@ -79,7 +75,8 @@ def student_mixture(
         density = maximum(ceiling - nis / 2, -1e30)
         is_peak, ratio = density > peak.value, call("exp", -abs(density - peak.value))
         peak.value = maximum(density, peak.value)
-        fade = select(place > 0, 1.0, minimum(maximum(ceiling - across(maximum, peak.value) + NEGLIGIBLE, 0.0), 1.0))
+        headroom = ceiling - across_lanes(peak.value, width, maximum) + NEGLIGIBLE
+        fade = select(place > 0, 1.0, minimum(maximum(headroom, 0.0), 1.0))
         mass = select(is_peak, 1.0, ratio) * step.value * fade * fade * (3 - 2 * fade)
         # The gain goes as weight · inverse. `rise` is linear in that, and keeps its digits when the gain is near one.
         inverse = 1 / (share + (1 - share) * weight)
@@ -88,10 +85,10 @@ def student_mixture(
         for total, value in zip(sums, values, strict=True):
             total.value = select(is_peak, ratio, 1.0) * total.value + mass * value
         step.value *= STRETCH**width
-        going.value = across(minimum, fade) > 0
-    highest = across(maximum, peak.value)
+        going.value = across_lanes(fade, width, minimum) > 0
+    highest = across_lanes(peak.value, width, maximum)
     scale = call("exp", peak.value - highest) if width > 1 else 1.0
-    whole, *moments = (across(add, total.value * scale) for total in sums)
+    whole, *moments = (across_lanes(total.value * scale, width) for total in sums)
     inverse, gain, square, *rest = (moment * (1 / whole) for moment in moments)
     rise = gain - inverse
     variance = square - rise * rise

@@ -3,7 +3,7 @@
 import math
 from functools import reduce
 
-from ..compiler.graph import Value, either, lane, negate, select, total
+from ..compiler.graph import Value, across_lanes, either, negate, select
 from .blocks import Block
 from .factors import Factors
 from .looped import Looped, RowList
@@ -30,7 +30,7 @@ def _is_tangled(ws: Looped, factors: Factors) -> Value:
             entries = ws.program.variable(0.0, ws.chunk)
             for i in ws.program.loop(0, j + 1, ws.chunk):
                 entries.value += select(columns.view.at(j, i).load(ws.chunk) != 0, 1.0, 0.0)
-            count.value += total(lane(entries.value, i) for i in range(ws.chunk)) - 1  # but for the diagonal
+            count.value += across_lanes(entries.value, ws.chunk) - 1  # but for the diagonal
     return count.value > 0
 
 

@@ -233,6 +233,12 @@ def central_interval(space: Space, mean: np.ndarray, std: np.ndarray, p: float) 
     return mean - reach, mean + reach
 
 
+def chi_square_quantile(dof: ArrayLike, p: float) -> np.ndarray:
+    from scipy.special import gammaincinv
+
+    return 2 * gammaincinv(np.divide(dof, 2), p)
+
+
 def presence(space: Space, x: np.ndarray) -> list[Value]:
     """Whether each error component has the coordinates that it needs."""
     sums = (total(x[i] for i in span) for span in space.sources())

@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..compiler.graph import Value, call, maximum, select, total
+from ..compiler.graph import Value, call, count_true, maximum, select, total
 from ..errors import ModelError
 from .distribution import Distribution, Randomness
 from .gaussian import Gaussian, presence
@@ -51,7 +51,7 @@ class Mixture(Distribution):
                 return 0.0
             middle = np.array([select(y == y, own, y) for y, own in zip(x, each.centre, strict=True)])
             heights.append(call("log", weight) + each.log_density(middle))
-        peak, count = reduce(maximum, heights), total(select(here, 1.0, 0.0) for here in presence(self.space, x))
+        peak, count = reduce(maximum, heights), count_true(presence(self.space, x))
         usual = total(select(w > 0, w * 2 * (peak - h), 0.0) for w, h in zip(self.weights, heights, strict=True))
         return maximum(2 * (peak - self.log_density(x)), 0.0) * count / (maximum(count, 1.0) + usual)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.graph import Node, Value, both, call, divide, select, total
+from ..compiler.graph import Node, Value, both, call, count_true, divide, select, total
 from ..compiler.symbols import wrap
 from ..errors import ModelError
 from ..linalg.stirling import stirling_error
@@ -45,7 +45,7 @@ class StudentT(Distribution):
 
     def log_density(self, x: np.ndarray) -> Value:
         errors, seen = residuals(self.space, x, self.centre)
-        count, df = total(select(here, 1.0, 0.0) for here in seen), self.df
+        count, df = count_true(seen), self.df
         scaled = [error * divide(1.0, scale) for error, scale in zip(errors, self.scales, strict=True)]
         volume = total(select(here, call("log", scale), 0.0) for here, scale in zip(seen, self.scales, strict=True))
         constant = log_gamma_ratio(df, count, len(seen)) - count / 2 * call("log", df * math.pi) - volume

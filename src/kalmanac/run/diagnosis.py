@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from ..errors import DataError
+from ..model.gaussian import chi_square_quantile
 from ..model.space import Space
 from ..timeline.arrays import floats, in_field_order
 
@@ -24,10 +25,6 @@ OUTLIERS_MATTER = 0.01
 OUTLIERS_MISLEAD = 0.25  # a share of wild readings that is more likely the filter's fault than the sensor's
 
 
-def _chi2(dof: ArrayLike, p: float) -> np.ndarray:
-    return 2 * special.gammaincinv(np.divide(dof, 2), p)
-
-
 @dataclass(frozen=True)
 class Consistency:
     """A mean squared error in standard deviations, per component, which should be 1, and its 99.9% bounds."""
@@ -39,7 +36,9 @@ class Consistency:
     @staticmethod
     def of(value: float, dof: float) -> Consistency:
         return Consistency(
-            float(value), float(_chi2(dof, SIGNIFICANCE / 2) / dof), float(_chi2(dof, 1 - SIGNIFICANCE / 2) / dof)
+            float(value),
+            float(chi_square_quantile(dof, SIGNIFICANCE / 2) / dof),
+            float(chi_square_quantile(dof, 1 - SIGNIFICANCE / 2) / dof),
         )
 
     @property
@@ -130,9 +129,9 @@ def examine(name: str, space: Space, parts: dict[str, np.ndarray], gaussian: boo
         )
         return SensorDiagnosis(int(used.sum()), rejected, None, np.zeros(m), np.zeros(m), 1.0, lost)
     # The median is not moved by a few wild readings, nor by a gate.
-    medians = _chi2(np.arange(1, m + 1), 0.5)[dof[judged] - 1]
+    medians = chi_square_quantile(np.arange(1, m + 1), 0.5)[dof[judged] - 1]
     typical = Consistency.of(np.median(nis[judged] / medians), dof[judged].sum() / (3 if gaussian else 6))
-    is_outlier = nis[judged] > max(typical.value, 1) * _chi2(np.arange(1, m + 1), 0.999)[dof[judged] - 1]
+    is_outlier = nis[judged] > max(typical.value, 1) * chi_square_quantile(np.arange(1, m + 1), 0.999)[dof[judged] - 1]
     has_outliers = (
         is_outlier.mean() > OUTLIERS_MATTER
         and special.bdtrc(is_outlier.sum() - 1, len(is_outlier), 0.002) < SIGNIFICANCE

@@ -10,7 +10,7 @@ from typing import Any, SupportsIndex
 import numpy as np
 
 from ..engine.estimate import Estimate
-from ..engine.method import Gate, Method
+from ..engine.method import Gate, Method, WrappedMethod
 from ..engine.run import Reports, Run, Task
 from ..errors import DataError
 from ..model.model import Model
@@ -41,17 +41,16 @@ class ModelPerSeries:
 
 
 @dataclass(frozen=True)
-class EachSeries(Method):
+class EachSeries(WrappedMethod):
     """Another method, on a model for each series. It is given the first of them, whose form they all have."""
 
-    method: Method
     models: ModelPerSeries
 
     def read(self, model: Model) -> TracedModel:
         return self.method.read(model)
 
     def run(self, traced: TracedModel, timeline: Timeline, gate: Gate) -> Run:
-        family, first = self.models._family, getattr(timeline, "first", None)  # which a chunk of a Dask array has
+        family, first = self.models._family, timeline.first
         numbers = self.models._numbers if first is None else self.models._numbers[first : first + timeline.series]
         if len(numbers) != timeline.series:
             raise DataError(

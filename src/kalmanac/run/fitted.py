@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..engine.estimate import Estimate
-from ..engine.method import Gate, Method
+from ..engine.method import Gate, WrappedMethod
 from ..engine.run import Reports, Run, Task
 from ..model.model import Model
 from ..model.space import Space
@@ -27,10 +27,9 @@ WEIGHT = 1 / (2 * SIGMAS**2)
 
 
 @dataclass(frozen=True)
-class WithErrors(Method):
+class WithErrors(WrappedMethod):
     """Another method, on the fitted model and on those at its sigma points. It is given the first."""
 
-    method: Method
     fitted: Model | ModelPerSeries
     others: list[Model | ModelPerSeries]
 

@@ -202,7 +202,7 @@ class Trajectory:
         """How each reading differed from the filter's prediction: `Innovations`, or a dict of them by sensor."""
         source, timeline, found = self._origin(), self._timeline, {}
         for name, feed in timeline.feeds.items():
-            t = self.t if feed.bounds is None else np.repeat(self.t, np.diff(feed.bounds), axis=-1)
+            t = feed.by_reading(self.t)
             found[name] = Innovations(partial(source.innovations, name), t, feed.values, timeline.many)
         return found.get(None, found)
 

@@ -52,6 +52,10 @@ class Feed:
     def span(self, row: int) -> range:
         return range(row, row + 1) if self.bounds is None else range(self.bounds[row], self.bounds[row + 1])
 
+    def by_reading(self, by_row: np.ndarray) -> np.ndarray:
+        """For each reading, its row's entry along the last axis."""
+        return by_row if self.bounds is None else by_row.repeat(np.diff(self.bounds), axis=-1)
+
     def rows_of(self, readings: Any) -> Any:
         """The row of a reading, or of each."""
         return readings if self.bounds is None else np.searchsorted(self.bounds, readings, "right") - 1
@@ -71,6 +75,7 @@ class Timeline:
     index: pd.Index | None = None  # the pandas index that the rows came with
     step: float | None = None  # for a motion that knows nothing of time, the time that one step takes
     calendar: pd.Index | None = None  # the index that says which rows come next, which many series may share
+    first: int | None = None  # in a chunk of a larger run, the number that its first series has there
 
     def __post_init__(self) -> None:
         self.rows: int = self.t.shape[1]
@@ -97,7 +102,7 @@ class Timeline:
         return {name: x[series % len(x), k] for name, (x, k) in found.items() if x is not None}
 
     def place(self, row: int, series: int) -> str:
-        return place(row, series, self.many)
+        return place(row, (self.first or 0) + series, self.many)
 
     def require_sizes(self, sensor: str | None, space: Space) -> None:
         """Check a feed against the space of its sensor's readings."""

@@ -19,6 +19,13 @@ from ..model.space import Space
 
 Arrays = tuple[Any, ...]
 Examples = dict[str, np.ndarray]  # values of each argument, with two leading axes
+
+
+def as_examples(arguments: dict[str, Any]) -> Examples:
+    """Those of a single call."""
+    return {name: np.asarray(x)[None, None] for name, x in arguments.items()}
+
+
 Take = Callable[[str], Value]
 DENSE = 80  # a constant matrix with more nonzero entries is a table in memory, and not part of the graph
 ELAPSED = "elapsed"  # the one extra of a function that is read as a substep

@@ -10,12 +10,13 @@ import polars as pl
 from ... import api
 from ...model.gaussian import Gaussian
 from ...model.model import Model
+from ..trend import TrendBelief
 from .batch import Settings, bounds, places, so_far, starts, within
 from .causal import recent_median
 from .counts import LUMPY
 from .cycles import remembered_season
 from .noise import Scatter, faded, local_scatter
-from .regimes import Followed, LevelBelief, Scales, follow
+from .regimes import Followed, Scales, follow
 from .repeats import FEW_CHANGES, FEW_RUNS, last_digit, rounding_bias
 from .robust import OUTLIER, WeightedReadings, held
 from .spectrum import slow_noise
@@ -137,7 +138,7 @@ def _variance_ahead(
     leaps = (steps > 0) * (np.diff(found.mean, prepend=0.0) - steps * np.roll(found.belief.rate, 1)) ** 2
     leaps *= (leaps > (OUTLIER / 2) ** 2 * found.noise) / np.maximum(steps, tick)
     lately = _lately(leaps, readings.track, _LONG_MEMORY)
-    belief = LevelBelief(*(x[before] for x in found.belief)).moved(ahead, found.wander[before], found.bend[before])
+    belief = TrendBelief(*(x[before] for x in found.belief)).moved(ahead, found.wander[before], found.bend[before])
     doubt = np.maximum(found.var - found.belief.var, 0)
     return belief.var + doubt[before] + lately[before] * np.maximum(ahead - tick[before], 0)
 
@@ -155,7 +156,7 @@ def _as_stated(readings: WeightedReadings, noise: np.ndarray, diffusion: float) 
     path = readings.run(partial(api.filter, gate=_GATE), model, noise=noise)
     zeros, is_spike = np.zeros(len(noise)), ~path.innovations.accepted
     var = path.var + is_spike * (readings.y[0] - path.mean) ** 2 / 4  # it may be a step
-    belief = LevelBelief(path.mean, zeros, var, zeros, zeros)
+    belief = TrendBelief(path.mean, zeros, var, zeros, zeros)
     return Followed(belief, zeros + diffusion, zeros, noise, path.mean, var, 1.0 * is_spike, zeros + 1, zeros)
 
 

@@ -3,14 +3,11 @@
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from ...compiler.graph import Value, lane, shuffle
+from ...compiler.graph import Value, across_lanes
 
 
 def summed(x: Value) -> Value:
-    """Over the lanes, whose number is a power of two."""
-    while (half := x.width // 2) > 1:
-        x = shuffle(x, x, range(half)) + shuffle(x, x, range(half, 2 * half))
-    return lane(x, 0) + lane(x, 1)
+    return across_lanes(x, x.width)
 
 
 def unstored(rows: int, width: int) -> np.ndarray:

@@ -12,6 +12,7 @@ import numpy as np
 from ...compiler.cache import kernel
 from ...compiler.graph import Value, call, lane, maximum, minimum, pack, select
 from ...compiler.program import Program
+from ..trend import TrendBelief
 from .batch import places
 from .lanes import summed, unstored
 
@@ -52,56 +53,6 @@ class Scales(NamedTuple):
         return wander * (1 / self.tick), bend * (1 / self.tick**3), noise
 
 
-class LevelBelief(NamedTuple):
-    """A level and its rate, with their variances and covariance: in a kernel, or for many rows at once."""
-
-    level: Value
-    rate: Value
-    var: Value
-    cross: Value
-    rate_var: Value
-
-    def moved(self, dt: Value, wander: Value, bend: Value) -> "LevelBelief":
-        swerve = bend * dt
-        var = self.var + dt * (wander + 2 * self.cross + dt * (self.rate_var + swerve * (1 / 3)))
-        cross = self.cross + dt * (self.rate_var + swerve * 0.5)
-        return LevelBelief(self.level + dt * self.rate, self.rate, var, cross, self.rate_var + swerve)
-
-    def with_rate(self, kept: Value) -> "LevelBelief":
-        """With none where `kept` is 0."""
-        return self._replace(rate=kept * self.rate, cross=kept * self.cross, rate_var=kept * self.rate_var)
-
-    def lane(self, index: int) -> "LevelBelief":
-        return LevelBelief(*(lane(x, index) for x in self))
-
-    def read(self, y: Value, noise: Value) -> tuple["LevelBelief", Value]:
-        """With the reading's density."""
-        error, precision = y - self.level, 1 / (self.var + noise)
-        gain, rate_gain = self.var * precision, self.cross * precision
-        rate_var = maximum(self.rate_var - rate_gain * self.cross, 0.0)
-        after = self.level + gain * error, self.rate + rate_gain * error, gain * noise, rate_gain * noise, rate_var
-        exponent = maximum(-0.5 * error * error * precision, -200.0)
-        return LevelBelief(*after), call("sqrt", precision * (0.5 / np.pi)) * call("exp", exponent)
-
-    def mixed(self, other: "LevelBelief", share: Value) -> "LevelBelief":
-        """The moments of a mixture in which the other has this share."""
-        level, rate, kept = other.level - self.level, other.rate - self.rate, 1 - share
-        return LevelBelief(
-            self.level + share * level,
-            self.rate + share * rate,
-            kept * self.var + share * (other.var + kept * level * level),
-            kept * self.cross + share * (other.cross + kept * level * rate),
-            kept * self.rate_var + share * (other.rate_var + kept * rate * rate),
-        )
-
-    def pooled(self, shares: Value) -> "LevelBelief":
-        """The moments of the mixture of its lanes."""
-        level, rate = summed(shares * self.level), summed(shares * self.rate)
-        a, b = self.level - level, self.rate - rate
-        spreads = self.var + a * a, self.cross + a * b, self.rate_var + b * b
-        return LevelBelief(level, rate, *(summed(shares * each) for each in spreads))
-
-
 class Followed(NamedTuple):
     """Each row from those so far. `belief` counts that it may be a step, and `wander` and `bend` carry that on.
 
@@ -109,7 +60,7 @@ class Followed(NamedTuple):
     Given those before, `density` is its own and `surprise` its error in standard deviations.
     """
 
-    belief: LevelBelief
+    belief: TrendBelief
     wander: np.ndarray
     bend: np.ndarray
     noise: np.ndarray
@@ -130,7 +81,32 @@ def follow(t: np.ndarray, y: np.ndarray, track: np.ndarray, scales: Scales, chan
     rows = np.stack([np.abs(np.diff(t, prepend=t[0])), y, places(track) + 1, *scales])
     found = np.empty((len(Followed._fields) + 4, len(t)))
     _filter()(rows, found, unstored(len(t), REGIMES) if chances is None else chances)
-    return Followed(LevelBelief(*found[:5]), *found[5:])
+    return Followed(TrendBelief(*found[:5]), *found[5:])
+
+
+def _in_lane(beliefs: TrendBelief, index: int) -> TrendBelief:
+    return TrendBelief(*(lane(x, index) for x in beliefs))
+
+
+def _with_rate(belief: TrendBelief, kept: Value) -> TrendBelief:
+    """With none where `kept` is 0."""
+    return belief._replace(rate=kept * belief.rate, cross=kept * belief.cross, rate_var=kept * belief.rate_var)
+
+
+def _read(belief: TrendBelief, y: Value, noise: Value) -> tuple[TrendBelief, Value]:
+    """With the reading's density."""
+    after, precision = belief.corrected(y, noise), 1 / (belief.var + noise)
+    exponent = maximum(-0.5 * (y - belief.level) ** 2 * precision, -200.0)
+    density = call("sqrt", precision * (0.5 / np.pi)) * call("exp", exponent)
+    return after._replace(rate_var=maximum(after.rate_var, 0.0)), density
+
+
+def _pooled(beliefs: TrendBelief, shares: Value) -> TrendBelief:
+    """The moments of the mixture of its lanes."""
+    level, rate = summed(shares * beliefs.level), summed(shares * beliefs.rate)
+    a, b = beliefs.level - level, beliefs.rate - rate
+    spreads = beliefs.var + a * a, beliefs.cross + a * b, beliefs.rate_var + b * b
+    return TrendBelief(level, rate, *(summed(shares * each) for each in spreads))
 
 
 def _plain(chance: Value) -> Value:
@@ -154,10 +130,10 @@ def _filter() -> Program:
     is_kink = pack([p.graph.operand(x) for x in (0.0, 1.0)])
 
     def beliefs(width: int) -> list[Value]:
-        return [p.variable(0.0, width) for _ in LevelBelief._fields]
+        return [p.variable(0.0, width) for _ in TrendBelief._fields]
 
-    def now(variables: list[Value]) -> LevelBelief:
-        return LevelBelief(*(each.value for each in variables))
+    def now(variables: list[Value]) -> TrendBelief:
+        return TrendBelief(*(each.value for each in variables))
 
     def assign(variables: list[Value], values: Value) -> None:
         for variable, value in zip(variables, values, strict=True):
@@ -187,7 +163,7 @@ def _filter() -> Program:
         prior = (1 - SWITCH) * chances.value + arriving
         usual_wander, usual_bend, usual_noise = (summed(likely.value * x) for x in (wander, bend, noise))
         arrivals = now(pool)._replace(rate_var=now(pool).rate_var + HIDDEN_SLOPE * usual_wander / scales.tick)
-        before = now(regimes).mixed(arrivals, arriving / prior).with_rate(has_rate).moved(dt, wander, bend)
+        before = _with_rate(now(regimes).mixed(arrivals, arriving / prior), has_rate).moved(dt, wander, bend)
         expected = now(pool).moved(dt, usual_wander, usual_bend)
 
         # Read, as an ordinary reading or a spike, and as the second after an event.
@@ -195,17 +171,17 @@ def _filter() -> Program:
         surprise = is_told * error / call("sqrt", expected.var + usual_noise)
         odd = event_density(error, expected.var + usual_noise)
         as_spike = select(count > 2, spike_rate.value * odd, 0.0)
-        after, density = before.read(y, noise)
+        after, density = _read(before, y, noise)
         density = select(count > 2, density, 1.0) + as_spike
         after = after.mixed(before, as_spike / density)
-        stayed, event_density_now = now(events).moved(dt, usual_wander, usual_bend).read(y, usual_noise)
+        stayed, event_density_now = _read(now(events).moved(dt, usual_wander, usual_bend), y, usual_noise)
         confirmed = event_chances.value * event_density_now + 1e-300
         weights = prior * density
         trends = has_rate * (origins.value + FAINT / REGIMES)
         for kind, heirs in enumerate((origins.value, trends * (1 / summed(trends)))):
             joining = lane(confirmed, kind) * heirs
             weights = weights + joining
-            after = after.mixed(stayed.lane(kind), joining / weights)
+            after = after.mixed(_in_lane(stayed, kind), joining / weights)
 
         # Or as the first after a new event.
         born = minimum(event_rates.value * ticks, 0.3) * odd
@@ -227,9 +203,10 @@ def _filter() -> Program:
         # Report.
         shares = weights * (1 / summed(weights))
         likely.value = _plain(shares) * (1 / summed(_plain(shares)))
-        assign(pool, after.pooled(likely.value))
+        assign(pool, _pooled(after, likely.value))
         fresh = summed(event_chances.value)
-        event = now(events).lane(0).mixed(now(events).lane(1), lane(born, 1) / (summed(born) + 1e-300))
+        step, kink = (_in_lane(now(events), kind) for kind in range(2))
+        event = step.mixed(kink, lane(born, 1) / (summed(born) + 1e-300))
         habits.value += pace * (likely.value - habits.value)
         mean = select(fresh > 0.5, y, now(pool).level)
         wary, wary_fresh = _wary(chances.value), maximum(_wary(fresh), 0.1 * spike_chance.value)

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..trend import TrendBelief
 from .batch import bounds, ends, pieces, starts, within
-from .regimes import FAINT, HIDDEN_SLOPE, LADDER, REGIMES, SWITCH, Followed, LevelBelief, Scales, event_density, follow
+from .regimes import FAINT, HIDDEN_SLOPE, LADDER, REGIMES, SWITCH, Followed, Scales, event_density, follow
 from .robust import OUTLIER, WeightedReadings, detrended, held
 from .spectrum import slow_noise
 
@@ -153,7 +154,7 @@ def _both_ways(t: np.ndarray, y: np.ndarray, track: np.ndarray, scales: Scales) 
 def _events(dt: np.ndarray, forth: Followed, back: Followed, wander: np.ndarray, bend: np.ndarray) -> list[np.ndarray]:
     """By how far the readings before and those after disagree on the level, and on the rate."""
     before = forth.belief.moved(dt, wander, bend)
-    after = LevelBelief(*(np.roll(x[::-1], -1) for x in back.belief))
+    after = TrendBelief(*(np.roll(x[::-1], -1) for x in back.belief))
     level, rate = after.level - before.level, -after.rate - before.rate
     var, cross, rate_var = before.var + after.var, before.cross - after.cross, before.rate_var + after.rate_var
     rate_var += HIDDEN_SLOPE * (forth.wander + np.roll(back.wander[::-1], -1)) + 1e-12 * var

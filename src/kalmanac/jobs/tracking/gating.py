@@ -11,7 +11,7 @@ import numpy as np
 
 from ...compiler import jit
 from ...compiler.cache import kernel
-from ...compiler.graph import INT, Value, minimum, select, total
+from ...compiler.graph import INT, Value, count_true, minimum, select
 from ...compiler.program import Program, View
 from ...errors import DataError
 from ...model.gaussian import Gaussian
@@ -72,7 +72,7 @@ def _search(size: int, curved: Space | None) -> Program:
             for j in p.loop(start, end):
                 p.leave(readings[j, along] > high)
                 errors = space.minus(readings[j].read(), centre)
-                with p.when(total(select(abs(e) > r, 1.0, 0.0) for e, r in zip(errors, reach, strict=True)) == 0):
+                with p.when(count_true(abs(e) > r for e, r in zip(errors, reach, strict=True)) == 0):
                     with p.when(count.value < p.size("room")):
                         tracks[count.value], rows[count.value] = k, order[j]
                     count.value += 1

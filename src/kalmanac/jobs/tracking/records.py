@@ -1,31 +1,27 @@
 """Named fields in a row of floats, for kernels and for NumPy alike."""
 
-import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ...compiler.graph import Value
 from ...compiler.program import Program, View
+from ...engine.fields import Fields
 
 Shapes = dict[str, tuple[int, ...]]
 
 
-class RecordLayout:
-    """Where each field lies, given its shape."""
-
-    def __init__(self, **shapes: tuple[int, ...]) -> None:
-        self.shapes, self.starts, self.size = shapes, {}, 0
-        for name, shape in shapes.items():
-            self.starts[name] = self.size
-            self.size += math.prod(shape)
+class RecordLayout(Fields):
+    @cached_property
+    def starts(self) -> dict[str, int]:
+        return {name: span.start for name, span in self.spans.items()}
 
     def field(self, rows: np.ndarray, name: str) -> np.ndarray:
         """A view of one field of a row, or of every row."""
-        start, shape = self.starts[name], self.shapes[name]
-        if not shape:
-            return rows[..., start]
-        return rows[..., start : start + math.prod(shape)].reshape(*rows.shape[:-1], *shape)
+        if not (shape := self.shapes[name]):
+            return rows[..., self.starts[name]]
+        return rows[..., self.spans[name]].reshape(*rows.shape[:-1], *shape)
 
     def row(self, **values: float) -> np.ndarray:
         """A row of zeros, but for these fields."""

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ...compiler.graph import Value, lane, total
+from ...compiler.graph import Value, across_lanes
 from ...compiler.program import Program, View
 from ...model.space import Space
 from ..sampling.chunks import LANES
@@ -137,4 +137,4 @@ def checksum(p: Program, matrix: View) -> tuple[Value]:
         for i, width in p.runs(matrix.shape[1], LANES):
             running = wide if width > 1 else narrow
             running.value += matrix.at(k, i).load(width)
-    return (total(lane(wide.value, i) for i in range(LANES)) + narrow.value,)
+    return (across_lanes(wide.value, LANES) + narrow.value,)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from itertools import cycle
 
-from ...compiler.graph import Value, lane, total
+from ...compiler.graph import Value, across_lanes, total
 from ...compiler.program import Program, View
 from ..sampling.chunks import LANES
 
@@ -67,7 +67,7 @@ class SimdRows:
             for running, at in zip(cycle(sums), self.blocks()):
                 running.value += term(at)
             found = total(running.value for running in sums)
-        return (lane(found, 0) + lane(found, 2)) + (lane(found, 1) + lane(found, 3))
+        return across_lanes(found, LANES)
 
     def mean(self, row: Value) -> Value:
         return self.sum(lambda at: self.get(row, at)) * (1 / self.length)

@@ -27,7 +27,8 @@ from ...engine.step import MotionCall, Row, SensorCall, Step
 from ...linalg.blocks import Block
 from ...linalg.conditional import whiten
 from ...linalg.factors import Factors, apply
-from ...linalg.workspace import Matrix, Product, Vector, Workspace
+from ...linalg.workspace import Matrix, Vector, Workspace
+from ...model.exponential import times
 from ...model.gaussian import presence
 from ...timeline.timeline import Timeline
 from ...tracing.linearization import GaussianFunction
@@ -107,21 +108,21 @@ class AdjointStep(Step[AdjointState]):
         ws, n, x = self.ws, self.tier.n, self._point(taped)
         motion = self.bound.function(self.bound.model.motions[0], call.arguments)
         jacobian, a, B = motion.jacobian(x, Factors(None, None)), state["on_mean"], state["on_cov"]
-        half = _times(ws, ws.given(jacobian), B)  # Fᵀ B
+        half = times(ws, ws.given(jacobian), B)  # Fᵀ B
         on_jacobian: Matrix = None
         if self.tape.has_means:
             state["mean"] = ws.copy(ws.given(mean := taped["mean"].read()))
         if self.tape.has_covs:
             state["cov"] = _symmetric(ws, taped["cov"])
         if self.tape.dependences[motion.traced.identity].jacobian_varies:
-            on_jacobian, offset = _times(ws, state["cov"], half), ws.given(self.space.minus(mean, x))
+            on_jacobian, offset = times(ws, state["cov"], half), ws.given(self.space.minus(mean, x))
             for j in ws.span(n):
                 on_jacobian[j, :] = 2 * on_jacobian[j, :] + offset[j] * a[:]
         slopes = Slopes(lambda i: a[i], lambda j, i: on_jacobian[j, i], lambda i, k: B[i, k])
         earlier, rows = self._pull(state, motion, x, slopes), _transposed(ws, jacobian)
         earlier[:] += ws.given(apply(ws, rows, a))[:]
         state["on_mean"] = earlier
-        state["on_cov"] = _symmetric(ws, _times(ws, half, rows))  # no reading would damp what rounding left lopsided
+        state["on_cov"] = _symmetric(ws, times(ws, half, rows))  # no reading would damp what rounding left lopsided
 
     def _read(self, state: AdjointState, sensor: GaussianFunction, reading: np.ndarray, call: SensorCall) -> None:
         assert call.out is not None
@@ -196,10 +197,6 @@ class AdjointStep(Step[AdjointState]):
         a[:] = a[:] - on_error * h[:]
         state["on_mean"], state["on_cov"] = a, B
         return on_error, on_noise, on_row
-
-
-def _times(ws: Workspace, left: Matrix, right: Matrix) -> Matrix:
-    return ws.multiply(Product(lambda j, k: left[j, k], right, len(left), lambda _first, _last: (0, len(right))))
 
 
 def _transposed(ws: Workspace, matrix: Matrix) -> Matrix:

@@ -32,7 +32,7 @@ from .ends import LEAK, Outside, shares_after_move, shares_after_reading
 from .filter import GridFilter, GridState, Visit
 from .lattice import REACH, Lattice
 from .logs import LIFT, exp, log_sum
-from .loops import each_cell, fill, highest, peak_of, room
+from .loops import copy_cells, each_cell, fill, highest, peak_of, room
 from .moves import CompiledMove, forms_of
 from .parts import Parts
 from .resolve import Guided, find_sharp
@@ -44,10 +44,6 @@ _RULER_VECTORS = ("gaps", "edges", "nodes")
 _RULER_INDICES = ("slots", "neighbours", "triples")
 
 GridViews = dict[str, View]
-
-
-def _same(x: Value) -> Value:
-    return x
 
 
 class CompiledGrid(SamplingFilter):
@@ -167,11 +163,11 @@ class CompiledGridStep(Step[GridViews]):
             self.move = CompiledMove(self.lattice, filter.motion, filter.forms, constants)
 
     def load(self, stored: View, target: View) -> GridViews:
-        vector = fill(room(stored, self.filter.state_size), _same, stored)
+        vector = copy_cells(room(stored, self.filter.state_size), stored)
         return self.filter.fields.views(vector) | {"vector": vector, "target": target}
 
     def store(self, state: GridViews, target: View) -> None:
-        fill(target, _same, state["vector"])
+        copy_cells(target, state["vector"])
 
     def predict(self, state: GridViews, call: MotionCall) -> None:
         filter, log, fail = self.filter, state["log"], call.fail
@@ -185,11 +181,11 @@ class CompiledGridStep(Step[GridViews]):
             self._keep_outside(state, shares_after_move(state["outside"].read(), kept, list(spilled.flat)), fail)
 
         predicted, faint, _ = arrived(*self.move.forward(exp(log, LIFT)), walls, REACH, account)
-        fill(log, _same, predicted)
-        fill(state["faint"], _same, faint)
+        copy_cells(log, predicted)
+        copy_cells(state["faint"], faint)
         if filter.smooths:
             state["has_moved"].store(1.0)
-            fill(state["predicted"], _same, log)
+            copy_cells(state["predicted"], log)
             for name in filter.motion_arguments or ():
                 state[f"motion {name}"].write(loaded(call.arguments)[name])
 
@@ -217,7 +213,7 @@ class CompiledGridStep(Step[GridViews]):
             shares = tuple(state["outside"].read())
             self._keep_outside(state, shares_after_reading(before, log, shares, lattice.shape), fail)
             state["loglik"].store(state["loglik"].load() + evidence + graph.call("log1p", -total(shares)))
-            fill(before, _same, log)
+            copy_cells(before, log)
         return True
 
     def write(self, state: GridViews, out: dict[str, View], fail: Fail) -> None:
@@ -237,7 +233,7 @@ class CompiledGridStep(Step[GridViews]):
         self.store(state, state["target"])
 
     def record(self, state: GridViews, record: View) -> None:
-        fill(record.flat(), _same, state["vector"])
+        copy_cells(record.flat(), state["vector"])
         state["has_moved"].store(0.0)
 
     def backward(self, state: GridViews, row: Row) -> None:
@@ -246,11 +242,11 @@ class CompiledGridStep(Step[GridViews]):
         if self.filter.motion:
             with self.p.when(state["has_moved"].load() > 0):
                 smoothed = self._smoothed(state, self.filter.fields.views(record)["log"], row.fail)
-                fill(state["vector"], _same, record)
-                fill(state["log"], _same, smoothed)
+                copy_cells(state["vector"], record)
+                copy_cells(state["log"], smoothed)
         first = spans["has_moved"].start
         size = self.filter.state_size - first
-        fill(state["vector"].part(first, size), _same, record.part(first, size))
+        copy_cells(state["vector"].part(first, size), record.part(first, size))
         self.write(state, row.out, row.fail)
         self.store(state, state["target"])
 

@@ -14,6 +14,7 @@ from ...errors import ModelError
 from ...model.flow import LinearizedFlow
 from ...model.model import title
 from ...model.space import Space
+from ...tracing.expression import as_examples
 from ...tracing.function import TracedFunction, TracedModel
 from ...tracing.readers import Moves
 from ..sampling.cloud import Cloud
@@ -177,7 +178,7 @@ class GridFilter(Stepper):
         return predicted
 
     def motion(self, arguments: Given) -> TracedFunction:
-        return self.traced.motions({name: np.asarray(x)[None, None] for name, x in arguments.items()})[0]
+        return self.traced.motions(as_examples(arguments))[0]
 
     def takes_one_move(self, arguments: Given) -> bool:
         """Whether one Gaussian, or a few, is right for a whole step from each cell."""

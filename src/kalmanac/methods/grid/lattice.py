@@ -13,7 +13,7 @@ from ...errors import ModelError
 from ...model.manifold import Circle, whole_turns
 from ...model.space import Space
 from ..sampling.fragment import Array
-from .loops import cellwise, columns_of, fill, flat_index, nested_loops, room
+from .loops import cellwise, columns_of, copy_cells, fill, flat_index, nested_loops, room
 
 TURN = 2 * math.pi
 REACH = 37.0  # standard deviations, at which a Gaussian's density leaves the range of a float
@@ -242,13 +242,13 @@ def _rows(
 def _pad(p: Program, slots: View, cells: View, shape: Sequence[Value], *, margins: Sequence[int]) -> None:
     fill(slots, lambda: 0.0)
     for line, place in _rows(p, cells, slots, shape, margins):
-        fill(place, lambda x: x, line)
+        copy_cells(place, line)
 
 
 @cellwise(1)
 def _crop(p: Program, cells: View, slots: View, shape: Sequence[Value], *, margins: Sequence[int]) -> list[Value]:
     for line, place in _rows(p, cells, slots, shape, margins):
-        fill(line, lambda x: x, place)
+        copy_cells(line, place)
     padded = [count + 2 * margin for count, margin in zip(shape, margins, strict=True)]
     spills = [p.variable(0.0) for _ in range(2 * len(shape))]
     for axis, margin in enumerate(margins):

@@ -5,12 +5,12 @@ In a program every array is flat, and its length is a plain number.
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 
 from ...compiler import jit, memory
-from ...compiler.graph import INT, Value, lane, maximum, total
+from ...compiler.graph import INT, Value, across_lanes, maximum
 from ...compiler.program import Program, View
 from ..sampling.fragment import Array, fragment, length
 
@@ -61,6 +61,10 @@ def fill(target: View, function: Callable[..., Value], *operands: Value) -> View
     return target
 
 
+def copy_cells(target: View, source: View) -> View:
+    return fill(target, lambda x: x, source)
+
+
 def each_cell(function: Callable[..., Value], first: Array, *others: Value, out: Value = None) -> Value:
     """`fill`, for either kind of array. NumPy's are given to the function whole."""
     if isinstance(first, View):
@@ -78,7 +82,7 @@ def sums(count: int, terms: Callable[..., Iterable[Value]], first: View, *others
     for k, width in blocks(first):
         for running, term in zip(totals, terms(*_loaded((first, *others), k, width)), strict=True):
             running.value += term * (width / lanes)  # a lone number fills every lane
-    return [total(lane(running.value, i) for i in range(lanes)) for running in totals]
+    return [across_lanes(running.value, lanes) for running in totals]
 
 
 def sum_of(values: Array) -> Value:
@@ -96,7 +100,7 @@ def peak_of(function: Callable[..., Value], first: View, *others: Value) -> Valu
     peaks = first.program.variable(LOWEST, lanes)
     for k, width in blocks(first):
         peaks.value = maximum(peaks.value, function(*_loaded((first, *others), k, width)))
-    return reduce(maximum, [lane(peaks.value, i) for i in range(lanes)])
+    return across_lanes(peaks.value, lanes, maximum)
 
 
 def columns_of(points: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -19,7 +19,7 @@ from ..sampling.mapped import Mapped
 from .blur import gaussian_taps, spills
 from .divide import BRIDGED, squared_stretch
 from .lattice import REACH, Lattice
-from .loops import fill, flat_index, lines_along, nested_loops, peak_of, room, sum_of
+from .loops import copy_cells, fill, flat_index, lines_along, nested_loops, peak_of, room, sum_of
 from .parts import BOX, GAUSSIAN, is_valid
 from .scatter import CHEAP, Sources, Windows, window_size
 from .sharpen import sharpen_mass, sharpen_values
@@ -88,7 +88,7 @@ class AxisNoise:
                 _rolled(slots, lines, matrix.apply(bordered, *longer), longer, border)
             else:
                 lost[0].value, lost[1].value = spills(slots, self.tails.part(1, count), lines, matrix.reach)
-                fill(slots, lambda x: x, matrix.apply(slots, *lines))
+                copy_cells(slots, matrix.apply(slots, *lines))
         return [each.value for each in lost]
 
     def has_excess(self) -> Value:

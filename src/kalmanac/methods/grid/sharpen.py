@@ -10,7 +10,7 @@ from ...compiler.graph import Value, maximum, minimum, select
 from ...compiler.program import Program, View
 from ..sampling.fragment import Array, length
 from .lattice import Lattice
-from .loops import cellwise, fill, lines_along, nested_loops, peak_of, room, sum_of
+from .loops import cellwise, copy_cells, fill, lines_along, nested_loops, peak_of, room, sum_of
 
 _TAKEN = 0.9  # the most that a cell can lose, so that what is positive stays so
 _STRONGEST = 0.6  # of the excess, in cells squared
@@ -70,7 +70,7 @@ def _sharpen_mass(p: Program, mass: View, spares: Sequence[View], excess: View, 
         for _, below, here, above in lines.slots(p):
             kept = mass[here] * (1 - lack(down[here]) - lack(up[here]))
             work[here] = kept + mass[above] * lack(down[above]) + mass[below] * lack(up[below])
-        fill(mass, lambda x: x, work)
+        copy_cells(mass, work)
         for shares in down, up:
             fill(shares, lambda share: maximum(share, 0.0), shares)
     # The draw is in proportion to the sharp mass. Mass squared over blurred mass estimates that, in the tails too.

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ...compiler import memory
-from ...compiler.graph import INT, Value, both, call, convert, lane, maximum, minimum, pack, select
+from ...compiler.graph import INT, Value, across_lanes, both, call, convert, maximum, minimum, pack, select
 from ...compiler.program import Program, View
 from ..sampling.fragment import Array, length
 from .bayes import NEGLIGIBLE
@@ -225,7 +225,7 @@ def _share(
                 taps = [(slot * count + i, share * weight) for slot, share in taps for i, weight in line]
             if gather:
                 found = sum(weight * slots.at(slot).load(width) for slot, weight in taps)
-                values[k] = sum(lane(found, i) for i in range(width))
+                values[k] = across_lanes(found, width)
             else:
                 for slot, weight in taps:
                     slots.at(slot).store(slots.at(slot).load(width) + weight, width)

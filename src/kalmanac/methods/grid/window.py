@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from ...compiler.graph import INT, Value, call, lane, maximum, minimum, pack, select
+from ...compiler.graph import INT, Value, across_lanes, call, maximum, minimum, pack, select
 from ...compiler.program import Variable, View
 from ..sampling.fragment import length
 from .lattice import RESOLVED, Ruler
@@ -81,7 +81,7 @@ class Line:
         density = lambda before, x, after: call("exp", maximum(rate * (x - mean) ** 2, -700.0)) * (after - before)
         for weights, _ in self._blocks(low, high, density):
             total.value += weights
-        return _sum(total.value)
+        return across_lanes(total.value, WIDE)
 
     def _share(self, low: Value, high: Value, mean: Value, half: Value) -> tuple[Value, Value]:
         """Weigh by a box's overlaps, and return their sum and their variance."""
@@ -90,11 +90,8 @@ class Line:
         for weights, x in self._blocks(low, high, overlap):
             total.value += weights
             second.value += weights * (x - mean) ** 2
-        return _sum(total.value), _sum(second.value) / _sum(total.value)
-
-
-def _sum(value: Value) -> Value:
-    return sum(lane(value, i) for i in range(WIDE))
+        whole = across_lanes(total.value, WIDE)
+        return whole, across_lanes(second.value, WIDE) / whole
 
 
 def _overlap(offset: Value, half: Value, left: Value, right: Value) -> Value:

@@ -9,6 +9,7 @@ from ...compiler.graph import Value, maximum, minimum, negate, select
 from ...compiler.program import View
 from ...engine.method import Gate
 from ...errors import DataError
+from ...model.gaussian import chi_square_quantile
 from ...model.model import Model
 from .carry import KalmanState
 from .observation import Observation, Update, Verdict
@@ -21,9 +22,7 @@ NEAR_MISS = 100.0  # times the limit. A reading further out is wild, and says no
 @cache
 def gate_limits(gate: float, most: int) -> np.ndarray:
     """The chi-square quantile for readings of 1 to `most` components."""
-    from scipy.special import gammaincinv
-
-    return 2 * gammaincinv(np.arange(1, most + 1) / 2, gate)
+    return chi_square_quantile(np.arange(1, most + 1), gate)
 
 
 def gates_by_sensor(model: Model, gate: Gate) -> dict[str | None, float]:

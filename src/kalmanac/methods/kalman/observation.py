@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...compiler.graph import Value, both, divide, either, is_nonzero, negate, nonzero, select, total
+from ...compiler.graph import Value, both, count_true, divide, either, is_nonzero, negate, nonzero, select
 from ...linalg.conditional import Conditional, Reversal
 from ...linalg.factors import Factors, stack
 from ...linalg.rotations import own_triangle, triangularize
@@ -35,7 +35,7 @@ class Observation(NamedTuple):
     @property
     def count(self) -> Value:
         """How many components are present."""
-        return total(select(here, 1.0, 0.0) for here in self.present)
+        return count_true(self.present)
 
     @property
     def variances(self) -> Vector:

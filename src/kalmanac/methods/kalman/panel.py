@@ -8,11 +8,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from functools import reduce
 
 import numpy as np
 
-from ...compiler.graph import Value, add, both, call, divide, lane, maximum, select, total
+from ...compiler.graph import Value, across_lanes, both, call, divide, maximum, select, total
 from ...compiler.program import View
 from ...linalg.blocks import Block
 from ...linalg.conditional import Conditional
@@ -67,7 +66,7 @@ class Panel:
         return block.load(corner, self.ws.chunk)
 
     def _across(self, x: Value) -> Value:
-        return reduce(add, [lane(x, i) for i in range(self.ws.chunk)])
+        return across_lanes(x, self.ws.chunk)
 
     def collapse(self, belief: Belief) -> Observation:
         """By Gram-Schmidt on the Jacobian's columns and the errors, under the readings' precisions.

@@ -9,10 +9,10 @@ The shortfall is then made up from neighbours: see `neighbours`.
 import math
 
 from ...compiler.elementary import plain_exp
-from ...compiler.graph import Value, both, either, maximum, minimum, negate, reinterpret, select
+from ...compiler.graph import Value, across_lanes, both, either, maximum, minimum, negate, reinterpret, select
 from ...compiler.variables import Variables
 from .neighbours import LastMove, regress, wanted_swaps
-from .stages import Work, across_lanes, gather, read_points, write_points
+from .stages import Work, gather, read_points, write_points
 from .state import WIDTH, Purpose
 
 PROPOSALS = 3  # other parents that each path is offered at each row
@@ -65,8 +65,8 @@ def step_back(work: Work) -> None:
             for i in work.blocks(chunk):
                 parents = move.drawn(reinterpret(state["draws"].at(i).load(WIDTH)))
                 state["draws"].at(i).store(reinterpret(parents), WIDTH)
-        state["totals"][chunk, 0] = across_lanes(swaps.value)
-        state["totals"][chunk, 1] = across_lanes(displaced.value)
+        state["totals"][chunk, 0] = across_lanes(swaps.value, WIDTH)
+        state["totals"][chunk, 1] = across_lanes(displaced.value, WIDTH)
 
 
 def _is_accepted(log_ratio: Value, uniform: Value) -> Value:

@@ -11,6 +11,7 @@ from ...compiler.graph import (
     FLOAT,
     INT,
     Value,
+    across_lanes,
     both,
     call,
     convert,
@@ -27,7 +28,7 @@ from ...compiler.graph import (
 from ...compiler.variables import Variables
 from ..sampling.chunks import CHUNK_SIZE
 from ..sampling.fragment import is_broken
-from .stages import Work, across_lanes, along_lanes, gather, read_points, write_points
+from .stages import Work, along_lanes, gather, read_points, write_points
 from .state import EXACT, WIDTH, Purpose
 
 _LOWEST = -1e300  # the peak of a chunk that has no weight
@@ -61,14 +62,14 @@ def _weigh(work: Work, gain: Callable[[np.ndarray], Value]) -> None:
             new = select(old == -math.inf, old, old + gain(read_points(points, i)))
             logs.at(i).store(new, WIDTH)
             peaks.value = maximum(peaks.value, new)
-        peak = across_lanes(peaks.value, maximum)
+        peak = across_lanes(peaks.value, WIDTH, maximum)
         mass, squares = p.variable(0.0), p.variable(0.0)
         for i in work.blocks(chunk):
             weight = _weight(logs.at(i).load(WIDTH) - peak)
             weights.at(i).store(weight, WIDTH)
             mass.value += weight
             squares.value += weight * weight
-        state["totals"][chunk] = [across_lanes(mass.value), across_lanes(squares.value), peak]
+        state["totals"][chunk] = [across_lanes(mass.value, WIDTH), across_lanes(squares.value, WIDTH), peak]
 
 
 def normalise(work: Work) -> None:
@@ -135,7 +136,7 @@ def _systematic(work: Work, offset: Value) -> None:
                 level.value += lane(through, WIDTH - 1)
         level.value = end
         p.leave(end >= high)
-    marks[high - 1] = reinterpret(across_lanes(last.value, maximum))
+    marks[high - 1] = reinterpret(across_lanes(last.value, WIDTH, maximum))
     latest = p.variable(0, 1)
     for i in p.loop(low, high, WIDTH):
         spread = along_lanes(reinterpret(marks.at(i).load(WIDTH)), maximum)
@@ -164,7 +165,7 @@ def move(work: Work) -> None:
             moved = work.evaluate(x, random=random)
             write_points(after, i, moved)
             checksum.value += total(moved)
-        with p.when(is_broken(across_lanes(checksum.value))):
+        with p.when(is_broken(across_lanes(checksum.value, WIDTH))):
             for i in work.blocks(chunk):
                 moved = list(read_points(after, i))
                 is_lost = is_broken(total(moved))

@@ -1,7 +1,8 @@
 """The bootstrap particle filter, and a smoother whose cost is linear in the count."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -46,6 +47,14 @@ class Particles(Method):
         require_samplable(traced.model, gate)
         require_memory(16.0 * layout_of(traced.space, count).size, f"{count:,} particles of this state")
         return ParticleSettings(count, self.resample_below, seed)
+
+    def seeded(self) -> Method:
+        fixed = replace(self, rng=np.random.default_rng() if self.rng is None else deepcopy(self.rng))
+        seed_from(self.rng)  # a Generator moves on, as in a local run
+        return fixed
+
+    def extras(self) -> dict[str, tuple[int, ...]]:
+        return {"ess": ()}
 
     def stepper(self, traced: TracedModel, gate: Gate) -> ParticleStepper:
         return ParticleStepper(traced, self._settings(traced, gate))

@@ -1,9 +1,9 @@
 """The stages that give a cloud's mean and covariance, from sums of errors about a guess at the mean."""
 
-from ...compiler.graph import Value, both, call, either, maximum, negate, select
+from ...compiler.graph import Value, across_lanes, both, call, either, maximum, negate, select
 from ...compiler.program import Program, View
 from ..sampling.fragment import assign, when
-from .stages import InScan, InThreads, Work, across_lanes, read_points
+from .stages import InScan, InThreads, Work, read_points
 from .state import WIDTH, ParticleState
 
 _ATTEMPTS = 4  # at a guess that is near enough
@@ -74,7 +74,7 @@ def sum_errors(work: Work) -> None:
                 add("cosines", number, weight * call("cos", angle))
         blocks = running.stored()
         for j in p.loop(layout.sums.size):
-            state["sums"][chunk, j] = across_lanes(blocks.at(j).load(WIDTH))
+            state["sums"][chunk, j] = across_lanes(blocks.at(j).load(WIDTH), WIDTH)
 
 
 def conclude_moments(work: Work) -> None:

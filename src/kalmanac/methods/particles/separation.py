@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ...compiler.graph import INT, any_lane, both, lane, maximum, negate, select
+from ...compiler.graph import INT, across_lanes, any_lane, both, lane, maximum, negate, select
 from ...compiler.program import Program, View
 from ...compiler.random import Generator
 from ...compiler.variables import Variables
 from ..sampling.fragment import assign, is_broken
-from .stages import Work, across_lanes
+from .stages import Work
 from .state import WIDTH
 
 _FADED = 0.25  # of the variance that was found to be enough
@@ -53,7 +53,7 @@ def _heaviest(work: Work) -> np.ndarray:
         is_peak = state["logs"].at(i).load(WIDTH) == peak
         place.value = select(is_peak, work.places(i), 0)
         p.leave(any_lane(is_peak))
-    return state["points"][state.side, across_lanes(place.value, maximum)].read()
+    return state["points"][state.side, across_lanes(place.value, WIDTH, maximum)].read()
 
 
 def _review(work: Work, errors: View) -> None:
@@ -61,7 +61,7 @@ def _review(work: Work, errors: View) -> None:
     p, state, n = work.program, work.state, work.space.dims
     parting = p.scratch(n)
     for j in p.loop(n):
-        parting[j] = across_lanes(errors.at(j, 0).load(WIDTH) ** 2)
+        parting[j] = across_lanes(errors.at(j, 0).load(WIDTH) ** 2, WIDTH)
         state.separates_copies = both(state.separates_copies, parting[j] >= _FADED * state["parting"][j])
     with p.when(negate(state.separates_copies)):
         assign(state["parting"], parting, n)
@@ -75,14 +75,14 @@ def _write_covariance(p: Program, errors: View, cov: View) -> None:
         so_far = p.variable(0.0)
         for block in p.loop(blocks):
             so_far.value += errors.at(j, block).load(WIDTH) - origin
-        mean = origin + across_lanes(so_far.value) / (blocks * WIDTH)
+        mean = origin + across_lanes(so_far.value, WIDTH) / (blocks * WIDTH)
         for block in p.loop(blocks):
             errors.at(j, block).store(errors.at(j, block).load(WIDTH) - mean, WIDTH)
         for k in p.loop(j + 1):
             so_far.value = 0.0
             for block in p.loop(blocks):
                 so_far.value += errors.at(j, block).load(WIDTH) * errors.at(k, block).load(WIDTH)
-            entry = across_lanes(so_far.value) / (blocks * WIDTH)
+            entry = across_lanes(so_far.value, WIDTH) / (blocks * WIDTH)
             cov[j, k] = cov[k, j] = select(is_broken(entry), 0.0, entry)
 
 

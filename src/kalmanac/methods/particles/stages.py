@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial, reduce
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -124,12 +124,6 @@ def _block(points: View, first: Value) -> View:
 
 def look_up(indices: View, places: Value) -> Value:
     return reinterpret(indices.at(_each_lane(places)).load())
-
-
-def across_lanes(x: Value, combine: Callable[[Value, Value], Value] | None = None) -> Value:
-    """Their sum, by default."""
-    values = [lane(x, i) for i in range(WIDTH)]
-    return reduce(combine, values) if combine else total(values)
 
 
 def along_lanes(x: Value, combine: Callable[[Value, Value], Value]) -> Value:

@@ -15,7 +15,7 @@ from ...engine.stepper import Given, call_key
 from ...model.distribution import Randomness
 from ...tracing.constants import ConstantPool, Constants
 from ...tracing.evaluator import Evaluator
-from ...tracing.expression import Examples, Reader
+from ...tracing.expression import Examples, Reader, as_examples
 from ...tracing.flowing import draw_across
 from ...tracing.function import TracedFunction, TracedModel
 from .chunks import CHUNK_SIZE, LANES, chunk_count, over_chunks
@@ -137,7 +137,7 @@ class MappedModel:
         self, which: Hashable, arguments: Given, reader: Reader, read: Callable[[Examples], TracedFunction]
     ) -> Mapped:
         if (key := call_key((which, reader.key), arguments)) not in self._kept:
-            self._kept[key] = Mapped(read({name: np.asarray(x)[None, None] for name, x in arguments.items()}), reader)
+            self._kept[key] = Mapped(read(as_examples(arguments)), reader)
         return self._kept[key]
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...compiler.graph import Value, ancestors, call, divide, maximum, minimum, select, total
+from ...compiler.graph import Value, ancestors, call, count_true, divide, maximum, minimum, select
 from ...compiler.program import View
 from ...engine.fields import Shape
 from ...engine.filter import BACKWARD
@@ -84,7 +84,7 @@ class GuidedStep(PathStep):
             return observe_pseudo(self.ws, sensor, sensor.pseudo_reading(belief.mean, belief.factors), belief)
         weight = call.out[0]
         if (df := sensor.df(belief.mean)) is not None:  # Fisher's information is this share of the reweighted one
-            count = total(select(here, 1.0, 0.0) for here in presence(sensor.traced.space, reading))
+            count = count_true(presence(sensor.traced.space, reading))
             weight *= (df + count) / (df + count + 2)
         linear = sensor.linearize(belief.mean, belief.factors)
         if _has_kinks(sensor.traced) or (sensor.traced.is_curved() and self.tier.n <= MOST_DIMS):

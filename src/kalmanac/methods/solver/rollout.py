@@ -8,7 +8,7 @@ from functools import reduce
 
 import numpy as np
 
-from ...compiler.graph import Value, either, select, total
+from ...compiler.graph import Value, count_true, either, total
 from ...compiler.program import Program, View
 from ...compiler.variables import Variables
 from ...engine.fields import Fields
@@ -86,7 +86,7 @@ class RolloutStep(Step[RolloutState]):
                 x = state.x.value
                 state.cost.value += (cost := -2 * sensor.log_density(x))
                 state.baseline.value += cost - sensor.misfit(x)
-                state.count.value += total(select(here, 1.0, 0.0) for here in present)
+                state.count.value += count_true(present)
             return True
         kept = terms.reading_fields(space.dims).views(call.out)
         with self.program.when(reduce(either, presence(space, reading)) & ((weight := kept["weight"].load()) > 0)):

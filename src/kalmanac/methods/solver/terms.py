@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...compiler.graph import Value, call, divide, is_zero, select, total
+from ...compiler.graph import Value, call, count_true, divide, is_zero, select
 from ...compiler.program import View
 from ...engine.fields import Fields
 from ...engine.step import MotionCall, SensorCall
@@ -84,7 +84,7 @@ class Residual(NamedTuple):
 
     @property
     def size(self) -> Value:
-        return total(select(here, 1.0, 0.0) for here in self.present)
+        return count_true(self.present)
 
 
 def residual(

@@ -25,7 +25,7 @@ def plot_parts(source: RunRecord, shown: PlotData, ax: Sequence[Axes] | np.ndarr
     for name, expected in source.run.forecast(shown.estimate, timeline.t, timeline.inputs).items():
         if (feed := timeline.feeds.get(name)) is None:
             continue
-        at = t if feed.bounds is None else t.repeat(np.diff(feed.bounds))
+        at = feed.by_reading(t)
         dots = ReadingMarks(at, feed.values[s, :, 0], np.zeros(len(at), bool))
         mean = np.where(np.isinf(expected.var[s, :, 0]), np.nan, expected.mean[s, :, 0])
         low, high = (bound[s, :, 0] for bound in expected.interval(shown.p))

@@ -32,8 +32,7 @@ class DirectReadings(NamedTuple):
 def direct_readings(source: RunRecord, series: int, coordinates: Sequence[int]) -> Iterator[DirectReadings]:
     timeline = source.timeline
     for name, feed in timeline.feeds.items():
-        rows = np.arange(timeline.rows)
-        rows = rows if feed.bounds is None else rows.repeat(np.diff(feed.bounds))
+        rows = feed.by_reading(np.arange(timeline.rows))
         if columns := _columns(source, timeline, name, series, rows, coordinates):
             yield DirectReadings(name, rows, feed.values[series], columns)
 

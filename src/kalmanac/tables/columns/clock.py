@@ -72,7 +72,7 @@ def read_times(column: pl.Series, form: str | None, decimal: str, offsets: np.nd
     """The column's times. `offsets` are the seconds by which a local clock is ahead of UTC in each row."""
     text = None if column.dtype.is_temporal() else cells(column)
     if not (column if text is None else text).count():
-        raise TableError(f"the time column {quoted(column.name)} is empty; name another with {{option}}", None, "time")
+        raise _empty(column)
     if text is None:
         moments = column.cast(pl.Datetime) if column.dtype == pl.Date else column
         moments = moments.cast(pl.Duration) if column.dtype == pl.Time else moments
@@ -234,7 +234,7 @@ def counted_in(column: pl.Series, seconds: float, decimal: str) -> Times:
     """From a count of ticks, each of so many seconds."""
     values = seconds * unwrapped(numbers(column, decimal))
     if np.isnan(values).all():
-        raise TableError(f"the time column {quoted(column.name)} is empty; name another with {{option}}", None, "time")
+        raise _empty(column)
     least = float(np.nanmin(values))
     return Times(
         values - least,
@@ -243,6 +243,10 @@ def counted_in(column: pl.Series, seconds: float, decimal: str) -> Times:
         f"in steps of {seconds:g} s",
         zero=least,
     )
+
+
+def _empty(column: pl.Series) -> TableError:
+    return TableError(f"the time column {quoted(column.name)} is empty; name another with {{option}}", None, "time")
 
 
 def _from_minutes(text: pl.Series, label: pl.Series) -> Times:

@@ -88,7 +88,7 @@ def _correct(
     for axis in p.loop(axes.size):
         belief, scale = load(track, axis), track.scale[axis]
         error = scene.noise[axis, ERROR].read() * (scale * detection.error_factor)
-        residuals, variances = reading[axis] - belief.place, belief.place_var + error
+        residuals, variances = reading[axis] - belief.level, belief.var + error
         noise.add_lesson(gradients[axis], scene.information[axis], residuals, variances, weight, lesson)
         with p.when(is_jolt & (axis < axes.places)):
             store(track, axis, belief.jolted(jolt, per_time))

@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 
 from ....compiler import jit
 from ....errors import DataError
+from ...trend import TrendBelief
 from ..assignment import assign
 from ..boxes import BoxGeometry
 from ..checks import detections_of, inputs_of, require_later, scores_of, time_of
@@ -19,7 +20,6 @@ from ..geometry import DetectionGeometry
 from ..pace import FIRST_FPS, Pace
 from ..tracks import Tracks
 from .association import shifter, weigher
-from .axis import AxisBelief
 from .correction import corrector
 from .noise import FIRST_SPEED, repeated_error
 from .prediction import predictor
@@ -127,7 +127,7 @@ class SceneBeliefs(NamedTuple):
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         axes, layout, tracks = self.axes, track_layout(self.axes), self.tracks.take(self.rows, 0)
-        belief = AxisBelief(*layout.field(tracks, "filters")[..., 0].transpose(2, 0, 1))
+        belief = TrendBelief(*layout.field(tracks, "filters")[..., 0].transpose(2, 0, 1))
         each, places = np.arange(axes.size), np.arange(axes.places)
         if self.dt:
             noise, scale = scene_layout(axes).field(self.scene, "noise")[..., 0], layout.field(tracks, "scale")
@@ -135,13 +135,13 @@ class SceneBeliefs(NamedTuple):
             belief = belief.moved(self.dt, noise[:, WALK] * scale, push)
         size, rates = axes.state_size, axes.size + places
         cov = np.zeros((len(tracks), size, size))
-        cov[:, each, each] = belief.place_var
+        cov[:, each, each] = belief.var
         cov[:, places, rates] = cov[:, rates, places] = belief.cross[:, : axes.places]
         cov[:, rates, rates] = belief.rate_var[:, : axes.places]
         shift_var, shake = (scene_layout(axes).field(self.scene, name) for name in ("shift_var", "shake"))
         cov[:, places, places] += shift_var + shake * self.dt / scene_layout(axes).field(self.scene, "interval")
         cov[:, each, each] += repeated_error(self.scene, axes, layout.field(tracks, "scale"))
-        return np.concatenate([belief.place, belief.rate[:, : axes.places]], axis=1), cov
+        return np.concatenate([belief.level, belief.rate[:, : axes.places]], axis=1), cov
 
     def modes(self) -> np.ndarray:
         return np.empty((len(self.rows), 0))

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ....compiler import jit
+from ...trend import TrendBelief
 from ..existence.review import Review
 from ..tracks import TrackRows, Tracks
 from . import noise
-from .axis import AxisBelief, smoother
+from .axis import smoother
 from .follower import SceneFollower
 from .state import ERROR, PUSH, WALK
 
@@ -31,7 +32,7 @@ class Evidence(NamedTuple):
 class Smoothed(NamedTuple):
     """A row for each track in each frame from its first detection to its last."""
 
-    belief: AxisBelief  # each part is (rows, axes)
+    belief: TrendBelief  # each part is (rows, axes)
     frame: np.ndarray
     latest: np.ndarray  # the last detection so far
     is_gap: np.ndarray
@@ -60,10 +61,10 @@ def smoothed_tracks(
     belief, at, latest, is_gap, is_first = _smoothed(follower, history, times, rows, is_first)
 
     id = at[is_first].argsort(kind="stable").argsort()[is_first.cumsum() - 1] + 1
-    mean = np.hstack([belief.place + camera[at], (belief.rate + camera_rate[at])[:, : axes.places]])
-    var = belief.place_var.clip(0) + shift_var[at]
+    mean = np.hstack([belief.level + camera[at], (belief.rate + camera_rate[at])[:, : axes.places]])
+    var = belief.var.clip(0) + shift_var[at]
     geometry, source = follower.geometry, np.where(is_gap, -1, latest)
-    scales = _scales(follower, belief.place)
+    scales = _scales(follower, belief.level)
     is_placed = ~(is_gap & axes.is_box) | (var < VAGUEST**2 * scales)[:, : axes.places].all(axis=1)
     var += noise.repeated_error(follower.scene, axes, scales)
     found = times[at], id, geometry.position(mean), geometry.velocity(mean), geometry.std(mean, var), source
@@ -89,7 +90,7 @@ def _smoothed(
     is_first = is_first.repeat(lengths) & ~is_gap
     dt = np.where(is_first, 0.0, times[frame] - times[frame - 1])
     readings, axes = history.reading[latest], follower.axes
-    beliefs = np.empty((axes.size, len(frame), len(AxisBelief._fields)))
+    beliefs = np.empty((axes.size, len(frame), len(TrendBelief._fields)))
     for axis, scale in enumerate(_scales(follower, readings).T):
         variances = follower.learnt("noise")[axis, :, 0]
         # A size changes slowly, so most of what seems to be its change is an error that the detector repeats.
@@ -103,4 +104,4 @@ def _smoothed(
             history.jolt[latest] * (~is_gap & (axis < axes.places)),
         )
         jit.checked(smoother()(beliefs[axis], np.empty_like(beliefs[axis]), dt, *arguments))
-    return Smoothed(AxisBelief(*beliefs.T), frame, latest, is_gap, is_first)
+    return Smoothed(TrendBelief(*beliefs.T), frame, latest, is_gap, is_first)

@@ -5,11 +5,11 @@ import math
 from ....compiler.cache import kernel
 from ....compiler.graph import FLOAT, Value, call, convert, maximum, minimum, select, total
 from ....compiler.program import Program, View
+from ...trend import TrendBelief
 from ..existence import census, life, scores
 from ..existence.fields import STREAK
 from ..records import RecordView
 from . import noise
-from .axis import AxisBelief
 from .state import DETECTION, ERROR, PUSH, WALK, Axes, scene_layout, track_layout
 
 ERROR_SLOPE = 0.3  # how fast a detection's log variance falls with the log-odds of its score
@@ -53,14 +53,14 @@ def launch(p: Program, track: RecordView, scene: RecordView, places: View, axes:
     for axis in p.loop(axes.size):
         scale = track.scale[axis]
         error = scene.noise[axis, ERROR].read() * (scale * track.error_factor)
-        store(track, axis, AxisBelief(places[axis], 0.0, error, 0.0, scene.speed[axis] * scale))
+        store(track, axis, TrendBelief(places[axis], 0.0, error, 0.0, scene.speed[axis] * scale))
 
 
-def load(track: RecordView, axis: Value) -> AxisBelief:
-    return AxisBelief(*(track.filters[axis, part].read() for part in range(len(AxisBelief._fields))))
+def load(track: RecordView, axis: Value) -> TrendBelief:
+    return TrendBelief(*(track.filters[axis, part].read() for part in range(len(TrendBelief._fields))))
 
 
-def store(track: RecordView, axis: Value, belief: AxisBelief) -> None:
+def store(track: RecordView, axis: Value, belief: TrendBelief) -> None:
     for part, values in enumerate(belief):
         track.filters[axis, part] = values
 
@@ -105,7 +105,7 @@ def _gate(track: RecordView, scene: RecordView, centre: View, reach: View, axes:
     for axis in range(axes.places):
         belief = load(track, axis)
         error = scene.noise[axis, ERROR, 0] * track.scale[axis]
-        std = call("sqrt", belief.place_var[0] + error + scene.shake[axis])
-        centre[axis] = belief.place[0]
+        std = call("sqrt", belief.var[0] + error + scene.shake[axis])
+        centre[axis] = belief.level[0]
         # A wide gate matters among few objects. In a crowd it would only add pairs that cannot win.
         reach[axis] = maximum(minimum(2 * GATE * std, maximum(GATE * std, scene.spacing)), jolt)

@@ -3,9 +3,9 @@
 from functools import cache
 from typing import NamedTuple
 
+from ...trend import TrendBelief
 from ..existence.fields import DETECTION_FIELDS, TRACK_FIELDS, scene_fields
 from ..records import RecordLayout
-from .axis import AxisBelief
 
 ERROR, WALK, PUSH = NOISES = range(3)  # of a detection, of the place, and of the rate
 FILTERS = 1 + len(NOISES)  # the real one, and one with each noise nudged, which gives the likelihood's gradient
@@ -60,7 +60,7 @@ def scene_layout(axes: Axes) -> RecordLayout:
 @cache
 def track_layout(axes: Axes) -> RecordLayout:
     return RecordLayout(
-        filters=(axes.size, len(AxisBelief._fields), FILTERS),
+        filters=(axes.size, len(TrendBelief._fields), FILTERS),
         scale=(axes.size,),  # the squared unit of each axis's noise
         **TRACK_FIELDS,
         jolt_chance=(),
