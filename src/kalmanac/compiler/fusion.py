@@ -3,7 +3,7 @@
 LLVM would do so too, but by rules that differ with its target and its effort, and the last digits would follow them.
 """
 
-from collections import Counter
+from collections import defaultdict
 from typing import NamedTuple
 
 
@@ -29,7 +29,7 @@ class Fusion:
     """It is told of the arithmetic as that is printed, and of every use of a name."""
 
     def __init__(self) -> None:
-        self.uses: Counter[str] = Counter()
+        self.uses: defaultdict[str, int] = defaultdict(int)
         self.products: dict[str, _Product] = {}
         self.sums: dict[str, _Sum] = {}  # by line
         self.declarations: set[str] = set()

@@ -114,7 +114,7 @@ class Graph:
         return node
 
     def node(self, op: str, args: tuple[Node, ...], kind: str, width: int = 0) -> Node:
-        key = (op, kind, *[arg.index for arg in args])
+        key = (op, kind, args[0].index, args[1].index) if len(args) == 2 else (op, kind, *[x.index for x in args])
         node = self.table.get(key)
         if node is None:
             if len(self.table) > self.limit:
@@ -165,6 +165,10 @@ def _operator(function: Callable[[Value, Value], Value], flip: bool = False) -> 
 
 def build(op: str, *args: Value, kind: str | None = None, result: str | None = None, width: int = 0) -> Node:
     """An unfolded node. Operands are brought to `kind`: by default integer if all are, else float."""
+    if kind is None and len(args) == 2:
+        a, b = args
+        if type(a) is type(b) is Node and a.kind == b.kind == FLOAT and a.graph is b.graph:  # most of a program
+            return a.graph.node(op, args, result or FLOAT, width)
     graph, integer = None, True
     for arg in args:
         if type(arg) is Node:

@@ -1,6 +1,7 @@
 """Print a program's body as LLVM IR."""
 
 import struct
+from functools import cache
 from itertools import groupby
 
 from .elementary import EXPANSIONS
@@ -22,14 +23,15 @@ _INT_OPS |= {"lt": "icmp slt", "le": "icmp sle", "eq": "icmp eq", "ne": "icmp ne
 _CONVERSIONS = {(BOOL, FLOAT): "uitofp", (BOOL, INT): "zext", (INT, FLOAT): "sitofp", (FLOAT, INT): "fptosi"}
 
 
+@cache
 def _type(kind: str, width: int) -> str:
     return TYPES[kind] if width == 1 else f"<{width} x {TYPES[kind]}>"
 
 
-def _is_worth_holding(operand: Node, user: Node) -> bool:
-    if operand.op != "literal" or (user.width == 1 and user.op != "fma"):
+def _is_worth_holding(literal: Node, user: Node) -> bool:
+    if user.width == 1 and user.op != "fma":
         return False
-    return operand.value != 0 if operand.kind == FLOAT else abs(operand.value) > 64  # a shift's count is immediate
+    return literal.value != 0 if literal.kind == FLOAT else abs(literal.value) > 64  # a shift's count is immediate
 
 
 class LLVMPrinter(Printer):
@@ -61,10 +63,17 @@ class LLVMPrinter(Printer):
         self.declarations |= self.fusion.declarations
         return lines
 
-    def _known(self, node: Node) -> str:
-        self.unused.pop(node.index, None)
-        self.fusion.uses[name := super()._known(node)] += 1
-        return name
+    def used(self, nodes: tuple[Node, ...]) -> list[str]:
+        found, uses = [], self.fusion.uses
+        for node in nodes:  # the hottest loop of compiling, so it does without the base class's
+            if node.op == "literal":
+                found.append(self.literal(node))
+            else:
+                found.append(name := self.names[node.index])
+                uses[name] += 1
+                if not node.args:
+                    self.unused.pop(node.index, None)
+        return found
 
     def lowered(self, node: Node) -> Node | None:
         if node.op in EXPANSIONS and node.index not in self.replacements and self.inlined < MOST_INLINED:
@@ -91,8 +100,9 @@ class LLVMPrinter(Printer):
 
     def assign(self, lines: list[str], expression: str) -> str:
         self.count += 1
-        lines.append(f"%t{self.count} = {expression}")
-        return f"%t{self.count}"
+        name = f"%t{self.count}"
+        lines.append(f"{name} = {expression}")
+        return name
 
     def literal(self, node: Node) -> str:
         return "0x" + struct.pack(">d", node.value).hex() if node.kind == FLOAT else str(node.value)
@@ -151,11 +161,12 @@ class LLVMPrinter(Printer):
         if op == "any":
             bits = self.assign(lines, f"bitcast {_type(BOOL, last.width)} {args[0]} to i{last.width}")
             return self.assign(lines, f"icmp ne i{last.width} {bits}, 0")
-        args = [
-            self.held(arg, width) if _is_worth_holding(arg, node) else self.widen(arg, name, width, lines)
-            for arg, name in zip(node.args, args, strict=True)
-        ]
-        of, to = _type(last.kind, width), _type(node.kind, width)
+        for i, arg in enumerate(node.args):
+            if arg.op == "literal" and _is_worth_holding(arg, node):
+                args[i] = self.held(arg, width)
+            elif arg.width != width:
+                args[i] = self.widen(arg, args[i], width, lines)
+        of = _type(last.kind, width)
         if instruction := (_FLOAT_OPS if last.kind == FLOAT else _INT_OPS).get(op):
             expression = f"{instruction} {of} {args[0]}, {args[1]}"
         elif op == "select":
@@ -165,6 +176,7 @@ class LLVMPrinter(Printer):
         elif op == "convert" and node.kind == BOOL:
             expression = f"{'fcmp une' if last.kind == FLOAT else 'icmp ne'} {of} {args[0]}, zeroinitializer"
         elif op in ("convert", "bits"):
+            to = _type(node.kind, width)
             expression = f"{'bitcast' if op == 'bits' else _CONVERSIONS[last.kind, node.kind]} {of} {args[0]} to {to}"
         elif op in _INTRINSICS:
             return self.call(f"llvm.{op}.{f'v{width}' if width > 1 else ''}f64", of, args, lines)

@@ -1,5 +1,6 @@
 """What the printers share: walking a program, and placing each pure node where it is first needed."""
 
+from bisect import bisect
 from typing import Any
 
 from .graph import Node
@@ -36,22 +37,22 @@ class Printer:
     def name(self, root: Node) -> str:
         if root.args and root.index not in self.names:
             self.compute(needed([root], self.names, self.lowered))
-        return self._known(root)
+        return self.used((root,))[0]
 
-    def _known(self, node: Node) -> str:
-        if node.op == "literal":
-            return self.literal(node)
-        assert node.index in self.names, "a value is used outside the block that defines it"
-        return self.names[node.index]
+    def used(self, nodes: tuple[Node, ...]) -> list[str]:
+        """Their names. One that is missing is used outside the block that defines it."""
+        names = self.names
+        return [self.literal(node) if node.op == "literal" else names[node.index] for node in nodes]
 
     def compute(self, nodes: list[Node]) -> None:
         """Define each, operands first, outside every loop that it does not depend on."""
+        innermost, here = self.loops[-1] if self.loops else 0, len(self.lines) - 1
         for node in nodes:
-            level = next((depth - 1 for depth in self.loops if depth > node.depth), len(self.lines) - 1)
+            level = self.loops[bisect(self.loops, node.depth)] - 1 if node.depth < innermost else here
             if (other := self.lowered(node)) is None:
-                self.names[node.index] = self.define(node, [*map(self._known, node.args)], self.lines[level])
+                self.names[node.index] = self.define(node, self.used(node.args), self.lines[level])
             else:
-                self.names[node.index] = self._known(other)
+                self.names[node.index] = self.used((other,))[0]
             self.defined[level].append(node.index)
 
     def run(self, statements: list[Statement]) -> None:

@@ -25,7 +25,9 @@ def needed(roots: Iterable[Node], known: Container[int], lowered: Lowering) -> l
         elif node.args and node.index not in known and node.index not in seen:
             seen.add(node.index)
             stack.append((node, True))
-            stack += [(operand, False) for operand in reversed(operands(node, lowered))]
+            for operand in reversed(operands(node, lowered)):
+                if operand.args:
+                    stack.append((operand, False))
     return order
 
 
