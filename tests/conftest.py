@@ -1,6 +1,9 @@
 import os
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # before NumPy loads: threads only slow small matrices down
+# For the workers: glibc would hand each large block back to the system, and fault it in again for the next test.
+os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(1 << 29))
+os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(1 << 25))
 
 import gc
 from pathlib import Path
@@ -14,6 +17,10 @@ gc.set_threshold(100_000)  # tracing makes many small objects, and searching the
 os.environ.setdefault("KALMANAC_CACHE", str(Path(__file__).parents[1] / ".pytest_cache" / "kalmanac"))
 
 _KERNELS = {0: {}, jit.EFFORT: {}}
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the modules and the tests themselves are never garbage
 
 
 @pytest.hookimpl(wrapper=True)

@@ -122,6 +122,7 @@ ROOM = km.Gaussian(STROLL.State([10, 6], [0, 0]), std=[10, 10, 1, 1])
 TAG = km.Model(ROOM, STROLL, km.Range(at="beacon", std=0.15))
 
 
+@pytest.mark.optimised
 def test_positioning_from_beacons():
     rng = np.random.default_rng(0)
     t = np.sort(rng.uniform(0, 60, 600))
@@ -223,6 +224,7 @@ def test_a_mirror_image_that_fits_some_beacons_is_left(gate):
     assert np.linalg.norm(path["position"].mean[300:] - truth, axis=1).max() < 0.5
 
 
+@pytest.mark.optimised
 def test_a_false_fit_is_left_and_diagnose_suspects_one_where_many_readings_do_not_fit():
     places = np.tile(BEACONS[:3], (100, 1))
     ranges = np.linalg.norm([8, 5] - places, axis=1) + np.random.default_rng(0).normal(0, 0.15, 300)

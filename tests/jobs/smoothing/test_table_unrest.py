@@ -206,6 +206,7 @@ def test_narrow_peaks_that_come_unevenly_are_kept():
     assert found.v.sum() == pytest.approx(truth.sum(), rel=0.05) and not found.v_outlier.any()
 
 
+@pytest.mark.optimised
 def test_an_amount_that_is_off_all_night_is_not_blurred_as_counts():
     clouds = 0.7 + 0.2 * np.sin(ROWS[:800] / 3.1) * np.sin(ROWS[:800] / 17)
     truth = 800 * clouds * np.maximum(np.sin((ROWS[:800] % 24 - 6) / 11 * np.pi), 0)

@@ -181,6 +181,7 @@ def test_wide_noise_goes_round_the_circle(std):
 
 
 @pytest.mark.parametrize("verb", [km.filter, km.smooth])
+@pytest.mark.optimised
 def test_a_far_reading_redoes_a_prediction_that_cut_its_tails_short(verb):
     sensors = {"vague": lambda x: G(x[0], std=5), "sharp": lambda x: G(x, std=0.2)}
     model = km.Model(G([0, 0], std=0.15), lambda x: G(x, std=0.4), sensors)
