@@ -1,4 +1,8 @@
-"""The one cache of compiled code, by the structure that it was written for: in memory, and then on disk."""
+"""The one cache of compiled code, by the structure that it was written for: in memory, and then on disk.
+
+On disk it has two names. A digest of the IR, LLVM's version and the processor saves compiling. A digest of the key and
+a stamp of the package's files saves writing the program too, unless a user's own method or manifold writes part of it.
+"""
 
 from collections.abc import Callable, Hashable
 from functools import wraps

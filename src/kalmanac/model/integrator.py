@@ -1,5 +1,6 @@
 """Cross a row of a `Flow` in substeps, on numbers or in a program: the control of their length.
 
+Substeps are a real loop, so a long gap costs run time and no code.
 Where the equation is stiff, the substep of `stiff` takes over, under the same control.
 """
 

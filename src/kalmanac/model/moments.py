@@ -1,5 +1,6 @@
 """The moments of a `Flow` across a row: its noiseless path, and along that the Jacobian and the noise.
 
+One adjoint pass over a substep's stages gives both.
 The Jacobian is held as its `excess` over the identity, beside which a short substep would be lost to rounding.
 """
 

@@ -1,4 +1,7 @@
-"""Follow one sample path of a `Flow` across a row, in split substeps that draw their noise at each node."""
+"""Follow one sample path of a `Flow` across a row, in split substeps that draw their noise at each node.
+
+A substep's length is chosen first, since rejecting it afterwards would thin the tails.
+"""
 
 from __future__ import annotations
 

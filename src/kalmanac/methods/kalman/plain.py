@@ -2,7 +2,8 @@
 
 Only two things lose them. An update may cancel most of a variance, which each reading is checked for. Or the states may
 be all but dependent. Each function's variances are checked for the cancelling that this causes, and every so many rows
-Cholesky's method looks for the rest. Then the program stops, having changed nothing, for the factored filter.
+Cholesky's method looks for the rest. Then the program stops, having changed nothing, for the factored filter, which
+takes twice as long.
 """
 
 from __future__ import annotations
