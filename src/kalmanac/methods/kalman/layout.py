@@ -123,6 +123,12 @@ class StateLayout:
             return 0.0 - 0.5 * (state.item(self.deviance) + math.log(state.item(self.mantissa)))
         return 0.0 - 0.5 * (state[..., self.deviance] + np.log(state[..., self.mantissa]))
 
+    def at_point(self, point: np.ndarray) -> np.ndarray:
+        """A state that is sure of it."""
+        state = np.zeros(self.size)
+        state[self.mean], state[self.mantissa] = point, 1.0
+        return state
+
     def is_diffuse(self, state: np.ndarray) -> bool:
         """Whether part of some state is still unknown."""
         if state.size == self.size:  # in a third of the time

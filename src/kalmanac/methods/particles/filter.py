@@ -113,18 +113,27 @@ class ParticleFilter(SamplingFilter):
         return ParticleStep(InScan(program, numbers, numbers[self.jitter_handle][0]), self.parts, task)
 
     def init(self, states: np.ndarray, first: int) -> None:
-        states[:, : self.layout.size] = 0.0
-        states[:, self.layout.size :] = math.nan
         for series, vector in enumerate(states, first):
-            state = ParticleState(self.layout, vector)
-            seed = mix(self.settings.seed, series)
-            state.seed = seed & EXACT
-            state.least_ess = self.settings.resample_below * self.layout.count
-            state.even_out()
+            state = self._blank(vector, seed := mix(self.settings.seed, series))
             self._draw_prior(state["points"][state.side], seed)
             if self.parts.constraints:
                 step = ParticleStep(InThreads(), self.parts, "filter")
                 step.constrain(state, self.raising(MOTION, {}, "in the prior"))
+
+    def at_point(self, point: np.ndarray) -> np.ndarray:
+        """A state whose particles all lie there."""
+        state = self._blank(vector := np.empty(self.state_size), self.settings.seed)
+        state["points"][state.side] = point
+        return vector
+
+    def _blank(self, vector: np.ndarray, seed: int) -> ParticleState:
+        vector[: self.layout.size] = 0.0
+        vector[self.layout.size :] = math.nan
+        state = ParticleState(self.layout, vector)
+        state.seed = seed & EXACT
+        state.least_ess = self.settings.resample_below * self.layout.count
+        state.even_out()
+        return state
 
     def _draw_prior(self, points: np.ndarray, seed: int) -> None:
         parts = 1 + min(len(points) // _DRAWN_TOGETHER, 15)

@@ -13,6 +13,7 @@ minus its logarithm, and the passes see it as a pseudo-reading: see `tracing.den
 | `problem`                 | One series: its cost, a weight for each reading, and a scale on each row's noise        |
 | `descent`, `search`       | Passes until the cost stops falling, and restarts while the path does not fit           |
 | `scouts`                  | Many starts at once, which find other paths that fit                                    |
+| `forks`                   | A swarm of particles, which finds the other ways that the motion's noise may have led   |
 | `rivals`                  | Which of several paths that fit are different, and which is the likeliest               |
 | `guided`                  | Covariances, from the ordinary filter and smoother linearised about the path            |
 | `judging`                 | Under a gate or heavy tails: which readings are wild, and where the path jumps          |

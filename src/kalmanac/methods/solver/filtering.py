@@ -14,6 +14,7 @@ from ...timeline.timeline import Timeline
 from ..kalman import report
 from ..kalman.filter import KalmanFilter
 from ..kalman.trial import TrialScan
+from .forks import RECENT
 from .looks import IS_MUTED, MOVES_LEFT
 from .rivals import cover, may_have_rivals
 from .watch import FILTERED, Alarm, WatchedFilter
@@ -28,6 +29,7 @@ class WatchedScan(TrialScan):
         super().__init__(WatchedFilter(filter), timeline, task, starts)
         self.plain = filter
         self.contested: set[int] = set()  # the series that had rival paths when a window ended
+        self.forked: dict[int, slice] = {}  # the rows in which a series may fork
         self.has_windows = False
 
     def run(self, outputs: Outputs = ()) -> None:
@@ -71,6 +73,8 @@ class WatchedScan(TrialScan):
             (run := SeriesRun(self, scan, states, outputs, False)).run()
         if run.is_contested:
             self.contested.add(series)
+        if run.forked:
+            self.forked[series] = run.forked
 
 
 class SketchScan(WatchedScan):
@@ -90,6 +94,7 @@ class SeriesRun:
         self.window: Window | None = None
         self.uncovered = range(0)  # rows whose spread is still to be widened for the window's rivals
         self.was_contested = False  # whether an earlier window ended with rivals
+        self.forked: slice | None = None
         self.opened = self.stopped = self.following = Place(0)
         self.sensor: str | None = None
 
@@ -158,6 +163,7 @@ class SeriesRun:
             before, self.sensor = self.states.copy(), self.scan.lineup.names[failure.sensor]
             self.stopped, self.following = place, Place(place.row, place.taken + 1)
             self.window, is_taken = self.window.answer(self.layout, state, failure.cause, self)
+            self._note_forks(place.row)
             if is_taken and FILTERED in self.by_row and not self.filter.constraints:  # the best guess for a smoother
                 solved, first = self.window.path[1:-1], max(self.opened.row - (self.opened.taken is None), 0)
                 self.outputs[0][0, first : first + len(solved)] = solved
@@ -168,6 +174,15 @@ class SeriesRun:
                 return place.row + 1
             place, failure = stop
         return self.timeline.rows
+
+    def _note_forks(self, row: int) -> None:
+        """They reach from the first window that needed a swarm, until the last that did closes or needs none."""
+        assert self.window is not None
+        if self.window.has_swarmed:
+            self.forked = slice(self.forked.start if self.forked else max(self.opened.row - RECENT, 0), None)
+        is_over = not (self.window.has_swarmed and is_open(self.layout, self.states[0]))
+        if is_over and self.forked and self.forked.stop is None and not self.window.rivals:
+            self.forked = slice(self.forked.start, row + RECENT)
 
     def _part(self, states: np.ndarray, start: Place, stop: Place) -> tuple[Place, Failure] | None:
         """Take some of the readings of a row that has been moved into. Returns where it stopped, if it did."""

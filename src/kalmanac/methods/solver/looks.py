@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ...compiler.graph import Value, both, maximum, minimum, select
+from ...compiler.graph import Value, both, call, maximum, minimum, select
 from ...compiler.program import Variable
 from ..kalman.carry import KalmanState
 
@@ -52,11 +52,13 @@ MOVES_LEFT, READINGS_LEFT, TOLERANCE, IS_MUTED, HASTE, LAST_BEND, _, CURVING = r
 
 
 def next_period(period: Variable, last_bend: Variable, bend: Value) -> Value:
-    """The steps until the next look. They begin at one and double, but halve while the bend grows fast.
+    """The steps until the next look: a small share of those since the last bend, and halved while one grows fast.
 
-    A belief that narrows, or a term that wakes, can go from straight to lost within one whole period.
+    A path can pass a fold of its sensor within a row or two, and a belief that narrows, or a term that wakes, can go
+    from straight to lost within one whole period.
     """
     is_growing = bend > 2 * maximum(last_bend.value, FAINT)
-    period.value = maximum(minimum(select(is_growing, 0.5, 2.0) * period.value, float(PERIOD)), 1.0)
+    grown = select(bend > 1, 0.0, select(is_growing, 0.5, 1 + 1 / PERIOD)) * period.value
+    period.value = maximum(minimum(grown, float(PERIOD)), 1.0)
     last_bend.value = bend
-    return period.value
+    return call("floor", period.value)

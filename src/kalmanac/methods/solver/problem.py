@@ -17,6 +17,8 @@ from .rollout import SUMS
 from .start import Start
 from .terms import GAUSSIAN
 
+FREELY = 1e3  # times the motion's noise, at which shocks cost next to nothing
+
 
 class Path(NamedTuple):
     """`states` has the start, and then each row. A guess has no cost, and may have gaps where it defies the motion."""
@@ -121,6 +123,17 @@ class Problem:
             states[..., still] = states[:, -1:, still]
         shocks = np.zeros((*self.lead, self.rows, self.structure.partition.shocks))
         return Path(states if self.lead else states[0], shocks)
+
+    def retrace(self, states: np.ndarray) -> Path:
+        """A guess with the shocks that lead through these states, which the motion must be able to take.
+
+        Otherwise gaps are closed at the least cost, which near a fork can lead another way.
+        """
+        scales, guess = self.scales, self.guess(states)
+        self.scales = scales * FREELY**2
+        path = self.roll(guess, self.sweep(guess), 0.0)
+        self.scales = scales
+        return Path(path.states, path.shocks * FREELY) if path.cost < math.inf else guess
 
     def _arrays(self, path: Path) -> list[np.ndarray]:
         states, shocks, about = (x if self.lead else x[None] for x in (path.states, path.shocks, self.about))

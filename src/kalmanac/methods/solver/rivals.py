@@ -37,6 +37,12 @@ class Rivals(NamedTuple):
     chances: np.ndarray
     departures: np.ndarray  # each one's offset times the root of its chance, (T + 1, rivals, dims)
 
+    def beside(self, others: Rivals | None) -> Rivals:
+        if others is None:
+            return self
+        chances = np.append(others.chances, self.chances * (1 - others.chances.sum()))
+        return Rivals(others.paths + self.paths, chances, np.concatenate([others.departures, self.departures], axis=1))
+
 
 def may_have_rivals(filter: KalmanFilter, prior: np.ndarray) -> bool:
     """Linear sensors leave no doubt of where the things that they read are, and a finite prior bounds the rest."""
@@ -91,8 +97,7 @@ def _loglik(problem: Problem, timeline: Timeline, path: Path) -> float:
     What is unknown and only inferred, such as a rate of turn, counts against a path as it grows, as its aliases do.
     """
     filter, states = problem.filter.kalman, path.states
-    fixed = np.zeros(filter.layout.size)
-    fixed[filter.layout.mean], fixed[filter.layout.mantissa] = states[0], 1.0
+    fixed = filter.layout.at_point(states[0])
     prior_cost = problem.start.cost(states[0]) + problem.start.wandering(states[0])[~_sensed(filter)].sum()
     return evidence(filter, timeline, states[None], fixed[None])[0] - prior_cost
 

@@ -17,7 +17,7 @@ from ..kalman.run import KalmanRun, draw
 from .evidence import evidence, outweighs, textbook
 from .filtering import WatchedScan
 from .judging import solve_with_doubts
-from .smoothing import GuidedScan, Solution, solve, warn_of_ambiguity, warn_of_misfit
+from .smoothing import GuidedScan, Solution, cover_forks, solve, warn_of_ambiguity, warn_of_misfit
 from .start import Start
 from .watch import FILTERED
 
@@ -41,6 +41,7 @@ class SolvedRun(KalmanRun):
         if after is not None and task == "smooth":  # of one series, as `Live` looks back
             run = SolvedRun(self.filter.starting_from(np.asarray(after.final)), timeline)
             run.solution = run._solve(timeline, None)
+            cover_forks(run.filter, timeline, run.solution)
             return run.estimate(timeline, task)
         estimate = super().estimate(timeline, task, after)
         estimate.extras.pop(FILTERED, None)
@@ -103,11 +104,14 @@ class SolvedRun(KalmanRun):
             self.solution = self._solve(self.timeline, self.start)
             warn_of_misfit(self.solution, timeline.many)
             warn_of_ambiguity(self.solution, timeline.many)
+            cover_forks(self.filter, self.timeline, self.solution)  # which mostly close again, and need no warning
         if timeline is self.timeline:
             return self.solution
         old, new, states = self.timeline.t, timeline.t, self.solution.states
         rows = [np.searchsorted(old[s % len(old)], new[s % len(new)], "right") for s in range(len(states))]
-        return self._solve(timeline, states[np.arange(len(states))[:, None], rows])
+        found = self._solve(timeline, states[np.arange(len(states))[:, None], rows])
+        cover_forks(self.filter, timeline, found)
+        return found
 
 
 def _filter_loglik(filter: KalmanFilter, timeline: Timeline) -> np.ndarray:

@@ -43,6 +43,7 @@ class Search:
         self.problem, self.tolerance, self.margin = problem, tolerance, NEAR * keeps_rivals
         self.last_pass = problem.passes + most_passes
         self.is_interim = is_interim
+        self.longest = MOST_PASSES  # of any one descent
         self.ends: list[Minimum] = []
         self.scouted: list[Minimum] = []
 
@@ -64,7 +65,7 @@ class Search:
         elif self.is_spent:
             return False
         ceiling = max(self.best.path.cost + self.margin, self.best.ceiling(self.tolerance)) if self.ends else math.inf
-        most = min(MOST_PASSES, self.last_pass - self.problem.passes)
+        most = min(self.longest, self.last_pass - self.problem.passes)
         found = descend(self.problem, guess, most, ceiling, self._is_enough if self.is_interim else None)
         is_better = not self.ends or found.path.cost < self.best.path.cost - 1
         if is_better:

@@ -19,6 +19,7 @@ from ..kalman.filter import KalmanFilter
 from ..kalman.hindsight import Again, KalmanScan
 from .descent import MOST_PASSES, Minimum, descend_together
 from .filtering import SketchScan, WatchedScan
+from .forks import Swarm, explore
 from .guided import GuidedFilter, guidance
 from .passes import PassFilter
 from .problem import Problem
@@ -42,6 +43,7 @@ class Solution(NamedTuple):
     finals: np.ndarray | None  # the filter's last states
     is_outweighed: np.ndarray  # whether the textbook smoother's answer stands: see `evidence`
     rivals: dict[int, Rivals]  # of each series in which another path fits about as well
+    swarms: dict[int, Swarm]  # of each series whose path may fork
 
     @property
     def converged(self) -> np.ndarray:
@@ -61,9 +63,10 @@ def solve_from(filter: KalmanFilter, trace: WatchedScan, filtered: np.ndarray, s
     states, scales = np.empty((count, timeline.rows + 1, filter.space.size)), np.ones((count, timeline.rows))
     weights = [np.ones(each.shape[:2]) for each in scan.by_channel()]
     for series, best in _easy_series(scan, filtered if start is None else np.broadcast_to(start, filtered.shape)):
-        if series not in trace.contested:
+        if series not in trace.contested and series not in trace.forked:
             found[series], states[series] = best, best.path.states
     ambiguous: dict[int, Rivals] = {}
+    swarms: dict[int, Swarm] = {}
     for series in sorted(range(count) - found.keys()):
         problem = Problem(scan, series, filter.prior)
         problem.gated_df = GATED_DF
@@ -75,7 +78,8 @@ def solve_from(filter: KalmanFilter, trace: WatchedScan, filtered: np.ndarray, s
         for rows in paths:
             if is_contested or not search.is_sound:
                 search.descend_from(problem.guess(np.concatenate([rows[:1], rows])))
-        search.restart(is_thorough=is_contested)
+        if swarm := _search_further(search, alone, trace.forked.get(series), is_contested):
+            swarms[series] = swarm
         contenders = ranked(problem, alone, last, search.minima())
         contenders += newcomers(problem, alone, last, contenders, search.witnesses())
         found[series] = best = contenders[0].minimum
@@ -88,7 +92,29 @@ def solve_from(filter: KalmanFilter, trace: WatchedScan, filtered: np.ndarray, s
             kept[series] = own
     minima = [found[series] for series in range(count)]
     filtering = trace.loglik, trace.has_windows, trace.finals
-    return Solution(states, scales, weights, minima, *filtering, np.zeros(count, bool), ambiguous)
+    return Solution(states, scales, weights, minima, *filtering, np.zeros(count, bool), ambiguous, swarms)
+
+
+def _search_further(search: Search, timeline: Timeline, forked: slice | None, is_contested: bool) -> Swarm | None:
+    """A swarm goes first, since no restart mends a wrong turn. It goes again if a restart finds a better start."""
+    swarm, cost = explore(search, timeline, forked) if forked else None, search.best.path.cost
+    search.restart(is_thorough=is_contested)
+    return explore(search, timeline, forked) if forked and search.best.path.cost < cost - 1 else swarm
+
+
+def cover_forks(filter: KalmanFilter, timeline: Timeline, solution: Solution) -> None:
+    """Add each swarm to its series' rivals, in the rows where the result would not cover it."""
+    if not solution.swarms:
+        return
+    shown = by_row(GuidedScan(filter, timeline, "smooth", solution))
+    for series, swarm in solution.swarms.items():
+        means, variances = shown["mean"][series], shown["cov"][series].diagonal(0, 1, 2)
+        departures = np.zeros((timeline.rows + 1, len(swarm.paths), filter.space.dims))
+        departures[1:][swarm.rows] = swarm.departures(filter.space, means[swarm.rows], variances[swarm.rows])
+        if len(chosen := np.flatnonzero(departures.any(axis=(0, 2)))):
+            paths = [swarm.spliced(solution.states[series], k) for k in chosen.tolist()]
+            forks = Rivals(paths, np.full(len(paths), swarm.chance), departures[:, chosen])
+            solution.rivals[series] = forks.beside(solution.rivals.get(series))
 
 
 def _easy_series(scan: Scan, guesses: np.ndarray) -> Iterator[tuple[int, Minimum]]:

@@ -19,6 +19,7 @@ from ...timeline.timeline import Timeline
 from ...tracing.untraced import user_level
 from ..kalman.filter import KalmanFilter
 from ..kalman.layout import StateLayout
+from .forks import RECENT
 from .looks import GROSS, HASTE, IS_MUTED, LAST_BEND, MOST_DIMS, MOVES_LEFT, PERIOD, READINGS_LEFT, TOLERANCE, UNSEEN
 from .resolve import FEWEST_PASSES, MOST_WORK, Solved, resolve
 from .watch import BENT, MISSED, PINS
@@ -65,6 +66,9 @@ class Window:
     is_unsettled: bool = False  # see `Solved`
     is_restless: bool = False  # whether its last solve came before it was planned
     is_scouted: bool = False  # whether it has sought rivals with telling readings
+    has_swarmed: bool = False  # in its last solve
+    last_fork: float = -math.inf  # the readings at which a gross one was seen
+    last_whole: int = 0  # the readings at the last solve that was not brief
 
     @staticmethod
     def open(layout: StateLayout, state: np.ndarray, is_sketch: bool = False) -> Window:
@@ -89,15 +93,29 @@ class Window:
             pass  # the smoother will solve all of it
         elif is_free or (cause != BENT and self.spent <= CREDIT * (len(self.path) + CREDIT)):
             watch[TOLERANCE] = 1.0 if is_planned else watch[TOLERANCE]  # or a false minimum would excuse itself
-            seeks = self._seeks_rivals(readings) or (cause == PINS and not self.is_sketch)
-            window, found = self._solved(layout, state, tape, seeks)
-            window = replace(window, is_scouted=self.is_scouted or (seeks and readings >= TELLING))
+            is_brief = self._is_brief(readings)
+            seeks = not is_brief and (self._seeks_rivals(readings) or (cause == PINS and not self.is_sketch))
+            window, found = self._solved(layout, state, tape, seeks, is_brief)
+            window = replace(
+                window,
+                is_scouted=self.is_scouted or (seeks and readings >= TELLING),
+                last_fork=readings if found and found.is_forked else self.last_fork,
+                last_whole=self.last_whole if is_brief else readings,
+            )
             work = (len(window.path) + OVERHEAD) * (found.passes if found else FEWEST_PASSES)
             window = replace(window, is_restless=not is_planned, spent=self.spent + work * (not is_free))
             watch[TOLERANCE] = 1.0 if found is None or found.best.fits() else found.best.misfit
         elif cause == MISSED and watch[TOLERANCE] == 1:  # if nothing fits, no one reading is to blame
             found = resolve(*tape.last(), state.copy(), [np.tile(state[layout.mean], (2, 1))], state, tape.sensor)
         return window._planned(watch, readings, found, self.is_restless), found is not None
+
+    def _is_forking(self, readings: int) -> bool:
+        """If so, the next reading is solved too, since no look shows whether it forks."""
+        return readings < self.last_fork + RECENT and not self.is_sketch
+
+    def _is_brief(self, readings: int) -> bool:
+        """Whether this solve comes only because of a fork."""
+        return self._is_forking(readings - 1) and not self.is_unsettled and readings < WARY_GROWTH * self.last_whole
 
     def _seeks_rivals(self, readings: int) -> bool:
         is_planned, is_telling = readings >= self.due, TELLING <= readings <= MOST_READINGS and not self.is_scouted
@@ -108,16 +126,18 @@ class Window:
         return is_planned and (is_telling or (self.is_restless and readings <= SCOUTED_IF_RESTLESS))
 
     def _solved(
-        self, layout: StateLayout, state: np.ndarray, tape: WindowReadings, seeks_rivals: bool
+        self, layout: StateLayout, state: np.ndarray, tape: WindowReadings, seeks_rivals: bool, is_brief: bool
     ) -> tuple[Window, Solved | None]:
         filter, timeline, means = tape.whole()
         earlier = np.concatenate([self.path, means[len(self.path) - 1 :]])[: timeline.rows]
         guess = np.vstack([earlier, state[layout.mean]])
         guesses = [guess, *(np.pad(x, ((0, len(guess) - len(x)), (0, 0)), "edge") for x in self.rivals)]
-        if (found := resolve(filter, timeline, self.prior, guesses, state, tape.sensor, seeks_rivals)) is None:
+        unseen = len(guess) - len(self.path)
+        found = resolve(filter, timeline, self.prior, guesses, state, tape.sensor, seeks_rivals, is_brief, unseen)
+        if found is None:
             return replace(self, path=guess), None
         window = replace(self, path=found.best.path.states, is_unsettled=found.is_unsettled)
-        return replace(window, rivals=found.rivals, departures=found.departures), found
+        return replace(window, rivals=found.rivals, departures=found.departures, has_swarmed=found.has_swarmed), found
 
     def _planned(self, watch: np.ndarray, readings: int, found: Solved | None, was_restless: bool) -> Window:
         """Set the watch for the next solve, or close the window."""
@@ -127,13 +147,15 @@ class Window:
             is_open_to_doubt = self.departures is not None or self.is_unsettled or was_restless
             growth = WARY_GROWTH if is_open_to_doubt and not self.is_sketch else 4 if is_linear else 2
             due = min(math.ceil(growth * readings), most)
+        if self._is_forking(readings):
+            due = min(readings + 1, most)
         watch[READINGS_LEFT], watch[IS_MUTED] = due - readings + (found is None), found is None
         may_hurry = found is not None and self.departures is None and not self.is_sketch  # rivals cover a bend
         watch[HASTE] = (due - int(BENT_GROWTH * readings)) * may_hurry
         watch[LAST_BEND] = 0.0 if found is None else UNSEEN
         if readings >= most:
             watch[MOVES_LEFT], watch[READINGS_LEFT], watch[TOLERANCE] = PERIOD, PERIOD, 0.0
-            if self.departures is not None:
+            if self.departures is not None and readings >= MOST_CONTESTED:
                 warnings.warn(_UNDECIDED, AmbiguityWarning, stacklevel=user_level())
         return replace(self, due=due)
 
