@@ -43,7 +43,7 @@ class StateLayout:
             deviance=(),  # -2 loglik is this plus the log of the next
             mantissa=(),
             steady_step=(),  # the time step at which the covariance has stopped changing, or zero
-            watch=(13,),  # for a curved model: see `solver.looks`
+            watch=(14,),  # for a curved model: see `solver.looks`
             **(doubts if may_doubt else {}),
         )
         self.key = repr((space.key, sensors, modes, may_doubt))

@@ -21,11 +21,11 @@ from ...timeline.excerpt import Place, end_of, excerpt
 from ...timeline.timeline import Timeline
 from ..kalman.filter import KalmanFilter
 from .evidence import evidence, textbook
+from .looks import may_fork
 from .search import Search
 
 RECENT = 24  # rows, over which a filter looks for forks. Older ones are rivals by then
 PARTICLES, PATHS = 1024, 128
-MOST_DIMS = 6  # past which so few particles find nothing
 BENT = 3.0  # in log-likelihood, by which it must matter where the model is linearised
 FAR = 3.0  # deviations
 SERIOUS = 0.5  # the share of a variance that forks must add
@@ -84,9 +84,8 @@ def explore(search: Search, timeline: Timeline, rows: slice) -> Swarm | None:
 
 
 def _can_swarm(filter: KalmanFilter) -> bool:
-    may_doubt = any(map(filter.may_doubt, filter.sensors))
-    is_plain = not (filter.constraints or may_doubt or filter.has_densities or filter.pool.opaque)
-    return is_plain and filter.space.dims <= MOST_DIMS and len(filter.motions) == 1 and not filter.motions[0].flows
+    is_gaussian = not (any(map(filter.may_doubt, filter.sensors)) or filter.has_densities or filter.constraints)
+    return may_fork(filter) and is_gaussian and len(filter.motions) == 1 and not filter.motions[0].flows
 
 
 def _jostled(space: Space, states: np.ndarray, reach: np.ndarray) -> np.ndarray:

@@ -7,9 +7,11 @@ from typing import NamedTuple
 from ...compiler.graph import Value, both, call, maximum, minimum, select
 from ...compiler.program import Variable
 from ..kalman.carry import KalmanState
+from ..kalman.model import GaussianModel
 
 PERIOD = 31  # steps between looks, at most. It is prime, so as not to fall in step with sensors that take turns
 MOST_DIMS = 32  # of a state, beyond which scouts would take far longer than the solve
+MOST_FORKING_DIMS = 6  # beyond which a swarm has too few particles to find a fork
 UNSEEN = -1.0
 GROSS = 10.0  # a bend after which an ordinary update could throw the mean anywhere
 FAINT = 0.01  # of a bend that would stop the filter. The growth of one that is fainter says nothing
@@ -31,6 +33,7 @@ class Watch(NamedTuple):
     motion_bend: Variable  # at the last look
     sensor_period: Variable
     sensor_bend: Variable
+    calm: Variable  # see `longest_period`
 
     @staticmethod
     def of(state: KalmanState) -> Watch:
@@ -52,13 +55,22 @@ MOVES_LEFT, READINGS_LEFT, TOLERANCE, IS_MUTED, HASTE, LAST_BEND, _, CURVING = r
 
 
 def next_period(period: Variable, last_bend: Variable, bend: Value) -> Value:
-    """The steps until the next look: a small share of those since the last bend, and halved while one grows fast.
+    """The steps until the next look. They begin at one and double, but halve while the bend grows fast.
 
-    A path can pass a fold of its sensor within a row or two, and a belief that narrows, or a term that wakes, can go
-    from straight to lost within one whole period.
+    A belief that narrows, or a term that wakes, can go from straight to lost within one whole period.
     """
     is_growing = bend > 2 * maximum(last_bend.value, FAINT)
-    grown = select(bend > 1, 0.0, select(is_growing, 0.5, 1 + 1 / PERIOD)) * period.value
-    period.value = maximum(minimum(grown, float(PERIOD)), 1.0)
+    period.value = maximum(minimum(select(is_growing, 0.5, 2.0) * period.value, float(PERIOD)), 1.0)
     last_bend.value = bend
-    return call("floor", period.value)
+    return period.value
+
+
+def may_fork(model: GaussianModel) -> bool:
+    """Whether it is small and quick enough to look for `forks`."""
+    return model.space.dims <= MOST_FORKING_DIMS and not model.pool.opaque
+
+
+def longest_period(calm: Variable, bend: Value) -> Value:
+    """A small share of the steps since the last bend, since a path can pass a fold within a row or two."""
+    calm.value = maximum(minimum(select(bend > 1, 0.0, 1 + 1 / PERIOD) * calm.value, float(PERIOD)), 1.0)
+    return call("floor", calm.value)

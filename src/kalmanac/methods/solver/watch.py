@@ -16,7 +16,7 @@ import numpy as np
 
 from ...compiler.bundles import bundled_total
 from ...compiler.graph import Value, both, call, divide, either, maximum, minimum, negate, select, total
-from ...compiler.program import View
+from ...compiler.program import Variable, View
 from ...engine.failure import FIRST_OWN_CAUSE, Fail, Failure
 from ...engine.fields import Shape
 from ...engine.step import MotionCall, Row, SensorCall, Step
@@ -32,7 +32,7 @@ from ..kalman.observation import Observation, observe, squared_length
 from ..kalman.plain import PlainStep
 from ..kalman.step import KalmanStep
 from .curvature import BEND, with_curvature
-from .looks import CURVING, GROSS, MOST_DIMS, PERIOD, TOLERANCE, UNSEEN, Watch, next_period
+from .looks import CURVING, GROSS, MOST_DIMS, PERIOD, TOLERANCE, UNSEEN, Watch, longest_period, may_fork, next_period
 
 # Why it stopped: to open a window, for a reading that its update would not fit, to solve a window again, or for a
 # reading in a window that pins down something unknown.
@@ -108,8 +108,12 @@ class WatchedStep(KalmanStep):
         bend, is_idle = self._motion_bend(part, belief, linear, touched_dims(motion.traced), probes)
         self._stop(state, fail, both(bend > OPENING, negate(is_open)), BENT)
         watch.bend.value = maximum(watch.bend.value, bend)
-        period = next_period(watch.motion_period, watch.motion_bend, bend)
+        period = self._next_period(watch, watch.motion_period, watch.motion_bend, bend)
         watch.moves_left.value = select(is_open, watch.moves_left.value, select(is_idle, 1.0, period))
+
+    def _next_period(self, watch: Watch, period: Variable, last_bend: Variable, bend: Value) -> Value:
+        usual = next_period(period, last_bend, bend)
+        return minimum(usual, longest_period(watch.calm, bend)) if may_fork(self.model) else usual
 
     def move(self, state: KalmanState, motion: GaussianFunction) -> None:
         super().move(state, self.motion if motion.traced.flows else motion)
@@ -181,7 +185,7 @@ class WatchedStep(KalmanStep):
                 misses |= (bend > 1) & is_surprise
                 stops = misses | select(is_open, is_due | is_surprise | (is_hasty & (bend > 1)), bend > OPENING)
                 self._stop(state, call.fail, stops, select(misses, MISSED, select(is_open, DUE, BENT)))
-                period = next_period(watch.sensor_period, watch.sensor_bend, bend)
+                period = self._next_period(watch, watch.sensor_period, watch.sensor_bend, bend)
                 left.value = select(is_open, left.value, period + 1.0)
         left.value -= 1
         is_muted.value = 0.0
