@@ -54,8 +54,11 @@ class Swarm(NamedTuple):
         return states
 
 
-def explore(search: Search, timeline: Timeline, rows: slice) -> Swarm | None:
-    """Send a swarm over these rows of the best path, if they may fork, and descend from where it went."""
+def explore(search: Search, timeline: Timeline, rows: slice, is_bent: bool = False) -> Swarm | None:
+    """Send a swarm over these rows of the best path, and descend from where it went.
+
+    It goes only if the motion's noise bends the model there, which is tested unless a filter found that it `is_bent`.
+    """
     problem, states = search.problem, search.best.path.states
     filter, space, (first, stop, _) = problem.filter.kalman, problem.space, rows.indices(timeline.rows)
     if timeline.rows < 2 or not _can_swarm(filter) or search.best.path.cost == math.inf:
@@ -68,7 +71,7 @@ def explore(search: Search, timeline: Timeline, rows: slice) -> Swarm | None:
     finals = textbook(filter, part, start).finals
     assert finals is not None
     own, reach = loglik_about(states), FAR * np.sqrt(filter.layout.variances(finals[0]))  # by the motion's noise alone
-    if not reach.any() or abs(own - loglik_about(_jostled(space, states, reach))) < BENT:
+    if not reach.any() or (not is_bent and abs(own - loglik_about(_jostled(space, states, reach))) < BENT):
         return None
     try:
         paths, loglik = _fly(filter, part, states[first])

@@ -97,9 +97,12 @@ def solve_from(filter: KalmanFilter, trace: WatchedScan, filtered: np.ndarray, s
 
 def _search_further(search: Search, timeline: Timeline, forked: slice | None, is_contested: bool) -> Swarm | None:
     """A swarm goes first, since no restart mends a wrong turn. It goes again if a restart finds a better start."""
-    swarm, cost = explore(search, timeline, forked) if forked else None, search.best.path.cost
+    swarm = explore(search, timeline, forked, is_bent=True) if forked else None
+    cost = search.best.path.cost
     search.restart(is_thorough=is_contested)
-    return explore(search, timeline, forked) if forked and search.best.path.cost < cost - 1 else swarm
+    if forked and search.best.path.cost < cost - 1:
+        return explore(search, timeline, forked, is_bent=True)
+    return swarm
 
 
 def cover_forks(filter: KalmanFilter, timeline: Timeline, solution: Solution) -> None:
