@@ -277,3 +277,20 @@ def test_a_height_that_never_changes_is_not_believed(causal):
     journey.fixes = journey.fixes._replace(height=np.full(len(journey.fixes.t), 100.0))
     result = journey.navigate(causal=causal)
     assert result.is_honest() and result.height_deviations.max() < 3 and abs(result.height_error).max() > 10
+
+
+@pytest.mark.parametrize(("causal", "since"), [(False, 0), (False, 60), (True, 60)])
+def test_a_height_that_sticks_for_a_while_is_not_believed(causal, since):
+    t = seconds(150)
+    speed, turn = town(t)
+    journey = Simulated(t, speed * ramp(t, 5, 8), turn * ramp(t, 8), height=100 + 15 * np.sin(t / 30), fix_error=1.0)
+    is_stuck = (journey.fixes.t > since) & (journey.fixes.t < since + 60)
+    journey.fixes.height[is_stuck] = journey.fixes.height[is_stuck][0]
+    assert journey.navigate(causal=causal).height_deviations.max() < 3
+
+
+def test_heights_in_whole_metres_on_level_ground_are_believed():
+    journey = car(fix_error=1.0)
+    journey.fixes.height[:] = journey.fixes.height.round()
+    result = journey.navigate()
+    assert result.height_deviations.max() < 3 and result.columns["height_std"].max() < 1.5

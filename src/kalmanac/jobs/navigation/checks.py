@@ -176,7 +176,7 @@ def _without_imu(journey: Journey) -> tuple[Journey, Rig]:
     imu, fixes = journey.logs
     idle = Imu(imu.t, np.zeros(imu.gyro.shape), np.full(imu.accel.shape, [0.0, 0.0, STANDARD_GRAVITY]))
     known = Calibration(attitude=Rotation(), accel_noise=MANOEUVRE, fix_noise=journey.known.fix_noise)
-    other = Journey(idle, fixes, None, known, journey.offset)
+    other = Journey(idle, fixes, None, known, journey.offset, journey.causal)
     other.start = journey.start
     return other, start.first_guess(other)
 

@@ -64,23 +64,26 @@ class Surprises(NamedTuple):
 class Journey:
     """`offset` is a first guess at the seconds to add to the IMU's times."""
 
-    def __init__(self, imu: Imu, fixes: Fixes, wheel: Wheel | None, known: Calibration, offset: float) -> None:
+    def __init__(
+        self, imu: Imu, fixes: Fixes, wheel: Wheel | None, known: Calibration, offset: float, causal: bool
+    ) -> None:
         self.logs = (imu, fixes)
         self.wheel = wheel
         self.known = known
         self.offset = offset
+        self.causal = causal
         low, high = np.searchsorted(fixes.t, imu.t[[0, -1]] + offset)
         if len(np.unique(np.floor(fixes.t[low:high]))) < FEWEST_FIXES:
             raise DataError(f"too few fixes to align by: it takes at least {FEWEST_FIXES}, a second or more apart")
         self.imu = Integrals(imu)
-        self.route = LocalFixes(Fixes(*(part[low:high] for part in fixes)), known.fix_noise)
+        self.route = LocalFixes(Fixes(*(part[low:high] for part in fixes)), known.fix_noise, causal)
         # On the IMU's clock. A wait before moving is left out, since a filter would take noise there for a heading.
         self.earliest = max(imu.t[0], self.route.t[0] - offset - LEAD)
         self.start = self.earliest if known.attitude else max(self.earliest, self.route.leaving - offset - LEAD)
         self._steps: tuple[tuple[float, ...], FilterSteps] | None = None
 
     def with_imu(self, imu: Imu, offset: float) -> Journey:
-        return Journey(imu, self.logs[1], self.wheel, self.known, offset)
+        return Journey(imu, self.logs[1], self.wheel, self.known, offset, self.causal)
 
     def steps(self, offset: float, end: float) -> FilterSteps:
         """Up to the time `end`. They are counted from each fix, so that none depends on a later one."""

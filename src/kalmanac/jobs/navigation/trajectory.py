@@ -54,21 +54,21 @@ def trajectory(
         own = Imu(*(part[rows] for part in imu))
         report = share_of(progress, rows.start / len(t), len(own.t) / len(t))
         try:
-            journey = _journey(own, fixes, wheel, known if not found else replace(known, attitude=None))
+            journey = _journey(own, fixes, wheel, known if not found else replace(known, attitude=None), causal)
         except DataError as problem:
             problems.append((own, problem))
             continue
         checks.require_wheel_unit(journey)
         try:
-            rig, solution, offsets = _checked(journey, out[:, rows], report, causal)
+            rig, solution, offsets = _checked(journey, out[:, rows], report)
         except checks.ClockError as error:
             if causal:
                 raise
             out[:, rows] = 0.0
             journey = journey.with_imu(own, error.offset)
-            rig, solution, offsets = _checked(journey, out[:, rows], report, causal)
+            rig, solution, offsets = _checked(journey, out[:, rows], report)
         t[rows] = own.t + offsets
-        found.append((len(own.t), _findings(journey, rig, solution, causal)))
+        found.append((len(own.t), _findings(journey, rig, solution)))
     if not found:
         raise max(problems, key=lambda each: len(each[0].t))[1]
     out[:, ~out.any(axis=0)] = np.nan  # a row that was written has a quaternion
@@ -89,10 +89,10 @@ def _unbroken(imu: Imu) -> Iterator[slice]:
     return (slice(*ends) for ends in pairwise(np.union1d(np.flatnonzero(is_lost), [0, len(is_lost)]).tolist()))
 
 
-def _journey(imu: Imu, fixes: Fixes, wheel: Wheel | None, known: Calibration) -> Journey:
+def _journey(imu: Imu, fixes: Fixes, wheel: Wheel | None, known: Calibration, causal: bool) -> Journey:
     if min(np.count_nonzero(~np.isnan(x.sum(axis=1))) for x in imu[1:]) < 10:
         raise DataError("the IMU has too few readings")
-    journey = Journey(imu, fixes, wheel, known, known.clock_offset or 0.0)
+    journey = Journey(imu, fixes, wheel, known, known.clock_offset or 0.0, causal)
     if len(journey.route.t) < 2 or (len(journey.route.strides) < 3 and known.attitude is None):
         raise DataError(
             "the fixes show no movement to align by, so the heading cannot be found; log some movement, give the "
@@ -101,12 +101,10 @@ def _journey(imu: Imu, fixes: Fixes, wheel: Wheel | None, known: Calibration) ->
     return journey
 
 
-def _checked(
-    journey: Journey, out: np.ndarray, progress: Progress, causal: bool
-) -> tuple[Rig, NavigationSolution, np.ndarray]:
+def _checked(journey: Journey, out: np.ndarray, progress: Progress) -> tuple[Rig, NavigationSolution, np.ndarray]:
     """It fills `out`, and returns the last rig and its solution, and what to add to each row's time."""
     try:
-        found = (_causal if causal else _smoothed)(journey, out, progress)
+        found = (_causal if journey.causal else _smoothed)(journey, out, progress)
     except ModelError:  # the filter broke down
         checks.require_fit(journey, None)
         raise
@@ -169,7 +167,7 @@ def _causal(journey: Journey, out: np.ndarray, progress: Progress) -> tuple[Rig,
     return rig, solution, offsets
 
 
-def _findings(journey: Journey, rig: Rig, solution: NavigationSolution, causal: bool) -> Calibration:
+def _findings(journey: Journey, rig: Rig, solution: NavigationSolution) -> Calibration:
     steps = journey.steps(rig.clock_offset, math.inf)
     route = journey.route
     gyro, accel = (math.sqrt(np.median(np.trace(x, axis1=1, axis2=2)) / 3) for x in journey.noises(rig, steps))
@@ -177,7 +175,7 @@ def _findings(journey: Journey, rig: Rig, solution: NavigationSolution, causal: 
     mounting = Rotation.from_rotvec([0.0, up, -left]) @ Rotation.from_matrix(rig.axes)
     first = int(np.searchsorted(solution.t, route.t[0] - 1e-3))
     return Calibration(
-        attitude=rig.attitude if causal else Rotation(solution.attitude[:, first]),
+        attitude=rig.attitude if journey.causal else Rotation(solution.attitude[:, first]),
         mounting=mounting if rig.slip else None,
         lever_arm=solution.lever_arm[:, -1],
         clock_offset=rig.clock_offset - float(solution.clock[-1]),
