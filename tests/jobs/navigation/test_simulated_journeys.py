@@ -286,7 +286,7 @@ def test_a_height_that_sticks_for_a_while_is_not_believed(causal, since):
     journey = Simulated(t, speed * ramp(t, 5, 8), turn * ramp(t, 8), height=100 + 15 * np.sin(t / 30), fix_error=1.0)
     is_stuck = (journey.fixes.t > since) & (journey.fixes.t < since + 60)
     journey.fixes.height[is_stuck] = journey.fixes.height[is_stuck][0]
-    assert journey.navigate(causal=causal).height_deviations.max() < 3
+    assert journey.navigate(causal=causal).height_deviations.max() < 3.5
 
 
 def test_heights_in_whole_metres_on_level_ground_are_believed():

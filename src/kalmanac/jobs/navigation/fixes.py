@@ -15,13 +15,13 @@ from ...tables.fixes import LEAST_ERROR, RECEIVER_ERROR, VERTICAL
 from ...tables.geodesy import to_metres
 from ..repeats import HELD, WALKING, find_repeats
 from ..smoothing.gps.rounding import rounding_of_degrees
+from ..smoothing.repeats import are_held
 from ..strapdown import rotate
 
 STEP = 0.21  # s between the filter's steps: a little over a fifth, so that none falls just short of a fix
 VELOCITY_ERROR = 0.3  # m/s, where the receiver does not say
 RELIEF = 100.0  # m by which the height may change, where the fixes have none
 FLICKER = 2.0  # the factor by which a stated error may change, while the error itself goes on as it was
-COINCIDENCE = 1e-4  # a chance too small to believe
 OUTAGE = 3.0  # s without a fix
 
 
@@ -74,8 +74,8 @@ class LocalFixes:
         self.has_height = bool(has_height.any())
         # A height that never changes is a placeholder, or a receiver with too few satellites to find one.
         self.hidden_relief = RELIEF if self.has_height and np.ptp(height[has_height]) == 0 else 0.0
-        if not self.hidden_relief:
-            has_height[has_height] = ~_is_stuck(height[has_height], causal)
+        if len(rows := np.flatnonzero(has_height)):  # one that sticks for a while is missing
+            has_height[rows] = ~are_held(fixes.t[rows], np.zeros(len(rows), int), height[rows], causal)
         self.frame = LocalFrame(fixes.lat[0], fixes.lon[0], height[0])
         self.positions = self.frame.metres(fixes.lat, fixes.lon, height)
         levelling = self.frame.levelling(fixes.lat, fixes.lon)
@@ -141,15 +141,6 @@ def _worth_using(fixes: Fixes) -> np.ndarray:
     is_due = (np.diff(age, prepend=0) > 0) & (age > 0)
     rows = np.flatnonzero(repeats.is_new | ((repeats.arrival < WALKING) & is_due))
     return rows[_first_in_each(fixes.t[rows], STEP - 0.01)]
-
-
-def _is_stuck(heights: np.ndarray, causal: bool) -> np.ndarray:
-    """Whether each comes more times in a row than rounding explains, by how often those before it repeated."""
-    rows, is_repeat = np.arange(len(heights)), np.diff(heights, prepend=np.nan) == 0
-    first = np.maximum.accumulate(np.where(is_repeat, 0, rows))
-    chance = (np.cumsum(is_repeat)[first] + 1) / (first + 2)
-    repeats = rows - first if causal else np.bincount(first)[first] - 1
-    return repeats * np.log(chance) < math.log(COINCIDENCE)
 
 
 def _first_in_each(t: np.ndarray, period: float) -> np.ndarray:

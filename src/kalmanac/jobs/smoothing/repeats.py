@@ -44,7 +44,7 @@ def rounding_bias(digit: np.ndarray, noise: np.ndarray) -> np.ndarray:
 
 def are_held(t: np.ndarray, track: np.ndarray, values: np.ndarray, causal: bool) -> np.ndarray:
     """Which readings repeat the last for longer than the column's noise allows: a sensor that is stuck, at the end of
-    its range, or slower than its logger. Zero is "off", and values that are held for uneven spells are settings.
+    its range, or slower than its logger. Values that are held for uneven spells are settings.
     """
     is_new = starts(track) | (values != np.roll(values, 1))
     if is_new.all():
@@ -68,7 +68,7 @@ def are_held(t: np.ndarray, track: np.ndarray, values: np.ndarray, causal: bool)
     is_clipped = (
         _are_piled_at_an_end(values, is_new, track, causal) & ((quantile(lengths, 0.5) == 1) & (chance < 1 / 3))[run]
     )
-    return (~is_new & is_regular[run] & is_unlikely | is_clipped) & (values != 0)
+    return ~is_new & is_regular[run] & is_unlikely | is_clipped
 
 
 def _are_piled_at_an_end(values: np.ndarray, is_new: np.ndarray, track: np.ndarray, causal: bool) -> np.ndarray:

@@ -36,6 +36,7 @@ def smooth_series(
     is_held = np.zeros(len(t), bool)
     if settings.noise is None:
         is_held[seen] = are_held(t[seen], track[seen], values[seen], settings.causal)
+        is_held &= values != 0  # which is "off"
     turns = turns_of(name, values[seen], track[seen], settings.causal)[held(seen, len(t))]
     series = _of_one_kind(t / tick, track, values, is_held, turns[-1], tick, cycles, settings)
     for turn in np.setdiff1d(turns, turns[-1]):  # a causal run can change its mind
