@@ -161,6 +161,24 @@ def test_speed_and_course_are_a_velocity_unless_the_positions_contradict_them():
     assert np.isnan(found.fixes.velocity).all() and "contradict" in found.notes[-1]
 
 
+@pytest.mark.parametrize("unknown", [{"speed": 0.0}, {"course": 0.0}, {"speed": 12.0, "course": 100.0}], ids=str)
+def test_a_velocity_that_sticks_for_a_while_is_left_out(unknown):
+    gnss = PLAIN.assign(speed=np.hypot(GNSS.ve, GNSS.vn), course=np.degrees(np.arctan2(GNSS.ve, GNSS.vn)) % 360)
+    is_stuck = gnss.time.between(1015, 1025).to_numpy()
+    gnss.loc[is_stuck, list(unknown)] = list(unknown.values())
+    found = read(IMU, gnss)
+    assert np.array_equal(np.isnan(found.fixes.velocity[:, 0]), is_stuck) and "10 rows" in found.notes[-1]
+
+
+def test_a_velocity_is_kept_where_the_position_jumps():
+    found = read(IMU, GNSS.assign(lat=GNSS.lat + 3e-4 * GNSS.time.between(1015, 1025)))
+    assert_allclose(found.fixes.velocity[:, :2], GNSS[["ve", "vn"]])
+
+
+def test_an_upward_velocity_that_is_always_zero_is_left_out():
+    assert np.isnan(read(IMU, GNSS.assign(vu=0.0)).fixes.velocity[:, 2]).all()
+
+
 def test_rows_with_no_fix_are_left_out():
     gnss = PLAIN.assign(fix_type=3)
     gnss.iloc[3, 1:3], gnss.iloc[5, 3] = 0.0, 0

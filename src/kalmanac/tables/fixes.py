@@ -5,42 +5,29 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-import pymap3d
 
 from .checks.track import require_metres
 from .columns import headers
 from .columns.errors import TableError, quoted
 from .columns.lengths import with_units_named
-from .columns.numerals import decimal_mark, holds_numbers, numbers
+from .columns.numerals import decimal_mark
 from .columns.times import Times, as_seconds, find_times, require_one_reading
 from .dialects.absent import has_fix
 from .dialects.coordinates import in_one_column
 from .dialects.gnss import GNSS
 from .dialects.individuals import require_one, require_unstacked
-from .dialects.known import DialectTable, measured
+from .dialects.known import DialectTable
 from .dialects.pace import settled_clock
 from .dialects.positions import ROLES, Positions, find_positions, named_roles, named_units
 from .dialects.units import LENGTHS, Pairs, pairs
 from .geodesy import to_metres
-from .speeds import in_metres_a_second, named
+from .velocities import read_velocities
 
-_MOTION = {
-    "ve": r"v ?e|(vel|velocity) (e|east)",
-    "vn": r"v ?n|(vel|velocity) (n|north)",
-    "vd": r"v ?d|(vel|velocity) (d|down)",
-    "vu": r"v ?u|(vel|velocity) (u|up)",
-    "sdv": r"sdv|speed accuracy",
-    "speed": r"((gps|gnss|ground) ?)?speed|sog",
-    "course": r"((gps|gnss) )?(course|cog|bearing)( deg| degrees)?",  # a heading is the body's, which may differ
-}
 RECEIVER_ERROR = 2.5  # m on each level axis, where the receiver does not say
 VERTICAL = 2.0  # with no satellite below it, a receiver is this much worse in height
 LEAST_ERROR = 0.005  # m or m/s, whatever it says
 _RADIUS = 1.5  # deviations in a stated accuracy, which is the circle that holds 68% of the fixes
 _ONE_RECEIVER = "keep only the rows of the receiver that travelled with the IMU"
-_BASELINE = 5.0  # s, over which the fixes show the velocity despite their noise
-_MOVING = 1.0  # m/s
-_DISAGREEMENT = 0.2  # of the speed. Any other unit, or a reversed axis, is further off
 
 
 @dataclass(frozen=True)
@@ -144,13 +131,8 @@ def read_fixes(
         require_metres(used["accuracy"], found["accuracy"], points, scatter)
     is_ellipsoidal = not np.isnan(found["height"]).all()
     separations = found["height"] - found["altitude"]
-    velocity, velocity_std, sources = _velocities(known, rows)
+    velocity, velocity_std, remarks = read_velocities(known, rows, t, lat, lon)
     notes = [*known.notes(), *positions.notes, f"Took the fixes from {quoted(*positions.names, *used.values())}."]
-    if sources and _contradicts(velocity, t, lat, lon):
-        velocity = np.full(velocity.shape, np.nan)
-        notes.append(f"Left out {quoted(*sources)}, which the positions contradict: name the unit in the header.")
-    elif sources:
-        notes.append(f"Took their velocity from {quoted(*sources)}.")
     return FixLog(
         times=times,
         t=t,
@@ -164,7 +146,7 @@ def read_fixes(
         hdop=found["hdop"],
         velocity=velocity,
         velocity_std=velocity_std,
-        notes=notes,
+        notes=notes + remarks,
     )
 
 
@@ -192,50 +174,3 @@ def _require_one_receiver(
             require_one(others[rows], times.values[rows], [points], are_places=True)
     except TableError as error:
         raise error.with_remedy(_ONE_RECEIVER) from None
-
-
-def _velocities(known: DialectTable, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[str]]:
-    """From components, or else from speed and course; its deviation; and the columns that gave it."""
-    frame, decimal = known.frame, known.decimal
-    terms = {role: own[0] for role, _, own in known.terms() if role in _MOTION}
-    found = {role: np.full(len(rows), np.nan) for role in _MOTION}
-    names = {}
-    for role, pattern in _MOTION.items():
-        if role in terms:
-            names[role] = terms[role].header
-            found[role] = measured(terms[role], numbers(frame[names[role]], decimal))[rows]
-        elif len(matches := named(pattern, frame.columns)) == 1 and holds_numbers(column := frame[matches[0]]):
-            names[role] = column.name
-            values = numbers(column, decimal) if role == "course" else in_metres_a_second(column, decimal)[0]
-            found[role] = values[rows]
-    roles = ["ve", "vn"]
-    east, north = found["ve"], found["vn"]
-    if np.isnan(east + north).all():
-        roles = ["speed", "course"]
-        speed, course = (np.where(found[role] >= 0, found[role], np.nan) for role in roles)
-        east, north = speed * np.sin(np.radians(course)), speed * np.cos(np.radians(course))
-    velocity = np.column_stack([east, north, np.where(np.isnan(found["vd"]), found["vu"], -found["vd"])])
-    velocity[np.isnan(east + north)] = np.nan
-    sources = [names[role] for role in (*roles, "vd", "vu", "sdv") if role in names]
-    return velocity, found["sdv"], [] if np.isnan(velocity).all() else sources
-
-
-def _contradicts(velocity: np.ndarray, t: np.ndarray, lat: np.ndarray, lon: np.ndarray) -> bool:
-    """Whether the velocity, summed over a few seconds, usually leads elsewhere than the fixes went."""
-    is_read = ~np.isnan(velocity[:, 0])
-    velocity, t, lat, lon = velocity[is_read, :2], t[is_read], lat[is_read], lon[is_read]
-    steps = (velocity[1:] + velocity[:-1]) / 2 * np.diff(t)[:, None]
-    travel = np.cumsum(np.vstack([np.zeros(2), steps]), axis=0)
-    marks = np.unique(np.searchsorted(t, t[0] + _BASELINE * np.unique((t - t[0]) // _BASELINE)).clip(0, len(t) - 1))
-    first, last = marks[:-1], marks[1:]
-    moved = np.column_stack(pymap3d.geodetic2enu(lat[last], lon[last], 0.0, lat[first], lon[first], 0.0)[:2])
-    claimed, spans = travel[last] - travel[first], t[last] - t[first]
-    moved, claimed = moved @ [1, 1j], claimed @ [1, 1j]
-    telling = (np.maximum(abs(moved), abs(claimed)) > _MOVING * spans) & (spans < 3 * _BASELINE) & (moved != 0)
-    if not travel.any():  # a logger's placeholder
-        return bool(telling.any())
-    telling &= abs(claimed) > _MOVING * spans / 10
-    if telling.sum() < 3:
-        return False
-    ratios = claimed[telling] / moved[telling]  # as complex numbers, a scale and a turn
-    return bool(abs(complex(np.median(ratios.real), np.median(ratios.imag)) - 1) > _DISAGREEMENT)
