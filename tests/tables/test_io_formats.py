@@ -1,5 +1,6 @@
 """Reading GPX, NMEA and Parquet, on small simulated files."""
 
+import contextlib
 import pickle
 from datetime import UTC, datetime, timedelta
 from functools import reduce
@@ -8,6 +9,7 @@ from operator import xor
 import polars as pl
 import pytest
 
+import kalmanac as km
 from kalmanac.tables import formats
 from kalmanac.tables.formats import gpx, parquet
 
@@ -163,3 +165,11 @@ def test_a_kind_of_row_is_a_topic(tmp_path):
     assert formats.read_table(path, topic="Mag").frame["MagZ"].to_list() == ["-40.5"] * 5
     with pytest.raises(formats.FileError, match="'Fix', 'Mag'"):
         formats.read_table(path, topic="Gyro")
+
+
+def test_public_gpx_files_are_smoothed_or_refused_with_no_stray_warning(recordings):
+    smoothed = 0
+    for path in sorted((recordings / "gps" / "gpx").glob("*.gpx")):
+        with contextlib.suppress(km.DataError):
+            smoothed += len(km.smooth_table(km.read(path))) > 0
+    assert smoothed >= 5

@@ -24,7 +24,7 @@ def require_one(others: pl.DataFrame, t: np.ndarray, readings: Sequence[np.ndarr
 
     `others` has the columns that might tell them apart. Each of the `readings` is (axes, T).
     """
-    repeats = bool(np.mean(np.diff(t) == 0) > 0.25)
+    repeats = bool(np.count_nonzero(np.diff(t) == 0) > 0.25 * (len(t) - 1))
     for column in sorted(others, key=lambda column: not headers.is_identity(column.name)):
         is_id = headers.is_identity(column.name)
         if column.dtype.is_nested() or (not is_id and not _may_label(column, repeats or are_places)):

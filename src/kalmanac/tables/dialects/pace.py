@@ -94,7 +94,7 @@ def require_unswapped(
     def agreement(north: np.ndarray, east: np.ndarray) -> float:
         """The mean cosine between each step and its course, for rows in either order."""
         steps = north[2:] - north[:-2] + 1j * (east[2:] - east[:-2]) * np.cos(np.radians(north[1:-1]))
-        return float(abs(np.nansum(steps / stated).real) / (np.nansum(abs(steps * stated)) or np.inf))
+        return float(abs(np.nansum(steps * stated.conj()).real) / (np.nansum(abs(steps * stated)) or np.inf))
 
     turns = abs(np.nansum(stated)) < 0.9 * np.count_nonzero(np.isfinite(stated))
     if turns and 1 - agreement(lon[rows], lat[rows]) < min(0.1, (0.95 - agreement(lat[rows], lon[rows])) / 4):

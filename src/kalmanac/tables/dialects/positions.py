@@ -116,7 +116,8 @@ def find_positions(
             cause = f"{quoted(one.column.name)} has hemispheres and {quoted(name)} has none; give its sign with"
             raise TableError(f"{cause} {{option}}, as {name}=deg or {name}=-deg", option="units")
     in_minutes = north.suggests_minutes() or east.suggests_minutes()
-    if "lat" not in roles and (abs(north.values) > LAT.unavailable).mean() > 0.5 and _fit_swapped(north, east):
+    is_past_the_poles = np.count_nonzero(abs(north.values) > LAT.unavailable) > len(north.values) / 2
+    if "lat" not in roles and is_past_the_poles and _fit_swapped(north, east):
         cause = f"{quoted(names[0])} is beyond the poles, as if it were the longitude"
         raise TableError(f"{cause}; if so, give {{option}} lat={names[1]},lon={names[0]}", option="roles")
     lat = north.degrees(terms["lat"], given_units.get(names[0]), in_minutes)
