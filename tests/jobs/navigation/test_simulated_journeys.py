@@ -294,3 +294,12 @@ def test_heights_in_whole_metres_on_level_ground_are_believed():
     journey.fixes.height[:] = journey.fixes.height.round()
     result = journey.navigate()
     assert result.height_deviations.max() < 3 and result.columns["height_std"].max() < 1.5
+
+
+def test_it_aligns_again_after_the_imu_hangs():
+    drive = car()
+    is_hung = (drive.t > 60) & (drive.t < 90)
+    for readings in drive.imu[1:]:
+        readings[is_hung] = readings[is_hung][0]
+    result = drive.navigate(causal=True)
+    assert result.is_honest() and "Started again" in result.navigation.notes[0]

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ...model.rotation import conjugate, exp, log, multiply
+from ..hangs import MISSED
 from ..strapdown import LOWER, integrate, rotate, symmetric
 
-MISSED = 5  # usual intervals, past which the time between two readings is a gap
 INTERPOLATED = 0.02  # of the usual roughness. Rows that are smoother than this were filled in by a program
 
 

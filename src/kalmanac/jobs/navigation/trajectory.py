@@ -12,6 +12,7 @@ import numpy as np
 
 from ...errors import DataError, ModelError
 from ...model.rotation import Rotation
+from ..hangs import without_hangs
 from ..progress import Progress, share_of, unwatched
 from . import checks, estimates, learning, start
 from .fixes import Fixes
@@ -46,6 +47,7 @@ def trajectory(
     """All times are seconds from one instant, in order. The wheel is on the receiver's clock."""
     checks.require_overlap(imu, fixes, wheel, known.clock_offset or 0.0)
     checks.require_gravity(imu)
+    imu = Imu(imu.t, *without_hangs(imu.gyro, imu.accel))
     t = imu.t + (known.clock_offset or 0.0)
     out = np.zeros((len(COLUMNS), len(t)))  # which takes no memory until it is written
     found: list[tuple[int, Calibration]] = []

@@ -15,6 +15,7 @@ from ...tables.checks.imu_excerpt import ImuExcerpt
 from ...tables.imu import coarseness
 from ...timeline.arrays import floats
 from ...timeline.clock import Clock
+from ..hangs import without_hangs
 from ..strapdown import integrate, matrices
 from . import learning, rows
 from .gyro import at_rest, bridge
@@ -90,7 +91,8 @@ def orientation(
     world = _world(frame, declination, mag is not None)
     order = slice(None) if (t[1:] >= t[:-1]).all() else np.argsort(t, kind="stable")
     gyro, accel = _vectors(gyro, "gyro", len(t), order), _vectors(accel, "accel", len(t), order)
-    mag = None if mag is None else _present(_vectors(mag, "mag", len(t), order))
+    gyro, accel, *fields = without_hangs(gyro, accel, *([] if mag is None else [_vectors(mag, "mag", len(t), order)]))
+    mag = _present(fields[0]) if fields else None
     if np.isnan(gyro[0]).any() and _is_missing(gyro).all():
         raise DataError("gyro has no row with all three axes; orientation needs a gyro")
     found = _estimate(_elapsed(t[order]), gyro, _present(accel), mag, causal, world)

@@ -1,0 +1,45 @@
+"""An IMU that hangs, while its logger goes on writing the last readings. No row is judged by a later one."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+MISSED = 5  # usual intervals, past which the time between two readings is a gap
+RECENT = 16  # readings, which show how long one is usually held, and whether they are noisy
+LEAST_NOISE = 1e-4  # rad/s
+SMOOTH = 0.01  # of the change from row to row. A gyro that is no rougher than this is simulated, and may well be steady
+DEAD_BAND = 0.035  # rad/s, within which some gyros give one value for as long as they rest
+
+
+def without_hangs(gyro: np.ndarray, accel: np.ndarray, *others: np.ndarray) -> list[np.ndarray]:
+    """Each is (T, 3). A gyro that hangs is NaN, and so is each sensor for as long as it hangs with it."""
+    sensors = [gyro, accel, *others]
+    if spells := list(_spells(gyro)):
+        sensors = [each.copy() for each in sensors]
+    for first, overdue, end in spells:
+        ends = [first + _unchanged(each[first:end]) for each in sensors]
+        ends[0] = end if np.linalg.norm(gyro[first]) > DEAD_BAND else ends[1]
+        for each, own in zip(sensors, ends, strict=True):
+            each[overdue : min(own, ends[0])] = np.nan
+    return sensors
+
+
+def _spells(gyro: np.ndarray) -> Iterator[tuple[int, int, int]]:
+    """In which a noisy gyro repeats itself: the first row, that at which a new reading is overdue, and the end."""
+    if np.count_nonzero(gyro[1:, 0] == gyro[:-1, 0]) < MISSED:
+        return
+    firsts = np.flatnonzero(np.r_[True, (gyro[1:] != gyro[:-1]).any(axis=1)])
+    lengths = np.diff(firsts, append=len(gyro))
+    runs = RECENT + np.flatnonzero(lengths[RECENT:] > MISSED)
+    before = runs[:, None] - np.arange(RECENT, 0, -1)
+    allowed = MISSED * lengths[before].max(axis=1)
+    for k in np.flatnonzero(lengths[runs] > allowed):
+        first, recent = firsts[runs[k]], gyro[firsts[before[k]]]
+        change, roughness = (np.median(np.linalg.norm(np.diff(recent, n, axis=0), axis=1)) for n in (1, 4))
+        if roughness / 70**0.5 > max(LEAST_NOISE, SMOOTH * change):  # by which a fourth difference magnifies noise
+            yield first, first + allowed[k], first + lengths[runs[k]]
+
+
+def _unchanged(readings: np.ndarray) -> int:
+    """For how many rows. The first may be from before the hang."""
+    return 1 + int(np.append((readings[1:] != readings[1]).any(axis=1), True).argmax())
