@@ -137,3 +137,10 @@ def test_recordings_of_other_devices(recordings, kind, limits):
         errors.append(np.degrees(np.sqrt(np.mean(angles**2, axis=1))))
     causal, offline = np.mean(errors, axis=0)
     assert offline < causal < limits[0] and offline < limits[1]
+
+
+@both
+def test_a_garbled_reading_of_the_gyro_is_owned_up_to(causal):
+    log = imu.simulate()
+    log.gyro[len(log.t) // 2, 0] = 34.9
+    assert is_honest(log, km.orientation(*log[:4], causal=causal))

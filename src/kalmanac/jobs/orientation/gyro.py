@@ -18,6 +18,7 @@ NARROWEST = 4.0  # rad/s: just under the smallest usual range, 250°/s
 PLATEAU = 0.98  # the share of the largest reading so far above which a steady one is taken to be clipped
 PLATEAU_SLOPE = 0.5  # /s: a clipped reading changes by less than this share of itself
 EXCESS = 0.3  # the share by which the true rate may pass a clipped one
+LEAP = 5.0  # times the usual change from row to row
 
 # Rest is this long with no change beyond these, and a turn about the vertical that could be bias.
 REST_TIME = 1.5  # s
@@ -32,7 +33,7 @@ class Gyro(NamedTuple):
 
     rate: np.ndarray  # (T, 3) the last reading
     turns: np.ndarray  # (T, 3) rotation vectors
-    lost: np.ndarray  # (T, 3) rad² about each axis that a gap or clipping may have hidden
+    lost: np.ndarray  # (T, 3) rad² about each axis that a gap, a leap or clipping may have hidden
 
 
 def bridge(t: np.ndarray, readings: np.ndarray) -> Gyro:
@@ -49,6 +50,7 @@ def _bridging() -> Program:
     rates, turns, lost = (p.array(name, ("rows", 3), writable=True) for name in Gyro._fields)
     held, largest, clipped_for = (Variables(p, [0.0] * 3) for _ in range(3))
     read_at, usual_wait, owned = p.variable(t[0]), p.variable(np.inf), p.variable(0.0)
+    usual_change = p.variable(0.0)  # the mean square
     for row in p.loop(p.size("rows")):
         dt = t[row] - t[maximum(row - 1, 0)]
         wait = t[row] - read_at.value
@@ -73,7 +75,13 @@ def _bridging() -> Program:
         ]
         clipped = rate * rate * clipped_for.value * (2 * EXCESS**2 * dt)
         coning = cross(rate, change) * (minimum(dt, usual_wait.value) ** 2 / 6)  # the axis moved within the row
-        lost[row] = [minimum(x, UNKNOWN) for x in unseen + clipped + coning * coning]
+
+        # A leap is a knock that the rows are too far apart to follow, or a reading that was garbled.
+        most_change = LEAP**2 * usual_change.value + (AGILITY * wait) ** 2
+        leap = np.array([maximum(x - most_change, 0.0) for x in change * change]) * (dt * dt / 6)
+        weight = select(is_read, minimum(wait / VIBRATION, 1.0), 0.0)
+        usual_change.value += weight * (minimum(change @ change, most_change) - usual_change.value)
+        lost[row] = [minimum(x, UNKNOWN) for x in unseen + clipped + coning * coning + leap]
 
         held.value = rate
         owned.value = select(is_read, 0.0, hidden)
