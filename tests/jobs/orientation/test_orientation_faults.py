@@ -144,3 +144,11 @@ def test_a_garbled_reading_of_the_gyro_is_owned_up_to(causal):
     log = imu.simulate()
     log.gyro[len(log.t) // 2, 0] = 34.9
     assert is_honest(log, km.orientation(*log[:4], causal=causal))
+
+
+@both
+def test_a_bias_that_steps_is_learnt_again(causal):
+    log = imu.simulate("no rest", seconds=240, seed=3)
+    log.gyro[log.t > 100] += [0.0, 0.025, -0.015]
+    found = km.orientation(*log[:4], causal=causal)
+    assert log.rms(found.quaternion, after=180 if causal else 0) < (6 if causal else 2)

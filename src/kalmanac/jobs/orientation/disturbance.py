@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ...model.earth import STANDARD_GRAVITY as GRAVITY
 from ..shifts import ahead, behind
 from .model import SURGE_TIME, SWAY_TIME, Sensed
 from .steps import LASTING, MEMORY, Steps, mean_so_far, recent_mean
@@ -9,6 +10,7 @@ from .steps import LASTING, MEMORY, Steps, mean_so_far, recent_mean
 ADOPTION_TIME = 300.0  # s in which the Earth's field may wander by as much as the readings steadily stray from it
 PLACE_TIME = 20.0  # s over which the field's misfit tells how far the whole place may bend it
 BENT = 0.3  # the share of that misfit which lasts, and so cannot be told from a turn
+TILT = 0.01  # rad, from which gravity or the dip has clearly moved
 TWIST = 6.0  # a misfit with this many times the power of its change in strength and dip is a turn of the field
 
 
@@ -47,6 +49,25 @@ def surge(steps: Steps, x: Sensed, is_unpushed: np.ndarray, causal: bool) -> np.
     # A sway leaves a little in that mean too, but only a small share of its size.
     steadiness = lasting / (recent_mean(steps, np.sqrt(_power(push)), LASTING, causal) ** 2 + 1e-12)
     return ahead(SURGE_TIME * lasting * steadiness)
+
+
+def has_strayed(steps: Steps, x: Sensed, causal: bool) -> np.ndarray:
+    """Whether a run's gravity has ever lain steadily off the force, as under a push or after a step of the bias."""
+    misfit = (steps.force - x.gravity) * steps.force.any(axis=1, keepdims=True) / GRAVITY
+    has_been = np.maximum.accumulate(_power(recent_mean(steps, misfit, LASTING, causal=True)) > TILT**2)
+    return has_been | (has_been[-1] and not causal)
+
+
+def bias_walk(steps: Steps, x: Sensed, cov: np.ndarray, causal: bool) -> np.ndarray:
+    """The variance that the bias gains a second, where a run moved it by over two of its own deviations.
+
+    A phone's does step, whenever it calibrates itself. A push passes for such a step too, but it changes the dip.
+    """
+    before = recent_mean(steps, np.column_stack([x.bias, np.einsum("tii->t", cov)]), SURGE_TIME, causal=True)
+    shape = _shape(x.earth, x.gravity)
+    dipped = recent_mean(steps, _power(shape - recent_mean(steps, shape, PLACE_TIME, causal=True)), MEMORY, causal)
+    excess = np.maximum(3 * _power(x.bias - before[:, :3]) - 4 * before[:, 3], 0) * np.exp(-dipped / TILT**2)
+    return (excess if causal else recent_mean(steps, excess, SURGE_TIME, causal)) / SURGE_TIME
 
 
 def first_offset(steps: Steps, x: Sensed, distortion: np.ndarray) -> float:

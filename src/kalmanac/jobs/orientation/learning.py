@@ -1,4 +1,7 @@
-"""Two runs of the model. The first shows how the body sways and how the field is disturbed, and the second knows it."""
+"""Two runs of the model. The first shows how the body sways and how the field is disturbed, and the second knows it.
+
+If the first has strayed, one between them looks for a step in the gyro's bias.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -20,6 +23,7 @@ from .stillness import Stillness
 RAW_IRON = 0.3  # the offset of a magnetometer that was never calibrated
 CALIBRATED_BIASES = (0.002, 0.01)  # rad/s that a good calibration leaves, and a rough one
 RAW_ODDS = 0.2  # that a sensor had no calibration, against each kind that it may have had
+LOOSE_WALK = 1.5e-3  # rad/s/√s of the bias, in a run that looks for a step in it
 STRETCH = 4000  # steps that are estimated at a time, so that a day's log fits in memory
 FORESIGHT = 500  # steps past its stretch that the smoother sees
 BIAS, SCALE = slice(6, 9), slice(9, 12)  # in a belief's covariance
@@ -56,9 +60,13 @@ def estimate(steps: Steps, is_still: np.ndarray, first_force: np.ndarray, causal
     unlearnt = dict.fromkeys(["sway", "distortion", "earth_walk"], np.zeros(len(t)))
     inputs = _measured(steps) | stillness.inputs(causal) | unlearnt
 
-    runs = _stretches(api.filter, model.model(*start, IRON, RAW_IRON), readings, t, inputs)
-    means, iron_cov = _joined(runs, _IRON)
+    first_model = model.model(*start, IRON, RAW_IRON)
+    means, iron_cov = _joined(_stretches(api.filter, first_model, readings, t, inputs), _IRON)
     first = _named(means)
+    if (is_suspect := disturbance.has_strayed(steps, first, causal) & has_field).any():
+        loose = inputs | {"warming": inputs["warming"] + LOOSE_WALK**2}
+        followed, bias_cov = _joined(_stretches(api.filter, first_model, readings, t, loose), np.r_[BIAS])
+        inputs["warming"] += is_suspect * disturbance.bias_walk(steps, _named(followed), bias_cov, causal)
     inputs |= disturbance.levels(steps, first, causal) | stillness.revised(inputs, first, causal)
     offset_std = IRON if causal else disturbance.first_offset(steps, first, inputs["distortion"])
 
