@@ -19,10 +19,6 @@ os.environ.setdefault("KALMANAC_CACHE", str(Path(__file__).parents[1] / ".pytest
 _KERNELS = {0: {}, jit.EFFORT: {}}
 
 
-def pytest_collection_finish():
-    gc.freeze()  # the modules and the tests themselves are never garbage
-
-
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
     """Most tests spend their time compiling, so they ask least of LLVM. `test_portability` shows the bits are equal."""
