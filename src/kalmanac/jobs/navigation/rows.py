@@ -23,8 +23,8 @@ _SO3 = SO3()
 class Interpolator:
     """Each step is carried on by the IMU. A smoothed one is also bent, so that it ends where the next begins."""
 
-    def __init__(self, journey: Journey, rig: Rig, solution: NavigationSolution, causal: bool) -> None:
-        self.imu, self.frame, self.solution, self.causal = journey.imu, journey.route.frame, solution, causal
+    def __init__(self, journey: Journey, rig: Rig, solution: NavigationSolution) -> None:
+        self.imu, self.frame, self.solution, self.causal = journey.imu, journey.route.frame, solution, journey.causal
         self.t = solution.t - rig.clock_offset
         self.up = rig.axes[2]
         self.has_height, self.hidden_relief = journey.route.has_height, journey.route.hidden_relief
@@ -35,7 +35,7 @@ class Interpolator:
         self.fall = -STANDARD_GRAVITY * up - rotate(solution.attitude, solution.accel_bias)
         self.deviations = _deviations(solution, up)
         self.misses = np.zeros((3, 3, len(self.t)))
-        if not causal:
+        if not self.causal:
             steps = np.arange(len(self.t) - 1)
             position, velocity, attitude = self._carried(steps, self.t[1:], *self.imu.at(self.t[1:]))
             self.misses[0, :, :-1] = solution.position[:, 1:] - position

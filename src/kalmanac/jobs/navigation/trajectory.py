@@ -138,7 +138,7 @@ def _smoothed(journey: Journey, out: np.ndarray, progress: Progress) -> tuple[Ri
     progress(0.9)
     t = journey.imu.t
     rows = slice(int(np.searchsorted(t, journey.earliest)), len(t))
-    Interpolator(journey, rig, solution, False).write(rows, np.zeros(len(t)), out)
+    Interpolator(journey, rig, solution).write(rows, np.zeros(len(t)), out)
     return rig, solution, np.full(len(t), rig.clock_offset)
 
 
@@ -161,7 +161,7 @@ def _causal(journey: Journey, out: np.ndarray, progress: Progress) -> tuple[Rig,
             reach = SLEW * (t[low:] - t[low - 1])
             leads[low:] = behind - np.clip(behind, -reach, reach)
             offsets[low:] = rig.clock_offset + leads[low:]
-        Interpolator(journey, rig, solution, True).write(rows, leads, out)
+        Interpolator(journey, rig, solution).write(rows, leads, out)
         low = rows.stop
         progress(low / len(t))
         if end < math.inf:

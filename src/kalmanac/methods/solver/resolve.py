@@ -61,7 +61,8 @@ def resolve(
     tolerance = state[filter.layout.watch][TOLERANCE]
     passes = min(max(int(MOST_WORK / work), FEWEST_PASSES), MOST_PASSES)
     search = Search(problem, passes, tolerance, keeps_rivals=seeks_rivals or len(guesses) > 1, is_interim=True)
-    search.longest = BRIEF_PASSES if is_brief else search.longest
+    if is_brief:
+        search.longest = BRIEF_PASSES
     for guess in guesses:
         search.descend_from(problem.guess(guess))
     is_thorough = not is_brief and (seeks_rivals or search.has_strayed()) and may_have_rivals(filter, prior)

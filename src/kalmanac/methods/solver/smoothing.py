@@ -112,11 +112,12 @@ def cover_forks(filter: KalmanFilter, timeline: Timeline, solution: Solution) ->
     shown = by_row(GuidedScan(filter, timeline, "smooth", solution))
     for series, swarm in solution.swarms.items():
         means, variances = shown["mean"][series], shown["cov"][series].diagonal(0, 1, 2)
-        departures = np.zeros((timeline.rows + 1, len(swarm.paths), filter.space.dims))
-        departures[1:][swarm.rows] = swarm.departures(filter.space, means[swarm.rows], variances[swarm.rows])
-        if len(chosen := np.flatnonzero(departures.any(axis=(0, 2)))):
+        found = swarm.departures(filter.space, means[swarm.rows], variances[swarm.rows])
+        if len(chosen := np.flatnonzero(found.any(axis=(0, 2)))):
+            departures = np.zeros((timeline.rows + 1, len(chosen), filter.space.dims))
+            departures[1:][swarm.rows] = found[:, chosen]
             paths = [swarm.spliced(solution.states[series], k) for k in chosen.tolist()]
-            forks = Rivals(paths, np.full(len(paths), swarm.chance), departures[:, chosen])
+            forks = Rivals(paths, np.full(len(paths), swarm.chance), departures)
             solution.rivals[series] = forks.beside(solution.rivals.get(series))
 
 
