@@ -8,6 +8,7 @@ MISSED = 5  # usual intervals, past which the time between two readings is a gap
 RECENT = 16  # readings, which show how long one is usually held, and whether they are noisy
 LEAST_NOISE = 1e-4  # rad/s
 SMOOTH = 0.01  # of the change from row to row. A gyro that is no rougher than this is simulated, and may well be steady
+MOVED = 0.5  # m/s², by which the force on a body at rest does not change
 DEAD_BAND = 0.035  # rad/s, within which some gyros give one value for as long as they rest
 
 
@@ -18,9 +19,12 @@ def without_hangs(gyro: np.ndarray, accel: np.ndarray, *others: np.ndarray) -> l
         sensors = [each.copy() for each in sensors]
     for first, overdue, end in spells:
         ends = [first + _unchanged(each[first:end]) for each in sensors]
-        ends[0] = end if np.linalg.norm(gyro[first]) > DEAD_BAND else ends[1]
+        is_turning, was_turning = np.linalg.norm(gyro[[first, first - 1]], axis=1) > DEAD_BAND
+        ends[0] = end if is_turning else ends[1]
         for each, own in zip(sensors, ends, strict=True):
             each[overdue : min(own, ends[0])] = np.nan
+        if was_turning:  # it fell silent in mid-turn, or else the body was put down
+            sensors[0][max(overdue, first + _steady(accel[first:end])) : end] = np.nan
     return sensors
 
 
@@ -38,6 +42,15 @@ def _spells(gyro: np.ndarray) -> Iterator[tuple[int, int, int]]:
         change, roughness = (np.median(np.linalg.norm(np.diff(recent, n, axis=0), axis=1)) for n in (1, 4))
         if roughness / 70**0.5 > max(LEAST_NOISE, SMOOTH * change):  # by which a fourth difference magnifies noise
             yield first, first + allowed[k], first + lengths[runs[k]]
+
+
+def _steady(accel: np.ndarray) -> int:
+    """For how many rows the force stays where it settled, once any knock has rung out."""
+    (rows,) = np.nonzero(np.linalg.norm(accel, axis=1) > 0)
+    blocks = accel[rows[: len(rows) // RECENT * RECENT]].reshape(-1, RECENT, 3)[1:]
+    forces = np.median(blocks, axis=1)
+    (moved,) = np.nonzero(np.linalg.norm(forces - forces[:1], axis=1) > MOVED)
+    return int(rows[(moved[0] + 2) * RECENT - 1]) if len(moved) else len(accel)
 
 
 def _unchanged(readings: np.ndarray) -> int:

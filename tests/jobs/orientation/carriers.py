@@ -161,6 +161,12 @@ def rocket_sled(x):
     x.shake = x.speed[:, None] / 150 * x.waves(3, 5, 40)
 
 
+def helicopter(x):
+    x.course, x.thrusts = 0 * x.t, True
+    x.speed, x.yaw = 60 * x.ramp(15, rise=45), x.wave(0.05, 0.02, 0.2)
+    x.sway, x.shake = x.waves(0.3, 0.05, 0.4), x.waves(2, 15, 40)
+
+
 def five_hertz(x):
     hand(x)
     x.every = 20
@@ -267,7 +273,7 @@ def vacuum_cleaner(x):
 
 
 BODIES = [hand, foot, wrist, drone, boat, lift, roundabout, highway, train, centrifuge, aerobatics, airliner]
-BODIES += [take_off, racing_car, rocket_sled, pushed, turntable, desk]
+BODIES += [take_off, racing_car, rocket_sled, helicopter, pushed, turntable, desk]
 FAULTS = [five_hertz, jittered, warming, noisy_gyro, late, strong_offset, soft_iron, creeping_field, leaning]
 LEFT_OUT = [bicycle, head, swimmer, balloon, excavator, skier, vacuum_cleaner]
 

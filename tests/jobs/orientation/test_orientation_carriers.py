@@ -37,7 +37,7 @@ def test_a_push_from_the_start_is_doubted_and_then_found_out(causal):
 
 
 @both
-@pytest.mark.parametrize("kind", [carriers.take_off, carriers.racing_car, carriers.rocket_sled])
+@pytest.mark.parametrize("kind", [carriers.take_off, carriers.racing_car, carriers.rocket_sled, carriers.helicopter])
 def test_the_tilts_std_is_about_its_error_under_long_hard_pushes(kind, causal):
     ratios = []
     for log in (carriers.simulate(kind, seed, seconds=150) for seed in range(4)):
@@ -111,3 +111,34 @@ def test_what_belies_a_rest_changes_no_earlier_causal_row(kind):
             part = km.orientation(*log.rows(slice(rows))[:sensors], causal=True)
             np.testing.assert_allclose(part.quaternion, whole.quaternion[:rows], atol=1e-9)
             np.testing.assert_allclose(part.std, whole.std[:rows], atol=1e-9)
+
+
+@both
+@pytest.mark.parametrize("sensors", [2, 3])
+@pytest.mark.parametrize("kind", [carriers.roundabout, carriers.train, carriers.desk, carriers.drone])
+def test_std_covers_a_step_of_the_gyros_bias(kind, sensors, causal):
+    log = carriers.simulate(kind, seed=2, seconds=200)
+    log.gyro[log.t > 90] += [0.01, -0.008, 0.006 * (sensors == 3)]
+    found = km.orientation(*log[: 1 + sensors], causal=causal)
+    up = Rotation.from_quat(found.quaternion, scalar_first=True).inv().apply([0, 0, 1])
+    tilt = np.linalg.norm(up - log.truth.inv().apply([0, 0, 1]), axis=1)
+    is_covered = tilt < 3 * np.linalg.norm(found.std[:, :2], axis=1) + np.radians(1)
+    is_fresh = (log.t > 90) & (log.t < 115) & causal  # at first it is just like a gentle push
+    assert is_covered[~is_fresh].mean() > 0.95
+
+
+@both
+def test_a_gyro_that_falls_silent_in_mid_turn_is_no_reading(causal):
+    log = carriers.simulate(carriers.hand)
+    log.gyro[(log.t > 40) & (log.t < 60)] = 0
+    error, ratio = scores(log, km.orientation(*log[:4], causal=causal))
+    assert np.mean(ratio < 3) > 0.97 and error[log.t > 75].max() < 5
+
+
+@both
+def test_a_gyro_with_a_dead_band_that_is_put_down_is_at_rest(causal):
+    log = carriers.simulate(carriers.hand, seconds=40)
+    down = log.t > 20
+    log.gyro[down] = 0
+    log.accel[down] = log.accel[down][0] + np.random.default_rng(0).normal(0, 0.03, (down.sum(), 3))
+    assert km.orientation(*log[:3], causal=causal).rest[log.t > 25].all()

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from ...model.earth import STANDARD_GRAVITY as GRAVITY
 from ..shifts import ahead, behind
 from .model import SURGE_TIME, SWAY_TIME, Sensed
 from .steps import LASTING, MEMORY, Steps, mean_so_far, recent_mean
@@ -10,7 +9,6 @@ from .steps import LASTING, MEMORY, Steps, mean_so_far, recent_mean
 ADOPTION_TIME = 300.0  # s in which the Earth's field may wander by as much as the readings steadily stray from it
 PLACE_TIME = 20.0  # s over which the field's misfit tells how far the whole place may bend it
 BENT = 0.3  # the share of that misfit which lasts, and so cannot be told from a turn
-TILT = 0.01  # rad, from which gravity or the dip has clearly moved
 TWIST = 6.0  # a misfit with this many times the power of its change in strength and dip is a turn of the field
 
 
@@ -18,16 +16,16 @@ def levels(steps: Steps, x: Sensed, causal: bool) -> dict[str, np.ndarray]:
     """The second run's noises, from the first run."""
     outside = _outside(steps, x, causal)
     relearnt = 0 if causal else np.einsum("tij,tj->ti", steps.field_axes[:, :, :3], x.iron - x.iron[-1])
-    shapes = _shape(outside + relearnt, x.gravity)
+    shapes = shape(outside + relearnt, x.gravity)
     has_field = ~np.isnan(outside[:, 0])
-    usual = np.median(shapes[has_field], axis=0) if not causal and has_field.any() else _shape(x.earth, x.gravity)
+    usual = np.median(shapes[has_field], axis=0) if not causal and has_field.any() else shape(x.earth, x.gravity)
     # Only a misfit that keeps its direction may be the Earth's. A magnet that the sensor passes has none.
     steady = recent_mean(steps, np.nan_to_num(outside - x.earth), LASTING, causal)
-    oddness = _power(shapes - usual)
-    powers = np.column_stack([_power(x.velocity), oddness, _power(steady)])
+    oddness = power(shapes - usual)
+    powers = np.column_stack([power(x.velocity), oddness, power(steady)])
     sway, distortion, stray = recent_mean(steps, powers, MEMORY, causal).T
     # A vehicle's pushes keep their direction for longer than a hand's, so they average out later.
-    surging = _power(recent_mean(steps, x.velocity, LASTING, causal))
+    surging = power(recent_mean(steps, x.velocity, LASTING, causal))
     sway = sway + (SURGE_TIME / SWAY_TIME - 1) * recent_mean(steps, surging, PLACE_TIME, causal=True)
     return {"sway": sway, "distortion": distortion + oddness, "earth_walk": ahead(stray) / ADOPTION_TIME}
 
@@ -45,44 +43,24 @@ def surge(steps: Steps, x: Sensed, is_unpushed: np.ndarray, causal: bool) -> np.
     veer = np.einsum("tij,tj->ti", steps.frame - behind(steps.frame), cruise) / spans
     veer -= np.einsum("tij,tj->ti", steps.frame, np.cross(x.bias, cruise))
     push = (force - x.gravity - veer) * (force.any(axis=1) & ~is_unpushed)[:, None]
-    lasting = _power(recent_mean(steps, push, LASTING, causal))
+    lasting = power(recent_mean(steps, push, LASTING, causal))
     # A sway leaves a little in that mean too, but only a small share of its size.
-    steadiness = lasting / (recent_mean(steps, np.sqrt(_power(push)), LASTING, causal) ** 2 + 1e-12)
+    steadiness = lasting / (recent_mean(steps, np.sqrt(power(push)), LASTING, causal) ** 2 + 1e-12)
     return ahead(SURGE_TIME * lasting * steadiness)
-
-
-def has_strayed(steps: Steps, x: Sensed, causal: bool) -> np.ndarray:
-    """Whether a run's gravity has ever lain steadily off the force, as under a push or after a step of the bias."""
-    misfit = (steps.force - x.gravity) * steps.force.any(axis=1, keepdims=True) / GRAVITY
-    has_been = np.maximum.accumulate(_power(recent_mean(steps, misfit, LASTING, causal=True)) > TILT**2)
-    return has_been | (has_been[-1] and not causal)
-
-
-def bias_walk(steps: Steps, x: Sensed, cov: np.ndarray, causal: bool) -> np.ndarray:
-    """The variance that the bias gains a second, where a run moved it by over two of its own deviations.
-
-    A phone's does step, whenever it calibrates itself. A push passes for such a step too, but it changes the dip.
-    """
-    before = recent_mean(steps, np.column_stack([x.bias, np.einsum("tii->t", cov)]), SURGE_TIME, causal=True)
-    shape = _shape(x.earth, x.gravity)
-    dipped = recent_mean(steps, _power(shape - recent_mean(steps, shape, PLACE_TIME, causal=True)), MEMORY, causal)
-    excess = np.maximum(3 * _power(x.bias - before[:, :3]) - 4 * before[:, 3], 0) * np.exp(-dipped / TILT**2)
-    return (excess if causal else recent_mean(steps, excess, SURGE_TIME, causal)) / SURGE_TIME
 
 
 def first_offset(steps: Steps, x: Sensed, distortion: np.ndarray) -> float:
     """With hindsight, how large the offset may be at the start."""
-    return float(np.sqrt(np.median(_power(recent_mean(steps, x.offset, LASTING, causal=False))) + distortion[0]))
+    return float(np.sqrt(np.median(power(recent_mean(steps, x.offset, LASTING, causal=False))) + distortion[0]))
 
 
 def bend(steps: Steps, x: Sensed, iron_cov: np.ndarray, causal: bool) -> np.ndarray:
     """The variance by which the field that a run took for the Earth's may lie east of it, beyond the run's own."""
     outside = _outside(steps, x, causal)
     misfit = np.nan_to_num(outside - x.earth)
-    east = np.cross(x.earth, x.gravity)
-    east /= np.maximum(np.linalg.norm(east, axis=1, keepdims=True), 1e-12)
-    shapes, own = _shape(outside, x.gravity), _shape(x.earth, x.gravity)
-    stray, oddness = recent_mean(steps, np.column_stack([_power(misfit), _power(shapes - own)]), MEMORY, causal).T
+    east = east_of(x)
+    shapes, own = shape(outside, x.gravity), shape(x.earth, x.gravity)
+    stray, oddness = recent_mean(steps, np.column_stack([power(misfit), power(shapes - own)]), MEMORY, causal).T
     place = BENT * recent_mean(steps, np.sqrt(abs(stray)), PLACE_TIME, causal)
     # One that turned against the gyro but kept its strength and dip leaves no way to tell which north was right.
     twist = np.maximum.accumulate(np.maximum(_turning(stray, oddness), 0))
@@ -92,20 +70,20 @@ def bend(steps: Steps, x: Sensed, iron_cov: np.ndarray, causal: bool) -> np.ndar
         # The field that is being ignored may be the true one, as after a start beside iron.
         np.einsum("ti,ti->t", misfit, east),
         # An offset that only turns the field is more likely a heading that has drifted.
-        _turning(_power(riding), _power(_shape(x.earth + riding, x.gravity) - own)),
+        _turning(power(riding), power(shape(x.earth + riding, x.gravity) - own)),
         # What has changed the field's strength and dip may have turned it as far.
         _departures(steps, shapes, causal),
     ]
     means = recent_mean(steps, np.column_stack(lasting), LASTING, causal)
-    rival, drifted, reshaped = means[:, 0] ** 2, np.maximum(means[:, 1], 0), _power(means[:, 2:])
+    rival, drifted, reshaped = means[:, 0] ** 2, np.maximum(means[:, 1], 0), power(means[:, 2:])
     body_east = np.einsum("tji,tj->ti", steps.frame, east)
     iron = np.einsum("ti,tij,tj->t", body_east, iron_cov, body_east)
     return np.asarray(place**2 + (twist if causal else twist[-1]) + rival + drifted + reshaped + iron)
 
 
-def _turning(power: np.ndarray, oddness: np.ndarray) -> np.ndarray:
+def _turning(change: np.ndarray, oddness: np.ndarray) -> np.ndarray:
     """The square of a change of the field, beyond what its change in strength and dip accounts for."""
-    return 3 * power - 2 * TWIST * oddness
+    return 3 * change - 2 * TWIST * oddness
 
 
 def _departures(steps: Steps, values: np.ndarray, causal: bool) -> np.ndarray:
@@ -121,12 +99,18 @@ def _outside(steps: Steps, x: Sensed, causal: bool) -> np.ndarray:
     return np.asarray(steps.field - np.einsum("tij,tj->ti", frame, riding) - x.lag * np.cross(spin, x.earth))
 
 
-def _shape(field: np.ndarray, gravity: np.ndarray) -> np.ndarray:
+def east_of(x: Sensed) -> np.ndarray:
+    """A unit vector, or zero where there is no field."""
+    east = np.cross(x.earth, x.gravity)
+    return np.asarray(east / np.maximum(np.linalg.norm(east, axis=1, keepdims=True), 1e-12))
+
+
+def shape(field: np.ndarray, gravity: np.ndarray) -> np.ndarray:
     """Its horizontal and vertical strength, which no error of heading changes."""
     vertical = np.einsum("ti,ti->t", field, gravity) / np.linalg.norm(gravity, axis=1)
     return np.column_stack([np.sqrt(abs(np.einsum("ti,ti->t", field, field) - vertical**2)), vertical])
 
 
-def _power(vectors: np.ndarray) -> np.ndarray:
+def power(vectors: np.ndarray) -> np.ndarray:
     """The mean square of one axis, and zero for no reading."""
     return np.nan_to_num(np.einsum("ti,ti->t", vectors, vectors) / vectors.shape[1])

@@ -14,7 +14,7 @@ from ...model.earth import STANDARD_GRAVITY as GRAVITY
 from ...model.model import Model
 from ...run.trajectory import Trajectory
 from ..shifts import ahead
-from . import disturbance, model
+from . import disturbance, leaning, model
 from .gyro import UNKNOWN
 from .model import IRON
 from .steps import Steps
@@ -23,7 +23,6 @@ from .stillness import Stillness
 RAW_IRON = 0.3  # the offset of a magnetometer that was never calibrated
 CALIBRATED_BIASES = (0.002, 0.01)  # rad/s that a good calibration leaves, and a rough one
 RAW_ODDS = 0.2  # that a sensor had no calibration, against each kind that it may have had
-LOOSE_WALK = 1.5e-3  # rad/s/√s of the bias, in a run that looks for a step in it
 STRETCH = 4000  # steps that are estimated at a time, so that a day's log fits in memory
 FORESIGHT = 500  # steps past its stretch that the smoother sees
 BIAS, SCALE = slice(6, 9), slice(9, 12)  # in a belief's covariance
@@ -63,10 +62,12 @@ def estimate(steps: Steps, is_still: np.ndarray, first_force: np.ndarray, causal
     first_model = model.model(*start, IRON, RAW_IRON)
     means, iron_cov = _joined(_stretches(api.filter, first_model, readings, t, inputs), _IRON)
     first = _named(means)
-    if (is_suspect := disturbance.has_strayed(steps, first, causal) & has_field).any():
-        loose = inputs | {"warming": inputs["warming"] + LOOSE_WALK**2}
-        followed, bias_cov = _joined(_stretches(api.filter, first_model, readings, t, loose), np.r_[BIAS])
-        inputs["warming"] += is_suspect * disturbance.bias_walk(steps, _named(followed), bias_cov, causal)
+    rival = None
+    if (is_suspect := leaning.has_strayed(steps, first, causal)).any():
+        loose = inputs | {"warming": inputs["warming"] + leaning.LOOSE_WALK**2}
+        followed, loose_cov = _joined(_stretches(api.filter, first_model, readings, t, loose), np.r_[: BIAS.stop])
+        rival = leaning.Rival(steps, first, _named(followed), loose_cov, causal)
+        inputs["warming"] += is_suspect * rival.bias_walk()
     inputs |= disturbance.levels(steps, first, causal) | stillness.revised(inputs, first, causal)
     offset_std = IRON if causal else disturbance.first_offset(steps, first, inputs["distortion"])
 
@@ -91,6 +92,11 @@ def estimate(steps: Steps, is_still: np.ndarray, first_force: np.ndarray, causal
     iron = iron_cov + first.iron[:, :, None] * first.iron[:, None]
     unshown = RAW_ODDS * (iron if causal else iron[-1]) * ~has_iron[:, None, None]
     bent = disturbance.bend(steps, x, unshown, causal) if has_field.any() else np.zeros(len(t))
+    hidden = leaning.hidden_push(steps, x, causal) * ~stillness.has_tilted  # a tilt changes its error of scale
+    pushed += hidden
+    bent += hidden * (disturbance.shape(x.earth, x.gravity)[:, 1] / GRAVITY) ** 2  # through the field's dip
+    if rival:
+        pushed, bent = np.add([pushed, bent], is_suspect * rival.doubt(x))
     return StepBeliefs(x.gravity, x.earth, np.hstack([x.bias, x.gain]), cov, pushed, bent)
 
 

@@ -69,17 +69,17 @@ class Stillness:
         self._has_rested = has_rested = _ever(is_rest)
         has_turned = _ever(has_rested & (np.linalg.norm(steps.rate - steps.rate[first], axis=1) > REST_RATE))
         self._has_field = _ever(~np.isnan(steps.field[:, 0]))
-        self._has_tilted = _ever(self._is_tilted())
-        self._is_held = ~(self._has_field | has_rested | self._has_tilted)  # nothing can have shown the bias
+        self.has_tilted = _ever(self._is_tilted())
+        self._is_held = ~(self._has_field | has_rested | self.has_tilted)  # nothing can have shown the bias
         self._is_first_rest = is_still & has_rested & ~has_turned
-        self._is_lone = has_rested & ~self._has_tilted & ~_ever(is_rest & has_turned)  # only that rest has
+        self._is_lone = has_rested & ~self.has_tilted & ~_ever(is_rest & has_turned)  # only that rest has
         self._is_belied = _ever(self._is_first_rest & ~is_rest & (t < t[first] + LASTING))  # it wandered at once
 
     def inputs(self, causal: bool) -> dict[str, np.ndarray]:
         """Of the model."""
         # A hard push feels like rest, but for its strength, which also tells how hard it is.
         has_stood = _ever(self._is_still & (self._strength < GRAVITY + REST_ACCEL))
-        may_glide = ((self._is_belied if causal else self._is_belied[-1]) | ~self._has_rested) & ~self._has_tilted
+        may_glide = ((self._is_belied if causal else self._is_belied[-1]) | ~self._has_rested) & ~self.has_tilted
         may_pull = np.where(has_stood, FALSE_REST * may_glide, 1)
         pulling = PULLING_AWAY**2 + np.maximum(self._strength**2 - GRAVITY**2, 0)
 
@@ -101,7 +101,7 @@ class Stillness:
         """Those of the `inputs` that a first run improves on."""
         # Once the other axes have shown their biases, a far larger one is only the body's pushes misread.
         likely = np.hypot(RAW_BIAS * np.exp(-self._t / SURGE_TIME), PLAIN * np.sqrt(_unseen(first.bias)))
-        is_tilting = self._is_held & ahead(self._has_tilted)
+        is_tilting = self._is_held & ahead(self.has_tilted)
         found = {"release": inputs["release"] * np.where(is_tilting, np.minimum(likely / RAW_BIAS, 1), 1)[:, None]}
 
         is_shown = self._shows_a_false_tilt(first)
