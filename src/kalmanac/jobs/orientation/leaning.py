@@ -36,7 +36,7 @@ class Rival:
         lean = np.sum(push * push, axis=1)
         fall = np.clip(-2 * np.sum(push * gravity, axis=1), 0, lean)
         log_odds = (fall - lean / 2) * lean / ((3 * STEADY_SQUARE) ** 2 + (lean / 4) ** 2)
-        self._verdict = np.tanh(recent_mean(steps, log_odds, PLACE_TIME, causal) / 2)  # from -1, a push, to 1
+        self.verdict = np.tanh(recent_mean(steps, log_odds, PLACE_TIME, causal) / 2)  # from -1, a push, to 1
 
     def bias_walk(self) -> np.ndarray:
         """The variance that the bias gains a second, where the loose run moved it by over two of its own deviations."""
@@ -47,7 +47,7 @@ class Rival:
         own = shape(x.earth, x.gravity)
         dipped = recent_mean(steps, power(own - recent_mean(steps, own, PLACE_TIME, causal=True)), MEMORY, causal)
         has_field = np.maximum.accumulate(~np.isnan(steps.field[:, 0]))
-        belief = np.maximum(has_field * np.exp(-dipped / TILT**2), self._verdict)
+        belief = np.maximum(has_field * np.exp(-dipped / TILT**2), self.verdict)
         excess = belief * np.maximum(3 * power(x.bias - before[:, :3]) - 4 * before[:, 3], 0)
         return (excess if causal else recent_mean(steps, excess, SURGE_TIME, causal)) / SURGE_TIME
 
@@ -57,7 +57,7 @@ class Rival:
         leant = np.sum((self._loose.gravity - x.gravity) ** 2, axis=1) - np.einsum("tii->t", self._cov[:, :3, :3])
         turned = np.sum((self._loose.earth - x.earth) * east, axis=1) ** 2
         turned -= np.einsum("ti,tij,tj->t", east, self._cov[:, 3:6, 3:6], east)
-        odds = RIVAL_ODDS * np.minimum(1 + self._verdict, 1)
+        odds = RIVAL_ODDS * np.minimum(1 + self.verdict, 1)
         return odds * np.maximum(leant, 0) / 2, odds * np.maximum(turned, 0)
 
 

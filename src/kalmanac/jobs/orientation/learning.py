@@ -68,6 +68,8 @@ def estimate(steps: Steps, is_still: np.ndarray, first_force: np.ndarray, causal
         followed, loose_cov = _joined(_stretches(api.filter, first_model, readings, t, loose), np.r_[: BIAS.stop])
         rival = leaning.Rival(steps, first, _named(followed), loose_cov, causal)
         inputs["warming"] += is_suspect * rival.bias_walk()
+        # A first run that was misled would teach the second that the body sways.
+        first = _named(means + (is_suspect * np.maximum(rival.verdict, 0))[:, None] * (followed - means))
     inputs |= disturbance.levels(steps, first, causal) | stillness.revised(inputs, first, causal)
     offset_std = IRON if causal else disturbance.first_offset(steps, first, inputs["distortion"])
 
