@@ -288,6 +288,24 @@ def test_heights_in_steps_of_a_hundred_feet_are_not_taken_for_frozen_ones(drive)
     assert rms(found.ele - heights) < rms(written - heights) and (abs(found.ele - heights) < 3 * found.ele_std).all()
 
 
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("stuck", [slice(200, 320), slice(400, None), slice(None)])
+def test_the_std_of_a_stuck_elevation_covers_the_hills_that_it_hides(stuck, causal):
+    rng, t = np.random.default_rng(0), np.arange(600)
+    heights = 100 + 40 * np.sin(t / 80)
+    written = rng.normal(heights).round(1)
+    written[stuck] = written[stuck][0]
+    found = km.smooth_table(log(rng.normal([10 * t, 0 * t])).assign(ele=written), causal=causal)
+    assert (abs(found.ele - heights) < 3 * found.ele_std).all() and found.ele_std[0] < 15
+
+
+def test_an_elevation_that_is_held_at_a_stop_hides_nothing():
+    rng, travel = np.random.default_rng(0), 10 * np.minimum(np.arange(600), 300)
+    written = rng.normal(100, 1, 600).round(1)
+    written[300:] = written[300]
+    assert km.smooth_table(log(rng.normal([travel, 0 * travel])).assign(ele=written)).ele_std.max() < 8
+
+
 def test_a_receiver_that_writes_few_decimals_can_still_freeze():
     truth = np.array([12.0 * np.arange(300), np.zeros(300)])
     metres = truth + gps_error(300, np.random.default_rng(0), 1.5, 1.5)

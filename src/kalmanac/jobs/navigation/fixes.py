@@ -14,13 +14,13 @@ from ...model.rotation import Rotation, conjugate, exp, multiply
 from ...tables.fixes import LEAST_ERROR, RECEIVER_ERROR, VERTICAL
 from ...tables.geodesy import to_metres
 from ..repeats import HELD, WALKING, find_repeats
+from ..smoothing.gps.relief import RELIEF
 from ..smoothing.gps.rounding import rounding_of_degrees
 from ..smoothing.repeats import are_held
 from ..strapdown import rotate
 
 STEP = 0.21  # s between the filter's steps: a little over a fifth, so that none falls just short of a fix
 VELOCITY_ERROR = 0.3  # m/s, where the receiver does not say
-RELIEF = 100.0  # m by which the height may change, where the fixes have none
 FLICKER = 2.0  # the factor by which a stated error may change, while the error itself goes on as it was
 OUTAGE = 3.0  # s without a fix
 

@@ -12,6 +12,7 @@ from ...tables.columns.errors import TableError, counted, quoted
 from ...tables.dialects.absent import only_fixes
 from ...tables.dialects.positions import Measure, Positions
 from .batch import Settings, one_clock, total
+from .gps.relief import hidden_relief
 from .gps.rounding import rounding_of_degrees, rounding_of_heights
 from .gps.track import Track, TrackFixes, smooth_fixes
 from .plan import MIN_READINGS, RowOrder
@@ -116,7 +117,9 @@ def _on_the_globe(track: Track, counts_eastwards: bool) -> dict[str, np.ndarray]
     }
 
 
-def elevation_estimates(name: str, measure: Measure, plan: RowOrder, settings: Settings, extends: bool) -> Estimates:
+def elevation_estimates(
+    name: str, measure: Measure, speed: np.ndarray, plan: RowOrder, settings: Settings, extends: bool
+) -> Estimates:
     """Smooth a track's height, whose error drifts as that of its position does. The result keeps the table's unit."""
     values = plan.of(measure.values)
     mean = values.copy()
@@ -128,7 +131,9 @@ def elevation_estimates(name: str, measure: Measure, plan: RowOrder, settings: S
         rounding = rounding_of_heights(values[rows], plan.track[rows], settings.causal)
         fixes = TrackFixes(t, plan.track[rows], values[None, rows], blank[rows], blank[rows], rounding)
         height = smooth_fixes(fixes, share)
-        mean[rows], std[rows], rate[rows] = np.round([height.position[0], height.std, height.velocity[0]], 3) + 0.0
+        hidden = hidden_relief(t, plan.track[rows], values[rows], speed[rows], settings.causal)
+        doubt = np.hypot(height.std, hidden)
+        mean[rows], std[rows], rate[rows] = np.round([height.position[0], doubt, height.velocity[0]], 3) + 0.0
         outliers += int(height.outlier.sum())
     note = f"Smoothed {quoted(name)} as its elevation, with {counted(outliers, 'outlier')}."
     note = f"Left {quoted(name)} unchanged: it has too few readings." if np.isnan(std).all() else note

@@ -135,7 +135,8 @@ def _estimated(chosen: ChosenColumns, plan: RowOrder, options: Options) -> list[
     for name, values in chosen.series.items():
         part = settings.for_part(len(results) * share, share)
         if positions and name in chosen.heights:
-            results.append(elevation_estimates(name, positions.measures[name], plan, part, extends))
+            speed = results[0].columns["speed"]
+            results.append(elevation_estimates(name, positions.measures[name], speed, plan, part, extends))
         else:
             results.append(series_estimates(name, values, plan, part))
     return results
