@@ -319,3 +319,26 @@ def test_a_walker_who_rides_off_in_the_last_rows_is_followed():
     truth = np.array([t, 4 * np.maximum(t - t[-8], 0)])
     found = km.smooth_table(log(truth + gps_error(150, np.random.default_rng(7), 0.3, 1)).assign(time=t))
     assert not found.outlier.any() and distance(found, log(truth)).max() < 5
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("decimals", [6, 8])
+def test_a_gap_that_was_filled_with_a_straight_line_holds_no_readings(drive, decimals, causal):
+    truth, error = drive
+    metres, filled = truth + error, np.zeros(600, bool)
+    for first in (100, 250, 400):
+        metres[:, first : first + 41] = np.linspace(metres[:, first], metres[:, first + 40], 41).T
+        filled[first + 7 : first + 40] = True
+    found = km.smooth_table(log(metres).round({"lat": decimals, "lon": decimals}), causal=causal)
+    assert np.mean((distance(found, log(truth)) < 3 * found.position_std)[filled]) > 0.8
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("away", [60.0, 20_000.0])
+def test_fixes_that_jump_away_and_back_are_not_believed(drive, away, causal):
+    truth, error = drive
+    spell = (np.arange(600) >= 300) & (np.arange(600) < 350)
+    found = km.smooth_table(log(truth + error + away * spell), causal=causal)
+    missed = distance(found, log(truth))
+    assert (missed < 3 * found.position_std)[spell].all() and found.position_std[360:].max() < 30
+    assert causal or missed.max() < 300

@@ -13,7 +13,7 @@ from ...tables.dialects.absent import only_fixes
 from ...tables.dialects.positions import Measure, Positions
 from .batch import Settings, one_clock, total
 from .gps.relief import hidden_relief
-from .gps.rounding import rounding_of_degrees, rounding_of_heights
+from .gps.rounding import cell_of_degrees, rounding_of_degrees, rounding_of_heights
 from .gps.track import Track, TrackFixes, smooth_fixes
 from .plan import MIN_READINGS, RowOrder
 from .series import smooth_series
@@ -54,7 +54,8 @@ def track_estimates(positions: Positions, plan: RowOrder, settings: Settings, ex
         t = one_clock(plan.t[rows], plan.track[rows])
         points = geodesy.to_metres(lat[rows], lon[rows])
         rounding = rounding_of_degrees(lat[rows], lon[rows], plan.track[rows], settings.causal)
-        fixes = TrackFixes(t, plan.track[rows], points, accuracy[rows], hdop[rows], rounding)
+        cell = cell_of_degrees(lat[rows], lon[rows], plan.track[rows], settings.causal)
+        fixes = TrackFixes(t, plan.track[rows], points, accuracy[rows], hdop[rows], rounding, cell)
         track = smooth_fixes(fixes, share)
         if settings.noise is None:  # a stated noise says what the fixes are worth
             _require_plausible(fixes, track, accuracy[rows], in_doubt)
@@ -81,7 +82,7 @@ def track_estimates(positions: Positions, plan: RowOrder, settings: Settings, ex
         ((empty & estimated).sum(), "row", "Filled in {} with no fix."),
         (jumps, "jump", "Kept {} where the fixes moved at once and stayed."),
         ((empty & ~estimated & ~is_short).sum(), "row", "Left {} before the first fix or after the last empty."),
-        (repeats, "row", "Filled in {} that only repeated the last fix."),
+        (repeats, "row", "Filled in {} that only repeated the last fix, or ran straight on."),
         (len(np.unique(plan.track[is_short])), "track", f"Left {{}} of fewer than {MIN_READINGS} fixes unchanged."),
     ):
         if count:
@@ -129,7 +130,7 @@ def elevation_estimates(
     for rows, share in _shared(batches, len(values), settings):
         t = one_clock(plan.t[rows], plan.track[rows])
         rounding = rounding_of_heights(values[rows], plan.track[rows], settings.causal)
-        fixes = TrackFixes(t, plan.track[rows], values[None, rows], blank[rows], blank[rows], rounding)
+        fixes = TrackFixes(t, plan.track[rows], values[None, rows], blank[rows], blank[rows], rounding, blank[rows])
         height = smooth_fixes(fixes, share)
         hidden = hidden_relief(t, plan.track[rows], values[rows], speed[rows], settings.causal)
         doubt = np.hypot(height.std, hidden)

@@ -110,7 +110,7 @@ class _ShockLearner:
         self.drift_ratio = np.ones(count)
         self.usual_agility = np.full(count, ORDINARY if settings.diffusion is None else settings.diffusion**0.5)
         self.shocks = Shocks(
-            noise=np.hypot(quality.scatter, quality.coarseness),
+            noise=quality.noise,
             drift=self.usual_drift if settings.drift is None else np.full(count, settings.drift),
             agility=self.usual_agility,
             jump=jump,

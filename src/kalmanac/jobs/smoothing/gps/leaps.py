@@ -15,12 +15,14 @@ _TURN_RATE = 0.4  # rad/s, of a manoeuvre at any speed
 
 
 class Leaps(NamedTuple):
-    """Each is (T,), and uses no later fix."""
+    """None uses a later fix, and all but the last two are (T,)."""
 
     jump: np.ndarray  # the motion's input
     is_spike: np.ndarray  # to be left out
     is_wild: np.ndarray  # it, or one just before it, is far from where the others lead
     manoeuvre: np.ndarray  # m/s², of one that might begin here
+    rows: np.ndarray  # of the leaps, down to small ones
+    misses: np.ndarray  # (axes, leaps), from where the last few steps led
 
 
 def find_leaps(readings: WeightedReadings, noise: np.ndarray) -> Leaps:
@@ -67,4 +69,6 @@ def find_leaps(readings: WeightedReadings, noise: np.ndarray) -> Leaps:
         if is_spike.any():
             is_spike &= miss(back, steady, steady_span)[1] > OUTLIER
     manoeuvre[is_far & ~is_spike] = FASTEST_TURN  # after a jump, the velocity may be another
-    return Leaps(ahead((is_far | (is_leap & is_correction)) * metres**2), is_spike, is_wild, manoeuvre)
+    jump = ahead((is_far | (is_leap & is_correction)) * metres**2)
+    (rows,) = np.nonzero(deviations > OUTLIER / 2)
+    return Leaps(jump, is_spike, is_wild, manoeuvre, rows, y[:, rows] - y[:, rows - 1] - steady[:, rows] * waits[rows])

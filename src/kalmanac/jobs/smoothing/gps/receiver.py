@@ -6,10 +6,11 @@ import numpy as np
 
 from ....tables.fixes import LEAST_ERROR, RECEIVER_ERROR, VERTICAL, stated_error
 from ...repeats import HELD, WALKING, Repeats
-from ..batch import Settings, bounds, known_sum, starts, within
+from ...shifts import behind
+from ..batch import Settings, bounds, known_sum, so_far, starts, within
 from ..causal import recent_median
 from ..robust import OUTLIER, WeightedReadings
-from .model import CORNER_SECONDS, FEWEST_FIXES, HARD, NEARBY_FIXES
+from .model import CORNER_SECONDS, FEWEST_FIXES, HARD, NEARBY_FIXES, squared
 from .roughness import nearby_median, roughness, roughness_across, white_share, zigzag
 
 _SLOW_SHARE = 0.8  # of a receiver's error, which comes from the air and the orbits and is too slow to show in a log
@@ -19,6 +20,7 @@ _UNDERPASS = 60.0  # s, for which a slow receiver that repeats itself may still 
 _COARSE = 50.0  # m. A fix that states more comes from a mast or a network, not from satellites
 _DUE = 0.95  # of the usual interval
 _NEXT_CELL = 9.0  # deviations of rounding, which is two and a half cells
+_EARTH = 6.4e6  # m, round which a line on a map bends
 _WORSE = 2.0  # times the best stated error nearby, beyond which a fix is of another kind
 
 
@@ -40,6 +42,10 @@ class Quality(NamedTuple):
     plain: float  # of a receiver that shows and states nothing
 
     @property
+    def noise(self) -> np.ndarray:
+        return np.asarray(np.hypot(self.scatter, self.coarseness))
+
+    @property
     def trust(self) -> np.ndarray:
         return trust(self.interval)
 
@@ -52,6 +58,9 @@ class Quality(NamedTuple):
     def sure_scatter(self) -> np.ndarray:
         """As much of it as is surely error. Between sparse fixes the rest may be motion."""
         return self.scatter * np.where(self.is_sparse, np.maximum(self.trust**2, self.whiteness**0.5), 1.0)
+
+    def take(self, rows: np.ndarray) -> "Quality":
+        return self._replace(**{name: getattr(self, name)[rows] for name in self._fields if name != "plain"})
 
     def rounded(self, rounding: np.ndarray) -> "Quality":
         """With this deviation of rounding, which is noise on the move, and a bias while a track keeps to one cell."""
@@ -118,6 +127,25 @@ def no_readings(
         is_rounded &= leap * resumes < _NEXT_CELL * rounding
         unseen = np.zeros(len(t))
     return ~is_new & (is_held | is_frozen) & ~is_rounded, unseen
+
+
+def made_up(readings: WeightedReadings, is_new: np.ndarray, cell: np.ndarray, is_causal: bool) -> np.ndarray:
+    """Fixes that run straight to their last decimal, after noisy ones: a program or a receiver has filled a gap."""
+    t, y, _, track = readings
+    rough = roughness(readings, 2, is_new)
+    if not (is_straight := rough < cell).any():
+        return is_straight
+    usual = behind(recent_median(rough, track, NEARBY_FIXES))
+    is_straight &= so_far(rough > 0, track) > NEARBY_FIXES
+    run = np.cumsum(starts(is_straight))
+    first, last = bounds(run)
+    last = np.arange(len(t)) if is_causal else last
+    middle, span = (first + last) // 2, t[last] - t[first]
+    chord = y[:, last] - y[:, first]
+    bow = squared(y[:, middle] - y[:, first] - chord * (t[middle] - t[first]) / np.maximum(span, 1e-9)) ** 0.5
+    is_long = (last - first >= FEWEST_FIXES - 1) & (span >= FEWEST_FIXES - 1) & (squared(chord) > (WALKING * span) ** 2)
+    is_exact = bow < np.minimum(2 * cell, usual[first] / 4) + squared(chord) / _EARTH
+    return np.asarray(is_straight & is_long & is_exact)
 
 
 class _Claims(NamedTuple):

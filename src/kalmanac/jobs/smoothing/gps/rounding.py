@@ -6,18 +6,28 @@ from ..batch import known_sum, starts
 from ..repeats import last_digit
 from ..robust import held
 
-_FEW_DECIMALS = 5, 4, 3, 2
+_DECIMALS = range(6, 1, -1)
 _DEGREE = 111e3  # m
+_COARSE = 1.0  # m
+
+
+def cell_of_degrees(lat: np.ndarray, lon: np.ndarray, track: np.ndarray, is_causal: bool) -> np.ndarray:
+    """The metres (T,) that their last decimal stands for, down to the seventh."""
+    rows = np.flatnonzero(~np.isnan(lat))
+    degrees, own, cell = np.array([lat[rows], lon[rows]]), track[rows], np.full(len(rows), 1e-7)
+    for decimals in _DECIMALS:
+        is_finer = (np.abs(degrees - degrees.round(decimals)) > 1e-9).any(axis=0)
+        if not (fits := known_sum(is_finer, own, is_causal) == 0).any():
+            break
+        cell[fits] = 10.0**-decimals
+    return _DEGREE * cell[held(rows, len(lat))]
 
 
 def rounding_of_degrees(lat: np.ndarray, lon: np.ndarray, track: np.ndarray, is_causal: bool) -> np.ndarray:
     rows = np.flatnonzero(~np.isnan(lat))
-    degrees, own, cell = np.array([lat[rows], lon[rows]]), track[rows], np.zeros(len(rows))
-    if (is_shown := _is_shown(degrees, own, is_causal)).any():
-        for decimals in _FEW_DECIMALS:
-            is_finer = (np.abs(degrees - degrees.round(decimals)) > 1e-9).any(axis=0)
-            cell[is_shown & (known_sum(is_finer, own, is_causal) == 0)] = _DEGREE * 10.0**-decimals
-    return cell[held(rows, len(lat))] / 12**0.5
+    is_shown = _is_shown(np.array([lat[rows], lon[rows]]), track[rows], is_causal)[held(rows, len(lat))]
+    cell = is_shown * (cell_of_degrees(lat, lon, track, is_causal) if is_shown.any() else 0.0)
+    return np.asarray((cell > _COARSE) * cell / 12**0.5)
 
 
 def rounding_of_heights(heights: np.ndarray, track: np.ndarray, is_causal: bool) -> np.ndarray:

@@ -5,20 +5,24 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ....tables.fixes import RECEIVER_ERROR
 from ...repeats import find_repeats
-from ..batch import Settings, starts
+from ..batch import Settings, bounds, starts
 from ..robust import WeightedReadings, held
 from . import hindsight, live
 from .doubt import lasting_variance
+from .excursions import displacements
 from .gaps import gap_variance
-from .receiver import no_readings, quality
+from .leaps import find_leaps
+from .model import FEWEST_FIXES, REFLECTION, squared
+from .receiver import in_epochs, made_up, no_readings, quality
 
 
 class TrackFixes(NamedTuple):
     """Rows on one clock, in seconds. `points` is Earth-centred (3, T) or heights (1, T), in metres; the rest is (T,).
 
     `accuracy` is the radius that the receiver states. NaN is no fix, or no figure. `rounding` is the deviation
-    that writing too few decimals has added.
+    that writing too few decimals has added, and `cell` the size of the last decimal of a latitude.
     """
 
     t: np.ndarray
@@ -27,6 +31,7 @@ class TrackFixes(NamedTuple):
     accuracy: np.ndarray
     hdop: np.ndarray
     rounding: np.ndarray
+    cell: np.ndarray
 
 
 class Receiver(NamedTuple):
@@ -57,20 +62,30 @@ def smooth_fixes(fixes: TrackFixes, settings: Settings) -> Track:
     readings = WeightedReadings(t[rows], fixes.points[:, rows], np.ones(len(rows)), track[rows])
     repeats = find_repeats(readings.t, readings.y, starts(readings.track))
     dropped, unseen = no_readings(readings, repeats, fixes.rounding[rows], settings.causal)
+    is_rtk = fixes.accuracy[rows] < RECEIVER_ERROR / 4  # which may really be that straight
+    dropped |= made_up(readings, repeats.is_new & ~is_rtk, fixes.cell[rows], settings.causal)
     if dropped.any():  # most logs drop nothing, and are spared a copy
         readings = readings.take(~dropped)
         rows = rows[~dropped]
     stated = fixes.accuracy[rows], fixes.hdop[rows]
     errors = quality(readings, *stated, repeats.is_new[~dropped], settings).rounded(fixes.rounding[rows])
+    leaps = find_leaps(in_epochs(readings), errors.noise)
+    away, unseen = displacements(readings, leaps, settings.causal), unseen[~dropped]
+    outlier = np.zeros(len(t), bool)
+    if not settings.causal and (is_far := _are_far_for_long(away)).any():
+        outlier[rows[is_far]] = True
+        readings, errors = readings.take(~is_far), errors.take(~is_far)
+        rows, unseen, away = (each[..., ~is_far] for each in (rows, unseen, away))
     latest = held(rows, len(t))
     if settings.causal:
-        found = live.follow(readings, errors, t, latest, settings)
+        found = live.follow(readings, errors, leaps, t, latest, settings)
     else:
         found = hindsight.smooth(readings, errors, t, track, rows, settings)
-    unmodelled = unseen[~dropped] ** 2 / readings.axes
+    unmodelled = unseen**2 / readings.axes
     if settings.drift is None:
         unmodelled += lasting_variance(readings, errors, found, settings.causal)
-    outlier = np.zeros(len(t), bool)
+        (off,) = np.nonzero(away.any(axis=0))  # which matters only as far as the estimate went along
+        unmodelled[off] += squared(found.position[:, rows[off]] - readings.y[:, off] + away[:, off]) / readings.axes / 2
     shocks = found.shocks
     outlier[rows] = found.outlier
     agility = np.sqrt(np.mean(shocks.agility**2))
@@ -84,3 +99,10 @@ def smooth_fixes(fixes: TrackFixes, settings: Settings) -> Track:
     return Track(
         found.position, found.velocity, std, outlier, receiver, int(np.sum(shocks.jump > 0)), int(dropped.sum())
     )
+
+
+def _are_far_for_long(away: np.ndarray) -> np.ndarray:
+    """Further than a reflection at either end explains, and for longer than the smoother's own spikes."""
+    is_far = squared(away) > (2 * REFLECTION) ** 2
+    first, last = bounds(np.cumsum(starts(is_far)))
+    return np.asarray(is_far & (last - first >= FEWEST_FIXES))
