@@ -133,8 +133,9 @@ def made_up(readings: WeightedReadings, is_new: np.ndarray, cell: np.ndarray, is
     """Fixes that run straight to their last decimal, after noisy ones: a program or a receiver has filled a gap."""
     t, y, _, track = readings
     rough = roughness(readings, 2, is_new)
-    if not (is_straight := rough < cell).any():
-        return is_straight
+    is_straight = rough < cell
+    if not (is_straight & behind(is_straight) & behind(behind(is_straight))).any():
+        return np.zeros(len(t), bool)
     usual = behind(recent_median(rough, track, NEARBY_FIXES))
     is_straight &= so_far(rough > 0, track) > NEARBY_FIXES
     run = np.cumsum(starts(is_straight))
