@@ -78,6 +78,11 @@ def test_offline_boxes_follow_the_truth_through_frames_with_no_row(run):
     np.testing.assert_array_equal(found[:, 6], np.where(np.isin(found[:, 0], FRAMES), 0.95, 0))
 
 
+def test_rows_that_are_written_twice_make_no_twins(run):
+    once, twice = (table(run(text(rows, "time,x,y,score"))) for rows in (points(), np.repeat(points(), 2, axis=0)))
+    assert twice.drop("detection").equals(once.drop("detection"))
+
+
 def test_the_command_is_the_tracker_stepped_through_every_frame(run):
     rows, tracker, expected = np.array(points()), Tracker.for_points(2), []
     for k in range(1, 61):

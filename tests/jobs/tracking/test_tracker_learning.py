@@ -233,3 +233,26 @@ def test_supervision_detections_go_in_and_come_out():
     assert tracker.step(given, 1.0).label.tolist() == [0, 1]
     with pytest.raises(km.DataError, match="step"):
         tracker.update(boxes)
+
+
+@pytest.mark.parametrize("offline", [False, True])
+def test_a_detectors_result_that_is_given_again_is_no_news(offline):
+    rng = np.random.default_rng(0)
+    truth = np.stack([np.c_[8.0 * FRAMES, 0 * FRAMES + 200 * k] for k in range(3)], axis=1)
+    latest = FRAMES // 4 * 4
+    points, scores = rng.normal(truth, 0.5)[latest], rng.uniform(0.8, 1, (120, 3))[latest]
+    tracker = km.Tracker.for_points(2)
+    rows = km.track_all(tracker, FRAMES.repeat(3) / 30, points.reshape(-1, 2), scores.ravel(), offline=offline)
+    late = rows.t > 1
+    assert set(rows.id) == {1, 2, 3} and tracker.t == 119 / 30
+    assert abs(rows.position[late, 0] - 240 * rows.t[late]).max() < 3
+
+
+def test_a_video_that_stays_paused_is_believed():
+    rng, tracker = np.random.default_rng(0), km.Tracker.for_points(2)
+    frames = [(rng.normal([[2.0 * k, 0], [2.0 * k, 200]], 0.5), rng.uniform(0.8, 1, 2)) for k in range(30)]
+    for k in range(150):
+        points, scores = frames[min(k, 29)]
+        tracks = tracker.step(points, k / 30, scores)
+        assert k not in range(5, 70) or tracks.detection.tolist() == [0, 1]
+    np.testing.assert_allclose(np.sort(tracks.position, axis=0), np.sort(points, axis=0), atol=1)

@@ -107,6 +107,10 @@ class ModelFollower:
         self._scenes: dict[str | None, np.ndarray] = {}
         self._shared: dict[str, np.ndarray] = {}
 
+    @property
+    def t(self) -> float:
+        return self.pace.t
+
     def readings(self, detections: Any) -> np.ndarray:
         return self.scan(detections, 0.0, None, None, {}).readings
 

@@ -149,6 +149,11 @@ def track_frame(
             "{option} needs scores, and none were read; name their column with --score", option="min_score"
         )
     labels = None if classes is None else cells(frame[classes]).replace("", None).rank("dense").to_numpy()
+    given = pl.DataFrame(np.c_[ticks, detections, scores, scores if labels is None else labels])
+    is_copy = ~given.select(pl.struct(pl.all(), *frame.select(keys)).is_first_distinct()).to_series().to_numpy()
+    if (is_copy := is_copy & np.isfinite(detections[:, 0])).any():
+        notes.append(f"Left out {counted(is_copy.sum(), 'row')} that repeated another.")
+        detections[is_copy] = np.nan
     found = _Found(detections, None if score is None else scores, labels)
     parts = [_track(clock, geometry, found, rows, min_score, offline) for rows in _groups(frame, keys, order)]
     rows = _merged(parts)

@@ -114,7 +114,7 @@ class Tracker:
     @property
     def t(self) -> float:
         """The time of the last frame."""
-        return self.follower.pace.t
+        return self.follower.t
 
     def step(
         self,

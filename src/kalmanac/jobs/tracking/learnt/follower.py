@@ -29,6 +29,21 @@ PROBES = 64  # moves that the unit of points rests on
 _NO_PAIRS = np.empty(0, np.int64)
 
 
+class _Frame(NamedTuple):
+    """The last one that was news."""
+
+    scores: bytes
+    earlier_scores: bytes
+    readings: np.ndarray
+    tracks: Tracks
+
+    def is_repeated(self, scores: bytes, readings: np.ndarray) -> bool:
+        """A detector whose scores vary does not give the very same twice: the video or its caller has repeated it."""
+        if not scores or scores != self.scores or not np.array_equal(readings, self.readings):
+            return False
+        return not np.isin(np.frombuffer(self.earlier_scores), np.frombuffer(scores)).all()
+
+
 class SceneFollower:
     """Boxes or points with no model of the user's. `given` holds the settings, by their fields in the scene."""
 
@@ -42,6 +57,8 @@ class SceneFollower:
         )
         self.tracks = np.empty((0, self.layout.size))
         self.pace, self.votes = Pace(), ClassVotes.none()
+        self.t = -np.inf  # of the last frame, which is past the pace's if it was a repeat
+        self._last: _Frame | None = None
         self._needs_unit = not axes.is_box
         self._last_points, self._moves = np.empty((0, axes.size)), np.empty(0)
 
@@ -61,6 +78,12 @@ class SceneFollower:
         readings = self.readings(detections)
         count, axes, scene = len(readings), self.axes, self.scene.copy()
         scores, classes = scores_of(scores, count), classes_of(classes, count)
+        require_later(self.t, t)
+        last, written = self._last, b"" if scores is None else scores.tobytes()
+        if last and last.is_repeated(written, readings) and t - self.pace.t < self.patience:
+            self.t, later = t, last.tracks.at(t)
+            later.detection = last.tracks.detection
+            return later
         pace = self.pace.after(t, self.patience)
         dt, before = pace.dt, self.tracks[:0] if pace.is_pause else self.tracks
         if dt > 0:
@@ -95,8 +118,10 @@ class SceneFollower:
         if self._needs_unit and count:
             self._needs_unit = not (len(moves) == PROBES and self.scene_layout.field(scene, "lasted").any())
             self._last_points, self._moves = readings[: count * self._needs_unit].copy(), moves
-        self.scene, self.tracks, self.pace = scene, tracks, pace
-        return Tracks(t, ids[:size], rows[:size], labels, SceneBeliefs(axes, scene, tracks, shown), self.geometry)
+        self.scene, self.tracks, self.pace, self.t = scene, tracks, pace, t
+        found = Tracks(t, ids[:size], rows[:size], labels, SceneBeliefs(axes, scene, tracks, shown), self.geometry)
+        self._last = _Frame(written, last.scores if last else written, readings.copy(), found)
+        return found
 
     def _choose(self, frame: tuple[np.ndarray, ...], alive: int, penalties: np.ndarray | None) -> np.ndarray:
         """The places of the best matching among the frame's pairs."""

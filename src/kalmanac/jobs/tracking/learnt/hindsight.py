@@ -50,6 +50,8 @@ def smoothed_tracks(
     axes, review = follower.axes, Review(follower.layout, len(t), "error_factor", "jolt")
     shift, kick, shift_var = np.zeros((3, len(times), axes.size))
     for k, (rows, _) in enumerate(steps):
+        if follower.t > follower.pace.t:  # a repeat, which counts as a gap
+            continue
         review.note(follower.tracks, rows)
         for out, name in ((shift, "shift"), (kick, "kick"), (shift_var, "shift_var")):
             out[k, : axes.places] = follower.learnt(name)
