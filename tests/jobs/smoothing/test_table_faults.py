@@ -222,3 +222,21 @@ def test_a_hemisphere_in_a_header_gives_the_sign(names, signs):
 def test_times_with_decimal_commas_come_out_with_points():
     frame = pl.DataFrame({"t": [f"{k},5" for k in range(9)], "v": [f"{k},25" for k in range(9)]})
     assert km.smooth_table(frame)["time"].to_list() == [f"{k}.5" for k in range(9)]
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("decimals", [2, 12])
+def test_the_std_covers_what_a_gap_that_was_interpolated_hides(decimals, causal):
+    t = np.arange(900)
+    truth, is_gap = 20 + 5 * np.sin(t / 15), t % 300 > 220
+    written = np.interp(t, t[~is_gap], np.random.default_rng(0).normal(truth, 0.5)[~is_gap]).round(decimals)
+    found = km.smooth_table(pd.DataFrame({"time": t, "v": written})[:800], causal=causal)
+    assert np.mean((abs(found.v - truth[:800]) < 3 * found.v_std)[is_gap[:800]]) > 0.9
+
+
+def test_a_column_that_was_resampled_keeps_the_noise_of_its_readings():
+    t = np.arange(1500)
+    truth = 20 + 5 * np.sin(t / 60)
+    written = np.interp(t, t[::10], np.random.default_rng(0).normal(truth, 0.5)[::10])
+    found = km.smooth_table(pd.DataFrame({"time": t, "v": written}))
+    assert np.mean(abs(found.v - truth) < 2 * found.v_std) > 0.9 and found.v_std.median() < 2.5

@@ -21,7 +21,7 @@ _PLAIN = 3.5  # standard deviations
 def with_held_kept(
     series: Series, t: np.ndarray, values: np.ndarray, is_held: np.ndarray, turn: float, causal: bool
 ) -> Series:
-    """A held reading may be true, as of a full tank, or the signal may have gone on without it."""
+    """A held or interpolated reading may be true, as of a full tank, or the signal may have gone on without it."""
 
     def apart_from(y: np.ndarray) -> np.ndarray:
         return np.abs((series.mean - y + turn / 2) % turn - turn / 2 if turn else series.mean - y)
@@ -36,8 +36,15 @@ def with_held_kept(
     # A reading amid held ones has none to vouch for it, and may be a spike.
     is_lone = np.append(False, is_held[:-1]) & (causal | np.append(is_held[1:], False))
     doubt = is_lone * np.nan_to_num(apart_from(np.roll(values, 1))) / 3
+    is_level = is_held & (values == np.roll(values, 1))
     mean, std = np.where(is_held, [values, std], [series.mean, np.maximum(series.std, doubt)])
-    return replace(series, mean=mean, std=std, rate=series.rate * ~is_held, held=int(is_held.sum()))
+    return replace(
+        series,
+        mean=mean,
+        std=std,
+        rate=series.rate * ~is_level,
+        held=int(is_held.sum()),
+    )
 
 
 def with_peaks_kept(

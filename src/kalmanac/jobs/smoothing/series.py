@@ -13,11 +13,12 @@ from .column import Series
 from .counts import CountedSeries, count_unit, explain_counts
 from .cycles import filled_from_cycles
 from .directions import turns_of, unwrapped
+from .filled import are_filled_in
 from .follow import followed
 from .kept import with_held_kept, with_peaks_kept, with_pulses_kept
 from .measured import Measured, explain_measured, scatters_in_proportion
 from .repeats import are_held, last_digit, rounding_bias
-from .robust import held, rows_to_fit
+from .robust import WeightedReadings, held, rows_to_fit
 from .structure import SeriesModel
 
 _WILD = 1e-4  # the chance that any model gives to a reading that it cannot explain
@@ -37,6 +38,7 @@ def smooth_series(
     if settings.noise is None:
         is_held[seen] = are_held(t[seen], track[seen], values[seen], settings.causal)
         is_held &= values != 0  # which is "off"
+        is_held[seen] |= _are_interpolated(t[seen], track[seen], values[seen], settings.causal)
     turns = turns_of(name, values[seen], track[seen], settings.causal)[held(seen, len(t))]
     series = _of_one_kind(t / tick, track, values, is_held, turns[-1], tick, cycles, settings)
     for turn in np.setdiff1d(turns, turns[-1]):  # a causal run can change its mind
@@ -44,6 +46,11 @@ def smooth_series(
         for column in ("mean", "std", "rate", "outlier", "noise"):
             getattr(series, column)[rows] = getattr(other, column)[rows]
     return replace(series, rate=series.rate / tick)
+
+
+def _are_interpolated(t: np.ndarray, track: np.ndarray, values: np.ndarray, causal: bool) -> np.ndarray:
+    digit = np.maximum(last_digit(values, track, causal), np.finfo(np.float32).eps * abs(values))
+    return are_filled_in(WeightedReadings(t, values[None], np.ones(len(t)), track), digit, causal, may_be_most=True)
 
 
 def _of_one_kind(

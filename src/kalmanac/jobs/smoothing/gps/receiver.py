@@ -6,11 +6,10 @@ import numpy as np
 
 from ....tables.fixes import LEAST_ERROR, RECEIVER_ERROR, VERTICAL, stated_error
 from ...repeats import HELD, WALKING, Repeats
-from ...shifts import behind
-from ..batch import Settings, bounds, known_sum, so_far, starts, within
+from ..batch import Settings, bounds, known_sum, starts, within
 from ..causal import recent_median
 from ..robust import OUTLIER, WeightedReadings
-from .model import CORNER_SECONDS, FEWEST_FIXES, HARD, NEARBY_FIXES, squared
+from .model import CORNER_SECONDS, FEWEST_FIXES, HARD, NEARBY_FIXES
 from .roughness import nearby_median, roughness, roughness_across, white_share, zigzag
 
 _SLOW_SHARE = 0.8  # of a receiver's error, which comes from the air and the orbits and is too slow to show in a log
@@ -20,7 +19,6 @@ _UNDERPASS = 60.0  # s, for which a slow receiver that repeats itself may still 
 _COARSE = 50.0  # m. A fix that states more comes from a mast or a network, not from satellites
 _DUE = 0.95  # of the usual interval
 _NEXT_CELL = 9.0  # deviations of rounding, which is two and a half cells
-_EARTH = 6.4e6  # m, round which a line on a map bends
 _WORSE = 2.0  # times the best stated error nearby, beyond which a fix is of another kind
 
 
@@ -127,26 +125,6 @@ def no_readings(
         is_rounded &= leap * resumes < _NEXT_CELL * rounding
         unseen = np.zeros(len(t))
     return ~is_new & (is_held | is_frozen) & ~is_rounded, unseen
-
-
-def made_up(readings: WeightedReadings, is_new: np.ndarray, cell: np.ndarray, is_causal: bool) -> np.ndarray:
-    """Fixes that run straight to their last decimal, after noisy ones: a program or a receiver has filled a gap."""
-    t, y, _, track = readings
-    rough = roughness(readings, 2, is_new)
-    is_straight = rough < cell
-    if not (is_straight & behind(is_straight) & behind(behind(is_straight))).any():
-        return np.zeros(len(t), bool)
-    usual = behind(recent_median(rough, track, NEARBY_FIXES))
-    is_straight &= so_far(rough > 0, track) > NEARBY_FIXES
-    run = np.cumsum(starts(is_straight))
-    first, last = bounds(run)
-    last = np.arange(len(t)) if is_causal else last
-    middle, span = (first + last) // 2, t[last] - t[first]
-    chord = y[:, last] - y[:, first]
-    bow = squared(y[:, middle] - y[:, first] - chord * (t[middle] - t[first]) / np.maximum(span, 1e-9)) ** 0.5
-    is_long = (last - first >= FEWEST_FIXES - 1) & (span >= FEWEST_FIXES - 1) & (squared(chord) > (WALKING * span) ** 2)
-    is_exact = bow < np.minimum(2 * cell, usual[first] / 4) + squared(chord) / _EARTH
-    return np.asarray(is_straight & is_long & is_exact)
 
 
 class _Claims(NamedTuple):

@@ -6,8 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ....tables.fixes import RECEIVER_ERROR
-from ...repeats import find_repeats
+from ...repeats import WALKING, find_repeats
+from ...shifts import behind
 from ..batch import Settings, bounds, starts
+from ..filled import are_filled_in
 from ..robust import WeightedReadings, held
 from . import hindsight, live
 from .doubt import lasting_variance
@@ -15,7 +17,9 @@ from .excursions import displacements
 from .gaps import gap_variance
 from .leaps import find_leaps
 from .model import FEWEST_FIXES, REFLECTION, squared
-from .receiver import in_epochs, made_up, no_readings, quality
+from .receiver import in_epochs, no_readings, quality
+
+_EARTH = 6.4e6  # m
 
 
 class TrackFixes(NamedTuple):
@@ -62,8 +66,10 @@ def smooth_fixes(fixes: TrackFixes, settings: Settings) -> Track:
     readings = WeightedReadings(t[rows], fixes.points[:, rows], np.ones(len(rows)), track[rows])
     repeats = find_repeats(readings.t, readings.y, starts(readings.track))
     dropped, unseen = no_readings(readings, repeats, fixes.rounding[rows], settings.causal)
-    is_rtk = fixes.accuracy[rows] < RECEIVER_ERROR / 4  # which may really be that straight
-    dropped |= made_up(readings, repeats.is_new & ~is_rtk, fixes.cell[rows], settings.causal)
+    # RTK may really be that straight, and so may a crawl. A route that was drawn is straight throughout.
+    is_telling = ~(fixes.accuracy[rows] < RECEIVER_ERROR / 4) & (repeats.arrival > WALKING)
+    is_filled = are_filled_in(readings, fixes.cell[rows] * is_telling, settings.causal, False, _EARTH)
+    dropped |= is_filled | behind(is_filled) & (not settings.causal)  # a receiver's coasting ends in no true fix
     if dropped.any():  # most logs drop nothing, and are spared a copy
         readings = readings.take(~dropped)
         rows = rows[~dropped]
