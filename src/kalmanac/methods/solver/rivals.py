@@ -31,17 +31,12 @@ class Contender(NamedTuple):
 
 
 class Rivals(NamedTuple):
-    """Those that a result must cover. Each array begins with the start, and then has the rows."""
+    """Those that a result must cover. They differ from it only in `rows`, which count the start as the first."""
 
+    rows: slice
     paths: list[np.ndarray]
     chances: np.ndarray
-    departures: np.ndarray  # each one's offset times the root of its chance, (T + 1, rivals, dims)
-
-    def beside(self, others: Rivals | None) -> Rivals:
-        if others is None:
-            return self
-        chances = np.append(others.chances, self.chances * (1 - others.chances.sum()))
-        return Rivals(others.paths + self.paths, chances, np.concatenate([others.departures, self.departures], axis=1))
+    departures: np.ndarray  # each one's offset times the root of its chance, (rows, rivals, dims)
 
 
 def may_have_rivals(filter: KalmanFilter, prior: np.ndarray) -> bool:
@@ -113,7 +108,7 @@ def serious_rivals(problem: Problem, last: np.ndarray, contenders: list[Contende
     offsets = np.stack([problem.space.minus(path.T, best.path.states.T).T for path in paths], axis=1)
     offsets = offsets.clip(-FURTHEST, FURTHEST)
     chances = odds / (1 + odds.sum())
-    return Rivals(paths, chances, np.sqrt(chances)[:, None] * offsets)
+    return Rivals(slice(0, len(offsets)), paths, chances, np.sqrt(chances)[:, None] * offsets)
 
 
 def cover(outputs: dict[str, np.ndarray], departures: np.ndarray) -> None:

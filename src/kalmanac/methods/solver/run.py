@@ -66,11 +66,12 @@ class SolvedRun(KalmanRun):
             return paths
         about = solution._replace(states=solution.states.copy())
         scan = GuidedScan(self.filter, timeline, "sample", about)
-        for series, rivals in solution.rivals.items():
-            chosen = np.searchsorted(rivals.chances.cumsum(), rng.random(count))
-            for k, states in enumerate(rivals.paths):
+        for series, groups in solution.rivals.items():
+            chosen = np.searchsorted(np.concatenate([each.chances for each in groups]).cumsum(), rng.random(count))
+            for k, (rows, states) in enumerate((each.rows, path) for each in groups for path in each.paths):
                 if len(own := np.flatnonzero(chosen == k)):
-                    about.states[series] = states
+                    about.states[series] = solution.states[series]
+                    about.states[series, rows] = states
                     paths[series, own] = draw(scan, series, np.empty((len(own), *paths.shape[2:])), rng)
         return paths
 

@@ -42,7 +42,7 @@ class Solution(NamedTuple):
     has_windows: bool  # without which that is the filter's own
     finals: np.ndarray | None  # the filter's last states
     is_outweighed: np.ndarray  # whether the textbook smoother's answer stands: see `evidence`
-    rivals: dict[int, Rivals]  # of each series in which another path fits about as well
+    rivals: dict[int, list[Rivals]]  # of each series in which another path fits about as well
     swarms: dict[int, Swarm]  # of each series whose path may fork
 
     @property
@@ -65,7 +65,7 @@ def solve_from(filter: KalmanFilter, trace: WatchedScan, filtered: np.ndarray, s
     for series, best in _easy_series(scan, filtered if start is None else np.broadcast_to(start, filtered.shape)):
         if series not in trace.contested and series not in trace.forked:
             found[series], states[series] = best, best.path.states
-    ambiguous: dict[int, Rivals] = {}
+    ambiguous: dict[int, list[Rivals]] = {}
     swarms: dict[int, Swarm] = {}
     for series in sorted(range(count) - found.keys()):
         problem = Problem(scan, series, filter.prior)
@@ -84,7 +84,7 @@ def solve_from(filter: KalmanFilter, trace: WatchedScan, filtered: np.ndarray, s
         contenders += newcomers(problem, alone, last, contenders, search.witnesses())
         found[series] = best = contenders[0].minimum
         if rivals := serious_rivals(problem, last, contenders):
-            ambiguous[series] = rivals
+            ambiguous[series] = [rivals]
         if best.path.cost == np.inf:
             raise ModelError(_NO_PATH.format(f" for series {series}" * timeline.many))
         states[series], scales[series] = best.path.states, problem.scales
@@ -114,11 +114,10 @@ def cover_forks(filter: KalmanFilter, timeline: Timeline, solution: Solution) ->
         means, variances = shown["mean"][series], shown["cov"][series].diagonal(0, 1, 2)
         found = swarm.departures(filter.space, means[swarm.rows], variances[swarm.rows])
         if len(chosen := np.flatnonzero(found.any(axis=(0, 2)))):
-            departures = np.zeros((timeline.rows + 1, len(chosen), filter.space.dims))
-            departures[1:][swarm.rows] = found[:, chosen]
-            paths = [swarm.spliced(solution.states[series], k) for k in chosen.tolist()]
-            forks = Rivals(paths, np.full(len(paths), swarm.chance), departures)
-            solution.rivals[series] = forks.beside(solution.rivals.get(series))
+            others = solution.rivals.setdefault(series, [])
+            chance = swarm.chance * (1 - sum(each.chances.sum() for each in others))
+            rows = slice(swarm.rows.start + 1, swarm.rows.stop + 1)
+            others.append(Rivals(rows, list(swarm.paths[chosen]), np.full(len(chosen), chance), found[:, chosen]))
 
 
 def _easy_series(scan: Scan, guesses: np.ndarray) -> Iterator[tuple[int, Minimum]]:
@@ -201,10 +200,15 @@ class GuidedScan(Scan):
             states[i] = self.plain.prior
             own = outputs if len(states) == 1 else [x[i : i + 1] for x in outputs]
             KalmanScan(self.plain, alone, self.task).smooth(slice(0, 1), states[i : i + 1], own)
-        for series, rivals in self.solution.rivals.items():
+        for series, groups in self.solution.rivals.items():
             if self.task == "smooth" and block.start <= series < block.stop:
-                pairs = zip(self.filter.row_outputs(self.task), outputs, strict=False)
-                cover({name: x[series - block.start] for name, x in pairs}, rivals.departures[1:])
+                pairs = list(zip(self.filter.row_outputs(self.task), outputs, strict=False))
+                for rows, _, _, departures in groups:
+                    shown = slice(max(rows.start - 1, 0), rows.stop - 1)
+                    cover(
+                        {name: x[series - block.start, shown] for name, x in pairs if x.ndim > 1},
+                        departures[rows.start == 0 :],
+                    )
 
     def go_back(
         self, block: slice, states: np.ndarray, stretches: list[Stretch], outputs: Outputs, again: Again
