@@ -296,6 +296,23 @@ def test_heights_in_whole_metres_on_level_ground_are_believed():
     assert result.height_deviations.max() < 3 and result.columns["height_std"].max() < 1.5
 
 
+@pytest.mark.parametrize(
+    ("sensor", "rows", "change"),
+    [
+        ("gyro", slice(3000, None), [0.01, 0, 0.015]),
+        ("accel", slice(3000, None), [0.3, 0, 0.2]),
+        ("gyro", 3000, [0, 0, 35]),
+    ],
+)
+def test_a_causal_run_blames_an_imu_that_is_upset_and_not_the_receiver(sensor, rows, change):
+    t = np.arange(0, 180, 0.04)
+    speed, turn = town(t)
+    journey = Simulated(t, speed * ramp(t, 5, 8), turn * ramp(t, 8), fix_error=1.0)
+    getattr(journey.imu, sensor)[rows] += change
+    result = journey.navigate(causal=True)
+    assert all(np.mean(x < 3) > 0.97 for x in (result.deviations, result.height_deviations, result.yaw_deviations))
+
+
 def test_it_aligns_again_after_the_imu_hangs():
     drive = car()
     is_hung = (drive.t > 60) & (drive.t < 90)

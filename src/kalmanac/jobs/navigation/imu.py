@@ -11,6 +11,8 @@ from ...model.rotation import conjugate, exp, log, multiply
 from ..hangs import MISSED
 from ..strapdown import LOWER, integrate, rotate, symmetric
 
+ALIASED = 0.25  # the share of the vibration that does not average out
+LONE = 30.0  # times the usual roughness, past which it is a knock or a garbled reading, and none of it does
 INTERPOLATED = 0.02  # of the usual roughness. Rows that are smoother than this were filled in by a program
 
 
@@ -95,7 +97,9 @@ class _Channel:
         rough = np.zeros(values.shape)
         rough[:, 2:] = np.diff(values, 2) / np.sqrt(6)
         size = np.linalg.norm(rough, axis=0)
-        self.is_straight = (size < INTERPOLATED * np.cumsum(size) / np.arange(1, len(size) + 1))[latest]
+        usual = np.cumsum(size) / np.arange(1, len(size) + 1)
+        self.is_straight = (size < INTERPOLATED * usual)[latest]
+        rough[:, size > LONE * usual] /= ALIASED
         self.rough = rough[:, latest] * np.sqrt(interval)
 
 

@@ -18,13 +18,12 @@ from ...timeline.build import build_timeline
 from ..shifts import behind
 from . import model, receiver
 from .fixes import STEP, Fixes, LocalFixes
-from .imu import Imu, Increments, Integrals
+from .imu import ALIASED, Imu, Increments, Integrals
 from .model import SPREAD, Vehicle
 from .rig import Calibration, Rig
 from .stillness import Stillness, stillness
 
 GYRO_NOISE, ACCEL_NOISE = 3e-4, 1e-2  # rad/s/√Hz and m/s²/√Hz: the least that a MEMS unit does in motion
-ALIASED = 0.25  # the share of the vibration that does not average out
 GYRO_AGILITY, ACCEL_AGILITY = 0.003, 0.1  # rad/s and m/s²: the least by which a signal may change in a gap
 TILT_ERROR, HEADING_ERROR = 0.1, 0.4  # rad, at the start
 GIVEN_ATTITUDE_ERROR = 0.03  # rad
@@ -193,6 +192,8 @@ class Journey:
         route = self.route
         count = len(steps.t)
         gyro_noise, accel_noise = self.noises(rig, steps)
+        upset = np.zeros(count) if rig.upsets is None else 1.0 * rig.upsets[steps.latest]
+        gyro_noise = gyro_noise + upset[:, None, None] * model.UPSET_TURN**2 * np.eye(3)
         is_shifting = _distance(steps.t, np.array(rig.shifts)) < STEP
         constant: dict[str, Any] = {
             "axes": rig.axes,
@@ -211,6 +212,7 @@ class Journey:
             "level": route.level[steps.latest],
             **receiver.error_inputs(route, rig, steps.t, steps.latest),
             "slope_walk": np.hypot([SLIPS.get(rig.slip, 0.0), 0.0], SHIFT * is_shifting[:, None]),
+            "upset": upset,
             "creep": steps.stillness.creep,
             "shake": steps.stillness.shake + GYRO_NOISE,
         }

@@ -15,6 +15,8 @@ from ...model.student import StudentT
 
 GYRO_WALK = 2e-5  # rad/s in a second, by which a MEMS gyro's bias wanders
 ACCEL_WALK = 5e-4  # m/s², likewise
+# Of an IMU that is upset: its biases step, or it misses a turn.
+UPSET_GYRO_WALK, UPSET_ACCEL_WALK, UPSET_TURN = 100 * GYRO_WALK, 60 * ACCEL_WALK, 0.02
 CLOCK_WALK = 5e-4  # s, likewise. Two crystals drift apart by some 30 ms an hour
 DRIFT_MEMORY = 6.0  # s for which a receiver's error keeps moving one way, as its own filter smooths it
 FIX_TAILS = 5.0  # degrees of freedom
@@ -90,6 +92,7 @@ def motion(
     rolls: float,
     clock_walk: float,
     slope_walk: np.ndarray,
+    upset: float,
 ) -> Gaussian:
     """The noises are factors of spectral densities, in the body's frame. `axes` are forward, left and up there."""
     velocity = world_velocity(x, rolls)
@@ -111,7 +114,8 @@ def motion(
     shocks[3:6, 3:6] = rolls * np.column_stack([np.cross(velocity, column) for column in gyro_noise.T])
     shocks[6:9, 3:6] = -(attitude @ gyro_noise)
     receiver = [*fix_walk / np.sqrt(dt), *[np.sqrt(2 / DRIFT_MEMORY)] * 3]
-    walks = [*[ACCEL_WALK] * 3, *[GYRO_WALK] * 3, *receiver, clock_walk, *slope_walk]
+    biases = [ACCEL_WALK + upset * UPSET_ACCEL_WALK] * 3 + [GYRO_WALK + upset * UPSET_GYRO_WALK] * 3
+    walks = [*biases, *receiver, clock_walk, *slope_walk]
     shocks[9:24, 6:21] = np.diag(np.array(walks, object))
     shocks[0:3, 21:24] = np.diag(misled / np.sqrt(dt))
     shocks[15:18, 21:24] = -shocks[0:3, 21:24]

@@ -70,7 +70,8 @@ def with_multipath(journey: Journey, rig: Rig, end: float, causal: bool) -> Rig:
     route = journey.route
     fixes = journey.steps(rig.clock_offset, end).fixes
     if not route.is_sparse[fixes].any():
-        return replace(rig, multipath=None)
+        return replace(rig, multipath=None, upsets=None)
+    rig = replace(rig, upsets=None)
     runs = []
     is_open = np.ones((len(PARTS), 1), bool)
     for rung, size in enumerate(MULTIPATHS):
@@ -81,9 +82,22 @@ def with_multipath(journey: Journey, rig: Rig, end: float, causal: bool) -> Rig:
         is_open = has_led if causal else has_led[:, -1:]
         if not is_open.any():
             break
-    sizes = np.zeros((len(route.t), 2))
-    sizes[fixes] = np.take(MULTIPATHS, leaders.T[np.maximum(np.cumsum(route.is_sparse[fixes]) - 1, 0)])
-    return replace(rig, multipath=sizes, is_seen_late=causal)
+    # With hindsight, a fault of the IMU has already raised the noise that was learnt for it.
+    is_upset = np.maximum.accumulate(leaders.any(axis=0)) & causal
+    if is_upset.any():
+        is_upset &= _blames_the_imu(journey, rig, end, runs)
+    latest = np.maximum(np.cumsum(route.is_sparse[fixes]) - 1, 0)
+    sizes, upsets = np.zeros((len(route.t), 2)), np.zeros(len(route.t), bool)
+    sizes[fixes], upsets[fixes] = np.take(MULTIPATHS, (leaders * ~is_upset).T[latest]), is_upset[latest]
+    return replace(rig, multipath=sizes, upsets=upsets, is_seen_late=causal)
+
+
+def _blames_the_imu(journey: Journey, rig: Rig, end: float, runs: list[np.ndarray]) -> np.ndarray:
+    """Whether an IMU that is upset has lately predicted the fixes better than any of these `runs` with multipath."""
+    trial = replace(rig.free(), multipath=None, upsets=np.ones(len(journey.route.t), bool))
+    parts = np.stack([*runs, _logliks(journey, trial, end)], axis=1)
+    scores = np.array([recent_scores(part, CHANGE, causal=True) for part in parts])
+    return np.asarray(scores[:, -1].sum(axis=0) > scores[:, :-1].max(axis=1).sum(axis=0) + UNLIKELY)
 
 
 def _logliks(journey: Journey, rig: Rig, end: float) -> np.ndarray:

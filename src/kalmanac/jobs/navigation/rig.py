@@ -45,6 +45,7 @@ class Rig:
     height_scale: float = 1.0  # on that again, upward
     drift_scales: tuple[float, ...] = (1.0, 1.0)  # on that error itself, which is slow: level and upward
     multipath: np.ndarray | None = None  # at each fix, level and upward, in stated errors
+    upsets: np.ndarray | None = None  # at each fix, whether the IMU was to blame instead
     is_seen_late: bool = False  # whether that was judged by earlier fixes only
     velocity_scale: float = 1.0
     size: float = 1.0  # on a car's distances from the IMU to the antenna and to the axle
