@@ -55,4 +55,6 @@ def simulated_on_a_turntable(_):
 @pytest.mark.parametrize("steady", [slower_than_its_logger, in_a_dead_band, simulated_on_a_turntable])
 def test_a_gyro_that_repeats_for_a_reason_is_kept(steady):
     gyro, accel, _ = waved()[1]
+    if steady is in_a_dead_band:  # the body is put down when the gyro goes quiet
+        accel[3000:] = np.random.default_rng(0).normal(accel[3000], 0.04, (3000, 3))
     assert not np.isnan(without_hangs(steady(gyro), accel)[0]).any()
