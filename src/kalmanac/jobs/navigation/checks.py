@@ -26,6 +26,7 @@ MANOEUVRE = 1.0  # m/s²/√Hz, of a vehicle of which nothing is known
 FARTHEST_CLOCK = 40.0  # s, which takes in the leap seconds between GPS time, TAI and UTC
 _COARSE = 1.0  # s, within which a coarse estimate bears out the clock
 _RIVAL_CLOCKS = 4  # that are tried on a log that fits badly, since a short one may repeat itself
+_FINALISTS = 3  # of the other readings of a log, which are followed past its first few moves
 _PACE = 0.1  # s between the offsets that are tried
 _FAINT = 0.15  # m/s², to which the fixes' acceleration must be good
 _MISREADINGS = [  # factors on the gyro and the accelerometer
@@ -111,9 +112,11 @@ def require_fit(journey: Journey, rig: Rig | None) -> None:
         if abs(offset - found) > _COARSE:
             with suppress(DataError):  # at that offset, a short log may have too few fixes beside it
                 trials.append((journey.with_imu(imu, offset), ClockError(offset)))
-    attempts = [(other, rival, error) for other, error in trials if (rival := _aligned(other))]
-    if attempts:
-        other, rival, error = max(attempts, key=lambda each: _first_loglik(*each[:2]))
+    attempts = [(other, start.first_guess(other), error) for other, error in trials]
+    for stage, places in enumerate((_FINALISTS, 1)):
+        attempts = [(other, x, error) for other, rival, error in attempts if (x := _aligned(other, rival, stage))]
+        attempts = sorted(attempts, key=lambda each: -_first_loglik(each[0], each[1], stage))[:places]
+    for other, rival, error in attempts:
         if _is_beaten(journey, rig, other, rival) or (is_suspect and _is_beaten(journey, rig, *_tuned(other, rival))):
             raise error
     if rig is None or (is_suspect and _is_beaten(journey, rig, *_without_imu(journey))):
@@ -136,17 +139,17 @@ def _is_beaten(journey: Journey, rig: Rig | None, other: Journey, rival: Rig) ->
     bar = _first_loglik(other, rival) - margin
     if _first_loglik(journey, rig.free()) >= bar:
         return False
-    return _first_loglik(*_tuned(journey, _aligned(journey) or rig)) < bar
+    return _first_loglik(*_tuned(journey, _realigned(journey) or rig)) < bar
 
 
-def _first_loglik(journey: Journey, rig: Rig) -> float:
+def _first_loglik(journey: Journey, rig: Rig, stage: int = -1) -> float:
     """For each fix of the first stretch."""
-    return run_loglik(journey, rig, _first_ends(journey)[-1]) / _first_count(journey)
+    return run_loglik(journey, rig, _first_ends(journey)[stage]) / _first_count(journey, stage)
 
 
-def _first_count(journey: Journey) -> int:
+def _first_count(journey: Journey, stage: int = -1) -> int:
     route = journey.route
-    is_within = (journey.start + journey.offset < route.t) & (route.t <= _first_ends(journey)[-1])
+    is_within = (journey.start + journey.offset < route.t) & (route.t <= _first_ends(journey)[stage])
     return max(int(np.sum(route.is_sparse & is_within)), 1)
 
 
@@ -160,15 +163,18 @@ def _first_ends(journey: Journey) -> np.ndarray:
     return np.r_[journey.route.strides, np.full(80, journey.route.t[-1])][[20, 79]]
 
 
-def _aligned(journey: Journey) -> Rig | None:
-    """On the first stretch, with no noise learnt. None if the filter breaks down."""
-    rig = start.first_guess(journey)
+def _aligned(journey: Journey, rig: Rig, stage: int) -> Rig | None:
+    """Up to one of the first ends, with no noise learnt. None if the filter breaks down."""
+    end = _first_ends(journey)[stage]
     try:
-        for end in _first_ends(journey):
-            rig = start.recentre(journey, start.align(journey, rig, end) if rig.rivals else rig, end)
+        return start.recentre(journey, start.align(journey, rig, end) if rig.rivals else rig, end)
     except ModelError:
         return None
-    return rig
+
+
+def _realigned(journey: Journey) -> Rig | None:
+    rig = _aligned(journey, start.first_guess(journey), 0)
+    return rig and _aligned(journey, rig, 1)
 
 
 def _without_imu(journey: Journey) -> tuple[Journey, Rig]:
