@@ -32,6 +32,16 @@ def test_the_orientations_std_covers_a_hang(hung, causal):
     assert np.max(abs(error) / found.std) < 4
 
 
+@pytest.mark.parametrize("causal", [False, True])
+def test_the_orientations_std_covers_a_gap_that_was_interpolated(causal):
+    attitude, sensors = waved()
+    for readings in sensors:
+        readings[HUNG] = np.linspace(readings[HUNG.start], readings[HUNG.stop], 300, endpoint=False).round(5)
+    found = km.orientation(T, *sensors, causal=causal)
+    error = (Rotation.from_quat(np.roll(found.quaternion, -1, axis=1)) * attitude.inv()).as_rotvec()
+    assert np.max(abs(error) / found.std) < 4
+
+
 def test_only_what_hangs_is_left_out_and_the_input_is_kept():
     gyro, accel, mag = waved()[1]
     gyro[HUNG], mag[HUNG] = gyro[HUNG.start], mag[HUNG.start]
@@ -58,3 +68,9 @@ def test_a_gyro_that_repeats_for_a_reason_is_kept(steady):
     if steady is in_a_dead_band:  # the body is put down when the gyro goes quiet
         accel[3000:] = np.random.default_rng(0).normal(accel[3000], 0.04, (3000, 3))
     assert not np.isnan(without_hangs(steady(gyro), accel)[0]).any()
+
+
+def test_the_calm_after_a_motor_stops_is_no_hang():
+    gyro, accel, _ = waved()[1]
+    gyro[:3000] += np.random.default_rng(1).normal(0, 1, (3000, 3))
+    assert not np.isnan(without_hangs(gyro, accel)[0]).any()

@@ -313,6 +313,20 @@ def test_a_causal_run_blames_an_imu_that_is_upset_and_not_the_receiver(sensor, r
     assert all(np.mean(x < 3) > 0.97 for x in (result.deviations, result.height_deviations, result.yaw_deviations))
 
 
+def test_stale_spoofed_and_interpolated_fixes_are_no_readings():
+    t = np.arange(0, 200, 0.04)
+    speed, turn = town(t)
+    journey = Simulated(t, speed * ramp(t, 5, 8), turn * ramp(t, 8), fix_error=1.0)
+    times, lat, lon = journey.fixes[:3]
+    is_stale, is_spoofed, is_gap = times < 4, abs(times - 100) < 10, abs(times - 160) < 15
+    for degrees in (lat, lon):
+        degrees[is_gap] = np.interp(times[is_gap], times[~is_gap], degrees[~is_gap])
+        degrees[is_spoofed] += 0.1
+        degrees[is_stale] = degrees[0] + 0.02
+    for result in map(journey.navigate, (False, True)):
+        assert result.is_honest() and result.error.max() < 20
+
+
 def test_it_aligns_again_after_the_imu_hangs():
     drive = car()
     is_hung = (drive.t > 60) & (drive.t < 90)

@@ -12,12 +12,11 @@ import pymap3d
 from ...model.earth import Earth
 from ...model.rotation import Rotation, conjugate, exp, multiply
 from ...tables.fixes import LEAST_ERROR, RECEIVER_ERROR, VERTICAL
-from ...tables.geodesy import to_metres
-from ..repeats import HELD, WALKING, find_repeats
 from ..smoothing.gps.relief import RELIEF
 from ..smoothing.gps.rounding import rounding_of_degrees
 from ..smoothing.repeats import are_held
 from ..strapdown import rotate
+from .screening import true_fixes
 
 STEP = 0.21  # s between the filter's steps: a little over a fifth, so that none falls just short of a fix
 VELOCITY_ERROR = 0.3  # m/s, where the receiver does not say
@@ -67,7 +66,8 @@ class LocalFixes:
 
     def __init__(self, fixes: Fixes, error: float | None, causal: bool) -> None:
         rounding = rounding_of_degrees(fixes.lat, fixes.lon, np.zeros(len(fixes.t), int), is_causal=False)[0]
-        fixes = Fixes(*(part[_worth_using(fixes)] for part in fixes))
+        rows = true_fixes(fixes.t, fixes.lat, fixes.lon, fixes.std[:, 0], causal)
+        fixes = Fixes(*(part[rows[_first_in_each(fixes.t[rows], STEP - 0.01)]] for part in fixes))
         has_height = ~np.isnan(fixes.height)
         height = _held(fixes.height, 0.0)
         self.t = fixes.t
@@ -132,15 +132,6 @@ class LocalFixes:
         first, second = np.triu_indices(len(rows), 1)
         velocity = np.median((positions[:, second] - positions[:, first]) / (t[second] - t[first]), axis=1)
         return np.median(positions - np.outer(velocity, t - time), axis=1), velocity, t[-1]
-
-
-def _worth_using(fixes: Fixes) -> np.ndarray:
-    """A repeated position is a logger holding the last fix, or a frozen receiver, unless the antenna was at rest."""
-    repeats = find_repeats(fixes.t, to_metres(fixes.lat, fixes.lon))
-    age = np.floor(repeats.age - HELD) + 1  # in seconds, of which the first may be the time between two fixes
-    is_due = (np.diff(age, prepend=0) > 0) & (age > 0)
-    rows = np.flatnonzero(repeats.is_new | ((repeats.arrival < WALKING) & is_due))
-    return rows[_first_in_each(fixes.t[rows], STEP - 0.01)]
 
 
 def _first_in_each(t: np.ndarray, period: float) -> np.ndarray:

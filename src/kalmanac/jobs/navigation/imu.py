@@ -13,7 +13,6 @@ from ..strapdown import LOWER, integrate, rotate, symmetric
 
 ALIASED = 0.25  # the share of the vibration that does not average out
 LONE = 30.0  # times the usual roughness, past which it is a knock or a garbled reading, and none of it does
-INTERPOLATED = 0.02  # of the usual roughness. Rows that are smoother than this were filled in by a program
 
 
 class Imu(NamedTuple):
@@ -43,9 +42,7 @@ class Integrals:
         self.rate = _between_rows(gyro.held)
         self.attitude = integrate((self.rate * spans).T)
         self.velocity = np.cumsum(_between_rows(rotate(self.attitude, accel.held)) * spans, axis=1)
-        is_filled_in = np.convolve(gyro.is_straight & accel.is_straight, np.ones(4))[: len(spans)] >= 3
-        filled_for = imu.t - np.maximum.accumulate(np.where(is_filled_in, imu.t[0], imu.t))
-        age = np.maximum.reduce([gyro.gap_age, accel.gap_age, 2 * filled_for])
+        age = np.maximum(gyro.gap_age, accel.gap_age)
         gap_weight = np.where(age > 0, np.maximum(age, 1.0), 0.0)
         self.sums = np.empty((13, len(spans)))  # of the vibrations' lower triangles, and of the gap_weight
         for k, (rough, (i, j)) in enumerate(product([gyro.rough, accel.rough], zip(*LOWER, strict=True))):
@@ -98,7 +95,6 @@ class _Channel:
         rough[:, 2:] = np.diff(values, 2) / np.sqrt(6)
         size = np.linalg.norm(rough, axis=0)
         usual = np.cumsum(size) / np.arange(1, len(size) + 1)
-        self.is_straight = (size < INTERPOLATED * usual)[latest]
         rough[:, size > LONE * usual] /= ALIASED
         self.rough = rough[:, latest] * np.sqrt(interval)
 

@@ -6,8 +6,10 @@ import numpy as np
 
 from ....tables.fixes import LEAST_ERROR, RECEIVER_ERROR, VERTICAL, stated_error
 from ...repeats import HELD, WALKING, Repeats
+from ...shifts import behind
 from ..batch import Settings, bounds, known_sum, starts, within
 from ..causal import recent_median
+from ..filled import are_filled_in
 from ..robust import OUTLIER, WeightedReadings
 from .model import CORNER_SECONDS, FEWEST_FIXES, HARD, NEARBY_FIXES
 from .roughness import nearby_median, roughness, roughness_across, white_share, zigzag
@@ -19,6 +21,7 @@ _UNDERPASS = 60.0  # s, for which a slow receiver that repeats itself may still 
 _COARSE = 50.0  # m. A fix that states more comes from a mast or a network, not from satellites
 _DUE = 0.95  # of the usual interval
 _NEXT_CELL = 9.0  # deviations of rounding, which is two and a half cells
+_EARTH = 6.4e6  # m
 _WORSE = 2.0  # times the best stated error nearby, beyond which a fix is of another kind
 
 
@@ -125,6 +128,16 @@ def no_readings(
         is_rounded &= leap * resumes < _NEXT_CELL * rounding
         unseen = np.zeros(len(t))
     return ~is_new & (is_held | is_frozen) & ~is_rounded, unseen
+
+
+def made_up(
+    readings: WeightedReadings, repeats: Repeats, cell: np.ndarray, accuracy: np.ndarray, is_causal: bool
+) -> np.ndarray:
+    """The fixes with which a program, or a receiver that coasted, filled a gap. `cell` is their last decimal's size."""
+    # RTK may really be that straight, and so may a crawl. A route that was drawn is straight throughout.
+    is_telling = ~(accuracy < RECEIVER_ERROR / 4) & (repeats.arrival > WALKING)
+    is_filled = are_filled_in(readings, cell * is_telling, is_causal, may_be_most=False, radius=_EARTH)
+    return np.asarray(is_filled | behind(is_filled) & (not is_causal))  # coasting ends in no true fix
 
 
 class _Claims(NamedTuple):

@@ -5,11 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....tables.fixes import RECEIVER_ERROR
-from ...repeats import WALKING, find_repeats
-from ...shifts import behind
+from ...repeats import find_repeats
 from ..batch import Settings, bounds, starts
-from ..filled import are_filled_in
 from ..robust import WeightedReadings, held
 from . import hindsight, live
 from .doubt import lasting_variance
@@ -17,9 +14,7 @@ from .excursions import displacements
 from .gaps import gap_variance
 from .leaps import find_leaps
 from .model import FEWEST_FIXES, REFLECTION, squared
-from .receiver import in_epochs, no_readings, quality
-
-_EARTH = 6.4e6  # m
+from .receiver import in_epochs, made_up, no_readings, quality
 
 
 class TrackFixes(NamedTuple):
@@ -66,10 +61,7 @@ def smooth_fixes(fixes: TrackFixes, settings: Settings) -> Track:
     readings = WeightedReadings(t[rows], fixes.points[:, rows], np.ones(len(rows)), track[rows])
     repeats = find_repeats(readings.t, readings.y, starts(readings.track))
     dropped, unseen = no_readings(readings, repeats, fixes.rounding[rows], settings.causal)
-    # RTK may really be that straight, and so may a crawl. A route that was drawn is straight throughout.
-    is_telling = ~(fixes.accuracy[rows] < RECEIVER_ERROR / 4) & (repeats.arrival > WALKING)
-    is_filled = are_filled_in(readings, fixes.cell[rows] * is_telling, settings.causal, False, _EARTH)
-    dropped |= is_filled | behind(is_filled) & (not settings.causal)  # a receiver's coasting ends in no true fix
+    dropped |= made_up(readings, repeats, fixes.cell[rows], fixes.accuracy[rows], settings.causal)
     if dropped.any():  # most logs drop nothing, and are spared a copy
         readings = readings.take(~dropped)
         rows = rows[~dropped]
