@@ -13,6 +13,7 @@ GROWTH = km.Model(  # of Gordon, Salmond and Smith (1993), whose sensor does not
     lambda x, t: Gaussian(x / 2 + 25 * x / (1 + x * x) + 8 * np.cos(1.2 * t), var=10),
     lambda x: Gaussian(x * x / 20, var=1),
 )
+MIRROR = km.Model(Gaussian(1.0, std=0.3), lambda x: Gaussian(0.97 * x, std=0.3), lambda x: Gaussian(abs(x), std=0.05))
 PLUME = km.Model(
     Gaussian(1.0, std=0.3),
     lambda x: Gaussian(0.9 * x + 0.05, std=0.4),
@@ -32,7 +33,9 @@ def deviations(model, estimate, rows, runs):
 @pytest.mark.filterwarnings("ignore::kalmanac.AmbiguityWarning")
 @pytest.mark.parametrize("estimate", [km.filter, km.smooth])
 @pytest.mark.parametrize(
-    ("model", "covered", "lost"), [(GROWTH, 0.88, 0.03), (PLUME, 0.8, 0.08)], ids=["growth", "plume"]
+    ("model", "covered", "lost"),
+    [(GROWTH, 0.88, 0.03), (PLUME, 0.85, 0.03), (MIRROR, 0.75, 0.06)],
+    ids=["growth", "plume", "mirror"],
 )
 def test_the_spread_covers_a_fold_of_the_sensor(model, covered, lost, estimate):
     z = deviations(model, estimate, rows=100, runs=4)

@@ -49,10 +49,12 @@ def resolve(
     seeks_rivals: bool = False,
     is_brief: bool = False,
     unseen: int = 0,
+    folds: bool = False,
 ) -> Solved | None:
     """If a path is found that believes the last reading, the state becomes the belief at its end.
 
-    One that `is_brief` is only to look for forks, and sends no scouts. `unseen` counts the rows since the last.
+    One that `is_brief` is only to look for forks, and sends no scouts. `unseen` counts the rows since the last,
+    and `folds` says that the filter has seen one.
     """
     problem = Problem(Scan(PassFilter(filter), timeline, "sweep"), 0, prior)
     problem.scale_by(guesses[0], state)
@@ -69,7 +71,7 @@ def resolve(
     if not is_brief:
         search.restart(is_thorough)
         search.rein_in()
-    swarm = explore(search, timeline, slice(-RECENT - unseen, None))
+    swarm = explore(search, timeline, slice(-RECENT - unseen, None), folds)
     known = ranked(problem, timeline, state, search.minima())
     best, unknowns = known[0].minimum, problem.start.unknowns
     if best.converged and unknowns and best.path.freedom + unknowns <= filter.sensors[sensor].space.dims:

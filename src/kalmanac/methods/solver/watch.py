@@ -34,9 +34,9 @@ from ..kalman.step import KalmanStep
 from .curvature import BEND, with_curvature
 from .looks import CURVING, GROSS, MOST_DIMS, PERIOD, TOLERANCE, UNSEEN, Watch, longest_period, may_fork, next_period
 
-# Why it stopped: to open a window, for a reading that its update would not fit, to solve a window again, or for a
-# reading in a window that pins down something unknown.
-CAUSES = BENT, MISSED, DUE, PINS = range(FIRST_OWN_CAUSE, FIRST_OWN_CAUSE + 4)
+# Why it stopped: to open a window, for a reading that its update would not fit, to solve a window again, for a
+# reading in a window that pins down something unknown, or for a fold of the sensor within the belief.
+CAUSES = BENT, MISSED, DUE, PINS, FOLDED = range(FIRST_OWN_CAUSE, FIRST_OWN_CAUSE + 5)
 
 FILTERED = "filtered"  # each row's mean, from which a search sets out
 OPENING = 1.5  # times the bend that hurries an open window, since one that passes by itself is not worth a new one
@@ -48,6 +48,7 @@ CLOSE = 1e-5  # of a number's size, or of one
 PROBES = 3
 SWIFTEST = 3.0  # deviations a step, at which a belief changes. What is unknown counts for no more, as it will be pinned
 FOLD = 0.5  # of its linear change, by which a sensor must miss if another place might give the same reading
+FOLD_REACH = 3.0  # deviations, within which a path may have crossed one
 UNEVEN, STALE = 1.5, 5.0  # factors by which a density's information may vary across a belief, and along an update
 SLIGHT = 1e-3  # information, in squared deviations, whose changes do not count
 
@@ -175,6 +176,9 @@ class WatchedStep(KalmanStep):
             return observation
         pairs = zip(ws.values(observation.variances), ws.values(observation.sensor.noise.weights), strict=True)
         is_informative = reduce(either, [whole > INFORMATIVE * noise for whole, noise in pairs])
+        if may_fork(self.model) and not ws.unknown:  # scouts see to what is unknown
+            with p.when((is_open | is_due | is_informative) & (is_muted.value == 0)):
+                self._stop(state, call.fail, self._folds(state, sensor, observation), FOLDED)
         with p.when(is_due | is_hasty | is_surprise | is_informative):
             left.value = select(is_open, left.value, PERIOD + 1.0)
             error = total(ws.values(observation.residual))  # if NaN outside a window, the model is at fault
@@ -255,6 +259,19 @@ class WatchedStep(KalmanStep):
             is_gross = both(k <= probes, own > select(k > PROBES, OPENING, GROSS))
             misses.value |= select(k == 0, negate(miss <= MISS), is_gross)
         return bend.value, misses.value
+
+    def _folds(self, state: KalmanState, sensor: GaussianFunction, observation: Observation) -> Value:
+        """Whether it turns back within the belief, so that a place beyond gives the reading that the mean does."""
+        belief, observation = self._in_factors(state, sensor, observation)
+        ws, noise, folds = self.ws, observation.sensor.noise, self.program.variable(False)
+        pairs = zip(observation.present, ws.values(noise.weights), strict=True)
+        scales = np.array([select(both(here, x > 0), divide(1.0, x), 0.0) for here, x in pairs], object)
+        for _, probe in self._probes(belief, PROBES + 2, first=1):
+            looks = self._look(sensor, belief, observation.sensor, ws.given(FOLD_REACH * ws.values(probe)), self.tier.n)
+            change, miss = (ws.values(whiten(ws, noise.columns, ws.given(x))) for x in looks[1:])
+            expected, found = total(change * change * scales), total(change * (change + miss) * scales)
+            folds.value |= both(expected > FOLD_REACH**2, found < 0)
+        return folds.value
 
     def _in_factors(
         self, state: KalmanState, sensor: GaussianFunction, observation: Observation

@@ -22,7 +22,7 @@ from ..kalman.layout import StateLayout
 from .forks import RECENT
 from .looks import GROSS, HASTE, IS_MUTED, LAST_BEND, MOST_DIMS, MOVES_LEFT, PERIOD, READINGS_LEFT, TOLERANCE, UNSEEN
 from .resolve import FEWEST_PASSES, MOST_WORK, Solved, resolve
-from .watch import BENT, MISSED, PINS
+from .watch import BENT, FOLDED, MISSED, PINS
 
 MOST_READINGS, MOST_CONTESTED = 512, 4096  # the second while there are rivals
 SCOUTED, SCOUTED_IF_RESTLESS = 2, 128  # readings, up to which each solve, or each planned one, seeks rivals
@@ -95,7 +95,7 @@ class Window:
             watch[TOLERANCE] = 1.0 if is_planned else watch[TOLERANCE]  # or a false minimum would excuse itself
             is_brief = self._is_brief(readings)
             seeks = not is_brief and (self._seeks_rivals(readings) or (cause == PINS and not self.is_sketch))
-            window, found = self._solved(layout, state, tape, seeks, is_brief)
+            window, found = self._solved(layout, state, tape, seeks, is_brief, cause == FOLDED)
             window = replace(
                 window,
                 is_scouted=self.is_scouted or (seeks and readings >= TELLING),
@@ -105,7 +105,7 @@ class Window:
             work = (len(window.path) + OVERHEAD) * (found.passes if found else FEWEST_PASSES)
             window = replace(window, is_restless=not is_planned, spent=self.spent + work * (not is_free))
             watch[TOLERANCE] = 1.0 if found is None or found.best.fits() else found.best.misfit
-        elif cause == MISSED and watch[TOLERANCE] == 1:  # if nothing fits, no one reading is to blame
+        elif cause in (MISSED, FOLDED) and watch[TOLERANCE] == 1:  # if nothing fits, no one reading is to blame
             found = resolve(*tape.last(), state.copy(), [np.tile(state[layout.mean], (2, 1))], state, tape.sensor)
         return window._planned(watch, readings, found, self.is_restless), found is not None
 
@@ -126,14 +126,22 @@ class Window:
         return is_planned and (is_telling or (self.is_restless and readings <= SCOUTED_IF_RESTLESS))
 
     def _solved(
-        self, layout: StateLayout, state: np.ndarray, tape: WindowReadings, seeks_rivals: bool, is_brief: bool
+        self,
+        layout: StateLayout,
+        state: np.ndarray,
+        tape: WindowReadings,
+        seeks_rivals: bool,
+        is_brief: bool,
+        folds: bool,
     ) -> tuple[Window, Solved | None]:
         filter, timeline, means = tape.whole()
         earlier = np.concatenate([self.path, means[len(self.path) - 1 :]])[: timeline.rows]
         guess = np.vstack([earlier, state[layout.mean]])
         guesses = [guess, *(np.pad(x, ((0, len(guess) - len(x)), (0, 0)), "edge") for x in self.rivals)]
         unseen = len(guess) - len(self.path)
-        found = resolve(filter, timeline, self.prior, guesses, state, tape.sensor, seeks_rivals, is_brief, unseen)
+        found = resolve(
+            filter, timeline, self.prior, guesses, state, tape.sensor, seeks_rivals, is_brief, unseen, folds
+        )
         if found is None:
             return replace(self, path=guess), None
         window = replace(self, path=found.best.path.states, is_unsettled=found.is_unsettled)
