@@ -342,3 +342,20 @@ def test_fixes_that_jump_away_and_back_are_not_believed(drive, away, causal):
     missed = distance(found, log(truth))
     assert (missed < 3 * found.position_std)[spell].all() and found.position_std[360:].max() < 30
     assert causal or missed.max() < 300
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_a_last_known_place_that_keeps_coming_back_is_left_out(drive, causal):
+    truth, error = drive
+    is_cached = np.random.default_rng(0).random(600) < 0.2
+    found = km.smooth_table(log(np.where(is_cached, [[-900], [-900]], truth + error)), causal=causal)
+    assert distance(found, log(truth))[30:].max() < 60 and found.outlier[is_cached].mean() > 0.75
+
+
+@pytest.mark.parametrize("spell", [slice(60), slice(540, None)])
+def test_a_far_jump_near_an_end_leaves_that_end_in_doubt(drive, spell):
+    truth, error = drive
+    metres = truth + error
+    metres[:, spell] += 20_000
+    found = km.smooth_table(log(metres))
+    assert (distance(found, log(truth)) < 3 * found.position_std)[spell].all() and found.position_std[300] < 15

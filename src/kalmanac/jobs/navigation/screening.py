@@ -5,11 +5,11 @@ import numpy as np
 from ...tables.fixes import RECEIVER_ERROR
 from ...tables.geodesy import to_metres
 from ..repeats import HELD, WALKING, find_repeats
-from ..smoothing.gps.excursions import displacements
+from ..smoothing.gps.excursions import find_excursions
 from ..smoothing.gps.leaps import find_leaps
 from ..smoothing.gps.model import REFLECTION, squared
-from ..smoothing.gps.receiver import made_up
 from ..smoothing.gps.rounding import cell_of_degrees
+from ..smoothing.gps.screening import are_cached, made_up
 from ..smoothing.robust import WeightedReadings
 
 
@@ -23,11 +23,12 @@ def true_fixes(t: np.ndarray, lat: np.ndarray, lon: np.ndarray, stated: np.ndarr
     age = np.floor(repeats.age - HELD) + 1  # in seconds, of which the first may be the time between two fixes
     is_due = (np.diff(age, prepend=0) > 0) & (age > 0)
     is_filled = made_up(fixes, repeats, cell_of_degrees(lat, lon, fixes.track, causal), stated, causal)
-    rows = np.flatnonzero((repeats.is_new | ((repeats.arrival < WALKING) & is_due)) & ~is_filled)
     noise = np.fmax(stated, RECEIVER_ERROR)
+    is_false = is_filled | are_cached(fixes, repeats, noise, causal)
+    rows = np.flatnonzero((repeats.is_new | ((repeats.arrival < WALKING) & is_due)) & ~is_false)
     rows = rows[_stale_count(fixes.take(rows)) :]
     fixes = fixes.take(rows)
-    return rows[squared(displacements(fixes, find_leaps(fixes, noise[rows]), causal)) <= REFLECTION**2]
+    return rows[squared(find_excursions(fixes, find_leaps(fixes, noise[rows]), causal).away) <= REFLECTION**2]
 
 
 def _stale_count(fixes: WeightedReadings) -> int:

@@ -1,34 +1,59 @@
 """Spells in which the fixes jump away from the track and later back: a reflection, a misplaced hotspot or a spoofer."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ..batch import bounds
+from ..causal import recent_median
 from ..robust import WeightedReadings
 from .leaps import Leaps
-from .model import DRIFT_SECONDS, squared
+from .model import DRIFT_SECONDS, NEARBY_FIXES, REFLECTION, squared
 
+FAR = 2 * REFLECTION  # m, which a reflection at either end does not explain
 _LINGERING = 1.0  # s for which one may last for each metre of its jump, beyond what any reflection does
 
 
-def displacements(readings: WeightedReadings, leaps: Leaps, is_causal: bool) -> np.ndarray:
-    """How far (axes, T) each fix may have been carried off.
+class Excursions(NamedTuple):
+    away: np.ndarray  # (axes, T), how far each fix may have been carried off
+    returns: np.ndarray  # (T,), whether a jump back bears that out
 
-    With hindsight that takes a jump back. Until then, a jump is in doubt for as long as the track had lasted before it.
+
+def find_excursions(readings: WeightedReadings, leaps: Leaps, is_causal: bool) -> Excursions:
+    """Until it is undone, a jump is in doubt for as long as the track had lasted before it.
+
+    With hindsight, one that is never undone leaves doubt only if it is far, and near an end of the track.
     """
-    t = readings.t
-    found = np.zeros(readings.y.shape)
-    rows, jumps = leaps.rows, leaps.misses
+    t, rows, jumps = readings.t, leaps.rows, leaps.misses
+    found = Excursions(np.zeros(readings.y.shape), np.zeros(len(t), bool))
     first, last = (each[rows] for each in bounds(readings.track))
-    vouched = t[rows] - t[first] if is_causal else (t[last] - t[first]) / 2
-    patience = np.minimum(2 * DRIFT_SECONDS + _LINGERING * np.sqrt(squared(jumps)), vouched)
+    sizes, before, after = np.sqrt(squared(jumps)), t[rows] - t[first], t[last] - t[rows]
+    patience = np.minimum(2 * DRIFT_SECONDS + _LINGERING * sizes, before if is_causal else (before + after) / 2)
     stops = np.minimum(np.searchsorted(t, t[rows] + patience, side="right"), last + 1)
+    is_homeward = _are_homeward(readings, rows, sizes)
+    is_long = last - first > NEARBY_FIXES  # enough to show which side is the track
+    is_stray = (sizes > FAR) & ~is_homeward & is_long & (not is_causal)
+    starts_astray, ends_astray = (is_stray & (side < patience / 2) for side in (before, after))
     k = 0
     while k < len(rows):
-        within = slice(k, np.searchsorted(rows, stops[k]))
+        within = slice(k, k if is_homeward[k] else np.searchsorted(rows, stops[k]))
         away = np.cumsum(jumps[:, within], axis=1)
         (homes,) = np.nonzero(squared(away) < np.maximum.accumulate(squared(away)) / 4)
-        count = homes[0] if len(homes) else is_causal * away.shape[1]
-        edges = np.append(rows[within], stops[k])[: count + 1]
-        found[:, edges[0] : edges[-1]] = np.repeat(away[:, :count], np.diff(edges), axis=1)
+        count = homes[0] if len(homes) else away.shape[1] * (is_causal or ends_astray[k])
+        if count:
+            edges = np.append(rows[within], stops[k])[: count + 1]
+            found.away[:, edges[0] : edges[-1]] = np.repeat(away[:, :count], np.diff(edges), axis=1)
+            found.returns[edges[0] : edges[-1]] = len(homes) > 0 and is_long[k]
+        elif starts_astray[k]:
+            found.away[:, first[k] : rows[k]] = -jumps[:, [k]]
         k += max(count + bool(len(homes)), 1)
     return found
+
+
+def _are_homeward(readings: WeightedReadings, rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Which leaps go far towards where most fixes have lately been. Among many, the leap away may have been missed."""
+    if not (sizes > FAR).any():
+        return np.zeros(len(rows), bool)
+    usual = np.array([recent_median(axis, readings.track, NEARBY_FIXES)[rows - 1] for axis in readings.y])
+    was, now = (np.sqrt(squared(readings.y[:, each] - usual)) for each in (rows - 1, rows))
+    return np.asarray(was > now + FAR)

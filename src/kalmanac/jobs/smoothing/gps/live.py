@@ -13,7 +13,7 @@ from ....model.switching import Switching
 from ...shifts import ahead
 from ..batch import Settings, bounds, so_far, starts
 from ..robust import OUTLIER, WeightedReadings
-from .leaps import Leaps
+from .leaps import Leaps, find_leaps
 from .model import (
     ANY_SPEED,
     FEWEST_FIXES,
@@ -26,7 +26,7 @@ from .model import (
     moved,
     squared,
 )
-from .receiver import Quality
+from .receiver import Quality, in_epochs
 from .shrinkage import share_by_stein, share_in_hindsight
 
 _CRUISE = 0.3  # m/s in a second
@@ -46,12 +46,13 @@ class _Beliefs(NamedTuple):
 
 
 def follow(
-    readings: WeightedReadings, quality: Quality, leaps: Leaps, t: np.ndarray, latest: np.ndarray, settings: Settings
+    readings: WeightedReadings, quality: Quality, t: np.ndarray, latest: np.ndarray, settings: Settings
 ) -> TrackEstimate:
     """The estimates at the times `t`, each of which comes at or after the fix `latest`."""
     count = len(readings.t)
     noise = quality.noise
     drift = quality.scatter if settings.drift is None else np.full(count, settings.drift)
+    leaps = find_leaps(in_epochs(readings), noise)
     beliefs = _filtered(readings, noise, drift, leaps, settings)
     position, variance = beliefs.position, beliefs.position_variance
     missed = squared(readings.y - position - beliefs.drift)

@@ -1,28 +1,21 @@
-"""What can be told of a receiver before any model is run: which rows are fixes, and how good each one is."""
+"""How good each fix is, as far as can be told before any model is run."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from ....tables.fixes import LEAST_ERROR, RECEIVER_ERROR, VERTICAL, stated_error
-from ...repeats import HELD, WALKING, Repeats
-from ...shifts import behind
 from ..batch import Settings, bounds, known_sum, starts, within
 from ..causal import recent_median
-from ..filled import are_filled_in
 from ..robust import OUTLIER, WeightedReadings
-from .model import CORNER_SECONDS, FEWEST_FIXES, HARD, NEARBY_FIXES
+from .model import CORNER_SECONDS, FEWEST_FIXES, NEARBY_FIXES
 from .roughness import nearby_median, roughness, roughness_across, white_share, zigzag
 
 _SLOW_SHARE = 0.8  # of a receiver's error, which comes from the air and the orbits and is too slow to show in a log
 _MOST_DRIFT = 4.0  # times the roughness of sparse fixes, between which a drift changes by much of its size
 _AT_ONCE = 0.1  # of a second, or of the wait between fixes if that is less
-_UNDERPASS = 60.0  # s, for which a slow receiver that repeats itself may still be travelling
 _COARSE = 50.0  # m. A fix that states more comes from a mast or a network, not from satellites
-_DUE = 0.95  # of the usual interval
-_NEXT_CELL = 9.0  # deviations of rounding, which is two and a half cells
-_EARTH = 6.4e6  # m
-_WORSE = 2.0  # times the best stated error nearby, beyond which a fix is of another kind
+WORSE = 2.0  # times the best stated error nearby, beyond which a fix is of another kind
 
 
 class Quality(NamedTuple):
@@ -60,9 +53,6 @@ class Quality(NamedTuple):
         """As much of it as is surely error. Between sparse fixes the rest may be motion."""
         return self.scatter * np.where(self.is_sparse, np.maximum(self.trust**2, self.whiteness**0.5), 1.0)
 
-    def take(self, rows: np.ndarray) -> "Quality":
-        return self._replace(**{name: getattr(self, name)[rows] for name in self._fields if name != "plain"})
-
     def rounded(self, rounding: np.ndarray) -> "Quality":
         """With this deviation of rounding, which is noise on the move, and a bias while a track keeps to one cell."""
         return self._replace(
@@ -86,58 +76,11 @@ def in_epochs(readings: WeightedReadings) -> WeightedReadings:
     return readings._replace(t=t[~joins][np.cumsum(~joins) - 1])
 
 
-def _intervals(readings: WeightedReadings) -> np.ndarray:
+def usual_intervals(readings: WeightedReadings) -> np.ndarray:
     """The usual seconds between fixes, up to each row."""
     waits = np.diff(in_epochs(readings).t, prepend=np.inf)
     waits = np.where(starts(readings.track) | (waits <= 0), np.nan, waits)
     return np.nan_to_num(recent_median(waits, readings.track, FEWEST_FIXES), nan=1.0)
-
-
-def no_readings(
-    readings: WeightedReadings, repeats: Repeats, rounding: np.ndarray, is_causal: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """The repeats that a logger held or a receiver froze, and for the others how far it may have gone unseen (m)."""
-    t, y, _, track = readings
-    is_new = repeats.is_new
-    if is_new.all():
-        return ~is_new, np.zeros(len(t))
-    new = np.flatnonzero(is_new)
-    latest = np.cumsum(is_new) - 1
-    is_known = known_sum(is_new, track, is_causal) >= FEWEST_FIXES
-    interval = np.where(is_known, _intervals(readings.take(new))[latest], 0.0)
-    is_held = repeats.age < np.where(is_known, _DUE * interval, 1.0)
-    is_due = ~is_new & ~is_held & (repeats.age < HELD * interval)  # a fix that was missed, or the start of a stop
-    # Looking back, a receiver has frozen if it came too fast to stop, and it may have if it came at any pace.
-    wait = np.maximum(interval, 1.0)
-    is_frozen = is_known & (repeats.arrival > HARD * wait + RECEIVER_ERROR / wait)
-    is_doubtful = is_known & (repeats.arrival > WALKING * wait**2)
-    unseen = np.maximum(is_doubtful, is_due / 2) * repeats.arrival * np.minimum(repeats.age, _UNDERPASS)
-    # A track that comes from the next cell, and goes on to another, repeats itself only because it is rounded.
-    step = np.linalg.norm(np.diff(y[:, new], prepend=y[:, :1]), axis=0) * ~starts(track)[new]
-    is_rounded = step[latest] < _NEXT_CELL * rounding
-    if not is_causal:
-        # Looking ahead, it froze if it resumes with a leap, and at the earliest when a walk would have had to begin.
-        after = np.append(new[1:], len(t))[latest]
-        resumes = after <= bounds(track)[1]
-        after = np.minimum(after, len(t) - 1)
-        leap = np.linalg.norm(y[:, after] - y, axis=0)
-        is_leap = leap > HARD * (t[after] - t[after - 1]) ** 2 / 2 + _WORSE * RECEIVER_ERROR
-        is_frozen = np.where(resumes, is_leap & (WALKING * (t[after] - t) < leap), is_frozen)
-        keeps_pace = (t[after] - t < HELD * interval) & (leap > _DUE * repeats.arrival * HELD * interval)
-        is_held = is_known & (is_held | is_due & keeps_pace)
-        is_rounded &= leap * resumes < _NEXT_CELL * rounding
-        unseen = np.zeros(len(t))
-    return ~is_new & (is_held | is_frozen) & ~is_rounded, unseen
-
-
-def made_up(
-    readings: WeightedReadings, repeats: Repeats, cell: np.ndarray, accuracy: np.ndarray, is_causal: bool
-) -> np.ndarray:
-    """The fixes with which a program, or a receiver that coasted, filled a gap. `cell` is their last decimal's size."""
-    # RTK may really be that straight, and so may a crawl. A route that was drawn is straight throughout.
-    is_telling = ~(accuracy < RECEIVER_ERROR / 4) & (repeats.arrival > WALKING)
-    is_filled = are_filled_in(readings, cell * is_telling, is_causal, may_be_most=False, radius=_EARTH)
-    return np.asarray(is_filled | behind(is_filled) & (not is_causal))  # coasting ends in no true fix
 
 
 class _Claims(NamedTuple):
@@ -158,7 +101,7 @@ def quality(
     track = readings.track
     is_centred = not settings.causal
     plain = RECEIVER_ERROR * (VERTICAL if readings.axes == 1 else 1.0)
-    intervals = _intervals(readings)
+    intervals = usual_intervals(readings)
     if is_centred:
         intervals = np.where(starts(track), np.roll(intervals, -1), intervals)
     is_sparse = (intervals > CORNER_SECONDS / 2) & (readings.axes == 2)
@@ -223,7 +166,7 @@ def _claims(
     usual = np.nan_to_num(nearby_median(stated, track, is_centred, 2 * NEARBY_FIXES), nan=plain)
     stated = np.where(np.isnan(stated), usual, stated)
     best = within(track, stated, lambda x: x.rolling_min(NEARBY_FIXES, min_samples=1, center=is_centred))
-    satellites = np.minimum(_WORSE * best, _COARSE)
+    satellites = np.minimum(WORSE * best, _COARSE)
     coarseness = np.sqrt(np.maximum(stated**2 - satellites**2, 0.0))
     usual = np.minimum(usual, satellites)
     # An estimate draws on several fixes, and most on the best of them.

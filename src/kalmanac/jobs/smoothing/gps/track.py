@@ -5,16 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...repeats import find_repeats
-from ..batch import Settings, bounds, starts
+from ..batch import Settings
 from ..robust import WeightedReadings, held
 from . import hindsight, live
 from .doubt import lasting_variance
-from .excursions import displacements
 from .gaps import gap_variance
-from .leaps import find_leaps
-from .model import FEWEST_FIXES, REFLECTION, squared
-from .receiver import in_epochs, made_up, no_readings, quality
+from .model import squared
+from .receiver import quality
+from .screening import screen
 
 
 class TrackFixes(NamedTuple):
@@ -59,24 +57,18 @@ def smooth_fixes(fixes: TrackFixes, settings: Settings) -> Track:
     t, track = fixes.t, fixes.track
     rows = np.flatnonzero(~np.isnan(fixes.points[0]))
     readings = WeightedReadings(t[rows], fixes.points[:, rows], np.ones(len(rows)), track[rows])
-    repeats = find_repeats(readings.t, readings.y, starts(readings.track))
-    dropped, unseen = no_readings(readings, repeats, fixes.rounding[rows], settings.causal)
-    dropped |= made_up(readings, repeats, fixes.cell[rows], fixes.accuracy[rows], settings.causal)
-    if dropped.any():  # most logs drop nothing, and are spared a copy
-        readings = readings.take(~dropped)
-        rows = rows[~dropped]
-    stated = fixes.accuracy[rows], fixes.hdop[rows]
-    errors = quality(readings, *stated, repeats.is_new[~dropped], settings).rounded(fixes.rounding[rows])
-    leaps = find_leaps(in_epochs(readings), errors.noise)
-    away, unseen = displacements(readings, leaps, settings.causal), unseen[~dropped]
+    kept, is_new, unseen, away, is_false = screen(
+        readings, fixes.accuracy[rows], fixes.rounding[rows], fixes.cell[rows], settings.causal
+    )
     outlier = np.zeros(len(t), bool)
-    if not settings.causal and (is_far := _are_far_for_long(away)).any():
-        outlier[rows[is_far]] = True
-        readings, errors = readings.take(~is_far), errors.take(~is_far)
-        rows, unseen, away = (each[..., ~is_far] for each in (rows, unseen, away))
+    outlier[rows] = is_false
+    repeated = len(rows) - len(kept) - int(is_false.sum())
+    if len(kept) < len(rows):  # most logs drop nothing, and are spared a copy
+        readings, rows = readings.take(kept), rows[kept]
+    errors = quality(readings, fixes.accuracy[rows], fixes.hdop[rows], is_new, settings).rounded(fixes.rounding[rows])
     latest = held(rows, len(t))
     if settings.causal:
-        found = live.follow(readings, errors, leaps, t, latest, settings)
+        found = live.follow(readings, errors, t, latest, settings)
     else:
         found = hindsight.smooth(readings, errors, t, track, rows, settings)
     unmodelled = unseen**2 / readings.axes
@@ -94,13 +86,4 @@ def smooth_fixes(fixes: TrackFixes, settings: Settings) -> Track:
     if settings.diffusion is None:
         variance = np.maximum(variance, gap_variance(t, readings, rows, errors.interval, found, settings.causal))
     std = np.sqrt(variance + unmodelled[latest])
-    return Track(
-        found.position, found.velocity, std, outlier, receiver, int(np.sum(shocks.jump > 0)), int(dropped.sum())
-    )
-
-
-def _are_far_for_long(away: np.ndarray) -> np.ndarray:
-    """Further than a reflection at either end explains, and for longer than the smoother's own spikes."""
-    is_far = squared(away) > (2 * REFLECTION) ** 2
-    first, last = bounds(np.cumsum(starts(is_far)))
-    return np.asarray(is_far & (last - first >= FEWEST_FIXES))
+    return Track(found.position, found.velocity, std, outlier, receiver, int(np.sum(shocks.jump > 0)), repeated)
