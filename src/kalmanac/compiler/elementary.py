@@ -98,10 +98,14 @@ def atan2(y: Node, x: Node) -> Node:
     middle, far = low > math.tan(math.pi / 16) * high, low > math.tan(3 * math.pi / 16) * high
     anchor = select(far, 1.0, select(middle, math.tan(math.pi / 8), 0.0))
     z = select(middle, _fma(-anchor, high, low), low) / _fma(anchor, low, select(high == 0, 1.0, high))
-    angle = _fma(z * z * z, _series(z * z, [(-1) ** k / (2 * k + 1) for k in range(1, 11)]), z)
-    angle = angle + select(far, math.pi / 4, select(middle, math.pi / 8, 0.0))
-    angle = select(steep, math.pi / 2 - angle, select((low == math.inf) & (high == low), math.pi / 4, angle))
-    return call("copysign", select(call("copysign", 1.0, x) < 0, math.pi - angle, angle), y)
+    # The octant is worked out beside the series, so that only one step waits for that.
+    is_endless, is_left = (low == math.inf) & (high == low), call("copysign", 1.0, x) < 0
+    base = select(far | is_endless, math.pi / 4, select(middle, math.pi / 8, 0.0))
+    base, sign = select(steep, math.pi / 2 - base, base), select(steep, -1.0, 1.0)
+    base, sign = select(is_left, math.pi - base, base), select(is_left, -sign, sign)
+    series = _series(z * z, [(-1) ** k / (2 * k + 1) for k in range(1, 11)])
+    angle = _fma(z * z * (sign * z), series, _fma(sign, z, base))
+    return call("copysign", select(is_endless, base, angle), y)
 
 
 EXPANSIONS: dict[str, Callable[..., Node]] = {
