@@ -240,3 +240,22 @@ def test_a_column_that_was_resampled_keeps_the_noise_of_its_readings():
     written = np.interp(t, t[::10], np.random.default_rng(0).normal(truth, 0.5)[::10])
     found = km.smooth_table(pd.DataFrame({"time": t, "v": written}))
     assert np.mean(abs(found.v - truth) < 2 * found.v_std) > 0.9 and found.v_std.median() < 2.5
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize(("code", "share"), [(0, 0.25), (85, 0.1)])
+def test_frequent_failed_reads_are_left_out(code, share, causal):
+    rng, t = np.random.default_rng(0), np.arange(1000)
+    truth, has_failed = 20 + 3 * np.sin(t / 40), rng.random(1000) < share
+    written = np.where(has_failed, code, rng.normal(truth, 0.5).round(2))
+    found = km.smooth_table(pd.DataFrame({"time": t, "v": written}), causal=causal)[300:]
+    assert np.std(found.v - truth[300:]) < 0.5 and found.v_outlier[has_failed[300:]].all()
+
+
+@pytest.mark.parametrize("closed", [[6], [2, 6], [5, 6]])
+def test_days_on_which_a_shop_is_always_closed_are_no_failed_reads(closed):
+    days = pd.date_range("2020-01-06", periods=400)
+    is_closed = days.day_of_week.isin(closed)
+    sales = np.random.default_rng(0).normal(500, 5, 400).round(2) * ~is_closed
+    found = km.smooth_table(pd.DataFrame({"time": days, "v": sales}))
+    assert found.v[is_closed].max() < 20 and not found.v_outlier[is_closed].any()

@@ -13,6 +13,7 @@ from .column import Series
 from .counts import CountedSeries, count_unit, explain_counts
 from .cycles import filled_from_cycles
 from .directions import turns_of, unwrapped
+from .failures import are_failures
 from .filled import are_filled_in
 from .follow import followed
 from .kept import with_held_kept, with_peaks_kept, with_pulses_kept
@@ -34,7 +35,9 @@ def smooth_series(
     early = seen[:3] if settings.causal else seen
     tick = usual_step(t[early], track[early])
     cycles = {word: round(length / tick, 6) for word, length in CYCLES.items() if is_dated and length > 1.99 * tick}
-    is_held = np.zeros(len(t), bool)
+    is_held, is_failure = np.zeros((2, len(t)), bool)
+    is_failure[seen] = are_failures(track[seen], values[seen], settings.causal)
+    values, seen = np.where(is_failure, np.nan, values), seen[~is_failure[seen]]
     if settings.noise is None:
         is_held[seen] = are_held(t[seen], track[seen], values[seen], settings.causal)
         is_held &= values != 0  # which is "off"
@@ -45,7 +48,7 @@ def smooth_series(
         other, rows = _of_one_kind(t / tick, track, values, is_held, turn, tick, cycles, settings), turns == turn
         for column in ("mean", "std", "rate", "outlier", "noise"):
             getattr(series, column)[rows] = getattr(other, column)[rows]
-    return replace(series, rate=series.rate / tick)
+    return replace(series, rate=series.rate / tick, outlier=series.outlier | is_failure)
 
 
 def _are_interpolated(t: np.ndarray, track: np.ndarray, values: np.ndarray, causal: bool) -> np.ndarray:
