@@ -32,7 +32,19 @@ from ..kalman.observation import Observation, observe, squared_length
 from ..kalman.plain import PlainStep
 from ..kalman.step import KalmanStep
 from .curvature import BEND, with_curvature
-from .looks import CURVING, GROSS, MOST_DIMS, PERIOD, TOLERANCE, UNSEEN, Watch, longest_period, may_fork, next_period
+from .looks import (
+    CURVING,
+    GROSS,
+    MOST_DIMS,
+    MOST_FORKING_DIMS,
+    PERIOD,
+    TOLERANCE,
+    UNSEEN,
+    Watch,
+    longest_period,
+    may_fork,
+    next_period,
+)
 
 # Why it stopped: to open a window, for a reading that its update would not fit, to solve a window again, for a
 # reading in a window that pins down something unknown, or for a fold of the sensor within the belief.
@@ -176,7 +188,7 @@ class WatchedStep(KalmanStep):
             return observation
         pairs = zip(ws.values(observation.variances), ws.values(observation.sensor.noise.weights), strict=True)
         is_informative = reduce(either, [whole > INFORMATIVE * noise for whole, noise in pairs])
-        if may_fork(self.model) and not ws.unknown:  # scouts see to what is unknown
+        if self.tier.n <= MOST_FORKING_DIMS and not ws.unknown:  # scouts see to what is unknown
             with p.when((is_open | is_due | is_informative) & (is_muted.value == 0)):
                 self._stop(state, call.fail, self._folds(state, sensor, observation), FOLDED)
         with p.when(is_due | is_hasty | is_surprise | is_informative):
