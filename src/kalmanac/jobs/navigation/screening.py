@@ -2,33 +2,30 @@
 
 import numpy as np
 
-from ...tables.fixes import RECEIVER_ERROR
 from ...tables.geodesy import to_metres
 from ..repeats import HELD, WALKING, find_repeats
-from ..smoothing.gps.excursions import find_excursions
-from ..smoothing.gps.leaps import find_leaps
 from ..smoothing.gps.model import REFLECTION, squared
 from ..smoothing.gps.rounding import cell_of_degrees
-from ..smoothing.gps.screening import are_cached, made_up
+from ..smoothing.gps.screening import screen
 from ..smoothing.robust import WeightedReadings
 
 
 def true_fixes(t: np.ndarray, lat: np.ndarray, lon: np.ndarray, stated: np.ndarray, causal: bool) -> np.ndarray:
     """Their rows. `stated` is the level error, or NaN.
 
-    A repeated position is a logger holding the last fix, or a frozen receiver, unless the antenna was at rest.
+    With an IMU to carry the route, more is left out than from a track: any repeat on the move, and any far excursion.
     """
-    fixes = WeightedReadings(t, to_metres(lat, lon), np.ones(len(t)), np.zeros(len(t), int))
+    track = np.zeros(len(t), int)
+    fixes = WeightedReadings(t, to_metres(lat, lon), np.ones(len(t)), track)
+    rows = np.arange(_stale_count(fixes), len(t))
+    cell = cell_of_degrees(lat, lon, track, causal)[rows]
+    kept, _, _, away, _ = screen(fixes.take(rows), stated[rows], np.zeros(len(rows)), cell, causal)
+    rows = rows[kept[squared(away) <= REFLECTION**2]]
+
     repeats = find_repeats(t, fixes.y)
     age = np.floor(repeats.age - HELD) + 1  # in seconds, of which the first may be the time between two fixes
     is_due = (np.diff(age, prepend=0) > 0) & (age > 0)
-    is_filled = made_up(fixes, repeats, cell_of_degrees(lat, lon, fixes.track, causal), stated, causal)
-    noise = np.fmax(stated, RECEIVER_ERROR)
-    is_false = is_filled | are_cached(fixes, repeats, noise, causal)
-    rows = np.flatnonzero((repeats.is_new | ((repeats.arrival < WALKING) & is_due)) & ~is_false)
-    rows = rows[_stale_count(fixes.take(rows)) :]
-    fixes = fixes.take(rows)
-    return rows[squared(find_excursions(fixes, find_leaps(fixes, noise[rows]), causal).away) <= REFLECTION**2]
+    return rows[(repeats.is_new | ((repeats.arrival < WALKING) & is_due))[rows]]
 
 
 def _stale_count(fixes: WeightedReadings) -> int:

@@ -39,9 +39,9 @@ def screen(
     """The arrays are (T,), in metres: see `TrackFixes`."""
     repeats = find_repeats(readings.t, readings.y, starts(readings.track))
     is_empty, unseen = _repeated(readings, repeats, rounding, is_causal)
-    is_empty |= made_up(readings, repeats, cell, accuracy, is_causal)
+    is_empty |= _made_up(readings, repeats, cell, accuracy, is_causal)
     noise = np.fmax(accuracy, np.maximum(rounding, RECEIVER_ERROR))
-    is_false = are_cached(readings, repeats, noise, is_causal)
+    is_false = _are_cached(readings, repeats, noise, is_causal)
     kept = np.flatnonzero(~(is_empty | is_false))
     sound = in_epochs(readings.take(kept))
     away, returns = find_excursions(sound, find_leaps(sound, noise[kept]), is_causal)
@@ -88,7 +88,7 @@ def _repeated(
     return ~is_new & (is_held | is_frozen) & ~is_rounded, unseen
 
 
-def made_up(
+def _made_up(
     readings: WeightedReadings, repeats: Repeats, cell: np.ndarray, accuracy: np.ndarray, is_causal: bool
 ) -> np.ndarray:
     """The fixes with which a program, or a receiver that coasted, filled a gap. `cell` is their last decimal's size."""
@@ -98,7 +98,7 @@ def made_up(
     return np.asarray(is_filled | behind(is_filled) & (not is_causal))  # coasting ends in no true fix
 
 
-def are_cached(readings: WeightedReadings, repeats: Repeats, noise: np.ndarray, is_causal: bool) -> np.ndarray:
+def _are_cached(readings: WeightedReadings, repeats: Repeats, noise: np.ndarray, is_causal: bool) -> np.ndarray:
     """Fixes that leap from afar to the very place of an earlier one, and all there since: a last known place."""
     steps = np.sqrt(squared(np.diff(readings.y, prepend=0.0)))
     reach = FAR + OUTLIER * behind(noise) + _FAST * np.diff(readings.t, prepend=0.0)
