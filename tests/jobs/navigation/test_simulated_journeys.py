@@ -327,6 +327,16 @@ def test_stale_spoofed_and_interpolated_fixes_are_no_readings():
         assert result.is_honest() and result.error.max() < 20
 
 
+def test_fixes_that_drift_far_and_snap_back_do_not_carry_a_smoothed_route_off():
+    t = np.arange(0, 200, 0.04)
+    speed, turn = town(t)
+    journey = Simulated(t, speed * ramp(t, 5, 8), turn * ramp(t, 8), fix_error=1.0)
+    since = journey.fixes.t - 100
+    journey.fixes.lat[:] += 3e-3 * (since / 30) ** 2 * ((since > 0) & (since < 30))
+    result = journey.navigate()
+    assert result.is_honest() and result.error.max() < 20
+
+
 def test_it_aligns_again_after_the_imu_hangs():
     drive = car()
     is_hung = (drive.t > 60) & (drive.t < 90)

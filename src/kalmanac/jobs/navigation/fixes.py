@@ -12,6 +12,8 @@ import pymap3d
 from ...model.earth import Earth
 from ...model.rotation import Rotation, conjugate, exp, multiply
 from ...tables.fixes import LEAST_ERROR, RECEIVER_ERROR, VERTICAL
+from ...tables.geodesy import to_metres
+from ..smoothing.gps.model import REFLECTION
 from ..smoothing.gps.relief import RELIEF
 from ..smoothing.gps.rounding import rounding_of_degrees
 from ..smoothing.repeats import are_held
@@ -66,7 +68,8 @@ class LocalFixes:
 
     def __init__(self, fixes: Fixes, error: float | None, causal: bool) -> None:
         rounding = rounding_of_degrees(fixes.lat, fixes.lon, np.zeros(len(fixes.t), int), is_causal=False)[0]
-        rows = true_fixes(fixes.t, fixes.lat, fixes.lon, fixes.std[:, 0], causal)
+        rows, is_astray = true_fixes(fixes.t, fixes.lat, fixes.lon, fixes.std[:, 0], causal)
+        self._heard, rows = (fixes.t[rows], to_metres(fixes.lat[rows], fixes.lon[rows])), rows[~is_astray]
         fixes = Fixes(*(part[rows[_first_in_each(fixes.t[rows], STEP - 0.01)]] for part in fixes))
         has_height = ~np.isnan(fixes.height)
         height = _held(fixes.height, 0.0)
@@ -116,6 +119,13 @@ class LocalFixes:
             if math.hypot(east, north) > self.reaches[row]:
                 found.append(row)
         return self.t[found[1:]]
+
+    def dissent(self, t: np.ndarray, lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
+        """At each point of a route, how far from it the last fix lay, if that is beyond any reflection."""
+        times, places = self._heard
+        steps = np.searchsorted(t, times, "right") - 1
+        metres = np.linalg.norm(places - to_metres(lat, lon)[:, steps], axis=0) * (steps >= 0)
+        return np.asarray(np.append(0.0, metres * (metres > REFLECTION))[np.searchsorted(times, t, "right")])
 
     def in_outage(self, t: np.ndarray, causal: bool) -> np.ndarray:
         """Whether each time is in an outage, or so near one that its effects remain."""

@@ -35,7 +35,9 @@ class Interpolator:
         self.fall = -STANDARD_GRAVITY * up - rotate(solution.attitude, solution.accel_bias)
         self.deviations = _deviations(solution, up)
         self.misses = np.zeros((3, 3, len(self.t)))
-        if not self.causal:
+        if self.causal:  # fixes that it disbelieves may yet prove right
+            self.deviations[0] = np.hypot(self.deviations[0], journey.route.dissent(solution.t, lat, lon) / 2)
+        else:
             steps = np.arange(len(self.t) - 1)
             position, velocity, attitude = self._carried(steps, self.t[1:], *self.imu.at(self.t[1:]))
             self.misses[0, :, :-1] = solution.position[:, 1:] - position

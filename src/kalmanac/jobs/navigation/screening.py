@@ -10,8 +10,10 @@ from ..smoothing.gps.screening import screen
 from ..smoothing.robust import WeightedReadings
 
 
-def true_fixes(t: np.ndarray, lat: np.ndarray, lon: np.ndarray, stated: np.ndarray, causal: bool) -> np.ndarray:
-    """Their rows. `stated` is the level error, or NaN.
+def true_fixes(
+    t: np.ndarray, lat: np.ndarray, lon: np.ndarray, stated: np.ndarray, causal: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Their rows, and which of those are far astray. `stated` is the level error, or NaN.
 
     With an IMU to carry the route, more is left out than from a track: any repeat on the move, and any far excursion.
     """
@@ -20,12 +22,13 @@ def true_fixes(t: np.ndarray, lat: np.ndarray, lon: np.ndarray, stated: np.ndarr
     rows = np.arange(_stale_count(fixes), len(t))
     cell = cell_of_degrees(lat, lon, track, causal)[rows]
     kept, _, _, away, _ = screen(fixes.take(rows), stated[rows], np.zeros(len(rows)), cell, causal)
-    rows = rows[kept[squared(away) <= REFLECTION**2]]
+    rows = rows[kept]
 
     repeats = find_repeats(t, fixes.y)
     age = np.floor(repeats.age - HELD) + 1  # in seconds, of which the first may be the time between two fixes
     is_due = (np.diff(age, prepend=0) > 0) & (age > 0)
-    return rows[(repeats.is_new | ((repeats.arrival < WALKING) & is_due))[rows]]
+    is_fresh = (repeats.is_new | ((repeats.arrival < WALKING) & is_due))[rows]
+    return rows[is_fresh], squared(away[:, is_fresh]) > REFLECTION**2
 
 
 def _stale_count(fixes: WeightedReadings) -> int:

@@ -22,7 +22,8 @@ class Excursions(NamedTuple):
 def find_excursions(readings: WeightedReadings, leaps: Leaps, is_causal: bool) -> Excursions:
     """Until it is undone, a jump is in doubt for as long as the track had lasted before it.
 
-    With hindsight, one that is never undone leaves doubt only if it is far, and near an end of the track.
+    With hindsight, a far one that is never undone puts a nearby end of the track in doubt. Or else it is a receiver's
+    correction of a drift, as after a tunnel, and the fixes just before it are.
     """
     t, rows, jumps = readings.t, leaps.rows, leaps.misses
     found = Excursions(np.zeros(readings.y.shape), np.zeros(len(t), bool))
@@ -32,7 +33,10 @@ def find_excursions(readings: WeightedReadings, leaps: Leaps, is_causal: bool) -
     stops = np.minimum(np.searchsorted(t, t[rows] + patience, side="right"), last + 1)
     is_homeward = _are_homeward(readings, rows, sizes)
     is_long = last - first > NEARBY_FIXES  # enough to show which side is the track
-    is_stray = (sizes > FAR) & ~is_homeward & is_long & (not is_causal)
+    drifts = np.maximum(np.searchsorted(t, t[rows] - 2 * DRIFT_SECONDS), first)
+    is_far = sizes > REFLECTION
+    is_lone = np.searchsorted(rows[is_far], drifts) == np.cumsum(is_far) - 1
+    is_stray = is_far & (is_lone | ~is_homeward) & is_long & (not is_causal)
     starts_astray, ends_astray = (is_stray & (side < patience / 2) for side in (before, after))
     k = 0
     while k < len(rows):
@@ -44,8 +48,8 @@ def find_excursions(readings: WeightedReadings, leaps: Leaps, is_causal: bool) -
             edges = np.append(rows[within], stops[k])[: count + 1]
             found.away[:, edges[0] : edges[-1]] = np.repeat(away[:, :count], np.diff(edges), axis=1)
             found.returns[edges[0] : edges[-1]] = len(homes) > 0 and is_long[k]
-        elif starts_astray[k]:
-            found.away[:, first[k] : rows[k]] = -jumps[:, [k]]
+        elif is_stray[k]:
+            found.away[:, first[k] if starts_astray[k] else drifts[k] : rows[k]] = -jumps[:, [k]]
         k += max(count + bool(len(homes)), 1)
     return found
 
