@@ -359,3 +359,13 @@ def test_a_far_jump_near_an_end_leaves_that_end_in_doubt(drive, spell):
     metres[:, spell] += 20_000
     found = km.smooth_table(log(metres))
     assert (distance(found, log(truth)) < 3 * found.position_std)[spell].all() and found.position_std[300] < 15
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_a_parked_receivers_own_place_is_not_taken_for_a_last_known_one(causal):
+    rng = np.random.default_rng(0)
+    metres = 0.1 * rng.integers(2, size=(2, 300))
+    is_wild = np.arange(300) % 40 == 0
+    metres[:, is_wild] = rng.normal(0, 3000, (2, is_wild.sum()))
+    found = km.smooth_table(log(metres), causal=causal)
+    assert not found.outlier[~is_wild][5:].any() and distance(found, log(0 * metres))[5:].max() < 5

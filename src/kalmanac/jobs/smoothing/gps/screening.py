@@ -99,14 +99,17 @@ def _made_up(
 
 
 def _are_cached(readings: WeightedReadings, repeats: Repeats, noise: np.ndarray, is_causal: bool) -> np.ndarray:
-    """Fixes that leap from afar to the very place of an earlier one, and all there since: a last known place."""
-    steps = np.sqrt(squared(np.diff(readings.y, prepend=0.0)))
-    reach = FAR + OUTLIER * behind(noise) + _FAST * np.diff(readings.t, prepend=0.0)
-    is_far = (steps > reach) & (noise >= behind(noise)) & ~starts(readings.track)
-    if not is_far.any():
-        return np.asarray(is_far)
+    """Fixes at a last known place: one to whose very digits they leap again and again, from a track that moves on."""
     is_new = repeats.is_new
-    place = pl.DataFrame(np.vstack([readings.y, readings.track]).T[is_new]).to_struct()
-    is_fresh = (place.is_first_distinct() if is_causal else place.is_unique()).to_numpy()
-    visits = pl.DataFrame({"place": place, "is_shown": is_far[is_new] & ~is_fresh & behind(is_fresh)})
-    return visits.select(pl.col("is_shown").cum_max().over("place")).to_series().to_numpy()[np.cumsum(is_new) - 1]
+    t, y, _, track = readings.take(is_new)
+    noise, steps = noise[is_new], np.sqrt(squared(np.diff(y, prepend=0.0)))
+    is_far = (steps > FAR + OUTLIER * behind(noise) + _FAST * np.diff(t, prepend=0.0)) | starts(track)
+    # A parked receiver comes back to its place too, but from a lone spike or from coarser fixes.
+    is_leap = is_far & ~starts(track) & ~behind(is_far) & (noise >= behind(noise))
+    if is_leap.sum() < 2:
+        return np.zeros(len(is_new), bool)
+    place = pl.DataFrame(np.vstack([y, track]).T).to_struct()
+    visits = pl.DataFrame({"place": place, "is_leap": is_leap & behind(place.is_first_distinct().to_numpy())})
+    leaps = pl.col("is_leap").cum_sum() if is_causal else pl.col("is_leap").sum()
+    is_cached = visits.select((leaps > 1).over("place")).to_series().to_numpy() & ~starts(track)
+    return np.asarray(is_cached[np.cumsum(is_new) - 1])
