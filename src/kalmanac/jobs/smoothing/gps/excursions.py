@@ -20,7 +20,7 @@ class Excursions(NamedTuple):
 
 
 def find_excursions(readings: WeightedReadings, leaps: Leaps, is_causal: bool) -> Excursions:
-    """Until it is undone, a jump is in doubt for as long as the track had lasted before it.
+    """Until it is undone, a jump is in doubt for as long as the track had held together before it.
 
     With hindsight, a far one that is never undone puts a nearby end of the track in doubt. Or else it is a receiver's
     correction of a drift, as after a tunnel, and the fixes just before it are.
@@ -30,7 +30,6 @@ def find_excursions(readings: WeightedReadings, leaps: Leaps, is_causal: bool) -
     first, last = (each[rows] for each in bounds(readings.track))
     sizes, before, after = np.sqrt(squared(jumps)), t[rows] - t[first], t[last] - t[rows]
     patience = np.minimum(2 * DRIFT_SECONDS + _LINGERING * sizes, before if is_causal else (before + after) / 2)
-    stops = np.minimum(np.searchsorted(t, t[rows] + patience, side="right"), last + 1)
     is_homeward = _are_homeward(readings, rows, sizes)
     is_long = last - first > NEARBY_FIXES  # enough to show which side is the track
     drifts = np.maximum(np.searchsorted(t, t[rows] - 2 * DRIFT_SECONDS), first)
@@ -38,18 +37,22 @@ def find_excursions(readings: WeightedReadings, leaps: Leaps, is_causal: bool) -
     is_lone = np.searchsorted(rows[is_far], drifts) == np.cumsum(is_far) - 1
     is_stray = is_far & (is_lone | ~is_homeward) & is_long & (not is_causal)
     starts_astray, ends_astray = (is_stray & (side < patience / 2) for side in (before, after))
-    k = 0
+    k, unexplained = 0, -1  # the row of the last far jump that was never undone
     while k < len(rows):
-        within = slice(k, k if is_homeward[k] else np.searchsorted(rows, stops[k]))
+        wait = patience[k] if unexplained < first[k] else min(patience[k], t[rows[k]] - t[unexplained])
+        stop = min(np.searchsorted(t, t[rows[k]] + wait, side="right"), last[k] + 1)
+        within = slice(k, k if is_homeward[k] else np.searchsorted(rows, stop))
         away = np.cumsum(jumps[:, within], axis=1)
         (homes,) = np.nonzero(squared(away) < np.maximum.accumulate(squared(away)) / 4)
         count = homes[0] if len(homes) else away.shape[1] * (is_causal or ends_astray[k])
         if count:
-            edges = np.append(rows[within], stops[k])[: count + 1]
+            edges = np.append(rows[within], stop)[: count + 1]
             found.away[:, edges[0] : edges[-1]] = np.repeat(away[:, :count], np.diff(edges), axis=1)
             found.returns[edges[0] : edges[-1]] = len(homes) > 0 and is_long[k]
         elif is_stray[k]:
             found.away[:, first[k] if starts_astray[k] else drifts[k] : rows[k]] = -jumps[:, [k]]
+        if is_far[k] and not len(homes):
+            unexplained = rows[k + max(count - 1, 0)]
         k += max(count + bool(len(homes)), 1)
     return found
 

@@ -13,7 +13,7 @@ from ..filled import are_filled_in
 from ..robust import OUTLIER, WeightedReadings
 from .excursions import FAR, find_excursions
 from .leaps import find_leaps
-from .model import FEWEST_FIXES, HARD, squared
+from .model import FEWEST_FIXES, HARD, REFLECTION, squared
 from .receiver import WORSE, in_epochs, usual_intervals
 
 _UNDERPASS = 60.0  # s, for which a slow receiver that repeats itself may still be travelling
@@ -43,8 +43,13 @@ def screen(
     noise = np.fmax(accuracy, np.maximum(rounding, RECEIVER_ERROR))
     is_false = _are_cached(readings, repeats, noise, is_causal)
     kept = np.flatnonzero(~(is_empty | is_false))
-    sound = in_epochs(readings.take(kept))
-    away, returns = find_excursions(sound, find_leaps(sound, noise[kept]), is_causal)
+    # Fixes that are known to be coarse jump about by right. So may those that state nothing, where others do.
+    is_stated = accuracy > 0
+    is_fine = np.where(is_stated, accuracy < REFLECTION, known_sum(is_stated, readings.track, is_causal) == 0)[kept]
+    away, returns = np.zeros((len(readings.y), len(kept))), np.zeros(len(kept), bool)
+    if is_fine.any():
+        fine = in_epochs(readings.take(kept[is_fine]))
+        away[:, is_fine], returns[is_fine] = find_excursions(fine, find_leaps(fine, noise[kept[is_fine]]), is_causal)
     if not is_causal:
         is_false[kept] = is_far = returns & (squared(away) > FAR**2)
         kept, away = kept[~is_far], away[:, ~is_far]
