@@ -250,7 +250,7 @@ def test_frequent_failed_reads_are_left_out(code, share, causal):
     written = np.where(has_failed, code, rng.normal(truth, 0.5).round(2))
     found = km.smooth_table(pd.DataFrame({"time": t, "v": written}), causal=causal)[300:]
     assert np.std(found.v - truth[300:]) < 0.5 and found.v_outlier[has_failed[300:]].all()
-    assert (found.v < 3 * found.v_std)[has_failed[300:]].all() == (code == 0)  # which may mean "off"
+    assert (abs(found.v - code) < 3 * found.v_std)[has_failed[300:]].all() and found.v_std.median() < 0.5
 
 
 @pytest.mark.parametrize("closed", [[6], [2, 6], [5, 6]])

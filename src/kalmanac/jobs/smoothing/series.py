@@ -37,8 +37,7 @@ def smooth_series(
     cycles = {word: round(length / tick, 6) for word, length in CYCLES.items() if is_dated and length > 1.99 * tick}
     is_held, is_failure = np.zeros((2, len(t)), bool)
     is_failure[seen] = are_failures(track[seen], values[seen], settings.causal)
-    may_be_off = is_failure & (values == 0)
-    values, seen = np.where(is_failure, np.nan, values), seen[~is_failure[seen]]
+    given, values, seen = values, np.where(is_failure, np.nan, values), seen[~is_failure[seen]]
     if settings.noise is None:
         is_held[seen] = are_held(t[seen], track[seen], values[seen], settings.causal)
         is_held &= values != 0  # which is "off"
@@ -49,7 +48,8 @@ def smooth_series(
         other, rows = _of_one_kind(t / tick, track, values, is_held, turn, tick, cycles, settings), turns == turn
         for column in ("mean", "std", "rate", "outlier", "noise"):
             getattr(series, column)[rows] = getattr(other, column)[rows]
-    std = np.hypot(series.std, series.mean / 2 * may_be_off)
+    # A code may yet be true, as of a pump that is off or a load that is full.
+    std = np.hypot(series.std, np.where(is_failure, given - series.mean, 0.0) / 2)
     return replace(series, std=std, rate=series.rate / tick, outlier=series.outlier | is_failure)
 
 

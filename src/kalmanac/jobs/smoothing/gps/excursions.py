@@ -11,6 +11,7 @@ from .leaps import Leaps
 from .model import DRIFT_SECONDS, NEARBY_FIXES, REFLECTION, squared
 
 FAR = 2 * REFLECTION  # m, which a reflection at either end does not explain
+_MOST = 32  # leaps in one, which bounds the work
 _LINGERING = 1.0  # s for which one may last for each metre of its jump, beyond what any reflection does
 
 
@@ -40,7 +41,7 @@ def find_excursions(readings: WeightedReadings, leaps: Leaps, is_causal: bool) -
     k, unexplained = 0, -1  # the row of the last far jump that was never undone
     while k < len(rows):
         wait = patience[k] if unexplained < first[k] else min(patience[k], t[rows[k]] - t[unexplained])
-        stop = min(np.searchsorted(t, t[rows[k]] + wait, side="right"), last[k] + 1)
+        stop = min(np.searchsorted(t, t[rows[k]] + wait, side="right"), last[k] + 1, *rows[k + _MOST :][:1])
         within = slice(k, k if is_homeward[k] else np.searchsorted(rows, stop))
         away = np.cumsum(jumps[:, within], axis=1)
         (homes,) = np.nonzero(squared(away) < np.maximum.accumulate(squared(away)) / 4)
