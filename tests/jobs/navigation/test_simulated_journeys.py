@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 from vehicles import boat, bus, displace, drift, ferry, rover, wander
 
 import kalmanac as km
-from kalmanac.jobs.navigation.imu import Imu
+from kalmanac.jobs.navigation.imu import Imu, Integrals
 from kalmanac.jobs.navigation.journey import Wheel
 
 pytestmark = pytest.mark.optimised
@@ -335,6 +335,13 @@ def test_fixes_that_drift_far_and_snap_back_do_not_carry_a_smoothed_route_off():
     journey.fixes.lat[:] += 3e-3 * (since / 30) ** 2 * ((since > 0) & (since < 30))
     result = journey.navigate()
     assert result.is_honest() and result.error.max() < 20
+
+
+def test_a_gap_in_the_imu_is_a_ramp_with_hindsight_and_else_held():
+    t = np.arange(300) / 100
+    gyro = np.outer(np.where((t > 1) & (t < 2), np.nan, t), [0, 0, 1])
+    imu = Imu(t, gyro, np.tile([0, 0, 9.81], (300, 1)))
+    assert [round(Integrals(imu, causal).rate[2, 150], 1) for causal in (False, True)] == [1.5, 1.0]
 
 
 def test_it_aligns_again_after_the_imu_hangs():

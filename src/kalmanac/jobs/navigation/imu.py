@@ -1,4 +1,4 @@
-"""Running integrals of an IMU, so that a step between any two times is a difference. None uses a later row."""
+"""Running integrals of an IMU, so that a step between any two times is a difference."""
 
 from __future__ import annotations
 
@@ -36,8 +36,8 @@ class Increments(NamedTuple):
 class Integrals:
     """`attitude` turns the body into its frame at the first row, and `velocity` sums the specific force there."""
 
-    def __init__(self, imu: Imu) -> None:
-        gyro, accel = _Channel(imu.t, imu.gyro), _Channel(imu.t, imu.accel)
+    def __init__(self, imu: Imu, causal: bool) -> None:
+        gyro, accel = _Channel(imu.t, imu.gyro, causal), _Channel(imu.t, imu.accel, causal)
         self.t, spans = imu.t, np.diff(imu.t, prepend=imu.t[0])
         self.rate = _between_rows(gyro.held)
         self.attitude = integrate((self.rate * spans).T)
@@ -77,9 +77,9 @@ class Integrals:
 
 
 class _Channel:
-    """One sensor at every row, where it may have had a reading in only some."""
+    """One sensor at every row, where it may have had a reading in only some. With hindsight, a gap is a ramp."""
 
-    def __init__(self, t: np.ndarray, readings: np.ndarray) -> None:
+    def __init__(self, t: np.ndarray, readings: np.ndarray, causal: bool) -> None:
         is_read = ~np.isnan(readings.sum(axis=1))
         times = t[is_read]
         values = np.ascontiguousarray(readings[is_read].T)
@@ -89,6 +89,8 @@ class _Channel:
 
         waited = t - times[np.maximum(latest - is_read, 0)]
         self.gap_age = np.where(waited > MISSED * interval, waited, 0.0)
+        if not causal and len(unread := np.flatnonzero((self.gap_age > 0) & ~is_read)):
+            self.held[:, unread] = [np.interp(t[unread], times, axis) for axis in values]
 
         # Motion is smooth from row to row, so what second differences show is noise and vibration.
         rough = np.zeros(values.shape)

@@ -74,7 +74,7 @@ class Journey:
         low, high = np.searchsorted(fixes.t, imu.t[[0, -1]] + offset)
         if len(np.unique(np.floor(fixes.t[low:high]))) < FEWEST_FIXES:
             raise DataError(f"too few fixes to align by: it takes at least {FEWEST_FIXES}, a second or more apart")
-        self.imu = Integrals(imu)
+        self.imu = Integrals(imu, causal)
         self.route = LocalFixes(Fixes(*(part[low:high] for part in fixes)), known.fix_noise, causal)
         # On the IMU's clock. A wait before moving is left out, since a filter would take noise there for a heading.
         self.earliest = max(imu.t[0], self.route.t[0] - offset - LEAD)

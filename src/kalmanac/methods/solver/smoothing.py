@@ -205,10 +205,8 @@ class GuidedScan(Scan):
                 pairs = list(zip(self.filter.row_outputs(self.task), outputs, strict=False))
                 for rows, _, _, departures in groups:
                     shown = slice(max(rows.start - 1, 0), rows.stop - 1)
-                    cover(
-                        {name: x[series - block.start, shown] for name, x in pairs if x.ndim > 1},
-                        departures[rows.start == 0 :],
-                    )
+                    moments = {name: x[series - block.start, shown] for name, x in pairs if x.ndim > 1}
+                    cover(moments, departures[rows.start == 0 :])  # the start has no row
 
     def go_back(
         self, block: slice, states: np.ndarray, stretches: list[Stretch], outputs: Outputs, again: Again
