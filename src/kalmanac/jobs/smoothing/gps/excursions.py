@@ -12,7 +12,7 @@ from .model import DRIFT_SECONDS, NEARBY_FIXES, REFLECTION, squared
 
 FAR = 2 * REFLECTION  # m, which a reflection at either end does not explain
 _MOST = 32  # leaps in one, which bounds the work
-_LINGERING = 1.0  # s for which one may last for each metre of its jump, beyond what any reflection does
+_LINGERING = 1.0  # s for which one may last for each metre of its jump
 
 
 class Excursions(NamedTuple):
@@ -30,7 +30,9 @@ def find_excursions(readings: WeightedReadings, leaps: Leaps, is_causal: bool) -
     found = Excursions(np.zeros(readings.y.shape), np.zeros(len(t), bool))
     first, last = (each[rows] for each in bounds(readings.track))
     sizes, before, after = np.sqrt(squared(jumps)), t[rows] - t[first], t[last] - t[rows]
-    patience = np.minimum(2 * DRIFT_SECONDS + _LINGERING * sizes, before if is_causal else (before + after) / 2)
+    # Hindsight can afford to wait longer for a jump back, as it leaves no doubt of a small jump if none comes.
+    lasting = _LINGERING * sizes + 2 * DRIFT_SECONDS * (not is_causal)
+    patience = np.minimum(lasting, before if is_causal else (before + after) / 2)
     is_homeward = _are_homeward(readings, rows, sizes)
     is_long = last - first > NEARBY_FIXES  # enough to show which side is the track
     drifts = np.maximum(np.searchsorted(t, t[rows] - 2 * DRIFT_SECONDS), first)
