@@ -61,17 +61,17 @@ def _drift_runs(journey: Journey, rig: Rig, end: float) -> np.ndarray:
     return np.stack(runs, axis=1)
 
 
-def with_multipath(journey: Journey, rig: Rig, end: float, causal: bool) -> Rig:
+def with_multipath(journey: Journey, rig: Rig, end: float) -> Rig:
     """At each fix, the size under which those near it are predicted best.
 
     The filters do without the wheels, so that a slide is not blamed on the receiver. A size is tried only from when
     the one below it first led, so a good receiver costs two runs.
     """
-    route = journey.route
+    route, causal = journey.route, journey.causal
+    rig = replace(rig, multipath=None, upsets=None)
     fixes = journey.steps(rig.clock_offset, end).fixes
     if not route.is_sparse[fixes].any():
-        return replace(rig, multipath=None, upsets=None)
-    rig = replace(rig, upsets=None)
+        return rig
     runs = []
     is_open = np.ones((len(PARTS), 1), bool)
     for rung, size in enumerate(MULTIPATHS):
@@ -94,7 +94,7 @@ def with_multipath(journey: Journey, rig: Rig, end: float, causal: bool) -> Rig:
 
 def _blames_the_imu(journey: Journey, rig: Rig, end: float, runs: list[np.ndarray]) -> np.ndarray:
     """Whether an IMU that is upset has lately predicted the fixes better than any of these `runs` with multipath."""
-    trial = replace(rig.free(), multipath=None, upsets=np.ones(len(journey.route.t), bool))
+    trial = replace(rig.free(), upsets=np.ones(len(journey.route.t), bool))
     parts = np.stack([*runs, _logliks(journey, trial, end)], axis=1)
     scores = np.array([recent_scores(part, CHANGE, causal=True) for part in parts])
     return np.asarray(scores[:, -1].sum(axis=0) > scores[:, :-1].max(axis=1).sum(axis=0) + UNLIKELY)

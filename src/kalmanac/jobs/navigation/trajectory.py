@@ -130,9 +130,9 @@ def _smoothed(journey: Journey, out: np.ndarray, progress: Progress) -> tuple[Ri
         if not rig.rivals and np.searchsorted(journey.route.strides, end) >= learning.SURE_STRIDES:
             break
     progress(0.2)
-    rig = with_multipath(journey, learning.learn(journey, rig, math.inf), math.inf, causal=False)
+    rig = with_multipath(journey, learning.learn(journey, rig, math.inf), math.inf)
     if rig.multipath_share > MUCH_MULTIPATH:
-        rig = with_multipath(journey, learning.learn(journey, rig, math.inf), math.inf, causal=False)
+        rig = with_multipath(journey, learning.learn(journey, rig, math.inf), math.inf)
     progress(0.7)
     rig, solution = estimates.smoothed(journey, rig)
     progress(0.9)
@@ -153,7 +153,7 @@ def _causal(journey: Journey, out: np.ndarray, progress: Progress) -> tuple[Rig,
         known_by = max(known_by, journey.route.gone)
     low = int(np.searchsorted(t + journey.offset, known_by))
     for end in [*_marks(journey), math.inf]:
-        rig = with_multipath(journey, rig, end, causal=True)
+        rig = with_multipath(journey, rig, end)
         solution = estimates.filtered(journey, rig, end)
         rows = slice(low, max(int(np.searchsorted(t, end - rig.clock_offset)), low))
         if low < len(t):

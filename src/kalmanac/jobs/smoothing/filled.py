@@ -5,10 +5,10 @@ import numpy as np
 from ..shifts import behind
 from .batch import bounds, so_far, starts
 from .causal import recent_median
+from .repeats import BY_CHANCE
 from .robust import WeightedReadings, off_chord
 
 _RECENT = 31  # readings, which show the noise
-_BY_CHANCE = 1e-5
 
 
 def are_filled_in(
@@ -39,5 +39,5 @@ def are_filled_in(
     bow = y[:, middle] - y[:, first] - chord * (t[middle] - t[first]) / np.maximum(t[last] - t[first], 1e-9)
     travel = np.linalg.norm(chord, axis=0)
     is_exact = (np.linalg.norm(bow, axis=0) < 2 * digit + travel**2 / radius) & (travel > 2 * digit)  # or else held
-    is_filled = is_straight & is_known & (last > first) & (chance < _BY_CHANCE) & is_exact
+    is_filled = is_straight & is_known & (last > first) & (chance < BY_CHANCE) & is_exact
     return np.asarray(is_filled if is_causal else np.append(is_filled[1:], False))

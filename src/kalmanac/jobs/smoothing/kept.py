@@ -38,13 +38,7 @@ def with_held_kept(
     doubt = is_lone * np.nan_to_num(apart_from(np.roll(values, 1))) / 3
     is_level = is_held & (values == np.roll(values, 1))
     mean, std = np.where(is_held, [values, std], [series.mean, np.maximum(series.std, doubt)])
-    return replace(
-        series,
-        mean=mean,
-        std=std,
-        rate=series.rate * ~is_level,
-        held=int(is_held.sum()),
-    )
+    return replace(series, mean=mean, std=std, rate=series.rate * ~is_level, held=int(is_held.sum()))
 
 
 def with_peaks_kept(

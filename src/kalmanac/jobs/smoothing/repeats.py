@@ -11,7 +11,7 @@ from .robust import WeightedReadings, off_chord
 
 FEW_CHANGES = 10  # below which rounding does not show
 FEW_RUNS, _RECENT_RUNS = 4, 200
-_BY_CHANCE = 1e-5
+BY_CHANCE = 1e-5
 
 
 def last_digit(values: np.ndarray, track: np.ndarray, causal: bool) -> np.ndarray:
@@ -64,7 +64,7 @@ def are_held(t: np.ndarray, track: np.ndarray, values: np.ndarray, causal: bool)
     digit = last_digit(y, own, causal) + 1e-300
     chance = digit / np.fmax(scatter, digit)  # of one repeat, with room for a lull
     repeats = places(run) if causal else places(run)[bounds(run)[1]]
-    is_unlikely = (repeats > 1) & (chance[run] ** repeats < _BY_CHANCE) | ((short > 1) & (chance < 1 / 3))[run]
+    is_unlikely = (repeats > 1) & (chance[run] ** repeats < BY_CHANCE) | ((short > 1) & (chance < 1 / 3))[run]
     is_clipped = (
         _are_piled_at_an_end(values, is_new, track, causal) & ((quantile(lengths, 0.5) == 1) & (chance < 1 / 3))[run]
     )

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from ....model.earth import RADIUS
 from ....tables.fixes import RECEIVER_ERROR
 from ...repeats import HELD, WALKING, Repeats, find_repeats
 from ...shifts import behind
@@ -19,7 +20,6 @@ from .receiver import WORSE, in_epochs, usual_intervals
 _UNDERPASS = 60.0  # s, for which a slow receiver that repeats itself may still be travelling
 _DUE = 0.95  # of the usual interval
 _NEXT_CELL = 9.0  # deviations of rounding, which is two and a half cells
-_EARTH = 6.4e6  # m
 _FAST = 100.0  # m/s
 
 
@@ -99,7 +99,7 @@ def _made_up(
     """The fixes with which a program, or a receiver that coasted, filled a gap. `cell` is their last decimal's size."""
     # RTK may really be that straight, and so may a crawl. A route that was drawn is straight throughout.
     is_telling = ~(accuracy < RECEIVER_ERROR / 4) & (repeats.arrival > WALKING)
-    is_filled = are_filled_in(readings, cell * is_telling, is_causal, may_be_most=False, radius=_EARTH)
+    is_filled = are_filled_in(readings, cell * is_telling, is_causal, may_be_most=False, radius=RADIUS)
     return np.asarray(is_filled | behind(is_filled) & (not is_causal))  # coasting ends in no true fix
 
 
